@@ -1,0 +1,24 @@
+cmake_minimum_required(VERSION 3.22)
+project(Verbena VERSION 0.1.0 DESCRIPTION "RDMA with no hardware, no kernel module and no root" LANGUAGES C CXX)
+
+option(VERBENA_TESTS "Build the tests" ON)
+option(VERBENA_BENCH "Build the benchmarks" ON)
+option(VERBENA_WERROR "Treat compiler warnings as errors" OFF)
+set(VERBENA_SANITIZE "" CACHE STRING "Value for -fsanitize=, such as address,undefined or thread")
+
+include(cmake/Toolchain.cmake)
+include(cmake/Targets.cmake)
+
+# From the bottom up: a folder depends only on those before it.
+foreach(layer base os wire fabric device local verbs cm rdmacm sysfs agent cli)
+  add_subdirectory(src/${layer})
+endforeach()
+add_subdirectory(examples)
+
+if(VERBENA_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()
+if(VERBENA_BENCH)
+  add_subdirectory(bench)
+endif()

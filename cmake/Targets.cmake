@@ -1,0 +1,26 @@
+# The build tree has the shape of an installation, so that the command finds its libraries relative to itself.
+set(VERBENA_BIN_DIR ${PROJECT_BINARY_DIR}/bin)
+set(VERBENA_LIB_DIR ${PROJECT_BINARY_DIR}/lib/verbena)
+
+# A folder of src/ that is linked into the libraries and programs above it.
+function(verbena_layer name)
+  cmake_parse_arguments(PARSE_ARGV 1 ARG "" "" "SOURCES;USES")
+  add_library(${name} STATIC ${ARG_SOURCES})
+  target_include_directories(${name} PUBLIC ${PROJECT_SOURCE_DIR}/src)
+  target_link_libraries(${name} PUBLIC ${ARG_USES})
+endfunction()
+
+# A library that loads into other people's programs. It exports what its version script lists and nothing else, and
+# it is never unloaded, because the service thread and the fork handlers run its code.
+function(verbena_shared_library name)
+  cmake_parse_arguments(PARSE_ARGV 1 ARG "" "EXPORTS;SOVERSION" "SOURCES;USES")
+  add_library(${name} SHARED ${ARG_SOURCES})
+  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  target_link_libraries(${name} PRIVATE ${ARG_USES})
+  get_filename_component(exports ${ARG_EXPORTS} ABSOLUTE)
+  target_link_options(${name} PRIVATE LINKER:--version-script=${exports} LINKER:-z,nodelete LINKER:--as-needed)
+  set_target_properties(${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${VERBENA_LIB_DIR} LINK_DEPENDS ${exports})
+  if(DEFINED ARG_SOVERSION)
+    set_target_properties(${name} PROPERTIES SOVERSION ${ARG_SOVERSION})
+  endif()
+endfunction()

@@ -1,0 +1,23 @@
+# Language, warnings and sanitizers for every target.
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
+
+find_package(Threads REQUIRED)
+find_path(RDMA_CORE_INCLUDE_DIR rdma/rdma_cma.h REQUIRED)
+
+# The verbs' structures are meant to be initialised by naming a few fields.
+add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)
+if(VERBENA_WERROR)
+  add_compile_options(-Werror)
+endif()
+
+if(VERBENA_SANITIZE)
+  add_compile_options(-fsanitize=${VERBENA_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${VERBENA_SANITIZE})
+endif()

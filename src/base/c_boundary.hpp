@@ -1,0 +1,69 @@
+#pragma once
+
+#include <pthread.h>
+
+#include <exception>
+#include <new>
+
+#include "base/report.hpp"
+#include "base/result.hpp"
+
+// One adapter for each of rdma-core's return conventions. Each runs `body`, which returns a Status or a Result,
+// reports a refusal, and lets no exception out. A thread cannot be cancelled inside one: a call that must be a
+// cancellation point does its waiting outside.
+namespace verbena {
+
+class NoCancellation {
+ public:
+  NoCancellation() { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &before_); }
+  ~NoCancellation() { pthread_setcancelstate(before_, nullptr); }
+  NoCancellation(const NoCancellation&) = delete;
+  NoCancellation& operator=(const NoCancellation&) = delete;
+
+ private:
+  int before_ = PTHREAD_CANCEL_ENABLE;
+};
+
+template <class Body>
+auto without_exceptions(Body&& body) -> decltype(body()) {
+  const NoCancellation no_cancellation;
+  try {
+    return body();
+  } catch (const std::bad_alloc&) {
+    return Error{ENOMEM, "the process is out of memory"};
+  } catch (const std::exception& exception) {
+    return Error{EIO, "internal error: {}", std::string_view{exception.what()}};
+  }
+}
+
+// Reports a refusal, sets errno and returns its value.
+inline int refuse(const char* call, const Error& error) {
+  report_refusal(call, error);
+  return errno = error.code();
+}
+
+// 0, or the errno value.
+template <class Body>
+int zero_or_errno(const char* call, Body&& body) {
+  const auto outcome = without_exceptions(body);
+  return outcome ? 0 : refuse(call, outcome.error());
+}
+
+// 0, or -1 with errno set.
+template <class Body>
+int zero_or_minus_one(const char* call, Body&& body) {
+  return zero_or_errno(call, body) == 0 ? 0 : -1;
+}
+
+// The pointer, or null with errno set.
+template <class Body>
+auto pointer_or_null(const char* call, Body&& body) {
+  const auto outcome = without_exceptions(body);
+  if (!outcome) refuse(call, outcome.error());
+  return outcome ? *outcome : nullptr;
+}
+
+}  // namespace verbena
+
+// Marks a definition that a version script lists.
+#define VERBENA_EXPORT extern "C" __attribute__((visibility("default")))

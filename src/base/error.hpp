@@ -1,0 +1,71 @@
+#pragma once
+
+#include <array>
+#include <cerrno>
+#include <concepts>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <type_traits>
+
+#include "base/ip_address.hpp"
+
+namespace verbena {
+
+// A refusal with its reason. The check that fails makes one, and only the C boundary turns it into errno or a status.
+//
+//   return Error{EINVAL, "cqe {} exceeds the device's max_cqe of {}", entries, kMaxCqe};
+//
+// "{}" stands for the next value and "{x}" for the same in hexadecimal. Nothing is allocated or formatted until
+// someone asks for the text, so a `const char*` value must be a literal. One std::string_view may be given; it is
+// copied.
+class Error {
+ public:
+  static constexpr std::size_t kMaxValues = 6;
+
+  template <class... Values>
+    requires(sizeof...(Values) <= kMaxValues)
+  Error(int code, const char* rule, const Values&... values) : code_(code), rule_(rule) {
+    (add(values), ...);
+  }
+
+  // The failure of a system call that has just set errno.
+  static Error from_errno(const char* call);
+
+  int code() const { return code_; }          // An errno value.
+  const char* rule() const { return rule_; }  // The text without its values: the same for every breach of one rule.
+  std::string text() const;
+
+ private:
+  enum class Kind : std::uint8_t { signed_number, unsigned_number, literal, copied, address, errno_name };
+  struct Value {
+    Kind kind;
+    union {
+      std::uint64_t number;
+      const char* literal;
+      std::array<std::uint8_t, 16> address;
+    };
+  };
+
+  template <class T>
+    requires std::integral<T> || std::is_enum_v<T>
+  void add(T number) {
+    next(std::is_signed_v<T> ? Kind::signed_number : Kind::unsigned_number).number = static_cast<std::uint64_t>(number);
+  }
+  void add(const char* literal) { next(Kind::literal).literal = literal; }
+  void add(const IpAddress& address) { next(Kind::address).address = address.bytes; }
+  void add(std::string_view text);
+  Value& next(Kind kind) {
+    values_[count_].kind = kind;
+    return values_[count_++];
+  }
+  std::string text_of(const Value& value, bool hexadecimal) const;
+
+  int code_;
+  std::uint32_t count_ = 0;
+  const char* rule_;
+  std::array<Value, kMaxValues> values_;
+  std::array<char, 96> copied_;
+};
+
+}  // namespace verbena

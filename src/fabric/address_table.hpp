@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "base/ip_address.hpp"
+
+namespace verbena::fabric {
+
+struct GidEntry {
+  IpAddress address;
+  std::uint32_t interface_index = 0;
+};
+
+// The addresses that the fabric owns, and their places in the port's GID table. Thread-safe.
+class AddressTable {
+ public:
+  virtual ~AddressTable() = default;
+
+  // Empty for a free slot and beyond kGidTableLength. An address keeps its index for as long as it exists.
+  virtual std::optional<GidEntry> entry(std::uint32_t index) const = 0;
+  // The first index of `address`. All of 127.0.0.0/8 shares the index of 127.0.0.1.
+  virtual std::optional<std::uint32_t> index_of(const IpAddress& address) const = 0;
+  virtual bool owns(const IpAddress& address) const = 0;
+};
+
+}  // namespace verbena::fabric

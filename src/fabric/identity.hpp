@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cstdint>
+
+#include "fabric/settings.hpp"
+
+// What the device calls itself, in the verbs and in the sysfs view alike.
+namespace verbena::fabric {
+
+inline constexpr const char* kDeviceName = "verbena0";
+inline constexpr const char* kUverbsName = "uverbs0";
+inline constexpr const char* kFirmwareVersion = "1.0.0";
+inline constexpr std::uint32_t kVendorId = 0x02'5642;  // A locally administered prefix, so no vendor's.
+inline constexpr std::uint32_t kVendorPartId = 1;
+inline constexpr std::uint8_t kPortNumber = 1;
+inline constexpr std::uint16_t kDefaultPkey = 0xffff;
+inline constexpr std::uint16_t kPortLid = 1;  // On the InfiniBand link layer. An Ethernet port has none.
+inline constexpr std::uint32_t kGidTableLength = 32;
+
+// In host byte order. The same in every process of a fabric, and different from host to host.
+std::uint64_t node_guid(const Settings& settings);
+
+}  // namespace verbena::fabric

@@ -1,0 +1,94 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+
+#include "base/ip_address.hpp"
+#include "base/result.hpp"
+#include "fabric/address_table.hpp"
+#include "fabric/process_file.hpp"
+#include "os/clock.hpp"
+
+struct ibv_context;
+
+namespace verbena::fabric {
+
+// A management datagram as it travels on QP1.
+struct ManagementDatagram {
+  IpAddress source;
+  IpAddress destination;
+  std::array<std::uint8_t, 256> mad{};
+};
+
+// All that the connection manager needs of its process: QP1, a timer, and the names that the agent allots. It lives in
+// libibverbs.so.1 and is used from the libraries above, hence the pure interface. Thread-safe, and usable from a
+// Client.
+class ManagementPort {
+ public:
+  // Called on the service thread, with no lock of the port held.
+  class Client {
+   public:
+    virtual void on_datagram(const ManagementDatagram& datagram) = 0;
+    virtual void on_deadline() = 0;
+    virtual void on_addresses_changed() = 0;
+
+   protected:
+    ~Client() = default;
+  };
+
+  // What rdma_bind_addr holds. The wildcard of a family is its unspecified address.
+  struct PortBinding {
+    std::uint16_t port_space = 0;
+    IpAddress address;
+    std::uint16_t port = 0;  // 0 asks for a free one.
+    bool ipv6_only = false;
+    bool reuse_address = false;
+  };
+
+  // Which REQs and SIDR_REQs a listener takes: those for its service whose private data holds `compare` at
+  // `compare_offset` and, if it names a binding, whose RDMA CM header names an address of that binding.
+  struct Listener {
+    std::uint64_t service_id = 0;
+    std::span<const std::uint8_t> compare;
+    std::uint32_t compare_offset = 0;
+    std::optional<std::uint64_t> binding;
+  };
+
+  struct Lease {
+    std::uint64_t handle = 0;
+    std::uint16_t port = 0;  // Of a binding.
+  };
+
+  static constexpr std::uint32_t kMaxFarewells = 1U << 17;
+
+  virtual ProcessId process() const = 0;  // A communication id holds its slot in the top kSlotBits bits.
+  virtual std::uint64_t ca_guid() const = 0;
+  virtual const AddressTable& addresses() const = 0;
+
+  virtual void set_client(Client& client) = 0;  // Once.
+  virtual void set_deadline(std::optional<os::Instant> deadline) = 0;
+
+  // Never blocks on the agent, and keeps order. Like a wire it may lose a datagram, but only while the agent is away.
+  virtual void send(const ManagementDatagram& datagram) = 0;
+
+  // Leaves a datagram for the agent to send if this process dies, at no more cost than a store.
+  virtual void set_farewell(std::uint32_t index, const ManagementDatagram& datagram) = 0;
+  virtual void clear_farewell(std::uint32_t index) = 0;
+
+  // Leases end with the process, and outlive the agent.
+  virtual Result<Lease> bind(const PortBinding& binding) = 0;  // EADDRINUSE or EADDRNOTAVAIL, as Linux chooses.
+  virtual Result<Lease> listen(const Listener& listener) = 0;  // EADDRINUSE if another could take the same request.
+  virtual void release(std::uint64_t handle) = 0;
+
+ protected:
+  ~ManagementPort() = default;
+};
+
+}  // namespace verbena::fabric
+
+// Exported by libibverbs.so.1 under the version VERBENA_PRIVATE. One port serves all contexts of a process and is
+// never destroyed; a forked child gets a new one. Null, with errno set, for a context inherited through fork.
+extern "C" verbena::fabric::ManagementPort* verbena_management_port(ibv_context* context);

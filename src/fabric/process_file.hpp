@@ -1,0 +1,45 @@
+#pragma once
+
+#include <linux/futex.h>
+
+#include <atomic>
+#include <compare>
+#include <cstdint>
+
+// Each process has one sparse memfd that holds all that it shares. The agent keeps a descriptor of it and hands that
+// to peers. A new file is all zeros, and zeros are a valid state of everything in it.
+namespace verbena::fabric {
+
+// A slot is a process's number in its fabric, and the top bits of its QP numbers and communication ids. Slot 0 and the
+// last are never given out: they hold the special QP numbers 0, 1 and 0xffffff.
+inline constexpr std::uint32_t kSlotBits = 10;
+inline constexpr std::uint32_t kSlotCount = 1U << kSlotBits;
+
+// A slot, and above it random bits that tell its successive holders apart. Zero is nobody.
+struct ProcessId {
+  std::uint64_t value = 0;
+
+  constexpr std::uint32_t slot() const { return static_cast<std::uint32_t>(value % kSlotCount); }
+  constexpr auto operator<=>(const ProcessId&) const = default;
+};
+
+// The start of the file.
+struct Presence {
+  ProcessId id;
+  std::uint64_t pid_namespace;  // Its inode number, or 0 if unknown.
+  std::int32_t pid;             // As the process itself sees it.
+  // A robust futex that the service thread holds: the kernel marks it on exit or exec, and so does the agent.
+  std::atomic<std::uint32_t> life;
+  // The agent adds one whenever a multicast group of the fabric changes, before it answers the process that changed it.
+  std::atomic<std::uint32_t> multicast_epoch;
+
+  bool is_alive() const { return (life.load(std::memory_order_acquire) & FUTEX_OWNER_DIED) == 0; }
+};
+
+inline constexpr std::uint64_t kPresenceOffset = 0;
+inline constexpr std::uint64_t kFarewellsOffset = std::uint64_t{1} << 20;   // See ManagementPort::set_farewell.
+inline constexpr std::uint64_t kDeviceOffset = std::uint64_t{1} << 30;      // Laid out by device/.
+inline constexpr std::uint64_t kMovedPagesOffset = std::uint64_t{1} << 40;  // Laid out by local/.
+inline constexpr std::uint64_t kProcessFileSize = std::uint64_t{1} << 62;
+
+}  // namespace verbena::fabric

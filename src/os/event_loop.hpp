@@ -1,0 +1,66 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <unordered_map>
+
+#include "base/result.hpp"
+#include "os/clock.hpp"
+#include "os/fd.hpp"
+
+namespace verbena::os {
+
+// Calls a handler whenever its descriptor is ready, and sleeps otherwise. One thread runs it; any thread may change
+// what it watches.
+class EventLoop {
+ public:
+  using Handler = std::function<void()>;
+
+  static Result<std::unique_ptr<EventLoop>> create();
+
+  // Level-triggered. A handler may be called when there is nothing to do, so it must not block.
+  Status watch(int fd, Handler on_ready);
+  Status watch_for_writing(int fd, bool wanted);
+  // Call before closing `fd`. From another thread, the handler may still be running: hold pause() to rule that out.
+  void unwatch(int fd);
+
+  // Waits until something is ready, and calls its handlers.
+  void run_once();
+
+  // No handler runs while the result is held. Not for use inside a handler.
+  [[nodiscard]] std::unique_lock<std::mutex> pause() { return std::unique_lock{dispatching_}; }
+
+  // In a forked child: lets go of the parent's descriptor. The loop is of no further use.
+  void abandon() { epoll_.reset(); }
+
+ private:
+  explicit EventLoop(Fd epoll) : epoll_(std::move(epoll)) {}
+  std::shared_ptr<Handler> handler_of(int fd);
+
+  Fd epoll_;
+  std::mutex dispatching_;
+  std::mutex handlers_mutex_;
+  std::unordered_map<int, std::shared_ptr<Handler>> handlers_;
+};
+
+// Calls a handler on an event loop, once for each setting. Any thread may set it, without waking the loop.
+class Timer {
+ public:
+  static Result<std::unique_ptr<Timer>> create(EventLoop& loop, EventLoop::Handler on_expiry);
+  ~Timer();
+  Timer(const Timer&) = delete;
+  Timer& operator=(const Timer&) = delete;
+
+  void set(Instant deadline);  // Replaces the earlier setting.
+  void cancel();
+  void abandon() { fd_.reset(); }  // As EventLoop::abandon.
+
+ private:
+  Timer(EventLoop& loop, Fd fd) : loop_(loop), fd_(std::move(fd)) {}
+
+  EventLoop& loop_;
+  Fd fd_;
+};
+
+}  // namespace verbena::os

@@ -1,0 +1,23 @@
+#include "os/fd.hpp"
+
+#include <unistd.h>
+
+#include "base/c_boundary.hpp"
+
+namespace verbena::os {
+
+Result<Fd> Fd::adopt(int fd, const char* call) {
+  if (fd < 0) return Error::from_errno(call);
+  return Fd{fd};
+}
+
+void Fd::reset(int fd) {
+  const int old = std::exchange(fd_, fd);
+  if (old < 0) return;
+  const NoCancellation no_cancellation;
+  const int saved_errno = errno;
+  close(old);
+  errno = saved_errno;
+}
+
+}  // namespace verbena::os

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <utility>
+
+#include "base/result.hpp"
+
+namespace verbena::os {
+
+// Owns a file descriptor. Closing it is no cancellation point.
+class Fd {
+ public:
+  Fd() = default;
+  explicit Fd(int fd) : fd_(fd) {}
+  Fd(Fd&& other) noexcept : fd_(other.release()) {}
+  Fd& operator=(Fd&& other) noexcept {
+    reset(other.release());
+    return *this;
+  }
+  ~Fd() { reset(); }
+
+  // Takes what the system call `call` has just returned.
+  static Result<Fd> adopt(int fd, const char* call);
+
+  int get() const { return fd_; }
+  explicit operator bool() const { return fd_ >= 0; }
+  int release() { return std::exchange(fd_, -1); }
+  void reset(int fd = -1);
+
+ private:
+  int fd_ = -1;
+};
+
+}  // namespace verbena::os

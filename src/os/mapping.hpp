@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+
+#include "base/result.hpp"
+
+namespace verbena::os {
+
+std::size_t page_size();
+inline std::uint64_t page_floor(std::uint64_t value) { return value & ~std::uint64_t{page_size() - 1}; }
+inline std::uint64_t page_ceiling(std::uint64_t value) { return page_floor(value + page_size() - 1); }
+
+// Owns a range of mapped memory.
+class Mapping {
+ public:
+  Mapping() = default;
+  Mapping(Mapping&& other) noexcept
+      : data_(std::exchange(other.data_, nullptr)), size_(std::exchange(other.size_, 0)) {}
+  Mapping& operator=(Mapping&& other) noexcept {
+    std::swap(data_, other.data_);
+    std::swap(size_, other.size_);
+    return *this;
+  }
+  ~Mapping();
+
+  // Part of a file, shared. A forked child does not inherit it and a core dump leaves it out.
+  static Result<Mapping> shared(int fd, std::uint64_t offset, std::size_t size, bool writable = true);
+  // Private zero pages that cost nothing until they are touched.
+  static Result<Mapping> anonymous(std::size_t size);
+
+  std::byte* data() const { return data_; }
+  std::size_t size() const { return size_; }
+  template <class T>
+  T* as() const {
+    return reinterpret_cast<T*>(data_);
+  }
+  explicit operator bool() const { return data_ != nullptr; }
+
+  // Forgets the range without unmapping it.
+  std::byte* release() { return std::exchange(data_, nullptr); }
+
+ private:
+  Mapping(void* data, std::size_t size) : data_(static_cast<std::byte*>(data)), size_(size) {}
+
+  std::byte* data_ = nullptr;
+  std::size_t size_ = 0;
+};
+
+}  // namespace verbena::os
