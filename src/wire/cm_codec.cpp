@@ -1,0 +1,137 @@
+#include "wire/cm_codec.hpp"
+
+#include <bit>
+#include <cstring>
+
+namespace verbena::wire {
+namespace {
+
+constexpr std::uint8_t kBaseVersion = 1;
+constexpr std::uint8_t kCmClass = 0x07;
+constexpr std::uint8_t kCmClassVersion = 2;
+constexpr std::uint8_t kMethodSend = 0x03;
+
+struct MadLayout {
+  MadHeader header;
+  Bytes<kCmMessageSize> body;
+};
+
+template <class Message>
+Status check_lengths(const Message& message) {
+  if constexpr (requires { message.information; }) {
+    std::size_t length = 0;
+    if constexpr (std::is_same_v<Message, Rej>) {
+      length = message.information_length.get();
+    } else {
+      length = message.information_length;
+    }
+    if (length > message.information.size()) {
+      return Error{EBADMSG, "a CM message claims {} bytes of information in a field of {}", length,
+                   message.information.size()};
+    }
+  }
+  return {};
+}
+
+template <std::size_t Index = 0>
+Result<CmMessage> decode_body(CmAttribute attribute, const Bytes<kCmMessageSize>& body) {
+  if constexpr (Index == std::variant_size_v<CmMessage>) {
+    return Error{EBADMSG, "attribute {x} is no CM message", attribute};
+  } else {
+    using Message = std::variant_alternative_t<Index, CmMessage>;
+    static_assert(is_layout_of<Message>(kCmMessageSize));
+    if (attribute != Message::kAttribute) return decode_body<Index + 1>(attribute, body);
+    const auto message = std::bit_cast<Message>(body);
+    VERBENA_TRY(check_lengths(message));
+    return CmMessage{message};
+  }
+}
+
+std::optional<CmPacket> refusal(const CmPacket& packet, std::uint16_t reject_reason, std::uint8_t sidr_status) {
+  if (const auto* req = std::get_if<Req>(&packet.message)) {
+    Rej rej{};
+    rej.ids.remote = req->local_id;
+    rej.answered.set(kAnswersReq);
+    rej.reason.set(reject_reason);
+    return CmPacket{rej, packet.transaction_id};
+  }
+  if (const auto* request = std::get_if<SidrReq>(&packet.message)) {
+    const SidrRep reply{.request_id = request->request_id, .status = sidr_status, .service_id = request->service_id};
+    return CmPacket{reply, packet.transaction_id};
+  }
+  return std::nullopt;
+}
+
+const CommunicationIds* ids_of(const CmMessage& message) {
+  return std::visit(
+      [](const auto& body) -> const CommunicationIds* {
+        if constexpr (requires { body.ids; }) return &body.ids;
+        return nullptr;
+      },
+      message);
+}
+
+}  // namespace
+
+Mad encode(const CmPacket& packet) {
+  MadLayout mad{.header = {kBaseVersion, kCmClass, kCmClassVersion, kMethodSend}};
+  mad.header.transaction_id.set(packet.transaction_id);
+  mad.header.attribute_modifier.set(packet.ece_options);
+  std::visit(
+      [&mad]<class Message>(const Message& message) {
+        mad.header.attribute_id.set(static_cast<std::uint16_t>(Message::kAttribute));
+        mad.body = std::bit_cast<Bytes<kCmMessageSize>>(message);
+      },
+      packet.message);
+  return std::bit_cast<Mad>(mad);
+}
+
+Result<CmPacket> decode(std::span<const std::uint8_t> mad) {
+  if (mad.size() != kMadSize) return Error{EBADMSG, "a MAD has {} bytes, not {}", mad.size(), kMadSize};
+  MadLayout layout;
+  std::memcpy(&layout, mad.data(), sizeof layout);
+  const MadHeader& header = layout.header;
+  if (header.base_version != kBaseVersion || header.management_class != kCmClass ||
+      header.class_version != kCmClassVersion || header.method != kMethodSend) {
+    return Error{EBADMSG,
+                 "a MAD of version {}, class {x}, class version {} and method {x} is no CM message",
+                 header.base_version,
+                 header.management_class,
+                 header.class_version,
+                 header.method};
+  }
+  VERBENA_TRY_LET(message, decode_body(CmAttribute{header.attribute_id.get()}, layout.body));
+  return CmPacket{message, header.transaction_id.get(), header.attribute_modifier.get()};
+}
+
+std::optional<ServiceRequest> service_request(const CmMessage& message) {
+  if (const auto* req = std::get_if<Req>(&message)) return ServiceRequest{req->service_id.get(), req->private_data};
+  if (const auto* req = std::get_if<SidrReq>(&message)) return ServiceRequest{req->service_id.get(), req->private_data};
+  return std::nullopt;
+}
+
+std::uint32_t receiver_id(const CmMessage& message) {
+  if (const auto* reply = std::get_if<SidrRep>(&message)) return reply->request_id.get();
+  const CommunicationIds* ids = ids_of(message);
+  return ids != nullptr ? ids->remote.get() : 0;
+}
+
+std::uint32_t sender_id(const CmMessage& message) {
+  if (const auto* req = std::get_if<Req>(&message)) return req->local_id.get();
+  if (const auto* req = std::get_if<SidrReq>(&message)) return req->request_id.get();
+  const CommunicationIds* ids = ids_of(message);
+  return ids != nullptr ? ids->local.get() : 0;
+}
+
+std::optional<CmPacket> answer_of_nobody(const CmPacket& packet) {
+  if (const auto* dreq = std::get_if<Dreq>(&packet.message)) {
+    return CmPacket{Drep{.ids = {dreq->ids.remote, dreq->ids.local}}, packet.transaction_id};
+  }
+  return refusal(packet, kRejectInvalidServiceId, kSidrUnsupported);
+}
+
+std::optional<CmPacket> refusal_by_consumer(const CmPacket& packet) {
+  return refusal(packet, kRejectConsumer, kSidrRejected);
+}
+
+}  // namespace verbena::wire
