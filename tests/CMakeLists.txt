@@ -1,3 +1,5 @@
+include(support/Testing.cmake)
+
 # Sanitized libraries load only into sanitized programs, so tests of outside programs run in the release build alone.
 foreach(folder support unit conformance local connections system clients)
   add_subdirectory(${folder})

@@ -1,0 +1,43 @@
+find_package(GTest REQUIRED)
+
+# Tests are built for compile time, and all alike so that they can share one precompiled header.
+function(verbena_test_options name)
+  target_compile_options(${name} PRIVATE -O0)
+  set_target_properties(${name} PROPERTIES POSITION_INDEPENDENT_CODE OFF)
+endfunction()
+
+# A GoogleTest program, with the main() that support/child.hpp needs. Register it with verbena_test().
+function(verbena_test_program name)
+  cmake_parse_arguments(PARSE_ARGV 1 ARG "" "" "SOURCES;USES")
+  add_executable(${name} ${ARG_SOURCES})
+  target_link_libraries(${name} PRIVATE test_support ${ARG_USES})
+  target_precompile_headers(${name} REUSE_FROM test_support)
+  verbena_test_options(${name})
+endfunction()
+
+# A ctest entry that runs through support/launch.
+#   COMMAND      An executable target or any program, and its arguments. Run by root, it works on a copy of the source
+#                and build trees: name their files here, or through $TEST_SOURCE_DIR and $TEST_BUILD_DIR, and compile
+#                in no path. `verbena` and `deny_cross_memory` are on the PATH.
+#   ENVIRONMENT  NAME=value ...
+#   LABELS       `threaded` makes it run under ThreadSanitizer too.
+#   TIMEOUT      In seconds; 120 if not given.
+#   SPINS        It keeps two cores busy, so ctest counts it as two jobs.
+#   PLAIN        Verbena's libraries are not put on LD_LIBRARY_PATH.
+function(verbena_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 ARG "SPINS;PLAIN" "TIMEOUT" "COMMAND;ENVIRONMENT;LABELS")
+  list(POP_FRONT ARG_COMMAND program)
+  if(TARGET ${program})
+    set(program $<TARGET_FILE:${program}>)
+  endif()
+  if(NOT ARG_TIMEOUT)
+    set(ARG_TIMEOUT 120)
+  endif()
+  add_test(NAME ${name} COMMAND
+    ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/launch ${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR} ${ARG_TIMEOUT}
+    $<IF:$<BOOL:${ARG_PLAIN}>,plain,libraries> ${ARG_ENVIRONMENT} ${program} ${ARG_COMMAND})
+  set_tests_properties(${name} PROPERTIES LABELS "${ARG_LABELS}" SKIP_RETURN_CODE 77)
+  if(ARG_SPINS)
+    set_tests_properties(${name} PROPERTIES PROCESSORS 2)
+  endif()
+endfunction()
