@@ -1,0 +1,10 @@
+# The rules, apart from the sockets that drive them.
+verbena_layer(verbena_agent_rules SOURCES group_table.cpp lease_table.cpp router.cpp USES verbena_fabric verbena_wire)
+
+add_executable(verbena-agent address_watch.cpp main.cpp member.cpp registry.cpp server.cpp)
+target_link_libraries(verbena-agent PRIVATE verbena_agent_rules)
+set_target_properties(verbena-agent PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${VERBENA_LIB_DIR})
+if(NOT VERBENA_SANITIZE)
+  # The first program of a fabric waits for it to start, and it gets no LD_LIBRARY_PATH.
+  target_link_options(verbena-agent PRIVATE -static-libstdc++ -static-libgcc LINKER:--gc-sections LINKER:--as-needed)
+endif()

@@ -10,6 +10,8 @@ namespace verbena::fabric {
 struct GidEntry {
   IpAddress address;
   std::uint32_t interface_index = 0;
+
+  bool operator==(const GidEntry&) const = default;
 };
 
 // The addresses that the fabric owns, and their places in the port's GID table. Thread-safe.

@@ -57,13 +57,15 @@ class Session {
   virtual const AddressTable& addresses() const = 0;
   virtual ManagementPort& management_port() = 0;
 
-  // The process file of whoever holds `slot`, also if it is stopped. ESRCH if nobody does.
+  // The process file of whoever holds `slot`, also if it is stopped. ESRCH if nobody does. EAGAIN if its holder
+  // has been stopped since the agent was replaced, and so has not handed the file over again.
   virtual Result<os::Fd> open_process_file(std::uint32_t slot) = 0;
 
   // Lends a file that this process has mapped, so that peers can map it too. `number` is the caller's name for it.
   virtual Status share_file(std::uint64_t number, os::Fd file) = 0;
   virtual void unshare_file(std::uint64_t number) = 0;
-  virtual Result<os::Fd> open_shared_file(ProcessId owner, std::uint64_t number) = 0;  // ENOENT if it is gone.
+  // ENOENT if it is gone, EAGAIN as above.
+  virtual Result<os::Fd> open_shared_file(ProcessId owner, std::uint64_t number) = 0;
 
   // A process may be in a group under several member numbers. ENOENT or EEXIST if `must` does not hold.
   virtual Status enter_group(const GroupName& group, std::uint32_t member, GroupMust must) = 0;

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <string>
+#include <string_view>
 
 #include "base/result.hpp"
 
@@ -18,5 +19,15 @@ struct Settings {
 
   static Result<Settings> from_environment();
 };
+
+inline constexpr const char* kFabricVariable = "VERBENA_FABRIC";
+inline constexpr const char* kMapVariable = "VERBENA_MAP";
+inline constexpr const char* kLinkLayerVariable = "VERBENA_LINK_LAYER";
+inline constexpr std::size_t kMaxFabricNameLength = 64;  // It must fit in a socket's name.
+
+// `source` is the option or variable that gave the text, for the error.
+Result<std::string> parse_fabric_name(const char* source, std::string_view text);
+Result<MapPolicy> parse_map_policy(const char* source, std::string_view text);
+Result<LinkLayer> parse_link_layer(const char* source, std::string_view text);
 
 }  // namespace verbena::fabric

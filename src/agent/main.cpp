@@ -1,0 +1,77 @@
+// The agent owns what a kernel would: ports, the routing of CM messages, and each process's memory descriptors. The
+// first process of a fabric starts it, and it leaves after the last.
+#include <fcntl.h>
+#include <sched.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdio>
+#include <cstring>
+
+#include "agent/server.hpp"
+#include "fabric/agent_launcher.hpp"
+#include "fabric/rendezvous.hpp"
+
+namespace verbena::agent {
+namespace {
+
+using fabric::kAgentStatusFd;
+
+// Whatever the starter left open would keep its pipes from ending and its file systems from being unmounted.
+void drop_inherited_files() {
+  closefrom(kAgentStatusFd + 1);
+  for (const int standard : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    close(standard);
+    if (open("/dev/null", O_RDWR) < 0) open("/", O_PATH);
+  }
+  std::ignore = chdir("/");
+}
+
+void reset_signals() {
+  for (int number = 1; number < NSIG; ++number) signal(number, number == SIGPIPE ? SIG_IGN : SIG_DFL);
+  sigset_t none;
+  sigemptyset(&none);
+  sigprocmask(SIG_SETMASK, &none, nullptr);
+}
+
+// It serves the whole fabric, so the starter's descriptor limit and choice of processors do not suit it.
+void widen_limits() {
+  rlimit files{};
+  getrlimit(RLIMIT_NOFILE, &files);
+  files.rlim_cur = files.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &files);
+  cpu_set_t all;
+  std::memset(&all, 0xff, sizeof all);
+  sched_setaffinity(0, sizeof all, &all);
+}
+
+Result<std::unique_ptr<Server>> start(const std::string& fabric) {
+  VERBENA_TRY_LET(socket, fabric::claim_agent_name(fabric));
+  return Server::create(fabric, std::move(socket));
+}
+
+int run(const std::string& fabric) {
+  drop_inherited_files();
+  reset_signals();
+  widen_limits();
+  const auto server = start(fabric);
+  const int status = server ? 0 : server.error().code();
+  std::ignore = write(kAgentStatusFd, &status, sizeof status);
+  close(kAgentStatusFd);
+  if (server) (*server)->run();
+  return server ? 0 : 1;
+}
+
+}  // namespace
+}  // namespace verbena::agent
+
+int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape): the processes start another agent.
+  struct stat status_pipe {};
+  if (argc != 2 || fstat(verbena::fabric::kAgentStatusFd, &status_pipe) != 0 || !S_ISFIFO(status_pipe.st_mode)) {
+    std::fputs("verbena-agent is started by the programs that need it. See verbena --help.\n", stderr);
+    return 2;
+  }
+  return verbena::agent::run(argv[1]);
+}

@@ -1,0 +1,51 @@
+#include "agent/member.hpp"
+
+#include <sys/stat.h>
+
+namespace verbena::agent {
+namespace {
+
+// Enough for every farewell of one process. Datagrams beyond it are lost as on a congested wire, and sent again.
+constexpr std::size_t kMaxQueuedDatagrams = 2 * fabric::ManagementPort::kMaxFarewells;
+
+}  // namespace
+
+Result<std::unique_ptr<Member>> Member::create(fabric::ProcessId id, os::Fd process_file, os::Fd event_socket,
+                                               os::EventLoop& loop) {
+  struct stat status {};
+  if (fstat(process_file.get(), &status) != 0 || status.st_size != fabric::kProcessFileSize) {
+    return Error{EINVAL, "a process file has {} bytes, not {}", status.st_size, fabric::kProcessFileSize};
+  }
+  VERBENA_TRY_LET(presence, os::Mapping::shared(process_file.get(), fabric::kPresenceOffset, sizeof(fabric::Presence)));
+  std::unique_ptr<Member> member{new Member{id, loop}};
+  member->process_file_ = std::move(process_file);
+  member->presence_ = std::move(presence);
+  member->events_ = fabric::Channel{std::move(event_socket)};
+  return member;
+}
+
+Member::~Member() {
+  if (is_active_) loop_.unwatch(events_.fd());
+}
+
+Status Member::activate(os::EventLoop::Handler on_ready) {
+  VERBENA_TRY(loop_.watch(events_.fd(), std::move(on_ready)));
+  is_active_ = true;
+  flush();
+  return {};
+}
+
+void Member::notify(const fabric::protocol::Message& notice) {
+  if (queued_.size() >= kMaxQueuedDatagrams && std::holds_alternative<fabric::ManagementDatagram>(notice)) return;
+  queued_.push_back(notice);
+  if (!awaits_room_) flush();
+}
+
+void Member::flush() {
+  if (!is_active_) return;
+  while (!queued_.empty() && events_.send(queued_.front(), fabric::Channel::Wait::no)) queued_.pop_front();
+  const bool awaits_room = !queued_.empty();
+  if (awaits_room != awaits_room_ && loop_.watch_for_writing(events_.fd(), awaits_room)) awaits_room_ = awaits_room;
+}
+
+}  // namespace verbena::agent

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <deque>
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "fabric/channel.hpp"
+#include "os/event_loop.hpp"
+#include "os/mapping.hpp"
+
+namespace verbena::agent {
+
+// A process of the fabric, as the agent knows it: its files and its event socket.
+class Member {
+ public:
+  static Result<std::unique_ptr<Member>> create(fabric::ProcessId id, os::Fd process_file, os::Fd event_socket,
+                                                os::EventLoop& loop);
+  ~Member();
+  Member(const Member&) = delete;
+  Member& operator=(const Member&) = delete;
+
+  fabric::ProcessId id() const { return id_; }
+  fabric::Presence& presence() const { return *presence_.as<fabric::Presence>(); }
+  int process_file() const { return process_file_.get(); }
+  const fabric::Channel& events() const { return events_; }
+
+  // Starts to watch the event socket.
+  Status activate(os::EventLoop::Handler on_ready);
+
+  // Never waits: what the socket has no room for is queued, so a stopped process holds up nobody.
+  void notify(const fabric::protocol::Message& notice);
+  void flush();
+
+  bool is_ready = false;  // It has made its declarations.
+  std::map<std::uint64_t, os::Fd> shared_files;
+  std::vector<fabric::ProcessId> acquaintances;
+
+ private:
+  Member(fabric::ProcessId id, os::EventLoop& loop) : id_(id), loop_(loop) {}
+
+  const fabric::ProcessId id_;
+  os::EventLoop& loop_;
+  os::Fd process_file_;
+  os::Mapping presence_;
+  fabric::Channel events_;
+  std::deque<fabric::protocol::Message> queued_;
+  bool is_active_ = false;
+  bool awaits_room_ = false;
+};
+
+}  // namespace verbena::agent

@@ -1,0 +1,190 @@
+#include "agent/registry.hpp"
+
+#include "fabric/outbox.hpp"
+#include "os/random.hpp"
+
+namespace verbena::agent {
+namespace {
+
+namespace protocol = fabric::protocol;
+using Response = Registry::Response;
+
+// More than a socket holds, so that a death is seen in the same turn as the last words before it.
+constexpr std::size_t kDatagramsInOneTurn = 1024;
+
+Response answer(int error) { return {protocol::Answer{.error = error}}; }
+
+LeaseTable::Claim claim_of(const Member& member) {
+  return member.is_ready ? LeaseTable::Claim::fresh : LeaseTable::Claim::restored;
+}
+
+}  // namespace
+
+Registry::Registry(os::EventLoop& loop, fabric::SlotProbe slots, std::function<void()> on_departure)
+    : loop_(loop),
+      slots_(std::move(slots)),
+      on_departure_(std::move(on_departure)),
+      addresses_(loop, [this] { broadcast(addresses()); }),
+      leases_(os::random_bits()) {
+  for (std::uint32_t slot = 0; slot < fabric::kSlotCount; ++slot) {
+    if (slots_.is_held(slot)) inherited_slots_.insert(slot);
+  }
+}
+
+Member* Registry::holder_of(std::uint32_t slot) const {
+  const auto found = members_.find(slot);
+  return found == members_.end() ? nullptr : found->second.get();
+}
+
+Member* Registry::find(fabric::ProcessId id) const {
+  Member* holder = holder_of(id.slot());
+  return holder != nullptr && holder->id() == id ? holder : nullptr;
+}
+
+bool Registry::is_awaited(std::uint32_t slot) const { return inherited_slots_.contains(slot) && slots_.is_held(slot); }
+
+Result<os::Fd> Registry::join(fabric::ProcessId id, os::Fd process_file) {
+  VERBENA_TRY_LET(sockets, fabric::Channel::socket_pair());
+  VERBENA_TRY_LET(member, Member::create(id, std::move(process_file), std::move(sockets.first), loop_));
+  // The newcomer holds the slot's name, so whoever else had it is dead.
+  if (Member* same = find(id)) dismiss(*same);
+  if (Member* earlier = holder_of(id.slot())) bury(*earlier);
+  members_[id.slot()] = std::move(member);
+  return std::move(sockets.second);
+}
+
+void Registry::activate(Member& member) {
+  inherited_slots_.erase(member.id().slot());
+  member.notify(addresses());
+  ++member.presence().multicast_epoch;  // Members of its groups may have died while no agent ran.
+  for (const fabric::ProcessId other : std::exchange(member.acquaintances, {})) {
+    const bool lives = holder_of(other.slot()) != nullptr ? find(other) != nullptr : is_awaited(other.slot());
+    if (!lives) member.notify(protocol::Death{other});
+  }
+  const Status watched = member.activate([this, &member] {
+    member.flush();
+    if (!route_datagrams_of(member, kDatagramsInOneTurn)) bury(member);
+  });
+  if (!watched) dismiss(member);
+}
+
+// Returns false at the end of the member's socket.
+bool Registry::route_datagrams_of(Member& member, std::size_t at_most) {
+  for (std::size_t count = 0; count < at_most; ++count) {
+    const auto parcel = member.events().receive(fabric::Channel::Wait::no);
+    if (!parcel) return parcel.error().code() != EPIPE;
+    if (const auto* datagram = std::get_if<fabric::ManagementDatagram>(&parcel->message)) router_.route(*datagram);
+  }
+  return true;
+}
+
+std::unique_ptr<Member> Registry::remove(Member& member) {
+  const std::uint32_t slot = member.id().slot();
+  auto removed = std::move(members_.extract(slot).mapped());
+  leases_.release_all(slot);
+  if (groups_.leave_all(slot)) advance_multicast_epoch();
+  on_departure_();
+  return removed;
+}
+
+void Registry::dismiss(Member& member) { remove(member); }
+
+void Registry::bury(Member& member) {
+  member.presence().life |= FUTEX_OWNER_DIED;
+  const auto dead = remove(member);
+  route_datagrams_of(*dead, kDatagramsInOneTurn);
+  fabric::Outbox::read_remains(dead->process_file(), [this](const auto& datagram) { router_.route(datagram); });
+  router_.forget(dead->id().slot());
+  broadcast(protocol::Death{dead->id()});
+}
+
+void Registry::broadcast(const protocol::Message& notice) {
+  for (const auto& [slot, member] : members_) member->notify(notice);
+}
+
+void Registry::advance_multicast_epoch() {
+  for (const auto& [slot, member] : members_) ++member->presence().multicast_epoch;
+}
+
+bool Registry::deliver(std::uint32_t slot, const fabric::ManagementDatagram& datagram) {
+  Member* holder = holder_of(slot);
+  if (holder != nullptr) holder->notify(datagram);
+  return holder != nullptr || is_awaited(slot);
+}
+
+Response Registry::serve(Member& member, fabric::Parcel& request) {
+  if (const auto* share = std::get_if<protocol::ShareFile>(&request.message)) {
+    if (!request.file) return answer(EMFILE);
+    member.shared_files[share->number] = std::move(request.file);
+    return {};
+  }
+  const auto serve_body = [&](const auto& body) {
+    if constexpr (requires { this->serve(member, body); }) {
+      return serve(member, body);
+    } else {
+      return answer(EPROTO);
+    }
+  };
+  return std::visit(serve_body, request.message);
+}
+
+Response Registry::serve(Member&, const protocol::OpenProcessFile& request) {
+  if (const Member* holder = holder_of(request.slot)) return {.file = holder->process_file()};
+  return answer(is_awaited(request.slot) ? EAGAIN : ESRCH);
+}
+
+Response Registry::serve(Member& member, const protocol::UnshareFile& request) {
+  member.shared_files.erase(request.number);
+  return {};
+}
+
+Response Registry::serve(Member&, const protocol::OpenSharedFile& request) {
+  if (const Member* owner = find(request.owner); owner != nullptr && owner->shared_files.contains(request.number)) {
+    return {.file = owner->shared_files.at(request.number).get()};
+  }
+  return answer(is_awaited(request.owner.slot()) ? EAGAIN : ENOENT);
+}
+
+Response Registry::serve(Member& member, const protocol::EnterGroup& request) {
+  const int error = groups_.enter(member.id().slot(), request);
+  if (error == 0 && request.group.kind == fabric::GroupName::Kind::multicast) advance_multicast_epoch();
+  return answer(error);
+}
+
+Response Registry::serve(Member& member, const protocol::LeaveGroup& request) {
+  groups_.leave(member.id().slot(), request);
+  if (request.group.kind == fabric::GroupName::Kind::multicast) advance_multicast_epoch();
+  return {};
+}
+
+Response Registry::serve(Member&, const protocol::ListGroup& request) { return {groups_.list(request)}; }
+
+Response Registry::respond(const LeaseTable::Outcome& outcome) const {
+  const Member* rival = holder_of(outcome.rival_slot);
+  return {protocol::Answer{outcome.error, rival != nullptr ? std::uint32_t(rival->presence().pid) : outcome.port}};
+}
+
+Response Registry::serve(Member& member, const protocol::Bind& request) {
+  return respond(leases_.bind(member.id().slot(), request, claim_of(member)));
+}
+
+Response Registry::serve(Member& member, const protocol::Listen& request) {
+  return respond(leases_.listen(member.id().slot(), request, claim_of(member)));
+}
+
+Response Registry::serve(Member& member, const protocol::Release& request) {
+  leases_.release(member.id().slot(), request.handle);
+  return {};
+}
+
+Response Registry::serve(Member& member, const protocol::Acquaintance& declaration) {
+  member.acquaintances.push_back(declaration.process);
+  return {};
+}
+
+Response Registry::serve(Member&, const fabric::GidTable& declaration) {
+  addresses_.inherit(declaration);
+  return {};
+}
+
+}  // namespace verbena::agent

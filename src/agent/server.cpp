@@ -1,0 +1,147 @@
+#include "agent/server.hpp"
+
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <vector>
+
+namespace verbena::agent {
+namespace {
+
+namespace protocol = fabric::protocol;
+using namespace std::chrono_literals;
+using Wait = fabric::Channel::Wait;
+
+constexpr auto kPatienceForStoppedProcesses = 1s;  // After the last one that came back.
+constexpr auto kPatienceForTheStarter = 1s;
+constexpr auto kLinger = 100ms;  // Spares a script the start of an agent for each command.
+
+}  // namespace
+
+Result<std::unique_ptr<Server>> Server::create(const std::string& fabric, os::Fd listening_socket) {
+  std::unique_ptr<Server> server{new Server};
+  Server* self = server.get();
+  VERBENA_TRY_LET(loop, os::EventLoop::create());
+  VERBENA_TRY_LET(slots, fabric::SlotProbe::create(fabric));
+  VERBENA_TRY_LET(recovery_timer, os::Timer::create(*loop, [self] { self->end_recovery(); }));
+  VERBENA_TRY_LET(idle_timer, os::Timer::create(*loop, [self] { self->leave_if_idle(); }));
+  VERBENA_TRY(loop->watch(listening_socket.get(), [self] { self->accept_connections(); }));
+  recovery_timer->set(os::Clock::now() + kPatienceForStoppedProcesses);
+  idle_timer->set(os::Clock::now() + kPatienceForTheStarter);
+  self->registry_ = std::make_unique<Registry>(*loop, std::move(slots),
+                                               [self] { self->idle_timer_->set(os::Clock::now() + kLinger); });
+  self->awaited_slots_ = self->registry_->inherited_slots();
+  self->spare_descriptor_.reset(dup(STDIN_FILENO));
+  self->listening_socket_ = std::move(listening_socket);
+  self->recovery_timer_ = std::move(recovery_timer);
+  self->idle_timer_ = std::move(idle_timer);
+  self->loop_ = std::move(loop);
+  return server;
+}
+
+void Server::run() {
+  while (!is_done_) loop_->run_once();
+}
+
+// A process that connects just as the agent leaves is cut off, and starts another.
+void Server::leave_if_idle() { is_done_ = connections_.empty() && registry_->is_empty(); }
+
+void Server::accept_connections() {
+  os::Fd socket{accept(listening_socket_.get(), nullptr, nullptr)};
+  if (!socket && errno == EMFILE) {
+    // Turn it away, or the socket would stay readable for ever.
+    spare_descriptor_.reset();
+    os::Fd{accept(listening_socket_.get(), nullptr, nullptr)}.reset();
+    spare_descriptor_.reset(dup(STDIN_FILENO));
+  }
+  if (!socket || !fabric::is_own_user(socket.get())) return;
+  const int number = socket.get();
+  connections_[number].channel = fabric::Channel{std::move(socket)};
+  watch(number);
+}
+
+void Server::watch(int socket) {
+  if (!loop_->watch(socket, [this, socket] { on_readable(socket); })) close(socket);
+}
+
+void Server::on_readable(int socket) {
+  Connection& connection = connections_.at(socket);
+  auto parcel = connection.channel.receive(Wait::no);
+  if (!parcel && parcel.error().code() == EAGAIN) return;
+  if (!parcel || !handle(connection, *parcel)) close(socket);
+}
+
+void Server::close(int socket) {
+  Member* member = registry_->find(connections_.at(socket).process);
+  if (member != nullptr && !member->is_ready) registry_->dismiss(*member);
+  loop_->unwatch(socket);
+  connections_.erase(socket);
+  idle_timer_->set(os::Clock::now() + kLinger);
+}
+
+// A process waits for each answer, so there is always room to send it.
+Status Server::handle(Connection& connection, fabric::Parcel& parcel) {
+  if (!connection.is_greeted) return greet(connection, parcel);
+  if (std::holds_alternative<protocol::QueryAddresses>(parcel.message)) {
+    return connection.channel.send(registry_->addresses(), Wait::no);
+  }
+  if (connection.process == fabric::ProcessId{}) return join(connection, parcel);
+  Member* member = registry_->find(connection.process);
+  if (member == nullptr) return Error{ESRCH, "the process is dead"};
+  if (!member->is_ready && std::holds_alternative<protocol::Ready>(parcel.message))
+    return make_ready(connection, *member);
+  const auto response = registry_->serve(*member, parcel);
+  return member->is_ready ? connection.channel.send(response.message, Wait::no, response.file) : Status{};
+}
+
+// A process of another version gets the answer too, so that it can say what is wrong.
+Status Server::greet(Connection& connection, const fabric::Parcel& parcel) {
+  VERBENA_TRY_LET(hello, fabric::Channel::expect<protocol::Hello>(parcel));
+  VERBENA_TRY(connection.channel.send(protocol::Hello{}, Wait::no));
+  if (hello.version != protocol::kVersion) return Error{EPROTO, "the process has protocol version {}", hello.version};
+  connection.is_greeted = true;
+  return {};
+}
+
+Status Server::join(Connection& connection, fabric::Parcel& parcel) {
+  VERBENA_TRY_LET(request, fabric::Channel::expect<protocol::Join>(parcel));
+  const std::uint32_t slot = request.process.slot();
+  if (slot == 0 || slot == fabric::kSlotCount - 1) return Error{EINVAL, "slot {} is never given out", slot};
+  const auto event_socket = registry_->join(request.process, std::move(parcel.file));
+  if (!event_socket) {
+    const int error = parcel.file_was_lost ? EMFILE : event_socket.error().code();
+    return connection.channel.send(protocol::Answer{.error = error}, Wait::no);
+  }
+  connection.process = request.process;
+  if (awaited_slots_.contains(slot)) recovery_timer_->set(os::Clock::now() + kPatienceForStoppedProcesses);
+  return connection.channel.send(protocol::Answer{}, Wait::no, event_socket->get());
+}
+
+Status Server::make_ready(Connection& connection, Member& member) {
+  VERBENA_TRY(connection.channel.send(protocol::Answer{}, Wait::no));
+  member.is_ready = true;
+  if (awaited_slots_.empty()) {
+    registry_->activate(member);
+    return {};
+  }
+  connection.is_held_back = true;
+  loop_->unwatch(connection.channel.fd());
+  awaited_slots_.erase(member.id().slot());
+  if (awaited_slots_.empty()) end_recovery();
+  return {};
+}
+
+void Server::end_recovery() {
+  recovery_timer_->cancel();
+  awaited_slots_.clear();
+  std::vector<int> held_back;
+  for (auto& [socket, connection] : connections_) {
+    if (!std::exchange(connection.is_held_back, false)) continue;
+    if (Member* member = registry_->find(connection.process)) registry_->activate(*member);
+    held_back.push_back(socket);
+  }
+  // After the event sockets, so that the dead have given up their ports before anyone asks for one.
+  for (const int socket : held_back) watch(socket);
+}
+
+}  // namespace verbena::agent

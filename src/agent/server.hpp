@@ -1,0 +1,57 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <set>
+#include <string>
+
+#include "agent/registry.hpp"
+#include "fabric/channel.hpp"
+#include "os/event_loop.hpp"
+
+namespace verbena::agent {
+
+// Accepts the processes of a fabric, takes them through the protocol, and decides when the agent leaves.
+//
+// A new agent may replace one that was killed. So it first waits, for a while, until every process that holds a slot
+// has declared what it holds, and only then answers requests and routes datagrams.
+class Server {
+ public:
+  static Result<std::unique_ptr<Server>> create(const std::string& fabric, os::Fd listening_socket);
+
+  void run();  // Returns soon after the last process has gone.
+
+ private:
+  struct Connection {
+    fabric::Channel channel;
+    bool is_greeted = false;
+    fabric::ProcessId process;  // Once it has joined.
+    bool is_held_back = false;  // Ready, and not listened to until recovery ends.
+  };
+
+  Server() = default;
+
+  void accept_connections();
+  void watch(int socket);
+  void on_readable(int socket);
+  Status handle(Connection& connection, fabric::Parcel& parcel);
+  Status greet(Connection& connection, const fabric::Parcel& parcel);
+  Status join(Connection& connection, fabric::Parcel& parcel);
+  Status make_ready(Connection& connection, Member& member);
+  void close(int socket);
+
+  void end_recovery();
+  void leave_if_idle();
+
+  std::unique_ptr<os::EventLoop> loop_;
+  os::Fd listening_socket_;
+  os::Fd spare_descriptor_;
+  std::unique_ptr<os::Timer> recovery_timer_;
+  std::unique_ptr<os::Timer> idle_timer_;
+  std::unique_ptr<Registry> registry_;
+  std::map<int, Connection> connections_;
+  std::set<std::uint32_t> awaited_slots_;  // Recovery lasts while this is not empty.
+  bool is_done_ = false;
+};
+
+}  // namespace verbena::agent

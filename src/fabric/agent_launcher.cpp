@@ -1,0 +1,106 @@
+#include "fabric/agent_launcher.hpp"
+
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <sched.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <climits>
+#include <csignal>
+#include <cstdlib>
+#include <system_error>
+
+#include "base/c_boundary.hpp"
+#include "os/fd.hpp"
+#include "os/mapping.hpp"
+#include "os/signals.hpp"
+
+// glibc's other name for clone. ThreadSanitizer takes the usual one for a fork, which this is not.
+extern "C" int __clone(int (*function)(void*), void* stack, int flags, void* argument, ...);
+
+namespace verbena::fabric {
+namespace {
+
+constexpr std::size_t kStackSize = 64 * 1024;
+constexpr int kPatienceMilliseconds = 30'000;
+
+struct Launch {
+  const char* const* arguments;
+  int status_pipe;
+  std::byte* inner_stack_top;
+};
+
+// These two run in processes that borrow the caller's memory, so they make only raw system calls.
+#define VERBENA_BORROWED_MEMORY __attribute__((no_sanitize("address", "thread", "undefined")))
+
+VERBENA_BORROWED_MEMORY int report_errno(int status_pipe) {
+  syscall(SYS_write, status_pipe, &errno, sizeof errno);
+  return 1;
+}
+
+VERBENA_BORROWED_MEMORY int become_agent(void* argument) {
+  const auto* launch = static_cast<const Launch*>(argument);
+  const char* no_variables = nullptr;
+  syscall(SYS_setsid);
+  syscall(SYS_dup3, launch->status_pipe, kAgentStatusFd, 0);
+  syscall(SYS_fcntl, kAgentStatusFd, F_SETFD, 0);
+  syscall(SYS_execve, launch->arguments[0], launch->arguments, &no_variables);
+  return report_errno(launch->status_pipe);
+}
+
+// Ends at once and leaves the agent an orphan. It does not exec, and so it can end without a signal to its parent.
+VERBENA_BORROWED_MEMORY int start_orphan(void* argument) {
+  const auto* launch = static_cast<const Launch*>(argument);
+  if (__clone(become_agent, launch->inner_stack_top, CLONE_VM | CLONE_VFORK | SIGCHLD, argument) > 0) return 0;
+  return report_errno(launch->status_pipe);
+}
+
+Status spawn(const std::string& path, const std::string& fabric, const os::Fd& status_pipe) {
+  VERBENA_TRY_LET(stacks, os::Mapping::anonymous(2 * kStackSize));
+  const std::array<const char*, 3> arguments{path.c_str(), fabric.c_str(), nullptr};
+  Launch launch{arguments.data(), status_pipe.get(), stacks.data() + kStackSize};
+  const os::AllSignalsBlocked blocked;
+  const pid_t child = __clone(start_orphan, stacks.data() + stacks.size(), CLONE_VM | CLONE_VFORK, &launch);
+  if (child < 0) return Error::from_errno("clone, to start the agent,");
+  waitpid(child, nullptr, __WALL);
+  return {};
+}
+
+Status await_status(const std::string& path, const os::Fd& status_pipe) {
+  pollfd readable{.fd = status_pipe.get(), .events = POLLIN};
+  int status = 0;
+  if (TEMP_FAILURE_RETRY(poll(&readable, 1, kPatienceMilliseconds)) != 1) {
+    return Error{ETIMEDOUT, "the agent {} did not come up", std::string_view{path}};
+  }
+  // An agent that ends without a word was killed, and the caller tries again as for one that gave way.
+  if (read(status_pipe.get(), &status, sizeof status) <= 0 || status == 0 || status == EADDRINUSE) return {};
+  const std::string detail = std::generic_category().message(status) + ": " + path;
+  return Error{status, "the agent cannot start: {}", std::string_view{detail}};
+}
+
+}  // namespace
+
+std::string agent_path() {
+  Dl_info loaded{.dli_fname = ""};
+  dladdr(reinterpret_cast<void*>(&agent_path), &loaded);
+  std::array<char, PATH_MAX> resolved{};
+  const std::string file = realpath(loaded.dli_fname, resolved.data()) != nullptr ? resolved.data() : loaded.dli_fname;
+  return file.substr(0, file.rfind('/') + 1) + "verbena-agent";
+}
+
+Status launch_agent(const std::string& path, const std::string& fabric) {
+  const NoCancellation no_cancellation;
+  std::array<int, 2> ends{};
+  if (pipe2(ends.data(), O_CLOEXEC) != 0) return Error::from_errno("pipe2");
+  const os::Fd reading{ends[0]};
+  os::Fd writing{ends[1]};
+  VERBENA_TRY(spawn(path, fabric, writing));
+  writing.reset();
+  return await_status(path, reading);
+}
+
+}  // namespace verbena::fabric

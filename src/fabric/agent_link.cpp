@@ -1,0 +1,194 @@
+#include "fabric/agent_link.hpp"
+
+#include <unistd.h>
+
+#include "base/c_boundary.hpp"
+#include "base/report.hpp"
+#include "fabric/agent_launcher.hpp"
+#include "fabric/rendezvous.hpp"
+#include "os/random.hpp"
+
+namespace verbena::fabric {
+namespace {
+
+using Wait = Channel::Wait;
+
+// An attempt fails when the agent was leaving, was killed, or gave way to one that gave way too.
+constexpr int kAttempts = 50;
+constexpr auto kRetryInterval = std::chrono::seconds{1};
+constexpr int kNoticesInOneTurn = 256;
+
+bool is_agent_gone(const Error& error) { return error.code() == EPIPE; }
+
+Error agent_keeps_going(const std::string& path) {
+  return Error{EIO, "the agent {} ended each of the {} times that it was started", std::string_view{path}, kAttempts};
+}
+
+Result<AgentLink::Reply> reply_in(Parcel& parcel) {
+  if (parcel.file_was_lost) return Error{EMFILE, "the process has no descriptor free for a file from the agent"};
+  VERBENA_TRY_LET(answer, Channel::expect<protocol::Answer>(parcel));
+  return AgentLink::Reply{answer, std::move(parcel.file)};
+}
+
+Result<Parcel> round_trip(const Channel& agent, const protocol::Message& request, int file) {
+  VERBENA_TRY(agent.send(request, Wait::yes, file));
+  return agent.receive(Wait::yes);
+}
+
+}  // namespace
+
+AgentLink::AgentLink(Member member, Outbox outbox, os::EventLoop& loop, Listener& listener)
+    : member_(std::move(member)),
+      agent_path_(agent_path()),
+      loop_(loop),
+      listener_(listener),
+      outbox_(std::move(outbox)) {}
+
+Result<std::unique_ptr<AgentLink>> AgentLink::open(Member member, os::EventLoop& loop, Listener& listener) {
+  VERBENA_TRY_LET(outbox, Outbox::map(member.process_file));
+  std::unique_ptr<AgentLink> link{new AgentLink{std::move(member), std::move(outbox), loop, listener}};
+  VERBENA_TRY_LET(timer, os::Timer::create(loop, [self = link.get()] { self->restore_connection(); }));
+  link->retry_timer_ = std::move(timer);
+  VERBENA_TRY(link->connect());
+  return link;
+}
+
+Status AgentLink::connect() {
+  const NoCancellation no_cancellation;
+  for (int attempt = 0; attempt < kAttempts; ++attempt) {
+    if (attempt > 1) usleep(os::random_bits() % (200 * attempt));  // Breaks a tie between starters.
+    auto agent = connect_to_agent(member_.fabric);
+    const Status status = agent ? register_with(std::move(*agent)) : agent.error();
+    if (status) return {};
+    if (status.error().code() == ESRCH) {
+      VERBENA_TRY(launch_agent(agent_path_, member_.fabric));
+    } else if (!is_agent_gone(status.error())) {
+      return status;
+    }
+  }
+  return agent_keeps_going(agent_path_);
+}
+
+Status AgentLink::register_with(Channel agent) {
+  const bool returning = addresses_.entry(0).has_value();
+  if (!returning) {
+    VERBENA_TRY_LET(table, agent.ask<GidTable>(protocol::QueryAddresses{}));
+    addresses_.set(table);
+  }
+  VERBENA_TRY_LET(parcel, round_trip(agent, protocol::Join{member_.process}, member_.process_file));
+  VERBENA_TRY_LET(joined, reply_in(parcel));
+  if (joined.error != 0) return Error{joined.error, "the agent has no room for another process"};
+  if (returning) VERBENA_TRY(agent.send(addresses_.get(), Wait::yes));
+  VERBENA_TRY(declarations_.declare_to(agent));
+
+  // Ready comes last, because from then on the agent takes the closing of these sockets for the process's death.
+  VERBENA_TRY(loop_.watch(joined.file.get(), [this] { on_events_ready(); }));
+  if (const auto ready = agent.ask<protocol::Answer>(protocol::Ready{}); !ready) {
+    loop_.unwatch(joined.file.get());
+    return ready.error();
+  }
+  control_ = std::move(agent);
+  const std::scoped_lock lock{events_mutex_};
+  events_ = Channel{std::move(joined.file)};
+  awaits_room_ = false;
+  flush_outbox();
+  return {};
+}
+
+Status AgentLink::reconnect() {
+  {
+    const std::scoped_lock lock{events_mutex_};
+    if (events_) loop_.unwatch(events_.fd());
+    events_.close();
+  }
+  control_.close();
+  Status status = connect();
+  if (!status) retry_timer_->set(os::Clock::now() + kRetryInterval);
+  return status;
+}
+
+Result<Parcel> AgentLink::exchange(const protocol::Message& request, int file) {
+  for (int attempt = 0; attempt < kAttempts; ++attempt) {
+    auto parcel = round_trip(control_, request, file);
+    if (parcel || !is_agent_gone(parcel.error())) return parcel;
+    VERBENA_TRY(reconnect());
+  }
+  return agent_keeps_going(agent_path_);
+}
+
+Result<AgentLink::Reply> AgentLink::request(const protocol::Message& request, os::Fd file) {
+  const std::scoped_lock lock{control_mutex_};
+  declarations_.withdraw(request);
+  VERBENA_TRY_LET(parcel, exchange(request, file.get()));
+  VERBENA_TRY_LET(reply, reply_in(parcel));
+  if (reply.error == 0) declarations_.record(request, reply, std::move(file));
+  return std::move(reply);
+}
+
+Result<protocol::Members> AgentLink::list_group(const protocol::ListGroup& request) {
+  const std::scoped_lock lock{control_mutex_};
+  VERBENA_TRY_LET(parcel, exchange(request, -1));
+  return Channel::expect<protocol::Members>(parcel);
+}
+
+void AgentLink::add_acquaintance(ProcessId process) {
+  const std::scoped_lock lock{control_mutex_};
+  declarations_.add_acquaintance(process);
+}
+
+void AgentLink::send(const ManagementDatagram& datagram) {
+  const std::scoped_lock lock{events_mutex_};
+  outbox_.push(datagram);
+  if (!awaits_room_) flush_outbox();
+}
+
+void AgentLink::flush_outbox() {
+  if (!events_) return;
+  while (outbox_.front() != nullptr && events_.send(*outbox_.front(), Wait::no)) outbox_.pop();
+  const bool awaits_room = outbox_.front() != nullptr;
+  if (awaits_room != awaits_room_ && loop_.watch_for_writing(events_.fd(), awaits_room)) awaits_room_ = awaits_room;
+}
+
+void AgentLink::on_events_ready() {
+  std::unique_lock lock{events_mutex_};
+  flush_outbox();
+  for (int count = 0; count < kNoticesInOneTurn; ++count) {
+    const auto parcel = events_.receive(Wait::no);
+    lock.unlock();
+    if (!parcel) {
+      if (is_agent_gone(parcel.error())) restore_connection();
+      return;
+    }
+    dispatch(parcel->message);
+    lock.lock();
+  }
+}
+
+void AgentLink::dispatch(const protocol::Message& notice) {
+  if (const auto* datagram = std::get_if<ManagementDatagram>(&notice)) {
+    listener_.on_datagram(*datagram);
+  } else if (const auto* table = std::get_if<GidTable>(&notice)) {
+    if (addresses_.set(*table)) listener_.on_addresses_changed();
+  } else if (const auto* death = std::get_if<protocol::Death>(&notice)) {
+    listener_.on_process_death(death->process);
+    const std::scoped_lock lock{control_mutex_};
+    declarations_.remove_acquaintance(death->process);
+  }
+}
+
+// Another thread may have found the agent gone and replaced it already, and any request shows whether it has.
+void AgentLink::restore_connection() {
+  const std::scoped_lock lock{control_mutex_};
+  if (const auto answer = exchange(protocol::QueryAddresses{}, -1); !answer) {
+    report(Error{0, "the fabric's agent cannot be replaced"}, answer.error());
+  }
+}
+
+void AgentLink::abandon() {
+  control_.close();
+  events_.close();
+  retry_timer_->abandon();
+  declarations_.close_files();
+}
+
+}  // namespace verbena::fabric

@@ -1,0 +1,109 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+
+#include "fabric/address_table.hpp"
+#include "fabric/channel.hpp"
+#include "fabric/declarations.hpp"
+#include "fabric/outbox.hpp"
+#include "os/event_loop.hpp"
+
+namespace verbena::fabric {
+
+// The process's copy of the agent's GID table.
+class MirroredAddresses final : public AddressTable {
+ public:
+  std::optional<GidEntry> entry(std::uint32_t index) const override { return get().entry(index); }
+  std::optional<std::uint32_t> index_of(const IpAddress& address) const override { return get().index_of(address); }
+  bool owns(const IpAddress& address) const override { return index_of(address).has_value(); }
+
+  GidTable get() const {
+    const std::scoped_lock lock{mutex_};
+    return table_;
+  }
+  // Returns whether anything changed.
+  bool set(const GidTable& table) {
+    const std::scoped_lock lock{mutex_};
+    return std::exchange(table_, table) != table;
+  }
+
+ private:
+  mutable std::mutex mutex_;
+  GidTable table_;
+};
+
+// A process's connection to its agent. When the agent dies, the link starts another and tells it all that the process
+// holds. Thread-safe.
+class AgentLink {
+ public:
+  // Called on the event loop, with no lock of the link held.
+  class Listener : public Session::Observer {
+   public:
+    virtual void on_datagram(const ManagementDatagram& datagram) = 0;
+
+   protected:
+    ~Listener() = default;
+  };
+
+  struct Member {
+    std::string fabric;
+    ProcessId process;
+    int process_file = -1;
+  };
+
+  struct Reply : protocol::Answer {
+    os::Fd file;
+  };
+
+  static Result<std::unique_ptr<AgentLink>> open(Member member, os::EventLoop& loop, Listener& listener);
+
+  // Fails only if no agent answers: a refusal is in the Reply.
+  Result<Reply> request(const protocol::Message& request, os::Fd file = {});
+  Result<protocol::Members> list_group(const protocol::ListGroup& request);
+
+  // Makes sure that the listener hears of this process's death, even if no agent runs at the time.
+  void add_acquaintance(ProcessId process);
+
+  void send(const ManagementDatagram& datagram);  // Never waits.
+
+  Outbox& outbox() { return outbox_; }
+  const AddressTable& addresses() const { return addresses_; }
+  void abandon();  // As Session::abandon.
+
+ private:
+  AgentLink(Member member, Outbox outbox, os::EventLoop& loop, Listener& listener);
+
+  // With control_mutex_ held.
+  Result<Parcel> exchange(const protocol::Message& request, int file);
+  Status connect();
+  Status register_with(Channel agent);
+  Status reconnect();
+
+  // With events_mutex_ held.
+  void flush_outbox();
+
+  void on_events_ready();
+  void dispatch(const protocol::Message& notice);
+  void restore_connection();
+
+  const Member member_;
+  const std::string agent_path_;
+  os::EventLoop& loop_;
+  Listener& listener_;
+  MirroredAddresses addresses_;
+  std::unique_ptr<os::Timer> retry_timer_;
+
+  std::mutex control_mutex_;  // Taken before events_mutex_, and held while waiting for the agent.
+  Channel control_;
+  Declarations declarations_;
+
+  std::mutex events_mutex_;
+  Channel events_;
+  Outbox outbox_;
+  bool awaits_room_ = false;
+};
+
+}  // namespace verbena::fabric

@@ -1,0 +1,83 @@
+#include "fabric/agent_port.hpp"
+
+#include <linux/capability.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+namespace verbena::fabric {
+namespace {
+
+constexpr std::uint16_t kFirstUnprivilegedPort = 1024;
+
+bool may_bind_privileged_ports() {
+  __user_cap_header_struct header{.version = _LINUX_CAPABILITY_VERSION_3};
+  std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> sets{};
+  return syscall(SYS_capget, &header, sets.data()) == 0 && (sets[0].effective & CAP_TO_MASK(CAP_NET_BIND_SERVICE)) != 0;
+}
+
+}  // namespace
+
+Result<std::unique_ptr<AgentPort>> AgentPort::create(ProcessId process, std::uint64_t ca_guid, AgentLink& link,
+                                                     os::EventLoop& loop) {
+  std::unique_ptr<AgentPort> port{new AgentPort{process, ca_guid, link}};
+  const auto on_expiry = [self = port.get()] {
+    if (Client* client = self->client()) client->on_deadline();
+  };
+  VERBENA_TRY_LET(timer, os::Timer::create(loop, on_expiry));
+  port->timer_ = std::move(timer);
+  return port;
+}
+
+void AgentPort::set_deadline(std::optional<os::Instant> deadline) {
+  if (deadline) {
+    timer_->set(*deadline);
+  } else {
+    timer_->cancel();
+  }
+}
+
+void AgentPort::set_farewell(std::uint32_t index, const ManagementDatagram& datagram) {
+  link_.outbox().set_farewell(index, datagram);
+}
+
+Result<ManagementPort::Lease> AgentPort::bind(const PortBinding& binding) {
+  if (!binding.address.is_unspecified() && !addresses().owns(binding.address)) {
+    return Error{EADDRNOTAVAIL, "{} is not an address of this host", binding.address};
+  }
+  if (binding.port != 0 && binding.port < kFirstUnprivilegedPort && !may_bind_privileged_ports()) {
+    return Error{EACCES, "port {} is below {}, which takes CAP_NET_BIND_SERVICE", binding.port, kFirstUnprivilegedPort};
+  }
+  const protocol::Bind request{.handle = ++last_handle_,
+                               .address = binding.address,
+                               .port_space = binding.port_space,
+                               .port = binding.port,
+                               .ipv6_only = binding.ipv6_only,
+                               .reuse_address = binding.reuse_address};
+  VERBENA_TRY_LET(reply, link_.request(request));
+  if (reply.error == 0) return Lease{request.handle, static_cast<std::uint16_t>(reply.value)};
+  if (binding.port == 0) return Error{reply.error, "no ephemeral port is free on {}", binding.address};
+  return Error{reply.error, "port {} of {} is taken by pid {}", binding.port, binding.address, reply.value};
+}
+
+Result<ManagementPort::Lease> AgentPort::listen(const Listener& listener) {
+  if (listener.compare_offset + listener.compare.size() > protocol::Listen::kMaxPrivateData) {
+    return Error{EINVAL, "a comparison of {} bytes at offset {} ends beyond the {} bytes of private data",
+                 listener.compare.size(), listener.compare_offset, protocol::Listen::kMaxPrivateData};
+  }
+  protocol::Listen request{.handle = ++last_handle_,
+                           .service_id = listener.service_id,
+                           .binding = listener.binding.value_or(0),
+                           .compare_offset = listener.compare_offset,
+                           .compare_length = static_cast<std::uint32_t>(listener.compare.size())};
+  std::ranges::copy(listener.compare, request.compare.begin());
+  VERBENA_TRY_LET(reply, link_.request(request));
+  if (reply.error == 0) return Lease{request.handle};
+  if (reply.error == EINVAL) return Error{EINVAL, "the listener's binding {} is not held", request.binding};
+  return Error{reply.error, "service id {x} is taken by pid {}", listener.service_id, reply.value};
+}
+
+void AgentPort::release(std::uint64_t handle) { std::ignore = link_.request(protocol::Release{handle}); }
+
+}  // namespace verbena::fabric

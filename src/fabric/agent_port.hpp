@@ -1,0 +1,48 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+
+#include "fabric/agent_link.hpp"
+#include "fabric/management_port.hpp"
+#include "os/event_loop.hpp"
+
+namespace verbena::fabric {
+
+// The management port of a process whose datagrams and leases go through the agent.
+class AgentPort final : public ManagementPort {
+ public:
+  static Result<std::unique_ptr<AgentPort>> create(ProcessId process, std::uint64_t ca_guid, AgentLink& link,
+                                                   os::EventLoop& loop);
+
+  ProcessId process() const override { return process_; }
+  std::uint64_t ca_guid() const override { return ca_guid_; }
+  const AddressTable& addresses() const override { return link_.addresses(); }
+
+  void set_client(Client& client) override { client_ = &client; }
+  void set_deadline(std::optional<os::Instant> deadline) override;
+
+  void send(const ManagementDatagram& datagram) override { link_.send(datagram); }
+  void set_farewell(std::uint32_t index, const ManagementDatagram& datagram) override;
+  void clear_farewell(std::uint32_t index) override { link_.outbox().clear_farewell(index); }
+
+  Result<Lease> bind(const PortBinding& binding) override;
+  Result<Lease> listen(const Listener& listener) override;
+  void release(std::uint64_t handle) override;
+
+  Client* client() const { return client_; }  // Null until it is set.
+  void abandon() { timer_->abandon(); }
+
+ private:
+  AgentPort(ProcessId process, std::uint64_t ca_guid, AgentLink& link)
+      : process_(process), ca_guid_(ca_guid), link_(link) {}
+
+  const ProcessId process_;
+  const std::uint64_t ca_guid_;
+  AgentLink& link_;
+  std::unique_ptr<os::Timer> timer_;
+  std::atomic<Client*> client_ = nullptr;
+  std::atomic<std::uint64_t> last_handle_ = 0;
+};
+
+}  // namespace verbena::fabric

@@ -1,0 +1,100 @@
+#include "fabric/channel.hpp"
+
+#include <sys/socket.h>
+
+#include <cstring>
+
+#include "base/c_boundary.hpp"
+
+namespace verbena::fabric {
+namespace {
+
+using protocol::Message;
+
+// A packet is the message's index in the variant, and then its bytes.
+using Kind = std::uint32_t;
+
+struct alignas(cmsghdr) ControlBuffer {
+  std::array<char, CMSG_SPACE(sizeof(int))> bytes{};
+};
+
+template <std::size_t Index = 0>
+Status decode(Kind kind, std::span<const std::byte> bytes, Message& message) {
+  if constexpr (Index < std::variant_size_v<Message>) {
+    using Body = std::variant_alternative_t<Index, Message>;
+    static_assert(std::has_unique_object_representations_v<Body>, "padding would be sent uninitialised");
+    if (kind != Index || bytes.size() != sizeof(Body)) return decode<Index + 1>(kind, bytes, message);
+    std::memcpy(static_cast<void*>(&message.emplace<Index>()), bytes.data(), sizeof(Body));
+    return {};
+  } else {
+    return Error{EPROTO, "no message of kind {} has {} bytes", kind, bytes.size()};
+  }
+}
+
+os::Fd file_of(msghdr& header) {
+  const cmsghdr* control = CMSG_FIRSTHDR(&header);
+  if (control == nullptr || control->cmsg_type != SCM_RIGHTS || control->cmsg_len < CMSG_LEN(sizeof(int))) return {};
+  int file = -1;
+  std::memcpy(&file, CMSG_DATA(control), sizeof file);
+  return os::Fd{file};
+}
+
+int flags_for(Channel::Wait wait) { return wait == Channel::Wait::yes ? 0 : MSG_DONTWAIT; }
+
+Error closed() { return Error{EPIPE, "the connection between the process and its agent has ended"}; }
+
+}  // namespace
+
+Result<std::pair<os::Fd, os::Fd>> Channel::socket_pair() {
+  std::array<int, 2> ends{};
+  if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0) return Error::from_errno("socketpair");
+  return std::pair{os::Fd{ends[0]}, os::Fd{ends[1]}};
+}
+
+Status Channel::send(const Message& message, Wait wait, int file) const {
+  if (!socket_) return closed();
+  const NoCancellation no_cancellation;
+  auto kind = static_cast<Kind>(message.index());
+  const auto bytes = std::visit([](const auto& body) { return std::as_bytes(std::span{&body, 1}); }, message);
+  std::array<iovec, 2> parts{{{&kind, sizeof kind}, {const_cast<std::byte*>(bytes.data()), bytes.size()}}};
+  msghdr header{.msg_iov = parts.data(), .msg_iovlen = parts.size()};
+  ControlBuffer buffer;
+  if (file >= 0) {
+    header.msg_control = &buffer;
+    header.msg_controllen = sizeof buffer;
+    cmsghdr* control = CMSG_FIRSTHDR(&header);
+    control->cmsg_len = CMSG_LEN(sizeof file);
+    control->cmsg_level = SOL_SOCKET;
+    control->cmsg_type = SCM_RIGHTS;
+    std::memcpy(CMSG_DATA(control), &file, sizeof file);
+  }
+  while (sendmsg(fd(), &header, MSG_NOSIGNAL | flags_for(wait)) < 0) {
+    if (errno == EPIPE || errno == ECONNRESET || errno == ENOTCONN) return closed();
+    if (errno != EINTR) return Error::from_errno("sendmsg");
+  }
+  return {};
+}
+
+Result<Parcel> Channel::receive(Wait wait) const {
+  if (!socket_) return closed();
+  const NoCancellation no_cancellation;
+  Kind kind = 0;
+  std::array<std::byte, sizeof(Message)> bytes;  // Longer than any body, so a packet that is cut short fits none.
+  std::array<iovec, 2> parts{{{&kind, sizeof kind}, {bytes.data(), bytes.size()}}};
+  ControlBuffer buffer;
+  msghdr header{.msg_iov = parts.data(),
+                .msg_iovlen = parts.size(),
+                .msg_control = &buffer,
+                .msg_controllen = CMSG_LEN(sizeof(int))};
+  ssize_t size = 0;
+  while ((size = recvmsg(fd(), &header, MSG_CMSG_CLOEXEC | flags_for(wait))) < 0) {
+    // A reset is reported once, ahead of what the other end sent before it went.
+    if (errno != EINTR && errno != ECONNRESET) return Error::from_errno("recvmsg");
+  }
+  Parcel parcel{.file = file_of(header), .file_was_lost = (header.msg_flags & MSG_CTRUNC) != 0};
+  if (static_cast<std::size_t>(size) < sizeof kind) return closed();
+  VERBENA_TRY(decode(kind, std::span{bytes}.first(size - sizeof kind), parcel.message));
+  return parcel;
+}
+
+}  // namespace verbena::fabric

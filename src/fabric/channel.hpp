@@ -1,0 +1,52 @@
+#pragma once
+
+#include <utility>
+
+#include "base/result.hpp"
+#include "fabric/protocol.hpp"
+#include "os/fd.hpp"
+
+namespace verbena::fabric {
+
+// A message and the descriptor that came with it.
+struct Parcel {
+  protocol::Message message;
+  os::Fd file;
+  bool file_was_lost = false;  // The receiver had no descriptor free.
+};
+
+// One end of a connection between a process and its agent. No call raises a signal, is cut short by one, or is a
+// cancellation point. Errors: EPIPE once the other end is gone, EAGAIN instead of waiting, EPROTO for a bad message.
+class Channel {
+ public:
+  enum class Wait : bool { no, yes };
+
+  Channel() = default;
+  explicit Channel(os::Fd socket) : socket_(std::move(socket)) {}
+  static Result<std::pair<os::Fd, os::Fd>> socket_pair();
+
+  Status send(const protocol::Message& message, Wait wait, int file = -1) const;
+  Result<Parcel> receive(Wait wait) const;
+
+  // Sends a request and waits for its answer, which must be an `Expected`.
+  template <class Expected>
+  Result<Expected> ask(const protocol::Message& request) const {
+    VERBENA_TRY(send(request, Wait::yes));
+    VERBENA_TRY_LET(parcel, receive(Wait::yes));
+    return expect<Expected>(parcel);
+  }
+  template <class Expected>
+  static Result<Expected> expect(const Parcel& parcel) {
+    if (const auto* expected = std::get_if<Expected>(&parcel.message)) return *expected;
+    return Error{EPROTO, "the agent answered with a message of kind {}", parcel.message.index()};
+  }
+
+  int fd() const { return socket_.get(); }
+  explicit operator bool() const { return static_cast<bool>(socket_); }
+  void close() { socket_.reset(); }
+
+ private:
+  os::Fd socket_;
+};
+
+}  // namespace verbena::fabric

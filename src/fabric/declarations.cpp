@@ -1,0 +1,62 @@
+#include "fabric/declarations.hpp"
+
+namespace verbena::fabric {
+
+Declarations::~Declarations() {
+  for (SharedFile* entry = files_; entry != nullptr;) delete std::exchange(entry, entry->next);
+}
+
+void Declarations::set_file(std::uint64_t number, os::Fd file) {
+  SharedFile* free = nullptr;
+  for (SharedFile* entry = files_; entry != nullptr; entry = entry->next) {
+    if (entry->number == number) entry->file.reset();
+    if (!entry->file) free = entry;
+  }
+  if (!file) return;
+  if (free == nullptr) files_ = free = new SharedFile{.next = files_};
+  free->number = number;
+  free->file = std::move(file);
+}
+
+void Declarations::close_files() {
+  for (SharedFile* entry = files_; entry != nullptr; entry = entry->next) entry->file.reset();
+}
+
+void Declarations::record(const protocol::Message& request, const protocol::Answer& answer, os::Fd file) {
+  if (const auto* share = std::get_if<protocol::ShareFile>(&request)) {
+    set_file(share->number, std::move(file));
+  } else if (const auto* enter = std::get_if<protocol::EnterGroup>(&request)) {
+    memberships_.emplace(enter->group, enter->member);
+  } else if (const auto* listen = std::get_if<protocol::Listen>(&request)) {
+    leases_.emplace(listen->handle, *listen);
+  } else if (const auto* bind = std::get_if<protocol::Bind>(&request)) {
+    protocol::Bind granted = *bind;
+    granted.port = static_cast<std::uint16_t>(answer.value);
+    leases_.emplace(granted.handle, granted);
+  }
+}
+
+void Declarations::withdraw(const protocol::Message& request) {
+  if (const auto* unshare = std::get_if<protocol::UnshareFile>(&request)) {
+    set_file(unshare->number, {});
+  } else if (const auto* leave = std::get_if<protocol::LeaveGroup>(&request)) {
+    memberships_.erase({leave->group, leave->member});
+  } else if (const auto* release = std::get_if<protocol::Release>(&request)) {
+    leases_.erase(release->handle);
+  }
+}
+
+Status Declarations::declare_to(const Channel& agent) const {
+  const auto declare = [&](const auto& message) { return agent.send(message, Channel::Wait::yes); };
+  for (const SharedFile* entry = files_; entry != nullptr; entry = entry->next) {
+    if (entry->file) VERBENA_TRY(agent.send(protocol::ShareFile{entry->number}, Channel::Wait::yes, entry->file.get()));
+  }
+  for (const auto& [handle, lease] : leases_) VERBENA_TRY(std::visit(declare, lease));
+  for (const auto& [group, member] : memberships_) {
+    VERBENA_TRY(declare(protocol::EnterGroup{{.group = group, .member = member}}));
+  }
+  for (const ProcessId process : acquaintances_) VERBENA_TRY(declare(protocol::Acquaintance{process}));
+  return {};
+}
+
+}  // namespace verbena::fabric

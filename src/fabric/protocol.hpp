@@ -1,0 +1,112 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <variant>
+
+#include "fabric/gid_table.hpp"
+#include "fabric/management_port.hpp"
+#include "fabric/process_file.hpp"
+#include "fabric/session.hpp"
+
+// What a process and its agent say to each other, over two sockets.
+//
+// The control socket carries requests, each answered before the next: Hello, Join, the process's declarations (which
+// get no answer and are never refused), Ready, and then any request. The event socket comes with the answer to Join. It
+// carries datagrams both ways and the agent's notices, and its end is the end of the process.
+namespace verbena::fabric::protocol {
+
+// Covers these messages and the layout of the process file.
+inline constexpr std::uint32_t kVersion = 1;
+
+// The first message of both sides. It keeps its place and layout in every version.
+struct Hello {
+  std::uint32_t version = kVersion;
+};
+
+// The answer to a request that has none of its own.
+struct Answer {
+  std::int32_t error = 0;   // An errno value.
+  std::uint32_t value = 0;  // The port of a Bind; or the pid of the process that stands in the way.
+};
+
+struct Join {  // With the process file.
+  ProcessId process;
+};
+struct Ready {
+  std::uint32_t reserved = 0;
+};
+
+struct QueryAddresses {  // Allowed before Join. Answered with the GidTable, which is also a notice and a declaration.
+  std::uint32_t reserved = 0;
+};
+
+struct OpenProcessFile {
+  std::uint32_t slot = 0;
+};
+struct ShareFile {  // With the file.
+  std::uint64_t number = 0;
+};
+struct UnshareFile {
+  std::uint64_t number = 0;
+};
+struct OpenSharedFile {
+  ProcessId owner;
+  std::uint64_t number = 0;
+};
+
+struct Membership {
+  GroupName group;
+  GroupMust must = GroupMust::nothing;
+  std::uint16_t reserved = 0;
+  std::uint32_t member = 0;
+};
+struct EnterGroup : Membership {};
+struct LeaveGroup : Membership {};
+struct ListGroup {  // Answered with Members.
+  GroupName group;
+  std::array<std::uint8_t, 7> reserved{};
+  std::uint64_t cursor = 0;
+};
+struct Members {
+  std::uint64_t next_cursor = 0;  // Zero after the last member.
+  std::uint32_t count = 0;
+  std::array<std::uint32_t, 127> members{};
+};
+
+struct Bind {
+  std::uint64_t handle = 0;
+  IpAddress address;
+  std::uint16_t port_space = 0;
+  std::uint16_t port = 0;
+  std::uint16_t ipv6_only = 0;
+  std::uint16_t reuse_address = 0;
+};
+struct Listen {
+  static constexpr std::uint32_t kMaxPrivateData = 216;  // Of a SIDR_REQ.
+
+  std::uint64_t handle = 0;
+  std::uint64_t service_id = 0;
+  std::uint64_t binding = 0;  // A handle, or zero.
+  std::uint32_t compare_offset = 0;
+  std::uint32_t compare_length = 0;
+  std::array<std::uint8_t, kMaxPrivateData> compare{};
+
+  bool is_in_range() const { return std::uint64_t{compare_offset} + compare_length <= kMaxPrivateData; }
+};
+struct Release {
+  std::uint64_t handle = 0;
+};
+
+struct Death {  // A notice.
+  ProcessId process;
+};
+struct Acquaintance {  // A declaration: asks for the Death of a process that may have died while no agent ran.
+  ProcessId process;
+};
+
+using Message = std::variant<Hello, Answer, Join, Ready, QueryAddresses, GidTable, OpenProcessFile, ShareFile,
+                             UnshareFile, OpenSharedFile, EnterGroup, LeaveGroup, ListGroup, Members, Bind, Listen,
+                             Release, Death, Acquaintance, ManagementDatagram>;
+
+}  // namespace verbena::fabric::protocol

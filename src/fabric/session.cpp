@@ -1,0 +1,164 @@
+#include "fabric/session.hpp"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "base/c_boundary.hpp"
+#include "fabric/agent_link.hpp"
+#include "fabric/agent_port.hpp"
+#include "fabric/identity.hpp"
+#include "fabric/rendezvous.hpp"
+#include "fabric/service_thread.hpp"
+#include "os/mapping.hpp"
+#include "os/random.hpp"
+
+namespace verbena::fabric {
+namespace {
+
+Result<os::Fd> create_process_file() {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < kProcessFileSize) {
+    return Error{EFBIG, "the limit on file size is {} bytes, but shared memory is one sparse file of {}: see ulimit -f",
+                 limit.rlim_cur, kProcessFileSize};
+  }
+  VERBENA_TRY_LET(file, os::Fd::adopt(memfd_create("verbena", MFD_CLOEXEC | MFD_ALLOW_SEALING), "memfd_create"));
+  if (ftruncate(file.get(), kProcessFileSize) != 0) return Error::from_errno("ftruncate");
+  // A file that shrank would raise SIGBUS in all who map it.
+  if (fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_SEAL) != 0) return Error::from_errno("fcntl");
+  return std::move(file);
+}
+
+Error unknown_to_agent(std::uint32_t slot) {
+  return Error{EAGAIN, "the process in slot {} has not reported to the agent yet", slot};
+}
+
+class AgentSession final : public Session, private AgentLink::Listener {
+ public:
+  explicit AgentSession(Settings settings) : settings_(std::move(settings)) {}
+
+  Status open() {
+    VERBENA_TRY(take_slot());
+    VERBENA_TRY_LET(loop, os::EventLoop::create());
+    loop_ = std::move(loop);
+    VERBENA_TRY_LET(link, AgentLink::open({settings_.fabric, presence().id, file_.get()}, *loop_, *this));
+    link_ = std::move(link);
+    VERBENA_TRY_LET(port, AgentPort::create(presence().id, node_guid(settings_), *link_, *loop_));
+    port_ = std::move(port);
+    return {};
+  }
+
+  Status start(Session::Observer& observer) override {
+    observer_ = &observer;
+    return start_service_thread(*loop_, presence());
+  }
+
+  void abandon() override {
+    port_->abandon();
+    link_->abandon();
+    loop_->abandon();
+    file_.reset();
+    slot_.reset();
+  }
+
+  const Settings& settings() const override { return settings_; }
+  Presence& presence() override { return *presence_.as<Presence>(); }
+  int process_file() const override { return file_.get(); }
+  os::EventLoop& loop() override { return *loop_; }
+  const AddressTable& addresses() const override { return link_->addresses(); }
+  ManagementPort& management_port() override { return *port_; }
+
+  Result<os::Fd> open_process_file(std::uint32_t slot) override {
+    const NoCancellation no_cancellation;
+    VERBENA_TRY_LET(reply, link_->request(protocol::OpenProcessFile{slot}));
+    if (reply.error == EAGAIN) return unknown_to_agent(slot);
+    if (reply.error != 0) return Error{reply.error, "no process of the fabric holds slot {}", slot};
+    ProcessId holder;
+    if (pread(reply.file.get(), &holder, sizeof holder, kPresenceOffset) > 0) link_->add_acquaintance(holder);
+    return std::move(reply.file);
+  }
+
+  Status share_file(std::uint64_t number, os::Fd file) override {
+    VERBENA_TRY_LET(reply, link_->request(protocol::ShareFile{number}, std::move(file)));
+    if (reply.error != 0) return Error{reply.error, "the agent has no descriptor free for a shared file"};
+    return {};
+  }
+
+  void unshare_file(std::uint64_t number) override { std::ignore = link_->request(protocol::UnshareFile{number}); }
+
+  Result<os::Fd> open_shared_file(ProcessId owner, std::uint64_t number) override {
+    VERBENA_TRY_LET(reply, link_->request(protocol::OpenSharedFile{owner, number}));
+    if (reply.error == EAGAIN) return unknown_to_agent(owner.slot());
+    if (reply.error != 0) return Error{reply.error, "the process in slot {} shares no file {}", owner.slot(), number};
+    return std::move(reply.file);
+  }
+
+  Status enter_group(const GroupName& group, std::uint32_t member, GroupMust must) override {
+    VERBENA_TRY_LET(reply, link_->request(protocol::EnterGroup{{.group = group, .must = must, .member = member}}));
+    if (reply.error == 0) return {};
+    return Error{reply.error, "the {} {} in this fabric",
+                 group.kind == GroupName::Kind::multicast ? "multicast group" : "XRC domain",
+                 reply.error == EEXIST ? "already exists" : "does not exist"};
+  }
+
+  void leave_group(const GroupName& group, std::uint32_t member) override {
+    std::ignore = link_->request(protocol::LeaveGroup{{.group = group, .member = member}});
+  }
+
+  Result<std::vector<std::uint32_t>> group_members(const GroupName& group) override {
+    std::vector<std::uint32_t> members;
+    protocol::ListGroup request{.group = group};
+    do {
+      VERBENA_TRY_LET(page, link_->list_group(request));
+      members.insert(members.end(), page.members.begin(), page.members.begin() + page.count);
+      request.cursor = page.next_cursor;
+    } while (request.cursor != 0);
+    return members;
+  }
+
+ private:
+  Status take_slot() {
+    VERBENA_TRY_LET(file, create_process_file());
+    VERBENA_TRY_LET(mapping, os::Mapping::shared(file.get(), kPresenceOffset, sizeof(Presence)));
+    VERBENA_TRY_LET(claim, claim_slot(settings_.fabric));
+    file_ = std::move(file);
+    presence_ = std::move(mapping);
+    slot_ = std::move(claim.socket);
+    presence().id = {os::random_bits() << kSlotBits | claim.slot};
+    presence().pid_namespace = namespace_inode("/proc/self/ns/pid");
+    presence().pid = getpid();
+    return {};
+  }
+
+  void on_process_death(ProcessId process) override { observer_->on_process_death(process); }
+
+  void on_addresses_changed() override {
+    observer_->on_addresses_changed();
+    if (auto* client = port_->client()) client->on_addresses_changed();
+  }
+
+  void on_datagram(const ManagementDatagram& datagram) override {
+    if (auto* client = port_->client()) client->on_datagram(datagram);
+  }
+
+  const Settings settings_;
+  os::Fd slot_;
+  os::Fd file_;
+  os::Mapping presence_;
+  std::unique_ptr<os::EventLoop> loop_;
+  std::unique_ptr<AgentLink> link_;
+  std::unique_ptr<AgentPort> port_;
+  Session::Observer* observer_ = nullptr;
+};
+
+}  // namespace
+
+Result<std::unique_ptr<Session>> Session::join(const Settings& settings) {
+  const NoCancellation no_cancellation;
+  auto session = std::make_unique<AgentSession>(settings);
+  VERBENA_TRY(session->open());
+  return std::unique_ptr<Session>{std::move(session)};
+}
+
+}  // namespace verbena::fabric
