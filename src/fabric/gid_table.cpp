@@ -11,7 +11,6 @@
 namespace verbena::fabric {
 namespace {
 
-constexpr std::uint32_t kLoopbackInterface = 1;  // In every network namespace.
 constexpr std::uint32_t kMinimumEntries = 4;
 constexpr std::array<GidEntry, 2> kLoopbacks{
     {{IpAddress::ipv4_loopback(), kLoopbackInterface}, {IpAddress::ipv6_loopback(), kLoopbackInterface}}};

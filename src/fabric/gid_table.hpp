@@ -10,6 +10,8 @@
 
 namespace verbena::fabric {
 
+inline constexpr std::uint32_t kLoopbackInterface = 1;  // Its index in every network namespace.
+
 // The port's GID table, as a value. The agent keeps the original, so that all processes agree on the indexes.
 class GidTable {
  public:

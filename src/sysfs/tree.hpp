@@ -1,0 +1,24 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "base/result.hpp"
+
+namespace verbena::sysfs {
+
+struct Node {
+  std::string path;
+  mode_t mode = 0;
+  dev_t device = 0;
+  std::function<Result<std::string>()> read;  // A file's line, as it is at the time of the call.
+};
+
+// All that Linux would show of the device under /sys/class and /dev. A folder comes before what it holds. The shape is
+// the same in every process, so a node's position can stand for it.
+std::vector<Node> describe_device();
+
+}  // namespace verbena::sysfs
