@@ -1,0 +1,83 @@
+#include "cli/program.hpp"
+
+#include <fcntl.h>
+#include <link.h>
+#include <sys/stat.h>
+#include <sys/xattr.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <cstring>
+#include <set>
+#include <sstream>
+
+#include "os/fd.hpp"
+
+namespace verbena::cli {
+namespace {
+
+constexpr unsigned char kNativeClass = sizeof(void*) == 8 ? ELFCLASS64 : ELFCLASS32;
+
+std::string find_in_path(const std::string& name) {
+  if (name.find('/') != std::string::npos) return name;
+  const char* path = std::getenv("PATH");
+  std::istringstream folders{std::string{path != nullptr ? path : "/bin:/usr/bin"} + ':'};
+  for (std::string folder; std::getline(folders, folder, ':');) {
+    std::string candidate = (folder.empty() ? "." : folder) + '/' + name;
+    struct stat status {};
+    if (stat(candidate.c_str(), &status) == 0 && S_ISREG(status.st_mode) && access(candidate.c_str(), X_OK) == 0) {
+      return candidate;
+    }
+  }
+  return {};
+}
+
+bool gains_privileges(const std::string& path, const struct stat& status) {
+  return ((status.st_mode & S_ISUID) != 0 && status.st_uid != getuid()) ||
+         ((status.st_mode & S_ISGID) != 0 && status.st_gid != getgid()) ||
+         (getuid() != 0 && getxattr(path.c_str(), "security.capability", nullptr, 0) > 0);
+}
+
+template <class T>
+bool read_at(const os::Fd& file, std::uint64_t offset, T& into) {
+  return pread(file.get(), &into, sizeof into, static_cast<off_t>(offset)) == sizeof into;
+}
+
+std::set<std::int64_t> dynamic_tags(const os::Fd& file, const ElfW(Phdr) & segment) {
+  std::set<std::int64_t> tags;
+  ElfW(Dyn) entry{};
+  for (std::uint64_t at = 0; at < segment.p_filesz; at += sizeof entry) {
+    if (!read_at(file, segment.p_offset + at, entry) || entry.d_tag == DT_NULL) break;
+    tags.insert(entry.d_tag);
+  }
+  return tags;
+}
+
+void inspect_linking(const os::Fd& file, ProgramTraits& traits) {
+  ElfW(Ehdr) header{};
+  if (!read_at(file, 0, header) || std::memcmp(header.e_ident, ELFMAG, SELFMAG) != 0) return;
+  if (header.e_ident[EI_CLASS] != kNativeClass) return;
+  bool has_interpreter = false;
+  std::set<std::int64_t> tags;
+  for (unsigned index = 0; index < header.e_phnum; ++index) {
+    ElfW(Phdr) segment{};
+    if (!read_at(file, header.e_phoff + index * sizeof segment, segment)) return;
+    if (segment.p_type == PT_INTERP) has_interpreter = true;
+    if (segment.p_type == PT_DYNAMIC) tags = dynamic_tags(file, segment);
+  }
+  traits.is_static = !has_interpreter && !tags.contains(DT_SONAME);  // The loader itself has a name and no interpreter.
+  traits.has_rpath = tags.contains(DT_RPATH) && !tags.contains(DT_RUNPATH);
+}
+
+}  // namespace
+
+ProgramTraits inspect_program(const std::string& name) {
+  const std::string path = find_in_path(name);
+  struct stat status {};
+  if (stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) return {};
+  ProgramTraits traits{.gains_privileges = gains_privileges(path, status)};
+  inspect_linking(os::Fd{open(path.c_str(), O_RDONLY | O_CLOEXEC)}, traits);
+  return traits;
+}
+
+}  // namespace verbena::cli

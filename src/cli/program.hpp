@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string>
+
+namespace verbena::cli {
+
+// What decides whether the loader will give a program Verbena's libraries.
+struct ProgramTraits {
+  bool is_static = false;
+  bool gains_privileges = false;  // Setuid, setgid or file capabilities: the loader then ignores the environment.
+  bool has_rpath = false;
+};
+
+// Of the file that execvp would run. All false for a script, and for what cannot be found or read.
+ProgramTraits inspect_program(const std::string& name);
+
+}  // namespace verbena::cli
