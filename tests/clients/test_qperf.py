@@ -1,0 +1,32 @@
+"""qperf knows nothing of GIDs, so it runs on the InfiniBand link layer, or else through the RDMA CM."""
+import re
+
+import pytest
+
+RC = ["rc_lat", "rc_bw", "rc_bi_bw", "rc_rdma_read_lat", "rc_rdma_read_bw", "rc_rdma_write_lat",
+      "rc_rdma_write_poll_lat", "rc_rdma_write_bw", "rc_compare_swap_mr", "rc_fetch_add_mr", "ver_rc_compare_swap",
+      "ver_rc_fetch_add"]
+UC = ["uc_lat", "uc_bw", "uc_bi_bw", "uc_rdma_write_lat", "uc_rdma_write_poll_lat", "uc_rdma_write_bw"]
+UD = ["ud_lat", "ud_bw", "ud_bi_bw"]
+
+
+def check(host, test, flags, link_layer):
+    port = host.free_port()
+    options = ["--link-layer", link_layer]
+    server = host.start("qperf", "-lp", port, options=options)
+    server.wait_for_tcp_port(port)
+    output = host.run("qperf", "-lp", port, "-t", 1, *flags, "127.0.0.1", test, "quit", options=options)
+    server.finish()
+    figures = re.findall(r"(?:latency|bw|msg_rate) += +([\d.,]+) ", output)
+    assert output.startswith(f"{test}:\n")
+    assert figures and all(float(figure.replace(",", "")) > 0 for figure in figures)
+
+
+@pytest.mark.parametrize("test", RC + UC + UD)
+def test_by_lid(host, test):
+    check(host, test, [], "infiniband")
+
+
+@pytest.mark.parametrize("test", ["rc_lat", "rc_bw"])
+def test_through_the_rdma_cm(host, test):
+    check(host, test, ["-cm1"], "ethernet")

@@ -1,0 +1,168 @@
+"""Runs real programs under `verbena run`, for the tests written in Python.
+
+    server = host.start("rping", "-s", "-a", "127.0.0.1", "-C", 3)
+    server.wait_until_blocked()
+    assert "ping data" in host.run("rping", "-c", "-a", "127.0.0.1", "-C", 3, "-v")
+    server.finish()
+"""
+import contextlib
+import os
+import re
+import secrets
+import signal
+import socket
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+PATIENCE = 60  # Seconds. Only a failing test waits that long.
+
+
+def wait_until(condition, describe):
+    deadline = time.monotonic() + PATIENCE
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {describe()}"
+        time.sleep(0.005)
+    return value
+
+
+def read_or_empty(path):
+    """The files of a process vanish with it."""
+    try:
+        return Path(path).read_text(errors="replace")
+    except OSError:
+        return ""
+
+
+def thread_states(pid):
+    """For each thread: whether it sleeps, and how often it has been switched out."""
+    statuses = []
+    with contextlib.suppress(OSError):
+        statuses = [read_or_empty(task / "status") for task in Path(f"/proc/{pid}/task").iterdir()]
+    return [("State:\tS" in status, re.findall(r"ctxt_switches:\s+(\d+)", status)) for status in statuses]
+
+
+class Program:
+    """A running program. Its output is its stdout and stderr together."""
+
+    def __init__(self, host, command, environment, log):
+        self.host, self.command, self.log = host, command, log
+        with open(log, "w") as output:
+            self.process = subprocess.Popen(command, env=environment, cwd=log.parent, stdin=subprocess.DEVNULL,
+                                            stdout=output, stderr=subprocess.STDOUT, start_new_session=True)
+        self.pid = self.process.pid
+
+    @property
+    def output(self):
+        return read_or_empty(self.log)
+
+    def _wait_while_running(self, condition, what):
+        def holds():
+            ended = self.process.poll() is not None
+            value = condition()
+            assert value or not ended, f"the program ended with status {self.process.returncode} before {what}"
+            return value
+        return wait_until(holds, lambda: what)
+
+    def wait_for_output(self, pattern):
+        """Start the program through `stdbuf -oL` if it does not flush."""
+        return self._wait_while_running(lambda: re.search(pattern, self.output), f"it printed {pattern!r}")
+
+    def wait_for_tcp_port(self, port):
+        def listens():
+            sockets = "".join(read_or_empty(f"/proc/{self.pid}/net/{table}") for table in ("tcp", "tcp6"))
+            return re.search(rf":{port:04X} 0+:0000 0A", sockets)
+        self._wait_while_running(listens, f"it listened on port {port}")
+
+    def wait_until_blocked(self):
+        """Until neither the program nor the agent has anything to do: a server on the RDMA CM then listens."""
+        def is_quiet():
+            agents = self.host.agents()
+            first, second = ([state for pid in [self.pid, *agents] for state in thread_states(pid)] for _ in range(2))
+            return agents and first == second and all(sleeps for sleeps, _ in first)
+        self._wait_while_running(is_quiet, "it blocked")
+
+    def wait(self, timeout=PATIENCE):
+        """Returns the exit status."""
+        return self.process.wait(timeout)
+
+    def finish(self, status=0, timeout=PATIENCE):
+        """Waits for the end, checks the exit status, and returns the output."""
+        assert self.wait(timeout) == status
+        return self.output
+
+    def kill(self):
+        if self.process.returncode is None:
+            os.killpg(self.pid, signal.SIGKILL)
+        self.process.wait()
+
+
+class Host:
+    """A fabric, in a network namespace of its own wherever the system lets a user make one."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.fabric = f"test-{secrets.token_hex(6)}"
+        self.programs = []
+        # This shell keeps the namespace alive and is its administrator. The programs under test have no privilege.
+        self._shell = subprocess.Popen(["unshare", "--map-current-user", "--net", "--keep-caps", "sh"], text=True,
+                                       bufsize=1, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        self.has_namespace = self._administer("ip link set lo up") == "0"
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        for program in self.programs:
+            program.kill()
+            print(f"$ {' '.join(program.command)}\n{program.output[-20_000:]}")  # Shown if the test has failed.
+        self._shell.communicate()
+
+    def _administer(self, command):
+        with contextlib.suppress(BrokenPipeError):
+            self._shell.stdin.write(f"PATH=$PATH:/usr/sbin:/sbin {command} >&2; echo $?\n")
+        return self._shell.stdout.readline().strip()
+
+    def ip(self, arguments):
+        """Changes the namespace's network, as in host.ip("address add 10.0.0.1/24 dev lo")."""
+        if not self.has_namespace:
+            pytest.skip("this system does not let a user make a network namespace")
+        assert self._administer(f"ip {arguments}") == "0"
+
+    def free_port(self):
+        with socket.create_server(("127.0.0.1", 0)) as taken:
+            return taken.getsockname()[1]
+
+    def agents(self):
+        """The pids of this fabric's agents."""
+        ending = f"/verbena-agent\0{self.fabric}\0"
+        return [int(pid) for pid in os.listdir("/proc")
+                if pid.isdigit() and read_or_empty(f"/proc/{pid}/cmdline").endswith(ending)]
+
+    def start_plain(self, *command, env=None):
+        """Starts a command in the namespace and the fabric, but not under `verbena run`."""
+        enter = ["nsenter", f"--target={self._shell.pid}", "--user", "--net", "--preserve-credentials"]
+        words = [*(enter if self.has_namespace else []), *map(str, command)]
+        environment = {**os.environ, "VERBENA_FABRIC": self.fabric, "LC_ALL": "C", **(env or {})}
+        self.programs.append(Program(self, words, environment, self.folder / f"{len(self.programs)}.log"))
+        return self.programs[-1]
+
+    def start(self, *command, options=(), env=None):
+        """`options` are those of `verbena run`."""
+        return self.start_plain("verbena", "run", *options, "--", *command, env=env)
+
+    def run(self, *command, status=0, timeout=PATIENCE, **how):
+        """Runs a program to its end, checks its exit status, and returns its output."""
+        return self.start(*command, **how).finish(status, timeout)
+
+    def run_pair(self, server_command, client_command, tcp_port=None, **how):
+        """Runs a server that listens on `tcp_port`, or else on the RDMA CM, and its client. Returns both outputs."""
+        server = self.start(*server_command, **how)
+        if tcp_port is None:
+            server.wait_until_blocked()
+        else:
+            server.wait_for_tcp_port(tcp_port)
+        client_output = self.run(*client_command, **how)
+        return server.finish(), client_output
