@@ -3,6 +3,7 @@
 #include <infiniband/verbs.h>
 
 #include <array>
+#include <cstdint>
 #include <cstdio>
 #include <cstdlib>
 
@@ -71,7 +72,8 @@ int main() {
 
   static std::array<std::array<char, 32>, 2> texts{{{"found by name"}, {}}};
   const unsigned access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_RELAXED_ORDERING;
-  ibv_mr* mr = VERB_AT(ibv_reg_mr_iova2, "IBVERBS_1.8")(pd, &texts, sizeof texts, reinterpret_cast<std::uintptr_t>(&texts), access);
+  ibv_mr* mr = VERB_AT(ibv_reg_mr_iova2, "IBVERBS_1.8")(pd, &texts, sizeof texts,
+                                                        reinterpret_cast<std::uintptr_t>(&texts), access);
   ibv_qp_init_attr wanted{.send_cq = cq, .recv_cq = cq, .cap = {1, 1, 1, 1}, .qp_type = IBV_QPT_RC};
   ibv_qp* qp = VERB(ibv_create_qp)(pd, &wanted);
   require(mr != nullptr && qp != nullptr, "ibv_reg_mr_iova2 or ibv_create_qp");
