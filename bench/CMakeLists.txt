@@ -1,0 +1,12 @@
+add_executable(floors floors.cpp)
+target_link_libraries(floors PRIVATE Threads::Threads)
+
+# Against the system's library, as any program is: `verbena run` puts Verbena in its place.
+find_library(SYSTEM_IBVERBS ibverbs REQUIRED)
+add_executable(workloads endpoint.cpp workloads.cpp)
+target_link_libraries(workloads PRIVATE ${SYSTEM_IBVERBS} Threads::Threads)
+
+add_custom_target(bench DEPENDS floors workloads verbena)
+if(VERBENA_TESTS)
+  add_dependencies(bench deny_cross_memory)
+endif()

@@ -1,0 +1,122 @@
+#include "endpoint.hpp"
+
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#include <array>
+#include <csignal>
+
+#include "measuring.hpp"
+
+namespace verbena::bench {
+namespace {
+
+constexpr int kAccess = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ;
+constexpr int kCqEntries = 4096;
+
+template <class T>
+T* made(T* object, const char* call) {
+  require(object != nullptr, call);
+  return object;
+}
+
+ibv_sge piece_of(const ibv_mr* mr, std::span<char> bytes) {
+  return {reinterpret_cast<std::uintptr_t>(bytes.data()), static_cast<std::uint32_t>(bytes.size()), mr->lkey};
+}
+
+}  // namespace
+
+ProcessPair::ProcessPair() {
+  std::array<int, 2> ends{};
+  require(socketpair(AF_UNIX, SOCK_STREAM, 0, ends.data()) == 0, "socketpair");
+  child_ = fork();
+  require(child_ >= 0, "fork");
+  if (!is_first()) prctl(PR_SET_PDEATHSIG, SIGKILL);
+  socket_ = ends[is_first() ? 0 : 1];
+  close(ends[is_first() ? 1 : 0]);
+  pin_to_processor(is_first() ? 0 : 1);
+}
+
+ProcessPair::~ProcessPair() {
+  meet();
+  if (!is_first()) std::_Exit(0);
+  waitpid(child_, nullptr, 0);
+}
+
+std::uint32_t ProcessPair::exchange(std::uint32_t own) const {
+  std::uint32_t other = 0;
+  require(write(socket_, &own, sizeof own) > 0 && read(socket_, &other, sizeof other) > 0, "the other process");
+  return other;
+}
+
+Endpoint::Endpoint()
+    : context_(made(ibv_open_device(made(*made(ibv_get_device_list(nullptr), "listing devices"), "finding a device")),
+                    "ibv_open_device")),
+      pd_(made(ibv_alloc_pd(context_), "ibv_alloc_pd")),
+      cq_(made(ibv_create_cq(context_, kCqEntries, nullptr, nullptr, 0), "ibv_create_cq")) {}
+
+ibv_mr* Endpoint::register_memory(void* address, std::size_t size) const {
+  return made(ibv_reg_mr(pd_, address, size, kAccess), "ibv_reg_mr");
+}
+
+ibv_qp* Endpoint::create_qp(std::uint32_t depth) const {
+  ibv_qp_init_attr wanted{.send_cq = cq_, .recv_cq = cq_, .cap = {depth, depth, 1, 1}, .qp_type = IBV_QPT_RC};
+  return made(ibv_create_qp(pd_, &wanted), "ibv_create_qp");
+}
+
+void Endpoint::connect(ibv_qp* qp, std::uint32_t peer_number) const {
+  ibv_qp_attr to{.path_mtu = IBV_MTU_4096,
+                 .dest_qp_num = peer_number,
+                 .ah_attr = {.grh = {.hop_limit = 1}, .is_global = 1, .port_num = 1},
+                 .min_rnr_timer = 1,
+                 .port_num = 1,
+                 .timeout = 14,
+                 .retry_cnt = 7,
+                 .rnr_retry = 7};
+  require(ibv_query_gid(context_, 1, 0, &to.ah_attr.grh.dgid) == 0, "ibv_query_gid");
+  constexpr std::array<std::pair<ibv_qp_state, int>, 3> kSteps{
+      {{IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS},
+       {IBV_QPS_RTR, IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC |
+                         IBV_QP_MIN_RNR_TIMER},
+       {IBV_QPS_RTS, IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC}}};
+  for (const auto& [state, mask] : kSteps) {
+    to.qp_state = state;
+    require(ibv_modify_qp(qp, &to, IBV_QP_STATE | mask) == 0, "ibv_modify_qp");
+  }
+}
+
+std::vector<ibv_qp*> Endpoint::connect_qps(const ProcessPair& pair, std::size_t count) const {
+  std::vector<ibv_qp*> qps(count);
+  for (ibv_qp*& qp : qps) {
+    qp = create_qp();
+    connect(qp, pair.exchange(qp->qp_num));
+  }
+  pair.meet();
+  return qps;
+}
+
+ibv_wc Endpoint::await_completion() const {
+  ibv_wc completion;
+  int count = 0;
+  while (count == 0) count = ibv_poll_cq(cq_, 1, &completion);
+  require(count == 1 && completion.status == IBV_WC_SUCCESS, "a completion");
+  return completion;
+}
+
+void post_send(ibv_qp* qp, const ibv_mr* mr, std::span<char> bytes) {
+  ibv_sge piece = piece_of(mr, bytes);
+  ibv_send_wr request{
+      .wr_id = piece.addr, .sg_list = &piece, .num_sge = 1, .opcode = IBV_WR_SEND, .send_flags = IBV_SEND_SIGNALED};
+  ibv_send_wr* refused = nullptr;
+  require(ibv_post_send(qp, &request, &refused) == 0, "ibv_post_send");
+}
+
+void post_receive(ibv_qp* qp, const ibv_mr* mr, std::span<char> bytes) {
+  ibv_sge piece = piece_of(mr, bytes);
+  ibv_recv_wr request{.wr_id = piece.addr, .sg_list = &piece, .num_sge = 1};
+  ibv_recv_wr* refused = nullptr;
+  require(ibv_post_recv(qp, &request, &refused) == 0, "ibv_post_recv");
+}
+
+}  // namespace verbena::bench

@@ -1,0 +1,140 @@
+"""Runs the programs that give the figures. Every figure is in seconds, in bytes, or a count."""
+import contextlib
+import itertools
+import os
+import re
+import socket
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+from typing import Callable, Iterator, Optional, Sequence
+
+BUILD = Path(__file__).resolve().parent.parent / "build" / "release"
+TIMEOUT = 60
+MEBIBYTE = 1 << 20
+
+Measure = Callable[[], float]
+Command = Sequence[object]
+
+fabric_numbers = itertools.count()
+
+
+class Failure(Exception):
+    """A program did not give its figure."""
+
+
+def verbena(options: Command = ()) -> Command:
+    """A launcher with a fabric that has never been used."""
+    return [BUILD / "bin" / "verbena", "run", f"--fabric=bench-{os.getpid()}-{next(fabric_numbers)}", *options, "--"]
+
+
+def pinned(rank: int) -> Command:
+    return ["taskset", "--cpu-list", sorted(os.sched_getaffinity(0))[rank]]
+
+
+def output_of(command: Command) -> str:
+    words = list(map(str, command))
+    try:
+        done = subprocess.run(words, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=TIMEOUT)
+    except subprocess.TimeoutExpired as expired:
+        raise Failure(f"{' '.join(words)} did not end") from expired
+    if done.returncode != 0:
+        raise Failure(f"{' '.join(words)} ended with status {done.returncode}\n{done.stdout}{done.stderr}")
+    return done.stdout
+
+
+@contextlib.contextmanager
+def serving(command: Command, is_ready: Callable[[], bool]) -> Iterator[None]:
+    with tempfile.TemporaryFile("w+") as log:
+        server = subprocess.Popen(list(map(str, command)), stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+        try:
+            deadline = time.monotonic() + TIMEOUT
+            while not is_ready():
+                if server.poll() is not None or time.monotonic() > deadline:
+                    raise Failure(f"{' '.join(map(str, command))} did not listen")
+                time.sleep(0.005)
+            yield
+        except Failure as failure:
+            log.seek(0)
+            raise Failure(f"{failure}\nthe server said:\n{log.read()}") from failure
+        finally:
+            server.kill()
+            server.wait()
+
+
+def client_output(command: Command) -> str:
+    """Runs a program as a server and as its client, on two processors. They meet on the TCP port given by -p."""
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+
+    def listens() -> bool:
+        return re.search(rf":{port:04X} 0+:0000 0A", Path("/proc/net/tcp").read_text()) is not None
+
+    with serving([*pinned(1), *command, "-p", port], listens):
+        return output_of([*pinned(0), *command, "-p", port, "127.0.0.1"])
+
+
+def last_figure(output: str, separator: Optional[str] = None, column: int = -1) -> float:
+    try:
+        return float(output.strip().splitlines()[-1].split(separator)[column])
+    except (IndexError, ValueError) as error:
+        raise Failure(f"there is no figure in:\n{output}") from error
+
+
+def iterations_for(size: int, is_latency: bool) -> int:
+    """Enough for some tenths of a second."""
+    return 100_000 if is_latency else min(1_000_000, 2048 * MEBIBYTE // size)
+
+
+def perftest(program: str, size: int, *flags: str, options: Command = (), launcher: Command = ()) -> Measure:
+    """The mean time for a message: half a round trip in a latency test."""
+    is_latency = program.endswith("_lat")
+
+    def measure() -> float:
+        report = ["--output=latency"] if is_latency else ["--output=message_rate", "--noPeak"]
+        figure = last_figure(client_output([*verbena(options), *launcher, program, "-d", "verbena0", "-x", 0, "-F",
+                                            "-s", size, "-n", iterations_for(size, is_latency), *report, *flags]))
+        if not 0 < figure < float("inf"):  # perftest's calibration of the clock was disturbed.
+            raise Failure(f"{program} reported {figure}")
+        return figure / 1e6 if is_latency else 1 / (figure * 1e6)
+    return measure
+
+
+def ucx(test: str, size: int) -> Measure:
+    """The same, for UCX over shared memory."""
+    is_latency = test.endswith("_lat")
+    count = iterations_for(size, is_latency)
+
+    def measure() -> float:
+        output = client_output(["env", "UCX_TLS=sm,self", "ucx_perftest", "-t", test, "-s", size, "-n", count,
+                                "-w", count // 20, "-f", "-v"])
+        return last_figure(output, ",", 3) / 1e6 if is_latency else 1 / last_figure(output, ",")
+    return measure
+
+
+def floor(name: str, number: int = 0) -> Measure:
+    return lambda: last_figure(output_of([BUILD / "bench" / "floors", name, number]))
+
+
+def workload(name: str, number: int = 0, options: Command = ()) -> Measure:
+    return lambda: last_figure(output_of([*verbena(options), BUILD / "bench" / "workloads", name, number]))
+
+
+def added_resident_bytes() -> float:
+    """Beyond those of the same program when it has opened no device and loaded nothing of Verbena's."""
+    return workload("idle-resident")() - last_figure(output_of([BUILD / "bench" / "workloads", "resident"]))
+
+
+def cmtime(connections: int) -> Measure:
+    """The sum of cmtime's steps, from creating the ids to destroying them."""
+    def measure() -> float:
+        launcher = verbena()
+        listening_by = time.monotonic() + 0.2  # Nothing outside the server shows that it listens.
+        with serving([*launcher, "cmtime", "-b", "127.0.0.1"], lambda: time.monotonic() > listening_by):
+            output = output_of([*launcher, "cmtime", "-s", "127.0.0.1", "-c", connections])
+        milliseconds = re.findall(r"(?m)^[a-z ]+: +([\d.]+)", output)
+        if not milliseconds or re.search("error|fail", output):  # Its exit status ignores failed connections.
+            raise Failure(f"cmtime did not connect:\n{output[:2000]}")
+        return sum(map(float, milliseconds)) / 1e3
+    return measure

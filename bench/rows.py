@@ -1,0 +1,135 @@
+"""The rows of the table: what is measured, what it stands beside, and the target."""
+from dataclasses import dataclass
+from typing import Optional
+
+from programs import BUILD, Measure, added_resident_bytes, cmtime, floor, perftest, ucx, workload
+
+KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
+SIZE_NAMES = {8: "8 B", 2 * KIB: "2 KiB", 4 * KIB: "4 KiB", 64 * KIB: "64 KiB", MIB: "1 MiB", GIB: "1 GiB"}
+NEVER = ["--map", "never"]
+CACHE_LINE = floor("cache-line")
+
+
+@dataclass(frozen=True)
+class Unit:
+    """Shows a cost as it is, or as a rate, of which more is better."""
+    name: str
+    scale: float
+    is_rate: bool = False
+
+    def convert(self, cost: float) -> float:
+        return self.scale / cost if self.is_rate else self.scale * cost
+
+
+MICROSECONDS, MILLISECONDS = Unit("µs", 1e6), Unit("ms", 1e3)
+KIBIBYTES, MEBIBYTES, COUNT = Unit("KiB", 1 / KIB), Unit("MiB", 1 / MIB), Unit("", 1)
+MESSAGES = Unit("M/s", 1e-6, is_rate=True)
+
+
+def bandwidth(size: int) -> Unit:
+    return Unit("GB/s", size / 1e9, is_rate=True)
+
+
+@dataclass(frozen=True)
+class Reference:
+    label: str
+    measure: Measure
+    target: Optional[float] = None  # For Verbena's figure over this one: at least so for a rate, else at most.
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    work: str
+    unit: Unit
+    measure: Measure
+    peer: Optional[Reference] = None
+    floor: Optional[Reference] = None
+    limit: Optional[float] = None  # The most that the figure may be, in its unit.
+    crosses_cores: bool = True  # Whether the figure depends on the state of the cache line.
+
+
+def beside_ucx(test: str, size: int, target: Optional[float] = None) -> Reference:
+    return Reference(f"UCX `{test}`", ucx(test, size), target)
+
+
+def beside_cache_line(target: Optional[float] = None) -> Reference:
+    return Reference("cache line", CACHE_LINE, target)
+
+
+def beside_memcpy(size: int, target: Optional[float] = None) -> Reference:
+    return Reference("memcpy", floor("memcpy", size), target)
+
+
+def beside_cross_memory(size: int, target: Optional[float] = None) -> Reference:
+    return Reference("`process_vm_writev`", floor("cross-memory", size), target)
+
+
+def slug(size: int) -> str:
+    return SIZE_NAMES[size].replace(" ", "").lower()
+
+
+MAPPED = [
+    Row("send-lat", "`ib_send_lat`, 8 B", MICROSECONDS, perftest("ib_send_lat", 8),
+        beside_ucx("tag_lat", 8, 1), beside_cache_line()),
+    Row("write-lat", "`ib_write_lat`, 8 B", MICROSECONDS, perftest("ib_write_lat", 8),
+        beside_ucx("ucp_put_lat", 8), beside_cache_line(2)),
+    Row("send-rate", "`ib_send_bw`, 8 B", MESSAGES, perftest("ib_send_bw", 8), beside_ucx("tag_bw", 8, 2)),
+    *(Row(f"{verb}-bw", f"`ib_{verb}_bw`, 1 MiB", bandwidth(MIB), perftest(f"ib_{verb}_bw", MIB),
+          beside_ucx("ucp_put_bw", MIB, 1), beside_memcpy(MIB, 0.8)) for verb in ("write", "read")),
+    *(Row(f"send-bw-{slug(size)}", f"`ib_send_bw`, {SIZE_NAMES[size]}", bandwidth(size), perftest("ib_send_bw", size),
+          beside_ucx("tag_bw", size, 3), beside_memcpy(size)) for size in (64 * KIB, MIB)),
+    Row("ud-lat", "`ib_send_lat -c UD`, 8 B", MICROSECONDS, perftest("ib_send_lat", 8, "-c", "UD"),
+        Reference("RC", perftest("ib_send_lat", 8), 1.3), beside_cache_line()),
+    Row("many-qps-lat", "SEND latency, one of 1,000 QPs on one CQ", MICROSECONDS, workload("ping-pong", 1000),
+        Reference("one QP", workload("ping-pong", 1), 1.5), beside_cache_line()),
+    Row("many-qps-in-turn", "the same, all 1,000 in turn", MICROSECONDS, workload("ping-pong-in-turn", 1000),
+        Reference("one QP", workload("ping-pong", 1), 1.5), beside_cache_line()),
+]
+
+UNMAPPED = [
+    *(Row(f"never-send-lat-{slug(size)}", f"`--map never`: `ib_send_lat`, {SIZE_NAMES[size]}", MICROSECONDS,
+          perftest("ib_send_lat", size, options=NEVER), beside_ucx("tag_lat", size, 1), beside_cache_line())
+      for size in (8, 2 * KIB)),
+    Row("never-write-bw", "`--map never`: `ib_write_bw`, 1 MiB", bandwidth(MIB),
+        perftest("ib_write_bw", MIB, options=NEVER), floor=beside_cross_memory(MIB, 0.9)),
+    Row("never-write-lat", "`--map never`: `ib_write_lat`, 8 B", MICROSECONDS,
+        perftest("ib_write_lat", 8, options=NEVER), floor=beside_cross_memory(8, 1.2)),
+    Row("third-way-write-bw", "the owner copies: `ib_write_bw`, 1 MiB", bandwidth(MIB),
+        perftest("ib_write_bw", MIB, options=NEVER, launcher=[BUILD / "tests" / "support" / "deny_cross_memory"]),
+        beside_ucx("tag_bw", MIB, 1), beside_memcpy(MIB)),
+    *(Row(f"stream-{slug(size)}", f"threaded, skewed stream, every byte read, {SIZE_NAMES[size]}", bandwidth(size),
+          workload("stream", size), beside_ucx("tag_bw", size), beside_cross_memory(size)) for size in (64 * KIB, MIB)),
+    *(Row(f"churn-{slug(size)}", f"register, send once, deregister, {SIZE_NAMES[size]}", MICROSECONDS,
+          workload("churn", size), Reference("`--map never`", workload("churn", size, NEVER), 1.5))
+      for size in (4 * KIB, MIB)),
+]
+
+
+def cost(name: str, work: str, unit: Unit, measure: Measure, peer: Optional[Reference] = None,
+         limit: Optional[float] = None) -> Row:
+    return Row(name, work, unit, measure, peer, limit=limit, crosses_cores=False)
+
+
+COSTS = [
+    cost("open", "first `ibv_open_device`, no agent running", MILLISECONDS, workload("open"), limit=20),
+    cost("idle-cpu", "idle and connected for 0.5 s: processor time", MILLISECONDS, workload("idle-processor"), limit=0),
+    cost("idle-wake-ups", "the same: wake-ups", COUNT, workload("idle-wake-ups"), limit=0),
+    cost("idle-memory", "the same: added resident memory", MEBIBYTES, added_resident_bytes, limit=4),
+    cost("create-qps", "create and connect 10,000 QPs, with 1,024 descriptors", MILLISECONDS,
+         workload("create-qps", 10_000), Reference("1,000", workload("create-qps", 1000), 12)),
+    cost("qp-memory", "resident memory of an idle QP", KIBIBYTES, workload("qp-bytes", 10_000), limit=16),
+    cost("create-mrs", "register 100,000 MRs, with 1,024 descriptors", MILLISECONDS,
+         workload("create-mrs", 100_000), Reference("10,000", workload("create-mrs", 10_000), 12)),
+    *(cost(f"register-{slug(size)}", f"register and deregister {SIZE_NAMES[size]}, touched", MICROSECONDS,
+           workload("register", size), Reference("`--map never`", workload("register", size, NEVER)))
+      for size in (4 * KIB, MIB, GIB)),
+    cost("register-untouched", "what registering an untouched 1 GiB makes resident", KIBIBYTES,
+         workload("register-untouched", GIB), limit=0),
+    cost("connect-1000", "`cmtime`, 1,000 connections", MILLISECONDS, cmtime(1000),
+         Reference("TCP", floor("tcp-connections", 1000), 10)),
+    cost("connect-10000", "`cmtime`, 10,000 connections", MILLISECONDS, cmtime(10_000),
+         Reference("1,000", cmtime(1000), 12)),
+]
+
+ROWS = MAPPED + UNMAPPED + COSTS
