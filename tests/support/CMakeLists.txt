@@ -10,3 +10,15 @@ target_precompile_headers(test_support PRIVATE
   <gmock/gmock.h> <gtest/gtest.h> <infiniband/verbs.h> <chrono> <optional> <random> <span> <thread>)
 verbena_test_options(test_support)
 add_dependencies(test_support deny_cross_memory)
+
+# Linked against the system's libibverbs, as any other program is. LD_LIBRARY_PATH then decides which device it meets.
+find_library(SYSTEM_IBVERBS ibverbs REQUIRED)
+add_library(test_memory STATIC memory.cpp)
+target_link_libraries(test_memory PUBLIC verbena_os)
+target_include_directories(test_memory PUBLIC ${PROJECT_SOURCE_DIR}/tests)
+
+add_library(test_verbs STATIC end.cpp matchers.cpp node.cpp request.cpp)
+target_link_libraries(test_verbs PUBLIC test_support test_memory ${SYSTEM_IBVERBS})
+target_precompile_headers(test_verbs REUSE_FROM test_support)
+verbena_test_options(test_verbs)
+verbena_compile_as_one(test_verbs)

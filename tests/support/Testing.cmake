@@ -6,6 +6,15 @@ function(verbena_test_options name)
   set_target_properties(${name} PROPERTIES POSITION_INDEPENDENT_CODE OFF)
 endfunction()
 
+# Compiles a target's files as one, because most of their time goes to the same templates. The names in their unnamed
+# namespaces must then differ. A tree that is configured for clang-tidy keeps them apart.
+function(verbena_compile_as_one name)
+  if(NOT CMAKE_DISABLE_PRECOMPILE_HEADERS)
+    set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+    target_compile_options(${name} PRIVATE -Wno-subobject-linkage)
+  endif()
+endfunction()
+
 # A GoogleTest program, with the main() that support/child.hpp needs. Register it with verbena_test().
 function(verbena_test_program name)
   cmake_parse_arguments(PARSE_ARGV 1 ARG "" "" "SOURCES;USES")

@@ -19,9 +19,9 @@ namespace verbena::test {
 //   const Address theirs = child.run([port] { ...; EXPECT_EQ(...); return Address{...}; });
 //
 // It is this program started afresh, so it has one thread, inherits no state, and works under the sanitizers. A
-// lambda's captures and its result travel as bytes. Capture by value: a pointer means something only in the process
-// that made it, even one to a literal or a function. What fails or throws in the child fails or throws in the test, and
-// so does a crash or a sanitizer's finding.
+// lambda's captures and its result travel as bytes; the result may also be a std::string. Capture by value: a pointer
+// means something only in the process that made it, even one to a literal or a function. What fails or throws in the
+// child fails or throws in the test, and so does a crash or a sanitizer's finding.
 class Child {
  public:
   explicit Child(const std::vector<std::string>& environment = {});  // NAME=value, on top of this process's.
@@ -35,8 +35,12 @@ class Child {
     explicit Pending(Child& child) : child_(&child) {}
     bool ready() const { return child_->has_reply(); }
     Result get() const {
-      const std::string bytes = child_->take_reply();
-      if constexpr (!std::is_void_v<Result>) return from_bytes<Result>(bytes);
+      std::string bytes = child_->take_reply();
+      if constexpr (std::is_same_v<Result, std::string>) {
+        return bytes;
+      } else if constexpr (!std::is_void_v<Result>) {
+        return from_bytes<Result>(bytes);
+      }
     }
 
    private:
@@ -78,6 +82,7 @@ class Child {
     bytes.copy(room.data(), room.size());
     return *std::launder(reinterpret_cast<T*>(room.data()));
   }
+  static std::string to_bytes(const std::string& text) { return text; }
   template <class Work>
   static std::string perform(const std::string& bytes) {
     const auto work = from_bytes<Work>(bytes);
