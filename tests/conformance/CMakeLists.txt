@@ -1,0 +1,24 @@
+verbena_test_program(conformance USES test_verbs SOURCES
+  channel_test.cpp cq_test.cpp datagram_test.cpp device_test.cpp fault_test.cpp lifetime_test.cpp model.cpp
+  model_test.cpp modify_qp_test.cpp ordering_test.cpp posting_test.cpp qp_state_test.cpp region_test.cpp retry_test.cpp
+  srq_test.cpp threads_test.cpp transfer_test.cpp window_test.cpp xrc_test.cpp)
+verbena_compile_as_one(conformance)
+if(NOT TARGET ibverbs)
+  return()
+endif()
+
+# Runs the tests that match `filter` under each way to a peer's memory. VERBENA_MAP=auto would soon stop moving pages
+# for a program that registers as often as this one.
+function(conformance_by_each_way name filter)
+  set(arguments --gtest_brief=1 --gtest_filter=${filter})
+  verbena_test(${name}.mapped COMMAND conformance ${arguments} ENVIRONMENT VERBENA_MAP=always ${ARGN})
+  verbena_test(${name}.cross_memory COMMAND conformance ${arguments} ENVIRONMENT VERBENA_MAP=never ${ARGN})
+  verbena_test(${name}.owner_copies
+    COMMAND deny_cross_memory $<TARGET_FILE:conformance> ${arguments} ENVIRONMENT VERBENA_MAP=never ${ARGN})
+endfunction()
+
+conformance_by_each_way(conformance -Threaded*:Counts.*)
+conformance_by_each_way(conformance.threaded Threaded* LABELS threaded)
+verbena_test(conformance.counts COMMAND conformance --gtest_filter=Counts.*)
+verbena_test(conformance.infiniband
+  COMMAND conformance --gtest_brief=1 --gtest_filter=-Threaded*:Counts.*:*Fault.* ENVIRONMENT VERBENA_LINK_LAYER=infiniband)

@@ -1,0 +1,205 @@
+// Completion channels: when an event comes, and how waiting for one behaves.
+#include <fcntl.h>
+#include <pthread.h>
+
+#include <atomic>
+#include <csignal>
+
+#include "support/tables.hpp"
+
+namespace verbena::test {
+namespace {
+
+// Messages come from another process to `here`.
+class Channel : public testing::Test {
+ protected:
+  void arm(bool solicited_only = false) const { must(ibv_req_notify_cq(node.recv_cq.get(), solicited_only)); }
+
+  void arrive(unsigned flags = 0, ibv_wr_opcode opcode = IBV_WR_SEND) const {
+    here.receive();
+    Request request = there.request(opcode);
+    request.flags |= flags;
+    EXPECT_EQ(there.perform(request), IBV_WC_SUCCESS);
+  }
+
+  // The CQ of the next event, or null with errno set.
+  ibv_cq* get_event() const {
+    ibv_cq* cq = nullptr;
+    void* cq_context = nullptr;
+    if (ibv_get_cq_event(node.channel.get(), &cq, &cq_context) != 0) return nullptr;
+    EXPECT_EQ(cq_context, cq->cq_context);
+    ibv_ack_cq_events(cq, 1);
+    return cq;
+  }
+  ibv_cq* event_within(std::chrono::milliseconds wait) const {
+    return is_readable(node.channel->fd, wait) ? get_event() : nullptr;
+  }
+  bool has_event() const { return event_within(kPatience) == node.recv_cq.get(); }
+  bool is_quiet() const { return !is_readable(node.channel->fd, kQuiet); }
+
+  const Pair pair = connected();
+  const End& here = pair.a;
+  const End& there = pair.b;
+  const Node& node = here.node();
+};
+
+TEST_F(Channel, GivesOneEventForEachArming) {
+  arrive();
+  EXPECT_TRUE(is_quiet());
+  here.received();
+  for (int round = 0; round < 3; ++round) {
+    arm();
+    arm();
+    EXPECT_TRUE(is_quiet());
+    arrive();
+    arrive();
+    EXPECT_TRUE(has_event());
+    arrive();
+    EXPECT_TRUE(is_quiet());
+    for (int i = 0; i < 3; ++i) EXPECT_THAT(here.received(), Completes(kReceiveId));
+  }
+}
+
+TEST_F(Channel, IgnoresWhatCameBeforeTheArming) {
+  arrive();
+  arm();
+  EXPECT_TRUE(is_quiet());
+  arrive();
+  EXPECT_TRUE(has_event());
+}
+
+TEST_F(Channel, KeepsEventsThatAreNotFetchedAtOnce) {
+  for (int i = 0; i < 3; ++i) {
+    arm();
+    arrive();
+    here.received();
+  }
+  for (int i = 0; i < 3; ++i) EXPECT_TRUE(has_event());
+  EXPECT_TRUE(is_quiet());
+}
+
+TEST_F(Channel, ArmedForSolicitedMessagesSleepsThroughOthers) {
+  for (const ibv_wr_opcode opcode : {IBV_WR_SEND, IBV_WR_RDMA_WRITE_WITH_IMM}) {
+    arm(true);
+    arrive(0, opcode);
+    EXPECT_TRUE(is_quiet());
+    arrive(IBV_SEND_SOLICITED, opcode);
+    EXPECT_TRUE(has_event());
+  }
+}
+
+TEST_F(Channel, ArmedForSolicitedMessagesWakesForAnError) {
+  arm(true);
+  here.receive();
+  here.move_to(IBV_QPS_ERR);
+  EXPECT_TRUE(has_event());
+}
+
+TEST_F(Channel, ArmedBothWaysWakesForAnyMessage) {
+  for (const bool first : {true, false}) {
+    arm(first);
+    arm(!first);
+    arrive();
+    EXPECT_TRUE(has_event());
+  }
+}
+
+TEST_F(Channel, TellsItsCqsApartAndSkipsUnsignalledRequests) {
+  arm();
+  must(ibv_req_notify_cq(node.send_cq.get(), 0));
+  Request write = here.request(IBV_WR_RDMA_WRITE);
+  write.flags = 0;
+  here.post(write);
+  EXPECT_TRUE(is_quiet());
+  here.post(here.request(IBV_WR_RDMA_WRITE));
+  EXPECT_EQ(event_within(kPatience), node.send_cq.get());
+  arrive();
+  EXPECT_TRUE(has_event());
+}
+
+TEST_F(Channel, ObeysONonblock) {
+  must(fcntl(node.channel->fd, F_SETFL, O_NONBLOCK));
+  arm();
+  EXPECT_EQ(get_event(), nullptr);
+  EXPECT_EQ(errno, EAGAIN);
+  arrive();
+  EXPECT_TRUE(has_event());
+  EXPECT_EQ(get_event(), nullptr);
+  EXPECT_EQ(errno, EAGAIN);
+}
+
+TEST_F(Channel, LosesNoWakeUpToArmPollWait) {
+  constexpr int kRounds = 1000;
+  const auto bounce = [](const Node& own, ibv_qp* qp, const Request& send, const Receive& receive) {
+    for (int round = 0; round < kRounds; ++round) {
+      must(post_receives(qp, nullptr, {&receive, 1}).error);
+      must(post_chain(qp, {&send, 1}).error);
+      must(ibv_req_notify_cq(own.recv_cq.get(), 0));
+      for (ibv_wc arrival{}; ibv_poll_cq(own.recv_cq.get(), 1, &arrival) == 0;) {
+        ASSERT_TRUE(is_readable(own.channel->fd, kPatience)) << "in round " << round;
+        ibv_cq* cq = nullptr;
+        void* cq_context = nullptr;
+        must(ibv_get_cq_event(own.channel.get(), &cq, &cq_context));
+        ibv_ack_cq_events(cq, 1);
+        must(ibv_req_notify_cq(cq, 0));
+      }
+      ASSERT_EQ(next_completion(own.send_cq.get()).status, IBV_WC_SUCCESS);
+    }
+  };
+  const auto theirs = there.start(
+      [bounce, qp = there.qp, send = there.request(IBV_WR_SEND, 0)](Node& own) { bounce(own, qp, send, {}); });
+  bounce(node, here.qp, here.request(IBV_WR_SEND, 0), {});
+  theirs.get();
+}
+
+using ThreadedChannel = Channel;
+
+TEST_F(ThreadedChannel, WakesABlockedThread) {
+  arm();
+  const std::jthread waiter{[&] { EXPECT_EQ(get_event(), node.recv_cq.get()); }};
+  std::this_thread::sleep_for(kQuiet);
+  arrive();
+}
+
+TEST_F(ThreadedChannel, WaitIsInterruptedByASignal) {
+  struct sigaction handler {
+  }, before{};
+  handler.sa_handler = [](int) {};
+  must(sigaction(SIGUSR1, &handler, &before));
+  std::atomic<int> error = 0;
+  std::thread waiter{[&] { error = get_event() == nullptr ? errno : -1; }};
+  EXPECT_TRUE(eventually([&] { return error != 0 || pthread_kill(waiter.native_handle(), SIGUSR1) != 0; }));
+  waiter.join();
+  must(sigaction(SIGUSR1, &before, nullptr));
+  EXPECT_EQ(error, EINTR);
+}
+
+TEST_F(ThreadedChannel, WaitsAreCancellationPoints) {
+  using Wait = void* (*)(void*);
+  const Wait for_completion = [](void* own) -> void* {
+    static ibv_cq* cq = nullptr;
+    static void* cq_context = nullptr;
+    ibv_get_cq_event(static_cast<Node*>(own)->channel.get(), &cq, &cq_context);
+    return nullptr;
+  };
+  const Wait for_event = [](void* own) -> void* {
+    static ibv_async_event event{};
+    ibv_get_async_event(static_cast<Node*>(own)->context.get(), &event);
+    return nullptr;
+  };
+  for (const Wait wait : {for_completion, for_event}) {
+    pthread_t waiter{};
+    must(pthread_create(&waiter, nullptr, wait, &here.node()));
+    std::this_thread::sleep_for(kQuiet);
+    must(pthread_cancel(waiter));
+    void* outcome = nullptr;
+    must(pthread_join(waiter, &outcome));
+    EXPECT_EQ(outcome, PTHREAD_CANCELED);
+  }
+  arm();
+  arrive();
+  EXPECT_TRUE(has_event());
+}
+
+}  // namespace
+}  // namespace verbena::test

@@ -1,0 +1,99 @@
+// What one request may assume about those posted before it.
+#include "support/tables.hpp"
+
+namespace verbena::test {
+namespace {
+
+using Ordering = ServiceTest;
+
+TEST_P(Ordering, AWriteIsInPlaceWhenTheNextSendArrives) {
+  Options options = GetParam().options;
+  options.size = kMiB;
+  auto [a, b] = connected(options);
+  must(b.try_receive({kReceiveId}));
+  a.post(a.request(IBV_WR_RDMA_WRITE, kMiB));
+  a.post(a.request(IBV_WR_SEND, 0));
+  const auto arrival = [pattern = a.pattern](Node& node) {
+    EXPECT_THAT(next_completion(node.recv_cq.get()), Completes(kReceiveId));
+    EXPECT_TRUE(pattern.is_in({node.region(), kMiB}));
+  };
+  b.run(arrival);  // The requester makes no call meanwhile.
+}
+
+TEST_P(Ordering, AReadSeesTheWriteBeforeIt) {
+  auto [a, b] = connected(GetParam().options);
+  Request read = a.request(IBV_WR_RDMA_READ, 0, 2);
+  read.sges = {a.sge(16 * kKiB, 9000)};
+  a.post(a.request(IBV_WR_RDMA_WRITE, 9000, 1));
+  a.post(read);
+  EXPECT_THAT(a.sent(), Completes(1));
+  EXPECT_THAT(a.sent(), Completes(2));
+  EXPECT_TRUE(a.is_untouched_but({{16 * kKiB, a.original(0, 9000)}}));
+}
+
+TEST_P(Ordering, AFenceWaitsForTheReadsAndAtomicsBeforeIt) {
+  for (const ibv_wr_opcode opcode : {IBV_WR_RDMA_READ, IBV_WR_ATOMIC_FETCH_AND_ADD}) {
+    auto [a, b] = connected(GetParam().options);
+    const std::size_t length = is_atomic(opcode) ? 8 : 9000;
+    Request forward = a.request(IBV_WR_RDMA_WRITE, length, 2);
+    forward.remote_address += 16 * kKiB;
+    forward.flags |= IBV_SEND_FENCE;
+    a.post(a.request(opcode, length, 1));
+    a.post(forward);
+    EXPECT_THAT(a.sent(), Completes(1));
+    EXPECT_THAT(a.sent(), Completes(2));
+    EXPECT_TRUE(b.bytes(16 * kKiB, length) == b.original(0, length));
+  }
+}
+
+TEST_P(Ordering, AtomicsTakeEffectInTurn) {
+  auto [a, b] = connected(GetParam().options);
+  const std::uint64_t start = b.word(0);
+  for (std::size_t i = 0; i < 16; ++i) {  // More than max_rd_atomic: the rest must wait, not fail.
+    Request add = a.request(IBV_WR_ATOMIC_FETCH_AND_ADD, 8, i);
+    add.sges = {a.sge(8 * i, 8)};
+    a.post(add);
+  }
+  for (std::size_t i = 0; i < 16; ++i) {
+    ASSERT_THAT(a.sent(), Completes(i));
+    EXPECT_EQ(a.word(8 * i), start + i);
+  }
+}
+
+TEST_P(Ordering, NothingOvertakesASendThatWaitsForAReceive) {
+  auto [a, b] = connected(GetParam().options);
+  Request write = a.request(IBV_WR_RDMA_WRITE, 8, 2);
+  write.remote_address += 8 * kKiB;
+  a.post(a.request(IBV_WR_SEND, 8, 1));
+  a.post(write);
+  EXPECT_TRUE(a.is_idle());
+  EXPECT_TRUE(b.is_untouched());
+  b.receive();
+  EXPECT_THAT(a.sent(), Completes(1));
+  EXPECT_THAT(a.sent(), Completes(2));
+}
+
+INSTANTIATE_TEST_SUITE_P(, Ordering, testing::Values(kRc, kRcEx, kXrc), RowName{});
+
+TEST(Atomics, FromSeveralProcessesLoseNothing) {
+  constexpr std::uint64_t kAdditions = 2000;
+  auto [first, target] = connected({}, nullptr, &shared_child(0));
+  End second{{}, &shared_child(1)};
+  End second_target = target.sibling();
+  introduce(second, second_target);
+  bring_up(second, second_target);
+  const auto add_from = [](const End& end) {
+    return end.start([qp = end.qp, add = end.request(IBV_WR_ATOMIC_FETCH_AND_ADD)](Node& node) {
+      for (std::uint64_t i = 0; i < kAdditions; ++i) {
+        must(post_chain(qp, {&add, 1}).error);
+        ASSERT_EQ(next_completion(node.send_cq.get()).status, IBV_WC_SUCCESS);
+      }
+    });
+  };
+  const std::uint64_t start = target.word(0);
+  for (const auto& adding : {add_from(first), add_from(second)}) adding.get();
+  EXPECT_EQ(target.word(0), start + 2 * kAdditions);
+}
+
+}  // namespace
+}  // namespace verbena::test
