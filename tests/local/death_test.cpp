@@ -1,0 +1,144 @@
+// A process may be killed at any instruction. The survivor gets an error, and never hangs.
+#include <unistd.h>
+
+#include <set>
+
+#include "local/ways.hpp"
+
+namespace verbena::test {
+namespace {
+
+constexpr std::size_t kBulk = kMiB;
+constexpr std::uint8_t kMinutes = 24;  // As a timeout, so that only noticing the death ends a request in time.
+
+struct Work {
+  ibv_wr_opcode opcode;
+  std::size_t length;
+};
+
+constexpr std::array kWork{Work{IBV_WR_RDMA_WRITE, kBulk}, Work{IBV_WR_RDMA_READ, kBulk},
+                           Work{IBV_WR_RDMA_WRITE, 8},     Work{IBV_WR_ATOMIC_FETCH_AND_ADD, 8},
+                           Work{IBV_WR_SEND, kBulk},       Work{IBV_WR_SEND, 8}};
+
+auto start_stream(const End& end, const Work& work) {
+  return end.start([qp = end.qp, request = end.request(work.opcode, work.length)](Node& node) {
+    return stream_until_failure(node, qp, request);
+  });
+}
+
+class Killed : public WayTest {
+ protected:
+  Pair connect_patiently(Child& from, Child& to, const Options& options = {.size = kBulk}) const {
+    Pair pair = unconnected(suited(options), &to, &from);
+    pair.a.path.timeout = pair.b.path.timeout = kMinutes;
+    bring_up(pair.a, pair.b);
+    return pair;
+  }
+  static void fill_receive_queue(const End& end) {
+    for (std::uint64_t id = 0; id < end.options.cap.max_recv_wr; ++id) end.receive(id, 0, kBulk);
+  }
+  void kill_soon(Child& victim) {
+    std::this_thread::sleep_for(std::chrono::microseconds{random_() % 3000});
+    victim.kill();
+  }
+
+ private:
+  std::mt19937 random_{1};
+};
+
+TEST_P(Killed, ResponderFailsTheStream) {
+  for (const Work& work : kWork) {
+    Process victim{way};
+    auto [a, b] = connect_patiently(requester, victim);
+    fill_receive_queue(b);
+    const auto stream = start_stream(a, work);
+    kill_soon(victim);
+    EXPECT_EQ(stream.get(), IBV_WC_RETRY_EXC_ERR) << "opcode " << work.opcode;
+    EXPECT_EQ(a.state(), IBV_QPS_ERR);
+  }
+}
+
+TEST_P(Killed, RequesterHoldsNothingUp) {
+  for (const Work& work : kWork) {
+    Process victim{way};
+    auto [a, b] = connect_patiently(victim, responder);
+    fill_receive_queue(b);
+    std::ignore = start_stream(a, work);
+    kill_soon(victim);
+    EXPECT_EQ(b.perform(b.request(IBV_WR_RDMA_WRITE)), IBV_WC_RETRY_EXC_ERR) << "opcode " << work.opcode;
+    for (std::uint64_t id = 0; id < b.options.cap.max_recv_wr; ++id) EXPECT_EQ(b.received().wr_id, id);
+    b.deregister(b.card.region);
+  }
+}
+
+TEST_P(Killed, SenderLosesNoReceiveOfAnSrq) {
+  constexpr std::size_t kReceives = 64;
+  const Options options{.srq = true, .size = kBulk, .cap = {1, kReceives, 1, 1}};
+  auto [survivor, sink] = connect_patiently(requester, responder, options);
+  for (int attempt = 0; attempt < 5; ++attempt) {
+    Process victim{way};
+    End doomed{suited(options), &victim}, doomed_sink = sink.sibling();
+    introduce(doomed, doomed_sink);
+    bring_up(doomed, doomed_sink);
+    fill_receive_queue(sink);
+    std::ignore = start_stream(doomed, {IBV_WR_SEND, kBulk});
+    kill_soon(victim);
+
+    // Each receive ends in the victim's message, in a flush, or in one of the survivor's messages.
+    std::set<std::uint64_t> ids;
+    survivor.move_to(IBV_QPS_RESET);
+    sink.move_to(IBV_QPS_RESET);
+    survivor.path.rnr_retry = 0;
+    bring_up(survivor, sink);
+    while (survivor.perform(survivor.request(IBV_WR_SEND)) == IBV_WC_SUCCESS) continue;
+    for (std::size_t i = 0; i < kReceives; ++i) {
+      const ibv_wc arrival = sink.received();
+      EXPECT_THAT(arrival.status, testing::AnyOf(IBV_WC_SUCCESS, IBV_WC_WR_FLUSH_ERR));
+      EXPECT_TRUE(ids.insert(arrival.wr_id).second);
+    }
+    EXPECT_TRUE(sink.is_idle());
+  }
+}
+
+TEST_P(Killed, SendersLastMessagesStillArrive) {
+  auto [a, b] = connect();
+  b.receive();
+  EXPECT_EQ(a.perform(a.request(IBV_WR_SEND, 2000)), IBV_WC_SUCCESS);
+  requester.kill();
+  const Pair newcomers = connected({}, &shared_child());  // May take the dead one's slot.
+  EXPECT_THAT(b.received(), Completes(kReceiveId));
+  EXPECT_TRUE(b.is_untouched_but({{0, a.original(0, 2000)}}));
+}
+
+TEST_P(Killed, ResponderIsNotMistakenForItsSuccessor) {
+  auto [a, b] = connect();
+  EXPECT_EQ(a.perform(a.request(IBV_WR_RDMA_WRITE)), IBV_WC_SUCCESS);
+  responder.kill();
+  Process successor{way};
+  auto [other_a, c] = connected(suited({}), &successor, &requester);
+  EXPECT_EQ(a.perform(a.request(IBV_WR_RDMA_WRITE)), IBV_WC_RETRY_EXC_ERR);
+  EXPECT_TRUE(c.is_untouched());
+  EXPECT_TRUE(delivers(other_a, c));
+  EXPECT_TRUE(delivers(c, other_a));
+}
+
+TEST_P(Killed, IsWhatAResponderCountsAsAfterExec) {
+  auto [a, b] = connect_patiently(requester, responder);
+  const auto stream = start_stream(a, kWork[0]);
+  std::ignore = responder.start([] { execlp("sleep", "sleep", "60", nullptr); });
+  EXPECT_EQ(stream.get(), IBV_WC_RETRY_EXC_ERR);
+  responder.kill();
+}
+
+INSTANTIATE_TEST_SUITE_P(, Killed, testing::ValuesIn(kWays), RowName{});
+
+TEST(KilledReceiver, OfDatagramsCostsTheSenderNothing) {
+  Child victim;
+  auto [a, b] = connected(kUd.options, &victim);
+  EXPECT_TRUE(delivers(a, b));
+  victim.kill();
+  for (int i = 0; i < 100; ++i) ASSERT_EQ(a.perform(a.request(IBV_WR_SEND)), IBV_WC_SUCCESS);
+}
+
+}  // namespace
+}  // namespace verbena::test

@@ -1,0 +1,331 @@
+// Registration moves private pages onto a memfd. A program must not be able to tell, but for what is documented.
+#include <fcntl.h>
+#include <malloc.h>
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <fstream>
+
+#include "local/owner.hpp"
+#include "os/mapping.hpp"
+
+namespace verbena::test {
+namespace {
+
+constexpr std::size_t kSize = 256 * kKiB;
+constexpr Pattern kContents{1};
+constexpr Pattern kOther{2};
+
+bool is_zero(std::span<const char> memory) {
+  return std::all_of(memory.begin(), memory.end(), [](char byte) { return byte == 0; });
+}
+
+std::size_t count_mappings() {
+  std::ifstream maps{"/proc/self/maps"};
+  return static_cast<std::size_t>(std::count(std::istreambuf_iterator<char>{maps}, {}, '\n'));
+}
+
+void map_afresh(const Pages& pages, const Pattern& contents) {
+  must(munmap(pages.data(), pages.size()));
+  const int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE;
+  ASSERT_EQ(mmap(pages.data(), pages.size(), PROT_READ | PROT_WRITE, flags, -1, 0), pages.data());
+  contents.fill(pages.span());
+}
+
+class MovedPages : public testing::Test {
+  void SetUp() override {
+    if (kSanitized) GTEST_SKIP() << kPagesNeverMove;
+  }
+};
+
+TEST_F(MovedPages, AreOnlyTheWholeOnesAndComeBackWithTheLastRegion) {
+  Owner::run(kAuto, [](Owner& owner) {
+    const Pages pages{kSize, kContents};
+    const std::span memory = pages.span().subspan(100, kSize - 200);
+    const Region first = owner.expose(memory), second = owner.expose(memory);
+    EXPECT_FALSE(is_on_memfd(&memory.front()));
+    EXPECT_FALSE(is_on_memfd(&memory.back()));
+    EXPECT_TRUE(owner.shares(first, memory));
+    owner.withdraw(first);
+    EXPECT_TRUE(is_on_memfd(&memory[kSize / 2]));
+    EXPECT_TRUE(owner.shares(second, memory));
+    owner.withdraw(second);
+    EXPECT_FALSE(is_on_memfd(&memory[kSize / 2]));
+    EXPECT_TRUE(kContents.is_in(pages.span()));
+  });
+}
+
+TEST_F(MovedPages, InAThreadedProgramNeedItsPromise) {
+  for (const char* setting : {kAuto, kAlways, kNever}) {
+    Owner::run(setting, [moves = setting == kAlways](Owner& owner) {
+      const SecondThread thread;
+      const Pages pages{kSize, kContents};
+      EXPECT_TRUE(owner.shares(owner.expose(pages.span()), pages.span()));
+      EXPECT_EQ(is_on_memfd(pages.data()), moves);
+    });
+  }
+}
+
+TEST_F(MovedPages, AreNeverThoseOfAStackOrOfAnOnDemandRegion) {
+  Owner::run(kAlways, [](Owner& owner) {
+    std::array<char, 64 * kKiB> stack{};
+    const Pages pages{kSize, kContents};
+    const Region on_stack = owner.expose(stack);
+    const Region on_demand = owner.expose(pages.span(), kRemoteAccess | IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_ON_DEMAND);
+    EXPECT_FALSE(is_on_memfd(&stack[stack.size() / 2]));
+    EXPECT_FALSE(is_on_memfd(pages.data()));
+    EXPECT_TRUE(owner.shares(on_stack, stack));
+    EXPECT_TRUE(owner.shares(on_demand, pages.span()));
+    owner.withdraw(on_stack);
+  });
+}
+
+TEST_F(MovedPages, AreNeverThoseOfALiveUnmovedRegion) {
+  Owner::run(kAuto, [](Owner& owner) {
+    const Pages pages{kSize, kContents};
+    const std::span half = pages.span().first(kSize / 2);
+    const Region unmoved = (SecondThread{}, owner.expose(half));
+    const Region whole = owner.expose(pages.span());
+    EXPECT_FALSE(is_on_memfd(half.data()));
+    EXPECT_TRUE(owner.shares(unmoved, half));
+    EXPECT_TRUE(owner.shares(whole, pages.span()));
+  });
+}
+
+TEST_F(MovedPages, AreBoundedForOneRegistration) {
+  Owner::run(kAuto, [](Owner& owner) {
+    const Pages pages{256 * kMiB, kContents};
+    const Region region = owner.expose(pages.span());
+    EXPECT_FALSE(is_on_memfd(&pages.span().front()) && is_on_memfd(&pages.span().back()));
+    EXPECT_TRUE(owner.shares(region, pages.span().first(kSize)));
+    EXPECT_TRUE(owner.shares(region, pages.span().last(kSize)));
+  });
+}
+
+TEST_F(MovedPages, StayPutInAProgramThatRegistersBrieflyAndOften) {
+  Owner::run(kAuto, [](Owner& owner) {
+    const Pages pages{kSize, kContents};
+    int moved = 0;
+    for (int i = 0; i < 300; ++i) {
+      const Region region = owner.expose(pages.span());
+      moved += is_on_memfd(pages.data()) ? 1 : 0;
+      owner.withdraw(region);
+    }
+    EXPECT_GT(moved, 0);
+    EXPECT_LT(moved, 100);
+    EXPECT_TRUE(kContents.is_in(pages.span()));
+  });
+}
+
+TEST_F(MovedPages, SurviveRandomOverlappingRegistrationsAndLeaveNothingBehind) {
+  Owner::run(kAlways, [](Owner& owner) {
+    const Pages pages{kSize, kContents};
+    const std::size_t mappings_before = count_mappings();
+    std::mt19937 random{1};
+    std::vector<std::pair<Region, std::span<char>>> live;
+    for (int step = 0; step < 600; ++step) {
+      std::shuffle(live.begin(), live.end(), random);
+      if (random() % 8 < live.size()) {
+        owner.withdraw(live.back().first);
+        live.pop_back();
+      } else {
+        const std::size_t offset = random() % (kSize / 2) & (random() % 2 == 0 ? ~0U : ~0xfffU);
+        const std::span memory = pages.span().subspan(offset, 1 + random() % (kSize / 2));
+        live.emplace_back(owner.expose(memory), memory);
+      }
+      if (!live.empty()) {
+        ASSERT_TRUE(owner.shares(live.front().first, live.front().second)) << "step " << step;
+      }
+      ASSERT_TRUE(kContents.is_in(pages.span())) << "step " << step;
+    }
+    for (const auto& [region, memory] : live) owner.withdraw(region);
+    for (std::size_t at = 0; at < kSize; at += os::page_size()) EXPECT_FALSE(is_on_memfd(pages.data() + at));
+    EXPECT_LE(count_mappings(), mappings_before + kSize / os::page_size() + 16);
+  });
+}
+
+TEST_F(MovedPages, AreCopiedForAForkedChild) {
+  Owner::run(kAuto, [](Owner& owner) {
+    const Pages pages{kSize, kContents};
+    const Region region = owner.expose(pages.span());
+    ASSERT_TRUE(is_on_memfd(pages.data()));
+    const auto has_its_own_copy = [&] {
+      EXPECT_TRUE(kContents.is_in(pages.span()));
+      kOther.fill(pages.span());
+      in_forked_child([&] { EXPECT_TRUE(kOther.is_in(pages.span())); });
+    };
+    in_forked_child(has_its_own_copy);
+    EXPECT_TRUE(kContents.is_in(pages.span()));
+    EXPECT_TRUE(owner.shares(region, pages.span()));
+    owner.withdraw(region);
+    in_forked_child(has_its_own_copy);
+    EXPECT_TRUE(kContents.is_in(pages.span()));
+  });
+}
+
+TEST_F(MovedPages, OfTheHeapSurviveForkReallocAndFree) {
+  Owner::run(kAlways, [](Owner& owner) {
+    for (const std::size_t size : {40 * kKiB, 900 * kKiB}) {  // From the arena, and from mmap.
+      char* block = must(static_cast<char*>(std::malloc(size)));
+      kContents.fill({block, size});
+      const Region region = owner.expose({block, size});
+      EXPECT_TRUE(is_on_memfd(block + size / 2));
+      in_forked_child([&] {
+        EXPECT_TRUE(kContents.is_in({must(static_cast<char*>(std::realloc(block, 2 * size))), size}));
+      });
+      block = must(static_cast<char*>(std::realloc(block, 30 * size)));
+      owner.withdraw(region);
+      EXPECT_TRUE(kContents.is_in({block, size}));
+      std::free(block);
+      malloc_trim(0);
+      block = must(static_cast<char*>(std::calloc(size, 1)));
+      EXPECT_TRUE(is_zero({block, size}));
+      std::free(block);
+    }
+  });
+}
+
+TEST_F(MovedPages, KeepTheirContentsThroughMremap) {
+  Owner::run(kAlways, [](Owner& owner) {
+    for (const bool while_registered : {true, false}) {
+      const Pages pages{kSize, kContents}, neighbour{kSize, kOther}, destination{4 * kSize};
+      const Region region = owner.expose(pages.span()), next = owner.expose(neighbour.span());
+      if (!while_registered) owner.withdraw(region);
+      ASSERT_EQ(mremap(pages.data(), kSize, 4 * kSize, MREMAP_MAYMOVE | MREMAP_FIXED, destination.data()),
+                destination.data());
+      map_afresh(pages, kOther);
+      if (while_registered) owner.withdraw(region);
+      EXPECT_TRUE(kContents.is_in(destination.span().first(kSize)));
+      EXPECT_TRUE(is_zero(destination.span().subspan(kSize)));
+      EXPECT_TRUE(kOther.is_in(pages.span()));
+      const Region grown = owner.expose(destination.span());
+      EXPECT_TRUE(owner.shares(grown, destination.span()));
+      EXPECT_TRUE(kOther.is_in(neighbour.span()));
+      for (const Region& each : {grown, next}) owner.withdraw(each);
+    }
+  });
+}
+
+TEST_F(MovedPages, OutliveMunmapAndDoNotShadowWhatIsMappedNext) {
+  Owner::run(kAlways, [](Owner& owner) {
+    const Pages pages{kSize, kContents};
+    const Region stale = owner.expose(pages.span());
+    map_afresh(pages, kOther);
+    EXPECT_TRUE(owner.peer_reads(stale, kContents, kSize));
+    EXPECT_EQ(owner.peer_writes(stale, Pattern{3}, kSize), IBV_WC_SUCCESS);
+    const Region fresh = owner.expose(pages.span());
+    EXPECT_TRUE(owner.shares(fresh, pages.span()));
+    owner.withdraw(stale);
+    EXPECT_TRUE(owner.shares(fresh, pages.span()));
+    EXPECT_TRUE(kOther.is_in(pages.span()));
+  });
+}
+
+TEST_F(MovedPages, AreZeroedByMadviseOnlyOnceBack) {
+  Owner::run(kAuto, [](Owner& owner) {
+    const Pages pages{kSize, kContents};
+    const Region region = owner.expose(pages.span());
+    must(madvise(pages.data(), kSize, MADV_DONTNEED));
+    EXPECT_TRUE(kContents.is_in(pages.span()));
+    owner.withdraw(region);
+    EXPECT_TRUE(kContents.is_in(pages.span()));
+    must(madvise(pages.data(), kSize, MADV_DONTNEED));
+    EXPECT_TRUE(is_zero(pages.span()));
+  });
+}
+
+TEST_F(MovedPages, KeepAProtectionThatTheProgramGaveThem) {
+  Owner::run(kAuto, [](Owner& owner) {
+    const Pages pages{kSize, kContents};
+    const Region region = owner.expose(pages.span());
+    must(mprotect(pages.data(), kSize / 2, PROT_READ));
+    owner.withdraw(region);
+    EXPECT_TRUE(kContents.is_in(pages.span()));
+    EXPECT_EQ(refusal(ibv_reg_mr(owner.node().pd.get(), pages.data(), kSize, kFullAccess)), EFAULT);
+  });
+}
+
+TEST_F(MovedPages, ComeBackWithoutLosingAWriteOfAThreadThatStartedLater) {
+  Owner::run(kAlways, [](Owner& owner) {
+    for (int attempt = 0; attempt < 20; ++attempt) {
+      const Pages pages{4 * kMiB};
+      const Region region = owner.expose(pages.span());
+      ASSERT_TRUE(is_on_memfd(pages.data()));
+      const auto counter = [&](std::size_t at) { return reinterpret_cast<volatile std::size_t*>(pages.data() + at); };
+      std::atomic<std::size_t> rounds = 0;
+      std::jthread writer{[&](const std::stop_token& stop) {
+        for (; !stop.stop_requested(); ++rounds) {
+          for (std::size_t at = 0; at < pages.size(); at += 4 * kKiB) *counter(at) = *counter(at) + 1;
+        }
+      }};
+      while (attempt % 2 == 0 && rounds == 0) std::this_thread::yield();  // Otherwise it is still touching new pages.
+      owner.withdraw(region);
+      writer = {};
+      for (std::size_t at = 0; at < pages.size(); at += 4 * kKiB) ASSERT_EQ(+*counter(at), rounds) << "at " << at;
+    }
+  });
+}
+
+TEST(UnmovedPages, AreWhateverIsMappedThereNow) {
+  Owner::run(kNever, [](Owner& owner) {
+    const Pages pages{kSize, kContents};
+    const Region stale = owner.expose(pages.span());
+    map_afresh(pages, kOther);
+    EXPECT_TRUE(owner.shares(stale, pages.span()));
+  });
+}
+
+TEST(FilePages, KeepTheirTieToTheFile) {
+  Owner::run(kAlways, [](Owner& owner) {
+    const os::Fd file{open(".", O_TMPFILE | O_RDWR, 0600)};
+    const Pages witness{kSize, file.get(), MAP_SHARED};
+    for (const int sharing : {MAP_PRIVATE, MAP_SHARED}) {
+      kContents.fill(witness.span());
+      const Pages pages{kSize, file.get(), sharing};
+      const Region region = owner.expose(pages.span());
+      EXPECT_TRUE(owner.peer_reads(region, kContents, kSize));
+      EXPECT_EQ(owner.peer_writes(region, kOther, kSize), IBV_WC_SUCCESS);
+      owner.withdraw(region);
+      EXPECT_TRUE(kOther.is_in(pages.span()));
+      EXPECT_TRUE((sharing == MAP_SHARED ? kOther : kContents).is_in(witness.span()));
+    }
+  });
+}
+
+TEST(SharedPages, WithNoDescriptorOrPathStayShared) {
+  Owner::run(kAlways, [](Owner& owner) {
+    const Pages pages{kSize, make_memfd().get(), MAP_SHARED};
+    const Region region = owner.expose(pages.span());
+    in_forked_child([&] { kOther.fill(pages.span()); });
+    EXPECT_TRUE(owner.peer_reads(region, kOther, kSize));
+  });
+}
+
+TEST(ReadOnlyPages, CanBeReadAndStayWhereTheyAre) {
+  Owner::run(kAlways, [](Owner& owner) {
+    const Pages pages{kSize, kContents};
+    must(mprotect(pages.data(), kSize, PROT_READ));
+    EXPECT_TRUE(owner.peer_reads(owner.expose(pages.span(), IBV_ACCESS_REMOTE_READ), kContents, kSize));
+    EXPECT_FALSE(is_on_memfd(pages.data()));
+  });
+}
+
+TEST(SparsePages, OfManyGibibytesStayUntouched) {
+  for (const char* setting : {kAuto, kAlways, kNever}) {
+    Owner::run(setting, [](Owner& owner) {
+      const Pages pages{16 * kGiB};
+      const std::size_t few = 16 * kMiB / os::page_size();  // Allows for huge pages.
+      const std::span touched = pages.span().subspan(5 * kGiB, kSize);
+      kContents.fill(touched);
+      const Region region = owner.expose(pages.span());
+      EXPECT_TRUE(owner.shares(region, pages.span().last(kSize)));
+      EXPECT_LT(pages.resident_pages(), few);
+      owner.withdraw(region);
+      EXPECT_LT(pages.resident_pages(), few);
+      EXPECT_TRUE(kContents.is_in(touched));
+    });
+  }
+}
+
+}  // namespace
+}  // namespace verbena::test

@@ -1,0 +1,74 @@
+#include "local/ways.hpp"
+
+#include <gtest/gtest-spi.h>
+#include <sys/uio.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <fstream>
+
+#include "support/cross_memory_filter.hpp"
+
+namespace verbena::test {
+
+Process::Process(const Way& way) : Child{{way.setting}} {
+  if (!way.cross_memory) run([] { must(deny_cross_memory() ? 0 : -1); });
+}
+
+// Yama, for one, lets a process reach its descendants alone, so it is a child that tries its parent.
+bool may_reach_other_processes() {
+  static char byte = 0;
+  return shared_child().run([parent = getpid(), theirs = iovec{&byte, 1}] {
+    const iovec ours{&byte, 1};
+    return process_vm_readv(parent, &ours, 1, &theirs, 1, 0) == 1;
+  });
+}
+
+void WayTest::SetUp() {
+  if (kSanitized && way.moves_pages()) GTEST_SKIP() << kPagesNeverMove;
+  if (way.cross_memory && !may_reach_other_processes()) GTEST_SKIP() << kNoCrossMemory;
+}
+
+Options WayTest::suited(Options options) const {
+  options.memfd = way.memfd;
+  return options;
+}
+
+bool is_on_memfd(const void* address) {
+  std::ifstream maps{"/proc/self/maps"};
+  for (std::string line; std::getline(maps, line);) {
+    std::istringstream fields{line};
+    std::uint64_t start = 0, end = 0;
+    char dash = 0;
+    std::string permissions;
+    fields >> std::hex >> start >> dash >> end >> permissions;
+    if (address_of(address) < start || address_of(address) >= end) continue;
+    return permissions.ends_with('s') && line.find("/memfd:") != std::string::npos;
+  }
+  return false;
+}
+
+void in_forked_child(const std::function<void()>& work) {
+  const pid_t pid = fork();
+  if (pid == 0) {
+    testing::TestPartResultArray failures;
+    const testing::ScopedFakeTestPartResultReporter reporter{&failures};
+    EXPECT_NO_THROW(work());
+    for (int i = 0; i < failures.size(); ++i) std::cerr << failures.GetTestPartResult(i);
+    _exit(failures.size() == 0 ? 0 : 1);
+  }
+  int status = -1;
+  EXPECT_EQ(waitpid(pid, &status, 0), pid);
+  EXPECT_EQ(status, 0) << "the forked child failed";
+}
+
+ibv_wc_status stream_until_failure(const Node& node, ibv_qp* qp, const Request& request) {
+  for (const auto deadline = std::chrono::steady_clock::now() + kPatience;;) {
+    must(post_chain(qp, {&request, 1}).error);
+    const ibv_wc_status status = next_completion(node.send_cq.get()).status;
+    if (status != IBV_WC_SUCCESS) return status;
+    if (std::chrono::steady_clock::now() > deadline) give_up("the stream never failed");
+  }
+}
+
+}  // namespace verbena::test
