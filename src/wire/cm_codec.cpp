@@ -19,12 +19,7 @@ struct MadLayout {
 template <class Message>
 Status check_lengths(const Message& message) {
   if constexpr (requires { message.information; }) {
-    std::size_t length = 0;
-    if constexpr (std::is_same_v<Message, Rej>) {
-      length = message.information_length.get();
-    } else {
-      length = message.information_length;
-    }
+    const std::size_t length = message.information_length.get();
     if (length > message.information.size()) {
       return Error{EBADMSG, "a CM message claims {} bytes of information in a field of {}", length,
                    message.information.size()};

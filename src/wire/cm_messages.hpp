@@ -20,6 +20,9 @@ enum Answered : std::uint8_t { kAnswersReq, kAnswersRep, kAnswersOther };
 enum Transport : std::uint8_t { kTransportRc = 0, kTransportUc = 1, kTransportExtended = 3 };
 inline constexpr std::uint8_t kExtendedTransportXrc = 1;
 inline constexpr std::uint16_t kPermissiveLid = 0xffff;
+inline constexpr int kFlowLabelShift = 4;
+
+enum Failover : std::uint8_t { kFailoverAccepted, kFailoverUnsupported, kFailoverRejected };
 
 // The codes that Verbena itself sends. <verbena/ib_cm.hpp> names them all.
 inline constexpr std::uint16_t kRejectInvalidServiceId = 8;
@@ -158,7 +161,7 @@ struct Rep {
   std::uint8_t initiator_depth;
   union {
     Bits<7, 3> target_ack_delay;
-    Bits<2, 1> failover;  // 0 accepts the alternate path.
+    Bits<2, 1> failover;
     Bits<0> flow_control;
   };
   union {
@@ -203,7 +206,7 @@ struct SidrRep {
   static constexpr CmAttribute kAttribute = CmAttribute::sidr_rep;
   BigEndian<4> request_id;
   std::uint8_t status;
-  std::uint8_t information_length;
+  Bits<7, 0> information_length;
   BigEndian<2> ece_vendor_low;
   BigEndian<3> qp_number;
   std::uint8_t ece_vendor_high;
@@ -229,7 +232,7 @@ static_assert(offsetof(Lap, alternate) == 20 && offsetof(Lap, private_data) == 6
 struct Apr {
   static constexpr CmAttribute kAttribute = CmAttribute::apr;
   CommunicationIds ids;
-  std::uint8_t information_length;
+  Bits<7, 0> information_length;
   std::uint8_t status;
   Bytes<2> reserved;
   Bytes<72> information;

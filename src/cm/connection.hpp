@@ -1,0 +1,138 @@
+#pragma once
+
+#include <optional>
+
+#include "base/result.hpp"
+#include "cm/states.hpp"
+#include "cm/terms.hpp"
+#include "cm/types.hpp"
+
+namespace verbena::cm {
+
+// One end of one connection or SIDR exchange, from its first message until it is idle again. It does no I/O: what it
+// sends and reports is appended to the Outputs. A refused call changes nothing.
+//
+// A connection can outlive its id as an orphan. That happens where the peer may believe itself connected, and lasts
+// until the peer has answered a DREQ; without it, one lost datagram would leave the two ends in disagreement for ever.
+class Connection {
+ public:
+  struct Origin {
+    Handle owner;
+    std::uint32_t local_id;
+    std::uint32_t receive_psn;
+  };
+
+  Connection(const Origin& origin, const Adapter& adapter, Outputs& outputs);
+
+  Status send(const ib_cm::Message& message, Instant now);
+  // Starts the passive side with a REQ or SIDR_REQ that the caller has checked.
+  void take_request(const Datagram& request, Handle listener);
+  void receive(const Datagram& datagram, Instant now);
+  void on_deadline(Instant now);
+
+  Status establish();
+  Status migrate();
+  void abandon(Instant now);  // The id is being destroyed.
+  void discard() { enter(State::idle); }
+  void hurry() { transmit(unanswered_); }  // Repeats the unanswered message without using up a retry.
+
+  Result<ib_cm::QpAttributes> qp_attributes(ibv_qp_state state) const;
+  Result<ib_cm::QpAttributes> alternate_path_attributes() const;
+  std::optional<Datagram> farewell() const;
+
+  State state() const { return state_; }
+  Handle owner() const { return owner_; }
+  bool is_orphan() const { return orphan_; }
+  std::uint32_t local_id() const { return local_id_; }
+  std::optional<std::uint32_t> remote_id() const { return remote_id_; }
+  std::uint64_t remote_guid() const { return remote_guid_; }
+  const Terms& terms() const { return terms_; }
+  std::optional<Instant> deadline() const { return deadline_; }
+
+ private:
+  // connection_send.cpp
+  Status send_one(const ib_cm::Req& req, Instant now);
+  Status send_one(const ib_cm::Rep& rep, Instant now);
+  Status send_one(const ib_cm::Rtu& rtu, Instant now);
+  Status send_one(const ib_cm::Rej& rej, Instant now);
+  Status send_one(const ib_cm::Mra& mra, Instant now);
+  Status send_one(const ib_cm::Dreq& dreq, Instant now);
+  Status send_one(const ib_cm::Drep& drep, Instant now);
+  Status send_one(const ib_cm::Lap& lap, Instant now);
+  Status send_one(const ib_cm::Apr& apr, Instant now);
+  Status send_one(const ib_cm::SidrReq& request, Instant now);
+  Status send_one(const ib_cm::SidrRep& reply, Instant now);
+
+  // connection_receive.cpp. Each returns whether the owner is to hear of the message.
+  struct Arrival {
+    std::uint64_t transaction_id;
+    Instant now;
+  };
+  bool take(const wire::Req& req, const Arrival& arrival);
+  bool take(const wire::Rep& rep, const Arrival& arrival);
+  bool take(const wire::Rtu& rtu, const Arrival& arrival);
+  bool take(const wire::Rej& rej, const Arrival& arrival);
+  bool take(const wire::Mra& mra, const Arrival& arrival);
+  bool take(const wire::Dreq& dreq, const Arrival& arrival);
+  bool take(const wire::Drep& drep, const Arrival& arrival);
+  bool take(const wire::Lap& lap, const Arrival& arrival);
+  bool take(const wire::Apr& apr, const Arrival& arrival);
+  bool take(const wire::SidrReq& request, const Arrival& arrival);
+  bool take(const wire::SidrRep& reply, const Arrival& arrival);
+  std::optional<ib_cm::AprStatus> objection_to(const wire::Lap& lap) const;
+  template <class Answer>
+  bool repeat_answer();
+
+  // connection.cpp
+  Status require(bool allowed, const char* action) const;
+  void adopt_terms(const ib_cm::Req& req);
+  void enter(State state);
+  void enter_timewait(Instant now);
+  void await_answer(State state, const wire::CmPacket& packet, Instant now);
+  void ask(State state, const wire::CmPacket& packet, Instant now);
+  void answer(const wire::CmPacket& packet);
+  void become_orphan(Instant now);
+  void transmit(const wire::CmPacket& packet);
+  void notify(const decltype(Notice::what)& what);
+  void give_up(Instant now);
+  Datagram addressed(const wire::CmPacket& packet) const;
+  wire::CommunicationIds ids() const;
+  wire::CmPacket completed(wire::Rej rej) const;
+  wire::CmPacket completed(wire::Dreq dreq) const;
+  wire::CmPacket completed(wire::Drep drep) const;
+  wire::CmPacket completed(wire::SidrRep reply) const;
+  std::uint64_t own_transaction(std::uint32_t number) const { return std::uint64_t{local_id_} << 32 | number; }
+
+  const Adapter& adapter_;
+  Outputs& outputs_;
+  const Handle owner_;
+  const std::uint32_t local_id_;
+  bool orphan_ = false;
+  bool active_ = false;
+  State state_ = State::idle;
+
+  std::optional<std::uint32_t> remote_id_;
+  std::uint64_t remote_guid_ = 0;
+  std::uint64_t service_id_ = 0;
+  std::uint64_t transaction_id_ = 0;  // Of the REQ, SIDR_REQ or DREQ that is being answered.
+  Terms terms_;
+
+  ib_cm::Path proposed_path_;  // Of the LAP that is under way.
+  std::uint32_t laps_sent_ = 0;
+  std::optional<std::uint64_t> last_lap_received_;  // Its transaction id.
+
+  std::uint8_t response_timeout_ = 0;
+  std::uint8_t max_retries_ = 0;
+  std::uint8_t retries_left_ = 0;
+  os::Duration patience_{};
+  std::optional<Instant> deadline_;
+  wire::CmPacket unanswered_;                  // Repeated at each deadline.
+  std::optional<wire::CmPacket> last_answer_;  // Repeated when the peer repeats what it answers.
+};
+
+// What a time-out's code stands for, rounded as Linux does.
+constexpr os::Duration duration_of(std::uint8_t code) {
+  return std::chrono::milliseconds{std::int64_t{1} << (std::max<int>(code, 8) - 8)};
+}
+
+}  // namespace verbena::cm

@@ -1,0 +1,185 @@
+#include "cm/manager.hpp"
+
+#include "base/c_boundary.hpp"
+#include "cm/per_process.hpp"
+#include "fabric/identity.hpp"
+#include "os/random.hpp"
+
+namespace verbena::cm {
+namespace {
+
+static_assert(Machine::kMaxConnections <= fabric::ManagementPort::kMaxFarewells);
+
+Result<Adapter> adapter_of(ibv_context* context, const fabric::ManagementPort& port) {
+  ibv_device_attr device{};
+  ibv_port_attr link{};
+  if (const int code = ibv_query_device(context, &device)) return Error{code, "ibv_query_device failed"};
+  if (const int code = ibv_query_port(context, fabric::kPortNumber, &link)) return Error{code, "ibv_query_port failed"};
+  return Adapter{.ca_guid = port.ca_guid(),
+                 .lid = link.link_layer == IBV_LINK_LAYER_INFINIBAND ? link.lid : std::uint16_t{0},
+                 .max_responder_resources = static_cast<std::uint8_t>(device.max_qp_rd_atom),
+                 .max_initiator_depth = static_cast<std::uint8_t>(device.max_qp_init_rd_atom),
+                 .addresses = &port.addresses()};
+}
+
+fabric::ManagementDatagram encoded(const Datagram& datagram) {
+  return {datagram.source, datagram.destination, wire::encode(datagram.packet)};
+}
+
+// For work that has no caller to fail. What memory does not suffice for is lost, like a datagram on a wire.
+template <class Work>
+bool survive(Work&& work) noexcept {
+  const Status done = without_exceptions([&]() -> Status {
+    work();
+    return {};
+  });
+  if (!done) report(Error{0, "the connection manager lost a message"}, done.error());
+  return static_cast<bool>(done);
+}
+
+}  // namespace
+
+Result<Manager*> Manager::of(ibv_context* context) {
+  if (context == nullptr) return Error{EINVAL, "the context is null"};
+  fabric::ManagementPort* port = verbena_management_port(context);
+  if (port == nullptr) return Error::from_errno("verbena_management_port");
+  return PerProcess<Manager>::get([&]() -> Result<std::unique_ptr<Manager>> {
+    VERBENA_TRY_LET(adapter, adapter_of(context, *port));
+    std::unique_ptr<Manager> manager{new Manager{*port, adapter}};
+    port->set_client(*manager);
+    return manager;
+  });
+}
+
+Manager::Manager(fabric::ManagementPort& port, const Adapter& adapter)
+    : port_(port), machine_(adapter, {port.process().slot(), os::random_bits()}) {}
+
+bool Manager::is_inherited() const { return PerProcess<Manager>::is_inherited(this); }
+
+Result<Access> Manager::access() {
+  if (is_inherited()) return Error{EBADF, "the object was inherited through fork, and works only in the parent"};
+  return Access{*this};
+}
+
+void Manager::on_datagram(const fabric::ManagementDatagram& datagram) {
+  const auto packet = wire::decode(datagram.mad);
+  if (!packet) return;
+  const Access access{*this};
+  survive([&] { machine_.on_datagram({datagram.source, datagram.destination, *packet}, os::Clock::now()); });
+}
+
+void Manager::on_deadline() {
+  const Access access{*this};
+  port_deadline_.reset();
+  survive([&] { machine_.on_deadline(os::Clock::now()); });
+}
+
+void Manager::on_addresses_changed() {
+  Access access{*this};
+  for (const auto& entry : consumers_) survive([&] { entry.second->on_addresses_changed(access); });
+}
+
+void Manager::deliver_notices(Access& access) {
+  std::deque<Notice>& notices = machine_.outputs().notices;
+  while (!notices.empty()) {
+    const Notice notice = notices.front();
+    notices.pop_front();
+    const bool is_request = notice.listener != Handle::none;
+    const auto found = consumers_.find(is_request ? notice.listener : notice.id);
+    const bool delivered = found != consumers_.end() && survive([&] { found->second->on_notice(access, notice); });
+    if (is_request && !delivered) access.destroy(notice.id);
+  }
+}
+
+// Whenever the process dies in here, the peer hears either the message or a farewell.
+void Manager::send_outputs() {
+  Outputs& outputs = machine_.outputs();
+  for (const std::uint32_t id : outputs.changed) {
+    if (const auto farewell = machine_.farewell(id)) set_farewell(id, *farewell);
+  }
+  for (const Datagram& datagram : outputs.datagrams) port_.send(encoded(datagram));
+  for (const std::uint32_t id : outputs.changed) {
+    if (!machine_.farewell(id)) clear_farewell(id);
+  }
+}
+
+void Manager::set_farewell(std::uint32_t communication_id, const Datagram& datagram) {
+  const auto unused = static_cast<std::uint32_t>(farewell_indexes_.size());  // If none below it is free.
+  const auto [entry, is_new] = farewell_indexes_.try_emplace(communication_id, unused);
+  if (is_new && !free_farewell_indexes_.empty()) {
+    entry->second = free_farewell_indexes_.back();
+    free_farewell_indexes_.pop_back();
+  }
+  port_.set_farewell(entry->second, encoded(datagram));
+}
+
+void Manager::clear_farewell(std::uint32_t communication_id) {
+  const auto found = farewell_indexes_.find(communication_id);
+  if (found == farewell_indexes_.end()) return;
+  port_.clear_farewell(found->second);
+  free_farewell_indexes_.push_back(found->second);
+  farewell_indexes_.erase(found);
+}
+
+// A timer that is too early is left as it is, which saves a system call for most messages.
+void Manager::update_deadline() {
+  const std::optional<Instant> deadline = machine_.deadline();
+  const bool will_do = deadline ? port_deadline_ && *port_deadline_ <= *deadline : !port_deadline_;
+  if (will_do) return;
+  port_deadline_ = deadline;
+  port_.set_deadline(deadline);
+}
+
+Access::~Access() {
+  if (lock_.owns_lock()) flush();
+}
+
+void Access::flush() noexcept {
+  const NoCancellation no_cancellation;
+  survive([this] { manager_.deliver_notices(*this); });
+  survive([this] { manager_.send_outputs(); });
+  machine().outputs().datagrams.clear();
+  machine().outputs().changed.clear();
+  manager_.update_deadline();
+}
+
+Handle Access::create(Consumer& consumer) {
+  const Handle id = machine().create();
+  adopt(id, consumer);
+  return id;
+}
+
+void Access::adopt(Handle id, Consumer& consumer) { manager_.consumers_[id] = &consumer; }
+
+void Access::destroy(Handle id) {
+  manager_.consumers_.erase(id);
+  machine().destroy(id, os::Clock::now());
+}
+
+Result<Lease> Access::listen(Handle id, const fabric::ManagementPort::Listener& listener, Machine::Filter filter) {
+  if (const State state = machine().state(id); state != State::idle) return refusal_in(state, "listen");
+  VERBENA_TRY_LET(allotted, manager_.port_.listen(listener));
+  Lease lease{manager_.port_, allotted.handle};
+  VERBENA_TRY(machine().listen(id, listener.service_id, std::move(filter)));
+  return lease;
+}
+
+Result<Lease> Access::send_peer_to_peer(Handle id, const ib_cm::Req& req,
+                                        const fabric::ManagementPort::Listener& listener, Machine::Filter filter) {
+  const auto allotted = manager_.port_.listen(listener);
+  if (!allotted) {
+    if (allotted.error().code() != EADDRINUSE) return allotted.error();
+    VERBENA_TRY(send(id, req));  // The peer is on this host and came first, so it will be the passive side.
+    return Lease{};
+  }
+  Lease lease{manager_.port_, allotted->handle};
+  VERBENA_TRY(machine().send_peer_to_peer(id, req, std::move(filter), os::Clock::now()));
+  return lease;
+}
+
+void Access::wait(std::condition_variable& changed) {
+  flush();
+  changed.wait(lock_);
+}
+
+}  // namespace verbena::cm

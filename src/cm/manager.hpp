@@ -1,0 +1,97 @@
+#pragma once
+
+#include <condition_variable>
+#include <mutex>
+#include <unordered_map>
+#include <vector>
+
+#include "cm/lease.hpp"
+#include "cm/machine.hpp"
+#include "fabric/management_port.hpp"
+
+namespace verbena::cm {
+
+class Access;
+
+// Whoever an id belongs to. Called with the manager's lock held, mostly on the service thread, so it must not block.
+class Consumer {
+ public:
+  // A listener is told of a request, and must adopt or destroy the id that has been made for it.
+  virtual void on_notice(Access& access, const Notice& notice) = 0;
+  virtual void on_addresses_changed(Access&) {}
+
+ protected:
+  ~Consumer() = default;
+};
+
+// Joins the state machine to its process: the lock, the clock, QP1 and the agent.
+class VERBENA_CM_PRIVATE Manager final : fabric::ManagementPort::Client {
+ public:
+  static Result<Manager*> of(ibv_context* context);
+
+  bool is_inherited() const;
+  Result<Access> access();  // EBADF if this manager is the parent's.
+
+  const Adapter& adapter() const { return machine_.adapter(); }
+  fabric::ManagementPort& port() { return port_; }
+
+ private:
+  friend class Access;
+
+  Manager(fabric::ManagementPort& port, const Adapter& adapter);
+
+  void on_datagram(const fabric::ManagementDatagram& datagram) override;
+  void on_deadline() override;
+  void on_addresses_changed() override;
+
+  void deliver_notices(Access& access);
+  void send_outputs();
+  void set_farewell(std::uint32_t communication_id, const Datagram& datagram);
+  void clear_farewell(std::uint32_t communication_id);
+  void update_deadline();
+
+  fabric::ManagementPort& port_;
+  std::mutex mutex_;
+  Machine machine_;
+  std::unordered_map<Handle, Consumer*> consumers_;
+  std::unordered_map<std::uint32_t, std::uint32_t> farewell_indexes_;  // By communication id.
+  std::vector<std::uint32_t> free_farewell_indexes_;
+  std::optional<Instant> port_deadline_;
+};
+
+// Holds the manager's lock, which consumers use for their own state too. When it ends, the machine's outputs are
+// delivered. Call no verb meanwhile: a verb may wait for the service thread, which may be waiting for this lock.
+class VERBENA_CM_PRIVATE Access {
+ public:
+  explicit Access(Manager& manager) : manager_(manager), lock_(manager.mutex_) {}
+  Access(Access&&) = default;
+  ~Access();
+
+  Machine& machine() { return manager_.machine_; }
+
+  Handle create(Consumer& consumer);
+  void adopt(Handle id, Consumer& consumer);
+  void destroy(Handle id);
+  Status send(Handle id, const ib_cm::Message& message) { return machine().send(id, message, os::Clock::now()); }
+
+  // Both have the agent send the requests that `listener` describes to this process, for as long as the lease is held.
+  Result<Lease> listen(Handle id, const fabric::ManagementPort::Listener& listener, Machine::Filter filter);
+  Result<Lease> send_peer_to_peer(Handle id, const ib_cm::Req& req, const fabric::ManagementPort::Listener& listener,
+                                  Machine::Filter filter);
+
+  // Delivers the outputs, and lets go of the lock until `changed` is notified. Callers check their condition again.
+  void wait(std::condition_variable& changed);
+
+ private:
+  void flush() noexcept;
+
+  Manager& manager_;
+  std::unique_lock<std::mutex> lock_;
+};
+
+}  // namespace verbena::cm
+
+// Holds a Result<Access> to the end of the scope, or returns its error from the calling function.
+#define VERBENA_TRY_HOLD(expression) \
+  const auto held_ = (expression);   \
+  VERBENA_TRY(held_)

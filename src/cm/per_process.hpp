@@ -1,0 +1,52 @@
+#pragma once
+
+#include <pthread.h>
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <new>
+
+#include "base/result.hpp"
+
+namespace verbena::cm {
+
+// The one T of a process, made on first use and never destroyed. A forked child makes its own, and must not touch the
+// parent's, whose locks another thread may have held.
+template <class T>
+class PerProcess {
+ public:
+  // `make` returns a Result<std::unique_ptr<T>>.
+  template <class Make>
+  static Result<T*> get(Make&& make) {
+    if (T* existing = current_.load(std::memory_order_acquire)) return existing;
+    pthread_once(&registered_, [] { pthread_atfork(nullptr, nullptr, &start_afresh); });
+    const std::scoped_lock lock{making_};
+    if (T* existing = current_.load(std::memory_order_acquire)) return existing;
+    VERBENA_TRY_LET(made, make());
+    kept_ = new Kept{std::move(made), kept_};
+    current_.store(kept_->object.get(), std::memory_order_release);
+    return kept_->object.get();
+  }
+
+  static bool is_inherited(const T* object) { return current_.load(std::memory_order_acquire) != object; }
+
+ private:
+  // Keeps those of the ancestors reachable, or a leak checker would report them.
+  struct Kept {
+    std::unique_ptr<T> object;
+    Kept* earlier;
+  };
+
+  static void start_afresh() {
+    new (&making_) std::mutex;
+    current_.store(nullptr, std::memory_order_release);
+  }
+
+  static inline pthread_once_t registered_ = PTHREAD_ONCE_INIT;
+  static inline std::mutex making_;
+  static inline std::atomic<T*> current_;
+  static inline Kept* kept_;
+};
+
+}  // namespace verbena::cm
