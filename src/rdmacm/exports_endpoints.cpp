@@ -1,0 +1,160 @@
+// The short way to a connection: rdma_getaddrinfo, then rdma_create_ep.
+#include <infiniband/ib.h>
+#include <netdb.h>
+#include <rdma/rdma_verbs.h>
+
+#include <cstdlib>
+#include <cstring>
+
+#include "rdmacm/boundary.hpp"
+#include "rdmacm/queues.hpp"
+
+using namespace verbena;
+using namespace verbena::rdmacm;
+
+namespace {
+
+constexpr int kResolveMilliseconds = 2000;
+
+using AddressInfo = std::unique_ptr<rdma_addrinfo, decltype([](rdma_addrinfo* info) { rdma_freeaddrinfo(info); })>;
+
+// Programs put blocks of their own into an rdma_addrinfo for rdma_freeaddrinfo to free, so these come from malloc.
+template <class T>
+T* duplicate(const T* original, std::size_t size) {
+  void* copy = std::malloc(size);
+  if (copy == nullptr) throw std::bad_alloc{};
+  return static_cast<T*>(std::memcpy(copy, original, size));
+}
+
+void copy_if_unset(sockaddr*& address, socklen_t& size, const sockaddr* original, socklen_t original_size) {
+  if (address != nullptr || original == nullptr || original_size == 0) return;
+  address = duplicate(original, original_size);
+  size = original_size;
+}
+
+addrinfo socket_hints(const rdma_addrinfo& hints) {
+  const bool datagram_space = hints.ai_port_space == RDMA_PS_UDP || hints.ai_port_space == RDMA_PS_IPOIB;
+  const bool datagram = hints.ai_qp_type != 0 ? hints.ai_qp_type == IBV_QPT_UD : datagram_space;
+  return {.ai_flags = ((hints.ai_flags & RAI_PASSIVE) != 0 ? AI_PASSIVE : 0) |
+                      ((hints.ai_flags & RAI_NUMERICHOST) != 0 ? AI_NUMERICHOST : 0),
+          .ai_family = hints.ai_family == AF_IB ? AF_UNSPEC : hints.ai_family,
+          .ai_socktype = datagram ? SOCK_DGRAM : SOCK_STREAM};
+}
+
+Status fill_in(rdma_addrinfo& info, const addrinfo& found, const rdma_addrinfo& hints) {
+  const bool datagram = found.ai_socktype == SOCK_DGRAM;
+  if (info.ai_qp_type == 0) info.ai_qp_type = datagram ? IBV_QPT_UD : IBV_QPT_RC;
+  if (info.ai_port_space == 0) info.ai_port_space = datagram ? RDMA_PS_UDP : RDMA_PS_TCP;
+  VERBENA_TRY_LET(address, SocketAddress::from(found.ai_addr));
+  constexpr int kNumericGid = RAI_FAMILY | RAI_NUMERICHOST;
+  if (hints.ai_family == AF_IB && (hints.ai_flags & kNumericGid) == kNumericGid) {
+    address.family = AF_IB;
+    address.port_space = static_cast<std::uint16_t>(info.ai_port_space);
+  }
+  sockaddr_storage storage;
+  const socklen_t size = address.store(storage);
+  const bool passive = (hints.ai_flags & RAI_PASSIVE) != 0;
+  copy_if_unset(passive ? info.ai_src_addr : info.ai_dst_addr, passive ? info.ai_src_len : info.ai_dst_len,
+                reinterpret_cast<const sockaddr*>(&storage), size);
+  info.ai_family = address.family;
+  info.ai_flags &= RAI_PASSIVE;
+  return {};
+}
+
+Result<rdma_addrinfo*> describe(const addrinfo* found, const rdma_addrinfo& hints) {
+  const rdma_addrinfo start{hints.ai_flags, hints.ai_family, hints.ai_qp_type, hints.ai_port_space};
+  AddressInfo info{duplicate(&start, sizeof start)};
+  if (found != nullptr) {
+    VERBENA_TRY(fill_in(*info, *found, hints));
+  } else {
+    copy_if_unset(info->ai_dst_addr, info->ai_dst_len, hints.ai_dst_addr, hints.ai_dst_len);
+  }
+  copy_if_unset(info->ai_src_addr, info->ai_src_len, hints.ai_src_addr, hints.ai_src_len);
+  return info.release();
+}
+
+int prepare_passive(Id& id, const rdma_addrinfo& info, ibv_pd* pd, const ibv_qp_init_attr* attributes) {
+  if (pd != nullptr) id.pd = pd;
+  if (attributes != nullptr) {
+    id.qp_for_requests = *attributes;
+    id.qp_for_requests->qp_type = id.qp_type;
+  }
+  return rdma_bind_addr(&id, info.ai_src_addr);
+}
+
+int prepare_active(Id& id, const rdma_addrinfo& info, ibv_pd* pd, ibv_qp_init_attr* attributes) {
+  if (rdma_resolve_addr(&id, info.ai_src_addr, info.ai_dst_addr, kResolveMilliseconds) != 0) return -1;
+  if (info.ai_route_len == 0) {
+    if (rdma_resolve_route(&id, kResolveMilliseconds) != 0) return -1;
+  } else if (rdma_set_option(&id, RDMA_OPTION_IB, RDMA_OPTION_IB_PATH, info.ai_route, info.ai_route_len) != 0 ||
+             await_outcome(&id) != 0) {
+    return -1;
+  }
+  if (attributes == nullptr) return 0;
+  attributes->qp_type = id.qp_type;
+  return rdma_create_qp(&id, pd, attributes);
+}
+
+}  // namespace
+
+VERBENA_EXPORT int rdma_getaddrinfo(const char* node, const char* service, const rdma_addrinfo* hints,
+                                    rdma_addrinfo** res) {
+  const NoCancellation no_cancellation;
+  const rdma_addrinfo wanted = hints != nullptr ? *hints : rdma_addrinfo{};
+  addrinfo* found = nullptr;
+  if (node != nullptr || service != nullptr) {
+    const addrinfo lookup = socket_hints(wanted);
+    if (const int failure = getaddrinfo(node, service, &lookup, &found)) return failure;
+  }
+  const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner{found, freeaddrinfo};
+  return zero_or_minus_one(__func__, [&]() -> Status {
+    VERBENA_TRY(check_given(res, "the place for the result"));
+    if (found == nullptr && hints == nullptr) return Error{EINVAL, "there is no node, no service and no hint"};
+    VERBENA_TRY_LET(info, describe(found, wanted));
+    *res = info;
+    return {};
+  });
+}
+
+VERBENA_EXPORT void rdma_freeaddrinfo(rdma_addrinfo* res) {
+  while (res != nullptr) {
+    for (void* block : std::initializer_list<void*>{res->ai_src_addr, res->ai_dst_addr, res->ai_src_canonname,
+                                                    res->ai_dst_canonname, res->ai_route, res->ai_connect}) {
+      std::free(block);
+    }
+    std::free(std::exchange(res, res->ai_next));
+  }
+}
+
+VERBENA_EXPORT int rdma_create_ep(rdma_cm_id** id, rdma_addrinfo* res, ibv_pd* pd, ibv_qp_init_attr* qp_init_attr) {
+  const NoCancellation no_cancellation;  // Its events are there as soon as they are asked for.
+  Id* created = pointer_or_null(__func__, [&]() -> Result<Id*> {
+    VERBENA_TRY(check_given(id, "the place for the id"));
+    VERBENA_TRY(check_given(res, "the address information"));
+    const ib_cm::Bytes prefix = bytes_at(res->ai_connect, res->ai_connect_len);
+    std::vector connect_prefix(prefix.begin(), prefix.end());
+    VERBENA_TRY_LET(made, Id::create(nullptr, nullptr, static_cast<rdma_port_space>(res->ai_port_space),
+                                     static_cast<ibv_qp_type>(res->ai_qp_type)));
+    made->connect_prefix = std::move(connect_prefix);
+    return made;
+  });
+  if (created == nullptr) return -1;
+  const bool passive = (res->ai_flags & RAI_PASSIVE) != 0;
+  if ((passive ? prepare_passive(*created, *res, pd, qp_init_attr)
+               : prepare_active(*created, *res, pd, qp_init_attr)) == 0) {
+    *id = created;
+    return 0;
+  }
+  const int error = errno;
+  rdma_destroy_ep(created);
+  errno = error;
+  return -1;
+}
+
+VERBENA_EXPORT void rdma_destroy_ep(rdma_cm_id* id) {
+  with_id(__func__, id, [](Id& self) -> Status {
+    rdma_destroy_qp(&self);
+    rdma_destroy_srq(&self);
+    return self.destroy();
+  });
+}

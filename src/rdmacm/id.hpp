@@ -1,0 +1,173 @@
+#pragma once
+
+#include <rdma/rdma_cma.h>
+
+#include <atomic>
+#include <condition_variable>
+#include <functional>
+#include <list>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "cm/manager.hpp"
+#include "rdmacm/channel.hpp"
+#include "rdmacm/socket_address.hpp"
+
+namespace verbena::rdmacm {
+
+// An rdma_cm_id. The manager's lock guards what is private here; public methods take it themselves unless they are
+// given an Access. As in rdma-core, it is the program's business not to change one id from two threads at once.
+class Id final : public rdma_cm_id, cm::Consumer {
+ public:
+  // id.cpp: life, and events. Without a channel an id is synchronous: it has one of its own, and its calls wait.
+  static Result<Id*> create(Channel* channel, void* context, rdma_port_space space, ibv_qp_type type);
+  Status destroy();
+  Status migrate(Channel* channel);
+  bool is_synchronous() const { return synchronous_; }
+  Runtime& runtime() const { return runtime_; }
+  // Takes the oldest event of the id, which must be the oldest of its channel.
+  Result<Event*> fetch_event(cm::Access& access);
+  static void acknowledge(Event* event);
+  void acknowledge_last_event();  // The one that a synchronous call left in `event`.
+
+  // id_addresses.cpp
+  Status bind(const SocketAddress& address);
+  Status resolve_address(const sockaddr* source, const SocketAddress& destination);
+  Status resolve_route();
+  Status set_route(const ibv_path_record& record);
+  Status set_type_of_service(std::uint8_t type);
+  Status set_ack_timeout(std::uint8_t timeout);
+  Status set_reuse_address(bool reuse);
+  Status set_ipv6_only(bool only);
+
+  // id_passive.cpp
+  Status listen(int backlog);
+  Status check_synchronous_listener();
+  Status accept(const rdma_conn_param* parameters);
+  Status reject(ib_cm::RejectReason reason, ib_cm::Bytes private_data);
+
+  // id_connection.cpp
+  Status connect(const rdma_conn_param* parameters);
+  Status establish();
+  Result<bool> disconnect();  // Whether an event is to follow.
+  Status notify(ibv_event_type event);
+  // Does to the QP what a fetched event calls for. False if the program is not to see the event after all.
+  bool act_on(Event& event);
+
+  // id_qp.cpp
+  Result<ib_cm::QpAttributes> qp_attributes(ibv_qp_state state);
+  Status adopt_qp(ibv_qp* created);  // Takes it as far as it can go before there is a peer.
+  Status set_local_ece(const ibv_ece& ece);
+  Result<ibv_ece> remote_ece();
+
+  // id_multicast.cpp
+  Status join(const SocketAddress& group, bool send_only, void* join_context);
+  Status leave(const SocketAddress& group);
+  Status detach_qp_from_groups();
+
+  // What rdma_create_ep leaves for later calls.
+  std::optional<ibv_qp_init_attr> qp_for_requests;
+  std::vector<std::uint8_t> connect_prefix;
+
+ private:
+  enum class Phase : std::uint8_t {
+    idle,
+    bound,
+    address_resolved,
+    route_resolved,
+    listening,
+    requested,  // Made for a request, and not yet accepted.
+    connecting_or_connected,
+    disconnected,
+    finished,  // Refused, unanswered or, for UD, answered.
+  };
+
+  struct Membership {
+    IpAddress group;
+    std::uint16_t lid = 0;
+    bool attached = false;
+  };
+
+  struct Options {
+    std::uint8_t type_of_service = 0;
+    std::optional<std::uint8_t> ack_timeout;
+    bool reuse_address = false;
+    std::optional<bool> ipv6_only;
+  };
+
+  Id(Runtime& runtime, void* program_context, rdma_port_space space, ibv_qp_type type);
+  ~Id() = default;
+  friend std::default_delete<Id>;
+
+  Result<cm::Access> lock() { return runtime_.manager().access(); }
+  Result<cm::Access> lock_in(std::initializer_list<Phase> phases, const char* requirement);
+  void use_channel(std::shared_ptr<Channel> events, bool synchronous);
+  void post(std::unique_ptr<Event> posted);
+  void drop_events(cm::Access& access, const std::function<bool(const Event&)>& which);
+  void await_acknowledgements(cm::Access& access);
+
+  Status check_bindable(const SocketAddress& address) const;
+  Status take_port(SocketAddress address);
+  Status bind_again();
+  Result<IpAddress> source_for(const IpAddress& destination) const;
+  void publish_addresses();
+  void set_path(const ib_cm::Path& path, ibv_mtu mtu);
+  void on_addresses_changed(cm::Access& access) override;
+
+  cm::Machine::Filter request_filter() const;
+  void on_request(cm::Access& access, const cm::Notice& notice);
+  Status describe_request(const Id& listener, const ib_cm::Event& request);
+
+  void on_notice(cm::Access& access, const cm::Notice& notice) override;
+  bool advance(const Event& next);
+  Result<rdma_conn_param> checked(const rdma_conn_param* parameters, std::size_t max_private_data) const;
+  Status move_qp(ibv_qp* moved, ibv_qp_state state, const rdma_conn_param* overrides = nullptr);
+  Status ready_qp(const rdma_conn_param* overrides);
+  Status fail_qp();
+  Status complete_connection();
+  Status negotiate_ece(ibv_qp* negotiating);
+  Status attach_qp(const ibv_ah_attr& group);
+  Status detach_qp(const Membership& membership);
+
+  bool is_datagram() const { return qp_type == IBV_QPT_UD; }
+  std::size_t header_size() const;  // Of the RDMA CM's own header in a request.
+
+  Runtime& runtime_;
+  cm::Handle handle_ = cm::Handle::none;
+  Phase phase_ = Phase::idle;
+  Options options_;
+
+  std::shared_ptr<Channel> channel_;  // None until the request that made this id is fetched.
+  bool synchronous_ = false;
+  std::list<Channel::Queue::iterator> queued_;  // Its events in the channel, oldest first.
+  std::uint64_t fetched_ = 0;
+  std::uint64_t acknowledged_count_ = 0;
+  std::condition_variable acknowledged_;
+
+  SocketAddress source_;
+  SocketAddress destination_;
+  std::uint16_t port_space_;  // That of its service id, which with AF_IB may differ from `ps`.
+  bool source_is_gone_ = false;
+  cm::Lease port_;
+  ib_cm::Path path_;
+  ibv_sa_path_rec path_record_{};
+
+  cm::Lease service_;
+  int backlog_ = 0;
+  int unfetched_requests_ = 0;
+
+  std::atomic<bool> failed_to_connect_ = false;
+  ibv_ece local_ece_{};
+  ibv_ece remote_ece_{};
+  std::vector<Membership> memberships_;
+};
+
+// Linux's MRA: a peer that repeats its message is told to wait a minute more.
+inline constexpr ib_cm::Mra kPatienceIfAsked{.service_timeout = 24, .deferred = true};
+
+inline ib_cm::Bytes bytes_at(const void* data, std::size_t size) {
+  return {static_cast<const std::uint8_t*>(data), data != nullptr ? size : 0};
+}
+
+}  // namespace verbena::rdmacm

@@ -1,0 +1,168 @@
+#include "base/report.hpp"
+#include "cm/terms.hpp"
+#include "rdmacm/id.hpp"
+#include "wire/rdma_cm_header.hpp"
+
+namespace verbena::rdmacm {
+namespace {
+
+constexpr std::uint8_t kMaxRetries = 7;
+static_assert(ib_cm::Rep::kAsRequested == RDMA_MAX_RESP_RES && ib_cm::Rep::kAsRequested == RDMA_MAX_INIT_DEPTH);
+
+Status check_depth(const char* name, std::uint8_t asked, std::uint8_t limit) {
+  if (asked <= limit || asked == ib_cm::Rep::kAsRequested) return {};
+  return Error{EINVAL, "{} is {}, and the device allows {}", name, asked, limit};
+}
+
+}  // namespace
+
+// The parameters with their defaults filled in and the id's QP named.
+Result<rdma_conn_param> Id::checked(const rdma_conn_param* parameters, std::size_t max_private_data) const {
+  if (parameters == nullptr && qp == nullptr) return Error{EINVAL, "an id without a QP needs conn_param to name one"};
+  rdma_conn_param terms{.responder_resources = RDMA_MAX_RESP_RES,
+                        .initiator_depth = RDMA_MAX_INIT_DEPTH,
+                        .retry_count = kMaxRetries,
+                        .rnr_retry_count = kMaxRetries};
+  if (parameters != nullptr) terms = *parameters;
+  if (terms.private_data != nullptr && terms.private_data_len > max_private_data) {
+    return Error{EINVAL, "{} bytes of private data exceed the {} that fit", terms.private_data_len, max_private_data};
+  }
+  if (!is_datagram()) {
+    const cm::Adapter& adapter = runtime_.adapter();
+    VERBENA_TRY(check_depth("responder_resources", terms.responder_resources, adapter.max_responder_resources));
+    VERBENA_TRY(check_depth("initiator_depth", terms.initiator_depth, adapter.max_initiator_depth));
+  }
+  terms.retry_count = std::min(terms.retry_count, kMaxRetries);
+  terms.rnr_retry_count = std::min(terms.rnr_retry_count, kMaxRetries);
+  if (qp != nullptr) {
+    terms.qp_num = qp->qp_num;
+    terms.srq = qp->srq != nullptr;
+  }
+  return terms;
+}
+
+Status Id::connect(const rdma_conn_param* parameters) {
+  VERBENA_TRY_LET(access, lock_in({Phase::route_resolved}, "an id connects once, after its route is resolved"));
+  std::vector<std::uint8_t> data;
+  if (header_size() != 0) {
+    const auto header = wire::encode(wire::RdmaCmHeader{source_.address, destination_.address, source_.port});
+    data.assign(header.begin(), header.end());
+  }
+  data.insert(data.end(), connect_prefix.begin(), connect_prefix.end());
+  const std::size_t field = is_datagram() ? ib_cm::SidrReq::kMaxPrivateData : ib_cm::Req::kMaxPrivateData;
+  VERBENA_TRY_LET(terms, checked(parameters, field - std::min(field, data.size())));
+  const ib_cm::Bytes private_data = bytes_at(terms.private_data, terms.private_data_len);
+  data.insert(data.end(), private_data.begin(), private_data.end());
+
+  const std::uint64_t service_id = wire::rdma_cm_service_id(port_space_, destination_.port);
+  const ib_cm::SidrReq sidr{.service_id = service_id, .path = path_, .private_data = data};
+  const ib_cm::Req req{.service_id = service_id,
+                       .primary = path_,
+                       .qp_number = terms.qp_num,
+                       .qp_type = qp_type,
+                       .mtu = static_cast<ibv_mtu>(path_record_.mtu),
+                       .responder_resources = terms.responder_resources,
+                       .initiator_depth = terms.initiator_depth,
+                       .retry_count = terms.retry_count,
+                       .rnr_retry_count = terms.rnr_retry_count,
+                       .flow_control = terms.flow_control != 0,
+                       .srq = terms.srq != 0,
+                       .ece = local_ece_,
+                       .private_data = data};
+  VERBENA_TRY(access.send(handle_, is_datagram() ? ib_cm::Message{sidr} : req));
+  phase_ = Phase::connecting_or_connected;
+  return {};
+}
+
+Status Id::establish() {
+  if (qp != nullptr) return Error{EINVAL, "an id with a QP is established by rdma_get_cm_event"};
+  VERBENA_TRY_LET(access, lock());
+  return access.send(handle_, ib_cm::Rtu{});
+}
+
+Result<bool> Id::disconnect() {
+  VERBENA_TRY(lock());
+  VERBENA_TRY(fail_qp());
+  VERBENA_TRY_LET(access, lock_in({Phase::requested, Phase::connecting_or_connected, Phase::disconnected},
+                                  "the id has no connection"));
+  const cm::State state = access.machine().state(handle_);
+  if (cm::is_established(state)) VERBENA_TRY(access.send(handle_, ib_cm::Dreq{}));
+  if (state == cm::State::dreq_received) VERBENA_TRY(access.send(handle_, ib_cm::Drep{}));
+  return !queued_.empty() || (phase_ != Phase::requested && state != cm::State::idle);
+}
+
+Status Id::notify(ibv_event_type happened) {
+  VERBENA_TRY_LET(access, lock());
+  if (happened == IBV_EVENT_COMM_EST) return access.machine().establish(handle_);
+  if (happened == IBV_EVENT_PATH_MIG) return access.machine().migrate(handle_);
+  return Error{EINVAL, "event {} is neither IBV_EVENT_COMM_EST nor IBV_EVENT_PATH_MIG", happened};
+}
+
+void Id::on_notice(cm::Access& access, const cm::Notice& notice) {
+  if (notice.listener != cm::Handle::none) return on_request(access, notice);
+  const ib_cm::Event happened = notice.event();
+  if (const auto* rep = std::get_if<ib_cm::Rep>(&happened)) {
+    remote_ece_ = rep->ece;
+    if (!access.send(handle_, kPatienceIfAsked)) return;
+  } else if (std::holds_alternative<ib_cm::Lap>(happened)) {
+    if (!access.send(handle_, ib_cm::Apr{.status = ib_cm::AprStatus::unsupported})) return;
+  }
+  std::unique_ptr<Event> next = translate(happened, 0);
+  if (!next || !advance(*next)) return;
+  if (is_datagram() && next->event == RDMA_CM_EVENT_ESTABLISHED) {
+    const auto vector = cm::address_vector(path_, runtime_.adapter());
+    if (vector) next->param.ud.ah_attr = *vector;
+    if (!vector) next = std::make_unique<Event>(RDMA_CM_EVENT_ADDR_ERROR, -vector.error().code());
+  }
+  post(std::move(next));
+}
+
+// Returns whether the program is told. It hears nothing of a request that it has not accepted, and of an end only once.
+bool Id::advance(const Event& next) {
+  const Phase before = phase_;
+  if (next.event == RDMA_CM_EVENT_TIMEWAIT_EXIT) return before == Phase::disconnected;
+  if (next.event == RDMA_CM_EVENT_DISCONNECTED) {
+    phase_ = Phase::disconnected;
+  } else if (next.status != 0 || next.event == RDMA_CM_EVENT_REJECTED || is_datagram()) {
+    phase_ = Phase::finished;
+  }
+  return before == Phase::connecting_or_connected;
+}
+
+bool Id::act_on(Event& fetched) {
+  Status done;
+  switch (fetched.event) {
+    case RDMA_CM_EVENT_CONNECT_RESPONSE:
+      if (qp == nullptr) return true;
+      done = complete_connection();
+      fetched.event = done ? RDMA_CM_EVENT_ESTABLISHED : RDMA_CM_EVENT_CONNECT_ERROR;
+      failed_to_connect_ = !done;
+      if (!done) static_cast<void>(fail_qp());
+      break;
+    case RDMA_CM_EVENT_REJECTED: static_cast<void>(fail_qp()); return !failed_to_connect_;
+    case RDMA_CM_EVENT_DISCONNECTED: return !failed_to_connect_;
+    case RDMA_CM_EVENT_MULTICAST_JOIN:
+      if (fetched.attaches_qp) done = attach_qp(fetched.param.ud.ah_attr);
+      if (!done) fetched.event = RDMA_CM_EVENT_MULTICAST_ERROR;
+      break;
+    default: break;
+  }
+  if (!done) {
+    fetched.status = -done.error().code();
+    report(Error{0, "rdma_get_cm_event gives {}", rdma_event_str(fetched.event)}, done.error());
+  }
+  return true;
+}
+
+Status Id::complete_connection() {
+  VERBENA_TRY_LET(theirs, remote_ece());
+  if (theirs.vendor_id != 0 && theirs.vendor_id != local_ece_.vendor_id) {
+    return Error{EINVAL, "the peer answered with ECE vendor {x} to {x}", theirs.vendor_id, local_ece_.vendor_id};
+  }
+  VERBENA_TRY(negotiate_ece(qp));
+  VERBENA_TRY(ready_qp(nullptr));
+  VERBENA_TRY_LET(access, lock());
+  return access.send(handle_, ib_cm::Rtu{});
+}
+
+}  // namespace verbena::rdmacm

@@ -1,0 +1,47 @@
+#include "rdmacm/runtime.hpp"
+
+#include <fcntl.h>
+
+#include <memory>
+
+#include "cm/per_process.hpp"
+#include "fabric/identity.hpp"
+
+namespace verbena::rdmacm {
+
+Result<Runtime*> Runtime::get() {
+  return cm::PerProcess<Runtime>::get([]() -> Result<std::unique_ptr<Runtime>> {
+    std::unique_ptr<Runtime> runtime{new Runtime};
+    const Status opened = runtime->open();
+    if (opened) return runtime;
+    if (runtime->context_ != nullptr) ibv_close_device(runtime->context_);
+    return opened.error();
+  });
+}
+
+Status Runtime::open() {
+  VERBENA_TRY_LET(list, outcome_of("ibv_get_device_list", ibv_get_device_list(nullptr)));
+  const std::unique_ptr<ibv_device*, void (*)(ibv_device**)> devices{list, ibv_free_device_list};
+  if (list[0] == nullptr) return Error{ENODEV, "there is no RDMA device"};
+  VERBENA_TRY_LET(context, outcome_of("ibv_open_device", ibv_open_device(list[0])));
+  context_ = context;
+  ibv_port_attr port{};
+  VERBENA_TRY(outcome_of("ibv_query_port", ibv_query_port(context, fabric::kPortNumber, &port)));
+  mtu_ = port.active_mtu;
+  VERBENA_TRY_LET(manager, cm::Manager::of(context));
+  manager_ = manager;
+  VERBENA_TRY_LET(pd, outcome_of("ibv_alloc_pd", ibv_alloc_pd(context)));
+  pd_ = pd;
+  return {};
+}
+
+Result<ibv_xrcd*> Runtime::xrcd() {
+  const std::scoped_lock lock{xrcd_mutex_};
+  if (xrcd_ == nullptr) {
+    ibv_xrcd_init_attr unshared{IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS, -1, O_CREAT};
+    xrcd_ = ibv_open_xrcd(context_, &unshared);
+  }
+  return outcome_of("ibv_open_xrcd", xrcd_);
+}
+
+}  // namespace verbena::rdmacm
