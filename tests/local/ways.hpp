@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <future>
+#include <random>
 
 #include "support/tables.hpp"
 

@@ -7,12 +7,12 @@ function(verbena_test_options name)
 endfunction()
 
 # Compiles a target's files as one, because most of their time goes to the same templates. The names in their unnamed
-# namespaces must then differ. A tree that is configured for clang-tidy keeps them apart.
+# namespaces must then differ.
 function(verbena_compile_as_one name)
-  if(NOT CMAKE_DISABLE_PRECOMPILE_HEADERS)
-    set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-    target_compile_options(${name} PRIVATE -Wno-subobject-linkage)
-  endif()
+  set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0
+    UNITY_BUILD_CODE_BEFORE_INCLUDE "// NOLINTNEXTLINE(bugprone-suspicious-include)")
+  configure_file(${PROJECT_SOURCE_DIR}/tests/.clang-tidy ${PROJECT_BINARY_DIR}/tests/.clang-tidy COPYONLY)
+  target_compile_options(${name} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
 endfunction()
 
 # A GoogleTest program, with the main() that support/child.hpp needs. Register it with verbena_test().

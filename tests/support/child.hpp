@@ -74,11 +74,11 @@ class Child {
   template <class T>
   static std::string to_bytes(const T& value) {
     static_assert(std::is_trivially_copyable_v<T>, "only plain data can travel between processes");
-    return {reinterpret_cast<const char*>(&value), sizeof(T)};
+    return {reinterpret_cast<const char*>(&value), sizeof value};  // NOLINT(bugprone-sizeof-expression)
   }
   template <class T>
   static T from_bytes(const std::string& bytes) {
-    alignas(T) std::array<char, sizeof(T)> room{};
+    alignas(T) std::array<char, sizeof(T)> room{};  // NOLINT(bugprone-sizeof-expression)
     bytes.copy(room.data(), room.size());
     return *std::launder(reinterpret_cast<T*>(room.data()));
   }
