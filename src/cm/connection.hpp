@@ -128,6 +128,7 @@ class Connection {
   std::optional<Instant> deadline_;
   wire::CmPacket unanswered_;                  // Repeated at each deadline.
   std::optional<wire::CmPacket> last_answer_;  // Repeated when the peer repeats what it answers.
+  std::optional<wire::CmPacket> early_dreq_;   // Came before the RTU was sent, and may not come again.
 };
 
 // What a time-out's code stands for, rounded as Linux does.

@@ -104,6 +104,7 @@ bool Connection::take(const wire::Dreq& dreq, const Arrival& arrival) {
     if (!repeat_answer<wire::Drep>()) answer(completed(wire::Drep{}));
     return false;
   }
+  if (owes_rtu(state_)) early_dreq_ = {dreq, arrival.transaction_id};
   if (!awaits_rtu(state_) && !is_established(state_) && state_ != State::dreq_sent) return false;
   transaction_id_ = arrival.transaction_id;
   enter(State::dreq_received);

@@ -36,12 +36,13 @@ Status Connection::send_one(const ib_cm::Rep& rep, Instant now) {
   return {};
 }
 
-Status Connection::send_one(const ib_cm::Rtu& rtu, Instant) {
+Status Connection::send_one(const ib_cm::Rtu& rtu, Instant now) {
   VERBENA_TRY(require(owes_rtu(state_), "send an RTU"));
   VERBENA_TRY_LET(wire, to_wire(rtu));
   wire.ids = ids();
   enter(State::established);
   answer({wire, transaction_id_});
+  if (early_dreq_) receive({.packet = *early_dreq_}, now);
   return {};
 }
 

@@ -11,7 +11,7 @@ class NumberSource {
  public:
   static constexpr std::uint32_t kIdBits = 32 - fabric::kSlotBits;
 
-  NumberSource(std::uint32_t slot, std::uint64_t seed) : slot_(slot), id_key_(mix(seed)), psn_key_(mix(~seed)) {}
+  NumberSource(std::uint32_t slot, std::uint64_t seed) : slot_(slot), id_key_(mix(seed)), psn_key_(mix(~seed + slot)) {}
 
   // A counter under a keyed permutation (a Feistel network), so no id returns until all 2^kIdBits have been used. A
   // random id could meet its own late duplicates.

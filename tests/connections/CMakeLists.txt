@@ -1,0 +1,29 @@
+find_package(rapidcheck REQUIRED)
+
+# The state machine and the codec, with no process around them.
+verbena_test_program(cm_machine_tests
+  SOURCES codec_test.cpp fuzz_target.cpp machine_test.cpp state_table_test.cpp
+  USES verbena_cm_machine rapidcheck)
+verbena_test(connections.machine COMMAND cm_machine_tests ENVIRONMENT RC_PARAMS=seed=1)
+
+add_executable(cm_simulation simulation.cpp)
+target_include_directories(cm_simulation PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+target_link_libraries(cm_simulation PRIVATE verbena_cm_machine)
+verbena_test_options(cm_simulation)
+verbena_test(connections.simulation COMMAND cm_simulation 1 50)
+
+# libFuzzer comes with Clang, whichever compiler builds the rest. Built only when asked for by name.
+find_program(VERBENA_CLANG NAMES clang++-16 clang++)
+if(VERBENA_CLANG)
+  set(fuzzed ${CMAKE_CURRENT_SOURCE_DIR}/fuzz_target.cpp)
+  foreach(target verbena_base verbena_wire verbena_cm_machine)
+    get_target_property(sources ${target} SOURCES)
+    get_target_property(folder ${target} SOURCE_DIR)
+    list(TRANSFORM sources PREPEND ${folder}/)
+    list(APPEND fuzzed ${sources})
+  endforeach()
+  add_custom_target(cm_fuzzer
+    COMMAND ${VERBENA_CLANG} -std=c++20 -O1 -g -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all
+            -I${PROJECT_SOURCE_DIR}/include -I${PROJECT_SOURCE_DIR}/src -I${PROJECT_SOURCE_DIR}/tests ${fuzzed}
+            -o ${CMAKE_CURRENT_BINARY_DIR}/cm_fuzz)
+endif()

@@ -1,0 +1,75 @@
+#include "connections/fuzz_target.hpp"
+
+#include <cstdlib>
+
+#include "connections/simulated_host.hpp"
+#include "wire/rdma_cm_header.hpp"
+
+namespace verbena::test {
+namespace {
+
+void require(bool condition) {
+  if (!condition) std::abort();
+}
+
+// Takes whatever it is offered, so that a run of messages can lead through every state.
+class Victim {
+ public:
+  Victim() {
+    const ib_cm::Path path = host_.path_to(SimulatedHost{2});
+    require(host_->listen(new_id(), 0, SimulatedHost::takes_all) && host_->send(new_id(), ib_cm::Req{1, path}, now_) &&
+            host_->send(new_id(), ib_cm::SidrReq{1, path}, now_) &&
+            host_->send_peer_to_peer(new_id(), {2, path, {}, 1}, SimulatedHost::takes_all, now_));
+  }
+
+  void receive(const wire::CmPacket& packet) {
+    host_->on_datagram({SimulatedHost::address(2), SimulatedHost::address(1), packet}, now_);
+    now_ += std::chrono::seconds{1};
+    host_->on_deadline(now_);
+    for (const cm::Notice& notice : host_.take_notices()) answer(notice);
+    for (const cm::Datagram& sent : host_.take_datagrams())
+      require(static_cast<bool>(wire::decode(encode(sent.packet))));
+  }
+
+  void require_a_clean_end() {
+    for (const cm::Handle id : ids_) host_->destroy(id, now_);
+    while (const auto deadline = host_->deadline()) host_->on_deadline(*deadline);
+    require(host_->footprint() == 0);
+  }
+
+ private:
+  cm::Handle new_id() { return ids_.emplace_back(host_->create()); }
+
+  void answer(const cm::Notice& notice) {
+    if (notice.listener != cm::Handle::none) ids_.push_back(notice.id);
+    const ib_cm::Event event = notice.event();
+    if (const auto* req = std::get_if<ib_cm::Req>(&event)) std::ignore = wire::decode_rdma_cm_header(req->private_data);
+    for (const ibv_qp_state state : {IBV_QPS_RTR, IBV_QPS_RTS}) std::ignore = host_->qp_attributes(notice.id, state);
+    for (const ib_cm::Message& message :
+         std::initializer_list<ib_cm::Message>{ib_cm::Rep{}, ib_cm::Rtu{}, ib_cm::Apr{}, ib_cm::Drep{}}) {
+      if (host_->send(notice.id, message, now_)) break;
+    }
+  }
+
+  SimulatedHost host_{1};
+  std::vector<cm::Handle> ids_;
+  cm::Instant now_;
+};
+
+}  // namespace
+}  // namespace verbena::test
+
+extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
+  using namespace verbena;
+  test::Victim victim;
+  for (std::size_t offset = 0; offset < size; offset += wire::kMadSize) {
+    const std::span<const std::uint8_t> mad{data + offset, std::min(wire::kMadSize, size - offset)};
+    const auto packet = wire::decode(mad);
+    if (!packet) continue;
+    const wire::Mad again = wire::encode(*packet);
+    test::require(std::ranges::equal(std::span{again}.last(wire::kCmMessageSize), mad.last(wire::kCmMessageSize)));
+    victim.receive(*packet);
+  }
+  victim.require_a_clean_end();
+  return 0;
+}
