@@ -23,25 +23,50 @@ int fail(const std::string& reason, int status = kOwnFailure) {
   return status;
 }
 
-void add_settings(CLI::App& command, Variables& chosen) {
-  const auto add = [&](const char* option, const char* values, const char* variable, auto parse, const char* help) {
-    const auto take = [&chosen, option, variable, parse](const std::string& text) {
-      if (const auto parsed = parse(option, text); !parsed) throw CLI::ValidationError{parsed.error().text()};
-      chosen[variable] = text;
-    };
-    command.add_option_function<std::string>(option, take, fmt::format("{} [{}]", help, variable))
-        ->type_name(values)
+struct Setting {
+  const char* option;
+  const char* values;
+  const char* variable;
+  Status (*check)(const char* source, std::string_view text);
+  const char* help;
+};
+
+template <auto Parse>
+Status check_with(const char* source, std::string_view text) {
+  VERBENA_TRY(Parse(source, text));
+  return {};
+}
+
+constexpr Setting kSettings[] = {
+    {"--fabric", "NAME", fabric::kFabricVariable, check_with<fabric::parse_fabric_name>,
+     "Programs reach only those of the same fabric."},
+    {"--map", "auto|always|never", fabric::kMapVariable, check_with<fabric::parse_map_policy>,
+     "When registered memory may move to shared pages, which is faster.\n"
+     "auto: while the program has one thread (the default)\n"
+     "always: you promise that no thread touches a buffer being registered\n"
+     "never: memory stays where it is"},
+    {"--link-layer", "ethernet|infiniband", fabric::kLinkLayerVariable, check_with<fabric::parse_link_layer>,
+     "ethernet: a RoCEv2 port (the default)\n"
+     "infiniband: a port with a LID, for programs that know no GIDs"}};
+
+void add_settings(CLI::App& command) {
+  for (const Setting& setting : kSettings) {
+    command.add_option(setting.option)
+        ->description(fmt::format("{}\nThe same as setting {}.", setting.help, setting.variable))
+        ->type_name(setting.values)
         ->take_last();
-  };
-  add("--fabric", "NAME", fabric::kFabricVariable, fabric::parse_fabric_name,
-      "Programs reach only those of the same fabric. Default: default");
-  add("--map", "auto|always|never", fabric::kMapVariable, fabric::parse_map_policy,
-      "When registered memory may be moved to shared pages, which is faster.\n"
-      "auto: while the program has one thread (the default)\n"
-      "always: no thread touches a buffer while it is being registered\n"
-      "never: memory stays where it is");
-  add("--link-layer", "ethernet|infiniband", fabric::kLinkLayerVariable, fabric::parse_link_layer,
-      "infiniband gives the port a LID, for programs that know no GIDs.\nDefault: ethernet");
+  }
+}
+
+Result<Variables> chosen_settings(const CLI::App& command) {
+  Variables chosen;
+  for (const Setting& setting : kSettings) {
+    const std::vector<std::string>& given = command.get_option(setting.option)->results();
+    if (given.empty()) continue;
+    VERBENA_TRY(setting.check(setting.option, given.back()));
+    chosen[setting.variable] = given.back();
+  }
+  return chosen;
 }
 
 struct Split {
@@ -62,7 +87,8 @@ Split split_arguments(const CLI::App& run, int argc, char** argv) {
 }
 
 // Also checks the settings that come from the environment, so that a bad one is named before any program starts.
-Result<Variables> apply(Variables variables, Loading loading) {
+Result<Variables> apply(const CLI::App& command, Loading loading) {
+  VERBENA_TRY_LET(variables, chosen_settings(command));
   VERBENA_TRY_LET(loader, loader_variables(loading));
   variables.merge(loader);
   for (const auto& [name, value] : variables) setenv(name.c_str(), value.c_str(), 1);
@@ -70,10 +96,10 @@ Result<Variables> apply(Variables variables, Loading loading) {
   return variables;
 }
 
-int run_program(const Variables& chosen, char** program) {
+int run_program(const CLI::App& command, char** program) {
   if (program[0] == nullptr) return fail("no program to run, as in: verbena run -- ibv_devinfo");
   const ProgramTraits traits = inspect_program(program[0]);
-  const auto applied = apply(chosen, traits.has_rpath ? Loading::by_preloading : Loading::by_search_path);
+  const auto applied = apply(command, traits.has_rpath ? Loading::by_preloading : Loading::by_search_path);
   if (!applied) return fail(applied.error().text());
   if (traits.is_static || traits.gains_privileges) {
     fmt::print(stderr, "verbena: warning: {} {}, so it will not load Verbena's libraries\n", program[0],
@@ -85,8 +111,8 @@ int run_program(const Variables& chosen, char** program) {
               error == ENOENT ? kNotFound : kCannotRun);
 }
 
-int print_environment(const Variables& chosen) {
-  const auto applied = apply(chosen, Loading::by_search_path);
+int print_environment(const CLI::App& command) {
+  const auto applied = apply(command, Loading::by_search_path);
   if (!applied) return fail(applied.error().text());
   fmt::print("{}", shell_exports(*applied));
   return std::fflush(stdout) == 0 ? 0 : fail(Error::from_errno("write").text());
@@ -98,13 +124,12 @@ int run_command(int argc, char** argv) {
   app.require_subcommand(0, 1);
   app.footer(
       "Example:\n  verbena run -- rping -s -a 127.0.0.1 -C 10 &\n  verbena run -- rping -c -a 127.0.0.1 -C 10 -v");
-  Variables chosen;
   CLI::App& run = *app.add_subcommand("run", "Run a program on the device verbena0");
   CLI::App& env = *app.add_subcommand("env", "Print the variables that do the same for a whole shell");
   run.footer("The program and its arguments follow the options:\n  verbena run --fabric job7 -- ibv_devinfo -v");
   env.footer("Example:\n  eval \"$(verbena env)\"");
-  add_settings(run, chosen);
-  add_settings(env, chosen);
+  add_settings(run);
+  add_settings(env);
 
   const Split split = split_arguments(run, argc, argv);
   try {
@@ -114,8 +139,8 @@ int run_command(int argc, char** argv) {
   } catch (const CLI::ParseError& error) {
     return fail(fmt::format("{} (see verbena --help)", error.what()));
   }
-  if (run) return run_program(chosen, split.program);
-  if (env) return print_environment(chosen);
+  if (run) return run_program(run, split.program);
+  if (env) return print_environment(env);
   fmt::print(stderr, "{}", app.help());
   return kOwnFailure;
 }

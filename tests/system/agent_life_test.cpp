@@ -6,11 +6,15 @@
 #include <sys/un.h>
 #include <sys/wait.h>
 
+#include <algorithm>
+#include <atomic>
 #include <csignal>
 #include <filesystem>
 #include <fstream>
 #include <list>
+#include <random>
 #include <set>
+#include <sstream>
 
 #include "fabric/rendezvous.hpp"
 #include "node.hpp"
