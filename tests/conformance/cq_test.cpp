@@ -61,9 +61,7 @@ TEST(Overrun, ByAPeerIsReportedWithoutAPoll) {
 
 TEST(Overrun, CountsAllSendersTogether) {
   auto [a, b] = connected(kSmallCqs);
-  End other_a = a.sibling(), c{kSmallCqs, &shared_child(1)};
-  introduce(other_a, c);
-  bring_up(other_a, c);
+  auto [c, other_a] = connect_newcomer(shared_child(1), a);
   send_unsignalled(b, a, capacity(a) - 1);
   settle(b);
   send_unsignalled(c, other_a, 2);
@@ -94,8 +92,7 @@ TEST(Resize, UnderLoadLosesAndRepeatsNothing) {
   const auto sending = b.start([qp = b.qp, first = b.request(IBV_WR_SEND_WITH_IMM)](Node& node) {
     Request send = first;
     for (send.immediate = 0; send.immediate < kMessages; ++send.immediate) {
-      must(post_chain(qp, {&send, 1}).error);
-      ASSERT_EQ(next_completion(node.send_cq.get()).status, IBV_WC_SUCCESS);
+      ASSERT_EQ(node.perform(qp, send), IBV_WC_SUCCESS);
     }
   });
   for (std::uint32_t i = 0; i < 16; ++i) a.receive(i);

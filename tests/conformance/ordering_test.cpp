@@ -78,15 +78,11 @@ INSTANTIATE_TEST_SUITE_P(, Ordering, testing::Values(kRc, kRcEx, kXrc), RowName{
 TEST(Atomics, FromSeveralProcessesLoseNothing) {
   constexpr std::uint64_t kAdditions = 2000;
   auto [first, target] = connected({}, nullptr, &shared_child(0));
-  End second{{}, &shared_child(1)};
-  End second_target = target.sibling();
-  introduce(second, second_target);
-  bring_up(second, second_target);
+  const End second = connect_newcomer(shared_child(1), target).a;
   const auto add_from = [](const End& end) {
     return end.start([qp = end.qp, add = end.request(IBV_WR_ATOMIC_FETCH_AND_ADD)](Node& node) {
       for (std::uint64_t i = 0; i < kAdditions; ++i) {
-        must(post_chain(qp, {&add, 1}).error);
-        ASSERT_EQ(next_completion(node.send_cq.get()).status, IBV_WC_SUCCESS);
+        ASSERT_EQ(node.perform(qp, add), IBV_WC_SUCCESS);
       }
     });
   };

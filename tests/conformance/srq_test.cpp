@@ -123,15 +123,12 @@ TEST(SrqReceives, AreCheckedAgainstTheSrqsPdNotTheQps) {
 TEST(SrqReceives, GoToOneSenderEachWhileTheSrqIsResized) {
   constexpr std::uint32_t kEach = 2000;
   auto [first, sink] = connected(kRcSrq.options, nullptr, &shared_child(0));
-  End second{{}, &shared_child(1)}, second_sink = sink.sibling();
-  introduce(second, second_sink);
-  bring_up(second, second_sink);
+  const End second = connect_newcomer(shared_child(1), sink).a;
   const auto stream_from = [](const End& end) {
     return end.start([qp = end.qp, model = end.request(IBV_WR_SEND_WITH_IMM)](Node& node) {
       Request message = model;
       for (message.immediate = 0; message.immediate < kEach; ++message.immediate) {
-        must(post_chain(qp, {&message, 1}).error);
-        ASSERT_EQ(next_completion(node.send_cq.get()).status, IBV_WC_SUCCESS);
+        ASSERT_EQ(node.perform(qp, message), IBV_WC_SUCCESS);
       }
     });
   };

@@ -77,9 +77,7 @@ TEST_P(Killed, SenderLosesNoReceiveOfAnSrq) {
   auto [survivor, sink] = connect_patiently(requester, responder, options);
   for (int attempt = 0; attempt < 5; ++attempt) {
     Process victim{way};
-    End doomed{suited(options), &victim}, doomed_sink = sink.sibling();
-    introduce(doomed, doomed_sink);
-    bring_up(doomed, doomed_sink);
+    const End doomed = connect_newcomer(victim, sink).a;
     fill_receive_queue(sink);
     std::ignore = start_stream(doomed, {IBV_WR_SEND, kBulk});
     kill_soon(victim);

@@ -62,8 +62,7 @@ constexpr std::size_t kAlignments = 64;
 void perform_all(const End& end, const std::array<Request, kAlignments>& requests) {
   end.run([qp = end.qp, requests](Node& node) {
     for (const Request& request : requests) {
-      must(post_chain(qp, {&request, 1}).error);
-      ASSERT_EQ(next_completion(node.send_cq.get()).status, IBV_WC_SUCCESS);
+      ASSERT_EQ(node.perform(qp, request), IBV_WC_SUCCESS);
     }
   });
 }

@@ -17,11 +17,6 @@ struct Access {
   std::uint32_t rkey;
 };
 
-void perform_here(const Node& node, ibv_qp* qp, const Request& request) {
-  must(post_chain(qp, {&request, 1}).error);
-  next_completion(node.send_cq.get());
-}
-
 Access grant(const End& end, Call call) {
   const Region region = end.register_memory(0, kStreamed);
   if (call != Call::invalidate_window && call != Call::deallocate_window) return {end.qp, region.mr, {}, region.rkey};
@@ -29,7 +24,8 @@ Access grant(const End& end, Call call) {
     ibv_mw* window = node.keep(ibv_alloc_mw(node.pd.get(), IBV_MW_TYPE_2));
     const std::uint32_t rkey = ibv_inc_rkey(window->rkey);
     const ibv_mw_bind_info range{region.mr, region.address, kStreamed, kRemoteAccess};
-    perform_here(node, qp, {.opcode = IBV_WR_BIND_MW, .rkey = rkey, .window = window, .bind = range});
+    EXPECT_EQ(node.perform(qp, {.opcode = IBV_WR_BIND_MW, .rkey = rkey, .window = window, .bind = range}),
+              IBV_WC_SUCCESS);
     return Access{qp, region.mr, window, rkey};
   });
 }
@@ -42,7 +38,7 @@ void take_away(Node& node, const Access& access, Call call) {
     case Call::destroy_qp: return node.destroy(access.qp);
     case Call::reset_qp: return must(ibv_modify_qp(access.qp, &reset, IBV_QP_STATE));
     case Call::invalidate_window:
-      return perform_here(node, access.qp, {.opcode = IBV_WR_LOCAL_INV, .rkey = access.rkey});
+      return must(node.perform(access.qp, {.opcode = IBV_WR_LOCAL_INV, .rkey = access.rkey}));
     case Call::deallocate_window: return node.destroy(access.window);
   }
 }

@@ -55,8 +55,7 @@ void write_rounds(const Node& node, ibv_qp* qp, const Request& write) {
     must(post_receives(qp, nullptr, {&go_ahead, 1}).error);
     ASSERT_EQ(next_completion(node.recv_cq.get()).status, IBV_WC_SUCCESS);
     std::memset(node.region(), round, write.sges.list[0].length);
-    must(post_chain(qp, {&write, 1}).error);
-    ASSERT_EQ(next_completion(node.send_cq.get()).status, IBV_WC_SUCCESS);
+    ASSERT_EQ(node.perform(qp, write), IBV_WC_SUCCESS);
   }
 }
 
@@ -108,8 +107,7 @@ TEST_P(EachWay, MakesAtomicsThatTheOwnersOwnDoNotDisturb) {
     Request add = first;
     for (std::uint64_t i = 0; i <= kAdditions; ++i) {
       if (i == kAdditions) add.remote_address += 64;
-      must(post_chain(qp, {&add, 1}).error);
-      ASSERT_EQ(next_completion(node.send_cq.get()).status, IBV_WC_SUCCESS);
+      ASSERT_EQ(node.perform(qp, add), IBV_WC_SUCCESS);
     }
   });
   const std::uint64_t own = adding.get();
@@ -128,8 +126,7 @@ TEST_P(EachWay, CompletesManySendsThatNobodyPolls) {
   });
   a.run([qp = a.qp, region = a.card.region, length_of](Node& node) {
     for (std::size_t i = 0; i < kMessages; ++i) {
-      must(post_chain(qp, std::array{Request{.sges = {region.sge(i, length_of(i))}}}).error);
-      ASSERT_EQ(next_completion(node.send_cq.get()).status, IBV_WC_SUCCESS);
+      ASSERT_EQ(node.perform(qp, {.sges = {region.sge(i, length_of(i))}}), IBV_WC_SUCCESS);
     }
   });
   b.run([sent = a.pattern, length_of](Node& node) {

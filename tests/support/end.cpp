@@ -50,6 +50,12 @@ std::string take_events(const Node& node, std::size_t count) {
   return types;
 }
 
+Pair join(Pair pair) {
+  introduce(pair.a, pair.b);
+  bring_up(pair.a, pair.b);
+  return pair;
+}
+
 }  // namespace
 
 End::End(const Options& chosen, Child* process) : options(chosen) {
@@ -162,9 +168,7 @@ Request End::request(ibv_wr_opcode opcode, const Region& target, std::size_t len
 }
 
 int End::try_post(const Request& request) const {
-  return run([qp = qp, request](Node& node) {
-    return node.options.extended ? post_batch(qp, {&request, 1}) : post_chain(qp, {&request, 1}).error;
-  });
+  return run([qp = qp, request](Node& node) { return node.post(qp, request); });
 }
 
 int End::try_receive(const Receive& receive) const {
@@ -176,11 +180,7 @@ void End::receive(std::uint64_t id, std::size_t offset, std::size_t length) cons
 }
 
 ibv_wc_status End::perform(const Request& request) const {
-  post(request);
-  const ibv_wc completion = sent();
-  EXPECT_EQ(completion.wr_id, request.id);
-  EXPECT_EQ(completion.qp_num, card.qp_num);
-  return completion.status;
+  return run([qp = qp, request](Node& node) { return node.perform(qp, request); });
 }
 
 ibv_wc End::sent() const {
@@ -276,12 +276,9 @@ Pair connected(const Options& options, Child* responder, Child* requester) {
   return pair;
 }
 
-Pair connect_siblings(const End& a, const End& b) {
-  Pair pair{a.sibling(), b.sibling()};
-  introduce(pair.a, pair.b);
-  bring_up(pair.a, pair.b);
-  return pair;
-}
+Pair connect_siblings(const End& a, const End& b) { return join({a.sibling(), b.sibling()}); }
+
+Pair connect_newcomer(Child& process, const End& host) { return join({End{host.options, &process}, host.sibling()}); }
 
 AssertionResult delivers(const End& from, const End& to) {
   to.receive();

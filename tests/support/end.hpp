@@ -134,6 +134,7 @@ Pair connected(const Options& options = {}, Child* responder = &shared_child(), 
 void introduce(End& a, End& b);             // Aims each at the other.
 void bring_up(const End& a, const End& b);  // Advances both to RTS.
 Pair connect_siblings(const End& a, const End& b);
+Pair connect_newcomer(Child& process, const End& host);  // A new end there, to a sibling of `host`.
 
 // A SEND from one to the other completes on both.
 testing::AssertionResult delivers(const End& from, const End& to);

@@ -66,6 +66,18 @@ ibv_qp_init_attr_ex Node::qp_attributes() const {
   return attributes;
 }
 
+int Node::post(ibv_qp* qp, const Request& request) const {
+  return options.extended ? post_batch(qp, {&request, 1}) : post_chain(qp, {&request, 1}).error;
+}
+
+ibv_wc_status Node::perform(ibv_qp* qp, const Request& request) const {
+  must(post(qp, request));
+  const ibv_wc completion = next_completion(send_cq.get());
+  EXPECT_EQ(completion.wr_id, request.id);
+  EXPECT_EQ(completion.qp_num, qp->qp_num);
+  return completion.status;
+}
+
 void Node::destroy(const void* kept) {
   if (std::erase_if(kept_, [kept](const auto& object) { return object.get() == kept; }) != 1) give_up("it is not kept");
 }

@@ -7,6 +7,7 @@
 
 #include "support/memory.hpp"
 #include "support/owned.hpp"
+#include "support/request.hpp"
 
 namespace verbena::test {
 
@@ -39,6 +40,8 @@ struct Node {
 
   char* region() const { return memory->data() + kMargin; }
   ibv_qp_init_attr_ex qp_attributes() const;  // As the options say.
+  int post(ibv_qp* qp, const Request& request) const;
+  ibv_wc_status perform(ibv_qp* qp, const Request& request) const;  // Posts it and waits for its completion.
 
   // Takes an object, to destroy it in reverse order before the rest unless destroy() comes first.
   template <class T>
