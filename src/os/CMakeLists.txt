@@ -1,3 +1,3 @@
 verbena_layer(verbena_os
-  SOURCES event_loop.cpp fd.cpp mapping.cpp random.cpp
+  SOURCES backoff.cpp biased_lock.cpp doorbell.cpp memory_map.cpp event_loop.cpp fd.cpp mapping.cpp random.cpp
   USES verbena_base Threads::Threads)

@@ -1,5 +1,6 @@
 #include "os/fd.hpp"
 
+#include <fcntl.h>
 #include <unistd.h>
 
 #include "base/c_boundary.hpp"
@@ -18,6 +19,11 @@ void Fd::reset(int fd) {
   const int saved_errno = errno;
   close(old);
   errno = saved_errno;
+}
+
+Fd reopen(int fd, int flags) {
+  const NoCancellation no_cancellation;
+  return Fd{open(("/proc/self/fd/" + std::to_string(fd)).c_str(), flags | O_CLOEXEC)};
 }
 
 }  // namespace verbena::os

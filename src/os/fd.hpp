@@ -30,4 +30,8 @@ class Fd {
   int fd_ = -1;
 };
 
+// Opens the file behind `fd` anew; empty if that is not possible. O_PATH is the way to hold a file of the program's,
+// because closing any other descriptor of it would drop the program's record locks.
+Fd reopen(int fd, int flags);
+
 }  // namespace verbena::os

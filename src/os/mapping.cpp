@@ -23,8 +23,9 @@ Result<Mapping> Mapping::shared(int fd, std::uint64_t offset, std::size_t size, 
   return Mapping{data, size};
 }
 
-Result<Mapping> Mapping::anonymous(std::size_t size) {
-  void* data = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+Result<Mapping> Mapping::anonymous(std::size_t size, std::uint64_t hint) {
+  void* data = mmap(reinterpret_cast<void*>(hint), size, PROT_READ | PROT_WRITE,
+                    MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (data == MAP_FAILED) return Error::from_errno("mmap");
   return Mapping{data, size};
 }

@@ -27,8 +27,8 @@ class Mapping {
 
   // Part of a file, shared. A forked child does not inherit it and a core dump leaves it out.
   static Result<Mapping> shared(int fd, std::uint64_t offset, std::size_t size, bool writable = true);
-  // Private zero pages that cost nothing until they are touched.
-  static Result<Mapping> anonymous(std::size_t size);
+  // Private zero pages that cost nothing until they are touched, at `hint` if that is free.
+  static Result<Mapping> anonymous(std::size_t size, std::uint64_t hint = 0);
 
   std::byte* data() const { return data_; }
   std::size_t size() const { return size_; }

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <bit>
+#include <cstdint>
+
+namespace verbena {
+
+// A set of small numbers that threads and processes change without a lock. All zeros is the empty set.
+template <std::uint32_t Size>
+class AtomicSet {
+ public:
+  void insert(std::uint32_t number) { words_[number / 64].fetch_or(bit(number)); }
+  void erase(std::uint32_t number) { words_[number / 64].fetch_and(~bit(number)); }
+  bool contains(std::uint32_t number) const { return (words_[number / 64].load() & bit(number)) != 0; }
+
+  bool empty() const {
+    std::uint64_t any = 0;
+    for (const auto& word : words_) any |= word.load();
+    return any == 0;
+  }
+
+  void for_each(auto&& visit) const {
+    for (std::uint32_t word = 0; word < words_.size(); ++word) visit_bits(word, words_[word].load(), visit);
+  }
+
+  // Removes each member and visits it.
+  void take_each(auto&& visit) {
+    for (std::uint32_t word = 0; word < words_.size(); ++word) {
+      if (words_[word].load() != 0) visit_bits(word, words_[word].exchange(0), visit);
+    }
+  }
+
+ private:
+  static constexpr std::uint64_t bit(std::uint32_t number) { return std::uint64_t{1} << (number % 64); }
+  static void visit_bits(std::uint32_t word, std::uint64_t bits, auto& visit) {
+    for (; bits != 0; bits &= bits - 1) visit(word * 64 + static_cast<std::uint32_t>(std::countr_zero(bits)));
+  }
+
+  std::array<std::atomic<std::uint64_t>, (Size + 63) / 64> words_;
+};
+
+}  // namespace verbena

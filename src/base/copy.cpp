@@ -1,0 +1,48 @@
+#include "base/copy.hpp"
+
+#if defined(__x86_64__)
+#include <immintrin.h>
+#endif
+
+namespace verbena {
+namespace {
+
+#if defined(__x86_64__)
+// From about this size glibc copies with `rep movsb`. On AMD processors that drops to a twentieth of its speed when
+// the target's offset in its page is just past the source's, as it often is for two buffers from malloc.
+constexpr std::size_t kSmallestStringCopy = 2048;
+
+bool is_slow_in_libc(const std::byte* to, const std::byte* from, std::size_t size) {
+  const std::uintptr_t distance = reinterpret_cast<std::uintptr_t>(to) - reinterpret_cast<std::uintptr_t>(from);
+  const bool overlap = distance < size || -distance < size;
+  return size >= kSmallestStringCopy && distance % 4096 - 1 < 63 && !overlap;
+}
+
+__attribute__((target("avx2"))) void copy_with_vectors(std::byte* to, const std::byte* from, std::size_t size) {
+  constexpr std::size_t kVector = sizeof(__m256i), kStride = 4 * kVector;
+  std::size_t done = -reinterpret_cast<std::uintptr_t>(to) % kCacheLine;
+  std::memcpy(to, from, done);
+  for (; done + kStride <= size; done += kStride) {
+    const auto* source = reinterpret_cast<const __m256i*>(from + done);
+    auto* target = reinterpret_cast<__m256i*>(to + done);
+    const __m256i a = _mm256_loadu_si256(source), b = _mm256_loadu_si256(source + 1);
+    const __m256i c = _mm256_loadu_si256(source + 2), d = _mm256_loadu_si256(source + 3);
+    _mm256_store_si256(target, a);
+    _mm256_store_si256(target + 1, b);
+    _mm256_store_si256(target + 2, c);
+    _mm256_store_si256(target + 3, d);
+  }
+  std::memcpy(to + done, from + done, size - done);
+}
+#endif
+
+}  // namespace
+
+void copy_many_bytes(std::byte* to, const std::byte* from, std::size_t size) {
+#if defined(__x86_64__)
+  if (is_slow_in_libc(to, from, size) && __builtin_cpu_supports("avx2")) return copy_with_vectors(to, from, size);
+#endif
+  std::memmove(to, from, size);
+}
+
+}  // namespace verbena

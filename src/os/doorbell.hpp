@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "base/result.hpp"
+#include "os/fd.hpp"
+
+namespace verbena::os {
+
+// What it takes to ring a doorbell. Names are visible to every user, so a ring must also show the secret.
+struct DoorbellAddress {
+  std::uint64_t name = 0;
+  std::uint32_t secret = 0;
+};
+
+// A descriptor that any thread or process can make readable knowing only its address, so that none has to be passed
+// around or kept open for each peer. Each ring carries a number. It is an abstract datagram socket.
+class Doorbell {
+ public:
+  static Result<Doorbell> create();
+
+  int fd() const { return socket_.get(); }
+  const DoorbellAddress& address() const { return address_; }
+
+  // Takes one ring as read(2) would: it blocks unless the descriptor is non-blocking, is a cancellation point, and is
+  // empty, with errno set, on failure. Static, because the doorbell may be destroyed during the wait.
+  static std::optional<std::uint32_t> wait(int fd, std::uint32_t secret);
+  // Takes all rings without blocking.
+  void silence() const;
+
+  void close() { socket_.reset(); }
+
+ private:
+  Doorbell(Fd socket, DoorbellAddress address) : socket_(std::move(socket)), address_(address) {}
+
+  Fd socket_;
+  DoorbellAddress address_;
+};
+
+// Rings doorbells. Thread-safe, never blocks, and is no cancellation point.
+class Ringer {
+ public:
+  static Result<Ringer> create();
+
+  // False if the doorbell is gone, or has as many rings waiting as the kernel allows.
+  bool ring(const DoorbellAddress& doorbell, std::uint32_t number = 0) const;
+  // Whether the doorbell is closed. As a process's descriptors outlive its last thread, this can prove it dead.
+  static bool is_gone(const DoorbellAddress& doorbell);
+
+  void close() { socket_.reset(); }
+
+ private:
+  explicit Ringer(Fd socket) : socket_(std::move(socket)) {}
+
+  Fd socket_;
+};
+
+}  // namespace verbena::os

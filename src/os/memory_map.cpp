@@ -1,0 +1,124 @@
+#include "os/memory_map.hpp"
+
+#include <fcntl.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/sysmacros.h>
+#include <unistd.h>
+
+#include <cinttypes>
+#include <climits>
+#include <cstdio>
+#include <memory>
+
+#include "os/mapping.hpp"
+
+namespace verbena::os {
+namespace {
+
+constexpr const char* kMapsPath = "/proc/self/maps";
+
+// struct procmap_query, which the headers of older kernels lack.
+struct AreaQuery {
+  std::uint64_t size, query_flags, query_address;
+  std::uint64_t begin, end, flags, page_size, offset, inode;
+  std::uint32_t device_major, device_minor, name_size, build_id_size;
+  std::uint64_t name_address, build_id_address;
+};
+constexpr unsigned long kQueryRequest = _IOWR('f', 17, AreaQuery);
+constexpr std::uint64_t kReadable = 1, kWritable = 2, kExecutable = 4, kShared = 8, kCoveringOrNext = 0x10;
+
+int protection_of(bool readable, bool writable, bool executable) {
+  return (readable ? PROT_READ : 0) | (writable ? PROT_WRITE : 0) | (executable ? PROT_EXEC : 0);
+}
+
+std::optional<MappedArea> parse_line(std::string_view line) {
+  MappedArea area;
+  std::array<char, 5> flags{};
+  unsigned major = 0, minor = 0;
+  std::uint64_t inode = 0;
+  int name_at = 0;
+  if (std::sscanf(line.data(), "%" SCNx64 "-%" SCNx64 " %4s %" SCNx64 " %x:%x %" SCNu64 " %n", &area.range.begin,
+                  &area.range.end, flags.data(), &area.offset, &major, &minor, &inode, &name_at) != 7) {
+    return std::nullopt;
+  }
+  area.protection = protection_of(flags[0] == 'r', flags[1] == 'w', flags[2] == 'x');
+  area.shared = flags[3] == 's';
+  area.file = {makedev(major, minor), inode};
+  line.remove_prefix(name_at);
+  area.name = line.substr(0, line.find('\n'));
+  return area;
+}
+
+// Raw, because some programs hook libc's madvise and take it for a change of the mapping.
+long on_pages(long call, std::uint64_t address, std::uint64_t length, int argument) {
+  return syscall(call, page_floor(address), address + length - page_floor(address), argument);
+}
+
+}  // namespace
+
+std::optional<FileId> FileId::of(int fd) {
+  struct stat status {};
+  if (fstat(fd, &status) != 0) return std::nullopt;
+  return FileId{status.st_dev, status.st_ino};
+}
+
+MemoryMap::MemoryMap() : maps_(open(kMapsPath, O_RDONLY | O_CLOEXEC)) {}
+
+std::optional<std::vector<MappedArea>> MemoryMap::areas(AddressRange range) const {
+  auto found = areas_from_queries(range);
+  return found ? std::move(found) : areas_from_text(range);
+}
+
+std::optional<std::vector<MappedArea>> MemoryMap::areas_from_queries(AddressRange range) const {
+  std::vector<MappedArea> found;
+  std::array<char, PATH_MAX> name{};
+  for (std::uint64_t address = range.begin; address < range.end; address = found.back().range.end) {
+    AreaQuery query{.size = sizeof query,
+                    .query_flags = kCoveringOrNext,
+                    .query_address = address,
+                    .name_size = name.size(),
+                    .name_address = reinterpret_cast<std::uint64_t>(name.data())};
+    if (ioctl(maps_.get(), kQueryRequest, &query) != 0) {
+      if (errno == ENOENT) break;
+      return std::nullopt;
+    }
+    if (query.begin >= range.end) break;
+    found.push_back({.range = {query.begin, query.end},
+                     .protection = protection_of((query.flags & kReadable) != 0, (query.flags & kWritable) != 0,
+                                                 (query.flags & kExecutable) != 0),
+                     .shared = (query.flags & kShared) != 0,
+                     .file = {makedev(query.device_major, query.device_minor), query.inode},
+                     .offset = query.offset,
+                     .name = query.name_size == 0 ? "" : name.data()});
+  }
+  return found;
+}
+
+std::optional<std::vector<MappedArea>> MemoryMap::areas_from_text(AddressRange range) {
+  const std::unique_ptr<FILE, int (*)(FILE*)> maps{std::fopen(kMapsPath, "re"), std::fclose};
+  if (!maps) return std::nullopt;
+  std::vector<MappedArea> found;
+  for (std::array<char, PATH_MAX + 128> line; std::fgets(line.data(), line.size(), maps.get()) != nullptr;) {
+    auto area = parse_line(line.data());
+    if (!area) continue;  // The rest of an overlong name.
+    if (area->range.begin >= range.end) break;
+    if (area->range.overlaps(range)) found.push_back(std::move(*area));
+  }
+  return found;
+}
+
+bool is_mapped(std::uint64_t address, std::uint64_t length) {
+  return address + length >= address && on_pages(SYS_msync, address, length, MS_ASYNC) == 0;
+}
+
+bool fault_in(std::uint64_t address, std::uint64_t length, bool for_writing) {
+  constexpr int kPopulateRead = 22, kPopulateWrite = 23;
+  static const bool can_populate = syscall(SYS_madvise, 0, 0, kPopulateRead) == 0;
+  if (!can_populate) return is_mapped(address, length);
+  return on_pages(SYS_madvise, address, length, for_writing ? kPopulateWrite : kPopulateRead) == 0;
+}
+
+}  // namespace verbena::os

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "os/fd.hpp"
+
+namespace verbena::os {
+
+struct AddressRange {
+  std::uint64_t begin = 0;
+  std::uint64_t end = 0;
+
+  std::uint64_t size() const { return end - begin; }
+  bool contains(std::uint64_t address) const { return begin <= address && address < end; }
+  bool overlaps(const AddressRange& other) const { return begin < other.end && other.begin < end; }
+  auto operator<=>(const AddressRange&) const = default;
+};
+
+struct FileId {
+  dev_t device = 0;
+  ino_t inode = 0;  // 0 for anonymous memory.
+
+  static std::optional<FileId> of(int fd);
+  auto operator<=>(const FileId&) const = default;
+};
+
+// One line of /proc/self/maps.
+struct MappedArea {
+  AddressRange range;
+  int protection = 0;  // PROT_* bits.
+  bool shared = false;
+  FileId file;
+  std::uint64_t offset = 0;
+  std::string name;
+
+  bool operator==(const MappedArea&) const = default;
+};
+
+// The calling process's address space. Thread-safe.
+class MemoryMap {
+ public:
+  MemoryMap();
+
+  // The areas that overlap `range`, whole and in order. Empty where /proc is not mounted.
+  std::optional<std::vector<MappedArea>> areas(AddressRange range) const;
+  // The same from the text of /proc/self/maps, which is all that Linux offers before 6.11.
+  static std::optional<std::vector<MappedArea>> areas_from_text(AddressRange range);
+
+  void close() { maps_.reset(); }
+
+ private:
+  std::optional<std::vector<MappedArea>> areas_from_queries(AddressRange range) const;
+
+  Fd maps_;
+};
+
+// Whether every page of the range is mapped. Touches none.
+bool is_mapped(std::uint64_t address, std::uint64_t length);
+
+// Brings the pages in as an access would, but says false where that would raise a signal. Before Linux 5.14 it can only
+// tell whether they are mapped.
+bool fault_in(std::uint64_t address, std::uint64_t length, bool for_writing);
+
+}  // namespace verbena::os
