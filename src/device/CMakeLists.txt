@@ -1,0 +1,33 @@
+verbena_layer(verbena_device
+  SOURCES
+    async_events.cpp
+    attributes.cpp
+    backlog.cpp
+    completion_channel.cpp
+    completion_queue.cpp
+    connection_rules.cpp
+    context.cpp
+    delivery.cpp
+    device.cpp
+    domains.cpp
+    grh.cpp
+    key_rules.cpp
+    key_table.cpp
+    memory_region.cpp
+    multicast_groups.cpp
+    names.cpp
+    object.cpp
+    process_view.cpp
+    qp_transitions.cpp
+    queue_heap.cpp
+    queue_pair.cpp
+    queue_pair_state.cpp
+    receive_queue.cpp
+    receive_ring.cpp
+    requester.cpp
+    route.cpp
+    send_queue.cpp
+    shared_receive_queue.cpp
+    visit.cpp
+    xrc_targets.cpp
+  USES verbena_fabric)

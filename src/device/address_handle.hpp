@@ -1,0 +1,28 @@
+#pragma once
+
+#include "device/context.hpp"
+#include "device/domains.hpp"
+
+namespace verbena::device {
+
+class AddressHandle final : public ibv_ah, public Object {
+ public:
+  explicit AddressHandle(Context& owner) : ibv_ah{owner.handle()}, Object(owner, ObjectKind::address_handle) {}
+
+  Status open(ProtectionDomain& domain, const ibv_ah_attr& attr) {
+    VERBENA_TRY_LET(resolved, resolve_route(device().session(), attr));
+    route_ = resolved;
+    domain_ = Use{&domain};
+    pd = &domain;
+    handle = serial();
+    return {};
+  }
+
+  const Route& route() const { return route_; }
+
+ private:
+  Use<ProtectionDomain> domain_;
+  Route route_;
+};
+
+}  // namespace verbena::device

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <deque>
+#include <mutex>
+#include <optional>
+
+#include "device/object.hpp"
+#include "os/doorbell.hpp"
+
+namespace verbena::device {
+
+// A context's asynchronous events. The descriptor is readable while there are any. Thread-safe.
+class AsyncEvents {
+ public:
+  AsyncEvents(os::Doorbell doorbell, const os::Ringer& ringer) : doorbell_(std::move(doorbell)), ringer_(ringer) {}
+
+  const os::Doorbell& doorbell() const { return doorbell_; }
+
+  // `ledger` is that of the object which the event names, if it names one.
+  void raise(const ibv_async_event& event, EventLedger* ledger = nullptr);
+  // To be called after taking a ring from the doorbell.
+  std::optional<ibv_async_event> take();
+  // Forgets the events of an object that is going away.
+  void discard(const EventLedger& ledger);
+
+ private:
+  struct Entry {
+    ibv_async_event event;
+    EventLedger* ledger;
+  };
+
+  os::Doorbell doorbell_;
+  const os::Ringer& ringer_;
+  std::mutex mutex_;
+  std::deque<Entry> queue_;
+};
+
+}  // namespace verbena::device

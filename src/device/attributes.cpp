@@ -1,0 +1,107 @@
+#include "device/attributes.hpp"
+
+#include <bit>
+
+#include "device/limits.hpp"
+#include "fabric/identity.hpp"
+#include "os/mapping.hpp"
+
+namespace verbena::device {
+namespace {
+
+constexpr std::uint32_t kCapabilities = IBV_DEVICE_AUTO_PATH_MIG | IBV_DEVICE_CURR_QP_STATE_MOD |
+                                        IBV_DEVICE_SYS_IMAGE_GUID | IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_SRQ_RESIZE |
+                                        IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B | IBV_DEVICE_XRC |
+                                        IBV_DEVICE_MEM_MGT_EXTENSIONS;
+
+constexpr std::uint32_t kOdpMessages = IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_RECV | IBV_ODP_SUPPORT_SRQ_RECV;
+constexpr std::uint32_t kOdpAll = kOdpMessages | IBV_ODP_SUPPORT_WRITE | IBV_ODP_SUPPORT_READ | IBV_ODP_SUPPORT_ATOMIC;
+
+constexpr std::uint8_t kWidth4x = 2, kSpeedEdr = 32, kLinkUp = 5;
+
+}  // namespace
+
+ibv_device_attr_ex device_attributes(const fabric::Settings& settings) {
+  const std::uint64_t guid = htobe64(fabric::node_guid(settings));
+  ibv_device_attr_ex attr{.orig_attr = {.node_guid = guid,
+                                        .sys_image_guid = guid,
+                                        .max_mr_size = ~std::uint64_t{0},
+                                        .page_size_cap = ~std::uint64_t{os::page_size() - 1},
+                                        .vendor_id = fabric::kVendorId,
+                                        .vendor_part_id = fabric::kVendorPartId,
+                                        .max_qp = kMaxQp,
+                                        .max_qp_wr = kMaxQpWr,
+                                        .device_cap_flags = kCapabilities,
+                                        .max_sge = kMaxSge,
+                                        .max_sge_rd = kMaxSge,
+                                        .max_cq = kMaxCq,
+                                        .max_cqe = kMaxCqe,
+                                        .max_mr = kMaxMr,
+                                        .max_pd = kMaxPd,
+                                        .max_qp_rd_atom = kMaxRdAtomic,
+                                        .max_res_rd_atom = kMaxQp * kMaxRdAtomic,
+                                        .max_qp_init_rd_atom = kMaxRdAtomic,
+                                        .atomic_cap = IBV_ATOMIC_HCA,
+                                        .max_mw = kMaxMw,
+                                        .max_mcast_grp = kMaxMulticastGroups,
+                                        .max_mcast_qp_attach = kMaxQpsInGroup,
+                                        .max_total_mcast_qp_attach = kMaxMulticastGroups * kMaxQpsInGroup,
+                                        .max_ah = kMaxAh,
+                                        .max_srq = kMaxSrq,
+                                        .max_srq_wr = kMaxSrqWr,
+                                        .max_srq_sge = kMaxSge,
+                                        .max_pkeys = 1,
+                                        .local_ca_ack_delay = 15,
+                                        .phys_port_cnt = 1},
+                          .odp_caps = {IBV_ODP_SUPPORT | IBV_ODP_SUPPORT_IMPLICIT,
+                                       {kOdpAll, kOdpMessages | IBV_ODP_SUPPORT_WRITE, kOdpMessages}},
+                          .completion_timestamp_mask = ~std::uint64_t{0},
+                          .hca_core_clock = 1'000'000,  // In kHz: it counts nanoseconds.
+                          .device_cap_flags_ex = kCapabilities,
+                          .xrc_odp_caps = kOdpAll & ~std::uint32_t{IBV_ODP_SUPPORT_RECV},
+                          .phys_port_cnt_ex = 1};
+  std::string_view{fabric::kFirmwareVersion}.copy(attr.orig_attr.fw_ver, sizeof attr.orig_attr.fw_ver - 1);
+  return attr;
+}
+
+Status check_port(std::uint32_t port) {
+  if (port != fabric::kPortNumber) return Error{EINVAL, "the device has no port {}, only port 1", port};
+  return {};
+}
+
+Result<ibv_port_attr> port_attributes(const fabric::Settings& settings, std::uint32_t port) {
+  VERBENA_TRY(check_port(port));
+  const bool is_roce = settings.link_layer == fabric::LinkLayer::ethernet;
+  const std::uint16_t lid = is_roce ? 0 : fabric::kPortLid;
+  return ibv_port_attr{
+      .state = IBV_PORT_ACTIVE,
+      .max_mtu = IBV_MTU_4096,
+      .active_mtu = IBV_MTU_4096,
+      .gid_tbl_len = fabric::kGidTableLength,
+      .port_cap_flags =
+          IBV_PORT_CM_SUP | IBV_PORT_AUTO_MIGR_SUP | (is_roce ? std::uint32_t{IBV_PORT_IP_BASED_GIDS} : 0),
+      .max_msg_sz = kMaxMessageSize,
+      .pkey_tbl_len = 1,
+      .lid = lid,
+      .sm_lid = lid,
+      .max_vl_num = 1,
+      .active_width = kWidth4x,
+      .active_speed = kSpeedEdr,
+      .phys_state = kLinkUp,
+      .link_layer = static_cast<std::uint8_t>(is_roce ? IBV_LINK_LAYER_ETHERNET : IBV_LINK_LAYER_INFINIBAND),
+      .flags = static_cast<std::uint8_t>(is_roce ? IBV_QPF_GRH_REQUIRED : 0)};
+}
+
+Result<ibv_gid_entry> gid_entry(const fabric::Session& session, std::uint32_t port, std::uint32_t index) {
+  VERBENA_TRY(check_port(port));
+  if (index >= fabric::kGidTableLength) {
+    return Error{EINVAL, "GID index {} is not below gid_tbl_len, {}", static_cast<int>(index), fabric::kGidTableLength};
+  }
+  const auto entry = session.addresses().entry(index);
+  if (!entry) return Error{ENODATA, "GID index {} is free", index};
+  const bool is_roce = session.settings().link_layer == fabric::LinkLayer::ethernet;
+  return ibv_gid_entry{std::bit_cast<ibv_gid>(entry->address), index, port,
+                       is_roce ? IBV_GID_TYPE_ROCE_V2 : IBV_GID_TYPE_IB, is_roce ? entry->interface_index : 0};
+}
+
+}  // namespace verbena::device

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <map>
+#include <mutex>
+#include <optional>
+
+#include "device/object.hpp"
+#include "os/doorbell.hpp"
+
+namespace verbena::device {
+
+class CompletionQueue;
+
+// Events are counted in their CQs' records; the descriptor is a doorbell with one ring for each, naming the CQ.
+// Thread-safe.
+class CompletionChannel final : public ibv_comp_channel, public Object {
+ public:
+  explicit CompletionChannel(Context& owner);
+  Status open();
+
+  const os::Doorbell& doorbell() const { return *doorbell_; }
+
+  void attach(CompletionQueue& cq);
+  void detach(CompletionQueue& cq);  // Its events that have not been taken go with it.
+
+  // The CQ whose event a ring announced, or null if there is none after all.
+  CompletionQueue* take_event(std::uint32_t ring);
+  // For when a process may have died between counting an event and ringing.
+  void repair_rings_for(const CompletionQueue& cq);
+
+ private:
+  struct Member {
+    CompletionQueue* cq;
+    std::uint32_t events_taken;
+
+    std::uint32_t events_waiting() const;
+  };
+
+  void ring_afresh();
+
+  std::optional<os::Doorbell> doorbell_;
+  std::mutex mutex_;
+  std::map<std::uint32_t, Member> members_;
+  std::uint32_t lost_rings_seen_ = 0;
+};
+
+}  // namespace verbena::device

@@ -1,0 +1,205 @@
+#include "device/completion_queue.hpp"
+
+#include "device/context.hpp"
+#include "device/queue_pair.hpp"
+#include "os/backoff.hpp"
+
+namespace verbena::device {
+namespace {
+
+constexpr std::uint64_t kTimestampFlags =
+    IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK;
+
+// A thread that has polled in vain for some microseconds may be keeping its peer from running.
+void count_poll(bool was_empty) {
+  constexpr std::uint32_t kBeforeFirstYield = 2048, kBetweenYields = 256;
+  [[gnu::tls_model("initial-exec")]] static thread_local std::uint32_t empty_polls = 0;
+  empty_polls = was_empty ? empty_polls + 1 : 0;
+  if (empty_polls < kBeforeFirstYield) return;
+  empty_polls -= kBetweenYields;
+  os::yield_cpu();
+}
+
+Status check_attributes(const ibv_cq_init_attr_ex& attr, std::uint32_t flags) {
+  if (attr.comp_vector >= kCompletionVectors) {
+    return Error{EINVAL, "comp_vector {} is not below num_comp_vectors, {}", static_cast<int>(attr.comp_vector),
+                 kCompletionVectors};
+  }
+  if ((attr.comp_mask & ~std::uint32_t{IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD}) != 0) {
+    return Error{EINVAL, "comp_mask {x} has unknown bits", attr.comp_mask};
+  }
+  if ((attr.wc_flags & ~(IBV_WC_STANDARD_FLAGS | kTimestampFlags)) != 0) {
+    return Error{EOPNOTSUPP, "wc_flags {x} ask for more than the standard fields and time stamps", attr.wc_flags};
+  }
+  if ((flags & ~std::uint32_t{IBV_CREATE_CQ_ATTR_SINGLE_THREADED | IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN}) != 0) {
+    return Error{EOPNOTSUPP, "flags {x} are unknown", flags};
+  }
+  return {};
+}
+
+}  // namespace
+
+CompletionQueue::CompletionQueue(Context& owner) : Object(owner, ObjectKind::completion_queue) {
+  extended = {.context = owner.handle(), .handle = serial()};
+}
+
+Status CompletionQueue::open(const ibv_cq_init_attr_ex& attr) {
+  const std::uint32_t flags = (attr.comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS) != 0 ? attr.flags : 0;
+  VERBENA_TRY(check_attributes(attr, flags));
+  channel_ = Use{static_cast<CompletionChannel*>(attr.channel)};
+  if (channel_) VERBENA_TRY(check_belongs(owner(), channel_.get(), "the channel"));
+  if ((attr.comp_mask & IBV_CQ_INIT_ATTR_MASK_PD) != 0) {
+    parent_domain_ = Use{static_cast<ProtectionDomain*>(attr.parent_domain)};
+    VERBENA_TRY(check_belongs(owner(), parent_domain_.get(), "parent_domain"));
+    if (parent_domain_->kind() != ObjectKind::parent_domain) return Error{EINVAL, "parent_domain is a plain PD"};
+  }
+  VERBENA_TRY_LET(memory, allocate(static_cast<std::int32_t>(attr.cqe)));
+  memory_ = std::move(memory);
+  capacity_ = attr.cqe;
+  ignores_overrun_ = (flags & IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN) != 0;
+  extended.channel = attr.channel;
+  extended.cq_context = attr.cq_context;
+  extended.cqe = static_cast<int>(capacity_);
+
+  const auto registries = device().lock_registries();
+  const auto index = device().cqs().reserve();
+  if (!index) return Error{ENOMEM, "the process already has max_cq = {} CQs", kMaxCq};
+  index_ = *index;
+  record_ = &device().tables().cqs[index_];
+  record_->capacity.store(capacity_);
+  record_->notify.store(0);
+  record_->serial = serial();
+  record_->wants_timestamps = (attr.wc_flags & kTimestampFlags) != 0;
+  record_->channel = channel_ ? channel_->doorbell().address() : os::DoorbellAddress{};
+  is_plain_ = !channel_ && !record_->wants_timestamps;
+  inbox_ = device().transport().make_inbox(index_);
+  if (channel_) channel_->attach(*this);
+  device().cqs().insert(index_, *this);
+  return {};
+}
+
+Result<ProtectionDomain::QueueMemory> CompletionQueue::allocate(std::int64_t entries) {
+  if (entries < 1 || entries > kMaxCqe)
+    return Error{EINVAL, "cqe {} is not between 1 and max_cqe, {}", entries, kMaxCqe};
+  const std::size_t size = entries * sizeof(Completion);
+  return parent_domain_ ? parent_domain_->allocate(size, kind()) : ProtectionDomain::allocate_by_default(size, kind());
+}
+
+void CompletionQueue::withdraw() {
+  const auto registries = device().lock_registries();
+  device().cqs().erase(index_);
+  if (channel_) channel_->detach(*this);
+  inbox_.reset();
+  device().cqs().unreserve(index_);
+  owner().events().discard(async_events_);
+}
+
+void CompletionQueue::wait_for_acknowledgements() {
+  async_events_.wait_until_settled();
+  completion_events_.wait_until_settled();
+}
+
+int CompletionQueue::poll(int most, ibv_wc* completions, std::uint64_t* timestamps) {
+  device().make_progress();
+  int taken = 0;
+  {
+    const std::scoped_lock locked{lock_};
+    polls_.store(polls() + 1, std::memory_order_relaxed);
+    drain();
+    if (has_overrun_) [[unlikely]]
+      return -EOVERFLOW;
+    for (; taken < most && count_ != 0; ++taken) {
+      const Completion& entry = pop();
+      completions[taken] = entry.wc;
+      if (timestamps != nullptr) timestamps[taken] = entry.timestamp;
+    }
+  }
+  count_poll(taken == 0);
+  return taken;
+}
+
+const Completion& CompletionQueue::pop() {
+  const Completion& entry = entries()[first_];
+  // Starting over when empty keeps a large CQ in the cache.
+  first_ = --count_ == 0 || first_ + 1 == capacity_ ? 0 : first_ + 1;
+  entry.queue->retire(entry.mark);
+  return entry;
+}
+
+void CompletionQueue::make_room() {
+  pop();
+  if (ignores_overrun_ || has_overrun_) return;
+  has_overrun_ = true;
+  device().view().notify_cq(index_);
+}
+
+void CompletionQueue::announce(Completion& entry, bool solicited) {
+  if (record_->wants_timestamps) entry.timestamp = timestamp_now();
+  if (channel_) device().view().raise_completion_event(index_, solicited, [] { return true; });
+}
+
+void CompletionQueue::arm(bool solicited_only) {
+  if (!channel_) return;
+  const std::scoped_lock locked{lock_};
+  drain();  // What has already arrived is no news.
+  record_->notify.fetch_or(solicited_only ? CqRecord::kArmedForSolicited : CqRecord::kArmedForAny);
+}
+
+Status CompletionQueue::resize(int entries_wanted) {
+  VERBENA_TRY_LET(memory, allocate(entries_wanted));
+  const auto capacity = static_cast<std::uint32_t>(entries_wanted);
+  const std::scoped_lock locked{lock_};
+  drain();
+  if (count_ > capacity) return Error{EINVAL, "the CQ holds {} completions, more than cqe {}", count_, capacity};
+  auto* moved = reinterpret_cast<Completion*>(memory.get());
+  for (std::uint32_t i = 0; i < count_; ++i) moved[i] = entries()[(first_ + i) % capacity_];
+  std::swap(memory_, memory);
+  first_ = 0;
+  capacity_ = capacity;
+  record_->capacity.store(capacity);
+  extended.cqe = entries_wanted;
+  return {};
+}
+
+void CompletionQueue::settle() {
+  const std::scoped_lock locked{lock_};
+  drain();
+}
+
+void CompletionQueue::purge(const std::function<bool(const Completion&)>& is_of_queue) {
+  const std::scoped_lock locked{lock_};
+  drain();
+  std::uint32_t kept = 0;
+  for (std::uint32_t i = 0; i < count_; ++i) {
+    const Completion& entry = entries()[(first_ + i) % capacity_];
+    if (is_of_queue(entry)) {
+      entry.queue->retire(entry.mark);
+    } else {
+      entries()[(first_ + kept++) % capacity_] = entry;
+    }
+  }
+  count_ = kept;
+}
+
+void CompletionQueue::attend() {
+  {
+    const std::scoped_lock locked{lock_};
+    drain();
+    if (!has_overrun_ || std::exchange(overrun_is_reported_, true)) return;
+    report(Error{0, "CQ {} overran", index_},
+           Error{0, "more completions were waiting to be polled than its cqe of {}", capacity_});
+  }
+  owner().events().raise({.element = {.cq = &plain}, .event_type = IBV_EVENT_CQ_ERR}, &async_events_);
+  device().qps().for_each([this](QueuePair& qp) { qp.on_cq_error(*this); });
+}
+
+void CompletionQueue::on_process_death(fabric::ProcessId process) {
+  {
+    const std::scoped_lock locked{lock_};
+    drain();
+    inbox_->forget(process);
+  }
+  if (channel_) channel_->repair_rings_for(*this);
+}
+
+}  // namespace verbena::device

@@ -1,0 +1,104 @@
+#pragma once
+
+#include "device/completion_channel.hpp"
+#include "device/device.hpp"
+#include "device/domains.hpp"
+#include "device/work_queue.hpp"
+#include "os/biased_lock.hpp"
+
+namespace verbena::device {
+
+// The extended structure begins with the fields of the plain one.
+struct CqHandle {
+  union {
+    ibv_cq plain;
+    ibv_cq_ex extended;
+  };
+};
+
+// The device's clock: nanoseconds of os::Clock.
+inline std::uint64_t timestamp_now() { return std::chrono::nanoseconds{os::Clock::now().time_since_epoch()}.count(); }
+
+// Completions that the program can poll. The process's own are pushed; those that peers cause wait in the transport's
+// inbox until a poll, or anything else that has to know of them, drains it. Thread-safe.
+class CompletionQueue final : public CqHandle, public Object {
+ public:
+  explicit CompletionQueue(Context& owner);
+  Status open(const ibv_cq_init_attr_ex& attr);
+  void withdraw() override;
+  void wait_for_acknowledgements() override;
+
+  static CompletionQueue* of(ibv_cq* cq) { return static_cast<CompletionQueue*>(reinterpret_cast<CqHandle*>(cq)); }
+  std::uint32_t index() const { return index_; }
+  const CqRecord& record() const { return *record_; }
+  EventLedger& async_events() { return async_events_; }
+  EventLedger& completion_events() { return completion_events_; }
+  std::uint32_t polls() const { return polls_.load(std::memory_order_relaxed); }
+
+  // How many it took, or a negative errno value once the CQ has overrun.
+  int poll(int most, ibv_wc* completions, std::uint64_t* timestamps = nullptr);
+  void arm(bool solicited_only);
+  Status resize(int entries);
+
+  // For the extended interface, whose polls last from one call to another.
+  struct Batch {
+    os::BiasedLock lock;
+    ibv_wc wc;
+    std::uint64_t timestamp;
+  };
+  Batch& batch() { return batch_; }
+
+  // The next three need this lock.
+  os::BiasedLock& lock() { return lock_; }
+  void drain() { inbox_->drain(*this); }
+  // Adds an entry, which the caller fills in before unlocking.
+  Completion& push(WorkQueue& queue, std::uint32_t mark, bool solicited) {
+    if (count_ == capacity_) [[unlikely]]
+      make_room();
+    const std::uint32_t position = first_ + count_++;
+    Completion& entry = entries()[position < capacity_ ? position : position - capacity_];
+    entry.queue = &queue;
+    entry.mark = mark;
+    if (is_plain_) [[likely]]
+      return entry;
+    announce(entry, solicited);
+    return entry;
+  }
+  void deliver(const Arrival& arrival);
+
+  void settle();
+  // Removes the completions of a queue that is reset or destroyed. No peer may be sending to it.
+  void purge(const std::function<bool(const Completion&)>& is_of_queue);
+
+  // With the registries locked.
+  void attend();
+  void on_process_death(fabric::ProcessId process);
+
+ private:
+  Completion* entries() const { return reinterpret_cast<Completion*>(memory_.get()); }
+  Result<ProtectionDomain::QueueMemory> allocate(std::int64_t entries);
+  const Completion& pop();
+  void make_room();
+  void announce(Completion& entry, bool solicited);
+
+  os::BiasedLock lock_;
+  std::unique_ptr<Inbox> inbox_;
+  std::uint32_t capacity_ = 0;
+  std::uint32_t first_ = 0;
+  std::uint32_t count_ = 0;
+  std::atomic<std::uint32_t> polls_{0};
+  bool is_plain_ = true;  // No channel and no timestamps.
+  bool ignores_overrun_ = false;
+  bool has_overrun_ = false;
+  bool overrun_is_reported_ = false;
+  Use<ProtectionDomain> parent_domain_;
+  ProtectionDomain::QueueMemory memory_;
+  std::uint32_t index_ = 0;
+  CqRecord* record_ = nullptr;
+  Use<CompletionChannel> channel_;
+  Batch batch_{};
+  EventLedger async_events_;
+  EventLedger completion_events_;
+};
+
+}  // namespace verbena::device

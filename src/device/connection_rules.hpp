@@ -1,0 +1,49 @@
+#pragma once
+
+#include "device/fault.hpp"
+#include "device/send_request.hpp"
+
+// The rules for two QPs that are meant to talk to each other, for every transport.
+namespace verbena::device {
+
+constexpr std::uint32_t mtu_bytes(ibv_mtu mtu) { return 128U << mtu; }
+
+// The PSNs that a message uses up.
+constexpr std::uint32_t packet_count(std::uint64_t length, ibv_mtu mtu) {
+  return length == 0 ? 1 : static_cast<std::uint32_t>((length - 1) >> (7 + mtu)) + 1;
+}
+
+// Whether QP `number`, whose status is `status`, takes packets of a QP of type `sender` at all.
+Verdict check_receives(std::uint32_t number, QueueStatus status, const QpRecord& responder, ibv_qp_type sender);
+
+// Whether the responder is connected back to the requester.
+Verdict check_connected_back(std::uint32_t requester_number, const QpRecord& requester, const QpRecord& responder);
+
+[[gnu::cold]] Fault explain_psn(std::uint32_t psn, std::uint32_t expected);
+[[gnu::cold]] Fault explain_qp_right(const SendRequest& request);
+[[gnu::cold]] Fault explain_mtu(const SendRequest& request, ibv_mtu requester, ibv_mtu responder);
+
+// What a responder checks before it looks at keys. `reads_in_flight` includes this request.
+inline Verdict check_request(const SendRequest& request, const ibv_qp_attr& requester, const ibv_qp_attr& responder,
+                             std::uint32_t reads_in_flight) {
+  const Operation& operation = *request.operation;
+  if ((responder.qp_access_flags & operation.remote_right) != operation.remote_right) [[unlikely]] {
+    return explain_qp_right(request);
+  }
+  if (requester.path_mtu != responder.path_mtu &&
+      request.length > mtu_bytes(std::min(requester.path_mtu, responder.path_mtu))) [[unlikely]] {
+    return explain_mtu(request, requester.path_mtu, responder.path_mtu);
+  }
+  if (operation.returns_data() && reads_in_flight > responder.max_dest_rd_atomic) [[unlikely]] {
+    return Fault{faults::kForbiddenRequest,
+                 "{} READs or atomics are in flight, but the peer's max_dest_rd_atomic is {}", reads_in_flight,
+                 responder.max_dest_rd_atomic};
+  }
+  const bool is_word = operation.kind == Operation::Kind::atomic || operation.kind == Operation::Kind::atomic_write;
+  if (is_word && request.remote.address % 8 != 0) [[unlikely]] {
+    return Fault{faults::kForbiddenRequest, "the remote address {x} is not a multiple of 8", request.remote.address};
+  }
+  return std::nullopt;
+}
+
+}  // namespace verbena::device

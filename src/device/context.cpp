@@ -1,0 +1,55 @@
+#include "device/context.hpp"
+
+namespace verbena::device {
+
+Result<std::unique_ptr<Context>> Context::open(Device& device) {
+  VERBENA_TRY_LET(doorbell, os::Doorbell::create());
+  return std::unique_ptr<Context>{new Context{device, std::move(doorbell)}};
+}
+
+Context::Context(Device& device, os::Doorbell doorbell)
+    : verbs_context{}, device_(device), events_(std::move(doorbell), device.ringer()) {
+  sz = sizeof(verbs_context);
+  context.abi_compat = __VERBS_ABI_IS_EXTENDED;
+  context.cmd_fd = -1;
+  context.async_fd = events_.doorbell().fd();
+  context.num_comp_vectors = kCompletionVectors;
+  device_.add_port_listener(events_);
+}
+
+Context::~Context() {
+  device_.remove_port_listener(events_);
+  while (!objects_.empty()) {
+    Object& object = *objects_.begin()->second;
+    object.withdraw();
+    release(object);
+  }
+}
+
+Status Context::adopt(std::unique_ptr<Object> object) {
+  const std::scoped_lock lock{mutex_};
+  const auto entry = objects_.try_emplace({object->kind(), object->serial()}, std::move(object)).first;
+  const Status counted = device_.count_object(entry->first.first);
+  if (!counted) objects_.erase(entry);
+  return counted;
+}
+
+void Context::release(Object& object) {
+  const ObjectKind kind = object.kind();
+  std::unique_lock lock{mutex_};
+  auto entry = objects_.extract({kind, object.serial()});
+  lock.unlock();
+  entry.mapped().reset();
+  device_.uncount_object(kind);
+}
+
+Status Context::destroy(Object& object) {
+  if (device_.is_inherited()) return {};
+  VERBENA_TRY(object.check_unused());
+  object.withdraw();
+  object.wait_for_acknowledgements();
+  release(object);
+  return {};
+}
+
+}  // namespace verbena::device

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <map>
+#include <memory>
+
+#include "base/c_boundary.hpp"
+#include "device/async_events.hpp"
+#include "device/device.hpp"
+#include "device/object.hpp"
+
+namespace verbena::device {
+
+// One opening of the device. It owns the objects made through it, and destroys those that are left when it closes.
+class Context : public verbs_context {
+ public:
+  static Result<std::unique_ptr<Context>> open(Device& device);
+  ~Context();
+
+  static Context& of(ibv_context* handle) {
+    return static_cast<Context&>(
+        *reinterpret_cast<verbs_context*>(reinterpret_cast<std::byte*>(handle) - offsetof(verbs_context, context)));
+  }
+  ibv_context* handle() { return &context; }
+  Device& device() const { return device_; }
+  AsyncEvents& events() { return events_; }
+
+  // Makes a `T{*this}` and sets it up with T::open(arguments...). If that fails, it must have left nothing behind that
+  // the destructor does not undo.
+  template <class T, class... Arguments>
+  Result<T*> make(Arguments&&... arguments) {
+    VERBENA_TRY(device_.check_usable());
+    auto made = std::make_unique<T>(*this);
+    T* object = made.get();
+    VERBENA_TRY(adopt(std::move(made)));
+    const Status opened = without_exceptions([&] { return object->open(std::forward<Arguments>(arguments)...); });
+    if (opened) return object;
+    release(*object);
+    return opened.error();
+  }
+
+  // Succeeds without doing anything in a forked child, where the object is the parent's.
+  Status destroy(Object& object);
+
+ private:
+  Context(Device& device, os::Doorbell doorbell);
+  Status adopt(std::unique_ptr<Object> object);
+  void release(Object& object);
+
+  Device& device_;
+  AsyncEvents events_;
+  std::mutex mutex_;
+  std::map<std::pair<ObjectKind, std::uint32_t>, std::unique_ptr<Object>> objects_;
+};
+
+}  // namespace verbena::device

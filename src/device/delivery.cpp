@@ -1,0 +1,97 @@
+// The owner's half of receiving: from an arrival to a completion.
+#include "base/report.hpp"
+#include "device/completion_queue.hpp"
+#include "device/grh.hpp"
+#include "device/key_rules.hpp"
+#include "device/names.hpp"
+#include "device/queue_pair.hpp"
+#include "device/shared_receive_queue.hpp"
+#include "fabric/identity.hpp"
+
+namespace verbena::device {
+namespace {
+
+// The sender has checked the keys, and deregistration waits for this copy, so they need only be translated.
+void place_payload(const Tables& tables, const ReceiveRequest& request, const Arrival& arrival) {
+  std::uint32_t done = 0;
+  for (const ibv_sge* sge = request.scatter_list().data(); done < arrival.length; ++sge) {
+    const std::uint32_t part = std::min(sge->length, arrival.length - done);
+    if (part == 0) continue;
+    const std::uint64_t address = tables.keys[key_index(sge->lkey)].address_of(sge->addr);
+    copy_bytes(reinterpret_cast<std::byte*>(address), arrival.payload + done, part);
+    done += part;
+  }
+}
+
+Verdict place_datagram(const Device& device, std::uint32_t pd, const ReceiveRequest& request, const Arrival& arrival,
+                       ibv_wc& wc) {
+  Buffers buffers;
+  if (Verdict fault = check_scatter_list({&device.tables(), pd, 0}, request, kGrhSize + arrival.length, buffers)) {
+    return fault;
+  }
+  if (Verdict fault = check_on_demand_pages(faults::kReceiveProtection, buffers, true)) return fault;
+  const Route& route = *arrival.route;
+  const fabric::LinkLayer link_layer = device.link_layer();
+  if (route.is_global) {
+    const GrhArea grh = make_grh(route, link_layer, arrival.length, (wc.wc_flags & IBV_WC_WITH_IMM) != 0);
+    buffers.scatter(0, reinterpret_cast<const std::byte*>(grh.data()), kGrhSize);
+    wc.wc_flags |= IBV_WC_GRH;
+  }
+  buffers.scatter(kGrhSize, arrival.payload, arrival.length);
+  wc.byte_len += kGrhSize;
+  wc.sl = link_layer == fabric::LinkLayer::ethernet ? network_header_type(route) : route.service_level;
+  return std::nullopt;
+}
+
+[[gnu::cold]] void report_failure(const ibv_wc& wc, const Error& why) {
+  report(Error{0, "receive (wr_id {}, QP {x}) failed with {}", wc.wr_id, wc.qp_num, name_of(wc.status)}, why);
+}
+
+}  // namespace
+
+void CompletionQueue::deliver(const Arrival& arrival) {
+  Device& host = device();
+  SharedReceiveQueue* srq = arrival.srq == QpRecord::kNoSrq ? nullptr : host.srqs().find(arrival.srq);
+  // An XRC target may be another process's.
+  QueuePair* qp = srq != nullptr && srq->is_xrc() ? nullptr : host.qps().find(index_of_number(arrival.qp_number));
+  const bool is_too_late = arrival.route != nullptr && qp->has_refused_datagram();
+
+  const ReceiveRequest* request = srq != nullptr ? srq->take(arrival.srq_request)
+                                  : is_too_late  ? nullptr
+                                                 : qp->receive_queue().take();
+  if (request == nullptr) [[unlikely]] {
+    if (srq == nullptr) qp->return_receive_credit();  // Two senders of datagrams counted on the same request.
+    return;
+  }
+  WorkQueue& queue = srq != nullptr ? static_cast<WorkQueue&>(*srq) : qp->receive_queue();
+  if (is_too_late) [[unlikely]]
+    return push_flushed_receive(*this, queue, arrival.srq_request, *request, arrival.qp_number);
+
+  const Operation& operation = *arrival.operation;
+  ibv_wc wc{.wr_id = request->wr_id,
+            .status = arrival.status,
+            .opcode = operation.kind == Operation::Kind::write ? IBV_WC_RECV_RDMA_WITH_IMM : IBV_WC_RECV,
+            .byte_len = arrival.length,
+            .imm_data = arrival.immediate,
+            .qp_num = arrival.qp_number,
+            .src_qp = arrival.source_qp,
+            .wc_flags = operation.receive_flags,
+            .slid = host.link_layer() == fabric::LinkLayer::infiniband ? fabric::kPortLid : std::uint16_t{0}};
+  if (arrival.route != nullptr) {
+    const std::uint32_t pd = srq != nullptr ? srq->record().pd : qp->record().pd;
+    if (const Verdict fault = place_datagram(host, pd, *request, arrival, wc)) [[unlikely]] {
+      wc.status = fault->consequence->receive;
+      report_failure(wc, fault->why);
+      qp->refuse_datagrams();
+    }
+  } else if (arrival.status != IBV_WC_SUCCESS) [[unlikely]] {
+    report_failure(wc, Error{0, "the message from QP {x} was refused; its sender has the details", wc.src_qp});
+  } else if (arrival.payload != nullptr) {
+    place_payload(host.tables(), *request, arrival);
+  }
+  Completion& entry = push(queue, arrival.srq_request, arrival.solicited || wc.status != IBV_WC_SUCCESS);
+  entry.wc = wc;
+  entry.timestamp = arrival.timestamp;
+}
+
+}  // namespace verbena::device

@@ -1,0 +1,209 @@
+#include "device/device.hpp"
+
+#include <fcntl.h>
+
+#include "base/c_boundary.hpp"
+#include "device/async_events.hpp"
+#include "device/completion_queue.hpp"
+#include "device/queue_pair.hpp"
+#include "device/shared_receive_queue.hpp"
+#include "fabric/identity.hpp"
+#include "os/backoff.hpp"
+#include "os/random.hpp"
+
+namespace verbena::device {
+namespace {
+
+// After work for a peer more usually follows, and a wake-up costs the peer tens of microseconds.
+constexpr auto kServiceLinger = std::chrono::microseconds{60};
+
+constexpr std::uint32_t limit_of(ObjectKind kind) {
+  switch (kind) {
+    case ObjectKind::memory_window: return kMaxMw;
+    case ObjectKind::memory_region: return kMaxMr;
+    case ObjectKind::address_handle: return kMaxAh;
+    case ObjectKind::protection_domain: return kMaxPd;
+    default: return ~0U;  // None, or that of its table.
+  }
+}
+
+template <class T>
+Status make_registry(std::optional<Registry<T>>& registry, std::uint32_t size, std::uint32_t rest,
+                     std::uint32_t first) {
+  VERBENA_TRY_LET(pointers, os::Mapping::anonymous(size * sizeof(void*)));
+  registry.emplace(std::move(pointers), IndexPool{size, rest, first});
+  return {};
+}
+
+// The service thread has no caller to hand a failure to.
+void on_service_thread(auto work) {
+  const Status done = without_exceptions([&] {
+    work();
+    return Status{};
+  });
+  if (!done) report(Error{0, "the service thread left work undone"}, done.error());
+}
+
+}  // namespace
+
+Result<Device*> Device::open(const fabric::Settings& settings, const TransportMaker& make_transport) {
+  os::BiasedLock::enable_bias();
+  VERBENA_TRY_LET(ringer, os::Ringer::create());
+  VERBENA_TRY_LET(doorbell, os::Doorbell::create());
+  VERBENA_TRY_LET(session, fabric::Session::join(settings));
+  std::unique_ptr<Device> device{new Device{std::move(session), std::move(ringer), std::move(doorbell)}};
+  VERBENA_TRY(device->set_up(make_transport));
+  VERBENA_TRY(device->session_->start(*device));
+  return device.release();
+}
+
+Device::Device(std::unique_ptr<fabric::Session> session, os::Ringer ringer, os::Doorbell doorbell)
+    : link_layer_(session->settings().link_layer),
+      session_(std::move(session)),
+      ringer_(std::move(ringer)),
+      doorbell_(std::move(doorbell)),
+      multicast_groups_(*session_) {}
+
+Status Device::set_up(const TransportMaker& make_transport) {
+  VERBENA_TRY_LET(file, os::Fd::adopt(fcntl(session_->process_file(), F_DUPFD_CLOEXEC, 0), "fcntl"));
+  VERBENA_TRY_LET(view, ProcessView::open(std::move(file), ringer_));
+  view_ = std::move(view);
+  tables_ = &view_->tables();
+  tables_->service_doorbell = doorbell_.address();
+  for (const std::uint32_t slot : {0U, fabric::kSlotCount - 1}) {
+    enrol_visitor(*tables_, slot, session_->presence(), doorbell_.address());
+  }
+  heap_.emplace(*view_);
+  keys_.emplace(*tables_);
+
+  // Peers hold QP and SRQ numbers for a long time, so those rest longest.
+  VERBENA_TRY(make_registry(qps_, kMaxQp, kMaxQp / 4, os::random_bits() % kMaxQp));
+  VERBENA_TRY(make_registry(srqs_, kMaxSrq, kMaxSrq / 4, os::random_bits() % kMaxSrq));
+  VERBENA_TRY(make_registry(cqs_, kMaxCq, 64, 0));
+
+  VERBENA_TRY_LET(transport, make_transport(*this));
+  transport_ = std::move(transport);
+  VERBENA_TRY(backlog_.start(session_->loop(), [this] { on_tick(); }));
+  return session_->loop().watch(doorbell_.fd(), [this] { on_doorbell(); });
+}
+
+std::uint32_t Device::next_serial() {
+  const std::uint32_t serial = ++last_serial_;
+  return serial != 0 ? serial : ++last_serial_;
+}
+
+Status Device::count_object(ObjectKind kind) {
+  if (++object_counts_[static_cast<std::size_t>(kind)] <= limit_of(kind)) return {};
+  uncount_object(kind);
+  return Error{ENOMEM, "the process already has the device's limit of {} {}s", limit_of(kind), name_of(kind)};
+}
+
+void Device::uncount_object(ObjectKind kind) { --object_counts_[static_cast<std::size_t>(kind)]; }
+
+void Device::add_port_listener(AsyncEvents& events) {
+  const auto lock = lock_registries();
+  port_listeners_.insert(&events);
+}
+
+void Device::remove_port_listener(AsyncEvents& events) {
+  const auto lock = lock_registries();
+  port_listeners_.erase(&events);
+}
+
+void Device::attend(Patience patience) {
+  std::atomic<std::uint32_t>& attention = tables_->attention;
+  if ((attention.load() & kAttendTransport) != 0) {
+    attention.fetch_and(~std::uint32_t{kAttendTransport});
+    transport_->serve();
+  }
+  if ((attention.load() & ~std::uint32_t{kAttendTransport}) == 0 && backlog_.is_empty()) return;
+  const auto lock = patience == Patience::none ? std::unique_lock{registries_mutex_, std::try_to_lock}
+                                               : std::unique_lock{registries_mutex_};
+  if (lock) attend_to_queues();
+}
+
+void Device::attend_to_queues() {
+  const std::uint32_t asked = tables_->attention.fetch_and(kAttendTransport);
+  const auto attend_in = [](auto& registry) {
+    return [&registry](std::uint32_t index) {
+      if (auto* queue = registry.find(index)) queue->attend();
+    };
+  };
+  if ((asked & kAttendCqs) != 0) tables_->cqs_to_attend.take_each(attend_in(*cqs_));
+  if ((asked & kAttendSrqs) != 0) tables_->srqs_to_attend.take_each(attend_in(*srqs_));
+  if ((asked & kAttendQps) != 0) tables_->qps_to_attend.take_each(attend_in(*qps_));
+  backlog_.take_each(attend_in(*qps_));
+}
+
+void Device::settle_arrivals() {
+  const auto lock = lock_registries();
+  cqs_->for_each([](CompletionQueue& cq) { cq.settle(); });
+}
+
+void Device::on_doorbell() {
+  tables_->service_is_awake.store(true);
+  doorbell_.silence();
+  const auto woken = os::Clock::now();
+  // The loop's other handlers, and whoever waits to pause it, get their turn however busy a peer keeps this one.
+  for (auto until = woken, latest = woken + std::chrono::milliseconds{2};;) {
+    const std::uint32_t asked = tables_->attention.load();
+    if (asked != 0) on_service_thread([this] { attend(Patience::wait_for_lock); });
+    const auto now = os::Clock::now();
+    if ((asked & kAttendTransport) != 0) until = std::min(now + kServiceLinger, latest);
+    if (now >= until) break;
+    if (asked == 0) os::yield_cpu();
+  }
+  tables_->service_is_awake.store(false);
+  if (tables_->attention.load() != 0) view_->wake_service_thread();
+}
+
+void Device::on_tick() {
+  const auto lock = lock_registries();
+  on_service_thread([this] { attend_to_queues(); });
+  backlog_.schedule_next_tick();
+}
+
+void Device::on_process_death(fabric::ProcessId process) {
+  on_service_thread([&] {
+    const auto lock = lock_registries();
+    xrc_targets_.on_process_death(*this, process.slot());
+    if (tables_->visitors[process.slot()].process.load() == process.value) {
+      cqs_->for_each([&](CompletionQueue& cq) { cq.on_process_death(process); });
+      srqs_->for_each([&](SharedReceiveQueue& srq) { srq.flush_claims_of(process.slot()); });
+      dismiss_visitor(*tables_, process);
+    }
+    transport_->on_process_death(process);
+  });
+}
+
+void Device::on_addresses_changed() {
+  on_service_thread([this] {
+    const auto lock = lock_registries();
+    qps_->for_each([](QueuePair& qp) { qp.on_addresses_changed(); });
+    for (AsyncEvents* events : port_listeners_) {
+      events->raise({.element = {.port_num = fabric::kPortNumber}, .event_type = IBV_EVENT_GID_CHANGE});
+    }
+  });
+}
+
+Status Device::check_usable() const {
+  if (!is_inherited_) return {};
+  return Error{EIO, "the object was made before fork and belongs to the parent; open the device again in the child"};
+}
+
+void Device::before_fork() { transport_->before_fork(); }
+
+void Device::after_fork_in_parent() { transport_->after_fork_in_parent(); }
+
+void Device::after_fork_in_child() {
+  transport_->after_fork_in_child();
+  is_inherited_ = true;
+  backlog_.abandon();
+  session_->abandon();
+  view_->abandon();
+  doorbell_.close();
+  ringer_.close();
+  memory_map_.close();
+}
+
+}  // namespace verbena::device

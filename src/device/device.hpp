@@ -1,0 +1,123 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <set>
+
+#include "device/backlog.hpp"
+#include "device/key_table.hpp"
+#include "device/multicast_groups.hpp"
+#include "device/object.hpp"
+#include "device/queue_heap.hpp"
+#include "device/registry.hpp"
+#include "device/transport.hpp"
+#include "device/visit.hpp"
+#include "device/xrc_targets.hpp"
+#include "fabric/session.hpp"
+
+namespace verbena::device {
+
+class AsyncEvents;
+class CompletionQueue;
+class QueuePair;
+class SharedReceiveQueue;
+
+// The device as one process has it: what all its contexts share, and the work that no call of the program does.
+//
+// Locks are taken in this order: the registries, a QP's send side, its receive side, a CQ, an SRQ.
+class Device final : fabric::Session::Observer {
+ public:
+  using TransportMaker = std::function<Result<std::unique_ptr<Transport>>(Device&)>;
+
+  // The device then lasts as long as the process.
+  static Result<Device*> open(const fabric::Settings& settings, const TransportMaker& make_transport);
+
+  fabric::Session& session() const { return *session_; }
+  fabric::LinkLayer link_layer() const { return link_layer_; }
+  const os::Ringer& ringer() const { return ringer_; }
+  const std::shared_ptr<ProcessView>& shared_view() const { return view_; }
+  ProcessView& view() const { return *view_; }
+  Tables& tables() const { return *tables_; }
+  // Where threads say that they are using this process's own memory: for their requests, and for a peer's. A thread may
+  // need both and its record as its own peer at once, so they take the two slots that no process holds.
+  VisitorRecord& requester_visitor() const { return tables_->visitors.front(); }
+  VisitorRecord& responder_visitor() const { return tables_->visitors.back(); }
+  const os::DoorbellAddress& doorbell() const { return doorbell_.address(); }
+  std::uint32_t slot() const { return session_->presence().id.slot(); }
+  std::uint32_t number_of(std::uint32_t qp_or_srq_index) const { return slot() << kQpIndexBits | qp_or_srq_index; }
+
+  Transport& transport() const { return *transport_; }
+  QueueHeap& heap() { return *heap_; }
+  KeyTable& keys() { return *keys_; }
+  MulticastGroups& multicast_groups() { return multicast_groups_; }
+  XrcTargets& xrc_targets() { return xrc_targets_; }
+  Backlog& backlog() { return backlog_; }
+  const os::MemoryMap& memory_map() const { return memory_map_; }
+
+  [[nodiscard]] std::unique_lock<std::mutex> lock_registries() { return std::unique_lock{registries_mutex_}; }
+  Registry<QueuePair>& qps() { return *qps_; }
+  Registry<CompletionQueue>& cqs() { return *cqs_; }
+  Registry<SharedReceiveQueue>& srqs() { return *srqs_; }
+
+  std::uint32_t next_serial();
+  Status count_object(ObjectKind kind);
+  void uncount_object(ObjectKind kind);
+
+  void add_port_listener(AsyncEvents& events);
+  void remove_port_listener(AsyncEvents& events);
+
+  // Does what peers have asked for and retries waiting work, unless another thread is at it.
+  void make_progress() {
+    if (tables_->attention.load(std::memory_order_relaxed) != 0 || !backlog_.is_empty()) [[unlikely]]
+      attend(Patience::none);
+  }
+  // Returns once all that had arrived is in its receive buffers.
+  void settle_arrivals();
+
+  // True in a forked child, where this is the parent's device.
+  bool is_inherited() const { return is_inherited_; }
+  Status check_usable() const;
+  void before_fork();
+  void after_fork_in_parent();
+  void after_fork_in_child();
+
+ private:
+  enum class Patience : bool { none, wait_for_lock };
+
+  Device(std::unique_ptr<fabric::Session> session, os::Ringer ringer, os::Doorbell doorbell);
+  Status set_up(const TransportMaker& make_transport);
+
+  void attend(Patience patience);
+  void attend_to_queues();
+  void on_doorbell();
+  void on_tick();
+  void on_process_death(fabric::ProcessId process) override;
+  void on_addresses_changed() override;
+
+  bool is_inherited_ = false;
+  fabric::LinkLayer link_layer_;
+  Tables* tables_ = nullptr;
+  std::unique_ptr<fabric::Session> session_;
+  os::Ringer ringer_;
+  os::Doorbell doorbell_;
+  std::shared_ptr<ProcessView> view_;
+  os::MemoryMap memory_map_;
+  std::optional<QueueHeap> heap_;
+  std::optional<KeyTable> keys_;
+  MulticastGroups multicast_groups_;
+  XrcTargets xrc_targets_;
+  std::unique_ptr<Transport> transport_;
+
+  std::mutex registries_mutex_;
+  std::optional<Registry<QueuePair>> qps_;
+  std::optional<Registry<CompletionQueue>> cqs_;
+  std::optional<Registry<SharedReceiveQueue>> srqs_;
+  std::set<AsyncEvents*> port_listeners_;
+  Backlog backlog_;
+
+  std::atomic<std::uint32_t> last_serial_{0};
+  std::array<std::atomic<std::uint32_t>, kObjectKinds> object_counts_{};
+};
+
+}  // namespace verbena::device

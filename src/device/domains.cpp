@@ -1,0 +1,95 @@
+#include "device/domains.hpp"
+
+#include <fcntl.h>
+
+#include <cstdlib>
+#include <cstring>
+
+#include "device/context.hpp"
+#include "os/random.hpp"
+
+namespace verbena::device {
+
+ThreadDomain::ThreadDomain(Context& owner) : ibv_td{owner.handle()}, Object(owner, ObjectKind::thread_domain) {}
+
+Status ThreadDomain::open(const ibv_td_init_attr& attr) {
+  if (attr.comp_mask != 0) return Error{EINVAL, "comp_mask is {x}, but must be 0", attr.comp_mask};
+  return {};
+}
+
+ProtectionDomain::ProtectionDomain(Context& owner, ObjectKind kind) : ibv_pd{owner.handle()}, Object(owner, kind) {
+  handle = serial();
+}
+
+Result<ProtectionDomain::QueueMemory> ProtectionDomain::allocate_by_default(std::size_t size, ObjectKind user) {
+  void* memory = nullptr;
+  if (posix_memalign(&memory, kCacheLine, size) != 0) {
+    return Error{ENOMEM, "there is no memory for the {} bytes of the {}", size, name_of(user)};
+  }
+  return QueueMemory{static_cast<std::byte*>(memory), std::free};
+}
+
+Status ParentDomain::open(const ibv_parent_domain_init_attr& attr) {
+  constexpr std::uint32_t kKnown = IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS | IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT;
+  if ((attr.comp_mask & ~kKnown) != 0) return Error{EINVAL, "comp_mask {x} has unknown bits", attr.comp_mask};
+  protection_ = Use{static_cast<ProtectionDomain*>(attr.pd)};
+  thread_ = Use{static_cast<ThreadDomain*>(attr.td)};
+  VERBENA_TRY(check_belongs(owner(), protection_.get(), "pd"));
+  if (protection_->kind() == ObjectKind::parent_domain) return Error{EINVAL, "pd is itself a parent domain"};
+  if (thread_) VERBENA_TRY(check_belongs(owner(), thread_.get(), "td"));
+  if ((attr.comp_mask & IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS) != 0) {
+    if (attr.alloc == nullptr || attr.free == nullptr) return Error{EINVAL, "alloc and free must both be given"};
+    allocator_.alloc = attr.alloc;
+    allocator_.free = attr.free;
+  }
+  if ((attr.comp_mask & IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT) != 0) allocator_.pd_context = attr.pd_context;
+  return {};
+}
+
+Result<ProtectionDomain::QueueMemory> ParentDomain::allocate(std::size_t size, ObjectKind user) {
+  if (allocator_.alloc == nullptr) return allocate_by_default(size, user);
+  const auto resource_type = static_cast<std::uint64_t>(user);  // The upper half is the driver's id: "unknown".
+  void* memory = allocator_.alloc(this, allocator_.pd_context, size, kCacheLine, resource_type);
+  if (memory == IBV_ALLOCATOR_USE_DEFAULT) return allocate_by_default(size, user);
+  if (memory == nullptr) return Error{ENOMEM, "the parent domain's allocator refused {} bytes", size};
+  return QueueMemory{static_cast<std::byte*>(memory), [this, resource_type](std::byte* block) {
+                       allocator_.free(this, allocator_.pd_context, block, resource_type);
+                     }};
+}
+
+XrcDomain::XrcDomain(Context& owner) : ibv_xrcd{owner.handle()}, Object(owner, ObjectKind::xrc_domain) {}
+
+Status XrcDomain::open(const ibv_xrcd_init_attr& attr) {
+  if (attr.comp_mask != (IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS)) {
+    return Error{EINVAL, "comp_mask is {x}, but must name exactly fd and oflags", attr.comp_mask};
+  }
+  const bool may_create = (attr.oflags & O_CREAT) != 0;
+  if (attr.fd == -1) {
+    if (!may_create) return Error{EINVAL, "an XRC domain without a file needs O_CREAT"};
+    id_ = os::random_bits() | 1;
+    return {};
+  }
+  const auto file = os::FileId::of(attr.fd);
+  if (!file) return Error{EBADF, "fd {} is not open", attr.fd};
+  const std::array<std::uint64_t, 2> key{file->device, file->inode};
+  const fabric::GroupName group{fabric::GroupName::Kind::xrc_domain, std::bit_cast<std::array<std::uint8_t, 16>>(key)};
+  const auto must = !may_create                   ? fabric::GroupMust::exist
+                    : (attr.oflags & O_EXCL) != 0 ? fabric::GroupMust::not_exist
+                                                  : fabric::GroupMust::nothing;
+  if (const Status entered = device().session().enter_group(group, serial(), must); !entered) {
+    // With the numbers that Linux gives.
+    if (entered.error().code() == ENOENT) return Error{EAGAIN, "the file has no XRC domain, and O_CREAT is not set"};
+    if (entered.error().code() == EEXIST) return Error{EINVAL, "the file has an XRC domain, and O_EXCL is set"};
+    return entered;
+  }
+  group_ = group;
+  id_ = (key[0] * 0x9e37'79b9'7f4a'7c15 ^ key[1]) << 1 | 1;
+  file_ = os::reopen(attr.fd, O_PATH);
+  return {};
+}
+
+void XrcDomain::withdraw() {
+  if (group_) device().session().leave_group(*group_, serial());
+}
+
+}  // namespace verbena::device

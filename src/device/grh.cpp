@@ -1,0 +1,99 @@
+#include "device/grh.hpp"
+
+#include <netinet/in.h>
+#include <netinet/ip.h>
+
+#include <cstring>
+
+#include "fabric/identity.hpp"
+
+namespace verbena::device {
+namespace {
+
+constexpr std::uint32_t kUdpHeader = 8, kBth = 12, kDeth = 8, kImmediate = 4, kIcrc = 4;
+constexpr std::uint8_t kIbaTransport = 0x1b;  // The GRH's next header.
+constexpr std::size_t kIpv4At = kGrhSize - sizeof(iphdr);
+
+std::uint16_t checksum_of(const iphdr& header) {
+  std::uint32_t sum = 0;
+  for (const std::uint16_t word : std::bit_cast<std::array<std::uint16_t, sizeof header / 2>>(header)) sum += word;
+  sum = (sum & 0xffff) + (sum >> 16);
+  return static_cast<std::uint16_t>(~(sum + (sum >> 16)));
+}
+
+IpAddress from_ipv4(std::uint32_t address) {
+  const auto bytes = std::bit_cast<std::array<std::uint8_t, 4>>(address);
+  return IpAddress::ipv4(bytes[0], bytes[1], bytes[2], bytes[3]);
+}
+
+Result<Route> parse_grh(const ibv_grh& grh) {
+  iphdr ipv4{};
+  std::memcpy(&ipv4, reinterpret_cast<const std::uint8_t*>(&grh) + kIpv4At, sizeof ipv4);
+  const std::uint32_t first_word = ntohl(grh.version_tclass_flow);
+  // What precedes an IPv4 header is arbitrary, and may look like version 6.
+  if (ipv4.version == 4 && (first_word >> 28 != 6 || (ipv4.ihl == 5 && checksum_of(ipv4) == 0))) {
+    return Route{.source = from_ipv4(ipv4.saddr),
+                 .destination = from_ipv4(ipv4.daddr),
+                 .traffic_class = ipv4.tos,
+                 .hop_limit = ipv4.ttl};
+  }
+  if (first_word >> 28 != 6) return Error{EPROTONOSUPPORT, "the GRH area holds neither an IPv4 nor an IPv6 header"};
+  return Route{.source = IpAddress::from_bytes(grh.sgid.raw),
+               .destination = IpAddress::from_bytes(grh.dgid.raw),
+               .flow_label = first_word & IB_GRH_FLOWLABEL_MASK,
+               .traffic_class = static_cast<std::uint8_t>(first_word >> 20),
+               .hop_limit = grh.hop_limit};
+}
+
+}  // namespace
+
+GrhArea make_grh(const Route& route, fabric::LinkLayer link_layer, std::uint32_t payload, bool has_immediate) {
+  const bool is_roce = link_layer == fabric::LinkLayer::ethernet;
+  const std::uint32_t following =
+      (is_roce ? kUdpHeader : 0) + kBth + kDeth + (has_immediate ? kImmediate : 0) + (payload + 3) / 4 * 4 + kIcrc;
+  if (is_roce && route.source.is_ipv4() && route.destination.is_ipv4()) {
+    iphdr header{};
+    header.version = 4;
+    header.ihl = sizeof header / 4;
+    header.tos = route.traffic_class;
+    header.tot_len = htons(sizeof header + following);
+    header.frag_off = htons(IP_DF);
+    header.ttl = route.hop_limit;
+    header.protocol = IPPROTO_UDP;
+    std::memcpy(&header.saddr, &route.source.bytes[12], sizeof header.saddr);
+    std::memcpy(&header.daddr, &route.destination.bytes[12], sizeof header.daddr);
+    header.check = checksum_of(header);
+    GrhArea area{};
+    std::memcpy(&area[kIpv4At], &header, sizeof header);
+    return area;
+  }
+  return std::bit_cast<GrhArea>(
+      ibv_grh{.version_tclass_flow = htonl(6U << 28 | std::uint32_t{route.traffic_class} << 20 | route.flow_label),
+              .paylen = htons(following),
+              .next_hdr = is_roce ? std::uint8_t{IPPROTO_UDP} : kIbaTransport,
+              .hop_limit = route.hop_limit,
+              .sgid = std::bit_cast<ibv_gid>(route.source),
+              .dgid = std::bit_cast<ibv_gid>(route.destination)});
+}
+
+Result<ibv_ah_attr> address_of_sender(const fabric::Session& session, std::uint8_t port, const ibv_wc& wc,
+                                      const ibv_grh* grh) {
+  if (port != fabric::kPortNumber) return Error{EINVAL, "the device has no port {}", port};
+  const bool is_roce = session.settings().link_layer == fabric::LinkLayer::ethernet;
+  ibv_ah_attr attr{
+      .dlid = wc.slid, .sl = is_roce ? std::uint8_t{0} : wc.sl, .src_path_bits = wc.dlid_path_bits, .port_num = port};
+  if ((wc.wc_flags & IBV_WC_GRH) == 0) return attr;
+  if (grh == nullptr) return Error{EINVAL, "the completion has IBV_WC_GRH, but grh is null"};
+  VERBENA_TRY_LET(route, parse_grh(*grh));
+  const auto index = session.addresses().index_of(route.destination);
+  if (!index) return Error{ENOENT, "the datagram was sent to {}, which is not a GID of the port", route.destination};
+  attr.is_global = 1;
+  attr.grh = {.dgid = std::bit_cast<ibv_gid>(route.source),
+              .flow_label = route.flow_label,
+              .sgid_index = static_cast<std::uint8_t>(*index),
+              .hop_limit = route.hop_limit,
+              .traffic_class = route.traffic_class};
+  return attr;
+}
+
+}  // namespace verbena::device

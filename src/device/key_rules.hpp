@@ -1,0 +1,96 @@
+#pragma once
+
+#include "device/buffers.hpp"
+#include "device/fault.hpp"
+#include "device/receive_ring.hpp"
+#include "device/send_request.hpp"
+
+// The rules for keys, ranges and rights, for every transport. Each check adds what it allows to `buffers`. The passing
+// case is inline; finding the words for a failure is not.
+namespace verbena::device {
+
+// Who is asking: the protection domain of the QP or SRQ, and the QP.
+struct Domain {
+  const Tables* tables;
+  std::uint32_t pd;
+  std::uint32_t qp_serial;
+};
+
+inline bool covers(const KeyRecord& record, std::uint64_t address, std::uint64_t length) {
+  const std::uint64_t offset = address - record.iova;
+  return address >= record.iova && offset <= record.length && length <= record.length - offset;
+}
+
+[[gnu::cold]] Fault explain_lkey(const Consequence& kind, const Domain& domain, const ibv_sge& sge,
+                                 std::uint32_t rights);
+[[gnu::cold]] Fault explain_rkey(const Domain& domain, const SendRequest& request);
+
+inline bool admit_lkey(const Domain& domain, const ibv_sge& sge, std::uint32_t rights, Buffers& buffers) {
+  if (sge.length == 0) return true;
+  const KeyRecord& record = domain.tables->keys[key_index(sge.lkey)];
+  if (sge.lkey == 0 || record.lkey.load() != sge.lkey || record.pd != domain.pd || (record.access & rights) != rights ||
+      !covers(record, sge.addr, sge.length)) [[unlikely]] {
+    return false;
+  }
+  buffers.add({record.address_of(sge.addr), sge.length, sge.lkey, &record});
+  return true;
+}
+
+// The requester's own memory.
+inline Verdict check_gather_list(const Domain& domain, const SendRequest& request, Buffers& buffers) {
+  const std::uint32_t rights = request.operation->returns_data() ? IBV_ACCESS_LOCAL_WRITE : 0;
+  for (const ibv_sge& sge : request.gather_list()) {
+    if (!admit_lkey(domain, sge, rights, buffers)) return explain_lkey(faults::kLocalProtection, domain, sge, rights);
+  }
+  return std::nullopt;
+}
+
+// As much of a receive request as a message of `length` bytes fills.
+inline Verdict check_scatter_list(const Domain& domain, const ReceiveRequest& request, std::uint32_t length,
+                                  Buffers& buffers) {
+  std::uint32_t left = length;
+  for (ibv_sge sge : request.scatter_list()) {
+    if (left == 0) break;
+    sge.length = std::min(sge.length, left);
+    left -= sge.length;
+    if (!admit_lkey(domain, sge, IBV_ACCESS_LOCAL_WRITE, buffers)) {
+      return explain_lkey(faults::kReceiveProtection, domain, sge, IBV_ACCESS_LOCAL_WRITE);
+    }
+  }
+  if (left == 0) return std::nullopt;
+  return Fault{faults::kReceiveLength, "the message needs {} bytes, but the receive with wr_id {} has room for {}",
+               length, request.wr_id, length - left};
+}
+
+// The target of an RDMA or atomic request. An empty one has none, so its key and address are ignored.
+inline Verdict check_rkey(const Domain& domain, const SendRequest& request, Buffers& buffers) {
+  if (request.length == 0) return std::nullopt;
+  const SendRequest::Remote& remote = request.remote;
+  const KeyRecord& record = domain.tables->keys[key_index(remote.rkey)];
+  if (remote.rkey == 0 || record.rkey.load() != remote.rkey || record.pd != domain.pd ||
+      (record.access & request.operation->remote_right) == 0 || !covers(record, remote.address, request.length) ||
+      (record.kind == KeyRecord::Kind::window_type_2 && record.qp_serial != domain.qp_serial)) [[unlikely]] {
+    return explain_rkey(domain, request);
+  }
+  buffers.add({record.address_of(remote.address), static_cast<std::uint32_t>(request.length), remote.rkey, &record});
+  return std::nullopt;
+}
+
+// Whether a QP may invalidate `rkey`, for its own request or its peer's.
+Verdict check_invalidation(const Consequence& kind, const Domain& domain, std::uint32_t rkey);
+
+// On-demand memory is checked when it is used. For the owner only.
+[[gnu::cold]] Verdict check_pages_of(const Consequence& kind, const Buffer& buffer, bool for_writing);
+inline Verdict check_on_demand_pages(const Consequence& kind, const Buffers& buffers, bool for_writing) {
+  for (const Buffer& buffer : buffers) {
+    if (!buffer.record->is_on_demand()) [[likely]]
+      continue;
+    if (Verdict fault = check_pages_of(kind, buffer, for_writing)) return fault;
+  }
+  return std::nullopt;
+}
+
+// The fault of memory that is registered but that the owner's address space does not allow.
+Fault unreachable_memory(const Consequence& kind, const Buffer& buffer, bool for_writing);
+
+}  // namespace verbena::device

@@ -1,0 +1,152 @@
+#include "device/key_table.hpp"
+
+#include "device/visit.hpp"
+#include "os/random.hpp"
+
+namespace verbena::device {
+namespace {
+
+constexpr std::uint32_t kGenerations = (1U << 13) - 1;  // From 1, so that no key is 0.
+constexpr std::uint32_t kRemoteRights = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
+
+constexpr std::uint32_t identity_of(std::uint32_t rkey) { return rkey >> 8; }
+
+}  // namespace
+
+KeyTable::KeyTable(Tables& tables) : tables_(tables), random_(os::random_bits()) {}
+
+std::uint32_t KeyTable::reserve() {
+  const std::scoped_lock lock{mutex_};
+  const std::uint32_t index = indexes_.take().value();
+  if (index >= generations_.size()) generations_.resize(index + 1);
+  // Any generation but the last.
+  const std::uint32_t generation = (generations_[index] + random_() % (kGenerations - 1)) % kGenerations + 1;
+  generations_[index] = generation;
+  return (generation >> 8) << (8 + kKeyIndexBits) | index << 8 | (generation & 0xff);
+}
+
+void KeyTable::unreserve(std::uint32_t key) {
+  const std::scoped_lock lock{mutex_};
+  indexes_.give_back(key_index(key));
+}
+
+bool KeyTable::has_bound_window(std::uint32_t lkey) {
+  const std::scoped_lock lock{mutex_};
+  const std::uint32_t region = key_index(lkey);
+  // A peer's SEND with invalidate unbinds a window by clearing its key, and tells nobody.
+  for (auto binding = bindings_.lower_bound({region, 0}); binding != bindings_.end() && binding->first == region;) {
+    if (tables_.keys[binding->second].rkey.load() != 0) return true;
+    binding = bindings_.erase(binding);
+  }
+  return false;
+}
+
+void KeyTable::revoke_region(std::uint32_t lkey) {
+  KeyRecord& region = record(lkey);
+  {
+    const std::scoped_lock lock{mutex_};
+    region.lkey.store(0);
+    region.rkey.store(0);
+  }
+  // A window that has just been invalidated may still be in use under its own key.
+  const bool had_windows = (region.access & IBV_ACCESS_MW_BIND) != 0;
+  wait_for_visits(tables_, had_windows ? VisitFilter::all() : VisitFilter::to_region(key_index(lkey)));
+}
+
+void KeyTable::add_window(std::uint32_t rkey, KeyRecord::Kind kind, std::uint32_t pd) {
+  const std::scoped_lock lock{mutex_};
+  record(rkey).kind = kind;
+  record(rkey).pd = pd;
+  windows_[key_index(rkey)] = {identity_of(rkey)};
+}
+
+void KeyTable::revoke_window(std::uint32_t rkey) {
+  const std::uint32_t index = key_index(rkey);
+  {
+    const std::scoped_lock lock{mutex_};
+    record(rkey).rkey.store(0);
+    bindings_.erase({windows_.at(index).region, index});
+    windows_.erase(index);
+  }
+  wait_for_visits(tables_, VisitFilter::to_window(index));
+}
+
+Verdict KeyTable::check_bind(const Domain& domain, const SendRequest::Bind& bind) const {
+  const Consequence& kind = faults::kBind;
+  const auto found = windows_.find(key_index(bind.window));
+  if (found == windows_.end() || found->second.identity != identity_of(bind.window)) {
+    return Fault{kind, "window {x} has been deallocated", bind.window};
+  }
+  const KeyRecord& window = record(bind.window);
+  if (window.pd != domain.pd) return Fault{kind, "window {x} belongs to another protection domain", bind.window};
+  if (identity_of(bind.new_rkey) != identity_of(bind.window)) {
+    return Fault{kind, "the new rkey {x} differs from the window's, {x}, above its low 8 bits", bind.new_rkey,
+                 bind.window};
+  }
+  if (window.kind == KeyRecord::Kind::window_type_2) {
+    if (window.rkey.load() != 0)
+      return Fault{kind, "type 2 window {x} is still bound; invalidate it first", bind.window};
+    if (bind.length == 0) return Fault{kind, "a type 2 window cannot be bound to 0 bytes"};
+  } else if ((bind.access & IBV_ACCESS_ZERO_BASED) != 0) {
+    return Fault{kind, "a type 1 window cannot be zero-based"};
+  }
+  if (bind.length == 0) return std::nullopt;
+
+  const KeyRecord& region = record(bind.region_lkey);
+  if (bind.region_lkey == 0 || region.lkey.load() != bind.region_lkey || region.pd != domain.pd) {
+    return Fault{kind, "lkey {x} is not a region of the QP's protection domain", bind.region_lkey};
+  }
+  if ((region.access & IBV_ACCESS_MW_BIND) == 0) return Fault{kind, "the region lacks IBV_ACCESS_MW_BIND"};
+  if ((bind.access & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)) != 0 &&
+      (region.access & IBV_ACCESS_LOCAL_WRITE) == 0) {
+    return Fault{kind, "the window would allow writing, but the region lacks IBV_ACCESS_LOCAL_WRITE"};
+  }
+  if (!covers(region, bind.address, bind.length)) {
+    return Fault{kind,          "{} bytes at {x} are not within the region's {} bytes at {x}",
+                 bind.length,   bind.address,
+                 region.length, region.iova};
+  }
+  return std::nullopt;
+}
+
+Verdict KeyTable::retire_key(std::uint32_t index) {
+  tables_.keys[index].rkey.store(0);
+  if (!is_visited(tables_, VisitFilter::to_window(index))) return std::nullopt;
+  return Fault{faults::kPending, "a peer is still using the window's old key"};
+}
+
+Verdict KeyTable::bind(const Domain& domain, const SendRequest::Bind& bind) {
+  const std::scoped_lock lock{mutex_};
+  const std::uint32_t index = key_index(bind.window);
+  if (Verdict fault = check_bind(domain, bind)) return fault;
+  if (Verdict pending = retire_key(index)) return pending;
+  if (bind.length == 0) return std::nullopt;
+
+  std::uint32_t& bound_to = windows_.at(index).region;
+  bindings_.erase({bound_to, index});
+  bound_to = key_index(bind.region_lkey);
+  bindings_.emplace(bound_to, index);
+
+  const KeyRecord& region = record(bind.region_lkey);
+  KeyRecord& window = record(bind.window);
+  window.access = (bind.access & kRemoteRights) | (region.access & IBV_ACCESS_ON_DEMAND);
+  window.qp_serial = domain.qp_serial;
+  window.iova = (bind.access & IBV_ACCESS_ZERO_BASED) != 0 ? 0 : bind.address;
+  window.length = bind.length;
+  window.address = region.address_of(bind.address);
+  window.placement = region.placement;
+  window.rkey.store(bind.new_rkey);
+  return std::nullopt;
+}
+
+Verdict KeyTable::invalidate(const Domain& domain, std::uint32_t rkey, bool resumed) {
+  const std::scoped_lock lock{mutex_};
+  if (!resumed) {
+    if (Verdict fault = check_invalidation(faults::kLocalProtection, domain, rkey)) return fault;
+  } else if (record(rkey).rkey.load() != 0) {
+    return std::nullopt;  // It has been bound again, so the old key's users have left.
+  }
+  return retire_key(key_index(rkey));
+}
+
+}  // namespace verbena::device

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <map>
+#include <mutex>
+#include <random>
+#include <set>
+#include <vector>
+
+#include "device/index_pool.hpp"
+#include "device/key_rules.hpp"
+
+namespace verbena::device {
+
+// The owner's side of the key records: who has which, and which windows are bound to which regions. Thread-safe.
+class KeyTable {
+ public:
+  explicit KeyTable(Tables& tables);
+
+  // An lkey that is not valid yet. The object limits leave one for every region and window.
+  std::uint32_t reserve();
+  void unreserve(std::uint32_t key);
+  KeyRecord& record(std::uint32_t key) const { return tables_.keys[key_index(key)]; }
+
+  bool has_bound_window(std::uint32_t lkey);
+  // Both return once no peer uses the key.
+  void revoke_region(std::uint32_t lkey);
+  void revoke_window(std::uint32_t rkey);
+
+  void add_window(std::uint32_t rkey, KeyRecord::Kind kind, std::uint32_t pd);
+  // The work requests. They never block: while a peer is using the old key, the verdict is faults::kPending.
+  Verdict bind(const Domain& domain, const SendRequest::Bind& bind);
+  Verdict invalidate(const Domain& domain, std::uint32_t rkey, bool resumed);
+
+ private:
+  struct Window {
+    std::uint32_t identity;  // Its rkey without the program's eight bits.
+    std::uint32_t region = kMaxKeys;
+  };
+
+  Verdict check_bind(const Domain& domain, const SendRequest::Bind& bind) const;
+  Verdict retire_key(std::uint32_t index);
+
+  Tables& tables_;
+  std::mutex mutex_;
+  IndexPool indexes_{kMaxKeys, 256};
+  std::vector<std::uint16_t> generations_;
+  std::minstd_rand random_;
+  std::map<std::uint32_t, Window> windows_;
+  std::set<std::pair<std::uint32_t, std::uint32_t>> bindings_;  // Each region with the windows last bound to it.
+};
+
+}  // namespace verbena::device

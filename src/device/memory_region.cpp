@@ -1,0 +1,177 @@
+#include "device/memory_region.hpp"
+
+#include <sys/mman.h>
+
+#include "device/context.hpp"
+
+namespace verbena::device {
+namespace {
+
+constexpr std::uint32_t kKnownAccess = (IBV_ACCESS_HUGETLB << 1) - 1;
+constexpr std::uint32_t kWriting =
+    IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC | IBV_ACCESS_MW_BIND;
+
+Status check_registration(const MemoryRegion::Registration& asked) {
+  if ((asked.access & ~(kKnownAccess | IBV_ACCESS_OPTIONAL_RANGE)) != 0) {
+    return Error{EINVAL, "access {x} has unknown bits", asked.access};
+  }
+  if ((asked.access & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)) != 0 &&
+      (asked.access & IBV_ACCESS_LOCAL_WRITE) == 0) {
+    return Error{EINVAL, "remote write or atomic access needs IBV_ACCESS_LOCAL_WRITE too"};
+  }
+  if (asked.length == 0) return Error{EINVAL, "the length is 0"};
+  if (asked.address + asked.length < asked.address || asked.iova + (asked.length - 1) < asked.iova) {
+    return Error{EINVAL, "{} bytes at {x} pass the end of the address space", asked.length, asked.address};
+  }
+  if ((asked.access & IBV_ACCESS_ZERO_BASED) == 0 && (asked.address - asked.iova) % os::page_size() != 0) {
+    return Error{EINVAL, "iova {x} and address {x} have different offsets in their pages", asked.iova, asked.address};
+  }
+  return {};
+}
+
+// What pinning the pages would find out, without touching them.
+Status check_areas(os::AddressRange range, std::span<const os::MappedArea> areas, bool for_writing,
+                   os::FileId own_file) {
+  std::uint64_t checked = range.begin;
+  for (const os::MappedArea& area : areas) {
+    if (area.range.begin > checked) break;
+    if ((area.protection & (for_writing ? PROT_WRITE : PROT_READ)) == 0) {
+      return Error{EFAULT, "the memory at {x} is not {}", checked,
+                   for_writing ? "writable, as the access flags need" : "readable"};
+    }
+    checked = std::min(area.range.end, range.end);
+    if (area.file.inode != 0 && area.file != own_file && !os::fault_in(checked - 1, 1, false)) {
+      return Error{EFAULT, "the memory at {x} lies past the end of its file, or is a device's", checked - 1};
+    }
+  }
+  if (checked < range.end) return Error{EFAULT, "nothing is mapped at {x}", checked};
+  return {};
+}
+
+}  // namespace
+
+MemoryRegion::MemoryRegion(Context& owner) : ibv_mr{owner.handle()}, Object(owner, ObjectKind::memory_region) {}
+
+Status MemoryRegion::open(const Registration& registration) {
+  VERBENA_TRY_LET(exposure, expose(registration));
+  key_ = device().keys().reserve();
+  handle = serial();
+  lkey = key_;
+  rkey = key_ | kRemoteKeyBit;
+  publish(registration, std::move(exposure));
+  return {};
+}
+
+Result<std::unique_ptr<Exposure>> MemoryRegion::expose(const Registration& registration) const {
+  VERBENA_TRY(check_registration(registration));
+  const os::AddressRange range{registration.address, registration.address + registration.length};
+  const bool for_writing = (registration.access & kWriting) != 0;
+  std::vector<os::MappedArea> areas;
+  if ((registration.access & IBV_ACCESS_ON_DEMAND) == 0) {
+    if (auto found = device().memory_map().areas(range)) {
+      areas = std::move(*found);
+      VERBENA_TRY(check_areas(range, areas, for_writing, device().view().file_id()));
+    } else if (!os::is_mapped(range.begin, range.size())) {
+      return Error{EFAULT, "not all of the {} bytes at {x} are mapped", range.size(), range.begin};
+    }
+  }
+  const bool peers_may_touch = for_writing || (registration.access & IBV_ACCESS_REMOTE_READ) != 0;
+  return peers_may_touch ? device().transport().expose(range, areas) : nullptr;
+}
+
+void MemoryRegion::publish(const Registration& registration, std::unique_ptr<Exposure> exposure) {
+  registration_ = registration;
+  exposure_ = std::move(exposure);
+  domain_ = Use{registration.pd};
+  pd = registration.pd;
+  addr = reinterpret_cast<void*>(registration.address);
+  length = registration.length;
+
+  KeyRecord& record = device().keys().record(key_);
+  record.kind = KeyRecord::Kind::region;
+  record.pd = domain_->number();
+  record.access = registration.access;
+  record.iova = (registration.access & IBV_ACCESS_ZERO_BASED) != 0 ? 0 : registration.iova;
+  record.length = registration.length;
+  record.address = registration.address;
+  record.placement = exposure_ ? exposure_->placement() : Placement{};
+  record.lkey.store(key_);
+  record.rkey.store(key_ | kRemoteKeyBit);
+}
+
+Status MemoryRegion::check_unused() const {
+  if (device().keys().has_bound_window(key_)) return Error{EBUSY, "a memory window is still bound to the region"};
+  return {};
+}
+
+void MemoryRegion::revoke() {
+  // Datagrams that have arrived need the key to be checked. Other messages may pass their check until it is revoked.
+  const bool may_have_received = (registration_.access & IBV_ACCESS_LOCAL_WRITE) != 0;
+  if (may_have_received) device().settle_arrivals();
+  device().keys().revoke_region(key_);
+  if (may_have_received) device().settle_arrivals();
+}
+
+void MemoryRegion::withdraw() {
+  revoke();
+  exposure_.reset();
+  device().keys().unreserve(key_);
+}
+
+Status MemoryRegion::reregister(const Registration& registration) {
+  VERBENA_TRY(check_belongs(owner(), registration.pd, "pd"));
+  VERBENA_TRY(check_unused());
+  VERBENA_TRY_LET(exposure, expose(registration));
+  revoke();
+  publish(registration, std::move(exposure));
+  return {};
+}
+
+MemoryWindow::MemoryWindow(Context& owner) : ibv_mw{owner.handle()}, Object(owner, ObjectKind::memory_window) {}
+
+Status MemoryWindow::open(ProtectionDomain& domain, std::uint32_t type_number) {
+  if (type_number != IBV_MW_TYPE_1 && type_number != IBV_MW_TYPE_2)
+    return Error{EINVAL, "there is no window type {}", type_number};
+  key_ = device().keys().reserve() | kRemoteKeyBit;
+  const auto kind = type_number == IBV_MW_TYPE_1 ? KeyRecord::Kind::window_type_1 : KeyRecord::Kind::window_type_2;
+  device().keys().add_window(key_, kind, domain.number());
+  domain_ = Use{&domain};
+  pd = &domain;
+  rkey = key_;
+  handle = serial();
+  type = static_cast<ibv_mw_type>(type_number);
+  return {};
+}
+
+void MemoryWindow::withdraw() {
+  device().keys().revoke_window(key_);
+  device().keys().unreserve(key_);
+}
+
+Status prefetch(ProtectionDomain& pd, std::uint32_t advice, std::uint32_t flags, std::span<const ibv_sge> ranges) {
+  if (advice > IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT) return Error{EOPNOTSUPP, "there is no advice {}", advice};
+  if ((flags & ~std::uint32_t{IBV_ADVISE_MR_FLAG_FLUSH}) != 0) return Error{EINVAL, "flags {x} are unknown", flags};
+  const bool for_writing = advice == IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE;
+  const Domain domain{&pd.device().tables(), pd.number(), 0};
+  for (const ibv_sge& range : ranges) {
+    const KeyRecord& record = pd.device().keys().record(range.lkey);
+    if (range.lkey == 0 || record.lkey.load() != range.lkey || record.pd != domain.pd) {
+      return Error{ENOENT, "lkey {x} is not a region of the protection domain", range.lkey};
+    }
+    if (!record.is_on_demand()) return Error{EINVAL, "lkey {x} was registered without on-demand paging", range.lkey};
+    if (for_writing && (record.access & IBV_ACCESS_LOCAL_WRITE) == 0) {
+      return Error{EPERM, "lkey {x} was registered without IBV_ACCESS_LOCAL_WRITE", range.lkey};
+    }
+    if (!covers(record, range.addr, range.length)) {
+      return Error{EFAULT, "{} bytes at {x} are not within lkey {x}", range.length, range.addr, range.lkey};
+    }
+    if (advice == IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT) continue;  // Pages that are present are already usable.
+    // Without the flag the work counts as asynchronous, and its failure is not reported.
+    if (!os::fault_in(record.address_of(range.addr), range.length, for_writing) && flags != 0) {
+      return Error{EFAULT, "not all of the {} bytes at {x} are mapped", range.length, range.addr};
+    }
+  }
+  return {};
+}
+
+}  // namespace verbena::device

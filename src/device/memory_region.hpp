@@ -1,0 +1,54 @@
+#pragma once
+
+#include "device/domains.hpp"
+#include "device/transport.hpp"
+
+namespace verbena::device {
+
+class MemoryRegion final : public ibv_mr, public Object {
+ public:
+  struct Registration {
+    ProtectionDomain* pd;
+    std::uint64_t address;
+    std::uint64_t length;
+    std::uint64_t iova;
+    std::uint32_t access;
+  };
+
+  explicit MemoryRegion(Context& owner);
+  Status open(const Registration& registration);
+  Status check_unused() const override;
+  void withdraw() override;
+
+  const Registration& registration() const { return registration_; }
+  // Keeps the keys. If it fails, the region is as it was.
+  Status reregister(const Registration& registration);
+
+ private:
+  Result<std::unique_ptr<Exposure>> expose(const Registration& registration) const;
+  void publish(const Registration& registration, std::unique_ptr<Exposure> exposure);
+  void revoke();
+
+  Registration registration_{};
+  std::uint32_t key_ = 0;
+  Use<ProtectionDomain> domain_;
+  std::unique_ptr<Exposure> exposure_;
+};
+
+class MemoryWindow final : public ibv_mw, public Object {
+ public:
+  explicit MemoryWindow(Context& owner);
+  Status open(ProtectionDomain& domain, std::uint32_t type_number);
+  void withdraw() override;
+
+  std::uint32_t first_key() const { return key_; }
+
+ private:
+  std::uint32_t key_ = 0;
+  Use<ProtectionDomain> domain_;
+};
+
+// ibv_advise_mr: brings in pages of on-demand regions.
+Status prefetch(ProtectionDomain& pd, std::uint32_t advice, std::uint32_t flags, std::span<const ibv_sge> ranges);
+
+}  // namespace verbena::device

@@ -1,0 +1,56 @@
+#include "device/multicast_groups.hpp"
+
+#include <algorithm>
+
+#include "device/limits.hpp"
+
+namespace verbena::device {
+
+Status MulticastGroups::attach(const IpAddress& gid, std::uint16_t lid, std::uint32_t qp_number) {
+  if (!gid.is_multicast()) return Error{EINVAL, "{} is not a multicast GID", gid};
+  if (session_.settings().link_layer == fabric::LinkLayer::infiniband && (lid < kFirstMulticastLid || lid == 0xffff)) {
+    return Error{EINVAL, "{x} is not a multicast LID", lid};
+  }
+  const std::scoped_lock lock{mutex_};
+  const auto group = groups_.find(gid);
+  if (group == groups_.end()) {
+    if (groups_.size() == kMaxMulticastGroups) {
+      return Error{ENOMEM, "the process is already in max_mcast_grp = {} groups", kMaxMulticastGroups};
+    }
+  } else if (group->second.contains(qp_number)) {
+    return {};
+  } else if (group->second.size() == kMaxQpsInGroup) {
+    return Error{ENOMEM, "the process already has max_mcast_qp_attach = {} QPs in group {}", kMaxQpsInGroup, gid};
+  }
+  VERBENA_TRY(session_.enter_group(multicast_group_name(gid), qp_number, fabric::GroupMust::nothing));
+  groups_[gid].insert(qp_number);
+  return {};
+}
+
+Status MulticastGroups::detach(const IpAddress& gid, std::uint32_t qp_number) {
+  const std::scoped_lock lock{mutex_};
+  const auto group = groups_.find(gid);
+  if (group == groups_.end() || !group->second.contains(qp_number)) {
+    return Error{EINVAL, "QP {x} is not attached to {}", qp_number, gid};
+  }
+  leave(group, qp_number);
+  return {};
+}
+
+void MulticastGroups::detach_from_all(std::uint32_t qp_number) {
+  const std::scoped_lock lock{mutex_};
+  for (auto group = groups_.begin(); group != groups_.end();) group = leave(group, qp_number);
+}
+
+bool MulticastGroups::is_attached(std::uint32_t qp_number) {
+  const std::scoped_lock lock{mutex_};
+  return std::any_of(groups_.begin(), groups_.end(),
+                     [&](const auto& group) { return group.second.contains(qp_number); });
+}
+
+MulticastGroups::Groups::iterator MulticastGroups::leave(Groups::iterator group, std::uint32_t qp_number) {
+  if (group->second.erase(qp_number) != 0) session_.leave_group(multicast_group_name(group->first), qp_number);
+  return group->second.empty() ? groups_.erase(group) : std::next(group);
+}
+
+}  // namespace verbena::device

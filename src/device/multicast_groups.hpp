@@ -1,0 +1,36 @@
+#pragma once
+
+#include <map>
+#include <mutex>
+#include <set>
+
+#include "fabric/session.hpp"
+
+namespace verbena::device {
+
+inline fabric::GroupName multicast_group_name(const IpAddress& gid) {
+  return {fabric::GroupName::Kind::multicast, gid.bytes};
+}
+
+// Which of this process's QPs are attached to which groups. The members of the fabric's group are QP numbers.
+// Thread-safe.
+class MulticastGroups {
+ public:
+  explicit MulticastGroups(fabric::Session& session) : session_(session) {}
+
+  Status attach(const IpAddress& gid, std::uint16_t lid, std::uint32_t qp_number);
+  Status detach(const IpAddress& gid, std::uint32_t qp_number);
+  void detach_from_all(std::uint32_t qp_number);
+  bool is_attached(std::uint32_t qp_number);
+
+ private:
+  using Groups = std::map<IpAddress, std::set<std::uint32_t>>;
+
+  Groups::iterator leave(Groups::iterator group, std::uint32_t qp_number);
+
+  fabric::Session& session_;
+  std::mutex mutex_;
+  Groups groups_;
+};
+
+}  // namespace verbena::device

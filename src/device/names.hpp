@@ -1,0 +1,16 @@
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <cstdint>
+
+// Constants as programs spell them, for explanations.
+namespace verbena::device {
+
+const char* name_of(ibv_qp_state state);
+const char* name_of(ibv_qp_type type);
+const char* name_of(ibv_wc_status status);
+const char* name_of_right(std::uint32_t right);
+const char* name_of_qp_attribute(std::uint32_t mask);  // Of its lowest bit.
+
+}  // namespace verbena::device

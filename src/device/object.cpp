@@ -1,0 +1,48 @@
+#include "device/object.hpp"
+
+#include <array>
+
+#include "device/context.hpp"
+
+namespace verbena::device {
+
+void EventLedger::delivered() {
+  const std::scoped_lock lock{mutex_};
+  ++outstanding_;
+}
+
+void EventLedger::acknowledged(unsigned count) {
+  const std::scoped_lock lock{mutex_};
+  outstanding_ -= count;
+  changed_.notify_all();
+}
+
+void EventLedger::wait_until_settled() {
+  std::unique_lock lock{mutex_};
+  changed_.wait(lock, [this] { return outstanding_ <= 0; });
+}
+
+Object::Object(Context& owner, ObjectKind kind)
+    : owner_(owner), device_(owner.device()), kind_(kind), serial_(device_.next_serial()) {}
+
+Status Object::check_unused() const {
+  const std::uint32_t users = users_.load();
+  if (users == 0) return {};
+  return Error{EBUSY, "the {} is still used by {} other object(s); destroy those first", name_of(kind_), users};
+}
+
+const char* name_of(ObjectKind kind) {
+  constexpr std::array<const char*, kObjectKinds> kNames{
+      "QP",        "memory window",      "memory region", "address handle",    "SRQ",
+      "CQ",        "completion channel", "parent domain", "protection domain", "thread domain",
+      "XRC domain"};
+  return kNames[static_cast<std::size_t>(kind)];
+}
+
+Status check_belongs(const Context& context, const Object* object, const char* role) {
+  if (object == nullptr) return Error{EINVAL, "{} is null", role};
+  if (&object->owner() != &context) return Error{EINVAL, "{} belongs to another context", role};
+  return {};
+}
+
+}  // namespace verbena::device

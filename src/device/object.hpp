@@ -1,0 +1,110 @@
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <cstdint>
+#include <mutex>
+#include <utility>
+
+#include "base/enum_value.hpp"
+#include "base/result.hpp"
+
+namespace verbena::device {
+
+class Context;
+class Device;
+
+// In the order in which a closing context destroys them: an object uses only those of later kinds.
+enum class ObjectKind : std::uint8_t {
+  queue_pair,
+  memory_window,
+  memory_region,
+  address_handle,
+  shared_receive_queue,
+  completion_queue,
+  completion_channel,
+  parent_domain,
+  protection_domain,
+  thread_domain,
+  xrc_domain,
+};
+inline constexpr std::size_t kObjectKinds = static_cast<std::size_t>(ObjectKind::xrc_domain) + 1;
+
+// Counts the events of an object that the program has been given and has acknowledged.
+class EventLedger {
+ public:
+  void delivered();
+  void acknowledged(unsigned count);
+  void wait_until_settled();
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::int64_t outstanding_ = 0;
+};
+
+// What all verbs objects share. Their context owns them: see Context::make and Context::destroy.
+class Object {
+ public:
+  virtual ~Object() = default;
+  Object(const Object&) = delete;
+  Object& operator=(const Object&) = delete;
+
+  Context& owner() const { return owner_; }
+  Device& device() const { return device_; }
+  ObjectKind kind() const { return kind_; }
+  std::uint32_t serial() const { return serial_; }  // Never 0.
+
+  // EBUSY if the program has to undo something first.
+  virtual Status check_unused() const;
+  // Takes the object out of service: afterwards no peer or thread uses it, and it raises no event. May block.
+  virtual void withdraw() {}
+  // Waits for the program to acknowledge the events it has been given.
+  virtual void wait_for_acknowledgements() {}
+
+ protected:
+  Object(Context& owner, ObjectKind kind);
+
+ private:
+  template <class T>
+  friend class Use;
+
+  Context& owner_;
+  Device& device_;
+  ObjectKind kind_;
+  std::uint32_t serial_;
+  std::atomic<std::uint32_t> users_{0};
+};
+
+// Keeps an object from being destroyed. May be empty.
+template <class T>
+class Use {
+ public:
+  Use() = default;
+  explicit Use(T* object) : object_(object) {
+    if (object_ != nullptr) ++static_cast<Object*>(object_)->users_;
+  }
+  Use(Use&& other) noexcept : object_(std::exchange(other.object_, nullptr)) {}
+  Use& operator=(Use&& other) noexcept {
+    std::swap(object_, other.object_);
+    return *this;
+  }
+  ~Use() {
+    if (object_ != nullptr) --static_cast<Object*>(object_)->users_;
+  }
+
+  T* get() const { return object_; }
+  T* operator->() const { return object_; }
+  T& operator*() const { return *object_; }
+  explicit operator bool() const { return object_ != nullptr; }
+
+ private:
+  T* object_ = nullptr;
+};
+
+const char* name_of(ObjectKind kind);
+
+// EINVAL unless `object` is there and belongs to `context`. `role` is its name among the call's arguments.
+Status check_belongs(const Context& context, const Object* object, const char* role);
+
+}  // namespace verbena::device

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+
+#include "device/tables.hpp"
+#include "os/mapping.hpp"
+#include "os/memory_map.hpp"
+
+namespace verbena::device {
+
+// A process's shared state as this process has it mapped: a peer's, or its own. Thread-safe.
+class ProcessView {
+ public:
+  static Result<std::shared_ptr<ProcessView>> open(os::Fd file, const os::Ringer& ringer);
+  ProcessView(os::Fd file, const os::Ringer& ringer, os::Mapping presence, os::Mapping tables, os::Mapping segments);
+
+  int file() const { return file_.get(); }
+  os::FileId file_id() const { return file_id_; }
+  const fabric::Presence& presence() const { return *presence_.as<fabric::Presence>(); }
+  Tables& tables() const { return *tables_.as<Tables>(); }
+
+  // The address of an offset in the heap or the transport's part. What starts in a segment must end in it.
+  Result<std::byte*> map(std::uint64_t offset) {
+    std::byte* segment = segments()[offset / kSegmentSize].load(std::memory_order_acquire);
+    if (segment == nullptr) [[unlikely]]
+      return map_segment(offset);
+    return segment + offset % kSegmentSize;
+  }
+  // Turns whole pages back into zeros that take no memory.
+  void discard(std::uint64_t offset, std::uint64_t size) const;
+
+  // Each makes the owner look, in its next poll or on its service thread.
+  void notify_qp(std::uint32_t index, std::uint32_t notices) const;
+  void notify_cq(std::uint32_t index) const;
+  void notify_srq(std::uint32_t index) const;
+  void wake_service_thread() const;
+
+  // Moves a QP to the error state unless it has left `epoch`, and leaves flushes and events to its owner.
+  void fail_qp(std::uint32_t index, std::uint32_t epoch, std::uint32_t notices) const;
+
+  // Moves a QP to its alternate path, unless it has already made more than `migrations`.
+  void migrate_qp(std::uint32_t index, std::uint32_t migrations) const;
+
+  // Raises the completion event if the CQ is armed for such a completion, and `is_news()` once that has been seen.
+  void raise_completion_event(std::uint32_t cq, bool solicited, auto is_news) const {
+    std::atomic<std::uint32_t>& notify = tables().cqs[cq].notify;
+    const std::uint32_t arming = CqRecord::kArmedForAny | (solicited ? CqRecord::kArmedForSolicited : 0);
+    for (std::uint32_t seen = notify.load(); (seen & arming) != 0 && is_news();) {
+      if (notify.compare_exchange_strong(seen, seen - seen % CqRecord::kOneEvent + CqRecord::kOneEvent)) {
+        return ring_channel(cq);
+      }
+    }
+  }
+  void ring_channel(std::uint32_t cq) const;
+
+  // In a forked child, which has none of the mappings.
+  void abandon() { file_.reset(); }
+
+ private:
+  std::atomic<std::byte*>* segments() const { return segments_.as<std::atomic<std::byte*>>(); }
+  Result<std::byte*> map_segment(std::uint64_t offset);
+  void ask_attention(Attention what) const;
+
+  os::Mapping presence_;
+  os::Mapping tables_;
+  os::Mapping segments_;  // The address of each segment of the file that is mapped.
+  os::Fd file_;
+  os::FileId file_id_;
+  const os::Ringer& ringer_;
+  std::mutex mutex_;
+  std::vector<os::Mapping> mapped_segments_;
+};
+
+}  // namespace verbena::device

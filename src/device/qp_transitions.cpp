@@ -1,0 +1,143 @@
+#include "device/qp_transitions.hpp"
+
+#include <array>
+#include <optional>
+
+#include "base/enum_value.hpp"
+#include "device/limits.hpp"
+#include "device/names.hpp"
+#include "fabric/identity.hpp"
+
+namespace verbena::device {
+namespace {
+
+struct Attributes {
+  std::uint32_t required = 0;
+  std::uint32_t optional = 0;
+};
+
+// RC takes what UC does, and more.
+struct Transition {
+  ibv_qp_state from, to;
+  Attributes ud, uc, rc_extra;
+};
+
+constexpr std::uint32_t kPlace = IBV_QP_PKEY_INDEX | IBV_QP_PORT;
+constexpr std::uint32_t kPeer = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN;
+constexpr std::uint32_t kResponder = IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
+constexpr std::uint32_t kRequester = IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC;
+constexpr std::uint32_t kPaths = IBV_QP_ALT_PATH | IBV_QP_PATH_MIG_STATE;
+constexpr Attributes kUdRunning{0, IBV_QP_CUR_STATE | IBV_QP_QKEY};
+constexpr Attributes kUcRunning{0, IBV_QP_CUR_STATE | IBV_QP_ACCESS_FLAGS | kPaths};
+constexpr Attributes kDrain{0, IBV_QP_EN_SQD_ASYNC_NOTIFY};
+
+// clang-format off
+constexpr std::array<Transition, 9> kTransitions{{
+    {IBV_QPS_RESET, IBV_QPS_INIT, {kPlace | IBV_QP_QKEY}, {kPlace | IBV_QP_ACCESS_FLAGS}},
+    {IBV_QPS_INIT, IBV_QPS_INIT, {0, kPlace | IBV_QP_QKEY}, {0, kPlace | IBV_QP_ACCESS_FLAGS}},
+    {IBV_QPS_INIT, IBV_QPS_RTR, {0, IBV_QP_PKEY_INDEX | IBV_QP_QKEY},
+     {kPeer, IBV_QP_ALT_PATH | IBV_QP_ACCESS_FLAGS | IBV_QP_PKEY_INDEX}, {kResponder}},
+    {IBV_QPS_RTR, IBV_QPS_RTS, {IBV_QP_SQ_PSN, kUdRunning.optional}, {IBV_QP_SQ_PSN, kUcRunning.optional},
+     {IBV_QP_TIMEOUT | kRequester, IBV_QP_MIN_RNR_TIMER}},
+    {IBV_QPS_RTS, IBV_QPS_RTS, kUdRunning, kUcRunning, {0, IBV_QP_MIN_RNR_TIMER}},
+    {IBV_QPS_SQD, IBV_QPS_RTS, kUdRunning, kUcRunning, {0, IBV_QP_MIN_RNR_TIMER}},
+    {IBV_QPS_RTS, IBV_QPS_SQD, kDrain, kDrain},
+    {IBV_QPS_SQD, IBV_QPS_SQD, {0, IBV_QP_PKEY_INDEX | IBV_QP_QKEY},
+     {0, IBV_QP_AV | IBV_QP_ACCESS_FLAGS | IBV_QP_PKEY_INDEX | kPaths},
+     {0, IBV_QP_PORT | IBV_QP_TIMEOUT | kRequester | kResponder}},
+    {IBV_QPS_SQE, IBV_QPS_RTS, kUdRunning, {0, IBV_QP_CUR_STATE | IBV_QP_ACCESS_FLAGS}},
+}};
+// clang-format on
+
+// What belongs to the side that an XRC QP lacks. Linux drops it from the mask, and programs pass RC's.
+constexpr std::uint32_t ignored_by(ibv_qp_type type) {
+  return type == IBV_QPT_XRC_SEND ? kResponder : type == IBV_QPT_XRC_RECV ? kRequester : 0;
+}
+
+std::optional<Attributes> attributes_of(ibv_qp_type type, ibv_qp_state from, ibv_qp_state to) {
+  if (to == IBV_QPS_RESET || (to == IBV_QPS_ERR && from != IBV_QPS_RESET)) return Attributes{};
+  for (const Transition& row : kTransitions) {
+    if (row.from != from || row.to != to) continue;
+    if (type == IBV_QPT_UD) return row.ud;
+    if (type == IBV_QPT_UC) return row.uc;
+    return Attributes{(row.uc.required | row.rc_extra.required) & ~ignored_by(type),
+                      row.uc.optional | row.rc_extra.optional};
+  }
+  return std::nullopt;
+}
+
+Status check_values(const ibv_qp_attr& attr, std::uint32_t mask) {
+  struct Range {
+    std::uint32_t attribute;
+    const char* field;
+    std::uint32_t value, least, most;
+  };
+  const Range ranges[] = {
+      {IBV_QP_PKEY_INDEX, "pkey_index", attr.pkey_index, 0, 0},
+      {IBV_QP_PORT, "port_num", attr.port_num, fabric::kPortNumber, fabric::kPortNumber},
+      {IBV_QP_PATH_MTU, "path_mtu", number_in(attr.path_mtu), IBV_MTU_256, IBV_MTU_4096},
+      {IBV_QP_DEST_QPN, "dest_qp_num", attr.dest_qp_num, 0, kMask24},
+      {IBV_QP_TIMEOUT, "timeout", attr.timeout, 0, 31},
+      {IBV_QP_RETRY_CNT, "retry_cnt", attr.retry_cnt, 0, 7},
+      {IBV_QP_RNR_RETRY, "rnr_retry", attr.rnr_retry, 0, 7},
+      {IBV_QP_MIN_RNR_TIMER, "min_rnr_timer", attr.min_rnr_timer, 0, 31},
+      {IBV_QP_MAX_QP_RD_ATOMIC, "max_rd_atomic", attr.max_rd_atomic, 0, kMaxRdAtomic},
+      {IBV_QP_MAX_DEST_RD_ATOMIC, "max_dest_rd_atomic", attr.max_dest_rd_atomic, 0, kMaxRdAtomic},
+      {IBV_QP_PATH_MIG_STATE, "path_mig_state", number_in(attr.path_mig_state), IBV_MIG_MIGRATED, IBV_MIG_ARMED},
+      {IBV_QP_ALT_PATH, "alt_pkey_index", attr.alt_pkey_index, 0, 0},
+      {IBV_QP_ALT_PATH, "alt_port_num", attr.alt_port_num, fabric::kPortNumber, fabric::kPortNumber},
+      {IBV_QP_ALT_PATH, "alt_timeout", attr.alt_timeout, 0, 31},
+  };
+  for (const Range& range : ranges) {
+    if ((mask & range.attribute) != 0 && (range.value < range.least || range.value > range.most)) {
+      return Error{EINVAL, "{} is {}, but must be from {} to {}", range.field, range.value, range.least, range.most};
+    }
+  }
+  if ((mask & IBV_QP_RATE_LIMIT) != 0 && attr.rate_limit != 0)
+    return Error{EOPNOTSUPP, "the device cannot limit rates"};
+  return {};
+}
+
+}  // namespace
+
+Result<std::uint32_t> check_transition(ibv_qp_type type, ibv_qp_state from, ibv_qp_state to, const ibv_qp_attr& attr,
+                                       std::uint32_t mask) {
+  mask &= ~ignored_by(type);
+  const auto rule = attributes_of(type, from, to);
+  if (!rule) return Error{EINVAL, "a QP cannot go from {} to {}", name_of(from), name_of(to)};
+  if (const std::uint32_t missing = rule->required & ~mask) {
+    return Error{EINVAL,        "a {} QP needs {} to go from {} to {}",
+                 name_of(type), name_of_qp_attribute(missing),
+                 name_of(from), name_of(to)};
+  }
+  if (const std::uint32_t extra = mask & ~(rule->required | rule->optional | IBV_QP_STATE | IBV_QP_RATE_LIMIT)) {
+    return Error{EINVAL,        "a {} QP does not take {} when it goes from {} to {}",
+                 name_of(type), name_of_qp_attribute(extra),
+                 name_of(from), name_of(to)};
+  }
+  if ((mask & IBV_QP_CUR_STATE) != 0 && attr.cur_qp_state != from) {
+    return Error{EINVAL, "cur_qp_state is {}, but the QP is in {}", name_of(attr.cur_qp_state), name_of(from)};
+  }
+  VERBENA_TRY(check_values(attr, mask));
+  return mask;
+}
+
+void copy_attributes(const ibv_qp_attr& from, std::uint32_t mask, ibv_qp_attr& to) {
+  const auto copy = [&](std::uint32_t attribute, auto field) {
+    if ((mask & attribute) != 0) to.*field = from.*field;
+  };
+  copy(IBV_QP_EN_SQD_ASYNC_NOTIFY, &ibv_qp_attr::en_sqd_async_notify);
+  copy(IBV_QP_ACCESS_FLAGS, &ibv_qp_attr::qp_access_flags);
+  copy(IBV_QP_PKEY_INDEX, &ibv_qp_attr::pkey_index);
+  copy(IBV_QP_PORT, &ibv_qp_attr::port_num);
+  copy(IBV_QP_QKEY, &ibv_qp_attr::qkey);
+  copy(IBV_QP_PATH_MTU, &ibv_qp_attr::path_mtu);
+  copy(IBV_QP_RETRY_CNT, &ibv_qp_attr::retry_cnt);
+  copy(IBV_QP_RNR_RETRY, &ibv_qp_attr::rnr_retry);
+  copy(IBV_QP_MAX_QP_RD_ATOMIC, &ibv_qp_attr::max_rd_atomic);
+  copy(IBV_QP_MIN_RNR_TIMER, &ibv_qp_attr::min_rnr_timer);
+  copy(IBV_QP_MAX_DEST_RD_ATOMIC, &ibv_qp_attr::max_dest_rd_atomic);
+  copy(IBV_QP_DEST_QPN, &ibv_qp_attr::dest_qp_num);
+}
+
+}  // namespace verbena::device

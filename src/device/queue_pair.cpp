@@ -1,0 +1,259 @@
+#include "device/queue_pair.hpp"
+
+#include "device/context.hpp"
+#include "device/names.hpp"
+
+namespace verbena::device {
+namespace {
+
+constexpr std::uint32_t kKnownFields =
+    IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_XRCD | IBV_QP_INIT_ATTR_CREATE_FLAGS | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+
+std::uint32_t create_flags_of(const ibv_qp_init_attr_ex& attr) {
+  return (attr.comp_mask & IBV_QP_INIT_ATTR_CREATE_FLAGS) != 0 ? attr.create_flags : 0;
+}
+
+Status check_supported(const ibv_qp_init_attr_ex& attr) {
+  const auto type = number_in(attr.qp_type);
+  if (type != IBV_QPT_RC && type != IBV_QPT_UC && type != IBV_QPT_UD && type != IBV_QPT_XRC_SEND &&
+      type != IBV_QPT_XRC_RECV) {
+    const bool exists = type == IBV_QPT_RAW_PACKET || type == IBV_QPT_DRIVER;
+    return Error{exists ? EOPNOTSUPP : EINVAL, "the device has no QPs of type {}, only RC, UC, UD and XRC", type};
+  }
+  if ((attr.comp_mask & ~kKnownFields) != 0) {
+    return Error{EOPNOTSUPP, "comp_mask {x} asks for segmentation offload, RSS or something unknown", attr.comp_mask};
+  }
+  if ((create_flags_of(attr) & ~(type == IBV_QPT_UD ? std::uint32_t{IBV_QP_CREATE_BLOCK_SELF_MCAST_LB} : 0)) != 0) {
+    return Error{EOPNOTSUPP, "a {} QP does not take create_flags {x}", name_of(attr.qp_type), attr.create_flags};
+  }
+  return {};
+}
+
+Status check_capacities(const ibv_qp_cap& cap) {
+  const std::array<std::tuple<const char*, std::uint32_t, std::uint32_t>, 5> asked{{
+      {"max_send_wr", cap.max_send_wr, kMaxQpWr},
+      {"max_recv_wr", cap.max_recv_wr, kMaxQpWr},
+      {"max_send_sge", cap.max_send_sge, kMaxSge},
+      {"max_recv_sge", cap.max_recv_sge, kMaxSge},
+      {"max_inline_data", cap.max_inline_data, kMaxInlineData},
+  }};
+  for (const auto& [field, value, limit] : asked) {
+    if (value > limit) return Error{EINVAL, "{} {} exceeds the device's limit of {}", field, value, limit};
+  }
+  return {};
+}
+
+}  // namespace
+
+QueuePair::QueuePair(Context& owner) : ibv_qp_ex{}, Object(owner, ObjectKind::queue_pair) {
+  qp_base.context = owner.handle();
+  qp_base.handle = serial();
+}
+
+Status QueuePair::open(ibv_qp_init_attr_ex& attr) {
+  VERBENA_TRY(check_supported(attr));
+  qp_base.qp_type = attr.qp_type;
+  qp_base.qp_context = attr.qp_context;
+  requester_.blocks_own_multicast = create_flags_of(attr) != 0;
+  VERBENA_TRY(take_resources(attr));
+  VERBENA_TRY(make_queues(attr));
+
+  const auto registries = device().lock_registries();
+  device().xrc_targets().collect(device());
+  const auto reserved = device().qps().reserve();
+  if (!reserved) return Error{ENOMEM, "the process already has max_qp = {} QPs", kMaxQp};
+  home_ = device().shared_view();
+  requester_.number = qp_base.qp_num = device().number_of(*reserved);
+  requester_.record = record_ = &device().tables().qps[index()];
+  fill_record();
+  device().qps().insert(index(), *this);
+  if (type() == IBV_QPT_XRC_RECV) {
+    device().xrc_targets().note_created(index());
+    device().xrc_targets().hold(device(), *record_);
+  }
+  update_status(record_->status,
+                [](QueueStatus& status) { status = {.flags = QueueStatus::kExists, .epoch = status.epoch + 1}; });
+  return {};
+}
+
+Status QueuePair::take_resources(const ibv_qp_init_attr_ex& attr) {
+  if (type() == IBV_QPT_XRC_RECV) {
+    if ((attr.comp_mask & IBV_QP_INIT_ATTR_XRCD) != 0) xrc_domain_ = Use{static_cast<XrcDomain*>(attr.xrcd)};
+    return check_belongs(owner(), xrc_domain_.get(), "xrcd");
+  }
+  if ((attr.comp_mask & IBV_QP_INIT_ATTR_PD) != 0) pd_ = Use{static_cast<ProtectionDomain*>(attr.pd)};
+  send_cq_ = Use{CompletionQueue::of(attr.send_cq)};
+  VERBENA_TRY(check_belongs(owner(), pd_.get(), "pd"));
+  VERBENA_TRY(check_belongs(owner(), send_cq_.get(), "send_cq"));
+  qp_base.pd = attr.pd;
+  qp_base.send_cq = attr.send_cq;
+  if (type() == IBV_QPT_XRC_SEND) return {};
+
+  recv_cq_ = Use{CompletionQueue::of(attr.recv_cq)};
+  srq_ = Use{static_cast<SharedReceiveQueue*>(attr.srq)};
+  VERBENA_TRY(check_belongs(owner(), recv_cq_.get(), "recv_cq"));
+  if (srq_) VERBENA_TRY(check_belongs(owner(), srq_.get(), "srq"));
+  if (srq_ && srq_->is_xrc()) return Error{EINVAL, "an XRC SRQ cannot serve a {} QP", name_of(type())};
+  qp_base.recv_cq = attr.recv_cq;
+  qp_base.srq = attr.srq;
+  return {};
+}
+
+Status QueuePair::make_queues(ibv_qp_init_attr_ex& attr) {
+  const bool has_receive_queue = recv_cq_ && !srq_;
+  if (send_cq_) {
+    cap_ = attr.cap;
+    cap_.max_inline_data = std::max(cap_.max_inline_data, kMinInlineData);
+    if (!has_receive_queue) cap_.max_recv_wr = cap_.max_recv_sge = 0;
+    VERBENA_TRY(check_capacities(cap_));
+    signals_all_ = attr.sq_sig_all != 0;
+    VERBENA_TRY(send_queue_.open(*pd_, type(), cap_, signals_all_));
+  }
+  if (has_receive_queue) {
+    VERBENA_TRY_LET(queue, ReceiveQueue::create(device().heap(), cap_.max_recv_wr, cap_.max_recv_sge));
+    receive_queue_ = std::move(queue);
+  }
+  attr.cap = cap_;
+  return {};
+}
+
+void QueuePair::fill_record() {
+  record_->type = type();
+  record_->serial = serial();
+  record_->pd = pd_ ? pd_->number() : 0;
+  record_->recv_cq = recv_cq_ ? recv_cq_->index() : 0;
+  record_->srq = srq_ ? srq_->index() : QpRecord::kNoSrq;
+  record_->xrc_domain = xrc_domain_ ? xrc_domain_->id() : 0;
+  record_->receive_ring = receive_queue_ ? receive_queue_->place() : RingPlace{};
+  record_->clear_connection();
+  domain_ = {&device().tables(), record_->pd, serial()};
+}
+
+Status QueuePair::open(const ibv_qp_open_attr& attr) {
+  constexpr std::uint32_t kRequired = IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD | IBV_QP_OPEN_ATTR_TYPE;
+  if ((attr.comp_mask & ~std::uint32_t{IBV_QP_OPEN_ATTR_CONTEXT}) != kRequired || attr.qp_type != IBV_QPT_XRC_RECV) {
+    return Error{EINVAL, "only an XRC_RECV QP can be opened, by its number and its XRC domain"};
+  }
+  xrc_domain_ = Use{static_cast<XrcDomain*>(attr.xrcd)};
+  VERBENA_TRY(check_belongs(owner(), xrc_domain_.get(), "xrcd"));
+  const Error not_found{EINVAL, "the XRC domain has no target QP {x}", attr.qp_num};
+  auto home = device().transport().view_of(slot_of_number(attr.qp_num));
+  if (!home) return home.error().code() == ESRCH ? not_found : home.error();
+  home_ = std::move(*home);
+  requester_.number = qp_base.qp_num = attr.qp_num & kMask24;
+  requester_.record = record_ = &home_->tables().qps[index()];
+  qp_base.qp_type = IBV_QPT_XRC_RECV;
+  if ((attr.comp_mask & IBV_QP_OPEN_ATTR_CONTEXT) != 0) qp_base.qp_context = attr.qp_context;
+
+  const auto registries = device().lock_registries();
+  if (!record_->status.load().exists() || record_->xrc_domain != xrc_domain_->id()) return not_found;
+  device().xrc_targets().hold(device(), *record_);
+  qp_base.state = state();
+  return {};
+}
+
+Status QueuePair::check_unused() const {
+  if (type() == IBV_QPT_UD && device().multicast_groups().is_attached(number())) {
+    return Error{EBUSY, "QP {x} is still attached to a multicast group", number()};
+  }
+  return {};
+}
+
+void QueuePair::withdraw() {
+  if (type() == IBV_QPT_UD) device().multicast_groups().detach_from_all(number());
+  if (type() != IBV_QPT_XRC_RECV) reset(false);
+  const auto registries = device().lock_registries();
+  if (device().qps().find(index()) == this) device().qps().erase(index());
+  if (type() == IBV_QPT_XRC_RECV) {
+    device().xrc_targets().let_go(device(), *record_);
+  } else {
+    device().qps().unreserve(index());
+  }
+  owner().events().discard(events_);
+}
+
+Status QueuePair::post_receive(ibv_recv_wr*& wr) {
+  if (!receive_queue_) [[unlikely]] {
+    return Error{EINVAL, "QP {x} has no receive queue of its own; post to the SRQ", number()};
+  }
+  std::unique_lock locked{receive_lock_};
+  const ibv_qp_state now = state();
+  if (now == IBV_QPS_RESET) [[unlikely]]
+    return Error{EINVAL, "QP {x} is in RESET; move it to INIT first", number()};
+  const Status posted = [&]() -> Status {
+    for (; wr != nullptr; wr = wr->next) VERBENA_TRY(receive_queue_->post(*wr));
+    return {};
+  }();
+  locked.unlock();
+  if (now == IBV_QPS_ERR) [[unlikely]] {
+    const std::scoped_lock sending{send_lock_};
+    advance();
+  }
+  if (!posted) return posted.error();
+  return {};
+}
+
+// False while a peer that began before the QP failed may still complete a receive.
+bool QueuePair::flush_receives() {
+  if (!recv_cq_) return true;
+  if (is_visited(device().tables(), VisitFilter::to_queue(QueueId::of_qp(index())))) return false;
+  {
+    const std::scoped_lock receiving{receive_lock_};
+    const std::scoped_lock completing{recv_cq_->lock()};
+    recv_cq_->drain();
+    if (receive_queue_) {
+      while (const ReceiveRequest* request = receive_queue_->take()) {
+        push_flushed_receive(*recv_cq_, *receive_queue_, 0, *request, number());
+      }
+    } else {
+      flush_unfinished_srq_request();
+    }
+  }
+  if (srq_ && !std::exchange(has_flushed_srq_, true)) raise(IBV_EVENT_QP_LAST_WQE_REACHED);
+  return true;
+}
+
+void QueuePair::flush_unfinished_srq_request() {
+  const std::uint32_t unfinished = record_->unfinished_srq_request.exchange(0);
+  if (unfinished != 0) srq_->flush_claim(*recv_cq_, unfinished - 1, number());
+}
+
+void QueuePair::refuse_datagrams() {
+  has_refused_datagram_ = true;
+  home_->fail_qp(index(), record_->status.load().epoch, 0);
+}
+
+void QueuePair::raise(ibv_event_type event) {
+  owner().events().raise({.element = {.qp = &qp_base}, .event_type = event}, &events_);
+}
+
+void QueuePair::announce_notices() {
+  const std::uint32_t notices = record_->notices.exchange(0);
+  if ((notices & kNoticeFirstPacket) != 0 && !std::exchange(has_seen_first_packet_, true)) raise(IBV_EVENT_COMM_EST);
+  if ((notices & kNoticeMigrate) != 0) raise(IBV_EVENT_PATH_MIG);
+  if ((notices & kNoticeFatal) != 0) raise(IBV_EVENT_QP_FATAL);
+  if ((notices & (kNoticeAccessError | kNoticeRequestError)) == 0) return;
+  const bool is_access = (notices & kNoticeAccessError) != 0;
+  report(Error{0, "QP {x} failed with {}", number(), is_access ? "IBV_EVENT_QP_ACCESS_ERR" : "IBV_EVENT_QP_REQ_ERR"},
+         Error{0, "it refused a request from QP {x}, whose process has the details", record_->attr.dest_qp_num});
+  raise(is_access ? IBV_EVENT_QP_ACCESS_ERR : IBV_EVENT_QP_REQ_ERR);
+}
+
+void QueuePair::attend() {
+  const std::scoped_lock sending{send_lock_};
+  if (record_->notices.load() != 0) announce_notices();
+  advance();
+}
+
+void QueuePair::on_cq_error(const CompletionQueue& cq) {
+  const QueueStatus status = record_->status.load();
+  if ((send_cq_.get() == &cq || recv_cq_.get() == &cq) && status.state != IBV_QPS_RESET) {
+    home_->fail_qp(index(), status.epoch, kNoticeFatal);
+  }
+}
+
+void QueuePair::on_addresses_changed() {
+  update_status(record_->status, [](QueueStatus&) {});  // Links check their routes again.
+}
+
+}  // namespace verbena::device

@@ -1,0 +1,122 @@
+#pragma once
+
+#include "device/receive_queue.hpp"
+#include "device/send_queue.hpp"
+#include "device/shared_receive_queue.hpp"
+
+namespace verbena::device {
+
+// A QP of any type. Its state and attributes are in its record, where peers read them and may mark it failed; advance()
+// then does whatever the state calls for. Thread-safe.
+//
+// queue_pair.cpp has its life and its receive side, queue_pair_state.cpp modify and query, and requester.cpp the rest.
+class QueuePair final : public ibv_qp_ex, public Object {
+ public:
+  // State that the C boundary keeps with the QP.
+  class Extension {
+   public:
+    virtual ~Extension() = default;
+  };
+
+  explicit QueuePair(Context& owner);
+  Status open(ibv_qp_init_attr_ex& attr);
+  Status open(const ibv_qp_open_attr& attr);  // Another handle of an XRC target.
+  Status check_unused() const override;
+  void withdraw() override;
+  void wait_for_acknowledgements() override { events_.wait_until_settled(); }
+
+  static QueuePair* of(ibv_qp* qp) { return static_cast<QueuePair*>(reinterpret_cast<ibv_qp_ex*>(qp)); }
+  std::uint32_t number() const { return requester_.number; }
+  ibv_qp_type type() const { return qp_base.qp_type; }
+  const QpRecord& record() const { return *record_; }
+  CompletionQueue* recv_cq() const { return recv_cq_.get(); }
+  SharedReceiveQueue* srq() const { return srq_.get(); }
+  EventLedger& events() { return events_; }
+  std::unique_ptr<Extension>& extension() { return extension_; }
+
+  Status modify(const ibv_qp_attr& attr, std::uint32_t mask);
+  void query(ibv_qp_attr& attr, ibv_qp_init_attr& init_attr);
+
+  // Both leave `wr` at the request that they refuse. Those before it are posted, unless it is to be all or none.
+  enum class Posting : std::uint8_t { up_to_refusal, all_or_none, type_1_bind };
+  Status post_send(ibv_send_wr*& wr, Posting posting);
+  Status post_receive(ibv_recv_wr*& wr);
+
+  // With the receive CQ locked.
+  ReceiveQueue& receive_queue() const { return *receive_queue_; }
+  void return_receive_credit() { record_->receives_taken.fetch_sub(1); }
+  void refuse_datagrams();
+  bool has_refused_datagram() const { return has_refused_datagram_; }
+
+  // With the registries locked.
+  void attend();
+  void on_cq_error(const CompletionQueue& cq);
+  void on_addresses_changed();
+
+ private:
+  // Why the oldest request has not completed, and since when.
+  struct Wait {
+    const Consequence* reason = nullptr;
+    os::Instant since;
+  };
+
+  Status take_resources(const ibv_qp_init_attr_ex& attr);
+  Status make_queues(ibv_qp_init_attr_ex& attr);
+  void fill_record();
+  std::uint32_t index() const { return index_of_number(number()); }
+  ibv_qp_state state() const {
+    return static_cast<ibv_qp_state>(record_->status.load(std::memory_order_acquire).state);
+  }
+  void raise(ibv_event_type event);
+  void wait_for_peers();
+
+  Status change(ibv_qp_state from, ibv_qp_state to, const ibv_qp_attr& attr, std::uint32_t mask);
+  void reset(bool exists);
+  ibv_mig_state migration_state();
+
+  // With the send lock.
+  void advance();
+  bool run_send_queue();
+  Verdict execute(SendRequest& request);
+  Verdict execute_locally(const SendRequest& request);
+  bool may_wait(const Fault& fault);
+  std::optional<os::Duration> patience_for(const Fault& fault) const;
+  void fail(const SendRequest& request, const Fault& fault);
+  void complete(ibv_wc_status status);
+  bool handle_halt();
+  void stop_waiting();
+  void announce_notices();
+  bool flush_receives();
+  void flush_unfinished_srq_request();
+
+  os::BiasedLock send_lock_;
+  QpRecord* record_ = nullptr;
+  std::unique_ptr<Link> link_;
+  Domain domain_{};
+  Requester requester_;
+  Wait wait_;
+  std::uint32_t polls_at_last_read_ = 0;
+  bool is_draining_ = false;
+  bool is_in_backlog_ = false;
+  bool has_flushed_srq_ = false;
+  bool has_seen_first_packet_ = false;
+  Use<CompletionQueue> send_cq_;
+  Use<ProtectionDomain> pd_;
+  SendQueue send_queue_;
+
+  os::BiasedLock receive_lock_;
+  std::unique_ptr<ReceiveQueue> receive_queue_;
+  bool has_refused_datagram_ = false;
+  Use<CompletionQueue> recv_cq_;
+  Use<SharedReceiveQueue> srq_;
+  Use<XrcDomain> xrc_domain_;
+
+  std::shared_ptr<ProcessView> home_;  // Another process's for an XRC target that was made there.
+  std::mutex modify_mutex_;
+  ibv_qp_cap cap_{};
+  bool signals_all_ = false;
+  EventLedger events_;
+  std::unique_ptr<Extension> extension_;
+};
+
+}  // namespace verbena::device

@@ -1,0 +1,132 @@
+// ibv_modify_qp and ibv_query_qp.
+#include "device/context.hpp"
+#include "device/qp_transitions.hpp"
+#include "device/queue_pair.hpp"
+
+namespace verbena::device {
+
+Status QueuePair::modify(const ibv_qp_attr& attr, std::uint32_t mask) {
+  const std::scoped_lock modifying{modify_mutex_};
+  const ibv_qp_state from = state();
+  const bool names_state = (mask & IBV_QP_STATE) != 0;
+  if (const auto asked = number_in(attr.qp_state); names_state && asked > IBV_QPS_ERR) {
+    return Error{EINVAL, "there is no QP state {}", asked};
+  }
+  const ibv_qp_state to = names_state ? attr.qp_state : from;
+  VERBENA_TRY_LET(applicable, check_transition(type(), from, to, attr, mask));
+  if (to == IBV_QPS_RESET) {
+    reset(true);
+  } else if (to == IBV_QPS_ERR) {
+    update_status(record_->status, [](QueueStatus& status) { status.state = IBV_QPS_ERR; });
+  } else {
+    VERBENA_TRY(change(from, to, attr, applicable));
+  }
+  qp_base.state = to;
+  attend();
+  return {};
+}
+
+Status QueuePair::change(ibv_qp_state from, ibv_qp_state to, const ibv_qp_attr& attr, std::uint32_t mask) {
+  const auto has = [mask](std::uint32_t attribute) { return (mask & attribute) != 0; };
+  Result<Route> primary = has(IBV_QP_AV) ? resolve_route(device().session(), attr.ah_attr) : Route{};
+  Result<Route> alternate = has(IBV_QP_ALT_PATH) ? resolve_route(device().session(), attr.alt_ah_attr) : Route{};
+  VERBENA_TRY(primary);
+  VERBENA_TRY(alternate);
+
+  std::unique_lock sending{send_lock_};
+  if (from == IBV_QPS_SQD && to == IBV_QPS_SQD && is_draining_) {
+    return Error{EINVAL, "QP {x} is still draining, so its attributes cannot change", number()};
+  }
+  const bool arms = has(IBV_QP_PATH_MIG_STATE) && attr.path_mig_state != IBV_MIG_MIGRATED;
+  const bool migrates = has(IBV_QP_PATH_MIG_STATE) && !arms && record_->has_alternate_path.load();
+  if (migrates && migration_state() != IBV_MIG_ARMED) {
+    return Error{EINVAL, "QP {x} cannot migrate: its peer has not loaded an alternate path", number()};
+  }
+  if (arms && !has(IBV_QP_ALT_PATH) && record_->paths[1 - record_->primary_path()].as_given.port_num == 0) {
+    return Error{EINVAL, "QP {x} has no alternate path to arm", number()};
+  }
+  if (from == IBV_QPS_INIT && to == IBV_QPS_RTR && send_cq_) link_ = device().transport().make_link(requester_);
+  sending.unlock();
+
+  update_status(record_->status, [](QueueStatus& status) { status.flags |= QueueStatus::kChanging; });
+  if (from >= IBV_QPS_RTR) wait_for_peers();
+
+  sending.lock();
+  copy_attributes(attr, mask, record_->attr);
+  Path& path = record_->paths[record_->primary_path()];
+  if (has(IBV_QP_AV)) path = {*primary, attr.ah_attr, path.timeout};
+  if (has(IBV_QP_TIMEOUT)) path.timeout = attr.timeout;
+  if (has(IBV_QP_ALT_PATH))
+    record_->paths[1 - record_->primary_path()] = {*alternate, attr.alt_ah_attr, attr.alt_timeout};
+  if (has(IBV_QP_RQ_PSN)) record_->expected_psn.store(attr.rq_psn & kMask24);
+  if (has(IBV_QP_SQ_PSN)) requester_.next_psn = attr.sq_psn & kMask24;
+  if (link_ && from == IBV_QPS_INIT) link_->connect();
+  if (arms) record_->has_alternate_path.store(true);
+  if (migrates) home_->migrate_qp(index(), record_->migrations.load());
+  if (from == IBV_QPS_RTS && to == IBV_QPS_SQD) {
+    is_draining_ = true;
+    if (!has(IBV_QP_EN_SQD_ASYNC_NOTIFY)) record_->attr.en_sqd_async_notify = 0;
+  }
+  if (to == IBV_QPS_RTS) is_draining_ = false;
+  update_status(record_->status, [&](QueueStatus& status) {
+    if (status.state == from) status.state = to;  // Unless it has failed meanwhile.
+    status.flags &= ~QueueStatus::kChanging;
+  });
+  return {};
+}
+
+void QueuePair::wait_for_peers() { wait_for_visits(home_->tables(), VisitFilter::to_queue(QueueId::of_qp(index()))); }
+
+void QueuePair::reset(bool exists) {
+  update_status(record_->status, [exists](QueueStatus& status) {
+    status = {.flags = exists ? QueueStatus::kExists : std::uint8_t{0}, .epoch = status.epoch + 1};
+  });
+  wait_for_peers();
+
+  const std::scoped_lock sending{send_lock_};
+  stop_waiting();
+  link_.reset();
+  if (srq_) {
+    const std::scoped_lock completing{recv_cq_->lock()};
+    recv_cq_->drain();
+    flush_unfinished_srq_request();
+  }
+  const std::scoped_lock receiving{receive_lock_};
+  const auto is_mine = [this](const Completion& entry) { return entry.wc.qp_num == number(); };
+  if (send_cq_) send_cq_->purge(is_mine);
+  if (recv_cq_ && recv_cq_.get() != send_cq_.get()) recv_cq_->purge(is_mine);
+  send_queue_.clear();
+  if (receive_queue_ && exists) receive_queue_->clear();
+  record_->clear_connection();
+  requester_.next_psn = requester_.reads_in_flight = 0;
+  is_draining_ = has_flushed_srq_ = has_seen_first_packet_ = has_refused_datagram_ = false;
+}
+
+ibv_mig_state QueuePair::migration_state() {
+  if (!record_->has_alternate_path.load()) return IBV_MIG_MIGRATED;
+  return link_ && link_->peer_can_migrate() ? IBV_MIG_ARMED : IBV_MIG_REARM;
+}
+
+void QueuePair::query(ibv_qp_attr& attr, ibv_qp_init_attr& init_attr) {
+  if (recv_cq_ && type() == IBV_QPT_UD) recv_cq_->settle();  // A datagram that has arrived may fail the QP.
+  const std::scoped_lock modifying{modify_mutex_};
+  attend();
+  const std::scoped_lock sending{send_lock_};
+  attr = record_->attr;
+  attr.qp_state = attr.cur_qp_state = qp_base.state = state();
+  attr.cap = cap_;
+  attr.sq_psn = requester_.next_psn;
+  attr.rq_psn = record_->expected_psn.load();
+  attr.sq_draining = is_draining_ ? 1 : 0;
+  attr.path_mig_state = migration_state();
+  if (type() == IBV_QPT_UD) attr.path_mtu = IBV_MTU_4096;
+  const Path &path = record_->path(), &alternate = record_->paths[1 - record_->primary_path()];
+  attr.ah_attr = path.as_given;
+  attr.timeout = path.timeout;
+  attr.alt_ah_attr = alternate.as_given;
+  attr.alt_port_num = alternate.as_given.port_num;
+  attr.alt_timeout = alternate.timeout;
+  init_attr = {qp_base.qp_context, qp_base.send_cq, qp_base.recv_cq, qp_base.srq, cap_, type(), signals_all_ ? 1 : 0};
+}
+
+}  // namespace verbena::device

@@ -1,0 +1,67 @@
+#pragma once
+
+#include "device/completion_queue.hpp"
+#include "device/queue_heap.hpp"
+#include "device/receive_ring.hpp"
+
+namespace verbena::device {
+
+// What ibv_post_recv and ibv_post_srq_recv check in each request.
+inline Status check_receive(const ibv_recv_wr& wr, std::uint32_t max_sge) {
+  if (static_cast<std::uint32_t>(wr.num_sge) > max_sge) [[unlikely]] {
+    return Error{EINVAL, "wr_id {} has {} SGEs, but the queue was created for {}", wr.wr_id, wr.num_sge, max_sge};
+  }
+  if (wr.num_sge != 0 && wr.sg_list == nullptr) [[unlikely]]
+    return Error{EINVAL, "wr_id {} has no sg_list", wr.wr_id};
+  return {};
+}
+
+// Completes a receive request that no message has used.
+void push_flushed_receive(CompletionQueue& cq, WorkQueue& queue, std::uint32_t mark, const ReceiveRequest& request,
+                          std::uint32_t qp_number);
+
+// A QP's own receive queue. One thread at a time posts; the rest needs the lock of the QP's receive CQ.
+class ReceiveQueue final : public WorkQueue {
+ public:
+  static Result<std::unique_ptr<ReceiveQueue>> create(QueueHeap& heap, std::uint32_t max_wr, std::uint32_t max_sge);
+  ReceiveQueue(QueueHeap::Block block, const RingPlace& place, std::uint32_t max_wr, std::uint32_t max_sge);
+
+  const RingPlace& place() const { return place_; }
+
+  Status post(const ibv_recv_wr& wr) {
+    VERBENA_TRY(check_receive(wr, max_sge_));
+    if (posted_ - retired_.load(std::memory_order_acquire) == max_wr_) [[unlikely]] {
+      return Error{ENOMEM, "the receive queue is full: its {} requests have not completed and been polled", max_wr_};
+    }
+    ReceiveRequest& request = ring_.at(posted_);
+    request.fill(wr);
+    request.stamp.store(++posted_, std::memory_order_release);
+    prefetch_to_write(&ring_.at(posted_));
+    return {};
+  }
+
+  // The oldest request that has not completed, if there is one. It counts as completed from now on.
+  const ReceiveRequest* take() {
+    const ReceiveRequest* request = ring_.posted(completed_);
+    if (request != nullptr) ++completed_;
+    return request;
+  }
+  void retire(std::uint32_t /*mark*/) override {
+    retired_.store(retired_.load(std::memory_order_relaxed) + 1, std::memory_order_release);
+  }
+
+  // Once no peer is using it and none of its completions is left.
+  void clear();
+
+ private:
+  ReceiveRing ring_;
+  std::uint32_t max_wr_;
+  std::uint32_t max_sge_;
+  std::uint32_t posted_ = 0;
+  std::uint32_t completed_ = 0;
+  std::atomic<std::uint32_t> retired_{0};
+  RingPlace place_;
+  QueueHeap::Block block_;
+};
+
+}  // namespace verbena::device

@@ -1,0 +1,167 @@
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <array>
+#include <atomic>
+#include <bit>
+#include <cstdint>
+
+#include "base/atomic_set.hpp"
+#include "base/cpu.hpp"
+#include "device/limits.hpp"
+#include "device/route.hpp"
+#include "fabric/process_file.hpp"
+#include "os/doorbell.hpp"
+
+// What a process shows of its objects, so that a peer can play its adapter. Zeros are an object that does not exist.
+// Plain fields belong to the owner, who changes them only while no visit (visit.hpp) can be reading them.
+namespace verbena::device {
+
+// The state of a QP or SRQ in one word. A peer that finds it unchanged knows that all it has checked still holds.
+struct alignas(8) QueueStatus {
+  static constexpr std::uint8_t kExists = 1;
+  static constexpr std::uint8_t kChanging = 2;  // The owner is writing the attributes.
+
+  std::uint8_t state = IBV_QPS_RESET;
+  std::uint8_t flags = 0;
+  std::uint16_t version = 0;  // Counts changes of attributes.
+  std::uint32_t epoch = 0;    // Counts creations and resets.
+
+  bool exists() const { return (flags & kExists) != 0; }
+  bool is_changing() const { return (flags & kChanging) != 0; }
+  bool receives() const { return state >= IBV_QPS_RTR && state <= IBV_QPS_SQE; }
+  bool operator==(const QueueStatus& other) const {
+    return std::bit_cast<std::uint64_t>(*this) == std::bit_cast<std::uint64_t>(other);
+  }
+};
+static_assert(std::atomic<QueueStatus>::is_always_lock_free);
+
+// Applies `change` and counts a new version, whatever a peer does to the status meanwhile.
+void update_status(std::atomic<QueueStatus>& status, auto change) {
+  for (QueueStatus seen = status.load();;) {
+    QueueStatus next = seen;
+    change(next);
+    ++next.version;
+    if (status.compare_exchange_weak(seen, next)) return;
+  }
+}
+
+// Where a ring of receive requests lies in its owner's heap.
+struct RingPlace {
+  std::uint64_t offset;
+  std::uint32_t slots;  // A power of two.
+  std::uint32_t stride;
+};
+
+// What a peer has to tell a QP's owner.
+enum QpNotice : std::uint32_t {
+  kNoticeFirstPacket = 1U << 0,
+  kNoticeAccessError = 1U << 1,
+  kNoticeRequestError = 1U << 2,
+  kNoticeMigrate = 1U << 3,
+  kNoticeFatal = 1U << 4,
+};
+
+struct Path {
+  Route route;
+  ibv_ah_attr as_given;
+  std::uint8_t timeout;
+};
+
+struct QpRecord {
+  static constexpr std::uint32_t kNoSrq = ~0U;
+
+  alignas(kCacheLine) std::atomic<QueueStatus> status;
+  std::atomic<std::uint32_t> notices;
+  // Migration swaps the roles of the two paths, not their places: the primary is the one at `migrations % 2`.
+  std::atomic<std::uint32_t> migrations;
+  std::atomic<bool> has_alternate_path;
+  ibv_qp_type type;
+  std::uint32_t serial;  // Tells it from other QPs that have had its number.
+  std::uint32_t pd;
+  std::uint32_t recv_cq;
+  std::uint32_t srq;
+  std::uint64_t xrc_domain;
+  RingPlace receive_ring;
+  ibv_qp_attr attr;  // All but the state, the PSNs and the paths.
+  std::array<Path, 2> paths;
+  AtomicSet<fabric::kSlotCount> holders;  // The processes that have this XRC target open.
+
+  // The responder's progress. Requesters write it, so it has a line to itself.
+  alignas(kCacheLine) std::atomic<std::uint32_t> expected_psn;
+  std::atomic<std::uint32_t> receives_taken;
+  std::atomic<std::uint32_t> unfinished_srq_request;  // Its index plus one.
+
+  std::uint32_t primary_path() const { return migrations.load() % 2; }
+  const Path& path() const { return paths[primary_path()]; }
+
+  void clear_connection() {
+    attr = {};
+    paths = {};
+    has_alternate_path = false;
+    notices = migrations = expected_psn = receives_taken = unfinished_srq_request = 0;
+  }
+};
+
+struct SrqRecord {
+  alignas(kCacheLine) std::atomic<QueueStatus> status;
+  std::uint32_t pd;
+  std::uint32_t cq;  // Of an XRC SRQ.
+  std::uint64_t xrc_domain;
+  RingPlace ring;
+  std::atomic<std::uint32_t> limit;  // 0 when not armed.
+  std::atomic<bool> limit_reached;
+  std::atomic<bool> has_abandoned_request;
+
+  alignas(kCacheLine) std::atomic<std::uint32_t> claimed;
+  alignas(kCacheLine) std::atomic<std::uint32_t> posted;
+};
+
+struct CqRecord {
+  // The low bits of `notify`. The others count events, so that one compare-and-swap disarms and counts.
+  static constexpr std::uint32_t kArmedForAny = 1;
+  static constexpr std::uint32_t kArmedForSolicited = 2;
+  static constexpr std::uint32_t kOneEvent = 4;
+
+  alignas(kCacheLine) std::atomic<std::uint32_t> capacity;
+  std::atomic<std::uint32_t> inbox;  // The transport's: nonzero when it has something to set up.
+  std::uint32_t serial;
+  bool wants_timestamps;
+  os::DoorbellAddress channel;  // Its name is 0 if there is none.
+  std::atomic<std::uint32_t> notify;
+};
+
+// The transport's note of how peers can reach a region's pages.
+using Placement = std::array<std::uint16_t, 8>;
+
+// A memory region or window. A key is 0 while it is not valid.
+struct KeyRecord {
+  enum class Kind : std::uint8_t { region, window_type_1, window_type_2 };
+
+  alignas(kCacheLine) std::atomic<std::uint32_t> lkey;
+  std::atomic<std::uint32_t> rkey;
+  std::uint32_t pd;
+  std::uint32_t access;
+  std::uint32_t qp_serial;  // A type 2 window serves only the QP that bound it.
+  Kind kind;
+  std::uint64_t iova;
+  std::uint64_t length;
+  std::uint64_t address;  // In the owner.
+  Placement placement;
+
+  bool is_on_demand() const { return (access & IBV_ACCESS_ON_DEMAND) != 0; }
+  std::uint64_t address_of(std::uint64_t io_address) const { return address + (io_address - iova); }
+};
+static_assert(sizeof(KeyRecord) == kCacheLine);
+
+// A key is the remote bit, 5 bits of generation, the record's index and 8 more of generation, which for a window are
+// the program's. So an lkey is never an rkey, and a key does not come back soon.
+inline constexpr std::uint32_t kRemoteKeyBit = 1U << 31;
+constexpr std::uint32_t key_index(std::uint32_t key) { return (key >> 8) % kMaxKeys; }
+
+constexpr std::uint32_t slot_of_number(std::uint32_t qp_or_srq) { return (qp_or_srq & kMask24) >> kQpIndexBits; }
+constexpr std::uint32_t index_of_number(std::uint32_t qp_or_srq) { return qp_or_srq % kMaxQp; }
+static_assert(kQpIndexBits + fabric::kSlotBits == 24);
+
+}  // namespace verbena::device

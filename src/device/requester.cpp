@@ -1,0 +1,189 @@
+// The one path of a send request: into a slot, through the checks and the link, to its completion.
+#include "base/report.hpp"
+#include "device/key_rules.hpp"
+#include "device/names.hpp"
+#include "device/queue_pair.hpp"
+
+namespace verbena::device {
+namespace {
+
+using std::chrono::microseconds;
+using std::chrono::nanoseconds;
+
+// From this size a transfer is long enough for another thread to deregister its memory meanwhile and free it.
+constexpr std::uint64_t kLongTransfer = 16384;
+
+constexpr microseconds rnr_delay(std::uint8_t code) {
+  if (code < 2) return microseconds{code == 0 ? 655'360 : 10};
+  return microseconds{(code % 2 == 0 ? 20 : 30) << (code / 2 - 1)};
+}
+static_assert(rnr_delay(3).count() == 30 && rnr_delay(12).count() == 640 && rnr_delay(31).count() == 491'520);
+
+inline Verdict check_length(const SendRequest& request, ibv_qp_type type) {
+  const Operation::Kind kind = request.operation->kind;
+  if ((kind == Operation::Kind::atomic || kind == Operation::Kind::atomic_write) && request.length != 8) [[unlikely]] {
+    return Fault{faults::kLocalLength, "its buffer has {} bytes, but an atomic needs exactly 8", request.length};
+  }
+  const std::uint32_t limit = type == IBV_QPT_UD ? kPortMtu : kMaxMessageSize;
+  if (request.length > limit) [[unlikely]] {
+    return Fault{faults::kLocalLength, "it has {} bytes, but a {} message can have at most {}", request.length,
+                 name_of(type), limit};
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+Status QueuePair::post_send(ibv_send_wr*& wr, Posting posting) {
+  const std::scoped_lock sending{send_lock_};
+  if (state() < IBV_QPS_RTS || !send_cq_) [[unlikely]] {
+    if (!send_cq_) return Error{EINVAL, "an XRC_RECV QP has no send queue"};
+    return Error{EINVAL, "QP {x} is in {}; move it to RTS first", number(), name_of(state())};
+  }
+  for (std::uint32_t appended = 0; wr != nullptr; wr = wr->next, ++appended) {
+    if (const Status status = send_queue_.append(*wr, posting == Posting::type_1_bind ? IBV_MW_TYPE_1 : IBV_MW_TYPE_2);
+        !status) [[unlikely]] {
+      if (posting == Posting::all_or_none) send_queue_.remove_last(appended);
+      advance();
+      return status;
+    }
+  }
+  advance();
+  return {};
+}
+
+void QueuePair::advance() {
+  const bool is_finished = run_send_queue();
+  if (!is_finished) [[unlikely]]
+    device().backlog().add(index(), !is_in_backlog_);
+  is_in_backlog_ = !is_finished;
+}
+
+// False if something is left that time will let it do.
+inline bool QueuePair::run_send_queue() {
+  for (;;) {
+    const ibv_qp_state now = state();
+    const bool may_run = now == IBV_QPS_RTS || (now == IBV_QPS_SQD && wait_.reason != nullptr);
+    if (!may_run) [[unlikely]]
+      return handle_halt();
+    if (send_queue_.is_empty()) return true;
+    SendRequest& request = send_queue_.front();
+    const Verdict fault = execute(request);
+    if (!fault) [[likely]] {
+      wait_.reason = nullptr;
+      complete(IBV_WC_SUCCESS);
+    } else if (may_wait(*fault)) {
+      return false;
+    } else {
+      fail(request, *fault);
+    }
+  }
+}
+
+inline Verdict QueuePair::execute(SendRequest& request) {
+  const Operation& operation = *request.operation;
+  if (operation.is_local()) [[unlikely]]
+    return execute_locally(request);
+  if (Verdict fault = check_length(request, type())) return fault;
+  const bool is_resumed = wait_.reason != nullptr;
+  if (operation.returns_data() && !is_resumed) {
+    const std::uint32_t depth = record_->attr.max_rd_atomic;
+    if (depth == 0) return Fault{faults::kLocalOperation, "the QP's max_rd_atomic is 0"};
+    // Nothing is ever in flight here. On an adapter, all that is posted without a poll in between could be.
+    const bool has_polled = std::exchange(polls_at_last_read_, send_cq_->polls()) != polls_at_last_read_;
+    requester_.reads_in_flight = has_polled ? 1 : std::min(requester_.reads_in_flight + 1, depth);
+  }
+
+  Buffers buffers;
+  std::optional<Visit> own_memory;
+  if (request.is_inline()) {
+    const auto data = reinterpret_cast<std::uint64_t>(request.trailer());
+    if (request.length != 0) buffers.add({data, static_cast<std::uint32_t>(request.length), 0, nullptr});
+  } else {
+    if (is_resumed || request.length >= kLongTransfer)
+      own_memory.emplace(device().requester_visitor(), QueueId::none(), kAnyLkey);
+    if (Verdict fault = check_gather_list(domain_, request, buffers)) return fault;
+    if (Verdict fault = check_on_demand_pages(faults::kLocalProtection, buffers, operation.returns_data()))
+      return fault;
+  }
+  return link_->execute(request, buffers);
+}
+
+Verdict QueuePair::execute_locally(const SendRequest& request) {
+  KeyTable& keys = device().keys();
+  return request.operation->kind == Operation::Kind::bind
+             ? keys.bind(domain_, request.bind)
+             : keys.invalidate(domain_, request.immediate, wait_.reason != nullptr);
+}
+
+// How long an adapter would go on retrying. Empty for ever.
+std::optional<os::Duration> QueuePair::patience_for(const Fault& fault) const {
+  const ibv_qp_attr& attr = record_->attr;
+  if (fault.is(faults::kNoAnswer)) {
+    const std::uint8_t timeout = record_->path().timeout;
+    return timeout == 0 ? std::optional<os::Duration>{}
+                        : (attr.retry_cnt + 1) * nanoseconds{std::int64_t{4096} << timeout};
+  }
+  if (fault.is(faults::kReceiverNotReady)) {
+    return attr.rnr_retry == 7 ? std::optional<os::Duration>{} : attr.rnr_retry * rnr_delay(fault.rnr_timer);
+  }
+  return fault.is(faults::kPending) ? std::optional<os::Duration>{} : os::Duration::zero();
+}
+
+bool QueuePair::may_wait(const Fault& fault) {
+  const auto patience = patience_for(fault);
+  const auto now = patience ? os::Clock::now() : os::Instant{};
+  if (wait_.reason != fault.consequence) wait_ = {fault.consequence, now};
+  if (!patience || now - wait_.since < *patience) return true;
+  if (!fault.is(faults::kNoAnswer) || migration_state() != IBV_MIG_ARMED) return false;
+  home_->migrate_qp(index(), record_->migrations.load());
+  wait_.since = now;
+  return true;
+}
+
+void QueuePair::fail(const SendRequest& request, const Fault& fault) {
+  const ibv_wc_status status = fault.consequence->requester;
+  report(Error{0, "{} (wr_id {}, QP {x}) failed with {}", request.operation->name, request.wr_id, number(),
+               name_of(status)},
+         fault.why);
+  stop_waiting();
+  const bool is_unreliable = type() == IBV_QPT_UC || type() == IBV_QPT_UD;
+  update_status(record_->status, [&](QueueStatus& current) {
+    if (current.receives()) current.state = is_unreliable ? IBV_QPS_SQE : IBV_QPS_ERR;
+  });
+  complete(status);
+}
+
+inline void QueuePair::complete(ibv_wc_status status) {
+  const SendRequest& request = send_queue_.front();
+  const std::uint32_t mark = send_queue_.pop_front();
+  const bool has_failed = status != IBV_WC_SUCCESS;
+  if ((request.flags & IBV_SEND_SIGNALED) == 0 && !has_failed) return;
+  const std::scoped_lock completing{send_cq_->lock()};
+  send_cq_->push(send_queue_, mark, has_failed).wc = {.wr_id = request.wr_id,
+                                                      .status = status,
+                                                      .opcode = request.operation->completion,
+                                                      .byte_len = static_cast<std::uint32_t>(request.length),
+                                                      .qp_num = number()};
+}
+
+// What the states in which nothing is sent call for. False if that is not finished.
+bool QueuePair::handle_halt() {
+  const ibv_qp_state now = state();
+  if (now == IBV_QPS_SQD && std::exchange(is_draining_, false) && record_->attr.en_sqd_async_notify != 0) {
+    raise(IBV_EVENT_SQ_DRAINED);
+  }
+  if (now != IBV_QPS_SQE && now != IBV_QPS_ERR) return true;
+  if (record_->notices.load() != 0) announce_notices();  // The cause comes before its flushes.
+  is_draining_ = false;
+  stop_waiting();
+  while (!send_queue_.is_empty()) complete(IBV_WC_WR_FLUSH_ERR);
+  return now == IBV_QPS_SQE || flush_receives();
+}
+
+void QueuePair::stop_waiting() {
+  wait_.reason = nullptr;
+  if (link_) link_->abandon();
+}
+
+}  // namespace verbena::device

@@ -1,0 +1,79 @@
+#include "device/route.hpp"
+
+#include "device/limits.hpp"
+#include "fabric/identity.hpp"
+
+namespace verbena::device {
+namespace {
+
+bool is_infiniband(const fabric::Session& session) {
+  return session.settings().link_layer == fabric::LinkLayer::infiniband;
+}
+
+Status check_fields(const ibv_ah_attr& attr) {
+  if (attr.port_num != fabric::kPortNumber) {
+    return Error{EINVAL, "the address vector names port {}, but the device has only port 1", attr.port_num};
+  }
+  if (attr.static_rate == 1 || attr.static_rate > IBV_RATE_1200_GBPS) {
+    return Error{EINVAL, "static_rate {} is no enum ibv_rate; was the address vector zeroed?", attr.static_rate};
+  }
+  if (attr.sl > 15) return Error{EINVAL, "service level {} is above 15", attr.sl};
+  return {};
+}
+
+// The fabric owns all of 127.0.0.0/8, but has a GID for only one of its addresses.
+bool is_same_port(const IpAddress& a, const IpAddress& b) {
+  return a == b || (a.is_ipv4() && b.is_ipv4() && a.is_loopback() && b.is_loopback());
+}
+
+}  // namespace
+
+Result<Route> resolve_route(const fabric::Session& session, const ibv_ah_attr& attr) {
+  VERBENA_TRY(check_fields(attr));
+  Route route{.dlid = is_infiniband(session) ? attr.dlid : std::uint16_t{0}, .service_level = attr.sl};
+  if (attr.is_global == 0) {
+    if (is_infiniband(session)) return route;
+    return Error{EINVAL,
+                 "an address on an Ethernet port needs is_global and a GID; "
+                 "for a program that knows only LIDs, use --link-layer infiniband"};
+  }
+  const auto source = session.addresses().entry(attr.grh.sgid_index);
+  if (!source) return Error{EINVAL, "sgid_index {} is not a GID of the port", attr.grh.sgid_index};
+  route.source = source->address;
+  route.destination = IpAddress::from_bytes(attr.grh.dgid.raw);
+  if (!is_infiniband(session)) {
+    if (route.destination == IpAddress{}) return Error{EINVAL, "the destination GID is zero"};
+    const bool raw_multicast = route.destination.bytes[0] == 0xff;  // Adapters take one from either family.
+    if (route.source.is_ipv4() != route.destination.is_ipv4() && !raw_multicast) {
+      return Error{EINVAL, "GID {} at sgid_index {} cannot reach {}, which is of the other IP version", route.source,
+                   attr.grh.sgid_index, route.destination};
+    }
+  }
+  route.flow_label = attr.grh.flow_label & IB_GRH_FLOWLABEL_MASK;
+  route.traffic_class = attr.grh.traffic_class;
+  route.hop_limit = attr.grh.hop_limit;
+  route.is_global = true;
+  return route;
+}
+
+Status check_arrives_here(const fabric::Session& session, const Route& route) {
+  const bool multicast = route.is_global && route.destination.is_multicast();
+  if (is_infiniband(session) && route.dlid != fabric::kPortLid && !(multicast && route.dlid >= kFirstMulticastLid)) {
+    return Error{EHOSTUNREACH, "no port has LID {}; this one's is {}", route.dlid, fabric::kPortLid};
+  }
+  if (!route.is_global) return {};
+  if (!multicast && !session.addresses().owns(route.destination)) {
+    return Error{EHOSTUNREACH, "{} is not an address of this host, and the fabric is host-only", route.destination};
+  }
+  if (!session.addresses().owns(route.source)) {
+    return Error{EADDRNOTAVAIL, "the host no longer has the source address {}", route.source};
+  }
+  return {};
+}
+
+bool is_reverse_of(const Route& route, const Route& back) {
+  if (!route.is_global || !back.is_global) return true;  // LIDs alone, and the fabric has only one.
+  return is_same_port(route.source, back.destination) && is_same_port(route.destination, back.source);
+}
+
+}  // namespace verbena::device

@@ -1,0 +1,131 @@
+#include "device/send_queue.hpp"
+
+#include "device/address_handle.hpp"
+#include "device/memory_region.hpp"
+#include "device/names.hpp"
+
+namespace verbena::device {
+namespace {
+
+constexpr std::uint32_t kKnownFlags = IBV_SEND_FENCE | IBV_SEND_SIGNALED | IBV_SEND_SOLICITED | IBV_SEND_INLINE;
+
+Status copy_bind(const ibv_send_wr& wr, ibv_mw_type window_type, SendRequest& request) {
+  const ibv_mw_bind_info& info = wr.bind_mw.bind_info;
+  if (wr.bind_mw.mw == nullptr) return Error{EINVAL, "wr_id {} binds a null window", wr.wr_id};
+  if (wr.bind_mw.mw->type != window_type) return Error{EINVAL, "a type 1 window is bound with ibv_bind_mw"};
+  if (info.mr == nullptr && info.length != 0) return Error{EINVAL, "wr_id {} binds to a null region", wr.wr_id};
+  request.bind = {.address = info.addr,
+                  .length = info.length,
+                  .window = static_cast<MemoryWindow*>(wr.bind_mw.mw)->first_key(),
+                  .new_rkey = wr.bind_mw.rkey,
+                  .region_lkey = info.mr != nullptr ? info.mr->lkey : 0,
+                  .access = info.mw_access_flags};
+  return {};
+}
+
+}  // namespace
+
+Status SendQueue::open(ProtectionDomain& pd, ibv_qp_type type, const ibv_qp_cap& cap, bool signal_all) {
+  max_wr_ = cap.max_send_wr;
+  max_sge_ = cap.max_send_sge;
+  max_inline_ = cap.max_inline_data;
+  const std::size_t trailer = std::max<std::size_t>(max_sge_ * sizeof(ibv_sge), max_inline_);
+  stride_ = (sizeof(SendRequest) + trailer + 15) / 16 * 16;
+  forced_flags_ = signal_all ? IBV_SEND_SIGNALED : 0;
+  type_ = type;
+  if (max_wr_ == 0) return {};
+  VERBENA_TRY_LET(memory, pd.allocate(std::size_t{max_wr_} * stride_, ObjectKind::queue_pair));
+  memory_ = std::move(memory);
+  return {};
+}
+
+Status SendQueue::append(const ibv_send_wr& wr, ibv_mw_type window_type) {
+  const auto opcode = number_in(wr.opcode);
+  const Operation& operation = kOperations[opcode < kOperations.size() ? opcode : std::uint32_t{IBV_WR_DRIVER1}];
+  if ((operation.qp_types & Operation::type_bit(type_)) == 0) [[unlikely]] {
+    return Error{EINVAL,   "wr_id {} asks for {} (opcode {}), which a {} QP cannot do",
+                 wr.wr_id, operation.name,
+                 opcode,   name_of(type_)};
+  }
+  if ((wr.send_flags & ~kKnownFlags) != 0) [[unlikely]] {
+    return Error{EINVAL, "wr_id {} has send_flags {x}, not all of which the device knows", wr.wr_id, wr.send_flags};
+  }
+  if (posted_ - retired_.load(std::memory_order_relaxed) >= max_wr_) [[unlikely]] {
+    return Error{ENOMEM,
+                 "the send queue is full: it holds {} requests, and a slot is free only once its own or a later "
+                 "signalled completion has been polled",
+                 max_wr_};
+  }
+  const std::uint32_t position = first_ + (posted_ - completed_);
+  SendRequest& request = slot(position < max_wr_ ? position : position - max_wr_);
+  request.wr_id = wr.wr_id;
+  request.operation = &operation;
+  request.immediate = wr.imm_data;
+  request.flags = wr.send_flags | forced_flags_;
+  VERBENA_TRY(copy_data(wr, request));
+  VERBENA_TRY(copy_target(wr, window_type, request));
+  ++posted_;
+  return {};
+}
+
+inline Status SendQueue::copy_data(const ibv_send_wr& wr, SendRequest& request) const {
+  const Operation& operation = *request.operation;
+  const std::uint32_t count = operation.is_local() ? 0 : wr.num_sge;
+  // Adapters ignore the flag where the list is a destination.
+  if (operation.returns_data() || operation.is_local()) request.flags &= ~IBV_SEND_INLINE;
+  if (count > max_sge_ && !(request.is_inline() && count <= kMaxSge)) [[unlikely]] {
+    return Error{EINVAL, "wr_id {} has {} SGEs, but the queue was created for {}", wr.wr_id, wr.num_sge, max_sge_};
+  }
+  if (count != 0 && wr.sg_list == nullptr) [[unlikely]]
+    return Error{EINVAL, "wr_id {} has no sg_list", wr.wr_id};
+  const std::span list{wr.sg_list, count};
+  std::uint64_t length = 0;
+  for (const ibv_sge& sge : list) length += sge.length;
+  request.length = length;
+  if (!request.is_inline()) {
+    request.sge_count = count;
+    auto* copy = reinterpret_cast<ibv_sge*>(request.trailer());
+    for (const ibv_sge& sge : list) *copy++ = {sge.addr, sge.length, sge.lkey};
+    return {};
+  }
+  if (length > max_inline_) [[unlikely]] {
+    return Error{EINVAL, "wr_id {} has {} bytes inline, but the QP was granted {}", wr.wr_id, length, max_inline_};
+  }
+  request.sge_count = 0;
+  std::byte* to = request.trailer();
+  for (const ibv_sge& sge : list) {
+    if (sge.length != 0) copy_bytes(to, reinterpret_cast<const std::byte*>(sge.addr), sge.length);
+    to += sge.length;
+  }
+  return {};
+}
+
+inline Status SendQueue::copy_target(const ibv_send_wr& wr, ibv_mw_type window_type, SendRequest& request) const {
+  if (type_ == IBV_QPT_UD) {
+    const auto* handle = static_cast<const AddressHandle*>(wr.wr.ud.ah);
+    if (handle == nullptr) [[unlikely]]
+      return Error{EINVAL, "wr_id {} has no address handle", wr.wr_id};
+    request.datagram = {handle->route(), wr.wr.ud.remote_qpn & kMask24, wr.wr.ud.remote_qkey};
+    return {};
+  }
+  request.srq_number = wr.qp_type.xrc.remote_srqn;
+  switch (request.operation->kind) {
+    case Operation::Kind::bind: return copy_bind(wr, window_type, request);
+    case Operation::Kind::atomic:
+      request.remote = {wr.wr.atomic.remote_addr, wr.wr.atomic.compare_add, wr.wr.atomic.swap, wr.wr.atomic.rkey};
+      return {};
+    default:
+      request.remote.address = wr.wr.rdma.remote_addr;
+      request.remote.rkey = wr.wr.rdma.rkey;
+      return {};
+  }
+}
+
+void SendQueue::remove_last(std::uint32_t count) { posted_ -= count; }
+
+void SendQueue::clear() {
+  posted_ = completed_ = first_ = 0;
+  retired_.store(0);
+}
+
+}  // namespace verbena::device

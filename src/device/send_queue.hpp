@@ -1,0 +1,53 @@
+#pragma once
+
+#include "device/domains.hpp"
+#include "device/send_request.hpp"
+#include "device/work_queue.hpp"
+
+namespace verbena::device {
+
+// The requests that have been posted and have not completed, and the count of those whose completion has not been
+// polled. All but retire() needs the QP's send lock.
+class SendQueue final : public WorkQueue {
+ public:
+  Status open(ProtectionDomain& pd, ibv_qp_type type, const ibv_qp_cap& cap, bool signal_all);
+
+  // Checks a request and copies it into the next slot. Each type of window has its own call to bind it.
+  Status append(const ibv_send_wr& wr, ibv_mw_type window_type);
+  // Takes back the newest requests, none of which has started.
+  void remove_last(std::uint32_t count);
+
+  bool is_empty() const { return posted_ == completed_; }
+  SendRequest& front() const { return slot(first_); }
+  // Returns the mark for its completion, which retires it together with the unsignalled ones before it.
+  std::uint32_t pop_front() {
+    ++completed_;
+    first_ = is_empty() || first_ + 1 == max_wr_ ? 0 : first_ + 1;  // Starting over keeps the slot in the cache.
+    return completed_;
+  }
+
+  void retire(std::uint32_t mark) override { retired_.store(mark, std::memory_order_relaxed); }
+  // Once none of its completions is left.
+  void clear();
+
+ private:
+  SendRequest& slot(std::uint32_t position) const {
+    return *reinterpret_cast<SendRequest*>(memory_.get() + std::size_t{position} * stride_);
+  }
+  Status copy_data(const ibv_send_wr& wr, SendRequest& request) const;
+  Status copy_target(const ibv_send_wr& wr, ibv_mw_type window_type, SendRequest& request) const;
+
+  std::uint32_t posted_ = 0;
+  std::uint32_t completed_ = 0;
+  std::atomic<std::uint32_t> retired_{0};
+  std::uint32_t first_ = 0;
+  std::uint32_t max_wr_ = 0;
+  std::uint32_t max_sge_ = 0;
+  std::uint32_t max_inline_ = 0;
+  std::uint32_t stride_ = 0;
+  std::uint32_t forced_flags_ = 0;
+  ibv_qp_type type_ = IBV_QPT_RC;
+  ProtectionDomain::QueueMemory memory_;
+};
+
+}  // namespace verbena::device

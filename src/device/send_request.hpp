@@ -1,0 +1,51 @@
+#pragma once
+
+#include <span>
+
+#include "device/operation.hpp"
+#include "device/route.hpp"
+
+namespace verbena::device {
+
+// A slot of a send queue. Its gather list, or its inline data, follows it.
+struct SendRequest {
+  struct Remote {  // RDMA and atomics.
+    std::uint64_t address;
+    std::uint64_t compare_add;
+    std::uint64_t swap;
+    std::uint32_t rkey;
+  };
+  struct Datagram {
+    Route route;
+    std::uint32_t qp_number;
+    std::uint32_t qkey;
+  };
+  struct Bind {  // By keys, since the window and the region may be gone when it runs.
+    std::uint64_t address;
+    std::uint64_t length;
+    std::uint32_t window;
+    std::uint32_t new_rkey;
+    std::uint32_t region_lkey;
+    std::uint32_t access;
+  };
+
+  std::uint64_t wr_id;
+  std::uint64_t length;
+  const Operation* operation;
+  std::uint32_t immediate;  // Or the key to invalidate.
+  std::uint32_t srq_number;
+  std::uint16_t flags;
+  std::uint16_t sge_count;
+  union {
+    Remote remote;
+    Datagram datagram;
+    Bind bind;
+  };
+
+  bool is_inline() const { return (flags & IBV_SEND_INLINE) != 0; }
+  bool is_solicited() const { return (flags & IBV_SEND_SOLICITED) != 0; }
+  std::byte* trailer() { return reinterpret_cast<std::byte*>(this + 1); }
+  std::span<const ibv_sge> gather_list() const { return {reinterpret_cast<const ibv_sge*>(this + 1), sge_count}; }
+};
+
+}  // namespace verbena::device

@@ -1,0 +1,162 @@
+#include "device/shared_receive_queue.hpp"
+
+#include "device/context.hpp"
+#include "device/queue_pair.hpp"
+
+namespace verbena::device {
+namespace {
+
+Status check_max_wr(std::uint32_t max_wr) {
+  if (max_wr >= 1 && max_wr <= kMaxSrqWr) return {};
+  return Error{EINVAL, "max_wr {} is not between 1 and max_srq_wr, {}", max_wr, kMaxSrqWr};
+}
+
+}  // namespace
+
+SharedReceiveQueue::SharedReceiveQueue(Context& owner)
+    : ibv_srq{owner.handle()}, Object(owner, ObjectKind::shared_receive_queue) {}
+
+Status SharedReceiveQueue::open(ibv_srq_init_attr_ex& attr) {
+  const auto has = [&](std::uint32_t field) { return (attr.comp_mask & field) != 0; };
+  if (attr.comp_mask >= IBV_SRQ_INIT_ATTR_RESERVED)
+    return Error{EINVAL, "comp_mask {x} has unknown bits", attr.comp_mask};
+  const std::uint32_t type = has(IBV_SRQ_INIT_ATTR_TYPE) ? number_in(attr.srq_type) : 0;
+  if (type > IBV_SRQT_XRC) return Error{EOPNOTSUPP, "the device has no tag matching, only basic and XRC SRQs"};
+  if (has(IBV_SRQ_INIT_ATTR_PD)) domain_ = Use{static_cast<ProtectionDomain*>(attr.pd)};
+  VERBENA_TRY(check_belongs(owner(), domain_.get(), "pd"));
+  if (type == IBV_SRQT_XRC) {
+    if (has(IBV_SRQ_INIT_ATTR_XRCD)) xrc_domain_ = Use{static_cast<XrcDomain*>(attr.xrcd)};
+    if (has(IBV_SRQ_INIT_ATTR_CQ)) xrc_cq_ = Use{CompletionQueue::of(attr.cq)};
+    VERBENA_TRY(check_belongs(owner(), xrc_domain_.get(), "xrcd"));
+    VERBENA_TRY(check_belongs(owner(), xrc_cq_.get(), "cq"));
+  }
+  VERBENA_TRY(check_max_wr(attr.attr.max_wr));
+  if (attr.attr.max_sge > kMaxSge)
+    return Error{EINVAL, "max_sge {} exceeds max_srq_sge, {}", attr.attr.max_sge, kMaxSge};
+  max_wr_ = attr.attr.max_wr;
+  max_sge_ = attr.attr.max_sge = std::max(attr.attr.max_sge, 1U);
+  free_.reserve(max_wr_);
+  const std::uint32_t stride = ReceiveRequest::stride(max_sge_);
+  VERBENA_TRY_LET(block, device().heap().allocate(SrqRing::size(stride)));
+  block_.emplace(std::move(block));
+  srq_context = attr.srq_context;
+  pd = domain_.get();
+  handle = serial();
+
+  const auto registries = device().lock_registries();
+  const auto index = device().srqs().reserve();
+  if (!index) return Error{ENOMEM, "the process already has max_srq = {} SRQs", kMaxSrq};
+  index_ = *index;
+  record_ = &device().tables().srqs[index_];
+  record_->pd = domain_->number();
+  record_->cq = xrc_cq_ ? xrc_cq_->index() : 0;
+  record_->xrc_domain = xrc_domain_ ? xrc_domain_->id() : 0;
+  record_->ring = {block_->offset(), kMaxSrqWr, stride};
+  record_->limit = record_->claimed = record_->posted = 0;
+  record_->limit_reached = false;
+  ring_ = SrqRing{device().view(), index_, block_->data()};
+  device().srqs().insert(index_, *this);
+  update_status(record_->status, [](QueueStatus& status) {
+    status = {IBV_QPS_RTR, QueueStatus::kExists, 0, status.epoch + 1};
+  });
+  return {};
+}
+
+void SharedReceiveQueue::withdraw() {
+  update_status(record_->status, [](QueueStatus& status) { status = {.epoch = status.epoch + 1}; });
+  wait_for_visits(device().tables(), VisitFilter::to_queue(QueueId::of_srq(index_)));
+  const auto registries = device().lock_registries();
+  if (xrc_cq_) xrc_cq_->purge([this](const Completion& entry) { return entry.queue == this; });
+  device().srqs().erase(index_);
+  device().srqs().unreserve(index_);
+  owner().events().discard(events_);
+}
+
+Status SharedReceiveQueue::post(ibv_recv_wr*& wr) {
+  const std::scoped_lock locked{lock_};
+  for (; wr != nullptr; wr = wr->next) {
+    VERBENA_TRY(check_receive(*wr, max_sge_));
+    const std::uint32_t pool_size = pool_size_.load(std::memory_order_relaxed);
+    if (pool_size - free_.size() >= max_wr_) {
+      return Error{ENOMEM, "the SRQ is full: its {} requests have not completed and been polled", max_wr_};
+    }
+    const std::uint32_t request = free_.empty() ? pool_size : free_.back();
+    free_.empty() ? pool_size_.store(pool_size + 1, std::memory_order_relaxed) : free_.pop_back();
+    ring_.at(request).fill(*wr);
+    publish(request);
+  }
+  return {};
+}
+
+void SharedReceiveQueue::publish(std::uint32_t request) {
+  const std::uint32_t number = posted_++;
+  ring_.header().claimed_for[request].store(0, std::memory_order_relaxed);
+  ring_.at(request).stamp.store(SrqRing::posted_stamp(number), std::memory_order_release);
+  record_->posted.store(posted_, std::memory_order_release);
+  ring_.header().cells[number % kMaxSrqWr].store({number + 1, request}, std::memory_order_release);
+}
+
+Status SharedReceiveQueue::modify(const ibv_srq_attr& attr, std::uint32_t mask) {
+  if ((mask & ~std::uint32_t{IBV_SRQ_MAX_WR | IBV_SRQ_LIMIT}) != 0) return Error{EINVAL, "mask {x} is unknown", mask};
+  const std::scoped_lock locked{lock_};
+  const std::uint32_t max_wr = (mask & IBV_SRQ_MAX_WR) != 0 ? attr.max_wr : max_wr_;
+  const std::uint32_t limit = (mask & IBV_SRQ_LIMIT) != 0 ? attr.srq_limit : record_->limit.load();
+  VERBENA_TRY(check_max_wr(max_wr));
+  if (const std::size_t held = pool_size_.load() - free_.size(); held > max_wr) {
+    return Error{EINVAL, "the SRQ holds {} requests, more than max_wr {}", held, max_wr};
+  }
+  if (limit > max_wr) return Error{EINVAL, "srq_limit {} exceeds max_wr {}", limit, max_wr};
+  free_.reserve(max_wr);
+  max_wr_ = max_wr;
+  if ((mask & IBV_SRQ_LIMIT) != 0) record_->limit.store(limit);
+  return {};
+}
+
+ibv_srq_attr SharedReceiveQueue::query() {
+  const std::scoped_lock locked{lock_};
+  return {max_wr_, max_sge_, record_->limit.load()};
+}
+
+const ReceiveRequest* SharedReceiveQueue::take(std::uint32_t request) {
+  ReceiveRequest& taken = ring_.at(request);
+  const std::uint32_t stamp = taken.stamp.load(std::memory_order_acquire);
+  if (!SrqRing::is_claimed(stamp)) return nullptr;
+  taken.stamp.store(SrqRing::kFree, std::memory_order_relaxed);
+  return &taken;
+}
+
+void SharedReceiveQueue::retire(std::uint32_t request) {
+  const std::scoped_lock locked{lock_};
+  free_.push_back(request);
+}
+
+void SharedReceiveQueue::flush_claim(CompletionQueue& cq, std::uint32_t request, std::uint32_t qp_number) {
+  if (ring_.header().claimed_for[request].load() != qp_number) return;
+  if (const ReceiveRequest* taken = take(request)) push_flushed_receive(cq, *this, request, *taken, qp_number);
+}
+
+void SharedReceiveQueue::reclaim(std::uint32_t stamp) {
+  for (std::uint32_t request = 0; request < pool_size_.load(); ++request) {
+    if (ring_.at(request).stamp.load() != stamp) continue;
+    const std::uint32_t qp_number = ring_.header().claimed_for[request].load();
+    QueuePair* qp = qp_number != 0 && !is_xrc() ? device().qps().find(index_of_number(qp_number)) : nullptr;
+    CompletionQueue* cq = qp != nullptr && qp->srq() == this ? qp->recv_cq() : xrc_cq_.get();
+    if (cq == nullptr || qp_number == 0) {  // There is no QP to complete it for, and no byte of it has been written.
+      const std::scoped_lock locked{lock_};
+      publish(request);
+      continue;
+    }
+    const std::scoped_lock locked{cq->lock()};
+    cq->drain();
+    if (ring_.at(request).stamp.load() == stamp) flush_claim(*cq, request, qp_number);
+  }
+}
+
+void SharedReceiveQueue::attend() {
+  if (record_->has_abandoned_request.exchange(false)) reclaim(SrqRing::kAbandoned);
+  if (record_->limit_reached.exchange(false)) {
+    owner().events().raise({.element = {.srq = this}, .event_type = IBV_EVENT_SRQ_LIMIT_REACHED}, &events_);
+  }
+}
+
+}  // namespace verbena::device

@@ -1,0 +1,54 @@
+#pragma once
+
+#include "device/receive_queue.hpp"
+
+namespace verbena::device {
+
+// Thread-safe.
+class SharedReceiveQueue final : public ibv_srq, public Object, public WorkQueue {
+ public:
+  explicit SharedReceiveQueue(Context& owner);
+  Status open(ibv_srq_init_attr_ex& attr);
+  void withdraw() override;
+  void wait_for_acknowledgements() override { events_.wait_until_settled(); }
+
+  std::uint32_t index() const { return index_; }
+  bool is_xrc() const { return static_cast<bool>(xrc_domain_); }
+  const SrqRecord& record() const { return *record_; }
+  EventLedger& events() { return events_; }
+
+  Status post(ibv_recv_wr*& wr);  // Leaves `wr` at the request that it refuses.
+  Status modify(const ibv_srq_attr& attr, std::uint32_t mask);
+  ibv_srq_attr query();
+
+  // A claimed request, whose completion is being pushed; null if that has been done already.
+  const ReceiveRequest* take(std::uint32_t request);
+  void retire(std::uint32_t request) override;
+  // Flushes a request if it is still claimed for the QP. Needs the CQ's lock, after a drain.
+  void flush_claim(CompletionQueue& cq, std::uint32_t request, std::uint32_t qp_number);
+
+  // With the registries locked.
+  void attend();
+  void flush_claims_of(std::uint32_t slot) { reclaim(SrqRing::claimed_stamp(slot)); }
+
+ private:
+  void publish(std::uint32_t request);
+  void reclaim(std::uint32_t stamp);
+
+  os::BiasedLock lock_;
+  SrqRing ring_;
+  std::uint32_t max_wr_ = 0;
+  std::uint32_t max_sge_ = 0;
+  std::uint32_t posted_ = 0;
+  std::atomic<std::uint32_t> pool_size_{0};  // How many requests of the pool have ever been used.
+  std::vector<std::uint32_t> free_;          // Has room for them all, so that polling allocates nothing.
+  std::uint32_t index_ = 0;
+  SrqRecord* record_ = nullptr;
+  std::optional<QueueHeap::Block> block_;
+  Use<ProtectionDomain> domain_;
+  Use<XrcDomain> xrc_domain_;
+  Use<CompletionQueue> xrc_cq_;
+  EventLedger events_;
+};
+
+}  // namespace verbena::device

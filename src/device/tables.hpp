@@ -1,0 +1,67 @@
+#pragma once
+
+#include "device/records.hpp"
+
+namespace verbena::device {
+
+// Names a QP or an SRQ within its process.
+struct QueueId {
+  std::uint32_t value = 0;
+
+  static constexpr QueueId of_qp(std::uint32_t index) { return {index}; }
+  static constexpr QueueId of_srq(std::uint32_t index) { return {kMaxQp + index}; }
+  static constexpr QueueId none() { return {kMaxQp + kMaxSrq}; }
+  bool operator==(const QueueId&) const = default;
+};
+
+// Where another process, or this one, says what it is using at this instant.
+struct VisitorRecord {
+  struct BusyWord {
+    alignas(kCacheLine) std::atomic<std::uint64_t> value;
+  };
+
+  std::atomic<std::uint64_t> process;   // A fabric::ProcessId.
+  std::atomic<std::uint64_t> doorbell;  // The name of its service thread's, which lasts exactly as long as it does.
+  std::atomic<std::int32_t> pid;
+  std::array<BusyWord, 8> busy;  // One for each thread that is visiting.
+};
+
+// What the owner is asked to look at.
+enum Attention : std::uint32_t {
+  kAttendQps = 1U << 0,
+  kAttendCqs = 1U << 1,
+  kAttendSrqs = 1U << 2,
+  kAttendTransport = 1U << 3,
+};
+
+// The fixed part of the device's share of a process file. Only the pages in use exist.
+struct Tables {
+  alignas(kCacheLine) std::atomic<std::uint32_t> attention;  // Every poll reads it.
+  alignas(kCacheLine) std::atomic<bool> service_is_awake;
+  os::DoorbellAddress service_doorbell;
+  std::atomic<std::uint32_t> lost_rings;  // Counts events that did not fit their completion channel's descriptor.
+
+  alignas(kCacheLine) AtomicSet<fabric::kSlotCount> visitor_slots;
+  AtomicSet<kMaxQp> qps_to_attend;
+  AtomicSet<kMaxCq> cqs_to_attend;
+  AtomicSet<kMaxSrq> srqs_to_attend;
+
+  std::array<VisitorRecord, fabric::kSlotCount> visitors;
+  std::array<QpRecord, kMaxQp> qps;
+  std::array<SrqRecord, kMaxSrq> srqs;
+  std::array<CqRecord, kMaxCq> cqs;
+  std::array<KeyRecord, kMaxKeys> keys;
+
+  QueueStatus status_of(QueueId queue) const {
+    return queue.value < kMaxQp ? qps[queue.value].status.load() : srqs[queue.value - kMaxQp].status.load();
+  }
+};
+
+// After the tables the file holds the heap of receive rings, and then the transport's part.
+inline constexpr std::uint64_t kSegmentSize = std::uint64_t{64} << 20;  // The unit in which both are mapped.
+inline constexpr std::uint64_t kHeapOffset = fabric::kDeviceOffset + kSegmentSize;
+inline constexpr std::uint64_t kTransportOffset = std::uint64_t{224} << 30;
+inline constexpr std::uint64_t kDeviceEnd = std::uint64_t{256} << 30;
+static_assert(sizeof(Tables) <= kSegmentSize && kDeviceEnd <= fabric::kMovedPagesOffset);
+
+}  // namespace verbena::device

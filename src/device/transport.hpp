@@ -1,0 +1,99 @@
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include "device/buffers.hpp"
+#include "device/fault.hpp"
+#include "device/process_view.hpp"
+#include "device/send_request.hpp"
+#include "os/memory_map.hpp"
+
+// What the device asks of whatever carries its messages.
+namespace verbena::device {
+
+class CompletionQueue;
+
+// The sending side of a QP, as its link sees it.
+struct Requester {
+  const QpRecord* record = nullptr;
+  std::uint32_t number = 0;
+  std::uint32_t next_psn = 0;
+  std::uint32_t reads_in_flight = 0;  // How many an adapter could have outstanding, the current request included.
+  bool blocks_own_multicast = false;
+};
+
+// A QP's way to its peer or peers, from RTR until it is reset. Calls on one link do not overlap.
+class Link {
+ public:
+  virtual ~Link() = default;
+
+  // The QP's attributes now name its peer.
+  virtual void connect() = 0;
+  // Carries out the request, whose own memory is `buffers`. After a verdict that means waiting it is called again
+  // with the same request, and goes on from where it was.
+  virtual Verdict execute(const SendRequest& request, const Buffers& buffers) = 0;
+  // Gives up a request that is waiting.
+  virtual void abandon() = 0;
+  // Whether the other end could follow a migration.
+  virtual bool peer_can_migrate() = 0;
+};
+
+// A message that has reached a receive queue, or the error that its receive request completes with.
+struct Arrival {
+  const Operation* operation;
+  const std::byte* payload;  // Null if the bytes are already in place.
+  const Route* route;        // Of a datagram, whose receive request nobody has checked yet. Otherwise null.
+  std::uint64_t timestamp;
+  ibv_wc_status status;
+  std::uint32_t length;
+  std::uint32_t immediate;
+  std::uint32_t qp_number;
+  std::uint32_t source_qp;
+  std::uint32_t srq;  // The index of the SRQ whose request has been claimed, or QpRecord::kNoSrq.
+  std::uint32_t srq_request;
+  bool solicited;
+};
+
+// The arrivals that wait for one CQ. Called with that CQ locked.
+class Inbox {
+ public:
+  virtual ~Inbox() = default;
+
+  // Hands all that has arrived to CompletionQueue::deliver, each sender's in order.
+  virtual void drain(CompletionQueue& cq) = 0;
+  // Lets go of what a dead sender used. Its arrivals have been drained.
+  virtual void forget(fabric::ProcessId sender) = 0;
+};
+
+// Keeps a region's pages within reach of peers.
+class Exposure {
+ public:
+  virtual ~Exposure() = default;
+  virtual Placement placement() const = 0;
+};
+
+// Thread-safe.
+class Transport {
+ public:
+  virtual ~Transport() = default;
+
+  virtual std::unique_ptr<Link> make_link(Requester& requester) = 0;
+  virtual std::unique_ptr<Inbox> make_inbox(std::uint32_t cq) = 0;
+  // `areas` map all of `range`. There are none if the region follows the address space, or that cannot be read.
+  virtual std::unique_ptr<Exposure> expose(os::AddressRange range, std::span<const os::MappedArea> areas) = 0;
+  // The process that holds a slot.
+  virtual Result<std::shared_ptr<ProcessView>> view_of(std::uint32_t slot) = 0;
+
+  // Does what peers have asked for with kAttendTransport.
+  virtual void serve() = 0;
+  // After every inbox has forgotten the process.
+  virtual void on_process_death(fabric::ProcessId process) = 0;
+
+  // Around fork(). The child's transport is of no further use.
+  virtual void before_fork() = 0;
+  virtual void after_fork_in_parent() = 0;
+  virtual void after_fork_in_child() = 0;
+};
+
+}  // namespace verbena::device

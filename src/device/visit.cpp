@@ -1,0 +1,93 @@
+#include "device/visit.hpp"
+
+#include "base/report.hpp"
+#include "os/backoff.hpp"
+
+namespace verbena::device {
+namespace {
+
+constexpr std::uint32_t field(std::uint64_t word, unsigned from, unsigned to) {
+  return static_cast<std::uint32_t>((word >> from) & ((std::uint64_t{1} << (to - from)) - 1));
+}
+static_assert(QueueId::none().value < 1U << (Visit::kKeyShift - Visit::kQueueShift));
+static_assert(kAnyLkey < 1U << (Visit::kCountShift - Visit::kKeyShift));
+
+// Stronger than Presence::is_alive, which turns false while other threads of the process may still be running.
+bool is_dead(const VisitorRecord& visitor) { return os::Ringer::is_gone({.name = visitor.doorbell.load()}); }
+
+void for_each_visit(Tables& tables, VisitFilter filter, auto on_visit) {
+  full_fence();
+  tables.visitor_slots.for_each([&](std::uint32_t slot) {
+    VisitorRecord& visitor = tables.visitors[slot];
+    for (const auto& word : visitor.busy) {
+      const std::uint64_t seen = word.value.load();
+      if (visitor.process.load() != 0 && filter.matches(seen)) on_visit(visitor, word.value, seen);
+    }
+  });
+}
+
+}  // namespace
+
+VisitorRecord& enrol_visitor(Tables& host, std::uint32_t slot, const fabric::Presence& self,
+                             const os::DoorbellAddress& service_doorbell) {
+  VisitorRecord& visitor = host.visitors[slot];
+  if (visitor.process.load() == self.id.value) return visitor;
+  for (auto& word : visitor.busy) word.value.store(0);  // The slot's last holder may have died in a visit.
+  visitor.doorbell.store(service_doorbell.name);
+  visitor.pid.store(self.pid);
+  visitor.process.store(self.id.value);
+  host.visitor_slots.insert(slot);
+  return visitor;
+}
+
+void dismiss_visitor(Tables& host, fabric::ProcessId visitor) {
+  // The slot stays in visitor_slots: its next holder may be enrolling at this moment.
+  host.visitors[visitor.slot()].process.compare_exchange_strong(visitor.value, 0);
+}
+
+void Visit::enter_any(VisitorRecord& visitor, QueueId queue, std::uint32_t key) {
+  for (os::Backoff backoff;; backoff.pause()) {
+    for (auto& word : visitor.busy) {
+      word_ = &word.value;
+      if (try_enter(queue, key)) return;
+    }
+  }
+}
+
+bool VisitFilter::matches(std::uint64_t busy_word) const {
+  if ((busy_word & Visit::kBusy) == 0) return false;
+  const std::uint32_t key = field(busy_word, Visit::kKeyShift, Visit::kCountShift);
+  switch (kind_) {
+    case Kind::queue: return field(busy_word, Visit::kQueueShift, Visit::kKeyShift) == value_;
+    case Kind::window: return key == value_;
+    case Kind::region: return key == value_ || key == kAnyLkey;
+    case Kind::all: break;
+  }
+  return true;
+}
+
+bool is_visited(Tables& tables, VisitFilter filter) {
+  bool visited = false;
+  for_each_visit(tables, filter, [&](const VisitorRecord& visitor, const auto& word, std::uint64_t seen) {
+    // Most visits are over within a microsecond.
+    for (int spin = 0; spin < 100 && word.load() == seen; ++spin) os::relax_cpu();
+    visited = visited || (word.load() == seen && !is_dead(visitor));
+  });
+  return visited;
+}
+
+void wait_for_visits(Tables& tables, VisitFilter filter) {
+  for_each_visit(tables, filter, [](const VisitorRecord& visitor, const auto& word, std::uint64_t seen) {
+    auto report_at = os::Clock::now() + std::chrono::seconds{1};
+    for (os::Backoff backoff; word.load() == seen && visitor.process.load() != 0; backoff.pause()) {
+      if (!backoff.is_sleeping()) continue;
+      if (is_dead(visitor)) return;
+      if (os::Clock::now() < report_at) continue;
+      report(Error{0, "waiting for process {}", visitor.pid.load()},
+             Error{0, "it stopped while using memory or a queue that this process is taking back"});
+      report_at = os::Instant::max();
+    }
+  });
+}
+
+}  // namespace verbena::device

@@ -1,0 +1,75 @@
+#pragma once
+
+#include "device/tables.hpp"
+#include "os/biased_lock.hpp"
+
+// How an owner takes back a key or a queue from those who use it behind its back. A visitor names what it will use in a
+// busy word, and only then checks that it is valid. The owner marks it invalid, and only then reads the busy words.
+namespace verbena::device {
+
+// The key that a visit names: a record's index, or one of these.
+inline constexpr std::uint32_t kNoKey = kMaxKeys;
+inline constexpr std::uint32_t kAnyLkey = kMaxKeys + 1;
+
+// Enters this process among the visitors of the one that `host` belongs to.
+VisitorRecord& enrol_visitor(Tables& host, std::uint32_t slot, const fabric::Presence& self,
+                             const os::DoorbellAddress& service_doorbell);
+// Forgets a visitor that is known to be dead.
+void dismiss_visitor(Tables& host, fabric::ProcessId visitor);
+
+// While it lasts, whatever it names and has found valid stays valid. Keep it short: owners wait for it.
+class Visit {
+ public:
+  Visit(VisitorRecord& visitor, QueueId queue, std::uint32_t key) {
+    // Thread tokens are at least a page apart.
+    const std::size_t first = (os::this_thread_token() * 0x9e37'79b9'7f4a'7c15) >> 61;
+    word_ = &visitor.busy[first].value;
+    if (!try_enter(queue, key)) [[unlikely]]
+      enter_any(visitor, queue, key);
+  }
+  ~Visit() { word_->store(idle_, std::memory_order_release); }
+  Visit(const Visit&) = delete;
+  Visit& operator=(const Visit&) = delete;
+
+  // A busy word, from the bottom: the busy bit, the queue, the key, and a count that tells one visit from the next.
+  static constexpr std::uint64_t kBusy = 1;
+  static constexpr unsigned kQueueShift = 1, kKeyShift = 16, kCountShift = 36;
+
+ private:
+  bool try_enter(QueueId queue, std::uint32_t key) {
+    std::uint64_t seen = word_->load(std::memory_order_relaxed);
+    idle_ = seen + (std::uint64_t{1} << kCountShift);
+    const std::uint64_t busy = idle_ | std::uint64_t{key} << kKeyShift | queue.value << kQueueShift | kBusy;
+    return (seen & kBusy) == 0 && word_->compare_exchange_strong(seen, busy);
+  }
+  void enter_any(VisitorRecord& visitor, QueueId queue, std::uint32_t key);
+
+  std::atomic<std::uint64_t>* word_;
+  std::uint64_t idle_ = 0;
+};
+
+// Which visits a revocation concerns.
+class VisitFilter {
+ public:
+  static VisitFilter to_queue(QueueId queue) { return {Kind::queue, queue.value}; }
+  static VisitFilter to_window(std::uint32_t index) { return {Kind::window, index}; }
+  static VisitFilter to_region(std::uint32_t index) { return {Kind::region, index}; }
+  static VisitFilter all() { return {Kind::all, 0}; }
+
+  bool matches(std::uint64_t busy_word) const;
+
+ private:
+  enum class Kind : std::uint8_t { queue, window, region, all };
+  VisitFilter(Kind kind, std::uint32_t value) : kind_(kind), value_(value) {}
+
+  Kind kind_;
+  std::uint32_t value_;
+};
+
+// Whether a live process is in such a visit. Never blocks.
+bool is_visited(Tables& tables, VisitFilter filter);
+
+// Waits out the visits that have begun. There is no time-out, for that would let a stopped peer corrupt memory later.
+void wait_for_visits(Tables& tables, VisitFilter filter);
+
+}  // namespace verbena::device

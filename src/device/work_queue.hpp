@@ -1,0 +1,26 @@
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <cstdint>
+
+namespace verbena::device {
+
+// A queue whose slots are freed by polling, as on an adapter.
+class WorkQueue {
+ public:
+  // The program has polled the completion that carries `mark`. Called with that CQ locked.
+  virtual void retire(std::uint32_t mark) = 0;
+
+ protected:
+  ~WorkQueue() = default;
+};
+
+struct Completion {
+  ibv_wc wc;
+  std::uint64_t timestamp;  // Only in a CQ that wants them.
+  WorkQueue* queue;
+  std::uint32_t mark;
+};
+
+}  // namespace verbena::device
