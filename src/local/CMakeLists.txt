@@ -1,0 +1,20 @@
+verbena_layer(verbena_local
+  SOURCES
+    connected_link.cpp
+    connected_link_checks.cpp
+    coverage.cpp
+    cross_memory.cpp
+    datagram_link.cpp
+    exposures.cpp
+    lane_inbox.cpp
+    lane_writer.cpp
+    lent_files.cpp
+    local_transport.cpp
+    page_mover.cpp
+    page_moves.cpp
+    peer.cpp
+    receiver.cpp
+    relay_client.cpp
+    relay_server.cpp
+    transfer.cpp
+  USES verbena_device ${CMAKE_DL_LIBS})

@@ -1,0 +1,80 @@
+#pragma once
+
+#include "local/receiver.hpp"
+#include "local/transfer.hpp"
+
+namespace verbena::local {
+
+// The link of an RC, UC or XRC QP. It plays the peer's adapter: it applies the responder's rules to the peer's records,
+// moves the bytes and reports the arrival, all without the peer running.
+//
+// connected_link.cpp has the path of a request, and connected_link_checks.cpp what is looked at only when something
+// has changed or gone wrong.
+class ConnectedLink final : public device::Link {
+ public:
+  ConnectedLink(device::Device& device, Peers& peers, RelayServer& own_server, device::Requester& requester);
+  ~ConnectedLink() override { abandon(); }
+
+  void connect() override;
+  device::Verdict execute(const device::SendRequest& request, const device::Buffers& buffers) override;
+  void abandon() override;
+  bool peer_can_migrate() override;
+
+ private:
+  using Verdict = device::Verdict;
+
+  // Where memory and receives are reached: through the peer's QP, or for XRC through an SRQ of any process.
+  struct Destination {
+    std::shared_ptr<Peer> peer;
+    Gate gate{device::QueueId::none(), 0};
+    device::Domain domain{};  // For rkeys.
+    std::optional<Receiver> receiver;
+    std::uint32_t srq_number = 0;
+  };
+
+  Verdict run(const device::SendRequest& request, const device::Buffers& buffers);
+  Verdict step(const device::SendRequest& request, const Transfer::Message& message, bool& finished);
+  Verdict step_through_srq(const device::SendRequest& request, const Transfer::Message& message, bool& finished);
+  Verdict check_responder(const device::SendRequest& request);
+  Verdict respond(const device::SendRequest& request, const Transfer::Message& message, bool& finished);
+  Verdict find_receive(const device::ReceiveRequest*& receive);
+  bool travels_in_lane(std::uint32_t length, const device::Buffers& remote);
+  Verdict arrive(const device::SendRequest& request, const device::Buffers& payload, bool in_lane);
+  std::uint32_t psn_after(const device::SendRequest& request) const;
+  void forget_request();
+
+  Verdict find_peer();
+  Verdict revalidate(device::QueueStatus status, device::QueueStatus own_status);
+  Verdict aim_at_srq(std::uint32_t srq_number);
+  Verdict revalidate_srq();
+  Verdict attach_receiver();
+  Verdict refuse(const device::SendRequest& request, const device::Fault& fault);
+  Verdict interpret(const device::Fault& fault);
+  std::uint32_t peer_index() const { return device::index_of_number(peer_number_); }
+
+  device::Requester& requester_;
+  const device::QpRecord& own_;
+  std::shared_ptr<Peer> peer_;  // The process that made the peer's QP.
+  device::QpRecord* responder_ = nullptr;
+  std::uint32_t peer_number_ = 0;
+  std::uint32_t own_slot_;
+  bool is_xrc_;
+  bool is_reliable_;
+  bool is_admitted_ = false;  // The current request has passed the responder's checks and has its receive request.
+  // The statuses under which the two QPs were found to match.
+  std::optional<std::pair<device::QueueStatus, device::QueueStatus>> validated_;
+  Destination destination_;
+  Transfer transfer_;
+  std::uint64_t word_ = 0;  // The requester's side of an atomic, whose buffer may be in pieces.
+
+  // What XRC needs of the target QP after its visit is over.
+  std::uint64_t xrc_domain_ = 0;
+  std::uint32_t target_epoch_ = 0;
+  std::uint8_t rnr_timer_ = 0;
+
+  device::Device& device_;
+  Peers& peers_;
+  os::Instant next_search_;
+};
+
+}  // namespace verbena::local

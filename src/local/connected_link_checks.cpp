@@ -1,0 +1,194 @@
+#include "device/connection_rules.hpp"
+#include "local/connected_link.hpp"
+
+namespace verbena::local {
+namespace {
+
+using device::Fault;
+using device::SendRequest;
+using device::Verdict;
+namespace faults = device::faults;
+
+// Each search for a process that is not there is a question to the agent.
+constexpr auto kBetweenSearches = std::chrono::milliseconds{10};
+
+bool is_absence(const Error& error) { return error.code() == ESRCH || error.code() == EAGAIN; }
+
+}  // namespace
+
+ConnectedLink::ConnectedLink(device::Device& device, Peers& peers, RelayServer& own_server,
+                             device::Requester& requester)
+    : requester_(requester),
+      own_(*requester.record),
+      own_slot_(device.slot()),
+      is_xrc_(own_.type == IBV_QPT_XRC_SEND),
+      is_reliable_(own_.type != IBV_QPT_UC),
+      transfer_(own_server),
+      device_(device),
+      peers_(peers) {}
+
+// Finding the peer now keeps that off the first request, and lets its death be told from its never having been there.
+void ConnectedLink::connect() {
+  peer_number_ = own_.attr.dest_qp_num;
+  find_peer();
+  next_search_ = {};
+}
+
+Verdict ConnectedLink::find_peer() {
+  const auto nobody = [this] {
+    const Status arrives = check_arrives_here(device_.session(), own_.path().route);
+    return Fault{faults::kNoAnswer,
+                 arrives ? Error{0, "no process of this fabric has QP {x}", peer_number_} : arrives.error()};
+  };
+  if (os::Clock::now() < next_search_) return nobody();
+  auto found = peers_.find(device::slot_of_number(peer_number_));
+  if (!found) {
+    next_search_ = os::Clock::now() + kBetweenSearches;
+    return is_absence(found.error()) ? nobody() : Fault{faults::kOutOfResources, found.error()};
+  }
+  peer_ = std::move(*found);
+  responder_ = &peer_->tables().qps[peer_index()];
+  if (!is_xrc_) destination_.peer = peer_;
+  return std::nullopt;
+}
+
+Verdict ConnectedLink::revalidate(device::QueueStatus status, device::QueueStatus own_status) {
+  validated_.reset();
+  if (status.epoch != target_epoch_) {
+    forget_request();
+    if (!is_xrc_) destination_.receiver.reset();
+    target_epoch_ = status.epoch;
+  }
+  if (status.is_changing() && status.receives()) return Fault{faults::kPending, "the peer is modifying its QP"};
+  if (Verdict fault = check_receives(peer_number_, status, *responder_, own_.type)) return fault;
+
+  const std::uint32_t own_migrations = own_.migrations.load(), peer_migrations = responder_->migrations.load();
+  if (own_migrations < peer_migrations && own_.has_alternate_path.load()) {
+    device_.view().migrate_qp(device::index_of_number(requester_.number), own_migrations);
+  }
+  if (const Status arrives = check_arrives_here(device_.session(), own_.path().route); !arrives) {
+    return Fault{faults::kNoAnswer, arrives.error()};
+  }
+  if (Verdict fault = check_connected_back(requester_.number, own_, *responder_)) return fault;
+  if (own_migrations > peer_migrations) peer_->view().migrate_qp(peer_index(), peer_migrations);
+  if (status.state == IBV_QPS_RTR) peer_->view().notify_qp(peer_index(), device::kNoticeFirstPacket);
+
+  xrc_domain_ = responder_->xrc_domain;
+  rnr_timer_ = responder_->attr.min_rnr_timer;
+  if (!is_xrc_) {
+    destination_.gate = {device::QueueId::of_qp(peer_index()), status.epoch};
+    destination_.domain = {&peer_->tables(), responder_->pd, responder_->serial};
+  }
+  validated_.emplace(status, own_status);
+  return std::nullopt;
+}
+
+Verdict ConnectedLink::aim_at_srq(std::uint32_t srq_number) {
+  const std::uint32_t slot = device::slot_of_number(srq_number);
+  if (!peer_->presence().is_alive() && (slot == peer_->presence().id.slot() || !responder_->holders.contains(slot))) {
+    return Fault{faults::kPeerDead, "the process of the peer's QP, pid {}, has ended", peer_->presence().pid};
+  }
+  if (destination_.peer && destination_.srq_number == srq_number && destination_.peer->presence().is_alive()) {
+    return std::nullopt;
+  }
+  abandon();
+  destination_ = {};
+  auto found = peers_.find(slot);
+  if (!found && found.error().code() == EAGAIN) return Fault{faults::kNoAnswer, found.error()};
+  if (!found && !is_absence(found.error())) return Fault{faults::kOutOfResources, found.error()};
+  if (!found || device::index_of_number(srq_number) >= device::kMaxSrq) {
+    return Fault{faults::kMalformedRequest, "there is no SRQ {x}", srq_number};
+  }
+  destination_.peer = std::move(*found);
+  destination_.srq_number = srq_number;
+  destination_.gate.queue = device::QueueId::of_srq(device::index_of_number(srq_number));
+  return std::nullopt;
+}
+
+Verdict ConnectedLink::revalidate_srq() {
+  device::Tables& tables = destination_.peer->tables();
+  const device::SrqRecord& srq = tables.srqs[device::index_of_number(destination_.srq_number)];
+  const device::QueueStatus status = srq.status.load();
+  if (status.epoch != destination_.gate.epoch) {
+    forget_request();
+    destination_.receiver.reset();
+    destination_.gate.epoch = status.epoch;
+  }
+  if (!status.exists() || srq.xrc_domain != xrc_domain_) {
+    return Fault{faults::kMalformedRequest, "the XRC domain of QP {x} has no SRQ {x}", peer_number_,
+                 destination_.srq_number};
+  }
+  destination_.domain = {&tables, srq.pd, 0};
+  return std::nullopt;
+}
+
+Verdict ConnectedLink::attach_receiver() {
+  Peer& peer = *destination_.peer;
+  auto receiver = is_xrc_ ? Receiver::of_xrc_srq(peer, device::index_of_number(destination_.srq_number), peer_number_)
+                          : Receiver::of_qp(peer, peer_number_);
+  if (!receiver) return Fault{faults::kOutOfResources, receiver.error()};
+  destination_.receiver = std::move(*receiver);
+  return std::nullopt;
+}
+
+// Does to the responder what the fault would. During the visit that found it.
+Verdict ConnectedLink::refuse(const SendRequest& request, const Fault& fault) {
+  const device::Consequence& consequence = *fault.consequence;
+  if (!consequence.at_responder || (!is_reliable_ && !consequence.is_in_receive_request())) return fault;
+  const bool completes_receive = request.operation->takes_receive() && consequence.receive != IBV_WC_SUCCESS &&
+                                 (destination_.receiver || !attach_receiver()) &&
+                                 destination_.receiver->next(own_slot_) != nullptr;
+  if (!completes_receive) {
+    peer_->view().fail_qp(peer_index(), target_epoch_, consequence.notice);
+    return fault;
+  }
+  Receiver& receiver = *destination_.receiver;
+  LaneEntry::Header header = receiver.header_for(request, requester_.number);
+  header.status = consequence.receive;
+  const std::scoped_lock locked{receiver.lane().lock()};
+  if (!receiver.lane().has_room(header)) {
+    receiver.hold();
+    return Fault{faults::kPending, "the peer has not yet made room for the completion"};
+  }
+  peer_->view().fail_qp(peer_index(), target_epoch_, 0);  // First, so that whoever polls the error finds the state too.
+  receiver.lane().publish(header, {});
+  receiver.consume(true);
+  return fault;
+}
+
+// What a fault means for the requester: nothing, if it is one that UC never hears of.
+Verdict ConnectedLink::interpret(const Fault& fault) {
+  if (fault.is(faults::kPending)) return fault;
+  const bool is_silence =
+      fault.is(faults::kNoAnswer) || fault.is(faults::kReceiverNotReady) || fault.is(faults::kPeerDead);
+  if (is_reliable_ || !(is_silence || fault.consequence->at_responder)) {
+    transfer_.reset();  // Other QPs may need the relay while this one retries.
+    return fault;
+  }
+  abandon();
+  return std::nullopt;
+}
+
+void ConnectedLink::forget_request() {
+  is_admitted_ = false;
+  transfer_.reset();
+}
+
+void ConnectedLink::abandon() {
+  forget_request();
+  if (!destination_.receiver || !destination_.receiver->has_claim()) return;
+  const device::Visit visit{destination_.peer->visitor(), destination_.gate.queue, device::kNoKey};
+  const device::QueueStatus status = destination_.peer->tables().status_of(destination_.gate.queue);
+  // Otherwise the owner flushes it with its queue.
+  if (status.epoch == destination_.gate.epoch && status.receives()) destination_.receiver->abandon(own_slot_);
+  destination_.receiver.reset();
+}
+
+bool ConnectedLink::peer_can_migrate() {
+  if (!peer_ && find_peer()) return false;
+  const std::uint32_t own_migrations = own_.migrations.load(), peer_migrations = responder_->migrations.load();
+  return peer_migrations > own_migrations ||
+         (peer_migrations == own_migrations && responder_->has_alternate_path.load());
+}
+
+}  // namespace verbena::local

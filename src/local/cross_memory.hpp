@@ -1,0 +1,35 @@
+#pragma once
+
+#include <atomic>
+
+#include "fabric/process_file.hpp"
+#include "local/access.hpp"
+#include "os/mapping.hpp"
+
+namespace verbena::local {
+
+// The second way to a peer's memory: process_vm_writev and process_vm_readv. A dead peer's pid may go to another
+// process at any moment, so each call begins with one byte of a page that the peer has placed at random: in the wrong
+// address space it fails before any data moves. Thread-safe.
+class CrossMemory {
+ public:
+  enum class Outcome : std::uint8_t { done, forbidden, unmapped };
+
+  static Result<os::Mapping> make_guard_page();
+
+  CrossMemory(const fabric::Presence& self, const fabric::Presence& peer, std::uint64_t guard_address);
+
+  bool is_allowed() const { return is_allowed_.load(std::memory_order_relaxed); }
+
+  // A plain read or write. After `forbidden` nothing has moved, and it is no longer allowed.
+  Outcome copy(const Access& access, std::uint64_t remote, std::byte* local, std::uint32_t size, bool ends_message);
+
+ private:
+  Outcome call(bool reads, std::uint64_t remote, std::byte* local, std::uint32_t size, std::uint32_t tail);
+
+  std::atomic<bool> is_allowed_;
+  int pid_;
+  std::uint64_t guard_address_;
+};
+
+}  // namespace verbena::local

@@ -1,0 +1,114 @@
+#include "local/datagram_link.hpp"
+
+#include "device/connection_rules.hpp"
+
+namespace verbena::local {
+namespace {
+
+using device::Fault;
+using device::SendRequest;
+using device::Verdict;
+namespace faults = device::faults;
+
+// A receiver that has made no room for this long is stopped, and must not hold up datagrams to others.
+constexpr auto kPatienceWithFullLane = std::chrono::milliseconds{500};
+constexpr std::size_t kMostDestinationsKept = 65536;
+constexpr std::uint32_t kUseOwnQkey = 1U << 31;
+
+}  // namespace
+
+Verdict DatagramLink::execute(const SendRequest& request, const device::Buffers& buffers) {
+  const SendRequest::Datagram& datagram = request.datagram;
+  if (arrives_here(datagram.route)) {
+    const bool is_multicast = datagram.route.is_global && datagram.route.destination.is_multicast();
+    if (Verdict fault =
+            is_multicast ? send_to_group(request, buffers) : send_to(datagram.qp_number, request, buffers)) {
+      return fault;
+    }
+  }
+  requester_.next_psn = (requester_.next_psn + 1) & device::kMask24;
+  return std::nullopt;
+}
+
+inline bool DatagramLink::arrives_here(const device::Route& route) {
+  const device::QueueStatus status = requester_.record->status.load(std::memory_order_relaxed);
+  if (good_route_ && good_route_->second == status && good_route_->first == route) [[likely]]
+    return true;
+  if (!check_arrives_here(device_.session(), route)) return false;
+  good_route_.emplace(route, status);
+  return true;
+}
+
+Verdict DatagramLink::send_to_group(const SendRequest& request, const device::Buffers& buffers) {
+  if (request.datagram.qp_number != device::kMulticastQpNumber) return std::nullopt;
+  const IpAddress& gid = request.datagram.route.destination;
+  const std::uint32_t epoch = device_.session().presence().multicast_epoch.load();
+  auto group = groups_.find(gid);
+  if (group == groups_.end() || (group->second.epoch != epoch && members_served_ == 0)) {
+    auto members = device_.session().group_members(device::multicast_group_name(gid));
+    if (!members) return Fault{faults::kOutOfResources, members.error()};
+    if (groups_.size() >= device::kMaxMulticastGroups) groups_.clear();
+    group = groups_.insert_or_assign(gid, Group{epoch, std::move(*members)}).first;
+  }
+  for (const auto& members = group->second.members; members_served_ < members.size(); ++members_served_) {
+    if (members[members_served_] == requester_.number && requester_.blocks_own_multicast) continue;
+    if (Verdict fault = send_to(members[members_served_], request, buffers)) return fault;
+  }
+  members_served_ = 0;
+  return std::nullopt;
+}
+
+// Null if no process has that QP.
+Result<DatagramLink::Destination*> DatagramLink::find(std::uint32_t qp_number) {
+  last_ = nullptr;
+  if (const auto known = destinations_.find(qp_number); known != destinations_.end()) {
+    if (known->second.peer->presence().is_alive()) return last_ = &known->second;
+  }
+  std::erase_if(destinations_, [](const auto& entry) { return !entry.second.peer->presence().is_alive(); });
+  if (destinations_.size() >= kMostDestinationsKept) destinations_.clear();
+  auto peer = peers_.find(device::slot_of_number(qp_number));
+  if (!peer && (peer.error().code() == ESRCH || peer.error().code() == EAGAIN)) return nullptr;
+  VERBENA_TRY(peer);
+  return last_ = &(destinations_[qp_number] = {qp_number, std::move(*peer)});
+}
+
+inline Verdict DatagramLink::send_to(std::uint32_t qp_number, const SendRequest& request,
+                                     const device::Buffers& buffers) {
+  if (last_ == nullptr || last_->number != qp_number || !last_->peer->presence().is_alive()) [[unlikely]] {
+    const auto found = find(qp_number);
+    if (!found) return Fault{faults::kOutOfResources, found.error()};
+    if (*found == nullptr) return std::nullopt;
+  }
+  Destination& destination = *last_;
+  const std::uint32_t index = device::index_of_number(qp_number);
+  const device::QpRecord& responder = destination.peer->tables().qps[index];
+  const device::Visit visit{destination.peer->visitor(), device::QueueId::of_qp(index), device::kNoKey};
+  if (const device::QueueStatus status = responder.status.load(); destination.validated != status) [[unlikely]] {
+    if (status.is_changing() && status.receives()) return Fault{faults::kPending, "the peer is modifying its QP"};
+    if (check_receives(qp_number, status, responder, IBV_QPT_UD)) return std::nullopt;
+    auto receiver = Receiver::of_qp(*destination.peer, qp_number);
+    if (!receiver) return Fault{faults::kOutOfResources, receiver.error()};
+    destination.receiver = std::move(*receiver);
+    destination.validated = status;
+  }
+  const std::uint32_t qkey = request.datagram.qkey;
+  if (((qkey & kUseOwnQkey) != 0 ? requester_.record->attr.qkey : qkey) != responder.attr.qkey) return std::nullopt;
+
+  Receiver& receiver = *destination.receiver;
+  LaneWriter& lane = receiver.lane();
+  const std::scoped_lock locked{lane.lock()};
+  LaneEntry::Header header = receiver.header_for(request, requester_.number);
+  header.flags |= LaneEntry::kHasPayload;
+  lane.note_route(header, request.datagram.route);
+  if (!lane.has_room(header)) [[unlikely]] {
+    if (lane.time_full() > kPatienceWithFullLane) return std::nullopt;
+    return Fault{faults::kPending, "the peer has not yet made room for the datagram"};
+  }
+  if (receiver.next(own_slot_) == nullptr) return std::nullopt;
+  header.srq_request = receiver.claim();
+  lane.publish(header, buffers, &request.datagram.route);
+  receiver.consume(false);
+  return std::nullopt;
+}
+
+}  // namespace verbena::local

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <unordered_map>
+#include <vector>
+
+#include "local/receiver.hpp"
+
+namespace verbena::local {
+
+// The link of a UD QP. A datagram travels whole in the lane, and one that cannot be delivered is dropped in silence.
+class DatagramLink final : public device::Link {
+ public:
+  DatagramLink(device::Device& device, Peers& peers, device::Requester& requester)
+      : requester_(requester), own_slot_(device.slot()), device_(device), peers_(peers) {}
+
+  void connect() override {}
+  device::Verdict execute(const device::SendRequest& request, const device::Buffers& buffers) override;
+  void abandon() override { members_served_ = 0; }
+  bool peer_can_migrate() override { return false; }
+
+ private:
+  struct Destination {
+    std::uint32_t number = 0;
+    std::shared_ptr<Peer> peer;
+    std::optional<device::QueueStatus> validated;
+    std::optional<Receiver> receiver;
+  };
+
+  bool arrives_here(const device::Route& route);
+  device::Verdict send_to_group(const device::SendRequest& request, const device::Buffers& buffers);
+  device::Verdict send_to(std::uint32_t qp_number, const device::SendRequest& request, const device::Buffers& buffers);
+  Result<Destination*> find(std::uint32_t qp_number);
+
+  device::Requester& requester_;
+  Destination* last_ = nullptr;
+  // The last route that was found to lead here, and this QP's status then: that changes when addresses do.
+  std::optional<std::pair<device::Route, device::QueueStatus>> good_route_;
+  std::uint32_t own_slot_;
+  std::unordered_map<std::uint32_t, Destination> destinations_;
+
+  struct Group {
+    std::uint32_t epoch;
+    std::vector<std::uint32_t> members;
+  };
+  std::map<IpAddress, Group> groups_;
+  std::size_t members_served_ = 0;
+
+  device::Device& device_;
+  Peers& peers_;
+};
+
+}  // namespace verbena::local

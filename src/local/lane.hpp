@@ -1,0 +1,68 @@
+#pragma once
+
+#include "local/layout.hpp"
+
+// A lane carries arrivals from one process to one CQ. With a single producer, a sender that is stopped or killed at any
+// instruction holds up nobody else. Its size has nothing to do with the CQ's: when it is full the owner drains it.
+namespace verbena::local {
+
+// One cache line, so that a small message costs one transfer between cores.
+struct LaneEntry {
+  static constexpr std::uint32_t kInlineBytes = 32;
+  enum Flags : std::uint8_t {
+    kSolicited = 1 << 0,
+    kHasPayload = 1 << 1,
+    kDatagram = 1 << 2,
+    kNewRoute = 1 << 3,  // A Route precedes the payload, and holds for the lane's later datagrams too.
+  };
+
+  struct Header {
+    std::uint32_t length;
+    std::uint32_t immediate;
+    std::uint32_t qp_number : 24;
+    std::uint32_t status : 8;
+    std::uint32_t source_qp : 24;
+    std::uint32_t opcode : 4;
+    std::uint32_t flags : 4;
+    std::uint16_t srq;  // Its index plus one, or 0.
+    std::uint16_t srq_request;
+
+    std::uint32_t route_bytes() const { return (flags & kNewRoute) != 0 ? kCacheLine : 0; }
+    // What it takes of the lane's data ring.
+    std::uint32_t data_bytes() const {
+      const std::uint32_t bytes = route_bytes() + ((flags & kHasPayload) != 0 ? length : 0);
+      return bytes <= kInlineBytes ? 0 : (bytes + kCacheLine - 1) / kCacheLine * kCacheLine;
+    }
+  };
+
+  alignas(kCacheLine) std::atomic<std::uint32_t> stamp;  // The entry's number plus one. Written last.
+  Header header;
+  std::uint64_t timestamp;
+  std::array<std::byte, kInlineBytes> payload;
+};
+static_assert(sizeof(LaneEntry) == kCacheLine && sizeof(device::Route) <= kCacheLine);
+
+struct Lane {
+  static constexpr std::uint32_t kEntries = 1024;
+  static constexpr std::uint32_t kDataBytes = 256 << 10;
+  static constexpr std::uint32_t kMaxPayload = 64 << 10;
+
+  // Where data of this size goes when the ring is filled to `position`. It never wraps.
+  static constexpr std::uint32_t place_data(std::uint32_t position, std::uint32_t bytes) {
+    const std::uint32_t left = kDataBytes - position % kDataBytes;
+    return bytes <= left ? position : position + left;
+  }
+
+  LaneEntry& entry(std::uint32_t number) { return entries[number % kEntries]; }
+  std::byte* data_at(std::uint32_t position) { return &data[position % kDataBytes]; }
+
+  alignas(kCacheLine) std::atomic<std::uint32_t> entries_consumed;
+  std::atomic<std::uint32_t> data_consumed;
+  alignas(2 * kCacheLine) std::array<LaneEntry, kEntries> entries;
+  std::array<std::byte, kDataBytes> data;
+};
+static_assert(sizeof(Lane) <= kLaneSpacing);
+
+constexpr std::uint64_t lane_offset(std::uint32_t index) { return kLanesOffset + index * kLaneSpacing; }
+
+}  // namespace verbena::local

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <vector>
+
+#include "device/transport.hpp"
+#include "local/lane.hpp"
+
+namespace verbena::local {
+
+// Frees a lane that its sender will not use again.
+void release_lane(const device::ProcessView& view, LocalTables& tables, std::uint32_t index);
+
+// The owner's end of all lanes into one CQ.
+class LaneInbox final : public device::Inbox {
+ public:
+  LaneInbox(device::ProcessView& view, LocalTables& tables, std::uint32_t cq)
+      : new_lanes_(view.tables().cqs[cq].inbox), view_(view), tables_(tables) {}
+  ~LaneInbox() override;
+
+  void drain(device::CompletionQueue& cq) override;
+  void forget(fabric::ProcessId sender) override;
+
+ private:
+  struct Reader {
+    Lane* lane;
+    std::uint32_t consumed;
+    std::uint32_t data_consumed;
+    std::uint32_t index;
+    device::Route route;
+  };
+
+  void adopt_new_lanes();
+  static void drain(Reader& reader, device::CompletionQueue& cq);
+
+  std::atomic<std::uint32_t>& new_lanes_;
+  std::uint32_t unadopted_ = 0;  // The rest of a stack of new lanes, if there was no memory to adopt them all.
+  std::vector<Reader> readers_;
+  device::ProcessView& view_;
+  LocalTables& tables_;
+};
+
+}  // namespace verbena::local

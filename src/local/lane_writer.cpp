@@ -1,0 +1,74 @@
+#include "local/lane_writer.hpp"
+
+namespace verbena::local {
+namespace {
+
+// An owner that is polling makes room sooner than its service thread could be woken.
+constexpr auto kPatienceWithPoller = std::chrono::microseconds{100};
+
+}  // namespace
+
+Result<std::shared_ptr<LaneWriter>> LaneWriter::open(device::ProcessView& owner, LocalTables& tables, std::uint32_t cq,
+                                                     fabric::ProcessId self) {
+  for (std::uint32_t index = 0; index < kMaxLanes; ++index) {
+    LocalTables::LaneUse& use = tables.lanes[index];
+    if (use.sender.load(std::memory_order_relaxed) != 0) continue;
+    VERBENA_TRY_LET(lane, map_at<Lane>(owner, lane_offset(index)));
+    auto writer = std::make_shared<LaneWriter>(owner, cq, *lane);
+    if (std::uint64_t nobody = 0; !use.sender.compare_exchange_strong(nobody, self.value)) continue;
+    std::atomic<std::uint32_t>& new_lanes = owner.tables().cqs[cq].inbox;
+    for (std::uint32_t top = use.next = new_lanes.load(); !new_lanes.compare_exchange_weak(top, index + 1);) {
+      use.next = top;
+    }
+    return writer;
+  }
+  return Error{ENOMEM, "the peer's CQs already have {} senders between them", kMaxLanes};
+}
+
+LaneWriter::LaneWriter(device::ProcessView& owner, std::uint32_t cq, Lane& lane)
+    : lane_(lane),
+      has_channel_(owner.tables().cqs[cq].channel.name != 0),
+      wants_timestamps_(owner.tables().cqs[cq].wants_timestamps),
+      owner_(owner),
+      cq_(cq),
+      cq_serial_(owner.tables().cqs[cq].serial) {}
+
+void LaneWriter::read_progress() {
+  entries_consumed_ = lane_.entries_consumed.load();
+  data_consumed_ = lane_.data_consumed.load();
+}
+
+bool LaneWriter::refresh_room(const LaneEntry::Header& header) {
+  read_progress();
+  if (fits(header.data_bytes())) {
+    full_since_.reset();
+    return true;
+  }
+  if (!full_since_) full_since_ = os::Clock::now();
+  if (time_full() > kPatienceWithPoller) owner_.notify_cq(cq_);
+  return false;
+}
+
+void LaneWriter::write_data(const LaneEntry::Header& header, const device::Buffers& payload,
+                            const device::Route* route) {
+  const std::uint32_t position = Lane::place_data(data_produced_, header.data_bytes());
+  std::byte* data = lane_.data_at(position);
+  if (header.route_bytes() != 0) std::memcpy(data, &route_.emplace(*route), sizeof *route);
+  payload.gather(data + header.route_bytes());
+  data_produced_ = position + header.data_bytes();
+}
+
+void LaneWriter::tell_owner(const LaneEntry::Header& header) {
+  if (has_channel_) {
+    full_fence();  // Pairs with arming, after which the owner polls.
+    const bool solicited = (header.flags & LaneEntry::kSolicited) != 0 || header.status != IBV_WC_SUCCESS;
+    // An owner that has drained the entry has raised its event too, if it was armed then.
+    owner_.raise_completion_event(cq_, solicited, [this] { return lane_.entries_consumed.load() != produced_; });
+  }
+  if (produced_ - entries_consumed_ <= capacity_) return;
+  read_progress();
+  capacity_ = owner_.tables().cqs[cq_].capacity.load();
+  if (produced_ - entries_consumed_ > capacity_) owner_.notify_cq(cq_);  // It has overrun, and may never poll.
+}
+
+}  // namespace verbena::local

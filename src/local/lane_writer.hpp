@@ -1,0 +1,76 @@
+#pragma once
+
+#include <optional>
+
+#include "device/buffers.hpp"
+#include "device/completion_queue.hpp"
+#include "local/lane.hpp"
+
+namespace verbena::local {
+
+// This process's end of a lane. Use it only during a visit to a queue of its CQ, and with its lock.
+class LaneWriter {
+ public:
+  static Result<std::shared_ptr<LaneWriter>> open(device::ProcessView& owner, LocalTables& tables, std::uint32_t cq,
+                                                  fabric::ProcessId self);
+  LaneWriter(device::ProcessView& owner, std::uint32_t cq, Lane& lane);
+
+  std::uint32_t cq_serial() const { return cq_serial_; }
+  os::BiasedLock& lock() { return lock_; }
+
+  // Marks the header of a datagram. If that makes it kNewRoute, pass the route to publish().
+  void note_route(LaneEntry::Header& header, const device::Route& route) const {
+    header.flags |= LaneEntry::kDatagram | (route_ == route ? 0 : LaneEntry::kNewRoute);
+  }
+
+  bool has_room(const LaneEntry::Header& header) { return fits(header.data_bytes()) || refresh_room(header); }
+  // How long has_room() has been saying no.
+  os::Duration time_full() const { return full_since_ ? os::Clock::now() - *full_since_ : os::Duration{}; }
+
+  void publish(const LaneEntry::Header& header, const device::Buffers& payload, const device::Route* route = nullptr) {
+    LaneEntry& entry = lane_.entry(produced_);
+    if (const std::uint32_t bytes = header.data_bytes(); bytes != 0) {
+      write_data(header, payload, route);
+    } else if ((header.flags & LaneEntry::kHasPayload) != 0) {
+      payload.gather(entry.payload.data());
+    }
+    if (wants_timestamps_) [[unlikely]]
+      entry.timestamp = device::timestamp_now();
+    entry.header = header;
+    entry.stamp.store(++produced_, std::memory_order_release);
+    prefetch_to_write(&lane_.entry(produced_ + kWriteAhead));
+    if (has_channel_ || produced_ - entries_consumed_ > capacity_) [[unlikely]]
+      tell_owner(header);
+  }
+
+ private:
+  // Far enough that a reader who has caught up is not looking there.
+  static constexpr std::uint32_t kWriteAhead = 4;
+
+  bool fits(std::uint32_t bytes) const {
+    return produced_ - entries_consumed_ < Lane::kEntries &&
+           (bytes == 0 || Lane::place_data(data_produced_, bytes) + bytes - data_consumed_ <= Lane::kDataBytes);
+  }
+  void read_progress();
+  bool refresh_room(const LaneEntry::Header& header);
+  void write_data(const LaneEntry::Header& header, const device::Buffers& payload, const device::Route* route);
+  void tell_owner(const LaneEntry::Header& header);
+
+  os::BiasedLock lock_;
+  Lane& lane_;
+  std::uint32_t produced_ = 0;
+  std::uint32_t data_produced_ = 0;
+  // As last read: reading them takes a line from the owner.
+  std::uint32_t entries_consumed_ = 0;
+  std::uint32_t data_consumed_ = 0;
+  std::uint32_t capacity_ = 0;
+  bool has_channel_;
+  bool wants_timestamps_;
+  std::optional<device::Route> route_;
+  device::ProcessView& owner_;
+  std::uint32_t cq_;
+  std::uint32_t cq_serial_;
+  std::optional<os::Instant> full_since_;
+};
+
+}  // namespace verbena::local

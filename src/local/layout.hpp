@@ -1,0 +1,47 @@
+#pragma once
+
+#include "device/process_view.hpp"
+
+// The local transport's share of a process file. All of it lies in the file of the process that receives, so that
+// nothing is lost when a sender dies, and all of it can be set up by the sender while that process is stopped.
+namespace verbena::local {
+
+// A stretch of the owner's address space that peers can map too. A region's Placement lists its extents, each as its
+// index plus one.
+struct ExtentRecord {
+  std::atomic<std::uint64_t> id;  // Never used twice; 0 while the record is free.
+  std::uint64_t address;
+  std::uint64_t length;
+  std::uint64_t file;  // The number of a shared file, or 0 for the process file.
+  std::uint64_t offset;
+  bool writable;
+};
+
+inline constexpr std::uint32_t kMaxExtents = 4096;
+inline constexpr std::uint32_t kMaxLanes = 49152;
+
+struct LocalTables {
+  struct LaneUse {
+    std::atomic<std::uint64_t> sender;  // A fabric::ProcessId, or 0 while the lane is free.
+    std::uint32_t next;                 // In a CqRecord's `inbox`, a stack of new lanes: an index plus one.
+  };
+
+  std::atomic<std::uint64_t> guard_address;  // See CrossMemory.
+  alignas(kCacheLine) AtomicSet<fabric::kSlotCount> relays_in_use;
+  alignas(kCacheLine) std::array<ExtentRecord, kMaxExtents> extents;
+  std::array<LaneUse, kMaxLanes> lanes;
+};
+
+inline constexpr std::uint64_t kRelaySpacing = 1 << 20;
+inline constexpr std::uint64_t kLaneSpacing = 512 << 10;
+inline constexpr std::uint64_t kRelaysOffset = device::kTransportOffset + device::kSegmentSize;
+inline constexpr std::uint64_t kLanesOffset = kRelaysOffset + fabric::kSlotCount * kRelaySpacing;
+static_assert(kLanesOffset + kMaxLanes * kLaneSpacing <= device::kDeviceEnd);
+
+template <class T>
+Result<T*> map_at(device::ProcessView& view, std::uint64_t offset) {
+  VERBENA_TRY_LET(address, view.map(offset));
+  return reinterpret_cast<T*>(address);
+}
+
+}  // namespace verbena::local

@@ -1,0 +1,77 @@
+#include "local/local_transport.hpp"
+
+#include "local/connected_link.hpp"
+#include "local/datagram_link.hpp"
+#include "local/exposures.hpp"
+#include "local/lane_inbox.hpp"
+#include "local/page_moves.hpp"
+
+namespace verbena::local {
+namespace {
+
+class LocalTransport final : public device::Transport {
+ public:
+  LocalTransport(device::Device& device, LocalTables& tables, os::Mapping guard_page)
+      : device_(device),
+        tables_(tables),
+        guard_page_(std::move(guard_page)),
+        peers_(device),
+        relay_server_(device, tables),
+        exposures_(device, tables) {
+    tables_.guard_address.store(reinterpret_cast<std::uint64_t>(guard_page_.data()));
+  }
+
+  std::unique_ptr<device::Link> make_link(device::Requester& requester) override {
+    if (requester.record->type == IBV_QPT_UD) return std::make_unique<DatagramLink>(device_, peers_, requester);
+    return std::make_unique<ConnectedLink>(device_, peers_, relay_server_, requester);
+  }
+
+  std::unique_ptr<device::Inbox> make_inbox(std::uint32_t cq) override {
+    return std::make_unique<LaneInbox>(device_.view(), tables_, cq);
+  }
+
+  std::unique_ptr<device::Exposure> expose(os::AddressRange range, std::span<const os::MappedArea> areas) override {
+    return exposures_.expose(range, areas);
+  }
+
+  Result<std::shared_ptr<device::ProcessView>> view_of(std::uint32_t slot) override {
+    VERBENA_TRY_LET(peer, peers_.find(slot));
+    return peer->shared_view();
+  }
+
+  void serve() override { relay_server_.serve(); }
+
+  void on_process_death(fabric::ProcessId process) override { peers_.forget(process); }
+
+  void before_fork() override {
+    exposures_.before_fork();
+    peers_.before_fork();
+  }
+
+  void after_fork_in_parent() override {
+    peers_.after_fork_in_parent();
+    exposures_.after_fork_in_parent();
+  }
+
+  void after_fork_in_child() override { peers_.after_fork_in_child(); }
+
+ private:
+  device::Device& device_;
+  LocalTables& tables_;
+  os::Mapping guard_page_;
+  Peers peers_;
+  RelayServer relay_server_;
+  Exposures exposures_;
+};
+
+}  // namespace
+
+Result<std::unique_ptr<device::Transport>> make_transport(device::Device& device) {
+  VERBENA_TRY_LET(tables, map_at<LocalTables>(device.view(), device::kTransportOffset));
+  VERBENA_TRY_LET(guard_page, CrossMemory::make_guard_page());
+  return std::make_unique<LocalTransport>(device, *tables, std::move(guard_page));
+}
+
+void restore_memory_in_child() { place_copies_in_child(); }
+
+}  // namespace verbena::local

@@ -1,0 +1,84 @@
+#include "local/peer.hpp"
+
+#include <fcntl.h>
+
+namespace verbena::local {
+
+Result<std::shared_ptr<Peer>> Peer::open(device::Device& device, std::shared_ptr<device::ProcessView> view) {
+  VERBENA_TRY_LET(local_tables, map_at<LocalTables>(*view, device::kTransportOffset));
+  // Before this the peer has no QP, and what is read of it here would be out of date.
+  if (local_tables->guard_address.load() == 0) return Error{EAGAIN, "the process has not opened the device yet"};
+  VERBENA_TRY_LET(extent_views, os::Mapping::anonymous(kMaxExtents * sizeof(ExtentView)));
+  return std::make_shared<Peer>(device, std::move(view), *local_tables, std::move(extent_views));
+}
+
+Peer::Peer(device::Device& device, std::shared_ptr<device::ProcessView> view, LocalTables& local_tables,
+           os::Mapping extent_views)
+    : is_self_(view == device.shared_view()),
+      tables_(view->tables()),
+      presence_(view->presence()),
+      visitor_(enrol_visitor(tables_, device.slot(), device.session().presence(), device.doorbell())),
+      local_tables_(local_tables),
+      extent_views_(std::move(extent_views)),
+      device_(device),
+      view_(std::move(view)),
+      cross_memory_(device.session().presence(), presence_, local_tables.guard_address.load()),
+      relay_(*view_, local_tables, device.slot()) {}
+
+Result<std::shared_ptr<LaneWriter>> Peer::lane_to(std::uint32_t cq) {
+  const std::scoped_lock lock{mutex_};
+  std::shared_ptr<LaneWriter>& lane = lanes_[cq];
+  if (!lane || lane->cq_serial() != tables_.cqs[cq].serial) {
+    VERBENA_TRY_LET(opened, LaneWriter::open(*view_, local_tables_, cq, device_.session().presence().id));
+    lane = std::move(opened);
+  }
+  return lane;
+}
+
+void Peer::map_extent(std::uint32_t index) {
+  const std::scoped_lock lock{mutex_};
+  auto* views = extent_views_.as<ExtentView>();
+  const auto is_current = [&](std::uint32_t i) { return views[i].id.load() == local_tables_.extents[i].id.load(); };
+  if (is_current(index)) return;
+  std::erase_if(extent_mappings_, [&](const auto& entry) { return !is_current(entry.first); });
+  const ExtentRecord& extent = local_tables_.extents[index];
+  auto mapping = map_file_of(extent);  // If that fails, the other ways reach the same pages.
+  views[index].base = mapping ? (extent_mappings_[index] = std::move(*mapping)).data() : nullptr;
+  views[index].id.store(extent.id.load(), std::memory_order_release);
+}
+
+Result<os::Mapping> Peer::map_file_of(const ExtentRecord& extent) const {
+  if (extent.file == 0) return os::Mapping::shared(view_->file(), extent.offset, extent.length, extent.writable);
+  VERBENA_TRY_LET(path, device_.session().open_shared_file(presence_.id, extent.file));
+  const os::Fd file = os::reopen(path.get(), extent.writable ? O_RDWR : O_RDONLY);
+  if (!file) return Error::from_errno("open");
+  return os::Mapping::shared(file.get(), extent.offset, extent.length, extent.writable);
+}
+
+Result<std::shared_ptr<Peer>> Peers::find(std::uint32_t slot) {
+  const std::scoped_lock lock{mutex_};
+  if (const auto known = by_slot_.find(slot); known != by_slot_.end()) {
+    if (known->second->presence().is_alive()) return known->second;
+    by_slot_.erase(known);
+  }
+  std::shared_ptr<device::ProcessView> view = device_.shared_view();
+  if (slot != device_.slot()) {
+    VERBENA_TRY_LET(file, device_.session().open_process_file(slot));
+    VERBENA_TRY_LET(opened, device::ProcessView::open(std::move(file), device_.ringer()));
+    view = std::move(opened);
+  }
+  VERBENA_TRY_LET(peer, Peer::open(device_, std::move(view)));
+  return by_slot_[slot] = std::move(peer);
+}
+
+void Peers::forget(fabric::ProcessId process) {
+  const std::scoped_lock lock{mutex_};
+  const auto known = by_slot_.find(process.slot());
+  if (known != by_slot_.end() && known->second->presence().id == process) by_slot_.erase(known);
+}
+
+void Peers::after_fork_in_child() {
+  for (const auto& [slot, peer] : by_slot_) peer->view().abandon();
+}
+
+}  // namespace verbena::local

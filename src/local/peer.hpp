@@ -1,0 +1,98 @@
+#pragma once
+
+#include <map>
+#include <mutex>
+
+#include "device/device.hpp"
+#include "local/cross_memory.hpp"
+#include "local/lane_writer.hpp"
+#include "local/relay_client.hpp"
+
+namespace verbena::local {
+
+// A process of the fabric, this one included, and the ways to its queues and memory. Thread-safe.
+class Peer {
+ public:
+  static Result<std::shared_ptr<Peer>> open(device::Device& device, std::shared_ptr<device::ProcessView> view);
+  Peer(device::Device& device, std::shared_ptr<device::ProcessView> view, LocalTables& local_tables,
+       os::Mapping extent_views);
+
+  const std::shared_ptr<device::ProcessView>& shared_view() const { return view_; }
+  device::ProcessView& view() const { return *view_; }
+  device::Tables& tables() const { return tables_; }
+  const fabric::Presence& presence() const { return presence_; }
+  device::VisitorRecord& visitor() const { return visitor_; }
+  bool is_self() const { return is_self_; }
+
+  CrossMemory& cross_memory() { return cross_memory_; }
+  RelayClient& relay() { return relay_; }
+  // The rest is for use during a visit.
+  Result<std::shared_ptr<LaneWriter>> lane_to(std::uint32_t cq);
+
+  // The first way: where this process has the start of `buffer` mapped, or null. Shortens the buffer to the part of
+  // which the same is true.
+  std::byte* find_mapping(device::Buffer& buffer) {
+    if (is_self_) return buffer.data();
+    for (const std::uint16_t number : buffer.record->placement) {
+      if (number == 0) break;
+      const ExtentRecord& extent = local_tables_.extents[number - 1];
+      const std::uint64_t offset = buffer.address - extent.address;
+      if (offset < extent.length) {
+        buffer.length = std::min<std::uint64_t>(buffer.length, extent.length - offset);
+        const ExtentView& view = extent_views_.as<ExtentView>()[number - 1];
+        if (view.id.load(std::memory_order_acquire) != extent.id.load(std::memory_order_relaxed)) [[unlikely]] {
+          map_extent(number - 1);
+        }
+        return view.base == nullptr ? nullptr : view.base + offset;
+      }
+      if (extent.address > buffer.address) buffer.length = std::min<std::uint64_t>(buffer.length, -offset);
+    }
+    return nullptr;
+  }
+
+ private:
+  // An extent lives as long as any key that lists it, so a view is replaced only when no thread can be using it.
+  struct ExtentView {
+    std::atomic<std::uint64_t> id;
+    std::byte* base;  // Null if it could not be mapped.
+  };
+
+  void map_extent(std::uint32_t index);
+  Result<os::Mapping> map_file_of(const ExtentRecord& extent) const;
+
+  bool is_self_;
+  device::Tables& tables_;
+  const fabric::Presence& presence_;
+  device::VisitorRecord& visitor_;
+  LocalTables& local_tables_;
+  os::Mapping extent_views_;
+  device::Device& device_;
+  std::shared_ptr<device::ProcessView> view_;
+  CrossMemory cross_memory_;
+  RelayClient relay_;
+
+  std::mutex mutex_;
+  std::map<std::uint32_t, os::Mapping> extent_mappings_;
+  std::map<std::uint32_t, std::shared_ptr<LaneWriter>> lanes_;
+};
+
+// The peers that this process has met and that are not known to be dead. Thread-safe.
+class Peers {
+ public:
+  explicit Peers(device::Device& device) : device_(device) {}
+
+  // ESRCH if nobody holds the slot, and EAGAIN if its holder cannot be reached for now.
+  Result<std::shared_ptr<Peer>> find(std::uint32_t slot);
+  void forget(fabric::ProcessId process);
+
+  void before_fork() { mutex_.lock(); }
+  void after_fork_in_parent() { mutex_.unlock(); }
+  void after_fork_in_child();
+
+ private:
+  device::Device& device_;
+  std::mutex mutex_;
+  std::map<std::uint32_t, std::shared_ptr<Peer>> by_slot_;
+};
+
+}  // namespace verbena::local

@@ -1,0 +1,49 @@
+#pragma once
+
+#include "device/buffers.hpp"
+#include "local/access.hpp"
+#include "local/layout.hpp"
+
+// The third way to a peer's memory: the peer itself performs each access, in its polls or on its service thread. There
+// is one ring for each requesting process.
+namespace verbena::local {
+
+// The queue through which memory is reached. The owner performs nothing once that has failed or been reset.
+struct Gate {
+  device::QueueId queue;
+  std::uint32_t epoch;
+};
+
+struct RelayChunk {
+  enum class Answer : std::uint8_t { done, revoked, unmapped };
+
+  // Each holds the chunk's number plus one, and is written last by its side.
+  alignas(kCacheLine) std::atomic<std::uint32_t> asked;
+  std::atomic<std::uint32_t> answered;
+  Access access;
+  std::uint64_t address;
+  std::uint32_t length;
+  std::uint32_t key;
+  Gate gate;
+  bool continues;  // It belongs to the same message as the one before, and fails if that did.
+  Answer answer;
+};
+static_assert(sizeof(RelayChunk) == kCacheLine);
+
+struct Relay {
+  static constexpr std::uint32_t kChunks = 16;
+  static constexpr std::uint32_t kChunkBytes = 32 << 10;
+
+  RelayChunk& chunk(std::uint32_t number) { return chunks[number % kChunks]; }
+  std::byte* data_of(std::uint32_t number) { return data[number % kChunks].data(); }
+
+  std::atomic<std::uint32_t> served;
+  bool has_failed;  // The last chunk that was served.
+  std::array<RelayChunk, kChunks> chunks;
+  std::array<std::array<std::byte, kChunkBytes>, kChunks> data;
+};
+static_assert(sizeof(Relay) <= kRelaySpacing);
+
+constexpr std::uint64_t relay_offset(std::uint32_t slot) { return kRelaysOffset + slot * kRelaySpacing; }
+
+}  // namespace verbena::local

@@ -1,0 +1,50 @@
+#include "local/relay_client.hpp"
+
+namespace verbena::local {
+
+Result<bool> RelayClient::acquire() {
+  if (is_held_.exchange(true, std::memory_order_acquire)) return false;
+  if (relay_ == nullptr) {
+    const auto mapped = map_at<Relay>(owner_, relay_offset(slot_));
+    if (!mapped) {
+      release();
+      return mapped.error();
+    }
+    relay_ = *mapped;
+    // Go on from where the slot's last holder stopped. It may have died before calling for attention.
+    for (asked_ = relay_->served.load(); relay_->chunk(asked_).asked.load() == asked_ + 1;) ++asked_;
+    call_for_attention();
+  }
+  collected_ = asked_;
+  return true;
+}
+
+bool RelayClient::has_room() const {
+  const RelayChunk& next = relay_->chunk(asked_);
+  return asked_ - collected_ < Relay::kChunks && next.answered.load(std::memory_order_acquire) == next.asked.load();
+}
+
+void RelayClient::ask(const Gate& gate, const Access& access, const device::Buffer& remote, const std::byte* bytes) {
+  if (!access.returns_data()) copy_bytes(relay_->data_of(asked_), bytes, remote.length);
+  RelayChunk& chunk = relay_->chunk(asked_);
+  chunk.access = access;
+  chunk.address = remote.address;
+  chunk.length = remote.length;
+  chunk.key = remote.key;
+  chunk.gate = gate;
+  chunk.continues = !is_empty();
+  chunk.asked.store(++asked_, std::memory_order_release);
+  call_for_attention();
+}
+
+void RelayClient::call_for_attention() const {
+  tables_.relays_in_use.insert(slot_);
+  owner_.tables().attention.fetch_or(device::kAttendTransport);
+}
+
+const RelayChunk* RelayClient::answered() const {
+  const RelayChunk& chunk = relay_->chunk(collected_);
+  return !is_empty() && chunk.answered.load(std::memory_order_acquire) == collected_ + 1 ? &chunk : nullptr;
+}
+
+}  // namespace verbena::local

@@ -1,0 +1,60 @@
+#include "local/relay_server.hpp"
+
+#include "base/report.hpp"
+
+namespace verbena::local {
+
+void RelayServer::serve_if_asked() {
+  std::atomic<std::uint32_t>& attention = device_.tables().attention;
+  if ((attention.load() & device::kAttendTransport) == 0) return;
+  attention.fetch_and(~std::uint32_t{device::kAttendTransport});
+  serve();
+}
+
+void RelayServer::serve() {
+  const std::scoped_lock locked{lock_};
+  tables_.relays_in_use.take_each([this](std::uint32_t slot) {
+    const auto relay = map_at<Relay>(device_.view(), relay_offset(slot));
+    if (relay) return serve(**relay);
+    tables_.relays_in_use.insert(slot);
+    report(Error{0, "a peer's request has to wait"}, relay.error());
+  });
+}
+
+void RelayServer::serve(Relay& relay) {
+  // One lap at most: a chunk that is asked for later comes with a call for attention of its own.
+  for (std::uint32_t lap = 0, number = relay.served.load(); lap < Relay::kChunks; ++lap, ++number) {
+    RelayChunk& chunk = relay.chunk(number);
+    if (chunk.asked.load(std::memory_order_acquire) != number + 1) return;
+    chunk.answer =
+        chunk.continues && relay.has_failed ? RelayChunk::Answer::revoked : perform(chunk, relay.data_of(number));
+    relay.has_failed = chunk.answer != RelayChunk::Answer::done;
+    relay.served.store(number + 1, std::memory_order_release);
+    chunk.answered.store(number + 1, std::memory_order_release);
+  }
+}
+
+// The requester has applied the rules. What is left to check is that nothing has been taken back since.
+RelayChunk::Answer RelayServer::perform(const RelayChunk& chunk, std::byte* data) const {
+  const std::uint32_t key = device::key_index(chunk.key);
+  const device::Visit visit{device_.responder_visitor(), chunk.gate.queue, key};
+  const device::QueueStatus status = device_.tables().status_of(chunk.gate.queue);
+  const device::KeyRecord& record = device_.tables().keys[key];
+  if (status.epoch != chunk.gate.epoch || !status.receives() ||
+      (record.lkey.load() != chunk.key && record.rkey.load() != chunk.key)) {
+    return RelayChunk::Answer::revoked;
+  }
+  // Re-registration keeps the key.
+  const std::uint32_t rights = chunk.access.changes_memory()
+                                   ? IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC
+                                   : IBV_ACCESS_REMOTE_READ;
+  if ((record.access & rights) == 0 || !covers(record, record.iova + (chunk.address - record.address), chunk.length)) {
+    return RelayChunk::Answer::revoked;
+  }
+  // Nothing is pinned, and a fault here would be a signal in a program that did not touch the memory.
+  if (!os::fault_in(chunk.address, chunk.length, chunk.access.changes_memory())) return RelayChunk::Answer::unmapped;
+  chunk.access.perform(reinterpret_cast<std::byte*>(chunk.address), data, chunk.length);
+  return RelayChunk::Answer::done;
+}
+
+}  // namespace verbena::local
