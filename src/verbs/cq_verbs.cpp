@@ -1,0 +1,155 @@
+// Completion queues and channels.
+#include "device/completion_queue.hpp"
+#include "verbs/boundary.hpp"
+
+namespace verbena::verbs {
+namespace {
+
+using device::CompletionChannel;
+using device::CompletionQueue;
+
+CompletionQueue& queue_of(ibv_cq_ex* cq) { return *CompletionQueue::of(ibv_cq_ex_to_cq(cq)); }
+
+// A count, or a negative errno value.
+int poll(CompletionQueue& cq, int most, ibv_wc* completions, std::uint64_t* timestamps) {
+  int taken = 0;
+  const int failure = posted_or_errno("ibv_poll_cq", cq, [&] {
+    taken = cq.poll(most, completions, timestamps);
+    return Status{};
+  });
+  return failure != 0 ? -failure : taken;
+}
+
+int poll_cq(ibv_cq* cq, int most, ibv_wc* completions) {
+  return poll(*CompletionQueue::of(cq), most, completions, nullptr);
+}
+
+int req_notify_cq(ibv_cq* handle, int solicited_only) {
+  CompletionQueue& cq = *CompletionQueue::of(handle);
+  return posted_or_errno("ibv_req_notify_cq", cq, [&] {
+    cq.arm(solicited_only != 0);
+    return Status{};
+  });
+}
+
+int next_poll(ibv_cq_ex* handle) {
+  CompletionQueue::Batch& batch = queue_of(handle).batch();
+  const int taken = poll(queue_of(handle), 1, &batch.wc, &batch.timestamp);
+  if (taken <= 0) return taken == 0 ? ENOENT : -taken;
+  handle->status = batch.wc.status;
+  handle->wr_id = batch.wc.wr_id;
+  return 0;
+}
+
+void end_poll(ibv_cq_ex* handle) { queue_of(handle).batch().lock.unlock(); }
+
+int start_poll(ibv_cq_ex* handle, ibv_poll_cq_attr* attr) {
+  if (attr != nullptr && attr->comp_mask != 0) {
+    return refuse("ibv_start_poll", Error{EINVAL, "comp_mask is {x}, but must be 0", attr->comp_mask});
+  }
+  queue_of(handle).batch().lock.lock();
+  const int failure = next_poll(handle);
+  if (failure != 0) end_poll(handle);
+  return failure;
+}
+
+template <class Value, auto Field>
+Value read_field(ibv_cq_ex* handle) {
+  return queue_of(handle).batch().wc.*Field;
+}
+
+std::uint64_t read_wallclock(ibv_cq_ex* handle) {
+  const std::uint64_t now = std::chrono::nanoseconds{std::chrono::system_clock::now().time_since_epoch()}.count();
+  return now - (device::timestamp_now() - queue_of(handle).batch().timestamp);
+}
+
+Result<CompletionQueue*> make_cq(ibv_context* handle, const ibv_cq_init_attr_ex* attr) {
+  VERBENA_TRY_LET(context, usable_context(handle));
+  VERBENA_TRY(check_given(attr, "cq_attr"));
+  return context->make<CompletionQueue>(*attr);
+}
+
+ibv_cq_ex* create_cq_ex(ibv_context* context, ibv_cq_init_attr_ex* attr) {
+  CompletionQueue* made = pointer_or_null("ibv_create_cq_ex", [&] { return make_cq(context, attr); });
+  if (made == nullptr) return nullptr;
+  ibv_cq_ex& cq = made->extended;
+  cq.start_poll = start_poll;
+  cq.next_poll = next_poll;
+  cq.end_poll = end_poll;
+  cq.read_opcode = read_field<ibv_wc_opcode, &ibv_wc::opcode>;
+  cq.read_vendor_err = read_field<std::uint32_t, &ibv_wc::vendor_err>;
+  cq.read_byte_len = read_field<std::uint32_t, &ibv_wc::byte_len>;
+  cq.read_imm_data = [](ibv_cq_ex* handle) { return queue_of(handle).batch().wc.imm_data; };
+  cq.read_qp_num = read_field<std::uint32_t, &ibv_wc::qp_num>;
+  cq.read_src_qp = read_field<std::uint32_t, &ibv_wc::src_qp>;
+  cq.read_wc_flags = read_field<unsigned, &ibv_wc::wc_flags>;
+  cq.read_slid = read_field<std::uint32_t, &ibv_wc::slid>;
+  cq.read_sl = read_field<std::uint8_t, &ibv_wc::sl>;
+  cq.read_dlid_path_bits = read_field<std::uint8_t, &ibv_wc::dlid_path_bits>;
+  cq.read_completion_ts = [](ibv_cq_ex* handle) { return queue_of(handle).batch().timestamp; };
+  cq.read_completion_wallclock_ns = read_wallclock;
+  return &cq;
+}
+
+}  // namespace
+
+void install_cq_operations(verbs_context& operations) {
+  operations.create_cq_ex = create_cq_ex;
+  operations.context.ops.poll_cq = poll_cq;
+  operations.context.ops.req_notify_cq = req_notify_cq;
+}
+
+VERBENA_EXPORT ibv_cq* ibv_create_cq(ibv_context* context, int entries, void* cq_context, ibv_comp_channel* channel,
+                                     int vector) {
+  const ibv_cq_init_attr_ex attr{static_cast<std::uint32_t>(entries), cq_context, channel,
+                                 static_cast<std::uint32_t>(vector)};
+  CompletionQueue* made = pointer_or_null("ibv_create_cq", [&] { return make_cq(context, &attr); });
+  return made != nullptr ? &made->plain : nullptr;
+}
+
+VERBENA_EXPORT int ibv_resize_cq(ibv_cq* handle, int entries) {
+  return zero_or_errno("ibv_resize_cq", [&]() -> Status {
+    VERBENA_TRY_LET(cq, usable(CompletionQueue::of(handle), "cq"));
+    return cq->resize(entries);
+  });
+}
+
+VERBENA_EXPORT int ibv_destroy_cq(ibv_cq* cq) { return destroy("ibv_destroy_cq", CompletionQueue::of(cq)); }
+
+VERBENA_EXPORT ibv_comp_channel* ibv_create_comp_channel(ibv_context* handle) {
+  return pointer_or_null("ibv_create_comp_channel", [&]() -> Result<CompletionChannel*> {
+    VERBENA_TRY_LET(context, usable_context(handle));
+    return context->make<CompletionChannel>();
+  });
+}
+
+VERBENA_EXPORT int ibv_destroy_comp_channel(ibv_comp_channel* channel) {
+  return destroy("ibv_destroy_comp_channel", static_cast<CompletionChannel*>(channel));
+}
+
+VERBENA_EXPORT int ibv_get_cq_event(ibv_comp_channel* handle, ibv_cq** cq, void** cq_context) {
+  constexpr const char* kCall = "ibv_get_cq_event";
+  auto* channel = static_cast<CompletionChannel*>(handle);
+  const auto catch_up = [&]() -> Status {
+    VERBENA_TRY(usable(channel, "the channel"));
+    channel->device().make_progress();
+    VERBENA_TRY(check_given(cq, "cq"));
+    return check_given(cq_context, "cq_context");
+  };
+  if (zero_or_errno(kCall, catch_up) != 0) return -1;
+  while (const auto ring = await_ring(kCall, channel->doorbell())) {
+    if (CompletionQueue* source = channel->take_event(*ring)) {
+      *cq = &source->plain;
+      *cq_context = source->plain.cq_context;
+      return 0;
+    }
+  }
+  return -1;
+}
+
+VERBENA_EXPORT void ibv_ack_cq_events(ibv_cq* handle, unsigned count) {
+  CompletionQueue* cq = CompletionQueue::of(handle);
+  if (cq != nullptr && !cq->device().is_inherited()) cq->completion_events().acknowledged(count);
+}
+
+}  // namespace verbena::verbs

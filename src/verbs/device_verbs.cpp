@@ -1,0 +1,255 @@
+// Finding, opening and querying the device, and its asynchronous events.
+#include <cstdlib>
+#include <cstring>
+
+#include "device/attributes.hpp"
+#include "device/queue_pair.hpp"
+#include "fabric/identity.hpp"
+#include "verbs/boundary.hpp"
+#include "verbs/process.hpp"
+
+namespace verbena::verbs {
+namespace {
+
+using device::Context;
+
+// The caller's structure may be an older or a newer one.
+template <class T>
+void copy_out(const T& value, void* to, std::size_t size) {
+  std::memset(to, 0, size);
+  std::memcpy(to, &value, std::min(size, sizeof value));
+}
+
+int query_port(ibv_context* handle, std::uint8_t port, ibv_port_attr* attr, std::size_t size) {
+  return zero_or_errno("ibv_query_port", [&]() -> Status {
+    VERBENA_TRY_LET(context, usable_context(handle));
+    VERBENA_TRY(check_given(attr, "port_attr"));
+    VERBENA_TRY_LET(found, device::port_attributes(context->device().session().settings(), port));
+    copy_out(found, attr, size);
+    return {};
+  });
+}
+
+int query_device(ibv_context* handle, const ibv_query_device_ex_input* /*input*/, ibv_device_attr_ex* attr,
+                 std::size_t size) {
+  return zero_or_errno("ibv_query_device", [&]() -> Status {
+    VERBENA_TRY_LET(context, usable_context(handle));
+    VERBENA_TRY(check_given(attr, "device_attr"));
+    copy_out(device::device_attributes(context->device().session().settings()), attr, size);
+    return {};
+  });
+}
+
+int query_clock(ibv_context* /*context*/, ibv_values_ex* values) {
+  return zero_or_errno("ibv_query_rt_values_ex", [&]() -> Status {
+    VERBENA_TRY(check_given(values, "values"));
+    if (values->comp_mask >= IBV_VALUES_MASK_RESERVED)
+      return Error{EINVAL, "comp_mask {x} is unknown", values->comp_mask};
+    // As adapters do, it gives the count of cycles in tv_nsec.
+    if (values->comp_mask != 0) values->raw_clock = {0, static_cast<long>(device::timestamp_now())};
+    return {};
+  });
+}
+
+// A free slot reads as an entry of zeros: programs walk the table.
+Result<ibv_gid_entry> gid_or_zeros(ibv_context* handle, std::uint32_t port, std::uint32_t index) {
+  VERBENA_TRY_LET(context, usable_context(handle));
+  auto entry = device::gid_entry(context->device().session(), port, index);
+  if (!entry && entry.error().code() == ENODATA) return ibv_gid_entry{};
+  return entry;
+}
+
+device::EventLedger* ledger_of(const ibv_async_event& event) {
+  const auto unless_inherited = [](const device::Object* object, device::EventLedger& ledger) {
+    return object->device().is_inherited() ? nullptr : &ledger;
+  };
+  switch (event.event_type) {
+    case IBV_EVENT_CQ_ERR: {
+      auto* cq = device::CompletionQueue::of(event.element.cq);
+      return unless_inherited(cq, cq->async_events());
+    }
+    case IBV_EVENT_SRQ_ERR:
+    case IBV_EVENT_SRQ_LIMIT_REACHED: {
+      auto* srq = static_cast<device::SharedReceiveQueue*>(event.element.srq);
+      return unless_inherited(srq, srq->events());
+    }
+    case IBV_EVENT_QP_FATAL:
+    case IBV_EVENT_QP_REQ_ERR:
+    case IBV_EVENT_QP_ACCESS_ERR:
+    case IBV_EVENT_COMM_EST:
+    case IBV_EVENT_SQ_DRAINED:
+    case IBV_EVENT_PATH_MIG:
+    case IBV_EVENT_PATH_MIG_ERR:
+    case IBV_EVENT_QP_LAST_WQE_REACHED: {
+      auto* qp = device::QueuePair::of(event.element.qp);
+      return unless_inherited(qp, qp->events());
+    }
+    default: return nullptr;
+  }
+}
+
+}  // namespace
+
+void install_device_operations(verbs_context& operations) {
+  operations.query_port = query_port;
+  operations.query_device_ex = query_device;
+  operations.query_rt_values = query_clock;
+  operations.context.ops._compat_query_device = ibv_query_device;
+  operations.context.ops._compat_query_port = ibv_query_port;
+}
+
+VERBENA_EXPORT ibv_device** ibv_get_device_list(int* count) {
+  if (count != nullptr) *count = 0;
+  return pointer_or_null("ibv_get_device_list", [&]() -> Result<ibv_device**> {
+    VERBENA_TRY(fabric::Settings::from_environment());
+    auto* list = new ibv_device* [2] { &listed_device(), nullptr };
+    if (count != nullptr) *count = 1;
+    return list;
+  });
+}
+
+VERBENA_EXPORT void ibv_free_device_list(ibv_device** list) { delete[] list; }
+
+VERBENA_EXPORT const char* ibv_get_device_name(ibv_device* device) {
+  return device != nullptr ? device->name : nullptr;
+}
+
+VERBENA_EXPORT int ibv_get_device_index(ibv_device* /*device*/) { return -1; }  // "The kernel has none for it."
+
+VERBENA_EXPORT __be64 ibv_get_device_guid(ibv_device* /*device*/) {
+  std::uint64_t guid = 0;
+  zero_or_errno("ibv_get_device_guid", [&]() -> Status {
+    VERBENA_TRY_LET(settings, fabric::Settings::from_environment());
+    guid = fabric::node_guid(settings);
+    return {};
+  });
+  return htobe64(guid);
+}
+
+VERBENA_EXPORT ibv_context* ibv_open_device(ibv_device* listed) {
+  return pointer_or_null("ibv_open_device", [&]() -> Result<ibv_context*> {
+    if (listed != &listed_device()) return Error{ENODEV, "the device is not one from ibv_get_device_list"};
+    VERBENA_TRY_LET(device, process_device());
+    VERBENA_TRY_LET(context, Context::open(*device));
+    context->handle()->device = listed;
+    for (const auto install : {install_device_operations, install_memory_operations, install_cq_operations,
+                               install_qp_operations, install_srq_operations}) {
+      install(*context);
+    }
+    return context.release()->handle();
+  });
+}
+
+VERBENA_EXPORT int ibv_close_device(ibv_context* handle) {
+  return zero_or_minus_one("ibv_close_device", [&]() -> Status {
+    VERBENA_TRY(check_given(handle, "the context"));
+    if (Context& context = Context::of(handle); !context.device().is_inherited()) delete &context;
+    return {};
+  });
+}
+
+VERBENA_EXPORT int ibv_query_device(ibv_context* context, ibv_device_attr* attr) {
+  return query_device(context, nullptr, reinterpret_cast<ibv_device_attr_ex*>(attr), sizeof *attr);
+}
+
+VERBENA_EXPORT int ibv_query_port(ibv_context* context, std::uint8_t port, _compat_ibv_port_attr* attr) {
+  return query_port(context, port, reinterpret_cast<ibv_port_attr*>(attr), offsetof(ibv_port_attr, port_cap_flags2));
+}
+
+VERBENA_EXPORT int ibv_query_gid(ibv_context* context, std::uint8_t port, int index, ibv_gid* gid) {
+  return zero_or_minus_one("ibv_query_gid", [&]() -> Status {
+    VERBENA_TRY(check_given(gid, "gid"));
+    VERBENA_TRY_LET(entry, gid_or_zeros(context, port, index));
+    *gid = entry.gid;
+    return {};
+  });
+}
+
+// Private, but ibv_devinfo and pyverbs use it. 1 is RoCEv2, and 0 anything else.
+VERBENA_EXPORT int ibv_query_gid_type(ibv_context* context, std::uint8_t port, unsigned index, unsigned* type) {
+  return zero_or_minus_one("ibv_query_gid_type", [&]() -> Status {
+    VERBENA_TRY(check_given(type, "type"));
+    VERBENA_TRY_LET(entry, gid_or_zeros(context, port, index));
+    *type = entry.gid_type == IBV_GID_TYPE_ROCE_V2 ? 1 : 0;
+    return {};
+  });
+}
+
+VERBENA_EXPORT int _ibv_query_gid_ex(ibv_context* context, std::uint32_t port, std::uint32_t index,
+                                     ibv_gid_entry* entry, std::uint32_t flags, std::size_t size) {
+  bool is_free = false;
+  const int failure = zero_or_errno("ibv_query_gid_ex", [&]() -> Status {
+    VERBENA_TRY(check_given(entry, "entry"));
+    if (flags != 0) return Error{EINVAL, "flags are {x}, but must be 0", flags};
+    VERBENA_TRY_LET(found, gid_or_zeros(context, port, index));
+    is_free = found.port_num == 0;
+    if (!is_free) copy_out(found, entry, size);
+    return {};
+  });
+  return is_free ? ENODATA : failure;  // An answer, so it is not reported.
+}
+
+VERBENA_EXPORT ssize_t _ibv_query_gid_table(ibv_context* context, ibv_gid_entry* entries, std::size_t room,
+                                            std::uint32_t flags, std::size_t size) {
+  std::size_t count = 0;
+  const int failure = zero_or_errno("ibv_query_gid_table", [&]() -> Status {
+    VERBENA_TRY(check_given(entries, "entries"));
+    if (flags != 0) return Error{EINVAL, "flags are {x}, but must be 0", flags};
+    for (std::uint32_t index = 0; index < fabric::kGidTableLength; ++index) {
+      VERBENA_TRY_LET(found, gid_or_zeros(context, fabric::kPortNumber, index));
+      if (found.port_num == 0) continue;
+      if (count == room) return Error{EINVAL, "the port has more GIDs than max_entries, {}", room};
+      copy_out(found, reinterpret_cast<std::byte*>(entries) + count++ * size, size);
+    }
+    return {};
+  });
+  return failure != 0 ? -failure : static_cast<ssize_t>(count);
+}
+
+VERBENA_EXPORT int ibv_query_pkey(ibv_context* /*context*/, std::uint8_t port, int index, __be16* pkey) {
+  return zero_or_minus_one("ibv_query_pkey", [&]() -> Status {
+    VERBENA_TRY(device::check_port(port));
+    VERBENA_TRY(check_given(pkey, "pkey"));
+    if (index != 0) return Error{EINVAL, "the port has no P_Key index {}, only 0", index};
+    *pkey = htobe16(fabric::kDefaultPkey);
+    return {};
+  });
+}
+
+VERBENA_EXPORT int ibv_get_pkey_index(ibv_context* /*context*/, std::uint8_t port, __be16 pkey) {
+  return zero_or_minus_one("ibv_get_pkey_index", [&]() -> Status {
+    VERBENA_TRY(device::check_port(port));
+    if (be16toh(pkey) != fabric::kDefaultPkey) return Error{ENOENT, "the port does not have P_Key {x}", be16toh(pkey)};
+    return {};
+  });
+}
+
+VERBENA_EXPORT int ibv_get_async_event(ibv_context* handle, ibv_async_event* event) {
+  constexpr const char* kCall = "ibv_get_async_event";
+  const auto catch_up = [&]() -> Status {
+    VERBENA_TRY_LET(context, usable_context(handle));
+    context->device().make_progress();
+    return check_given(event, "event");
+  };
+  if (zero_or_errno(kCall, catch_up) != 0) return -1;
+  for (device::AsyncEvents& events = Context::of(handle).events(); await_ring(kCall, events.doorbell());) {
+    if (const auto taken = events.take()) {
+      *event = *taken;
+      return 0;
+    }
+  }
+  return -1;
+}
+
+VERBENA_EXPORT void ibv_ack_async_event(ibv_async_event* event) {
+  if (device::EventLedger* ledger = event != nullptr ? ledger_of(*event) : nullptr) ledger->acknowledged(1);
+}
+
+VERBENA_EXPORT fabric::ManagementPort* verbena_management_port(ibv_context* handle) {
+  return pointer_or_null("verbena_management_port", [&]() -> Result<fabric::ManagementPort*> {
+    VERBENA_TRY_LET(context, usable_context(handle));
+    return &context->device().session().management_port();
+  });
+}
+
+}  // namespace verbena::verbs

@@ -1,0 +1,77 @@
+#include "verbs/process.hpp"
+
+#include <pthread.h>
+
+#include <cstdio>
+#include <mutex>
+
+#include "base/c_boundary.hpp"
+#include "fabric/identity.hpp"
+#include "local/local_transport.hpp"
+
+namespace verbena::verbs {
+namespace {
+
+std::mutex opening;
+device::Device* current = nullptr;
+
+// A child's inherited objects point to the parent's device for as long as the child lives.
+struct Inherited {
+  device::Device* device;
+  Inherited* older;
+};
+Inherited* inherited = nullptr;
+
+void before_fork() {
+  opening.lock();
+  if (current != nullptr) current->before_fork();
+}
+
+void after_fork_in_parent() {
+  if (current != nullptr) current->after_fork_in_parent();
+  opening.unlock();
+}
+
+void after_fork_in_child() {
+  local::restore_memory_in_child();
+  if (current != nullptr) {
+    current->after_fork_in_child();
+    inherited = new (std::nothrow) Inherited{std::exchange(current, nullptr), inherited};
+  }
+  opening.unlock();
+}
+
+// As the library loads, so that handlers registered later, which may use any memory, run after the child's here.
+[[gnu::constructor]] void watch_forks() { pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child); }
+
+}  // namespace
+
+ibv_device& listed_device() {
+  // Vendors' libraries recognise their own devices by the pointer that follows, and may read a little further.
+  struct Listing {
+    ibv_device device;
+    std::array<void*, 8> provider;
+  };
+  static Listing listing = [] {
+    Listing made{.device = {.node_type = IBV_NODE_CA, .transport_type = IBV_TRANSPORT_IB}};
+    ibv_device& device = made.device;
+    std::snprintf(device.name, sizeof device.name, "%s", fabric::kDeviceName);
+    std::snprintf(device.dev_name, sizeof device.dev_name, "%s", fabric::kUverbsName);
+    std::snprintf(device.dev_path, sizeof device.dev_path, "/sys/class/infiniband_verbs/%s", fabric::kUverbsName);
+    std::snprintf(device.ibdev_path, sizeof device.ibdev_path, "/sys/class/infiniband/%s", fabric::kDeviceName);
+    return made;
+  }();
+  return listing.device;
+}
+
+Result<device::Device*> process_device() {
+  const std::scoped_lock lock{opening};
+  if (current == nullptr) {
+    VERBENA_TRY_LET(settings, fabric::Settings::from_environment());
+    VERBENA_TRY_LET(opened, device::Device::open(settings, local::make_transport));
+    current = opened;
+  }
+  return current;
+}
+
+}  // namespace verbena::verbs
