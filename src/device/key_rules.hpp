@@ -48,18 +48,20 @@ inline Verdict check_gather_list(const Domain& domain, const SendRequest& reques
 // As much of a receive request as a message of `length` bytes fills.
 inline Verdict check_scatter_list(const Domain& domain, const ReceiveRequest& request, std::uint32_t length,
                                   Buffers& buffers) {
-  std::uint32_t left = length;
-  for (ibv_sge sge : request.scatter_list()) {
-    if (left == 0) break;
-    sge.length = std::min(sge.length, left);
-    left -= sge.length;
+  std::uint64_t room = 0;
+  for (const ibv_sge& sge : request.scatter_list()) room += sge.length;
+  if (room < length) [[unlikely]] {
+    return Fault{faults::kReceiveLength, "the message needs {} bytes, but the receive with wr_id {} has room for {}",
+                 length, request.wr_id, room};
+  }
+  for (const ibv_sge* next = request.scatter_list().data(); length != 0; ++next) {
+    const ibv_sge sge{next->addr, std::min(next->length, length), next->lkey};
+    length -= sge.length;
     if (!admit_lkey(domain, sge, IBV_ACCESS_LOCAL_WRITE, buffers)) {
       return explain_lkey(faults::kReceiveProtection, domain, sge, IBV_ACCESS_LOCAL_WRITE);
     }
   }
-  if (left == 0) return std::nullopt;
-  return Fault{faults::kReceiveLength, "the message needs {} bytes, but the receive with wr_id {} has room for {}",
-               length, request.wr_id, length - left};
+  return std::nullopt;
 }
 
 // The target of an RDMA or atomic request. An empty one has none, so its key and address are ignored.
