@@ -3,9 +3,6 @@ verbena_test_program(conformance USES test_verbs SOURCES
   model_test.cpp modify_qp_test.cpp ordering_test.cpp posting_test.cpp qp_state_test.cpp region_test.cpp retry_test.cpp
   srq_test.cpp threads_test.cpp transfer_test.cpp window_test.cpp xrc_test.cpp)
 verbena_compile_as_one(conformance)
-if(NOT TARGET ibverbs)
-  return()
-endif()
 
 # Runs the tests that match `filter` under each way to a peer's memory. VERBENA_MAP=auto would soon stop moving pages
 # for a program that registers as often as this one.
