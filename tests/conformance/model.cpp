@@ -49,13 +49,13 @@ void complete_receive(Qp& qp, ibv_wc_status status, std::size_t length = 0) {
 
 ibv_wc_status respond_to_send(Qp& responder, const std::string& data) {
   const Sges& room = responder.receives().front().sges;
-  if (!allows_locally(*responder.host, room, IBV_ACCESS_LOCAL_WRITE)) {
-    complete_receive(responder, IBV_WC_LOC_PROT_ERR);
-    return IBV_WC_REM_OP_ERR;
-  }
   if (data.size() > length_of(room)) {
     complete_receive(responder, IBV_WC_LOC_LEN_ERR);
     return IBV_WC_REM_INV_REQ_ERR;
+  }
+  if (!allows_locally(*responder.host, room, IBV_ACCESS_LOCAL_WRITE)) {
+    complete_receive(responder, IBV_WC_LOC_PROT_ERR);
+    return IBV_WC_REM_OP_ERR;
   }
   scatter(*responder.host, room, data);
   complete_receive(responder, IBV_WC_SUCCESS, data.size());
