@@ -1,0 +1,7 @@
+add_executable(hello_rdma hello_rdma.cpp)
+target_link_libraries(hello_rdma PRIVATE rdmacm ibverbs)
+
+foreach(example ib_cm_client ib_cm_server)
+  add_executable(${example} ${example}.cpp)
+  target_link_libraries(${example} PRIVATE verbena_cm ibverbs Threads::Threads)
+endforeach()

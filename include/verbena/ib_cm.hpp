@@ -8,8 +8,8 @@
 #include <string>
 #include <utility>
 
-#pragma GCC visibility push(default)
 namespace verbena::ib_cm {
+class IdCore;          // The library's own.
 inline namespace v1 {  // Part of every symbol's name. An incompatible interface gets another.
 
 // Success (`{}`), or an errno value with the reason for it.
@@ -65,7 +65,7 @@ using RequestCallback = std::function<Status(Id id, const Event& request)>;
 
 // Names an id without owning it. Any thread may use one. Calls fail with EBADF once the id is destroyed, and in a
 // forked child; and with EINVAL for a value out of range or in a state that does not allow them.
-class IdRef {
+class __attribute__((visibility("default"))) IdRef {
  public:
   IdRef() = default;
 
@@ -103,15 +103,14 @@ class IdRef {
 
   bool operator==(const IdRef&) const = default;
 
-  class Core;  // The library's own.
-  explicit IdRef(std::shared_ptr<Core> core) : core_(std::move(core)) {}
+  explicit IdRef(std::shared_ptr<IdCore> core) : core_(std::move(core)) {}
 
  private:
-  std::shared_ptr<Core> core_;
+  std::shared_ptr<IdCore> core_;
 };
 
 // Owns an id: a listener, or one end of one connection at a time.
-class Id : public IdRef {
+class __attribute__((visibility("default"))) Id : public IdRef {
  public:
   // `context` is needed only during the call.
   static Result<Id> create(ibv_context* context, Callback on_event);
@@ -129,4 +128,3 @@ class Id : public IdRef {
 
 }  // namespace v1
 }  // namespace verbena::ib_cm
-#pragma GCC visibility pop

@@ -5,11 +5,9 @@ add_library(verbena_cm_machine OBJECT
 target_include_directories(verbena_cm_machine PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(verbena_cm_machine PUBLIC verbena_wire)
 
-if(TARGET ibverbs)
 verbena_shared_library(verbena_cm
   SOURCES callback_thread.cpp ib_cm.cpp id_core.cpp manager.cpp
   USES verbena_cm_machine verbena_os ibverbs
   EXPORTS exports.map
   SOVERSION 1)
 target_include_directories(verbena_cm PUBLIC ${PROJECT_SOURCE_DIR}/include)
-endif()

@@ -16,7 +16,7 @@ Result<T> published(const verbena::Result<T>& result) {
 }
 
 template <class Body>
-auto with_core(const std::shared_ptr<IdRef::Core>& core, Body&& body) {
+auto with_core(const std::shared_ptr<IdCore>& core, Body&& body) {
   return published(without_exceptions([&]() -> decltype(body(*core)) {
     if (!core) return Error{EBADF, "the id is empty: it was never created, or has been moved from"};
     return body(*core);
@@ -24,9 +24,9 @@ auto with_core(const std::shared_ptr<IdRef::Core>& core, Body&& body) {
 }
 
 template <class Body>
-auto with_machine(const std::shared_ptr<IdRef::Core>& core, Body&& body) {
+auto with_machine(const std::shared_ptr<IdCore>& core, Body&& body) {
   using Outcome = std::invoke_result_t<Body, cm::Machine&, cm::Handle>;
-  return with_core(core, [&](IdRef::Core& id) -> Outcome {
+  return with_core(core, [&](IdCore& id) -> Outcome {
     VERBENA_TRY_LET(access, id.access());
     return body(access.machine(), id.handle());
   });
@@ -35,17 +35,17 @@ auto with_machine(const std::shared_ptr<IdRef::Core>& core, Body&& body) {
 }  // namespace
 
 Result<Id> Id::create(ibv_context* context, Callback on_event) {
-  auto core = without_exceptions([&] { return Core::create(context, std::move(on_event)); });
+  auto core = without_exceptions([&] { return IdCore::create(context, std::move(on_event)); });
   if (!core) return published(core.error());
   return Id{std::move(*core)};
 }
 
 Status IdRef::set_callback(Callback on_event) const {
-  return with_core(core_, [&](Core& id) { return id.set_callback(std::move(on_event)); });
+  return with_core(core_, [&](IdCore& id) { return id.set_callback(std::move(on_event)); });
 }
 
 Status IdRef::listen(std::uint64_t service_id, RequestCallback on_request, const Comparison& comparison) const {
-  return with_core(core_, [&](Core& id) { return id.listen(service_id, std::move(on_request), comparison); });
+  return with_core(core_, [&](IdCore& id) { return id.listen(service_id, std::move(on_request), comparison); });
 }
 
 Status IdRef::send(const Message& message) const {
@@ -53,7 +53,7 @@ Status IdRef::send(const Message& message) const {
 }
 
 Status IdRef::send_peer_to_peer(const Req& req, const Comparison& comparison) const {
-  return with_core(core_, [&](Core& id) { return id.send_peer_to_peer(req, comparison); });
+  return with_core(core_, [&](IdCore& id) { return id.send_peer_to_peer(req, comparison); });
 }
 
 Result<QpAttributes> IdRef::qp_attributes(ibv_qp_state state) const {
@@ -84,7 +84,7 @@ State IdRef::state() const {
 
 void IdRef::destroy() const noexcept {
   // The callbacks that go may own this very object.
-  if (const std::shared_ptr<Core> core = core_) {
+  if (const std::shared_ptr<IdCore> core = core_) {
     const verbena::Status destroyed = without_exceptions([&]() -> verbena::Status {
       core->destroy();
       return {};

@@ -32,23 +32,23 @@ bool succeeds(Call&& call) {
 
 }  // namespace
 
-verbena::Result<std::shared_ptr<IdRef::Core>> IdRef::Core::create(ibv_context* context, Callback on_event) {
+verbena::Result<std::shared_ptr<IdCore>> IdCore::create(ibv_context* context, Callback on_event) {
   if (!on_event) return Error{EINVAL, "an id needs a callback"};
   VERBENA_TRY_LET(manager, cm::Manager::of(context));
   VERBENA_TRY_LET(thread, cm::CallbackThread::get());
-  auto core = std::make_shared<Core>(*manager, *thread);
+  auto core = std::make_shared<IdCore>(*manager, *thread);
   core->callbacks_.on_event = std::make_shared<Callback>(std::move(on_event));
   core->handle_ = cm::Access{*manager}.create(*core);
   return core;
 }
 
-verbena::Result<cm::Access> IdRef::Core::access() {
+verbena::Result<cm::Access> IdCore::access() {
   VERBENA_TRY_LET(access, manager_.access());
   if (destroyed_) return Error{EBADF, "the id has been destroyed"};
   return std::move(access);
 }
 
-verbena::Status IdRef::Core::set_callback(Callback on_event) {
+verbena::Status IdCore::set_callback(Callback on_event) {
   if (!on_event) return Error{EINVAL, "an id needs a callback"};
   auto callback = std::make_shared<const Callback>(std::move(on_event));
   VERBENA_TRY_HOLD(access());
@@ -56,8 +56,7 @@ verbena::Status IdRef::Core::set_callback(Callback on_event) {
   return {};
 }
 
-verbena::Status IdRef::Core::listen(std::uint64_t service_id, RequestCallback on_request,
-                                    const Comparison& comparison) {
+verbena::Status IdCore::listen(std::uint64_t service_id, RequestCallback on_request, const Comparison& comparison) {
   if (!on_request) return Error{EINVAL, "a listener needs a callback for its requests"};
   VERBENA_TRY_LET(filter, filter_of(comparison, SidrReq::kMaxPrivateData));
   const auto callback = std::make_shared<const RequestCallback>(std::move(on_request));
@@ -68,7 +67,7 @@ verbena::Status IdRef::Core::listen(std::uint64_t service_id, RequestCallback on
   return {};
 }
 
-verbena::Status IdRef::Core::send_peer_to_peer(const Req& req, const Comparison& comparison) {
+verbena::Status IdCore::send_peer_to_peer(const Req& req, const Comparison& comparison) {
   VERBENA_TRY_LET(filter, filter_of(comparison, Req::kMaxPrivateData));
   VERBENA_TRY_LET(locked, access());
   const auto listener = listener_of(req.service_id, comparison);
@@ -77,7 +76,7 @@ verbena::Status IdRef::Core::send_peer_to_peer(const Req& req, const Comparison&
   return {};
 }
 
-void IdRef::Core::destroy() {
+void IdCore::destroy() {
   Callbacks callbacks;
   cm::Lease lease;
   auto locked = manager_.access();
@@ -90,10 +89,10 @@ void IdRef::Core::destroy() {
   while (in_callback_ && !thread_.is_current()) locked->wait(callback_ended_);
 }
 
-void IdRef::Core::on_notice(cm::Access& access, const cm::Notice& notice) {
-  std::shared_ptr<Core> subject = shared_from_this();
+void IdCore::on_notice(cm::Access& access, const cm::Notice& notice) {
+  std::shared_ptr<IdCore> subject = shared_from_this();
   if (notice.listener != cm::Handle::none) {
-    subject = std::make_shared<Core>(manager_, thread_);
+    subject = std::make_shared<IdCore>(manager_, thread_);
     subject->handle_ = notice.id;
     subject->callbacks_.on_event = callbacks_.on_event;
     access.adopt(notice.id, *subject);
@@ -103,14 +102,14 @@ void IdRef::Core::on_notice(cm::Access& access, const cm::Notice& notice) {
   thread_.post([self = shared_from_this(), notice, subject] { self->run_callback(notice, subject); });
 }
 
-IdRef::Core::Callbacks IdRef::Core::begin_callback() {
+IdCore::Callbacks IdCore::begin_callback() {
   const cm::Access locked{manager_};
   in_callback_ = !destroyed_;
   return callbacks_;
 }
 
 // `subject` is this id or, for a request, the new one.
-void IdRef::Core::run_callback(const cm::Notice& notice, const std::shared_ptr<Core>& subject) {
+void IdCore::run_callback(const cm::Notice& notice, const std::shared_ptr<IdCore>& subject) {
   const bool keep = succeeds([&] {
     const Callbacks callbacks = begin_callback();
     if (!callbacks.on_event) return Status{EBADF, {}};

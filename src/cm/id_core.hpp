@@ -8,13 +8,13 @@
 #include "cm/callback_thread.hpp"
 #include "cm/manager.hpp"
 
+namespace verbena::ib_cm {
+
 // What stands behind a public id: it carries notices over to the callback thread. The manager's lock guards it.
-class __attribute__((visibility("hidden"))) verbena::ib_cm::IdRef::Core final
-    : cm::Consumer,
-      public std::enable_shared_from_this<Core> {
+class IdCore final : cm::Consumer, public std::enable_shared_from_this<IdCore> {
  public:
-  static verbena::Result<std::shared_ptr<Core>> create(ibv_context* context, Callback on_event);
-  Core(cm::Manager& manager, cm::CallbackThread& thread) : manager_(manager), thread_(thread) {}
+  static verbena::Result<std::shared_ptr<IdCore>> create(ibv_context* context, Callback on_event);
+  IdCore(cm::Manager& manager, cm::CallbackThread& thread) : manager_(manager), thread_(thread) {}
 
   verbena::Result<cm::Access> access();  // EBADF once destroyed.
   cm::Handle handle() const { return handle_; }
@@ -33,7 +33,7 @@ class __attribute__((visibility("hidden"))) verbena::ib_cm::IdRef::Core final
   };
 
   void on_notice(cm::Access& access, const cm::Notice& notice) override;
-  void run_callback(const cm::Notice& notice, const std::shared_ptr<Core>& subject);
+  void run_callback(const cm::Notice& notice, const std::shared_ptr<IdCore>& subject);
   Callbacks begin_callback();
 
   cm::Manager& manager_;
@@ -45,3 +45,5 @@ class __attribute__((visibility("hidden"))) verbena::ib_cm::IdRef::Core final
   bool in_callback_ = false;
   std::condition_variable callback_ended_;
 };
+
+}  // namespace verbena::ib_cm

@@ -1,4 +1,3 @@
-if(TARGET ibverbs)
 verbena_shared_library(rdmacm
   SOURCES channel.cpp event.cpp exports_endpoints.cpp exports_events.cpp exports_ids.cpp exports_options.cpp
           exports_rsocket.cpp host_network.cpp id.cpp id_addresses.cpp id_connection.cpp id_multicast.cpp
@@ -6,4 +5,3 @@ verbena_shared_library(rdmacm
   USES verbena_cm verbena_wire verbena_os ibverbs
   EXPORTS exports.map
   SOVERSION 1)
-endif()

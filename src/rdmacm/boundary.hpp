@@ -16,7 +16,7 @@ Status check_given(const T* argument, const char* name) {
 template <class Body>
 int with_id(const char* call, rdma_cm_id* id, Body&& body) {
   return zero_or_minus_one(call, [&]() -> Status {
-    VERBENA_TRY(check_given(id, "the id"));
+    if (id == nullptr) return Error{EINVAL, "the id is null"};
     return body(*static_cast<Id*>(id));
   });
 }

@@ -63,8 +63,7 @@ void Id::on_request(cm::Access& access, const cm::Notice& notice) {
 
 Status Id::describe_request(const Id& listener, const ib_cm::Event& request) {
   const auto* req = std::get_if<ib_cm::Req>(&request);
-  const auto* sidr = std::get_if<ib_cm::SidrReq>(&request);
-  const ib_cm::Path& path = req != nullptr ? req->primary : sidr->path;
+  const ib_cm::Path& path = req != nullptr ? req->primary : std::get<ib_cm::SidrReq>(request).path;
   qp_type = req != nullptr ? req->qp_type : IBV_QPT_UD;
   if (listener.qp_type != qp_type && listener.qp_type != ibv_qp_type{}) return Error{EINVAL, "another type of QP"};
 
@@ -74,7 +73,8 @@ Status Id::describe_request(const Id& listener, const ib_cm::Event& request) {
     source_.address = cm::address_of(path.local);
     destination_ = {.family = AF_IB, .address = cm::address_of(path.remote), .port_space = port_space_};
   } else {
-    VERBENA_TRY_LET(header, wire::decode_rdma_cm_header(req != nullptr ? req->private_data : sidr->private_data));
+    const ib_cm::Bytes data = req != nullptr ? req->private_data : std::get<ib_cm::SidrReq>(request).private_data;
+    VERBENA_TRY_LET(header, wire::decode_rdma_cm_header(data));
     source_ = SocketAddress::of(header.destination, listener.source_.port);
     destination_ = SocketAddress::of(header.source, header.source_port);
   }

@@ -2,8 +2,10 @@ find_package(rapidcheck REQUIRED)
 
 # The state machine and the codec, with no process around them.
 verbena_test_program(cm_machine_tests
-  SOURCES codec_test.cpp fuzz_target.cpp machine_test.cpp state_table_test.cpp
+  SOURCES codec_test.cpp fuzz_target.cpp machine_test.cpp silence_test.cpp state_table_test.cpp
+          ${PROJECT_SOURCE_DIR}/src/rdmacm/event.cpp
   USES verbena_cm_machine rapidcheck)
+verbena_compile_as_one(cm_machine_tests)
 verbena_test(connections.machine COMMAND cm_machine_tests ENVIRONMENT RC_PARAMS=seed=1)
 
 add_executable(cm_simulation simulation.cpp)
@@ -11,6 +13,19 @@ target_include_directories(cm_simulation PRIVATE ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(cm_simulation PRIVATE verbena_cm_machine)
 verbena_test_options(cm_simulation)
 verbena_test(connections.simulation COMMAND cm_simulation 1 50)
+
+# The two public interfaces, between real processes.
+verbena_test_program(connection_tests
+  SOURCES ib_cm_callback_test.cpp ib_cm_test.cpp path_migration_test.cpp rdma_cm_address_test.cpp
+          rdma_cm_channel_test.cpp rdma_cm_connection_test.cpp rdma_cm_datagram_test.cpp rdma_cm_process_test.cpp
+  USES rdmacm verbena_cm ibverbs)
+verbena_compile_as_one(connection_tests)
+verbena_test(connections.processes COMMAND connection_tests --gtest_filter=-*InOwnNamespace.* LABELS threaded)
+verbena_test(connections.infiniband
+  COMMAND connection_tests --gtest_filter=IbCm.*:PathMigration.*:RdmaCm.*:Datagrams.*
+  ENVIRONMENT VERBENA_LINK_LAYER=infiniband)
+verbena_test(connections.namespace
+  COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/in_own_namespace $<TARGET_FILE:connection_tests> --gtest_filter=*InOwnNamespace.*)
 
 # libFuzzer comes with Clang, whichever compiler builds the rest. Built only when asked for by name.
 find_program(VERBENA_CLANG NAMES clang++-16 clang++)

@@ -22,7 +22,8 @@ class Victim {
             host_->send_peer_to_peer(new_id(), {2, path, {}, 1}, SimulatedHost::takes_all, now_));
   }
 
-  void receive(const wire::CmPacket& packet) {
+  void receive(wire::CmPacket packet) {
+    std::visit([](auto& message) { aim(message); }, packet.message);
     host_->on_datagram({SimulatedHost::address(2), SimulatedHost::address(1), packet}, now_);
     now_ += std::chrono::seconds{1};
     host_->on_deadline(now_);
@@ -38,6 +39,19 @@ class Victim {
   }
 
  private:
+  // Communication ids are hard to guess, for a fuzzer too. An odd one stands for one of the host's first eight.
+  template <class Message>
+  static void aim(Message& message) {
+    if constexpr (requires { message.ids; }) aim_id(message.ids.remote);
+    if constexpr (std::is_same_v<Message, wire::SidrRep>) aim_id(message.request_id);
+  }
+  static void aim_id(wire::BigEndian<4>& id) {
+    if (id.get() % 2 == 0) return;
+    cm::NumberSource numbers{1, 0};
+    for (std::uint32_t skipped = id.get() / 2 % 8; skipped > 0; --skipped) numbers.next_id();
+    id.set(numbers.next_id());
+  }
+
   cm::Handle new_id() { return ids_.emplace_back(host_->create()); }
 
   void answer(const cm::Notice& notice) {

@@ -1,0 +1,192 @@
+// Binding and resolving.
+#include <infiniband/ib.h>
+#include <netdb.h>
+
+#include "connections/own_namespace.hpp"
+#include "connections/rdma_cm_side.hpp"
+
+namespace verbena::test {
+namespace {
+
+class Addresses : public testing::Test {
+ protected:
+  // What binding `second` gives while `first` holds the same port.
+  int clash(const char* first, const char* second, int option = -1) {
+    const CmId one = server.new_id();
+    const CmId two = server.new_id();
+    if (option >= 0) must(set_option(one.get(), option, 1) | set_option(two.get(), option, 1));
+    must(rdma_bind_addr(one.get(), Address{first}));
+    return errno_of(rdma_bind_addr(two.get(), Address{second, ntohs(rdma_get_src_port(one.get()))}));
+  }
+
+  Side server;
+  Side client;
+};
+
+TEST_F(Addresses, GiveAnIdItsDeviceUnlessTheyAreWildcards) {
+  server.listen("0.0.0.0");
+  EXPECT_EQ(server.listener->verbs, nullptr);
+  server.listen("127.0.0.1");
+  int count = 0;
+  ibv_context** devices = must(rdma_get_devices(&count));
+  EXPECT_EQ(count, 1);
+  EXPECT_EQ(server.listener->verbs, devices[0]);
+  EXPECT_EQ(must(server.listener->pd)->context, devices[0]);
+  rdma_free_devices(devices);
+}
+
+TEST_F(Addresses, ClashAsOnLinux) {
+  EXPECT_EQ(clash("127.0.0.1", "127.0.0.1"), EADDRINUSE);
+  EXPECT_EQ(clash("127.0.0.1", "127.0.0.2"), 0);
+  EXPECT_EQ(clash("127.0.0.1", "0.0.0.0"), EADDRNOTAVAIL);
+  EXPECT_EQ(clash("0.0.0.0", "127.0.0.1"), EADDRNOTAVAIL);
+  EXPECT_EQ(clash("::", "0.0.0.0"), EADDRNOTAVAIL);
+  EXPECT_EQ(clash("::", "0.0.0.0", RDMA_OPTION_ID_AFONLY), 0);
+  EXPECT_EQ(clash("127.0.0.1", "127.0.0.1", RDMA_OPTION_ID_REUSEADDR), 0);
+  EXPECT_EQ(errno_of(rdma_bind_addr(server.new_id().get(), Address{"0.1.2.3"})), EADDRNOTAVAIL);
+  EXPECT_EQ(errno_of(rdma_bind_addr(server.new_id().get(), Address{"127.0.0.1", 80})), EACCES);
+  EXPECT_EQ(errno_of(rdma_bind_addr(Side{RDMA_PS_IPOIB}.new_id().get(), Address{"127.0.0.1"})), EINVAL);
+}
+
+TEST_F(Addresses, AreSeparateInEachPortSpace) {
+  const Address address{"127.0.0.1", server.listen()};
+  Side datagrams{RDMA_PS_UDP};
+  Side infiniband{RDMA_PS_IB};
+  EXPECT_EQ(datagrams.listen(address), infiniband.listen(address));
+}
+
+TEST_F(Addresses, AreReusedOnlyUntilOneListens) {
+  const CmId one = server.new_id();
+  CmId two = server.new_id();
+  must(rdma_bind_addr(one.get(), Address{"127.0.0.1"}));
+  must(set_option(one.get(), RDMA_OPTION_ID_REUSEADDR, 1) | set_option(two.get(), RDMA_OPTION_ID_REUSEADDR, 1));
+  must(rdma_bind_addr(two.get(), rdma_get_local_addr(one.get())));
+  EXPECT_EQ(errno_of(rdma_listen(one.get(), 1)), EADDRINUSE);
+  two.reset();
+  EXPECT_EQ(errno_of(rdma_listen(one.get(), 1)), 0);
+}
+
+TEST_F(Addresses, OfAnUnboundListenerAreTheWildcardAndAFreePort) {
+  server.listener = server.new_id();
+  must(rdma_listen(server.listener.get(), 1));
+  client.connect({"0.0.0.0", ntohs(rdma_get_src_port(server.listener.get()))});
+  finish_connecting(client, server);
+  EXPECT_EQ(Address::text_of(rdma_get_peer_addr(client.id.get())), "127.0.0.1");
+}
+
+TEST_F(Addresses, ChooseAmongTheListenersOfAPort) {
+  const std::uint16_t port = server.listen("127.0.0.2");
+  Side other;
+  other.listen({"127.0.0.3", port});
+  client.connect({"127.0.0.3", port});
+  finish_connecting(client, other);
+  EXPECT_EQ(Address::text_of(rdma_get_local_addr(other.id.get())), "127.0.0.3");
+  EXPECT_EQ(Address::text_of(rdma_get_peer_addr(other.id.get())), "127.0.0.1");
+  EXPECT_EQ(Traffic::send(client.id->qp, 1), IBV_WC_SUCCESS);
+  EXPECT_EQ(Traffic::send(other.id->qp, 2), IBV_WC_SUCCESS);
+  client.forget_id();
+  client.connect({"127.0.0.4", port});
+  client.expect(RDMA_CM_EVENT_REJECTED, 28);
+}
+
+TEST_F(Addresses, MustBeOfOneFamily) {
+  EXPECT_EQ(errno_of(rdma_resolve_addr(client.new_id().get(), Address{"127.0.0.1"}, Address{"::1"}, 1)), EINVAL);
+}
+
+TEST_F(Addresses, MayBeGidsWhichLeaveMoreRoomForPrivateData) {
+  const auto gid_address = [](const char* port, int flags) {
+    const rdma_addrinfo hints{flags | RAI_FAMILY | RAI_NUMERICHOST, AF_IB, IBV_QPT_UC, RDMA_PS_IB};
+    rdma_addrinfo* info = nullptr;
+    must(rdma_getaddrinfo("::ffff:127.0.0.1", port, &hints, &info));
+    rdma_cm_id* id = nullptr;
+    must(rdma_create_ep(&id, info, nullptr, nullptr));
+    rdma_freeaddrinfo(info);
+    return CmId{id};
+  };
+  server.listener = gid_address("7000", RAI_PASSIVE);
+  must(rdma_migrate_id(server.listener.get(), server.channel));
+  must(rdma_listen(server.listener.get(), 1));
+  client.id = gid_address("7000", 0);
+  must(rdma_migrate_id(client.id.get(), client.channel));
+  client.create_qp();
+  const std::vector<std::uint8_t> data = pattern(92);
+  rdma_conn_param parameters = carrying(data);
+  must(rdma_connect(client.id.get(), &parameters));
+  EXPECT_EQ(server.take_request().private_data, data);
+  EXPECT_EQ(rdma_get_local_addr(server.id.get())->sa_family, AF_IB);
+  EXPECT_EQ(ntohs(rdma_get_src_port(server.id.get())), 7000);
+  server.accept();
+  client.expect(RDMA_CM_EVENT_ESTABLISHED);
+  EXPECT_EQ(Traffic::send(client.id->qp, 4), IBV_WC_SUCCESS);
+  EXPECT_EQ(server.receive(), 4);
+
+  Side reliable{RDMA_PS_IB};
+  reliable.connect({"127.0.0.1", 7000});
+  reliable.expect(RDMA_CM_EVENT_REJECTED, 28);
+}
+
+TEST(AddressInformation, FollowsTheHints) {
+  Address source{"127.0.0.2"};
+  const rdma_addrinfo hints{.ai_flags = RAI_NUMERICHOST,
+                            .ai_port_space = RDMA_PS_UDP,
+                            .ai_src_len = sizeof(sockaddr_in),
+                            .ai_src_addr = source};
+  rdma_addrinfo* info = nullptr;
+  EXPECT_EQ(rdma_getaddrinfo("no number", "1", &hints, &info), EAI_NONAME);
+  EXPECT_EQ(errno_of(rdma_getaddrinfo(nullptr, nullptr, nullptr, &info)), EINVAL);
+  must(rdma_getaddrinfo("127.0.0.3", "1234", &hints, &info));
+  EXPECT_EQ(info->ai_family, AF_INET);
+  EXPECT_EQ(info->ai_qp_type, IBV_QPT_UD);
+  EXPECT_EQ(Address::text_of(info->ai_src_addr), "127.0.0.2");
+  EXPECT_EQ(Address::text_of(info->ai_dst_addr), "127.0.0.3");
+  rdma_freeaddrinfo(info);
+}
+
+using AddressesInOwnNamespace = Addresses;  // There ::1 exists, and bindv6only is off.
+
+TEST_F(AddressesInOwnNamespace, OfBothFamiliesReachAnIpv6WildcardUnlessItIsIpv6Only) {
+  const std::uint16_t port = server.listen("::");
+  for (const char* text : {"::1", "127.0.0.1"}) {
+    Side each;
+    each.connect({text, port});
+    finish_connecting(each, server);
+    EXPECT_EQ(Address::text_of(rdma_get_peer_addr(server.id.get())), text);
+    EXPECT_EQ(Traffic::send(each.id->qp, 1), IBV_WC_SUCCESS);
+    server.forget_id();
+  }
+  server.listener = server.new_id();
+  must(rdma_bind_addr(server.listener.get(), Address{"::", port}));
+  must(set_option(server.listener.get(), RDMA_OPTION_ID_AFONLY, 1));
+  must(rdma_listen(server.listener.get(), 1));
+  client.connect({"127.0.0.1", port});
+  client.expect(RDMA_CM_EVENT_REJECTED, 28);
+}
+
+TEST_F(AddressesInOwnNamespace, BeyondTheHostGiveNoRouteOrNoDevice) {
+  const CmId id = client.new_id();
+  EXPECT_EQ(errno_of(rdma_resolve_addr(id.get(), nullptr, Address{"10.2.0.1"}, 1)), ENETUNREACH);
+  EXPECT_FALSE(client.has_event());
+  ip("route add 10.2.0.0/24 dev lo");
+  must(rdma_resolve_addr(id.get(), nullptr, Address{"10.2.0.1"}, 1));
+  client.expect(RDMA_CM_EVENT_ADDR_ERROR, -ENODEV);
+  must(rdma_resolve_addr(id.get(), nullptr, Address{"127.0.0.1"}, 1));
+  client.expect(RDMA_CM_EVENT_ADDR_RESOLVED);
+}
+
+TEST_F(AddressesInOwnNamespace, ThatGoAwayAreReportedToTheirIdsAlone) {
+  Side bystander;
+  bystander.listen("0.0.0.0");
+  ip("address add 10.3.0.1/32 dev lo");
+  ASSERT_TRUE(eventually([this] { return rdma_bind_addr(server.new_id().get(), Address{"10.3.0.1"}) == 0; }));
+  client.connect({"10.3.0.1", server.listen("10.3.0.1")});
+  finish_connecting(client, server);
+  ip("address del 10.3.0.1/32 dev lo");
+  client.expect(RDMA_CM_EVENT_ADDR_CHANGE);
+  const std::array told{server.expect(RDMA_CM_EVENT_ADDR_CHANGE).id, server.expect(RDMA_CM_EVENT_ADDR_CHANGE).id};
+  EXPECT_THAT(told, testing::UnorderedElementsAre(server.id.get(), server.listener.get()));
+  EXPECT_FALSE(bystander.has_event());
+  EXPECT_EQ(errno_of(rdma_bind_addr(server.new_id().get(), Address{"10.3.0.1"})), EADDRNOTAVAIL);
+}
+
+}  // namespace
+}  // namespace verbena::test

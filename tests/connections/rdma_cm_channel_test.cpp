@@ -1,0 +1,173 @@
+// An event channel as a file, and ids that threads share.
+#include <fcntl.h>
+#include <sys/epoll.h>
+
+#include <csignal>
+#include <future>
+
+#include "connections/rdma_cm_side.hpp"
+#include "os/fd.hpp"
+
+namespace verbena::test {
+namespace {
+
+using namespace std::chrono_literals;
+
+class Channels : public testing::Test {
+ protected:
+  CmId id_with_an_event() {
+    CmId id = side.new_id();
+    must(rdma_resolve_addr(id.get(), nullptr, Address{"127.0.0.1", 1}, 1));
+    return id;
+  }
+  rdma_cm_event* fetch() const {
+    rdma_cm_event* event = nullptr;
+    return rdma_get_cm_event(side.channel, &event) == 0 ? event : nullptr;
+  }
+  // Expects that `call` returns only after the event is acknowledged.
+  static void expect_to_wait_for(rdma_cm_event* event, const std::function<int()>& call) {
+    std::future<int> outcome = std::async(std::launch::async, call);
+    EXPECT_EQ(outcome.wait_for(20ms), std::future_status::timeout);
+    must(rdma_ack_cm_event(event));
+    EXPECT_EQ(outcome.get(), 0);
+  }
+
+  Side side;
+};
+
+TEST_F(Channels, AreReadableExactlyWhileAnEventWaits) {
+  EXPECT_FALSE(side.has_event());
+  const CmId first = id_with_an_event();
+  CmId second = id_with_an_event();
+  EXPECT_EQ(side.expect(RDMA_CM_EVENT_ADDR_RESOLVED).id, first.get());
+  EXPECT_TRUE(side.has_event());
+  second.reset();
+  EXPECT_FALSE(side.has_event());
+  EXPECT_NE(fcntl(side.channel->fd, F_GETFD) & FD_CLOEXEC, 0);
+}
+
+TEST_F(Channels, HonourNonblockingAndEdgeTriggeredEpoll) {
+  must(fcntl(side.channel->fd, F_SETFL, O_NONBLOCK));
+  EXPECT_EQ(fetch(), nullptr);
+  EXPECT_EQ(errno, EAGAIN);
+  const os::Fd epoll{epoll_create1(EPOLL_CLOEXEC)};
+  epoll_event edge{.events = EPOLLIN | EPOLLET};
+  must(epoll_ctl(epoll.get(), EPOLL_CTL_ADD, side.channel->fd, &edge));
+  const CmId first = id_with_an_event();
+  EXPECT_EQ(epoll_wait(epoll.get(), &edge, 1, 0), 1);
+  EXPECT_EQ(epoll_wait(epoll.get(), &edge, 1, 0), 0);
+  const CmId second = id_with_an_event();
+  EXPECT_EQ(epoll_wait(epoll.get(), &edge, 1, 0), 1);
+}
+
+TEST_F(Channels, AreInterruptedByASignal) {
+  struct sigaction before {};
+  struct sigaction interrupt {};
+  interrupt.sa_handler = [](int) {};
+  must(sigaction(SIGUSR1, &interrupt, &before));
+  std::atomic<int> error = 0;
+  std::thread waiter{[&] { error = fetch() == nullptr ? errno : -1; }};
+  EXPECT_TRUE(eventually([&] { return error != 0 || (pthread_kill(waiter.native_handle(), SIGUSR1), false); }));
+  waiter.join();
+  EXPECT_EQ(error, EINTR);
+  must(sigaction(SIGUSR1, &before, nullptr));
+}
+
+// Sanitizers lose track of a thread that is unwound out of a system call.
+TEST_F(Channels, LetAWaiterBeCancelledAndDoNotWakeItWhenDestroyed) {
+  if (kSanitized) GTEST_SKIP() << "cancellation";
+  for (const bool destroyed : {false, true}) {
+    rdma_event_channel* channel = destroyed ? must(rdma_create_event_channel()) : side.channel;
+    pthread_t waiter{};
+    const auto wait = [](void* waited) -> void* {
+      rdma_cm_event* event = nullptr;
+      rdma_get_cm_event(static_cast<rdma_event_channel*>(waited), &event);
+      return nullptr;
+    };
+    must(pthread_create(&waiter, nullptr, wait, channel));
+    std::this_thread::sleep_for(5ms);
+    if (destroyed) rdma_destroy_event_channel(channel);
+    std::this_thread::sleep_for(5ms);
+    void* result = nullptr;
+    must(pthread_cancel(waiter));
+    must(pthread_join(waiter, &result));
+    EXPECT_EQ(result, PTHREAD_CANCELED);
+  }
+  id_with_an_event();
+  EXPECT_FALSE(side.has_event());
+}
+
+TEST_F(Channels, MakeDestroyWaitForAnUnacknowledgedEvent) {
+  rdma_cm_id* id = id_with_an_event().release();
+  expect_to_wait_for(must(fetch()), [id] { return rdma_destroy_id(id); });
+}
+
+TEST_F(Channels, CountARequestAgainstItsListener) {
+  Side client;
+  client.connect({"127.0.0.1", side.listen()});
+  rdma_cm_event* request = must(fetch());
+  EXPECT_EQ(request->listen_id, side.listener.get());
+  must(rdma_destroy_id(request->id));
+  expect_to_wait_for(request, [listener = side.listener.release()] { return rdma_destroy_id(listener); });
+}
+
+TEST_F(Channels, HandPendingEventsOverWithAMigratingId) {
+  Side target;
+  const CmId staying = id_with_an_event();
+  const CmId moving = id_with_an_event();
+  must(rdma_resolve_route(moving.get(), 1));
+  must(rdma_migrate_id(moving.get(), target.channel));
+  EXPECT_EQ(moving->channel, target.channel);
+  target.expect(RDMA_CM_EVENT_ADDR_RESOLVED);
+  target.expect(RDMA_CM_EVENT_ROUTE_RESOLVED);
+  expect_to_wait_for(must(fetch()), [&] { return rdma_migrate_id(staying.get(), nullptr); });
+  EXPECT_FALSE(side.has_event());
+  must(rdma_resolve_route(staying.get(), 1));
+  EXPECT_EQ(staying->event->event, RDMA_CM_EVENT_ROUTE_RESOLVED);
+}
+
+TEST_F(Channels, HandPendingRequestsOverWithAMigratingListener) {
+  Side target;
+  Side client;
+  client.connect({"127.0.0.1", side.listen()});
+  ASSERT_TRUE(side.has_event(kPatience));
+  must(rdma_migrate_id(side.listener.get(), target.channel));
+  finish_connecting(client, target);
+  side.listener.reset();
+}
+
+TEST_F(Channels, GiveEachEventToOneOfSeveralWaitersWhileIdsAreDestroyed) {
+  constexpr int kWaiters = 3;
+  int stop = 0;
+  std::atomic<int> requests = 0;
+  const Address address{"127.0.0.1", side.listen()};
+  const auto serve = [&] {
+    for (bool stopped = false; !stopped;) {
+      rdma_cm_event* event = must(fetch());
+      stopped = event->id->context == &stop;
+      if (event->event == RDMA_CM_EVENT_CONNECT_REQUEST) ++requests, must(rdma_destroy_id(event->id));
+      must(rdma_ack_cm_event(event));
+    }
+  };
+  std::vector<CmId> stoppers;
+  std::vector<std::jthread> waiters(kWaiters);
+  for (std::jthread& waiter : waiters) waiter = std::jthread{serve};
+  constexpr std::uint32_t kRounds = 200;
+  for (std::uint32_t round = 1; round <= kRounds; ++round) {
+    const CmId id = side.new_id();
+    rdma_conn_param parameters{.qp_num = round};
+    must(rdma_resolve_addr(id.get(), nullptr, Address{address}, 1));
+    must(rdma_resolve_route(id.get(), 1));
+    must(rdma_connect(id.get(), &parameters));
+    std::this_thread::sleep_for(round % 8 * 30us);
+  }
+  EXPECT_TRUE(eventually([&] { return requests == kRounds; }));
+  for (int count = 0; count < kWaiters; ++count) {
+    stoppers.push_back(side.new_id());
+    stoppers.back()->context = &stop;
+    must(rdma_resolve_addr(stoppers.back().get(), nullptr, Address{address}, 1));
+  }
+}
+
+}  // namespace
+}  // namespace verbena::test
