@@ -77,6 +77,7 @@ class QueuePair final : public ibv_qp_ex, public Object {
   // With the send lock.
   void advance();
   bool run_send_queue();
+  bool must_finish_request(ibv_qp_state now) const;
   Verdict execute(SendRequest& request);
   Verdict execute_locally(const SendRequest& request);
   bool may_wait(const Fault& fault);

@@ -59,12 +59,17 @@ void QueuePair::advance() {
   is_in_backlog_ = !is_finished;
 }
 
+// A request that has begun is drained in SQD. A bind or invalidation that has begun has already withdrawn the old key,
+// which may be just what has failed the QP, so it is not flushed either.
+bool QueuePair::must_finish_request(ibv_qp_state now) const {
+  if (wait_.reason == nullptr) return false;
+  return now == IBV_QPS_SQD || (now == IBV_QPS_ERR && send_queue_.front().operation->is_local());
+}
+
 // False if something is left that time will let it do.
 inline bool QueuePair::run_send_queue() {
   for (;;) {
-    const ibv_qp_state now = state();
-    const bool may_run = now == IBV_QPS_RTS || (now == IBV_QPS_SQD && wait_.reason != nullptr);
-    if (!may_run) [[unlikely]]
+    if (const ibv_qp_state now = state(); now != IBV_QPS_RTS && !must_finish_request(now)) [[unlikely]]
       return handle_halt();
     if (send_queue_.is_empty()) return true;
     SendRequest& request = send_queue_.front();
