@@ -241,6 +241,22 @@ TEST_F(Multicast, FollowsChangesOfMembership) {
   for (const std::uint32_t number : {1, 2}) must(detach(second, number));
 }
 
+TEST_F(Multicast, SkipsASenderThatBlocksItsOwn) {
+  ibv_qp_init_attr_ex attributes = sender.node().qp_attributes();
+  attributes.comp_mask |= IBV_QP_INIT_ATTR_CREATE_FLAGS;
+  attributes.create_flags = IBV_QP_CREATE_BLOCK_SELF_MCAST_LB;
+  sender.adopt_qp(attributes);
+  sender.advance_to(IBV_QPS_RTS);
+  for (const End* member : {&sender, &first}) {
+    make_room(*member);
+    must(attach(*member));
+  }
+  send();
+  expect_one_copy(first);
+  EXPECT_TRUE(sender.is_idle());
+  for (const End* member : {&sender, &first}) must(detach(*member));
+}
+
 TEST_F(Multicast, RefusesWhatIsNotAGroupOrAMember) {
   EXPECT_EQ(detach(sender), EINVAL);
   EXPECT_EQ(ibv_attach_mcast(sender.qp, &sender.card.address.grh.dgid, kLid), EINVAL);

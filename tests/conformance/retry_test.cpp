@@ -210,5 +210,15 @@ TEST(ReadDepth, BeyondTheRespondersIsAnInvalidRequest) {
   EXPECT_TRUE(b.reaches(IBV_QPS_ERR));
 }
 
+TEST(ReadDepth, IsNotExceededByReadsThatAreFenced) {
+  auto [a, b] = unconnected();
+  b.path.max_dest_rd_atomic = 1;
+  bring_up(a, b);
+  Request read = a.request(IBV_WR_RDMA_READ);
+  read.flags |= IBV_SEND_FENCE;
+  must(post_chain(a.qp, std::array{read, read, read}).error);
+  for (int i = 0; i < 3; ++i) EXPECT_THAT(a.sent(), Completes(kRequestId));
+}
+
 }  // namespace
 }  // namespace verbena::test

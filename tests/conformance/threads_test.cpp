@@ -2,6 +2,7 @@
 #include <atomic>
 #include <cstring>
 #include <functional>
+#include <map>
 
 #include "support/tables.hpp"
 
@@ -187,6 +188,32 @@ TEST(ParentDomain, SharesKeysWithItsPdAndServesASingleThreadedCq) {
 
   domain.pd = nullptr;
   EXPECT_EQ(refusal(ibv_alloc_parent_domain(context, &domain)), EINVAL);
+}
+
+TEST(ParentDomain, GivesBackAllThatItTookFromItsAllocator) {
+  using Blocks = std::map<void*, std::unique_ptr<Pages>>;
+  Blocks blocks;
+  End end;
+  end.aim_at(end);
+  ibv_parent_domain_init_attr attributes{
+      .pd = end.node().pd.get(),
+      .comp_mask = IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS | IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT,
+      .alloc = [](ibv_pd*, void* kept, std::size_t size, std::size_t, std::uint64_t) -> void* {
+        auto pages = std::make_unique<Pages>(size);
+        char* start = pages->data();
+        static_cast<Blocks*>(kept)->emplace(start, std::move(pages));
+        return start;
+      },
+      .free = [](ibv_pd*, void* kept, void* start,
+                 std::uint64_t) { EXPECT_EQ(static_cast<Blocks*>(kept)->erase(start), 1U); },
+      .pd_context = &blocks};
+  ibv_qp_init_attr_ex creation = end.node().qp_attributes();
+  creation.pd = end.node().keep(ibv_alloc_parent_domain(end.node().context.get(), &attributes));
+  live_briefly(end.node(), creation.pd, end.path, 0);
+  end.adopt_qp(creation);
+  EXPECT_FALSE(blocks.empty());
+  end.destroy_qp();
+  EXPECT_TRUE(blocks.empty());
 }
 
 }  // namespace

@@ -22,20 +22,6 @@ class XrcDomain : public testing::Test {
     return request;
   }
 
-  // Null if refused.
-  static ibv_qp* open_qp(const End& end, std::uint32_t qp_num) {
-    return end.run([qp_num](Node& node) {
-      ibv_qp_open_attr attributes{.comp_mask = IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD | IBV_QP_OPEN_ATTR_TYPE,
-                                  .qp_num = qp_num,
-                                  .xrcd = node.xrcd.get(),
-                                  .qp_type = IBV_QPT_XRC_RECV};
-      ibv_qp* qp = ibv_open_qp(node.context.get(), &attributes);
-      if (qp == nullptr) return qp;
-      EXPECT_EQ(qp->qp_num, qp_num);
-      return node.keep(qp);
-    });
-  }
-
   void expect_partner_receives() const {
     partner.receive();
     EXPECT_EQ(sender.perform(to_partner(IBV_WR_SEND)), IBV_WC_SUCCESS);
@@ -91,14 +77,14 @@ TEST_F(XrcDomain, DoesNotReachAnSrqThatIsGone) {
 
 TEST_F(XrcDomain, OpensOnlyItsOwnReceiveQps) {
   const End stranger{{.type = IBV_QPT_XRC_RECV}, &shared_child(1)};
-  EXPECT_EQ(open_qp(stranger, creator.card.qp_num), nullptr);
-  EXPECT_EQ(open_qp(partner, sender.card.qp_num), nullptr);
-  EXPECT_EQ(open_qp(partner, creator.card.qp_num ^ 0x1555), nullptr);
-  EXPECT_NE(open_qp(creator, creator.card.qp_num), nullptr);
+  EXPECT_EQ(stranger.open_xrc_qp(creator.card.qp_num), nullptr);
+  EXPECT_EQ(partner.open_xrc_qp(sender.card.qp_num), nullptr);
+  EXPECT_EQ(partner.open_xrc_qp(creator.card.qp_num ^ 0x1555), nullptr);
+  EXPECT_NE(creator.open_xrc_qp(creator.card.qp_num), nullptr);
 }
 
 TEST_F(XrcDomain, SharesAnOpenedQpsState) {
-  partner.qp = must(open_qp(partner, creator.card.qp_num));
+  partner.qp = must(partner.open_xrc_qp(creator.card.qp_num));
   EXPECT_EQ(partner.state(), IBV_QPS_RTS);
   EXPECT_EQ(partner.query().dest_qp_num, sender.card.qp_num);
   partner.move_to(IBV_QPS_ERR);
@@ -106,15 +92,15 @@ TEST_F(XrcDomain, SharesAnOpenedQpsState) {
 }
 
 TEST_F(XrcDomain, KeepsAQpUntilItsLastHandleIsGone) {
-  partner.qp = must(open_qp(partner, creator.card.qp_num));
+  partner.qp = must(partner.open_xrc_qp(creator.card.qp_num));
   creator.destroy_qp();
   expect_partner_receives();
   partner.destroy_qp();
-  EXPECT_EQ(open_qp(partner, creator.card.qp_num), nullptr);
+  EXPECT_EQ(partner.open_xrc_qp(creator.card.qp_num), nullptr);
 }
 
 TEST_F(XrcDomain, KeepsAQpWhenAnOpenerLetsGo) {
-  partner.qp = must(open_qp(partner, creator.card.qp_num));
+  partner.qp = must(partner.open_xrc_qp(creator.card.qp_num));
   partner.destroy_qp();
   expect_partner_receives();
 }

@@ -138,5 +138,35 @@ TEST(KilledReceiver, OfDatagramsCostsTheSenderNothing) {
   for (int i = 0; i < 100; ++i) ASSERT_EQ(a.perform(a.request(IBV_WR_SEND)), IBV_WC_SUCCESS);
 }
 
+TEST(KilledReceiver, OfMulticastLeavesTheGroupToTheOthers) {
+  constexpr ibv_gid kGroup{.raw = {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff, 239, 7, 0, 1}};
+  Child victim;
+  auto [a, b] = connected(kUd.options, &victim);
+  for (const End* member : {&b, &a}) {
+    must(member->run([qp = member->qp, kGroup](Node&) { return ibv_attach_mcast(qp, &kGroup, 0); }));
+  }
+  ibv_ah_attr group{.grh = {.dgid = kGroup}, .is_global = 1, .port_num = kPort};
+  a.ah = a.node().keep(ibv_create_ah(a.node().pd.get(), &group));
+  a.peer.qp_num = 0xff'ffff;
+  EXPECT_TRUE(delivers(a, b));
+  victim.kill();
+  for (int i = 0; i < 10; ++i) EXPECT_TRUE(delivers(a, a));
+  must(ibv_detach_mcast(a.qp, &kGroup, 0));
+}
+
+TEST(KilledCreator, OfAnXrcQpLeavesItToThoseWhoOpenedIt) {
+  Child victim;
+  auto [sender, creator] = connected({.type = IBV_QPT_XRC_SEND, .xrc_file = getpid()}, &victim);
+  const End partner{creator.options, &shared_child()};
+  must(partner.open_xrc_qp(creator.card.qp_num));
+  victim.kill();
+  sender.peer.srq_num = partner.card.srq_num;
+  for (int i = 0; i < 3; ++i) {
+    EXPECT_TRUE(delivers(sender, partner));
+    const End newcomer{{}, &shared_child(1 + i)};  // May take the dead one's slot.
+  }
+  unlink(xrc_file_path(getpid()).c_str());
+}
+
 }  // namespace
 }  // namespace verbena::test

@@ -104,6 +104,39 @@ TEST(Fork, LetsTheChildOpenTheDeviceAfresh) {
   EXPECT_THAT(parent.received(), Completes(kReceiveId));
 }
 
+TEST(Fork, IsSafeWhileAnotherThreadIsInsideAVerb) {
+  if (kSanitized) GTEST_SKIP() << "the sanitizer's allocator may stay locked in the child";
+  Owner::run(kAuto, [](Owner& owner) {
+    std::optional<End> inherited{std::in_place};
+    const std::jthread busy{[&](const std::stop_token& stop) {
+      while (!stop.stop_requested()) {
+        auto [a, b] = connected({}, nullptr);
+        EXPECT_TRUE(delivers(a, b));
+      }
+    }};
+    for (int i = 0; i < 30; ++i) {
+      in_forked_child([&] {
+        alarm(kPatience.count());
+        inherited.reset();
+        const Node fresh;
+      });
+    }
+    EXPECT_TRUE(delivers(owner.here, owner.there));
+  });
+}
+
+TEST(Teardown, MayFreeABufferWithUnpolledMessagesBeforeItsRegion) {
+  Owner::run(kNever, [](Owner& owner) {
+    std::optional<Pages> buffer{64 * kKiB};
+    const Region region = owner.expose(buffer->span());
+    must(owner.here.try_receive({kReceiveId, {region.sge(0, 100)}}));
+    EXPECT_EQ(owner.there.perform(owner.there.request(IBV_WR_SEND)), IBV_WC_SUCCESS);
+    buffer.reset();
+    owner.here.move_to(IBV_QPS_RESET);
+    owner.withdraw(region);
+  });
+}
+
 TEST(Exec, InheritsNoDescriptor) {
   Child{}.run([] {
     const std::string before = output_of("ls /proc/self/fd");

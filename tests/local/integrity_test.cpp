@@ -112,7 +112,7 @@ TEST_P(Huge, MessagesArriveIntact) {
   for (const ibv_wr_opcode opcode : kOpcodes) expect_intact(a, b, opcode, 0, kLength);
 }
 
-INSTANTIATE_TEST_SUITE_P(, Huge, testing::Values(kMoved, kCrossMemory, kOwnerCopies), RowName{});
+INSTANTIATE_TEST_SUITE_P(, Huge, testing::Values(kShared, kCrossMemory, kOwnerCopies), RowName{});
 
 }  // namespace
 }  // namespace verbena::test

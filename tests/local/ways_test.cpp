@@ -47,6 +47,12 @@ TEST_P(EachWay, TakesASmallSendToAStoppedResponder) {
   EXPECT_TRUE(b.is_untouched_but({{0, a.original(0, 8)}}));
 }
 
+TEST_P(EachWay, SurvivesALiveRegionThatItsOwnerCanNoLongerReach) {
+  auto [a, b] = connect();
+  b.run([](Node& node) { must(mprotect(node.region(), node.options.size, PROT_NONE)); });
+  EXPECT_EQ(a.perform(a.request(IBV_WR_RDMA_WRITE)), way.is_mapped() ? IBV_WC_SUCCESS : IBV_WC_REM_ACCESS_ERR);
+}
+
 constexpr char kRounds = 60;
 
 void write_rounds(const Node& node, ibv_qp* qp, const Request& write) {

@@ -60,6 +60,7 @@ class Child {
 
   pid_t pid() const { return pid_; }
   bool is_alive() const { return pid_ > 0; }
+  bool is_busy() const { return busy_; }
   void stop() const;  // SIGSTOP. Returns once all its threads have stopped.
   void resume() const;
   void kill();  // SIGKILL. Returns once it is gone.
@@ -144,7 +145,7 @@ class Remote {
   template <class Work>
   static void destroy_in_child(Child& child, const Work& work) {
     try {
-      if (child.is_alive()) child.run(work);
+      if (child.is_alive() && !child.is_busy()) child.run(work);
     } catch (const std::exception& exception) {
       ADD_FAILURE() << exception.what();
     }

@@ -15,7 +15,7 @@ class SharedChildren : public testing::Environment {
  public:
   Child& at(std::size_t index) {
     std::unique_ptr<Child>& child = children_[index];
-    if (!child || !child->is_alive()) child = std::make_unique<Child>();
+    if (!child || !child->is_alive() || child->is_busy()) child = std::make_unique<Child>();
     return *child;
   }
   void TearDown() override { children_.clear(); }
@@ -92,6 +92,19 @@ void End::adopt_qp(const ibv_qp_init_attr_ex& attributes) {
 
 void End::destroy_qp() {
   run([qp = std::exchange(qp, nullptr)](Node& node) { node.destroy(qp); });
+}
+
+ibv_qp* End::open_xrc_qp(std::uint32_t qp_num) const {
+  return run([qp_num](Node& node) {
+    ibv_qp_open_attr attributes{.comp_mask = IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD | IBV_QP_OPEN_ATTR_TYPE,
+                                .qp_num = qp_num,
+                                .xrcd = node.xrcd.get(),
+                                .qp_type = IBV_QPT_XRC_RECV};
+    ibv_qp* opened = ibv_open_qp(node.context.get(), &attributes);
+    if (opened == nullptr) return opened;
+    EXPECT_EQ(opened->qp_num, qp_num);
+    return node.keep(opened);
+  });
 }
 
 void End::aim_at(const End& other) {

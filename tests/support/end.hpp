@@ -77,6 +77,7 @@ class End {
   ibv_qp_state state() const { return query().qp_state; }
   testing::AssertionResult reaches(ibv_qp_state expected) const;
   void destroy_qp();
+  ibv_qp* open_xrc_qp(std::uint32_t qp_num) const;  // In this end's domain. Null if refused.
 
   // A valid request from the start of this region to the start of the peer's.
   Request request(ibv_wr_opcode opcode, std::size_t length = 8, std::uint64_t id = kRequestId) const;

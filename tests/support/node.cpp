@@ -31,6 +31,7 @@ Node::Node(const Options& chosen, Pattern contents) : options(chosen) {
   const std::size_t size = options.size + 2 * kMargin;
   if (options.memfd) file = make_memfd();
   memory = file ? std::make_unique<Pages>(size, file.get(), MAP_SHARED) : std::make_unique<Pages>(size);
+  if (size > 16 * kMiB) madvise(memory->data(), size, MADV_HUGEPAGE);  // Page faults would take most of the time.
   contents.fill(memory->span());
 
   context = open_device();
