@@ -134,6 +134,11 @@ std::optional<std::uint32_t> LeaseTable::listener_for(std::uint64_t service_id,
   return std::nullopt;
 }
 
+bool LeaseTable::has_bound_listener(std::uint64_t service_id) const {
+  const auto [first, last] = listeners_.equal_range(service_id);
+  return std::any_of(first, last, [](const auto& entry) { return entry.second.bound.has_value(); });
+}
+
 std::set<std::uint32_t> LeaseTable::listening_slots() const {
   std::set<std::uint32_t> slots;
   for (const auto& [service_id, listener] : listeners_) slots.insert(listener.slot);

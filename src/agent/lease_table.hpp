@@ -34,7 +34,7 @@ class LeaseTable {
   void release_all(std::uint32_t slot);
 
   std::optional<std::uint32_t> listener_for(std::uint64_t service_id, std::span<const std::uint8_t> private_data) const;
-  bool has_listener(std::uint64_t service_id) const { return listeners_.contains(service_id); }
+  bool has_bound_listener(std::uint64_t service_id) const;  // One of the RDMA CM, on whatever address.
   std::set<std::uint32_t> listening_slots() const;
 
  private:

@@ -31,6 +31,19 @@ Registry::Registry(os::EventLoop& loop, fabric::SlotProbe slots, std::function<v
   }
 }
 
+Result<std::unique_ptr<Registry>> Registry::create(os::EventLoop& loop, const std::string& fabric,
+                                                   std::function<void()> on_departure) {
+  VERBENA_TRY_LET(slots, fabric::SlotProbe::create(fabric));
+  std::unique_ptr<Registry> registry{new Registry{loop, std::move(slots), std::move(on_departure)}};
+  const auto on_expiry = [self = registry.get()] {
+    self->router_.on_deadline(os::Clock::now());
+    self->set_router_timer();
+  };
+  VERBENA_TRY_LET(timer, os::Timer::create(loop, on_expiry));
+  registry->router_timer_ = std::move(timer);
+  return registry;
+}
+
 Member* Registry::holder_of(std::uint32_t slot) const {
   const auto found = members_.find(slot);
   return found == members_.end() ? nullptr : found->second.get();
@@ -68,12 +81,22 @@ void Registry::activate(Member& member) {
   if (!watched) dismiss(member);
 }
 
+void Registry::route(const fabric::ManagementDatagram& datagram) {
+  const bool timer_runs = router_.deadline().has_value();
+  router_.route(datagram, os::Clock::now());
+  if (!timer_runs) set_router_timer();
+}
+
+void Registry::set_router_timer() {
+  if (const auto deadline = router_.deadline()) router_timer_->set(*deadline);
+}
+
 // Returns false at the end of the member's socket.
 bool Registry::route_datagrams_of(Member& member, std::size_t at_most) {
   for (std::size_t count = 0; count < at_most; ++count) {
     const auto parcel = member.events().receive(fabric::Channel::Wait::no);
     if (!parcel) return parcel.error().code() != EPIPE;
-    if (const auto* datagram = std::get_if<fabric::ManagementDatagram>(&parcel->message)) router_.route(*datagram);
+    if (const auto* datagram = std::get_if<fabric::ManagementDatagram>(&parcel->message)) route(*datagram);
   }
   return true;
 }
@@ -93,7 +116,7 @@ void Registry::bury(Member& member) {
   member.presence().life |= FUTEX_OWNER_DIED;
   const auto dead = remove(member);
   route_datagrams_of(*dead, kDatagramsInOneTurn);
-  fabric::Outbox::read_remains(dead->process_file(), [this](const auto& datagram) { router_.route(datagram); });
+  fabric::Outbox::read_remains(dead->process_file(), [this](const auto& datagram) { route(datagram); });
   router_.forget(dead->id().slot());
   broadcast(protocol::Death{dead->id()});
 }
@@ -169,7 +192,9 @@ Response Registry::serve(Member& member, const protocol::Bind& request) {
 }
 
 Response Registry::serve(Member& member, const protocol::Listen& request) {
-  return respond(leases_.listen(member.id().slot(), request, claim_of(member)));
+  const auto outcome = leases_.listen(member.id().slot(), request, claim_of(member));
+  router_.on_new_listener();
+  return respond(outcome);
 }
 
 Response Registry::serve(Member& member, const protocol::Release& request) {

@@ -22,7 +22,8 @@ class Registry final : private Router::Destinations {
     int file = -1;
   };
 
-  Registry(os::EventLoop& loop, fabric::SlotProbe slots, std::function<void()> on_departure);
+  static Result<std::unique_ptr<Registry>> create(os::EventLoop& loop, const std::string& fabric,
+                                                  std::function<void()> on_departure);
 
   const fabric::GidTable& addresses() const { return addresses_.table(); }
   bool is_empty() const { return members_.empty(); }
@@ -41,6 +42,8 @@ class Registry final : private Router::Destinations {
   Response serve(Member& member, fabric::Parcel& request);
 
  private:
+  Registry(os::EventLoop& loop, fabric::SlotProbe slots, std::function<void()> on_departure);
+
   Response serve(Member& member, const fabric::protocol::OpenProcessFile& request);
   Response serve(Member& member, const fabric::protocol::UnshareFile& request);
   Response serve(Member& member, const fabric::protocol::OpenSharedFile& request);
@@ -57,6 +60,8 @@ class Registry final : private Router::Destinations {
   Member* holder_of(std::uint32_t slot) const;
   bool is_awaited(std::uint32_t slot) const;  // Its holder lives, but has not made its declarations to this agent.
   bool route_datagrams_of(Member& member, std::size_t at_most);
+  void route(const fabric::ManagementDatagram& datagram);
+  void set_router_timer();
   void bury(Member& member);
   std::unique_ptr<Member> remove(Member& member);
   void broadcast(const fabric::protocol::Message& notice);
@@ -74,6 +79,7 @@ class Registry final : private Router::Destinations {
   GroupTable groups_;
   LeaseTable leases_;
   Router router_{leases_, *this};
+  std::unique_ptr<os::Timer> router_timer_;
 };
 
 }  // namespace verbena::agent

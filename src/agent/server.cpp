@@ -22,14 +22,13 @@ Result<std::unique_ptr<Server>> Server::create(const std::string& fabric, os::Fd
   std::unique_ptr<Server> server{new Server};
   Server* self = server.get();
   VERBENA_TRY_LET(loop, os::EventLoop::create());
-  VERBENA_TRY_LET(slots, fabric::SlotProbe::create(fabric));
+  VERBENA_TRY_LET(registry, Registry::create(*loop, fabric, [self] { self->linger(); }));
   VERBENA_TRY_LET(recovery_timer, os::Timer::create(*loop, [self] { self->end_recovery(); }));
   VERBENA_TRY_LET(idle_timer, os::Timer::create(*loop, [self] { self->leave_if_idle(); }));
   VERBENA_TRY(loop->watch(listening_socket.get(), [self] { self->accept_connections(); }));
   recovery_timer->set(os::Clock::now() + kPatienceForStoppedProcesses);
   idle_timer->set(os::Clock::now() + kPatienceForTheStarter);
-  self->registry_ = std::make_unique<Registry>(*loop, std::move(slots),
-                                               [self] { self->idle_timer_->set(os::Clock::now() + kLinger); });
+  self->registry_ = std::move(registry);
   self->awaited_slots_ = self->registry_->inherited_slots();
   self->spare_descriptor_.reset(dup(STDIN_FILENO));
   self->listening_socket_ = std::move(listening_socket);
@@ -42,6 +41,8 @@ Result<std::unique_ptr<Server>> Server::create(const std::string& fabric, os::Fd
 void Server::run() {
   while (!is_done_) loop_->run_once();
 }
+
+void Server::linger() { idle_timer_->set(os::Clock::now() + kLinger); }
 
 // A process that connects just as the agent leaves is cut off, and starts another.
 void Server::leave_if_idle() { is_done_ = connections_.empty() && registry_->is_empty(); }
@@ -76,7 +77,7 @@ void Server::close(int socket) {
   if (member != nullptr && !member->is_ready) registry_->dismiss(*member);
   loop_->unwatch(socket);
   connections_.erase(socket);
-  idle_timer_->set(os::Clock::now() + kLinger);
+  linger();
 }
 
 // A process waits for each answer, so there is always room to send it.

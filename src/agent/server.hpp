@@ -41,6 +41,7 @@ class Server {
   void close(int socket);
 
   void end_recovery();
+  void linger();
   void leave_if_idle();
 
   std::unique_ptr<os::EventLoop> loop_;

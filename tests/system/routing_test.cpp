@@ -3,6 +3,7 @@
 
 #include <csignal>
 
+#include "agent/router.hpp"
 #include "node.hpp"
 #include "wire/cm_codec.hpp"
 #include "wire/rdma_cm_header.hpp"
@@ -107,6 +108,37 @@ TEST(Routing, ARepeatAndAWithdrawalFollowTheirRequest) {
   receive<wire::Req>(server);
   send(client, between<wire::Rej>(id, 0));
   EXPECT_EQ(receive<wire::Rej>(server).ids.local.get(), id);
+}
+
+struct RecordedDestinations final : agent::Router::Destinations {
+  bool owns(const IpAddress&) const override { return true; }
+  bool deliver(std::uint32_t slot, const ManagementDatagram&) override {
+    if (slot != 0) slots.push_back(slot);
+    return slot != 0;
+  }
+  std::vector<std::uint32_t> slots;
+};
+
+TEST(Routing, ARequestWaitsBrieflyForItsListener) {
+  constexpr ProcessId kClient{1}, kServer{2};
+  constexpr os::Instant kStart{}, kDue = kStart + agent::Router::kPatienceForAListener;
+  agent::LeaseTable leases{0};
+  RecordedDestinations got;
+  agent::Router router{leases, got};
+  router.route(request_from(id_in(kClient, 1)), kStart);
+  router.route(request_from(id_in(kClient, 2)), kDue);
+  router.route(request_from(id_in(kClient, 2)), kDue);
+  router.route(request_from(id_in(kClient, 3)), kDue);
+  router.route(between<wire::Rej>(id_in(kClient, 3), 0), kDue);
+  EXPECT_THAT(got.slots, testing::IsEmpty());
+  EXPECT_EQ(router.deadline(), kDue);
+
+  router.on_deadline(kDue);
+  EXPECT_THAT(got.slots, testing::ElementsAre(kClient.slot())) << "only the first is refused";
+  leases.listen(kServer.slot(), {.service_id = kService}, agent::LeaseTable::Claim::fresh);
+  router.on_new_listener();
+  EXPECT_THAT(got.slots, testing::ElementsAre(kClient.slot(), kServer.slot())) << "only the second arrives, once";
+  EXPECT_EQ(router.deadline(), std::nullopt);
 }
 
 TEST(Routing, ADeadProcessSendsWhatItHadQueuedAndThenItsFarewells) {
