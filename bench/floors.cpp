@@ -99,6 +99,7 @@ int main(int argc, char** argv) {
   using namespace verbena::bench;
   return print_measurement({{"cache-line", cache_line_time},
                             {"memcpy", memcpy_time},
+                            {"resident", resident_bytes},
                             {"cross-memory", cross_memory_time},
                             {"tcp-connections", tcp_connections_time}},
                            argc, argv);

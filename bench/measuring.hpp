@@ -8,6 +8,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <fstream>
 #include <map>
 #include <string>
 
@@ -25,6 +26,14 @@ inline void require(bool holds, const char* what) {
 
 inline double seconds_since(Clock::time_point start) {
   return std::chrono::duration<double>(Clock::now() - start).count();
+}
+
+inline std::size_t page_size() { return sysconf(_SC_PAGESIZE); }
+
+inline double resident_bytes(std::size_t = 0) {
+  std::size_t total_pages = 0, resident_pages = 0;
+  require(static_cast<bool>(std::ifstream{"/proc/self/statm"} >> total_pages >> resident_pages), "/proc/self/statm");
+  return static_cast<double>(resident_pages * page_size());
 }
 
 inline char* untouched_pages(std::size_t size) {

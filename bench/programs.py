@@ -122,8 +122,8 @@ def workload(name: str, number: int = 0, options: Command = ()) -> Measure:
 
 
 def added_resident_bytes() -> float:
-    """Beyond those of the same program when it has opened no device and loaded nothing of Verbena's."""
-    return workload("idle-resident")() - last_figure(output_of([BUILD / "bench" / "workloads", "resident"]))
+    """Beyond those of a C++ program that loads no RDMA library."""
+    return workload("idle-resident")() - floor("resident")()
 
 
 def cmtime(connections: int) -> Measure:

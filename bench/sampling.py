@@ -52,7 +52,7 @@ def interleave_in_one_state(measures: Sequence[Measure], rounds: int, probe: Mea
     for done in range(1, 2 * rounds + 1):
         for measure, samples in zip(measures, series):
             before, figure, after = after, measure(), probe()
-            samples.append(Sample(figure, (before, after)))
+            samples.append(Sample(figure, (before, figure if measure is probe else after)))
         medians = in_commonest_state(series)
         if done >= rounds and medians.runs > rounds / 2:
             break

@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <fstream>
 #include <thread>
 
 #include "endpoint.hpp"
@@ -16,14 +15,6 @@ using namespace std::chrono_literals;
 
 constexpr double kRunSeconds = 0.3;
 constexpr std::size_t kBuffersInFlight = 4;
-
-std::size_t page_size() { return sysconf(_SC_PAGESIZE); }
-
-double resident_bytes(std::size_t = 0) {
-  std::size_t total_pages = 0, resident_pages = 0;
-  require(static_cast<bool>(std::ifstream{"/proc/self/statm"} >> total_pages >> resident_pages), "/proc/self/statm");
-  return static_cast<double>(resident_pages * page_size());
-}
 
 // The mean of as many calls of `step` as fit in a run.
 double mean_time(auto step) {
@@ -253,7 +244,6 @@ int main(int argc, char** argv) {
                             {"idle-wake-ups", idle_wake_ups},
                             {"idle-processor", idle_processor_time},
                             {"idle-resident", idle_resident_bytes},
-                            {"resident", resident_bytes},
                             {"create-qps", create_qps_time},
                             {"qp-bytes", bytes_of_a_qp},
                             {"create-mrs", create_mrs_time},
