@@ -18,8 +18,10 @@ def check(host, test, flags, link_layer):
     output = host.run("qperf", "-lp", port, "-t", 1, *flags, "127.0.0.1", test, "quit", options=options)
     server.finish()
     figures = re.findall(r"(?:latency|bw|msg_rate) += +([\d.,]+) ", output)
-    assert output.startswith(f"{test}:\n")
+    assert f"{test}:\n" in output
     assert figures and all(float(figure.replace(",", "")) > 0 for figure in figures)
+    # qperf frees objects that are still in use, and ignores the refusal.
+    assert [line for line in re.findall("verbena: .*", output + server.output) if "EBUSY" not in line] == []
 
 
 @pytest.mark.parametrize("test", RC + UC + UD)

@@ -1,0 +1,133 @@
+"""The device's files under /sys/class and /dev."""
+import ipaddress
+import os
+import re
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+DEVICE = "/sys/class/infiniband/verbena0"
+PORT = f"{DEVICE}/ports/1"
+LIBRARY = Path(os.environ["TEST_BUILD_DIR"]) / "lib" / "verbena" / "libverbena-sysfs.so"
+
+
+def python(host, code):
+    return host.run("/usr/bin/python3", "-c", code)
+
+
+def gids_in_sysfs(host):
+    lines = re.findall(r"/gids/(\d+):(.*)", host.run("grep", "-r", "", f"{PORT}/gids"))
+    gids = {int(index): ipaddress.ip_address(gid) for index, gid in lines}
+    assert len(gids) == 32
+    return {index: str(gid.ipv4_mapped or gid) for index, gid in gids.items() if not gid.is_unspecified}
+
+
+def gids_by_verbs(host):
+    gids = re.findall(r"GID\[ *(\d+)\]:\s+(?:::ffff:)?(\S+), RoCE v2", host.run("ibv_devinfo", "-v"))
+    return {int(index): gid for index, gid in gids}
+
+
+@pytest.mark.parametrize("link_layer", ["ethernet", "infiniband"])
+def test_agrees_with_the_verbs(host, link_layer):
+    options = ["--link-layer", link_layer]
+    info = dict(re.findall(r"(?m)^\s*(\w+):\s+(.*)", host.run("ibv_devinfo", "-v", options=options)))
+
+    def read(path):
+        return host.run("cat", path, options=options).removesuffix("\n")
+
+    for name in ["node_guid", "sys_image_guid", "fw_ver", "board_id"]:
+        assert read(f"{DEVICE}/{name}") == info[name]
+    assert read(f"{PORT}/link_layer") == info["link_layer"]
+    assert int(read(f"{PORT}/lid"), 16) == int(info["port_lid"])
+    assert int(read(f"{PORT}/sm_lid"), 16) == int(info["sm_lid"])
+    assert (read(f"{PORT}/state"), info["state"]) == ("4: ACTIVE", "PORT_ACTIVE (4)")
+    assert (read(f"{PORT}/rate"), info["active_width"], info["active_speed"]) == (
+        "100 Gb/sec (4X EDR)", "4X (2)", "25.0 Gbps (32)")
+
+
+def test_gids_follow_the_addresses_and_keep_their_indexes(host):
+    host.ip("address add 10.0.0.1/32 dev lo")
+    host.ip("address add 10.0.0.2/32 dev lo")
+    expected = {0: "127.0.0.1", 1: "10.0.0.1", 2: "10.0.0.2", 3: "::1"}
+    assert gids_in_sysfs(host) == expected
+    assert host.agents() == []
+
+    member = host.start("ibv_asyncwatch")
+    member.wait_until_blocked()
+    host.ip("address del 10.0.0.1/32 dev lo")
+    del expected[1]
+    assert gids_in_sysfs(host) == gids_by_verbs(host) == expected
+    assert "Invalid argument" in host.run("cat", f"{PORT}/gid_attrs/types/1", status=1)
+
+    os.kill(host.agents()[0], signal.SIGKILL)
+    member.wait_until_blocked()
+    assert gids_in_sysfs(host) == gids_by_verbs(host) == expected
+
+    host.ip("address add 10.0.0.3/32 dev lo")
+    assert gids_in_sysfs(host) == gids_by_verbs(host) == {**expected, 1: "10.0.0.3"}
+    assert host.run("cat", f"{PORT}/gid_attrs/types/1", f"{PORT}/gid_attrs/ndevs/1") == "RoCE v2\nlo\n"
+
+
+def test_ordinary_tools_in_child_processes(host):
+    script = """ls /sys/class/infiniband/*/device/net
+                find /sys/class/infiniband_verbs -type f -name ibdev -exec cat {} +
+                realpath /sys/class/infiniband/verbena0/device/../ports//1/.
+                stat -c '%F %a' /dev/infiniband/uverbs0
+                test -r /dev/infiniband/uverbs0 -a -w /dev/infiniband/uverbs0
+                test -d /sys/class/infiniband/../net
+                ls -lRa /sys/class/infiniband >/dev/null"""
+    assert host.run("sh", "-ec", script) == f"lo\nverbena0\n{PORT}\ncharacter special file 666\n"
+
+
+@pytest.mark.parametrize("call, error", [
+    ("open('/sys/class/infiniband/mlx5_0')", "ENOENT"),
+    ("os.stat('/sys/class/infiniband_mad')", "ENOENT"),
+    (f"os.stat('{PORT}/gids/32')", "ENOENT"),
+    (f"os.stat('{PORT}/state/')", "ENOTDIR"),
+    (f"os.listdir('{PORT}/state')", "ENOTDIR"),
+    (f"open('{PORT}/state', 'w')", "EACCES"),
+    (f"open('{PORT}')", "EISDIR"),
+    (f"os.readlink('{PORT}')", "EINVAL"),
+    ("os.stat('x', dir_fd=os.open('/etc/passwd', os.O_RDONLY))", "ENOTDIR"),
+    ("os.listdir(os.open('/etc/passwd', os.O_RDONLY))", "ENOTDIR")])
+def test_errors(host, call, error):
+    code = f"import errno, os\ntry: {call}\nexcept OSError as e: print(errno.errorcode[e.errno])"
+    assert python(host, code) == error + "\n"
+
+
+def test_the_calls_that_list_for_a_c_program(host):
+    assert python(host, f"""
+from ctypes import *
+libc = CDLL(None)
+class Glob(Structure):
+    _fields_ = [("count", c_size_t), ("paths", POINTER(c_char_p)), ("rest", c_char * 64)]
+found = Glob()
+assert libc.glob(b"/sys/class/infiniband/*/ports/*/l?d", 0, None, byref(found)) == 0
+print(*(path.decode() for path in found.paths[:found.count]))
+entries = POINTER(c_void_p)()
+count = libc.scandir(b"{PORT}/gid_attrs", byref(entries), None, libc.alphasort)
+print(*(string_at(entry + 19).decode() for entry in entries[:count]))
+libc.fopen.restype = c_void_p
+line = create_string_buffer(20)
+libc.fgets(line, 20, c_void_p(libc.fopen(b"{PORT}/pkeys/0", b"re")))
+print(line.value.decode(), end="")
+""") == f"{PORT}/lid\n. .. ndevs types\n0xffff\n"
+
+
+def test_other_files_are_created_as_asked(host):
+    assert python(host, "import os; os.umask(0); print(oct(os.fstat(os.open('new', os.O_CREAT, 0o642)).st_mode))") == (
+        "0o100642\n")
+
+
+def test_the_library_exports_only_libc_calls_and_needs_only_libc():
+    def output_of(*command):
+        return subprocess.run(command, check=True, text=True, stdout=subprocess.PIPE).stdout
+
+    def exports(library):
+        return set(re.findall(r"(?m)^\w+ [^A] ([^@\n]+)", output_of("nm", "--dynamic", "--defined-only", library)))
+
+    needed = dict(re.findall(r"(\S+) => (\S+)", output_of("ldd", LIBRARY)))
+    assert list(needed) == ["libc.so.6"]
+    assert {"open"} < exports(LIBRARY) < exports(needed["libc.so.6"])
