@@ -175,6 +175,7 @@ TEST_F(ThreadedChannel, WaitIsInterruptedByASignal) {
 }
 
 TEST_F(ThreadedChannel, WaitsAreCancellationPoints) {
+  if (kSanitized) GTEST_SKIP() << "the sanitizers lose track of a stack that cancellation unwinds";
   using Wait = void* (*)(void*);
   const Wait for_completion = [](void* own) -> void* {
     static ibv_cq* cq = nullptr;
