@@ -31,3 +31,4 @@ verbena_layer(verbena_device
     visit.cpp
     xrc_targets.cpp
   USES verbena_fabric)
+verbena_data_path(verbena_device)

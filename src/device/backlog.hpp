@@ -16,7 +16,7 @@ class Backlog {
   Status start(os::EventLoop& loop, std::function<void()> retry);
 
   bool is_empty() const { return !has_members_.load(std::memory_order_relaxed); }
-  void add(std::uint32_t qp, bool newly_waiting);
+  [[gnu::noinline]] void add(std::uint32_t qp, bool newly_waiting);
   void take_each(auto&& resume) {
     if (has_members_.exchange(false)) qps_.take_each(resume);
   }

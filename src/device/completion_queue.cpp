@@ -1,24 +1,14 @@
 #include "device/completion_queue.hpp"
 
 #include "device/context.hpp"
+#include "device/poll_pacing.hpp"
 #include "device/queue_pair.hpp"
-#include "os/backoff.hpp"
 
 namespace verbena::device {
 namespace {
 
 constexpr std::uint64_t kTimestampFlags =
     IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK;
-
-// A thread that has polled in vain for some microseconds may be keeping its peer from running.
-void count_poll(bool was_empty) {
-  constexpr std::uint32_t kBeforeFirstYield = 2048, kBetweenYields = 256;
-  [[gnu::tls_model("initial-exec")]] static thread_local std::uint32_t empty_polls = 0;
-  empty_polls = was_empty ? empty_polls + 1 : 0;
-  if (empty_polls < kBeforeFirstYield) return;
-  empty_polls -= kBetweenYields;
-  os::yield_cpu();
-}
 
 Status check_attributes(const ibv_cq_init_attr_ex& attr, std::uint32_t flags) {
   if (attr.comp_vector >= kCompletionVectors) {
@@ -100,25 +90,35 @@ void CompletionQueue::wait_for_acknowledgements() {
 }
 
 int CompletionQueue::poll(int most, ibv_wc* completions, std::uint64_t* timestamps) {
+  PollPacing& pacing = PollPacing::of_this_thread();
+  pacing.before_poll();
   device().make_progress();
+  std::unique_lock locked{lock_};
+  polls_.store(polls() + 1, std::memory_order_relaxed);
+  const std::uint32_t waiting = count_;
+  if (waiting == 0 || !pacing.is_in_stream()) inbox_->drain(*this);
+  if (has_overrun_) [[unlikely]]
+    return -EOVERFLOW;
+  const std::uint32_t arrived = count_ - waiting;
   int taken = 0;
-  {
-    const std::scoped_lock locked{lock_};
-    polls_.store(polls() + 1, std::memory_order_relaxed);
-    drain();
-    if (has_overrun_) [[unlikely]]
-      return -EOVERFLOW;
-    for (; taken < most && count_ != 0; ++taken) {
-      const Completion& entry = pop();
-      completions[taken] = entry.wc;
-      if (timestamps != nullptr) timestamps[taken] = entry.timestamp;
-    }
+  for (; taken < most && count_ != 0; ++taken) {
+    const Completion& entry = pop();
+    completions[taken] = entry.wc;
+    if (timestamps != nullptr) timestamps[taken] = entry.timestamp;
   }
-  count_poll(taken == 0);
+  const bool has_more = count_ != 0;
+  locked.unlock();
+  pacing.after_poll(arrived, taken, has_more);
   return taken;
 }
 
-const Completion& CompletionQueue::pop() {
+void CompletionQueue::drain() {
+  distrusts_buffers_ = true;
+  inbox_->drain(*this);
+  distrusts_buffers_ = false;
+}
+
+inline const Completion& CompletionQueue::pop() {
   const Completion& entry = entries()[first_];
   // Starting over when empty keeps a large CQ in the cache.
   first_ = --count_ == 0 || first_ + 1 == capacity_ ? 0 : first_ + 1;
@@ -141,7 +141,7 @@ void CompletionQueue::announce(Completion& entry, bool solicited) {
 void CompletionQueue::arm(bool solicited_only) {
   if (!channel_) return;
   const std::scoped_lock locked{lock_};
-  drain();  // What has already arrived is no news.
+  inbox_->drain(*this);  // What has already arrived is no news.
   record_->notify.fetch_or(solicited_only ? CqRecord::kArmedForSolicited : CqRecord::kArmedForAny);
 }
 

@@ -50,7 +50,7 @@ class CompletionQueue final : public CqHandle, public Object {
 
   // The next three need this lock.
   os::BiasedLock& lock() { return lock_; }
-  void drain() { inbox_->drain(*this); }
+  void drain();
   // Adds an entry, which the caller fills in before unlocking.
   Completion& push(WorkQueue& queue, std::uint32_t mark, bool solicited) {
     if (count_ == capacity_) [[unlikely]]
@@ -78,8 +78,8 @@ class CompletionQueue final : public CqHandle, public Object {
   Completion* entries() const { return reinterpret_cast<Completion*>(memory_.get()); }
   Result<ProtectionDomain::QueueMemory> allocate(std::int64_t entries);
   const Completion& pop();
-  void make_room();
-  void announce(Completion& entry, bool solicited);
+  [[gnu::noinline]] void make_room();
+  [[gnu::noinline]] void announce(Completion& entry, bool solicited);
 
   os::BiasedLock lock_;
   std::unique_ptr<Inbox> inbox_;
@@ -88,6 +88,8 @@ class CompletionQueue final : public CqHandle, public Object {
   std::uint32_t count_ = 0;
   std::atomic<std::uint32_t> polls_{0};
   bool is_plain_ = true;  // No channel and no timestamps.
+  // In a drain that the program has not asked for. It may have unmapped a buffer that an adapter would be done with.
+  bool distrusts_buffers_ = false;
   bool ignores_overrun_ = false;
   bool has_overrun_ = false;
   bool overrun_is_reported_ = false;

@@ -11,8 +11,8 @@ Context::Context(Device& device, os::Doorbell doorbell)
     : verbs_context{}, device_(device), events_(std::move(doorbell), device.ringer()) {
   sz = sizeof(verbs_context);
   context.abi_compat = __VERBS_ABI_IS_EXTENDED;
-  context.cmd_fd = -1;
-  context.async_fd = events_.doorbell().fd();
+  // There is no kernel to command, but programs expect a descriptor that they can duplicate.
+  context.cmd_fd = context.async_fd = events_.doorbell().fd();
   context.num_comp_vectors = kCompletionVectors;
   device_.add_port_listener(events_);
 }

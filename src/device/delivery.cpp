@@ -12,24 +12,29 @@ namespace verbena::device {
 namespace {
 
 // The sender has checked the keys, and deregistration waits for this copy, so they need only be translated.
-void place_payload(const Tables& tables, const ReceiveRequest& request, const Arrival& arrival) {
+void place_payload(const Tables& tables, const ReceiveRequest& request, const Arrival& arrival,
+                   bool distrusts_buffers) {
   std::uint32_t done = 0;
   for (const ibv_sge* sge = request.scatter_list().data(); done < arrival.length; ++sge) {
     const std::uint32_t part = std::min(sge->length, arrival.length - done);
     if (part == 0) continue;
     const std::uint64_t address = tables.keys[key_index(sge->lkey)].address_of(sge->addr);
+    if (distrusts_buffers && !os::fault_in(address, part, true)) return;
     copy_bytes(reinterpret_cast<std::byte*>(address), arrival.payload + done, part);
     done += part;
   }
 }
 
 Verdict place_datagram(const Device& device, std::uint32_t pd, const ReceiveRequest& request, const Arrival& arrival,
-                       ibv_wc& wc) {
+                       bool distrusts_buffers, ibv_wc& wc) {
   Buffers buffers;
   if (Verdict fault = check_scatter_list({&device.tables(), pd, 0}, request, kGrhSize + arrival.length, buffers)) {
     return fault;
   }
   if (Verdict fault = check_on_demand_pages(faults::kReceiveProtection, buffers, true)) return fault;
+  for (const Buffer& buffer : buffers) {
+    if (distrusts_buffers && !os::fault_in(buffer.address, buffer.length, true)) return std::nullopt;
+  }
   const Route& route = *arrival.route;
   const fabric::LinkLayer link_layer = device.link_layer();
   if (route.is_global) {
@@ -64,34 +69,37 @@ void CompletionQueue::deliver(const Arrival& arrival) {
     return;
   }
   WorkQueue& queue = srq != nullptr ? static_cast<WorkQueue&>(*srq) : qp->receive_queue();
-  if (is_too_late) [[unlikely]]
+  // The completions of a QP that is being reset are about to be purged, so its buffers are left alone.
+  if (is_too_late || (distrusts_buffers_ && qp != nullptr && qp->state() == IBV_QPS_RESET)) [[unlikely]]
     return push_flushed_receive(*this, queue, arrival.srq_request, *request, arrival.qp_number);
 
   const Operation& operation = *arrival.operation;
-  ibv_wc wc{.wr_id = request->wr_id,
-            .status = arrival.status,
-            .opcode = operation.kind == Operation::Kind::write ? IBV_WC_RECV_RDMA_WITH_IMM : IBV_WC_RECV,
-            .byte_len = arrival.length,
-            .imm_data = arrival.immediate,
-            .qp_num = arrival.qp_number,
-            .src_qp = arrival.source_qp,
-            .wc_flags = operation.receive_flags,
-            .slid = host.link_layer() == fabric::LinkLayer::infiniband ? fabric::kPortLid : std::uint16_t{0}};
+  const bool has_failed = arrival.status != IBV_WC_SUCCESS;
+  Completion& entry = push(queue, arrival.srq_request, arrival.solicited || has_failed);
+  entry.timestamp = arrival.timestamp;
+  ibv_wc& wc =
+      entry.wc = {.wr_id = request->wr_id,
+                  .status = arrival.status,
+                  .opcode = operation.kind == Operation::Kind::write ? IBV_WC_RECV_RDMA_WITH_IMM : IBV_WC_RECV,
+                  .byte_len = arrival.length,
+                  .imm_data = arrival.immediate,
+                  .qp_num = arrival.qp_number,
+                  .src_qp = arrival.source_qp,
+                  .wc_flags = operation.receive_flags,
+                  .slid = host.link_layer() == fabric::LinkLayer::infiniband ? fabric::kPortLid : std::uint16_t{0}};
   if (arrival.route != nullptr) {
     const std::uint32_t pd = srq != nullptr ? srq->record().pd : qp->record().pd;
-    if (const Verdict fault = place_datagram(host, pd, *request, arrival, wc)) [[unlikely]] {
+    if (const Verdict fault = place_datagram(host, pd, *request, arrival, distrusts_buffers_, wc)) [[unlikely]] {
       wc.status = fault->consequence->receive;
       report_failure(wc, fault->why);
       qp->refuse_datagrams();
+      announce(entry, true);
     }
-  } else if (arrival.status != IBV_WC_SUCCESS) [[unlikely]] {
+  } else if (has_failed) [[unlikely]] {
     report_failure(wc, Error{0, "the message from QP {x} was refused; its sender has the details", wc.src_qp});
   } else if (arrival.payload != nullptr) {
-    place_payload(host.tables(), *request, arrival);
+    place_payload(host.tables(), *request, arrival, distrusts_buffers_);
   }
-  Completion& entry = push(queue, arrival.srq_request, arrival.solicited || wc.status != IBV_WC_SUCCESS);
-  entry.wc = wc;
-  entry.timestamp = arrival.timestamp;
 }
 
 }  // namespace verbena::device

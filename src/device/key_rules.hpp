@@ -21,8 +21,8 @@ inline bool covers(const KeyRecord& record, std::uint64_t address, std::uint64_t
   return address >= record.iova && offset <= record.length && length <= record.length - offset;
 }
 
-[[gnu::cold]] Fault explain_lkey(const Consequence& kind, const Domain& domain, const ibv_sge& sge,
-                                 std::uint32_t rights);
+[[gnu::cold, gnu::noinline]] Fault explain_lkey(const Consequence& kind, const Domain& domain, const ibv_sge& sge,
+                                                std::uint32_t rights);
 [[gnu::cold]] Fault explain_rkey(const Domain& domain, const SendRequest& request);
 
 inline bool admit_lkey(const Domain& domain, const ibv_sge& sge, std::uint32_t rights, Buffers& buffers) {
@@ -82,7 +82,7 @@ inline Verdict check_rkey(const Domain& domain, const SendRequest& request, Buff
 Verdict check_invalidation(const Consequence& kind, const Domain& domain, std::uint32_t rkey);
 
 // On-demand memory is checked when it is used. For the owner only.
-[[gnu::cold]] Verdict check_pages_of(const Consequence& kind, const Buffer& buffer, bool for_writing);
+[[gnu::cold, gnu::noinline]] Verdict check_pages_of(const Consequence& kind, const Buffer& buffer, bool for_writing);
 inline Verdict check_on_demand_pages(const Consequence& kind, const Buffers& buffers, bool for_writing) {
   for (const Buffer& buffer : buffers) {
     if (!buffer.record->is_on_demand()) [[likely]]

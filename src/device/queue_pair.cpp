@@ -110,7 +110,7 @@ Status QueuePair::make_queues(ibv_qp_init_attr_ex& attr) {
     VERBENA_TRY(send_queue_.open(*pd_, type(), cap_, signals_all_));
   }
   if (has_receive_queue) {
-    VERBENA_TRY_LET(queue, ReceiveQueue::create(device().heap(), cap_.max_recv_wr, cap_.max_recv_sge));
+    VERBENA_TRY_LET(queue, ReceiveQueue::create(*pd_, cap_.max_recv_wr, cap_.max_recv_sge));
     receive_queue_ = std::move(queue);
   }
   attr.cap = cap_;

@@ -28,6 +28,9 @@ class QueuePair final : public ibv_qp_ex, public Object {
   static QueuePair* of(ibv_qp* qp) { return static_cast<QueuePair*>(reinterpret_cast<ibv_qp_ex*>(qp)); }
   std::uint32_t number() const { return requester_.number; }
   ibv_qp_type type() const { return qp_base.qp_type; }
+  ibv_qp_state state() const {
+    return static_cast<ibv_qp_state>(record_->status.load(std::memory_order_acquire).state);
+  }
   const QpRecord& record() const { return *record_; }
   CompletionQueue* recv_cq() const { return recv_cq_.get(); }
   SharedReceiveQueue* srq() const { return srq_.get(); }
@@ -64,9 +67,7 @@ class QueuePair final : public ibv_qp_ex, public Object {
   Status make_queues(ibv_qp_init_attr_ex& attr);
   void fill_record();
   std::uint32_t index() const { return index_of_number(number()); }
-  ibv_qp_state state() const {
-    return static_cast<ibv_qp_state>(record_->status.load(std::memory_order_acquire).state);
-  }
+
   void raise(ibv_event_type event);
   void wait_for_peers();
 
@@ -76,15 +77,16 @@ class QueuePair final : public ibv_qp_ex, public Object {
 
   // With the send lock.
   void advance();
+  [[gnu::noinline]] void advance_out_of_line();
   bool run_send_queue();
   bool must_finish_request(ibv_qp_state now) const;
   Verdict execute(SendRequest& request);
-  Verdict execute_locally(const SendRequest& request);
-  bool may_wait(const Fault& fault);
+  [[gnu::noinline]] Verdict execute_locally(const SendRequest& request);
+  [[gnu::noinline]] bool may_wait(const Fault& fault);
   std::optional<os::Duration> patience_for(const Fault& fault) const;
-  void fail(const SendRequest& request, const Fault& fault);
+  [[gnu::noinline]] void fail(const SendRequest& request, const Fault& fault);
   void complete(ibv_wc_status status);
-  bool handle_halt();
+  [[gnu::noinline]] bool handle_halt();
   void stop_waiting();
   void announce_notices();
   bool flush_receives();

@@ -8,17 +8,24 @@ void push_flushed_receive(CompletionQueue& cq, WorkQueue& queue, std::uint32_t m
   cq.push(queue, mark, true).wc = wc;
 }
 
-Result<std::unique_ptr<ReceiveQueue>> ReceiveQueue::create(QueueHeap& heap, std::uint32_t max_wr,
+Result<std::unique_ptr<ReceiveQueue>> ReceiveQueue::create(ProtectionDomain& pd, std::uint32_t max_wr,
                                                            std::uint32_t max_sge) {
-  // With a slot to spare, the next one to fill is never one that a requester is reading.
-  RingPlace place{.slots = std::bit_ceil(max_wr + 1), .stride = ReceiveRequest::stride(max_sge)};
-  VERBENA_TRY_LET(block, heap.allocate(std::uint64_t{place.slots} * place.stride));
+  RingPlace place{.slots = std::bit_ceil(max_wr + kSpareSlots), .stride = ReceiveRequest::stride(max_sge)};
+  VERBENA_TRY_LET(block, pd.device().heap().allocate(std::uint64_t{place.slots} * place.stride));
   place.offset = block.offset();
-  return std::make_unique<ReceiveQueue>(std::move(block), place, max_wr, max_sge);
+  VERBENA_TRY_LET(copies, pd.allocate(std::bit_ceil(max_wr) * ReceiveRequest::size(max_sge), ObjectKind::queue_pair));
+  return std::make_unique<ReceiveQueue>(std::move(block), std::move(copies), place, max_wr, max_sge);
 }
 
-ReceiveQueue::ReceiveQueue(QueueHeap::Block block, const RingPlace& place, std::uint32_t max_wr, std::uint32_t max_sge)
-    : ring_(block.data(), place), max_wr_(max_wr), max_sge_(max_sge), place_(place), block_(std::move(block)) {}
+ReceiveQueue::ReceiveQueue(QueueHeap::Block block, ProtectionDomain::QueueMemory copies, const RingPlace& place,
+                           std::uint32_t max_wr, std::uint32_t max_sge)
+    : ring_(block.data(), place),
+      copies_(copies.get(), {.slots = std::bit_ceil(max_wr), .stride = ReceiveRequest::size(max_sge)}),
+      max_wr_(max_wr),
+      max_sge_(max_sge),
+      place_(place),
+      block_(std::move(block)),
+      copies_memory_(std::move(copies)) {}
 
 void ReceiveQueue::clear() {
   block_.clear();

@@ -23,28 +23,31 @@ void push_flushed_receive(CompletionQueue& cq, WorkQueue& queue, std::uint32_t m
 // A QP's own receive queue. One thread at a time posts; the rest needs the lock of the QP's receive CQ.
 class ReceiveQueue final : public WorkQueue {
  public:
-  static Result<std::unique_ptr<ReceiveQueue>> create(QueueHeap& heap, std::uint32_t max_wr, std::uint32_t max_sge);
-  ReceiveQueue(QueueHeap::Block block, const RingPlace& place, std::uint32_t max_wr, std::uint32_t max_sge);
+  static Result<std::unique_ptr<ReceiveQueue>> create(ProtectionDomain& pd, std::uint32_t max_wr,
+                                                      std::uint32_t max_sge);
+  ReceiveQueue(QueueHeap::Block block, ProtectionDomain::QueueMemory copies, const RingPlace& place,
+               std::uint32_t max_wr, std::uint32_t max_sge);
 
   const RingPlace& place() const { return place_; }
 
   Status post(const ibv_recv_wr& wr) {
     VERBENA_TRY(check_receive(wr, max_sge_));
-    if (posted_ - retired_.load(std::memory_order_acquire) == max_wr_) [[unlikely]] {
+    if (posted_.load(std::memory_order_relaxed) - retired_.load(std::memory_order_acquire) == max_wr_) [[unlikely]] {
       return Error{ENOMEM, "the receive queue is full: its {} requests have not completed and been polled", max_wr_};
     }
-    ReceiveRequest& request = ring_.at(posted_);
+    const std::uint32_t number = posted_.load(std::memory_order_relaxed);
+    copies_.at(number).fill(wr);
+    posted_.store(number + 1, std::memory_order_release);
+    ReceiveRequest& request = ring_.at(number);
     request.fill(wr);
-    request.stamp.store(++posted_, std::memory_order_release);
-    prefetch_to_write(&ring_.at(posted_));
+    request.stamp.store(number + 1, std::memory_order_release);
+    prefetch_to_write(&ring_.at(number + kSpareSlots));
     return {};
   }
 
   // The oldest request that has not completed, if there is one. It counts as completed from now on.
   const ReceiveRequest* take() {
-    const ReceiveRequest* request = ring_.posted(completed_);
-    if (request != nullptr) ++completed_;
-    return request;
+    return completed_ != posted_.load(std::memory_order_acquire) ? &copies_.at(completed_++) : nullptr;
   }
   void retire(std::uint32_t /*mark*/) override {
     retired_.store(retired_.load(std::memory_order_relaxed) + 1, std::memory_order_release);
@@ -54,14 +57,19 @@ class ReceiveQueue final : public WorkQueue {
   void clear();
 
  private:
+  // The slots that are made ready for writing are never ones that a requester has yet to read.
+  static constexpr std::uint32_t kSpareSlots = 12;
+
   ReceiveRing ring_;
+  ReceiveRing copies_;  // A requester that reads a request takes its cache line, so completions are made from these.
   std::uint32_t max_wr_;
   std::uint32_t max_sge_;
-  std::uint32_t posted_ = 0;
+  std::atomic<std::uint32_t> posted_{0};
   std::uint32_t completed_ = 0;
   std::atomic<std::uint32_t> retired_{0};
   RingPlace place_;
   QueueHeap::Block block_;
+  ProtectionDomain::QueueMemory copies_memory_;
 };
 
 }  // namespace verbena::device

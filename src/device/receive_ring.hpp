@@ -20,12 +20,15 @@ struct ReceiveRequest {
   void fill(const ibv_recv_wr& wr) {
     wr_id = wr.wr_id;
     sge_count.store(wr.num_sge, std::memory_order_relaxed);
-    for (int i = 0; i < wr.num_sge; ++i) sges()[i] = wr.sg_list[i];
+    for (int i = 0; i < wr.num_sge; ++i) sges()[i] = {wr.sg_list[i].addr, wr.sg_list[i].length, wr.sg_list[i].lkey};
   }
 
+  static constexpr std::uint32_t size(std::uint32_t max_sge) {
+    return sizeof(ReceiveRequest) + max_sge * sizeof(ibv_sge);
+  }
   // Whole lines, so that posting one request does not take its neighbour from a requester's cache.
   static constexpr std::uint32_t stride(std::uint32_t max_sge) {
-    return (sizeof(ReceiveRequest) + max_sge * sizeof(ibv_sge) + kCacheLine - 1) / kCacheLine * kCacheLine;
+    return (size(max_sge) + kCacheLine - 1) / kCacheLine * kCacheLine;
   }
 };
 

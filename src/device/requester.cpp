@@ -2,6 +2,7 @@
 #include "base/report.hpp"
 #include "device/key_rules.hpp"
 #include "device/names.hpp"
+#include "device/poll_pacing.hpp"
 #include "device/queue_pair.hpp"
 
 namespace verbena::device {
@@ -34,23 +35,26 @@ inline Verdict check_length(const SendRequest& request, ibv_qp_type type) {
 
 }  // namespace
 
-Status QueuePair::post_send(ibv_send_wr*& wr, Posting posting) {
+[[gnu::flatten]] Status QueuePair::post_send(ibv_send_wr*& wr, Posting posting) {
+  PollPacing::of_this_thread().on_send();
   const std::scoped_lock sending{send_lock_};
   if (state() < IBV_QPS_RTS || !send_cq_) [[unlikely]] {
     if (!send_cq_) return Error{EINVAL, "an XRC_RECV QP has no send queue"};
     return Error{EINVAL, "QP {x} is in {}; move it to RTS first", number(), name_of(state())};
   }
   for (std::uint32_t appended = 0; wr != nullptr; wr = wr->next, ++appended) {
-    if (const Status status = send_queue_.append(*wr, posting == Posting::type_1_bind ? IBV_MW_TYPE_1 : IBV_MW_TYPE_2);
-        !status) [[unlikely]] {
-      if (posting == Posting::all_or_none) send_queue_.remove_last(appended);
-      advance();
-      return status;
-    }
+    const Status status = send_queue_.append(*wr, posting == Posting::type_1_bind ? IBV_MW_TYPE_1 : IBV_MW_TYPE_2);
+    if (status) [[likely]]
+      continue;
+    if (posting == Posting::all_or_none) send_queue_.remove_last(appended);
+    advance_out_of_line();
+    return status;
   }
   advance();
   return {};
 }
+
+void QueuePair::advance_out_of_line() { advance(); }
 
 void QueuePair::advance() {
   const bool is_finished = run_send_queue();
@@ -91,6 +95,7 @@ inline Verdict QueuePair::execute(SendRequest& request) {
     return execute_locally(request);
   if (Verdict fault = check_length(request, type())) return fault;
   const bool is_resumed = wait_.reason != nullptr;
+  if ((request.flags & IBV_SEND_FENCE) != 0 && !is_resumed) requester_.reads_in_flight = 0;
   if (operation.returns_data() && !is_resumed) {
     const std::uint32_t depth = record_->attr.max_rd_atomic;
     if (depth == 0) return Fault{faults::kLocalOperation, "the QP's max_rd_atomic is 0"};

@@ -42,7 +42,7 @@ class Visit {
     const std::uint64_t busy = idle_ | std::uint64_t{key} << kKeyShift | queue.value << kQueueShift | kBusy;
     return (seen & kBusy) == 0 && word_->compare_exchange_strong(seen, busy);
   }
-  void enter_any(VisitorRecord& visitor, QueueId queue, std::uint32_t key);
+  [[gnu::noinline]] void enter_any(VisitorRecord& visitor, QueueId queue, std::uint32_t key);
 
   std::atomic<std::uint64_t>* word_;
   std::uint64_t idle_ = 0;

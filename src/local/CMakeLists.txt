@@ -18,3 +18,4 @@ verbena_layer(verbena_local
     relay_server.cpp
     transfer.cpp
   USES verbena_device ${CMAKE_DL_LIBS})
+verbena_data_path(verbena_local)

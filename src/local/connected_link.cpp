@@ -29,7 +29,7 @@ std::uint32_t key_used_by(const SendRequest& request) {
 
 }  // namespace
 
-Verdict ConnectedLink::execute(const SendRequest& request, const device::Buffers& buffers) {
+[[gnu::flatten]] Verdict ConnectedLink::execute(const SendRequest& request, const device::Buffers& buffers) {
   if (const Verdict fault = run(request, buffers)) [[unlikely]] {
     if (Verdict outcome = interpret(*fault)) return outcome;
   }
@@ -86,7 +86,8 @@ inline Verdict ConnectedLink::step(const SendRequest& request, const Transfer::M
   return std::nullopt;
 }
 
-Verdict ConnectedLink::step_through_srq(const SendRequest& request, const Transfer::Message& message, bool& finished) {
+[[gnu::noinline]] Verdict ConnectedLink::step_through_srq(const SendRequest& request, const Transfer::Message& message,
+                                                          bool& finished) {
   {
     const device::Visit visit{peer_->visitor(), device::QueueId::of_qp(peer_index()), device::kNoKey};
     if (const Verdict fault = check_responder(request)) return refuse(request, *fault);
@@ -175,8 +176,8 @@ inline bool ConnectedLink::travels_in_lane(std::uint32_t length, const device::B
   for (const device::Buffer& buffer : remote) {
     if (buffer.record->is_on_demand()) [[unlikely]]
       return false;
-    device::Buffer mapped = buffer;
-    is_mapped = is_mapped && destination_.peer->find_mapping(mapped) != nullptr && mapped.length == buffer.length;
+    std::uint32_t mapped = buffer.length;
+    is_mapped = is_mapped && destination_.peer->find_mapping(buffer, mapped) != nullptr && mapped == buffer.length;
   }
   return !is_mapped;
 }

@@ -17,7 +17,7 @@ constexpr std::uint32_t kUseOwnQkey = 1U << 31;
 
 }  // namespace
 
-Verdict DatagramLink::execute(const SendRequest& request, const device::Buffers& buffers) {
+[[gnu::flatten]] Verdict DatagramLink::execute(const SendRequest& request, const device::Buffers& buffers) {
   const SendRequest::Datagram& datagram = request.datagram;
   if (arrives_here(datagram.route)) {
     const bool is_multicast = datagram.route.is_global && datagram.route.destination.is_multicast();
@@ -39,7 +39,7 @@ inline bool DatagramLink::arrives_here(const device::Route& route) {
   return true;
 }
 
-Verdict DatagramLink::send_to_group(const SendRequest& request, const device::Buffers& buffers) {
+[[gnu::noinline]] Verdict DatagramLink::send_to_group(const SendRequest& request, const device::Buffers& buffers) {
   if (request.datagram.qp_number != device::kMulticastQpNumber) return std::nullopt;
   const IpAddress& gid = request.datagram.route.destination;
   const std::uint32_t epoch = device_.session().presence().multicast_epoch.load();
@@ -59,7 +59,7 @@ Verdict DatagramLink::send_to_group(const SendRequest& request, const device::Bu
 }
 
 // Null if no process has that QP.
-Result<DatagramLink::Destination*> DatagramLink::find(std::uint32_t qp_number) {
+[[gnu::noinline]] Result<DatagramLink::Destination*> DatagramLink::find(std::uint32_t qp_number) {
   last_ = nullptr;
   if (const auto known = destinations_.find(qp_number); known != destinations_.end()) {
     if (known->second.peer->presence().is_alive()) return last_ = &known->second;

@@ -9,6 +9,7 @@ namespace verbena::local {
 // One cache line, so that a small message costs one transfer between cores.
 struct LaneEntry {
   static constexpr std::uint32_t kInlineBytes = 32;
+  static constexpr std::uint32_t kRouteBytes = kCacheLine;
   enum Flags : std::uint8_t {
     kSolicited = 1 << 0,
     kHasPayload = 1 << 1,
@@ -16,18 +17,19 @@ struct LaneEntry {
     kNewRoute = 1 << 3,  // A Route precedes the payload, and holds for the lane's later datagrams too.
   };
 
+  // No bit-fields: storing one reads the line first, and waits for it.
   struct Header {
     std::uint32_t length;
     std::uint32_t immediate;
-    std::uint32_t qp_number : 24;
-    std::uint32_t status : 8;
-    std::uint32_t source_qp : 24;
-    std::uint32_t opcode : 4;
-    std::uint32_t flags : 4;
+    std::uint32_t qp_number;
+    std::uint32_t source_qp;
     std::uint16_t srq;  // Its index plus one, or 0.
     std::uint16_t srq_request;
+    std::uint8_t opcode;
+    std::uint8_t flags;
+    std::uint8_t status;
 
-    std::uint32_t route_bytes() const { return (flags & kNewRoute) != 0 ? kCacheLine : 0; }
+    std::uint32_t route_bytes() const { return (flags & kNewRoute) != 0 ? kRouteBytes : 0; }
     // What it takes of the lane's data ring.
     std::uint32_t data_bytes() const {
       const std::uint32_t bytes = route_bytes() + ((flags & kHasPayload) != 0 ? length : 0);
@@ -37,10 +39,9 @@ struct LaneEntry {
 
   alignas(kCacheLine) std::atomic<std::uint32_t> stamp;  // The entry's number plus one. Written last.
   Header header;
-  std::uint64_t timestamp;
-  std::array<std::byte, kInlineBytes> payload;
+  alignas(8) std::array<std::byte, kInlineBytes> payload;
 };
-static_assert(sizeof(LaneEntry) == kCacheLine && sizeof(device::Route) <= kCacheLine);
+static_assert(sizeof(LaneEntry) == kCacheLine && sizeof(device::Route) <= LaneEntry::kRouteBytes);
 
 struct Lane {
   static constexpr std::uint32_t kEntries = 1024;
@@ -54,12 +55,16 @@ struct Lane {
   }
 
   LaneEntry& entry(std::uint32_t number) { return entries[number % kEntries]; }
+  std::uint64_t& timestamp(std::uint32_t number) { return timestamps[number % kEntries]; }
   std::byte* data_at(std::uint32_t position) { return &data[position % kDataBytes]; }
 
   alignas(kCacheLine) std::atomic<std::uint32_t> entries_consumed;
   std::atomic<std::uint32_t> data_consumed;
+  // Says what the stamps say, but all at once. The owner reads it only while it is behind.
+  alignas(2 * kCacheLine) std::atomic<std::uint32_t> entries_produced;
   alignas(2 * kCacheLine) std::array<LaneEntry, kEntries> entries;
   std::array<std::byte, kDataBytes> data;
+  std::array<std::uint64_t, kEntries> timestamps;  // Touched only for a CQ that wants them.
 };
 static_assert(sizeof(Lane) <= kLaneSpacing);
 

@@ -4,6 +4,13 @@
 #include "device/completion_queue.hpp"
 
 namespace verbena::local {
+namespace {
+
+constexpr std::uint32_t kEntriesOfABacklog = 3;
+constexpr std::uint32_t kCountedLooks = 8;
+constexpr std::uint32_t kReadAhead = 24;
+
+}  // namespace
 
 void release_lane(const device::ProcessView& view, LocalTables& tables, std::uint32_t index) {
   view.discard(lane_offset(index), kLaneSpacing);
@@ -31,40 +38,61 @@ void LaneInbox::drain(device::CompletionQueue& cq) {
   if ((new_lanes_.load() | unadopted_) != 0) [[unlikely]]
     adopt_new_lanes();
   for (Reader& reader : readers_) {
-    if (reader.lane->entry(reader.consumed).stamp.load() == reader.consumed + 1) drain(reader, cq);
-    // A drain ends by finding the next entry empty, and should not have to wait for another core to learn that.
-    prefetch_to_read(&reader.lane->entry(reader.consumed + 1));
+    if (reader.counted_looks != 0 && (catch_up(reader, cq) || --reader.counted_looks != 0)) continue;
+    if (reader.lane->entry(reader.consumed).stamp.load() == reader.consumed + 1) follow(reader, cq);
+    // Following ends by finding the next entry empty, and should not have to wait for another core to learn that.
+    if (reader.counted_looks == 0) prefetch_to_read(&reader.lane->entry(reader.consumed + 1));
   }
 }
 
-void LaneInbox::drain(Reader& reader, device::CompletionQueue& cq) {
+// For latency: each entry announces itself.
+void LaneInbox::follow(Reader& reader, device::CompletionQueue& cq) {
   Lane& lane = *reader.lane;
-  // The sender sees no room until the end, so this ends within one lap.
+  const std::uint32_t first = reader.consumed;
   do {
-    const LaneEntry& entry = lane.entry(reader.consumed++);
-    const LaneEntry::Header header = entry.header;
-    const std::byte* payload = entry.payload.data();
-    if (const std::uint32_t bytes = header.data_bytes(); bytes != 0) {
-      const std::uint32_t position = Lane::place_data(reader.data_consumed, bytes);
-      if (header.route_bytes() != 0) std::memcpy(&reader.route, lane.data_at(position), sizeof reader.route);
-      payload = lane.data_at(position) + header.route_bytes();
-      reader.data_consumed = position + bytes;
-    }
-    cq.deliver({.operation = &device::kOperations[header.opcode],
-                .payload = (header.flags & LaneEntry::kHasPayload) != 0 ? payload : nullptr,
-                .route = (header.flags & LaneEntry::kDatagram) != 0 ? &reader.route : nullptr,
-                .timestamp = entry.timestamp,
-                .status = static_cast<ibv_wc_status>(header.status),
-                .length = header.length,
-                .immediate = header.immediate,
-                .qp_number = header.qp_number,
-                .source_qp = header.source_qp,
-                .srq = header.srq - 1U,
-                .srq_request = header.srq_request,
-                .solicited = (header.flags & LaneEntry::kSolicited) != 0});
-    lane.data_consumed.store(reader.data_consumed, std::memory_order_release);
+    if (reader.consumed - first == kEntriesOfABacklog && catch_up(reader, cq)) return;
+    consume(reader, cq);
   } while (lane.entry(reader.consumed).stamp.load(std::memory_order_acquire) == reader.consumed + 1);
   lane.entries_consumed.store(reader.consumed, std::memory_order_release);
+}
+
+// For throughput: knowing how many there are, it fetches entries together, and none that the sender has yet to write.
+bool LaneInbox::catch_up(Reader& reader, device::CompletionQueue& cq) {
+  Lane& lane = *reader.lane;
+  const std::uint32_t end = lane.entries_produced.load();
+  if (static_cast<std::int32_t>(end - reader.consumed) <= 0) return false;  // The count lags the stamps.
+  if (reader.counted_looks == 0 || end - reader.consumed > 1) reader.counted_looks = kCountedLooks;
+  for (std::uint32_t fetched = reader.consumed; reader.consumed != end; consume(reader, cq)) {
+    for (; fetched != end && fetched - reader.consumed < kReadAhead; ++fetched) prefetch_to_read(&lane.entry(fetched));
+  }
+  lane.entries_consumed.store(reader.consumed, std::memory_order_release);
+  return true;
+}
+
+inline void LaneInbox::consume(Reader& reader, device::CompletionQueue& cq) {
+  Lane& lane = *reader.lane;
+  const LaneEntry& entry = lane.entry(reader.consumed++);
+  const LaneEntry::Header& header = entry.header;
+  const std::byte* payload = entry.payload.data();
+  if (const std::uint32_t bytes = header.data_bytes(); bytes != 0) {
+    const std::uint32_t position = Lane::place_data(reader.data_consumed, bytes);
+    if (header.route_bytes() != 0) std::memcpy(&reader.route, lane.data_at(position), sizeof reader.route);
+    payload = lane.data_at(position) + header.route_bytes();
+    reader.data_consumed = position + bytes;
+  }
+  cq.deliver({.operation = &device::kOperations[header.opcode],
+              .payload = (header.flags & LaneEntry::kHasPayload) != 0 ? payload : nullptr,
+              .route = (header.flags & LaneEntry::kDatagram) != 0 ? &reader.route : nullptr,
+              .timestamp = cq.record().wants_timestamps ? lane.timestamp(reader.consumed - 1) : 0,
+              .status = static_cast<ibv_wc_status>(header.status),
+              .length = header.length,
+              .immediate = header.immediate,
+              .qp_number = header.qp_number,
+              .source_qp = header.source_qp,
+              .srq = header.srq - 1U,
+              .srq_request = header.srq_request,
+              .solicited = (header.flags & LaneEntry::kSolicited) != 0});
+  if (header.data_bytes() != 0) lane.data_consumed.store(reader.data_consumed, std::memory_order_release);
 }
 
 void LaneInbox::forget(fabric::ProcessId sender) {

@@ -26,11 +26,14 @@ class LaneInbox final : public device::Inbox {
     std::uint32_t consumed;
     std::uint32_t data_consumed;
     std::uint32_t index;
+    std::uint32_t counted_looks;  // For how many more empty looks it goes by the count of entries, not their stamps.
     device::Route route;
   };
 
   void adopt_new_lanes();
-  static void drain(Reader& reader, device::CompletionQueue& cq);
+  static bool catch_up(Reader& reader, device::CompletionQueue& cq);
+  static void follow(Reader& reader, device::CompletionQueue& cq);
+  static void consume(Reader& reader, device::CompletionQueue& cq);
 
   std::atomic<std::uint32_t>& new_lanes_;
   std::uint32_t unadopted_ = 0;  // The rest of a stack of new lanes, if there was no memory to adopt them all.

@@ -4,7 +4,7 @@ namespace verbena::local {
 namespace {
 
 // An owner that is polling makes room sooner than its service thread could be woken.
-constexpr auto kPatienceWithPoller = std::chrono::microseconds{100};
+constexpr auto kPatienceBeforeWaking = std::chrono::microseconds{100};
 
 }  // namespace
 
@@ -38,30 +38,32 @@ void LaneWriter::read_progress() {
   data_consumed_ = lane_.data_consumed.load();
 }
 
-bool LaneWriter::refresh_room(const LaneEntry::Header& header) {
+bool LaneWriter::refresh_room(std::uint32_t bytes) {
   read_progress();
-  if (fits(header.data_bytes())) {
+  if (fits(bytes)) {
     full_since_.reset();
     return true;
   }
   if (!full_since_) full_since_ = os::Clock::now();
-  if (time_full() > kPatienceWithPoller) owner_.notify_cq(cq_);
+  if (time_full() > kPatienceBeforeWaking) owner_.notify_cq(cq_);
   return false;
 }
 
-void LaneWriter::write_data(const LaneEntry::Header& header, const device::Buffers& payload,
-                            const device::Route* route) {
-  const std::uint32_t position = Lane::place_data(data_produced_, header.data_bytes());
+void LaneWriter::write_data(std::uint32_t bytes, const device::Buffers& payload, const device::Route* new_route) {
+  const std::uint32_t position = Lane::place_data(data_produced_, bytes);
   std::byte* data = lane_.data_at(position);
-  if (header.route_bytes() != 0) std::memcpy(data, &route_.emplace(*route), sizeof *route);
-  payload.gather(data + header.route_bytes());
-  data_produced_ = position + header.data_bytes();
+  if (new_route != nullptr) {
+    std::memcpy(data, &route_.emplace(*new_route), sizeof *new_route);
+    data += LaneEntry::kRouteBytes;
+  }
+  payload.gather(data);
+  data_produced_ = position + bytes;
 }
 
-void LaneWriter::tell_owner(const LaneEntry::Header& header) {
+void LaneWriter::tell_owner(bool solicited) {
   if (has_channel_) {
     full_fence();  // Pairs with arming, after which the owner polls.
-    const bool solicited = (header.flags & LaneEntry::kSolicited) != 0 || header.status != IBV_WC_SUCCESS;
+
     // An owner that has drained the entry has raised its event too, if it was armed then.
     owner_.raise_completion_event(cq_, solicited, [this] { return lane_.entries_consumed.load() != produced_; });
   }

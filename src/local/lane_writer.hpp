@@ -23,38 +23,44 @@ class LaneWriter {
     header.flags |= LaneEntry::kDatagram | (route_ == route ? 0 : LaneEntry::kNewRoute);
   }
 
-  bool has_room(const LaneEntry::Header& header) { return fits(header.data_bytes()) || refresh_room(header); }
+  bool has_room(const LaneEntry::Header& header) {
+    return fits(header.data_bytes()) || refresh_room(header.data_bytes());
+  }
   // How long has_room() has been saying no.
   os::Duration time_full() const { return full_since_ ? os::Clock::now() - *full_since_ : os::Duration{}; }
 
   void publish(const LaneEntry::Header& header, const device::Buffers& payload, const device::Route* route = nullptr) {
     LaneEntry& entry = lane_.entry(produced_);
     if (const std::uint32_t bytes = header.data_bytes(); bytes != 0) {
-      write_data(header, payload, route);
+      write_data(bytes, payload, header.route_bytes() != 0 ? route : nullptr);
     } else if ((header.flags & LaneEntry::kHasPayload) != 0) {
       payload.gather(entry.payload.data());
     }
     if (wants_timestamps_) [[unlikely]]
-      entry.timestamp = device::timestamp_now();
-    entry.header = header;
+      lane_.timestamp(produced_) = device::timestamp_now();
+    // By fields: copying the whole would load what has just been stored in pieces, which waits for all earlier stores.
+    entry.header = {header.length,      header.immediate, header.qp_number, header.source_qp, header.srq,
+                    header.srq_request, header.opcode,    header.flags,     header.status};
     entry.stamp.store(++produced_, std::memory_order_release);
+    lane_.entries_produced.store(produced_, std::memory_order_release);
     prefetch_to_write(&lane_.entry(produced_ + kWriteAhead));
     if (has_channel_ || produced_ - entries_consumed_ > capacity_) [[unlikely]]
-      tell_owner(header);
+      tell_owner((header.flags & LaneEntry::kSolicited) != 0 || header.status != IBV_WC_SUCCESS);
   }
 
  private:
   // Far enough that a reader who has caught up is not looking there.
-  static constexpr std::uint32_t kWriteAhead = 4;
+  static constexpr std::uint32_t kWriteAhead = 12;
 
   bool fits(std::uint32_t bytes) const {
     return produced_ - entries_consumed_ < Lane::kEntries &&
            (bytes == 0 || Lane::place_data(data_produced_, bytes) + bytes - data_consumed_ <= Lane::kDataBytes);
   }
   void read_progress();
-  bool refresh_room(const LaneEntry::Header& header);
-  void write_data(const LaneEntry::Header& header, const device::Buffers& payload, const device::Route* route);
-  void tell_owner(const LaneEntry::Header& header);
+  [[gnu::noinline]] bool refresh_room(std::uint32_t bytes);
+  [[gnu::noinline]] void write_data(std::uint32_t bytes, const device::Buffers& payload,
+                                    const device::Route* new_route);
+  [[gnu::noinline]] void tell_owner(bool solicited);
 
   os::BiasedLock lock_;
   Lane& lane_;

@@ -29,23 +29,23 @@ class Peer {
   // The rest is for use during a visit.
   Result<std::shared_ptr<LaneWriter>> lane_to(std::uint32_t cq);
 
-  // The first way: where this process has the start of `buffer` mapped, or null. Shortens the buffer to the part of
+  // The first way: where this process has the start of `buffer` mapped, or null. Shortens `length` to the part of
   // which the same is true.
-  std::byte* find_mapping(device::Buffer& buffer) {
+  std::byte* find_mapping(const device::Buffer& buffer, std::uint32_t& length) {
     if (is_self_) return buffer.data();
     for (const std::uint16_t number : buffer.record->placement) {
       if (number == 0) break;
       const ExtentRecord& extent = local_tables_.extents[number - 1];
       const std::uint64_t offset = buffer.address - extent.address;
       if (offset < extent.length) {
-        buffer.length = std::min<std::uint64_t>(buffer.length, extent.length - offset);
+        length = std::min<std::uint64_t>(length, extent.length - offset);
         const ExtentView& view = extent_views_.as<ExtentView>()[number - 1];
         if (view.id.load(std::memory_order_acquire) != extent.id.load(std::memory_order_relaxed)) [[unlikely]] {
           map_extent(number - 1);
         }
         return view.base == nullptr ? nullptr : view.base + offset;
       }
-      if (extent.address > buffer.address) buffer.length = std::min<std::uint64_t>(buffer.length, -offset);
+      if (extent.address > buffer.address) length = std::min<std::uint64_t>(length, -offset);
     }
     return nullptr;
   }

@@ -36,10 +36,10 @@ class Receiver {
             .immediate = request.operation->receive_flags != 0 ? request.immediate : 0,
             .qp_number = qp_number_,
             .source_qp = source_qp,
-            .opcode = static_cast<std::uint32_t>(request.operation - device::kOperations.data()),
-            .flags = request.is_solicited() ? std::uint32_t{LaneEntry::kSolicited} : 0,
             .srq = srq_number_,
-            .srq_request = claim()};
+            .srq_request = claim(),
+            .opcode = static_cast<std::uint8_t>(request.operation - device::kOperations.data()),
+            .flags = static_cast<std::uint8_t>(request.is_solicited() ? LaneEntry::kSolicited : 0)};
   }
 
   // Once its arrival is published. A connected QP has one sender; a UD QP has many, who only count the requests and
@@ -61,7 +61,7 @@ class Receiver {
   }
 
  private:
-  static constexpr std::uint32_t kReadAhead = 6;
+  static constexpr std::uint32_t kReadAhead = 12;
 
   Status attach_srq(Peer& peer, std::uint32_t srq);
   Status attach_lane(Peer& peer, std::uint32_t cq);

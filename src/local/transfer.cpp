@@ -22,7 +22,7 @@ Transfer::Step Transfer::advance_in_parts(Peer& peer, const Gate& gate, const Me
     if (issued_ - start >= kMappedStep) return Step::unfinished;
     device::Buffer here = message.local.from(issued_), there = remote.from(issued_);
     there.length = std::min(there.length, here.length);
-    std::byte* memory = peer.find_mapping(there);
+    std::byte* memory = peer.find_mapping(there, there.length);
     const bool needs_owner = memory == nullptr && (message.access.is_atomic() || !peer.cross_memory().is_allowed());
     if (!needs_owner && issued_ != done_) return Step::unfinished;  // Bytes land in order.
 

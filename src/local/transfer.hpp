@@ -29,9 +29,9 @@ class Transfer {
   Step advance(Peer& peer, const Gate& gate, const Message& message, const device::Buffers& remote) {
     // The usual case: one mapped buffer on each side.
     if (issued_ == 0 && message.length <= kMappedStep && message.length != 0 && !failure_) [[likely]] {
-      device::Buffer there = *remote.begin();
-      std::byte* memory = peer.find_mapping(there);
-      if (memory != nullptr && there.length == message.length && message.local.begin()->length == message.length) {
+      std::uint32_t mapped = remote.begin()->length;
+      std::byte* memory = peer.find_mapping(*remote.begin(), mapped);
+      if (memory != nullptr && mapped == message.length && message.local.begin()->length == message.length) {
         message.access.perform(memory, message.local.begin()->data(), message.length);
         issued_ = done_ = message.length;
         return Step::finished;

@@ -34,7 +34,7 @@ class BiasedLock {
   void unlock() { held_->store(false, std::memory_order_release); }
 
  private:
-  void lock_without_bias(std::uintptr_t self);
+  [[gnu::noinline]] void lock_without_bias(std::uintptr_t self);
 
   std::atomic<std::uintptr_t> bias_{0};  // The favourite while the lock is biased, else 0.
   std::atomic<bool> favourite_inside_{false};
