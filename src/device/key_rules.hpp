@@ -25,15 +25,28 @@ inline bool covers(const KeyRecord& record, std::uint64_t address, std::uint64_t
                                                 std::uint32_t rights);
 [[gnu::cold]] Fault explain_rkey(const Domain& domain, const SendRequest& request);
 
+// The record of a key that allows the access, or null.
+inline const KeyRecord* find_lkey(const Domain& domain, const ibv_sge& sge, std::uint32_t rights) {
+  const KeyRecord& record = domain.tables->keys[key_index(sge.lkey)];
+  const bool allows = sge.lkey != 0 && record.lkey.load() == sge.lkey && record.pd == domain.pd &&
+                      (record.access & rights) == rights && covers(record, sge.addr, sge.length);
+  return allows ? &record : nullptr;
+}
+
+inline const KeyRecord* find_rkey(const Domain& domain, std::uint32_t rkey, std::uint64_t address, std::uint64_t length,
+                                  std::uint32_t right) {
+  const KeyRecord& record = domain.tables->keys[key_index(rkey)];
+  const bool allows = rkey != 0 && record.rkey.load() == rkey && record.pd == domain.pd &&
+                      (record.access & right) != 0 && covers(record, address, length) &&
+                      (record.kind != KeyRecord::Kind::window_type_2 || record.qp_serial == domain.qp_serial);
+  return allows ? &record : nullptr;
+}
+
 inline bool admit_lkey(const Domain& domain, const ibv_sge& sge, std::uint32_t rights, Buffers& buffers) {
   if (sge.length == 0) return true;
-  const KeyRecord& record = domain.tables->keys[key_index(sge.lkey)];
-  if (sge.lkey == 0 || record.lkey.load() != sge.lkey || record.pd != domain.pd || (record.access & rights) != rights ||
-      !covers(record, sge.addr, sge.length)) [[unlikely]] {
-    return false;
-  }
-  buffers.add({record.address_of(sge.addr), sge.length, sge.lkey, &record});
-  return true;
+  const KeyRecord* record = find_lkey(domain, sge, rights);
+  if (record != nullptr) buffers.add({record->address_of(sge.addr), sge.length, sge.lkey, record});
+  return record != nullptr;
 }
 
 // The requester's own memory.
@@ -68,13 +81,10 @@ inline Verdict check_scatter_list(const Domain& domain, const ReceiveRequest& re
 inline Verdict check_rkey(const Domain& domain, const SendRequest& request, Buffers& buffers) {
   if (request.length == 0) return std::nullopt;
   const SendRequest::Remote& remote = request.remote;
-  const KeyRecord& record = domain.tables->keys[key_index(remote.rkey)];
-  if (remote.rkey == 0 || record.rkey.load() != remote.rkey || record.pd != domain.pd ||
-      (record.access & request.operation->remote_right) == 0 || !covers(record, remote.address, request.length) ||
-      (record.kind == KeyRecord::Kind::window_type_2 && record.qp_serial != domain.qp_serial)) [[unlikely]] {
-    return explain_rkey(domain, request);
-  }
-  buffers.add({record.address_of(remote.address), static_cast<std::uint32_t>(request.length), remote.rkey, &record});
+  const KeyRecord* record =
+      find_rkey(domain, remote.rkey, remote.address, request.length, request.operation->remote_right);
+  if (record == nullptr) return explain_rkey(domain, request);
+  buffers.add({record->address_of(remote.address), static_cast<std::uint32_t>(request.length), remote.rkey, record});
   return std::nullopt;
 }
 

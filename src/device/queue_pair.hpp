@@ -76,8 +76,10 @@ class QueuePair final : public ibv_qp_ex, public Object {
   ibv_mig_state migration_state();
 
   // With the send lock.
+  bool try_at_once(const ibv_send_wr& wr);
+  [[gnu::noinline]] Status enqueue(ibv_send_wr*& wr, Posting posting);
   void advance();
-  [[gnu::noinline]] void advance_out_of_line();
+
   bool run_send_queue();
   bool must_finish_request(ibv_qp_state now) const;
   Verdict execute(SendRequest& request);
@@ -86,6 +88,8 @@ class QueuePair final : public ibv_qp_ex, public Object {
   std::optional<os::Duration> patience_for(const Fault& fault) const;
   [[gnu::noinline]] void fail(const SendRequest& request, const Fault& fault);
   void complete(ibv_wc_status status);
+  void push_completion(std::uint32_t mark, std::uint64_t id, const Operation& operation, std::uint32_t length,
+                       ibv_wc_status status);
   [[gnu::noinline]] bool handle_halt();
   void stop_waiting();
   void announce_notices();

@@ -83,7 +83,7 @@ class SrqRing {
   }
 
   // The index of the oldest request, now held by the process in `slot`. Empty if none is posted.
-  std::optional<std::uint32_t> claim(std::uint32_t slot, std::uint32_t qp_number) const;
+  [[gnu::noinline]] std::optional<std::uint32_t> claim(std::uint32_t slot, std::uint32_t qp_number) const;
   // Hands a claimed request back to the owner, who flushes it.
   void abandon(std::uint32_t index, std::uint32_t slot) const;
 

@@ -38,6 +38,38 @@ inline Verdict check_length(const SendRequest& request, ibv_qp_type type) {
 [[gnu::flatten]] Status QueuePair::post_send(ibv_send_wr*& wr, Posting posting) {
   PollPacing::of_this_thread().on_send();
   const std::scoped_lock sending{send_lock_};
+  const bool may_begin = posting == Posting::up_to_refusal || wr == nullptr || wr->next == nullptr;
+  while (may_begin && wr != nullptr && try_at_once(*wr)) wr = wr->next;
+  if (wr == nullptr) [[likely]]
+    return {};
+  return enqueue(wr, posting);
+}
+
+// Most requests are small, have one buffer and find nothing in their way. Going through a slot would double their cost.
+inline bool QueuePair::try_at_once(const ibv_send_wr& wr) {
+  const std::uint32_t opcode = number_in(wr.opcode);
+  if ((opcode != IBV_WR_SEND && opcode != IBV_WR_SEND_WITH_IMM && opcode != IBV_WR_RDMA_WRITE) || wr.num_sge != 1 ||
+      wr.sg_list == nullptr ||
+      (wr.send_flags & ~unsigned{IBV_SEND_SIGNALED | IBV_SEND_SOLICITED | IBV_SEND_INLINE}) != 0 ||
+      state() != IBV_QPS_RTS || !send_queue_.can_take_at_once(wr)) {
+    return false;
+  }
+  const ibv_sge& sge = *wr.sg_list;
+  if (sge.length == 0 || sge.length >= kLongTransfer) return false;
+  std::uint64_t address = sge.addr;
+  if ((wr.send_flags & IBV_SEND_INLINE) == 0) {
+    const KeyRecord* record = find_lkey(domain_, sge, 0);
+    if (record == nullptr || record->is_on_demand()) return false;
+    address = record->address_of(address);
+  }
+  if (!link_->try_at_once(wr, reinterpret_cast<const std::byte*>(address), sge.length)) return false;
+  const std::uint32_t mark = send_queue_.take_at_once();
+  if (send_queue_.is_signalled(wr.send_flags))
+    push_completion(mark, wr.wr_id, kOperations[opcode], sge.length, IBV_WC_SUCCESS);
+  return true;
+}
+
+Status QueuePair::enqueue(ibv_send_wr*& wr, Posting posting) {
   if (state() < IBV_QPS_RTS || !send_cq_) [[unlikely]] {
     if (!send_cq_) return Error{EINVAL, "an XRC_RECV QP has no send queue"};
     return Error{EINVAL, "QP {x} is in {}; move it to RTS first", number(), name_of(state())};
@@ -47,16 +79,14 @@ inline Verdict check_length(const SendRequest& request, ibv_qp_type type) {
     if (status) [[likely]]
       continue;
     if (posting == Posting::all_or_none) send_queue_.remove_last(appended);
-    advance_out_of_line();
+    advance();
     return status;
   }
   advance();
   return {};
 }
 
-void QueuePair::advance_out_of_line() { advance(); }
-
-void QueuePair::advance() {
+[[gnu::flatten]] void QueuePair::advance() {
   const bool is_finished = run_send_queue();
   if (!is_finished) [[unlikely]]
     device().backlog().add(index(), !is_in_backlog_);
@@ -167,14 +197,16 @@ void QueuePair::fail(const SendRequest& request, const Fault& fault) {
 inline void QueuePair::complete(ibv_wc_status status) {
   const SendRequest& request = send_queue_.front();
   const std::uint32_t mark = send_queue_.pop_front();
-  const bool has_failed = status != IBV_WC_SUCCESS;
-  if ((request.flags & IBV_SEND_SIGNALED) == 0 && !has_failed) return;
+  if (send_queue_.is_signalled(request.flags) || status != IBV_WC_SUCCESS) {
+    push_completion(mark, request.wr_id, *request.operation, static_cast<std::uint32_t>(request.length), status);
+  }
+}
+
+inline void QueuePair::push_completion(std::uint32_t mark, std::uint64_t id, const Operation& operation,
+                                       std::uint32_t length, ibv_wc_status status) {
   const std::scoped_lock completing{send_cq_->lock()};
-  send_cq_->push(send_queue_, mark, has_failed).wc = {.wr_id = request.wr_id,
-                                                      .status = status,
-                                                      .opcode = request.operation->completion,
-                                                      .byte_len = static_cast<std::uint32_t>(request.length),
-                                                      .qp_num = number()};
+  send_cq_->push(send_queue_, mark, status != IBV_WC_SUCCESS).wc = {
+      .wr_id = id, .status = status, .opcode = operation.completion, .byte_len = length, .qp_num = number()};
 }
 
 // What the states in which nothing is sent call for. False if that is not finished.

@@ -50,7 +50,7 @@ Status SendQueue::append(const ibv_send_wr& wr, ibv_mw_type window_type) {
   if ((wr.send_flags & ~kKnownFlags) != 0) [[unlikely]] {
     return Error{EINVAL, "wr_id {} has send_flags {x}, not all of which the device knows", wr.wr_id, wr.send_flags};
   }
-  if (posted_ - retired_.load(std::memory_order_relaxed) >= max_wr_) [[unlikely]] {
+  if (!has_room()) [[unlikely]] {
     return Error{ENOMEM,
                  "the send queue is full: it holds {} requests, and a slot is free only once its own or a later "
                  "signalled completion has been polled",
@@ -61,7 +61,7 @@ Status SendQueue::append(const ibv_send_wr& wr, ibv_mw_type window_type) {
   request.wr_id = wr.wr_id;
   request.operation = &operation;
   request.immediate = wr.imm_data;
-  request.flags = wr.send_flags | forced_flags_;
+  request.flags = wr.send_flags;
   VERBENA_TRY(copy_data(wr, request));
   VERBENA_TRY(copy_target(wr, window_type, request));
   ++posted_;

@@ -17,6 +17,14 @@ class SendQueue final : public WorkQueue {
   // Takes back the newest requests, none of which has started.
   void remove_last(std::uint32_t count);
 
+  // For a request that is done as soon as it is posted, and so needs a slot's count but not its bytes.
+  bool can_take_at_once(const ibv_send_wr& wr) const {
+    return is_empty() && has_room() &&
+           ((wr.send_flags & IBV_SEND_INLINE) != 0 ? wr.sg_list->length <= max_inline_ : max_sge_ != 0);
+  }
+  std::uint32_t take_at_once() { return completed_ = ++posted_; }
+  bool is_signalled(std::uint32_t flags) const { return ((flags | forced_flags_) & IBV_SEND_SIGNALED) != 0; }
+
   bool is_empty() const { return posted_ == completed_; }
   SendRequest& front() const { return slot(first_); }
   // Returns the mark for its completion, which retires it together with the unsignalled ones before it.
@@ -31,6 +39,7 @@ class SendQueue final : public WorkQueue {
   void clear();
 
  private:
+  bool has_room() const { return posted_ - retired_.load(std::memory_order_relaxed) < max_wr_; }
   SendRequest& slot(std::uint32_t position) const {
     return *reinterpret_cast<SendRequest*>(memory_.get() + std::size_t{position} * stride_);
   }

@@ -43,7 +43,7 @@ struct SendRequest {
   };
 
   bool is_inline() const { return (flags & IBV_SEND_INLINE) != 0; }
-  bool is_solicited() const { return (flags & IBV_SEND_SOLICITED) != 0; }
+
   std::byte* trailer() { return reinterpret_cast<std::byte*>(this + 1); }
   std::span<const ibv_sge> gather_list() const { return {reinterpret_cast<const ibv_sge*>(this + 1), sge_count}; }
 };

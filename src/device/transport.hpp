@@ -33,6 +33,9 @@ class Link {
   // Carries out the request, whose own memory is `buffers`. After a verdict that means waiting it is called again
   // with the same request, and goes on from where it was.
   virtual Verdict execute(const SendRequest& request, const Buffers& buffers) = 0;
+  // A short cut for a SEND or plain RDMA WRITE of one small buffer, when nothing is waiting. It either does all of the
+  // request or says false having done nothing, and then execute() gets it: every refusal comes from there.
+  virtual bool try_at_once(const ibv_send_wr& wr, const std::byte* data, std::uint32_t length) = 0;
   // Gives up a request that is waiting.
   virtual void abandon() = 0;
   // Whether the other end could follow a migration.

@@ -1,6 +1,7 @@
 verbena_layer(verbena_local
   SOURCES
     connected_link.cpp
+    connected_link_at_once.cpp
     connected_link_checks.cpp
     coverage.cpp
     cross_memory.cpp

@@ -1,6 +1,7 @@
 #include "local/connected_link.hpp"
 
 #include "device/connection_rules.hpp"
+#include "os/backoff.hpp"
 
 namespace verbena::local {
 namespace {
@@ -29,7 +30,7 @@ std::uint32_t key_used_by(const SendRequest& request) {
 
 }  // namespace
 
-[[gnu::flatten]] Verdict ConnectedLink::execute(const SendRequest& request, const device::Buffers& buffers) {
+Verdict ConnectedLink::execute(const SendRequest& request, const device::Buffers& buffers) {
   if (const Verdict fault = run(request, buffers)) [[unlikely]] {
     if (Verdict outcome = interpret(*fault)) return outcome;
   }
@@ -86,8 +87,7 @@ inline Verdict ConnectedLink::step(const SendRequest& request, const Transfer::M
   return std::nullopt;
 }
 
-[[gnu::noinline]] Verdict ConnectedLink::step_through_srq(const SendRequest& request, const Transfer::Message& message,
-                                                          bool& finished) {
+Verdict ConnectedLink::step_through_srq(const SendRequest& request, const Transfer::Message& message, bool& finished) {
   {
     const device::Visit visit{peer_->visitor(), device::QueueId::of_qp(peer_index()), device::kNoKey};
     if (const Verdict fault = check_responder(request)) return refuse(request, *fault);
@@ -159,13 +159,27 @@ inline Verdict ConnectedLink::find_receive(const device::ReceiveRequest*& receiv
   if (!destination_.receiver) [[unlikely]] {
     if (Verdict fault = attach_receiver()) return fault;
   }
+  if (receives_ran_out_) let_receives_gather();
   receive = destination_.receiver->next(own_slot_);
-  if (receive != nullptr) [[likely]]
+  if (receive != nullptr) {
+    is_starved_ = false;
     return std::nullopt;
+  }
+  if (!std::exchange(is_starved_, true) && is_reliable_ && !destination_.peer->is_self())
+    receives_ran_out_ = os::Clock::now();
   Fault fault{faults::kReceiverNotReady, "the peer's QP {x} has no receive posted, and rnr_retry is {}", peer_number_,
               own_.attr.rnr_retry};
   fault.rnr_timer = rnr_timer_;
   return fault;
+}
+
+// A sender that takes each receive as soon as it is posted takes every cache line from under the receiver, which then
+// never gets ahead again. So the first retry waits until a part of the queue can have been filled.
+void ConnectedLink::let_receives_gather() {
+  constexpr auto kForEachSlot = std::chrono::nanoseconds{10};
+  const std::uint32_t slots = std::min(destination_.receiver->own_queue_slots(), 1024U);
+  const os::Instant until = *std::exchange(receives_ran_out_, std::nullopt) + slots * kForEachSlot;
+  while (os::Clock::now() < until) os::relax_cpu();
 }
 
 // Two copies, the second by the owner, beat a system call up to a good size; and a message that fits the entry saves
@@ -176,8 +190,8 @@ inline bool ConnectedLink::travels_in_lane(std::uint32_t length, const device::B
   for (const device::Buffer& buffer : remote) {
     if (buffer.record->is_on_demand()) [[unlikely]]
       return false;
-    std::uint32_t mapped = buffer.length;
-    is_mapped = is_mapped && destination_.peer->find_mapping(buffer, mapped) != nullptr && mapped == buffer.length;
+    is_mapped =
+        is_mapped && destination_.peer->find_whole_mapping(*buffer.record, buffer.address, buffer.length) != nullptr;
   }
   return !is_mapped;
 }
@@ -196,7 +210,7 @@ inline Verdict ConnectedLink::arrive(const SendRequest& request, const device::B
     std::uint32_t rkey = request.immediate;
     destination_.peer->tables().keys[device::key_index(rkey)].rkey.compare_exchange_strong(rkey, 0);
   }
-  receiver.lane().publish(header, payload);
+  receiver.lane().publish(header, [&](std::byte* to) { payload.gather(to); });
   receiver.consume(true);
   return std::nullopt;
 }

@@ -8,8 +8,8 @@ namespace verbena::local {
 // The link of an RC, UC or XRC QP. It plays the peer's adapter: it applies the responder's rules to the peer's records,
 // moves the bytes and reports the arrival, all without the peer running.
 //
-// connected_link.cpp has the path of a request, and connected_link_checks.cpp what is looked at only when something
-// has changed or gone wrong.
+// connected_link.cpp has the path of a request, connected_link_at_once.cpp the short cut, and
+// connected_link_checks.cpp what is looked at only when something has changed or gone wrong.
 class ConnectedLink final : public device::Link {
  public:
   ConnectedLink(device::Device& device, Peers& peers, RelayServer& own_server, device::Requester& requester);
@@ -17,6 +17,7 @@ class ConnectedLink final : public device::Link {
 
   void connect() override;
   device::Verdict execute(const device::SendRequest& request, const device::Buffers& buffers) override;
+  bool try_at_once(const ibv_send_wr& wr, const std::byte* data, std::uint32_t length) override;
   void abandon() override;
   bool peer_can_migrate() override;
 
@@ -38,10 +39,14 @@ class ConnectedLink final : public device::Link {
   Verdict check_responder(const device::SendRequest& request);
   Verdict respond(const device::SendRequest& request, const Transfer::Message& message, bool& finished);
   Verdict find_receive(const device::ReceiveRequest*& receive);
+  void let_receives_gather();
   bool travels_in_lane(std::uint32_t length, const device::Buffers& remote);
   Verdict arrive(const device::SendRequest& request, const device::Buffers& payload, bool in_lane);
   std::uint32_t psn_after(const device::SendRequest& request) const;
   void forget_request();
+
+  bool write_at_once(const ibv_send_wr& wr, const std::byte* data, std::uint32_t length);
+  bool send_at_once(const ibv_send_wr& wr, const std::byte* data, std::uint32_t length);
 
   Verdict find_peer();
   Verdict revalidate(device::QueueStatus status, device::QueueStatus own_status);
@@ -60,11 +65,14 @@ class ConnectedLink final : public device::Link {
   std::uint32_t own_slot_;
   bool is_xrc_;
   bool is_reliable_;
+  bool is_plain_ = false;     // Validated, and with nothing about the connection that depends on the request.
   bool is_admitted_ = false;  // The current request has passed the responder's checks and has its receive request.
   // The statuses under which the two QPs were found to match.
   std::optional<std::pair<device::QueueStatus, device::QueueStatus>> validated_;
   Destination destination_;
   Transfer transfer_;
+  bool is_starved_ = false;  // The last look found no receive.
+  std::optional<os::Instant> receives_ran_out_;
   std::uint64_t word_ = 0;  // The requester's side of an atomic, whose buffer may be in pieces.
 
   // What XRC needs of the target QP after its visit is over.

@@ -54,6 +54,7 @@ Verdict ConnectedLink::find_peer() {
 
 Verdict ConnectedLink::revalidate(device::QueueStatus status, device::QueueStatus own_status) {
   validated_.reset();
+  is_plain_ = false;
   if (status.epoch != target_epoch_) {
     forget_request();
     if (!is_xrc_) destination_.receiver.reset();
@@ -80,6 +81,7 @@ Verdict ConnectedLink::revalidate(device::QueueStatus status, device::QueueStatu
     destination_.domain = {&peer_->tables(), responder_->pd, responder_->serial};
   }
   validated_.emplace(status, own_status);
+  is_plain_ = !is_xrc_ && own_.attr.path_mtu == responder_->attr.path_mtu;
   return std::nullopt;
 }
 
@@ -151,7 +153,7 @@ Verdict ConnectedLink::refuse(const SendRequest& request, const Fault& fault) {
     return Fault{faults::kPending, "the peer has not yet made room for the completion"};
   }
   peer_->view().fail_qp(peer_index(), target_epoch_, 0);  // First, so that whoever polls the error finds the state too.
-  receiver.lane().publish(header, {});
+  receiver.lane().publish(header, [](std::byte*) {});
   receiver.consume(true);
   return fault;
 }

@@ -1,5 +1,6 @@
 #include "local/datagram_link.hpp"
 
+#include "device/address_handle.hpp"
 #include "device/connection_rules.hpp"
 
 namespace verbena::local {
@@ -17,7 +18,7 @@ constexpr std::uint32_t kUseOwnQkey = 1U << 31;
 
 }  // namespace
 
-[[gnu::flatten]] Verdict DatagramLink::execute(const SendRequest& request, const device::Buffers& buffers) {
+Verdict DatagramLink::execute(const SendRequest& request, const device::Buffers& buffers) {
   const SendRequest::Datagram& datagram = request.datagram;
   if (arrives_here(datagram.route)) {
     const bool is_multicast = datagram.route.is_global && datagram.route.destination.is_multicast();
@@ -26,7 +27,7 @@ constexpr std::uint32_t kUseOwnQkey = 1U << 31;
       return fault;
     }
   }
-  requester_.next_psn = (requester_.next_psn + 1) & device::kMask24;
+  count_psn();
   return std::nullopt;
 }
 
@@ -39,7 +40,7 @@ inline bool DatagramLink::arrives_here(const device::Route& route) {
   return true;
 }
 
-[[gnu::noinline]] Verdict DatagramLink::send_to_group(const SendRequest& request, const device::Buffers& buffers) {
+Verdict DatagramLink::send_to_group(const SendRequest& request, const device::Buffers& buffers) {
   if (request.datagram.qp_number != device::kMulticastQpNumber) return std::nullopt;
   const IpAddress& gid = request.datagram.route.destination;
   const std::uint32_t epoch = device_.session().presence().multicast_epoch.load();
@@ -59,7 +60,7 @@ inline bool DatagramLink::arrives_here(const device::Route& route) {
 }
 
 // Null if no process has that QP.
-[[gnu::noinline]] Result<DatagramLink::Destination*> DatagramLink::find(std::uint32_t qp_number) {
+Result<DatagramLink::Destination*> DatagramLink::find(std::uint32_t qp_number) {
   last_ = nullptr;
   if (const auto known = destinations_.find(qp_number); known != destinations_.end()) {
     if (known->second.peer->presence().is_alive()) return last_ = &known->second;
@@ -74,12 +75,32 @@ inline bool DatagramLink::arrives_here(const device::Route& route) {
 
 inline Verdict DatagramLink::send_to(std::uint32_t qp_number, const SendRequest& request,
                                      const device::Buffers& buffers) {
-  if (last_ == nullptr || last_->number != qp_number || !last_->peer->presence().is_alive()) [[unlikely]] {
+  if (!is_last(qp_number)) [[unlikely]] {
     const auto found = find(qp_number);
     if (!found) return Fault{faults::kOutOfResources, found.error()};
     if (*found == nullptr) return std::nullopt;
   }
-  Destination& destination = *last_;
+  const auto opcode = static_cast<std::uint32_t>(request.operation - device::kOperations.data());
+  const Datagram datagram{request.datagram.route, opcode,
+                          request.flags,          static_cast<std::uint32_t>(request.length),
+                          request.immediate,      request.datagram.qkey};
+  return deliver(*last_, datagram, [&](std::byte* to) { buffers.gather(to); });
+}
+
+[[gnu::flatten]] bool DatagramLink::try_at_once(const ibv_send_wr& wr, const std::byte* data, std::uint32_t length) {
+  const auto& to = wr.wr.ud;
+  if (wr.opcode == IBV_WR_RDMA_WRITE || to.ah == nullptr || length > device::kPortMtu) return false;
+  const device::Route& route = static_cast<const device::AddressHandle*>(to.ah)->route();
+  if (!is_last(to.remote_qpn) || route.destination.is_multicast() || !arrives_here(route)) return false;
+  const Datagram datagram{route, wr.opcode, wr.send_flags, length, wr.imm_data, to.remote_qkey};
+  if (deliver(*last_, datagram, [&](std::byte* place) { copy_bytes(place, data, length); })) return false;
+  count_psn();
+  return true;
+}
+
+// A verdict means that nothing has been done.
+inline Verdict DatagramLink::deliver(Destination& destination, const Datagram& datagram, auto write_payload) {
+  const std::uint32_t qp_number = destination.number;
   const std::uint32_t index = device::index_of_number(qp_number);
   const device::QpRecord& responder = destination.peer->tables().qps[index];
   const device::Visit visit{destination.peer->visitor(), device::QueueId::of_qp(index), device::kNoKey};
@@ -91,22 +112,23 @@ inline Verdict DatagramLink::send_to(std::uint32_t qp_number, const SendRequest&
     destination.receiver = std::move(*receiver);
     destination.validated = status;
   }
-  const std::uint32_t qkey = request.datagram.qkey;
+  const std::uint32_t qkey = datagram.qkey;
   if (((qkey & kUseOwnQkey) != 0 ? requester_.record->attr.qkey : qkey) != responder.attr.qkey) return std::nullopt;
 
   Receiver& receiver = *destination.receiver;
   LaneWriter& lane = receiver.lane();
   const std::scoped_lock locked{lane.lock()};
-  LaneEntry::Header header = receiver.header_for(request, requester_.number);
+  LaneEntry::Header header =
+      receiver.header_for(datagram.opcode, datagram.flags, datagram.length, datagram.immediate, requester_.number);
   header.flags |= LaneEntry::kHasPayload;
-  lane.note_route(header, request.datagram.route);
+  lane.note_route(header, datagram.route);
   if (!lane.has_room(header)) [[unlikely]] {
     if (lane.time_full() > kPatienceWithFullLane) return std::nullopt;
     return Fault{faults::kPending, "the peer has not yet made room for the datagram"};
   }
   if (receiver.next(own_slot_) == nullptr) return std::nullopt;
   header.srq_request = receiver.claim();
-  lane.publish(header, buffers, &request.datagram.route);
+  lane.publish(header, write_payload, &datagram.route);
   receiver.consume(false);
   return std::nullopt;
 }

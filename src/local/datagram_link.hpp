@@ -15,6 +15,7 @@ class DatagramLink final : public device::Link {
 
   void connect() override {}
   device::Verdict execute(const device::SendRequest& request, const device::Buffers& buffers) override;
+  bool try_at_once(const ibv_send_wr& wr, const std::byte* data, std::uint32_t length) override;
   void abandon() override { members_served_ = 0; }
   bool peer_can_migrate() override { return false; }
 
@@ -26,9 +27,23 @@ class DatagramLink final : public device::Link {
     std::optional<Receiver> receiver;
   };
 
+  struct Datagram {
+    const device::Route& route;
+    std::uint32_t opcode;
+    std::uint32_t flags;
+    std::uint32_t length;
+    std::uint32_t immediate;
+    std::uint32_t qkey;
+  };
+
+  bool is_last(std::uint32_t qp_number) const {
+    return last_ != nullptr && last_->number == qp_number && last_->peer->presence().is_alive();
+  }
+  void count_psn() { requester_.next_psn = (requester_.next_psn + 1) & device::kMask24; }
   bool arrives_here(const device::Route& route);
   device::Verdict send_to_group(const device::SendRequest& request, const device::Buffers& buffers);
   device::Verdict send_to(std::uint32_t qp_number, const device::SendRequest& request, const device::Buffers& buffers);
+  device::Verdict deliver(Destination& destination, const Datagram& datagram, auto write_payload);
   Result<Destination*> find(std::uint32_t qp_number);
 
   device::Requester& requester_;

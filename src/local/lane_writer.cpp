@@ -49,15 +49,15 @@ bool LaneWriter::refresh_room(std::uint32_t bytes) {
   return false;
 }
 
-void LaneWriter::write_data(std::uint32_t bytes, const device::Buffers& payload, const device::Route* new_route) {
+std::byte* LaneWriter::take_data(std::uint32_t bytes, const device::Route* new_route) {
   const std::uint32_t position = Lane::place_data(data_produced_, bytes);
   std::byte* data = lane_.data_at(position);
   if (new_route != nullptr) {
     std::memcpy(data, &route_.emplace(*new_route), sizeof *new_route);
     data += LaneEntry::kRouteBytes;
   }
-  payload.gather(data);
   data_produced_ = position + bytes;
+  return data;
 }
 
 void LaneWriter::tell_owner(bool solicited) {

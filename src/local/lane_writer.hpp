@@ -2,7 +2,6 @@
 
 #include <optional>
 
-#include "device/buffers.hpp"
 #include "device/completion_queue.hpp"
 #include "local/lane.hpp"
 
@@ -29,12 +28,12 @@ class LaneWriter {
   // How long has_room() has been saying no.
   os::Duration time_full() const { return full_since_ ? os::Clock::now() - *full_since_ : os::Duration{}; }
 
-  void publish(const LaneEntry::Header& header, const device::Buffers& payload, const device::Route* route = nullptr) {
+  // `write_payload` gets the place for it, if the header says that there is one.
+  void publish(const LaneEntry::Header& header, auto write_payload, const device::Route* route = nullptr) {
     LaneEntry& entry = lane_.entry(produced_);
-    if (const std::uint32_t bytes = header.data_bytes(); bytes != 0) {
-      write_data(bytes, payload, header.route_bytes() != 0 ? route : nullptr);
-    } else if ((header.flags & LaneEntry::kHasPayload) != 0) {
-      payload.gather(entry.payload.data());
+    if ((header.flags & LaneEntry::kHasPayload) != 0) {
+      const std::uint32_t bytes = header.data_bytes();
+      write_payload(bytes == 0 ? entry.payload.data() : take_data(bytes, header.route_bytes() != 0 ? route : nullptr));
     }
     if (wants_timestamps_) [[unlikely]]
       lane_.timestamp(produced_) = device::timestamp_now();
@@ -58,8 +57,7 @@ class LaneWriter {
   }
   void read_progress();
   [[gnu::noinline]] bool refresh_room(std::uint32_t bytes);
-  [[gnu::noinline]] void write_data(std::uint32_t bytes, const device::Buffers& payload,
-                                    const device::Route* new_route);
+  [[gnu::noinline]] std::byte* take_data(std::uint32_t bytes, const device::Route* new_route);
   [[gnu::noinline]] void tell_owner(bool solicited);
 
   os::BiasedLock lock_;

@@ -50,6 +50,12 @@ class Peer {
     return nullptr;
   }
 
+  std::byte* find_whole_mapping(const device::KeyRecord& record, std::uint64_t address, std::uint32_t length) {
+    std::uint32_t mapped = length;
+    std::byte* memory = find_mapping({address, length, 0, &record}, mapped);
+    return mapped == length ? memory : nullptr;
+  }
+
  private:
   // An extent lives as long as any key that lists it, so a view is replaced only when no thread can be using it.
   struct ExtentView {
@@ -57,7 +63,7 @@ class Peer {
     std::byte* base;  // Null if it could not be mapped.
   };
 
-  void map_extent(std::uint32_t index);
+  [[gnu::noinline]] void map_extent(std::uint32_t index);
   Result<os::Mapping> map_file_of(const ExtentRecord& extent) const;
 
   bool is_self_;

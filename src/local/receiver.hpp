@@ -9,11 +9,12 @@ namespace verbena::local {
 // status of the QP, or of the XRC SRQ, stays the same.
 class Receiver {
  public:
-  static Result<Receiver> of_qp(Peer& peer, std::uint32_t qp_number);
+  [[gnu::noinline]] static Result<Receiver> of_qp(Peer& peer, std::uint32_t qp_number);
   static Result<Receiver> of_xrc_srq(Peer& peer, std::uint32_t srq, std::uint32_t qp_number);
 
   const device::Domain& domain() const { return domain_; }
   LaneWriter& lane() const { return *lane_; }
+  std::uint32_t own_queue_slots() const { return qp_ != nullptr ? qp_->receive_ring.slots : 0; }
 
   // The request that the next message goes into, or null if none is posted. It is the same one until consume().
   const device::ReceiveRequest* next(std::uint32_t own_slot) {
@@ -31,15 +32,20 @@ class Receiver {
   bool has_claim() const { return claim_.has_value(); }
   std::uint16_t claim() const { return static_cast<std::uint16_t>(claim_.value_or(0)); }
 
-  LaneEntry::Header header_for(const device::SendRequest& request, std::uint32_t source_qp) const {
-    return {.length = static_cast<std::uint32_t>(request.length),
-            .immediate = request.operation->receive_flags != 0 ? request.immediate : 0,
+  LaneEntry::Header header_for(std::uint32_t opcode, std::uint32_t send_flags, std::uint32_t length,
+                               std::uint32_t immediate, std::uint32_t source_qp) const {
+    return {.length = length,
+            .immediate = device::kOperations[opcode].receive_flags != 0 ? immediate : 0,
             .qp_number = qp_number_,
             .source_qp = source_qp,
             .srq = srq_number_,
             .srq_request = claim(),
-            .opcode = static_cast<std::uint8_t>(request.operation - device::kOperations.data()),
-            .flags = static_cast<std::uint8_t>(request.is_solicited() ? LaneEntry::kSolicited : 0)};
+            .opcode = static_cast<std::uint8_t>(opcode),
+            .flags = static_cast<std::uint8_t>((send_flags & IBV_SEND_SOLICITED) != 0 ? LaneEntry::kSolicited : 0)};
+  }
+  LaneEntry::Header header_for(const device::SendRequest& request, std::uint32_t source_qp) const {
+    return header_for(request.operation - device::kOperations.data(), request.flags, request.length, request.immediate,
+                      source_qp);
   }
 
   // Once its arrival is published. A connected QP has one sender; a UD QP has many, who only count the requests and

@@ -15,8 +15,7 @@ constexpr auto kPatienceWithOwner = 200us;
 
 }  // namespace
 
-Transfer::Step Transfer::advance_in_parts(Peer& peer, const Gate& gate, const Message& message,
-                                          const device::Buffers& remote) {
+Transfer::Step Transfer::advance(Peer& peer, const Gate& gate, const Message& message, const device::Buffers& remote) {
   if (failure_) return Step::failed;
   for (const std::uint32_t start = issued_; issued_ < message.length;) {
     if (issued_ - start >= kMappedStep) return Step::unfinished;

@@ -26,19 +26,7 @@ class Transfer {
   Transfer& operator=(const Transfer&) = delete;
 
   // During a visit in which `remote` has been checked.
-  Step advance(Peer& peer, const Gate& gate, const Message& message, const device::Buffers& remote) {
-    // The usual case: one mapped buffer on each side.
-    if (issued_ == 0 && message.length <= kMappedStep && message.length != 0 && !failure_) [[likely]] {
-      std::uint32_t mapped = remote.begin()->length;
-      std::byte* memory = peer.find_mapping(*remote.begin(), mapped);
-      if (memory != nullptr && mapped == message.length && message.local.begin()->length == message.length) {
-        message.access.perform(memory, message.local.begin()->data(), message.length);
-        issued_ = done_ = message.length;
-        return Step::finished;
-      }
-    }
-    return advance_in_parts(peer, gate, message, remote);
-  }
+  Step advance(Peer& peer, const Gate& gate, const Message& message, const device::Buffers& remote);
 
   // While this holds, call await_owner() before each advance().
   bool is_relaying() const { return relay_ != nullptr; }
@@ -66,7 +54,6 @@ class Transfer {
     std::optional<Error> lack;  // If it is this process that lacks something.
   };
 
-  Step advance_in_parts(Peer& peer, const Gate& gate, const Message& message, const device::Buffers& remote);
   Step copy_across(Peer& peer, const Message& message, const device::Buffer& here, const device::Buffer& there);
   Step ask_owner(Peer& peer, const Gate& gate, const Message& message, const device::Buffer& here,
                  const device::Buffer& there);

@@ -1,0 +1,57 @@
+#include "device/connection_rules.hpp"
+#include "local/connected_link.hpp"
+
+namespace verbena::local {
+
+[[gnu::flatten]] bool ConnectedLink::try_at_once(const ibv_send_wr& wr, const std::byte* data, std::uint32_t length) {
+  if (!is_plain_) return false;
+  const bool is_write = wr.opcode == IBV_WR_RDMA_WRITE;
+  const device::Visit visit{peer_->visitor(), destination_.gate.queue,
+                            is_write ? device::key_index(wr.wr.rdma.rkey) : device::kAnyLkey};
+  if (!peer_->presence().is_alive() || responder_->status.load() != validated_->first ||
+      own_.status.load(std::memory_order_relaxed) != validated_->second ||
+      responder_->expected_psn.load(std::memory_order_relaxed) != requester_.next_psn) {
+    return false;
+  }
+  if (!(is_write ? write_at_once(wr, data, length) : send_at_once(wr, data, length))) {
+    if (destination_.receiver) destination_.receiver->hold();  // If it has claimed a request, execute() gets that.
+    return false;
+  }
+  requester_.next_psn = (requester_.next_psn + device::packet_count(length, own_.attr.path_mtu)) & device::kMask24;
+  responder_->expected_psn.store(requester_.next_psn, std::memory_order_relaxed);
+  return true;
+}
+
+inline bool ConnectedLink::write_at_once(const ibv_send_wr& wr, const std::byte* data, std::uint32_t length) {
+  const auto& target = wr.wr.rdma;
+  if ((responder_->attr.qp_access_flags & IBV_ACCESS_REMOTE_WRITE) == 0) return false;
+  const auto* record = find_rkey(destination_.domain, target.rkey, target.remote_addr, length, IBV_ACCESS_REMOTE_WRITE);
+  if (record == nullptr || record->is_on_demand()) return false;
+  std::byte* memory = peer_->find_whole_mapping(*record, record->address_of(target.remote_addr), length);
+  if (memory != nullptr) copy_bytes_in_order(memory, data, length);
+  return memory != nullptr;
+}
+
+inline bool ConnectedLink::send_at_once(const ibv_send_wr& wr, const std::byte* data, std::uint32_t length) {
+  if (!destination_.receiver) return false;
+  Receiver& receiver = *destination_.receiver;
+  const device::ReceiveRequest* receive = receiver.next(own_slot_);
+  if (receive == nullptr || receive->scatter_list().empty()) return false;
+  const ibv_sge& sge = receive->scatter_list().front();
+  const auto* record = find_lkey(receiver.domain(), {sge.addr, length, sge.lkey}, IBV_ACCESS_LOCAL_WRITE);
+  if (sge.length < length || record == nullptr || record->is_on_demand()) return false;
+
+  std::byte* memory = length > LaneEntry::kInlineBytes
+                          ? peer_->find_whole_mapping(*record, record->address_of(sge.addr), length)
+                          : nullptr;
+  LaneEntry::Header header = receiver.header_for(wr.opcode, wr.send_flags, length, wr.imm_data, requester_.number);
+  if (memory == nullptr) header.flags |= LaneEntry::kHasPayload;
+  const std::scoped_lock locked{receiver.lane().lock()};
+  if (length > Lane::kMaxPayload || !receiver.lane().has_room(header)) return false;
+  if (memory != nullptr) copy_bytes_in_order(memory, data, length);
+  receiver.lane().publish(header, [&](std::byte* to) { copy_bytes(to, data, length); });
+  receiver.consume(true);
+  return true;
+}
+
+}  // namespace verbena::local
