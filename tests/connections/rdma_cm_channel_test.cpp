@@ -73,9 +73,8 @@ TEST_F(Channels, AreInterruptedByASignal) {
   must(sigaction(SIGUSR1, &before, nullptr));
 }
 
-// Sanitizers lose track of a thread that is unwound out of a system call.
 TEST_F(Channels, LetAWaiterBeCancelledAndDoNotWakeItWhenDestroyed) {
-  if (kSanitized) GTEST_SKIP() << "cancellation";
+  if (kSanitized) GTEST_SKIP() << "sanitizers lose track of a thread that is cancelled in a system call";
   for (const bool destroyed : {false, true}) {
     rdma_event_channel* channel = destroyed ? must(rdma_create_event_channel()) : side.channel;
     pthread_t waiter{};

@@ -96,7 +96,7 @@ TEST_F(Processes, AConnectedOneHasOnlyTheServiceThreadAndSleeps) {
 }
 
 TEST_F(Processes, AForkedChildStartsAfreshAndLeavesItsParentsConnectionAlone) {
-  if (kSanitized) GTEST_SKIP() << "ThreadSanitizer allows no new thread after a fork";
+  if (kSanitized) GTEST_SKIP() << "sanitizers do not support fork in a program with threads";
   const std::uint16_t port = connect_to_child();
   const pid_t forked = fork();
   if (forked == 0) {
