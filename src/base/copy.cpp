@@ -8,14 +8,12 @@ namespace verbena {
 namespace {
 
 #if defined(__x86_64__)
-// From about this size glibc copies with `rep movsb`. On AMD processors that drops to a twentieth of its speed when
-// the target's offset in its page is just past the source's, as it often is for two buffers from malloc.
+// From about this size glibc, like the kernel, copies with `rep movsb`.
 constexpr std::size_t kSmallestStringCopy = 2048;
 
-bool is_slow_in_libc(const std::byte* to, const std::byte* from, std::size_t size) {
+bool overlap(const std::byte* to, const std::byte* from, std::size_t size) {
   const std::uintptr_t distance = reinterpret_cast<std::uintptr_t>(to) - reinterpret_cast<std::uintptr_t>(from);
-  const bool overlap = distance < size || -distance < size;
-  return size >= kSmallestStringCopy && distance % 4096 - 1 < 63 && !overlap;
+  return distance < size || -distance < size;
 }
 
 __attribute__((target("avx2"))) void copy_with_vectors(std::byte* to, const std::byte* from, std::size_t size) {
@@ -38,9 +36,22 @@ __attribute__((target("avx2"))) void copy_with_vectors(std::byte* to, const std:
 
 }  // namespace
 
+bool is_slow_to_copy([[maybe_unused]] std::uintptr_t to, [[maybe_unused]] std::uintptr_t from,
+                     [[maybe_unused]] std::size_t size) {
+#if defined(__x86_64__)
+  return size >= kSmallestStringCopy && (to - from) % 4096 - 1 < 63 && __builtin_cpu_is("amd") &&
+         __builtin_cpu_supports("avx2");
+#else
+  return false;
+#endif
+}
+
 void copy_many_bytes(std::byte* to, const std::byte* from, std::size_t size) {
 #if defined(__x86_64__)
-  if (is_slow_in_libc(to, from, size) && __builtin_cpu_supports("avx2")) return copy_with_vectors(to, from, size);
+  if (is_slow_to_copy(reinterpret_cast<std::uintptr_t>(to), reinterpret_cast<std::uintptr_t>(from), size) &&
+      !overlap(to, from, size)) {
+    return copy_with_vectors(to, from, size);
+  }
 #endif
   std::memmove(to, from, size);
 }

@@ -9,6 +9,10 @@
 
 namespace verbena {
 
+// On AMD processors libc's and the kernel's copies drop to a twentieth of their speed when the target's offset in its
+// page is just past the source's, as it often is for two buffers from malloc.
+bool is_slow_to_copy(std::uintptr_t to, std::uintptr_t from, std::size_t size);
+
 void copy_many_bytes(std::byte* to, const std::byte* from, std::size_t size);
 
 // memmove, without a call for small sizes and without libc's slow alignments.

@@ -171,6 +171,13 @@ void Device::on_process_death(fabric::ProcessId process) {
       cqs_->for_each([&](CompletionQueue& cq) { cq.on_process_death(process); });
       srqs_->for_each([&](SharedReceiveQueue& srq) { srq.flush_claims_of(process.slot()); });
       dismiss_visitor(*tables_, process);
+      // It may have died between marking something and saying so.
+      qps_->for_each([](QueuePair& qp) {
+        if (qp.state() == IBV_QPS_ERR) qp.attend();
+      });
+      srqs_->for_each([](SharedReceiveQueue& srq) { srq.attend(); });
+      tables_->attention.fetch_or(kAttendQps | kAttendCqs | kAttendSrqs);
+      attend_to_queues();
     }
     transport_->on_process_death(process);
   });

@@ -24,7 +24,8 @@ Status check_supported(const ibv_qp_init_attr_ex& attr) {
     return Error{EOPNOTSUPP, "comp_mask {x} asks for segmentation offload, RSS or something unknown", attr.comp_mask};
   }
   if ((create_flags_of(attr) & ~(type == IBV_QPT_UD ? std::uint32_t{IBV_QP_CREATE_BLOCK_SELF_MCAST_LB} : 0)) != 0) {
-    return Error{EOPNOTSUPP, "a {} QP does not take create_flags {x}", name_of(attr.qp_type), attr.create_flags};
+    return Error{EOPNOTSUPP, "a QP of type {} does not take create_flags {x}", name_of(attr.qp_type),
+                 attr.create_flags};
   }
   return {};
 }
@@ -93,7 +94,7 @@ Status QueuePair::take_resources(const ibv_qp_init_attr_ex& attr) {
   srq_ = Use{static_cast<SharedReceiveQueue*>(attr.srq)};
   VERBENA_TRY(check_belongs(owner(), recv_cq_.get(), "recv_cq"));
   if (srq_) VERBENA_TRY(check_belongs(owner(), srq_.get(), "srq"));
-  if (srq_ && srq_->is_xrc()) return Error{EINVAL, "an XRC SRQ cannot serve a {} QP", name_of(type())};
+  if (srq_ && srq_->is_xrc()) return Error{EINVAL, "an XRC SRQ cannot serve a QP of type {}", name_of(type())};
   qp_base.recv_cq = attr.recv_cq;
   qp_base.srq = attr.srq;
   return {};

@@ -27,7 +27,7 @@ inline Verdict check_length(const SendRequest& request, ibv_qp_type type) {
   }
   const std::uint32_t limit = type == IBV_QPT_UD ? kPortMtu : kMaxMessageSize;
   if (request.length > limit) [[unlikely]] {
-    return Fault{faults::kLocalLength, "it has {} bytes, but a {} message can have at most {}", request.length,
+    return Fault{faults::kLocalLength, "it has {} bytes, but a message on {} can have at most {}", request.length,
                  name_of(type), limit};
   }
   return std::nullopt;

@@ -43,7 +43,7 @@ Status SendQueue::append(const ibv_send_wr& wr, ibv_mw_type window_type) {
   const auto opcode = number_in(wr.opcode);
   const Operation& operation = kOperations[opcode < kOperations.size() ? opcode : std::uint32_t{IBV_WR_DRIVER1}];
   if ((operation.qp_types & Operation::type_bit(type_)) == 0) [[unlikely]] {
-    return Error{EINVAL,   "wr_id {} asks for {} (opcode {}), which a {} QP cannot do",
+    return Error{EINVAL,   "wr_id {} asks for {} (opcode {}), which a QP of type {} cannot do",
                  wr.wr_id, operation.name,
                  opcode,   name_of(type_)};
   }

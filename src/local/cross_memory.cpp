@@ -5,6 +5,8 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include <vector>
+
 #include "os/random.hpp"
 
 namespace verbena::local {
@@ -36,6 +38,34 @@ CrossMemory::CrossMemory(const fabric::Presence& self, const fabric::Presence& p
 CrossMemory::Outcome CrossMemory::copy(const Access& access, std::uint64_t remote, std::byte* local, std::uint32_t size,
                                        bool ends_message) {
   const bool reads = access.returns_data();
+  const auto here = reinterpret_cast<std::uint64_t>(local);
+  const bool is_slow = reads ? is_slow_to_copy(here, remote, size) : is_slow_to_copy(remote, here, size);
+  return is_slow ? copy_by_way_of_buffer(reads, remote, local, size, ends_message)
+                 : copy_directly(reads, remote, local, size, ends_message);
+}
+
+// Two copies at full speed are much quicker than the kernel's one.
+CrossMemory::Outcome CrossMemory::copy_by_way_of_buffer(bool reads, std::uint64_t remote, std::byte* local,
+                                                        std::uint32_t size, bool ends_message) {
+  constexpr std::uint32_t kPart = 256 << 10, kSlack = 4096;
+  static thread_local std::vector<std::byte> buffer(kPart + kSlack);
+  std::byte* staged = buffer.data() + (remote - reinterpret_cast<std::uint64_t>(buffer.data())) % kSlack;
+  for (std::uint32_t done = 0; done < size;) {
+    const std::uint32_t left = size - done;
+    const std::uint32_t part = left <= kPart           ? left
+                               : left < kPart + kSlack ? kPart - kSlack
+                                                       : kPart;  // No tiny last one.
+    if (!reads) copy_bytes(staged, local + done, part);
+    const Outcome outcome = copy_directly(reads, remote + done, staged, part, ends_message && part == left);
+    if (outcome != Outcome::done) return outcome;
+    if (reads) copy_bytes(local + done, staged, part);
+    done += part;
+  }
+  return Outcome::done;
+}
+
+CrossMemory::Outcome CrossMemory::copy_directly(bool reads, std::uint64_t remote, std::byte* local, std::uint32_t size,
+                                                bool ends_message) {
   const std::uint32_t tail = !reads && ends_message && size > 8 ? 8 : 0;
   if (kStoresKeepOrder || tail == 0) return call(reads, remote, local, size, tail);
   const Outcome body = call(reads, remote, local, size - tail, 0);

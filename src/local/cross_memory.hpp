@@ -21,10 +21,13 @@ class CrossMemory {
 
   bool is_allowed() const { return is_allowed_.load(std::memory_order_relaxed); }
 
-  // A plain read or write. After `forbidden` nothing has moved, and it is no longer allowed.
+  // A plain read or write. After `forbidden` it is no longer allowed, and the end of the message has not moved.
   Outcome copy(const Access& access, std::uint64_t remote, std::byte* local, std::uint32_t size, bool ends_message);
 
  private:
+  Outcome copy_by_way_of_buffer(bool reads, std::uint64_t remote, std::byte* local, std::uint32_t size,
+                                bool ends_message);
+  Outcome copy_directly(bool reads, std::uint64_t remote, std::byte* local, std::uint32_t size, bool ends_message);
   Outcome call(bool reads, std::uint64_t remote, std::byte* local, std::uint32_t size, std::uint32_t tail);
 
   std::atomic<bool> is_allowed_;

@@ -112,7 +112,11 @@ void Exposures::expose_shared(const os::MappedArea& area, Region& region) {
 }
 
 void Exposures::expose_private(os::AddressRange pages, std::uint64_t& budget, Region& region) {
+  if (pages.begin >= pages.end) return;
   const std::vector<os::AddressRange> gaps = unmovable_.gaps(pages);
+  if (gaps.size() != 1 || gaps.front() != pages) {  // Another thread may have moved some since the areas were read.
+    for (auto& backing : mover_.moved_from(pages)) region.backings.push_back(std::move(backing));
+  }
   if (gaps.empty() || !mover_.may_move()) return;
   for (const os::AddressRange gap : gaps) {
     std::uint64_t offset = 0;

@@ -70,7 +70,8 @@ std::shared_ptr<Backing> PageMover::move(os::AddressRange pages, std::uint64_t& 
       next_offset_ + kSpacing > fabric::kProcessFileSize) {
     return nullptr;
   }
-  const std::uint64_t to_copy = pages.size() <= budget ? pages.size() : touched_bytes(pages).value_or(pages.size());
+  const std::uint64_t to_copy =
+      pages.size() <= budget ? pages.size() : touched_bytes(pages, budget).value_or(pages.size());
   if (to_copy > budget) return nullptr;
   budget -= to_copy;
 

@@ -44,6 +44,7 @@ bool copy_all(long call, int file, os::AddressRange memory, std::uint64_t offset
 // Calls `visit` with each run of resident or swapped pages, until it says false.
 bool for_each_touched_run(os::AddressRange pages, auto visit) {
   constexpr std::uint64_t kPresentOrSwapped = std::uint64_t{3} << 62;
+  constexpr std::uint64_t kLongestRun = 16 << 20;
   const os::Fd pagemap{open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC)};
   const std::uint64_t page = os::page_size();
   std::array<std::uint64_t, 1024> entries;
@@ -54,7 +55,7 @@ bool for_each_touched_run(os::AddressRange pages, auto visit) {
     if (!copy_all(SYS_pread64, pagemap.get(), {buffer, buffer + count * 8}, address / page * 8)) return false;
     for (std::uint64_t i = 0; i < count; ++i, address += page) {
       if ((entries[i] & kPresentOrSwapped) == 0) continue;  // NOLINT(clang-analyzer-core.Undefined*): pread filled it.
-      if (run.end != address) {
+      if (run.end != address || run.size() >= kLongestRun) {
         if (!visit(run)) return false;
         run.begin = address;
       }
@@ -115,12 +116,9 @@ bool is_under_memory_checker() {
   return dlsym(RTLD_DEFAULT, "__sanitizer_get_heap_size") != nullptr;
 }
 
-std::optional<std::uint64_t> touched_bytes(os::AddressRange pages) {
+std::optional<std::uint64_t> touched_bytes(os::AddressRange pages, std::uint64_t most) {
   std::uint64_t bytes = 0;
-  const auto count = [&bytes](os::AddressRange run) {
-    bytes += run.size();
-    return true;
-  };
+  const auto count = [&](os::AddressRange run) { return (bytes += run.size()) <= most; };
   return for_each_touched_run(pages, count) ? std::optional{bytes} : std::nullopt;
 }
 

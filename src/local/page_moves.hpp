@@ -14,8 +14,9 @@ bool is_only_thread();
 // Sanitizers and valgrind keep their own picture of the address space, which a move would falsify.
 bool is_under_memory_checker();
 
-// How many bytes a move would copy: those that are resident or swapped. Empty if that cannot be found out.
-std::optional<std::uint64_t> touched_bytes(os::AddressRange pages);
+// How many bytes a move would copy: those that are resident or swapped. Empty if more than `most`, or if that
+// cannot be found out.
+std::optional<std::uint64_t> touched_bytes(os::AddressRange pages, std::uint64_t most);
 
 // Nothing else may write to the pages during these two. They use no memory but the stack, since the pages may hold
 // part of the heap. After a failure the pages are as they were.
