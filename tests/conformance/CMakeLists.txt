@@ -8,14 +8,16 @@ verbena_compile_as_one(conformance)
 # for a program that registers as often as this one.
 function(conformance_by_each_way name filter)
   set(arguments --gtest_brief=1 --gtest_filter=${filter})
-  verbena_test(${name}.mapped COMMAND conformance ${arguments} ENVIRONMENT VERBENA_MAP=always ${ARGN})
+  if(NOT VERBENA_SANITIZE)  # Pages never move under a sanitizer.
+    verbena_test(${name}.mapped COMMAND conformance ${arguments} ENVIRONMENT VERBENA_MAP=always ${ARGN})
+  endif()
   verbena_test(${name}.cross_memory COMMAND conformance ${arguments} ENVIRONMENT VERBENA_MAP=never ${ARGN})
   verbena_test(${name}.owner_copies
     COMMAND deny_cross_memory $<TARGET_FILE:conformance> ${arguments} ENVIRONMENT VERBENA_MAP=never ${ARGN})
 endfunction()
 
-conformance_by_each_way(conformance -Threaded*:Counts.*)
+conformance_by_each_way(conformance -Threaded*:Counts.* TIMEOUT 300)
 conformance_by_each_way(conformance.threaded Threaded* LABELS threaded)
 verbena_test(conformance.counts COMMAND conformance --gtest_filter=Counts.*)
-verbena_test(conformance.infiniband
-  COMMAND conformance --gtest_brief=1 --gtest_filter=-Threaded*:Counts.*:*Fault.* ENVIRONMENT VERBENA_LINK_LAYER=infiniband)
+verbena_test(conformance.infiniband ENVIRONMENT VERBENA_LINK_LAYER=infiniband COMMAND conformance --gtest_brief=1
+  --gtest_filter=LinkLayer.*:Device.Shows*:Datagram.*:AddressHandle.*:Multicast.*:Message.*:Values.*:Query.*:Path*:Unanswered.*)

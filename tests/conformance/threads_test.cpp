@@ -71,7 +71,12 @@ TEST(ThreadedQps, ShareOnePeerAndOneCq) {
   const Pair first = connected();
   std::vector<Pair> pairs;
   for (std::uint64_t i = 0; i < kThreads; ++i) pairs.push_back(connect_siblings(first.a, first.b));
-  const std::uint64_t start = first.b.word(0);
+  // Read through the device, because ThreadSanitizer cannot see an order that runs through another process.
+  const auto fetch = [&] {
+    EXPECT_EQ(first.a.perform(first.a.request(IBV_WR_RDMA_READ)), IBV_WC_SUCCESS);
+    return first.a.word(0);
+  };
+  const std::uint64_t start = fetch();
   ibv_cq* cq = first.a.node().send_cq.get();
   Tally additions{kThreads * kEach};
   in_parallel([&](std::uint64_t thread) {
@@ -83,7 +88,7 @@ TEST(ThreadedQps, ShareOnePeerAndOneCq) {
     }
     EXPECT_TRUE(eventually([&] { return additions.poll(cq), additions.is_complete(); }));
   });
-  EXPECT_EQ(first.b.word(0), start + kThreads * kEach);
+  EXPECT_EQ(fetch(), start + kThreads * kEach);
 }
 
 // Creates a QP that is its own peer and a region, writes through them, and destroys both.

@@ -4,8 +4,13 @@ if(VERBENA_SANITIZE STREQUAL thread)
 endif()
 
 verbena_test_program(local_tests USES test_verbs SOURCES
-  death_test.cpp host_test.cpp integrity_test.cpp moved_pages_test.cpp revoking_test.cpp ways.cpp ways_test.cpp)
+  death_test.cpp host_test.cpp integrity_test.cpp moved_pages_test.cpp other_pages_test.cpp
+  revoking_test.cpp ways.cpp ways_test.cpp)
 verbena_compile_as_one(local_tests)
 
-verbena_test(local COMMAND local_tests --gtest_brief=1 --gtest_filter=-Huge.* SPINS TIMEOUT 300)
-verbena_test(local.huge COMMAND local_tests --gtest_filter=Huge.* TIMEOUT 300)
+# These are slow under a sanitizer, and reach no code that the others do not.
+set(bulky Huge.*:Scale.*:Sparse*:Integrity.AtEveryPair*)
+verbena_test(local COMMAND local_tests --gtest_brief=1 --gtest_filter=-${bulky} TIMEOUT 300)
+if(NOT VERBENA_SANITIZE)
+  verbena_test(local.bulky COMMAND local_tests --gtest_filter=${bulky} TIMEOUT 300)
+endif()

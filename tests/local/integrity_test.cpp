@@ -107,9 +107,8 @@ INSTANTIATE_TEST_SUITE_P(, Integrity, testing::ValuesIn(kWays), RowName{});
 using Huge = WayTest;
 
 TEST_P(Huge, MessagesArriveIntact) {
-  constexpr std::size_t kLength = kSanitized ? 32 * kMiB : kGiB;
-  auto [a, b] = connect({.size = kLength});
-  for (const ibv_wr_opcode opcode : kOpcodes) expect_intact(a, b, opcode, 0, kLength);
+  auto [a, b] = connect({.size = kGiB});
+  for (const ibv_wr_opcode opcode : kOpcodes) expect_intact(a, b, opcode, 0, kGiB);
 }
 
 INSTANTIATE_TEST_SUITE_P(, Huge, testing::Values(kShared, kCrossMemory, kOwnerCopies), RowName{});

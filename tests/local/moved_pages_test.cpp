@@ -1,5 +1,4 @@
 // Registration moves private pages onto a memfd. A program must not be able to tell, but for what is documented.
-#include <fcntl.h>
 #include <malloc.h>
 #include <sys/mman.h>
 
@@ -12,10 +11,6 @@
 namespace verbena::test {
 namespace {
 
-constexpr std::size_t kSize = 256 * kKiB;
-constexpr Pattern kContents{1};
-constexpr Pattern kOther{2};
-
 bool is_zero(std::span<const char> memory) {
   return std::all_of(memory.begin(), memory.end(), [](char byte) { return byte == 0; });
 }
@@ -23,13 +18,6 @@ bool is_zero(std::span<const char> memory) {
 std::size_t count_mappings() {
   std::ifstream maps{"/proc/self/maps"};
   return static_cast<std::size_t>(std::count(std::istreambuf_iterator<char>{maps}, {}, '\n'));
-}
-
-void map_afresh(const Pages& pages, const Pattern& contents) {
-  must(munmap(pages.data(), pages.size()));
-  const int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE;
-  ASSERT_EQ(mmap(pages.data(), pages.size(), PROT_READ | PROT_WRITE, flags, -1, 0), pages.data());
-  contents.fill(pages.span());
 }
 
 class MovedPages : public testing::Test {
@@ -264,67 +252,6 @@ TEST_F(MovedPages, ComeBackWithoutLosingAWriteOfAThreadThatStartedLater) {
       for (std::size_t at = 0; at < pages.size(); at += 4 * kKiB) ASSERT_EQ(+*counter(at), rounds) << "at " << at;
     }
   });
-}
-
-TEST(UnmovedPages, AreWhateverIsMappedThereNow) {
-  Owner::run(kNever, [](Owner& owner) {
-    const Pages pages{kSize, kContents};
-    const Region stale = owner.expose(pages.span());
-    map_afresh(pages, kOther);
-    EXPECT_TRUE(owner.shares(stale, pages.span()));
-  });
-}
-
-TEST(FilePages, KeepTheirTieToTheFile) {
-  Owner::run(kAlways, [](Owner& owner) {
-    const os::Fd file{open(".", O_TMPFILE | O_RDWR, 0600)};
-    const Pages witness{kSize, file.get(), MAP_SHARED};
-    for (const int sharing : {MAP_PRIVATE, MAP_SHARED}) {
-      kContents.fill(witness.span());
-      const Pages pages{kSize, file.get(), sharing};
-      const Region region = owner.expose(pages.span());
-      EXPECT_TRUE(owner.peer_reads(region, kContents, kSize));
-      EXPECT_EQ(owner.peer_writes(region, kOther, kSize), IBV_WC_SUCCESS);
-      owner.withdraw(region);
-      EXPECT_TRUE(kOther.is_in(pages.span()));
-      EXPECT_TRUE((sharing == MAP_SHARED ? kOther : kContents).is_in(witness.span()));
-    }
-  });
-}
-
-TEST(SharedPages, WithNoDescriptorOrPathStayShared) {
-  Owner::run(kAlways, [](Owner& owner) {
-    const Pages pages{kSize, make_memfd().get(), MAP_SHARED};
-    const Region region = owner.expose(pages.span());
-    in_forked_child([&] { kOther.fill(pages.span()); });
-    EXPECT_TRUE(owner.peer_reads(region, kOther, kSize));
-  });
-}
-
-TEST(ReadOnlyPages, CanBeReadAndStayWhereTheyAre) {
-  Owner::run(kAlways, [](Owner& owner) {
-    const Pages pages{kSize, kContents};
-    must(mprotect(pages.data(), kSize, PROT_READ));
-    EXPECT_TRUE(owner.peer_reads(owner.expose(pages.span(), IBV_ACCESS_REMOTE_READ), kContents, kSize));
-    EXPECT_FALSE(is_on_memfd(pages.data()));
-  });
-}
-
-TEST(SparsePages, OfManyGibibytesStayUntouched) {
-  for (const char* setting : {kAuto, kAlways, kNever}) {
-    Owner::run(setting, [](Owner& owner) {
-      const Pages pages{16 * kGiB};
-      const std::size_t few = 16 * kMiB / os::page_size();  // Allows for huge pages.
-      const std::span touched = pages.span().subspan(5 * kGiB, kSize);
-      kContents.fill(touched);
-      const Region region = owner.expose(pages.span());
-      EXPECT_TRUE(owner.shares(region, pages.span().last(kSize)));
-      EXPECT_LT(pages.resident_pages(), few);
-      owner.withdraw(region);
-      EXPECT_LT(pages.resident_pages(), few);
-      EXPECT_TRUE(kContents.is_in(touched));
-    });
-  }
 }
 
 }  // namespace

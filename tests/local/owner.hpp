@@ -1,8 +1,21 @@
 #pragma once
 
+#include <sys/mman.h>
+
 #include "local/ways.hpp"
 
 namespace verbena::test {
+
+inline constexpr std::size_t kSize = 256 * kKiB;
+inline constexpr Pattern kContents{1};
+inline constexpr Pattern kOther{2};
+
+inline void map_afresh(const Pages& pages, const Pattern& contents) {
+  must(munmap(pages.data(), pages.size()));
+  const int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE;
+  ASSERT_EQ(mmap(pages.data(), pages.size(), PROT_READ | PROT_WRITE, flags, -1, 0), pages.data());
+  contents.fill(pages.span());
+}
 
 // A process that registers memory of its own choosing, and a peer that reaches for it.
 class Owner {

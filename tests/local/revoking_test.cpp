@@ -38,9 +38,7 @@ void take_away(Node& node, const Access& access, Call call) {
     case Call::destroy_qp: return node.destroy(access.qp);
     case Call::reset_qp: return must(ibv_modify_qp(access.qp, &reset, IBV_QP_STATE));
     case Call::invalidate_window:
-      // The stream's next request fails this QP, perhaps before the invalidation has completed.
-      EXPECT_THAT(node.perform(access.qp, {.opcode = IBV_WR_LOCAL_INV, .rkey = access.rkey}),
-                  testing::AnyOf(IBV_WC_SUCCESS, IBV_WC_WR_FLUSH_ERR));
+      EXPECT_EQ(node.perform(access.qp, {.opcode = IBV_WR_LOCAL_INV, .rkey = access.rkey}), IBV_WC_SUCCESS);
       return;
     case Call::deallocate_window: return node.destroy(access.window);
   }

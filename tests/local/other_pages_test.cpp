@@ -1,0 +1,73 @@
+// Memory that registration must leave where it is, or leave untouched.
+#include <fcntl.h>
+#include <sys/mman.h>
+
+#include "local/owner.hpp"
+#include "os/mapping.hpp"
+
+namespace verbena::test {
+namespace {
+
+TEST(UnmovedPages, AreWhateverIsMappedThereNow) {
+  Owner::run(kNever, [](Owner& owner) {
+    const Pages pages{kSize, kContents};
+    const Region stale = owner.expose(pages.span());
+    map_afresh(pages, kOther);
+    EXPECT_TRUE(owner.shares(stale, pages.span()));
+  });
+}
+
+TEST(FilePages, KeepTheirTieToTheFile) {
+  Owner::run(kAlways, [](Owner& owner) {
+    const os::Fd file{open(".", O_TMPFILE | O_RDWR, 0600)};
+    const Pages witness{kSize, file.get(), MAP_SHARED};
+    for (const int sharing : {MAP_PRIVATE, MAP_SHARED}) {
+      kContents.fill(witness.span());
+      const Pages pages{kSize, file.get(), sharing};
+      const Region region = owner.expose(pages.span());
+      EXPECT_TRUE(owner.peer_reads(region, kContents, kSize));
+      EXPECT_EQ(owner.peer_writes(region, kOther, kSize), IBV_WC_SUCCESS);
+      owner.withdraw(region);
+      EXPECT_TRUE(kOther.is_in(pages.span()));
+      EXPECT_TRUE((sharing == MAP_SHARED ? kOther : kContents).is_in(witness.span()));
+    }
+  });
+}
+
+TEST(SharedPages, WithNoDescriptorOrPathStayShared) {
+  Owner::run(kAlways, [](Owner& owner) {
+    const Pages pages{kSize, make_memfd().get(), MAP_SHARED};
+    const Region region = owner.expose(pages.span());
+    in_forked_child([&] { kOther.fill(pages.span()); });
+    EXPECT_TRUE(owner.peer_reads(region, kOther, kSize));
+  });
+}
+
+TEST(ReadOnlyPages, CanBeReadAndStayWhereTheyAre) {
+  Owner::run(kAlways, [](Owner& owner) {
+    const Pages pages{kSize, kContents};
+    must(mprotect(pages.data(), kSize, PROT_READ));
+    EXPECT_TRUE(owner.peer_reads(owner.expose(pages.span(), IBV_ACCESS_REMOTE_READ), kContents, kSize));
+    EXPECT_FALSE(is_on_memfd(pages.data()));
+  });
+}
+
+TEST(SparsePages, OfManyGibibytesStayUntouched) {
+  for (const char* setting : {kAuto, kAlways, kNever}) {
+    Owner::run(setting, [](Owner& owner) {
+      const Pages pages{16 * kGiB};
+      const std::size_t few = 16 * kMiB / os::page_size();  // Allows for huge pages.
+      const std::span touched = pages.span().subspan(5 * kGiB, kSize);
+      kContents.fill(touched);
+      const Region region = owner.expose(pages.span());
+      EXPECT_TRUE(owner.shares(region, pages.span().last(kSize)));
+      EXPECT_LT(pages.resident_pages(), few);
+      owner.withdraw(region);
+      EXPECT_LT(pages.resident_pages(), few);
+      EXPECT_TRUE(kContents.is_in(touched));
+    });
+  }
+}
+
+}  // namespace
+}  // namespace verbena::test
