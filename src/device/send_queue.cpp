@@ -73,7 +73,7 @@ inline Status SendQueue::copy_data(const ibv_send_wr& wr, SendRequest& request) 
   const std::uint32_t count = operation.is_local() ? 0 : wr.num_sge;
   // Adapters ignore the flag where the list is a destination.
   if (operation.returns_data() || operation.is_local()) request.flags &= ~IBV_SEND_INLINE;
-  if (count > max_sge_ && !(request.is_inline() && count <= kMaxSge)) [[unlikely]] {
+  if (count > (request.is_inline() ? kMaxSge : max_sge_)) [[unlikely]] {
     return Error{EINVAL, "wr_id {} has {} SGEs, but the queue was created for {}", wr.wr_id, wr.num_sge, max_sge_};
   }
   if (count != 0 && wr.sg_list == nullptr) [[unlikely]]
