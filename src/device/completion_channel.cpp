@@ -29,7 +29,7 @@ void CompletionChannel::detach(CompletionQueue& cq) {
   const std::scoped_lock lock{mutex_};
   const auto member = members_.extract(cq.index());
   --refcnt;
-  if (member.mapped().events_waiting() != 0) ring_afresh();
+  if (member.mapped().events_waiting() != 0) ring_afresh(0);
 }
 
 CompletionQueue* CompletionChannel::take_event(std::uint32_t ring) {
@@ -40,27 +40,29 @@ CompletionQueue* CompletionChannel::take_event(std::uint32_t ring) {
     cq = member->second.cq;
     cq->completion_events().delivered();
   }
-  if (const std::uint32_t lost = device().tables().lost_rings.load(); lost != lost_rings_seen_) {
-    lost_rings_seen_ = lost;
-    ring_afresh();
-  }
+  const std::uint32_t lost = device().tables().lost_rings.load();
+  if (std::exchange(lost_rings_seen_, lost) != lost || has_unrung_events_) ring_afresh(ring + 1);
   return cq;
 }
 
 void CompletionChannel::repair_rings_for(const CompletionQueue& cq) {
   const std::scoped_lock lock{mutex_};
-  if (members_.at(cq.index()).events_waiting() != 0) ring_afresh();
+  if (members_.at(cq.index()).events_waiting() != 0) ring_afresh(0);
 }
 
-void CompletionChannel::ring_afresh() {
+// The kernel may queue as few as ten rings. When there are more events, each is rung as the one before is taken, going
+// round the CQs so that none starves.
+void CompletionChannel::ring_afresh(std::uint32_t first_cq) {
   doorbell_->silence();
-  for (const auto& [index, member] : members_) {
-    for (std::uint32_t left = member.events_waiting(); left != 0; --left) {
-      if (device().ringer().ring(doorbell_->address(), index)) continue;
-      lost_rings_seen_ = device().tables().lost_rings.load() - 1;  // The rest follow when there is room.
-      return;
-    }
+  std::uint32_t found = 0;
+  auto member = members_.lower_bound(first_cq);
+  for (std::size_t left = members_.size(); left != 0 && found < 2; --left, ++member) {
+    if (member == members_.end()) member = members_.begin();
+    const std::uint32_t waiting = member->second.events_waiting();
+    if (waiting != 0 && found == 0) device().ringer().ring(doorbell_->address(), member->first);
+    found += waiting;
   }
+  has_unrung_events_ = found > 1;
 }
 
 }  // namespace verbena::device

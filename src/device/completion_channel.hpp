@@ -38,12 +38,13 @@ class CompletionChannel final : public ibv_comp_channel, public Object {
     std::uint32_t events_waiting() const;
   };
 
-  void ring_afresh();
+  void ring_afresh(std::uint32_t first_cq);
 
   std::optional<os::Doorbell> doorbell_;
   std::mutex mutex_;
   std::map<std::uint32_t, Member> members_;
   std::uint32_t lost_rings_seen_ = 0;
+  bool has_unrung_events_ = false;
 };
 
 }  // namespace verbena::device

@@ -4,6 +4,8 @@
 
 #include <atomic>
 #include <csignal>
+#include <map>
+#include <set>
 
 #include "support/tables.hpp"
 
@@ -115,6 +117,38 @@ TEST_F(Channel, TellsItsCqsApartAndSkipsUnsignalledRequests) {
   EXPECT_EQ(event_within(kPatience), node.send_cq.get());
   arrive();
   EXPECT_TRUE(has_event());
+}
+
+TEST_F(Channel, GivesEachOfManyCqsItsTurnWhileOneKeepsFiring) {
+  constexpr std::size_t kCqs = 600;  // More than any kernel's default queue of datagrams.
+  Node& owner = here.node();
+  std::map<ibv_cq*, ibv_qp*> flushers;
+  const auto fire = [&](ibv_cq* cq) {
+    must(ibv_req_notify_cq(cq, 0));
+    ibv_recv_wr receive{}, *bad = nullptr;
+    must(ibv_post_recv(flushers[cq], &receive, &bad));
+    EXPECT_EQ(next_completion(cq).status, IBV_WC_WR_FLUSH_ERR);
+  };
+  ibv_cq* busy = nullptr;
+  for (std::size_t count = 0; count < kCqs; ++count) {
+    ibv_cq* cq = owner.keep(ibv_create_cq(owner.context.get(), 1, nullptr, owner.channel.get(), 0));
+    ibv_qp_init_attr made{.send_cq = cq, .recv_cq = cq, .cap = {1, 1, 1, 1}, .qp_type = IBV_QPT_RC};
+    flushers[cq] = owner.keep(ibv_create_qp(owner.pd.get(), &made));
+    ibv_qp_attr init{.qp_state = IBV_QPS_INIT, .port_num = 1}, error{.qp_state = IBV_QPS_ERR};
+    must(ibv_modify_qp(flushers[cq], &init, required_attributes(IBV_QPT_RC, IBV_QPS_INIT)));
+    must(ibv_modify_qp(flushers[cq], &error, IBV_QP_STATE));
+    fire(cq);
+    if (busy == nullptr) busy = cq;
+  }
+  std::set<ibv_cq*> heard;
+  for (std::size_t turn = 0; turn < 2 * kCqs && heard.size() < kCqs; ++turn) {
+    ibv_cq* cq = must(event_within(kPatience));
+    EXPECT_TRUE(heard.insert(cq).second || cq == busy);
+    if (cq == busy) fire(busy);
+  }
+  EXPECT_EQ(heard.size(), kCqs);
+  EXPECT_EQ(event_within(kPatience), busy);
+  EXPECT_TRUE(is_quiet());
 }
 
 TEST_F(Channel, ObeysONonblock) {

@@ -57,6 +57,23 @@ TEST_P(Integrity, InARegionWithRaggedEnds) {
   }
 }
 
+// A target just past its source's offset in the page is copied in another way, in parts.
+TEST_P(Integrity, BetweenLargeSkewedBuffers) {
+  constexpr std::size_t kSkew = 16;
+  for (const ibv_wr_opcode opcode : kOpcodes) {
+    for (const std::size_t length : {256 * kKiB + 3, kMiB + 300 * kKiB}) {
+      auto [a, b] = connect({.size = 2 * kMiB});
+      const bool reads = opcode == IBV_WR_RDMA_READ;
+      Request request = a.request(opcode);
+      request.sges = {a.sge(reads ? kSkew : 0, length)};
+      request.remote_address += reads ? 0 : kSkew;
+      if (opcode == IBV_WR_SEND) b.receive(kReceiveId, kSkew, length);
+      ASSERT_EQ(a.perform(request), IBV_WC_SUCCESS);
+      EXPECT_TRUE((reads ? a : b).is_untouched_but({{kSkew, (reads ? b : a).original(0, length)}})) << opcode;
+    }
+  }
+}
+
 constexpr std::size_t kAlignments = 64;
 
 void perform_all(const End& end, const std::array<Request, kAlignments>& requests) {
