@@ -13,10 +13,10 @@ INSTALLED = Path("/usr/share/doc/rdma-core/tests")
 EXCUSED = {
     r"test_(mlx5|efa|cuda)\w*\.": 103,
     r"DMTest|DeviceMemory": 14,
-    r"test_flow\.|test_rss_traffic|_raw_qp": 11,
+    r"test_flow\.|test_rss_traffic|_raw_qp(?!.*illegal_caps)": 11,
     r"DmaBuf": 10,
     r"test_tag_matching": 4,
-    r"_huge_": 3,
+    r"_huge_\w*traffic": 3,
     r"test_shared_pd": 1,
 }
 PASSES = 127  # Of the others.
