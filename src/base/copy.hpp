@@ -15,6 +15,10 @@ bool is_slow_to_copy(std::uintptr_t to, std::uintptr_t from, std::size_t size);
 
 void copy_many_bytes(std::byte* to, const std::byte* from, std::size_t size);
 
+// For a large buffer that another core has read and is to read again. Writing to memory is quicker than taking each
+// line from that core. The bytes are visible to it before any later store.
+void copy_bytes_past_cache(std::byte* to, const std::byte* from, std::size_t size);
+
 // memmove, without a call for small sizes and without libc's slow alignments.
 inline void copy_bytes(std::byte* to, const std::byte* from, std::size_t size) {
   if (size < 8 || size > 16) return copy_many_bytes(to, from, size);

@@ -32,7 +32,7 @@ struct LocalTables {
   std::array<LaneUse, kMaxLanes> lanes;
 };
 
-inline constexpr std::uint64_t kRelaySpacing = 1 << 20;
+inline constexpr std::uint64_t kRelaySpacing = 2 << 20;
 inline constexpr std::uint64_t kLaneSpacing = 512 << 10;
 inline constexpr std::uint64_t kRelaysOffset = device::kTransportOffset + device::kSegmentSize;
 inline constexpr std::uint64_t kLanesOffset = kRelaysOffset + fabric::kSlotCount * kRelaySpacing;

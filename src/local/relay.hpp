@@ -32,7 +32,7 @@ static_assert(sizeof(RelayChunk) == kCacheLine);
 
 struct Relay {
   static constexpr std::uint32_t kChunks = 16;
-  static constexpr std::uint32_t kChunkBytes = 32 << 10;
+  static constexpr std::uint32_t kChunkBytes = 64 << 10;
 
   RelayChunk& chunk(std::uint32_t number) { return chunks[number % kChunks]; }
   std::byte* data_of(std::uint32_t number) { return data[number % kChunks].data(); }

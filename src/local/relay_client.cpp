@@ -25,7 +25,10 @@ bool RelayClient::has_room() const {
 }
 
 void RelayClient::ask(const Gate& gate, const Access& access, const device::Buffer& remote, const std::byte* bytes) {
-  if (!access.returns_data()) copy_bytes(relay_->data_of(asked_), bytes, remote.length);
+  if (!access.returns_data()) {
+    const auto copy = remote.length == Relay::kChunkBytes ? copy_bytes_past_cache : copy_bytes;
+    copy(relay_->data_of(asked_), bytes, remote.length);
+  }
   RelayChunk& chunk = relay_->chunk(asked_);
   chunk.access = access;
   chunk.address = remote.address;
