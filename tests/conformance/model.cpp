@@ -47,8 +47,19 @@ void complete_receive(Qp& qp, ibv_wc_status status, std::size_t length = 0) {
   if (status != IBV_WC_SUCCESS) Model::fail(qp);
 }
 
+// The part of a receive that a message fills. Its keys need cover no more.
+Sges first_bytes(const Sges& sges, std::size_t length) {
+  Sges used;
+  for (ibv_sge sge : list_of(sges)) {
+    sge.length = static_cast<std::uint32_t>(std::min<std::size_t>(sge.length, length));
+    length -= sge.length;
+    if (sge.length != 0) used[used.count++] = sge;
+  }
+  return used;
+}
+
 ibv_wc_status respond_to_send(Qp& responder, const std::string& data) {
-  const Sges& room = responder.receives().front().sges;
+  const Sges room = first_bytes(responder.receives().front().sges, data.size());
   if (data.size() > length_of(room)) {
     complete_receive(responder, IBV_WC_LOC_LEN_ERR);
     return IBV_WC_REM_INV_REQ_ERR;

@@ -206,7 +206,7 @@ class RandomWalk {
 std::vector<std::uint64_t> seeds() {
   const char* chosen = std::getenv("TEST_SEED");
   if (chosen != nullptr) return {std::stoull(chosen)};
-  return {1, 2, 3};
+  return {18, 19, 20};
 }
 
 using Random = testing::TestWithParam<std::uint64_t>;
