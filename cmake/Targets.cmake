@@ -25,14 +25,11 @@ function(verbena_shared_library name)
   endif()
 endfunction()
 
-# For the code that a request passes through. One translation unit, so that it is inlined across files. No merging of
-# small copies: a wide load of what narrow stores have just written waits until every earlier store has reached the
-# cache, and those go to lines that another core holds.
+# For the code that a request passes through. No merging of small copies: a wide load of what narrow stores have just
+# written waits until every earlier store has reached the cache, and those go to lines that another core holds.
 function(verbena_data_path name)
-  set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
   target_compile_options(${name} PRIVATE -fno-tree-slp-vectorize)
   if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
-    # Once everything is inlined, GCC warns of each copy of an Error, whose unused room is left as it is.
-    target_compile_options(${name} PRIVATE -fno-store-merging -Wno-maybe-uninitialized)
+    target_compile_options(${name} PRIVATE -fno-store-merging)
   endif()
 endfunction()

@@ -13,6 +13,13 @@ find_path(RDMA_CORE_INCLUDE_DIR rdma/rdma_cma.h REQUIRED)
 
 # The verbs' structures are meant to be initialised by naming a few fields.
 add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  # GCC warns of each inlined copy of an Error, whose unused room is left as it is, and takes the sources of a target
+  # that is compiled as one file for headers.
+  add_compile_options(-Wno-maybe-uninitialized -Wno-subobject-linkage)
+endif()
+# So that the agent and the preloaded library can leave out what they do not use.
+add_compile_options(-ffunction-sections -fdata-sections)
 if(VERBENA_WERROR)
   add_compile_options(-Werror)
 endif()

@@ -74,13 +74,15 @@ Status QueuePair::enqueue(ibv_send_wr*& wr, Posting posting) {
     if (!send_cq_) return Error{EINVAL, "an XRC_RECV QP has no send queue"};
     return Error{EINVAL, "QP {x} is in {}; move it to RTS first", number(), name_of(state())};
   }
-  for (std::uint32_t appended = 0; wr != nullptr; wr = wr->next, ++appended) {
+  const std::uint32_t polls = send_cq_->polls();
+ for (std::uint32_t appended = 0; wr != nullptr; wr = wr->next, ++appended) {
     const Status status = send_queue_.append(*wr, posting == Posting::type_1_bind ? IBV_MW_TYPE_1 : IBV_MW_TYPE_2);
-    if (status) [[likely]]
-      continue;
-    if (posting == Posting::all_or_none) send_queue_.remove_last(appended);
-    advance();
-    return status;
+    if (!status) [[unlikely]] {
+      if (posting == Posting::all_or_none) send_queue_.remove_last(appended);
+      advance();
+      return status;
+    }
+    send_queue_.back().polls_before = polls;
   }
   advance();
   return {};
@@ -130,7 +132,7 @@ inline Verdict QueuePair::execute(SendRequest& request) {
     const std::uint32_t depth = record_->attr.max_rd_atomic;
     if (depth == 0) return Fault{faults::kLocalOperation, "the QP's max_rd_atomic is 0"};
     // Nothing is ever in flight here. On an adapter, all that is posted without a poll in between could be.
-    const bool has_polled = std::exchange(polls_at_last_read_, send_cq_->polls()) != polls_at_last_read_;
+    const bool has_polled = std::exchange(polls_at_last_read_, request.polls_before) != request.polls_before;
     requester_.reads_in_flight = has_polled ? 1 : std::min(requester_.reads_in_flight + 1, depth);
   }
 

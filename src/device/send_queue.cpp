@@ -56,8 +56,7 @@ Status SendQueue::append(const ibv_send_wr& wr, ibv_mw_type window_type) {
                  "signalled completion has been polled",
                  max_wr_};
   }
-  const std::uint32_t position = first_ + (posted_ - completed_);
-  SendRequest& request = slot(position < max_wr_ ? position : position - max_wr_);
+  SendRequest& request = queued(posted_ - completed_);
   request.wr_id = wr.wr_id;
   request.operation = &operation;
   request.immediate = wr.imm_data;

@@ -27,6 +27,7 @@ class SendQueue final : public WorkQueue {
 
   bool is_empty() const { return posted_ == completed_; }
   SendRequest& front() const { return slot(first_); }
+ SendRequest& back() const { return queued(posted_ - completed_ - 1); }
   // Returns the mark for its completion, which retires it together with the unsignalled ones before it.
   std::uint32_t pop_front() {
     ++completed_;
@@ -42,6 +43,10 @@ class SendQueue final : public WorkQueue {
   bool has_room() const { return posted_ - retired_.load(std::memory_order_relaxed) < max_wr_; }
   SendRequest& slot(std::uint32_t position) const {
     return *reinterpret_cast<SendRequest*>(memory_.get() + std::size_t{position} * stride_);
+  }
+  SendRequest& queued(std::uint32_t behind_front) const {
+    const std::uint32_t position = first_ + behind_front;
+    return slot(position < max_wr_ ? position : position - max_wr_);
   }
   Status copy_data(const ibv_send_wr& wr, SendRequest& request) const;
   Status copy_target(const ibv_send_wr& wr, ibv_mw_type window_type, SendRequest& request) const;

@@ -16,13 +16,15 @@ int refuse_provider(const char* call) {
 
 }  // namespace
 
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is the name of a function.
 #define VERBENA_PROVIDER_COMMAND(name) \
   VERBENA_EXPORT int name() { return refuse_provider(#name); }
 #define VERBENA_PROVIDER_OPENER(name) \
   VERBENA_EXPORT void* name() {       \
     refuse_provider(#name);           \
-    return nullptr;                   \
+    return nullptr; \
   }
+// NOLINTEND(bugprone-macro-parentheses)
 
 VERBENA_PROVIDER_OPENER(_verbs_init_and_alloc_context)
 VERBENA_PROVIDER_OPENER(verbs_open_device)
