@@ -75,7 +75,7 @@ Status QueuePair::enqueue(ibv_send_wr*& wr, Posting posting) {
     return Error{EINVAL, "QP {x} is in {}; move it to RTS first", number(), name_of(state())};
   }
   const std::uint32_t polls = send_cq_->polls();
- for (std::uint32_t appended = 0; wr != nullptr; wr = wr->next, ++appended) {
+  for (std::uint32_t appended = 0; wr != nullptr; wr = wr->next, ++appended) {
     const Status status = send_queue_.append(*wr, posting == Posting::type_1_bind ? IBV_MW_TYPE_1 : IBV_MW_TYPE_2);
     if (!status) [[unlikely]] {
       if (posting == Posting::all_or_none) send_queue_.remove_last(appended);

@@ -59,7 +59,7 @@ Result<Route> resolve_route(const fabric::Session& session, const ibv_ah_attr& a
 Status check_arrives_here(const fabric::Session& session, const Route& route) {
   const bool multicast = route.is_global && route.destination.is_multicast();
   const bool has_known_lid = route.dlid == fabric::kPortLid || (multicast && route.dlid >= kFirstMulticastLid);
- if (is_infiniband(session) && !has_known_lid) {
+  if (is_infiniband(session) && !has_known_lid) {
     return Error{EHOSTUNREACH, "no port has LID {}; this one's is {}", route.dlid, fabric::kPortLid};
   }
   if (!route.is_global) return {};

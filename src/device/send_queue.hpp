@@ -27,7 +27,7 @@ class SendQueue final : public WorkQueue {
 
   bool is_empty() const { return posted_ == completed_; }
   SendRequest& front() const { return slot(first_); }
- SendRequest& back() const { return queued(posted_ - completed_ - 1); }
+  SendRequest& back() const { return queued(posted_ - completed_ - 1); }
   // Returns the mark for its completion, which retires it together with the unsignalled ones before it.
   std::uint32_t pop_front() {
     ++completed_;

@@ -36,7 +36,7 @@ struct SendRequest {
   std::uint32_t srq_number;
   std::uint16_t flags;
   std::uint16_t sge_count;
- std::uint32_t polls_before;  // Of the send CQ, when it was posted.
+  std::uint32_t polls_before;  // Of the send CQ, when it was posted.
   union {
     Remote remote;
     Datagram datagram;

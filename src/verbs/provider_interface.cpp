@@ -22,7 +22,7 @@ int refuse_provider(const char* call) {
 #define VERBENA_PROVIDER_OPENER(name) \
   VERBENA_EXPORT void* name() {       \
     refuse_provider(#name);           \
-    return nullptr; \
+    return nullptr;                   \
   }
 // NOLINTEND(bugprone-macro-parentheses)
 

@@ -1,4 +1,5 @@
 // The wire's layouts against byte offsets written out independently, and the decoder against arbitrary bytes.
+#include <gmock/gmock.h>
 #include <rapidcheck.h>
 
 #include "connections/fuzz_target.hpp"

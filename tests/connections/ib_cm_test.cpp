@@ -1,4 +1,6 @@
 // The public InfiniBand CM between two processes.
+#include <gmock/gmock.h>
+
 #include "connections/ib_cm_party.hpp"
 #include "support/child.hpp"
 

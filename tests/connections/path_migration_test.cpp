@@ -1,4 +1,6 @@
 // Automatic path migration, set up through the InfiniBand CM, in the middle of a stream of numbered messages.
+#include <gmock/gmock.h>
+
 #include "connections/ib_cm_party.hpp"
 #include "connections/own_namespace.hpp"
 #include "support/child.hpp"

@@ -1,4 +1,5 @@
 // Binding and resolving.
+#include <gmock/gmock.h>
 #include <infiniband/ib.h>
 #include <netdb.h>
 

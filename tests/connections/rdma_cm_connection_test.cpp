@@ -1,4 +1,5 @@
 // Connections on the RDMA CM, with both ends in this thread.
+#include <gmock/gmock.h>
 #include <poll.h>
 #include <rdma/rsocket.h>
 

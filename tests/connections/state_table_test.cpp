@@ -1,4 +1,6 @@
 // Every state meets every message, its last deadline, and the destruction of its id.
+#include <gmock/gmock.h>
+
 #include <map>
 
 #include "connections/two_hosts.hpp"
