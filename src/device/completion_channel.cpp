@@ -32,6 +32,12 @@ void CompletionChannel::detach(CompletionQueue& cq) {
   if (member.mapped().events_waiting() != 0) ring_afresh(0);
 }
 
+void CompletionChannel::before_waiting() {
+  if (!has_leftovers_.exchange(false)) return;
+  const std::scoped_lock lock{mutex_};
+  for (const auto& [index, member] : members_) member.cq->announce_leftovers();
+}
+
 CompletionQueue* CompletionChannel::take_event(std::uint32_t ring) {
   const std::scoped_lock lock{mutex_};
   CompletionQueue* cq = nullptr;

@@ -25,6 +25,10 @@ class CompletionChannel final : public ibv_comp_channel, public Object {
   void attach(CompletionQueue& cq);
   void detach(CompletionQueue& cq);  // Its events that have not been taken go with it.
 
+  // See CompletionQueue::announce_leftovers.
+  void note_leftovers() { has_leftovers_.store(true, std::memory_order_relaxed); }
+  void before_waiting();
+
   // The CQ whose event a ring announced, or null if there is none after all.
   CompletionQueue* take_event(std::uint32_t ring);
   // For when a process may have died between counting an event and ringing.
@@ -45,6 +49,7 @@ class CompletionChannel final : public ibv_comp_channel, public Object {
   std::map<std::uint32_t, Member> members_;
   std::uint32_t lost_rings_seen_ = 0;
   bool has_unrung_events_ = false;
+  std::atomic<bool> has_leftovers_{false};
 };
 
 }  // namespace verbena::device

@@ -107,6 +107,7 @@ int CompletionQueue::poll(int most, ibv_wc* completions, std::uint64_t* timestam
     if (timestamps != nullptr) timestamps[taken] = entry.timestamp;
   }
   const bool has_more = count_ != 0;
+  if (channel_) note_leftovers(has_more && taken != 0);
   locked.unlock();
   pacing.after_poll(arrived, taken, has_more);
   return taken;
@@ -138,10 +139,21 @@ void CompletionQueue::announce(Completion& entry, bool solicited) {
   if (channel_) device().view().raise_completion_event(index_, solicited, [] { return true; });
 }
 
+void CompletionQueue::note_leftovers(bool has_leftovers) {
+  if (std::exchange(has_leftovers_, has_leftovers) != has_leftovers && has_leftovers) channel_->note_leftovers();
+}
+
+void CompletionQueue::announce_leftovers() {
+  const std::scoped_lock locked{lock_};
+  if (std::exchange(has_leftovers_, false) && count_ != 0)
+    device().view().raise_completion_event(index_, false, [] { return true; });
+}
+
 void CompletionQueue::arm(bool solicited_only) {
   if (!channel_) return;
   const std::scoped_lock locked{lock_};
   inbox_->drain(*this);  // What has already arrived is no news.
+  note_leftovers(false);
   record_->notify.fetch_or(solicited_only ? CqRecord::kArmedForSolicited : CqRecord::kArmedForAny);
 }
 

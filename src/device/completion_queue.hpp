@@ -38,6 +38,9 @@ class CompletionQueue final : public CqHandle, public Object {
   // How many it took, or a negative errno value once the CQ has overrun.
   int poll(int most, ibv_wc* completions, std::uint64_t* timestamps = nullptr);
   void arm(bool solicited_only);
+  // For a program that is about to sleep although its last poll since arming had no room for all. An adapter would have
+  // produced the rest later, and so with an event; here they all came at once.
+  void announce_leftovers();
   Status resize(int entries);
 
   // For the extended interface, whose polls last from one call to another.
@@ -78,6 +81,7 @@ class CompletionQueue final : public CqHandle, public Object {
   Completion* entries() const { return reinterpret_cast<Completion*>(memory_.get()); }
   Result<ProtectionDomain::QueueMemory> allocate(std::int64_t entries);
   const Completion& pop();
+  void note_leftovers(bool has_leftovers);
   [[gnu::noinline]] void make_room();
   [[gnu::noinline]] void announce(Completion& entry, bool solicited);
 
@@ -91,6 +95,7 @@ class CompletionQueue final : public CqHandle, public Object {
   // In a drain that the program has not asked for. It may have unmapped a buffer that an adapter would be done with.
   bool distrusts_buffers_ = false;
   bool ignores_overrun_ = false;
+  bool has_leftovers_ = false;
   bool has_overrun_ = false;
   bool overrun_is_reported_ = false;
   Use<ProtectionDomain> parent_domain_;

@@ -25,7 +25,7 @@ class SharedReceiveQueue;
 
 // The device as one process has it: what all its contexts share, and the work that no call of the program does.
 //
-// Locks are taken in this order: the registries, a QP's send side, its receive side, a CQ, an SRQ.
+// Locks are taken in this order: the registries, a QP's send side, its receive side, a channel, a CQ, an SRQ.
 class Device final : fabric::Session::Observer {
  public:
   using TransportMaker = std::function<Result<std::unique_ptr<Transport>>(Device&)>;

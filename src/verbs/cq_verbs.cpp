@@ -133,6 +133,7 @@ VERBENA_EXPORT int ibv_get_cq_event(ibv_comp_channel* handle, ibv_cq** cq, void*
   const auto catch_up = [&]() -> Status {
     VERBENA_TRY(usable(channel, "the channel"));
     channel->device().make_progress();
+    channel->before_waiting();
     VERBENA_TRY(check_given(cq, "cq"));
     return check_given(cq_context, "cq_context");
   };

@@ -70,6 +70,20 @@ TEST_F(Channel, IgnoresWhatCameBeforeTheArming) {
   EXPECT_TRUE(has_event());
 }
 
+// Programs such as qperf poll once for each event, and count on completions coming too slowly to fill their array.
+TEST_F(Channel, WakesForWhatAPollSinceTheArmingHadNoRoomFor) {
+  must(fcntl(node.channel->fd, F_SETFL, O_NONBLOCK));
+  for (int count = 0; count < 3; ++count) arrive();
+  here.received();
+  arm();
+  EXPECT_EQ(get_event(), nullptr);
+  here.received();
+  EXPECT_EQ(get_event(), node.recv_cq.get());
+  arm();
+  here.received();
+  EXPECT_EQ(get_event(), nullptr);
+}
+
 TEST_F(Channel, KeepsEventsThatAreNotFetchedAtOnce) {
   for (int i = 0; i < 3; ++i) {
     arm();
