@@ -130,6 +130,8 @@ void Manager::update_deadline() {
   port_.set_deadline(deadline);
 }
 
+// NOLINTBEGIN(clang-analyzer-core.*): as in the header.
+
 Access::~Access() {
   if (lock_.owns_lock()) flush();
 }
@@ -181,5 +183,7 @@ void Access::wait(std::condition_variable& changed) {
   flush();
   changed.wait(lock_);
 }
+
+// NOLINTEND(clang-analyzer-core.*)
 
 }  // namespace verbena::cm

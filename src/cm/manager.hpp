@@ -59,6 +59,8 @@ class VERBENA_CM_PRIVATE Manager final : fabric::ManagementPort::Client {
   std::optional<Instant> port_deadline_;
 };
 
+// NOLINTBEGIN(clang-analyzer-core.*): the analyzer loses an Access that has passed through a Result's variant.
+
 // Holds the manager's lock, which consumers use for their own state too. When it ends, the machine's outputs are
 // delivered. Call no verb meanwhile: a verb may wait for the service thread, which may be waiting for this lock.
 class VERBENA_CM_PRIVATE Access {
@@ -90,6 +92,8 @@ class VERBENA_CM_PRIVATE Access {
 };
 
 }  // namespace verbena::cm
+
+// NOLINTEND(clang-analyzer-core.*)
 
 // Holds a Result<Access> to the end of the scope, or returns its error from the calling function.
 #define VERBENA_TRY_HOLD(expression) \

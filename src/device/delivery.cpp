@@ -57,9 +57,10 @@ Verdict place_datagram(const Device& device, std::uint32_t pd, const ReceiveRequ
 void CompletionQueue::deliver(const Arrival& arrival) {
   Device& host = device();
   SharedReceiveQueue* srq = arrival.srq == QpRecord::kNoSrq ? nullptr : host.srqs().find(arrival.srq);
-  // An XRC target may be another process's.
-  QueuePair* qp = srq != nullptr && srq->is_xrc() ? nullptr : host.qps().find(index_of_number(arrival.qp_number));
-  const bool is_too_late = arrival.route != nullptr && qp->has_refused_datagram();
+  const bool is_xrc = srq != nullptr && srq->is_xrc();  // Then the QP may be another process's.
+  QueuePair* qp = is_xrc ? nullptr : host.qps().find(index_of_number(arrival.qp_number));
+  const bool is_datagram = !is_xrc && arrival.route != nullptr;
+  const bool is_too_late = is_datagram && qp->has_refused_datagram();
 
   const ReceiveRequest* request = srq != nullptr ? srq->take(arrival.srq_request)
                                   : is_too_late  ? nullptr
@@ -70,7 +71,7 @@ void CompletionQueue::deliver(const Arrival& arrival) {
   }
   WorkQueue& queue = srq != nullptr ? static_cast<WorkQueue&>(*srq) : qp->receive_queue();
   // The completions of a QP that is being reset are about to be purged, so its buffers are left alone.
-  if (is_too_late || (distrusts_buffers_ && qp != nullptr && qp->state() == IBV_QPS_RESET)) [[unlikely]]
+  if (is_too_late || (distrusts_buffers_ && !is_xrc && qp->state() == IBV_QPS_RESET)) [[unlikely]]
     return push_flushed_receive(*this, queue, arrival.srq_request, *request, arrival.qp_number);
 
   const Operation& operation = *arrival.operation;
@@ -87,7 +88,7 @@ void CompletionQueue::deliver(const Arrival& arrival) {
                   .src_qp = arrival.source_qp,
                   .wc_flags = operation.receive_flags,
                   .slid = host.link_layer() == fabric::LinkLayer::infiniband ? fabric::kPortLid : std::uint16_t{0}};
-  if (arrival.route != nullptr) {
+  if (is_datagram) {
     const std::uint32_t pd = srq != nullptr ? srq->record().pd : qp->record().pd;
     if (const Verdict fault = place_datagram(host, pd, *request, arrival, distrusts_buffers_, wc)) [[unlikely]] {
       wc.status = fault->consequence->receive;

@@ -27,7 +27,7 @@ inline Status check_given(const void* pointer, const char* name) {
 // The object behind a handle, unless that is null or was inherited through fork.
 template <class T>
 Result<T*> usable(T* object, const char* name) {
-  VERBENA_TRY(check_given(object, name));
+  if (object == nullptr) return check_given(object, name).error();
   VERBENA_TRY(object->device().check_usable());
   return object;
 }
@@ -39,8 +39,7 @@ inline Result<device::Context*> usable_context(ibv_context* context) {
 // A destroy verb.
 inline int destroy(const char* call, device::Object* object) {
   return zero_or_errno(call, [&]() -> Status {
-    VERBENA_TRY(check_given(object, "the object"));
-    return object->owner().destroy(*object);
+    return object == nullptr ? check_given(object, "the object") : object->owner().destroy(*object);
   });
 }
 
