@@ -34,14 +34,10 @@ Verdict ConnectedLink::execute(const SendRequest& request, const device::Buffers
   if (const Verdict fault = run(request, buffers)) [[unlikely]] {
     if (Verdict outcome = interpret(*fault)) return outcome;
   }
-  requester_.next_psn = psn_after(request);
+  requester_.next_psn = psn_after(request.length);
   is_admitted_ = false;
   transfer_.reset();
   return std::nullopt;
-}
-
-inline std::uint32_t ConnectedLink::psn_after(const SendRequest& request) const {
-  return (requester_.next_psn + device::packet_count(request.length, own_.attr.path_mtu)) & device::kMask24;
 }
 
 inline Verdict ConnectedLink::run(const SendRequest& request, const device::Buffers& buffers) {
@@ -72,7 +68,7 @@ inline Verdict ConnectedLink::run(const SendRequest& request, const device::Buff
     buffers.scatter(0, word.begin()->data(), sizeof word_);
   if (is_xrc_) [[unlikely]] {
     const device::Visit visit{peer_->visitor(), device::QueueId::of_qp(peer_index()), device::kNoKey};
-    if (responder_->status.load().epoch == target_epoch_) responder_->expected_psn.store(psn_after(request));
+    if (responder_->status.load().epoch == target_epoch_) responder_->expected_psn.store(psn_after(request.length));
   }
   return std::nullopt;
 }
@@ -137,7 +133,7 @@ inline Verdict ConnectedLink::respond(const SendRequest& request, const Transfer
   if (peer.is_self()) {
     if (Verdict fault = check_on_demand_pages(unreachable, remote, message.access.changes_memory())) return fault;
   }
-  if (!is_admitted_ && !is_xrc_) responder_->expected_psn.store(psn_after(request), std::memory_order_relaxed);
+  if (!is_admitted_ && !is_xrc_) responder_->expected_psn.store(psn_after(request.length), std::memory_order_relaxed);
   is_admitted_ = true;
 
   const bool in_lane = is_send && travels_in_lane(message.length, remote);
@@ -201,10 +197,8 @@ inline Verdict ConnectedLink::arrive(const SendRequest& request, const device::B
   LaneEntry::Header header = receiver.header_for(request, requester_.number);
   if (in_lane) header.flags |= LaneEntry::kHasPayload;
   const std::scoped_lock locked{receiver.lane().lock()};
-  if (!receiver.lane().has_room(header)) [[unlikely]] {
-    receiver.hold();
-    return Fault{faults::kPending, "the peer has not yet made room for the completion"};
-  }
+  if (!receiver.lane().has_room(header)) [[unlikely]]
+    return wait_for_room();
   if (request.operation->receive_flags == IBV_WC_WITH_INV) [[unlikely]] {
     // Only this link can use the window, so there is no visit to wait for.
     std::uint32_t rkey = request.immediate;

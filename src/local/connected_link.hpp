@@ -1,5 +1,6 @@
 #pragma once
 
+#include "device/connection_rules.hpp"
 #include "local/receiver.hpp"
 #include "local/transfer.hpp"
 
@@ -42,7 +43,9 @@ class ConnectedLink final : public device::Link {
   void let_receives_gather();
   bool travels_in_lane(std::uint32_t length, const device::Buffers& remote);
   Verdict arrive(const device::SendRequest& request, const device::Buffers& payload, bool in_lane);
-  std::uint32_t psn_after(const device::SendRequest& request) const;
+  std::uint32_t psn_after(std::uint64_t length) const {
+    return (requester_.next_psn + device::packet_count(length, own_.attr.path_mtu)) & device::kMask24;
+  }
   void forget_request();
 
   bool write_at_once(const ibv_send_wr& wr, const std::byte* data, std::uint32_t length);
@@ -53,6 +56,7 @@ class ConnectedLink final : public device::Link {
   Verdict aim_at_srq(std::uint32_t srq_number);
   Verdict revalidate_srq();
   Verdict attach_receiver();
+  device::Fault wait_for_room() const;
   Verdict refuse(const device::SendRequest& request, const device::Fault& fault);
   Verdict interpret(const device::Fault& fault);
   std::uint32_t peer_index() const { return device::index_of_number(peer_number_); }

@@ -1,4 +1,3 @@
-#include "device/connection_rules.hpp"
 #include "local/connected_link.hpp"
 
 namespace verbena::local {
@@ -17,7 +16,7 @@ namespace verbena::local {
     if (destination_.receiver) destination_.receiver->hold();  // If it has claimed a request, execute() gets that.
     return false;
   }
-  requester_.next_psn = (requester_.next_psn + device::packet_count(length, own_.attr.path_mtu)) & device::kMask24;
+  requester_.next_psn = psn_after(length);
   responder_->expected_psn.store(requester_.next_psn, std::memory_order_relaxed);
   return true;
 }

@@ -12,8 +12,6 @@ namespace faults = device::faults;
 // Each search for a process that is not there is a question to the agent.
 constexpr auto kBetweenSearches = std::chrono::milliseconds{10};
 
-bool is_absence(const Error& error) { return error.code() == ESRCH || error.code() == EAGAIN; }
-
 }  // namespace
 
 ConnectedLink::ConnectedLink(device::Device& device, Peers& peers, RelayServer& own_server,
@@ -44,7 +42,7 @@ Verdict ConnectedLink::find_peer() {
   auto found = peers_.find(device::slot_of_number(peer_number_));
   if (!found) {
     next_search_ = os::Clock::now() + kBetweenSearches;
-    return is_absence(found.error()) ? nobody() : Fault{faults::kOutOfResources, found.error()};
+    return Peers::is_absence(found.error()) ? nobody() : Fault{faults::kOutOfResources, found.error()};
   }
   peer_ = std::move(*found);
   responder_ = &peer_->tables().qps[peer_index()];
@@ -97,7 +95,7 @@ Verdict ConnectedLink::aim_at_srq(std::uint32_t srq_number) {
   destination_ = {};
   auto found = peers_.find(slot);
   if (!found && found.error().code() == EAGAIN) return Fault{faults::kNoAnswer, found.error()};
-  if (!found && !is_absence(found.error())) return Fault{faults::kOutOfResources, found.error()};
+  if (!found && !Peers::is_absence(found.error())) return Fault{faults::kOutOfResources, found.error()};
   if (!found || device::index_of_number(srq_number) >= device::kMaxSrq) {
     return Fault{faults::kMalformedRequest, "there is no SRQ {x}", srq_number};
   }
@@ -133,6 +131,11 @@ Verdict ConnectedLink::attach_receiver() {
   return std::nullopt;
 }
 
+Fault ConnectedLink::wait_for_room() const {
+  destination_.receiver->hold();
+  return Fault{faults::kPending, "the peer has not yet made room for the completion"};
+}
+
 // Does to the responder what the fault would. During the visit that found it.
 Verdict ConnectedLink::refuse(const SendRequest& request, const Fault& fault) {
   const device::Consequence& consequence = *fault.consequence;
@@ -148,10 +151,7 @@ Verdict ConnectedLink::refuse(const SendRequest& request, const Fault& fault) {
   LaneEntry::Header header = receiver.header_for(request, requester_.number);
   header.status = consequence.receive;
   const std::scoped_lock locked{receiver.lane().lock()};
-  if (!receiver.lane().has_room(header)) {
-    receiver.hold();
-    return Fault{faults::kPending, "the peer has not yet made room for the completion"};
-  }
+  if (!receiver.lane().has_room(header)) return wait_for_room();
   peer_->view().fail_qp(peer_index(), target_epoch_, 0);  // First, so that whoever polls the error finds the state too.
   receiver.lane().publish(header, [](std::byte*) {});
   receiver.consume(true);

@@ -68,7 +68,7 @@ Result<DatagramLink::Destination*> DatagramLink::find(std::uint32_t qp_number) {
   std::erase_if(destinations_, [](const auto& entry) { return !entry.second.peer->presence().is_alive(); });
   if (destinations_.size() >= kMostDestinationsKept) destinations_.clear();
   auto peer = peers_.find(device::slot_of_number(qp_number));
-  if (!peer && (peer.error().code() == ESRCH || peer.error().code() == EAGAIN)) return nullptr;
+  if (!peer && Peers::is_absence(peer.error())) return nullptr;
   VERBENA_TRY(peer);
   return last_ = &(destinations_[qp_number] = {qp_number, std::move(*peer)});
 }

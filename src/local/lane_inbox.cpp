@@ -12,15 +12,15 @@ constexpr std::uint32_t kReadAhead = 24;
 
 }  // namespace
 
-void release_lane(const device::ProcessView& view, LocalTables& tables, std::uint32_t index) {
-  view.discard(lane_offset(index), kLaneSpacing);
-  tables.lanes[index].sender.store(0);
+void LaneInbox::release_lane(std::uint32_t index) const {
+  view_.discard(lane_offset(index), kLaneSpacing);
+  tables_.lanes[index].sender.store(0);
 }
 
 LaneInbox::~LaneInbox() {
-  for (const Reader& reader : readers_) release_lane(view_, tables_, reader.index);
+  for (const Reader& reader : readers_) release_lane(reader.index);
   for (std::uint32_t top : {unadopted_, new_lanes_.exchange(0)}) {
-    while (top != 0) release_lane(view_, tables_, std::exchange(top, tables_.lanes[top - 1].next) - 1);
+    while (top != 0) release_lane(std::exchange(top, tables_.lanes[top - 1].next) - 1);
   }
 }
 
@@ -98,7 +98,7 @@ inline void LaneInbox::consume(Reader& reader, device::CompletionQueue& cq) {
 void LaneInbox::forget(fabric::ProcessId sender) {
   std::erase_if(readers_, [&](const Reader& reader) {
     if (tables_.lanes[reader.index].sender.load() != sender.value) return false;
-    release_lane(view_, tables_, reader.index);
+    release_lane(reader.index);
     return true;
   });
 }

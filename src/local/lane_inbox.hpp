@@ -7,9 +7,6 @@
 
 namespace verbena::local {
 
-// Frees a lane that its sender will not use again.
-void release_lane(const device::ProcessView& view, LocalTables& tables, std::uint32_t index);
-
 // The owner's end of all lanes into one CQ.
 class LaneInbox final : public device::Inbox {
  public:
@@ -31,6 +28,7 @@ class LaneInbox final : public device::Inbox {
   };
 
   void adopt_new_lanes();
+  void release_lane(std::uint32_t index) const;  // One that its sender will not use again.
   static bool catch_up(Reader& reader, device::CompletionQueue& cq);
   static void follow(Reader& reader, device::CompletionQueue& cq);
   static void consume(Reader& reader, device::CompletionQueue& cq);

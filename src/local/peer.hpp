@@ -89,6 +89,7 @@ class Peers {
 
   // ESRCH if nobody holds the slot, and EAGAIN if its holder cannot be reached for now.
   Result<std::shared_ptr<Peer>> find(std::uint32_t slot);
+  static bool is_absence(const Error& error) { return error.code() == ESRCH || error.code() == EAGAIN; }
   void forget(fabric::ProcessId process);
 
   void before_fork() { mutex_.lock(); }
