@@ -7,10 +7,15 @@ import subprocess
 import sys
 from typing import Optional
 
+import rows_local
+import rows_nd
+import rows_roce
+import rows_sockets
 from programs import Failure
-from rows import CACHE_LINE, ROWS, Reference, Row, Unit
+from row import CACHE_LINE, Reference, Row, Unit
 from sampling import Medians, interleave, interleave_in_one_state
 
+ROWS = rows_local.ROWS + rows_roce.ROWS + rows_nd.ROWS + rows_sockets.ROWS
 COLUMNS = ["row", "work", "Verbena", "peer", "floor", "ratio", "target", "met", "runs"]
 
 

@@ -28,7 +28,7 @@ endfunction()
 #                and build trees: name their files here, or through $TEST_SOURCE_DIR and $TEST_BUILD_DIR, and compile
 #                in no path. `verbena` and `deny_cross_memory` are on the PATH.
 #   ENVIRONMENT  NAME=value ...
-#   LABELS       `threaded` makes it run under ThreadSanitizer too.
+#   LABELS       `threaded` makes it run under ThreadSanitizer too; `long` leaves it to `./dev test long`.
 #   TIMEOUT      In seconds; 120 if not given.
 #   SPINS        It keeps two cores busy, so ctest counts it as two jobs.
 #   PLAIN        Verbena's libraries are not put on LD_LIBRARY_PATH.

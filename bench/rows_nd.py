@@ -1,0 +1,4 @@
+"""The rows for NetworkDirect."""
+from row import Row
+
+ROWS: list[Row] = []

@@ -1,0 +1,4 @@
+"""The rows for the socket switch."""
+from row import Row
+
+ROWS: list[Row] = []
