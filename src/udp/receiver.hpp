@@ -1,0 +1,51 @@
+#pragma once
+
+#include <vector>
+
+#include "os/mapping.hpp"
+#include "udp/socket.hpp"
+#include "wire/icrc.hpp"
+#include "wire/roce_packet.hpp"
+
+namespace verbena::udp {
+
+// A packet that is well formed and whose ICRC is right.
+struct Received {
+  const wire::Envelope* envelope;
+  std::span<const std::byte> bytes;
+  wire::Packet packet;
+  wire::Payload payload;
+};
+
+// Takes datagrams from sockets, splits those that the kernel has merged, and drops and counts what is not RoCEv2. One
+// thread at a time; no call blocks or is a cancellation point.
+class Receiver {
+ public:
+  static Result<Receiver> create(Counters& counters);
+
+  // Takes some of the datagrams that are waiting, and says how many.
+  std::size_t read(Socket& socket);
+  // The packets of one of those. They last until the next call of either.
+  std::span<Received> open(std::size_t datagram);
+
+  // Why the last packet that open() dropped for its ICRC may have been, in words for the user. Once.
+  std::optional<Error> take_icrc_complaint() { return std::exchange(icrc_complaint_, std::nullopt); }
+
+ private:
+  struct Datagram {
+    wire::Envelope envelope;
+    std::span<const std::byte> bytes;
+    std::size_t segment_size;
+  };
+
+  Receiver(os::Mapping buffers, Counters& counters);
+
+  os::Mapping buffers_;
+  std::vector<Datagram> datagrams_;
+  std::vector<Received> packets_;
+  std::size_t batch_ = 1;
+  std::optional<Error> icrc_complaint_;
+  Counters* counters_;
+};
+
+}  // namespace verbena::udp

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <random>
+#include <vector>
+
+#include "os/mapping.hpp"
+#include "udp/socket.hpp"
+#include "udp/tap.hpp"
+#include "wire/icrc.hpp"
+#include "wire/roce_packet.hpp"
+
+namespace verbena::udp {
+
+// Gathers packets and sends them in as few system calls and datagrams as it can. Like a wire it may lose them, and then
+// it counts and reports why. One thread at a time; no call is a cancellation point.
+class Sender {
+ public:
+  // With `segments`, packets of one size for one QP leave as one datagram that the kernel or the card splits.
+  static Result<Sender> create(const Instruments& instruments, Counters& counters, bool segments);
+
+  // Returns the place for the payload, to be filled before the next call. The socket is that of the envelope's source.
+  std::byte* add(const Socket& socket, const wire::Envelope& envelope, const wire::Packet& packet,
+                 std::size_t payload_size);
+  void flush();
+
+  void abandon() { tap_.close(); }  // In a forked child.
+
+ private:
+  struct Datagram {
+    wire::Envelope envelope;
+    std::uint32_t interface_index;
+    std::uint32_t dest_qp;
+    std::uint32_t offset;
+    std::uint32_t size;
+    std::uint32_t segment_size;
+    std::uint32_t segments;
+  };
+
+  Sender(os::Mapping buffer, Tap tap, const Instruments& instruments, Counters& counters, bool segments);
+  bool continues_datagram(const wire::Envelope& envelope, std::uint32_t dest_qp, std::size_t size) const;
+  void seal(const Datagram& datagram);
+  std::size_t send(std::span<const Datagram> datagrams);
+  void recover(const Datagram& datagram, int error);
+
+  os::Mapping buffer_;
+  std::vector<Datagram> datagrams_;
+  std::uint32_t used_ = 0;
+  int fd_ = -1;
+  bool segments_;
+  Counters* counters_;
+  Tap tap_;
+  std::uint64_t loss_threshold_;
+  std::mt19937_64 loss_random_;
+};
+
+}  // namespace verbena::udp

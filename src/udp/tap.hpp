@@ -1,0 +1,25 @@
+#pragma once
+
+#include <string>
+
+#include "base/result.hpp"
+#include "os/fd.hpp"
+#include "wire/icrc.hpp"
+
+namespace verbena::udp {
+
+// Appends packets to a pcapng file, each in one write, so that processes can share it and a crash leaves it whole.
+class Tap {
+ public:
+  // With an empty path it records nothing.
+  static Result<Tap> open(const std::string& path);
+
+  bool is_open() const { return static_cast<bool>(file_); }
+  void record(const wire::Envelope& envelope, std::uint16_t identification, std::span<const std::byte> packet) const;
+  void close() { file_.reset(); }
+
+ private:
+  os::Fd file_;
+};
+
+}  // namespace verbena::udp
