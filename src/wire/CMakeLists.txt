@@ -1,1 +1,5 @@
-verbena_layer(verbena_wire SOURCES cm_codec.cpp rdma_cm_header.cpp USES verbena_base)
+# For its CRC-32. The archive is preferred, so that the libraries bring nothing new into the programs that load them.
+find_library(DEFLATE_LIBRARY NAMES libdeflate.a deflate REQUIRED)
+
+verbena_layer(verbena_wire SOURCES cm_codec.cpp icrc.cpp rdma_cm_header.cpp roce_packet.cpp
+              USES verbena_base ${DEFLATE_LIBRARY})

@@ -71,7 +71,7 @@ struct Packet {
   std::uint64_t compare = 0;
   std::uint64_t original = 0;  // AtomicAckETH
 
-  bool is_request() const { return function <= Function::atomic_write; }
+  constexpr bool is_request() const { return function <= Function::atomic_write; }
   bool is_response() const { return function >= Function::read_response && function <= Function::atomic_acknowledge; }
   bool operator==(const Packet&) const = default;
 };

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <endian.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+
+namespace verbena::wire {
+
+// The headers of every packet are made of big-endian words, and taking those whole is quicker than field by field.
+class WordWriter {
+ public:
+  explicit WordWriter(std::byte* to) : at_(to) {}
+
+  template <class Word>
+  void raw(Word word) {
+    std::memcpy(at_, &word, sizeof word);
+    at_ += sizeof word;
+  }
+  void word(std::uint32_t value) { raw(htobe32(value)); }
+  void double_word(std::uint64_t value) { raw(htobe64(value)); }
+  std::byte* position() const { return at_; }
+
+ private:
+  std::byte* at_;
+};
+
+class WordReader {
+ public:
+  explicit WordReader(const std::byte* from) : at_(from) {}
+
+  template <class Word>
+  Word raw() {
+    Word word;
+    std::memcpy(&word, at_, sizeof word);
+    at_ += sizeof word;
+    return word;
+  }
+  std::uint32_t word() { return be32toh(raw<std::uint32_t>()); }
+  std::uint64_t double_word() { return be64toh(raw<std::uint64_t>()); }
+
+ private:
+  const std::byte* at_;
+};
+
+}  // namespace verbena::wire
