@@ -1,6 +1,9 @@
 // What the machine can do at best, for Verbena's figures to stand beside. Times are in seconds.
 #include <arpa/inet.h>
+#include <linux/futex.h>
+#include <netinet/udp.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <sys/uio.h>
 #include <sys/wait.h>
 
@@ -29,28 +32,101 @@ double median_time(int steps_in_a_batch, auto step) {
   return times[kBatches / 2];
 }
 
-// Half a round trip. Each direction has a line of its own, as the two buffers of an RDMA ping-pong do.
-double cache_line_time(std::size_t) {
-  constexpr int kSteps = 2000;
-  alignas(128) static std::atomic<int> ping, pong;
-  const auto await = [](const std::atomic<int>& word, int value) {
-    while (word.load(std::memory_order_acquire) != value) {
-    }
-  };
+// Half a round trip between two processors. Both functions take the side that calls them, 0 or 1, and the round.
+double ping_pong_time(int steps, auto tell_other, auto await) {
   const std::jthread echo{[&] {
     pin_to_processor(1);
-    for (int count = 1; count <= kSteps * kBatches; ++count) {
-      await(ping, count);
-      pong.store(count, std::memory_order_release);
+    for (int round = 1; round <= steps * kBatches; ++round) {
+      await(1, round);
+      tell_other(1, round);
     }
   }};
   pin_to_processor(0);
-  int count = 0;
+  int round = 0;
   const auto round_trip = [&] {
-    ping.store(++count, std::memory_order_release);
-    await(pong, count);
+    tell_other(0, ++round);
+    await(0, round);
   };
-  return median_time(kSteps, round_trip) / 2;
+  return median_time(steps, round_trip) / 2;
+}
+
+// Each direction has a line of its own, as the two buffers of an RDMA ping-pong do.
+struct alignas(128) Mailbox {
+  std::atomic<int> round;
+};
+
+double cache_line_time(std::size_t) {
+  static std::array<Mailbox, 2> boxes;
+  return ping_pong_time(
+      2000, [](int side, int round) { boxes[1 - side].round.store(round, std::memory_order_release); },
+      [](int side, int round) {
+        while (boxes[side].round.load(std::memory_order_acquire) != round) {
+        }
+      });
+}
+
+// From waking a thread that sleeps on another processor until it runs.
+double thread_wake_time(std::size_t) {
+  static std::array<Mailbox, 2> boxes;
+  return ping_pong_time(
+      100,
+      [](int side, int round) {
+        boxes[1 - side].round = round;
+        syscall(SYS_futex, &boxes[1 - side].round, FUTEX_WAKE_PRIVATE, 1);
+      },
+      [](int side, int round) {
+        while (boxes[side].round != round)
+          syscall(SYS_futex, &boxes[side].round, FUTEX_WAIT_PRIVATE, round - 1, nullptr);
+      });
+}
+
+// On loopback, and unconnected, as RoCE needs for a known IP identification.
+struct UdpEnd {
+  UdpEnd() {
+    socklen_t length = sizeof address;
+    require(bind(fd, name(), length) == 0 && getsockname(fd, name(), &length) == 0, "binding a UDP socket");
+  }
+  sockaddr* name() { return reinterpret_cast<sockaddr*>(&address); }
+  void set(int level, int option, int value) const {
+    require(setsockopt(fd, level, option, &value, sizeof value) == 0, "setsockopt");
+  }
+  void send(UdpEnd& to, std::size_t size) const {
+    require(sendto(fd, buffer, size, 0, to.name(), sizeof address) > 0, "sendto");
+  }
+  std::size_t poll() const { return std::max(0L, recv(fd, buffer, kBufferSize, MSG_DONTWAIT)); }
+
+  static constexpr std::size_t kBufferSize = 1 << 16;
+  sockaddr_in address{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+  int fd = socket(AF_INET, SOCK_DGRAM, 0);
+  char* buffer = touched_pages(kBufferSize);
+};
+
+double udp_latency_time(std::size_t size) {
+  std::array<UdpEnd, 2> ends;
+  return ping_pong_time(
+      500, [&](int side, int) { ends[side].send(ends[1 - side], size); },
+      [&](int side, int) {
+        while (ends[side].poll() == 0) {
+        }
+      });
+}
+
+// For `size` bytes to arrive, of an endless stream of full RoCE packets with segmentation offload at both ends.
+double udp_stream_time(std::size_t size) {
+  constexpr int kPacketSize = 4096 + 16, kSegments = 15;
+  UdpEnd from, to;
+  from.set(SOL_UDP, UDP_SEGMENT, kPacketSize);
+  to.set(SOL_UDP, UDP_GRO, 1);
+  to.set(SOL_SOCKET, SO_RCVBUF, 4 << 20);
+  const std::jthread sender{[&](const std::stop_token& stop) {
+    pin_to_processor(1);
+    while (!stop.stop_requested()) from.send(to, kSegments * kPacketSize);
+  }};
+  pin_to_processor(0);
+  std::size_t received = 0, awaited = 0;
+  return median_time(50, [&] {
+    for (awaited += size; received < awaited;) received += to.poll();
+  });
 }
 
 double memcpy_time(std::size_t size) {
@@ -98,6 +174,9 @@ double tcp_connections_time(std::size_t count) {
 int main(int argc, char** argv) {
   using namespace verbena::bench;
   return print_measurement({{"cache-line", cache_line_time},
+                            {"thread-wake", thread_wake_time},
+                            {"udp-latency", udp_latency_time},
+                            {"udp-stream", udp_stream_time},
                             {"memcpy", memcpy_time},
                             {"resident", resident_bytes},
                             {"cross-memory", cross_memory_time},

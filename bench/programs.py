@@ -63,7 +63,7 @@ def serving(command: Command, is_ready: Callable[[], bool]) -> Iterator[None]:
             server.wait()
 
 
-def client_output(command: Command) -> str:
+def client_output(command: Command, server_launcher: Command = (), client_launcher: Command = ()) -> str:
     """Runs a program as a server and as its client, on two processors. They meet on the TCP port given by -p."""
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
@@ -71,8 +71,8 @@ def client_output(command: Command) -> str:
     def listens() -> bool:
         return re.search(rf":{port:04X} 0+:0000 0A", Path("/proc/net/tcp").read_text()) is not None
 
-    with serving([*pinned(1), *command, "-p", port], listens):
-        return output_of([*pinned(0), *command, "-p", port, "127.0.0.1"])
+    with serving([*pinned(1), *server_launcher, *command, "-p", port], listens):
+        return output_of([*pinned(0), *client_launcher, *command, "-p", port, "127.0.0.1"])
 
 
 def last_figure(output: str, separator: Optional[str] = None, column: int = -1) -> float:
@@ -87,28 +87,36 @@ def iterations_for(size: int, is_latency: bool) -> int:
     return 100_000 if is_latency else min(1_000_000, 2048 * MEBIBYTE // size)
 
 
-def perftest(program: str, size: int, *flags: str, options: Command = (), launcher: Command = ()) -> Measure:
-    """The mean time for a message: half a round trip in a latency test."""
-    is_latency = program.endswith("_lat")
+def perftest_command(program: str, size: int, count: int) -> Command:
+    return [program, "-d", "verbena0", "-x", 0, "-F", "-s", size, "-n", count]
 
+
+def perftest_time(program: str, size: int, count: int, flags: Command, launchers: tuple[Command, Command]) -> float:
+    """The mean time for a message: half a round trip in a latency test. The server's launcher comes first."""
+    is_latency = program.endswith("_lat")
+    report = ["--output=latency"] if is_latency else ["--output=message_rate", "--noPeak"]
+    figure = last_figure(client_output([*perftest_command(program, size, count), *report, *flags], *launchers))
+    if not 0 < figure < float("inf"):  # perftest's calibration of the clock was disturbed.
+        raise Failure(f"{program} reported {figure}")
+    return figure / 1e6 if is_latency else 1 / (figure * 1e6)
+
+
+def perftest(program: str, size: int, *flags: str, options: Command = (), launcher: Command = ()) -> Measure:
+    """Within one fabric."""
     def measure() -> float:
-        report = ["--output=latency"] if is_latency else ["--output=message_rate", "--noPeak"]
-        figure = last_figure(client_output([*verbena(options), *launcher, program, "-d", "verbena0", "-x", 0, "-F",
-                                            "-s", size, "-n", iterations_for(size, is_latency), *report, *flags]))
-        if not 0 < figure < float("inf"):  # perftest's calibration of the clock was disturbed.
-            raise Failure(f"{program} reported {figure}")
-        return figure / 1e6 if is_latency else 1 / (figure * 1e6)
+        both = [*verbena(options), *launcher]
+        return perftest_time(program, size, iterations_for(size, program.endswith("_lat")), flags, (both, both))
     return measure
 
 
-def ucx(test: str, size: int) -> Measure:
-    """The same, for UCX over shared memory."""
+def ucx(test: str, size: int, settings: Command = ("UCX_TLS=sm,self",), count: Optional[int] = None) -> Measure:
+    """The mean time for a message, over shared memory unless the settings say otherwise."""
     is_latency = test.endswith("_lat")
-    count = iterations_for(size, is_latency)
+    iterations = count or iterations_for(size, is_latency)
 
     def measure() -> float:
-        output = client_output(["env", "UCX_TLS=sm,self", "ucx_perftest", "-t", test, "-s", size, "-n", count,
-                                "-w", count // 20, "-f", "-v"])
+        output = client_output(["env", *settings, "ucx_perftest", "-t", test, "-s", size, "-n", iterations,
+                                "-w", iterations // 20, "-f", "-v"])
         return last_figure(output, ",", 3) / 1e6 if is_latency else 1 / last_figure(output, ",")
     return measure
 
