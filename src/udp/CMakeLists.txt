@@ -1,0 +1,3 @@
+verbena_layer(verbena_udp
+  SOURCES counters.cpp instruments.cpp receiver.cpp sender.cpp socket.cpp tap.cpp
+  USES verbena_wire verbena_os)

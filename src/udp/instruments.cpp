@@ -1,0 +1,55 @@
+#include "udp/instruments.hpp"
+
+#include <fcntl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <charconv>
+#include <cstdlib>
+
+#include "os/fd.hpp"
+
+namespace verbena::udp {
+namespace {
+
+template <class T>
+bool parse_number(std::string_view text, T& number) {
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
+  return error == std::errc{} && end == text.end();
+}
+
+bool apply(Instruments& instruments, std::string_view name, std::string_view value) {
+  if (name == "loss") return parse_number(value, instruments.loss) && instruments.loss >= 0 && instruments.loss < 1;
+  if (name == "seed") return parse_number(value, instruments.seed);
+  if (name == "receive-buffer") return parse_number(value, instruments.receive_buffer);
+  if (name == "tap") instruments.tap = value;
+  if (name == "counters") instruments.counters = value;
+  if (name == "offload") instruments.offload = value == "1";
+  return name == "offload" ? value == "0" || value == "1" : name == "tap" || name == "counters";
+}
+
+}  // namespace
+
+Result<Instruments> Instruments::from_environment() {
+  Instruments instruments;
+  const char* text = secure_getenv(kInstrumentsVariable);
+  for (std::string_view rest = text != nullptr ? text : ""; !rest.empty();) {
+    const std::string_view item = rest.substr(0, rest.find(','));
+    rest.remove_prefix(std::min(item.size() + 1, rest.size()));
+    const std::size_t equals = item.find('=');
+    if (equals == std::string_view::npos || !apply(instruments, item.substr(0, equals), item.substr(equals + 1))) {
+      return Error{EINVAL, "{} has '{}'; it takes loss=SHARE, seed=N, tap=FILE, counters=FILE, receive-buffer=BYTES "
+                   "and offload=0", kInstrumentsVariable, item};
+    }
+  }
+  return instruments;
+}
+
+void Instruments::write_counters(const Counters& values) const {
+  if (counters.empty()) return;
+  const os::Fd file{open(counters.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600)};
+  const std::string line = values.json() + '\n';
+  if (file) syscall(SYS_write, file.get(), line.data(), line.size());
+}
+
+}  // namespace verbena::udp

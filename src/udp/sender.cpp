@@ -1,0 +1,179 @@
+#include "udp/sender.hpp"
+
+#include <netinet/udp.h>
+#include <poll.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <cmath>
+
+#include "base/report.hpp"
+#include "udp/socket_address.hpp"
+
+namespace verbena::udp {
+namespace {
+
+constexpr std::size_t kMaxSegments = 64;
+constexpr std::size_t kMaxDatagramSize = 65'535 - 48;
+constexpr std::size_t kMaxDatagramsPerCall = 32;
+// Beyond this the receiver is better off getting what there is, and the copy stays in the cache.
+constexpr std::size_t kEnoughForOneCall = 48 << 10;
+
+// What sendmmsg needs of one datagram.
+class Outgoing {
+ public:
+  msghdr prepare(const wire::Envelope& envelope, std::uint32_t interface_index, std::span<std::byte> bytes,
+                 std::uint16_t segment_size) {
+    to_ = SocketAddress::of({envelope.destination, envelope.destination_port, interface_index});
+    data_ = {bytes.data(), bytes.size()};
+    control_size_ = 0;
+    if (segment_size < bytes.size()) add(SOL_UDP, UDP_SEGMENT, segment_size);
+    if (envelope.destination.is_ipv4()) {
+      if (envelope.traffic_class != 0) add<int>(IPPROTO_IP, IP_TOS, envelope.traffic_class);
+      if (envelope.hop_limit != 0) add<int>(IPPROTO_IP, IP_TTL, envelope.hop_limit);
+    } else {
+      if (envelope.traffic_class != 0) add<int>(IPPROTO_IPV6, IPV6_TCLASS, envelope.traffic_class);
+      if (envelope.hop_limit != 0) add<int>(IPPROTO_IPV6, IPV6_HOPLIMIT, envelope.hop_limit);
+      if (envelope.flow_label != 0) add(IPPROTO_IPV6, kIpv6FlowInfo, htonl(envelope.flow_label));
+    }
+    return {&to_, to_.size(), &data_, 1, control_.data(), control_size_};
+  }
+
+ private:
+  template <class Value>
+  void add(int level, int type, Value value) {
+    std::byte* place = &control_[control_size_];
+    const cmsghdr header{CMSG_LEN(sizeof value), level, type};
+    std::memset(place, 0, CMSG_SPACE(sizeof value));
+    std::memcpy(place, &header, sizeof header);
+    std::memcpy(place + CMSG_LEN(0), &value, sizeof value);
+    control_size_ += CMSG_SPACE(sizeof value);
+  }
+
+  SocketAddress to_;
+  iovec data_;
+  alignas(cmsghdr) std::array<std::byte, 4 * CMSG_SPACE(sizeof(int))> control_;
+  std::size_t control_size_;
+};
+
+// A card that is slower than this process is the one pause that a socket does get.
+bool wait_for_room(int fd) {
+  pollfd room{.fd = fd, .events = POLLOUT};
+  timespec patience{.tv_nsec = 5'000'000};
+  return syscall(SYS_ppoll, &room, 1, &patience, nullptr, 0) == 1;
+}
+
+}  // namespace
+
+Result<Sender> Sender::create(const Instruments& instruments, Counters& counters, bool segments) {
+  VERBENA_TRY_LET(buffer, os::Mapping::anonymous(kEnoughForOneCall + kMaxDatagramSize + wire::kMaxPacketSize));
+  VERBENA_TRY_LET(tap, Tap::open(instruments.tap));
+  return Sender{std::move(buffer), std::move(tap), instruments, counters, segments};
+}
+
+Sender::Sender(os::Mapping buffer, Tap tap, const Instruments& instruments, Counters& counters, bool segments)
+    : buffer_(std::move(buffer)),
+      segments_(segments && instruments.offload),
+      counters_(&counters),
+      tap_(std::move(tap)),
+      loss_threshold_(static_cast<std::uint64_t>(std::ldexp(instruments.loss, 64))),
+      loss_random_(instruments.seed) {
+  datagrams_.reserve(kMaxDatagramsPerCall);
+}
+
+// Only the last segment may be shorter, and the whole is steered by the first.
+inline bool Sender::continues_datagram(const wire::Envelope& envelope, std::uint32_t dest_qp, std::size_t size) const {
+  if (!segments_ || datagrams_.empty()) return false;
+  const Datagram& last = datagrams_.back();
+  return last.dest_qp == dest_qp && size <= last.segment_size && last.size == last.segments * last.segment_size &&
+         last.segments < kMaxSegments && last.size + size <= kMaxDatagramSize && last.envelope == envelope;
+}
+
+std::byte* Sender::add(const Socket& socket, const wire::Envelope& envelope, const wire::Packet& packet,
+                       std::size_t payload_size) {
+  if (loss_threshold_ != 0 && loss_random_() < loss_threshold_) [[unlikely]] {
+    counters_->add(Counter::dropped_on_purpose);
+    return buffer_.data() + used_;
+  }
+  const auto size = static_cast<std::uint32_t>(packet_size(packet, payload_size));
+  if (!continues_datagram(envelope, packet.dest_qp, size)) {
+    if (socket.fd() != fd_ || used_ >= kEnoughForOneCall || datagrams_.size() == kMaxDatagramsPerCall) flush();
+    fd_ = socket.fd();
+    datagrams_.push_back({envelope, socket.endpoint().interface_index, packet.dest_qp, used_, 0, size, 0});
+  }
+  datagrams_.back().size += size;
+  ++datagrams_.back().segments;
+  return encode(packet, payload_size, buffer_.data() + std::exchange(used_, used_ + size));
+}
+
+void Sender::flush() {
+  if (datagrams_.empty()) return;
+  const int saved_errno = errno;
+  for (const Datagram& datagram : datagrams_) seal(datagram);
+  for (std::span<const Datagram> rest = datagrams_; !rest.empty();) {
+    rest = rest.subspan(send(rest));
+    if (rest.empty()) break;
+    recover(rest.front(), errno);
+    rest = rest.subspan(1);
+  }
+  datagrams_.clear();
+  used_ = 0;
+  errno = saved_errno;
+}
+
+// The kernel numbers the segments of each datagram from 0.
+void Sender::seal(const Datagram& datagram) {
+  for (std::uint32_t segment = 0, at = 0; at < datagram.size; ++segment, at += datagram.segment_size) {
+    const std::span packet{buffer_.data() + datagram.offset + at, std::min(datagram.segment_size, datagram.size - at)};
+    wire::seal(datagram.envelope, segment, packet);
+    if (tap_.is_open()) [[unlikely]]
+      tap_.record(datagram.envelope, segment, packet);
+  }
+}
+
+// How many it has sent. If that is not all, errno says why.
+std::size_t Sender::send(std::span<const Datagram> datagrams) {
+  std::array<Outgoing, kMaxDatagramsPerCall> outgoing;
+  std::array<mmsghdr, kMaxDatagramsPerCall> messages;
+  for (std::size_t i = 0; i < datagrams.size(); ++i) {
+    const Datagram& datagram = datagrams[i];
+    messages[i].msg_hdr = outgoing[i].prepare(datagram.envelope, datagram.interface_index,
+                                              {buffer_.data() + datagram.offset, datagram.size}, datagram.segment_size);
+  }
+  std::size_t sent = 0;
+  while (sent < datagrams.size()) {
+    const long count = syscall(SYS_sendmmsg, fd_, &messages[sent], datagrams.size() - sent, MSG_DONTWAIT);
+    if (count < 0 && (errno != EAGAIN || !wait_for_room(fd_))) break;
+    sent += std::max(count, 0L);
+  }
+  for (const Datagram& datagram : datagrams.first(sent)) {
+    counters_->add(Counter::packets_sent, datagram.segments);
+    counters_->add(Counter::bytes_sent, datagram.size);
+    if (datagram.segments > 1) counters_->add(Counter::segmented_sends);
+  }
+  return sent;
+}
+
+// If the packets go one by one where they would not go together, this path has no offload.
+void Sender::recover(const Datagram& datagram, int error) {
+  std::uint32_t lost = datagram.segments;
+  if (datagram.segments > 1 && (error == EIO || error == EINVAL || error == EMSGSIZE)) {
+    for (std::uint32_t at = 0; at < datagram.size; at += datagram.segment_size, --lost) {
+      const std::uint32_t size = std::min(datagram.segment_size, datagram.size - at);
+      const Datagram single{datagram.envelope, datagram.interface_index, datagram.dest_qp, datagram.offset + at, size, size, 1};
+      seal(single);
+      if (send({&single, 1}) == 0) break;
+      segments_ = false;
+    }
+    error = errno;
+  }
+  counters_->add(Counter::dropped_send_error, lost);
+  if (lost == 0 || error == EAGAIN || error == ENOBUFS) return;
+  errno = error;
+  report(Error{0, "a packet from {} to {} was not sent", datagram.envelope.source, datagram.envelope.destination},
+         error == EMSGSIZE ? Error{0, "its {} bytes exceed the interface's MTU; use a path MTU of at most the port's "
+                                      "active_mtu", datagram.segment_size}
+                           : Error::from_errno("sendmsg"));
+}
+
+}  // namespace verbena::udp
