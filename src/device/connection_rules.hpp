@@ -1,5 +1,7 @@
 #pragma once
 
+#include <chrono>
+
 #include "device/fault.hpp"
 #include "device/send_request.hpp"
 
@@ -12,6 +14,16 @@ constexpr std::uint32_t mtu_bytes(ibv_mtu mtu) { return 128U << mtu; }
 constexpr std::uint32_t packet_count(std::uint64_t length, ibv_mtu mtu) {
   return length == 0 ? 1 : static_cast<std::uint32_t>((length - 1) >> (7 + mtu)) + 1;
 }
+
+inline constexpr std::uint8_t kRetryForEver = 7;  // Of rnr_retry.
+
+constexpr std::chrono::nanoseconds ack_timeout(std::uint8_t code) { return std::chrono::nanoseconds{4096LL << code}; }
+
+constexpr std::chrono::microseconds rnr_delay(std::uint8_t code) {
+  if (code < 2) return std::chrono::microseconds{code == 0 ? 655'360 : 10};
+  return std::chrono::microseconds{(code % 2 == 0 ? 20 : 30) << (code / 2 - 1)};
+}
+static_assert(rnr_delay(3).count() == 30 && rnr_delay(12).count() == 640 && rnr_delay(31).count() == 491'520);
 
 // Whether QP `number`, whose status is `status`, takes packets of a QP of type `sender` at all.
 Verdict check_receives(std::uint32_t number, QueueStatus status, const QpRecord& responder, ibv_qp_type sender);

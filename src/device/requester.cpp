@@ -1,5 +1,6 @@
 // The one path of a send request: into a slot, through the checks and the link, to its completion.
 #include "base/report.hpp"
+#include "device/connection_rules.hpp"
 #include "device/key_rules.hpp"
 #include "device/names.hpp"
 #include "device/poll_pacing.hpp"
@@ -8,17 +9,8 @@
 namespace verbena::device {
 namespace {
 
-using std::chrono::microseconds;
-using std::chrono::nanoseconds;
-
 // From this size a transfer is long enough for another thread to deregister its memory meanwhile and free it.
 constexpr std::uint64_t kLongTransfer = 16384;
-
-constexpr microseconds rnr_delay(std::uint8_t code) {
-  if (code < 2) return microseconds{code == 0 ? 655'360 : 10};
-  return microseconds{(code % 2 == 0 ? 20 : 30) << (code / 2 - 1)};
-}
-static_assert(rnr_delay(3).count() == 30 && rnr_delay(12).count() == 640 && rnr_delay(31).count() == 491'520);
 
 inline Verdict check_length(const SendRequest& request, ibv_qp_type type) {
   const Operation::Kind kind = request.operation->kind;
@@ -163,11 +155,11 @@ std::optional<os::Duration> QueuePair::patience_for(const Fault& fault) const {
   const ibv_qp_attr& attr = record_->attr;
   if (fault.is(faults::kNoAnswer)) {
     const std::uint8_t timeout = record_->path().timeout;
-    return timeout == 0 ? std::optional<os::Duration>{}
-                        : (attr.retry_cnt + 1) * nanoseconds{std::int64_t{4096} << timeout};
+    return timeout == 0 ? std::optional<os::Duration>{} : (attr.retry_cnt + 1) * ack_timeout(timeout);
   }
   if (fault.is(faults::kReceiverNotReady)) {
-    return attr.rnr_retry == 7 ? std::optional<os::Duration>{} : attr.rnr_retry * rnr_delay(fault.rnr_timer);
+    return attr.rnr_retry == kRetryForEver ? std::optional<os::Duration>{}
+                                           : attr.rnr_retry * rnr_delay(fault.rnr_timer);
   }
   return fault.is(faults::kPending) ? std::optional<os::Duration>{} : os::Duration::zero();
 }

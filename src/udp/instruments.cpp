@@ -38,8 +38,10 @@ Result<Instruments> Instruments::from_environment() {
     rest.remove_prefix(std::min(item.size() + 1, rest.size()));
     const std::size_t equals = item.find('=');
     if (equals == std::string_view::npos || !apply(instruments, item.substr(0, equals), item.substr(equals + 1))) {
-      return Error{EINVAL, "{} has '{}'; it takes loss=SHARE, seed=N, tap=FILE, counters=FILE, receive-buffer=BYTES "
-                   "and offload=0", kInstrumentsVariable, item};
+      return Error{EINVAL,
+                   "{} has '{}'; it takes loss=SHARE, seed=N, tap=FILE, counters=FILE, receive-buffer=BYTES "
+                   "and offload=0",
+                   kInstrumentsVariable, item};
     }
   }
   return instruments;

@@ -10,8 +10,9 @@ namespace verbena::udp {
 namespace {
 
 constexpr std::size_t kMaxBatch = 16;
-constexpr std::size_t kBufferStride = 65'536 + 320;  // Not a power of two, so that small datagrams spread over the cache.
-constexpr std::size_t kMostPackets = 128;            // That a kernel merges.
+constexpr std::size_t kBufferStride =
+    65'536 + 320;                          // Not a power of two, so that small datagrams spread over the cache.
+constexpr std::size_t kMostPackets = 128;  // That a kernel merges.
 
 struct Incoming {
   SocketAddress from;
@@ -68,7 +69,8 @@ std::size_t Receiver::read(Socket& socket) {
     const Incoming& in = incoming[i];
     wire::Envelope envelope{in.from.address(), socket.endpoint().address, in.from.port(), socket.endpoint().port};
     const std::size_t size = messages[i].msg_len, segment_size = read_control(messages[i].msg_hdr, envelope);
-    datagrams_.push_back({envelope, {static_cast<std::byte*>(in.data.iov_base), size}, segment_size != 0 ? segment_size : size});
+    datagrams_.push_back(
+        {envelope, {static_cast<std::byte*>(in.data.iov_base), size}, segment_size != 0 ? segment_size : size});
   }
   // Looking for a second datagram delays the first, and a large one is best handled while it is in the cache.
   batch_ = count > 0 && datagrams_.back().bytes.size() < 2 * wire::kMaxPacketSize ? kMaxBatch : 1;

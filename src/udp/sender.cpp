@@ -160,7 +160,8 @@ void Sender::recover(const Datagram& datagram, int error) {
   if (datagram.segments > 1 && (error == EIO || error == EINVAL || error == EMSGSIZE)) {
     for (std::uint32_t at = 0; at < datagram.size; at += datagram.segment_size, --lost) {
       const std::uint32_t size = std::min(datagram.segment_size, datagram.size - at);
-      const Datagram single{datagram.envelope, datagram.interface_index, datagram.dest_qp, datagram.offset + at, size, size, 1};
+      const Datagram single{
+          datagram.envelope, datagram.interface_index, datagram.dest_qp, datagram.offset + at, size, size, 1};
       seal(single);
       if (send({&single, 1}) == 0) break;
       segments_ = false;
@@ -171,8 +172,10 @@ void Sender::recover(const Datagram& datagram, int error) {
   if (lost == 0 || error == EAGAIN || error == ENOBUFS) return;
   errno = error;
   report(Error{0, "a packet from {} to {} was not sent", datagram.envelope.source, datagram.envelope.destination},
-         error == EMSGSIZE ? Error{0, "its {} bytes exceed the interface's MTU; use a path MTU of at most the port's "
-                                      "active_mtu", datagram.segment_size}
+         error == EMSGSIZE ? Error{0,
+                                   "its {} bytes exceed the interface's MTU; use a path MTU of at most the port's "
+                                   "active_mtu",
+                                   datagram.segment_size}
                            : Error::from_errno("sendmsg"));
 }
 

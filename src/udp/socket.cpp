@@ -41,7 +41,8 @@ Status set_options(const os::Fd& fd, bool is_ipv4, const Instruments& instrument
   if (instruments.offload) set_option(fd, SOL_UDP, UDP_GRO, 1);
   set_option(fd, SOL_SOCKET, SO_SNDBUF, kWantedBuffer);
   // The kernel doubles what it is asked for.
-  set_option(fd, SOL_SOCKET, SO_RCVBUF, instruments.receive_buffer != 0 ? instruments.receive_buffer / 2 : kWantedBuffer);
+  set_option(fd, SOL_SOCKET, SO_RCVBUF,
+             instruments.receive_buffer != 0 ? instruments.receive_buffer / 2 : kWantedBuffer);
   return {};
 }
 

@@ -20,7 +20,8 @@ union SocketAddress {
       std::memcpy(&made.ipv4.sin_addr, &endpoint.address.bytes[12], sizeof made.ipv4.sin_addr);
     } else {
       // The kernel looks at the scope only where the address needs one.
-      made.ipv6 = {AF_INET6, htons(endpoint.port), 0, std::bit_cast<in6_addr>(endpoint.address), endpoint.interface_index};
+      made.ipv6 = {AF_INET6, htons(endpoint.port), 0, std::bit_cast<in6_addr>(endpoint.address),
+                   endpoint.interface_index};
     }
     return made;
   }

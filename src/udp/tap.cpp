@@ -16,7 +16,9 @@ struct FileStart {
   std::array<std::uint32_t, 3> section{0x0a0d'0d0a, 28, 0x1a2b'3c4d};
   std::array<std::uint16_t, 2> version{1, 0};
   std::array<std::uint32_t, 3> section_end{~0U, ~0U, 28};  // Its length is not known.
-  std::array<std::uint32_t, 2> interface{1, 20};
+  std::array<std::uint32_t, 2> interface {
+    1, 20
+  };
   std::array<std::uint16_t, 2> link_type{101, 0};  // Raw IP.
   std::array<std::uint32_t, 2> interface_end{0, 20};
 };

@@ -1,0 +1,74 @@
+#include "roce/flow.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "roce/protocol.hpp"
+
+namespace verbena::roce {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr std::uint64_t kOnePacket = wire::kMaxPayloadSize + kPacketOverhead;
+// A longer queue adds no speed, and a loss makes all of it go again.
+constexpr auto kEnoughQueueing = 200us;
+constexpr auto kLeastProbeDelay = 150us;
+constexpr auto kFirstProbeDelay = 4ms;
+
+}  // namespace
+
+void Flow::wait(Member& member) {
+  if (!member.is_waiting_) waiting_.push_back(&member);
+  member.is_waiting_ = true;
+}
+
+void Flow::leave(Member& member) {
+  if (std::exchange(member.is_waiting_, false)) std::erase(waiting_, &member);
+}
+
+void Flow::serve(os::Instant now) {
+  while (has_room() && !waiting_.empty()) {
+    Member& member = *waiting_.front();
+    waiting_.pop_front();
+    member.is_waiting_ = false;
+    member.take_turn(now);
+  }
+}
+
+// The window grows only while it is what holds senders back.
+void Flow::on_acknowledged(std::uint64_t bytes) {
+  if (waiting_.empty() || is_queueing_ || window_ >= kMaxWindow) return;
+  if (window_ < slow_start_end_) {
+    window_ = std::min(window_ + bytes, slow_start_end_);
+  } else if ((acknowledged_since_growth_ += bytes) >= window_) {
+    acknowledged_since_growth_ = 0;
+    window_ += kOnePacket;
+  }
+}
+
+void Flow::on_round_trip(os::Duration sample) {
+  if (least_round_trip_ == os::Duration::max()) {
+    round_trip_ = sample;
+    deviation_ = sample / 2;
+  }
+  least_round_trip_ = std::min(least_round_trip_, sample);
+  deviation_ += (std::chrono::abs(sample - round_trip_) - deviation_) / 4;
+  round_trip_ += (sample - round_trip_) / 8;
+  is_queueing_ = sample > least_round_trip_ * 5 / 4 + kEnoughQueueing;
+}
+
+// All that is lost within one round trip has one cause.
+void Flow::on_loss(os::Instant now) {
+  if (now < recovery_end_) return;
+  recovery_end_ = now + round_trip_;
+  window_ = slow_start_end_ = std::max(window_ * 7 / 10, kOnePacket);
+  acknowledged_since_growth_ = 0;
+}
+
+os::Duration Flow::probe_delay() const {
+  if (least_round_trip_ == os::Duration::max()) return kFirstProbeDelay;
+  return std::max<os::Duration>(2 * round_trip_ + 4 * deviation_, kLeastProbeDelay);
+}
+
+}  // namespace verbena::roce

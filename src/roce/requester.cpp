@@ -1,0 +1,159 @@
+#include "roce/requester.hpp"
+
+#include "device/connection_rules.hpp"
+
+namespace verbena::roce {
+namespace {
+
+using udp::Counter;
+
+// An exchange of questions and answers has fewer messages than this unacknowledged, and must never wait.
+constexpr std::size_t kMessagesOfAStream = 3;
+constexpr std::size_t kMessagesOfABatch = 64;
+constexpr std::uint64_t kBytesOfABatch = 48 << 10;
+constexpr std::uint64_t kMostBetweenAckReqs = 64 << 10;
+constexpr std::uint64_t kLongestWireRead = 256 << 10;
+
+}  // namespace
+
+Requester::Requester(Host& host, Flow& flow, udp::Counters& counters, std::uint32_t first_psn)
+    : host_(host),
+      flow_(flow),
+      counters_(counters),
+      unacknowledged_(first_psn),
+      next_(first_psn),
+      never_sent_(first_psn),
+      jitter_(first_psn) {}
+
+void Requester::submit(const device::SendRequest& request) {
+  if (failure_) return;
+  const std::uint64_t first = works_.empty() ? next_ : works_.back().end;
+  const std::uint64_t packets = device::packet_count(request.length, terms.path_mtu);
+  works_.push_back({&request, first, first + packets, end_position_});
+  end_position_ += request.length + packets * kPacketOverhead;
+}
+
+bool Requester::should_gather() const {
+  return cursor_ >= kMessagesOfAStream && works_.size() - cursor_ < kMessagesOfABatch &&
+         end_position_ - position_of(cursor_, next_) < kBytesOfABatch;
+}
+
+void Requester::launch(os::Instant now) {
+  if (cursor_ < works_.size() && !is_probing_) flow_.wait(*this);
+  flow_.serve(now);
+}
+
+void Requester::abandon() {
+  works_.clear();
+  awaited_.clear();
+  cursor_ = 0;
+  unacknowledged_ = next_ = never_sent_;
+  rnr_wait_end_.reset();
+  recharge();
+  flow_.leave(*this);
+}
+
+void Requester::fail(const device::Fault& fault) {
+  failure_ = fault;
+  abandon();
+  host_.on_outcome();
+}
+
+inline std::uint64_t Requester::position_of(std::size_t work, std::uint64_t number) const {
+  if (work == works_.size()) return end_position_;
+  return works_[work].position + (number - works_[work].first) * (mtu() + kPacketOverhead);
+}
+
+void Requester::recharge() {
+  const std::uint64_t charge = is_probing_ ? 0 : position_of(cursor_, next_) - position_of(0, unacknowledged_);
+  flow_.recharge(std::exchange(charged_, charge), charge);
+}
+
+void Requester::take_turn(os::Instant now) {
+  while (cursor_ < works_.size() && !is_probing_ && !is_held_back()) {
+    if (!flow_.has_room()) return flow_.wait(*this);
+    if (!send_next(now)) return;
+  }
+}
+
+// By a fence, or by the limit on READs and atomics.
+inline bool Requester::is_held_back() const {
+  if (awaited_.empty() || next_ < never_sent_) return false;
+  const Work& work = works_[cursor_];
+  return (next_ == work.first && (work.request->flags & IBV_SEND_FENCE) != 0) ||
+         (has_response(work) && awaited_.size() >= terms.max_rd_atomic);
+}
+
+// False if its memory is at fault. That becomes the request's failure once those before it have finished.
+bool Requester::send_next(os::Instant now) {
+  const Work& work = works_[cursor_];
+  const device::SendRequest& request = *work.request;
+  const std::uint64_t end = has_response(work) ? end_of_awaited(work) : next_ + 1;
+  Segment segment = Segment::of(request.length, next_ - work.first, mtu());
+  if (end - next_ > 1) segment.size = std::min(request.length - segment.offset, (end - next_) * mtu());
+
+  wire::Packet packet = packet_of(request, terms.service, segment);
+  if (request.operation->returns_data()) segment = {};
+  packet.psn = next_ & device::kMask24;
+  packet.ack_req = wants_acknowledgement(packet, segment.size);
+  if (const device::Verdict fault = host_.transmit(packet, request, segment)) [[unlikely]] {
+    if (cursor_ == 0) fail(*fault);
+    return false;
+  }
+
+  if (next_ < never_sent_) {
+    counters_.add(Counter::packets_resent);
+  } else {
+    if (has_response(work)) awaited_.push_back({next_, end});
+    if (packet.ack_req && !timed_) timed_.emplace(end - 1, now);
+    if (std::exchange(never_sent_, end) == unacknowledged_) restart_timers(now);
+  }
+  next_ = end;
+  if (end == work.end) ++cursor_;
+  recharge();
+  return true;
+}
+
+// A responder answers a repeated READ only within the bounds of the first, so those never change.
+std::uint64_t Requester::end_of_awaited(const Work& work) {
+  for (const Awaited& awaited : awaited_) {
+    if (next_ < awaited.end) return awaited.end;
+  }
+  const std::uint64_t packets = std::min(flow_.window() / 2, kLongestWireRead) / (mtu() + kPacketOverhead);
+  return std::min(work.end, next_ + std::max<std::uint64_t>(packets, 1));
+}
+
+inline bool Requester::wants_acknowledgement(const wire::Packet& packet, std::uint32_t size) {
+  bytes_without_ack_req_ += size + kPacketOverhead;
+  const bool wants = packet.is_last || is_probing_ || flow_.in_flight() + size + kPacketOverhead >= flow_.window() ||
+                     bytes_without_ack_req_ >= std::min(flow_.window() / 4, kMostBetweenAckReqs);
+  if (wants) bytes_without_ack_req_ = 0;
+  return wants;
+}
+
+void Requester::go_back() {
+  next_ = unacknowledged_;
+  cursor_ = 0;
+  timed_.reset();
+  recharge();
+}
+
+void Requester::probe(os::Instant now) {
+  is_probing_ = true;
+  go_back();
+  send_next(now);
+}
+
+// If all has arrived the answer acknowledges it, and if not it names the gap; and a responder that is only slow costs
+// one packet.
+void Requester::repeat_newest() {
+  const Work& work = works_[cursor_ == works_.size() || next_ == works_[cursor_].first ? cursor_ - 1 : cursor_];
+  const Segment segment = Segment::of(work.request->length, next_ - 1 - work.first, mtu());
+  wire::Packet packet = packet_of(*work.request, terms.service, segment);
+  packet.psn = (next_ - 1) & device::kMask24;
+  packet.ack_req = true;
+  timed_.reset();
+  if (!host_.transmit(packet, *work.request, segment)) counters_.add(Counter::packets_resent);
+}
+
+}  // namespace verbena::roce

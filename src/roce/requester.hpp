@@ -1,0 +1,140 @@
+#pragma once
+
+#include <deque>
+#include <random>
+
+#include "device/fault.hpp"
+#include "roce/flow.hpp"
+#include "roce/protocol.hpp"
+#include "udp/counters.hpp"
+
+namespace verbena::roce {
+
+// The sending half of an RC or XRC QP: it cuts requests into packets, follows the responses, and goes back to the first
+// packet that was lost. It does no I/O and reads no clock.
+//
+// requester.cpp has what goes out, and requester_responses.cpp what comes back or fails to.
+class Requester final : Flow::Member {
+ public:
+  // The QP's attributes. They change only while nothing is outstanding, or in migrate().
+  struct Terms {
+    wire::Service service = wire::Service::rc;
+    ibv_mtu path_mtu = IBV_MTU_4096;
+    std::uint8_t max_rd_atomic = 1;
+    std::uint8_t timeout = 14;
+    std::uint8_t retry_cnt = 7;
+    std::uint8_t rnr_retry = 7;
+  };
+
+  // No call may come back into the requester or its flow.
+  class Host {
+   public:
+    // Sends a packet whose payload is that part of the request's memory, or sends nothing and says why.
+    virtual device::Verdict transmit(wire::Packet& packet, const device::SendRequest& request, Segment payload) = 0;
+    // Puts what a response has brought into the request's memory.
+    virtual device::Verdict scatter(const device::SendRequest& request, std::uint32_t offset, wire::Payload bytes) = 0;
+    // Asks for on_time() by then. Calls at other times do no harm.
+    virtual void wake_at(os::Instant time) = 0;
+    // finished() or failure() has changed.
+    virtual void on_outcome() = 0;
+    // The path has used up its retries. True if there is another.
+    virtual bool migrate() = 0;
+
+   protected:
+    ~Host() = default;
+  };
+
+  Requester(Host& host, Flow& flow, udp::Counters& counters, std::uint32_t first_psn);
+  ~Requester() { abandon(); }
+  Requester(const Requester&) = delete;
+  Requester& operator=(const Requester&) = delete;
+
+  Terms terms;
+
+  // Takes a request, which must stay in place until it has an outcome. Nothing is sent before launch().
+  void submit(const device::SendRequest& request);
+  void launch(os::Instant now);
+  // Whether what has been submitted had better wait for company, since a response that will launch it is on its way.
+  bool should_gather() const;
+
+  void on_response(const wire::Packet& packet, wire::Payload payload, os::Instant now);
+  void on_time(os::Instant now);
+  // Forgets all requests. Others may be waiting for the room that this makes in the flow, so serve that afterwards.
+  void abandon();
+
+  std::uint32_t finished() const { return finished_; }         // Counts the requests that have succeeded, in order.
+  const device::Verdict& failure() const { return failure_; }  // Of the one after those. Then it does nothing more.
+
+ private:
+  // Packets are numbered like PSNs, but in 64 bits.
+  struct Work {
+    const device::SendRequest* request;
+    std::uint64_t first;
+    std::uint64_t end;
+    std::uint64_t position;  // What all earlier requests count for in the window.
+  };
+  // One READ or atomic on the wire. A long READ is several, so that the window holds for its responses too.
+  struct Awaited {
+    std::uint64_t first;
+    std::uint64_t end;
+  };
+
+  static bool has_response(const Work& work) {
+    return work.request->operation->returns_data() ||
+           work.request->operation->kind == device::Operation::Kind::atomic_write;
+  }
+  std::uint32_t mtu() const { return 128U << terms.path_mtu; }
+  std::uint64_t position_of(std::size_t work, std::uint64_t number) const;
+  void recharge();
+
+  void take_turn(os::Instant now) override;
+  bool is_held_back() const;
+  bool send_next(os::Instant now);
+  std::uint64_t end_of_awaited(const Work& work);
+  bool wants_acknowledgement(const wire::Packet& packet, std::uint32_t size);
+  void go_back();
+  void probe(os::Instant now);
+  void repeat_newest();
+
+  void on_data(const wire::Packet& packet, std::uint64_t number, wire::Payload payload, os::Instant now);
+  void on_nak(std::uint8_t syndrome, os::Instant now);
+  void on_receiver_not_ready(std::uint8_t timer, os::Instant now);
+  void on_timeout(os::Instant now);
+  bool acknowledge_before(std::uint64_t number, os::Instant now);
+  void advance(std::uint64_t number, os::Instant now);
+  void restart_timers(os::Instant now);
+  void set_probe_timer(os::Instant now);
+  void ask_to_be_woken();
+  void fail(const device::Fault& fault);
+
+  Host& host_;
+  Flow& flow_;
+  udp::Counters& counters_;
+
+  std::deque<Work> works_;
+  std::deque<Awaited> awaited_;
+  std::uint64_t unacknowledged_;  // The oldest packet that is, in the first work.
+  std::uint64_t next_;            // To be sent, in the work at `cursor_`.
+  std::uint64_t never_sent_;
+  std::size_t cursor_ = 0;
+  std::uint64_t end_position_ = 0;
+  std::uint64_t charged_ = 0;
+  std::uint64_t bytes_without_ack_req_ = 0;
+  std::uint32_t finished_ = 0;
+  device::Verdict failure_;
+
+  // After silence or an RNR NAK only the oldest packet goes, outside the window, until there is progress.
+  bool is_probing_ = false;
+  bool has_gone_back_for_response_ = false;
+  std::uint8_t probes_ = 0;
+  std::uint8_t retries_ = 0;
+  std::uint8_t rnr_retries_ = 0;
+  std::optional<os::Instant> rnr_wait_end_;
+  os::Instant probe_time_;
+  os::Instant timeout_time_;
+  std::optional<std::pair<std::uint64_t, os::Instant>> timed_;  // A packet whose round trip is being measured.
+  std::optional<std::uint32_t> stray_expectation_;              // From a sequence NAK for no packet of ours.
+  std::minstd_rand jitter_;
+};
+
+}  // namespace verbena::roce

@@ -1,0 +1,196 @@
+#include "device/connection_rules.hpp"
+#include "roce/requester.hpp"
+
+namespace verbena::roce {
+namespace {
+
+using namespace std::chrono_literals;
+using device::Fault;
+using udp::Counter;
+namespace faults = device::faults;
+
+// Adapters too have a least time-out. A responder that is a process may have to wait for a processor.
+constexpr std::uint8_t kLeastTimeout = 13;
+constexpr auto kLongestProbeDelay = 250ms;
+constexpr std::uint8_t kMostDoublings = 12;
+
+// Zero for none.
+os::Duration timeout_of(std::uint8_t code) {
+  return code == 0 ? os::Duration{} : device::ack_timeout(std::max(code, kLeastTimeout));
+}
+
+Fault explain_nak(std::uint8_t syndrome) {
+  constexpr const char* kRule = "the peer answered with the NAK for {}; the reason is known at that end";
+  switch (syndrome) {
+    case wire::syndrome::kInvalidRequest: return {faults::kForbiddenRequest, kRule, "an invalid request"};
+    case wire::syndrome::kRemoteAccessError: return {faults::kRemoteAccess, kRule, "an access error"};
+    case wire::syndrome::kRemoteOperationalError: return {faults::kReceiveProtection, kRule, "an operational error"};
+    default: return {faults::kBadResponse, "the peer answered with the unknown syndrome {x}", syndrome};
+  }
+}
+
+}  // namespace
+
+void Requester::on_response(const wire::Packet& packet, wire::Payload payload, os::Instant now) {
+  const std::int32_t ahead = psn_distance(unacknowledged_, packet.psn);
+  const std::uint64_t number = unacknowledged_ + ahead;
+  if (ahead < 0 || number >= never_sent_) {
+    if (packet.syndrome == wire::syndrome::kSequenceError) stray_expectation_ = packet.psn;
+    return counters_.add(Counter::dropped_stale_response);
+  }
+  if (packet.function != wire::Function::acknowledge) {
+    if (acknowledge_before(number, now)) on_data(packet, number, payload, now);
+  } else if ((packet.syndrome & wire::syndrome::kKindMask) == wire::syndrome::kAck) {
+    acknowledge_before(number + 1, now);
+  } else if (acknowledge_before(number, now)) {
+    on_nak(packet.syndrome, now);
+  }
+  launch(now);
+}
+
+// A response acknowledges all before it, except a READ or atomic: then that one's own response was lost.
+bool Requester::acknowledge_before(std::uint64_t number, os::Instant now) {
+  const std::uint64_t most = awaited_.empty() ? number : std::max(awaited_.front().first, unacknowledged_);
+  advance(std::min(number, most), now);
+  if (number <= most) return true;
+  if (!std::exchange(has_gone_back_for_response_, true) && !is_probing_) {
+    counters_.add(Counter::responses_missed);
+    flow_.on_loss(now);
+    go_back();
+  }
+  return false;
+}
+
+void Requester::on_data(const wire::Packet& packet, std::uint64_t number, wire::Payload payload, os::Instant now) {
+  const Work& work = works_.front();
+  const device::SendRequest& request = *work.request;
+  const bool is_atomic = request.operation->kind == device::Operation::Kind::atomic;
+  if (!has_response(work) || is_atomic != (packet.function == wire::Function::atomic_acknowledge)) {
+    return fail({faults::kBadResponse, "the peer's response for PSN {x} is of another kind of request", packet.psn});
+  }
+  if (is_atomic) payload = std::as_bytes(std::span{&packet.original, 1});
+  const Segment due =
+      request.operation->returns_data() ? Segment::of(request.length, number - work.first, mtu()) : Segment{};
+  if (payload.size() != due.size) {
+    return fail({faults::kBadResponse,
+                 "a response has {} bytes where {} are due; this QP's path MTU is {}, and the peer's must be the same",
+                 payload.size(), due.size, mtu()});
+  }
+  if (due.size != 0) {
+    if (const device::Verdict fault = host_.scatter(request, due.offset, payload)) return fail(*fault);
+  }
+  advance(number + 1, now);
+}
+
+void Requester::on_nak(std::uint8_t syndrome, os::Instant now) {
+  if ((syndrome & wire::syndrome::kKindMask) == wire::syndrome::kRnrNak) {
+    return on_receiver_not_ready(syndrome & ~wire::syndrome::kKindMask, now);
+  }
+  if (syndrome != wire::syndrome::kSequenceError) return fail(explain_nak(syndrome));
+  counters_.add(Counter::sequence_naks_received);
+  if (rnr_wait_end_) return;  // It is for the packets that followed the refused one.
+  // It spends no retry: a full socket drops what a lossless link would have held back.
+  flow_.on_loss(now);
+  is_probing_ = false;
+  go_back();
+  set_probe_timer(now);
+}
+
+void Requester::on_receiver_not_ready(std::uint8_t timer, os::Instant now) {
+  counters_.add(Counter::rnr_naks_received);
+  if (rnr_wait_end_) return;
+  if (terms.rnr_retry != device::kRetryForEver && rnr_retries_++ == terms.rnr_retry) {
+    return fail(
+        {faults::kReceiverNotReady, "the peer's QP has no receive posted, and rnr_retry is {}", terms.rnr_retry});
+  }
+  rnr_wait_end_ = now + device::rnr_delay(timer);
+  is_probing_ = true;
+  go_back();
+  ask_to_be_woken();
+}
+
+void Requester::advance(std::uint64_t number, os::Instant now) {
+  if (number <= unacknowledged_) return;
+  const std::uint64_t position = position_of(0, unacknowledged_);
+  unacknowledged_ = number;
+  std::size_t done = 0;
+  for (; !works_.empty() && works_.front().end <= number; ++done) works_.pop_front();
+  while (!awaited_.empty() && awaited_.front().end <= number) awaited_.pop_front();
+  cursor_ = next_ < number ? 0 : cursor_ - done;
+  next_ = std::max(next_, number);
+
+  if (timed_ && timed_->first < number) flow_.on_round_trip(now - std::exchange(timed_, std::nullopt)->second);
+  flow_.on_acknowledged(position_of(0, number) - position);
+  is_probing_ = has_gone_back_for_response_ = false;
+  rnr_retries_ = 0;
+  rnr_wait_end_.reset();
+  stray_expectation_.reset();
+  recharge();
+  restart_timers(now);
+  finished_ += done;
+  if (done != 0) host_.on_outcome();
+}
+
+void Requester::restart_timers(os::Instant now) {
+  probes_ = retries_ = 0;
+  timeout_time_ = terms.timeout == 0 ? os::Instant::max() : now + timeout_of(terms.timeout);
+  set_probe_timer(now);
+}
+
+// Each time-out gets several probes. The jitter keeps senders that have lost packets together from repeating that.
+void Requester::set_probe_timer(os::Instant now) {
+  os::Duration delay = flow_.probe_delay();
+  if (probes_ != 0) {
+    os::Duration longest = kLongestProbeDelay;
+    if (terms.timeout != 0) longest = std::min(longest, timeout_of(terms.timeout) / 8);
+    delay = std::max(delay, std::min(delay * (1 << probes_), longest));
+    delay -= delay * static_cast<int>(jitter_() % 128) / 256;
+  }
+  probe_time_ = now + delay;
+  ask_to_be_woken();
+}
+
+void Requester::ask_to_be_woken() {
+  if (unacknowledged_ != never_sent_) host_.wake_at(rnr_wait_end_.value_or(std::min(probe_time_, timeout_time_)));
+}
+
+void Requester::on_time(os::Instant now) {
+  if (unacknowledged_ == never_sent_) return;
+  if (rnr_wait_end_) {
+    if (now < *rnr_wait_end_) return ask_to_be_woken();
+    rnr_wait_end_.reset();
+    restart_timers(now);
+    probe(now);
+  } else if (now >= timeout_time_) {
+    on_timeout(now);
+  } else if (now >= probe_time_) {
+    counters_.add(Counter::probes);
+    if (probes_ == 0 && awaited_.empty() && next_ != unacknowledged_) {
+      repeat_newest();
+    } else {
+      if (!is_probing_) flow_.on_loss(now);
+      probe(now);
+    }
+    probes_ = std::min<std::uint8_t>(probes_ + 1, kMostDoublings);
+    set_probe_timer(now);
+  }
+  ask_to_be_woken();
+  flow_.serve(now);
+}
+
+void Requester::on_timeout(os::Instant now) {
+  counters_.add(Counter::timeouts);
+  if (retries_++ < terms.retry_cnt) {
+    timeout_time_ = now + timeout_of(terms.timeout);
+  } else if (host_.migrate()) {
+    restart_timers(now);
+  } else if (stray_expectation_) {
+    return fail(device::explain_psn(unacknowledged_ & device::kMask24, *stray_expectation_));
+  } else {
+    return fail({faults::kNoAnswer, "the peer has not answered in {} time-outs of {} ms", retries_,
+                 timeout_of(terms.timeout) / 1ms});
+  }
+  probe(now);
+}
+
+}  // namespace verbena::roce

@@ -1,0 +1,107 @@
+#pragma once
+
+#include "device/fault.hpp"
+#include "roce/protocol.hpp"
+#include "udp/counters.hpp"
+
+namespace verbena::roce {
+
+// All that the receiving half of a connected QP keeps between packets. It is plain data, because the processes of an
+// XRC domain take turns at it. It begins as zeros and the first PSN.
+struct ResponderState {
+  // The SEND or WRITE whose last packet has not come.
+  struct Message {
+    bool is_open;
+    wire::Function function;
+    std::uint32_t srq;
+    std::uint32_t offset;
+    std::uint32_t length;  // This and the next two are a WRITE's.
+    std::uint32_t rkey;
+    std::uint64_t address;
+  };
+  // A READ or atomic that may be asked for again.
+  struct Answered {
+    std::uint32_t psn;
+    std::uint32_t packets;  // 0 if the entry is unused.
+    std::uint32_t rkey;
+    std::uint32_t length;
+    std::uint64_t address;
+    std::uint64_t original;
+    wire::Function function;
+  };
+
+  std::uint32_t expected_psn;
+  std::uint32_t msn;
+  std::uint32_t acknowledged_psn;  // Of the newest packet of a SEND or WRITE.
+  bool has_acknowledged;
+  bool has_sent_nak;
+  std::uint8_t oldest_answered;
+  Message message;
+  std::array<Answered, device::kMaxRdAtomic> answered;
+};
+
+// Takes the request packets of an RC, XRC or UC QP: it runs each request once and in order, and answers. It does no
+// I/O and reads no clock.
+class Responder {
+ public:
+  // Memory, receives and the rules. A `part` is a request cut down to the range of one packet.
+  class Host {
+   public:
+    // Sends a response without payload.
+    virtual void respond(wire::Packet& packet) = 0;
+    // The same for an ACK, which can wait and be replaced by a later one. It need not go at all unless `is_due`.
+    virtual void acknowledge(wire::Packet& packet, bool is_due) = 0;
+
+    // The checks of a whole RDMA or atomic request.
+    virtual device::Verdict admit(const device::SendRequest& request, bool is_repeated) = 0;
+    virtual device::Verdict write(const device::SendRequest& part, wire::Payload bytes) = 0;
+    // Sends a response whose payload is that memory, or sends nothing.
+    virtual device::Verdict respond_with(wire::Packet& packet, const device::SendRequest& part) = 0;
+    // An atomic write has its value in `remote.swap`.
+    virtual device::Verdict perform_atomic(const device::SendRequest& request, std::uint64_t& original) = 0;
+
+    // Finds the next receive request, or gives faults::kReceiverNotReady. It is the same one until it is completed.
+    virtual device::Verdict find_receive() = 0;
+    virtual device::Verdict scatter(std::uint32_t offset, wire::Payload bytes) = 0;
+    virtual device::Verdict invalidate(std::uint32_t rkey) = 0;
+    virtual void complete_receive(const device::SendRequest& request) = 0;
+
+    // Does to the QP what the fault calls for. On RC and XRC it must get no more packets.
+    virtual void refuse(const device::SendRequest& request, const device::Fault& fault) = 0;
+
+   protected:
+    ~Host() = default;
+  };
+
+  Responder(Host& host, ResponderState& state, udp::Counters& counters, ibv_mtu path_mtu)
+      : host_(host), state_(state), counters_(counters), path_mtu_(path_mtu) {}
+
+  // The packet is of the QP's service, and from its peer.
+  void on_request(const wire::Packet& packet, wire::Payload payload);
+
+ private:
+  using Verdict = device::Verdict;
+
+  std::uint32_t mtu() const { return 128U << path_mtu_; }
+  wire::Packet response(const wire::Packet& request, wire::Function function, std::uint8_t syndrome) const;
+  void on_reliable(const wire::Packet& packet, wire::Payload payload);
+  void on_unreliable(const wire::Packet& packet, wire::Payload payload);
+  void on_duplicate(const wire::Packet& packet);
+  void send_nak(const wire::Packet& request, std::uint8_t syndrome);
+
+  Verdict execute(const wire::Packet& packet, device::SendRequest& request, wire::Payload payload);
+  Verdict check_form(const wire::Packet& packet, std::size_t size) const;
+  Verdict take_segment(const wire::Packet& packet, device::SendRequest& request, wire::Payload payload);
+  Verdict write_segment(const wire::Packet& packet, const device::SendRequest& request, wire::Payload payload);
+  Verdict answer(const wire::Packet& packet, device::SendRequest& request, wire::Payload payload);
+  Verdict send_data(const wire::Packet& packet, const device::SendRequest& request, std::uint32_t& sent);
+  void send_result(const wire::Packet& packet, std::uint64_t original);
+  const ResponderState::Answered* find_answered(const wire::Packet& packet) const;
+
+  Host& host_;
+  ResponderState& state_;
+  udp::Counters& counters_;
+  ibv_mtu path_mtu_;
+};
+
+}  // namespace verbena::roce
