@@ -36,16 +36,10 @@ bool GroupTable::leave_all(std::uint32_t slot) {
   return left_multicast;
 }
 
-fabric::protocol::Members GroupTable::list(const fabric::protocol::ListGroup& request) const {
-  fabric::protocol::Members page;
-  const auto group = groups_.find(request.group);
-  if (group == groups_.end()) return page;
-  auto next = group->second.lower_bound(request.cursor);
-  while (next != group->second.end() && page.count < page.members.size()) {
-    page.members[page.count++] = static_cast<std::uint32_t>(*next++);
-  }
-  if (next != group->second.end()) page.next_cursor = *next;
-  return page;
+std::vector<std::uint32_t> GroupTable::members_of(const fabric::GroupName& name) const {
+  const auto group = groups_.find(name);
+  if (group == groups_.end()) return {};
+  return {group->second.begin(), group->second.end()};  // Narrowing leaves the member numbers.
 }
 
 }  // namespace verbena::agent

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <map>
 #include <set>
+#include <vector>
 
 #include "fabric/protocol.hpp"
 
@@ -15,7 +16,7 @@ class GroupTable {
   void leave(std::uint32_t slot, const fabric::protocol::Membership& membership);
   // Returns whether the process was in a multicast group.
   bool leave_all(std::uint32_t slot);
-  fabric::protocol::Members list(const fabric::protocol::ListGroup& request) const;
+  std::vector<std::uint32_t> members_of(const fabric::GroupName& name) const;
 
  private:
   std::map<fabric::GroupName, std::set<std::uint64_t>> groups_;  // Of slots, each with a member number below it.

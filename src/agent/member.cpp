@@ -1,5 +1,6 @@
 #include "agent/member.hpp"
 
+#include <poll.h>
 #include <sys/stat.h>
 
 namespace verbena::agent {
@@ -26,6 +27,12 @@ Result<std::unique_ptr<Member>> Member::create(fabric::ProcessId id, os::Fd proc
 
 Member::~Member() {
   if (is_active_) loop_.unwatch(events_.fd());
+}
+
+bool Member::has_died() const {
+  if (presence().life != 0) return !presence().is_alive();
+  pollfd hang_up{.fd = events_.fd()};
+  return is_ready && poll(&hang_up, 1, 0) == 1;
 }
 
 Status Member::activate(os::EventLoop::Handler on_ready) {

@@ -24,6 +24,8 @@ class Member {
   fabric::Presence& presence() const { return *presence_.as<fabric::Presence>(); }
   int process_file() const { return process_file_.get(); }
   const fabric::Channel& events() const { return events_; }
+  // True by the time that its parent can reap it, though the event loop may not have said so yet.
+  bool has_died() const;
 
   // Starts to watch the event socket.
   Status activate(os::EventLoop::Handler on_ready);
@@ -35,6 +37,7 @@ class Member {
   bool is_ready = false;  // It has made its declarations.
   std::map<std::uint64_t, os::Fd> shared_files;
   std::vector<fabric::ProcessId> acquaintances;
+  std::vector<std::uint32_t> group_snapshot;  // That it is listing.
 
  private:
   Member(fabric::ProcessId id, os::EventLoop& loop) : id_(id), loop_(loop) {}

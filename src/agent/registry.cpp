@@ -9,8 +9,7 @@ namespace {
 namespace protocol = fabric::protocol;
 using Response = Registry::Response;
 
-// More than a socket holds, so that a death is seen in the same turn as the last words before it.
-constexpr std::size_t kDatagramsInOneTurn = 1024;
+constexpr std::size_t kEventsInOneTurn = 64;
 
 Response answer(int error) { return {protocol::Answer{.error = error}}; }
 
@@ -74,11 +73,7 @@ void Registry::activate(Member& member) {
     const bool lives = holder_of(other.slot()) != nullptr ? find(other) != nullptr : is_awaited(other.slot());
     if (!lives) member.notify(protocol::Death{other});
   }
-  const Status watched = member.activate([this, &member] {
-    member.flush();
-    if (!route_datagrams_of(member, kDatagramsInOneTurn)) bury(member);
-  });
-  if (!watched) dismiss(member);
+  if (!member.activate([this, &member] { on_events_ready(member); })) dismiss(member);
 }
 
 void Registry::route(const fabric::ManagementDatagram& datagram) {
@@ -91,14 +86,23 @@ void Registry::set_router_timer() {
   if (const auto deadline = router_.deadline()) router_timer_->set(*deadline);
 }
 
-// Returns false at the end of the member's socket.
-bool Registry::route_datagrams_of(Member& member, std::size_t at_most) {
-  for (std::size_t count = 0; count < at_most; ++count) {
-    const auto parcel = member.events().receive(fabric::Channel::Wait::no);
-    if (!parcel) return parcel.error().code() != EPIPE;
-    if (const auto* datagram = std::get_if<fabric::ManagementDatagram>(&parcel->message)) route(*datagram);
+void Registry::on_events_ready(Member& member) {
+  member.flush();
+  std::vector<fabric::Parcel> parcels;
+  bool has_ended = false;
+  while (parcels.size() < kEventsInOneTurn) {
+    auto parcel = member.events().receive(fabric::Channel::Wait::no);
+    has_ended = !parcel && parcel.error().code() == EPIPE;
+    if (!parcel) break;
+    parcels.push_back(std::move(*parcel));
   }
-  return true;
+  bury_the_dead(&member);
+  for (const fabric::Parcel& parcel : parcels) carry(parcel);
+  if (has_ended) bury(member);
+}
+
+void Registry::carry(const fabric::Parcel& parcel) {
+  if (const auto* datagram = std::get_if<fabric::ManagementDatagram>(&parcel.message)) route(*datagram);
 }
 
 std::unique_ptr<Member> Registry::remove(Member& member) {
@@ -115,10 +119,17 @@ void Registry::dismiss(Member& member) { remove(member); }
 void Registry::bury(Member& member) {
   member.presence().life |= FUTEX_OWNER_DIED;
   const auto dead = remove(member);
-  route_datagrams_of(*dead, kDatagramsInOneTurn);
+  while (const auto parcel = dead->events().receive(fabric::Channel::Wait::no)) carry(*parcel);
   fabric::Outbox::read_remains(dead->process_file(), [this](const auto& datagram) { route(datagram); });
   router_.forget(dead->id().slot());
   broadcast(protocol::Death{dead->id()});
+}
+
+void Registry::bury_the_dead(const Member* except) {
+  for (auto next = members_.begin(); next != members_.end();) {
+    Member& member = *next++->second;
+    if (&member != except && member.has_died()) bury(member);
+  }
 }
 
 void Registry::broadcast(const protocol::Message& notice) {
@@ -136,6 +147,7 @@ bool Registry::deliver(std::uint32_t slot, const fabric::ManagementDatagram& dat
 }
 
 Response Registry::serve(Member& member, fabric::Parcel& request) {
+  if (member.is_ready) bury_the_dead(&member);
   if (const auto* share = std::get_if<protocol::ShareFile>(&request.message)) {
     if (!request.file) return answer(EMFILE);
     member.shared_files[share->number] = std::move(request.file);
@@ -180,7 +192,15 @@ Response Registry::serve(Member& member, const protocol::LeaveGroup& request) {
   return {};
 }
 
-Response Registry::serve(Member&, const protocol::ListGroup& request) { return {groups_.list(request)}; }
+Response Registry::serve(Member& member, const protocol::ListGroup& request) {
+  std::vector<std::uint32_t>& snapshot = member.group_snapshot;
+  if (request.position == 0) snapshot = groups_.members_of(request.group);
+  if (request.position > snapshot.size()) return {protocol::Members{.total = protocol::Members::kNoSnapshot}};
+  protocol::Members page{.total = static_cast<std::uint32_t>(snapshot.size())};
+  page.count = std::min<std::uint32_t>(page.total - request.position, page.members.size());
+  std::copy_n(snapshot.begin() + request.position, page.count, page.members.begin());
+  return {page};
+}
 
 Response Registry::respond(const LeaseTable::Outcome& outcome) const {
   const Member* rival = holder_of(outcome.rival_slot);

@@ -59,10 +59,13 @@ class Registry final : private Router::Destinations {
 
   Member* holder_of(std::uint32_t slot) const;
   bool is_awaited(std::uint32_t slot) const;  // Its holder lives, but has not made its declarations to this agent.
-  bool route_datagrams_of(Member& member, std::size_t at_most);
+  void on_events_ready(Member& member);
+  void carry(const fabric::Parcel& parcel);
   void route(const fabric::ManagementDatagram& datagram);
   void set_router_timer();
   void bury(Member& member);
+  // Call between receiving a message and acting on it, for its sender may know of a death that the agent does not.
+  void bury_the_dead(const Member* except);
   std::unique_ptr<Member> remove(Member& member);
   void broadcast(const fabric::protocol::Message& notice);
   void advance_multicast_epoch();

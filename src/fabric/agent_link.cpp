@@ -125,10 +125,16 @@ Result<AgentLink::Reply> AgentLink::request(const protocol::Message& request, os
   return std::move(reply);
 }
 
-Result<protocol::Members> AgentLink::list_group(const protocol::ListGroup& request) {
+Result<std::vector<std::uint32_t>> AgentLink::list_group(const GroupName& group) {
   const std::scoped_lock lock{control_mutex_};
-  VERBENA_TRY_LET(parcel, exchange(request, -1));
-  return Channel::expect<protocol::Members>(parcel);
+  for (std::vector<std::uint32_t> members;;) {
+    const protocol::ListGroup request{.group = group, .position = static_cast<std::uint32_t>(members.size())};
+    VERBENA_TRY_LET(parcel, exchange(request, -1));
+    VERBENA_TRY_LET(page, Channel::expect<protocol::Members>(parcel));
+    if (page.total == protocol::Members::kNoSnapshot) members.clear();
+    members.insert(members.end(), page.members.begin(), page.members.begin() + page.count);
+    if (members.size() == page.total) return members;
+  }
 }
 
 void AgentLink::add_acquaintance(ProcessId process) {

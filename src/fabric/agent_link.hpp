@@ -62,7 +62,7 @@ class AgentLink {
 
   // Fails only if no agent answers: a refusal is in the Reply.
   Result<Reply> request(const protocol::Message& request, os::Fd file = {});
-  Result<protocol::Members> list_group(const protocol::ListGroup& request);
+  Result<std::vector<std::uint32_t>> list_group(const GroupName& group);  // As it was at one moment.
 
   // Makes sure that the listener hears of this process's death, even if no agent runs at the time.
   void add_acquaintance(ProcessId process);

@@ -17,7 +17,7 @@
 namespace verbena::fabric::protocol {
 
 // Covers these messages and the layout of the process file.
-inline constexpr std::uint32_t kVersion = 1;
+inline constexpr std::uint32_t kVersion = 2;
 
 // The first message of both sides. It keeps its place and layout in every version.
 struct Hello {
@@ -63,13 +63,16 @@ struct Membership {
 };
 struct EnterGroup : Membership {};
 struct LeaveGroup : Membership {};
-struct ListGroup {  // Answered with Members.
+// Answered with Members. A request from position 0 takes a snapshot, and the others go on in it.
+struct ListGroup {
   GroupName group;
-  std::array<std::uint8_t, 7> reserved{};
-  std::uint64_t cursor = 0;
+  std::array<std::uint8_t, 3> reserved{};
+  std::uint32_t position = 0;
 };
 struct Members {
-  std::uint64_t next_cursor = 0;  // Zero after the last member.
+  static constexpr std::uint32_t kNoSnapshot = ~0U;  // As the total: an earlier agent took it.
+
+  std::uint32_t total = 0;
   std::uint32_t count = 0;
   std::array<std::uint32_t, 127> members{};
 };

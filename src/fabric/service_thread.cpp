@@ -25,12 +25,12 @@ struct RobustList {
   robust_list entry;
 };
 
-// Where the call is refused, the agent alone marks the word.
+// Where the call is refused the word stays zero, and the agent alone marks it.
 void hold(std::atomic<std::uint32_t>& life, RobustList& list) {
   list.entry.next = &list.head.list;
   list.head = {.list = {&list.entry},
                .futex_offset = reinterpret_cast<long>(&life) - reinterpret_cast<long>(&list.entry)};
-  syscall(SYS_set_robust_list, &list.head, sizeof list.head);
+  if (syscall(SYS_set_robust_list, &list.head, sizeof list.head) != 0) return;
   life.store(static_cast<std::uint32_t>(gettid()), std::memory_order_release);
 }
 

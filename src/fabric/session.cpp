@@ -106,16 +106,7 @@ class AgentSession final : public Session, private AgentLink::Listener {
     std::ignore = link_->request(protocol::LeaveGroup{{.group = group, .member = member}});
   }
 
-  Result<std::vector<std::uint32_t>> group_members(const GroupName& group) override {
-    std::vector<std::uint32_t> members;
-    protocol::ListGroup request{.group = group};
-    do {
-      VERBENA_TRY_LET(page, link_->list_group(request));
-      members.insert(members.end(), page.members.begin(), page.members.begin() + page.count);
-      request.cursor = page.next_cursor;
-    } while (request.cursor != 0);
-    return members;
-  }
+  Result<std::vector<std::uint32_t>> group_members(const GroupName& group) override { return link_->list_group(group); }
 
  private:
   Status take_slot() {

@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 
 #include <csignal>
 #include <numeric>
@@ -95,6 +96,51 @@ TEST(Session, GroupsFollowTheirMembers) {
   });
   first.kill();
   second.run([] { EXPECT_THAT(must(session().group_members(kGroup)), testing::IsEmpty()); });
+}
+
+// The holder's sockets stay open in another process, so no event tells the agent of its death.
+TEST(Session, AReapedProcessIsDeadInEveryAnswer) {
+  Member holder, asker;
+  const pid_t heir = holder.run([] {
+    EXPECT_TRUE(Node::self().bind(5000));
+    EXPECT_TRUE(session().enter_group(kGroup, 1, GroupMust::nothing));
+    EXPECT_TRUE(session().share_file(7, os::Fd{memfd_create("lent", 0)}));
+    const auto pid = static_cast<pid_t>(syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0));
+    const timespec patience{.tv_sec = kPatience.count()};
+    if (pid == 0) syscall(SYS_exit, syscall(SYS_nanosleep, &patience, nullptr));
+    return pid;
+  });
+  ASSERT_GT(heir, 0);
+  holder.kill();
+  asker.run([id = holder.id()] {
+    EXPECT_THAT(must(session().group_members(kGroup)), testing::IsEmpty());
+    EXPECT_EQ(error_of(session().open_shared_file(id, 7)), ENOENT);
+    EXPECT_EQ(error_of(session().open_process_file(id.slot())), ESRCH);
+    EXPECT_TRUE(Node::self().bind(5000));
+  });
+  kill(heir, SIGKILL);
+}
+
+TEST(Session, AListingIsOfOneMoment) {
+  static constexpr std::uint32_t kMembers = 1000;
+  Member changer, lister;
+  changer.run([] {
+    for (std::uint32_t member = 0; member < kMembers; ++member) {
+      EXPECT_TRUE(session().enter_group(kGroup, member, GroupMust::nothing));
+    }
+  });
+  // The members are always a run of kMembers numbers, or of one more.
+  const auto sliding = changer.start([] {
+    for (std::uint32_t first = 0; first < kMembers; ++first) {
+      EXPECT_TRUE(session().enter_group(kGroup, first + kMembers, GroupMust::nothing));
+      session().leave_group(kGroup, first);
+    }
+  });
+  do {
+    ASSERT_THAT(lister.run([] { return must(session().group_members(kGroup)).size(); }),
+                testing::AnyOf(kMembers, kMembers + 1));
+  } while (!sliding.ready());
+  sliding.get();
 }
 
 TEST(Session, APortIsFreeAsSoonAsItsHolderIsDead) {
