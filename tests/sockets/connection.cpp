@@ -1,0 +1,164 @@
+#include "sockets/connection.hpp"
+
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <csignal>
+#include <filesystem>
+#include <fstream>
+
+namespace verbena::test {
+namespace {
+
+std::string contents_of(const std::string& path) {
+  std::ifstream file{path};
+  return {std::istreambuf_iterator<char>{file}, {}};
+}
+
+std::string new_log_path() {
+  static int count = 0;
+  return std::filesystem::temp_directory_path() /
+         ("sockets-" + std::to_string(getpid()) + "-" + std::to_string(++count) + ".log");
+}
+
+std::vector<std::string> environment_for(Path path, std::optional<std::size_t> move_after, const std::string& log) {
+  if (path == Path::Kernel) return {};
+  const auto library =
+      std::filesystem::read_symlink("/proc/self/exe").parent_path() / "../../lib/verbena/libverbena-sockets.so";
+  std::vector<std::string> settings{"LD_PRELOAD=" + library.string(), "VERBENA_SOCKETS=fabric",
+                                    "VERBENA_SOCKETS_LOG=" + log};
+  if (move_after) settings.push_back("VERBENA_SOCKETS_AFTER=" + std::to_string(*move_after));
+  return settings;
+}
+
+std::pair<Socket, Socket> connect_ends(Process& client, Process& server, const char* listen_at,
+                                       const char* connect_to) {
+  const Listener listener = server.run([address = Address::of(listen_at)] { return Listener::at(address); });
+  const Address target = Address::of(connect_to != nullptr ? connect_to : listen_at, listener.address.port());
+  const Socket connected = client.run([target] {
+    start_watchdog();
+    return Socket::connect_to(target);
+  });
+  return {connected, server.run([listener] {
+            start_watchdog();
+            const Socket accepted = Socket::accept_from(listener);
+            close(listener.fd);
+            return accepted;
+          })};
+}
+
+std::atomic<int> signal_count;
+
+}  // namespace
+
+Process::Process(Path path, std::optional<std::size_t> move_after) : Process(path, move_after, new_log_path()) {}
+
+Process::Process(Path path, std::optional<std::size_t> move_after, std::string log_path)
+    : Child(environment_for(path, move_after, log_path)), log_path_(std::move(log_path)) {}
+
+Process::~Process() {
+  if (testing::Test::HasFailure() || std::uncaught_exceptions() > 0) std::fputs(log().c_str(), stdout);
+  unlink(log_path_.c_str());
+}
+
+void Process::await_sleep() const {
+  if (!eventually([this] { return is_asleep(pid()); })) give_up("it never slept");
+}
+
+std::string Process::log() const { return contents_of(log_path_); }
+
+void Side::send(std::size_t size) const {
+  socket_([=](Socket& s) { s.send(size); });
+}
+void Side::receive(std::size_t size) const {
+  socket_([=](Socket& s) { s.receive(size); });
+}
+void Side::close() const {
+  socket_([](Socket& s) { s.close(); });
+}
+void Side::shutdown(int how) const {
+  socket_([=](Socket& s) { must(::shutdown(s.fd, how)); });
+}
+void Side::await(short events) const {
+  socket_([=](Socket& s) { s.await(events); });
+}
+short Side::readiness() const {
+  return socket_([](Socket& s) { return s.readiness(); });
+}
+long Side::try_receive(std::size_t size, int flags) const {
+  return socket_([=](Socket& s) { return s.try_receive(size, flags); });
+}
+long Side::try_send(std::size_t size) const {
+  return socket_([=](Socket& s) { return s.try_send(size); });
+}
+
+Connection::Connection(Process& client, Process& server, const char* listen_at, const char* connect_to)
+    : Connection(client, server, connect_ends(client, server, listen_at, connect_to)) {}
+
+Connection::Connection(Process& client, Process& server, const std::pair<Socket, Socket>& ends)
+    : a(client, ends.first), b(server, ends.second) {}
+
+void Connection::round_trip(std::size_t size) const {
+  a.send(size);
+  b.receive(size);
+  b.send(size);
+  a.receive(size);
+}
+
+void Connection::move() const {
+  const bool moved = eventually([this] {
+    const std::uint64_t before = carried_by_tcp();
+    round_trip(100);
+    return carried_by_tcp() == before;
+  });
+  if (!moved) give_up("the connection stayed on TCP");
+}
+
+std::uint64_t Connection::carried_by_tcp() const {
+  const auto received = [](Socket& s) { return s.received_by_tcp(); };
+  return a(received) + b(received);
+}
+
+void OnConnection::move_if_switched() {
+  if (is_switched()) connection.move();
+  carried_before_ = connection.carried_by_tcp();
+}
+
+void OnConnection::expect_nothing_went_by_tcp() const {
+  EXPECT_EQ(connection.carried_by_tcp() == carried_before_, is_switched());
+}
+
+bool is_asleep(pid_t thread) {
+  return contents_of("/proc/" + std::to_string(thread) + "/status").find("State:\tS") != std::string::npos;
+}
+
+void count_signal(int number, int flags) {
+  struct sigaction action {};
+  action.sa_handler = [](int) { ++signal_count; };
+  action.sa_flags = flags;
+  must(sigaction(number, &action, nullptr));
+}
+
+int take_signal_count() { return signal_count.exchange(0); }
+
+pid_t in_fork(const std::function<void()>& work) {
+  const pid_t pid = checked(fork());
+  if (pid > 0) return pid;
+  start_watchdog();
+  try {
+    work();
+  } catch (const std::exception& exception) {
+    std::fprintf(stderr, "in the forked child: %s\n", exception.what());
+    _exit(1);
+  }
+  _exit(0);
+}
+
+int exit_status_of(pid_t pid) {
+  int status = -1;
+  checked(TEMP_FAILURE_RETRY(waitpid(pid, &status, 0)));
+  return status;
+}
+
+}  // namespace verbena::test

@@ -1,0 +1,219 @@
+// A connection changes hands in mid-stream, and no byte is lost, doubled or reordered.
+#include <fcntl.h>
+
+#include <future>
+
+#include "sockets/connection.hpp"
+#include "sockets/heirs.hpp"
+#include "sockets/waits.hpp"
+
+namespace verbena::test {
+namespace {
+
+// The server lends its end of a connection that has moved.
+struct HandOver : testing::TestWithParam<std::size_t> {
+  void SetUp() override {
+    if (!way().is_available()) GTEST_SKIP() << way().name << " cannot be used here";
+    connection.move();
+  }
+  static const Way& way() { return ways()[GetParam()]; }
+  static auto lending(Turn turn) {
+    return [turn, index = GetParam()](Socket& s) { return lend(index, s, turn); };
+  }
+
+  Process client{Path::Switched}, server{Path::Switched};
+  Connection connection{client, server};
+  const Side &a = connection.a, &b = connection.b;
+};
+INSTANTIATE_TEST_SUITE_P(, HandOver, testing::Range(std::size_t{0}, ways().size()),
+                         [](const auto& row) { return ways()[row.param].name; });
+
+TEST_P(HandOver, UnreadBytesReachTheHeirAndWhatItLeavesReachesTheOwner) {
+  a.send(50'000);
+  b.receive(1000);
+  b.send(30'000);
+  ASSERT_EQ(b(lending({.receives = 40'000, .sends = 20'000})), 0);
+  b.receive(9000);
+  b.send(5);
+  a.receive(50'005);
+  connection.round_trip();
+}
+
+TEST_P(HandOver, AFullConnectionLosesNothing) {
+  const auto fill = [](Socket& s) { return s.fill(); };
+  const std::size_t to_server = a(fill), to_client = b(fill);
+  ASSERT_EQ(b(lending({.receives = to_server})), 0);
+  a.receive(to_client);
+  connection.round_trip();
+}
+
+TEST_P(HandOver, BothEndsChangeHandsAtOnce) {
+  a.send(200'000);
+  b.send(200'000);
+  const auto other_end = a.start(lending({.receives = 200'000, .sends = 100}));
+  EXPECT_EQ(b(lending({.receives = 200'000, .sends = 100})), 0);
+  EXPECT_EQ(other_end.get(), 0);
+  a.receive(100);
+  b.receive(100);
+}
+
+TEST_P(HandOver, APeerThatStreamsBothWaysNoticesNothing) {
+  constexpr std::size_t kRounds = 4, kOwn = 700'001, kLent = 300'007;
+  const auto streaming = a.start([](Socket& s) { s.exchange(kRounds * (kOwn + kLent)); });
+  for (std::size_t round = 0; round < kRounds; ++round) {
+    b([](Socket& s) { s.exchange(kOwn); });
+    ASSERT_EQ(b(lending({kLent, kLent})), 0);
+  }
+  streaming.get();
+}
+
+TEST_P(HandOver, BytesFromBeforeAHalfCloseArriveOrTheConnectionIsReset) {
+  a.send(5000);
+  a.shutdown(SHUT_WR);
+  const int error = b(lending({.receives = 5000}));
+  EXPECT_THAT(error, testing::AnyOf(0, way().has_switch ? 0 : ECONNRESET));
+  if (error == 0) {
+    EXPECT_EQ(b.try_receive(1, 0), 0);
+  }
+}
+
+TEST_P(HandOver, BytesOfADeadPeerArriveOrTheConnectionIsReset) {
+  a.send(5000);
+  client.kill();
+  EXPECT_THAT(b(lending({.receives = 5000})), testing::AnyOf(0, way().has_switch ? 0 : ECONNRESET));
+}
+
+using Inheritance = OnConnection;
+ON_BOTH_PATHS(Inheritance);
+
+TEST_P(Inheritance, TheChildOfAServerThatForksAndClosesMovesTheConnectionAgain) {
+  const auto echoing = a.start([](Socket& s) { return s.echo(); });
+  b([switched = is_switched()](Socket& s) {
+    s.send(100);
+    const pid_t child = in_fork([&] {
+      s.receive(100);
+      if (switched) s.move_with_echo();
+    });
+    s.close();
+    EXPECT_EQ(exit_status_of(child), 0);
+  });
+  EXPECT_EQ(echoing.get(), 0);
+}
+
+TEST_P(Inheritance, AChildThatLeavesTheSocketAloneDoesNotDisturbIt) {
+  a.send(1000);
+  b([](Socket& s) {
+    const Epoll epoll;
+    epoll.add(s.fd, EPOLLIN | EPOLLET);
+    EXPECT_EQ(exit_status_of(in_fork([&] { s.close(); })), 0);
+    EXPECT_EQ(exit_status_of(in_fork([] {})), 0);
+    EXPECT_EQ(epoll.events_of(s.fd, kPatienceMs), EPOLLIN);
+    s.receive(1000);
+  });
+  move_if_switched();
+}
+
+TEST_P(Inheritance, ForkDoesNotWaitForASilentPeer) {
+  a.send(1000);
+  client.stop();
+  b([](Socket& s) {
+    EXPECT_EQ(exit_status_of(in_fork([&] { s.receive(400); })), 0);
+    s.incoming.start += 400;
+    s.receive(600);
+  });
+  client.resume();
+  connection.round_trip();
+}
+
+TEST_P(Inheritance, AParentReadsWhileItsChildWrites) {
+  const auto streaming = a.start([](Socket& s) { s.exchange(4 * kMiB); });
+  b([](Socket& s) {
+    const pid_t child = in_fork([&] { s.send(4 * kMiB); });
+    s.receive(4 * kMiB);
+    EXPECT_EQ(exit_status_of(child), 0);
+  });
+  streaming.get();
+}
+
+TEST_P(Inheritance, OtherThreadsStreamOnWhileOneForks) {
+  const auto streaming = a.start([](Socket& s) { s.exchange(16 * kMiB); });
+  b([](Socket& s) {
+    auto own = std::async(std::launch::async, [&] { s.exchange(16 * kMiB); });
+    while (own.wait_for(std::chrono::milliseconds{3}) != std::future_status::ready) {
+      EXPECT_EQ(exit_status_of(in_fork([] {})), 0);
+    }
+    own.get();
+  });
+  streaming.get();
+}
+
+TEST_P(Inheritance, AChildFindsItsHeapWhole) {
+  b([](Socket& s) {
+    const std::string bytes = s.outgoing.bytes(kMiB);
+    EXPECT_EQ(write(s.fd, bytes.data(), bytes.size()), kMiB);
+    EXPECT_EQ(exit_status_of(in_fork([&] { must(s.outgoing.is_in(bytes) ? 0 : EFAULT); })), 0);
+  });
+  a.receive(kMiB);
+}
+
+TEST_P(Inheritance, AFailedExecLosesNothing) {
+  a.send(1000);
+  b([](Socket& s) {
+    must(fcntl(s.fd, F_SETFD, 0));
+    EXPECT_EQ(outcome(execl("/nonexistent", "nothing", nullptr)), -ENOENT);
+    s.receive(1000);
+  });
+  connection.round_trip();
+}
+
+TEST_P(Inheritance, DprintfKeepsItsPlaceInTheStream) {
+  a([](Socket& s) {
+    EXPECT_EQ(write(s.fd, "one ", 4), 4);
+    EXPECT_EQ(dprintf(s.fd, "%d ", 2), 2);
+    EXPECT_EQ(write(s.fd, "three", 5), 5);
+  });
+  const std::string text = b([](Socket& s) {
+    std::string bytes(11, '\0');
+    checked(recv(s.fd, bytes.data(), bytes.size(), MSG_WAITALL));
+    return bytes;
+  });
+  EXPECT_EQ(text, "one 2 three");
+}
+
+constexpr std::array<int (*)(const char*, char* const*), 9> kExecs{
+    [](const char* path, char* const* v) { return execv(path, v); },
+    [](const char* path, char* const* v) { return execvp(path, v); },
+    [](const char* path, char* const* v) { return execve(path, v, environ); },
+    [](const char* path, char* const* v) { return execvpe(path, v, environ); },
+    [](const char* path, char* const* v) { return execveat(AT_FDCWD, path, v, environ, 0); },
+    [](const char* path, char* const* v) { return fexecve(open(path, O_RDONLY), v, environ); },
+    [](const char* path, char* const* v) { return execl(path, path, v[1], v[2], v[3], v[4], v[5], v[6], v[7], v[8]); },
+    [](const char* path, char* const* v) { return execlp(path, path, v[1], v[2], v[3], v[4], v[5], v[6], v[7], v[8]); },
+    [](const char* path, char* const* v) {
+      return execle(path, path, v[1], v[2], v[3], v[4], v[5], v[6], v[7], v[8], environ);
+    },
+};
+
+TEST_P(Inheritance, EveryExecTakesAlongAConnectionThatThisVeryProcessHasMoved) {
+  for (std::size_t exec = 0; exec < kExecs.size(); ++exec) {
+    SCOPED_TRACE(exec);
+    const Listener listener = server.run([] { return Listener::at(Address::of("127.0.0.1")); });
+    const auto echoing = server.start([=] { return Socket::accept_from(listener).echo(); });
+    client.run([=, switched = is_switched()] {
+      const pid_t child = in_fork([&] {
+        Socket s = Socket::connect_to(listener.address);
+        if (switched) s.move_with_echo();
+        s.send(3000);
+        s.await_unread(3000);
+        must(fcntl(s.fd, F_SETFD, 0));
+        const HeirCommand command{s, {.receives = 3000}, std::to_string(s.fd)};
+        must(kExecs[exec](command.path(), command.arguments()));
+      });
+      EXPECT_EQ(exit_status_of(child), 0);
+    });
+    EXPECT_EQ(echoing.get(), 0);
+  }
+}
+
+}  // namespace
+}  // namespace verbena::test

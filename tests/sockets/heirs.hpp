@@ -1,0 +1,45 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "sockets/socket.hpp"
+
+namespace verbena::test {
+
+// What an heir does with a connection before its owner goes on.
+struct Turn {
+  std::size_t receives = 0, sends = 0;
+};
+
+// One way to let something else use a socket.
+struct Way {
+  const char* name;
+  int (*lend)(Socket, Turn);  // Returns 0, or the errno that ended the reading early. Anything else throws.
+  bool has_switch;            // Whether the heir can read what waits in a ring.
+  bool (*is_available)() = [] { return true; };
+};
+
+std::span<const Way> ways();
+
+// Lends the socket, and moves its places in the streams past the turn.
+int lend(std::size_t way, Socket& socket, Turn turn);
+
+// The arguments of socket_heir.
+class HeirCommand {
+ public:
+  HeirCommand(const Socket& socket, Turn turn, const std::string& descriptor = "0");
+  HeirCommand(const HeirCommand&) = delete;
+  HeirCommand& operator=(const HeirCommand&) = delete;
+
+  const char* path() const { return pointers_[0]; }
+  char* const* arguments() const { return pointers_.data(); }
+  std::string for_shell() const;
+
+ private:
+  std::vector<std::string> words_;
+  std::vector<char*> pointers_;
+};
+
+}  // namespace verbena::test

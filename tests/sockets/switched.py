@@ -1,0 +1,73 @@
+"""Runs programs with the switch or without it, and reads what the switch has logged."""
+import json
+import random
+
+from harness import read_or_empty, wait_until
+
+LOOPBACK = "127.0.0.1"
+TWO_HOSTS = {"address": "127.0.0.2", "source": "127.0.0.3"}  # The server's and the client's.
+
+
+def random_file(path, size):
+    path.write_bytes(random.Random(size).randbytes(size))
+    return path
+
+
+class Role:
+    """The programs at one end of the connections."""
+
+    def __init__(self, host, name, has_switch=True, options=("--sockets",)):
+        self.host, self.has_switch, self.options = host, has_switch, options
+        self.log = host.folder / f"{name}.jsonl"
+
+    def start(self, *command):
+        if not self.has_switch:
+            return self.host.start_plain(*command)
+        return self.host.start(*command, options=[*self.options, "--sockets-log", self.log])
+
+    def serve(self, port, *command):
+        server = self.start(*command)
+        server.wait_for_tcp_port(port)
+        return server
+
+    def run(self, *command):
+        return self.start(*command).finish()
+
+    def records(self, event):
+        whole_lines = read_or_empty(self.log).split("\n")[:-1]
+        return [record for record in map(json.loads, whole_lines) if record["event"] == event]
+
+    def carried_by(self, way):
+        return sum(record[f"{way}_sent"] + record[f"{way}_received"] for record in self.records("closed"))
+
+    def reasons(self):
+        return " ".join(record["why"] for record in self.records("closed"))
+
+
+class Ends:
+    def __init__(self, server, client):
+        self.server, self.client = server, client
+        self.both_have_switch = server.has_switch and client.has_switch
+
+    def check(self, work):
+        """Does the work, and checks the counters: most bytes went by RDMA if both ends have the switch, else none.
+
+        Traffic goes on over TCP during a move. On a busy machine that can be most of a short run, so it is repeated.
+        """
+        switched = [role for role in (self.server, self.client) if role.has_switch]
+
+        def is_counted(role):
+            by_rdma, by_tcp = role.carried_by("rdma"), role.carried_by("tcp")
+            assert self.both_have_switch or by_rdma == 0
+            return by_rdma > by_tcp if self.both_have_switch else by_tcp > 0
+
+        def attempt():
+            work()
+            return all(map(is_counted, switched))
+        wait_until(attempt, lambda: "the counters:\n" + "".join(read_or_empty(role.log)[-3000:] for role in switched))
+
+
+def on_two_hosts(host, server_scope="--sockets=all", client_scope="--sockets=all"):
+    wire = ["--udp-port", host.free_port(), "--address"]
+    return Ends(Role(host, "server", options=[server_scope, *wire, TWO_HOSTS["address"]]),
+                Role(host, "client", options=[client_scope, *wire, TWO_HOSTS["source"]]))

@@ -1,0 +1,98 @@
+"""rdma-core's rsocket programs, and the switch as the command sets it up."""
+import filecmp
+import os
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from switched import LOOPBACK, TWO_HOSTS, Ends, Role, on_two_hosts, random_file
+
+BUILD = Path(os.environ["TEST_BUILD_DIR"])
+SWITCH = BUILD / "lib" / "verbena" / "libverbena-sockets.so"
+
+
+def assert_rstream_ran(output):
+    assert re.search(r"(?m)^custom +\S+ +\d+ +\d+ .*\d$", output)
+    assert not re.search("fail|error|verbena:", output)
+
+
+@pytest.mark.parametrize("flags", ["-T b", "-T n", "-T a", "-T r", "-T f", "-T b -S 300000 -I 5", "-T b -k 60"])
+def test_rstream(host, flags):
+    command = ["rstream", "-p", host.free_port(), "-T", "v", "-S", 1000, "-C", 4, "-I", 50, *flags.split()]
+    server = host.start(*command, "-b", LOOPBACK)
+    server.wait_until_blocked()
+    assert_rstream_ran(host.run(*command, "-s", LOOPBACK))
+    assert_rstream_ran(server.finish())
+
+
+def test_rcopy(host):
+    host.ip("link show lo")  # It listens on every address.
+    original = random_file(host.folder / "original", 5_000_001)
+    server = host.start("rcopy")
+    server.wait_until_blocked()
+    for name in ["first", "second"]:
+        assert "5000001 bytes in" in host.run("rcopy", original, f"{LOOPBACK}:{name}")
+        assert filecmp.cmp(original, host.folder / name, shallow=False)
+
+
+def exported_names(library):
+    listing = subprocess.run(["nm", "--dynamic", "--defined-only", library], check=True, text=True, capture_output=True)
+    return {name.split("@")[0] for _, kind, name in map(str.split, listing.stdout.splitlines()) if kind != "A"}
+
+
+def test_the_switch_exports_no_name_that_a_program_could_have_for_its_own():
+    linked = subprocess.run(["ldd", BUILD / "tests/sockets/socket_tests"], check=True, text=True, capture_output=True)
+    stood_in_for = set().union(*map(exported_names, re.findall(r"lib(?:c|uring)\.so\S* => (\S+)", linked.stdout)))
+    assert {"read", "fcntl64", "sendfile64"} <= exported_names(SWITCH) <= stood_in_for
+
+
+def converse(ends, port, address=LOOPBACK, source=LOOPBACK):
+    """rstream on ordinary sockets, checking every byte."""
+    command = ["rstream", "-T", "s", "-T", "b", "-T", "v", "-p", port, "-S", 1000, "-C", 1, "-I", 3000]
+    server = ends.server.serve(port, *command, "-b", address)
+    assert_rstream_ran(ends.client.run(*command, "-s", address, "-b", source))
+    assert_rstream_ran(server.finish())
+
+
+def assert_stays_on_tcp(ends, port, reason, **how):
+    converse(ends, port, **how)
+    for role in (ends.server, ends.client):
+        assert not role.has_switch or role.carried_by("tcp") > role.carried_by("rdma") == 0
+    assert re.search(reason, ends.client.reasons() + ends.server.reasons())
+
+
+def test_a_connection_within_a_fabric_moves(host):
+    ends = Ends(Role(host, "server"), Role(host, "client"))
+    ends.check(lambda: converse(ends, host.free_port()))
+
+
+def test_a_connection_to_another_fabric_of_this_host_stays(host):
+    ends = Ends(Role(host, "server"), Role(host, "client", options=["--sockets", "--fabric", f"{host.fabric}-other"]))
+    assert_stays_on_tcp(ends, host.free_port(), "the peer has no switch")
+
+
+def test_an_address_that_comes_later_is_followed(host):
+    ends = Ends(Role(host, "server"), Role(host, "client"))
+    keeper = host.start("rping", "-s", "-a", LOOPBACK)  # The fabric is older than the address.
+    keeper.wait_until_blocked()
+    host.ip("address add 10.9.0.1/32 dev lo")
+    ends.check(lambda: converse(ends, host.free_port(), "10.9.0.1"))
+
+
+def test_without_a_device_a_connection_stays(host):
+    if list(Path("/sys/class/infiniband").glob("*")):
+        pytest.skip("this host has an RDMA adapter")
+    ends = Ends(*(Role(host, name, options=["--sockets", "--no-device"]) for name in ("server", "client")))
+    assert_stays_on_tcp(ends, host.free_port(), "no RDMA device")
+
+
+def test_a_connection_between_hosts_moves_if_both_allow_it(host):
+    ends = on_two_hosts(host)
+    ends.check(lambda: converse(ends, host.free_port(), **TWO_HOSTS))
+
+
+@pytest.mark.parametrize("scopes", [("--sockets", "--sockets=all"), ("--sockets=all", "--sockets")])
+def test_a_connection_between_hosts_stays_if_one_does_not(host, scopes):
+    assert_stays_on_tcp(on_two_hosts(host, *scopes), host.free_port(), "the peer is outside the fabric", **TWO_HOSTS)
