@@ -10,3 +10,6 @@ add_custom_target(bench DEPENDS floors workloads verbena)
 if(VERBENA_TESTS)
   add_dependencies(bench deny_cross_memory)
 endif()
+
+add_executable(idle_sockets idle_sockets.cpp)
+add_dependencies(bench idle_sockets)
