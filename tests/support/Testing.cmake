@@ -32,8 +32,9 @@ endfunction()
 #   TIMEOUT      In seconds; 120 if not given.
 #   SPINS        It keeps two cores busy, so ctest counts it as two jobs.
 #   PLAIN        Verbena's libraries are not put on LD_LIBRARY_PATH.
+#   WIRE         It runs with VERBENA_TRANSPORT=roce, in a network namespace of its own or else on a UDP port of its own.
 function(verbena_test name)
-  cmake_parse_arguments(PARSE_ARGV 1 ARG "SPINS;PLAIN" "TIMEOUT" "COMMAND;ENVIRONMENT;LABELS")
+  cmake_parse_arguments(PARSE_ARGV 1 ARG "SPINS;PLAIN;WIRE" "TIMEOUT" "COMMAND;ENVIRONMENT;LABELS")
   list(POP_FRONT ARG_COMMAND program)
   if(TARGET ${program})
     set(program $<TARGET_FILE:${program}>)
@@ -43,7 +44,8 @@ function(verbena_test name)
   endif()
   add_test(NAME ${name} COMMAND
     ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/launch ${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR} ${ARG_TIMEOUT}
-    $<IF:$<BOOL:${ARG_PLAIN}>,plain,libraries> ${ARG_ENVIRONMENT} ${program} ${ARG_COMMAND})
+    $<IF:$<BOOL:${ARG_PLAIN}>,plain,libraries> $<IF:$<BOOL:${ARG_WIRE}>,wire,memory>
+    ${ARG_ENVIRONMENT} ${program} ${ARG_COMMAND})
   set_tests_properties(${name} PROPERTIES LABELS "${ARG_LABELS}" SKIP_RETURN_CODE 77)
   if(ARG_SPINS)
     set_tests_properties(${name} PROPERTIES PROCESSORS 2)

@@ -99,8 +99,23 @@ class Program:
         self.process.wait()
 
 
+def is_on_wire():
+    """Whether the ctest entry has the flag WIRE, so that programs reach each other by RoCEv2."""
+    return os.environ.get("VERBENA_TRANSPORT") == "roce"
+
+
+def free_udp_port():
+    with socket.socket(type=socket.SOCK_DGRAM) as taken:
+        taken.bind(("127.0.0.1", 0))
+        return taken.getsockname()[1]
+
+
 class Host:
-    """A fabric, in a network namespace of its own wherever the system lets a user make one."""
+    """A fabric, in a network namespace of its own wherever the system lets a user make one.
+
+    Programs with different `--address` options are different fabrics on that one network. Without a namespace, they
+    get a UDP port of their own.
+    """
 
     def __init__(self, folder):
         self.folder = folder
@@ -110,6 +125,7 @@ class Host:
         self._shell = subprocess.Popen(["unshare", "--map-current-user", "--net", "--keep-caps", "sh"], text=True,
                                        bufsize=1, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         self.has_namespace = self._administer("ip link set lo up") == "0"
+        self.udp_port = 4791 if self.has_namespace else free_udp_port()
 
     def __enter__(self):
         return self
@@ -136,16 +152,17 @@ class Host:
             return taken.getsockname()[1]
 
     def agents(self):
-        """The pids of this fabric's agents."""
-        ending = f"/verbena-agent\0{self.fabric}\0"
+        """The pids of the agents of this fabric name, on whatever addresses."""
+        command = re.compile(f"/verbena-agent\0(.*\0)?{self.fabric}\0$")
         return [int(pid) for pid in os.listdir("/proc")
-                if pid.isdigit() and read_or_empty(f"/proc/{pid}/cmdline").endswith(ending)]
+                if pid.isdigit() and command.search(read_or_empty(f"/proc/{pid}/cmdline"))]
 
     def start_plain(self, *command, env=None):
         """Starts a command in the namespace and the fabric, but not under `verbena run`."""
         enter = ["nsenter", f"--target={self._shell.pid}", "--user", "--net", "--preserve-credentials"]
         words = [*(enter if self.has_namespace else []), *map(str, command)]
-        environment = {**os.environ, "VERBENA_FABRIC": self.fabric, "LC_ALL": "C", **(env or {})}
+        environment = {**os.environ, "VERBENA_FABRIC": self.fabric, "VERBENA_UDP_PORT": str(self.udp_port),
+                       "LC_ALL": "C", **(env or {})}
         self.programs.append(Program(self, words, environment, self.folder / f"{len(self.programs)}.log"))
         return self.programs[-1]
 
