@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <climits>
 #include <csignal>
 #include <cstdio>
 #include <cstring>
@@ -26,7 +27,6 @@ void drop_inherited_files() {
     close(standard);
     if (open("/dev/null", O_RDWR) < 0) open("/", O_PATH);
   }
-  std::ignore = chdir("/");
 }
 
 void reset_signals() {
@@ -47,16 +47,31 @@ void widen_limits() {
   sched_setaffinity(0, sizeof all, &all);
 }
 
-Result<std::unique_ptr<Server>> start(const std::string& fabric) {
-  VERBENA_TRY_LET(socket, fabric::claim_agent_name(fabric));
-  return Server::create(fabric, std::move(socket));
+// From the arguments of fabric::agent_command.
+Result<fabric::Settings> read_settings(std::span<char*> arguments) {
+  for (char* assignment : arguments.first(arguments.size() - 1)) putenv(assignment);
+  setenv(fabric::kFabricVariable, arguments.back(), 1);
+  VERBENA_TRY_LET(settings, fabric::Settings::from_environment());
+  std::array<char, PATH_MAX> folder{};
+  for (std::string* path : {&settings.instruments.tap, &settings.instruments.counters}) {
+    if (path->empty() || path->starts_with('/') || getcwd(folder.data(), folder.size()) == nullptr) continue;
+    *path = folder.data() + ('/' + *path);
+  }
+  return std::move(settings);
 }
 
-int run(const std::string& fabric) {
+Result<std::unique_ptr<Server>> start(std::span<char*> arguments) {
+  VERBENA_TRY_LET(settings, read_settings(arguments));
+  std::ignore = chdir("/");
+  VERBENA_TRY_LET(socket, fabric::claim_agent_name(settings.fabric_key()));
+  return Server::create(settings, std::move(socket));
+}
+
+int run(std::span<char*> arguments) {
   drop_inherited_files();
   reset_signals();
   widen_limits();
-  const auto server = start(fabric);
+  const auto server = start(arguments);
   const int status = server ? 0 : server.error().code();
   std::ignore = write(kAgentStatusFd, &status, sizeof status);
   close(kAgentStatusFd);
@@ -69,9 +84,9 @@ int run(const std::string& fabric) {
 
 int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape): the processes start another agent.
   struct stat status_pipe {};
-  if (argc != 2 || fstat(verbena::fabric::kAgentStatusFd, &status_pipe) != 0 || !S_ISFIFO(status_pipe.st_mode)) {
+  if (argc < 2 || fstat(verbena::fabric::kAgentStatusFd, &status_pipe) != 0 || !S_ISFIFO(status_pipe.st_mode)) {
     std::fputs("verbena-agent is started by the programs that need it. See verbena --help.\n", stderr);
     return 2;
   }
-  return verbena::agent::run(argv[1]);
+  return verbena::agent::run({argv + 1, argv + argc});
 }

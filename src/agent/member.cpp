@@ -22,6 +22,7 @@ Result<std::unique_ptr<Member>> Member::create(fabric::ProcessId id, os::Fd proc
   member->process_file_ = std::move(process_file);
   member->presence_ = std::move(presence);
   member->events_ = fabric::Channel{std::move(event_socket)};
+  member->events_.widen();
   return member;
 }
 
@@ -46,6 +47,10 @@ void Member::notify(const fabric::protocol::Message& notice) {
   if (queued_.size() >= kMaxQueuedDatagrams && std::holds_alternative<fabric::ManagementDatagram>(notice)) return;
   queued_.push_back(notice);
   if (!awaits_room_) flush();
+}
+
+bool Member::offer(const fabric::protocol::Message& notice, std::span<const std::byte> tail) {
+  return queued_.empty() && events_.send(notice, fabric::Channel::Wait::no, -1, tail);
 }
 
 void Member::flush() {

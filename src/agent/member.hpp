@@ -33,6 +33,9 @@ class Member {
   // Never waits: what the socket has no room for is queued, so a stopped process holds up nobody.
   void notify(const fabric::protocol::Message& notice);
   void flush();
+  std::size_t backlog() const { return queued_.size(); }
+  // For what may be lost: says false instead of queueing it.
+  bool offer(const fabric::protocol::Message& notice, std::span<const std::byte> tail);
 
   bool is_ready = false;  // It has made its declarations.
   std::map<std::uint64_t, os::Fd> shared_files;

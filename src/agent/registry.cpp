@@ -10,6 +10,8 @@ namespace protocol = fabric::protocol;
 using Response = Registry::Response;
 
 constexpr std::size_t kEventsInOneTurn = 64;
+// What other hosts can make the agent hold for a process that is stopped or slow.
+constexpr std::size_t kMaxBacklogFromPeers = 16384;
 
 Response answer(int error) { return {protocol::Answer{.error = error}}; }
 
@@ -19,27 +21,32 @@ LeaseTable::Claim claim_of(const Member& member) {
 
 }  // namespace
 
-Registry::Registry(os::EventLoop& loop, fabric::SlotProbe slots, std::function<void()> on_departure)
+Registry::Registry(os::EventLoop& loop, fabric::Settings settings, fabric::SlotProbe slots,
+                   std::function<void()> on_departure)
     : loop_(loop),
+      settings_(std::move(settings)),
       slots_(std::move(slots)),
       on_departure_(std::move(on_departure)),
-      addresses_(loop, [this] { broadcast(addresses()); }),
+      addresses_(loop, settings_, [this] { broadcast(addresses()); }),
       leases_(os::random_bits()) {
   for (std::uint32_t slot = 0; slot < fabric::kSlotCount; ++slot) {
     if (slots_.is_held(slot)) inherited_slots_.insert(slot);
   }
 }
 
-Result<std::unique_ptr<Registry>> Registry::create(os::EventLoop& loop, const std::string& fabric,
+Result<std::unique_ptr<Registry>> Registry::create(os::EventLoop& loop, const fabric::Settings& settings,
                                                    std::function<void()> on_departure) {
-  VERBENA_TRY_LET(slots, fabric::SlotProbe::create(fabric));
-  std::unique_ptr<Registry> registry{new Registry{loop, std::move(slots), std::move(on_departure)}};
+  VERBENA_TRY_LET(slots, fabric::SlotProbe::create(settings.fabric_key()));
+  std::unique_ptr<Registry> registry{new Registry{loop, settings, std::move(slots), std::move(on_departure)}};
   const auto on_expiry = [self = registry.get()] {
     self->router_.on_deadline(os::Clock::now());
     self->set_router_timer();
   };
   VERBENA_TRY_LET(timer, os::Timer::create(loop, on_expiry));
   registry->router_timer_ = std::move(timer);
+  if (!settings.is_networked()) return registry;
+  VERBENA_TRY_LET(gateway, Gateway::create(registry->settings_, loop, *registry));
+  registry->gateway_ = std::move(gateway);
   return registry;
 }
 
@@ -54,6 +61,10 @@ Member* Registry::find(fabric::ProcessId id) const {
 }
 
 bool Registry::is_awaited(std::uint32_t slot) const { return inherited_slots_.contains(slot) && slots_.is_held(slot); }
+
+bool Registry::lives(fabric::ProcessId process) const {
+  return holder_of(process.slot()) != nullptr ? find(process) != nullptr : is_awaited(process.slot());
+}
 
 Result<os::Fd> Registry::join(fabric::ProcessId id, os::Fd process_file) {
   VERBENA_TRY_LET(sockets, fabric::Channel::socket_pair());
@@ -70,20 +81,14 @@ void Registry::activate(Member& member) {
   member.notify(addresses());
   ++member.presence().multicast_epoch;  // Members of its groups may have died while no agent ran.
   for (const fabric::ProcessId other : std::exchange(member.acquaintances, {})) {
-    const bool lives = holder_of(other.slot()) != nullptr ? find(other) != nullptr : is_awaited(other.slot());
-    if (!lives) member.notify(protocol::Death{other});
+    if (!lives(other)) member.notify(protocol::Death{other});
   }
   if (!member.activate([this, &member] { on_events_ready(member); })) dismiss(member);
 }
 
-void Registry::route(const fabric::ManagementDatagram& datagram) {
-  const bool timer_runs = router_.deadline().has_value();
-  router_.route(datagram, os::Clock::now());
-  if (!timer_runs) set_router_timer();
-}
-
 void Registry::set_router_timer() {
-  if (const auto deadline = router_.deadline()) router_timer_->set(*deadline);
+  const auto deadline = router_.deadline();
+  if (std::exchange(router_deadline_, deadline) != deadline && deadline) router_timer_->set(*deadline);
 }
 
 void Registry::on_events_ready(Member& member) {
@@ -102,7 +107,12 @@ void Registry::on_events_ready(Member& member) {
 }
 
 void Registry::carry(const fabric::Parcel& parcel) {
-  if (const auto* datagram = std::get_if<fabric::ManagementDatagram>(&parcel.message)) route(*datagram);
+  if (const auto* datagram = std::get_if<fabric::ManagementDatagram>(&parcel.message)) {
+    router_.send(*datagram, os::Clock::now());
+  } else if (const auto* stray = std::get_if<protocol::Stray>(&parcel.message); stray != nullptr && gateway_) {
+    gateway_->take_stray(*stray, parcel.tail);
+  }
+  set_router_timer();
 }
 
 std::unique_ptr<Member> Registry::remove(Member& member) {
@@ -120,8 +130,9 @@ void Registry::bury(Member& member) {
   member.presence().life |= FUTEX_OWNER_DIED;
   const auto dead = remove(member);
   while (const auto parcel = dead->events().receive(fabric::Channel::Wait::no)) carry(*parcel);
-  fabric::Outbox::read_remains(dead->process_file(), [this](const auto& datagram) { route(datagram); });
+  fabric::Outbox::read_remains(dead->process_file(), [this](const auto& datagram) { carry({datagram}); });
   router_.forget(dead->id().slot());
+  vacate_seats();
   broadcast(protocol::Death{dead->id()});
 }
 
@@ -142,7 +153,8 @@ void Registry::advance_multicast_epoch() {
 
 bool Registry::deliver(std::uint32_t slot, const fabric::ManagementDatagram& datagram) {
   Member* holder = holder_of(slot);
-  if (holder != nullptr) holder->notify(datagram);
+  const bool is_flooded = holder != nullptr && !owns(datagram.source) && holder->backlog() >= kMaxBacklogFromPeers;
+  if (holder != nullptr && !is_flooded) holder->notify(datagram);
   return holder != nullptr || is_awaited(slot);
 }
 
@@ -151,6 +163,11 @@ Response Registry::serve(Member& member, fabric::Parcel& request) {
   if (const auto* share = std::get_if<protocol::ShareFile>(&request.message)) {
     if (!request.file) return answer(EMFILE);
     member.shared_files[share->number] = std::move(request.file);
+    return {};
+  }
+  if (std::holds_alternative<protocol::ShareUdpPort>(request.message) && gateway_) {
+    if (member.is_ready) return share_udp_port(member);
+    reopen_udp_port(std::move(request.file));
     return {};
   }
   const auto serve_body = [&](const auto& body) {

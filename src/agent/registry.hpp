@@ -6,6 +6,7 @@
 #include <set>
 
 #include "agent/address_watch.hpp"
+#include "agent/gateway.hpp"
 #include "agent/group_table.hpp"
 #include "agent/lease_table.hpp"
 #include "agent/member.hpp"
@@ -15,18 +16,19 @@
 namespace verbena::agent {
 
 // The state of a fabric: its processes and what they hold.
-class Registry final : private Router::Destinations {
+class Registry final : private Router::Destinations, private Gateway::Inside {
  public:
   struct Response {
     fabric::protocol::Message message = fabric::protocol::Answer{};
     int file = -1;
   };
 
-  static Result<std::unique_ptr<Registry>> create(os::EventLoop& loop, const std::string& fabric,
+  static Result<std::unique_ptr<Registry>> create(os::EventLoop& loop, const fabric::Settings& settings,
                                                   std::function<void()> on_departure);
 
   const fabric::GidTable& addresses() const { return addresses_.table(); }
   bool is_empty() const { return members_.empty(); }
+  bool is_sending_farewells() const { return gateway_ && gateway_->has_departures(); }
   Member* find(fabric::ProcessId id) const;
   // The slots that were held when this agent started, and whose holders it has yet to serve.
   const std::set<std::uint32_t>& inherited_slots() const { return inherited_slots_; }
@@ -38,11 +40,14 @@ class Registry final : private Router::Destinations {
   // Forgets a member that never became ready. It may be alive, and come again.
   void dismiss(Member& member);
 
+  // Starts to take packets, if the fabric has its port. Not before the listeners have been declared.
+  void open_gateway();
+
   // A request; or a declaration, if the member is not ready.
   Response serve(Member& member, fabric::Parcel& request);
 
  private:
-  Registry(os::EventLoop& loop, fabric::SlotProbe slots, std::function<void()> on_departure);
+  Registry(os::EventLoop& loop, fabric::Settings settings, fabric::SlotProbe slots, std::function<void()> on_departure);
 
   Response serve(Member& member, const fabric::protocol::OpenProcessFile& request);
   Response serve(Member& member, const fabric::protocol::UnshareFile& request);
@@ -55,13 +60,17 @@ class Registry final : private Router::Destinations {
   Response serve(Member& member, const fabric::protocol::Release& request);
   Response serve(Member& member, const fabric::protocol::Acquaintance& declaration);
   Response serve(Member& member, const fabric::GidTable& declaration);
+  Response serve(Member& member, const fabric::protocol::OpenUdpSocket& request);
+  Response share_udp_port(Member& member);
+  void reopen_udp_port(os::Fd keeper);
+  void vacate_seats();
   Response respond(const LeaseTable::Outcome& outcome) const;
 
   Member* holder_of(std::uint32_t slot) const;
   bool is_awaited(std::uint32_t slot) const;  // Its holder lives, but has not made its declarations to this agent.
+  bool lives(fabric::ProcessId process) const;
   void on_events_ready(Member& member);
   void carry(const fabric::Parcel& parcel);
-  void route(const fabric::ManagementDatagram& datagram);
   void set_router_timer();
   void bury(Member& member);
   // Call between receiving a message and acting on it, for its sender may know of a death that the agent does not.
@@ -72,8 +81,16 @@ class Registry final : private Router::Destinations {
 
   bool owns(const IpAddress& address) const override { return addresses().index_of(address).has_value(); }
   bool deliver(std::uint32_t slot, const fabric::ManagementDatagram& datagram) override;
+  bool is_by_wire(const IpAddress& peer) const override { return gateway_ && (settings_.forces_roce || !owns(peer)); }
+  void transmit(const fabric::ManagementDatagram& datagram) override { gateway_->send(datagram); }
+
+  void on_packets_read() override { bury_the_dead(nullptr); }
+  void on_arrival(const fabric::ManagementDatagram& datagram) override;
+  int pass_on(const fabric::protocol::Stray& stray, std::span<const std::byte> packet) override;
+  void on_complaint(const Error& complaint) override;
 
   os::EventLoop& loop_;
+  const fabric::Settings settings_;
   const fabric::SlotProbe slots_;
   const std::function<void()> on_departure_;
   std::map<std::uint32_t, std::unique_ptr<Member>> members_;  // By slot.
@@ -83,6 +100,9 @@ class Registry final : private Router::Destinations {
   LeaseTable leases_;
   Router router_{leases_, *this};
   std::unique_ptr<os::Timer> router_timer_;
+  std::optional<os::Instant> router_deadline_;  // That the timer is set to.
+  std::unique_ptr<SharedPort> udp_port_;        // Null until a process asks for it, or declares it.
+  std::unique_ptr<Gateway> gateway_;            // Null in a host-only fabric.
 };
 
 }  // namespace verbena::agent

@@ -14,7 +14,24 @@ bool settles_a_request(const wire::CmMessage& message) {
 
 }  // namespace
 
-void Router::route(const ManagementDatagram& datagram, os::Instant now) {
+Router::Requester Router::requester(const IpAddress& host, std::uint32_t id) const {
+  return {destinations_.owns(host) ? IpAddress{} : host, id};
+}
+
+void Router::close_request(Requester requester) {
+  if (const auto open = open_requests_.extract(requester)) ages_.erase(open.mapped().age);
+}
+
+void Router::send(const ManagementDatagram& datagram, os::Instant now) {
+  if (!destinations_.is_by_wire(datagram.destination)) return receive(datagram, now);
+  destinations_.transmit(datagram);
+  const auto packet = wire::decode(datagram.mad);
+  if (packet && settles_a_request(packet->message)) {
+    close_request(requester(datagram.destination, wire::receiver_id(packet->message)));
+  }
+}
+
+void Router::receive(const ManagementDatagram& datagram, os::Instant now) {
   const auto packet = wire::decode(datagram.mad);
   if (!packet || !destinations_.owns(datagram.destination)) return;
   if (const auto request = wire::service_request(packet->message)) {
@@ -28,32 +45,37 @@ void Router::route(const ManagementDatagram& datagram, os::Instant now) {
   } else if (!destinations_.deliver(slot_of(receiver), datagram)) {
     answer(datagram, wire::answer_of_nobody(*packet));
   }
-  if (settles_a_request(packet->message)) {
-    open_requests_.erase(receiver);
-    open_requests_.erase(sender);
-  }
+  if (!settles_a_request(packet->message)) return;
+  close_request(requester(datagram.source, sender));
+  if (destinations_.owns(datagram.source)) close_request(requester(datagram.destination, receiver));
 }
 
 void Router::route_request(const ManagementDatagram& datagram, const wire::CmPacket& packet,
                            const wire::ServiceRequest& request, os::Instant now) {
-  const auto [entry, is_new] = open_requests_.try_emplace(wire::sender_id(packet.message));
-  OpenRequest& open = entry->second;
-  if (!is_new && open.transaction_id == packet.transaction_id && open.service_id == request.service_id) {
-    destinations_.deliver(open.slot, datagram);
-    return;
+  const Requester from = requester(datagram.source, wire::sender_id(packet.message));
+  if (const auto entry = open_requests_.find(from); entry != open_requests_.end()) {
+    const OpenRequest& open = entry->second;
+    if (open.transaction_id == packet.transaction_id && open.service_id == request.service_id) {
+      destinations_.deliver(open.slot, datagram);
+      return;
+    }
+    close_request(from);
   }
-  open = {packet.transaction_id, request.service_id, kNobody};
+  if (open_requests_.size() == kMaxOpenRequests) close_request(ages_.front());
+  open_requests_[from] = {packet.transaction_id, request.service_id, kNobody, ages_.insert(ages_.end(), from)};
   const WaitingRequest waiting{datagram, packet, now + kPatienceForAListener};
-  if (!settle(waiting, false)) waiting_.push_back(waiting);
+  if (!settle(waiting, waiting_.size() == kMaxWaitingRequests)) waiting_.push_back(waiting);
 }
 
 // Returns whether the request needs to wait no longer: it has been delivered, refused or withdrawn.
 bool Router::settle(const WaitingRequest& waiting, bool is_due) {
   const auto& [datagram, packet, deadline] = waiting;
   const wire::ServiceRequest request = *wire::service_request(packet.message);
-  const auto entry = open_requests_.find(wire::sender_id(packet.message));
-  const OpenRequest unanswered{packet.transaction_id, request.service_id, kNobody};
-  if (entry == open_requests_.end() || entry->second != unanswered) return true;
+  const auto entry = open_requests_.find(requester(datagram.source, wire::sender_id(packet.message)));
+  if (entry == open_requests_.end() || entry->second.slot != kNobody) return true;
+  if (entry->second.transaction_id != packet.transaction_id || entry->second.service_id != request.service_id) {
+    return true;
+  }
   if (const auto slot = leases_.listener_for(request.service_id, request.private_data)) {
     entry->second.slot = *slot;
     destinations_.deliver(*slot, datagram);
@@ -61,7 +83,7 @@ bool Router::settle(const WaitingRequest& waiting, bool is_due) {
   }
   const bool is_offered = leases_.has_bound_listener(request.service_id);
   if (!is_offered && !is_due) return false;
-  open_requests_.erase(entry);
+  close_request(entry->first);
   answer(datagram, is_offered ? wire::refusal_by_consumer(packet) : wire::answer_of_nobody(packet));
   return true;
 }
@@ -79,7 +101,7 @@ std::optional<os::Instant> Router::deadline() const {
 }
 
 void Router::route_withdrawal(const ManagementDatagram& datagram, std::uint32_t sender_id) {
-  if (const auto open = open_requests_.find(sender_id); open != open_requests_.end()) {
+  if (const auto open = open_requests_.find(requester(datagram.source, sender_id)); open != open_requests_.end()) {
     destinations_.deliver(open->second.slot, datagram);
     return;
   }
@@ -89,13 +111,17 @@ void Router::route_withdrawal(const ManagementDatagram& datagram, std::uint32_t 
 
 void Router::answer(const ManagementDatagram& question, const std::optional<wire::CmPacket>& packet) {
   if (!packet) return;
-  destinations_.deliver(slot_of(wire::receiver_id(packet->message)),
-                        {.source = question.destination, .destination = question.source, .mad = wire::encode(*packet)});
+  const ManagementDatagram reply{question.destination, question.source, wire::encode(*packet)};
+  if (destinations_.is_by_wire(reply.destination)) return destinations_.transmit(reply);
+  destinations_.deliver(slot_of(wire::receiver_id(packet->message)), reply);
 }
 
+// The requests that it made are withdrawn by its farewells.
 void Router::forget(std::uint32_t slot) {
-  std::erase_if(open_requests_,
-                [&](const auto& open) { return slot_of(open.first) == slot || open.second.slot == slot; });
+  for (auto next = open_requests_.begin(); next != open_requests_.end();) {
+    const auto& [from, open] = *next++;
+    if (open.slot == slot) close_request(from);
+  }
 }
 
 }  // namespace verbena::agent

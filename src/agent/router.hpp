@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <deque>
+#include <list>
 #include <map>
 #include <optional>
 
@@ -20,6 +21,8 @@ class Router {
     virtual bool owns(const IpAddress& address) const = 0;
     // Returns whether a process holds the slot.
     virtual bool deliver(std::uint32_t slot, const fabric::ManagementDatagram& datagram) = 0;
+    virtual bool is_by_wire(const IpAddress& peer) const = 0;
+    virtual void transmit(const fabric::ManagementDatagram& datagram) = 0;
 
    protected:
     ~Destinations() = default;
@@ -28,23 +31,29 @@ class Router {
   // On an adapter, resolving a route and creating a QP give a server a head start of milliseconds, and programs such as
   // perftest lean on that. Here they take no time, so a request for a service that nobody offers waits this long.
   static constexpr std::chrono::milliseconds kPatienceForAListener{100};
+  // Beyond these, the oldest request is forgotten, and a new one does not wait.
+  static constexpr std::size_t kMaxOpenRequests = 65536;
+  static constexpr std::size_t kMaxWaitingRequests = 4096;
 
   Router(const LeaseTable& leases, Destinations& destinations) : leases_(leases), destinations_(destinations) {}
 
-  void route(const fabric::ManagementDatagram& datagram, os::Instant now);
+  void send(const fabric::ManagementDatagram& datagram, os::Instant now);     // From a process of the fabric.
+  void receive(const fabric::ManagementDatagram& datagram, os::Instant now);  // For one, from anywhere.
   void on_new_listener();
   void on_deadline(os::Instant now);  // Harmless if early.
   std::optional<os::Instant> deadline() const;
   void forget(std::uint32_t slot);  // Of a process that has died.
+  std::size_t requests_held() const { return open_requests_.size() + waiting_.size(); }
 
  private:
+  // A host, with the zero address for this one, and an id of that host's.
+  using Requester = std::pair<IpAddress, std::uint32_t>;
   // Where a request went. Its repeats and its withdrawal follow it, even if the listener has closed since.
   struct OpenRequest {
     std::uint64_t transaction_id;
     std::uint64_t service_id;
     std::uint32_t slot;  // kNobody while it waits.
-
-    bool operator==(const OpenRequest&) const = default;
+    std::list<Requester>::iterator age;
   };
   struct WaitingRequest {
     fabric::ManagementDatagram datagram;
@@ -53,6 +62,8 @@ class Router {
   };
   static constexpr std::uint32_t kNobody = 0;
 
+  Requester requester(const IpAddress& host, std::uint32_t id) const;
+  void close_request(Requester requester);
   void route_request(const fabric::ManagementDatagram& datagram, const wire::CmPacket& packet,
                      const wire::ServiceRequest& request, os::Instant now);
   bool settle(const WaitingRequest& waiting, bool is_due);
@@ -61,8 +72,9 @@ class Router {
 
   const LeaseTable& leases_;
   Destinations& destinations_;
-  std::map<std::uint32_t, OpenRequest> open_requests_;  // By the requester's id.
-  std::deque<WaitingRequest> waiting_;                  // Oldest first.
+  std::map<Requester, OpenRequest> open_requests_;
+  std::list<Requester> ages_;           // Of the open requests, oldest first.
+  std::deque<WaitingRequest> waiting_;  // Oldest first.
 };
 
 }  // namespace verbena::agent

@@ -18,11 +18,11 @@ constexpr auto kLinger = 100ms;  // Spares a script the start of an agent for ea
 
 }  // namespace
 
-Result<std::unique_ptr<Server>> Server::create(const std::string& fabric, os::Fd listening_socket) {
+Result<std::unique_ptr<Server>> Server::create(const fabric::Settings& settings, os::Fd listening_socket) {
   std::unique_ptr<Server> server{new Server};
   Server* self = server.get();
   VERBENA_TRY_LET(loop, os::EventLoop::create());
-  VERBENA_TRY_LET(registry, Registry::create(*loop, fabric, [self] { self->linger(); }));
+  VERBENA_TRY_LET(registry, Registry::create(*loop, settings, [self] { self->linger(); }));
   VERBENA_TRY_LET(recovery_timer, os::Timer::create(*loop, [self] { self->end_recovery(); }));
   VERBENA_TRY_LET(idle_timer, os::Timer::create(*loop, [self] { self->leave_if_idle(); }));
   VERBENA_TRY(loop->watch(listening_socket.get(), [self] { self->accept_connections(); }));
@@ -45,7 +45,12 @@ void Server::run() {
 void Server::linger() { idle_timer_->set(os::Clock::now() + kLinger); }
 
 // A process that connects just as the agent leaves is cut off, and starts another.
-void Server::leave_if_idle() { is_done_ = connections_.empty() && registry_->is_empty(); }
+void Server::leave_if_idle() {
+  is_done_ = connections_.empty() && registry_->is_empty();
+  if (!is_done_ || !registry_->is_sending_farewells()) return;
+  is_done_ = false;
+  linger();
+}
 
 void Server::accept_connections() {
   os::Fd socket{accept(listening_socket_.get(), nullptr, nullptr)};
@@ -123,6 +128,7 @@ Status Server::make_ready(Connection& connection, Member& member) {
   member.is_ready = true;
   if (awaited_slots_.empty()) {
     registry_->activate(member);
+    registry_->open_gateway();
     return {};
   }
   connection.is_held_back = true;
@@ -141,7 +147,7 @@ void Server::end_recovery() {
     if (Member* member = registry_->find(connection.process)) registry_->activate(*member);
     held_back.push_back(socket);
   }
-  // After the event sockets, so that the dead have given up their ports before anyone asks for one.
+  registry_->open_gateway();
   for (const int socket : held_back) watch(socket);
 }
 

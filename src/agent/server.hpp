@@ -3,7 +3,6 @@
 #include <map>
 #include <memory>
 #include <set>
-#include <string>
 
 #include "agent/registry.hpp"
 #include "fabric/channel.hpp"
@@ -17,7 +16,7 @@ namespace verbena::agent {
 // has declared what it holds, and only then answers requests and routes datagrams.
 class Server {
  public:
-  static Result<std::unique_ptr<Server>> create(const std::string& fabric, os::Fd listening_socket);
+  static Result<std::unique_ptr<Server>> create(const fabric::Settings& settings, os::Fd listening_socket);
 
   void run();  // Returns soon after the last process has gone.
 

@@ -1,7 +1,7 @@
 find_package(CLI11 REQUIRED)
 find_package(fmt REQUIRED)
 
-add_executable(verbena environment.cpp main.cpp program.cpp)
+add_executable(verbena environment.cpp main.cpp options.cpp program.cpp)
 target_link_libraries(verbena PRIVATE verbena_fabric CLI11::CLI11 fmt::fmt)
 set_target_properties(verbena PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${VERBENA_BIN_DIR})
 # CLI11 takes long to optimise, and runs once.

@@ -11,6 +11,8 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* kSysfsLibrary = "libverbena-sysfs.so";
+constexpr const char* kDeviceLibraries[] = {kSysfsLibrary, "libibverbs.so.1", "librdmacm.so.1"};
+constexpr const char* kSocketsLibrary = "libverbena-sockets.so";
 
 Result<fs::path> library_folder() {
   std::error_code error;
@@ -21,28 +23,61 @@ Result<fs::path> library_folder() {
     return Error{EINVAL, "the loader cannot search a folder with ':' or ';' in its name: {}",
                  std::string_view{folder.native()}};
   }
-  // Without this check a program would quietly load the system's libraries.
-  for (const char* library : {kSysfsLibrary, "libibverbs.so.1", "librdmacm.so.1"}) {
-    if (!fs::exists(folder / library, error)) {
-      return Error{ENOENT, "{} is missing from {}", library, std::string_view{folder.native()}};
-    }
-  }
   return folder;
+}
+
+// Without this check a program would quietly load the system's libraries.
+Status check_present(const fs::path& folder, const char* library) {
+  std::error_code error;
+  if (fs::exists(folder / library, error)) return {};
+  return Error{ENOENT, "{} is missing from {}", library, std::string_view{folder.native()}};
+}
+
+// Returns the list that is left.
+std::string& take_out(Variables& variables, const char* name, const std::string& item) {
+  const char* inherited = std::getenv(name);
+  std::string& list = variables.try_emplace(name, inherited != nullptr ? inherited : "").first->second;
+  list = ':' + list + ':';
+  for (std::size_t at = 0; (at = list.find(':' + item + ':')) != std::string::npos;) list.erase(at, item.size() + 1);
+  list.pop_back();
+  return list.erase(0, 1);
 }
 
 // Makes `item` the first of a list, and its only occurrence.
 void put_first(Variables& variables, const char* name, const std::string& item) {
-  const char* inherited = std::getenv(name);
-  std::string& list = variables.try_emplace(name, inherited != nullptr ? inherited : "").first->second;
-  std::string rest = list.empty() ? ":" : ':' + list + ':';
-  for (std::size_t at = 0; (at = rest.find(':' + item + ':')) != std::string::npos;) rest.erase(at, item.size() + 1);
-  rest.pop_back();
-  list = item + rest;
+  std::string& list = take_out(variables, name, item);
+  list = list.empty() ? item : item + ':' + list;
+}
+
+// LD_PRELOAD splits at spaces, and a bare name is looked up in LD_LIBRARY_PATH.
+std::string name_for_preloading(const fs::path& library) {
+  return library.native().find(' ') == std::string::npos ? library : library.filename();
 }
 
 void preload(Variables& variables, const fs::path& library) {
-  // LD_PRELOAD splits at spaces, and a bare name is looked up in LD_LIBRARY_PATH.
-  put_first(variables, "LD_PRELOAD", library.native().find(' ') == std::string::npos ? library : library.filename());
+  put_first(variables, "LD_PRELOAD", name_for_preloading(library));
+}
+
+Status add_device(Variables& variables, const fs::path& folder, Loading loading) {
+  for (const char* library : kDeviceLibraries) VERBENA_TRY(check_present(folder, library));
+  put_first(variables, "LD_LIBRARY_PATH", folder);
+  if (loading == Loading::by_preloading) {
+    preload(variables, folder / "librdmacm.so.1");
+    preload(variables, folder / "libibverbs.so.1");
+  }
+  preload(variables, folder / kSysfsLibrary);
+  return {};
+}
+
+// An outer `verbena run` or `verbena env` may have added it.
+Status remove_device(Variables& variables, const fs::path& folder) {
+  if (folder.native().find(' ') != std::string::npos) {
+    return Error{EINVAL, "--no-device cannot preload from a folder with a space in its name: {}",
+                 std::string_view{folder.native()}};
+  }
+  take_out(variables, "LD_LIBRARY_PATH", folder);
+  for (const char* library : kDeviceLibraries) take_out(variables, "LD_PRELOAD", folder / library);
+  return {};
 }
 
 std::string shell_quoted(const std::string& text) {
@@ -53,15 +88,14 @@ std::string shell_quoted(const std::string& text) {
 
 }  // namespace
 
-Result<Variables> loader_variables(Loading loading) {
+Result<Variables> loader_variables(Parts parts, Loading loading) {
   VERBENA_TRY_LET(folder, library_folder());
   Variables variables;
-  put_first(variables, "LD_LIBRARY_PATH", folder);
-  if (loading == Loading::by_preloading) {
-    preload(variables, folder / "librdmacm.so.1");
-    preload(variables, folder / "libibverbs.so.1");
+  VERBENA_TRY(parts.device ? add_device(variables, folder, loading) : remove_device(variables, folder));
+  if (parts.sockets) {
+    VERBENA_TRY(check_present(folder, kSocketsLibrary));
+    preload(variables, folder / kSocketsLibrary);
   }
-  preload(variables, folder / kSysfsLibrary);
   // AddressSanitizer refuses to start behind a preloaded library, though this one replaces nothing that it needs.
   put_first(variables, "ASAN_OPTIONS", "verify_asan_link_order=0");
   return variables;

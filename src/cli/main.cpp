@@ -1,14 +1,15 @@
 // The `verbena` command. It only sets variables, so `run` becomes the program: arguments, signals and the exit status
 // need no passing on.
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <CLI/CLI.hpp>
 #include <cstring>
+#include <filesystem>
 
 #include "cli/environment.hpp"
+#include "cli/options.hpp"
 #include "cli/program.hpp"
-#include "fabric/settings.hpp"
 
 namespace verbena::cli {
 namespace {
@@ -23,48 +24,30 @@ int fail(const std::string& reason, int status = kOwnFailure) {
   return status;
 }
 
-struct Setting {
-  const char* option;
-  const char* values;
-  const char* variable;
-  Status (*check)(const char* source, std::string_view text);
-  const char* help;
-};
-
-template <auto Parse>
-Status check_with(const char* source, std::string_view text) {
-  VERBENA_TRY(Parse(source, text));
-  return {};
+void add_options(CLI::App& command) {
+  for (const Option& option : options()) {
+    const bool is_flag = option.form == Option::Form::flag;
+    CLI::Option* added = is_flag ? command.add_flag(fmt::format("{}{{{}}}", option.name, option.bare_value))
+                                 : command.add_option(option.name)->type_name(option.values);
+    added->description(fmt::format("{}\nThe same as setting {}.", option.help, option.variable))->take_all();
+  }
 }
 
-constexpr Setting kSettings[] = {
-    {"--fabric", "NAME", fabric::kFabricVariable, check_with<fabric::parse_fabric_name>,
-     "Programs reach only those of the same fabric."},
-    {"--map", "auto|always|never", fabric::kMapVariable, check_with<fabric::parse_map_policy>,
-     "When registered memory may move to shared pages, which is faster.\n"
-     "auto: while the program has one thread (the default)\n"
-     "always: you promise that no thread touches a buffer being registered\n"
-     "never: memory stays where it is"},
-    {"--link-layer", "ethernet|infiniband", fabric::kLinkLayerVariable, check_with<fabric::parse_link_layer>,
-     "ethernet: a RoCEv2 port (the default)\n"
-     "infiniband: a port with a LID, for programs that know no GIDs"}};
-
-void add_settings(CLI::App& command) {
-  for (const Setting& setting : kSettings) {
-    command.add_option(setting.option)
-        ->description(fmt::format("{}\nThe same as setting {}.", setting.help, setting.variable))
-        ->type_name(setting.values)
-        ->take_last();
-  }
+// The last one counts, but for a list.
+Result<std::string> value_given(const Option& option, const std::vector<std::string>& given) {
+  std::string value = given.back();
+  if (option.form == Option::Form::list) value = fmt::to_string(fmt::join(given, ","));
+  VERBENA_TRY(option.check(option.name, value));
+  return option.form == Option::Form::path ? std::filesystem::absolute(value).native() : value;
 }
 
 Result<Variables> chosen_settings(const CLI::App& command) {
   Variables chosen;
-  for (const Setting& setting : kSettings) {
-    const std::vector<std::string>& given = command.get_option(setting.option)->results();
+  for (const Option& option : options()) {
+    const std::vector<std::string>& given = command.get_option(option.name)->results();
     if (given.empty()) continue;
-    VERBENA_TRY(setting.check(setting.option, given.back()));
-    chosen[setting.variable] = given.back();
+    VERBENA_TRY_LET(value, value_given(option, given));
+    chosen[option.variable] = value;
   }
   return chosen;
 }
@@ -86,13 +69,17 @@ Split split_arguments(const CLI::App& run, int argc, char** argv) {
   return {at, argv + at};
 }
 
-// Also checks the settings that come from the environment, so that a bad one is named before any program starts.
+void set_all(const Variables& variables) {
+  for (const auto& [name, value] : variables) setenv(name.c_str(), value.c_str(), 1);
+}
+
 Result<Variables> apply(const CLI::App& command, Loading loading) {
   VERBENA_TRY_LET(variables, chosen_settings(command));
-  VERBENA_TRY_LET(loader, loader_variables(loading));
+  set_all(variables);
+  VERBENA_TRY_LET(parts, check_environment());
+  VERBENA_TRY_LET(loader, loader_variables(parts, loading));
+  set_all(loader);
   variables.merge(loader);
-  for (const auto& [name, value] : variables) setenv(name.c_str(), value.c_str(), 1);
-  VERBENA_TRY(fabric::Settings::from_environment());
   return variables;
 }
 
@@ -128,8 +115,8 @@ int run_command(int argc, char** argv) {
   CLI::App& env = *app.add_subcommand("env", "Print the variables that do the same for a whole shell");
   run.footer("The program and its arguments follow the options:\n  verbena run --fabric job7 -- ibv_devinfo -v");
   env.footer("Example:\n  eval \"$(verbena env)\"");
-  add_settings(run);
-  add_settings(env);
+  add_options(run);
+  add_options(env);
 
   const Split split = split_arguments(run, argc, argv);
   try {

@@ -21,9 +21,11 @@ class AddressTable {
 
   // Empty for a free slot and beyond kGidTableLength. An address keeps its index for as long as it exists.
   virtual std::optional<GidEntry> entry(std::uint32_t index) const = 0;
-  // The first index of `address`. All of 127.0.0.0/8 shares the index of 127.0.0.1.
+  // The first index of `address`. In a host-only fabric all of 127.0.0.0/8 shares the index of 127.0.0.1.
   virtual std::optional<std::uint32_t> index_of(const IpAddress& address) const = 0;
   virtual bool owns(const IpAddress& address) const = 0;
+  // In bytes, 256 to 4096: the largest that fits every interface of a networked fabric. It takes no lock.
+  virtual std::uint32_t port_mtu() const = 0;
 };
 
 }  // namespace verbena::fabric

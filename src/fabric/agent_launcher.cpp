@@ -8,6 +8,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <climits>
 #include <csignal>
@@ -59,9 +60,10 @@ VERBENA_BORROWED_MEMORY int start_orphan(void* argument) {
   return report_errno(launch->status_pipe);
 }
 
-Status spawn(const std::string& path, const std::string& fabric, const os::Fd& status_pipe) {
+Status spawn(const std::vector<std::string>& command, const os::Fd& status_pipe) {
   VERBENA_TRY_LET(stacks, os::Mapping::anonymous(2 * kStackSize));
-  const std::array<const char*, 3> arguments{path.c_str(), fabric.c_str(), nullptr};
+  std::vector<const char*> arguments(command.size() + 1);
+  std::ranges::transform(command, arguments.begin(), [](const std::string& word) { return word.c_str(); });
   Launch launch{arguments.data(), status_pipe.get(), stacks.data() + kStackSize};
   const os::AllSignalsBlocked blocked;
   const pid_t child = __clone(start_orphan, stacks.data() + stacks.size(), CLONE_VM | CLONE_VFORK, &launch);
@@ -82,8 +84,6 @@ Status await_status(const std::string& path, const os::Fd& status_pipe) {
   return Error{status, "the agent cannot start: {}", std::string_view{detail}};
 }
 
-}  // namespace
-
 std::string agent_path() {
   Dl_info loaded{.dli_fname = ""};
   dladdr(reinterpret_cast<void*>(&agent_path), &loaded);
@@ -92,15 +92,28 @@ std::string agent_path() {
   return file.substr(0, file.rfind('/') + 1) + "verbena-agent";
 }
 
-Status launch_agent(const std::string& path, const std::string& fabric) {
+}  // namespace
+
+std::vector<std::string> agent_command(const Settings& settings) {
+  std::vector<std::string> command{agent_path()};
+  if (settings.is_networked()) {
+    for (const char* variable : {kAddressVariable, kTransportVariable, kUdpPortVariable, udp::kInstrumentsVariable}) {
+      command.push_back(variable + ('=' + std::string{value_of(variable)}));
+    }
+  }
+  command.push_back(settings.fabric);
+  return command;
+}
+
+Status launch_agent(const std::vector<std::string>& command) {
   const NoCancellation no_cancellation;
   std::array<int, 2> ends{};
   if (pipe2(ends.data(), O_CLOEXEC) != 0) return Error::from_errno("pipe2");
   const os::Fd reading{ends[0]};
   os::Fd writing{ends[1]};
-  VERBENA_TRY(spawn(path, fabric, writing));
+  VERBENA_TRY(spawn(command, writing));
   writing.reset();
-  return await_status(path, reading);
+  return await_status(command[0], reading);
 }
 
 }  // namespace verbena::fabric

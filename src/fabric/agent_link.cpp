@@ -38,11 +38,7 @@ Result<Parcel> round_trip(const Channel& agent, const protocol::Message& request
 }  // namespace
 
 AgentLink::AgentLink(Member member, Outbox outbox, os::EventLoop& loop, Listener& listener)
-    : member_(std::move(member)),
-      agent_path_(agent_path()),
-      loop_(loop),
-      listener_(listener),
-      outbox_(std::move(outbox)) {}
+    : member_(std::move(member)), loop_(loop), listener_(listener), outbox_(std::move(outbox)) {}
 
 Result<std::unique_ptr<AgentLink>> AgentLink::open(Member member, os::EventLoop& loop, Listener& listener) {
   VERBENA_TRY_LET(outbox, Outbox::map(member.process_file));
@@ -57,16 +53,16 @@ Status AgentLink::connect() {
   const NoCancellation no_cancellation;
   for (int attempt = 0; attempt < kAttempts; ++attempt) {
     if (attempt > 1) usleep(os::random_bits() % (200 * attempt));  // Breaks a tie between starters.
-    auto agent = connect_to_agent(member_.fabric);
+    auto agent = connect_to_agent(member_.fabric_key);
     const Status status = agent ? register_with(std::move(*agent)) : agent.error();
     if (status) return {};
     if (status.error().code() == ESRCH) {
-      VERBENA_TRY(launch_agent(agent_path_, member_.fabric));
+      VERBENA_TRY(launch_agent(member_.agent_command));
     } else if (!is_agent_gone(status.error())) {
       return status;
     }
   }
-  return agent_keeps_going(agent_path_);
+  return agent_keeps_going(member_.agent_command[0]);
 }
 
 Status AgentLink::register_with(Channel agent) {
@@ -90,6 +86,7 @@ Status AgentLink::register_with(Channel agent) {
   control_ = std::move(agent);
   const std::scoped_lock lock{events_mutex_};
   events_ = Channel{std::move(joined.file)};
+  events_.widen();
   awaits_room_ = false;
   flush_outbox();
   return {};
@@ -113,7 +110,7 @@ Result<Parcel> AgentLink::exchange(const protocol::Message& request, int file) {
     if (parcel || !is_agent_gone(parcel.error())) return parcel;
     VERBENA_TRY(reconnect());
   }
-  return agent_keeps_going(agent_path_);
+  return agent_keeps_going(member_.agent_command[0]);
 }
 
 Result<AgentLink::Reply> AgentLink::request(const protocol::Message& request, os::Fd file) {
@@ -121,7 +118,9 @@ Result<AgentLink::Reply> AgentLink::request(const protocol::Message& request, os
   declarations_.withdraw(request);
   VERBENA_TRY_LET(parcel, exchange(request, file.get()));
   VERBENA_TRY_LET(reply, reply_in(parcel));
-  if (reply.error == 0) declarations_.record(request, reply, std::move(file));
+  if (reply.error != 0) return std::move(reply);
+  declarations_.record(request, reply, std::move(file));
+  if (std::holds_alternative<protocol::ShareUdpPort>(request)) declarations_.keep_udp_port(std::move(reply.file));
   return std::move(reply);
 }
 
@@ -148,6 +147,19 @@ void AgentLink::send(const ManagementDatagram& datagram) {
   if (!awaits_room_) flush_outbox();
 }
 
+bool AgentLink::send(const protocol::Stray& stray, std::span<const std::byte> packet) {
+  const std::scoped_lock lock{events_mutex_};
+  return !awaits_room_ && events_.send(stray, Wait::no, -1, packet);
+}
+
+Status AgentLink::refresh_addresses() {
+  const std::scoped_lock lock{control_mutex_};
+  VERBENA_TRY_LET(parcel, exchange(protocol::QueryAddresses{}, -1));
+  VERBENA_TRY_LET(table, Channel::expect<GidTable>(parcel));
+  addresses_.set(table);
+  return {};
+}
+
 void AgentLink::flush_outbox() {
   if (!events_) return;
   while (outbox_.front() != nullptr && events_.send(*outbox_.front(), Wait::no)) outbox_.pop();
@@ -165,14 +177,21 @@ void AgentLink::on_events_ready() {
       if (is_agent_gone(parcel.error())) restore_connection();
       return;
     }
-    dispatch(parcel->message);
+    dispatch(*parcel);
     lock.lock();
   }
 }
 
-void AgentLink::dispatch(const protocol::Message& notice) {
+void AgentLink::dispatch(const Parcel& parcel) {
+  const protocol::Message& notice = parcel.message;
   if (const auto* datagram = std::get_if<ManagementDatagram>(&notice)) {
     listener_.on_datagram(*datagram);
+  } else if (const auto* stray = std::get_if<protocol::Stray>(&notice)) {
+    listener_.on_stray(stray->envelope(), parcel.tail);
+  } else if (std::holds_alternative<protocol::Complaint>(notice)) {
+    const std::string_view text{reinterpret_cast<const char*>(parcel.tail.data()), parcel.tail.size()};
+    complaint_[text.copy(complaint_.data(), complaint_.size() - 1)] = '\0';
+    report(Error{0, "the fabric's agent dropped a packet"}, Error{0, complaint_.data()});
   } else if (const auto* table = std::get_if<GidTable>(&notice)) {
     if (addresses_.set(*table)) listener_.on_addresses_changed();
   } else if (const auto* death = std::get_if<protocol::Death>(&notice)) {

@@ -19,20 +19,23 @@ class MirroredAddresses final : public AddressTable {
   std::optional<GidEntry> entry(std::uint32_t index) const override { return get().entry(index); }
   std::optional<std::uint32_t> index_of(const IpAddress& address) const override { return get().index_of(address); }
   bool owns(const IpAddress& address) const override { return index_of(address).has_value(); }
+  std::uint32_t port_mtu() const override { return port_mtu_.load(std::memory_order_relaxed); }
 
   GidTable get() const {
     const std::scoped_lock lock{mutex_};
     return table_;
   }
-  // Returns whether anything changed.
+  // Returns whether an entry changed.
   bool set(const GidTable& table) {
     const std::scoped_lock lock{mutex_};
-    return std::exchange(table_, table) != table;
+    port_mtu_ = table.port_mtu();
+    return !std::exchange(table_, table).has_entries_of(table);
   }
 
  private:
   mutable std::mutex mutex_;
   GidTable table_;
+  std::atomic<std::uint32_t> port_mtu_ = kMaxPortMtu;
 };
 
 // A process's connection to its agent. When the agent dies, the link starts another and tells it all that the process
@@ -43,13 +46,15 @@ class AgentLink {
   class Listener : public Session::Observer {
    public:
     virtual void on_datagram(const ManagementDatagram& datagram) = 0;
+    virtual void on_stray(const wire::Envelope& envelope, std::span<const std::byte> packet) = 0;
 
    protected:
     ~Listener() = default;
   };
 
   struct Member {
-    std::string fabric;
+    std::string fabric_key;
+    std::vector<std::string> agent_command;
     ProcessId process;
     int process_file = -1;
   };
@@ -67,10 +72,12 @@ class AgentLink {
   // Makes sure that the listener hears of this process's death, even if no agent runs at the time.
   void add_acquaintance(ProcessId process);
 
-  void send(const ManagementDatagram& datagram);  // Never waits.
+  void send(const ManagementDatagram& datagram);                               // Never waits.
+  bool send(const protocol::Stray& stray, std::span<const std::byte> packet);  // False if there is no room.
+  Status refresh_addresses();  // Only before the service thread runs, for it tells nobody.
 
   Outbox& outbox() { return outbox_; }
-  const AddressTable& addresses() const { return addresses_; }
+  const MirroredAddresses& addresses() const { return addresses_; }
   void abandon();  // As Session::abandon.
 
  private:
@@ -86,15 +93,15 @@ class AgentLink {
   void flush_outbox();
 
   void on_events_ready();
-  void dispatch(const protocol::Message& notice);
+  void dispatch(const Parcel& parcel);
   void restore_connection();
 
   const Member member_;
-  const std::string agent_path_;
   os::EventLoop& loop_;
   Listener& listener_;
   MirroredAddresses addresses_;
   std::unique_ptr<os::Timer> retry_timer_;
+  std::array<char, 512> complaint_{};  // At one address, by which report() knows a repeat.
 
   std::mutex control_mutex_;  // Taken before events_mutex_, and held while waiting for the agent.
   Channel control_;

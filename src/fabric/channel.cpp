@@ -11,20 +11,26 @@ namespace {
 
 using protocol::Message;
 
-// A packet is the message's index in the variant, and then its bytes.
+// A packet is the message's index in the variant, its bytes, and for some kinds a tail.
 using Kind = std::uint32_t;
 
 struct alignas(cmsghdr) ControlBuffer {
   std::array<char, CMSG_SPACE(sizeof(int))> bytes{};
 };
 
+template <class Body>
+constexpr std::size_t kMaxTail =
+    std::is_same_v<Body, protocol::Stray> || std::is_same_v<Body, protocol::Complaint> ? wire::kMaxPacketSize : 0;
+
 template <std::size_t Index = 0>
-Status decode(Kind kind, std::span<const std::byte> bytes, Message& message) {
+Status decode(Kind kind, std::span<const std::byte> bytes, Parcel& parcel) {
   if constexpr (Index < std::variant_size_v<Message>) {
     using Body = std::variant_alternative_t<Index, Message>;
     static_assert(std::has_unique_object_representations_v<Body>, "padding would be sent uninitialised");
-    if (kind != Index || bytes.size() != sizeof(Body)) return decode<Index + 1>(kind, bytes, message);
-    std::memcpy(static_cast<void*>(&message.emplace<Index>()), bytes.data(), sizeof(Body));
+    const bool fits = bytes.size() >= sizeof(Body) && bytes.size() <= sizeof(Body) + kMaxTail<Body>;
+    if (kind != Index || !fits) return decode<Index + 1>(kind, bytes, parcel);
+    std::memcpy(static_cast<void*>(&parcel.message.emplace<Index>()), bytes.data(), sizeof(Body));
+    parcel.tail.assign(bytes.begin() + sizeof(Body), bytes.end());
     return {};
   } else {
     return Error{EPROTO, "no message of kind {} has {} bytes", kind, bytes.size()};
@@ -51,12 +57,19 @@ Result<std::pair<os::Fd, os::Fd>> Channel::socket_pair() {
   return std::pair{os::Fd{ends[0]}, os::Fd{ends[1]}};
 }
 
-Status Channel::send(const Message& message, Wait wait, int file) const {
+void Channel::widen() const {
+  constexpr int kBytes = 2 << 20;
+  setsockopt(fd(), SOL_SOCKET, SO_SNDBUF, &kBytes, sizeof kBytes);
+}
+
+Status Channel::send(const Message& message, Wait wait, int file, std::span<const std::byte> tail) const {
   if (!socket_) return closed();
   const NoCancellation no_cancellation;
   auto kind = static_cast<Kind>(message.index());
   const auto bytes = std::visit([](const auto& body) { return std::as_bytes(std::span{&body, 1}); }, message);
-  std::array<iovec, 2> parts{{{&kind, sizeof kind}, {const_cast<std::byte*>(bytes.data()), bytes.size()}}};
+  std::array<iovec, 3> parts{{{&kind, sizeof kind},
+                              {const_cast<std::byte*>(bytes.data()), bytes.size()},
+                              {const_cast<std::byte*>(tail.data()), tail.size()}}};
   msghdr header{.msg_iov = parts.data(), .msg_iovlen = parts.size()};
   ControlBuffer buffer;
   if (file >= 0) {
@@ -79,7 +92,8 @@ Result<Parcel> Channel::receive(Wait wait) const {
   if (!socket_) return closed();
   const NoCancellation no_cancellation;
   Kind kind = 0;
-  std::array<std::byte, sizeof(Message)> bytes;  // Longer than any body, so a packet that is cut short fits none.
+  // Longer than any message, so a packet that is cut short fits none.
+  std::array<std::byte, sizeof(Message) + wire::kMaxPacketSize> bytes;
   std::array<iovec, 2> parts{{{&kind, sizeof kind}, {bytes.data(), bytes.size()}}};
   ControlBuffer buffer;
   msghdr header{.msg_iov = parts.data(),
@@ -93,7 +107,7 @@ Result<Parcel> Channel::receive(Wait wait) const {
   }
   Parcel parcel{.file = file_of(header), .file_was_lost = (header.msg_flags & MSG_CTRUNC) != 0};
   if (static_cast<std::size_t>(size) < sizeof kind) return closed();
-  VERBENA_TRY(decode(kind, std::span{bytes}.first(size - sizeof kind), parcel.message));
+  VERBENA_TRY(decode(kind, std::span{bytes}.first(size - sizeof kind), parcel));
   return parcel;
 }
 

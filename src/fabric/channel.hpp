@@ -1,6 +1,7 @@
 #pragma once
 
 #include <utility>
+#include <vector>
 
 #include "base/result.hpp"
 #include "fabric/protocol.hpp"
@@ -12,7 +13,8 @@ namespace verbena::fabric {
 struct Parcel {
   protocol::Message message;
   os::Fd file;
-  bool file_was_lost = false;  // The receiver had no descriptor free.
+  bool file_was_lost = false;   // The receiver had no descriptor free.
+  std::vector<std::byte> tail;  // What followed the message.
 };
 
 // One end of a connection between a process and its agent. No call raises a signal, is cut short by one, or is a
@@ -25,7 +27,7 @@ class Channel {
   explicit Channel(os::Fd socket) : socket_(std::move(socket)) {}
   static Result<std::pair<os::Fd, os::Fd>> socket_pair();
 
-  Status send(const protocol::Message& message, Wait wait, int file = -1) const;
+  Status send(const protocol::Message& message, Wait wait, int file = -1, std::span<const std::byte> tail = {}) const;
   Result<Parcel> receive(Wait wait) const;
 
   // Sends a request and waits for its answer, which must be an `Expected`.
@@ -40,6 +42,8 @@ class Channel {
     if (const auto* expected = std::get_if<Expected>(&parcel.message)) return *expected;
     return Error{EPROTO, "the agent answered with a message of kind {}", parcel.message.index()};
   }
+
+  void widen() const;  // Lets as much wait unread as the system allows, up to a few megabytes.
 
   int fd() const { return socket_.get(); }
   explicit operator bool() const { return static_cast<bool>(socket_); }

@@ -21,6 +21,7 @@ class Declarations {
   // Notes a request that gives something up. That holds even if no agent hears it.
   void withdraw(const protocol::Message& request);
 
+  void keep_udp_port(os::Fd keeper) { udp_port_keeper_ = std::move(keeper); }
   void add_acquaintance(ProcessId process) { acquaintances_.insert(process); }
   void remove_acquaintance(ProcessId process) { acquaintances_.erase(process); }
 
@@ -39,6 +40,7 @@ class Declarations {
   void set_file(std::uint64_t number, os::Fd file);
 
   std::atomic<SharedFile*> files_ = nullptr;
+  os::Fd udp_port_keeper_;
   std::map<std::uint64_t, std::variant<protocol::Bind, protocol::Listen>> leases_;  // A binding precedes its listener.
   std::set<std::pair<GroupName, std::uint32_t>> memberships_;
   std::set<ProcessId> acquaintances_;

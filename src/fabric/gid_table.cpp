@@ -1,35 +1,17 @@
 #include "fabric/gid_table.hpp"
 
-#include <ifaddrs.h>
-#include <net/if.h>
-#include <netinet/in.h>
-
 #include <algorithm>
-#include <cstring>
-#include <memory>
 
 namespace verbena::fabric {
 namespace {
 
 constexpr std::uint32_t kMinimumEntries = 4;
-constexpr std::array<GidEntry, 2> kLoopbacks{
-    {{IpAddress::ipv4_loopback(), kLoopbackInterface}, {IpAddress::ipv6_loopback(), kLoopbackInterface}}};
-
-std::optional<IpAddress> address_of(const sockaddr* address) {
-  if (address == nullptr) return std::nullopt;
-  if (address->sa_family == AF_INET6) {
-    return IpAddress::from_bytes(reinterpret_cast<const sockaddr_in6*>(address)->sin6_addr.s6_addr);
-  }
-  if (address->sa_family != AF_INET) return std::nullopt;
-  IpAddress ipv4 = IpAddress::ipv4(0, 0, 0, 0);
-  std::memcpy(&ipv4.bytes[12], &reinterpret_cast<const sockaddr_in*>(address)->sin_addr, sizeof(in_addr));
-  return ipv4;
-}
 
 }  // namespace
 
-GidTable GidTable::of(std::span<const GidEntry> addresses) {
+GidTable GidTable::of(std::span<const GidEntry> addresses, Loopback loopback) {
   GidTable table;
+  table.loopback_ = loopback;
   table.follow(addresses);
   for (std::uint32_t index = 1; index < kMinimumEntries; ++index) {
     if (!table.entry(index)) table.slots_[index] = table.slots_[0];
@@ -56,31 +38,19 @@ std::optional<GidEntry> GidTable::entry(std::uint32_t index) const {
 
 std::optional<std::uint32_t> GidTable::index_of(const IpAddress& address) const {
   if (address.is_unspecified()) return std::nullopt;
-  const IpAddress listed = address.is_ipv4() && address.is_loopback() ? IpAddress::ipv4_loopback() : address;
+  const bool is_alias = loopback_ == Loopback::whole && address.is_ipv4() && address.is_loopback();
+  const IpAddress listed = is_alias ? IpAddress::ipv4_loopback() : address;
   const auto* found = std::ranges::find(slots_, listed, &GidEntry::address);
   if (found == slots_.end()) return std::nullopt;
   return static_cast<std::uint32_t>(found - slots_.begin());
 }
 
-std::optional<std::vector<GidEntry>> host_addresses() {
-  ifaddrs* first = nullptr;
-  if (getifaddrs(&first) != 0) return std::nullopt;
-  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner{first, freeifaddrs};
-  std::vector<GidEntry> addresses;
-  for (const GidEntry& loopback : kLoopbacks) {
-    addresses.push_back(loopback);
-    for (const ifaddrs* each = first; each != nullptr; each = each->ifa_next) {
-      const auto address = address_of(each->ifa_addr);
-      if (!address || address->is_loopback() || address->is_ipv4() != loopback.address.is_ipv4()) continue;
-      addresses.push_back({*address, if_nametoindex(each->ifa_name)});
-    }
+std::vector<GidEntry> GidTable::addresses() const {
+  std::vector<GidEntry> distinct;
+  for (const GidEntry& slot : slots_) {
+    if (slot != GidEntry{} && std::ranges::count(distinct, slot) == 0) distinct.push_back(slot);
   }
-  return addresses;
-}
-
-GidTable initial_gid_table() {
-  const auto addresses = host_addresses();
-  return addresses ? GidTable::of(*addresses) : GidTable::of(kLoopbacks);
+  return distinct;
 }
 
 }  // namespace verbena::fabric

@@ -21,13 +21,14 @@ std::string host_identity() {
   return text.data();
 }
 
-std::uint64_t fnv1a(std::string_view text) {
+}  // namespace
+
+// FNV-1a, and a last round that carries the last byte into the top bits.
+std::uint64_t hash_of(std::string_view text) {
   std::uint64_t hash = 0xcbf2'9ce4'8422'2325;
   for (const unsigned char byte : text) hash = (hash ^ byte) * 0x100'0000'01b3;
-  return hash;
+  return (hash ^ hash >> 32) * 0x9e37'79b9'7f4a'7c15;
 }
-
-}  // namespace
 
 std::uint64_t namespace_inode(const char* path) {
   struct stat status {};
@@ -36,8 +37,9 @@ std::uint64_t namespace_inode(const char* path) {
 
 std::uint64_t node_guid(const Settings& settings) {
   constexpr unsigned kSerialBits = 40;
-  const std::uint64_t hash = fnv1a(settings.fabric + '/' + std::to_string(geteuid()) + '/' +
-                                   std::to_string(namespace_inode("/proc/thread-self/ns/net")) + '/' + host_identity());
+  const std::uint64_t hash =
+      hash_of(settings.fabric_key() + '/' + std::to_string(geteuid()) + '/' +
+              std::to_string(namespace_inode("/proc/thread-self/ns/net")) + '/' + host_identity());
   return std::uint64_t{kVendorId} << kSerialBits | hash >> (64 - kSerialBits);
 }
 

@@ -20,6 +20,8 @@ inline constexpr std::uint32_t kGidTableLength = 32;
 // In host byte order. The same in every process of a fabric, and different from host to host.
 std::uint64_t node_guid(const Settings& settings);
 
+std::uint64_t hash_of(std::string_view text);  // The same in every build.
+
 // The number of the namespace that a link under /proc names, or 0 if it cannot be read.
 std::uint64_t namespace_inode(const char* path);
 

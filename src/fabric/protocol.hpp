@@ -8,6 +8,7 @@
 #include "fabric/management_port.hpp"
 #include "fabric/process_file.hpp"
 #include "fabric/session.hpp"
+#include "wire/icrc.hpp"
 
 // What a process and its agent say to each other, over two sockets.
 //
@@ -101,6 +102,50 @@ struct Release {
   std::uint64_t handle = 0;
 };
 
+// Answered with the descriptor that keeps the fabric's sockets open, which is also a declaration. After an error the
+// value is the index of the address at fault.
+struct ShareUdpPort {
+  static constexpr std::uint32_t kMaxProcesses = 511;
+
+  std::uint32_t reserved = 0;
+};
+struct OpenUdpSocket {
+  std::uint32_t address = 0;  // Its index in GidTable::addresses().
+};
+struct Stray {  // Both ways on the event socket, followed by the packet.
+  std::uint32_t slot = 0;
+  IpAddress source;
+  IpAddress destination;
+  std::uint16_t source_port = 0;
+  std::uint16_t destination_port = 0;
+  std::uint32_t flow_label = 0;
+  std::uint16_t traffic_class = 0;
+  std::uint16_t hop_limit = 0;
+
+  static Stray of(std::uint32_t slot, const wire::Envelope& from) {
+    return {slot,
+            from.source,
+            from.destination,
+            from.source_port,
+            from.destination_port,
+            from.flow_label,
+            from.traffic_class,
+            from.hop_limit};
+  }
+  wire::Envelope envelope() const {
+    return {source,
+            destination,
+            source_port,
+            destination_port,
+            flow_label,
+            static_cast<std::uint8_t>(traffic_class),
+            static_cast<std::uint8_t>(hop_limit)};
+  }
+};
+struct Complaint {  // A notice, followed by words for the user: the agent has no stderr.
+  std::uint32_t reserved = 0;
+};
+
 struct Death {  // A notice.
   ProcessId process;
 };
@@ -108,8 +153,9 @@ struct Acquaintance {  // A declaration: asks for the Death of a process that ma
   ProcessId process;
 };
 
-using Message = std::variant<Hello, Answer, Join, Ready, QueryAddresses, GidTable, OpenProcessFile, ShareFile,
-                             UnshareFile, OpenSharedFile, EnterGroup, LeaveGroup, ListGroup, Members, Bind, Listen,
-                             Release, Death, Acquaintance, ManagementDatagram>;
+using Message =
+    std::variant<Hello, Answer, Join, Ready, QueryAddresses, GidTable, OpenProcessFile, ShareFile, UnshareFile,
+                 OpenSharedFile, EnterGroup, LeaveGroup, ListGroup, Members, Bind, Listen, Release, Death, Acquaintance,
+                 ManagementDatagram, ShareUdpPort, OpenUdpSocket, Stray, Complaint>;
 
 }  // namespace verbena::fabric::protocol

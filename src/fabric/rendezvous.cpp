@@ -110,6 +110,14 @@ Result<SlotClaim> claim_slot(const std::string& fabric) {
   return Error{EUSERS, "fabric '{}' already has its limit of {} processes", std::string_view{fabric}, kUsableSlots};
 }
 
+Result<os::Fd> claim_udp_port(const udp::Endpoint& endpoint) {
+  VERBENA_TRY_LET(socket, open_socket(SOCK_DGRAM));
+  shutdown(socket.get(), SHUT_RD);
+  if (Name{"udp", endpoint.port, endpoint.address.text()}.bind(socket)) return std::move(socket);
+  if (errno != EADDRINUSE) return Error::from_errno("bind");
+  return Error{EBUSY, "another fabric has UDP port {} of {}", endpoint.port, endpoint.address};
+}
+
 Result<SlotProbe> SlotProbe::create(const std::string& fabric) {
   VERBENA_TRY_LET(socket, open_socket(SOCK_DGRAM));
   return SlotProbe{fabric, std::move(socket)};

@@ -8,7 +8,7 @@
 #include "os/fd.hpp"
 
 // The abstract socket names by which the processes of a fabric find their agent and hold their slots. Such a name
-// belongs to a network namespace, and vanishes with its holder.
+// belongs to a network namespace, and vanishes with its holder. `fabric` is Settings::fabric_key().
 namespace verbena::fabric {
 
 // Whether the other end of a connection is of this user.
@@ -26,6 +26,9 @@ struct SlotClaim {
 };
 
 Result<SlotClaim> claim_slot(const std::string& fabric);
+
+// A second fabric of this user would join a port's SO_REUSEPORT group silently. EBUSY if one has claimed the port.
+Result<os::Fd> claim_udp_port(const udp::Endpoint& endpoint);
 
 // Tells whether a slot is held, without disturbing its holder.
 class SlotProbe {

@@ -6,9 +6,12 @@
 #include <unistd.h>
 
 #include "base/c_boundary.hpp"
+#include "fabric/agent_launcher.hpp"
 #include "fabric/agent_link.hpp"
 #include "fabric/agent_port.hpp"
 #include "fabric/identity.hpp"
+#include "fabric/interfaces.hpp"
+#include "fabric/port_share.hpp"
 #include "fabric/rendezvous.hpp"
 #include "fabric/service_thread.hpp"
 #include "os/mapping.hpp"
@@ -39,13 +42,19 @@ class AgentSession final : public Session, private AgentLink::Listener {
   explicit AgentSession(Settings settings) : settings_(std::move(settings)) {}
 
   Status open() {
+    if (settings_.is_networked()) VERBENA_TRY(initial_gid_table(settings_));  // The agent could not say what is wrong.
     VERBENA_TRY(take_slot());
     VERBENA_TRY_LET(loop, os::EventLoop::create());
     loop_ = std::move(loop);
-    VERBENA_TRY_LET(link, AgentLink::open({settings_.fabric, presence().id, file_.get()}, *loop_, *this));
+    VERBENA_TRY_LET(
+        link,
+        AgentLink::open({settings_.fabric_key(), agent_command(settings_), presence().id, file_.get()}, *loop_, *this));
     link_ = std::move(link);
     VERBENA_TRY_LET(port, AgentPort::create(presence().id, node_guid(settings_), *link_, *loop_));
     port_ = std::move(port);
+    if (!settings_.is_networked()) return {};
+    VERBENA_TRY_LET(share, PortShare::take(settings_, *link_));
+    udp_port_ = std::move(share);
     return {};
   }
 
@@ -55,6 +64,7 @@ class AgentSession final : public Session, private AgentLink::Listener {
   }
 
   void abandon() override {
+    if (udp_port_) udp_port_->abandon();
     port_->abandon();
     link_->abandon();
     loop_->abandon();
@@ -68,6 +78,7 @@ class AgentSession final : public Session, private AgentLink::Listener {
   os::EventLoop& loop() override { return *loop_; }
   const AddressTable& addresses() const override { return link_->addresses(); }
   ManagementPort& management_port() override { return *port_; }
+  UdpPort* udp_port() override { return udp_port_.get(); }
 
   Result<os::Fd> open_process_file(std::uint32_t slot) override {
     const NoCancellation no_cancellation;
@@ -112,7 +123,7 @@ class AgentSession final : public Session, private AgentLink::Listener {
   Status take_slot() {
     VERBENA_TRY_LET(file, create_process_file());
     VERBENA_TRY_LET(mapping, os::Mapping::shared(file.get(), kPresenceOffset, sizeof(Presence)));
-    VERBENA_TRY_LET(claim, claim_slot(settings_.fabric));
+    VERBENA_TRY_LET(claim, claim_slot(settings_.fabric_key()));
     file_ = std::move(file);
     presence_ = std::move(mapping);
     slot_ = std::move(claim.socket);
@@ -133,6 +144,10 @@ class AgentSession final : public Session, private AgentLink::Listener {
     if (auto* client = port_->client()) client->on_datagram(datagram);
   }
 
+  void on_stray(const wire::Envelope& envelope, std::span<const std::byte> packet) override {
+    if (auto* client = udp_port_->client()) client->on_forwarded(envelope, packet);
+  }
+
   const Settings settings_;
   os::Fd slot_;
   os::Fd file_;
@@ -140,6 +155,7 @@ class AgentSession final : public Session, private AgentLink::Listener {
   std::unique_ptr<os::EventLoop> loop_;
   std::unique_ptr<AgentLink> link_;
   std::unique_ptr<AgentPort> port_;
+  std::unique_ptr<PortShare> udp_port_;
   Session::Observer* observer_ = nullptr;
 };
 

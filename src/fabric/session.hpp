@@ -10,6 +10,7 @@
 #include "fabric/management_port.hpp"
 #include "fabric/process_file.hpp"
 #include "fabric/settings.hpp"
+#include "fabric/udp_port.hpp"
 #include "os/event_loop.hpp"
 #include "os/fd.hpp"
 
@@ -56,6 +57,7 @@ class Session {
   virtual os::EventLoop& loop() = 0;
   virtual const AddressTable& addresses() const = 0;
   virtual ManagementPort& management_port() = 0;
+  virtual UdpPort* udp_port() = 0;  // Null in a host-only fabric.
 
   // The process file of whoever holds `slot`, also if it is stopped. ESRCH if nobody does. EAGAIN if its holder
   // has been stopped since the agent was replaced, and so has not handed the file over again.

@@ -1,18 +1,32 @@
 #include "fabric/settings.hpp"
 
 #include <algorithm>
+#include <charconv>
 #include <cstdlib>
+
+#include "fabric/identity.hpp"
+#include "fabric/interfaces.hpp"
 
 namespace verbena::fabric {
 namespace {
 
-// An empty variable counts as one that is not set.
+// In one spelling, because the text is part of the fabric's key.
+Result<std::string> parse_address(const char* source, std::string_view text) {
+  if (text.empty()) return Error{EINVAL, "{} has an empty item, but each must be an IP address or interface", source};
+  const auto address = parse_ip_address(std::string{text});
+  if (!address) return std::string{text};
+  if (address->is_unspecified() || address->is_multicast() || *address == IpAddress::ipv4(255, 255, 255, 255)) {
+    return Error{EINVAL, "{} names {}, but needs an address at which peers reach this host alone", source, text};
+  }
+  return address->text();
+}
+
+}  // namespace
+
 std::string_view value_of(const char* variable) {
   const char* value = secure_getenv(variable);
   return value == nullptr ? "" : value;
 }
-
-}  // namespace
 
 Result<std::string> parse_fabric_name(const char* source, std::string_view text) {
   const bool has_control = std::ranges::any_of(text, [](unsigned char c) { return c < ' ' || c == 0x7f; });
@@ -34,6 +48,28 @@ Result<LinkLayer> parse_link_layer(const char* source, std::string_view text) {
   return Error{EINVAL, "{} is '{}', but must be ethernet or infiniband", source, text};
 }
 
+Result<std::vector<std::string>> parse_addresses(const char* source, std::string_view text) {
+  std::vector<std::string> addresses;
+  for (std::size_t start = 0, end = 0; start <= text.size(); start = end + 1) {
+    end = std::min(text.find(',', start), text.size());
+    VERBENA_TRY_LET(address, parse_address(source, text.substr(start, end - start)));
+    if (std::ranges::count(addresses, address) == 0) addresses.push_back(address);
+  }
+  return addresses;
+}
+
+Result<bool> parse_transport(const char* source, std::string_view text) {
+  if (text == "auto" || text == "roce") return text == "roce";
+  return Error{EINVAL, "{} is '{}', but must be auto or roce", source, text};
+}
+
+Result<std::uint16_t> parse_udp_port(const char* source, std::string_view text) {
+  std::uint16_t port = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), port);
+  if (error == std::errc{} && end == text.end() && port != 0) return port;
+  return Error{EINVAL, "{} is '{}', but must be a number from 1 to 65535", source, text};
+}
+
 Result<Settings> Settings::from_environment() {
   const auto read = [](const char* variable, auto parse, auto& setting) -> Status {
     if (value_of(variable).empty()) return {};
@@ -45,7 +81,31 @@ Result<Settings> Settings::from_environment() {
   VERBENA_TRY(read(kFabricVariable, parse_fabric_name, settings.fabric));
   VERBENA_TRY(read(kMapVariable, parse_map_policy, settings.map));
   VERBENA_TRY(read(kLinkLayerVariable, parse_link_layer, settings.link_layer));
+  VERBENA_TRY(read(kAddressVariable, parse_addresses, settings.addresses));
+  VERBENA_TRY(read(kTransportVariable, parse_transport, settings.forces_roce));
+  VERBENA_TRY(read(kUdpPortVariable, parse_udp_port, settings.udp_port));
+  VERBENA_TRY_LET(instruments, udp::Instruments::from_environment());
+  settings.instruments = instruments;
+  if (settings.forces_roce && settings.addresses.empty()) settings.addresses = {IpAddress::ipv4_loopback().text()};
+  if (settings.is_networked() && settings.link_layer == LinkLayer::infiniband) {
+    return Error{EINVAL,
+                 "--link-layer infiniband works only within one host, because RoCEv2 packets carry no LIDs: "
+                 "leave it out, or leave out --address and --transport roce"};
+  }
   return settings;
+}
+
+std::string Settings::fabric_key() const {
+  if (!is_networked()) return fabric;
+  // Sockets pass from process to process, so the instruments that set them up must agree too.
+  std::string network;
+  for (const int number : {int{udp_port}, int{forces_roce}, instruments.receive_buffer, int{instruments.offload}}) {
+    network += std::to_string(number) + ',';
+  }
+  for (const std::string& address : addresses) network += address + ',';
+  std::array<char, 12> digits{};
+  const auto written = std::to_chars(digits.begin(), digits.end(), hash_of(network) >> 16, 16);
+  return fabric + '@' + std::string{digits.begin(), written.ptr};
 }
 
 }  // namespace verbena::fabric

@@ -3,8 +3,11 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "base/result.hpp"
+#include "udp/instruments.hpp"
+#include "wire/roce_packet.hpp"
 
 namespace verbena::fabric {
 
@@ -16,18 +19,35 @@ struct Settings {
   std::string fabric = "default";              // VERBENA_FABRIC
   MapPolicy map = MapPolicy::automatic;        // VERBENA_MAP
   LinkLayer link_layer = LinkLayer::ethernet;  // VERBENA_LINK_LAYER
+  std::vector<std::string> addresses;          // VERBENA_ADDRESS: IP addresses and names of interfaces.
+  bool forces_roce = false;                    // VERBENA_TRANSPORT. There is then at least one address.
+  std::uint16_t udp_port = wire::kRocePort;    // VERBENA_UDP_PORT
+  udp::Instruments instruments;
 
   static Result<Settings> from_environment();
+
+  bool is_networked() const { return !addresses.empty(); }
+  // What the processes of one fabric must agree on, short enough for a socket's name. When host-only, just `fabric`.
+  std::string fabric_key() const;
 };
 
 inline constexpr const char* kFabricVariable = "VERBENA_FABRIC";
 inline constexpr const char* kMapVariable = "VERBENA_MAP";
 inline constexpr const char* kLinkLayerVariable = "VERBENA_LINK_LAYER";
+inline constexpr const char* kAddressVariable = "VERBENA_ADDRESS";
+inline constexpr const char* kTransportVariable = "VERBENA_TRANSPORT";
+inline constexpr const char* kUdpPortVariable = "VERBENA_UDP_PORT";
 inline constexpr std::size_t kMaxFabricNameLength = 64;  // It must fit in a socket's name.
+
+// The value of a variable. One that is not set counts as empty.
+std::string_view value_of(const char* variable);
 
 // `source` is the option or variable that gave the text, for the error.
 Result<std::string> parse_fabric_name(const char* source, std::string_view text);
 Result<MapPolicy> parse_map_policy(const char* source, std::string_view text);
 Result<LinkLayer> parse_link_layer(const char* source, std::string_view text);
+Result<std::vector<std::string>> parse_addresses(const char* source, std::string_view text);  // Split at commas.
+Result<bool> parse_transport(const char* source, std::string_view text);                      // Whether it is roce.
+Result<std::uint16_t> parse_udp_port(const char* source, std::string_view text);
 
 }  // namespace verbena::fabric

@@ -8,8 +8,8 @@
 #include <algorithm>
 #include <cstdio>
 
-#include "fabric/gid_table.hpp"
 #include "fabric/identity.hpp"
+#include "fabric/interfaces.hpp"
 #include "fabric/rendezvous.hpp"
 #include "sysfs/view.hpp"
 
@@ -58,10 +58,11 @@ Line processor_mask(const Settings&) {
 
 // The agent's table; or, with no agent, the one that the next would begin with.
 std::optional<fabric::GidEntry> gid_entry(const Settings& settings, std::uint32_t index) {
-  if (const auto agent = fabric::connect_to_agent(settings.fabric)) {
+  if (const auto agent = fabric::connect_to_agent(settings.fabric_key())) {
     if (const auto table = agent->ask<fabric::GidTable>(fabric::protocol::QueryAddresses{})) return table->entry(index);
   }
-  return fabric::initial_gid_table().entry(index);
+  const auto table = fabric::initial_gid_table(settings);
+  return table ? table->entry(index) : std::nullopt;
 }
 
 Line gid(const Settings& settings, std::uint32_t index) {
@@ -83,6 +84,12 @@ Line gid_interface(const Settings& settings, std::uint32_t index) {
   const auto entry = gid_entry(settings, index);
   if (!entry || is_infiniband(settings)) return Error{EINVAL, "GID {} belongs to no interface", index};
   return interface_name(entry->interface_index);
+}
+
+Line first_interface() {
+  VERBENA_TRY_LET(settings, Settings::from_environment());
+  if (!settings.is_networked()) return interface_name(fabric::kLoopbackInterface);
+  return gid_interface(settings, 0);
 }
 
 class Builder {
@@ -157,9 +164,8 @@ std::vector<Node> describe_device() {
   tree.folder(device + "/device/infiniband_verbs/" + fabric::kUverbsName);
   describe_port(tree, device + "/ports/" + std::to_string(fabric::kPortNumber));
   describe_uverbs(tree);
-  // The interface of the first GID.
-  const Line loopback = interface_name(fabric::kLoopbackInterface);
-  tree.folder(device + "/device/net/" + (loopback ? *loopback : "lo"));
+  const Line interface = first_interface();
+  tree.folder(device + "/device/net/" + (interface ? *interface : "lo"));
   return tree.finish();
 }
 

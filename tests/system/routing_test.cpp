@@ -111,12 +111,16 @@ TEST(Routing, ARepeatAndAWithdrawalFollowTheirRequest) {
 }
 
 struct RecordedDestinations final : agent::Router::Destinations {
-  bool owns(const IpAddress&) const override { return true; }
+  bool owns(const IpAddress& address) const override { return address == kLoopback; }
   bool deliver(std::uint32_t slot, const ManagementDatagram&) override {
     if (slot != 0) slots.push_back(slot);
     return slot != 0;
   }
+  bool is_by_wire(const IpAddress& peer) const override { return !owns(peer); }
+  void transmit(const ManagementDatagram& datagram) override { transmitted.push_back(datagram); }
+
   std::vector<std::uint32_t> slots;
+  std::vector<ManagementDatagram> transmitted;
 };
 
 TEST(Routing, ARequestWaitsBrieflyForItsListener) {
@@ -125,11 +129,11 @@ TEST(Routing, ARequestWaitsBrieflyForItsListener) {
   agent::LeaseTable leases{0};
   RecordedDestinations got;
   agent::Router router{leases, got};
-  router.route(request_from(id_in(kClient, 1)), kStart);
-  router.route(request_from(id_in(kClient, 2)), kDue);
-  router.route(request_from(id_in(kClient, 2)), kDue);
-  router.route(request_from(id_in(kClient, 3)), kDue);
-  router.route(between<wire::Rej>(id_in(kClient, 3), 0), kDue);
+  router.send(request_from(id_in(kClient, 1)), kStart);
+  router.send(request_from(id_in(kClient, 2)), kDue);
+  router.send(request_from(id_in(kClient, 2)), kDue);
+  router.send(request_from(id_in(kClient, 3)), kDue);
+  router.send(between<wire::Rej>(id_in(kClient, 3), 0), kDue);
   EXPECT_THAT(got.slots, testing::IsEmpty());
   EXPECT_EQ(router.deadline(), kDue);
 

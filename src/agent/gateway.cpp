@@ -1,0 +1,124 @@
+#include "agent/gateway.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+namespace verbena::agent {
+namespace {
+
+using fabric::ManagementDatagram;
+using udp::Counter;
+
+constexpr std::uint32_t kManagementQp = 1;
+constexpr std::uint32_t kManagementQkey = 0x8001'0000;
+constexpr std::uint8_t kHopLimit = 64;
+
+// Nothing acknowledges a farewell, and a CM message that is lost costs seconds. So they leave no faster than an agent
+// with a socket buffer of the default size can take them.
+constexpr std::size_t kBurst = 32;
+constexpr auto kBurstInterval = std::chrono::microseconds{500};
+constexpr std::size_t kMaxDepartures = fabric::ManagementPort::kMaxFarewells;
+
+constexpr auto kComplaintInterval = std::chrono::seconds{1};
+
+}  // namespace
+
+Result<std::unique_ptr<Gateway>> Gateway::create(const fabric::Settings& settings, os::EventLoop& loop,
+                                                 Inside& inside) {
+  std::unique_ptr<Gateway> gateway{new Gateway{settings, loop, inside}};
+  VERBENA_TRY_LET(sender, udp::Sender::create(settings.instruments, gateway->counters_, false));
+  VERBENA_TRY_LET(receiver, udp::Receiver::create(gateway->counters_));
+  VERBENA_TRY_LET(timer, os::Timer::create(loop, [self = gateway.get()] { self->send_a_burst(); }));
+  gateway->sender_.emplace(std::move(sender));
+  gateway->receiver_.emplace(std::move(receiver));
+  gateway->pacing_timer_ = std::move(timer);
+  return gateway;
+}
+
+Gateway::~Gateway() {
+  for (udp::Socket& socket : sockets_) {
+    loop_.unwatch(socket.fd());
+    counters_.add(Counter::dropped_socket_full, socket.take_overflows());
+  }
+  if (!sockets_.empty()) settings_.instruments.write_counters(counters_);
+}
+
+Status Gateway::attach(std::span<udp::Socket> sockets) {
+  sockets_ = sockets;
+  for (udp::Socket& socket : sockets_) VERBENA_TRY(loop_.watch(socket.fd(), [this, &socket] { receive(socket); }));
+  return {};
+}
+
+void Gateway::receive(udp::Socket& socket) {
+  const std::size_t count = receiver_->read(socket);
+  inside_.on_packets_read();
+  for (std::size_t datagram = 0; datagram < count; ++datagram) {
+    for (const udp::Received& received : receiver_->open(datagram)) take(received);
+  }
+  const auto complaint = receiver_->take_icrc_complaint();
+  if (!complaint || os::Clock::now() < next_complaint_) return;
+  next_complaint_ = os::Clock::now() + kComplaintInterval;
+  inside_.on_complaint(*complaint);
+}
+
+void Gateway::take_stray(const fabric::protocol::Stray& stray, std::span<const std::byte> packet) {
+  const wire::Envelope envelope = stray.envelope();
+  if (const auto parsed = wire::parse(packet)) take({&envelope, packet, parsed->packet, parsed->payload});
+}
+
+void Gateway::take(const udp::Received& received) {
+  if (received.packet.dest_qp == kManagementQp) return take_for_qp1(received);
+  const auto stray = fabric::protocol::Stray::of(slot_of_qp(received.packet.dest_qp), *received.envelope);
+  const int error = inside_.pass_on(stray, received.bytes);
+  counters_.add(error == 0 ? Counter::forwarded : error == ESRCH ? Counter::dropped_no_qp : Counter::dropped_busy);
+}
+
+void Gateway::take_for_qp1(const udp::Received& received) {
+  const auto& [envelope, bytes, packet, payload] = received;
+  ManagementDatagram datagram{envelope->source, envelope->destination};
+  const auto is_source = [&](const udp::Socket& socket) { return socket.endpoint().address == datagram.source; };
+  if (packet.service != wire::Service::ud || payload.size() != datagram.mad.size()) {
+    counters_.add(Counter::dropped_malformed);
+  } else if (((packet.pkey ^ wire::kDefaultPkey) & 0x7fff) != 0) {
+    counters_.add(Counter::dropped_pkey);
+  } else if (packet.qkey != kManagementQkey) {
+    counters_.add(Counter::dropped_qkey);
+  } else if (!settings_.forces_roce && std::ranges::any_of(sockets_, is_source)) {
+    counters_.add(Counter::dropped_wrong_source);  // The fabric's own messages never take the wire.
+  } else {
+    std::memcpy(datagram.mad.data(), payload.data(), payload.size());
+    inside_.on_arrival(datagram);
+  }
+}
+
+void Gateway::send(const ManagementDatagram& datagram) {
+  if (departures_.size() == kMaxDepartures) return counters_.add(Counter::dropped_busy);
+  if (departures_.empty()) pacing_timer_->set(next_burst_);
+  departures_.push_back(datagram);
+}
+
+void Gateway::send_a_burst() {
+  const std::size_t count = std::min(kBurst, departures_.size());
+  for (std::size_t sent = 0; sent < count; ++sent, departures_.pop_front()) add_to_sender(departures_.front());
+  sender_->flush();
+  next_burst_ = os::Clock::now() + kBurstInterval * static_cast<int>(count) / static_cast<int>(kBurst);
+  if (!departures_.empty()) pacing_timer_->set(next_burst_);
+}
+
+void Gateway::add_to_sender(const ManagementDatagram& datagram) {
+  const auto& [source, destination, mad] = datagram;
+  const auto socket = std::ranges::find(sockets_, source, [](const auto& each) { return each.endpoint().address; });
+  const bool is_one_host = !destination.is_multicast() && !destination.is_unspecified();
+  if (socket == sockets_.end() || source.is_ipv4() != destination.is_ipv4() || !is_one_host) {
+    return counters_.add(Counter::dropped_send_error);
+  }
+  const wire::Envelope envelope{source, destination, settings_.udp_port, settings_.udp_port, 0, 0, kHopLimit};
+  const wire::Packet packet{.service = wire::Service::ud,
+                            .dest_qp = kManagementQp,
+                            .psn = next_psn_++ & 0xff'ffff,
+                            .qkey = kManagementQkey,
+                            .source_qp = kManagementQp};
+  std::memcpy(sender_->add(*socket, envelope, packet, mad.size()), mad.data(), mad.size());
+}
+
+}  // namespace verbena::agent

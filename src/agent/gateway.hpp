@@ -1,0 +1,65 @@
+#pragma once
+
+#include <deque>
+#include <memory>
+
+#include "agent/shared_port.hpp"
+#include "os/event_loop.hpp"
+#include "udp/receiver.hpp"
+#include "udp/sender.hpp"
+
+namespace verbena::agent {
+
+// The agent's end of the wire. It is QP1, and it passes on the packets that reach a socket other than their process's.
+class Gateway {
+ public:
+  class Inside {
+   public:
+    virtual void on_packets_read() = 0;  // Before the calls below that they lead to.
+    virtual void on_arrival(const fabric::ManagementDatagram& datagram) = 0;
+    // 0, ESRCH if no process has the slot, or EAGAIN if it has no room.
+    virtual int pass_on(const fabric::protocol::Stray& stray, std::span<const std::byte> packet) = 0;
+    virtual void on_complaint(const Error& complaint) = 0;
+
+   protected:
+    ~Inside() = default;
+  };
+
+  static Result<std::unique_ptr<Gateway>> create(const fabric::Settings& settings, os::EventLoop& loop, Inside& inside);
+  ~Gateway();
+  Gateway(const Gateway&) = delete;
+  Gateway& operator=(const Gateway&) = delete;
+
+  Status attach(std::span<udp::Socket> sockets);  // Once. They must outlive this.
+
+  bool is_attached() const { return !sockets_.empty(); }
+
+  void send(const fabric::ManagementDatagram& datagram);  // In order. It may be lost.
+  bool has_departures() const { return !departures_.empty(); }
+  void take_stray(const fabric::protocol::Stray& stray, std::span<const std::byte> packet);  // From a process.
+
+ private:
+  Gateway(const fabric::Settings& settings, os::EventLoop& loop, Inside& inside)
+      : settings_(settings), loop_(loop), inside_(inside) {}
+
+  void receive(udp::Socket& socket);
+  void take(const udp::Received& received);
+  void take_for_qp1(const udp::Received& received);
+  void send_a_burst();
+  void add_to_sender(const fabric::ManagementDatagram& datagram);
+
+  const fabric::Settings& settings_;
+  os::EventLoop& loop_;
+  Inside& inside_;
+  std::span<udp::Socket> sockets_;
+  udp::Counters counters_;
+  std::optional<udp::Sender> sender_;
+  std::optional<udp::Receiver> receiver_;
+  std::unique_ptr<os::Timer> pacing_timer_;
+  std::deque<fabric::ManagementDatagram> departures_;
+  os::Instant next_burst_;
+  os::Instant next_complaint_;
+  std::uint32_t next_psn_ = 0;
+};
+
+}  // namespace verbena::agent

@@ -1,0 +1,67 @@
+// The part of the registry that only a networked fabric has.
+#include "agent/registry.hpp"
+
+namespace verbena::agent {
+
+Registry::Response Registry::share_udp_port(Member& member) {
+  const auto refusal = [](int error, const SharedPort& port) {
+    return Response{fabric::protocol::Answer{error, port.address_at_fault()}};
+  };
+  if (!udp_port_) {
+    auto port = std::make_unique<SharedPort>(settings_, addresses().addresses());
+    if (const Status opened = port->open(); !opened) {
+      const bool may_be_ours = opened.error().code() == EBUSY &&
+                               std::ranges::any_of(inherited_slots_, [this](auto slot) { return is_awaited(slot); });
+      return refusal(may_be_ours ? EAGAIN : opened.error().code(), *port);
+    }
+    udp_port_ = std::move(port);
+    open_gateway();
+  }
+  vacate_seats();
+  if (const Status seated = udp_port_->seat(member.id()); !seated) return refusal(seated.error().code(), *udp_port_);
+  return {.file = udp_port_->keeper()};
+}
+
+void Registry::reopen_udp_port(os::Fd keeper) {
+  if (udp_port_) return;
+  auto port = std::make_unique<SharedPort>(settings_, addresses().addresses());
+  if (!port->reopen(std::move(keeper))) return;
+  udp_port_ = std::move(port);
+  vacate_seats();
+}
+
+void Registry::open_gateway() {
+  if (udp_port_ && !gateway_->is_attached()) std::ignore = gateway_->attach(udp_port_->own_seat());
+}
+
+void Registry::vacate_seats() {
+  if (udp_port_) udp_port_->vacate_if([this](fabric::ProcessId holder) { return !lives(holder); });
+}
+
+Registry::Response Registry::serve(Member& member, const fabric::protocol::OpenUdpSocket& request) {
+  const SharedPort::Seat* seat = udp_port_ ? udp_port_->seat_of(member.id()) : nullptr;
+  if (seat == nullptr || request.address >= seat->size()) return {fabric::protocol::Answer{.error = ENOENT}};
+  return {.file = (*seat)[request.address].fd()};
+}
+
+void Registry::on_arrival(const fabric::ManagementDatagram& datagram) {
+  // Or else the network could keep the agent of a fabric that has ended from leaving.
+  if (is_empty() && is_sending_farewells()) return;
+  router_.receive(datagram, os::Clock::now());
+  set_router_timer();
+}
+
+int Registry::pass_on(const fabric::protocol::Stray& stray, std::span<const std::byte> packet) {
+  Member* holder = holder_of(stray.slot);
+  if (holder == nullptr) return ESRCH;
+  return holder->offer(stray, packet) ? 0 : EAGAIN;
+}
+
+void Registry::on_complaint(const Error& complaint) {
+  const std::string text = complaint.text();
+  for (const auto& [slot, member] : members_) {
+    member->offer(fabric::protocol::Complaint{}, std::as_bytes(std::span{text}));
+  }
+}
+
+}  // namespace verbena::agent

@@ -1,0 +1,149 @@
+#include "agent/shared_port.hpp"
+
+#include <linux/filter.h>
+#include <netinet/in.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "fabric/rendezvous.hpp"
+
+namespace verbena::agent {
+namespace {
+
+using fabric::ProcessId;
+
+// A socket without SO_REUSEPORT clashes with every other, also with one whose group the fabric would join.
+Status check_unused(const udp::Endpoint& endpoint) {
+  sockaddr_in ipv4{.sin_family = AF_INET, .sin_port = htons(endpoint.port)};
+  sockaddr_in6 ipv6{.sin6_family = AF_INET6, .sin6_port = ipv4.sin_port, .sin6_scope_id = endpoint.interface_index};
+  std::memcpy(&ipv4.sin_addr, &endpoint.address.bytes[12], sizeof ipv4.sin_addr);
+  std::memcpy(&ipv6.sin6_addr, &endpoint.address.bytes, sizeof ipv6.sin6_addr);
+  const bool is_ipv4 = endpoint.address.is_ipv4();
+  VERBENA_TRY_LET(probe, os::Fd::adopt(socket(is_ipv4 ? AF_INET : AF_INET6, SOCK_DGRAM, 0), "socket"));
+  const int outcome = is_ipv4 ? bind(probe.get(), reinterpret_cast<sockaddr*>(&ipv4), sizeof ipv4)
+                              : bind(probe.get(), reinterpret_cast<sockaddr*>(&ipv6), sizeof ipv6);
+  return outcome == 0 ? Status{} : Error::from_errno("bind");
+}
+
+// It sees the UDP payload. One that is too short for the load gives 0.
+std::vector<sock_filter> steering_program(std::span<const ProcessId> holders) {
+  constexpr std::uint32_t kWordOfDestQp = 4;
+  std::vector<sock_filter> program{BPF_STMT(BPF_LD | BPF_W | BPF_ABS, kWordOfDestQp),
+                                   BPF_STMT(BPF_ALU | BPF_RSH | BPF_K, 24 - fabric::kSlotBits),
+                                   BPF_STMT(BPF_ALU | BPF_AND | BPF_K, fabric::kSlotCount - 1)};
+  for (std::uint32_t seat = 1; seat < holders.size(); ++seat) {
+    if (holders[seat] == ProcessId{}) continue;
+    program.push_back(BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, holders[seat].slot(), 0, 1));
+    program.push_back(BPF_STMT(BPF_RET | BPF_K, seat));
+  }
+  program.push_back(BPF_STMT(BPF_RET | BPF_K, 0));
+  return program;
+}
+
+}  // namespace
+
+SharedPort::SharedPort(const fabric::Settings& settings, std::span<const fabric::GidEntry> addresses)
+    : instruments_(settings.instruments) {
+  for (const auto& [address, interface] : addresses) endpoints_.push_back({address, settings.udp_port, interface});
+}
+
+Status SharedPort::map_holders(const os::Fd& file) {
+  constexpr std::size_t kSize = kMaxSeats * sizeof(ProcessId);
+  if (ftruncate(file.get(), kSize) != 0) return Error::from_errno("ftruncate");
+  VERBENA_TRY_LET(mapping, os::Mapping::shared(file.get(), 0, kSize));
+  holders_ = std::move(mapping);
+  return {};
+}
+
+Status SharedPort::open() {
+  if (endpoints_.empty()) return Error{EADDRNOTAVAIL, "the host lacks an address of the fabric"};
+  VERBENA_TRY_LET(holders_file, os::Fd::adopt(memfd_create("verbena-seats", 0), "memfd_create"));
+  VERBENA_TRY(map_holders(holders_file));
+  std::vector<int> deposit{holders_file.get()};
+  Vault::Files claims;
+  for (const udp::Endpoint& endpoint : endpoints_) {
+    address_at_fault_ = static_cast<std::uint32_t>(claims.size());
+    VERBENA_TRY_LET(claim, fabric::claim_udp_port(endpoint));
+    VERBENA_TRY(check_unused(endpoint));
+    deposit.push_back(claim.get());
+    claims.push_back(std::move(claim));
+  }
+  VERBENA_TRY_LET(vault, Vault::create());
+  VERBENA_TRY(vault.deposit(deposit));
+  vault_ = std::move(vault);
+  return add_seat();
+}
+
+Status SharedPort::reopen(os::Fd keeper) {
+  std::vector<Vault::Files> deposits;
+  VERBENA_TRY_LET(vault, Vault::reopen(std::move(keeper), deposits));
+  if (deposits.size() < 2 || deposits.size() > 1 + kMaxSeats || deposits.back().size() != endpoints_.size()) {
+    return Error{EPROTO, "the vault is not that of a port on {} addresses", endpoints_.size()};
+  }
+  VERBENA_TRY(map_holders(deposits[0][0]));
+  vault_ = std::move(vault);
+  for (Vault::Files& files : std::span{deposits}.subspan(1)) {
+    Seat& seat = seats_.emplace_back();
+    for (const udp::Endpoint& endpoint : endpoints_) seat.emplace_back(std::move(files.at(seat.size())), endpoint);
+  }
+  return steer();
+}
+
+// If this fails, or the agent is killed, the sockets that close are the last of their groups.
+Status SharedPort::add_seat() {
+  if (seats_.size() == kMaxSeats) return Error{EUSERS, "the port has its limit of {} seats", kMaxSeats};
+  Seat seat;
+  std::vector<int> deposit;
+  for (const udp::Endpoint& endpoint : endpoints_) {
+    address_at_fault_ = static_cast<std::uint32_t>(seat.size());
+    VERBENA_TRY_LET(socket, udp::Socket::bind(endpoint, instruments_));
+    deposit.push_back(socket.fd());
+    seat.push_back(std::move(socket));
+  }
+  VERBENA_TRY(vault_->deposit(deposit));
+  seats_.push_back(std::move(seat));
+  return steer();
+}
+
+const SharedPort::Seat* SharedPort::seat_of(ProcessId process) const {
+  const auto held = std::ranges::find(holders(), process);
+  return held == holders().end() ? nullptr : &seats_[held - holders().begin()];
+}
+
+Status SharedPort::seat(ProcessId process) {
+  if (seat_of(process) != nullptr) return {};
+  const std::size_t index = std::ranges::find(holders().subspan(1), ProcessId{}) - holders().begin();
+  if (index == seats_.size()) VERBENA_TRY(add_seat());
+  for (const udp::Socket& socket : seats_[index]) {
+    while (recv(socket.fd(), nullptr, 0, MSG_DONTWAIT) >= 0) {
+    }
+  }
+  holders()[index] = process;
+  return steer();
+}
+
+void SharedPort::vacate_if(const std::function<bool(ProcessId)>& is_gone) {
+  bool has_changed = false;
+  for (ProcessId& holder : holders()) {
+    if (holder == ProcessId{} || !is_gone(holder)) continue;
+    holder = {};
+    has_changed = true;
+  }
+  if (has_changed) std::ignore = steer();  // Until it succeeds, the packets of the dead fill only their own sockets.
+}
+
+Status SharedPort::steer() const {
+  std::vector<sock_filter> program = steering_program(holders());
+  const sock_fprog filter{static_cast<unsigned short>(program.size()), program.data()};
+  for (const udp::Socket& socket : seats_[0]) {
+    if (setsockopt(socket.fd(), SOL_SOCKET, SO_ATTACH_REUSEPORT_CBPF, &filter, sizeof filter) != 0) {
+      return Error::from_errno("setsockopt");
+    }
+  }
+  return {};
+}
+
+}  // namespace verbena::agent

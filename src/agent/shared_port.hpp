@@ -1,0 +1,55 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <vector>
+
+#include "agent/vault.hpp"
+#include "fabric/protocol.hpp"
+#include "os/mapping.hpp"
+#include "udp/socket.hpp"
+
+namespace verbena::agent {
+
+constexpr std::uint32_t slot_of_qp(std::uint32_t qp_number) { return qp_number >> (24 - fabric::kSlotBits); }
+
+// The fabric's UDP port: a SO_REUSEPORT group on each address, steered by the slot in the destination QP number.
+//
+// A seat is the socket at one index of every group. Seat 0 is the agent's, and gets whatever has no other. Closing a
+// socket would renumber its group, so seats are reused, and all that the port is made of lies in a vault that every
+// process keeps. Killing the agent therefore changes nothing, and its successor carries on from the vault.
+class SharedPort {
+ public:
+  using Seat = std::vector<udp::Socket>;  // In the order of the addresses.
+
+  SharedPort(const fabric::Settings& settings, std::span<const fabric::GidEntry> addresses);
+
+  // One of these first. After an error the object is of no use.
+  Status open();  // EBUSY if another fabric has the port, EADDRINUSE if anything else does.
+  Status reopen(os::Fd keeper);
+
+  Status seat(fabric::ProcessId process);  // Harmless if it has one.
+  void vacate_if(const std::function<bool(fabric::ProcessId)>& is_gone);
+
+  int keeper() const { return vault_->keeper(); }
+  Seat& own_seat() { return seats_[0]; }
+  const Seat* seat_of(fabric::ProcessId process) const;
+  std::uint32_t address_at_fault() const { return address_at_fault_; }  // In the last error, by its index.
+
+ private:
+  static constexpr std::size_t kMaxSeats = 1 + fabric::protocol::ShareUdpPort::kMaxProcesses;
+
+  std::span<fabric::ProcessId> holders() const { return {holders_.as<fabric::ProcessId>(), seats_.size()}; }
+  Status map_holders(const os::Fd& file);
+  Status add_seat();
+  Status steer() const;
+
+  const udp::Instruments& instruments_;
+  std::vector<udp::Endpoint> endpoints_;
+  std::optional<Vault> vault_;  // The file of the holders and the claims on the port; then each seat.
+  os::Mapping holders_;         // By seat.
+  std::vector<Seat> seats_;
+  std::uint32_t address_at_fault_ = 0;
+};
+
+}  // namespace verbena::agent

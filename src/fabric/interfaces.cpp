@@ -1,0 +1,138 @@
+#include "fabric/interfaces.hpp"
+
+#include <arpa/inet.h>
+#include <ifaddrs.h>
+#include <net/if.h>
+#include <sys/ioctl.h>
+
+#include <algorithm>
+#include <cstring>
+#include <memory>
+
+#include "os/fd.hpp"
+
+namespace verbena::fabric {
+namespace {
+
+using Entries = std::vector<GidEntry>;
+
+constexpr std::array<GidEntry, 2> kLoopbacks{
+    {{IpAddress::ipv4_loopback(), kLoopbackInterface}, {IpAddress::ipv6_loopback(), kLoopbackInterface}}};
+
+constexpr std::uint32_t kMinPortMtu = 256;
+constexpr std::uint32_t kRoomForHeaders = 96;  // What Linux allows for, so that both choose alike.
+
+IpAddress from_ipv4(const in_addr& address) {
+  IpAddress ipv4 = IpAddress::ipv4(0, 0, 0, 0);
+  std::memcpy(&ipv4.bytes[12], &address, sizeof address);
+  return ipv4;
+}
+
+std::optional<IpAddress> address_of(const sockaddr* address) {
+  if (address == nullptr) return std::nullopt;
+  if (address->sa_family == AF_INET) return from_ipv4(reinterpret_cast<const sockaddr_in*>(address)->sin_addr);
+  if (address->sa_family != AF_INET6) return std::nullopt;
+  return IpAddress::from_bytes(reinterpret_cast<const sockaddr_in6*>(address)->sin6_addr.s6_addr);
+}
+
+// IPv4 before IPv6. Empty if they cannot be listed.
+std::optional<Entries> assigned_addresses() {
+  ifaddrs* first = nullptr;
+  if (getifaddrs(&first) != 0) return std::nullopt;
+  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner{first, freeifaddrs};
+  Entries entries;
+  for (const bool ipv4 : {true, false}) {
+    for (const ifaddrs* each = first; each != nullptr; each = each->ifa_next) {
+      const auto address = address_of(each->ifa_addr);
+      if (address && address->is_ipv4() == ipv4) entries.push_back({*address, if_nametoindex(each->ifa_name)});
+    }
+  }
+  return entries;
+}
+
+// 127.0.0.1, the other IPv4 addresses, ::1, and the other IPv6 addresses.
+Entries owned_when_host_only(const Entries& assigned) {
+  Entries owned;
+  for (const GidEntry& loopback : kLoopbacks) {
+    owned.push_back(loopback);
+    std::ranges::copy_if(assigned, std::back_inserter(owned), [&](const GidEntry& entry) {
+      return !entry.address.is_loopback() && entry.address.is_ipv4() == loopback.address.is_ipv4();
+    });
+  }
+  return owned;
+}
+
+bool is_link_local(const GidEntry& entry) {
+  return entry.address.bytes[0] == 0xfe && (entry.address.bytes[1] & 0xc0) == 0x80;
+}
+
+Result<Entries> addresses_of_interface(const std::string& name, Entries assigned) {
+  const std::uint32_t index = if_nametoindex(name.c_str());
+  if (index == 0) {
+    return Error{ENODEV, "--address is '{}', but must be an IP address or interface of this host: see `ip address`",
+                 std::string_view{name}};
+  }
+  std::erase_if(assigned, [index](const GidEntry& entry) { return entry.interface_index != index; });
+  // A link-local address comes up by itself some time after the link, so it counts only where there is no other.
+  if (!std::ranges::all_of(assigned, is_link_local)) std::erase_if(assigned, is_link_local);
+  if (!assigned.empty()) return assigned;
+  return Error{EADDRNOTAVAIL, "--address names the interface {}, which has no IP address", std::string_view{name}};
+}
+
+Result<Entries> addresses_named(const std::string& name, const Entries& assigned) {
+  const auto address = parse_ip_address(name);
+  if (!address) return addresses_of_interface(name, assigned);
+  if (address->is_loopback()) return Entries{{*address, kLoopbackInterface}};
+  const auto found = std::ranges::find(assigned, *address, &GidEntry::address);
+  if (found != assigned.end()) return Entries{*found};
+  return Error{EADDRNOTAVAIL, "--address names {}, but must name this host and not its peer: see `ip address`",
+               *address};
+}
+
+// An interface that has gone sets no limit.
+std::uint32_t port_mtu_for(const Entries& entries) {
+  const os::Fd any_socket{socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0)};
+  std::uint32_t mtu = kMaxPortMtu;
+  for (const GidEntry& entry : entries) {
+    ifreq request{};
+    if (if_indextoname(entry.interface_index, request.ifr_name) == nullptr) continue;
+    if (ioctl(any_socket.get(), SIOCGIFMTU, &request) != 0) continue;
+    while (mtu > kMinPortMtu && mtu + kRoomForHeaders > static_cast<std::uint32_t>(request.ifr_mtu)) mtu /= 2;
+  }
+  return mtu;
+}
+
+}  // namespace
+
+std::optional<IpAddress> parse_ip_address(const std::string& text) {
+  if (in_addr ipv4{}; inet_pton(AF_INET, text.c_str(), &ipv4) == 1) return from_ipv4(ipv4);
+  if (IpAddress ipv6; inet_pton(AF_INET6, text.c_str(), ipv6.bytes.data()) == 1) return ipv6;
+  return std::nullopt;
+}
+
+Result<GidTable> initial_gid_table(const Settings& settings) {
+  const Entries assigned = assigned_addresses().value_or(Entries{});
+  if (!settings.is_networked()) return GidTable::of(owned_when_host_only(assigned));
+  Entries owned;
+  for (const std::string& name : settings.addresses) {
+    VERBENA_TRY_LET(named, addresses_named(name, assigned));
+    owned.insert(owned.end(), named.begin(), named.end());
+  }
+  if (owned.size() >= kGidTableLength) {
+    return Error{EINVAL, "--address names {} addresses, but the GID table has room for {}", owned.size(),
+                 kGidTableLength - 1};
+  }
+  GidTable table = GidTable::of(owned, GidTable::Loopback::as_listed);
+  table.set_port_mtu(port_mtu_for(owned));
+  return table;
+}
+
+void follow_host(const Settings& settings, GidTable& table) {
+  if (settings.is_networked()) {
+    table.set_port_mtu(port_mtu_for(table.addresses()));
+  } else if (const auto assigned = assigned_addresses()) {
+    table.follow(owned_when_host_only(*assigned));
+  }
+}
+
+}  // namespace verbena::fabric
