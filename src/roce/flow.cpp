@@ -11,6 +11,9 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr std::uint64_t kOnePacket = wire::kMaxPayloadSize + kPacketOverhead;
+// One packet may always go. From here it takes several round trips without a loss before a second may, so that a crowd
+// of senders does not fill the socket with packets that follow a gap.
+constexpr std::uint64_t kLeastWindow = kOnePacket / 2;
 // A longer queue adds no speed, and a loss makes all of it go again.
 constexpr auto kEnoughQueueing = 200us;
 constexpr auto kLeastProbeDelay = 150us;
@@ -43,7 +46,7 @@ void Flow::on_acknowledged(std::uint64_t bytes) {
     window_ = std::min(window_ + bytes, slow_start_end_);
   } else if ((acknowledged_since_growth_ += bytes) >= window_) {
     acknowledged_since_growth_ = 0;
-    window_ += kOnePacket;
+    window_ += std::min(window_ / 8, kOnePacket);
   }
 }
 
@@ -62,7 +65,7 @@ void Flow::on_round_trip(os::Duration sample) {
 void Flow::on_loss(os::Instant now) {
   if (now < recovery_end_) return;
   recovery_end_ = now + round_trip_;
-  window_ = slow_start_end_ = std::max(window_ * 7 / 10, kOnePacket);
+  window_ = slow_start_end_ = std::max(window_ * 7 / 10, kLeastWindow);
   acknowledged_since_growth_ = 0;
 }
 
