@@ -1,0 +1,28 @@
+find_package(rapidcheck REQUIRED)
+
+# Optimised, unlike the tests, since millions of packets pass through it.
+add_library(roce_simulator STATIC simulator/ends.cpp simulator/network.cpp simulator/script.cpp)
+target_include_directories(roce_simulator PUBLIC ${PROJECT_SOURCE_DIR}/tests)
+target_link_libraries(roce_simulator PUBLIC verbena_roce)
+target_compile_options(roce_simulator PRIVATE -O1)
+verbena_compile_as_one(roce_simulator)
+
+# The codec and the state machines, with no process around them.
+verbena_test_program(roce_machine_tests
+  SOURCES fuzz_target.cpp fuzz_test.cpp icrc_test.cpp incast_test.cpp packet_test.cpp requester_test.cpp
+          responder_test.cpp simulation_test.cpp
+  USES roce_simulator rapidcheck)
+verbena_compile_as_one(roce_machine_tests)
+verbena_test(roce.machines COMMAND roce_machine_tests --gtest_brief=1 ENVIRONMENT RC_PARAMS=seed=1)
+
+# libFuzzer comes with Clang, whichever compiler builds the rest. Built only when asked for by name.
+if(VERBENA_CLANG)
+  set(fuzzed base/error base/ip_address device/connection_rules device/names roce/flow roce/protocol roce/requester
+             roce/requester_responses roce/responder wire/icrc wire/roce_packet)
+  list(TRANSFORM fuzzed REPLACE .+ ${PROJECT_SOURCE_DIR}/src/\\0.cpp)
+  add_custom_target(roce_fuzzer
+    COMMAND ${VERBENA_CLANG} -std=c++20 -O1 -g -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all
+            -I${PROJECT_SOURCE_DIR}/include -I${PROJECT_SOURCE_DIR}/src -I${PROJECT_SOURCE_DIR}/tests ${fuzzed}
+            fuzz_target.cpp simulator/ends.cpp ${DEFLATE_LIBRARY} -o ${CMAKE_CURRENT_BINARY_DIR}/roce_fuzz
+    WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
+endif()
