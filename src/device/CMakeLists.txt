@@ -24,6 +24,7 @@ verbena_layer(verbena_device
     queue_pair_state.cpp
     receive_queue.cpp
     receive_ring.cpp
+    receive_source.cpp
     requester.cpp
     route.cpp
     send_queue.cpp

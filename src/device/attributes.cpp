@@ -1,5 +1,7 @@
 #include "device/attributes.hpp"
 
+#include "device/connection_rules.hpp"
+
 #include <bit>
 
 #include "device/limits.hpp"
@@ -69,14 +71,14 @@ Status check_port(std::uint32_t port) {
   return {};
 }
 
-Result<ibv_port_attr> port_attributes(const fabric::Settings& settings, std::uint32_t port) {
+Result<ibv_port_attr> port_attributes(const fabric::Session& session, std::uint32_t port) {
   VERBENA_TRY(check_port(port));
-  const bool is_roce = settings.link_layer == fabric::LinkLayer::ethernet;
+  const bool is_roce = session.settings().link_layer == fabric::LinkLayer::ethernet;
   const std::uint16_t lid = is_roce ? 0 : fabric::kPortLid;
   return ibv_port_attr{
       .state = IBV_PORT_ACTIVE,
       .max_mtu = IBV_MTU_4096,
-      .active_mtu = IBV_MTU_4096,
+      .active_mtu = mtu_code(session.addresses().port_mtu()),
       .gid_tbl_len = fabric::kGidTableLength,
       .port_cap_flags =
           IBV_PORT_CM_SUP | IBV_PORT_AUTO_MIGR_SUP | (is_roce ? std::uint32_t{IBV_PORT_IP_BASED_GIDS} : 0),

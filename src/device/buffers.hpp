@@ -20,6 +20,12 @@ struct Buffer {
 // The buffers of one message, in order. None is empty.
 class Buffers {
  public:
+  // A part of the message.
+  struct Range {
+    std::uint32_t offset;
+    std::uint32_t size;
+  };
+
   Buffers() {}  // NOLINT(modernize-use-equals-default): the list is large and need not be cleared.
 
   void add(const Buffer& buffer) { list_[count_++] = buffer; }
@@ -33,7 +39,16 @@ class Buffers {
     return {buffer->address + offset, buffer->length - offset, buffer->key, buffer->record};
   }
 
-  // Both are for the owner only.
+  // Calls visit(buffer, done) for each piece of a range, where `done` counts the bytes before it.
+  void for_each_piece(Range range, auto visit) const { for (std::uint32_t done = 0; done < range.size;) { Buffer piece = from(range.offset + done); piece.length = std::min(piece.length, range.size - done);
+      visit(piece, done);
+      done += piece.length;
+    }
+  }
+
+  // The rest is for the owner only.
+  void gather(Range range, std::byte* to) const { for_each_piece(range, [to](const Buffer& piece, std::uint32_t done) { copy_bytes(to + done, piece.data(), piece.length); });
+  }
   void gather(std::byte* to) const {
     for (const Buffer& buffer : *this) {
       copy_bytes(to, buffer.data(), buffer.length);
@@ -41,12 +56,7 @@ class Buffers {
     }
   }
   void scatter(std::uint32_t offset, const std::byte* bytes, std::uint32_t size) const {
-    for (std::uint32_t done = 0; done < size;) {
-      const Buffer buffer = from(offset + done);
-      const std::uint32_t part = std::min(buffer.length, size - done);
-      copy_bytes(buffer.data(), bytes + done, part);
-      done += part;
-    }
+    for_each_piece({offset, size}, [bytes](const Buffer& piece, std::uint32_t done) { copy_bytes(piece.data(), bytes + done, piece.length); });
   }
 
  private:

@@ -97,9 +97,14 @@ int CompletionQueue::poll(int most, ibv_wc* completions, std::uint64_t* timestam
   polls_.store(polls() + 1, std::memory_order_relaxed);
   const std::uint32_t waiting = count_;
   if (waiting == 0 || !pacing.is_in_stream()) inbox_->drain(*this);
-  if (has_overrun_) [[unlikely]]
-    return -EOVERFLOW;
   const std::uint32_t arrived = count_ - waiting;
+  if (count_ == 0 && device().is_wire_busy()) {
+    locked.unlock();
+    device().transport().poll();
+    locked.lock();
+  }
+  if (has_overrun_) [[unlikely]] return -EOVERFLOW;
+  
   int taken = 0;
   for (; taken < most && count_ != 0; ++taken) {
     const Completion& entry = pop();
@@ -116,6 +121,13 @@ int CompletionQueue::poll(int most, ibv_wc* completions, std::uint64_t* timestam
 void CompletionQueue::drain() {
   distrusts_buffers_ = true;
   inbox_->drain(*this);
+  distrusts_buffers_ = false;
+}
+
+void CompletionQueue::deliver_from_wire(const Arrival& arrival) {
+  const std::scoped_lock locked{lock_};
+  distrusts_buffers_ = true;
+  deliver(arrival);
   distrusts_buffers_ = false;
 }
 
@@ -151,6 +163,7 @@ void CompletionQueue::announce_leftovers() {
 
 void CompletionQueue::arm(bool solicited_only) {
   if (!channel_) return;
+  if (device().is_wire_busy()) device().transport().expect_sleep();
   const std::scoped_lock locked{lock_};
   inbox_->drain(*this);  // What has already arrived is no news.
   note_leftovers(false);

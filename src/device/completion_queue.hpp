@@ -69,6 +69,7 @@ class CompletionQueue final : public CqHandle, public Object {
   }
   void deliver(const Arrival& arrival);
 
+  void deliver_from_wire(const Arrival& arrival);
   void settle();
   // Removes the completions of a queue that is reset or destroyed. No peer may be sending to it.
   void purge(const std::function<bool(const Completion&)>& is_of_queue);

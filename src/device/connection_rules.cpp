@@ -25,7 +25,7 @@ Verdict check_connected_back(std::uint32_t requester_number, const QpRecord& req
   // If one end has migrated, the other follows it onto that path.
   const std::uint32_t path = std::max(requester.migrations.load(), responder.migrations.load()) % 2;
   const Route &there = requester.paths[path].route, &back = responder.paths[path].route;
-  if (!is_reverse_of(there, back)) {
+  if (!is_reverse_of(there, back) || responder.uses_wire.load()) {
     return Fault{faults::kNoAnswer, "this QP sends from {} to {}, but the peer's QP expects packets from {} to {}",
                  there.source,      there.destination,
                  back.destination,  back.source};
@@ -34,13 +34,17 @@ Verdict check_connected_back(std::uint32_t requester_number, const QpRecord& req
   return std::nullopt;
 }
 
+Fault explain_xrc_srq(std::uint32_t qp_number, std::uint32_t srq_number) {
+  return Fault{faults::kMalformedRequest, "the XRC domain of QP {x} has no SRQ {x}", qp_number, srq_number};
+}
+
 Fault explain_psn(std::uint32_t psn, std::uint32_t expected) {
   return Fault{faults::kNoAnswer, "its PSN is {x}, but the peer expects {x}; sq_psn must equal the peer's rq_psn", psn,
                expected};
 }
 
 Fault explain_qp_right(const SendRequest& request) {
-  return Fault{faults::kForbiddenRequest, "the peer's QP lacks {} in its qp_access_flags",
+  return Fault{faults::kForbiddenRequest, "the target's QP lacks {} in its qp_access_flags",
                name_of_right(request.operation->remote_right)};
 }
 

@@ -10,6 +10,8 @@ namespace verbena::device {
 
 constexpr std::uint32_t mtu_bytes(ibv_mtu mtu) { return 128U << mtu; }
 
+constexpr ibv_mtu mtu_code(std::uint32_t bytes) { return static_cast<ibv_mtu>(std::countr_zero(bytes / 128)); }
+
 // The PSNs that a message uses up.
 constexpr std::uint32_t packet_count(std::uint64_t length, ibv_mtu mtu) {
   return length == 0 ? 1 : static_cast<std::uint32_t>((length - 1) >> (7 + mtu)) + 1;
@@ -31,6 +33,12 @@ Verdict check_receives(std::uint32_t number, QueueStatus status, const QpRecord&
 // Whether the responder is connected back to the requester.
 Verdict check_connected_back(std::uint32_t requester_number, const QpRecord& requester, const QpRecord& responder);
 
+// A Q_Key with its top bit set in a request stands for the QP's own.
+inline std::uint32_t qkey_to_send(std::uint32_t requested, const QpRecord& sender) {
+  return (requested >> 31) != 0 ? sender.attr.qkey : requested;
+}
+
+[[gnu::cold]] Fault explain_xrc_srq(std::uint32_t qp_number, std::uint32_t srq_number);
 [[gnu::cold]] Fault explain_psn(std::uint32_t psn, std::uint32_t expected);
 [[gnu::cold]] Fault explain_qp_right(const SendRequest& request);
 [[gnu::cold]] Fault explain_mtu(const SendRequest& request, ibv_mtu requester, ibv_mtu responder);
@@ -48,7 +56,7 @@ inline Verdict check_request(const SendRequest& request, const ibv_qp_attr& requ
   }
   if (operation.returns_data() && reads_in_flight > responder.max_dest_rd_atomic) [[unlikely]] {
     return Fault{faults::kForbiddenRequest,
-                 "{} READs or atomics are in flight, but the peer's max_dest_rd_atomic is {}", reads_in_flight,
+                 "{} READs or atomics are in flight, but the target's max_dest_rd_atomic is {}", reads_in_flight,
                  responder.max_dest_rd_atomic};
   }
   const bool is_word = operation.kind == Operation::Kind::atomic || operation.kind == Operation::Kind::atomic_write;

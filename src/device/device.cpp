@@ -2,14 +2,13 @@
 
 #include <fcntl.h>
 
-#include "base/c_boundary.hpp"
 #include "device/async_events.hpp"
 #include "device/completion_queue.hpp"
 #include "device/queue_pair.hpp"
 #include "device/shared_receive_queue.hpp"
 #include "fabric/identity.hpp"
 #include "os/backoff.hpp"
-#include "os/random.hpp"
+
 
 namespace verbena::device {
 namespace {
@@ -29,19 +28,10 @@ constexpr std::uint32_t limit_of(ObjectKind kind) {
 
 template <class T>
 Status make_registry(std::optional<Registry<T>>& registry, std::uint32_t size, std::uint32_t rest,
-                     std::uint32_t first) {
+ IndexPool::Order order) {
   VERBENA_TRY_LET(pointers, os::Mapping::anonymous(size * sizeof(void*)));
-  registry.emplace(std::move(pointers), IndexPool{size, rest, first});
+  registry.emplace(std::move(pointers), IndexPool{size, rest, order});
   return {};
-}
-
-// The service thread has no caller to hand a failure to.
-void on_service_thread(auto work) {
-  const Status done = without_exceptions([&] {
-    work();
-    return Status{};
-  });
-  if (!done) report(Error{0, "the service thread left work undone"}, done.error());
 }
 
 }  // namespace
@@ -59,10 +49,11 @@ Result<Device*> Device::open(const fabric::Settings& settings, const TransportMa
 
 Device::Device(std::unique_ptr<fabric::Session> session, os::Ringer ringer, os::Doorbell doorbell)
     : link_layer_(session->settings().link_layer),
+      port_mtu_(session->addresses().port_mtu()),
       session_(std::move(session)),
       ringer_(std::move(ringer)),
       doorbell_(std::move(doorbell)),
-      multicast_groups_(*session_) {}
+      multicast_groups_(*this) {}
 
 Status Device::set_up(const TransportMaker& make_transport) {
   VERBENA_TRY_LET(file, os::Fd::adopt(fcntl(session_->process_file(), F_DUPFD_CLOEXEC, 0), "fcntl"));
@@ -74,12 +65,15 @@ Status Device::set_up(const TransportMaker& make_transport) {
     enrol_visitor(*tables_, slot, session_->presence(), doorbell_.address());
   }
   heap_.emplace(*view_);
-  keys_.emplace(*tables_);
+  // On a network they are all that stands between a stranger and this process's memory.
+  const bool hides_numbers = session_->settings().is_networked();
+  keys_.emplace(*tables_, hides_numbers ? IndexPool::Order::random : IndexPool::Order::from_zero);
+  const auto order = hides_numbers ? IndexPool::Order::random : IndexPool::Order::from_anywhere;
 
   // Peers hold QP and SRQ numbers for a long time, so those rest longest.
-  VERBENA_TRY(make_registry(qps_, kMaxQp, kMaxQp / 4, os::random_bits() % kMaxQp));
-  VERBENA_TRY(make_registry(srqs_, kMaxSrq, kMaxSrq / 4, os::random_bits() % kMaxSrq));
-  VERBENA_TRY(make_registry(cqs_, kMaxCq, 64, 0));
+  VERBENA_TRY(make_registry(qps_, kMaxQp, kMaxQp / 4, order));
+  VERBENA_TRY(make_registry(srqs_, kMaxSrq, kMaxSrq / 4, order));
+  VERBENA_TRY(make_registry(cqs_, kMaxCq, 64, IndexPool::Order::from_zero));
 
   VERBENA_TRY_LET(transport, make_transport(*this));
   transport_ = std::move(transport);
@@ -184,6 +178,7 @@ void Device::on_process_death(fabric::ProcessId process) {
 }
 
 void Device::on_addresses_changed() {
+  port_mtu_.store(session_->addresses().port_mtu());
   on_service_thread([this] {
     const auto lock = lock_registries();
     qps_->for_each([](QueuePair& qp) { qp.on_addresses_changed(); });

@@ -5,6 +5,7 @@
 #include <mutex>
 #include <set>
 
+#include "base/c_boundary.hpp"
 #include "device/backlog.hpp"
 #include "device/key_table.hpp"
 #include "device/multicast_groups.hpp"
@@ -23,9 +24,18 @@ class CompletionQueue;
 class QueuePair;
 class SharedReceiveQueue;
 
+// The service thread has no caller to hand a failure to.
+void on_service_thread(auto work) {
+  const Status done = without_exceptions([&] {
+    work();
+    return Status{};
+  });
+  if (!done) report(Error{0, "the service thread left work undone"}, done.error());
+}
+
 // The device as one process has it: what all its contexts share, and the work that no call of the program does.
 //
-// Locks are taken in this order: the registries, a QP's send side, its receive side, a channel, a CQ, an SRQ.
+// docs/architecture.md gives the order of locks.
 class Device final : fabric::Session::Observer {
  public:
   using TransportMaker = std::function<Result<std::unique_ptr<Transport>>(Device&)>;
@@ -35,6 +45,7 @@ class Device final : fabric::Session::Observer {
 
   fabric::Session& session() const { return *session_; }
   fabric::LinkLayer link_layer() const { return link_layer_; }
+  std::uint32_t port_mtu() const { return port_mtu_.load(std::memory_order_relaxed); }
   const os::Ringer& ringer() const { return ringer_; }
   const std::shared_ptr<ProcessView>& shared_view() const { return view_; }
   ProcessView& view() const { return *view_; }
@@ -72,6 +83,11 @@ class Device final : fabric::Session::Observer {
     if (tables_->attention.load(std::memory_order_relaxed) != 0 || !backlog_.is_empty()) [[unlikely]]
       attend(Patience::none);
   }
+  // The same for sure.
+  void resume_waiting_work() { attend(Patience::wait_for_lock); }
+  // While packets come and go, polls look for them.
+  bool is_wire_busy() const { return is_wire_busy_.load(std::memory_order_relaxed); }
+  void set_wire_busy(bool is_busy) { is_wire_busy_.store(is_busy); }
   // Returns once all that had arrived is in its receive buffers.
   void settle_arrivals();
 
@@ -96,7 +112,9 @@ class Device final : fabric::Session::Observer {
   void on_addresses_changed() override;
 
   bool is_inherited_ = false;
+  std::atomic<bool> is_wire_busy_{false};
   fabric::LinkLayer link_layer_;
+  std::atomic<std::uint32_t> port_mtu_;
   Tables* tables_ = nullptr;
   std::unique_ptr<fabric::Session> session_;
   os::Ringer ringer_;

@@ -32,6 +32,8 @@ inline constexpr Consequence kOutOfResources{IBV_WC_GENERAL_ERR};
 
 // No fault: the request has to wait for something that will come, and is tried again until it does.
 inline constexpr Consequence kPending{IBV_WC_SUCCESS};
+// No fault either: the link has taken the request, and will tell how it ends.
+inline constexpr Consequence kInFlight{IBV_WC_SUCCESS};
 // The request is tried again until the QP's retries for it are used up.
 inline constexpr Consequence kNoAnswer{IBV_WC_RETRY_EXC_ERR};
 inline constexpr Consequence kReceiverNotReady{IBV_WC_RNR_RETRY_EXC_ERR};
@@ -53,6 +55,9 @@ struct Fault {
       : consequence(&kind), why(0, rule, values...) {}
   Fault(const Consequence& kind, const Error& reason) : consequence(&kind), why(reason) {}
 
+  struct InFlight {};
+  explicit Fault(InFlight /*tag*/) : consequence(&faults::kInFlight), why(0, "it is in flight") {}
+
   bool is(const Consequence& kind) const { return consequence == &kind; }
 
   const Consequence* consequence;
@@ -62,5 +67,8 @@ struct Fault {
 
 // Empty if the rule holds.
 using Verdict = std::optional<Fault>;
+
+// Not cold, as faults are.
+inline Verdict in_flight() { return Verdict{std::in_place, Fault::InFlight{}}; }
 
 }  // namespace verbena::device

@@ -5,7 +5,7 @@
 
 #include <cstring>
 
-#include "fabric/identity.hpp"
+#include "device/attributes.hpp"
 
 namespace verbena::device {
 namespace {
@@ -78,7 +78,7 @@ GrhArea make_grh(const Route& route, fabric::LinkLayer link_layer, std::uint32_t
 
 Result<ibv_ah_attr> address_of_sender(const fabric::Session& session, std::uint8_t port, const ibv_wc& wc,
                                       const ibv_grh* grh) {
-  if (port != fabric::kPortNumber) return Error{EINVAL, "the device has no port {}", port};
+  VERBENA_TRY(check_port(port));
   const bool is_roce = session.settings().link_layer == fabric::LinkLayer::ethernet;
   ibv_ah_attr attr{
       .dlid = wc.slid, .sl = is_roce ? std::uint8_t{0} : wc.sl, .src_path_bits = wc.dlid_path_bits, .port_num = port};

@@ -3,6 +3,9 @@
 #include <cstdint>
 #include <deque>
 #include <optional>
+#include <unordered_map>
+
+#include "os/random.hpp"
 
 namespace verbena::device {
 
@@ -10,11 +13,14 @@ namespace verbena::device {
 // nothing rather than a stranger, while the part of the table that is touched stays small.
 class IndexPool {
  public:
-  IndexPool(std::uint32_t capacity, std::uint32_t rest, std::uint32_t first = 0)
-      : capacity_(capacity), rest_(rest), first_(first) {}
+  // Of indexes that have never been used. Random ones touch more of the table.
+  enum class Order : std::uint8_t { from_zero, from_anywhere, random };
+
+  IndexPool(std::uint32_t capacity, std::uint32_t rest, Order order = Order::from_zero)
+      : capacity_(capacity), rest_(rest), first_(order == Order::from_anywhere ? os::random_bits() % capacity : 0), is_random_(order == Order::random) {}
 
   std::optional<std::uint32_t> take() {
-    if (fresh_ < capacity_ && freed_.size() <= rest_) return (first_ + fresh_++) % capacity_;
+    if (fresh_ < capacity_ && freed_.size() <= rest_) return is_random_ ? draw() : (first_ + fresh_++) % capacity_;
     if (freed_.empty()) return std::nullopt;
     const std::uint32_t index = freed_.front();
     freed_.pop_front();
@@ -30,10 +36,24 @@ class IndexPool {
   }
 
  private:
+  // One step of a Fisher-Yates shuffle of a list in which only the places that differ from their index are stored.
+  std::uint32_t draw() {
+    const auto at = [this](std::uint32_t place) {
+      const auto found = moved_.find(place);
+      return found != moved_.end() ? found->second : place;
+    };
+    const std::uint32_t place = fresh_ + os::random_bits() % (capacity_ - fresh_), index = at(place);
+    moved_[place] = at(fresh_);
+    moved_.erase(fresh_++);
+    return index;
+  }
+
   std::uint32_t capacity_;
   std::uint32_t rest_;
   std::uint32_t first_;
+  bool is_random_;
   std::uint32_t fresh_ = 0;
+  std::unordered_map<std::uint32_t, std::uint32_t> moved_;
   std::deque<std::uint32_t> freed_;
 };
 

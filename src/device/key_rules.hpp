@@ -49,8 +49,13 @@ inline bool admit_lkey(const Domain& domain, const ibv_sge& sge, std::uint32_t r
   return record != nullptr;
 }
 
-// The requester's own memory.
+// The requester's own memory, or the request's copy of it.
 inline Verdict check_gather_list(const Domain& domain, const SendRequest& request, Buffers& buffers) {
+  if (request.is_inline()) {
+    const auto data = reinterpret_cast<std::uint64_t>(&request + 1);
+    if (request.length != 0) buffers.add({data, static_cast<std::uint32_t>(request.length), 0, nullptr});
+    return std::nullopt;
+  }
   const std::uint32_t rights = request.operation->returns_data() ? IBV_ACCESS_LOCAL_WRITE : 0;
   for (const ibv_sge& sge : request.gather_list()) {
     if (!admit_lkey(domain, sge, rights, buffers)) return explain_lkey(faults::kLocalProtection, domain, sge, rights);
@@ -95,7 +100,7 @@ Verdict check_invalidation(const Consequence& kind, const Domain& domain, std::u
 [[gnu::cold, gnu::noinline]] Verdict check_pages_of(const Consequence& kind, const Buffer& buffer, bool for_writing);
 inline Verdict check_on_demand_pages(const Consequence& kind, const Buffers& buffers, bool for_writing) {
   for (const Buffer& buffer : buffers) {
-    if (!buffer.record->is_on_demand()) [[likely]]
+    if (buffer.record == nullptr || !buffer.record->is_on_demand()) [[likely]]
       continue;
     if (Verdict fault = check_pages_of(kind, buffer, for_writing)) return fault;
   }

@@ -13,14 +13,14 @@ constexpr std::uint32_t identity_of(std::uint32_t rkey) { return rkey >> 8; }
 
 }  // namespace
 
-KeyTable::KeyTable(Tables& tables) : tables_(tables), random_(os::random_bits()) {}
+KeyTable::KeyTable(Tables& tables, IndexPool::Order order) : tables_(tables), indexes_(kMaxKeys, 256, order) {}
 
 std::uint32_t KeyTable::reserve() {
   const std::scoped_lock lock{mutex_};
   const std::uint32_t index = indexes_.take().value();
   if (index >= generations_.size()) generations_.resize(index + 1);
   // Any generation but the last.
-  const std::uint32_t generation = (generations_[index] + random_() % (kGenerations - 1)) % kGenerations + 1;
+  const std::uint32_t generation = (generations_[index] + os::random_bits() % (kGenerations - 1)) % kGenerations + 1;
   generations_[index] = generation;
   return (generation >> 8) << (8 + kKeyIndexBits) | index << 8 | (generation & 0xff);
 }

@@ -2,7 +2,7 @@
 
 #include <map>
 #include <mutex>
-#include <random>
+
 #include <set>
 #include <vector>
 
@@ -14,7 +14,7 @@ namespace verbena::device {
 // The owner's side of the key records: who has which, and which windows are bound to which regions. Thread-safe.
 class KeyTable {
  public:
-  explicit KeyTable(Tables& tables);
+  KeyTable(Tables& tables, IndexPool::Order order);
 
   // An lkey that is not valid yet. The object limits leave one for every region and window.
   std::uint32_t reserve();
@@ -42,9 +42,9 @@ class KeyTable {
 
   Tables& tables_;
   std::mutex mutex_;
-  IndexPool indexes_{kMaxKeys, 256};
+  IndexPool indexes_;
   std::vector<std::uint16_t> generations_;
-  std::minstd_rand random_;
+  
   std::map<std::uint32_t, Window> windows_;
   std::set<std::pair<std::uint32_t, std::uint32_t>> bindings_;  // Each region with the windows last bound to it.
 };

@@ -2,13 +2,14 @@
 
 #include <algorithm>
 
-#include "device/limits.hpp"
+#include "device/device.hpp"
 
 namespace verbena::device {
 
-Status MulticastGroups::attach(const IpAddress& gid, std::uint16_t lid, std::uint32_t qp_number) {
+Status MulticastGroups::attach(const IpAddress& gid, std::uint16_t lid, const Requester& member) {
+  const std::uint32_t qp_number = member.number;
   if (!gid.is_multicast()) return Error{EINVAL, "{} is not a multicast GID", gid};
-  if (session_.settings().link_layer == fabric::LinkLayer::infiniband && (lid < kFirstMulticastLid || lid == 0xffff)) {
+  if (device_.link_layer() == fabric::LinkLayer::infiniband && (lid < kFirstMulticastLid || lid == 0xffff)) {
     return Error{EINVAL, "{x} is not a multicast LID", lid};
   }
   const std::scoped_lock lock{mutex_};
@@ -22,7 +23,10 @@ Status MulticastGroups::attach(const IpAddress& gid, std::uint16_t lid, std::uin
   } else if (group->second.size() == kMaxQpsInGroup) {
     return Error{ENOMEM, "the process already has max_mcast_qp_attach = {} QPs in group {}", kMaxQpsInGroup, gid};
   }
-  VERBENA_TRY(session_.enter_group(multicast_group_name(gid), qp_number, fabric::GroupMust::nothing));
+  VERBENA_TRY(device_.transport().attach_to_group(gid, member));
+  const Status entered = device_.session().enter_group(multicast_group_name(gid), qp_number, fabric::GroupMust::nothing);
+  if (!entered) device_.transport().detach_from_group(gid, qp_number);
+  VERBENA_TRY(entered);
   groups_[gid].insert(qp_number);
   return {};
 }
@@ -49,7 +53,10 @@ bool MulticastGroups::is_attached(std::uint32_t qp_number) {
 }
 
 MulticastGroups::Groups::iterator MulticastGroups::leave(Groups::iterator group, std::uint32_t qp_number) {
-  if (group->second.erase(qp_number) != 0) session_.leave_group(multicast_group_name(group->first), qp_number);
+  if (group->second.erase(qp_number) != 0) {
+device_.session().leave_group(multicast_group_name(group->first), qp_number);
+device_.transport().detach_from_group(group->first, qp_number);
+}
   return group->second.empty() ? groups_.erase(group) : std::next(group);
 }
 

@@ -8,6 +8,9 @@
 
 namespace verbena::device {
 
+class Device;
+struct Requester;
+
 inline fabric::GroupName multicast_group_name(const IpAddress& gid) {
   return {fabric::GroupName::Kind::multicast, gid.bytes};
 }
@@ -16,9 +19,9 @@ inline fabric::GroupName multicast_group_name(const IpAddress& gid) {
 // Thread-safe.
 class MulticastGroups {
  public:
-  explicit MulticastGroups(fabric::Session& session) : session_(session) {}
+  explicit MulticastGroups(Device& device) : device_(device) {}
 
-  Status attach(const IpAddress& gid, std::uint16_t lid, std::uint32_t qp_number);
+  Status attach(const IpAddress& gid, std::uint16_t lid, const Requester& member);
   Status detach(const IpAddress& gid, std::uint32_t qp_number);
   void detach_from_all(std::uint32_t qp_number);
   bool is_attached(std::uint32_t qp_number);
@@ -28,7 +31,7 @@ class MulticastGroups {
 
   Groups::iterator leave(Groups::iterator group, std::uint32_t qp_number);
 
-  fabric::Session& session_;
+  Device& device_;
   std::mutex mutex_;
   Groups groups_;
 };

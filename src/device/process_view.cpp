@@ -76,6 +76,7 @@ void ProcessView::migrate_qp(std::uint32_t index, std::uint32_t migrations) cons
   QpRecord& record = tables().qps[index];
   if (!record.migrations.compare_exchange_strong(migrations, migrations + 1)) return;
   record.has_alternate_path.store(false);
+  record.peer_has_alternate_path.store(false);
   update_status(record.status, [](QueueStatus&) {});
   notify_qp(index, kNoticeMigrate);
 }

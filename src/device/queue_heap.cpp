@@ -12,8 +12,8 @@ Result<QueueHeap::Block> QueueHeap::allocate(std::uint64_t size) {
   SizeClass& blocks = classes_.at(order);
   if (blocks.free.empty()) {
     const std::uint64_t offset = (end_ + size - 1) / size * size;  // Aligned, so it lies in one segment.
-    if (offset + size > kTransportOffset) {
-      return Error{ENOMEM, "the process's receive queues take up all {} GiB", (kTransportOffset - kHeapOffset) >> 30};
+    if (offset + size > kWireOffset) {
+      return Error{ENOMEM, "the process's receive queues take up all {} GiB", (kWireOffset - kHeapOffset) >> 30};
     }
     blocks.free.reserve(std::bit_ceil(++blocks.made));
     blocks.free.push_back(offset);

@@ -127,7 +127,7 @@ void QueuePair::fill_record() {
   record_->xrc_domain = xrc_domain_ ? xrc_domain_->id() : 0;
   record_->receive_ring = receive_queue_ ? receive_queue_->place() : RingPlace{};
   record_->clear_connection();
-  domain_ = {&device().tables(), record_->pd, serial()};
+  requester_.domain = {&device().tables(), record_->pd, serial()};
 }
 
 Status QueuePair::open(const ibv_qp_open_attr& attr) {
@@ -162,6 +162,7 @@ Status QueuePair::check_unused() const {
 
 void QueuePair::withdraw() {
   if (type() == IBV_QPT_UD) device().multicast_groups().detach_from_all(number());
+  settle_wire();
   if (type() != IBV_QPT_XRC_RECV) reset(false);
   const auto registries = device().lock_registries();
   if (device().qps().find(index()) == this) device().qps().erase(index());
@@ -235,8 +236,9 @@ void QueuePair::announce_notices() {
   if ((notices & kNoticeFatal) != 0) raise(IBV_EVENT_QP_FATAL);
   if ((notices & (kNoticeAccessError | kNoticeRequestError)) == 0) return;
   const bool is_access = (notices & kNoticeAccessError) != 0;
-  report(Error{0, "QP {x} failed with {}", number(), is_access ? "IBV_EVENT_QP_ACCESS_ERR" : "IBV_EVENT_QP_REQ_ERR"},
-         Error{0, "it refused a request from QP {x}, whose process has the details", record_->attr.dest_qp_num});
+  if (!record_->uses_wire.load()) {  // On a wire the responder has said why.
+report(Error{0, "QP {x} failed with {}", number(), is_access ? "IBV_EVENT_QP_ACCESS_ERR" : "IBV_EVENT_QP_REQ_ERR"}, Error{0, "it refused a request from QP {x}, whose process has the details", record_->attr.dest_qp_num});
+}
   raise(is_access ? IBV_EVENT_QP_ACCESS_ERR : IBV_EVENT_QP_REQ_ERR);
 }
 

@@ -32,6 +32,7 @@ class QueuePair final : public ibv_qp_ex, public Object {
     return static_cast<ibv_qp_state>(record_->status.load(std::memory_order_acquire).state);
   }
   const QpRecord& record() const { return *record_; }
+  const Requester& requester() const { return requester_; }
   CompletionQueue* recv_cq() const { return recv_cq_.get(); }
   SharedReceiveQueue* srq() const { return srq_.get(); }
   EventLedger& events() { return events_; }
@@ -70,6 +71,7 @@ class QueuePair final : public ibv_qp_ex, public Object {
 
   void raise(ibv_event_type event);
   void wait_for_peers();
+  std::unique_lock<std::mutex> settle_wire();
 
   Status change(ibv_qp_state from, ibv_qp_state to, const ibv_qp_attr& attr, std::uint32_t mask);
   void reset(bool exists);
@@ -81,6 +83,7 @@ class QueuePair final : public ibv_qp_ex, public Object {
   void advance();
 
   bool run_send_queue();
+  [[gnu::noinline]] void take_outcomes();
   bool must_finish_request(ibv_qp_state now) const;
   Verdict execute(SendRequest& request);
   [[gnu::noinline]] Verdict execute_locally(const SendRequest& request);
@@ -99,9 +102,9 @@ class QueuePair final : public ibv_qp_ex, public Object {
   os::BiasedLock send_lock_;
   QpRecord* record_ = nullptr;
   std::unique_ptr<Link> link_;
-  Domain domain_{};
   Requester requester_;
   Wait wait_;
+  std::uint32_t in_flight_ = 0;  // The oldest requests, which the link has taken.
   std::uint32_t polls_at_last_read_ = 0;
   bool is_draining_ = false;
   bool is_in_backlog_ = false;

@@ -1,4 +1,5 @@
 // ibv_modify_qp and ibv_query_qp.
+#include "device/connection_rules.hpp"
 #include "device/context.hpp"
 #include "device/qp_transitions.hpp"
 #include "device/queue_pair.hpp"
@@ -7,6 +8,7 @@ namespace verbena::device {
 
 Status QueuePair::modify(const ibv_qp_attr& attr, std::uint32_t mask) {
   const std::scoped_lock modifying{modify_mutex_};
+  std::unique_lock no_packets = settle_wire();
   const ibv_qp_state from = state();
   const bool names_state = (mask & IBV_QP_STATE) != 0;
   if (const auto asked = number_in(attr.qp_state); names_state && asked > IBV_QPS_ERR) {
@@ -45,7 +47,10 @@ Status QueuePair::change(ibv_qp_state from, ibv_qp_state to, const ibv_qp_attr& 
   if (arms && !has(IBV_QP_ALT_PATH) && record_->paths[1 - record_->primary_path()].as_given.port_num == 0) {
     return Error{EINVAL, "QP {x} has no alternate path to arm", number()};
   }
-  if (from == IBV_QPS_INIT && to == IBV_QPS_RTR && send_cq_) link_ = device().transport().make_link(requester_);
+  if (from == IBV_QPS_INIT && to == IBV_QPS_RTR) {
+    record_->uses_wire.store(device().transport().uses_wire(type(), *primary));
+    if (send_cq_) link_ = device().transport().make_link(requester_, *primary);
+  }
   sending.unlock();
 
   update_status(record_->status, [](QueueStatus& status) { status.flags |= QueueStatus::kChanging; });
@@ -61,6 +66,7 @@ Status QueuePair::change(ibv_qp_state from, ibv_qp_state to, const ibv_qp_attr& 
   if (has(IBV_QP_RQ_PSN)) record_->expected_psn.store(attr.rq_psn & kMask24);
   if (has(IBV_QP_SQ_PSN)) requester_.next_psn = attr.sq_psn & kMask24;
   if (link_ && from == IBV_QPS_INIT) link_->connect();
+  if (link_) link_->on_modified();
   if (arms) record_->has_alternate_path.store(true);
   if (migrates) home_->migrate_qp(index(), record_->migrations.load());
   if (from == IBV_QPS_RTS && to == IBV_QPS_SQD) {
@@ -73,6 +79,11 @@ Status QueuePair::change(ibv_qp_state from, ibv_qp_state to, const ibv_qp_attr& 
     status.flags &= ~QueueStatus::kChanging;
   });
   return {};
+}
+
+// So that an acknowledgement which has come is seen, and one that is owed goes, before the QP changes.
+std::unique_lock<std::mutex> QueuePair::settle_wire() {
+  return record_->uses_wire.load() ? device().transport().settle() : std::unique_lock<std::mutex>{};
 }
 
 void QueuePair::wait_for_peers() { wait_for_visits(home_->tables(), VisitFilter::to_queue(QueueId::of_qp(index()))); }
@@ -104,10 +115,12 @@ void QueuePair::reset(bool exists) {
 
 ibv_mig_state QueuePair::migration_state() {
   if (!record_->has_alternate_path.load()) return IBV_MIG_MIGRATED;
-  return link_ && link_->peer_can_migrate() ? IBV_MIG_ARMED : IBV_MIG_REARM;
+  const bool is_armed = record_->peer_has_alternate_path.load() || (link_ && link_->peer_can_migrate());
+  return is_armed ? IBV_MIG_ARMED : IBV_MIG_REARM;
 }
 
 void QueuePair::query(ibv_qp_attr& attr, ibv_qp_init_attr& init_attr) {
+  settle_wire();
   if (recv_cq_ && type() == IBV_QPT_UD) recv_cq_->settle();  // A datagram that has arrived may fail the QP.
   const std::scoped_lock modifying{modify_mutex_};
   attend();
@@ -119,7 +132,7 @@ void QueuePair::query(ibv_qp_attr& attr, ibv_qp_init_attr& init_attr) {
   attr.rq_psn = record_->expected_psn.load();
   attr.sq_draining = is_draining_ ? 1 : 0;
   attr.path_mig_state = migration_state();
-  if (type() == IBV_QPT_UD) attr.path_mtu = IBV_MTU_4096;
+  if (type() == IBV_QPT_UD) attr.path_mtu = mtu_code(device().port_mtu());
   const Path &path = record_->path(), &alternate = record_->paths[1 - record_->primary_path()];
   attr.ah_attr = path.as_given;
   attr.timeout = path.timeout;

@@ -77,6 +77,8 @@ struct QpRecord {
   // Migration swaps the roles of the two paths, not their places: the primary is the one at `migrations % 2`.
   std::atomic<std::uint32_t> migrations;
   std::atomic<bool> has_alternate_path;
+  std::atomic<bool> uses_wire;                // From RTR on. A UD QP uses memory as well.
+  std::atomic<bool> peer_has_alternate_path;  // As its packets say.
   ibv_qp_type type;
   std::uint32_t serial;  // Tells it from other QPs that have had its number.
   std::uint32_t pd;
@@ -99,7 +101,7 @@ struct QpRecord {
   void clear_connection() {
     attr = {};
     paths = {};
-    has_alternate_path = false;
+    has_alternate_path = uses_wire = peer_has_alternate_path = false;
     notices = migrations = expected_psn = receives_taken = unfinished_srq_request = 0;
   }
 };

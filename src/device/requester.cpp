@@ -12,12 +12,12 @@ namespace {
 // From this size a transfer is long enough for another thread to deregister its memory meanwhile and free it.
 constexpr std::uint64_t kLongTransfer = 16384;
 
-inline Verdict check_length(const SendRequest& request, ibv_qp_type type) {
+inline Verdict check_length(const SendRequest& request, ibv_qp_type type, std::uint32_t port_mtu) {
   const Operation::Kind kind = request.operation->kind;
   if ((kind == Operation::Kind::atomic || kind == Operation::Kind::atomic_write) && request.length != 8) [[unlikely]] {
     return Fault{faults::kLocalLength, "its buffer has {} bytes, but an atomic needs exactly 8", request.length};
   }
-  const std::uint32_t limit = type == IBV_QPT_UD ? kPortMtu : kMaxMessageSize;
+  const std::uint32_t limit = type == IBV_QPT_UD ? port_mtu : kMaxMessageSize;
   if (request.length > limit) [[unlikely]] {
     return Fault{faults::kLocalLength, "it has {} bytes, but a message on {} can have at most {}", request.length,
                  name_of(type), limit};
@@ -50,7 +50,7 @@ inline bool QueuePair::try_at_once(const ibv_send_wr& wr) {
   if (sge.length == 0 || sge.length >= kLongTransfer) return false;
   std::uint64_t address = sge.addr;
   if ((wr.send_flags & IBV_SEND_INLINE) == 0) {
-    const KeyRecord* record = find_lkey(domain_, sge, 0);
+    const KeyRecord* record = find_lkey(requester_.domain, sge, 0);
     if (record == nullptr || record->is_on_demand()) return false;
     address = record->address_of(address);
   }
@@ -96,20 +96,41 @@ bool QueuePair::must_finish_request(ibv_qp_state now) const {
 
 // False if something is left that time will let it do.
 inline bool QueuePair::run_send_queue() {
+  if (in_flight_ != 0) take_outcomes();
+  const std::uint32_t launched = in_flight_;
   for (;;) {
-    if (const ibv_qp_state now = state(); now != IBV_QPS_RTS && !must_finish_request(now)) [[unlikely]]
-      return handle_halt();
-    if (send_queue_.is_empty()) return true;
-    SendRequest& request = send_queue_.front();
+    if (const ibv_qp_state now = state(); now != IBV_QPS_RTS && !must_finish_request(now)) [[unlikely]] {
+      if (in_flight_ == 0 || now == IBV_QPS_ERR) return handle_halt();
+      break;
+    }
+    if (send_queue_.size() == in_flight_) break;
+    SendRequest& request = send_queue_.queued(in_flight_);
+    // What is done here, or fails here, waits for its turn.
+    if (in_flight_ != 0 && request.operation->is_local()) break;
     const Verdict fault = execute(request);
     if (!fault) [[likely]] {
       wait_.reason = nullptr;
       complete(IBV_WC_SUCCESS);
+    } else if (fault->is(faults::kInFlight)) {
+      ++in_flight_;
+    } else if (in_flight_ != 0) {
+      break;
     } else if (may_wait(*fault)) {
       return false;
     } else {
       fail(request, *fault);
     }
+  }
+  if (in_flight_ > launched) link_->launch();
+  return true;
+}
+
+void QueuePair::take_outcomes() {
+  while (in_flight_ != 0) {
+    const Verdict fault = link_->take_outcome();
+    if (fault && fault->is(faults::kInFlight)) return;
+    --in_flight_;
+    fault ? fail(send_queue_.front(), *fault) : complete(IBV_WC_SUCCESS);
   }
 }
 
@@ -117,37 +138,31 @@ inline Verdict QueuePair::execute(SendRequest& request) {
   const Operation& operation = *request.operation;
   if (operation.is_local()) [[unlikely]]
     return execute_locally(request);
-  if (Verdict fault = check_length(request, type())) return fault;
+  if (Verdict fault = check_length(request, type(), device().port_mtu())) return fault;
   const bool is_resumed = wait_.reason != nullptr;
   if ((request.flags & IBV_SEND_FENCE) != 0 && !is_resumed) requester_.reads_in_flight = 0;
   if (operation.returns_data() && !is_resumed) {
     const std::uint32_t depth = record_->attr.max_rd_atomic;
     if (depth == 0) return Fault{faults::kLocalOperation, "the QP's max_rd_atomic is 0"};
-    // Nothing is ever in flight here. On an adapter, all that is posted without a poll in between could be.
+    // Through memory nothing is ever in flight. On an adapter, all that is posted without a poll in between could be.
     const bool has_polled = std::exchange(polls_at_last_read_, request.polls_before) != request.polls_before;
     requester_.reads_in_flight = has_polled ? 1 : std::min(requester_.reads_in_flight + 1, depth);
   }
 
   Buffers buffers;
   std::optional<Visit> own_memory;
-  if (request.is_inline()) {
-    const auto data = reinterpret_cast<std::uint64_t>(request.trailer());
-    if (request.length != 0) buffers.add({data, static_cast<std::uint32_t>(request.length), 0, nullptr});
-  } else {
-    if (is_resumed || request.length >= kLongTransfer)
-      own_memory.emplace(device().requester_visitor(), QueueId::none(), kAnyLkey);
-    if (Verdict fault = check_gather_list(domain_, request, buffers)) return fault;
-    if (Verdict fault = check_on_demand_pages(faults::kLocalProtection, buffers, operation.returns_data()))
-      return fault;
-  }
+  if (!request.is_inline() && (is_resumed || request.length >= kLongTransfer))
+    own_memory.emplace(device().requester_visitor(), QueueId::none(), kAnyLkey);
+  if (Verdict fault = check_gather_list(requester_.domain, request, buffers)) return fault;
+  if (Verdict fault = check_on_demand_pages(faults::kLocalProtection, buffers, operation.returns_data())) return fault;
   return link_->execute(request, buffers);
 }
 
 Verdict QueuePair::execute_locally(const SendRequest& request) {
   KeyTable& keys = device().keys();
   return request.operation->kind == Operation::Kind::bind
-             ? keys.bind(domain_, request.bind)
-             : keys.invalidate(domain_, request.immediate, wait_.reason != nullptr);
+             ? keys.bind(requester_.domain, request.bind)
+             : keys.invalidate(requester_.domain, request.immediate, wait_.reason != nullptr);
 }
 
 // How long an adapter would go on retrying. Empty for ever.
@@ -219,6 +234,7 @@ bool QueuePair::handle_halt() {
 
 void QueuePair::stop_waiting() {
   wait_.reason = nullptr;
+  in_flight_ = 0;
   if (link_) link_->abandon();
 }
 

@@ -25,9 +25,14 @@ class SendQueue final : public WorkQueue {
   std::uint32_t take_at_once() { return completed_ = ++posted_; }
   bool is_signalled(std::uint32_t flags) const { return ((flags | forced_flags_) & IBV_SEND_SIGNALED) != 0; }
 
+  std::uint32_t size() const { return posted_ - completed_; }
   bool is_empty() const { return posted_ == completed_; }
   SendRequest& front() const { return slot(first_); }
-  SendRequest& back() const { return queued(posted_ - completed_ - 1); }
+  SendRequest& back() const { return queued(size() - 1); }
+  SendRequest& queued(std::uint32_t behind_front) const {
+    const std::uint32_t position = first_ + behind_front;
+    return slot(position < max_wr_ ? position : position - max_wr_);
+  }
   // Returns the mark for its completion, which retires it together with the unsignalled ones before it.
   std::uint32_t pop_front() {
     ++completed_;
@@ -43,10 +48,6 @@ class SendQueue final : public WorkQueue {
   bool has_room() const { return posted_ - retired_.load(std::memory_order_relaxed) < max_wr_; }
   SendRequest& slot(std::uint32_t position) const {
     return *reinterpret_cast<SendRequest*>(memory_.get() + std::size_t{position} * stride_);
-  }
-  SendRequest& queued(std::uint32_t behind_front) const {
-    const std::uint32_t position = first_ + behind_front;
-    return slot(position < max_wr_ ? position : position - max_wr_);
   }
   Status copy_data(const ibv_send_wr& wr, SendRequest& request) const;
   Status copy_target(const ibv_send_wr& wr, ibv_mw_type window_type, SendRequest& request) const;

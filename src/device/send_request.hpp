@@ -43,6 +43,7 @@ struct SendRequest {
     Bind bind;
   };
 
+  std::uint32_t opcode() const { return operation - kOperations.data(); }
   bool is_inline() const { return (flags & IBV_SEND_INLINE) != 0; }
 
   std::byte* trailer() { return reinterpret_cast<std::byte*>(this + 1); }

@@ -57,10 +57,11 @@ struct Tables {
   }
 };
 
-// After the tables the file holds the heap of receive rings, and then the transport's part.
+// After the tables the file holds the heap of receive rings, and then a part for each transport.
 inline constexpr std::uint64_t kSegmentSize = std::uint64_t{64} << 20;  // The unit in which both are mapped.
 inline constexpr std::uint64_t kHeapOffset = fabric::kDeviceOffset + kSegmentSize;
 inline constexpr std::uint64_t kTransportOffset = std::uint64_t{224} << 30;
+inline constexpr std::uint64_t kWireOffset = kTransportOffset - kSegmentSize;
 inline constexpr std::uint64_t kDeviceEnd = std::uint64_t{256} << 30;
 static_assert(sizeof(Tables) <= kSegmentSize && kDeviceEnd <= fabric::kMovedPagesOffset);
 

@@ -1,10 +1,12 @@
 #pragma once
 
 #include <memory>
+#include <mutex>
 #include <span>
 
 #include "device/buffers.hpp"
 #include "device/fault.hpp"
+#include "device/key_rules.hpp"
 #include "device/process_view.hpp"
 #include "device/send_request.hpp"
 #include "os/memory_map.hpp"
@@ -17,6 +19,7 @@ class CompletionQueue;
 // The sending side of a QP, as its link sees it.
 struct Requester {
   const QpRecord* record = nullptr;
+  Domain domain{};
   std::uint32_t number = 0;
   std::uint32_t next_psn = 0;
   std::uint32_t reads_in_flight = 0;  // How many an adapter could have outstanding, the current request included.
@@ -30,16 +33,24 @@ class Link {
 
   // The QP's attributes now name its peer.
   virtual void connect() = 0;
+  // They have been set or changed.
+  virtual void on_modified() {}
   // Carries out the request, whose own memory is `buffers`. After a verdict that means waiting it is called again
   // with the same request, and goes on from where it was.
   virtual Verdict execute(const SendRequest& request, const Buffers& buffers) = 0;
   // A short cut for a SEND or plain RDMA WRITE of one small buffer, when nothing is waiting. It either does all of the
   // request or says false having done nothing, and then execute() gets it: every refusal comes from there.
   virtual bool try_at_once(const ibv_send_wr& wr, const std::byte* data, std::uint32_t length) = 0;
-  // Gives up a request that is waiting.
+  // A link may answer execute() with faults::kInFlight, and then must do so for every request. They stay in their slots
+  // until they have an outcome; launch() follows each run of them, and the link puts the QP in the device's backlog
+  // when there is news.
+  virtual void launch() {}
+  // How the oldest of them has ended, once for each, or faults::kInFlight.
+  virtual Verdict take_outcome() { return std::nullopt; }
+  // Gives up the requests that are waiting or in flight.
   virtual void abandon() = 0;
-  // Whether the other end could follow a migration.
-  virtual bool peer_can_migrate() = 0;
+  // Whether the other end could follow a migration, if the link can see that for itself.
+  virtual bool peer_can_migrate() { return false; }
 };
 
 // A message that has reached a receive queue, or the error that its receive request completes with.
@@ -47,6 +58,7 @@ struct Arrival {
   const Operation* operation;
   const std::byte* payload;  // Null if the bytes are already in place.
   const Route* route;        // Of a datagram, whose receive request nobody has checked yet. Otherwise null.
+  const Error* reason;       // Of a failure, if this process knows it.
   std::uint64_t timestamp;
   ibv_wc_status status;
   std::uint32_t length;
@@ -81,7 +93,9 @@ class Transport {
  public:
   virtual ~Transport() = default;
 
-  virtual std::unique_ptr<Link> make_link(Requester& requester) = 0;
+  // Whether a QP with this primary route is to send and take packets. A UD QP has none.
+  virtual bool uses_wire(ibv_qp_type /*type*/, const Route& /*route*/) const { return false; }
+  virtual std::unique_ptr<Link> make_link(Requester& requester, const Route& route) = 0;
   virtual std::unique_ptr<Inbox> make_inbox(std::uint32_t cq) = 0;
   // `areas` map all of `range`. There are none if the region follows the address space, or that cannot be read.
   virtual std::unique_ptr<Exposure> expose(os::AddressRange range, std::span<const os::MappedArea> areas) = 0;
@@ -92,6 +106,18 @@ class Transport {
   virtual void serve() = 0;
   // After every inbox has forgotten the process.
   virtual void on_process_death(fabric::ProcessId process) = 0;
+
+  // The rest of these do nothing unless there is a wire.
+  //
+  // From a poll that has found its CQ empty, while Device::is_wire_busy(). No lock is held.
+  virtual void poll() {}
+  // The program has armed a CQ, so it may stop polling.
+  virtual void expect_sleep() {}
+  // Takes the packets that have come and sends those that are held back. No more are taken while the result is held.
+  virtual std::unique_lock<std::mutex> settle() { return {}; }
+  virtual Status attach_to_group(const IpAddress& /*gid*/, const Requester& /*member*/) { return {}; }
+  virtual void detach_from_group(const IpAddress& /*gid*/, std::uint32_t /*qp_number*/) {}
+  virtual void before_exit() {}
 
   // Around fork(). The child's transport is of no further use.
   virtual void before_fork() = 0;

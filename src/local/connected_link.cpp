@@ -12,17 +12,6 @@ using device::SendRequest;
 using device::Verdict;
 namespace faults = device::faults;
 
-Access access_of(const SendRequest& request) {
-  switch (request.operation->kind) {
-    case Operation::Kind::read: return {Access::Kind::read};
-    case Operation::Kind::atomic_write: return {Access::Kind::store};
-    case Operation::Kind::atomic:
-      return {request.operation->completion == IBV_WC_COMP_SWAP ? Access::Kind::compare_swap : Access::Kind::fetch_add,
-              request.remote.compare_add, request.remote.swap};
-    default: return {Access::Kind::write};
-  }
-}
-
 // The key that a visit for this request has to name.
 std::uint32_t key_used_by(const SendRequest& request) {
   return request.operation->kind == Operation::Kind::send ? device::kAnyLkey : device::key_index(request.remote.rkey);
@@ -44,7 +33,7 @@ inline Verdict ConnectedLink::run(const SendRequest& request, const device::Buff
   if (!peer_) [[unlikely]] {
     if (Verdict fault = find_peer()) return fault;
   }
-  const Access access = access_of(request);
+  const device::Access access = device::Access::of(request);
   device::Buffers word;
   if (access.is_atomic()) [[unlikely]] {
     word.add({reinterpret_cast<std::uint64_t>(&word_), sizeof word_});

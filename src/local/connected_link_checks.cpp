@@ -115,8 +115,7 @@ Verdict ConnectedLink::revalidate_srq() {
     destination_.gate.epoch = status.epoch;
   }
   if (!status.exists() || srq.xrc_domain != xrc_domain_) {
-    return Fault{faults::kMalformedRequest, "the XRC domain of QP {x} has no SRQ {x}", peer_number_,
-                 destination_.srq_number};
+    return device::explain_xrc_srq(peer_number_, destination_.srq_number);
   }
   destination_.domain = {&tables, srq.pd, 0};
   return std::nullopt;

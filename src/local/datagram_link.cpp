@@ -14,7 +14,7 @@ namespace faults = device::faults;
 // A receiver that has made no room for this long is stopped, and must not hold up datagrams to others.
 constexpr auto kPatienceWithFullLane = std::chrono::milliseconds{500};
 constexpr std::size_t kMostDestinationsKept = 65536;
-constexpr std::uint32_t kUseOwnQkey = 1U << 31;
+
 
 }  // namespace
 
@@ -80,8 +80,8 @@ inline Verdict DatagramLink::send_to(std::uint32_t qp_number, const SendRequest&
     if (!found) return Fault{faults::kOutOfResources, found.error()};
     if (*found == nullptr) return std::nullopt;
   }
-  const auto opcode = static_cast<std::uint32_t>(request.operation - device::kOperations.data());
-  const Datagram datagram{request.datagram.route, opcode,
+  
+  const Datagram datagram{request.datagram.route, request.opcode(),
                           request.flags,          static_cast<std::uint32_t>(request.length),
                           request.immediate,      request.datagram.qkey};
   return deliver(*last_, datagram, [&](std::byte* to) { buffers.gather(to); });
@@ -89,7 +89,7 @@ inline Verdict DatagramLink::send_to(std::uint32_t qp_number, const SendRequest&
 
 [[gnu::flatten]] bool DatagramLink::try_at_once(const ibv_send_wr& wr, const std::byte* data, std::uint32_t length) {
   const auto& to = wr.wr.ud;
-  if (wr.opcode == IBV_WR_RDMA_WRITE || to.ah == nullptr || length > device::kPortMtu) return false;
+  if (wr.opcode == IBV_WR_RDMA_WRITE || to.ah == nullptr || length > device_.port_mtu()) return false;
   const device::Route& route = static_cast<const device::AddressHandle*>(to.ah)->route();
   if (!is_last(to.remote_qpn) || route.destination.is_multicast() || !arrives_here(route)) return false;
   const Datagram datagram{route, wr.opcode, wr.send_flags, length, wr.imm_data, to.remote_qkey};
@@ -112,8 +112,7 @@ inline Verdict DatagramLink::deliver(Destination& destination, const Datagram& d
     destination.receiver = std::move(*receiver);
     destination.validated = status;
   }
-  const std::uint32_t qkey = datagram.qkey;
-  if (((qkey & kUseOwnQkey) != 0 ? requester_.record->attr.qkey : qkey) != responder.attr.qkey) return std::nullopt;
+  if (qkey_to_send(datagram.qkey, *requester_.record) != responder.attr.qkey) return std::nullopt;
 
   Receiver& receiver = *destination.receiver;
   LaneWriter& lane = receiver.lane();

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "device/buffers.hpp"
-#include "local/access.hpp"
+#include "device/access.hpp"
 #include "local/layout.hpp"
 
 // The third way to a peer's memory: the peer itself performs each access, in its polls or on its service thread. There
@@ -20,7 +20,7 @@ struct RelayChunk {
   // Each holds the chunk's number plus one, and is written last by its side.
   alignas(kCacheLine) std::atomic<std::uint32_t> asked;
   std::atomic<std::uint32_t> answered;
-  Access access;
+  device::Access access;
   std::uint64_t address;
   std::uint32_t length;
   std::uint32_t key;

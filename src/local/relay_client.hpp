@@ -18,7 +18,7 @@ class RelayClient {
   bool has_room() const;
   bool is_empty() const { return collected_ == asked_; }
   // `bytes` are read now, if the access takes any.
-  void ask(const Gate& gate, const Access& access, const device::Buffer& remote, const std::byte* bytes);
+  void ask(const Gate& gate, const device::Access& access, const device::Buffer& remote, const std::byte* bytes);
 
   // The oldest chunk that has not been collected, if it has its answer.
   const RelayChunk* answered() const;

@@ -15,7 +15,7 @@ class Transfer {
 
   // What moves. The buffers are checked anew for each step.
   struct Message {
-    Access access;
+    device::Access access;
     std::uint32_t length;
     const device::Buffers& local;
   };

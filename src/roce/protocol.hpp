@@ -1,6 +1,6 @@
 #pragma once
 
-#include "device/limits.hpp"
+#include "device/buffers.hpp"
 #include "device/send_request.hpp"
 #include "wire/roce_packet.hpp"
 
@@ -19,6 +19,8 @@ inline constexpr std::uint32_t kPacketOverhead = 512;
 struct Segment {
   std::uint32_t offset;
   std::uint32_t size;
+
+  operator device::Buffers::Range() const { return {offset, size}; }
 
   static Segment of(std::uint64_t length, std::uint32_t index, std::uint32_t mtu) {
     return {index * mtu, static_cast<std::uint32_t>(std::min<std::uint64_t>(mtu, length - index * mtu))};

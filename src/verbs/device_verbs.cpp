@@ -24,7 +24,7 @@ int query_port(ibv_context* handle, std::uint8_t port, ibv_port_attr* attr, std:
   return zero_or_errno("ibv_query_port", [&]() -> Status {
     VERBENA_TRY_LET(context, usable_context(handle));
     VERBENA_TRY(check_given(attr, "port_attr"));
-    VERBENA_TRY_LET(found, device::port_attributes(context->device().session().settings(), port));
+    VERBENA_TRY_LET(found, device::port_attributes(context->device().session(), port));
     copy_out(found, attr, size);
     return {};
   });

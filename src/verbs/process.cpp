@@ -8,6 +8,7 @@
 #include "base/c_boundary.hpp"
 #include "fabric/identity.hpp"
 #include "local/local_transport.hpp"
+#include "roce/roce_transport.hpp"
 
 namespace verbena::verbs {
 namespace {
@@ -44,6 +45,18 @@ void after_fork_in_child() {
 // As the library loads, so that handlers registered later, which may use any memory, run after the child's here.
 [[gnu::constructor]] void watch_forks() { pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child); }
 
+// `opening` may be held by a thread that exit() has interrupted.
+[[gnu::destructor]] void before_exit() {
+  const std::unique_lock lock{opening, std::try_to_lock};
+  if (lock && current != nullptr) current->transport().before_exit();
+}
+
+Result<std::unique_ptr<device::Transport>> make_transport(device::Device& device) {
+  VERBENA_TRY_LET(memory, local::make_transport(device));
+  if (!device.session().settings().is_networked()) return std::move(memory);
+  return roce::make_transport(device, std::move(memory));
+}
+
 }  // namespace
 
 ibv_device& listed_device() {
@@ -68,7 +81,7 @@ Result<device::Device*> process_device() {
   const std::scoped_lock lock{opening};
   if (current == nullptr) {
     VERBENA_TRY_LET(settings, fabric::Settings::from_environment());
-    VERBENA_TRY_LET(opened, device::Device::open(settings, local::make_transport));
+    VERBENA_TRY_LET(opened, device::Device::open(settings, make_transport));
     current = opened;
   }
   return current;

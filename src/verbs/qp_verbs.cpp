@@ -120,7 +120,7 @@ VERBENA_EXPORT int ibv_query_qp_data_in_order(ibv_qp* /*qp*/, ibv_wr_opcode /*op
 VERBENA_EXPORT int ibv_attach_mcast(ibv_qp* handle, const ibv_gid* gid, std::uint16_t lid) {
   return with_qp("ibv_attach_mcast", handle, gid, "gid", [&](QueuePair& qp, const ibv_gid& group) -> Status {
     VERBENA_TRY(check_takes_multicast(qp));
-    return qp.device().multicast_groups().attach(IpAddress::from_bytes(group.raw), lid, qp.number());
+    return qp.device().multicast_groups().attach(IpAddress::from_bytes(group.raw), lid, qp.requester());
   });
 }
 

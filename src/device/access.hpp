@@ -1,8 +1,9 @@
 #pragma once
 
 #include "base/copy.hpp"
+#include "device/send_request.hpp"
 
-namespace verbena::local {
+namespace verbena::device {
 
 // What a request does to the responder's memory. Whichever process has the memory mapped performs it.
 struct Access {
@@ -11,6 +12,17 @@ struct Access {
   Kind kind;
   std::uint64_t compare_add;
   std::uint64_t swap;
+
+  static Access of(const SendRequest& request) {
+    switch (request.operation->kind) {
+      case Operation::Kind::read: return {Kind::read};
+      case Operation::Kind::atomic_write: return {Kind::store};
+      case Operation::Kind::atomic:
+        return {request.operation->completion == IBV_WC_COMP_SWAP ? Kind::compare_swap : Kind::fetch_add,
+                request.remote.compare_add, request.remote.swap};
+      default: return {Kind::write};
+    }
+  }
 
   bool returns_data() const { return kind >= Kind::read; }
   bool changes_memory() const { return kind != Kind::read; }
@@ -37,4 +49,4 @@ struct Access {
   }
 };
 
-}  // namespace verbena::local
+}  // namespace verbena::device

@@ -1,0 +1,37 @@
+#include "device/receive_source.hpp"
+
+namespace verbena::device {
+
+Status ReceiveSource::open_qp(ProcessView& owner, std::uint32_t qp_number) {
+  qp_ = &owner.tables().qps[index_of_number(qp_number)];
+  qp_number_ = qp_number;
+  cq_ = qp_->recv_cq;
+  if (qp_->srq != QpRecord::kNoSrq) return open_srq(owner, qp_->srq);
+  VERBENA_TRY_LET(base, owner.map(qp_->receive_ring.offset));
+  ring_ = {base, qp_->receive_ring};
+  domain_ = {&owner.tables(), qp_->pd, qp_->serial};
+  return {};
+}
+
+Status ReceiveSource::open_xrc_srq(ProcessView& owner, std::uint32_t srq, std::uint32_t qp_number) {
+  qp_number_ = qp_number;
+  cq_ = owner.tables().srqs[srq].cq;
+  return open_srq(owner, srq);
+}
+
+Status ReceiveSource::open_srq(ProcessView& owner, std::uint32_t srq) {
+  const SrqRecord& record = owner.tables().srqs[srq];
+  VERBENA_TRY_LET(base, owner.map(record.ring.offset));
+  srq_ = {owner, srq, base};
+  srq_index_ = srq;
+  domain_ = {&owner.tables(), record.pd, 0};
+  return {};
+}
+
+void ReceiveSource::abandon(std::uint32_t own_slot) {
+  if (!claim_) return;
+  if (qp_ != nullptr) qp_->unfinished_srq_request.store(0);
+  srq_.abandon(*std::exchange(claim_, std::nullopt), own_slot);
+}
+
+}  // namespace verbena::device

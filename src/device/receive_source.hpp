@@ -1,0 +1,71 @@
+#pragma once
+
+#include "device/key_rules.hpp"
+
+namespace verbena::device {
+
+// The receive queue or SRQ that a responder takes requests from, as found during one visit. It holds for later visits
+// while the status of the QP, or of the XRC SRQ, stays the same.
+class ReceiveSource {
+ public:
+  Status open_qp(ProcessView& owner, std::uint32_t qp_number);
+  Status open_xrc_srq(ProcessView& owner, std::uint32_t srq, std::uint32_t qp_number);
+
+  const Domain& domain() const { return domain_; }
+  std::uint32_t qp_number() const { return qp_number_; }
+  std::uint32_t cq() const { return cq_; }
+  std::uint32_t srq() const { return srq_index_; }  // Or QpRecord::kNoSrq.
+  std::uint32_t own_queue_slots() const { return qp_ != nullptr ? qp_->receive_ring.slots : 0; }
+
+  // The request that the next message goes into, or null if none is posted. It is the same one until consume().
+  const ReceiveRequest* next(std::uint32_t own_slot) {
+    if (srq_index_ == QpRecord::kNoSrq) [[likely]]
+      return ring_.posted(qp_->receives_taken.load(std::memory_order_relaxed));
+    if (!claim_) claim_ = srq_.claim(own_slot, qp_number_);
+    return claim_ ? &srq_.at(*claim_) : nullptr;
+  }
+  // The message will take more than this visit, so the owner must be able to flush the request.
+  void hold() const {
+    if (claim_ && qp_ != nullptr) qp_->unfinished_srq_request.store(*claim_ + 1);
+  }
+  // Goes on with a request of an SRQ that an earlier source has held.
+  void resume(std::uint32_t claim) { claim_ = claim; }
+  // Hands back a request of an SRQ that no message will complete.
+  void abandon(std::uint32_t own_slot);
+  bool has_claim() const { return claim_.has_value(); }
+  std::uint16_t claim() const { return static_cast<std::uint16_t>(claim_.value_or(0)); }
+
+  // Once its arrival is published. A connected QP has one sender; a UD QP has many, who only count the requests and
+  // leave it to the owner to match them with datagrams.
+  void consume(bool is_only_sender) {
+    if (srq_index_ != QpRecord::kNoSrq) [[unlikely]] {
+      if (is_only_sender && qp_ != nullptr) qp_->unfinished_srq_request.store(0, std::memory_order_relaxed);
+      return claim_.reset();
+    }
+    std::uint32_t taken = 0;
+    if (is_only_sender) {
+      taken = qp_->receives_taken.load(std::memory_order_relaxed) + 1;
+      qp_->receives_taken.store(taken, std::memory_order_relaxed);
+    } else {
+      taken = qp_->receives_taken.fetch_add(1) + 1;
+    }
+    prefetch_to_read(&ring_.at(taken));
+    prefetch_to_read(&ring_.at(taken + kReadAhead));
+  }
+
+ private:
+  static constexpr std::uint32_t kReadAhead = 12;
+
+  Status open_srq(ProcessView& owner, std::uint32_t srq);
+
+  QpRecord* qp_ = nullptr;  // Null for XRC.
+  ReceiveRing ring_;
+  Domain domain_{};
+  std::uint32_t qp_number_ = 0;
+  std::uint32_t cq_ = 0;
+  std::uint32_t srq_index_ = QpRecord::kNoSrq;
+  std::optional<std::uint32_t> claim_;
+  SrqRing srq_;
+};
+
+}  // namespace verbena::device

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <algorithm>
+#include <optional>
+
+#include "os/clock.hpp"
+
+namespace verbena::roce {
+
+// Decides whether a QP's ACK may wait for the program's answer and leave in its datagram, which halves the system calls
+// of an exchange. Only a QP that has been answering each message promptly earns that, and each disappointment makes it
+// harder: a sender that waits for its completion would wait for the ACK too.
+class AckDelay {
+ public:
+  static constexpr std::chrono::microseconds kPrompt{100};
+
+  // An ACK is due. True if it may wait.
+  bool on_message(os::Instant now) {
+    if (unanswered_since_) on_silence(now);
+    unanswered_since_ = now;
+    return answers_ >= needed_;
+  }
+
+  void on_post(os::Instant now) {
+    if (!unanswered_since_) return;
+    if (now - *unanswered_since_ > kPrompt) return on_silence(now);
+    unanswered_since_.reset();
+    if (++answers_ % kForgiving == 0) needed_ = std::max(needed_ / 2, kLeastNeeded);
+  }
+
+  void on_silence(os::Instant now) {
+    if (answers_ >= needed_ && unanswered_since_ && now - *unanswered_since_ > kPrompt) needed_ = std::min(needed_ * 2, kMostNeeded);
+    answers_ = 0;
+    unanswered_since_.reset();
+  }
+
+ private:
+  static constexpr std::uint64_t kLeastNeeded = 8, kMostNeeded = 1024, kForgiving = 128;
+
+  std::optional<os::Instant> unanswered_since_;
+  std::uint64_t answers_ = 0;  // In a row.
+  std::uint64_t needed_ = kLeastNeeded;
+};
+
+}  // namespace verbena::roce

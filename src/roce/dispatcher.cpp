@@ -1,0 +1,178 @@
+#include "roce/dispatcher.hpp"
+
+#include "device/completion_queue.hpp"
+#include "os/backoff.hpp"
+
+namespace verbena::roce {
+namespace {
+
+using udp::Counter;
+using wire::Function;
+using wire::Service;
+
+constexpr std::uint16_t kPartitionMask = 0x7fff;  // The other bit is membership, and this port is a full member.
+
+bool suits(const wire::Packet& packet, ibv_qp_type type) {
+  switch (packet.service) {
+    case Service::xrc: return type == (packet.is_request() ? IBV_QPT_XRC_RECV : IBV_QPT_XRC_SEND);
+    case Service::cnp: return type != IBV_QPT_UD;
+    case Service::vendor: return type == IBV_QPT_UC || type == IBV_QPT_UD;
+    default: return packet.service == service_of(type);
+  }
+}
+
+bool comes_by(const wire::Envelope& envelope, const device::Path& path) {
+  return envelope.source == path.route.destination && envelope.destination == path.route.source;
+}
+
+// A packet without MigReq says that its sender has an alternate path, and one with it on that path that it has moved.
+bool is_from_peer(const Addressee& qp, const udp::Received& received) {
+  device::QpRecord& record = qp.record;
+  const bool is_on_primary = comes_by(*received.envelope, record.path());
+  if (!record.has_alternate_path.load(std::memory_order_relaxed) || received.packet.service == Service::cnp) [[likely]]
+    return is_on_primary;
+  if (!received.packet.mig_req) {
+    if (is_on_primary) record.peer_has_alternate_path.store(true);
+    return is_on_primary;
+  }
+  const std::uint32_t migrations = record.migrations.load();
+  if (!comes_by(*received.envelope, record.paths[1 - migrations % 2])) return is_on_primary;
+  if (!is_on_primary || record.peer_has_alternate_path.load()) qp.home->migrate_qp(device::index_of_number(qp.number), migrations);
+  return true;
+}
+
+}  // namespace
+
+void Dispatcher::begin_batch(Origin origin, os::Instant now) {
+  origin_ = origin;
+  now_ = now;
+  ++batches_;
+}
+
+[[gnu::flatten]] void Dispatcher::dispatch(const udp::Received& received) {
+  const wire::Packet& packet = received.packet;
+  const std::uint32_t slot = device::slot_of_number(packet.dest_qp);
+  if (slot == device_.slot()) [[likely]]
+    return visit_qp(device_.shared_view(), packet.dest_qp, received);
+  if (origin_ == Origin::socket) return forward(slot, received);
+
+  // The process of an XRC target passes each request on to that of its SRQ.
+  if (packet.service != Service::xrc || !packet.is_request()) return drop(Counter::dropped_no_qp);
+  const auto home = neighbours_.view_of(slot);
+  home ? visit_qp(*home, packet.dest_qp, received) : drop(Counter::dropped_no_qp);
+}
+
+void Dispatcher::dispatch_to(std::uint32_t qp_number, const udp::Received& received) {
+  visit_qp(device_.shared_view(), qp_number, received);
+}
+
+[[gnu::noinline]] void Dispatcher::forward(std::uint32_t slot, const udp::Received& received) const {
+  const bool has_gone = device_.session().udp_port()->forward(slot, *received.envelope, received.bytes);
+  station_.counters().add(has_gone ? Counter::forwarded : Counter::dropped_busy);
+}
+
+[[gnu::noinline, gnu::flatten]] void Dispatcher::visit_qp(const std::shared_ptr<device::ProcessView>& home, std::uint32_t number,
+                          const udp::Received& received) {
+  const wire::Packet& packet = received.packet;
+  if ((packet.pkey & kPartitionMask) != kPartitionMask) return drop(Counter::dropped_pkey);
+  const std::uint32_t index = device::index_of_number(number);
+  // Finding another's view has enrolled this process there.
+  device::VisitorRecord& visitor = home == device_.shared_view() ? device_.responder_visitor() : home->tables().visitors[device_.slot()];
+  const device::Visit visit{visitor, device::QueueId::of_qp(index), device::kNoKey};
+  device::QpRecord& record = home->tables().qps[index];
+  const Addressee qp{home, number, record, record.status.load()};
+  if (!qp.status.exists()) return drop(Counter::dropped_no_qp);
+  if (!qp.status.receives() || qp.status.is_changing()) return drop(Counter::dropped_qp_state);
+  if (!suits(packet, record.type)) return drop(Counter::dropped_no_qp);
+
+  if (record.type == IBV_QPT_UD) {
+    if (packet.function != Function::marker_echo && packet.qkey != record.attr.qkey) return drop(Counter::dropped_qkey);
+  } else if (!record.uses_wire.load(std::memory_order_relaxed) || !is_from_peer(qp, received)) {
+    return drop(Counter::dropped_wrong_source);
+  }
+
+  if (packet.service == Service::vendor) return take_marker(qp, received);
+  if (packet.service == Service::ud) return take_datagram(qp, received);
+  if (packet.is_request()) return take_request(qp, received);
+  if (!packet.is_response()) station_.counters().add(Counter::congestion_notifications);
+  if (Station::Sender* sender = station_.find(number))
+    packet.is_response() ? sender->on_response(packet, received.payload, now_) : sender->on_congestion(now_);
+}
+
+inline void Dispatcher::take_request(const Addressee& qp, const udp::Received& received) {
+  const Result<WireTables*> tables = wire_tables_of(*qp.home);
+  if (!tables) return drop(Counter::dropped_busy);
+  Responding& responding = (*tables)->qps[device::index_of_number(qp.number)];
+  if (received.packet.service == Service::xrc) return take_xrc_request(qp, responding, received);
+  Target{station_, xrc_claims_, qp, responding.state, received}.take(batches_);
+}
+
+[[gnu::noinline]] void Dispatcher::take_xrc_request(const Addressee& qp, Responding& responding, const udp::Received& received) {
+  // If no process has the SRQ, it falls to this one to say so.
+  const std::uint32_t srq_slot = device::slot_of_number(received.packet.srq);
+  if (srq_slot != device_.slot() && qp.home == device_.shared_view()) {
+    const auto owner = neighbours_.view_of(srq_slot);
+    if (owner || owner.error().code() != ESRCH) return forward(srq_slot, received);
+  }
+  if (!acquire(responding)) return drop(Counter::dropped_busy);
+  const auto release = [](Responding* held) { held->holder.store(0, std::memory_order_release); };
+  const std::unique_ptr<Responding, decltype(release)> held{&responding};
+  Target{station_, xrc_claims_, qp, responding.state, received}.take(batches_ << fabric::kSlotBits | device_.slot());
+}
+
+// It gives up on a holder that is stopped, and the requester tries again.
+bool Dispatcher::acquire(Responding& responding) const {
+  const std::uint64_t self = device_.session().presence().id.value;
+  fabric::ProcessId holder;
+  for (os::Backoff backoff; !backoff.is_sleeping(); backoff.pause()) {
+    holder = {};
+    if (responding.holder.compare_exchange_strong(holder.value, self)) return true;
+  }
+  const auto view = neighbours_.view_of(holder.slot());
+  const bool is_dead = view ? (*view)->presence().id != holder : view.error().code() == ESRCH;
+  return is_dead && responding.holder.compare_exchange_strong(holder.value, self);
+}
+
+void Dispatcher::take_datagram(const Addressee& qp, const udp::Received& received) const {
+  device::ReceiveSource source;
+  if (!source.open_qp(*qp.home, qp.number)) return drop(Counter::dropped_busy);
+  if (source.next(device_.slot()) == nullptr) return drop(Counter::dropped_no_receive);
+  const wire::Envelope& envelope = *received.envelope;
+  const device::Route route{.source = envelope.source,
+                            .destination = envelope.destination,
+                            .flow_label = envelope.flow_label,
+                            .traffic_class = envelope.traffic_class,
+                            .hop_limit = envelope.hop_limit,
+                            .is_global = true};
+  const wire::Packet& packet = received.packet;
+  const std::uint32_t claim = source.claim();
+  source.consume(false);
+  device::CompletionQueue& cq = *device_.cqs().find(source.cq());
+  cq.deliver_from_wire({.operation = request_of(packet).operation,
+                        .payload = received.payload.data(),
+                        .route = &route,
+                        .timestamp = cq.record().wants_timestamps ? device::timestamp_now() : 0,
+                        .length = static_cast<std::uint32_t>(received.payload.size()),
+                        .immediate = packet.immediate,
+                        .qp_number = qp.number,
+                        .source_qp = packet.source_qp,
+                        .srq = source.srq(),
+                        .srq_request = claim,
+                        .solicited = packet.solicited});
+}
+
+[[gnu::noinline]] void Dispatcher::take_marker(const Addressee& qp, const udp::Received& received) const {
+  const wire::Packet& packet = received.packet;
+  const wire::Envelope& envelope = *received.envelope;
+  if (packet.function == Function::marker_echo) {
+    Destination* destination = station_.find_destination(envelope.source, packet.source_qp);
+    if (destination == nullptr) return drop(Counter::dropped_stale_response);
+    destination->pause.on_echo(packet.psn);
+    return station_.note_news();
+  }
+  wire::Packet echo{.service = Service::vendor, .function = Function::marker_echo, .psn = packet.psn, .source_qp = qp.number};
+  address_packet(echo, qp.record, packet.source_qp);
+  station_.outlet().emit(station_.outlet().way_of({.source = envelope.destination, .destination = envelope.source}), echo);
+}
+
+}  // namespace verbena::roce

@@ -1,0 +1,41 @@
+#pragma once
+
+#include "roce/target.hpp"
+
+namespace verbena::roce {
+
+// Finds out whom a packet is for and whether it may have it, and hands it over. Needs the station's turn.
+class Dispatcher {
+ public:
+  // `neighbours` gives the other processes of the fabric.
+  Dispatcher(Station& station, device::Transport& neighbours)
+      : station_(station), device_(station.device()), neighbours_(neighbours), xrc_claims_(device_) {}
+
+  enum class Origin : bool { socket, forwarded };
+  void begin_batch(Origin origin, os::Instant now);
+  void dispatch(const udp::Received& received);
+  // For each QP that is attached to the packet's multicast group.
+  void dispatch_to(std::uint32_t qp_number, const udp::Received& received);
+
+  XrcClaims& xrc_claims() { return xrc_claims_; }
+
+ private:
+  void drop(udp::Counter why) const { station_.counters().add(why); }
+  void forward(std::uint32_t slot, const udp::Received& received) const;
+  void visit_qp(const std::shared_ptr<device::ProcessView>& home, std::uint32_t number, const udp::Received& received);
+  void take_request(const Addressee& qp, const udp::Received& received);
+  void take_xrc_request(const Addressee& qp, Responding& responding, const udp::Received& received);
+  bool acquire(Responding& responding) const;
+  void take_datagram(const Addressee& qp, const udp::Received& received) const;
+  void take_marker(const Addressee& qp, const udp::Received& received) const;
+
+  Station& station_;
+  device::Device& device_;
+  device::Transport& neighbours_;
+  XrcClaims xrc_claims_;
+  Origin origin_ = Origin::socket;
+  os::Instant now_;
+  std::uint64_t batches_ = 0;
+};
+
+}  // namespace verbena::roce

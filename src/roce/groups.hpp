@@ -1,0 +1,35 @@
+#pragma once
+
+#include <list>
+#include <map>
+
+#include "roce/reception.hpp"
+
+namespace verbena::roce {
+
+// The IP multicast groups that this process's QPs are attached to, each with a socket on every interface of the fabric.
+// The service thread reads them. Thread-safe.
+class Groups {
+ public:
+  Groups(fabric::Session& session, Reception& reception) : session_(session), reception_(reception) {}
+
+  Status attach(const IpAddress& gid, const device::Requester& member);
+  void detach(const IpAddress& gid, std::uint32_t qp_number);
+  void abandon();  // In a forked child.
+
+ private:
+  struct Group {
+    std::list<udp::Socket> sockets;
+    std::map<std::uint32_t, bool> blocks_own;  // For each member.
+  };
+
+  Status join(const IpAddress& gid, Group& group);
+  void leave(const IpAddress& gid);
+  void on_readable(const IpAddress& gid);
+
+  fabric::Session& session_;
+  Reception& reception_;  // Its lock guards the groups.
+  std::map<IpAddress, Group> groups_;
+};
+
+}  // namespace verbena::roce

@@ -1,0 +1,64 @@
+#pragma once
+
+#include "fabric/udp_port.hpp"
+#include "roce/dispatcher.hpp"
+#include "roce/vigil.hpp"
+
+namespace verbena::roce {
+
+// Reads the sockets and runs the timers: in the program's polls if it makes any, and else on the service thread.
+// Thread-safe. Its lock comes before the device's registries and any QP's.
+class Reception final : fabric::UdpPort::Client {
+ public:
+  Reception(Station& station, device::Transport& neighbours, udp::Receiver receiver);
+  Status start();
+
+  // As in device::Transport.
+  void poll();
+  void expect_sleep();
+  std::unique_lock<std::mutex> settle();
+  void before_exit();
+
+  // Reads a multicast socket, whose packets go to the QPs that `for_each_member` names. Needs the lock.
+  using MemberVisitor = std::function<void(std::uint32_t qp_number)>;
+  void receive_multicast(udp::Socket& socket, const std::function<void(const udp::Received&, const MemberVisitor&)>& for_each_member);
+  [[nodiscard]] std::unique_lock<std::mutex> lock() { return std::unique_lock{mutex_}; }
+
+ private:
+  // What a read of a socket has brought.
+  struct Batch {
+    std::size_t datagrams = 0;
+    bool has_one_sided = false;
+    bool promises_more = false;
+  };
+
+  Batch receive(udp::Socket& socket);
+  void take(std::span<udp::Received> packets, Batch& batch);
+  void end_batch();
+  bool receive_all_waiting();
+  void do_chores(bool has_nothing_to_do);
+
+  void on_readable(udp::Socket& socket);
+  void on_forwarded(const wire::Envelope& envelope, std::span<const std::byte> bytes) override;
+  void on_tick();
+  Status watch();
+  void unwatch();
+  void keep_watch();
+
+  Station& station_;
+  std::span<udp::Socket> sockets_;
+  std::atomic<std::uint32_t> polls_{0};
+  std::atomic<bool> is_watching_{false};
+  std::atomic<bool> expects_sleep_{false};
+  std::uint32_t polls_at_tick_ = 0;  // These two are the service thread's.
+  std::uint32_t polls_at_wake_ = 0;
+
+  std::mutex mutex_;
+  udp::Receiver receiver_;
+  Dispatcher dispatcher_;
+  Vigil vigil_;
+  std::size_t busy_socket_ = 0;
+  std::size_t other_socket_ = 0;
+};
+
+}  // namespace verbena::roce

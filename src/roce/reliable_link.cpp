@@ -1,0 +1,118 @@
+#include "roce/reliable_link.hpp"
+
+#include "device/connection_rules.hpp"
+
+namespace verbena::roce {
+
+using device::SendRequest;
+using device::Verdict;
+
+ReliableLink::~ReliableLink() {
+  abandon();
+  const Station::Turn turn{station_};
+  station_.remove(qp_.number, *this);
+  requester_.reset();
+  destination_.reset();
+}
+
+void ReliableLink::on_modified() {
+  const Station::Turn turn{station_};
+  if (!destination_) destination_ = station_.destination(own_.path().route.destination, own_.attr.dest_qp_num);
+  station_.add(qp_.number, *this);
+  paths_.copy_from(own_, station_.outlet());
+  const ibv_qp_attr& attr = own_.attr;
+  terms_ = {service_of(own_.type), attr.path_mtu, attr.max_rd_atomic, paths_.timeout(own_), attr.retry_cnt, attr.rnr_retry};
+  if (requester_) requester_->terms = terms_;
+}
+
+Verdict ReliableLink::execute(const SendRequest& request, const device::Buffers& /*buffers*/) {
+  if (unlaunched_.empty()) first_unlaunched_psn_ = qp_.next_psn;
+  unlaunched_.push_back(&request);
+  qp_.next_psn = (qp_.next_psn + device::packet_count(request.length, own_.attr.path_mtu)) & device::kMask24;
+  return device::in_flight();
+}
+
+void ReliableLink::launch() {
+  const Station::Turn turn{station_};
+  if (!requester_) [[unlikely]] {
+    Host& host = *this;
+    requester_ = std::make_unique<Requester>(host, destination_->flow, station_.counters(), first_unlaunched_psn_);
+    requester_->terms = terms_;
+  }
+  for (const SendRequest* request : unlaunched_) requester_->submit(*request);
+  unlaunched_.clear();
+  if (requester_->should_gather()) return station_.gather(*this);
+  send_gathered(os::Clock::now());
+}
+
+void ReliableLink::send_gathered(os::Instant now) {
+  requester_->launch(now);
+  ack_delay.on_post(now);
+  station_.acknowledgements().send_of(qp_.number);
+}
+
+Verdict ReliableLink::take_outcome() {
+  const bool has_failed = has_failed_.load(std::memory_order_acquire);
+  if (outcomes_taken_ != finished_.load(std::memory_order_acquire)) {
+    ++outcomes_taken_;
+    return std::nullopt;
+  }
+  return has_failed ? requester_->failure() : device::in_flight();
+}
+
+void ReliableLink::abandon() {
+  unlaunched_.clear();
+  const Station::Turn turn{station_};
+  station_.acknowledgements().send_of(qp_.number);
+  if (!requester_) return;
+  requester_->abandon();
+  destination_->flow.serve(os::Clock::now());
+}
+
+void ReliableLink::on_response(const wire::Packet& packet, wire::Payload payload, os::Instant now) {
+  if (!requester_) return station_.counters().add(udp::Counter::dropped_stale_response);
+  requester_->terms.timeout = paths_.timeout(own_);  // The peer may have caused a migration.
+  requester_->on_response(packet, payload, now);
+}
+
+void ReliableLink::on_time(os::Instant now) { requester_->on_time(now); }
+
+// The key may have been deregistered since the request was posted, so it is checked for each packet.
+inline Verdict ReliableLink::use_memory(const SendRequest& request, Segment segment, PageCheck::Use use, auto copy) {
+  const device::Visit visit{station_.device().responder_visitor(), device::QueueId::none(), device::kAnyLkey};
+  device::Buffers buffers;
+  if (Verdict fault = check_gather_list(qp_.domain, request, buffers)) return fault;
+  const bool goes_on = segment.offset + segment.size < request.length;
+  if (Verdict fault = station_.pages().check(device::faults::kLocalProtection, buffers, segment, use, goes_on)) return fault;
+  copy(buffers);
+  return std::nullopt;
+}
+
+Verdict ReliableLink::transmit(wire::Packet& packet, const SendRequest& request, Segment payload) {
+  address_packet(packet, own_, paths_.dest_qp());
+  return use_memory(request, payload, PageCheck::Use::reading, [&](const device::Buffers& buffers) {
+    buffers.gather(payload, station_.outlet().emit(paths_.way(own_), packet, payload.size));
+  });
+}
+
+Verdict ReliableLink::scatter(const SendRequest& request, std::uint32_t offset, wire::Payload bytes) {
+  const auto size = static_cast<std::uint32_t>(bytes.size());
+  return use_memory(request, {offset, size}, PageCheck::Use::writing,
+                    [&](const device::Buffers& buffers) { buffers.scatter(offset, bytes.data(), size); });
+}
+
+void ReliableLink::on_outcome() {
+  finished_.store(requester_->finished(), std::memory_order_release);
+  has_failed_.store(requester_->failure().has_value(), std::memory_order_release);
+  station_.device().backlog().add(device::index_of_number(qp_.number), false);
+  station_.note_news();
+}
+
+bool ReliableLink::migrate() {
+  if (!own_.has_alternate_path.load() || !own_.peer_has_alternate_path.load()) return false;
+  station_.device().view().migrate_qp(device::index_of_number(qp_.number), own_.migrations.load());
+  requester_->terms.timeout = paths_.timeout(own_);
+  return true;
+}
+
+}  // namespace verbena::roce

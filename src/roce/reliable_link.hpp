@@ -1,0 +1,55 @@
+#pragma once
+
+#include "roce/requester.hpp"
+#include "roce/station.hpp"
+
+namespace verbena::roce {
+
+// The link of an RC or XRC QP: it gives a Requester the QP's memory, a way out and timers.
+class ReliableLink final : public device::Link, Station::Sender, Requester::Host {
+ public:
+  ReliableLink(Station& station, device::Requester& qp) : station_(station), qp_(qp), own_(*qp.record) {}
+  ~ReliableLink() override;
+
+  void connect() override {}
+  void on_modified() override;
+  device::Verdict execute(const device::SendRequest& request, const device::Buffers& buffers) override;
+  bool try_at_once(const ibv_send_wr& /*wr*/, const std::byte* /*data*/, std::uint32_t /*length*/) override { return false; }
+  void launch() override;
+  device::Verdict take_outcome() override;
+  void abandon() override;
+
+ private:
+  void on_response(const wire::Packet& packet, wire::Payload payload, os::Instant now) override;
+  void on_congestion(os::Instant now) override { destination_->flow.on_loss(now); }
+  void on_time(os::Instant now) override;
+  void send_gathered(os::Instant now) override;
+
+  device::Verdict transmit(wire::Packet& packet, const device::SendRequest& request, Segment payload) override;
+  device::Verdict scatter(const device::SendRequest& request, std::uint32_t offset, wire::Payload bytes) override;
+  void wake_at(os::Instant time) override { station_.wake_at(*this, time); }
+  void on_outcome() override;
+  bool migrate() override;
+
+  device::Verdict use_memory(const device::SendRequest& request, Segment segment, PageCheck::Use use, auto copy);
+
+  Station& station_;
+  device::Requester& qp_;
+  const device::QpRecord& own_;
+
+  // With the QP's send lock.
+  std::vector<const device::SendRequest*> unlaunched_;
+  std::uint32_t first_unlaunched_psn_ = 0;
+  std::uint32_t outcomes_taken_ = 0;
+
+  std::atomic<std::uint32_t> finished_{0};
+  std::atomic<bool> has_failed_{false};
+
+  // With the station's turn.
+  Paths paths_;
+  Requester::Terms terms_;
+  std::shared_ptr<Destination> destination_;
+  std::unique_ptr<Requester> requester_;  // From the first request on, so that an idle QP is small.
+};
+
+}  // namespace verbena::roce

@@ -1,0 +1,110 @@
+#include "roce/station.hpp"
+
+namespace verbena::roce {
+namespace {
+
+constexpr auto kTick = std::chrono::milliseconds{1};
+constexpr auto kWhile = std::chrono::milliseconds{100};
+constexpr std::size_t kIdleDestinationsKept = 1024;
+
+}  // namespace
+
+Station::Station(device::Device& device, WireTables& tables, udp::Sender sender)
+    : device_(device), tables_(tables), outlet_(device.session().udp_port()->sockets(), std::move(sender)) {}
+
+Status Station::start(std::function<void()> on_tick) {
+  VERBENA_TRY_LET(timer, os::Timer::create(device_.session().loop(), std::move(on_tick)));
+  tick_timer_ = std::move(timer);
+  return {};
+}
+
+void Station::end_turn() {
+  if (outlet_.flush()) note_traffic();
+  pages_.forget();
+  holds_back_.store(!gathering_.empty() || !acknowledgements_.is_empty(), std::memory_order_relaxed);
+  next_wake_time_.store(timers_.empty() ? os::Instant::max() : timers_.begin()->first, std::memory_order_relaxed);
+}
+
+const std::shared_ptr<Destination>& Station::destination(const IpAddress& address, std::uint32_t qp_number) {
+  if (destinations_.size() > 2 * destinations_after_sweep_ + kIdleDestinationsKept) {
+    std::erase_if(destinations_, [](const auto& entry) { return entry.second.use_count() <= 1; });
+    destinations_after_sweep_ = destinations_.size();
+  }
+  std::shared_ptr<Destination>& found = destinations_[{address, device::slot_of_number(qp_number)}];
+  if (!found) found = std::make_shared<Destination>();
+  return found;
+}
+
+Destination* Station::find_destination(const IpAddress& address, std::uint32_t qp_number) const {
+  const auto found = destinations_.find({address, device::slot_of_number(qp_number)});
+  return found != destinations_.end() ? found->second.get() : nullptr;
+}
+
+void Station::remove(std::uint32_t qp_number, Sender& sender) {
+  acknowledgements_.send_of(qp_number);
+  senders_.erase(qp_number);
+  timers_.erase({sender.wake_time_, &sender});
+  if (sender.is_gathering_) std::erase(gathering_, &sender);
+}
+
+Station::Sender* Station::find(std::uint32_t qp_number) const {
+  const auto found = senders_.find(qp_number);
+  return found != senders_.end() ? found->second : nullptr;
+}
+
+// Timers mostly move later, which costs nothing: the sender is woken early and asks again.
+void Station::wake_at(Sender& sender, os::Instant time) {
+  if (time >= sender.wake_time_) return;
+  timers_.emplace(time, &sender);
+  timers_.erase({std::exchange(sender.wake_time_, time), &sender});
+}
+
+void Station::run_timers(os::Instant now) {
+  for (std::size_t left = timers_.size(); left != 0 && !timers_.empty() && timers_.begin()->first <= now; --left) {
+    Sender& sender = *timers_.extract(timers_.begin()).value().second;
+    sender.wake_time_ = os::Instant::max();
+    sender.on_time(now);
+  }
+}
+
+void Station::gather(Sender& sender) {
+  if (!sender.is_gathering_) gathering_.push_back(&sender);
+  sender.is_gathering_ = true;
+  note_traffic();
+}
+
+void Station::send_gathered(os::Instant now) {
+  for (Sender* sender : gathering_) {
+    sender->is_gathering_ = false;
+    sender->send_gathered(now);
+  }
+  gathering_.clear();
+}
+
+void Station::resume_waiting_work() {
+  if (has_news() && has_news_.exchange(false)) device_.resume_waiting_work();
+}
+
+void Station::note_traffic() {
+  has_had_traffic_ = true;
+  if (device_.is_wire_busy()) [[likely]]
+    return;
+  device_.set_wire_busy(true);
+  tick_timer_->set(os::Clock::now() + kTick);
+}
+
+void Station::schedule_next_tick(os::Instant now, bool look_again) {
+  quiet_ticks_ = std::exchange(has_had_traffic_, false) ? 0 : std::min(quiet_ticks_ + 1, kQuietTicks);
+  if (quiet_ticks_ < kQuietTicks) return tick_timer_->set(now + kTick);
+  device_.set_wire_busy(false);
+  const os::Instant next = std::min(timers_.empty() ? os::Instant::max() : timers_.begin()->first,
+                                    look_again ? now + kWhile : os::Instant::max());
+  if (next != os::Instant::max()) tick_timer_->set(next);
+}
+
+void Station::abandon() {
+  tick_timer_->abandon();
+  outlet_.abandon();
+}
+
+}  // namespace verbena::roce

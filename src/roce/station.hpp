@@ -1,0 +1,123 @@
+#pragma once
+
+#include <map>
+#include <set>
+#include <unordered_map>
+
+#include "device/device.hpp"
+#include "roce/acknowledgements.hpp"
+#include "roce/flow.hpp"
+#include "roce/layout.hpp"
+#include "roce/page_check.hpp"
+#include "roce/pause.hpp"
+
+namespace verbena::roce {
+
+// One socket of another host: a process there, if it runs Verbena.
+struct Destination {
+  Flow flow;
+  Pause pause;
+};
+
+// What the QPs of a process share on the wire: its way out, their destinations and their timers. One lock guards this
+// and every requester and responder. Unless a method says otherwise it needs a Turn.
+class Station {
+ public:
+  // The sending half of an RC or XRC QP.
+  class Sender {
+   public:
+    virtual void on_response(const wire::Packet& packet, wire::Payload payload, os::Instant now) = 0;
+    virtual void on_congestion(os::Instant now) = 0;
+    virtual void on_time(os::Instant now) = 0;
+    virtual void send_gathered(os::Instant now) = 0;
+
+    AckDelay ack_delay;
+
+   protected:
+    ~Sender() = default;
+
+   private:
+    friend Station;
+    os::Instant wake_time_ = os::Instant::max();
+    bool is_gathering_ = false;
+  };
+
+  // Holds the lock. All that is emitted meanwhile has left when it ends.
+  class Turn {
+   public:
+    explicit Turn(Station& station) : station_(station), lock_(station.mutex_) {}
+    ~Turn() { station_.end_turn(); }
+    Turn(const Turn&) = delete;
+    Turn& operator=(const Turn&) = delete;
+
+   private:
+    Station& station_;
+    std::scoped_lock<std::mutex> lock_;
+  };
+
+  Station(device::Device& device, WireTables& tables, udp::Sender sender);
+  // `on_tick` runs on the service thread: often while packets come and go, and otherwise only for a QP's timer.
+  Status start(std::function<void()> on_tick);
+
+  device::Device& device() const { return device_; }  // Needs no turn.
+  udp::Counters& counters() const { return tables_.counters; }
+  Outlet& outlet() { return outlet_; }
+  Acknowledgements& acknowledgements() { return acknowledgements_; }
+  PageCheck& pages() { return pages_; }
+
+  const std::shared_ptr<Destination>& destination(const IpAddress& address, std::uint32_t qp_number);
+  Destination* find_destination(const IpAddress& address, std::uint32_t qp_number) const;
+
+  void add(std::uint32_t qp_number, Sender& sender) { senders_[qp_number] = &sender; }
+  void remove(std::uint32_t qp_number, Sender& sender);
+  Sender* find(std::uint32_t qp_number) const;
+  void wake_at(Sender& sender, os::Instant time);
+  void gather(Sender& sender);  // It gets send_gathered() when the program next finds nothing to do.
+
+  void note_traffic();
+  // Some QP's waiting work can go on. Whoever ends the turn without a QP's lock calls resume_waiting_work().
+  void note_news() { has_news_.store(true); }
+  bool has_news() const { return has_news_.load(std::memory_order_relaxed); }
+  void resume_waiting_work();  // Without a turn.
+
+  // These two need no turn.
+  bool holds_back() const { return holds_back_.load(std::memory_order_relaxed); }
+  bool has_timer_due(os::Instant now) const { return now >= next_wake_time_.load(std::memory_order_relaxed); }
+  void send_gathered(os::Instant now);
+  void run_timers(os::Instant now);
+
+  bool is_about_to_rest() const { return quiet_ticks_ + 1 >= kQuietTicks; }  // On the service thread; needs no turn.
+  // `look_again` asks for a tick within a while even if there is nothing else to wait for.
+  void schedule_next_tick(os::Instant now, bool look_again);
+
+  // For exit(), which may have interrupted a turn.
+  bool is_free() { return std::unique_lock{mutex_, std::try_to_lock}.owns_lock(); }
+  void abandon();  // In a forked child.
+
+ private:
+  static constexpr unsigned kQuietTicks = 20;
+
+  void end_turn();
+
+  device::Device& device_;
+  WireTables& tables_;
+  std::mutex mutex_;
+  Outlet outlet_;
+  Acknowledgements acknowledgements_{outlet_};
+  PageCheck pages_;
+
+  std::map<std::pair<IpAddress, std::uint32_t>, std::shared_ptr<Destination>> destinations_;
+  std::size_t destinations_after_sweep_ = 0;
+  std::unordered_map<std::uint32_t, Sender*> senders_;
+  std::vector<Sender*> gathering_;
+  std::set<std::pair<os::Instant, Sender*>> timers_;
+  std::atomic<os::Instant> next_wake_time_{os::Instant::max()};
+  std::atomic<bool> holds_back_{false};
+  std::atomic<bool> has_news_{false};
+
+  std::unique_ptr<os::Timer> tick_timer_;
+  bool has_had_traffic_ = false;  // Since the last tick.
+  unsigned quiet_ticks_ = 0;
+};
+
+}  // namespace verbena::roce

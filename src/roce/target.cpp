@@ -1,0 +1,193 @@
+#include "roce/target.hpp"
+
+#include "base/report.hpp"
+#include "device/access.hpp"
+#include "device/completion_queue.hpp"
+#include "device/connection_rules.hpp"
+#include "device/names.hpp"
+
+namespace verbena::roce {
+
+using device::Fault;
+using device::SendRequest;
+using device::Verdict;
+namespace faults = device::faults;
+
+Target::Target(Station& station, XrcClaims& xrc_claims, const Addressee& qp, Responding::State& state, const udp::Received& received)
+    : station_(station),
+      device_(station.device()),
+      xrc_claims_(xrc_claims),
+      qp_(qp),
+      state_(state),
+      received_(received),
+      packet_(received.packet),
+      domain_{&device_.tables(), qp.record.pd, qp.record.serial} {}
+
+void Target::take(std::uint64_t batch) {
+  if (state_.epoch != qp_.status.epoch) [[unlikely]]
+    state_ = {.epoch = qp_.status.epoch, .responder = {.expected_psn = qp_.record.expected_psn.load()}};
+  if (std::exchange(state_.batch, batch) != batch) state_.reads_in_batch = 0;
+  if (!std::exchange(state_.has_seen_packet, true) && qp_.status.state == IBV_QPS_RTR) [[unlikely]]
+    qp_.home->notify_qp(device::index_of_number(qp_.number), device::kNoticeFirstPacket);
+  if (is_xrc()) [[unlikely]]
+    enter_xrc_srq();
+
+  Responder{*this, state_.responder, station_.counters(), qp_.record.attr.path_mtu}.on_request(packet_, received_.payload);
+
+  qp_.record.expected_psn.store(state_.responder.expected_psn, std::memory_order_relaxed);
+  if (source_ && source_->has_claim()) keep_claim();
+}
+
+void Target::enter_xrc_srq() {
+  const std::uint32_t index = device::index_of_number(packet_.srq);
+  if (device::slot_of_number(packet_.srq) != device_.slot() || index >= device::kMaxSrq) return;
+  srq_visit_.emplace(device_.responder_visitor(), device::QueueId::of_srq(index), device::kNoKey);
+  const device::SrqRecord& srq = device_.tables().srqs[index];
+  const device::QueueStatus status = srq.status.load();
+  if (!status.exists() || srq.xrc_domain != qp_.record.xrc_domain) return srq_visit_.reset();
+  srq_epoch_ = status.epoch;
+  domain_ = {&device_.tables(), srq.pd, 0};
+}
+
+inline Verdict Target::check_xrc_srq() const {
+  if (!is_xrc() || (srq_visit_ && (state_.claim == 0 || state_.srq_epoch == srq_epoch_))) return std::nullopt;
+  return device::explain_xrc_srq(qp_.number, packet_.srq);
+}
+
+void Target::keep_claim() {
+  if (state_.claim != 0) return;
+  source_->hold();
+  state_.claim = source_->claim() + 1;
+  state_.srq_epoch = srq_epoch_;
+  if (is_xrc()) xrc_claims_.hold(qp_.number, {qp_.home, state_.epoch, source_->srq(), srq_epoch_, source_->claim()});
+}
+
+void Target::respond(wire::Packet& packet) {
+  address_packet(packet, qp_.record, qp_.record.attr.dest_qp_num);
+  station_.outlet().emit(way(), packet);
+}
+
+void Target::acknowledge(wire::Packet& packet, bool is_due) {
+  address_packet(packet, qp_.record, qp_.record.attr.dest_qp_num);
+  Station::Sender* sender = station_.find(qp_.number);
+  station_.acknowledgements().owe(qp_.number, way(), packet, is_due, sender != nullptr ? &sender->ack_delay : nullptr);
+}
+
+// Each READ is answered as it comes, so only those of one batch are known to have been in flight together. Soft-RoCE
+// rounds the agreed number up to a power of two.
+std::uint32_t Target::count_read() {
+  const std::uint32_t reads = ++state_.reads_in_batch, agreed = qp_.record.attr.max_dest_rd_atomic;
+  return agreed != 0 && reads <= std::bit_ceil(agreed) ? agreed : reads;
+}
+
+Verdict Target::admit(const SendRequest& request, bool is_repeated) {
+  if (Verdict fault = check_xrc_srq()) return fault;
+  const std::uint32_t reads = request.operation->returns_data() && !is_repeated ? count_read() : 0;
+  if (Verdict fault = check_request(request, qp_.record.attr, qp_.record.attr, reads)) return fault;
+  const device::Visit visit{device_.responder_visitor(), device::QueueId::none(), device::key_index(request.remote.rkey)};
+  device::Buffers buffers;
+  return check_rkey(domain_, request, buffers);
+}
+
+// The key may have been withdrawn since the message began, so it is checked for each packet.
+inline Verdict Target::use_memory(const SendRequest& part, PageCheck::Use use, bool goes_on, auto access) {
+  if (Verdict fault = check_xrc_srq()) return fault;
+  const device::Visit visit{device_.responder_visitor(), device::QueueId::none(), device::key_index(part.remote.rkey)};
+  device::Buffers buffers;
+  if (Verdict fault = check_rkey(domain_, part, buffers)) return fault;
+  const auto size = static_cast<std::uint32_t>(part.length);
+  if (Verdict fault = station_.pages().check(faults::kRemoteAccess, buffers, {0, size}, use, goes_on)) return fault;
+  access(size != 0 ? buffers.begin()->data() : nullptr);
+  return std::nullopt;
+}
+
+Verdict Target::write(const SendRequest& part, wire::Payload bytes) {
+  return use_memory(part, PageCheck::Use::writing, !packet_.is_last,
+                    [&](std::byte* memory) { copy_bytes_in_order(memory, bytes.data(), bytes.size()); });
+}
+
+Verdict Target::respond_with(wire::Packet& packet, const SendRequest& part) {
+  address_packet(packet, qp_.record, qp_.record.attr.dest_qp_num);
+  return use_memory(part, PageCheck::Use::reading, !packet.is_last, [&](const std::byte* memory) {
+    std::byte* payload = station_.outlet().emit(way(), packet, part.length);
+    if (memory != nullptr) copy_bytes(payload, memory, part.length);
+  });
+}
+
+Verdict Target::perform_atomic(const SendRequest& request, std::uint64_t& original) {
+  original = request.remote.swap;  // For an atomic write.
+  return use_memory(request, PageCheck::Use::writing, false, [&](std::byte* memory) {
+    device::Access::of(request).perform(memory, reinterpret_cast<std::byte*>(&original), sizeof original);
+  });
+}
+
+Verdict Target::find_receive() {
+  if (Verdict fault = check_xrc_srq()) return fault;
+  if (!source_) {
+    device::ReceiveSource& source = source_.emplace();
+    const Status opened = is_xrc() ? source.open_xrc_srq(device_.view(), device::index_of_number(packet_.srq), qp_.number)
+                                   : source.open_qp(device_.view(), qp_.number);
+    if (!opened) [[unlikely]] {
+      source_.reset();
+      return Fault{faults::kOutOfResources, opened.error()};
+    }
+    if (state_.claim != 0) source.resume(state_.claim - 1);
+  }
+  receive_ = source_->next(device_.slot());
+  if (receive_ != nullptr) return std::nullopt;
+  Fault fault{faults::kReceiverNotReady, "QP {x} has no receive posted", qp_.number};
+  fault.rnr_timer = qp_.record.attr.min_rnr_timer;
+  return fault;
+}
+
+Verdict Target::scatter(std::uint32_t offset, wire::Payload bytes) {
+  const auto size = static_cast<std::uint32_t>(bytes.size());
+  const device::Visit visit{device_.responder_visitor(), device::QueueId::none(), device::kAnyLkey};
+  device::Buffers buffers;
+  if (Verdict fault = check_scatter_list(source_->domain(), *receive_, offset + size, buffers)) return fault;
+  if (Verdict fault = station_.pages().check(faults::kReceiveProtection, buffers, {offset, size}, PageCheck::Use::writing, !packet_.is_last)) {
+    return fault;
+  }
+  buffers.scatter(offset, bytes.data(), size);
+  return std::nullopt;
+}
+
+// Only this QP can use the window, so there is no visit to wait for.
+Verdict Target::invalidate(std::uint32_t rkey) {
+  const device::Visit visit{device_.responder_visitor(), device::QueueId::none(), device::key_index(rkey)};
+  if (Verdict fault = check_invalidation(faults::kRemoteAccess, domain_, rkey)) return fault;
+  device_.tables().keys[device::key_index(rkey)].rkey.compare_exchange_strong(rkey, 0);
+  return std::nullopt;
+}
+
+void Target::complete_receive(const SendRequest& request) { deliver(request, IBV_WC_SUCCESS, nullptr); }
+
+inline void Target::deliver(const SendRequest& request, ibv_wc_status status, const Error* reason) {
+  device::CompletionQueue& cq = *device_.cqs().find(source_->cq());
+  cq.deliver_from_wire({.operation = request.operation,
+                        .reason = reason,
+                        .timestamp = cq.record().wants_timestamps ? device::timestamp_now() : 0,
+                        .status = status,
+                        .length = static_cast<std::uint32_t>(request.length),
+                        .immediate = request.immediate,
+                        .qp_number = qp_.number,
+                        .source_qp = qp_.record.attr.dest_qp_num,
+                        .srq = source_->srq(),
+                        .srq_request = source_->claim(),
+                        .solicited = packet_.solicited});
+  source_->consume(true);
+  if (std::exchange(state_.claim, 0) != 0 && is_xrc()) xrc_claims_.on_completed(qp_.number, state_.epoch);
+}
+
+void Target::refuse(const SendRequest& request, const Fault& fault) {
+  const device::Consequence& consequence = *fault.consequence;
+  const bool completes_receive = request.operation->takes_receive() && consequence.receive != IBV_WC_SUCCESS && !find_receive();
+  // First, so that whoever polls the error finds the state too.
+  qp_.home->fail_qp(device::index_of_number(qp_.number), qp_.status.epoch, completes_receive ? 0 : consequence.notice);
+  if (completes_receive) return deliver(request, consequence.receive, &fault.why);
+  report(Error{0, "QP {x} failed, refusing {} from QP {x} of {}", qp_.number, request.operation->name,
+               qp_.record.attr.dest_qp_num, received_.envelope->source},
+         fault.why);
+}
+
+}  // namespace verbena::roce

@@ -1,0 +1,66 @@
+#pragma once
+
+#include "device/receive_source.hpp"
+#include "roce/station.hpp"
+#include "roce/xrc_claims.hpp"
+#include "udp/receiver.hpp"
+
+namespace verbena::roce {
+
+// A QP that a packet is for, during a visit to it.
+struct Addressee {
+  const std::shared_ptr<device::ProcessView>& home;  // Another process's only for an XRC target.
+  std::uint32_t number;
+  device::QpRecord& record;
+  device::QueueStatus status;
+};
+
+// Takes one request packet for a connected QP: it gives a Responder the device's rules, this process's memory and the
+// QP's receives. Needs the station's turn.
+class Target final : Responder::Host {
+ public:
+  Target(Station& station, XrcClaims& xrc_claims, const Addressee& qp, Responding::State& state, const udp::Received& received);
+
+  // `batch` is the same for packets that were taken from a socket together.
+  void take(std::uint64_t batch);
+
+ private:
+  using Verdict = device::Verdict;
+
+  void respond(wire::Packet& packet) override;
+  void acknowledge(wire::Packet& packet, bool is_due) override;
+  Verdict admit(const device::SendRequest& request, bool is_repeated) override;
+  Verdict write(const device::SendRequest& part, wire::Payload bytes) override;
+  Verdict respond_with(wire::Packet& packet, const device::SendRequest& part) override;
+  Verdict perform_atomic(const device::SendRequest& request, std::uint64_t& original) override;
+  Verdict find_receive() override;
+  Verdict scatter(std::uint32_t offset, wire::Payload bytes) override;
+  Verdict invalidate(std::uint32_t rkey) override;
+  void complete_receive(const device::SendRequest& request) override;
+  void refuse(const device::SendRequest& request, const device::Fault& fault) override;
+
+  bool is_xrc() const { return packet_.service == wire::Service::xrc; }
+  Way way() const { return station_.outlet().way_of(qp_.record.path().route); }
+  void enter_xrc_srq();
+  Verdict check_xrc_srq() const;
+  std::uint32_t count_read();
+  Verdict use_memory(const device::SendRequest& part, PageCheck::Use use, bool goes_on, auto access);
+  void deliver(const device::SendRequest& request, ibv_wc_status status, const Error* reason);
+  void keep_claim();
+
+  Station& station_;
+  device::Device& device_;
+  XrcClaims& xrc_claims_;
+  const Addressee& qp_;
+  Responding::State& state_;
+  const udp::Received& received_;
+  const wire::Packet& packet_;
+  device::Domain domain_;  // For rkeys.
+
+  std::optional<device::Visit> srq_visit_;  // If the packet names an XRC SRQ that it may use.
+  std::uint32_t srq_epoch_ = 0;
+  std::optional<device::ReceiveSource> source_;
+  const device::ReceiveRequest* receive_ = nullptr;
+};
+
+}  // namespace verbena::roce

@@ -1,0 +1,100 @@
+#include "roce/unreliable_link.hpp"
+
+#include "device/connection_rules.hpp"
+#include "roce/routing.hpp"
+
+namespace verbena::roce {
+
+using device::SendRequest;
+using device::Verdict;
+
+UnreliableLink::UnreliableLink(Station& station, device::Requester& qp, std::unique_ptr<device::Link> in_memory)
+    : station_(station), qp_(qp), own_(*qp.record), in_memory_(std::move(in_memory)) {}
+
+UnreliableLink::~UnreliableLink() {
+  const Station::Turn turn{station_};
+  destination_.reset();
+}
+
+void UnreliableLink::on_modified() { paths_.copy_from(own_, station_.outlet()); }
+
+void UnreliableLink::abandon() {
+  packets_sent_ = 0;
+  if (in_memory_) in_memory_->abandon();
+}
+
+bool UnreliableLink::try_at_once(const ibv_send_wr& wr, const std::byte* data, std::uint32_t length) {
+  // It takes only what stays within the fabric.
+  return in_memory_ && !station_.device().session().settings().forces_roce && in_memory_->try_at_once(wr, data, length);
+}
+
+Verdict UnreliableLink::execute(const SendRequest& request, const device::Buffers& buffers) {
+  if (!in_memory_) return send_message(request, buffers);
+  const fabric::Session& session = station_.device().session();
+  const device::Route& route = request.datagram.route;
+  if (!travels_on_wire(session, route)) return in_memory_->execute(request, buffers);
+  if (!route.destination.is_multicast() || session.settings().forces_roce) return send_datagram(request, buffers);
+
+  // A group has members both here and elsewhere.
+  const std::uint32_t psn = qp_.next_psn;
+  if (Verdict waiting = in_memory_->execute(request, buffers)) return waiting;
+  qp_.next_psn = psn;
+  return send_datagram(request, buffers);
+}
+
+Verdict UnreliableLink::send_message(const SendRequest& request, const device::Buffers& buffers) {
+  const Station::Turn turn{station_};
+  const Way& way = paths_.way(own_);
+  destination_ = station_.destination(own_.path().route.destination, paths_.dest_qp());
+  const ibv_mtu mtu = own_.attr.path_mtu;
+  for (; packets_sent_ < device::packet_count(request.length, mtu); ++packets_sent_) {
+    const Segment segment = Segment::of(request.length, packets_sent_, device::mtu_bytes(mtu));
+    wire::Packet packet = packet_of(request, wire::Service::uc, segment);
+    address_packet(packet, own_, paths_.dest_qp());
+    if (Verdict fault = send_packet(way, packet, buffers, segment)) return fault;
+  }
+  packets_sent_ = 0;
+  return std::nullopt;
+}
+
+Verdict UnreliableLink::send_datagram(const SendRequest& request, const device::Buffers& buffers) {
+  const SendRequest::Datagram& to = request.datagram;
+  const Segment whole{0, static_cast<std::uint32_t>(request.length)};
+  wire::Packet packet = packet_of(request, wire::Service::ud, whole);
+  packet.dest_qp = to.qp_number & device::kMask24;
+  packet.source_qp = qp_.number;
+  packet.qkey = device::qkey_to_send(to.qkey, own_);
+  packet.mig_req = true;
+
+  const Station::Turn turn{station_};
+  destination_ = to.route.destination.is_multicast() ? nullptr : station_.destination(to.route.destination, packet.dest_qp);
+  return send_packet(station_.outlet().way_of(to.route), packet, buffers, whole);
+}
+
+Verdict UnreliableLink::send_packet(const Way& way, wire::Packet& packet, const device::Buffers& buffers, Segment segment) {
+  const os::Instant now = os::Clock::now();
+  const bool was_paused = std::exchange(is_paused_, destination_ && destination_->pause.holds(now));
+  if (is_paused_) {
+    if (!was_paused) station_.counters().add(udp::Counter::pauses);
+    mark(way, packet, now);
+    return device::Fault{device::faults::kPending, "the receiver has not yet taken the packets before it"};
+  }
+  if (Verdict fault = station_.pages().check(device::faults::kLocalProtection, buffers, segment, PageCheck::Use::reading, !packet.is_last)) {
+    return fault;
+  }
+  packet.psn = std::exchange(qp_.next_psn, (qp_.next_psn + 1) & device::kMask24);
+  buffers.gather(segment, station_.outlet().emit(way, packet, segment.size));
+  if (!destination_) return std::nullopt;
+  destination_->pause.on_sent(segment.size);
+  mark(way, packet, now);
+  return std::nullopt;
+}
+
+void UnreliableLink::mark(const Way& way, const wire::Packet& beside, os::Instant now) {
+  const std::optional<std::uint32_t> psn = destination_->pause.take_marker(now);
+  if (!psn) return;
+  station_.outlet().emit(way, {.service = wire::Service::vendor, .function = wire::Function::marker, .mig_req = beside.mig_req,
+                               .dest_qp = beside.dest_qp, .psn = *psn, .qkey = beside.qkey, .source_qp = qp_.number});
+}
+
+}  // namespace verbena::roce

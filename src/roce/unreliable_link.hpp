@@ -1,0 +1,36 @@
+#pragma once
+
+#include "roce/station.hpp"
+
+namespace verbena::roce {
+
+// The link of a UC or UD QP. A request has completed once its packets have left.
+class UnreliableLink final : public device::Link {
+ public:
+  // `in_memory` is a UD QP's link to the QPs of its own fabric.
+  UnreliableLink(Station& station, device::Requester& qp, std::unique_ptr<device::Link> in_memory);
+  ~UnreliableLink() override;
+
+  void connect() override {}
+  void on_modified() override;
+  device::Verdict execute(const device::SendRequest& request, const device::Buffers& buffers) override;
+  bool try_at_once(const ibv_send_wr& wr, const std::byte* data, std::uint32_t length) override;
+  void abandon() override;
+
+ private:
+  device::Verdict send_message(const device::SendRequest& request, const device::Buffers& buffers);
+  device::Verdict send_datagram(const device::SendRequest& request, const device::Buffers& buffers);
+  device::Verdict send_packet(const Way& way, wire::Packet& packet, const device::Buffers& buffers, Segment segment);
+  void mark(const Way& way, const wire::Packet& beside, os::Instant now);
+
+  Station& station_;
+  device::Requester& qp_;
+  const device::QpRecord& own_;
+  std::unique_ptr<device::Link> in_memory_;
+  Paths paths_;
+  std::shared_ptr<Destination> destination_;  // Of the packet in hand, unless that is multicast.
+  std::uint32_t packets_sent_ = 0;            // Of the request in hand.
+  bool is_paused_ = false;
+};
+
+}  // namespace verbena::roce

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+namespace verbena::roce {
+
+// Decides whether the service thread has to wait on the sockets. While it does, each datagram wakes it, which costs
+// more than the datagram. While it does not, a program that stops polling is served only at the next tick: such as the
+// target of a WRITE, which spins on its memory. So the sockets are left to polls only once those have been taking every
+// batch, and each tick that proves this wrong doubles the proof that is needed.
+class Vigil {
+ public:
+  bool may_leave_to_polls() const { return streak_ >= needed_; }
+
+  // A poll has taken a batch, or was about to.
+  void on_batch_for_poll() {
+    if (++streak_ % kForgiving == 0) needed_ = std::max(needed_ / 2, kLeastNeeded);
+  }
+  void on_need_for_service() { streak_ = 0; }
+  void on_neglected_batch() { needed_ = std::min(needed_ * 2, kMostNeeded); }
+
+ private:
+  static constexpr std::uint64_t kLeastNeeded = 16, kMostNeeded = 4096, kForgiving = 8192;
+
+  std::uint64_t streak_ = 0;
+  std::uint64_t needed_ = kLeastNeeded;
+};
+
+}  // namespace verbena::roce

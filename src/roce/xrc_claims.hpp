@@ -1,0 +1,36 @@
+#pragma once
+
+#include <map>
+
+#include "device/device.hpp"
+
+namespace verbena::roce {
+
+// The requests of this process's XRC SRQs that a message has begun to fill. Their QP may end in another process, which
+// cannot flush them, so this looks now and then.
+class XrcClaims {
+ public:
+  struct Claim {
+    std::shared_ptr<device::ProcessView> home;  // Of the QP.
+    std::uint32_t qp_epoch;
+    std::uint32_t srq;
+    std::uint32_t srq_epoch;
+    std::uint32_t request;
+  };
+
+  explicit XrcClaims(device::Device& device) : device_(device) {}
+
+  bool is_empty() const { return claims_.empty(); }
+  void hold(std::uint32_t qp_number, Claim claim);
+  void on_completed(std::uint32_t qp_number, std::uint32_t qp_epoch) { claims_.erase({qp_number, qp_epoch}); }
+  // Has those flushed whose QP no longer receives.
+  void sweep();
+
+ private:
+  void abandon(std::uint32_t qp_number, const Claim& claim) const;
+
+  device::Device& device_;
+  std::map<std::pair<std::uint32_t, std::uint32_t>, Claim> claims_;
+};
+
+}  // namespace verbena::roce
