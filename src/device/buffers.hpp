@@ -40,14 +40,19 @@ class Buffers {
   }
 
   // Calls visit(buffer, done) for each piece of a range, where `done` counts the bytes before it.
-  void for_each_piece(Range range, auto visit) const { for (std::uint32_t done = 0; done < range.size;) { Buffer piece = from(range.offset + done); piece.length = std::min(piece.length, range.size - done);
+  void for_each_piece(Range range, auto visit) const {
+    for (std::uint32_t done = 0; done < range.size;) {
+      Buffer piece = from(range.offset + done);
+      piece.length = std::min(piece.length, range.size - done);
       visit(piece, done);
       done += piece.length;
     }
   }
 
   // The rest is for the owner only.
-  void gather(Range range, std::byte* to) const { for_each_piece(range, [to](const Buffer& piece, std::uint32_t done) { copy_bytes(to + done, piece.data(), piece.length); });
+  void gather(Range range, std::byte* to) const {
+    for_each_piece(
+        range, [to](const Buffer& piece, std::uint32_t done) { copy_bytes(to + done, piece.data(), piece.length); });
   }
   void gather(std::byte* to) const {
     for (const Buffer& buffer : *this) {
@@ -56,7 +61,9 @@ class Buffers {
     }
   }
   void scatter(std::uint32_t offset, const std::byte* bytes, std::uint32_t size) const {
-    for_each_piece({offset, size}, [bytes](const Buffer& piece, std::uint32_t done) { copy_bytes(piece.data(), bytes + done, piece.length); });
+    for_each_piece({offset, size}, [bytes](const Buffer& piece, std::uint32_t done) {
+      copy_bytes(piece.data(), bytes + done, piece.length);
+    });
   }
 
  private:

@@ -103,8 +103,9 @@ int CompletionQueue::poll(int most, ibv_wc* completions, std::uint64_t* timestam
     device().transport().poll();
     locked.lock();
   }
-  if (has_overrun_) [[unlikely]] return -EOVERFLOW;
-  
+  if (has_overrun_) [[unlikely]]
+    return -EOVERFLOW;
+
   int taken = 0;
   for (; taken < most && count_ != 0; ++taken) {
     const Completion& entry = pop();

@@ -97,7 +97,9 @@ void CompletionQueue::deliver(const Arrival& arrival) {
       announce(entry, true);
     }
   } else if (has_failed) [[unlikely]] {
-    report_failure(wc, arrival.reason != nullptr ? *arrival.reason : Error{0, "the message from QP {x} was refused; its sender has the details", wc.src_qp});
+    report_failure(wc, arrival.reason != nullptr
+                           ? *arrival.reason
+                           : Error{0, "the message from QP {x} was refused; its sender has the details", wc.src_qp});
   } else if (arrival.payload != nullptr) {
     place_payload(host.tables(), *request, arrival, distrusts_buffers_);
   }

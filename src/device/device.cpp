@@ -9,7 +9,6 @@
 #include "fabric/identity.hpp"
 #include "os/backoff.hpp"
 
-
 namespace verbena::device {
 namespace {
 
@@ -28,7 +27,7 @@ constexpr std::uint32_t limit_of(ObjectKind kind) {
 
 template <class T>
 Status make_registry(std::optional<Registry<T>>& registry, std::uint32_t size, std::uint32_t rest,
- IndexPool::Order order) {
+                     IndexPool::Order order) {
   VERBENA_TRY_LET(pointers, os::Mapping::anonymous(size * sizeof(void*)));
   registry.emplace(std::move(pointers), IndexPool{size, rest, order});
   return {};

@@ -17,7 +17,10 @@ class IndexPool {
   enum class Order : std::uint8_t { from_zero, from_anywhere, random };
 
   IndexPool(std::uint32_t capacity, std::uint32_t rest, Order order = Order::from_zero)
-      : capacity_(capacity), rest_(rest), first_(order == Order::from_anywhere ? os::random_bits() % capacity : 0), is_random_(order == Order::random) {}
+      : capacity_(capacity),
+        rest_(rest),
+        first_(order == Order::from_anywhere ? os::random_bits() % capacity : 0),
+        is_random_(order == Order::random) {}
 
   std::optional<std::uint32_t> take() {
     if (fresh_ < capacity_ && freed_.size() <= rest_) return is_random_ ? draw() : (first_ + fresh_++) % capacity_;

@@ -44,7 +44,7 @@ class KeyTable {
   std::mutex mutex_;
   IndexPool indexes_;
   std::vector<std::uint16_t> generations_;
-  
+
   std::map<std::uint32_t, Window> windows_;
   std::set<std::pair<std::uint32_t, std::uint32_t>> bindings_;  // Each region with the windows last bound to it.
 };

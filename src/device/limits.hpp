@@ -14,7 +14,6 @@ inline constexpr std::uint32_t kMaxInlineData = 1024;
 inline constexpr std::uint32_t kMaxRdAtomic = 16;
 inline constexpr std::uint32_t kMaxMessageSize = 1U << 31;
 
-
 inline constexpr std::uint32_t kMaxCq = 32768;
 inline constexpr std::uint32_t kMaxCqe = (1U << 22) - 1;
 inline constexpr int kCompletionVectors = 8;

@@ -24,7 +24,8 @@ Status MulticastGroups::attach(const IpAddress& gid, std::uint16_t lid, const Re
     return Error{ENOMEM, "the process already has max_mcast_qp_attach = {} QPs in group {}", kMaxQpsInGroup, gid};
   }
   VERBENA_TRY(device_.transport().attach_to_group(gid, member));
-  const Status entered = device_.session().enter_group(multicast_group_name(gid), qp_number, fabric::GroupMust::nothing);
+  const Status entered =
+      device_.session().enter_group(multicast_group_name(gid), qp_number, fabric::GroupMust::nothing);
   if (!entered) device_.transport().detach_from_group(gid, qp_number);
   VERBENA_TRY(entered);
   groups_[gid].insert(qp_number);
@@ -54,9 +55,9 @@ bool MulticastGroups::is_attached(std::uint32_t qp_number) {
 
 MulticastGroups::Groups::iterator MulticastGroups::leave(Groups::iterator group, std::uint32_t qp_number) {
   if (group->second.erase(qp_number) != 0) {
-device_.session().leave_group(multicast_group_name(group->first), qp_number);
-device_.transport().detach_from_group(group->first, qp_number);
-}
+    device_.session().leave_group(multicast_group_name(group->first), qp_number);
+    device_.transport().detach_from_group(group->first, qp_number);
+  }
   return group->second.empty() ? groups_.erase(group) : std::next(group);
 }
 

@@ -237,8 +237,9 @@ void QueuePair::announce_notices() {
   if ((notices & (kNoticeAccessError | kNoticeRequestError)) == 0) return;
   const bool is_access = (notices & kNoticeAccessError) != 0;
   if (!record_->uses_wire.load()) {  // On a wire the responder has said why.
-report(Error{0, "QP {x} failed with {}", number(), is_access ? "IBV_EVENT_QP_ACCESS_ERR" : "IBV_EVENT_QP_REQ_ERR"}, Error{0, "it refused a request from QP {x}, whose process has the details", record_->attr.dest_qp_num});
-}
+    report(Error{0, "QP {x} failed with {}", number(), is_access ? "IBV_EVENT_QP_ACCESS_ERR" : "IBV_EVENT_QP_REQ_ERR"},
+           Error{0, "it refused a request from QP {x}, whose process has the details", record_->attr.dest_qp_num});
+  }
   raise(is_access ? IBV_EVENT_QP_ACCESS_ERR : IBV_EVENT_QP_REQ_ERR);
 }
 

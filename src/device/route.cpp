@@ -68,7 +68,8 @@ Status check_arrives_here(const fabric::Session& session, const Route& route) {
                  session.settings().is_networked()
                      ? "{} is not an address of this fabric, and the QP was connected within it"
                      : "{} is not an address of this host, and the fabric is host-only; to reach other hosts, run both "
-                       "ends with --address", route.destination};
+                       "ends with --address",
+                 route.destination};
   }
   if (!session.addresses().owns(route.source)) {
     return Error{EADDRNOTAVAIL, "the host no longer has the source address {}", route.source};

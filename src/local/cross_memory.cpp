@@ -35,8 +35,8 @@ Result<os::Mapping> CrossMemory::make_guard_page() {
 CrossMemory::CrossMemory(const fabric::Presence& self, const fabric::Presence& peer, std::uint64_t guard_address)
     : is_allowed_(self.pid_namespace == peer.pid_namespace), pid_(peer.pid), guard_address_(guard_address) {}
 
-CrossMemory::Outcome CrossMemory::copy(const device::Access& access, std::uint64_t remote, std::byte* local, std::uint32_t size,
-                                       bool ends_message) {
+CrossMemory::Outcome CrossMemory::copy(const device::Access& access, std::uint64_t remote, std::byte* local,
+                                       std::uint32_t size, bool ends_message) {
   const bool reads = access.returns_data();
   const auto here = reinterpret_cast<std::uint64_t>(local);
   const bool is_slow = reads ? is_slow_to_copy(here, remote, size) : is_slow_to_copy(remote, here, size);

@@ -2,8 +2,8 @@
 
 #include <atomic>
 
-#include "fabric/process_file.hpp"
 #include "device/access.hpp"
+#include "fabric/process_file.hpp"
 #include "os/mapping.hpp"
 
 namespace verbena::local {
@@ -22,7 +22,8 @@ class CrossMemory {
   bool is_allowed() const { return is_allowed_.load(std::memory_order_relaxed); }
 
   // A plain read or write. After `forbidden` it is no longer allowed, and the end of the message has not moved.
-  Outcome copy(const device::Access& access, std::uint64_t remote, std::byte* local, std::uint32_t size, bool ends_message);
+  Outcome copy(const device::Access& access, std::uint64_t remote, std::byte* local, std::uint32_t size,
+               bool ends_message);
 
  private:
   Outcome copy_by_way_of_buffer(bool reads, std::uint64_t remote, std::byte* local, std::uint32_t size,

@@ -15,7 +15,6 @@ namespace faults = device::faults;
 constexpr auto kPatienceWithFullLane = std::chrono::milliseconds{500};
 constexpr std::size_t kMostDestinationsKept = 65536;
 
-
 }  // namespace
 
 Verdict DatagramLink::execute(const SendRequest& request, const device::Buffers& buffers) {
@@ -80,7 +79,7 @@ inline Verdict DatagramLink::send_to(std::uint32_t qp_number, const SendRequest&
     if (!found) return Fault{faults::kOutOfResources, found.error()};
     if (*found == nullptr) return std::nullopt;
   }
-  
+
   const Datagram datagram{request.datagram.route, request.opcode(),
                           request.flags,          static_cast<std::uint32_t>(request.length),
                           request.immediate,      request.datagram.qkey};

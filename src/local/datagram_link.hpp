@@ -17,7 +17,6 @@ class DatagramLink final : public device::Link {
   device::Verdict execute(const device::SendRequest& request, const device::Buffers& buffers) override;
   bool try_at_once(const ibv_send_wr& wr, const std::byte* data, std::uint32_t length) override;
   void abandon() override { members_served_ = 0; }
-  
 
  private:
   struct Destination {

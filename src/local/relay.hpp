@@ -1,7 +1,7 @@
 #pragma once
 
-#include "device/buffers.hpp"
 #include "device/access.hpp"
+#include "device/buffers.hpp"
 #include "local/layout.hpp"
 
 // The third way to a peer's memory: the peer itself performs each access, in its polls or on its service thread. There

@@ -24,7 +24,8 @@ bool RelayClient::has_room() const {
   return asked_ - collected_ < Relay::kChunks && next.answered.load(std::memory_order_acquire) == next.asked.load();
 }
 
-void RelayClient::ask(const Gate& gate, const device::Access& access, const device::Buffer& remote, const std::byte* bytes) {
+void RelayClient::ask(const Gate& gate, const device::Access& access, const device::Buffer& remote,
+                      const std::byte* bytes) {
   if (!access.returns_data()) {
     const auto copy = remote.length == Relay::kChunkBytes ? copy_bytes_past_cache : copy_bytes;
     copy(relay_->data_of(asked_), bytes, remote.length);

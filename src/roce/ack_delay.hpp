@@ -29,7 +29,8 @@ class AckDelay {
   }
 
   void on_silence(os::Instant now) {
-    if (answers_ >= needed_ && unanswered_since_ && now - *unanswered_since_ > kPrompt) needed_ = std::min(needed_ * 2, kMostNeeded);
+    if (answers_ >= needed_ && unanswered_since_ && now - *unanswered_since_ > kPrompt)
+      needed_ = std::min(needed_ * 2, kMostNeeded);
     answers_ = 0;
     unanswered_since_.reset();
   }

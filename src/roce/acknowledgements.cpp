@@ -2,9 +2,12 @@
 
 namespace verbena::roce {
 
-void Acknowledgements::owe(std::uint32_t qp_number, const Way& way, const wire::Packet& ack, bool is_due, AckDelay* delay) {
-  const auto found = std::find_if(owed_.rbegin(), owed_.rend(), [&](const Owed& owed) { return owed.qp_number == qp_number; });
-  Owed& owed = found != owed_.rend() ? *found : owed_.emplace_back(Owed{.qp_number = qp_number, .delay = delay, .way = way});
+void Acknowledgements::owe(std::uint32_t qp_number, const Way& way, const wire::Packet& ack, bool is_due,
+                           AckDelay* delay) {
+  const auto found =
+      std::find_if(owed_.rbegin(), owed_.rend(), [&](const Owed& owed) { return owed.qp_number == qp_number; });
+  Owed& owed =
+      found != owed_.rend() ? *found : owed_.emplace_back(Owed{.qp_number = qp_number, .delay = delay, .way = way});
   owed.is_due |= is_due;
   owed.ack = ack;
 }

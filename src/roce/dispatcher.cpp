@@ -37,7 +37,8 @@ bool is_from_peer(const Addressee& qp, const udp::Received& received) {
   }
   const std::uint32_t migrations = record.migrations.load();
   if (!comes_by(*received.envelope, record.paths[1 - migrations % 2])) return is_on_primary;
-  if (!is_on_primary || record.peer_has_alternate_path.load()) qp.home->migrate_qp(device::index_of_number(qp.number), migrations);
+  if (!is_on_primary || record.peer_has_alternate_path.load())
+    qp.home->migrate_qp(device::index_of_number(qp.number), migrations);
   return true;
 }
 
@@ -71,13 +72,14 @@ void Dispatcher::dispatch_to(std::uint32_t qp_number, const udp::Received& recei
   station_.counters().add(has_gone ? Counter::forwarded : Counter::dropped_busy);
 }
 
-[[gnu::noinline, gnu::flatten]] void Dispatcher::visit_qp(const std::shared_ptr<device::ProcessView>& home, std::uint32_t number,
-                          const udp::Received& received) {
+[[gnu::noinline, gnu::flatten]] void Dispatcher::visit_qp(const std::shared_ptr<device::ProcessView>& home,
+                                                          std::uint32_t number, const udp::Received& received) {
   const wire::Packet& packet = received.packet;
   if ((packet.pkey & kPartitionMask) != kPartitionMask) return drop(Counter::dropped_pkey);
   const std::uint32_t index = device::index_of_number(number);
   // Finding another's view has enrolled this process there.
-  device::VisitorRecord& visitor = home == device_.shared_view() ? device_.responder_visitor() : home->tables().visitors[device_.slot()];
+  device::VisitorRecord& visitor =
+      home == device_.shared_view() ? device_.responder_visitor() : home->tables().visitors[device_.slot()];
   const device::Visit visit{visitor, device::QueueId::of_qp(index), device::kNoKey};
   device::QpRecord& record = home->tables().qps[index];
   const Addressee qp{home, number, record, record.status.load()};
@@ -107,7 +109,8 @@ inline void Dispatcher::take_request(const Addressee& qp, const udp::Received& r
   Target{station_, xrc_claims_, qp, responding.state, received}.take(batches_);
 }
 
-[[gnu::noinline]] void Dispatcher::take_xrc_request(const Addressee& qp, Responding& responding, const udp::Received& received) {
+[[gnu::noinline]] void Dispatcher::take_xrc_request(const Addressee& qp, Responding& responding,
+                                                    const udp::Received& received) {
   // If no process has the SRQ, it falls to this one to say so.
   const std::uint32_t srq_slot = device::slot_of_number(received.packet.srq);
   if (srq_slot != device_.slot() && qp.home == device_.shared_view()) {
@@ -170,9 +173,11 @@ void Dispatcher::take_datagram(const Addressee& qp, const udp::Received& receive
     destination->pause.on_echo(packet.psn);
     return station_.note_news();
   }
-  wire::Packet echo{.service = Service::vendor, .function = Function::marker_echo, .psn = packet.psn, .source_qp = qp.number};
+  wire::Packet echo{
+      .service = Service::vendor, .function = Function::marker_echo, .psn = packet.psn, .source_qp = qp.number};
   address_packet(echo, qp.record, packet.source_qp);
-  station_.outlet().emit(station_.outlet().way_of({.source = envelope.destination, .destination = envelope.source}), echo);
+  station_.outlet().emit(station_.outlet().way_of({.source = envelope.destination, .destination = envelope.source}),
+                         echo);
 }
 
 }  // namespace verbena::roce

@@ -20,7 +20,9 @@ class Outlet {
     for (const udp::Socket& socket : sockets_) {
       const udp::Endpoint& own = socket.endpoint();
       if (own.address != route.source) continue;
-      return {&socket, {route.source, route.destination, own.port, own.port, route.flow_label, route.traffic_class, route.hop_limit}};
+      return {&socket,
+              {route.source, route.destination, own.port, own.port, route.flow_label, route.traffic_class,
+               route.hop_limit}};
     }
     return {};
   }

@@ -96,8 +96,8 @@ void Reception::end_batch() {
   if (const auto complaint = receiver_.take_icrc_complaint()) report(Error{0, "dropping packets"}, *complaint);
 }
 
-void Reception::receive_multicast(udp::Socket& socket,
-                                  const std::function<void(const udp::Received&, const MemberVisitor&)>& for_each_member) {
+void Reception::receive_multicast(
+    udp::Socket& socket, const std::function<void(const udp::Received&, const MemberVisitor&)>& for_each_member) {
   const std::size_t datagrams = receiver_.read(socket);
   for (std::size_t datagram = 0; datagram < datagrams; ++datagram) {
     const std::span<const udp::Received> packets = receiver_.open(datagram);
@@ -176,7 +176,8 @@ void Reception::on_readable(udp::Socket& socket) {
     }
     do_chores(false);
     const os::Instant now = os::Clock::now();
-    if (batch.promises_more && batch.has_one_sided && !has_poller) until = std::min(now + kLinger, woken + kLongestHandler);
+    if (batch.promises_more && batch.has_one_sided && !has_poller)
+      until = std::min(now + kLinger, woken + kLongestHandler);
     if (now >= until) return;
   }
 }
@@ -209,7 +210,8 @@ void Reception::on_tick() {
     station_.send_gathered(now);
     station_.acknowledgements().send_overdue(now);
     dispatcher_.xrc_claims().sweep();
-    for (udp::Socket& socket : sockets_) station_.counters().add(udp::Counter::dropped_socket_full, socket.take_overflows());
+    for (udp::Socket& socket : sockets_)
+      station_.counters().add(udp::Counter::dropped_socket_full, socket.take_overflows());
     station_.schedule_next_tick(now, !dispatcher_.xrc_claims().is_empty() || !is_watching_.load());
   }
   station_.resume_waiting_work();
@@ -230,7 +232,8 @@ void Reception::before_exit() {
   }
   const Station::Turn turn{station_};
   station_.acknowledgements().send_all();
-  for (udp::Socket& socket : sockets_) station_.counters().add(udp::Counter::dropped_socket_full, socket.take_overflows());
+  for (udp::Socket& socket : sockets_)
+    station_.counters().add(udp::Counter::dropped_socket_full, socket.take_overflows());
 }
 
 }  // namespace verbena::roce

@@ -21,7 +21,8 @@ class Reception final : fabric::UdpPort::Client {
 
   // Reads a multicast socket, whose packets go to the QPs that `for_each_member` names. Needs the lock.
   using MemberVisitor = std::function<void(std::uint32_t qp_number)>;
-  void receive_multicast(udp::Socket& socket, const std::function<void(const udp::Received&, const MemberVisitor&)>& for_each_member);
+  void receive_multicast(udp::Socket& socket,
+                         const std::function<void(const udp::Received&, const MemberVisitor&)>& for_each_member);
   [[nodiscard]] std::unique_lock<std::mutex> lock() { return std::unique_lock{mutex_}; }
 
  private:

@@ -21,7 +21,8 @@ void ReliableLink::on_modified() {
   station_.add(qp_.number, *this);
   paths_.copy_from(own_, station_.outlet());
   const ibv_qp_attr& attr = own_.attr;
-  terms_ = {service_of(own_.type), attr.path_mtu, attr.max_rd_atomic, paths_.timeout(own_), attr.retry_cnt, attr.rnr_retry};
+  terms_ = {service_of(own_.type), attr.path_mtu,  attr.max_rd_atomic,
+            paths_.timeout(own_),  attr.retry_cnt, attr.rnr_retry};
   if (requester_) requester_->terms = terms_;
 }
 
@@ -83,7 +84,8 @@ inline Verdict ReliableLink::use_memory(const SendRequest& request, Segment segm
   device::Buffers buffers;
   if (Verdict fault = check_gather_list(qp_.domain, request, buffers)) return fault;
   const bool goes_on = segment.offset + segment.size < request.length;
-  if (Verdict fault = station_.pages().check(device::faults::kLocalProtection, buffers, segment, use, goes_on)) return fault;
+  if (Verdict fault = station_.pages().check(device::faults::kLocalProtection, buffers, segment, use, goes_on))
+    return fault;
   copy(buffers);
   return std::nullopt;
 }

@@ -14,7 +14,9 @@ class ReliableLink final : public device::Link, Station::Sender, Requester::Host
   void connect() override {}
   void on_modified() override;
   device::Verdict execute(const device::SendRequest& request, const device::Buffers& buffers) override;
-  bool try_at_once(const ibv_send_wr& /*wr*/, const std::byte* /*data*/, std::uint32_t /*length*/) override { return false; }
+  bool try_at_once(const ibv_send_wr& /*wr*/, const std::byte* /*data*/, std::uint32_t /*length*/) override {
+    return false;
+  }
   void launch() override;
   device::Verdict take_outcome() override;
   void abandon() override;

@@ -28,13 +28,16 @@ class RoceTransport final : public device::Transport {
     const ibv_qp_type type = requester.record->type;
     if (!uses_wire(type, route)) return in_memory_->make_link(requester, route);
     if (type == IBV_QPT_RC || type == IBV_QPT_XRC_SEND) return std::make_unique<ReliableLink>(station_, requester);
-    return std::make_unique<UnreliableLink>(station_, requester, type == IBV_QPT_UD ? in_memory_->make_link(requester, route) : nullptr);
+    return std::make_unique<UnreliableLink>(station_, requester,
+                                            type == IBV_QPT_UD ? in_memory_->make_link(requester, route) : nullptr);
   }
 
   void poll() override { reception_.poll(); }
   void expect_sleep() override { reception_.expect_sleep(); }
   std::unique_lock<std::mutex> settle() override { return reception_.settle(); }
-  Status attach_to_group(const IpAddress& gid, const device::Requester& member) override { return groups_.attach(gid, member); }
+  Status attach_to_group(const IpAddress& gid, const device::Requester& member) override {
+    return groups_.attach(gid, member);
+  }
   void detach_from_group(const IpAddress& gid, std::uint32_t qp_number) override { groups_.detach(gid, qp_number); }
 
   void before_exit() override {
@@ -46,7 +49,9 @@ class RoceTransport final : public device::Transport {
   std::unique_ptr<device::Exposure> expose(os::AddressRange range, std::span<const os::MappedArea> areas) override {
     return in_memory_->expose(range, areas);
   }
-  Result<std::shared_ptr<device::ProcessView>> view_of(std::uint32_t slot) override { return in_memory_->view_of(slot); }
+  Result<std::shared_ptr<device::ProcessView>> view_of(std::uint32_t slot) override {
+    return in_memory_->view_of(slot);
+  }
   void serve() override { in_memory_->serve(); }
   void on_process_death(fabric::ProcessId process) override { in_memory_->on_process_death(process); }
 
@@ -76,13 +81,15 @@ class RoceTransport final : public device::Transport {
 
 }  // namespace
 
-Result<std::unique_ptr<device::Transport>> make_transport(device::Device& device, std::unique_ptr<device::Transport> in_memory) {
+Result<std::unique_ptr<device::Transport>> make_transport(device::Device& device,
+                                                          std::unique_ptr<device::Transport> in_memory) {
   const udp::Instruments& instruments = device.session().settings().instruments;
   const bool segments = std::ranges::all_of(device.session().udp_port()->sockets(), &udp::Socket::can_segment);
   VERBENA_TRY_LET(tables, wire_tables_of(device.view()));
   VERBENA_TRY_LET(sender, udp::Sender::create(instruments, tables->counters, segments));
   VERBENA_TRY_LET(receiver, udp::Receiver::create(tables->counters));
-  auto transport = std::make_unique<RoceTransport>(device, std::move(in_memory), *tables, std::move(sender), std::move(receiver));
+  auto transport =
+      std::make_unique<RoceTransport>(device, std::move(in_memory), *tables, std::move(sender), std::move(receiver));
   VERBENA_TRY(transport->start());
   return std::unique_ptr<device::Transport>{std::move(transport)};
 }

@@ -5,6 +5,7 @@
 namespace verbena::roce {
 
 // The transport of a networked fabric: RoCEv2 to other hosts, and `in_memory` for all else.
-Result<std::unique_ptr<device::Transport>> make_transport(device::Device& device, std::unique_ptr<device::Transport> in_memory);
+Result<std::unique_ptr<device::Transport>> make_transport(device::Device& device,
+                                                          std::unique_ptr<device::Transport> in_memory);
 
 }  // namespace verbena::roce

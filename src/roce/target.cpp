@@ -13,7 +13,8 @@ using device::SendRequest;
 using device::Verdict;
 namespace faults = device::faults;
 
-Target::Target(Station& station, XrcClaims& xrc_claims, const Addressee& qp, Responding::State& state, const udp::Received& received)
+Target::Target(Station& station, XrcClaims& xrc_claims, const Addressee& qp, Responding::State& state,
+               const udp::Received& received)
     : station_(station),
       device_(station.device()),
       xrc_claims_(xrc_claims),
@@ -32,7 +33,8 @@ void Target::take(std::uint64_t batch) {
   if (is_xrc()) [[unlikely]]
     enter_xrc_srq();
 
-  Responder{*this, state_.responder, station_.counters(), qp_.record.attr.path_mtu}.on_request(packet_, received_.payload);
+  Responder{*this, state_.responder, station_.counters(), qp_.record.attr.path_mtu}.on_request(packet_,
+                                                                                               received_.payload);
 
   qp_.record.expected_psn.store(state_.responder.expected_psn, std::memory_order_relaxed);
   if (source_ && source_->has_claim()) keep_claim();
@@ -84,7 +86,8 @@ Verdict Target::admit(const SendRequest& request, bool is_repeated) {
   if (Verdict fault = check_xrc_srq()) return fault;
   const std::uint32_t reads = request.operation->returns_data() && !is_repeated ? count_read() : 0;
   if (Verdict fault = check_request(request, qp_.record.attr, qp_.record.attr, reads)) return fault;
-  const device::Visit visit{device_.responder_visitor(), device::QueueId::none(), device::key_index(request.remote.rkey)};
+  const device::Visit visit{device_.responder_visitor(), device::QueueId::none(),
+                            device::key_index(request.remote.rkey)};
   device::Buffers buffers;
   return check_rkey(domain_, request, buffers);
 }
@@ -125,8 +128,9 @@ Verdict Target::find_receive() {
   if (Verdict fault = check_xrc_srq()) return fault;
   if (!source_) {
     device::ReceiveSource& source = source_.emplace();
-    const Status opened = is_xrc() ? source.open_xrc_srq(device_.view(), device::index_of_number(packet_.srq), qp_.number)
-                                   : source.open_qp(device_.view(), qp_.number);
+    const Status opened = is_xrc()
+                              ? source.open_xrc_srq(device_.view(), device::index_of_number(packet_.srq), qp_.number)
+                              : source.open_qp(device_.view(), qp_.number);
     if (!opened) [[unlikely]] {
       source_.reset();
       return Fault{faults::kOutOfResources, opened.error()};
@@ -145,7 +149,8 @@ Verdict Target::scatter(std::uint32_t offset, wire::Payload bytes) {
   const device::Visit visit{device_.responder_visitor(), device::QueueId::none(), device::kAnyLkey};
   device::Buffers buffers;
   if (Verdict fault = check_scatter_list(source_->domain(), *receive_, offset + size, buffers)) return fault;
-  if (Verdict fault = station_.pages().check(faults::kReceiveProtection, buffers, {offset, size}, PageCheck::Use::writing, !packet_.is_last)) {
+  if (Verdict fault = station_.pages().check(faults::kReceiveProtection, buffers, {offset, size},
+                                             PageCheck::Use::writing, !packet_.is_last)) {
     return fault;
   }
   buffers.scatter(offset, bytes.data(), size);
@@ -181,7 +186,8 @@ inline void Target::deliver(const SendRequest& request, ibv_wc_status status, co
 
 void Target::refuse(const SendRequest& request, const Fault& fault) {
   const device::Consequence& consequence = *fault.consequence;
-  const bool completes_receive = request.operation->takes_receive() && consequence.receive != IBV_WC_SUCCESS && !find_receive();
+  const bool completes_receive =
+      request.operation->takes_receive() && consequence.receive != IBV_WC_SUCCESS && !find_receive();
   // First, so that whoever polls the error finds the state too.
   qp_.home->fail_qp(device::index_of_number(qp_.number), qp_.status.epoch, completes_receive ? 0 : consequence.notice);
   if (completes_receive) return deliver(request, consequence.receive, &fault.why);

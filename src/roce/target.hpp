@@ -19,7 +19,8 @@ struct Addressee {
 // QP's receives. Needs the station's turn.
 class Target final : Responder::Host {
  public:
-  Target(Station& station, XrcClaims& xrc_claims, const Addressee& qp, Responding::State& state, const udp::Received& received);
+  Target(Station& station, XrcClaims& xrc_claims, const Addressee& qp, Responding::State& state,
+         const udp::Received& received);
 
   // `batch` is the same for packets that were taken from a socket together.
   void take(std::uint64_t batch);

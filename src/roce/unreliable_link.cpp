@@ -67,11 +67,13 @@ Verdict UnreliableLink::send_datagram(const SendRequest& request, const device::
   packet.mig_req = true;
 
   const Station::Turn turn{station_};
-  destination_ = to.route.destination.is_multicast() ? nullptr : station_.destination(to.route.destination, packet.dest_qp);
+  destination_ =
+      to.route.destination.is_multicast() ? nullptr : station_.destination(to.route.destination, packet.dest_qp);
   return send_packet(station_.outlet().way_of(to.route), packet, buffers, whole);
 }
 
-Verdict UnreliableLink::send_packet(const Way& way, wire::Packet& packet, const device::Buffers& buffers, Segment segment) {
+Verdict UnreliableLink::send_packet(const Way& way, wire::Packet& packet, const device::Buffers& buffers,
+                                    Segment segment) {
   const os::Instant now = os::Clock::now();
   const bool was_paused = std::exchange(is_paused_, destination_ && destination_->pause.holds(now));
   if (is_paused_) {
@@ -79,7 +81,8 @@ Verdict UnreliableLink::send_packet(const Way& way, wire::Packet& packet, const 
     mark(way, packet, now);
     return device::Fault{device::faults::kPending, "the receiver has not yet taken the packets before it"};
   }
-  if (Verdict fault = station_.pages().check(device::faults::kLocalProtection, buffers, segment, PageCheck::Use::reading, !packet.is_last)) {
+  if (Verdict fault = station_.pages().check(device::faults::kLocalProtection, buffers, segment,
+                                             PageCheck::Use::reading, !packet.is_last)) {
     return fault;
   }
   packet.psn = std::exchange(qp_.next_psn, (qp_.next_psn + 1) & device::kMask24);
@@ -93,8 +96,13 @@ Verdict UnreliableLink::send_packet(const Way& way, wire::Packet& packet, const 
 void UnreliableLink::mark(const Way& way, const wire::Packet& beside, os::Instant now) {
   const std::optional<std::uint32_t> psn = destination_->pause.take_marker(now);
   if (!psn) return;
-  station_.outlet().emit(way, {.service = wire::Service::vendor, .function = wire::Function::marker, .mig_req = beside.mig_req,
-                               .dest_qp = beside.dest_qp, .psn = *psn, .qkey = beside.qkey, .source_qp = qp_.number});
+  station_.outlet().emit(way, {.service = wire::Service::vendor,
+                               .function = wire::Function::marker,
+                               .mig_req = beside.mig_req,
+                               .dest_qp = beside.dest_qp,
+                               .psn = *psn,
+                               .qkey = beside.qkey,
+                               .source_qp = qp_.number});
 }
 
 }  // namespace verbena::roce

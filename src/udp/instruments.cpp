@@ -18,8 +18,17 @@ bool parse_number(std::string_view text, T& number) {
   return error == std::errc{} && end == text.end();
 }
 
+// 0, or 0.DIGITS. Reading a double would load libm into every program.
+bool parse_share(std::string_view text, double& share) {
+  std::uint32_t digits = 0;
+  if (text != "0" && (!text.starts_with("0.") || !parse_number(text.substr(2), digits))) return false;
+  share = digits;
+  for (std::size_t place = 2; place < text.size(); ++place) share /= 10;
+  return true;
+}
+
 bool apply(Instruments& instruments, std::string_view name, std::string_view value) {
-  if (name == "loss") return parse_number(value, instruments.loss) && instruments.loss >= 0 && instruments.loss < 1;
+  if (name == "loss") return parse_share(value, instruments.loss);
   if (name == "seed") return parse_number(value, instruments.seed);
   if (name == "receive-buffer") return parse_number(value, instruments.receive_buffer);
   if (name == "tap") instruments.tap = value;

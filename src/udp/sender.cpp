@@ -5,8 +5,6 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include <cmath>
-
 #include "base/report.hpp"
 #include "udp/socket_address.hpp"
 
@@ -76,7 +74,7 @@ Sender::Sender(os::Mapping buffer, Tap tap, const Instruments& instruments, Coun
       segments_(segments && instruments.offload),
       counters_(&counters),
       tap_(std::move(tap)),
-      loss_threshold_(static_cast<std::uint64_t>(std::ldexp(instruments.loss, 64))),
+      loss_threshold_(static_cast<std::uint64_t>(instruments.loss * 0x1p64)),
       loss_random_(instruments.seed) {
   datagrams_.reserve(kMaxDatagramsPerCall);
 }
