@@ -21,3 +21,5 @@ conformance_by_each_way(conformance.threaded Threaded* LABELS threaded)
 verbena_test(conformance.counts COMMAND conformance --gtest_filter=Counts.*)
 verbena_test(conformance.infiniband ENVIRONMENT VERBENA_LINK_LAYER=infiniband COMMAND conformance --gtest_brief=1
   --gtest_filter=LinkLayer.*:Device.Shows*:Datagram.*:AddressHandle.*:Multicast.*:Message.*:Values.*:Query.*:Path*:Unanswered.*)
+verbena_test(conformance.wire WIRE COMMAND conformance --gtest_brief=1 --gtest_filter=-Threaded*:Counts.* TIMEOUT 300)
+verbena_test(conformance.threaded.wire WIRE COMMAND conformance --gtest_brief=1 --gtest_filter=Threaded* LABELS threaded)
