@@ -53,7 +53,7 @@ void Gateway::receive(udp::Socket& socket) {
   const std::size_t count = receiver_->read(socket);
   inside_.on_packets_read();
   for (std::size_t datagram = 0; datagram < count; ++datagram) {
-    for (const udp::Received& received : receiver_->open(datagram)) take(received);
+    for (const udp::Received& received : receiver_->open(datagram)) take(slot_of_qp(received.packet.dest_qp), received);
   }
   const auto complaint = receiver_->take_icrc_complaint();
   if (!complaint || os::Clock::now() < next_complaint_) return;
@@ -63,12 +63,13 @@ void Gateway::receive(udp::Socket& socket) {
 
 void Gateway::take_stray(const fabric::protocol::Stray& stray, std::span<const std::byte> packet) {
   const wire::Envelope envelope = stray.envelope();
-  if (const auto parsed = wire::parse(packet)) take({&envelope, packet, parsed->packet, parsed->payload});
+  if (const auto parsed = wire::parse(packet)) take(stray.slot, {&envelope, packet, parsed->packet, parsed->payload});
 }
 
-void Gateway::take(const udp::Received& received) {
+// An XRC request is passed to the process of its SRQ, so `slot` need not be that of its QP.
+void Gateway::take(std::uint32_t slot, const udp::Received& received) {
   if (received.packet.dest_qp == kManagementQp) return take_for_qp1(received);
-  const auto stray = fabric::protocol::Stray::of(slot_of_qp(received.packet.dest_qp), *received.envelope);
+  const auto stray = fabric::protocol::Stray::of(slot, *received.envelope);
   const int error = inside_.pass_on(stray, received.bytes);
   counters_.add(error == 0 ? Counter::forwarded : error == ESRCH ? Counter::dropped_no_qp : Counter::dropped_busy);
 }

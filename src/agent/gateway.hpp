@@ -43,7 +43,7 @@ class Gateway {
       : settings_(settings), loop_(loop), inside_(inside) {}
 
   void receive(udp::Socket& socket);
-  void take(const udp::Received& received);
+  void take(std::uint32_t slot, const udp::Received& received);
   void take_for_qp1(const udp::Received& received);
   void send_a_burst();
   void add_to_sender(const fabric::ManagementDatagram& datagram);

@@ -180,8 +180,10 @@ TEST_F(ExtendedCq, LeavesWhatAPollDidNotVisit) {
 
 TEST_F(ExtendedCq, ShowsAFailure) {
   create(IBV_QPT_RC, IBV_WC_STANDARD_FLAGS);
-  end.post(end.request(IBV_WR_RDMA_WRITE, Region{}));
-  poll(1, [&] { EXPECT_EQ(cq->status, IBV_WC_REM_ACCESS_ERR); });
+  Request request = end.request(IBV_WR_RDMA_WRITE);
+  request.sges[0].lkey ^= kKeySpoiler;
+  end.post(request);
+  poll(1, [&] { EXPECT_EQ(cq->status, IBV_WC_LOC_PROT_ERR); });
 }
 
 TEST_F(ExtendedCq, StampsTheTimeOfCompletionNotOfThePoll) {
