@@ -37,8 +37,8 @@ struct Req {
   Path primary{};
   std::optional<Path> alternate{};
   std::uint32_t qp_number = 0;
-  ibv_qp_type qp_type = IBV_QPT_RC;  // RC, UC or XRC_SEND, which arrives as XRC_RECV.
-  ibv_mtu mtu = IBV_MTU_4096;
+  ibv_qp_type qp_type = IBV_QPT_RC;      // RC, UC or XRC_SEND, which arrives as XRC_RECV.
+  ibv_mtu mtu = IBV_MTU_4096;            // Trimmed to the sending port's.
   std::uint8_t responder_resources = 0;  // Both are trimmed to the limits of the device that sends them.
   std::uint8_t initiator_depth = 0;
   std::uint8_t retry_count = 7;      // For both QPs.

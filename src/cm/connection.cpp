@@ -4,6 +4,7 @@ namespace verbena::cm {
 namespace {
 
 constexpr std::uint32_t kDreqTransaction = 0xffff'ffff;  // The REQ has number 0, and LAPs count up from 1.
+constexpr std::uint8_t kLongestTimeoutFromOutside = 24;  // About a minute, as in the MRA of Linux.
 
 }  // namespace
 
@@ -12,14 +13,14 @@ Connection::Connection(const Origin& origin, const Adapter& adapter, Outputs& ou
   terms_.receive_psn = origin.receive_psn;
 }
 
-void Connection::on_deadline(Instant now) {
+void Connection::on_deadline(Instant now, ResendBudget& budget) {
   if (state_ == State::timewait) {
     enter(State::idle);
     notify(ib_cm::TimewaitExit{});
   } else if (retries_left_ > 0) {
     --retries_left_;
     deadline_ = now + patience_;
-    transmit(unanswered_);
+    if (!is_peer_unproven_ || budget.spend(now)) transmit(unanswered_);
   } else {
     give_up(now);
   }
@@ -53,6 +54,7 @@ Status Connection::establish() {
 Status Connection::migrate() {
   VERBENA_TRY(require(is_established(state_), "migrate"));
   if (!terms_.alternate) return Error{EINVAL, "the connection has no alternate path to migrate to"};
+  former_peer_ = address_of(terms_.primary.remote);
   terms_.primary = *terms_.alternate;
   terms_.alternate.reset();
   return {};
@@ -110,6 +112,18 @@ Result<ib_cm::QpAttributes> Connection::alternate_path_attributes() const {
   return attributes_for_alternate(*terms_.alternate, adapter_);
 }
 
+bool Connection::is_peer(const IpAddress& address) const {
+  const auto ends_there = [&address](const ib_cm::Path& path) { return address_of(path.remote) == address; };
+  return ends_there(terms_.primary) || (terms_.alternate && ends_there(*terms_.alternate)) || address == former_peer_ ||
+         (awaits_apr(state_) && ends_there(proposed_path_));
+}
+
+// On the passive side the peer has chosen the time-outs, which go up to hours.
+os::Duration Connection::wait_for(std::uint8_t code) const {
+  const bool is_chosen_outside = !active_ && !adapter_.addresses->owns(address_of(terms_.primary.remote));
+  return duration_of(is_chosen_outside ? std::min(code, kLongestTimeoutFromOutside) : code);
+}
+
 Status Connection::require(bool allowed, const char* action) const {
   if (allowed) return {};
   return refusal_in(state_, action);
@@ -118,7 +132,7 @@ Status Connection::require(bool allowed, const char* action) const {
 // `req` is seen from this end, whichever sent it.
 void Connection::adopt_terms(const ib_cm::Req& req) {
   terms_.qp_type = req.qp_type;
-  terms_.mtu = req.mtu;
+  terms_.mtu = std::min(req.mtu, adapter_.mtu());
   terms_.responder_resources = std::min(req.responder_resources, adapter_.max_responder_resources);
   terms_.initiator_depth = std::min(req.initiator_depth, adapter_.max_initiator_depth);
   terms_.retry_count = req.retry_count;
@@ -136,7 +150,7 @@ void Connection::enter(State state) {
 void Connection::enter_timewait(Instant now) {
   if (orphan_) return enter(State::idle);
   enter(State::timewait);
-  deadline_ = now + duration_of(terms_.primary.ack_timeout);
+  deadline_ = now + wait_for(terms_.primary.ack_timeout);
 }
 
 void Connection::await_answer(State state, const wire::CmPacket& packet, Instant now) {
@@ -144,7 +158,7 @@ void Connection::await_answer(State state, const wire::CmPacket& packet, Instant
   unanswered_ = packet;
   retries_left_ = max_retries_;
   // The passive side's time-out comes from the REQ and covers the way there and back.
-  patience_ = duration_of(response_timeout_) + (active_ ? duration_of(terms_.primary.ack_timeout) : os::Duration{});
+  patience_ = wait_for(response_timeout_) + (active_ ? duration_of(terms_.primary.ack_timeout) : os::Duration{});
   deadline_ = now + patience_;
 }
 

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "base/result.hpp"
+#include "cm/resend_budget.hpp"
 #include "cm/states.hpp"
 #include "cm/terms.hpp"
 #include "cm/types.hpp"
@@ -28,7 +29,7 @@ class Connection {
   // Starts the passive side with a REQ or SIDR_REQ that the caller has checked.
   void take_request(const Datagram& request, Handle listener);
   void receive(const Datagram& datagram, Instant now);
-  void on_deadline(Instant now);
+  void on_deadline(Instant now, ResendBudget& budget);
 
   Status establish();
   Status migrate();
@@ -40,6 +41,7 @@ class Connection {
   Result<ib_cm::QpAttributes> alternate_path_attributes() const;
   std::optional<Datagram> farewell() const;
 
+  bool is_peer(const IpAddress& address) const;  // Whether a path of the connection ends there, or lately did.
   State state() const { return state_; }
   Handle owner() const { return owner_; }
   bool is_orphan() const { return orphan_; }
@@ -87,6 +89,7 @@ class Connection {
   Status require(bool allowed, const char* action) const;
   void adopt_terms(const ib_cm::Req& req);
   void enter(State state);
+  os::Duration wait_for(std::uint8_t code) const;
   void enter_timewait(Instant now);
   void await_answer(State state, const wire::CmPacket& packet, Instant now);
   void ask(State state, const wire::CmPacket& packet, Instant now);
@@ -109,6 +112,7 @@ class Connection {
   const std::uint32_t local_id_;
   bool orphan_ = false;
   bool active_ = false;
+  bool is_peer_unproven_ = false;  // It has asked from outside the fabric, and not shown that it gets the answers.
   State state_ = State::idle;
 
   std::optional<std::uint32_t> remote_id_;
@@ -117,7 +121,8 @@ class Connection {
   std::uint64_t transaction_id_ = 0;  // Of the REQ, SIDR_REQ or DREQ that is being answered.
   Terms terms_;
 
-  ib_cm::Path proposed_path_;  // Of the LAP that is under way.
+  std::optional<IpAddress> former_peer_;  // The peer may move its messages later than this end does.
+  ib_cm::Path proposed_path_;             // Of the LAP that is under way.
   std::uint32_t laps_sent_ = 0;
   std::optional<std::uint64_t> last_lap_received_;  // Its transaction id.
 

@@ -7,6 +7,7 @@ namespace verbena::cm {
 void Connection::take_request(const Datagram& request, Handle listener) {
   const wire::CmMessage& message = request.packet.message;
   remote_id_ = wire::sender_id(message);
+  is_peer_unproven_ = !adapter_.addresses->owns(request.source);
   transaction_id_ = request.packet.transaction_id;
   if (const auto* wire = std::get_if<wire::Req>(&message)) {
     const ib_cm::Req req = from_wire(*wire);
@@ -25,6 +26,7 @@ void Connection::take_request(const Datagram& request, Handle listener) {
 }
 
 void Connection::receive(const Datagram& datagram, Instant now) {
+  if (wire::receiver_id(datagram.packet.message) == local_id_) is_peer_unproven_ = false;
   const Arrival arrival{datagram.packet.transaction_id, now};
   if (std::visit([&](const auto& message) { return take(message, arrival); }, datagram.packet.message)) {
     notify(datagram);
@@ -92,7 +94,7 @@ bool Connection::take(const wire::Mra& mra, const Arrival& arrival) {
   } else {
     return false;
   }
-  patience_ = duration_of(mra.service_timeout.get()) + duration_of(terms_.primary.ack_timeout);
+  patience_ = wait_for(mra.service_timeout.get()) + wait_for(terms_.primary.ack_timeout);
   deadline_ = arrival.now + patience_;
   return true;
 }

@@ -5,6 +5,8 @@
 namespace verbena::ib_cm {
 namespace {
 
+constexpr std::size_t kMaxWaitingRequests = 16384;
+
 verbena::Result<cm::Machine::Filter> filter_of(const Comparison& comparison, std::size_t field_size) {
   const std::size_t offset = comparison.offset;
   if (offset > field_size || comparison.bytes.size() > field_size - offset) {
@@ -92,10 +94,12 @@ void IdCore::destroy() {
 void IdCore::on_notice(cm::Access& access, const cm::Notice& notice) {
   std::shared_ptr<IdCore> subject = shared_from_this();
   if (notice.listener != cm::Handle::none) {
+    if (waiting_requests_ == kMaxWaitingRequests) return access.machine().discard(notice.id);  // It will be repeated.
     subject = std::make_shared<IdCore>(manager_, thread_);
     subject->handle_ = notice.id;
     subject->callbacks_.on_event = callbacks_.on_event;
     access.adopt(notice.id, *subject);
+    ++waiting_requests_;
   } else {
     lease_ = {};  // A peer-to-peer id that hears anything has stopped listening.
   }
@@ -118,6 +122,7 @@ void IdCore::run_callback(const cm::Notice& notice, const std::shared_ptr<IdCore
   });
   if (!keep) IdRef{subject}.destroy();
   const cm::Access locked{manager_};
+  if (subject.get() != this) --waiting_requests_;
   in_callback_ = false;
   callback_ended_.notify_all();
 }

@@ -42,6 +42,7 @@ class IdCore final : cm::Consumer, public std::enable_shared_from_this<IdCore> {
   Callbacks callbacks_;
   cm::Lease lease_;
   bool destroyed_ = false;
+  std::size_t waiting_requests_ = 0;  // For the callback thread.
   bool in_callback_ = false;
   std::condition_variable callback_ended_;
 };

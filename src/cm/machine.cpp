@@ -71,7 +71,7 @@ Status Machine::migrate(Handle id) {
 void Machine::on_deadline(Instant now) {
   while (!deadlines_.empty() && deadlines_.begin()->first <= now) {
     Record& record = records_.at(deadlines_.begin()->second);
-    record.connection.on_deadline(now);
+    record.connection.on_deadline(now, resend_budget_);
     settle(record);
   }
 }
@@ -167,7 +167,8 @@ void Machine::index_remote_qp(Record& record) {
   const bool claims_qp =
       has_live_peer(connection.state()) || (connection.state() == State::dreq_sent && !connection.is_orphan());
   if (claims_qp && !record.remote_qp) {
-    record.remote_qp = QpKey{connection.remote_guid(), connection.terms().remote_qp};
+    const Terms& terms = connection.terms();
+    record.remote_qp = qp_key(address_of(terms.primary.remote), connection.remote_guid(), terms.remote_qp);
     remote_qps_.emplace(*record.remote_qp, &record);
   } else if (!claims_qp && record.remote_qp) {
     remote_qps_.erase(*record.remote_qp);

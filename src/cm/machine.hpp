@@ -52,14 +52,19 @@ class VERBENA_CM_PRIVATE Machine {
   std::size_t footprint() const;
 
  private:
-  // A REQ's sender is told by its CA GUID, and a SIDR_REQ's by its address.
+  // Both hold the sender's address, so that no host can speak for another. A SIDR_REQ has no GUID.
   struct RequestKey {
     std::uint64_t guid = 0;
     IpAddress address;
     std::uint32_t id = 0;
     auto operator<=>(const RequestKey&) const = default;
   };
-  using QpKey = std::pair<std::uint64_t, std::uint32_t>;  // CA GUID and QP number.
+  struct QpKey {
+    IpAddress host;  // Zero for this fabric, whichever of its addresses it uses.
+    std::uint64_t guid = 0;
+    std::uint32_t qp_number = 0;
+    auto operator<=>(const QpKey&) const = default;
+  };
 
   // A connection, and the keys under which the tables hold it.
   struct Record {
@@ -97,18 +102,20 @@ class VERBENA_CM_PRIVATE Machine {
   Record* addressee(const Datagram& datagram);
   bool intercepts(Record& record, const Datagram& datagram, Instant now);
   void on_request(const Datagram& datagram, const wire::ServiceRequest& request, Instant now);
-  std::optional<ib_cm::RejectReason> objection_to(const wire::Req& req) const;
+  std::optional<ib_cm::RejectReason> objection_to(const Datagram& datagram, const wire::Req& req) const;
   bool ends_stale_connection(const QpKey& remote_qp, Instant now);
   const Listener* listener_for(const Datagram& datagram, const wire::ServiceRequest& request) const;
   bool stays_active(Record& own, const wire::Req& req);
   void admit(const Datagram& request, Record& record, Handle listener);
-  bool is_superseded(const wire::Req& req) const;
+  bool is_superseded(const QpKey& remote_qp, const wire::Req& req) const;
   void refuse(const Datagram& datagram, ib_cm::RejectReason reason);
   void reply(const Datagram& to, const wire::CmPacket& packet);
+  QpKey qp_key(const IpAddress& address, std::uint64_t guid, std::uint32_t qp_number) const;
   static RequestKey key_of(const Datagram& request);
 
   const Adapter adapter_;
   NumberSource numbers_;
+  ResendBudget resend_budget_;
   Outputs outputs_;
   std::uint64_t handles_ = 0;
   std::unordered_map<Handle, Id> ids_;

@@ -21,17 +21,19 @@ void Machine::on_datagram(const Datagram& datagram, Instant now) {
 
 Machine::RequestKey Machine::key_of(const Datagram& request) {
   const wire::CmMessage& message = request.packet.message;
-  RequestKey key{.id = wire::sender_id(message)};
+  RequestKey key{.address = request.source, .id = wire::sender_id(message)};
   if (const auto* req = std::get_if<wire::Req>(&message)) {
     key.guid = req->ca_guid.get();
   } else if (const auto* rej = std::get_if<wire::Rej>(&message)) {
     wire::BigEndian<8> guid{};
     std::copy_n(rej->information.begin(), sizeof guid, guid.bytes.begin());
     key.guid = guid.get();
-  } else {
-    key.address = request.source;
   }
   return key;
+}
+
+Machine::QpKey Machine::qp_key(const IpAddress& address, std::uint64_t guid, std::uint32_t qp_number) const {
+  return {adapter_.addresses->owns(address) ? IpAddress{} : address, guid, qp_number};
 }
 
 Machine::Record* Machine::addressee(const Datagram& datagram) {
@@ -42,7 +44,7 @@ Machine::Record* Machine::addressee(const Datagram& datagram) {
     return found == requests_.end() ? nullptr : found->second;
   }
   const auto found = records_.find(receiver);
-  if (found == records_.end()) return nullptr;
+  if (found == records_.end() || !found->second.connection.is_peer(datagram.source)) return nullptr;
   const std::uint32_t sender = wire::sender_id(message);
   return found->second.connection.remote_id().value_or(sender) == sender ? &found->second : nullptr;
 }
@@ -55,20 +57,23 @@ bool Machine::intercepts(Record& record, const Datagram& datagram, Instant now) 
     return peer_may_yet_come && rej->reason.get() == wire::kRejectInvalidServiceId;
   }
   const auto* rep = std::get_if<wire::Rep>(&datagram.packet.message);
-  if (rep == nullptr || !ends_stale_connection({rep->ca_guid.get(), from_wire(*rep).qp_number}, now)) return false;
+  if (rep == nullptr) return false;
+  if (!ends_stale_connection(qp_key(datagram.source, rep->ca_guid.get(), from_wire(*rep).qp_number), now)) return false;
   refuse(datagram, RejectReason::stale_connection);
   return true;
 }
 
 void Machine::on_request(const Datagram& datagram, const wire::ServiceRequest& request, Instant now) {
   const auto* req = std::get_if<wire::Req>(&datagram.packet.message);
-  if (req != nullptr && is_superseded(*req)) return;
-  if (req != nullptr && ends_stale_connection({req->ca_guid.get(), req->qp_number.get()}, now)) {
-    return refuse(datagram, RejectReason::stale_connection);
+  if (req != nullptr) {
+    const QpKey remote_qp = qp_key(datagram.source, req->ca_guid.get(), req->qp_number.get());
+    if (is_superseded(remote_qp, *req)) return;
+    if (ends_stale_connection(remote_qp, now)) return refuse(datagram, RejectReason::stale_connection);
   }
   const Listener* listener = listener_for(datagram, request);
   if (listener == nullptr) return refuse(datagram, RejectReason::invalid_service_id);
-  if (const auto objection = req != nullptr ? objection_to(*req) : std::nullopt) return refuse(datagram, *objection);
+  if (const auto objection = req != nullptr ? objection_to(datagram, *req) : std::nullopt)
+    return refuse(datagram, *objection);
 
   const Handle id = listener->id;
   if (Record* own = ids_.at(id).record; own != nullptr && req != nullptr) {
@@ -84,19 +89,22 @@ void Machine::on_request(const Datagram& datagram, const wire::ServiceRequest& r
   }
 }
 
-std::optional<RejectReason> Machine::objection_to(const wire::Req& wire) const {
+std::optional<RejectReason> Machine::objection_to(const Datagram& datagram, const wire::Req& wire) const {
   const ib_cm::Req req = from_wire(wire);
   if (!answering_qp_type(wire) || req.qp_number == 0) return RejectReason::invalid_transport;
-  if (wire.mtu.get() < IBV_MTU_256 || wire.mtu.get() > IBV_MTU_4096) return RejectReason::invalid_mtu;
+  if (wire.mtu.get() < IBV_MTU_256 || wire.mtu.get() > adapter_.mtu()) return RejectReason::invalid_mtu;
   const bool known_pkey = (wire.pkey.get() | 0x8000) == fabric::kDefaultPkey;  // The top bit is only the membership.
-  if (!known_pkey || !check_path(req.primary, adapter_)) return RejectReason::invalid_gid;
+  // Answers and data take the path, so one that led elsewhere would aim them at a third party.
+  const bool came_by_path =
+      address_of(req.primary.remote) == datagram.source && address_of(req.primary.local) == datagram.destination;
+  if (!known_pkey || !came_by_path || !check_path(req.primary, adapter_)) return RejectReason::invalid_gid;
   if (req.alternate && !check_path(*req.alternate, adapter_)) return RejectReason::invalid_alternate_gid;
   return std::nullopt;
 }
 
 // Whether this is a late REQ of a peer-to-peer end that has since become the passive side.
-bool Machine::is_superseded(const wire::Req& req) const {
-  const auto found = remote_qps_.find({req.ca_guid.get(), req.qp_number.get()});
+bool Machine::is_superseded(const QpKey& remote_qp, const wire::Req& req) const {
+  const auto found = remote_qps_.find(remote_qp);
   return found != remote_qps_.end() && found->second->connection.remote_id() == req.local_id.get();
 }
 
@@ -121,8 +129,8 @@ const Machine::Listener* Machine::listener_for(const Datagram& datagram, const w
 
 // Of two peer-to-peer ends, the one with the greater CA GUID, or else QP number, stays active.
 bool Machine::stays_active(Record& own, const wire::Req& req) {
-  const QpKey mine{adapter_.ca_guid, own.connection.terms().local_qp};
-  const QpKey theirs{req.ca_guid.get(), req.qp_number.get()};
+  const std::pair mine{adapter_.ca_guid, own.connection.terms().local_qp};
+  const std::pair<std::uint64_t, std::uint32_t> theirs{req.ca_guid.get(), req.qp_number.get()};
   if (mine == theirs) return true;  // It is this end's own REQ.
   if (mine < theirs || ids_.at(own.connection.owner()).hears_itself) return false;
   own.connection.hurry();  // The peer was not there for the earlier ones.
@@ -130,6 +138,7 @@ bool Machine::stays_active(Record& own, const wire::Req& req) {
 }
 
 void Machine::admit(const Datagram& request, Record& record, Handle listener) {
+  resend_budget_.on_request();
   record.request = key_of(request);
   requests_.emplace(*record.request, &record);
   record.connection.take_request(request, listener);

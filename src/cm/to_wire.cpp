@@ -110,7 +110,7 @@ Result<wire::Req> to_wire(const ib_cm::Req& req, const Adapter& adapter) {
   wire.retry_count.set(req.retry_count);
   wire.rnr_retry_count.set(req.rnr_retry_count);
   wire.pkey.set(fabric::kDefaultPkey);
-  wire.mtu.set(req.mtu);
+  wire.mtu.set(std::min(req.mtu, adapter.mtu()));
   wire.max_retries.set(req.max_retries);
   wire.srq.set(req.srq);
   return wire;

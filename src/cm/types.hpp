@@ -3,6 +3,7 @@
 #include <verbena/ib_cm_messages.hpp>
 
 #include <algorithm>
+#include <bit>
 #include <cstdint>
 #include <deque>
 #include <optional>
@@ -33,6 +34,8 @@ struct Adapter {
   std::uint8_t max_responder_resources = 0;
   std::uint8_t max_initiator_depth = 0;
   const fabric::AddressTable* addresses = nullptr;
+
+  ibv_mtu mtu() const { return static_cast<ibv_mtu>(std::countr_zero(addresses->port_mtu() / 128)); }
 };
 
 struct Datagram {

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 
+#include "base/error.hpp"
 #include "base/ip_address.hpp"
 
 namespace verbena::fabric {
@@ -27,5 +28,12 @@ class AddressTable {
   // In bytes, 256 to 4096: the largest that fits every interface of a networked fabric. It takes no lock.
   virtual std::uint32_t port_mtu() const = 0;
 };
+
+inline Error beyond_a_host_only_fabric(const IpAddress& peer) {
+  return Error{ENODEV,
+               "{} is no address of this fabric, which is host-only: to reach another host, run the programs on both "
+               "with --address and their own host's IP address",
+               peer};
+}
 
 }  // namespace verbena::fabric

@@ -6,6 +6,8 @@
 
 #include <algorithm>
 
+#include "base/report.hpp"
+
 namespace verbena::fabric {
 namespace {
 
@@ -19,9 +21,9 @@ bool may_bind_privileged_ports() {
 
 }  // namespace
 
-Result<std::unique_ptr<AgentPort>> AgentPort::create(ProcessId process, std::uint64_t ca_guid, AgentLink& link,
+Result<std::unique_ptr<AgentPort>> AgentPort::create(ProcessId process, const Settings& settings, AgentLink& link,
                                                      os::EventLoop& loop) {
-  std::unique_ptr<AgentPort> port{new AgentPort{process, ca_guid, link}};
+  std::unique_ptr<AgentPort> port{new AgentPort{process, settings, link}};
   const auto on_expiry = [self = port.get()] {
     if (Client* client = self->client()) client->on_deadline();
   };
@@ -38,13 +40,22 @@ void AgentPort::set_deadline(std::optional<os::Instant> deadline) {
   }
 }
 
+void AgentPort::send(const ManagementDatagram& datagram) {
+  // If the host has lost the source address, the path was right when it was chosen.
+  if (!is_networked_ && !addresses().owns(datagram.destination) && addresses().owns(datagram.source)) {
+    report(Error{0, "a CM message goes nowhere"}, beyond_a_host_only_fabric(datagram.destination));
+  }
+  link_.send(datagram);
+}
+
 void AgentPort::set_farewell(std::uint32_t index, const ManagementDatagram& datagram) {
   link_.outbox().set_farewell(index, datagram);
 }
 
 Result<ManagementPort::Lease> AgentPort::bind(const PortBinding& binding) {
   if (!binding.address.is_unspecified() && !addresses().owns(binding.address)) {
-    return Error{EADDRNOTAVAIL, "{} is not an address of this host", binding.address};
+    return Error{EADDRNOTAVAIL, "{} is not an address of this {}", binding.address,
+                 is_networked_ ? "fabric, which has only those of --address" : "host"};
   }
   if (binding.port != 0 && binding.port < kFirstUnprivilegedPort && !may_bind_privileged_ports()) {
     return Error{EACCES, "port {} is below {}, which takes CAP_NET_BIND_SERVICE", binding.port, kFirstUnprivilegedPort};

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "fabric/agent_link.hpp"
+#include "fabric/identity.hpp"
 #include "fabric/management_port.hpp"
 #include "os/event_loop.hpp"
 
@@ -12,17 +13,18 @@ namespace verbena::fabric {
 // The management port of a process whose datagrams and leases go through the agent.
 class AgentPort final : public ManagementPort {
  public:
-  static Result<std::unique_ptr<AgentPort>> create(ProcessId process, std::uint64_t ca_guid, AgentLink& link,
+  static Result<std::unique_ptr<AgentPort>> create(ProcessId process, const Settings& settings, AgentLink& link,
                                                    os::EventLoop& loop);
 
   ProcessId process() const override { return process_; }
   std::uint64_t ca_guid() const override { return ca_guid_; }
   const AddressTable& addresses() const override { return link_.addresses(); }
+  bool is_networked() const override { return is_networked_; }
 
   void set_client(Client& client) override { client_ = &client; }
   void set_deadline(std::optional<os::Instant> deadline) override;
 
-  void send(const ManagementDatagram& datagram) override { link_.send(datagram); }
+  void send(const ManagementDatagram& datagram) override;
   void set_farewell(std::uint32_t index, const ManagementDatagram& datagram) override;
   void clear_farewell(std::uint32_t index) override { link_.outbox().clear_farewell(index); }
 
@@ -34,11 +36,12 @@ class AgentPort final : public ManagementPort {
   void abandon() { timer_->abandon(); }
 
  private:
-  AgentPort(ProcessId process, std::uint64_t ca_guid, AgentLink& link)
-      : process_(process), ca_guid_(ca_guid), link_(link) {}
+  AgentPort(ProcessId process, const Settings& settings, AgentLink& link)
+      : process_(process), ca_guid_(node_guid(settings)), is_networked_(settings.is_networked()), link_(link) {}
 
   const ProcessId process_;
   const std::uint64_t ca_guid_;
+  const bool is_networked_;
   AgentLink& link_;
   std::unique_ptr<os::Timer> timer_;
   std::atomic<Client*> client_ = nullptr;

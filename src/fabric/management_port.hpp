@@ -67,11 +67,13 @@ class ManagementPort {
   virtual ProcessId process() const = 0;  // A communication id holds its slot in the top kSlotBits bits.
   virtual std::uint64_t ca_guid() const = 0;
   virtual const AddressTable& addresses() const = 0;
+  virtual bool is_networked() const = 0;
 
   virtual void set_client(Client& client) = 0;  // Once.
   virtual void set_deadline(std::optional<os::Instant> deadline) = 0;
 
-  // Never blocks on the agent, and keeps order. Like a wire it may lose a datagram, but only while the agent is away.
+  // Never blocks on the agent, and keeps order. Like a wire it may lose a datagram, but in memory only while
+  // the agent is away.
   virtual void send(const ManagementDatagram& datagram) = 0;
 
   // Leaves a datagram for the agent to send if this process dies, at no more cost than a store.

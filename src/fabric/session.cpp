@@ -50,7 +50,7 @@ class AgentSession final : public Session, private AgentLink::Listener {
         link,
         AgentLink::open({settings_.fabric_key(), agent_command(settings_), presence().id, file_.get()}, *loop_, *this));
     link_ = std::move(link);
-    VERBENA_TRY_LET(port, AgentPort::create(presence().id, node_guid(settings_), *link_, *loop_));
+    VERBENA_TRY_LET(port, AgentPort::create(presence().id, settings_, *link_, *loop_));
     port_ = std::move(port);
     if (!settings_.is_networked()) return {};
     VERBENA_TRY_LET(share, PortShare::take(settings_, *link_));

@@ -9,7 +9,8 @@ namespace {
 Result<ibv_qp_type> qp_type_in(rdma_port_space space, ibv_qp_type type) {
   const bool datagram = space == RDMA_PS_UDP || space == RDMA_PS_IPOIB;
   if (space == RDMA_PS_IB) return type;
-  if (!datagram && space != RDMA_PS_TCP) return Error{EINVAL, "{x} is no port space", space};
+  const bool of_an_ip_protocol = (space & ~0xff) == (RDMA_PS_TCP & ~0xff);  // The low byte is the protocol's number.
+  if (!datagram && !of_an_ip_protocol) return Error{EINVAL, "{x} is no port space", space};
   if (type == ibv_qp_type{}) return datagram ? IBV_QPT_UD : IBV_QPT_RC;
   if (datagram != (type == IBV_QPT_UD)) return Error{EINVAL, "port space {x} has no QPs of type {}", space, type};
   return type;

@@ -12,6 +12,7 @@
 
 #include "cm/manager.hpp"
 #include "rdmacm/channel.hpp"
+#include "rdmacm/host_network.hpp"
 #include "rdmacm/socket_address.hpp"
 
 namespace verbena::rdmacm {
@@ -111,6 +112,8 @@ class Id final : public rdma_cm_id, cm::Consumer {
   Status take_port(SocketAddress address);
   Status bind_again();
   Result<IpAddress> source_for(const IpAddress& destination) const;
+  Result<IpAddress> source_for_remote(const IpAddress& peer, const HostRoute& host_route) const;
+  Result<IpAddress> own_address_like(const IpAddress& address) const;
   void publish_addresses();
   void set_path(const ib_cm::Path& path, ibv_mtu mtu);
   void on_addresses_changed(cm::Access& access) override;

@@ -3,7 +3,6 @@
 #include "base/report.hpp"
 #include "cm/terms.hpp"
 #include "fabric/identity.hpp"
-#include "rdmacm/host_network.hpp"
 #include "rdmacm/id.hpp"
 
 namespace verbena::rdmacm {
@@ -74,19 +73,22 @@ Status Id::resolve_address(const sockaddr* source, const SocketAddress& destinat
   if (source_.family != destination.family) {
     return Error{EINVAL, "the source is not of the destination's address family, {}", destination.family};
   }
-  const IpAddress peer =
-      destination.address.is_unspecified() ? loopback_like(destination.address) : destination.address;
-  if (!peer.is_multicast() && !runtime_.adapter().addresses->owns(peer)) {
-    VERBENA_TRY(check_route_to(peer));
-    report(Error{0, "rdma_resolve_addr ends in ADDR_ERROR"},
-           Error{ENODEV, "{} is no address of this fabric, and the fabric reaches only this host", peer});
-    VERBENA_TRY_HOLD(lock());
-    post(std::make_unique<Event>(RDMA_CM_EVENT_ADDR_ERROR, -ENODEV));
+  VERBENA_TRY_LET(peer,
+                  destination.address.is_unspecified() ? own_address_like(destination.address) : destination.address);
+  Result<IpAddress> local = source_.address;
+  if (peer.is_multicast() || runtime_.adapter().addresses->owns(peer)) {
+    VERBENA_TRY(local = source_for(peer));
+  } else {
+    VERBENA_TRY_LET(host_route, route_to(peer));
+    local = source_for_remote(peer, host_route);
+  }
+  if (!local) report(Error{0, "rdma_resolve_addr ends in ADDR_ERROR"}, local.error());
+  VERBENA_TRY_HOLD(lock());
+  if (!local) {
+    post(std::make_unique<Event>(RDMA_CM_EVENT_ADDR_ERROR, -local.error().code()));
     return {};
   }
-  VERBENA_TRY_LET(local, source_for(peer));
-  VERBENA_TRY_HOLD(lock());
-  source_.address = local;
+  source_.address = *local;
   destination_ = destination;
   destination_.address = peer;
   destination_.port_space = port_space_;
@@ -102,14 +104,29 @@ Result<IpAddress> Id::source_for(const IpAddress& destination) const {
     if (source_.address.is_ipv4() == destination.is_ipv4()) return source_.address;
     return Error{EINVAL, "{} cannot be reached from {}, which is of another family", destination, source_.address};
   }
+  if (destination.is_loopback() && runtime_.adapter().addresses->owns(loopback_like(destination))) {
+    return loopback_like(destination);
+  }
+  return destination.is_multicast() ? own_address_like(destination) : destination;
+}
+
+Result<IpAddress> Id::source_for_remote(const IpAddress& peer, const HostRoute& host_route) const {
+  if (!runtime_.manager().port().is_networked()) return fabric::beyond_a_host_only_fabric(peer);
+  const IpAddress& bound = source_.address;
+  if (bound.is_unspecified()) return source_on(host_route, peer, *runtime_.adapter().addresses);
+  if (!bound.is_loopback() || host_route.stays_on_host || !host_route.is_known) return source_for(peer);
+  return Error{ENODEV, "{} is on another host, which cannot be reached from {}", peer, bound};
+}
+
+// The loopback address of that family if the fabric has it, or else its first.
+Result<IpAddress> Id::own_address_like(const IpAddress& address) const {
   const fabric::AddressTable& addresses = *runtime_.adapter().addresses;
-  if (destination.is_loopback() && addresses.owns(loopback_like(destination))) return loopback_like(destination);
-  if (!destination.is_multicast()) return destination;
+  if (!address.is_multicast() && addresses.owns(loopback_like(address))) return loopback_like(address);
   for (std::uint32_t index = 0; index < fabric::kGidTableLength; ++index) {
     const auto entry = addresses.entry(index);
-    if (entry && entry->address.is_ipv4() == destination.is_ipv4()) return entry->address;
+    if (entry && entry->address.is_ipv4() == address.is_ipv4()) return entry->address;
   }
-  return Error{ENETUNREACH, "the fabric has no address of the family of {}", destination};
+  return Error{ENETUNREACH, "the fabric has no address of the family of {}", address};
 }
 
 // An id belongs to the device from the moment that it has a specific address.

@@ -82,6 +82,11 @@ Status Id::describe_request(const Id& listener, const ib_cm::Event& request) {
   if (bound.is_unspecified() ? !runtime_.adapter().addresses->owns(source_.address) : bound != source_.address) {
     return Error{EADDRNOTAVAIL, "another address"};
   }
+  // The program is to see the address that the request came from, and no stranger may steer the QP elsewhere.
+  if (const IpAddress sender = cm::address_of(path.remote); !runtime_.adapter().addresses->owns(sender)) {
+    const bool is_true = destination_.address == sender && source_.address == cm::address_of(path.local);
+    if (!is_true || (req != nullptr && req->alternate)) return Error{EINVAL, "addresses that are not the packet's"};
+  }
   publish_addresses();
   if (req != nullptr) remote_ece_ = req->ece;
   set_path(path, req != nullptr ? req->mtu : runtime_.mtu());

@@ -5,7 +5,6 @@
 #include <memory>
 
 #include "cm/per_process.hpp"
-#include "fabric/identity.hpp"
 
 namespace verbena::rdmacm {
 
@@ -25,9 +24,6 @@ Status Runtime::open() {
   if (list[0] == nullptr) return Error{ENODEV, "there is no RDMA device"};
   VERBENA_TRY_LET(context, outcome_of("ibv_open_device", ibv_open_device(list[0])));
   context_ = context;
-  ibv_port_attr port{};
-  VERBENA_TRY(outcome_of("ibv_query_port", ibv_query_port(context, fabric::kPortNumber, &port)));
-  mtu_ = port.active_mtu;
   VERBENA_TRY_LET(manager, cm::Manager::of(context));
   manager_ = manager;
   VERBENA_TRY_LET(pd, outcome_of("ibv_alloc_pd", ibv_alloc_pd(context)));

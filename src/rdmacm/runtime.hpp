@@ -18,7 +18,7 @@ class Runtime {
 
   ibv_context* context() const { return context_; }
   ibv_pd* pd() const { return pd_; }
-  ibv_mtu mtu() const { return mtu_; }
+  ibv_mtu mtu() const { return adapter().mtu(); }
   Result<ibv_xrcd*> xrcd();
 
   cm::Manager& manager() const { return *manager_; }
@@ -34,7 +34,6 @@ class Runtime {
 
   ibv_context* context_ = nullptr;
   ibv_pd* pd_ = nullptr;
-  ibv_mtu mtu_ = IBV_MTU_256;
   cm::Manager* manager_ = nullptr;
   std::mutex xrcd_mutex_;
   ibv_xrcd* xrcd_ = nullptr;

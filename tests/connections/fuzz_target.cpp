@@ -44,6 +44,11 @@ class Victim {
   static void aim(Message& message) {
     if constexpr (requires { message.ids; }) aim_id(message.ids.remote);
     if constexpr (std::is_same_v<Message, wire::SidrRep>) aim_id(message.request_id);
+    if constexpr (std::is_same_v<Message, wire::Req>) {
+      if (message.local_id.get() % 2 == 0) return;  // An odd one has the path that it came by.
+      message.primary.ends.local_gid = SimulatedHost::address(2).bytes;
+      message.primary.ends.remote_gid = SimulatedHost::address(1).bytes;
+    }
   }
   static void aim_id(wire::BigEndian<4>& id) {
     if (id.get() % 2 == 0) return;

@@ -33,6 +33,8 @@ class SimulatedHost : fabric::AddressTable {
 
   static bool takes_all(ib_cm::Bytes) { return true; }
 
+  std::uint32_t mtu = 4096;
+
  private:
   std::optional<fabric::GidEntry> entry(std::uint32_t index) const override {
     return index < 2 ? std::optional{fabric::GidEntry{address(number_, index)}} : std::nullopt;
@@ -44,6 +46,7 @@ class SimulatedHost : fabric::AddressTable {
     return std::nullopt;
   }
   bool owns(const IpAddress& wanted) const override { return index_of(wanted).has_value(); }
+  std::uint32_t port_mtu() const override { return mtu; }
 
   std::uint8_t number_;
   cm::Machine machine_;
