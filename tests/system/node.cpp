@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <csignal>
+#include <fstream>
 
 #include "fabric/rendezvous.hpp"
 
@@ -16,6 +17,7 @@ Node& Node::self() {
 
 Node::Node() : session_(must(fabric::Session::join(must(fabric::Settings::from_environment())))) {
   port().set_client(*this);
+  if (session_->udp_port() != nullptr) session_->udp_port()->set_client(*this);
   must(error_of(session_->start(*this)));
 }
 
@@ -31,6 +33,17 @@ void Node::on_process_death(fabric::ProcessId process) {
 void Node::on_datagram(const fabric::ManagementDatagram& datagram) {
   const std::scoped_lock lock{mutex_};
   datagrams_.push_back(datagram);
+}
+
+void Node::on_forwarded(const wire::Envelope& envelope, std::span<const std::byte> packet) {
+  EXPECT_TRUE(wire::verify(envelope, 0, packet));
+  const std::scoped_lock lock{mutex_};
+  forwarded_psns_.push_back(wire::parse(packet).value().packet.psn);
+}
+
+std::vector<std::uint32_t> Node::forwarded_psns() {
+  const std::scoped_lock lock{mutex_};
+  return forwarded_psns_;
 }
 
 bool Node::has_heard_of_death(fabric::ProcessId process) {
@@ -61,13 +74,20 @@ pid_t agent_of(const std::string& fabric) {
   return peer.pid;
 }
 
-void kill_agent() {
+void kill_agent(const std::string& fabric) {
   pid_t agent = 0;
-  if (!eventually([&] { return (agent = agent_of(fabric_of_this_test())) != 0; })) give_up("no agent runs");
+  if (!eventually([&] { return (agent = agent_of(fabric)) != 0; })) give_up("no agent runs");
   must(kill(agent, SIGKILL));
+  const auto has_ended = [status = "/proc/" + std::to_string(agent) + "/stat"] {
+    std::string line;
+    return !std::getline(std::ifstream{status}, line) || line.find(") Z ") != std::string::npos;
+  };
+  if (!eventually(has_ended)) give_up("the agent outlives SIGKILL");
 }
 
-Member::Member(const std::string& fabric)
-    : Child({"VERBENA_FABRIC=" + fabric}), id_(run([] { return Node::self().port().process(); })) {}
+Member::Member(const std::string& fabric) : Member(std::vector{"VERBENA_FABRIC=" + fabric}) {}
+
+Member::Member(const std::vector<std::string>& environment)
+    : Child(environment), id_(run([] { return Node::self().port().process(); })) {}
 
 }  // namespace verbena::test

@@ -24,7 +24,7 @@ int error_of(const Outcome& outcome) {
 }
 
 // This process as a member of its fabric, with a record of all that it is told.
-class Node final : fabric::Session::Observer, fabric::ManagementPort::Client {
+class Node final : fabric::Session::Observer, fabric::ManagementPort::Client, fabric::UdpPort::Client {
  public:
   static Node& self();  // Joins on the first call.
 
@@ -34,11 +34,13 @@ class Node final : fabric::Session::Observer, fabric::ManagementPort::Client {
   Result<fabric::ManagementPort::Lease> bind(std::uint16_t number, IpAddress address = IpAddress::ipv4_loopback());
   bool has_heard_of_death(fabric::ProcessId process);
   std::vector<fabric::ManagementDatagram> await_datagrams(std::size_t count);  // Takes all that have come by then.
+  std::vector<std::uint32_t> forwarded_psns();
 
  private:
   Node();
   void on_process_death(fabric::ProcessId process) override;
   void on_datagram(const fabric::ManagementDatagram& datagram) override;
+  void on_forwarded(const wire::Envelope& envelope, std::span<const std::byte> packet) override;
   void on_addresses_changed() override {}
   void on_deadline() override {}
 
@@ -46,17 +48,19 @@ class Node final : fabric::Session::Observer, fabric::ManagementPort::Client {
   std::mutex mutex_;
   std::vector<fabric::ProcessId> deaths_;
   std::vector<fabric::ManagementDatagram> datagrams_;
+  std::vector<std::uint32_t> forwarded_psns_;
 };
 
 // The name of a fabric that only the running test uses.
 std::string fabric_of_this_test();
-pid_t agent_of(const std::string& fabric);  // 0 if none runs.
-void kill_agent();                          // Of this test's fabric.
+pid_t agent_of(const std::string& fabric);                           // 0 if none runs.
+void kill_agent(const std::string& fabric = fabric_of_this_test());  // Returns once it has closed its files.
 
 // A child process that has joined a fabric.
 class Member : public Child {
  public:
   explicit Member(const std::string& fabric = fabric_of_this_test());
+  explicit Member(const std::vector<std::string>& environment);
   fabric::ProcessId id() const { return id_; }
 
  private:

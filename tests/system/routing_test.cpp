@@ -145,6 +145,42 @@ TEST(Routing, ARequestWaitsBrieflyForItsListener) {
   EXPECT_EQ(router.deadline(), std::nullopt);
 }
 
+constexpr IpAddress kPeer = IpAddress::ipv4(127, 0, 0, 8);
+
+ManagementDatagram from_host(IpAddress host, ManagementDatagram datagram) {
+  datagram.source = host;
+  return datagram;
+}
+
+TEST(Routing, HostsThatUseOneIdDoNotMeet) {
+  agent::LeaseTable leases{0};
+  RecordedDestinations got;
+  agent::Router router{leases, got};
+  router.receive(from_host(kPeer, request_from(7)), {});
+  router.receive(from_host(kOtherLoopback, request_from(7)), {});
+  router.receive(from_host(kOtherLoopback, between<wire::Rej>(7, 0)), {});
+  router.on_deadline(*router.deadline());
+  ASSERT_EQ(got.transmitted.size(), 1);
+  EXPECT_EQ(got.transmitted[0].destination, kPeer);
+  EXPECT_EQ(router.requests_held(), 0);
+}
+
+TEST(Routing, AFloodOfRequestsHoldsBoundedMemoryAndGetsOneAnswerEach) {
+  using agent::Router;
+  agent::LeaseTable leases{0};
+  RecordedDestinations got;
+  Router router{leases, got};
+  std::uint32_t sent = 0;
+  while (sent < 2 * Router::kMaxWaitingRequests) router.receive(from_host(kPeer, request_from(++sent)), {});
+  EXPECT_EQ(got.transmitted.size(), Router::kMaxWaitingRequests);
+  router.on_deadline(*router.deadline());
+  EXPECT_EQ(got.transmitted.size(), sent);
+
+  leases.listen(2, {.service_id = kService}, agent::LeaseTable::Claim::fresh);
+  while (got.slots.size() < Router::kMaxOpenRequests + 100) router.receive(from_host(kPeer, request_from(++sent)), {});
+  EXPECT_EQ(router.requests_held(), Router::kMaxOpenRequests);
+}
+
 TEST(Routing, ADeadProcessSendsWhatItHadQueuedAndThenItsFarewells) {
   static constexpr std::uint32_t kQueued = 5000;
   Member sender, receiver;
