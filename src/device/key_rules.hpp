@@ -63,23 +63,22 @@ inline Verdict check_gather_list(const Domain& domain, const SendRequest& reques
   return std::nullopt;
 }
 
-// As much of a receive request as a message of `length` bytes fills.
+// As much of a receive request as a message of `length` bytes fills. Keys come before the length, as they do when the
+// message arrives packet by packet.
 inline Verdict check_scatter_list(const Domain& domain, const ReceiveRequest& request, std::uint32_t length,
                                   Buffers& buffers) {
-  std::uint64_t room = 0;
-  for (const ibv_sge& sge : request.scatter_list()) room += sge.length;
-  if (room < length) [[unlikely]] {
-    return Fault{faults::kReceiveLength, "the message needs {} bytes, but the receive with wr_id {} has room for {}",
-                 length, request.wr_id, room};
-  }
-  for (const ibv_sge* next = request.scatter_list().data(); length != 0; ++next) {
-    const ibv_sge sge{next->addr, std::min(next->length, length), next->lkey};
-    length -= sge.length;
+  std::uint32_t left = length;
+  for (const ibv_sge& whole : request.scatter_list()) {
+    const ibv_sge sge{whole.addr, std::min(whole.length, left), whole.lkey};
+    left -= sge.length;
     if (!admit_lkey(domain, sge, IBV_ACCESS_LOCAL_WRITE, buffers)) {
       return explain_lkey(faults::kReceiveProtection, domain, sge, IBV_ACCESS_LOCAL_WRITE);
     }
   }
-  return std::nullopt;
+  if (left == 0) [[likely]]
+    return std::nullopt;
+  return Fault{faults::kReceiveLength, "the message needs {} bytes, but the receive with wr_id {} has room for {}",
+               length, request.wr_id, length - left};
 }
 
 // The target of an RDMA or atomic request. An empty one has none, so its key and address are ignored.

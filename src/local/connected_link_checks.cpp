@@ -139,7 +139,11 @@ Fault ConnectedLink::wait_for_room() const {
 Verdict ConnectedLink::refuse(const SendRequest& request, const Fault& fault) {
   const device::Consequence& consequence = *fault.consequence;
   if (!consequence.at_responder || (!is_reliable_ && !consequence.is_in_receive_request())) return fault;
-  const bool completes_receive = request.operation->takes_receive() && consequence.receive != IBV_WC_SUCCESS &&
+  // A WRITE is refused at its first packet, and takes its receive at its last.
+  const bool has_reached_receive =
+      request.operation->kind == device::Operation::Kind::send ||
+      (request.operation->takes_receive() && request.length <= device::mtu_bytes(own_.attr.path_mtu));
+  const bool completes_receive = has_reached_receive && consequence.receive != IBV_WC_SUCCESS &&
                                  (destination_.receiver || !attach_receiver()) &&
                                  destination_.receiver->next(own_slot_) != nullptr;
   if (!completes_receive) {

@@ -30,6 +30,7 @@ void Requester::submit(const device::SendRequest& request) {
   const std::uint64_t first = works_.empty() ? next_ : works_.back().end;
   const std::uint64_t packets = device::packet_count(request.length, terms.path_mtu);
   works_.push_back({&request, first, first + packets, end_position_});
+  if (overlaps(works_.back())) ++overlapping_works_;
   end_position_ += request.length + packets * kPacketOverhead;
 }
 
@@ -46,7 +47,7 @@ void Requester::launch(os::Instant now) {
 void Requester::abandon() {
   works_.clear();
   awaited_.clear();
-  cursor_ = 0;
+  cursor_ = overlapping_works_ = 0;
   unacknowledged_ = next_ = never_sent_;
   rnr_wait_end_.reset();
   recharge();
@@ -81,7 +82,12 @@ inline bool Requester::is_held_back() const {
   if (awaited_.empty() || next_ < never_sent_) return false;
   const Work& work = works_[cursor_];
   return (next_ == work.first && (work.request->flags & IBV_SEND_FENCE) != 0) ||
-         (has_response(work) && awaited_.size() >= terms.max_rd_atomic);
+         (has_response(work) && awaited_.size() >= read_depth());
+}
+
+// Never more than the program has posted: it may know that the responder takes fewer than max_rd_atomic.
+inline std::size_t Requester::read_depth() const {
+  return std::clamp<std::size_t>(overlapping_works_, 1, std::max<std::size_t>(terms.max_rd_atomic, 1));
 }
 
 // False if its memory is at fault. That becomes the request's failure once those before it have finished.
@@ -119,7 +125,8 @@ std::uint64_t Requester::end_of_awaited(const Work& work) {
   for (const Awaited& awaited : awaited_) {
     if (next_ < awaited.end) return awaited.end;
   }
-  const std::uint64_t packets = std::min(flow_.window() / 2, kLongestWireRead) / (mtu() + kPacketOverhead);
+  const std::uint64_t packets =
+      std::min(flow_.window() / std::min<std::size_t>(read_depth(), 2), kLongestWireRead) / (mtu() + kPacketOverhead);
   return std::min(work.end, next_ + std::max<std::uint64_t>(packets, 1));
 }
 

@@ -83,12 +83,15 @@ class Requester final : Flow::Member {
     return work.request->operation->returns_data() ||
            work.request->operation->kind == device::Operation::Kind::atomic_write;
   }
+  // It could be in flight together with a READ or atomic before it.
+  static bool overlaps(const Work& work) { return has_response(work) && (work.request->flags & IBV_SEND_FENCE) == 0; }
   std::uint32_t mtu() const { return 128U << terms.path_mtu; }
   std::uint64_t position_of(std::size_t work, std::uint64_t number) const;
   void recharge();
 
   void take_turn(os::Instant now) override;
   bool is_held_back() const;
+  std::size_t read_depth() const;
   bool send_next(os::Instant now);
   std::uint64_t end_of_awaited(const Work& work);
   bool wants_acknowledgement(const wire::Packet& packet, std::uint32_t size);
@@ -117,6 +120,7 @@ class Requester final : Flow::Member {
   std::uint64_t next_;            // To be sent, in the work at `cursor_`.
   std::uint64_t never_sent_;
   std::size_t cursor_ = 0;
+  std::size_t overlapping_works_ = 0;
   std::uint64_t end_position_ = 0;
   std::uint64_t charged_ = 0;
   std::uint64_t bytes_without_ack_req_ = 0;

@@ -114,7 +114,10 @@ void Requester::advance(std::uint64_t number, os::Instant now) {
   const std::uint64_t position = position_of(0, unacknowledged_);
   unacknowledged_ = number;
   std::size_t done = 0;
-  for (; !works_.empty() && works_.front().end <= number; ++done) works_.pop_front();
+  for (; !works_.empty() && works_.front().end <= number; ++done) {
+    if (overlaps(works_.front())) --overlapping_works_;
+    works_.pop_front();
+  }
   while (!awaited_.empty() && awaited_.front().end <= number) awaited_.pop_front();
   cursor_ = next_ < number ? 0 : cursor_ - done;
   next_ = std::max(next_, number);

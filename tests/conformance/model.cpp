@@ -47,6 +47,8 @@ void complete_receive(Qp& qp, ibv_wc_status status, std::size_t length = 0) {
   if (status != IBV_WC_SUCCESS) Model::fail(qp);
 }
 
+void spoil(Qp& qp, const Sges& sges) { std::ranges::copy(list_of(sges), std::back_inserter(qp.undefined)); }
+
 // The part of a receive that a message fills. Its keys need cover no more.
 Sges first_bytes(const Sges& sges, std::size_t length) {
   Sges used;
@@ -60,13 +62,11 @@ Sges first_bytes(const Sges& sges, std::size_t length) {
 
 ibv_wc_status respond_to_send(Qp& responder, const std::string& data) {
   const Sges room = first_bytes(responder.receives().front().sges, data.size());
-  if (data.size() > length_of(room)) {
-    complete_receive(responder, IBV_WC_LOC_LEN_ERR);
-    return IBV_WC_REM_INV_REQ_ERR;
-  }
-  if (!allows_locally(*responder.host, room, IBV_ACCESS_LOCAL_WRITE)) {
-    complete_receive(responder, IBV_WC_LOC_PROT_ERR);
-    return IBV_WC_REM_OP_ERR;
+  const bool is_allowed = allows_locally(*responder.host, room, IBV_ACCESS_LOCAL_WRITE);
+  if (!is_allowed || data.size() > length_of(room)) {
+    if (data.size() > responder.mtu) spoil(responder, room);
+    complete_receive(responder, is_allowed ? IBV_WC_LOC_LEN_ERR : IBV_WC_LOC_PROT_ERR);
+    return is_allowed ? IBV_WC_REM_INV_REQ_ERR : IBV_WC_REM_OP_ERR;
   }
   scatter(*responder.host, room, data);
   complete_receive(responder, IBV_WC_SUCCESS, data.size());
@@ -98,7 +98,9 @@ ibv_wc_status respond(Qp& responder, Host& requester, const Request& request) {
   const ibv_sge target{request.remote_address, static_cast<std::uint32_t>(length_of(request.sges)), request.rkey};
   if (!allows(host, &Model::Region::rkey, target, right_for(request.opcode))) {
     if (responder.type == IBV_QPT_UC) return IBV_WC_REM_ACCESS_ERR;
-    has_immediate(request.opcode) ? complete_receive(responder, IBV_WC_LOC_ACCESS_ERR) : Model::fail(responder);
+    // The first packet is refused, and only the last has the immediate data.
+    has_immediate(request.opcode) && target.length <= responder.mtu ? complete_receive(responder, IBV_WC_LOC_ACCESS_ERR)
+                                                                    : Model::fail(responder);
     return IBV_WC_REM_ACCESS_ERR;
   }
   if (right_for(request.opcode) == IBV_ACCESS_REMOTE_WRITE) {
@@ -123,6 +125,7 @@ ibv_wc_status Model::post(Qp& qp, const Request& request) {
     if (!valid) qp.state = IBV_QPS_SQE;
     return valid ? IBV_WC_SUCCESS : status;
   }
+  if (status == IBV_WC_REM_ACCESS_ERR && writes_locally && length_of(request.sges) > qp.mtu) spoil(qp, request.sges);
   if (status != IBV_WC_SUCCESS) fail(qp);
   return status;
 }

@@ -31,8 +31,10 @@ class Model {
     ibv_qp_type type = IBV_QPT_RC;
     bool uses_srq = false;
     ibv_qp_state state = IBV_QPS_RTS;
+    std::size_t mtu = 0;
     std::deque<Receive> own_receives;
-    std::deque<ibv_wc> arrivals;  // What its receive CQ should hold: wr_id, status and byte_len.
+    std::vector<ibv_sge> undefined;  // The buffers of receives and READs that may have failed after their first packet.
+    std::deque<ibv_wc> arrivals;     // What its receive CQ should hold: wr_id, status and byte_len.
 
     std::deque<Receive>& receives() { return uses_srq ? host->srq : own_receives; }
   };

@@ -122,6 +122,7 @@ class RandomWalk {
     for (Side* side : {&a, &b}) {
       make_impatient(side->end);
       side->end.path.rnr_retry = 0;
+      side->model.mtu = 128U << side->end.path.path_mtu;
     }
     bring_up(a.end, b.end);
   }
@@ -195,6 +196,10 @@ class RandomWalk {
       EXPECT_EQ(arrival.status == IBV_WC_SUCCESS ? arrival.byte_len : 0, expected.byte_len);
     }
     EXPECT_TRUE(side.end.reaches(side.model.state));
+    Model::Host& host = side.host.model;
+    for (const ibv_sge& range : std::exchange(side.model.undefined, {})) {
+      host.memory.replace(range.addr - host.base, range.length, side.end.bytes(range.addr - host.base, range.length));
+    }
   }
 
   std::mt19937_64 random_;

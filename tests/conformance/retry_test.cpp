@@ -10,6 +10,7 @@ using Clock = std::chrono::steady_clock;
 struct Silence {
   const char* name;
   void (*prepare)(End& a, End& b);  // Brings both up as far as they go.
+  bool may_execute = false;         // No packet of a connection names its sender, so only the answers go astray.
 };
 
 // clang-format off
@@ -21,7 +22,7 @@ const std::array kSilences{
   Silence{"PeerDestroyed", [](End& a, End& b) { bring_up(a, b); b.destroy_qp(); }},
   Silence{"NoSuchQp", [](End& a, End& b) { a.path.dest_qp_num ^= 0x1555; bring_up(a, b); }},
   Silence{"NoSuchQpFarAway", [](End& a, End& b) { a.path.dest_qp_num ^= 0x55'5555; bring_up(a, b); }},
-  Silence{"PeerAimsAtAnotherQp", [](End& a, End& b) { b.path.dest_qp_num ^= 0x1555; bring_up(a, b); }},
+  Silence{"PeerAimsAtAnotherQp", [](End& a, End& b) { b.path.dest_qp_num ^= 0x1555; bring_up(a, b); }, true},
   Silence{"PsnAhead", [](End& a, End& b) { a.path.sq_psn = (a.path.sq_psn + 100) & 0xff'ffff; bring_up(a, b); }},
 };
 // clang-format on
@@ -38,7 +39,7 @@ TEST_P(Unanswered, RequestRunsOutOfRetries) {
   EXPECT_THAT(a.sent(), Completes(1, IBV_WC_RETRY_EXC_ERR));
   EXPECT_THAT(a.sent(), Flushes(2));
   EXPECT_EQ(a.state(), IBV_QPS_ERR);
-  EXPECT_TRUE(b.is_untouched());
+  EXPECT_TRUE(b.is_untouched() || (silence.may_execute && b.is_untouched_but({{0, a.original(0, 100)}})));
 }
 
 INSTANTIATE_TEST_SUITE_P(, Unanswered, testing::Combine(testing::Values(kRc, kXrc), testing::ValuesIn(kSilences)),
@@ -196,11 +197,12 @@ TEST(ReadDepth, OfZeroForbidsReadsAndAtomics) {
 }
 
 TEST(ReadDepth, BeyondTheRespondersIsAnInvalidRequest) {
-  auto [a, b] = unconnected();
+  auto [a, b] = unconnected({.size = kMiB});
   b.path.max_dest_rd_atomic = 2;
   bring_up(a, b);
-  const Request read = a.request(IBV_WR_RDMA_READ, 16 * kKiB);
-  for (int i = 0; i < 5; ++i) EXPECT_EQ(a.perform(read), IBV_WC_SUCCESS);
+  for (int i = 0; i < 5; ++i) EXPECT_EQ(a.perform(a.request(IBV_WR_RDMA_READ, kMiB)), IBV_WC_SUCCESS);
+
+  const Request read = a.request(IBV_WR_RDMA_READ);
 
   must(post_chain(a.qp, std::array{read, read, read}).error);
   EXPECT_EQ(a.sent().status, IBV_WC_SUCCESS);
