@@ -1,8 +1,11 @@
 cmake_minimum_required(VERSION 3.22)
+# Unless told otherwise, build what the tests and benchmarks run.
+set(CMAKE_BUILD_TYPE Release CACHE STRING "The kind of build")
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -g1" CACHE STRING "Flags of the Release build")
 project(Verbena VERSION 0.1.0 DESCRIPTION "RDMA with no hardware, no kernel module and no root" LANGUAGES C CXX)
 
-option(VERBENA_TESTS "Build the tests" ON)
-option(VERBENA_BENCH "Build the benchmarks" ON)
+option(VERBENA_TESTS "Build the tests and examples" OFF)
+option(VERBENA_BENCH "Build the benchmarks" OFF)
 option(VERBENA_WERROR "Treat compiler warnings as errors" OFF)
 set(VERBENA_SANITIZE "" CACHE STRING "Value for -fsanitize=, such as address,undefined or thread")
 
@@ -17,10 +20,11 @@ foreach(layer base os wire udp fabric device local roce verbs cm stream rdmacm n
   add_subdirectory(src/${layer})
 endforeach()
 set(CMAKE_UNITY_BUILD OFF)
-add_subdirectory(examples)
+add_subdirectory(packaging)
 
 if(VERBENA_TESTS)
   enable_testing()
+  add_subdirectory(examples)
   add_subdirectory(tests)
 endif()
 if(VERBENA_BENCH)

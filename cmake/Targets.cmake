@@ -1,6 +1,8 @@
 # The build tree has the shape of an installation, so that the command finds its libraries relative to itself.
+# No loader searches lib/verbena by itself, so the system's libibverbs and librdmacm stay what other programs get.
+set(VERBENA_INSTALL_LIB_DIR lib/verbena)
 set(VERBENA_BIN_DIR ${PROJECT_BINARY_DIR}/bin)
-set(VERBENA_LIB_DIR ${PROJECT_BINARY_DIR}/lib/verbena)
+set(VERBENA_LIB_DIR ${PROJECT_BINARY_DIR}/${VERBENA_INSTALL_LIB_DIR})
 
 # A folder of src/ that is linked into the libraries and programs above it.
 function(verbena_layer name)
@@ -20,9 +22,13 @@ function(verbena_shared_library name)
   get_filename_component(exports ${ARG_EXPORTS} ABSOLUTE)
   target_link_options(${name} PRIVATE LINKER:--version-script=${exports} LINKER:-z,nodelete LINKER:--as-needed)
   set_target_properties(${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${VERBENA_LIB_DIR} LINK_DEPENDS ${exports})
+  # CMake would otherwise keep room for changing the RUNPATH with an empty entry, which means the working directory.
+  set_target_properties(${name} PROPERTIES BUILD_WITH_INSTALL_RPATH ON)
   if(DEFINED ARG_SOVERSION)
     set_target_properties(${name} PROPERTIES SOVERSION ${ARG_SOVERSION})
+    set(export EXPORT VerbenaTargets) # One without a version is only ever preloaded.
   endif()
+  install(TARGETS ${name} ${export} LIBRARY DESTINATION ${VERBENA_INSTALL_LIB_DIR})
 endfunction()
 
 # For the code that a request passes through. No merging of small copies: a wide load of what narrow stores have just

@@ -10,6 +10,7 @@ set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 
 find_package(Threads REQUIRED)
 find_path(RDMA_CORE_INCLUDE_DIR rdma/rdma_cma.h REQUIRED)
+include_directories(SYSTEM ${RDMA_CORE_INCLUDE_DIR})
 
 # The verbs' structures are meant to be initialised by naming a few fields.
 add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)

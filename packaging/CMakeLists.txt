@@ -1,0 +1,23 @@
+# What is installed besides the shared libraries, which verbena_shared_library() installs.
+install(TARGETS verbena EXPORT VerbenaTargets RUNTIME DESTINATION bin)
+install(TARGETS verbena-agent RUNTIME DESTINATION ${VERBENA_INSTALL_LIB_DIR})
+# These two work only with the libraries of the same build. The others take whichever libibverbs the program gets.
+set_target_properties(verbena_cm rdmacm PROPERTIES INSTALL_RPATH $ORIGIN)
+
+install(FILES ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOURCE_DIR}/LICENSE DESTINATION share/doc/verbena)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs DESTINATION share/doc/verbena)
+install(FILES completion.bash DESTINATION share/bash-completion/completions RENAME verbena)
+
+if(CMAKE_CROSSCOMPILING AND NOT CMAKE_CROSSCOMPILING_EMULATOR)
+  message(STATUS "Leaving out the manual page: it is made by running the command, which needs an emulator")
+else()
+  add_custom_command(OUTPUT verbena.1
+    COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/make_manual verbena.1 ${CMAKE_CROSSCOMPILING_EMULATOR} $<TARGET_FILE:verbena>
+    DEPENDS verbena make_manual help_to_roff.awk manual_ending.roff
+    VERBATIM)
+  add_custom_target(manual ALL DEPENDS verbena.1)
+  install(FILES ${CMAKE_CURRENT_BINARY_DIR}/verbena.1 DESTINATION share/man/man1)
+endif()
+
+include(Interfaces.cmake)
+include(Packages.cmake)
