@@ -1,0 +1,35 @@
+#pragma once
+
+#include "nd/object.hpp"
+
+namespace verbena::nd {
+
+class Adapter final : public OverlappedObject<INDAdapter, IID_INDAdapter> {
+ public:
+  explicit Adapter(IUnknown& provider) : provider_(&provider) {}
+  Device& device() override { return device_; }
+
+  HANDLE STDMETHODCALLTYPE GetFileHandle() override { return device_.dispatcher.handle(); }
+  HRESULT STDMETHODCALLTYPE Query(DWORD version, ND_ADAPTER_INFO* info, SIZE_T* size) override;
+  HRESULT STDMETHODCALLTYPE Control(DWORD code, const void* input, SIZE_T input_size, void* output, SIZE_T output_size,
+                                    SIZE_T* returned, OVERLAPPED* overlapped) override;
+  HRESULT STDMETHODCALLTYPE CreateCompletionQueue(SIZE_T entries, INDCompletionQueue** queue) override;
+  HRESULT STDMETHODCALLTYPE RegisterMemory(const void* buffer, SIZE_T size, OVERLAPPED* overlapped,
+                                           ND_MR_HANDLE* region) override;
+  HRESULT STDMETHODCALLTYPE DeregisterMemory(ND_MR_HANDLE region, OVERLAPPED* overlapped) override;
+  HRESULT STDMETHODCALLTYPE CreateMemoryWindow(ND_RESULT* invalidation, INDMemoryWindow** window) override;
+  HRESULT STDMETHODCALLTYPE CreateConnector(INDConnector** connector) override;
+  HRESULT STDMETHODCALLTYPE Listen(SIZE_T backlog, INT protocol, USHORT port, USHORT* assigned_port,
+                                   INDListen** listener) override;
+
+ private:
+  ~Adapter() override = default;
+  void cancel() override {}  // Its own requests are done when their calls return.
+  Parent as_parent() { return {Ptr<IUnknown>{this}, device_}; }
+  Status check_usable() const;
+
+  Ptr<IUnknown> provider_;
+  Device device_;
+};
+
+}  // namespace verbena::nd

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <verbena/nd.hpp>
+
+#include "nd/platform.hpp"
+
+// Where a refusal becomes a status. An Error's code is a status, or the errno value of a call that failed.
+namespace verbena::nd {
+
+HRESULT status_for(const Error& error);
+
+// Reports a refusal, and returns its status.
+[[gnu::cold]] HRESULT report_failure(const char* method, const Error& error) noexcept;
+[[gnu::cold]] HRESULT report_exception(const char* method) noexcept;
+
+// Runs the body of a method, which gives a Status or a Result<HRESULT>, and lets no exception out.
+template <class Body>
+HRESULT answer_quickly(const char* method, Body&& body) noexcept {
+  try {
+    const auto outcome = body();
+    if (!outcome) [[unlikely]]
+      return report_failure(method, outcome.error());
+    if constexpr (requires { *outcome; }) return *outcome;
+    return ND_SUCCESS;
+  } catch (const std::exception&) {
+    return report_exception(method);
+  }
+}
+
+// The same, for a method that may make system calls.
+template <class Body>
+HRESULT answer(const char* method, Body&& body) noexcept {
+  const platform::Uninterrupted uninterrupted;
+  return answer_quickly(method, body);
+}
+
+inline Status check_given(const void* pointer, const char* name) {
+  if (pointer == nullptr) [[unlikely]]
+    return Error{ND_INVALID_PARAMETER, "{} is null", name};
+  return {};
+}
+
+// Leaves null there, in case the method fails.
+template <class T>
+Status clear_place(T** place, const char* name) {
+  VERBENA_TRY(check_given(place, name));
+  *place = nullptr;
+  return {};
+}
+
+inline Status check_at_most(HRESULT refusal, const char* name, SIZE_T value, SIZE_T limit) {
+  if (value > limit) [[unlikely]]
+    return Error{refusal, "{} is {}, and the limit is {}", name, value, limit};
+  return {};
+}
+
+// Whether `buffer` holds `needed` bytes. Either way `size` becomes that: it is how a program asks.
+inline bool has_room(const void* buffer, SIZE_T& size, SIZE_T needed) {
+  return std::exchange(size, needed) >= needed && buffer != nullptr;
+}
+
+}  // namespace verbena::nd

@@ -1,0 +1,105 @@
+#pragma once
+
+#include <list>
+#include <optional>
+
+#include "nd/endpoint.hpp"
+
+namespace verbena::nd {
+
+Status check_protocol(INT protocol, HRESULT refusal);
+
+// One connection at a time, on an id of the RDMA CM that has no QP. The adapter's lock guards all of it.
+class Connector final : public OverlappedObject<INDConnector, IID_INDConnector>, ConnectionHandler {
+ public:
+  using Line = std::list<Connector*>;  // Of those that wait at a listener.
+
+  explicit Connector(Parent parent);
+  Device& device() override { return parent_.device; }
+
+  // connector.cpp: the program's calls.
+  HRESULT STDMETHODCALLTYPE CreateEndpoint(INDCompletionQueue* inbound_cq, INDCompletionQueue* outbound_cq,
+                                           SIZE_T inbound_entries, SIZE_T outbound_entries, SIZE_T inbound_sges,
+                                           SIZE_T outbound_sges, SIZE_T inbound_read_limit, SIZE_T outbound_read_limit,
+                                           SIZE_T* max_inline_data, INDEndpoint** endpoint) override;
+  HRESULT STDMETHODCALLTYPE Connect(INDEndpoint* endpoint, const sockaddr* address, SIZE_T address_length, INT protocol,
+                                    USHORT local_port, const void* data, SIZE_T size, OVERLAPPED* overlapped) override;
+  HRESULT STDMETHODCALLTYPE CompleteConnect(OVERLAPPED* overlapped) override;
+  HRESULT STDMETHODCALLTYPE Accept(INDEndpoint* endpoint, const void* data, SIZE_T size,
+                                   OVERLAPPED* overlapped) override;
+  HRESULT STDMETHODCALLTYPE Reject(const void* data, SIZE_T size) override;
+  HRESULT STDMETHODCALLTYPE GetConnectionData(SIZE_T* inbound_read_limit, SIZE_T* outbound_read_limit, void* data,
+                                              SIZE_T* size) override;
+  HRESULT STDMETHODCALLTYPE GetLocalAddress(sockaddr* address, SIZE_T* length) override;
+  HRESULT STDMETHODCALLTYPE GetPeerAddress(sockaddr* address, SIZE_T* length) override;
+  HRESULT STDMETHODCALLTYPE NotifyDisconnect(OVERLAPPED* overlapped) override;
+  HRESULT STDMETHODCALLTYPE Disconnect(OVERLAPPED* overlapped) override;
+
+  // connector_events.cpp: what a listener and the peer do to it.
+  Result<HRESULT> wait_in(Line& line, OVERLAPPED& overlapped);
+  void take_request(ConnectionEvent& request);
+  void cancel() override;
+  void close();  // As cancel(), for a listener or connector that is released.
+
+ private:
+  enum class State : std::uint8_t {
+    idle,
+    waiting,     // In a listener's line.
+    requested,   // Accept or Reject is next.
+    accepting,   // Until the RTU.
+    connecting,  // Until the REP.
+    answered,    // CompleteConnect or Reject is next.
+    connected,
+    deserted,      // The peer has disconnected or died, and Disconnect is next.
+    disconnecting  // Until the DREP.
+  };
+
+  // What the peer has said.
+  struct Offer {
+    ReadLimits read_limits;
+    SIZE_T least_size;  // What a buffer must hold. A REP has more, which only a peer on the plain RDMA CM can use.
+    SIZE_T size;
+    decltype(ConnectionEvent::data) data;
+  };
+
+  ~Connector() override;
+
+  template <class Body>
+  HRESULT start(const char* method, OVERLAPPED* overlapped, Body body);
+  Status require(std::initializer_list<State> states, const char* requirement) const;
+  Status require_idle() const;
+  Status require_connection() const;
+  Result<Endpoint*> usable_endpoint(INDEndpoint* endpoint);
+  Status take_first_step(Endpoint& endpoint, OVERLAPPED& overlapped, State next);
+  HRESULT copy_address(const char* method, sockaddr* address, SIZE_T* length, bool of_peer);
+
+  void on_event(ConnectionEvent& event) noexcept override;
+  Status on_event_while_connecting(const ConnectionEvent& event);
+  void on_ending(const ConnectionEvent& event);
+  void leave_line();
+  void take_id(Owned<rdma_cm_id> id);
+  void note_offer(const ConnectionEvent& event, SIZE_T least_size);
+  void agree_on_read_limits();
+  rdma_conn_param terms(const ReadLimits& limits, const void* data, SIZE_T size) const;
+  static Status unless_aborted(const char* call, int code);
+  void drop_claim() noexcept;
+  // Back to idle, with `status` for the step that is pending. Destroying the id tells the peer.
+  void end(HRESULT status) noexcept;
+  Status end_unless(const Status& done) noexcept;
+
+  Parent parent_;
+  Ptr<Endpoint> endpoint_;  // From its creation here, or the start of its connection, until that ends.
+  bool has_claim_ = false;
+  State state_ = State::idle;
+  bool was_aborted_ = false;  // Idle because the peer gave up, which the next call is to learn.
+  Owned<rdma_cm_id> id_;
+  Line* line_ = nullptr;
+  Line::iterator place_in_line_;
+  std::array<std::byte, kMaxCallerData> caller_data_{};
+  SIZE_T caller_data_size_ = 0;
+  std::optional<Offer> offer_;
+  OverlappedList step_;  // GetConnectionRequest, Connect, Accept or Disconnect.
+  OverlappedList awaiting_end_;
+};
+
+}  // namespace verbena::nd

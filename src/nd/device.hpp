@@ -1,0 +1,30 @@
+#pragma once
+
+#include "nd/address.hpp"
+#include "nd/dispatcher.hpp"
+#include "nd/region_table.hpp"
+#include "nd/window_table.hpp"
+
+namespace verbena::nd {
+
+inline constexpr SIZE_T kMaxCallerData = 56;   // A REQ's 92 bytes, less the RDMA CM's header.
+inline constexpr SIZE_T kMaxCalleeData = 148;  // What fits into a REJ as well as a REP.
+
+// What an adapter and its children share. Only the last three change once it is open.
+struct Device {
+  Status open(const Address& local);
+
+  Address address;
+  std::uint8_t port = 0;
+  ND_ADAPTER_INFO limits{};
+  Owned<rdma_event_channel> connection_events;
+  Owned<ibv_context> context;  // Not the RDMA CM's, whose asynchronous events the whole process shares.
+  Owned<ibv_pd> pd;
+  Owned<ibv_comp_channel> completion_events;
+
+  Dispatcher dispatcher;
+  RegionTable regions;
+  WindowTable windows;
+};
+
+}  // namespace verbena::nd

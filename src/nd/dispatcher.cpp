@@ -1,0 +1,129 @@
+#include "nd/dispatcher.hpp"
+
+#include <cstring>
+
+namespace verbena::nd {
+namespace {
+
+ConnectionEvent copy_of(const rdma_cm_event& event) {
+  const rdma_conn_param& terms = event.param.conn;
+  ConnectionEvent copy{.type = event.event,
+                       .status = event.status,
+                       .inbound_read_limit = terms.responder_resources,
+                       .outbound_read_limit = terms.initiator_depth};
+  if (event.event == RDMA_CM_EVENT_CONNECT_REQUEST) {
+    copy.requested.reset(event.id);
+    event.id->context = nullptr;  // It came with the listener's.
+  }
+  if (terms.private_data != nullptr) {
+    copy.data_size = terms.private_data_len;
+    std::memcpy(copy.data.data(), terms.private_data, copy.data_size);
+  }
+  return copy;
+}
+
+}  // namespace
+
+Status Dispatcher::open(rdma_event_channel& connections, ibv_comp_channel& completions, ibv_context& context) {
+  connections_ = &connections;
+  completions_ = &completions;
+  context_ = &context;
+  return signals_.open(connections, completions, context);
+}
+
+Status Dispatcher::check_process() const {
+  if (process_ == platform::this_process()) return {};
+  return Error{ND_UNSUCCESSFUL, "the adapter was opened by process {}; a child must open its own", process_};
+}
+
+Status Dispatcher::check_usable() const {
+  if (is_removed_) return Error{ND_DEVICE_REMOVED, "the adapter's device has failed or been removed"};
+  return {};
+}
+
+Status Dispatcher::claim(OVERLAPPED* overlapped) {
+  VERBENA_TRY(check_given(overlapped, "pOverlapped"));
+  VERBENA_TRY(check_process());
+  const Guard guard{*this};
+  return table_.collect(*overlapped);
+}
+
+Result<HRESULT> Dispatcher::result_of(OVERLAPPED& overlapped, bool waits) {
+  VERBENA_TRY(check_process());
+  Guard guard{*this};
+  while (table_.is_pending(overlapped)) {
+    dispatch();
+    if (!table_.is_pending(overlapped)) break;
+    if (!waits) return ND_PENDING;
+    sleep(guard);
+  }
+  VERBENA_TRY(table_.collect(overlapped));
+  const HRESULT status = platform::status_of(overlapped);
+  if (status == ND_PENDING) return Error{ND_INVALID_PARAMETER, "the OVERLAPPED is pending, but not on this adapter"};
+  return status;
+}
+
+void Dispatcher::sleep(Guard& guard) {
+  publish();
+  if (has_sleeper_) return changed_.wait(guard.lock_);
+  has_sleeper_ = true;
+  guard.lock_.unlock();
+  signals_.sleep();
+  guard.lock_.lock();
+  has_sleeper_ = false;
+  changed_.notify_all();  // This thread may be done, and then another takes its place.
+}
+
+// The handle shows events only while something is pending. So whenever it is readable, the program has a request to
+// ask about, and asking quiets it.
+void Dispatcher::publish() {
+  if (table_.take_news()) {
+    if (table_.has_uncollected()) signals_.raise_flag();
+    if (has_sleeper_) signals_.interrupt();
+    changed_.notify_all();
+  }
+  if (!table_.has_uncollected()) signals_.lower_flag();
+  signals_.show_events(table_.has_pending());
+}
+
+void Dispatcher::dispatch() {
+  const platform::Signals::Ready ready = signals_.ready();
+  if (ready.device) dispatch_device_events();
+  if (ready.completions) dispatch_completion_events();
+  if (ready.connections) dispatch_connection_events();
+}
+
+void Dispatcher::dispatch_connection_events() {
+  for (rdma_cm_event* fetched = nullptr; rdma_get_cm_event(connections_, &fetched) == 0;) {
+    const rdma_cm_id* id = fetched->event == RDMA_CM_EVENT_CONNECT_REQUEST ? fetched->listen_id : fetched->id;
+    auto* handler = static_cast<ConnectionHandler*>(id->context);
+    ConnectionEvent event = copy_of(*fetched);
+    rdma_ack_cm_event(fetched);
+    if (event.type == RDMA_CM_EVENT_DEVICE_REMOVAL) on_removal();
+    if (handler != nullptr && !is_removed_) handler->on_event(event);
+  }
+}
+
+void Dispatcher::dispatch_completion_events() {
+  ibv_cq* cq = nullptr;
+  for (void* handler = nullptr; ibv_get_cq_event(completions_, &cq, &handler) == 0;) {
+    ibv_ack_cq_events(cq, 1);
+    static_cast<CompletionHandler*>(handler)->on_completion_event();
+  }
+}
+
+// A QP's failure needs no handling here: the results of its requests tell of it.
+void Dispatcher::dispatch_device_events() {
+  for (ibv_async_event event{}; ibv_get_async_event(context_, &event) == 0; ibv_ack_async_event(&event)) {
+    if (event.event_type == IBV_EVENT_CQ_ERR)
+      static_cast<CompletionHandler*>(event.element.cq->cq_context)->on_overrun();
+    if (event.event_type == IBV_EVENT_DEVICE_FATAL) on_removal();
+  }
+}
+
+void Dispatcher::on_removal() {
+  is_removed_ = true;
+  table_.complete_all(ND_DEVICE_REMOVED);
+}
+
+}  // namespace verbena::nd

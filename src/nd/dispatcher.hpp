@@ -1,0 +1,105 @@
+#pragma once
+
+#include <condition_variable>
+#include <mutex>
+
+#include "nd/handles.hpp"
+#include "nd/overlapped.hpp"
+
+namespace verbena::nd {
+
+// A copy of an event of the RDMA CM. That is acknowledged already, so a handler may destroy the id.
+struct ConnectionEvent {
+  rdma_cm_event_type type{};
+  int status = 0;
+  Owned<rdma_cm_id> requested;  // Destroying it refuses the request.
+  SIZE_T inbound_read_limit = 0;
+  SIZE_T outbound_read_limit = 0;
+  std::size_t data_size = 0;
+  std::array<std::byte, UINT8_MAX> data{};
+};
+
+// What an id's context points to, unless it is null.
+class ConnectionHandler {
+ public:
+  virtual void on_event(ConnectionEvent& event) noexcept = 0;
+};
+
+// What a CQ's context points to.
+class CompletionHandler {
+ public:
+  virtual void on_completion_event() = 0;
+  virtual void on_overrun() = 0;
+};
+
+// An adapter's lock, and its events. It has no thread: whichever of the program's threads calls or waits hands the
+// events to their handlers. A thread of the provider's would add a wake-up to each wait, and would keep Verbena from
+// mapping registered memory into the peer.
+class Dispatcher {
+ public:
+  // Holds the lock. Letting go tells waiters, and the file handle, what has changed.
+  class Guard {
+   public:
+    explicit Guard(Dispatcher& dispatcher) : dispatcher_(dispatcher), lock_(dispatcher.mutex_) {}
+    ~Guard() { dispatcher_.publish(); }
+
+   private:
+    friend Dispatcher;
+    Dispatcher& dispatcher_;
+    std::unique_lock<std::recursive_mutex> lock_;
+  };
+
+  Status open(rdma_event_channel& connections, ibv_comp_channel& completions, ibv_context& context);
+  HANDLE handle() const { return signals_.handle(); }
+
+  // These need the lock.
+  OverlappedTable& table() { return table_; }
+  void dispatch();
+
+  Status check_process() const;
+  Status check_usable() const;
+
+  // Runs `body` with the lock, and after every event that has come, so that nothing shows when those were fetched.
+  template <class Body>
+  auto locked(Body&& body) -> decltype(body()) {
+    VERBENA_TRY(check_process());
+    const Guard guard{*this};
+    dispatch();
+    VERBENA_TRY(check_usable());
+    return body();
+  }
+
+  // For a method that takes an OVERLAPPED. Unless the request is left pending, its outcome is stored there too.
+  template <class Body>
+  HRESULT start(const char* method, OVERLAPPED* overlapped, Body&& body) {
+    if (const HRESULT refusal = answer(method, [&] { return claim(overlapped); }); FAILED(refusal)) return refusal;
+    const HRESULT status = answer(method, body);
+    if (status != ND_PENDING) platform::set_status(*overlapped, status);
+    return status;
+  }
+
+  Result<HRESULT> result_of(OVERLAPPED& overlapped, bool waits);
+
+ private:
+  Status claim(OVERLAPPED* overlapped);
+  void sleep(Guard& guard);
+  void publish();
+  void dispatch_connection_events();
+  void dispatch_completion_events();
+  void dispatch_device_events();
+  void on_removal();
+
+  const std::int64_t process_ = platform::this_process();
+  rdma_event_channel* connections_ = nullptr;
+  ibv_comp_channel* completions_ = nullptr;
+  ibv_context* context_ = nullptr;
+  std::atomic<bool> is_removed_ = false;
+
+  std::recursive_mutex mutex_;  // A connection that ends may have had the last reference to its endpoint.
+  platform::Signals signals_;
+  OverlappedTable table_;
+  bool has_sleeper_ = false;  // One waiting thread sleeps on the signals, and the others on `changed_`.
+  std::condition_variable_any changed_;
+};
+
+}  // namespace verbena::nd

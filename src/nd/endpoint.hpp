@@ -1,0 +1,100 @@
+#pragma once
+
+#include "nd/memory_window.hpp"
+#include "nd/work_queue.hpp"
+
+namespace verbena::nd {
+
+// How many Reads may be in flight towards this end, and from it.
+struct ReadLimits {
+  SIZE_T inbound = 0;
+  SIZE_T outbound = 0;
+};
+
+// A QP for each connection in turn. A new one has another number, so nothing that is left of the last connection can
+// reach it: no packet, no window, and no record of the peer's connection manager.
+//
+// Locks go in this order: the adapter's, the outbound queue's, the inbound queue's, a completion queue's, the windows'.
+class Endpoint final : public Object<INDEndpoint, IID_INDEndpoint> {
+ public:
+  struct Shape {
+    SIZE_T inbound_entries;
+    SIZE_T outbound_entries;
+    SIZE_T inbound_sges;
+    SIZE_T outbound_sges;
+    ReadLimits read_limits;
+  };
+
+  static Status check(const Shape& shape, const ND_ADAPTER_INFO& limits);
+  Endpoint(Parent parent, CompletionQueue& inbound, CompletionQueue& outbound, const Shape& shape);
+  Device& device() const { return parent_.device; }
+
+  // endpoint.cpp: what a connector does to it. These need the adapter's lock.
+  Status open();
+  Status check_free() const;
+  void claim() { is_claimed_ = true; }  // For one connection, or one attempt at it.
+  Status connect(rdma_cm_id& id, const ReadLimits& agreed);
+  // Ends the claim. If it came as far as connect(), that cancels the requests and revokes the windows.
+  void disconnect() noexcept;
+  std::uint32_t qp_number() const { return qp_->qp_num; }
+  const ReadLimits& read_limits() const { return read_limits_; }
+
+  HRESULT STDMETHODCALLTYPE Flush() override;
+
+  // endpoint_requests.cpp
+  void STDMETHODCALLTYPE StartRequestBatch() override;
+  void STDMETHODCALLTYPE SubmitRequestBatch() override;
+  HRESULT STDMETHODCALLTYPE Send(ND_RESULT* result, const ND_SGE* list, SIZE_T count, DWORD flags) override;
+  HRESULT STDMETHODCALLTYPE SendAndInvalidate(ND_RESULT* result, const ND_SGE* list, SIZE_T count,
+                                              const ND_MW_DESCRIPTOR* remote, DWORD flags) override;
+  HRESULT STDMETHODCALLTYPE Receive(ND_RESULT* result, const ND_SGE* list, SIZE_T count) override;
+  HRESULT STDMETHODCALLTYPE Bind(ND_RESULT* result, ND_MR_HANDLE region, INDMemoryWindow* window, const void* buffer,
+                                 SIZE_T size, DWORD flags, ND_MW_DESCRIPTOR* descriptor) override;
+  HRESULT STDMETHODCALLTYPE Invalidate(ND_RESULT* result, INDMemoryWindow* window, DWORD flags) override;
+  HRESULT STDMETHODCALLTYPE Read(ND_RESULT* result, const ND_SGE* list, SIZE_T count, const ND_MW_DESCRIPTOR* remote,
+                                 ULONGLONG offset, DWORD flags) override;
+  HRESULT STDMETHODCALLTYPE Write(ND_RESULT* result, const ND_SGE* list, SIZE_T count, const ND_MW_DESCRIPTOR* remote,
+                                  ULONGLONG offset, DWORD flags) override;
+
+ private:
+  struct Outbound {
+    ibv_wr_opcode opcode;
+    Request::Kind kind;
+    ND_RESULT* result;
+    DWORD flags;
+    const ND_SGE* list = nullptr;
+    SIZE_T count = 0;
+  };
+
+  ~Endpoint() override;
+
+  // These need the locks of both queues.
+  Status create_qp();
+  Status flush();
+  void destroy_qp() noexcept;
+
+  Status submit_outbound();
+  void announce_results();
+  template <class Describe>
+  Status post(const Outbound& outbound, Describe describe);
+  Status post_transfer(const Outbound& outbound, const ND_MW_DESCRIPTOR* remote, ULONGLONG offset);
+
+  Parent parent_;
+  WorkQueue<ibv_send_wr> outbound_;
+  WorkQueue<ibv_recv_wr> inbound_;
+  const ReadLimits read_limits_;
+
+  // These change only under all three locks.
+  Owned<ibv_qp> qp_;  // Null if the device could not make another.
+  bool is_connected_ = false;
+  bool may_read_ = false;
+
+  // With the adapter's lock.
+  bool is_claimed_ = false;
+  bool is_flushed_ = false;
+
+  // With the outbound queue's lock. The program may let go of a window or a region that a Bind in the batch names.
+  std::vector<std::shared_ptr<const void>> named_in_batch_;
+};
+
+}  // namespace verbena::nd

@@ -1,0 +1,53 @@
+#include "nd/listener.hpp"
+
+namespace verbena::nd {
+
+Result<USHORT> Listener::open(INT protocol, USHORT port) {
+  return device().dispatcher.locked([&]() -> Result<USHORT> {
+    VERBENA_TRY_LET(id, bound_id(*device().connection_events, protocol, device().address.with_port(port)));
+    id->context = static_cast<ConnectionHandler*>(this);
+    // The largest backlog, because the RDMA CM drops in silence what the listener is to refuse.
+    VERBENA_TRY(outcome_of("rdma_listen", rdma_listen(id.get(), 0)));
+    id_ = std::move(id);
+    return rdma_get_src_port(id_.get());
+  });
+}
+
+Listener::~Listener() {
+  const Dispatcher::Guard guard{parent_.device.dispatcher};
+  while (!waiting_.empty()) waiting_.front()->close();
+  requests_.clear();
+  id_.reset();
+}
+
+HRESULT Listener::GetConnectionRequest(INDConnector* connector, OVERLAPPED* overlapped) {
+  Dispatcher& dispatcher = device().dispatcher;
+  return dispatcher.start("GetConnectionRequest", overlapped, [&] {
+    return dispatcher.locked([&]() -> Result<HRESULT> {
+      VERBENA_TRY_LET(taker, child_of<Connector>(device(), connector, "pConnector", ND_INVALID_PARAMETER_1));
+      VERBENA_TRY(taker->wait_in(waiting_, *overlapped));
+      if (!requests_.empty()) {
+        taker->take_request(requests_.front());
+        requests_.pop_front();
+      }
+      return ND_PENDING;
+    });
+  });
+}
+
+void Listener::cancel() {
+  while (!waiting_.empty()) waiting_.front()->cancel();
+}
+
+void Listener::on_event(ConnectionEvent& event) noexcept {
+  if (!event.requested) return;
+  if (!waiting_.empty()) return waiting_.front()->take_request(event);
+  answer("Taking a connection request", [&]() -> Status {
+    if (backlog_ != 0 && requests_.size() == backlog_)
+      return Error{ND_CONNECTION_REFUSED, "the listener's backlog of {} is full", backlog_};
+    requests_.push_back(std::move(event));
+    return {};
+  });
+}
+
+}  // namespace verbena::nd

@@ -1,0 +1,29 @@
+#pragma once
+
+#include "nd/connector.hpp"
+
+namespace verbena::nd {
+
+// Matches requests with the connectors that wait for one, oldest first. The adapter's lock guards all of it.
+class Listener final : public OverlappedObject<INDListen, IID_INDListen>, ConnectionHandler {
+ public:
+  Listener(Parent parent, SIZE_T backlog) : parent_(std::move(parent)), backlog_(backlog) {}
+  // Gives the port.
+  Result<USHORT> open(INT protocol, USHORT port);
+  Device& device() override { return parent_.device; }
+
+  HRESULT STDMETHODCALLTYPE GetConnectionRequest(INDConnector* connector, OVERLAPPED* overlapped) override;
+
+ private:
+  ~Listener() override;
+  void cancel() override;
+  void on_event(ConnectionEvent& event) noexcept override;
+
+  Parent parent_;
+  const SIZE_T backlog_;  // 0 for no limit.
+  Owned<rdma_cm_id> id_;
+  std::list<ConnectionEvent> requests_;
+  Connector::Line waiting_;
+};
+
+}  // namespace verbena::nd

@@ -1,0 +1,20 @@
+#pragma once
+
+#include "nd/object.hpp"
+
+namespace verbena::nd {
+
+class MemoryWindow final : public Object<INDMemoryWindow, IID_INDMemoryWindow>, public WindowTable::Window {
+ public:
+  MemoryWindow(Parent parent, ND_RESULT* invalidation) : Window(invalidation), parent_(std::move(parent)) {}
+
+  Status open() { return device().windows.open(*this, *device().pd); }
+  Device& device() const { return parent_.device; }
+
+ private:
+  ~MemoryWindow() override { device().windows.close(*this); }
+
+  Parent parent_;
+};
+
+}  // namespace verbena::nd

@@ -1,0 +1,89 @@
+// The provider, its class factory, and the library's two exports.
+#include "nd/adapter.hpp"
+
+namespace verbena::nd {
+namespace {
+
+// Factories, providers and locks. Every other object keeps a provider alive.
+std::atomic<std::int64_t> library_uses{0};
+
+struct LibraryUse {
+  LibraryUse() { ++library_uses; }
+  ~LibraryUse() { --library_uses; }
+};
+
+// The list's entries are followed by the addresses that they point to.
+HRESULT copy_list(const std::vector<Address>& addresses, SOCKET_ADDRESS_LIST* list, SIZE_T& size) {
+  constexpr SIZE_T kFirstEntry = offsetof(SOCKET_ADDRESS_LIST, Address);
+  const SIZE_T entries_end = std::max(kFirstEntry + addresses.size() * sizeof(SOCKET_ADDRESS), sizeof *list);
+  SIZE_T needed = entries_end;
+  for (const Address& address : addresses) needed += address.size();
+  if (!has_room(list, size, needed)) return ND_BUFFER_OVERFLOW;
+
+  *list = {static_cast<INT>(addresses.size())};
+  auto* bytes = reinterpret_cast<std::byte*>(list);
+  auto* entry = reinterpret_cast<SOCKET_ADDRESS*>(bytes + kFirstEntry);
+  bytes += entries_end;
+  for (const Address& address : addresses) {
+    SIZE_T length = address.size();
+    *entry = {reinterpret_cast<sockaddr*>(bytes), static_cast<INT>(length)};
+    address.copy_to(entry++->lpSockaddr, length);
+    bytes += length;
+  }
+  return ND_SUCCESS;
+}
+
+class Provider final : public Object<INDProvider, IID_INDProvider>, LibraryUse {
+ public:
+  Provider() { platform::prepare_fast_locks(); }
+
+  HRESULT STDMETHODCALLTYPE QueryAddressList(SOCKET_ADDRESS_LIST* list, SIZE_T* size) override {
+    return answer("QueryAddressList", [&]() -> Result<HRESULT> {
+      VERBENA_TRY(check_given(size, "pBufferSize"));
+      VERBENA_TRY_LET(addresses, adapter_addresses());
+      return copy_list(addresses, list, *size);
+    });
+  }
+
+  HRESULT STDMETHODCALLTYPE OpenAdapter(const sockaddr* address, SIZE_T length, INDAdapter** adapter) override {
+    return answer("OpenAdapter", [&]() -> Status {
+      VERBENA_TRY(clear_place(adapter, "ppAdapter"));
+      VERBENA_TRY_LET(local, Address::from(address, length));
+      Ptr<Adapter> created = make<Adapter>(*this);
+      VERBENA_TRY(created->device().open(local));
+      *adapter = created.detach();
+      return {};
+    });
+  }
+};
+
+template <class T>
+HRESULT create(REFIID id, void** object) noexcept {
+  if (object == nullptr) return E_POINTER;
+  *object = nullptr;
+  const Ptr<T> created{new (std::nothrow) T};
+  return created ? created->QueryInterface(id, object) : E_OUTOFMEMORY;
+}
+
+class ClassFactory final : public Object<IClassFactory, IID_IClassFactory>, LibraryUse {
+ public:
+  HRESULT STDMETHODCALLTYPE CreateInstance(IUnknown* outer, REFIID id, void** object) override {
+    if (outer == nullptr) return create<Provider>(id, object);
+    if (object != nullptr) *object = nullptr;
+    return CLASS_E_NOAGGREGATION;
+  }
+
+  HRESULT STDMETHODCALLTYPE LockServer(BOOL locks) override {
+    library_uses += locks != FALSE ? 1 : -1;
+    return S_OK;
+  }
+};
+
+}  // namespace
+}  // namespace verbena::nd
+
+STDAPI DllGetClassObject(REFCLSID, REFIID riid, void** ppv) {
+  return verbena::nd::create<verbena::nd::ClassFactory>(riid, ppv);
+}
+
+STDAPI DllCanUnloadNow() { return verbena::nd::library_uses == 0 ? S_OK : S_FALSE; }

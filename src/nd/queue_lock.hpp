@@ -1,0 +1,34 @@
+#pragma once
+
+#include <atomic>
+#include <mutex>
+
+#include "nd/platform.hpp"
+
+namespace verbena::nd {
+
+// Costs next to nothing while one thread has it to itself, and is fair when another comes. A thread that spins on
+// GetResults holds its lock nearly all the time, even while it yields, and would keep the other out for good.
+class QueueLock {
+ public:
+  void lock() {
+    if (regular_.load(std::memory_order_relaxed) != platform::this_thread()) [[unlikely]]
+      return take_turn();
+    lock_.lock();
+  }
+  void unlock() { lock_.unlock(); }
+
+ private:
+  [[gnu::noinline]] void take_turn() {
+    const std::scoped_lock next_in_line{gate_};
+    regular_.store(0, std::memory_order_relaxed);
+    lock_.lock();
+    regular_.store(platform::this_thread(), std::memory_order_relaxed);
+  }
+
+  std::atomic<std::uintptr_t> regular_{0};  // The thread that may pass the gate by.
+  platform::FastLock lock_;
+  std::mutex gate_;
+};
+
+}  // namespace verbena::nd

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <mutex>
+#include <unordered_map>
+
+#include "nd/boundary.hpp"
+#include "nd/handles.hpp"
+
+// What an ND_MR_HANDLE points to.
+struct ND_MR_HANDLE__ {
+  verbena::nd::Owned<ibv_mr> mr;
+  std::uint32_t lkey = 0;
+};
+
+namespace verbena::nd {
+
+using Region = ND_MR_HANDLE__;
+
+// An adapter's registered memory. Thread-safe.
+class RegionTable {
+ public:
+  // A region grants no remote right. Only windows do.
+  Result<ND_MR_HANDLE> add(ibv_pd& pd, const void* buffer, SIZE_T size, bool allows_windows);
+  Status remove(ND_MR_HANDLE handle);
+  // It cannot be removed while the result is held.
+  Result<std::shared_ptr<Region>> find(ND_MR_HANDLE handle);
+
+ private:
+  std::mutex mutex_;
+  std::unordered_map<ND_MR_HANDLE, std::shared_ptr<Region>> regions_;
+};
+
+}  // namespace verbena::nd

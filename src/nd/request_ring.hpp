@@ -1,0 +1,70 @@
+#pragma once
+
+#include <atomic>
+#include <bit>
+#include <memory>
+#include <verbena/nd.hpp>
+
+namespace verbena::nd {
+
+class Endpoint;
+class RequestRing;
+
+// What a wr_id points to. A failed completion has nothing else that can be trusted.
+struct Request {
+  enum class Kind : std::uint8_t { receive, send_and_invalidate, invalidate, other };
+
+  RequestRing* ring;
+  ND_RESULT* result;
+  std::uint32_t number;
+  std::uint32_t length;
+  Kind kind;
+  bool is_silent;
+};
+
+// The requests of one direction of an endpoint, from when they are made until their completions are polled. Its work
+// queue's lock guards the adding, and its completion queue's the retiring.
+class RequestRing {
+ public:
+  RequestRing(const Endpoint& endpoint, std::uint32_t depth)
+      : endpoint_(endpoint),
+        depth_(depth),
+        mask_(std::bit_ceil(depth) - 1),
+        slots_(std::make_unique_for_overwrite<Request[]>(mask_ + 1)) {}
+
+  const Endpoint& endpoint() const { return endpoint_; }
+  std::uint32_t depth() const { return depth_; }
+  Request& operator[](std::uint32_t number) const { return slots_[number & mask_]; }
+
+  // The numbers of those that are outstanding.
+  std::uint32_t begin() const { return retired_.load(std::memory_order_acquire); }
+  std::uint32_t end() const { return added_.load(std::memory_order_acquire); }
+  bool is_full() const { return end() - begin() == depth_; }
+  bool is_outstanding(std::uint32_t number) const {
+    const std::uint32_t first = begin();
+    return number - first < end() - first;
+  }
+
+  Request& add(ND_RESULT* result, Request::Kind kind, std::uint32_t length, bool is_silent) {
+    const std::uint32_t number = end();
+    Request& request = (*this)[number] = {this, result, number, length, kind, is_silent};
+    added_.store(number + 1, std::memory_order_release);
+    return request;
+  }
+  void take_back(std::uint32_t count) { added_.store(end() - count, std::memory_order_release); }
+
+  // Silent requests before it have succeeded, and go too.
+  void retire(const Request& request) { retired_.store(request.number + 1, std::memory_order_release); }
+
+  bool has_failed = false;  // Then no later request succeeds. For whoever retires.
+
+ private:
+  const Endpoint& endpoint_;
+  const std::uint32_t depth_;
+  const std::uint32_t mask_;
+  const std::unique_ptr<Request[]> slots_;
+  std::atomic<std::uint32_t> added_{0};
+  std::atomic<std::uint32_t> retired_{0};
+};
+
+}  // namespace verbena::nd

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <map>
+#include <mutex>
+#include <optional>
+
+#include "nd/boundary.hpp"
+#include "nd/handles.hpp"
+#include "nd/request_ring.hpp"
+
+namespace verbena::nd {
+
+// An adapter's memory windows, and the endpoint that each serves. They are the verbs' windows of type 2. Thread-safe.
+//
+// The provider cannot always know whether the device has a window bound: a request to bind or invalidate may have been
+// flushed. So a device's window serves one connection in its life, and is replaced for the next.
+class WindowTable {
+ public:
+  class Window {
+   public:
+    explicit Window(ND_RESULT* invalidation) : invalidation_(invalidation) {}
+
+   private:
+    friend WindowTable;
+    ND_RESULT* invalidation_;
+    std::shared_ptr<ibv_mw> mw_;
+    const Endpoint* endpoint_ = nullptr;
+    std::uint32_t token_ = 0;
+    bool is_bound_ = false;  // Once the requests that have been made are done.
+  };
+
+  struct Binding {
+    std::shared_ptr<ibv_mw> mw;
+    std::uint32_t token;
+  };
+
+  Status open(Window& window, ibv_pd& pd);
+  void close(Window& window);
+
+  // For the request that `outbound` is about to get. Invalidating gives the token.
+  Result<Binding> bind(Window& window, const RequestRing& outbound, ibv_pd& pd);
+  Result<std::uint32_t> invalidate(Window& window, const RequestRing& outbound);
+
+  // The result that a peer's invalidation completes. Null if there is none.
+  ND_RESULT* on_remote_invalidation(const Endpoint& endpoint, std::uint32_t token);
+  // Takes back all that the endpoint's connection was granted.
+  void revoke(const Endpoint& endpoint);
+  // Frees the device's windows that were kept only for an Invalidate which has since completed.
+  void sweep();
+
+ private:
+  // The low byte of a token changes with each binding, and the rest names the device's window.
+  using Key = std::pair<const Endpoint*, std::uint32_t>;
+  static Key key_of(const Endpoint* endpoint, std::uint32_t token) { return {endpoint, token >> 8}; }
+
+  struct Service {
+    Window* window;
+    std::shared_ptr<ibv_mw> mw;
+    const RequestRing* outbound;
+    std::optional<std::uint32_t> invalidation;  // The number of the request, if that was the last for the window.
+
+    bool is_being_invalidated() const { return invalidation && outbound->is_outstanding(*invalidation); }
+  };
+  using Services = std::map<Key, Service>;
+
+  static Status allocate(Window& window, ibv_pd& pd);
+  // The caller drops `ended` once the lock is free, because the device may have to wait for a peer.
+  void detach(Window& window, Services& ended);
+
+  std::mutex mutex_;
+  Services serving_;
+  Services lingering_;  // The program's window has moved on, but the device's must last for its Invalidate to succeed.
+};
+
+}  // namespace verbena::nd

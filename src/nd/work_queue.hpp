@@ -1,0 +1,138 @@
+#pragma once
+
+#include <cstring>
+#include <span>
+#include <vector>
+
+#include "nd/completion_queue.hpp"
+
+namespace verbena::nd {
+
+// One direction of an endpoint. Every request is drafted in room that was set aside for a full queue, and drafts go to
+// the device in one call: at once, or when the batch ends. Its lock guards all of it.
+template <class WorkRequest>
+class WorkQueue {
+ public:
+  struct Limits {
+    SIZE_T requests;
+    SIZE_T sges;
+    SIZE_T length;
+    SIZE_T inline_data;
+  };
+
+  WorkQueue(const Endpoint& endpoint, CompletionQueue& results, const Limits& limits)
+      : limits_(limits),
+        ring_(endpoint, static_cast<std::uint32_t>(limits.requests)),
+        drafts_(std::make_unique_for_overwrite<WorkRequest[]>(limits.requests)),
+        sges_(std::make_unique_for_overwrite<ibv_sge[]>(limits.requests * limits.sges)),
+        inline_data_(std::make_unique_for_overwrite<std::byte[]>(limits.requests * limits.inline_data)),
+        results_(&results) {}
+
+  QueueLock& lock() { return lock_; }
+  const Limits& limits() const { return limits_; }
+  RequestRing& ring() { return ring_; }
+  CompletionQueue& results() const { return *results_.get(); }
+
+  // A request that is not yet one of the queue's.
+  struct Draft {
+    WorkRequest* request;
+    std::uint32_t length;
+    bool is_inline;
+  };
+
+  // Fills in what the two directions have in common.
+  Status draft(Draft& draft, const ND_SGE* list, SIZE_T count, bool may_be_inline) {
+    VERBENA_TRY(check_at_most(ND_DATA_OVERRUN, "nSge", count, limits_.sges));
+    if (count != 0) VERBENA_TRY(check_given(list, "pSgl"));
+    if (ring_.is_full()) [[unlikely]] {
+      return Error{ND_NO_MORE_ENTRIES,
+                   "the endpoint has its {} requests; one makes room once its own result or a later one is fetched",
+                   limits_.requests};
+    }
+    ibv_sge* const first = &sges_[drafted_ * limits_.sges];
+    ibv_sge* next = first;
+    SIZE_T length = 0;
+    bool is_registered = true;
+    for (const ND_SGE& sge : std::span{list, count}) {
+      if (sge.Length > limits_.length - length) [[unlikely]]
+        return Error{ND_BUFFER_OVERFLOW, "the request has more than the {} bytes that one may have", limits_.length};
+      if (sge.Length == 0) continue;  // To some adapters that means 2 GiB.
+      length += sge.Length;
+      is_registered &= sge.hMr != nullptr;
+      *next++ = {reinterpret_cast<std::uintptr_t>(sge.pAddr), static_cast<std::uint32_t>(sge.Length),
+                 sge.hMr != nullptr ? sge.hMr->lkey : 0};
+    }
+    draft = {&drafts_[drafted_], static_cast<std::uint32_t>(length), may_be_inline && length <= limits_.inline_data};
+    if (!is_registered && !draft.is_inline) [[unlikely]]
+      return Error{ND_INVALID_HANDLE, "an hMr is null, which only a Send or Write of up to {} bytes allows",
+                   limits_.inline_data};
+    if (draft.is_inline && is_in_batch()) copy_inline_data({first, next});
+    draft.request->next = nullptr;
+    draft.request->sg_list = first;
+    draft.request->num_sge = static_cast<int>(next - first);
+    return {};
+  }
+
+  // Makes the draft a request.
+  Status commit(ibv_qp& qp, const Draft& draft, ND_RESULT* result, Request::Kind kind, bool is_silent) {
+    draft.request->wr_id = reinterpret_cast<std::uintptr_t>(&ring_.add(result, kind, draft.length, is_silent));
+    if (is_in_batch()) {
+      if (drafted_++ != 0) (draft.request - 1)->next = draft.request;
+      return {};
+    }
+    WorkRequest* refused = nullptr;
+    const int code = post(qp, refused);
+    if (code != 0) [[unlikely]]
+      ring_.take_back(1);
+    return outcome_of(kPost, code);
+  }
+
+  bool is_in_batch() const { return open_batches_ != 0; }
+  void open_batch() { ++open_batches_; }
+  // True if it was the outermost.
+  bool close_batch() { return is_in_batch() && --open_batches_ == 0; }
+
+  // Posts what the batch has gathered. If the device refuses a request, that and those after it complete as failed.
+  Status submit(ibv_qp& qp) {
+    const std::uint32_t count = std::exchange(drafted_, 0);
+    WorkRequest* refused = drafts_.get();
+    const Status posted = outcome_of(kPost, count != 0 ? post(qp, refused) : 0);
+    if (!posted)
+      results_->fail_last(ring_, count - static_cast<std::uint32_t>(refused - drafts_.get()), ND_UNSUCCESSFUL);
+    return posted;
+  }
+
+ private:
+  static constexpr bool kIsOutbound = std::same_as<WorkRequest, ibv_send_wr>;
+  static constexpr const char* kPost = kIsOutbound ? "ibv_post_send" : "ibv_post_recv";
+
+  int post(ibv_qp& qp, WorkRequest*& refused) {
+    if constexpr (kIsOutbound) {
+      return ibv_post_send(&qp, drafts_.get(), &refused);
+    } else {
+      return ibv_post_recv(&qp, drafts_.get(), &refused);
+    }
+  }
+
+  // The program may reuse an inline buffer as soon as its call returns, in a batch too.
+  void copy_inline_data(std::span<ibv_sge> list) {
+    std::byte* copy = &inline_data_[drafted_ * limits_.inline_data];
+    for (ibv_sge& sge : list) {
+      std::memcpy(copy, reinterpret_cast<const void*>(sge.addr), sge.length);
+      sge.addr = reinterpret_cast<std::uintptr_t>(copy);
+      copy += sge.length;
+    }
+  }
+
+  QueueLock lock_;
+  const Limits limits_;
+  std::uint32_t open_batches_ = 0;
+  std::uint32_t drafted_ = 0;
+  RequestRing ring_;
+  const std::unique_ptr<WorkRequest[]> drafts_;
+  const std::unique_ptr<ibv_sge[]> sges_;
+  const std::unique_ptr<std::byte[]> inline_data_;
+  const Ptr<CompletionQueue> results_;
+};
+
+}  // namespace verbena::nd
