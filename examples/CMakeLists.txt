@@ -5,3 +5,8 @@ foreach(example ib_cm_client ib_cm_server)
   add_executable(${example} ${example}.cpp)
   target_link_libraries(${example} PRIVATE verbena_cm ibverbs Threads::Threads)
 endforeach()
+
+foreach(example nd_copy nd_ping_pong)
+  add_executable(${example} ${example}.cpp)
+  target_link_libraries(${example} PRIVATE verbena_nd)
+endforeach()
