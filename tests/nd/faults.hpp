@@ -1,0 +1,18 @@
+#pragma once
+
+#include <infiniband/verbs.h>
+
+// Lets a test get between the provider and the process's memory or its device.
+namespace verbena::test::faults {
+
+// The next allocation of this thread fails.
+void run_out_of_memory();
+
+// The context of the adapter that was opened last. A test may wrap its operations.
+ibv_context& last_context();
+const ibv_mr& last_region();
+
+// The next asynchronous event arrives as IBV_EVENT_DEVICE_FATAL.
+void make_next_event_fatal();
+
+}  // namespace verbena::test::faults

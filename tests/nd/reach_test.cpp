@@ -1,0 +1,39 @@
+// Peers that cannot be reached, or say nothing.
+#include "connections/own_namespace.hpp"
+#include "nd/party.hpp"
+
+namespace verbena::test {
+namespace {
+
+TEST(NdInOwnNamespace, AnAddressBeyondTheFabricIsUnreachable) {
+  ip("route show");
+  Party party;
+  const auto connect = [&] {
+    return party.finish(party.connector->Connect(party.endpoint.get(), Address{"10.9.0.1", 1}, sizeof(Address), kTcp, 0,
+                                                 nullptr, 0, &party.step));
+  };
+  EXPECT_EQ(connect(), ND_NETWORK_UNREACHABLE);
+  ip("address add 10.9.0.2/32 dev lo");
+  ip("route add 10.9.0.0/24 dev lo");
+  EXPECT_EQ(connect(), ND_HOST_UNREACHABLE);
+}
+
+TEST(NdSilence, ConnectAcceptAndDisconnectTimeOut) {
+  constexpr std::chrono::seconds kAllRetries{200};
+  Couple connecting, accepting;
+  Connected disconnecting;
+  const USHORT port = accepting.client.listen();
+  accepting.server([port](Party& self) { insist(self.connect(port), ND_PENDING); });
+  accepting.client.take_request();
+
+  const std::array<Couple*, 3> couples{&connecting, &accepting, &disconnecting};
+  for (Couple* couple : couples) couple->child.stop();
+  insist(connecting.client.connect(connecting.port), ND_PENDING);
+  insist(accepting.client.accept(), ND_PENDING);
+  insist(disconnecting.client.connector->Disconnect(&disconnecting.client.step), ND_PENDING);
+  for (Couple* couple : couples) EXPECT_EQ(couple->client.await(couple->client.step, kAllRetries), ND_TIMEOUT);
+  for (Couple* couple : couples) couple->child.kill();
+}
+
+}  // namespace
+}  // namespace verbena::test
