@@ -6,7 +6,10 @@ find_library(SYSTEM_IBVERBS ibverbs REQUIRED)
 add_executable(workloads endpoint.cpp workloads.cpp)
 target_link_libraries(workloads PRIVATE ${SYSTEM_IBVERBS} Threads::Threads)
 
-add_custom_target(bench DEPENDS floors workloads verbena)
+add_executable(nd_workloads endpoint.cpp nd_workloads.cpp)
+target_link_libraries(nd_workloads PRIVATE verbena_nd rdmacm ibverbs)
+
+add_custom_target(bench DEPENDS floors workloads nd_workloads verbena)
 if(VERBENA_TESTS)
   add_dependencies(bench deny_cross_memory)
 endif()

@@ -1,0 +1,106 @@
+// The same loops on NetworkDirect and on the verbs under it. Each gives the seconds for one message of NUMBER bytes.
+#include <algorithm>
+
+#include "nd_links.hpp"
+
+namespace verbena::bench {
+namespace {
+
+constexpr double kMeasuredSeconds = 0.25;
+constexpr std::uint32_t kBurst = 16;
+
+// Counts what has been posted and what has completed.
+template <class Link>
+struct Counted {
+  Counted(const ProcessPair& pair, std::size_t size) : link(pair, size) {
+    for (std::uint32_t count = 0; count < kQueueDepth; ++count) link.receive();
+    pair.meet();
+  }
+
+  void poll() { link.poll(completed, received); }
+  void make_room(std::uint32_t count) {
+    while (posted + count - completed > kQueueDepth) poll();
+    posted += count;
+  }
+  void await_message() {
+    for (++taken; received < taken;) poll();
+  }
+  void finish() {
+    while (completed != posted) poll();
+  }
+
+  Link link;
+  std::uint64_t posted = 0, completed = 0, received = 0, taken = 0;
+};
+
+// Both processes call `run(count)`. Rounds grow until they are long enough to time, which also warms everything up.
+double time_for_each(const ProcessPair& pair, auto run) {
+  for (std::uint32_t count = kBurst;;) {
+    const auto start = Clock::now();
+    run(count);
+    const double time = seconds_since(start);
+    const auto own_next =
+        static_cast<std::uint32_t>(count * std::clamp(kMeasuredSeconds / time, 1.5, 8.0)) / kBurst * kBurst + kBurst;
+    const std::uint32_t own = time > 0.7 * kMeasuredSeconds ? 0 : own_next, other = pair.exchange(own);
+    const std::uint32_t next = pair.is_first() ? own : other;
+    if (next == 0) return time / count;
+    count = next;
+  }
+}
+
+// Half a round trip.
+template <class Link>
+double latency(std::size_t size) {
+  const ProcessPair pair;
+  Counted<Link> end{pair, size};
+  const double round_trip = time_for_each(pair, [&](std::uint32_t count) {
+    for (; count != 0; --count) {
+      if (!pair.is_first()) end.await_message();
+      end.make_room(1);
+      end.link.send();
+      if (end.taken != end.posted) end.await_message();
+      end.link.receive();
+    }
+    end.finish();
+  });
+  return round_trip / 2;
+}
+
+// The first process posts in bursts. The second has nothing to do unless they are sends.
+template <class Link, void (Link::*kPost)(), bool kInBatches = false>
+double stream(std::size_t size) {
+  const ProcessPair pair;
+  Counted<Link> end{pair, size};
+  return time_for_each(pair, [&](std::uint32_t count) {
+    for (; !pair.is_first() && kPost == &Link::send && count != 0; --count) {
+      end.await_message();
+      end.link.receive();
+    }
+    for (; pair.is_first() && count != 0; count -= kBurst) {
+      end.make_room(kBurst);
+      if constexpr (kInBatches) end.link.endpoint().StartRequestBatch();
+      for (std::uint32_t posted = 0; posted < kBurst; ++posted) (end.link.*kPost)();
+      if constexpr (kInBatches) end.link.endpoint().SubmitRequestBatch();
+    }
+    end.finish();
+  });
+}
+
+template <class Link>
+void add(Measurements& measurements, const std::string& name) {
+  measurements[name + "-latency"] = latency<Link>;
+  measurements[name + "-send"] = stream<Link, &Link::send>;
+  measurements[name + "-write"] = stream<Link, &Link::write>;
+  measurements[name + "-read"] = stream<Link, &Link::read>;
+}
+
+}  // namespace
+}  // namespace verbena::bench
+
+int main(int argc, char** argv) {
+  using namespace verbena::bench;
+  Measurements measurements{{"nd-send-in-batches", stream<NetworkDirectLink, &NetworkDirectLink::send, true>}};
+  add<VerbsLink>(measurements, "verbs");
+  add<NetworkDirectLink>(measurements, "nd");
+  return print_measurement(measurements, argc, argv);
+}
