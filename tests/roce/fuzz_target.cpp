@@ -36,9 +36,8 @@ class Input {
 
 // Whatever an end sends must come through the codec unchanged.
 void check_encoding(const wire::Packet& packet, wire::Payload payload) {
-  std::vector<std::byte> bytes(packet_size(packet, payload.size()));
-  std::ranges::copy(payload, encode(packet, payload.size(), bytes.data()));
-  const auto parsed = wire::parse(bytes);
+  const std::string bytes = encoded(packet, as_text(payload));
+  const auto parsed = wire::parse(as_payload(bytes));
   require(parsed && opcode_of(parsed->packet) == opcode_of(packet) && parsed->packet.psn == packet.psn &&
               as_text(parsed->payload) == as_text(payload),
           "a packet does not survive the codec");

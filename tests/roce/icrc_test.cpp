@@ -4,19 +4,12 @@
 #include <gtest/gtest.h>
 #include <rapidcheck.h>
 
-#include "roce/hex.hpp"
-#include "roce/simulator/ends.hpp"
+#include "roce/simulator/bytes.hpp"
 
 namespace verbena::test {
 namespace {
 
 using wire::Envelope;
-
-std::string sealed(const Envelope& envelope, std::uint16_t identification, std::string_view packet) {
-  std::string bytes{packet};
-  seal(envelope, identification, std::as_writable_bytes(std::span{bytes}));
-  return bytes;
-}
 
 std::string network_headers(const Envelope& envelope, std::uint16_t identification, std::size_t size) {
   std::array<std::byte, wire::kMaxNetworkHeadersSize> room{};
@@ -75,7 +68,7 @@ TEST(Icrc, FollowsItsDefinition) {
   EXPECT_TRUE(rc::check([](bool is_ipv4, std::uint16_t identification, std::uint32_t which) {
     const Envelope envelope = any_envelope(is_ipv4);
     const std::size_t size = 4 * *rc::gen::oneOf(rc::gen::inRange(4, 50), rc::gen::inRange(4, 1035));
-    const std::string packet = sealed(envelope, identification, noise(size, which));
+    const std::string packet = sealed(envelope, identification, std::string{noise(size, which)});
     RC_ASSERT(packet.substr(size - 4) == icrc_by_definition(network_headers(envelope, identification, size), packet));
     RC_ASSERT(verify(envelope, identification, as_payload(packet)) == identification);
   }));
@@ -85,14 +78,14 @@ TEST(Icrc, GivesAwayEveryIdentificationAtEverySize) {
   constexpr std::size_t kLeast = wire::kBthSize + wire::kIcrcSize;
   for (std::uint32_t identification = 0; identification <= 0xffff; ++identification) {
     const std::size_t size = kLeast + identification % (wire::kMaxPacketSize - kLeast + 1);
-    const std::string packet = sealed(kCaptured, identification, noise(size, identification));
+    const std::string packet = sealed(kCaptured, identification, std::string{noise(size, identification)});
     ASSERT_EQ(verify(kCaptured, identification * 77, as_payload(packet)), identification) << size << " bytes";
   }
 }
 
 TEST(Icrc, NoticesEveryFlippedBitButThoseThatSwitchesSet) {
   for (const Envelope& envelope : {kCaptured, kOverIpv6}) {
-    std::string packet = sealed(envelope, 5, noise(wire::kMaxPacketSize));
+    std::string packet = sealed(envelope, 5, std::string{noise(wire::kMaxPacketSize)});
     const std::span bytes = std::as_writable_bytes(std::span{packet});
     for (std::size_t bit = 0; bit < 8 * bytes.size(); ++bit) {
       bytes[bit / 8] ^= std::byte{1} << bit % 8;
@@ -104,7 +97,7 @@ TEST(Icrc, NoticesEveryFlippedBitButThoseThatSwitchesSet) {
 
 TEST(Icrc, SurvivesARouterButNotNat) {
   for (const Envelope& sent : {kCaptured, kOverIpv6}) {
-    const std::string packet = sealed(sent, 0, noise(64));
+    const std::string packet = sealed(sent, 0, std::string{noise(64)});
     Envelope routed = sent, translated = sent, remapped = sent;
     routed.flow_label = routed.traffic_class = routed.hop_limit = 3;
     ++translated.source.bytes[15];

@@ -2,8 +2,7 @@
 #include <gmock/gmock.h>
 #include <rapidcheck.h>
 
-#include "roce/hex.hpp"
-#include "roce/simulator/ends.hpp"
+#include "roce/simulator/bytes.hpp"
 
 namespace verbena::test {
 namespace {
@@ -12,13 +11,6 @@ using wire::Extra;
 using wire::Function;
 using wire::Packet;
 using wire::Service;
-
-// Up to the ICRC, which is left as it was: no byte may depend on what the buffer held.
-std::string encoded(const Packet& packet, std::string_view payload) {
-  std::string bytes(packet_size(packet, payload.size()), '\xcc');
-  std::ranges::copy(as_payload(payload), encode(packet, payload.size(), reinterpret_cast<std::byte*>(bytes.data())));
-  return bytes;
-}
 
 struct Specimen {
   Packet packet;

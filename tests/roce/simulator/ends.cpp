@@ -8,16 +8,6 @@ using device::Fault;
 using device::SendRequest;
 using device::Verdict;
 
-std::string_view noise(std::size_t size, std::uint64_t which) {
-  constexpr std::size_t kMost = 1 << 20;
-  static const std::vector<std::uint64_t> words = [] {
-    std::vector<std::uint64_t> made(2 * kMost / sizeof(std::uint64_t));
-    std::ranges::generate(made, std::mt19937_64{});
-    return made;
-  }();
-  return as_text(std::as_bytes(std::span{words})).substr(which % kMost, size);
-}
-
 SendRequest request_for(ibv_wr_opcode opcode, std::uint64_t length, std::uint64_t offset) {
   return {.length = length,
           .operation = &device::kOperations[opcode],

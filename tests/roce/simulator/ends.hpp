@@ -8,6 +8,7 @@
 
 #include "roce/requester.hpp"
 #include "roce/responder.hpp"
+#include "roce/simulator/bytes.hpp"
 
 // The real requester and responder, each with plain memory in place of a device and a function in place of a socket.
 namespace verbena::test {
@@ -17,14 +18,6 @@ using SendPacket = std::function<void(const wire::Packet&, wire::Payload)>;
 inline void require(bool holds, const char* rule) {
   if (!holds) throw std::logic_error{rule};
 }
-
-inline wire::Payload as_payload(std::string_view bytes) { return std::as_bytes(std::span{bytes}); }
-inline std::string_view as_text(wire::Payload bytes) {
-  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
-}
-
-// Bytes without a pattern, the same for the same arguments. At most 1 MiB.
-std::string_view noise(std::size_t size, std::uint64_t which = 0);
 
 class Target final : roce::Responder::Host {
  public:

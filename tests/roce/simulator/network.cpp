@@ -73,10 +73,7 @@ Link::Link(World& world, const Weather& weather, Inbox& destination)
 
 void Link::send(std::uint32_t dest_qp, wire::Packet packet, wire::Payload payload) {
   packet.dest_qp = dest_qp;
-  std::string bytes(packet_size(packet, payload.size()), '\0');
-  const std::span room = std::as_writable_bytes(std::span{bytes});
-  std::ranges::copy(payload, encode(packet, payload.size(), room.data()));
-  seal(envelope_, 0, room);
+  std::string bytes = sealed(envelope_, 0, encoded(packet, as_text(payload)));
   world_.counters.add(udp::Counter::packets_sent);
   if (free_at_ < world_.now()) free_at_ = world_.now() + world_.up_to(weather_.jitter);
   free_at_ += time_for(bytes, weather_.time_per_full_packet);
