@@ -81,6 +81,12 @@ void ProcessView::migrate_qp(std::uint32_t index, std::uint32_t migrations) cons
   notify_qp(index, kNoticeMigrate);
 }
 
+void ProcessView::cut_path(std::uint32_t index) const {
+  QpRecord& record = tables().qps[index];
+  record.severed.fetch_or(1U << record.primary_path());
+  update_status(record.status, [](QueueStatus&) {});
+}
+
 void ProcessView::ring_channel(std::uint32_t cq) const {
   const os::DoorbellAddress& channel = tables().cqs[cq].channel;
   if (ringer_.ring(channel, cq)) return;

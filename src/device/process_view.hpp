@@ -42,6 +42,9 @@ class ProcessView {
   // Moves a QP to its alternate path, unless it has already made more than `migrations`.
   void migrate_qp(std::uint32_t index, std::uint32_t migrations) const;
 
+  // Makes a QP's primary path lose all that travels on it, in both directions, until the QP is reset.
+  void cut_path(std::uint32_t index) const;
+
   // Raises the completion event if the CQ is armed for such a completion, and `is_news()` once that has been seen.
   void raise_completion_event(std::uint32_t cq, bool solicited, auto is_news) const {
     std::atomic<std::uint32_t>& notify = tables().cqs[cq].notify;

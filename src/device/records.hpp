@@ -69,7 +69,43 @@ struct Path {
   std::uint8_t timeout;
 };
 
+// What a QP has sent through either transport, and what became of it in memory. The wire counts its own.
+#define VERBENA_QP_COUNTERS(X)                                                                             \
+  X(requests)                                                                                              \
+  X(request_bytes) X(rnr_waits) X(unanswered_waits) X(dropped_no_qp) X(dropped_qkey) X(dropped_no_receive) \
+      X(dropped_refused)
+
+struct QpCounters {
+  // Anyone may read it, but only one thread at a time adds.
+  struct Count {
+    std::atomic<std::uint64_t> value;
+    void add(std::uint64_t amount = 1) {
+      value.store(value.load(std::memory_order_relaxed) + amount, std::memory_order_relaxed);
+    }
+  };
+
+#define VERBENA_MEMBER(name) Count name;
+  VERBENA_QP_COUNTERS(VERBENA_MEMBER)
+#undef VERBENA_MEMBER
+
+  void for_each(auto visit) const {
+#define VERBENA_VISIT(name) visit(#name, name.value.load(std::memory_order_relaxed));
+    VERBENA_QP_COUNTERS(VERBENA_VISIT)
+#undef VERBENA_VISIT
+  }
+  void move_to(QpCounters& total) {
+#define VERBENA_MOVE(name) total.name.add(name.value.exchange(0));
+    VERBENA_QP_COUNTERS(VERBENA_MOVE)
+#undef VERBENA_MOVE
+  }
+};
+
+// The ways to a peer's memory, besides mapping it.
+enum Way : std::uint8_t { kByCrossMemory = 1U << 0, kByOwner = 1U << 1 };
+
 struct QpRecord {
+  // The bits of `severed`: one for each of `paths`, and this.
+  static constexpr std::uint8_t kPortIsDown = 1U << 2;
   static constexpr std::uint32_t kNoSrq = ~0U;
 
   alignas(kCacheLine) std::atomic<QueueStatus> status;
@@ -79,6 +115,8 @@ struct QpRecord {
   std::atomic<bool> has_alternate_path;
   std::atomic<bool> uses_wire;                // From RTR on. A UD QP uses memory as well.
   std::atomic<bool> peer_has_alternate_path;  // As its packets say.
+  std::atomic<std::uint8_t> severed;
+  std::uint8_t adapter;  // Which of the listed devices it was made on.
   ibv_qp_type type;
   std::uint32_t serial;  // Tells it from other QPs that have had its number.
   std::uint32_t pd;
@@ -95,10 +133,24 @@ struct QpRecord {
   std::atomic<std::uint32_t> receives_taken;
   std::atomic<std::uint32_t> unfinished_srq_request;  // Its index plus one.
 
+  // For `verbena stat`. Only the owner's sending side writes these.
+  alignas(kCacheLine) mutable QpCounters counters;
+  mutable std::atomic<std::uint8_t> ways_used;
+  std::atomic<std::uint32_t> sends_outstanding;
+  ibv_qp_cap cap;
+
   std::uint32_t primary_path() const { return migrations.load() % 2; }
   const Path& path() const { return paths[primary_path()]; }
 
+  bool is_severed(std::uint32_t path) const {
+    return (severed.load(std::memory_order_relaxed) & (kPortIsDown | 1U << path)) != 0;
+  }
+  bool is_severed() const { return is_severed(primary_path()); }
+
   void clear_connection() {
+    severed.fetch_and(kPortIsDown);
+    ways_used = 0;
+    sends_outstanding = 0;
     attr = {};
     paths = {};
     has_alternate_path = uses_wire = peer_has_alternate_path = false;

@@ -41,6 +41,8 @@ struct Tables {
   os::DoorbellAddress service_doorbell;
   std::atomic<std::uint32_t> lost_rings;  // Counts events that did not fit their completion channel's descriptor.
 
+  QpCounters of_destroyed_qps;
+
   alignas(kCacheLine) AtomicSet<fabric::kSlotCount> visitor_slots;
   AtomicSet<kMaxQp> qps_to_attend;
   AtomicSet<kMaxCq> cqs_to_attend;

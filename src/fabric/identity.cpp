@@ -35,12 +35,12 @@ std::uint64_t namespace_inode(const char* path) {
   return stat(path, &status) == 0 ? status.st_ino : 0;
 }
 
-std::uint64_t node_guid(const Settings& settings) {
+std::uint64_t node_guid(const Settings& settings, std::uint32_t device) {
   constexpr unsigned kSerialBits = 40;
   const std::uint64_t hash =
       hash_of(settings.fabric_key() + '/' + std::to_string(geteuid()) + '/' +
               std::to_string(namespace_inode("/proc/thread-self/ns/net")) + '/' + host_identity());
-  return std::uint64_t{kVendorId} << kSerialBits | hash >> (64 - kSerialBits);
+  return std::uint64_t{kVendorId} << kSerialBits | (hash >> (64 - kSerialBits) ^ device);
 }
 
 }  // namespace verbena::fabric

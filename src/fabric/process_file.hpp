@@ -23,6 +23,16 @@ struct ProcessId {
   constexpr auto operator<=>(const ProcessId&) const = default;
 };
 
+// What `verbena fault` has done to the fabric's devices, with a bit for each.
+struct alignas(2) Outages {
+  std::uint8_t ports_down = 0;
+  std::uint8_t removed = 0;
+
+  bool is_down(std::uint32_t device) const { return ((ports_down | removed) >> device & 1) != 0; }
+  bool is_removed(std::uint32_t device) const { return (removed >> device & 1) != 0; }
+  bool operator==(const Outages&) const = default;
+};
+
 // The start of the file.
 struct Presence {
   ProcessId id;
@@ -32,6 +42,9 @@ struct Presence {
   std::atomic<std::uint32_t> life;
   // The agent adds one whenever a multicast group of the fabric changes, before it answers the process that changed it.
   std::atomic<std::uint32_t> multicast_epoch;
+
+  // The agent sets it before it admits the process, and says when it has changed it.
+  std::atomic<Outages> outages;
 
   bool is_alive() const { return (life.load(std::memory_order_acquire) & FUTEX_OWNER_DIED) == 0; }
 };

@@ -37,6 +37,7 @@ class Session {
    public:
     virtual void on_process_death(ProcessId process) = 0;  // Of any other process of the fabric.
     virtual void on_addresses_changed() = 0;
+    virtual void on_outages_changed() {}  // See Presence::outages.
 
    protected:
     ~Observer() = default;

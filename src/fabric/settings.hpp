@@ -1,11 +1,13 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "base/result.hpp"
+#include "fabric/limits.hpp"
 #include "udp/instruments.hpp"
 #include "wire/roce_packet.hpp"
 
@@ -14,14 +16,23 @@ namespace verbena::fabric {
 enum class MapPolicy : std::uint8_t { automatic, always, never };
 enum class LinkLayer : std::uint8_t { ethernet, infiniband };
 
+// The send request that --fault makes fail, counted from 1 in each process.
+struct FailedRequest {
+  std::uint64_t number = 0;
+  std::uint32_t status = 0;  // An ibv_wc_status.
+};
+
 // What the options of `verbena run` and their VERBENA_* variables choose.
 struct Settings {
-  std::string fabric = "default";              // VERBENA_FABRIC
-  MapPolicy map = MapPolicy::automatic;        // VERBENA_MAP
-  LinkLayer link_layer = LinkLayer::ethernet;  // VERBENA_LINK_LAYER
-  std::vector<std::string> addresses;          // VERBENA_ADDRESS: IP addresses and names of interfaces.
-  bool forces_roce = false;                    // VERBENA_TRANSPORT. There is then at least one address.
-  std::uint16_t udp_port = wire::kRocePort;    // VERBENA_UDP_PORT
+  std::string fabric = "default";               // VERBENA_FABRIC
+  MapPolicy map = MapPolicy::automatic;         // VERBENA_MAP
+  LinkLayer link_layer = LinkLayer::ethernet;   // VERBENA_LINK_LAYER
+  std::vector<std::string> addresses;           // VERBENA_ADDRESS: IP addresses and names of interfaces.
+  bool forces_roce = false;                     // VERBENA_TRANSPORT. There is then at least one address.
+  std::uint16_t udp_port = wire::kRocePort;     // VERBENA_UDP_PORT
+  Limits limits;                                // VERBENA_LIMITS
+  std::uint32_t devices = 1;                    // VERBENA_DEVICES
+  std::optional<FailedRequest> failed_request;  // VERBENA_FAULT
   udp::Instruments instruments;
 
   static Result<Settings> from_environment();
