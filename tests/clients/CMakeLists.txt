@@ -5,9 +5,14 @@ endif()
 add_executable(load_by_name load_by_name.cpp)
 target_link_libraries(load_by_name PRIVATE ${CMAKE_DL_LIBS})
 
-# One ctest entry for each file.
-file(GLOB files CONFIGURE_DEPENDS test_*.py)
-foreach(file IN LISTS files)
-  string(REGEX REPLACE ".*/test_(.*)\\.py" "\\1" name ${file})
-  verbena_test(clients.${name} COMMAND /usr/bin/python3 -m pytest ${file} PLAIN SPINS TIMEOUT 400)
+function(client_test entry name)
+  verbena_test(${entry} COMMAND /usr/bin/python3 -m pytest ${CMAKE_CURRENT_SOURCE_DIR}/test_${name}.py
+    PLAIN SPINS TIMEOUT 400 ${ARGN})
+endfunction()
+
+foreach(name connections examples loading perftest qperf rdma_core_suite two_hosts)
+  client_test(clients.${name} ${name})
+endforeach()
+foreach(name connections examples perftest qperf rdma_core_suite)
+  client_test(clients.wire.${name} ${name} WIRE LABELS long)
 endforeach()

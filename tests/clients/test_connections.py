@@ -7,6 +7,7 @@ import re
 from pathlib import Path
 
 import pytest
+from harness import is_on_wire, owning
 
 EXAMPLES = Path(os.environ["TEST_BUILD_DIR"]) / "examples"
 LINK_LAYERS = pytest.mark.parametrize("options", [[], ["--link-layer", "infiniband"]], ids=["ethernet", "infiniband"])
@@ -27,10 +28,12 @@ def pings(output):
 @pytest.mark.parametrize("address", ["127.0.0.1", "::1"])
 def test_udaddy(host, address, options):
     assert_transfers_complete(host.run_pair(["udaddy", "-b", address, "-c", 3], ["udaddy", "-s", address, "-c", 3],
-                                            options=options))
+                                            options=[*options, *owning(address)]))
 
 
 def test_mckey(host):
+    if is_on_wire():
+        host.need_namespace()
     command = ["stdbuf", "-oL", "mckey", "-m", "239.0.0.1", "-b", "127.0.0.1"]
     receivers = [host.start(*command) for _ in range(2)]
     for receiver in receivers:
@@ -68,7 +71,7 @@ def test_ucmatose(host, flags):
 
 def test_ucmatose_with_gids_for_addresses(host):
     assert_transfers_complete(host.run_pair(["ucmatose", "-f", "gid", "-b", "::1"],
-                                            ["ucmatose", "-f", "gid", "-s", "::1"]))
+                                            ["ucmatose", "-f", "gid", "-s", "::1"], options=owning("::1")))
 
 
 @LINK_LAYERS
@@ -95,7 +98,8 @@ def test_a_host_outside_the_fabric_is_named(host):
     beyond, nowhere = (host.start("rping", "-c", "-a", address) for address in ["10.7.0.2", "10.8.0.1"])
     assert beyond.wait() != 0 and nowhere.wait() != 0
     assert "RDMA_CM_EVENT_ADDR_ERROR, error -19" in beyond.output
-    assert "10.7.0.2 is no address of this fabric" in beyond.output
+    assert re.search("reaches 10.7.0.2 from 10.7.0.1, but the fabric has no address there: .*--address" if is_on_wire()
+                     else "10.7.0.2 is no address of this fabric, which is host-only: .*--address", beyond.output)
     assert "rdma_resolve_addr: Network is unreachable" in nowhere.output
 
 

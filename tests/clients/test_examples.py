@@ -2,6 +2,7 @@
 import re
 
 import pytest
+from harness import is_on_wire, owning
 
 ITERATIONS = 200
 
@@ -48,6 +49,7 @@ def test_pingpong_by_lid(host, kind):
     check_pingpong(host, kind, "", options=["--link-layer", "infiniband"])
 
 
+@pytest.mark.skipif(is_on_wire(), reason="a networked fabric keeps the addresses that it has bound")
 def test_ibv_asyncwatch_sees_an_address_come_and_go(host):
     watcher = host.start("stdbuf", "-oL", "ibv_asyncwatch", "-d", "verbena0")
     watcher.wait_for_output("verbena0: async event FD")
@@ -62,7 +64,7 @@ def test_ibv_asyncwatch_sees_an_address_come_and_go(host):
 def test_rping(host, address, way):
     launcher = ["deny_cross_memory"] if way == "owner-copies" else []
     command = [*launcher, "rping", "-a", address, "-C", 10, "-S", 20_000, "-V", "-v"]
-    options = ["--map", "always" if way == "mapped" else "never"]
+    options = ["--map", "always" if way == "mapped" else "never", *owning(address)]
     for output in host.run_pair([*command, "-s"], [*command, "-c"], options=options):
         assert re.findall(r"ping data: rdma-ping-(\d+)", output) == [str(number) for number in range(10)]
         assert "mismatch" not in output

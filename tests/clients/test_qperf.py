@@ -2,6 +2,7 @@
 import re
 
 import pytest
+from harness import is_on_wire
 
 RC = ["rc_lat", "rc_bw", "rc_bi_bw", "rc_rdma_read_lat", "rc_rdma_read_bw", "rc_rdma_write_lat",
       "rc_rdma_write_poll_lat", "rc_rdma_write_bw", "rc_compare_swap_mr", "rc_fetch_add_mr", "ver_rc_compare_swap",
@@ -29,6 +30,6 @@ def test_by_lid(host, test):
     check(host, test, [], "infiniband")
 
 
-@pytest.mark.parametrize("test", ["rc_lat", "rc_bw"])
+@pytest.mark.parametrize("test", RC if is_on_wire() else ["rc_lat", "rc_bw"])
 def test_through_the_rdma_cm(host, test):
     check(host, test, ["-cm1"], "ethernet")

@@ -6,6 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from harness import is_on_wire
 
 INSTALLED = Path("/usr/share/doc/rdma-core/tests")
 
@@ -39,6 +40,8 @@ def outcomes(report):
 
 
 def test_suite(host, tmp_path):
+    if is_on_wire():
+        host.need_namespace()  # It joins multicast groups.
     runner = unpack(tmp_path / "tests")
     program = host.start("/usr/bin/python3", runner, "--dev", "verbena0", "--port", 1, "--gid", 0, "-v")
     status = program.wait(timeout=300)

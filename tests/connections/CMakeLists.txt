@@ -24,6 +24,9 @@ verbena_test(connections.processes COMMAND connection_tests --gtest_filter=-*InO
 verbena_test(connections.infiniband
   COMMAND connection_tests --gtest_filter=IbCm.*:PathMigration.*:RdmaCm.*:Datagrams.*
   ENVIRONMENT VERBENA_LINK_LAYER=infiniband)
+# The tests of addresses need all of 127.0.0.0/8, which only a host-only fabric owns.
+verbena_test(connections.wire COMMAND connection_tests --gtest_filter=-*InOwnNamespace.*:Addresses.* WIRE
+  ENVIRONMENT VERBENA_ADDRESS=127.0.0.1,127.0.0.2,127.0.0.3,127.0.0.4,127.0.0.5 LABELS threaded)
 verbena_test(connections.namespace
   COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/in_own_namespace $<TARGET_FILE:connection_tests> --gtest_filter=*InOwnNamespace.*)
 

@@ -54,6 +54,8 @@ TEST_F(Addresses, AreSeparateInEachPortSpace) {
   Side datagrams{RDMA_PS_UDP};
   Side infiniband{RDMA_PS_IB};
   EXPECT_EQ(datagrams.listen(address), infiniband.listen(address));
+  Side other_protocol{static_cast<rdma_port_space>(0x184)};
+  EXPECT_EQ(other_protocol.listen(address), ntohs(rdma_get_src_port(server.listener.get())));
 }
 
 TEST_F(Addresses, AreReusedOnlyUntilOneListens) {

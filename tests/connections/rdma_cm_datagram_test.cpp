@@ -1,5 +1,6 @@
 // UD on the RDMA CM: looking up a service, and multicast.
 #include "connections/rdma_cm_side.hpp"
+#include "support/wire.hpp"
 
 namespace verbena::test {
 namespace {
@@ -62,6 +63,7 @@ TEST_F(Datagrams, AreUnreachableWithoutAListenerOrItsConsentOrRoomInItsBacklog) 
 }
 
 TEST_F(Datagrams, ToAGroupReachFullMembersUntilTheyLeave) {
+  if (is_on_wire() && !has_own_namespace()) GTEST_SKIP() << "IP multicast is sent only in a namespace";
   Side staying{RDMA_PS_UDP};
   for (Side* side : {&server, &client, &staying}) prepare(*side);
   join(server, RDMA_MC_JOIN_FLAG_FULLMEMBER);

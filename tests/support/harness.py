@@ -6,6 +6,7 @@
     server.finish()
 """
 import contextlib
+import copy
 import os
 import re
 import secrets
@@ -104,6 +105,11 @@ def is_on_wire():
     return os.environ.get("VERBENA_TRANSPORT") == "roce"
 
 
+def owning(address):
+    """The options with which a fabric has `address`. Over the wire it has only 127.0.0.1 otherwise."""
+    return ["--address", address] if is_on_wire() else []
+
+
 def free_udp_port():
     with socket.socket(type=socket.SOCK_DGRAM) as taken:
         taken.bind(("127.0.0.1", 0))
@@ -124,6 +130,7 @@ class Host:
         # This shell keeps the namespace alive and is its administrator. The programs under test have no privilege.
         self._shell = subprocess.Popen(["unshare", "--map-current-user", "--net", "--keep-caps", "sh"], text=True,
                                        bufsize=1, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        self._network_pid, self._enter_network = self._shell.pid, ""
         self.has_namespace = self._administer("ip link set lo up") == "0"
         self.udp_port = 4791 if self.has_namespace else free_udp_port()
 
@@ -138,14 +145,31 @@ class Host:
 
     def _administer(self, command):
         with contextlib.suppress(BrokenPipeError):
-            self._shell.stdin.write(f"PATH=$PATH:/usr/sbin:/sbin {command} >&2; echo $?\n")
+            self._shell.stdin.write(f"PATH=$PATH:/usr/sbin:/sbin {self._enter_network}{command} >&2; echo $?\n")
         return self._shell.stdout.readline().strip()
 
     def ip(self, arguments):
         """Changes the namespace's network, as in host.ip("address add 10.0.0.1/24 dev lo")."""
+        self.need_namespace()
+        assert self._administer(f"ip {arguments}") == "0"
+
+    def need_namespace(self):
         if not self.has_namespace:
             pytest.skip("this system does not let a user make a network namespace")
-        assert self._administer(f"ip {arguments}") == "0"
+
+    def cable_to_new_host(self):
+        """Returns a host in another namespace, which ends with this one. Each has its end of a veth pair as eth0."""
+        self.need_namespace()
+        self._shell.stdin.write("setpriv --pdeathsig KILL unshare --net sh -c 'echo $$; exec sleep inf >&-' &\n")
+        other = copy.copy(self)
+        other._network_pid = int(self._shell.stdout.readline())
+        other._enter_network = f"nsenter --target={other._network_pid} --net "
+        self.ip(f"link add eth0 up type veth peer name eth0 netns {other._network_pid}")
+        other.ip("link set lo up")
+        other.ip("link set eth0 up")
+        for end in self, other:
+            wait_until(lambda: end._administer("ip link show eth0 | grep -q 'state UP'") == "0", lambda: "the link")
+        return other
 
     def free_port(self):
         with socket.create_server(("127.0.0.1", 0)) as taken:
@@ -159,7 +183,7 @@ class Host:
 
     def start_plain(self, *command, env=None):
         """Starts a command in the namespace and the fabric, but not under `verbena run`."""
-        enter = ["nsenter", f"--target={self._shell.pid}", "--user", "--net", "--preserve-credentials"]
+        enter = ["nsenter", f"--target={self._network_pid}", "--user", "--net", "--preserve-credentials"]
         words = [*(enter if self.has_namespace else []), *map(str, command)]
         environment = {**os.environ, "VERBENA_FABRIC": self.fabric, "VERBENA_UDP_PORT": str(self.udp_port),
                        "LC_ALL": "C", **(env or {})}
@@ -168,6 +192,8 @@ class Host:
 
     def start(self, *command, options=(), env=None):
         """`options` are those of `verbena run`."""
+        if is_on_wire() and "infiniband" in options:
+            pytest.skip("the InfiniBand link layer has no wire")
         return self.start_plain("verbena", "run", *options, "--", *command, env=env)
 
     def run(self, *command, status=0, timeout=PATIENCE, **how):

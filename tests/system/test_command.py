@@ -44,7 +44,8 @@ def test_version_and_help():
     assert re.search(r"(?s)\n  run .*\n  env ", verbena("--help").stdout)
     for command in ["run", "env"]:
         assert re.findall(r"VERBENA_\w+", verbena(command, "--help").stdout) == [
-            "VERBENA_FABRIC", "VERBENA_MAP", "VERBENA_LINK_LAYER"]
+            "VERBENA_FABRIC", "VERBENA_MAP", "VERBENA_LINK_LAYER", "VERBENA_ADDRESS", "VERBENA_TRANSPORT",
+            "VERBENA_UDP_PORT", "VERBENA_SOCKETS", "VERBENA_SOCKETS_AFTER", "VERBENA_SOCKETS_LOG", "VERBENA_NO_DEVICE"]
 
 
 @pytest.mark.parametrize("separator", [["--"], [], ["--map", "never"], ["--map=never", "--"]])
@@ -73,6 +74,16 @@ def test_the_program_takes_the_place_of_the_command():
     (["env", "--link-layer=ib"], {}, 125, "--link-layer is 'ib', but must be ethernet or infiniband"),
     (["run", "--fabric", "x" * 65, "true"], {}, 125, "must be 1 to 64 bytes"),
     (["run", "true"], {"VERBENA_MAP": "1"}, 125, "VERBENA_MAP is '1', but must be auto, always or never"),
+    (["run", "--address", "0.0.0.0", "true"], {}, 125, "needs an address at which peers reach this host alone"),
+    (["run", "--address", "192.0.2.99", "true"], {}, 125, "must name this host and not its peer"),
+    (["run", "--address", "127.0.0.256", "true"], {}, 125, "must be an IP address or interface of this host"),
+    (["run", "true"], {"VERBENA_ADDRESS": "lo,"}, 125, "VERBENA_ADDRESS has an empty item"),
+    (["run", "--transport", "tcp", "true"], {}, 125, "--transport is 'tcp', but must be auto or roce"),
+    (["run", "--udp-port", "65536", "true"], {}, 125, "must be a number from 1 to 65535"),
+    (["env", "--transport=roce", "--link-layer=infiniband"], {}, 125, "infiniband works only within one host"),
+    (["run", "--sockets=some", "true"], {}, 125, "--sockets is 'some', but must be fabric or all"),
+    (["run", "--sockets-after", "1k", "true"], {}, 125, "must be a number of bytes"),
+    (["run", "--no-device", "true"], {}, 125, "--no-device leaves nothing to do without --sockets"),
     (["run", "./no-such-program"], {}, 127, "cannot run ./no-such-program"),
     (["run", "/etc/passwd"], {}, 126, "Permission denied")])
 def test_a_mistake_is_named(arguments, variables, status, message):
@@ -85,6 +96,12 @@ def test_an_option_beats_its_variable():
     done = verbena("run", "--map", "never", "printenv", "VERBENA_MAP", "VERBENA_FABRIC", VERBENA_MAP="bad",
                    VERBENA_FABRIC="kept")
     assert done.stdout == "never\nkept\n"
+
+
+def test_addresses_add_up_and_a_log_is_named_from_anywhere():
+    done = verbena("run", "--address", "127.0.0.3", "--address=lo", "--sockets-log", "log", "printenv",
+                   "VERBENA_ADDRESS", "VERBENA_SOCKETS_LOG", VERBENA_ADDRESS="127.0.0.9")
+    assert done.stdout == f"127.0.0.3,lo\n{Path.cwd()}/log\n"
 
 
 def test_doing_it_twice_changes_nothing_and_keeps_what_was_there():
