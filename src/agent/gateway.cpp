@@ -40,7 +40,7 @@ Gateway::~Gateway() {
     loop_.unwatch(socket.fd());
     counters_.add(Counter::dropped_socket_full, socket.take_overflows());
   }
-  if (!sockets_.empty()) settings_.instruments.write_counters(counters_);
+  if (!sockets_.empty()) settings_.instruments.write_counters(counters_.values());
 }
 
 Status Gateway::attach(std::span<udp::Socket> sockets) {

@@ -17,6 +17,7 @@ verbena_layer(verbena_device
     multicast_groups.cpp
     names.cpp
     object.cpp
+    page_check.cpp
     process_view.cpp
     qp_transitions.cpp
     queue_heap.cpp

@@ -1,8 +1,8 @@
 #include "device/attributes.hpp"
 
-#include "device/connection_rules.hpp"
-
 #include <bit>
+
+#include "device/connection_rules.hpp"
 
 #include "device/limits.hpp"
 #include "fabric/identity.hpp"
@@ -19,12 +19,25 @@ constexpr std::uint32_t kCapabilities = IBV_DEVICE_AUTO_PATH_MIG | IBV_DEVICE_CU
 constexpr std::uint32_t kOdpMessages = IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_RECV | IBV_ODP_SUPPORT_SRQ_RECV;
 constexpr std::uint32_t kOdpAll = kOdpMessages | IBV_ODP_SUPPORT_WRITE | IBV_ODP_SUPPORT_READ | IBV_ODP_SUPPORT_ATOMIC;
 
-constexpr std::uint8_t kWidth4x = 2, kSpeedEdr = 32, kLinkUp = 5;
+constexpr std::uint8_t kWidth4x = 2, kSpeedEdr = 32, kLinkPolling = 2, kLinkUp = 5;
 
 }  // namespace
 
-ibv_device_attr_ex device_attributes(const fabric::Settings& settings) {
-  const std::uint64_t guid = htobe64(fabric::node_guid(settings));
+fabric::Limits limits_in_force(const fabric::Settings& settings) {
+  fabric::Limits limits = settings.limits;
+  limits.inline_data = std::min(limits.inline_data, kMaxInlineData);
+  limits.sge = std::min(limits.sge, kMaxSge);
+  static_assert(kMaxQpWr == kMaxSrqWr);
+  limits.wr = std::min(limits.wr, kMaxQpWr);
+  limits.cqe = std::min(limits.cqe, kMaxCqe);
+  return limits;
+}
+
+ibv_device_attr_ex device_attributes(const fabric::Settings& settings, std::uint32_t adapter) {
+  const std::uint64_t guid = htobe64(fabric::node_guid(settings, adapter));
+  const fabric::Limits limits = limits_in_force(settings);
+  const auto wr = static_cast<int>(limits.wr), sge = static_cast<int>(limits.sge);
+  const std::uint32_t odp_all = kOdpAll & ~(limits.has_atomics ? 0U : std::uint32_t{IBV_ODP_SUPPORT_ATOMIC});
   ibv_device_attr_ex attr{.orig_attr = {.node_guid = guid,
                                         .sys_image_guid = guid,
                                         .max_mr_size = ~std::uint64_t{0},
@@ -32,35 +45,35 @@ ibv_device_attr_ex device_attributes(const fabric::Settings& settings) {
                                         .vendor_id = fabric::kVendorId,
                                         .vendor_part_id = fabric::kVendorPartId,
                                         .max_qp = kMaxQp,
-                                        .max_qp_wr = kMaxQpWr,
+                                        .max_qp_wr = wr,
                                         .device_cap_flags = kCapabilities,
-                                        .max_sge = kMaxSge,
-                                        .max_sge_rd = kMaxSge,
+                                        .max_sge = sge,
+                                        .max_sge_rd = sge,
                                         .max_cq = kMaxCq,
-                                        .max_cqe = kMaxCqe,
+                                        .max_cqe = static_cast<int>(limits.cqe),
                                         .max_mr = kMaxMr,
                                         .max_pd = kMaxPd,
                                         .max_qp_rd_atom = kMaxRdAtomic,
                                         .max_res_rd_atom = kMaxQp * kMaxRdAtomic,
                                         .max_qp_init_rd_atom = kMaxRdAtomic,
-                                        .atomic_cap = IBV_ATOMIC_HCA,
+                                        .atomic_cap = limits.has_atomics ? IBV_ATOMIC_HCA : IBV_ATOMIC_NONE,
                                         .max_mw = kMaxMw,
                                         .max_mcast_grp = kMaxMulticastGroups,
                                         .max_mcast_qp_attach = kMaxQpsInGroup,
                                         .max_total_mcast_qp_attach = kMaxMulticastGroups * kMaxQpsInGroup,
                                         .max_ah = kMaxAh,
                                         .max_srq = kMaxSrq,
-                                        .max_srq_wr = kMaxSrqWr,
-                                        .max_srq_sge = kMaxSge,
+                                        .max_srq_wr = wr,
+                                        .max_srq_sge = sge,
                                         .max_pkeys = 1,
                                         .local_ca_ack_delay = 15,
                                         .phys_port_cnt = 1},
                           .odp_caps = {IBV_ODP_SUPPORT | IBV_ODP_SUPPORT_IMPLICIT,
-                                       {kOdpAll, kOdpMessages | IBV_ODP_SUPPORT_WRITE, kOdpMessages}},
+                                       {odp_all, kOdpMessages | IBV_ODP_SUPPORT_WRITE, kOdpMessages}},
                           .completion_timestamp_mask = ~std::uint64_t{0},
                           .hca_core_clock = 1'000'000,  // In kHz: it counts nanoseconds.
                           .device_cap_flags_ex = kCapabilities,
-                          .xrc_odp_caps = kOdpAll & ~std::uint32_t{IBV_ODP_SUPPORT_RECV},
+                          .xrc_odp_caps = odp_all & ~std::uint32_t{IBV_ODP_SUPPORT_RECV},
                           .phys_port_cnt_ex = 1};
   std::string_view{fabric::kFirmwareVersion}.copy(attr.orig_attr.fw_ver, sizeof attr.orig_attr.fw_ver - 1);
   return attr;
@@ -71,13 +84,13 @@ Status check_port(std::uint32_t port) {
   return {};
 }
 
-Result<ibv_port_attr> port_attributes(const fabric::Session& session, std::uint32_t port) {
+Result<ibv_port_attr> port_attributes(const fabric::Session& session, bool is_down, std::uint32_t port) {
   VERBENA_TRY(check_port(port));
   const bool is_roce = session.settings().link_layer == fabric::LinkLayer::ethernet;
   const std::uint16_t lid = is_roce ? 0 : fabric::kPortLid;
   return ibv_port_attr{
-      .state = IBV_PORT_ACTIVE,
-      .max_mtu = IBV_MTU_4096,
+      .state = is_down ? IBV_PORT_DOWN : IBV_PORT_ACTIVE,
+      .max_mtu = mtu_code(session.settings().limits.mtu),
       .active_mtu = mtu_code(session.addresses().port_mtu()),
       .gid_tbl_len = fabric::kGidTableLength,
       .port_cap_flags =
@@ -89,7 +102,7 @@ Result<ibv_port_attr> port_attributes(const fabric::Session& session, std::uint3
       .max_vl_num = 1,
       .active_width = kWidth4x,
       .active_speed = kSpeedEdr,
-      .phys_state = kLinkUp,
+      .phys_state = is_down ? kLinkPolling : kLinkUp,
       .link_layer = static_cast<std::uint8_t>(is_roce ? IBV_LINK_LAYER_ETHERNET : IBV_LINK_LAYER_INFINIBAND),
       .flags = static_cast<std::uint8_t>(is_roce ? IBV_QPF_GRH_REQUIRED : 0)};
 }

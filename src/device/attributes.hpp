@@ -7,8 +7,12 @@
 // What the device says of itself.
 namespace verbena::device {
 
-ibv_device_attr_ex device_attributes(const fabric::Settings& settings);
-Result<ibv_port_attr> port_attributes(const fabric::Session& session, std::uint32_t port);
+// The device's own limits, as far as --limits leaves them.
+fabric::Limits limits_in_force(const fabric::Settings& settings);
+
+// `adapter` says which of the listed devices is asked.
+ibv_device_attr_ex device_attributes(const fabric::Settings& settings, std::uint32_t adapter);
+Result<ibv_port_attr> port_attributes(const fabric::Session& session, bool is_down, std::uint32_t port);
 // ENODATA for a free slot.
 Result<ibv_gid_entry> gid_entry(const fabric::Session& session, std::uint32_t port, std::uint32_t index);
 Status check_port(std::uint32_t port);

@@ -69,8 +69,9 @@ Status CompletionQueue::open(const ibv_cq_init_attr_ex& attr) {
 }
 
 Result<ProtectionDomain::QueueMemory> CompletionQueue::allocate(std::int64_t entries) {
-  if (entries < 1 || entries > kMaxCqe)
-    return Error{EINVAL, "cqe {} is not between 1 and max_cqe, {}", entries, kMaxCqe};
+  const std::uint32_t max_cqe = device().limits().cqe;
+  if (entries < 1 || entries > max_cqe)
+    return Error{EINVAL, "cqe {} is not between 1 and max_cqe, {}", entries, max_cqe};
   const std::size_t size = entries * sizeof(Completion);
   return parent_domain_ ? parent_domain_->allocate(size, kind()) : ProtectionDomain::allocate_by_default(size, kind());
 }

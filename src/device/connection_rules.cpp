@@ -17,6 +17,11 @@ Verdict check_receives(std::uint32_t number, QueueStatus status, const QpRecord&
   return std::nullopt;
 }
 
+Verdict check_not_severed(const QpRecord& requester, const QpRecord& responder) {
+  if (!requester.is_severed() && !responder.is_severed(requester.primary_path())) return std::nullopt;
+  return Fault{faults::kNoAnswer, "`verbena fault` has cut its path or taken a port down"};
+}
+
 Verdict check_connected_back(std::uint32_t requester_number, const QpRecord& requester, const QpRecord& responder) {
   if (responder.attr.dest_qp_num != requester_number) {
     return Fault{faults::kNoAnswer, "the peer's QP {x} is connected to QP {x}, not to this one",

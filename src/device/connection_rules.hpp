@@ -30,6 +30,9 @@ static_assert(rnr_delay(3).count() == 30 && rnr_delay(12).count() == 640 && rnr_
 // Whether QP `number`, whose status is `status`, takes packets of a QP of type `sender` at all.
 Verdict check_receives(std::uint32_t number, QueueStatus status, const QpRecord& responder, ibv_qp_type sender);
 
+// Whether `verbena fault` has left the way between the two whole.
+Verdict check_not_severed(const QpRecord& requester, const QpRecord& responder);
+
 // Whether the responder is connected back to the requester.
 Verdict check_connected_back(std::uint32_t requester_number, const QpRecord& requester, const QpRecord& responder);
 

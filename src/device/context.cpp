@@ -2,19 +2,20 @@
 
 namespace verbena::device {
 
-Result<std::unique_ptr<Context>> Context::open(Device& device) {
+Result<std::unique_ptr<Context>> Context::open(Device& device, std::uint32_t adapter) {
+  if (device.outages().is_removed(adapter)) return Error{ENODEV, "`verbena fault` has removed device {}", adapter};
   VERBENA_TRY_LET(doorbell, os::Doorbell::create());
-  return std::unique_ptr<Context>{new Context{device, std::move(doorbell)}};
+  return std::unique_ptr<Context>{new Context{device, adapter, std::move(doorbell)}};
 }
 
-Context::Context(Device& device, os::Doorbell doorbell)
-    : verbs_context{}, device_(device), events_(std::move(doorbell), device.ringer()) {
+Context::Context(Device& device, std::uint32_t adapter, os::Doorbell doorbell)
+    : verbs_context{}, device_(device), adapter_(adapter), events_(std::move(doorbell), device.ringer()) {
   sz = sizeof(verbs_context);
   context.abi_compat = __VERBS_ABI_IS_EXTENDED;
   // There is no kernel to command, but programs expect a descriptor that they can duplicate.
   context.cmd_fd = context.async_fd = events_.doorbell().fd();
   context.num_comp_vectors = kCompletionVectors;
-  device_.add_port_listener(events_);
+  device_.add_port_listener(events_, adapter);
 }
 
 Context::~Context() {
@@ -24,6 +25,11 @@ Context::~Context() {
     object.withdraw();
     release(object);
   }
+}
+
+Status Context::check_present() const {
+  if (!device_.outages().is_removed(adapter_)) return {};
+  return Error{EIO, "`verbena fault` has removed the device; destroy its objects and close it"};
 }
 
 Status Context::adopt(std::unique_ptr<Object> object) {

@@ -13,7 +13,7 @@ namespace verbena::device {
 // One opening of the device. It owns the objects made through it, and destroys those that are left when it closes.
 class Context : public verbs_context {
  public:
-  static Result<std::unique_ptr<Context>> open(Device& device);
+  static Result<std::unique_ptr<Context>> open(Device& device, std::uint32_t adapter);
   ~Context();
 
   static Context& of(ibv_context* handle) {
@@ -22,6 +22,9 @@ class Context : public verbs_context {
   }
   ibv_context* handle() { return &context; }
   Device& device() const { return device_; }
+  // Which of the listed devices this is. They differ only in name, GUID and outages.
+  std::uint32_t adapter() const { return adapter_; }
+  Status check_present() const;
   AsyncEvents& events() { return events_; }
 
   // Makes a `T{*this}` and sets it up with T::open(arguments...). If that fails, it must have left nothing behind that
@@ -29,6 +32,7 @@ class Context : public verbs_context {
   template <class T, class... Arguments>
   Result<T*> make(Arguments&&... arguments) {
     VERBENA_TRY(device_.check_usable());
+    VERBENA_TRY(check_present());
     auto made = std::make_unique<T>(*this);
     T* object = made.get();
     VERBENA_TRY(adopt(std::move(made)));
@@ -42,11 +46,12 @@ class Context : public verbs_context {
   Status destroy(Object& object);
 
  private:
-  Context(Device& device, os::Doorbell doorbell);
+  Context(Device& device, std::uint32_t adapter, os::Doorbell doorbell);
   Status adopt(std::unique_ptr<Object> object);
   void release(Object& object);
 
   Device& device_;
+  std::uint32_t adapter_;
   AsyncEvents events_;
   std::mutex mutex_;
   std::map<std::pair<ObjectKind, std::uint32_t>, std::unique_ptr<Object>> objects_;

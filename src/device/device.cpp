@@ -3,6 +3,7 @@
 #include <fcntl.h>
 
 #include "device/async_events.hpp"
+#include "device/attributes.hpp"
 #include "device/completion_queue.hpp"
 #include "device/queue_pair.hpp"
 #include "device/shared_receive_queue.hpp"
@@ -50,6 +51,7 @@ Device::Device(std::unique_ptr<fabric::Session> session, os::Ringer ringer, os::
     : link_layer_(session->settings().link_layer),
       port_mtu_(session->addresses().port_mtu()),
       session_(std::move(session)),
+      limits_(limits_in_force(session_->settings())),
       ringer_(std::move(ringer)),
       doorbell_(std::move(doorbell)),
       multicast_groups_(*this) {}
@@ -63,6 +65,8 @@ Status Device::set_up(const TransportMaker& make_transport) {
   for (const std::uint32_t slot : {0U, fabric::kSlotCount - 1}) {
     enrol_visitor(*tables_, slot, session_->presence(), doorbell_.address());
   }
+  announced_outages_ = outages();
+  if (const auto& failed = session_->settings().failed_request) doom_ = {static_cast<ibv_wc_status>(failed->status)};
   heap_.emplace(*view_);
   // On a network they are all that stands between a stranger and this process's memory.
   const bool hides_numbers = session_->settings().is_networked();
@@ -93,9 +97,26 @@ Status Device::count_object(ObjectKind kind) {
 
 void Device::uncount_object(ObjectKind kind) { --object_counts_[static_cast<std::size_t>(kind)]; }
 
-void Device::add_port_listener(AsyncEvents& events) {
+Status Device::relock_memory(std::uint64_t from, std::uint64_t to) {
+  for (std::uint64_t locked = locked_memory_.load();;) {
+    if (to > from && to - from > limits_.locked_memory - locked) {
+      return Error{ENOMEM,
+                   "it would lock {} bytes beside {} already locked, but the limit on locked memory is {}; on an "
+                   "adapter, raise `ulimit -l`",
+                   to, locked - from, limits_.locked_memory};
+    }
+    if (locked_memory_.compare_exchange_weak(locked, locked - from + to)) return {};
+  }
+}
+
+Fault Device::doom() const {
+  return Fault{doom_, "--fault asked for this, as it is request {} of the process",
+               session_->settings().failed_request->number};
+}
+
+void Device::add_port_listener(AsyncEvents& events, std::uint32_t adapter) {
   const auto lock = lock_registries();
-  port_listeners_.insert(&events);
+  port_listeners_.emplace(&events, adapter);
 }
 
 void Device::remove_port_listener(AsyncEvents& events) {
@@ -181,10 +202,38 @@ void Device::on_addresses_changed() {
   on_service_thread([this] {
     const auto lock = lock_registries();
     qps_->for_each([](QueuePair& qp) { qp.on_addresses_changed(); });
-    for (AsyncEvents* events : port_listeners_) {
+    for (const auto& [events, adapter] : port_listeners_) {
       events->raise({.element = {.port_num = fabric::kPortNumber}, .event_type = IBV_EVENT_GID_CHANGE});
     }
   });
+}
+
+void Device::on_outages_changed() {
+  on_service_thread([this] {
+    const auto lock = lock_registries();
+    const fabric::Outages now = outages(), before = std::exchange(announced_outages_, now);
+    qps_->for_each([now](QueuePair& qp) { qp.on_outages(now); });
+    for (const auto& [events, adapter] : port_listeners_) {
+      if (now.is_removed(adapter) && !before.is_removed(adapter)) {
+        events->raise({.event_type = IBV_EVENT_DEVICE_FATAL});
+      } else if (now.is_down(adapter) != before.is_down(adapter)) {
+        events->raise({.element = {.port_num = fabric::kPortNumber},
+                       .event_type = now.is_down(adapter) ? IBV_EVENT_PORT_ERR : IBV_EVENT_PORT_ACTIVE});
+      }
+    }
+  });
+}
+
+void Device::before_exit() {
+  transport_->before_exit();
+  const udp::Instruments& instruments = session_->settings().instruments;
+  if (instruments.counters.empty()) return;
+  udp::CounterValues values = transport_->counters();
+  const auto add = [&values](const char* name, std::uint64_t value) { values[name] += value; };
+  const auto lock = lock_registries();
+  tables_->of_destroyed_qps.for_each(add);
+  qps_->for_each([&](const QueuePair& qp) { qp.record().counters.for_each(add); });
+  instruments.write_counters(values);
 }
 
 Status Device::check_usable() const {

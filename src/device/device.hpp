@@ -1,9 +1,9 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <mutex>
-#include <set>
 
 #include "base/c_boundary.hpp"
 #include "device/backlog.hpp"
@@ -46,6 +46,7 @@ class Device final : fabric::Session::Observer {
   fabric::Session& session() const { return *session_; }
   fabric::LinkLayer link_layer() const { return link_layer_; }
   std::uint32_t port_mtu() const { return port_mtu_.load(std::memory_order_relaxed); }
+  const fabric::Limits& limits() const { return limits_; }
   const os::Ringer& ringer() const { return ringer_; }
   const std::shared_ptr<ProcessView>& shared_view() const { return view_; }
   ProcessView& view() const { return *view_; }
@@ -75,7 +76,15 @@ class Device final : fabric::Session::Observer {
   Status count_object(ObjectKind kind);
   void uncount_object(ObjectKind kind);
 
-  void add_port_listener(AsyncEvents& events);
+  // Counts registered memory against the limit. `from` is what was counted for the same region before.
+  Status relock_memory(std::uint64_t from, std::uint64_t to);
+
+  // Counts a posted request, and says whether it is the one that --fault fails.
+  bool is_next_request_doomed() { return ++requests_posted_ == session_->settings().failed_request->number; }
+  Fault doom() const;
+
+  fabric::Outages outages() const { return session_->presence().outages.load(); }
+  void add_port_listener(AsyncEvents& events, std::uint32_t adapter);
   void remove_port_listener(AsyncEvents& events);
 
   // Does what peers have asked for and retries waiting work, unless another thread is at it.
@@ -94,6 +103,7 @@ class Device final : fabric::Session::Observer {
   // True in a forked child, where this is the parent's device.
   bool is_inherited() const { return is_inherited_; }
   Status check_usable() const;
+  void before_exit();
   void before_fork();
   void after_fork_in_parent();
   void after_fork_in_child();
@@ -110,6 +120,7 @@ class Device final : fabric::Session::Observer {
   void on_tick();
   void on_process_death(fabric::ProcessId process) override;
   void on_addresses_changed() override;
+  void on_outages_changed() override;
 
   bool is_inherited_ = false;
   std::atomic<bool> is_wire_busy_{false};
@@ -117,6 +128,8 @@ class Device final : fabric::Session::Observer {
   std::atomic<std::uint32_t> port_mtu_;
   Tables* tables_ = nullptr;
   std::unique_ptr<fabric::Session> session_;
+  fabric::Limits limits_;
+  Consequence doom_{};
   os::Ringer ringer_;
   os::Doorbell doorbell_;
   std::shared_ptr<ProcessView> view_;
@@ -131,10 +144,13 @@ class Device final : fabric::Session::Observer {
   std::optional<Registry<QueuePair>> qps_;
   std::optional<Registry<CompletionQueue>> cqs_;
   std::optional<Registry<SharedReceiveQueue>> srqs_;
-  std::set<AsyncEvents*> port_listeners_;
+  std::map<AsyncEvents*, std::uint32_t> port_listeners_;  // And their adapters.
+  fabric::Outages announced_outages_;
   Backlog backlog_;
 
   std::atomic<std::uint32_t> last_serial_{0};
+  std::atomic<std::uint64_t> locked_memory_{0};
+  std::atomic<std::uint64_t> requests_posted_{0};
   std::array<std::atomic<std::uint32_t>, kObjectKinds> object_counts_{};
 };
 

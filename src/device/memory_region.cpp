@@ -52,8 +52,21 @@ Status check_areas(os::AddressRange range, std::span<const os::MappedArea> areas
 
 MemoryRegion::MemoryRegion(Context& owner) : ibv_mr{owner.handle()}, Object(owner, ObjectKind::memory_region) {}
 
+MemoryRegion::~MemoryRegion() { std::ignore = device().relock_memory(locked_, 0); }
+
+Status MemoryRegion::lock_pages_of(const Registration& registration) {
+  const bool is_pinned = (registration.access & IBV_ACCESS_ON_DEMAND) == 0;
+  const std::uint64_t bytes =
+      is_pinned ? os::page_ceiling(registration.address + registration.length) - os::page_floor(registration.address)
+                : 0;
+  VERBENA_TRY(device().relock_memory(locked_, bytes));
+  locked_ = bytes;
+  return {};
+}
+
 Status MemoryRegion::open(const Registration& registration) {
   VERBENA_TRY_LET(exposure, expose(registration));
+  VERBENA_TRY(lock_pages_of(registration));
   key_ = device().keys().reserve();
   handle = serial();
   lkey = key_;
@@ -122,6 +135,7 @@ Status MemoryRegion::reregister(const Registration& registration) {
   VERBENA_TRY(check_belongs(owner(), registration.pd, "pd"));
   VERBENA_TRY(check_unused());
   VERBENA_TRY_LET(exposure, expose(registration));
+  VERBENA_TRY(lock_pages_of(registration));
   revoke();
   publish(registration, std::move(exposure));
   return {};

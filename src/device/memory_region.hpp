@@ -16,6 +16,7 @@ class MemoryRegion final : public ibv_mr, public Object {
   };
 
   explicit MemoryRegion(Context& owner);
+  ~MemoryRegion() override;
   Status open(const Registration& registration);
   Status check_unused() const override;
   void withdraw() override;
@@ -28,9 +29,11 @@ class MemoryRegion final : public ibv_mr, public Object {
   Result<std::unique_ptr<Exposure>> expose(const Registration& registration) const;
   void publish(const Registration& registration, std::unique_ptr<Exposure> exposure);
   void revoke();
+  Status lock_pages_of(const Registration& registration);
 
   Registration registration_{};
   std::uint32_t key_ = 0;
+  std::uint64_t locked_ = 0;  // What an adapter would have pinned.
   Use<ProtectionDomain> domain_;
   std::unique_ptr<Exposure> exposure_;
 };

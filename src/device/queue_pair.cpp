@@ -30,13 +30,13 @@ Status check_supported(const ibv_qp_init_attr_ex& attr) {
   return {};
 }
 
-Status check_capacities(const ibv_qp_cap& cap) {
+Status check_capacities(const ibv_qp_cap& cap, const fabric::Limits& limits) {
   const std::array<std::tuple<const char*, std::uint32_t, std::uint32_t>, 5> asked{{
-      {"max_send_wr", cap.max_send_wr, kMaxQpWr},
-      {"max_recv_wr", cap.max_recv_wr, kMaxQpWr},
-      {"max_send_sge", cap.max_send_sge, kMaxSge},
-      {"max_recv_sge", cap.max_recv_sge, kMaxSge},
-      {"max_inline_data", cap.max_inline_data, kMaxInlineData},
+      {"max_send_wr", cap.max_send_wr, limits.wr},
+      {"max_recv_wr", cap.max_recv_wr, limits.wr},
+      {"max_send_sge", cap.max_send_sge, limits.sge},
+      {"max_recv_sge", cap.max_recv_sge, limits.sge},
+      {"max_inline_data", cap.max_inline_data, limits.inline_data},
   }};
   for (const auto& [field, value, limit] : asked) {
     if (value > limit) return Error{EINVAL, "{} {} exceeds the device's limit of {}", field, value, limit};
@@ -104,11 +104,13 @@ Status QueuePair::make_queues(ibv_qp_init_attr_ex& attr) {
   const bool has_receive_queue = recv_cq_ && !srq_;
   if (send_cq_) {
     cap_ = attr.cap;
-    cap_.max_inline_data = std::max(cap_.max_inline_data, kMinInlineData);
+    cap_.max_inline_data = std::max(cap_.max_inline_data, std::min(kMinInlineData, device().limits().inline_data));
     if (!has_receive_queue) cap_.max_recv_wr = cap_.max_recv_sge = 0;
-    VERBENA_TRY(check_capacities(cap_));
+    VERBENA_TRY(check_capacities(cap_, device().limits()));
     signals_all_ = attr.sq_sig_all != 0;
     VERBENA_TRY(send_queue_.open(*pd_, type(), cap_, signals_all_));
+    may_be_doomed_ = device().session().settings().failed_request.has_value();
+    if (may_be_doomed_) send_queue_.forbid_at_once();
   }
   if (has_receive_queue) {
     VERBENA_TRY_LET(queue, ReceiveQueue::create(*pd_, cap_.max_recv_wr, cap_.max_recv_sge));
@@ -126,6 +128,9 @@ void QueuePair::fill_record() {
   record_->srq = srq_ ? srq_->index() : QpRecord::kNoSrq;
   record_->xrc_domain = xrc_domain_ ? xrc_domain_->id() : 0;
   record_->receive_ring = receive_queue_ ? receive_queue_->place() : RingPlace{};
+  record_->cap = cap_;
+  record_->adapter = owner().adapter();
+  record_->severed.store(device().outages().is_down(owner().adapter()) ? QpRecord::kPortIsDown : 0);
   record_->clear_connection();
   requester_.domain = {&device().tables(), record_->pd, serial()};
 }
@@ -169,6 +174,7 @@ void QueuePair::withdraw() {
   if (type() == IBV_QPT_XRC_RECV) {
     device().xrc_targets().let_go(device(), *record_);
   } else {
+    record_->counters.move_to(device().tables().of_destroyed_qps);
     device().qps().unreserve(index());
   }
   owner().events().discard(events_);
@@ -254,6 +260,14 @@ void QueuePair::on_cq_error(const CompletionQueue& cq) {
   if ((send_cq_.get() == &cq || recv_cq_.get() == &cq) && status.state != IBV_QPS_RESET) {
     home_->fail_qp(index(), status.epoch, kNoticeFatal);
   }
+}
+
+void QueuePair::on_outages(fabric::Outages outages) {
+  const std::uint32_t adapter = owner().adapter();
+  outages.is_down(adapter) ? record_->severed.fetch_or(QpRecord::kPortIsDown)
+                           : record_->severed.fetch_and(static_cast<std::uint8_t>(~QpRecord::kPortIsDown));
+  on_addresses_changed();
+  if (outages.is_removed(adapter)) home_->fail_qp(index(), record_->status.load().epoch, 0);
 }
 
 void QueuePair::on_addresses_changed() {

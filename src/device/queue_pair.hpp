@@ -56,6 +56,7 @@ class QueuePair final : public ibv_qp_ex, public Object {
   void attend();
   void on_cq_error(const CompletionQueue& cq);
   void on_addresses_changed();
+  void on_outages(fabric::Outages outages);
 
  private:
   // Why the oldest request has not completed, and since when.
@@ -91,6 +92,7 @@ class QueuePair final : public ibv_qp_ex, public Object {
   std::optional<os::Duration> patience_for(const Fault& fault) const;
   [[gnu::noinline]] void fail(const SendRequest& request, const Fault& fault);
   void complete(ibv_wc_status status);
+  void count_success(std::uint64_t length) const;
   void push_completion(std::uint32_t mark, std::uint64_t id, const Operation& operation, std::uint32_t length,
                        ibv_wc_status status);
   [[gnu::noinline]] bool handle_halt();
@@ -106,6 +108,7 @@ class QueuePair final : public ibv_qp_ex, public Object {
   Wait wait_;
   std::uint32_t in_flight_ = 0;  // The oldest requests, which the link has taken.
   std::uint32_t polls_at_last_read_ = 0;
+  bool may_be_doomed_ = false;
   bool is_draining_ = false;
   bool is_in_backlog_ = false;
   bool has_flushed_srq_ = false;

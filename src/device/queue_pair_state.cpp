@@ -8,6 +8,7 @@ namespace verbena::device {
 
 Status QueuePair::modify(const ibv_qp_attr& attr, std::uint32_t mask) {
   const std::scoped_lock modifying{modify_mutex_};
+  VERBENA_TRY(owner().check_present());
   std::unique_lock no_packets = settle_wire();
   const ibv_qp_state from = state();
   const bool names_state = (mask & IBV_QP_STATE) != 0;
@@ -30,6 +31,9 @@ Status QueuePair::modify(const ibv_qp_attr& attr, std::uint32_t mask) {
 
 Status QueuePair::change(ibv_qp_state from, ibv_qp_state to, const ibv_qp_attr& attr, std::uint32_t mask) {
   const auto has = [mask](std::uint32_t attribute) { return (mask & attribute) != 0; };
+  if (const std::uint32_t most = device().limits().mtu; has(IBV_QP_PATH_MTU) && mtu_bytes(attr.path_mtu) > most) {
+    return Error{EINVAL, "path_mtu is {} bytes, but the port's max_mtu is {}", mtu_bytes(attr.path_mtu), most};
+  }
   Result<Route> primary = has(IBV_QP_AV) ? resolve_route(device().session(), attr.ah_attr) : Route{};
   Result<Route> alternate = has(IBV_QP_ALT_PATH) ? resolve_route(device().session(), attr.alt_ah_attr) : Route{};
   VERBENA_TRY(primary);
@@ -58,6 +62,7 @@ Status QueuePair::change(ibv_qp_state from, ibv_qp_state to, const ibv_qp_attr& 
 
   sending.lock();
   copy_attributes(attr, mask, record_->attr);
+  if (!device().limits().has_atomics) record_->attr.qp_access_flags &= ~unsigned{IBV_ACCESS_REMOTE_ATOMIC};
   Path& path = record_->paths[record_->primary_path()];
   if (has(IBV_QP_AV)) path = {*primary, attr.ah_attr, path.timeout};
   if (has(IBV_QP_TIMEOUT)) path.timeout = attr.timeout;

@@ -55,6 +55,7 @@ inline bool QueuePair::try_at_once(const ibv_send_wr& wr) {
     address = record->address_of(address);
   }
   if (!link_->try_at_once(wr, reinterpret_cast<const std::byte*>(address), sge.length)) return false;
+  count_success(sge.length);
   const std::uint32_t mark = send_queue_.take_at_once();
   if (send_queue_.is_signalled(wr.send_flags))
     push_completion(mark, wr.wr_id, kOperations[opcode], sge.length, IBV_WC_SUCCESS);
@@ -75,6 +76,8 @@ Status QueuePair::enqueue(ibv_send_wr*& wr, Posting posting) {
       return status;
     }
     send_queue_.back().polls_before = polls;
+    if (may_be_doomed_ && device().is_next_request_doomed()) [[unlikely]]
+      send_queue_.back().flags |= SendRequest::kDoomed;
   }
   advance();
   return {};
@@ -85,6 +88,7 @@ Status QueuePair::enqueue(ibv_send_wr*& wr, Posting posting) {
   if (!is_finished) [[unlikely]]
     device().backlog().add(index(), !is_in_backlog_);
   is_in_backlog_ = !is_finished;
+  record_->sends_outstanding.store(send_queue_.size(), std::memory_order_relaxed);
 }
 
 // A request that has begun is drained in SQD. A bind or invalidation that has begun has already withdrawn the old key,
@@ -136,6 +140,8 @@ void QueuePair::take_outcomes() {
 
 inline Verdict QueuePair::execute(SendRequest& request) {
   const Operation& operation = *request.operation;
+  if ((request.flags & SendRequest::kDoomed) != 0) [[unlikely]]
+    return device().doom();
   if (operation.is_local()) [[unlikely]]
     return execute_locally(request);
   if (Verdict fault = check_length(request, type(), device().port_mtu())) return fault;
@@ -182,7 +188,11 @@ std::optional<os::Duration> QueuePair::patience_for(const Fault& fault) const {
 bool QueuePair::may_wait(const Fault& fault) {
   const auto patience = patience_for(fault);
   const auto now = patience ? os::Clock::now() : os::Instant{};
-  if (wait_.reason != fault.consequence) wait_ = {fault.consequence, now};
+  if (wait_.reason != fault.consequence) {
+    wait_ = {fault.consequence, now};
+    if (fault.is(faults::kReceiverNotReady)) record_->counters.rnr_waits.add();
+    if (fault.is(faults::kNoAnswer)) record_->counters.unanswered_waits.add();
+  }
   if (!patience || now - wait_.since < *patience) return true;
   if (!fault.is(faults::kNoAnswer) || migration_state() != IBV_MIG_ARMED) return false;
   home_->migrate_qp(index(), record_->migrations.load());
@@ -203,8 +213,14 @@ void QueuePair::fail(const SendRequest& request, const Fault& fault) {
   complete(status);
 }
 
+inline void QueuePair::count_success(std::uint64_t length) const {
+  record_->counters.requests.add();
+  record_->counters.request_bytes.add(length);
+}
+
 inline void QueuePair::complete(ibv_wc_status status) {
   const SendRequest& request = send_queue_.front();
+  if (status == IBV_WC_SUCCESS) count_success(request.length);
   const std::uint32_t mark = send_queue_.pop_front();
   if (send_queue_.is_signalled(request.flags) || status != IBV_WC_SUCCESS) {
     push_completion(mark, request.wr_id, *request.operation, static_cast<std::uint32_t>(request.length), status);

@@ -1,6 +1,7 @@
 #include "device/send_queue.hpp"
 
 #include "device/address_handle.hpp"
+#include "device/device.hpp"
 #include "device/memory_region.hpp"
 #include "device/names.hpp"
 
@@ -26,13 +27,14 @@ Status copy_bind(const ibv_send_wr& wr, ibv_mw_type window_type, SendRequest& re
 }  // namespace
 
 Status SendQueue::open(ProtectionDomain& pd, ibv_qp_type type, const ibv_qp_cap& cap, bool signal_all) {
-  max_wr_ = cap.max_send_wr;
+  max_wr_ = room_at_once_ = cap.max_send_wr;
   max_sge_ = cap.max_send_sge;
   max_inline_ = cap.max_inline_data;
   const std::size_t trailer = std::max<std::size_t>(max_sge_ * sizeof(ibv_sge), max_inline_);
   stride_ = (sizeof(SendRequest) + trailer + 15) / 16 * 16;
   forced_flags_ = signal_all ? IBV_SEND_SIGNALED : 0;
   type_ = type;
+  has_atomics_ = pd.device().limits().has_atomics;
   if (max_wr_ == 0) return {};
   VERBENA_TRY_LET(memory, pd.allocate(std::size_t{max_wr_} * stride_, ObjectKind::queue_pair));
   memory_ = std::move(memory);
@@ -111,6 +113,8 @@ inline Status SendQueue::copy_target(const ibv_send_wr& wr, ibv_mw_type window_t
   switch (request.operation->kind) {
     case Operation::Kind::bind: return copy_bind(wr, window_type, request);
     case Operation::Kind::atomic:
+      if (!has_atomics_)
+        return Error{EINVAL, "wr_id {} is an atomic, but the device's atomic_cap is IBV_ATOMIC_NONE", wr.wr_id};
       request.remote = {wr.wr.atomic.remote_addr, wr.wr.atomic.compare_add, wr.wr.atomic.swap, wr.wr.atomic.rkey};
       return {};
     default:

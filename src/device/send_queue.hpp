@@ -19,9 +19,10 @@ class SendQueue final : public WorkQueue {
 
   // For a request that is done as soon as it is posted, and so needs a slot's count but not its bytes.
   bool can_take_at_once(const ibv_send_wr& wr) const {
-    return is_empty() && has_room() &&
+    return is_empty() && posted_ - retired_.load(std::memory_order_relaxed) < room_at_once_ &&
            ((wr.send_flags & IBV_SEND_INLINE) != 0 ? wr.sg_list->length <= max_inline_ : max_sge_ != 0);
   }
+  void forbid_at_once() { room_at_once_ = 0; }
   std::uint32_t take_at_once() { return completed_ = ++posted_; }
   bool is_signalled(std::uint32_t flags) const { return ((flags | forced_flags_) & IBV_SEND_SIGNALED) != 0; }
 
@@ -57,10 +58,12 @@ class SendQueue final : public WorkQueue {
   std::atomic<std::uint32_t> retired_{0};
   std::uint32_t first_ = 0;
   std::uint32_t max_wr_ = 0;
+  std::uint32_t room_at_once_ = 0;
   std::uint32_t max_sge_ = 0;
   std::uint32_t max_inline_ = 0;
   std::uint32_t stride_ = 0;
   std::uint32_t forced_flags_ = 0;
+  bool has_atomics_ = true;
   ibv_qp_type type_ = IBV_QPT_RC;
   ProtectionDomain::QueueMemory memory_;
 };

@@ -9,6 +9,8 @@ namespace verbena::device {
 
 // A slot of a send queue. Its gather list, or its inline data, follows it.
 struct SendRequest {
+  static constexpr std::uint16_t kDoomed = 1U << 15;  // Among its flags: --fault is to fail it.
+
   struct Remote {  // RDMA and atomics.
     std::uint64_t address;
     std::uint64_t compare_add;

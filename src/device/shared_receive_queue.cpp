@@ -6,9 +6,9 @@
 namespace verbena::device {
 namespace {
 
-Status check_max_wr(std::uint32_t max_wr) {
-  if (max_wr >= 1 && max_wr <= kMaxSrqWr) return {};
-  return Error{EINVAL, "max_wr {} is not between 1 and max_srq_wr, {}", max_wr, kMaxSrqWr};
+Status check_max_wr(std::uint32_t max_wr, const fabric::Limits& limits) {
+  if (max_wr >= 1 && max_wr <= limits.wr) return {};
+  return Error{EINVAL, "max_wr {} is not between 1 and max_srq_wr, {}", max_wr, limits.wr};
 }
 
 }  // namespace
@@ -30,9 +30,9 @@ Status SharedReceiveQueue::open(ibv_srq_init_attr_ex& attr) {
     VERBENA_TRY(check_belongs(owner(), xrc_domain_.get(), "xrcd"));
     VERBENA_TRY(check_belongs(owner(), xrc_cq_.get(), "cq"));
   }
-  VERBENA_TRY(check_max_wr(attr.attr.max_wr));
-  if (attr.attr.max_sge > kMaxSge)
-    return Error{EINVAL, "max_sge {} exceeds max_srq_sge, {}", attr.attr.max_sge, kMaxSge};
+  VERBENA_TRY(check_max_wr(attr.attr.max_wr, device().limits()));
+  if (attr.attr.max_sge > device().limits().sge)
+    return Error{EINVAL, "max_sge {} exceeds max_srq_sge, {}", attr.attr.max_sge, device().limits().sge};
   max_wr_ = attr.attr.max_wr;
   max_sge_ = attr.attr.max_sge = std::max(attr.attr.max_sge, 1U);
   free_.reserve(max_wr_);
@@ -101,7 +101,7 @@ Status SharedReceiveQueue::modify(const ibv_srq_attr& attr, std::uint32_t mask) 
   const std::scoped_lock locked{lock_};
   const std::uint32_t max_wr = (mask & IBV_SRQ_MAX_WR) != 0 ? attr.max_wr : max_wr_;
   const std::uint32_t limit = (mask & IBV_SRQ_LIMIT) != 0 ? attr.srq_limit : record_->limit.load();
-  VERBENA_TRY(check_max_wr(max_wr));
+  VERBENA_TRY(check_max_wr(max_wr, device().limits()));
   if (const std::size_t held = pool_size_.load() - free_.size(); held > max_wr) {
     return Error{EINVAL, "the SRQ holds {} requests, more than max_wr {}", held, max_wr};
   }

@@ -118,6 +118,7 @@ class Transport {
   virtual Status attach_to_group(const IpAddress& /*gid*/, const Requester& /*member*/) { return {}; }
   virtual void detach_from_group(const IpAddress& /*gid*/, std::uint32_t /*qp_number*/) {}
   virtual void before_exit() {}
+  virtual udp::CounterValues counters() const { return {}; }
 
   // Around fork(). The child's transport is of no further use.
   virtual void before_fork() = 0;

@@ -21,7 +21,7 @@ ConnectedLink::ConnectedLink(device::Device& device, Peers& peers, RelayServer& 
       own_slot_(device.slot()),
       is_xrc_(own_.type == IBV_QPT_XRC_SEND),
       is_reliable_(own_.type != IBV_QPT_UC),
-      transfer_(own_server),
+      transfer_(own_server, own_.ways_used),
       device_(device),
       peers_(peers) {}
 
@@ -68,6 +68,7 @@ Verdict ConnectedLink::revalidate(device::QueueStatus status, device::QueueStatu
   if (const Status arrives = check_arrives_here(device_.session(), own_.path().route); !arrives) {
     return Fault{faults::kNoAnswer, arrives.error()};
   }
+  if (Verdict fault = check_not_severed(own_, *responder_)) return fault;
   if (Verdict fault = check_connected_back(requester_.number, own_, *responder_)) return fault;
   if (own_migrations > peer_migrations) peer_->view().migrate_qp(peer_index(), peer_migrations);
   if (status.state == IBV_QPS_RTR) peer_->view().notify_qp(peer_index(), device::kNoticeFirstPacket);
@@ -170,6 +171,11 @@ Verdict ConnectedLink::interpret(const Fault& fault) {
     transfer_.reset();  // Other QPs may need the relay while this one retries.
     return fault;
   }
+  device::QpCounters& counters = own_.counters;
+  (fault.is(faults::kReceiverNotReady) ? counters.dropped_no_receive
+   : is_silence                        ? counters.dropped_no_qp
+                                       : counters.dropped_refused)
+      .add();
   abandon();
   return std::nullopt;
 }

@@ -15,6 +15,11 @@ namespace faults = device::faults;
 constexpr auto kPatienceWithFullLane = std::chrono::milliseconds{500};
 constexpr std::size_t kMostDestinationsKept = 65536;
 
+Verdict drop(device::QpCounters::Count& count) {
+  count.add();
+  return std::nullopt;
+}
+
 }  // namespace
 
 Verdict DatagramLink::execute(const SendRequest& request, const device::Buffers& buffers) {
@@ -25,6 +30,8 @@ Verdict DatagramLink::execute(const SendRequest& request, const device::Buffers&
             is_multicast ? send_to_group(request, buffers) : send_to(datagram.qp_number, request, buffers)) {
       return fault;
     }
+  } else {
+    counters().dropped_no_qp.add();
   }
   count_psn();
   return std::nullopt;
@@ -34,7 +41,7 @@ inline bool DatagramLink::arrives_here(const device::Route& route) {
   const device::QueueStatus status = requester_.record->status.load(std::memory_order_relaxed);
   if (good_route_ && good_route_->second == status && good_route_->first == route) [[likely]]
     return true;
-  if (!check_arrives_here(device_.session(), route)) return false;
+  if (requester_.record->is_severed() || !check_arrives_here(device_.session(), route)) return false;
   good_route_.emplace(route, status);
   return true;
 }
@@ -64,8 +71,14 @@ Result<DatagramLink::Destination*> DatagramLink::find(std::uint32_t qp_number) {
   if (const auto known = destinations_.find(qp_number); known != destinations_.end()) {
     if (known->second.peer->presence().is_alive()) return last_ = &known->second;
   }
-  std::erase_if(destinations_, [](const auto& entry) { return !entry.second.peer->presence().is_alive(); });
-  if (destinations_.size() >= kMostDestinationsKept) destinations_.clear();
+  if (destinations_.size() >= 2 * kept_at_last_sweep_) {
+    std::erase_if(destinations_, [](const auto& entry) { return !entry.second.peer->presence().is_alive(); });
+    kept_at_last_sweep_ = destinations_.size();
+  }
+  if (destinations_.size() >= kMostDestinationsKept) {
+    destinations_.clear();
+    kept_at_last_sweep_ = 0;
+  }
   auto peer = peers_.find(device::slot_of_number(qp_number));
   if (!peer && Peers::is_absence(peer.error())) return nullptr;
   VERBENA_TRY(peer);
@@ -77,7 +90,7 @@ inline Verdict DatagramLink::send_to(std::uint32_t qp_number, const SendRequest&
   if (!is_last(qp_number)) [[unlikely]] {
     const auto found = find(qp_number);
     if (!found) return Fault{faults::kOutOfResources, found.error()};
-    if (*found == nullptr) return std::nullopt;
+    if (*found == nullptr) return drop(counters().dropped_no_qp);
   }
 
   const Datagram datagram{request.datagram.route, request.opcode(),
@@ -105,13 +118,14 @@ inline Verdict DatagramLink::deliver(Destination& destination, const Datagram& d
   const device::Visit visit{destination.peer->visitor(), device::QueueId::of_qp(index), device::kNoKey};
   if (const device::QueueStatus status = responder.status.load(); destination.validated != status) [[unlikely]] {
     if (status.is_changing() && status.receives()) return Fault{faults::kPending, "the peer is modifying its QP"};
-    if (check_receives(qp_number, status, responder, IBV_QPT_UD)) return std::nullopt;
+    if (check_receives(qp_number, status, responder, IBV_QPT_UD) || responder.is_severed())
+      return drop(counters().dropped_no_qp);
     auto receiver = Receiver::of_qp(*destination.peer, qp_number);
     if (!receiver) return Fault{faults::kOutOfResources, receiver.error()};
     destination.receiver = std::move(*receiver);
     destination.validated = status;
   }
-  if (qkey_to_send(datagram.qkey, *requester_.record) != responder.attr.qkey) return std::nullopt;
+  if (qkey_to_send(datagram.qkey, *requester_.record) != responder.attr.qkey) return drop(counters().dropped_qkey);
 
   Receiver& receiver = *destination.receiver;
   LaneWriter& lane = receiver.lane();
@@ -121,10 +135,10 @@ inline Verdict DatagramLink::deliver(Destination& destination, const Datagram& d
   header.flags |= LaneEntry::kHasPayload;
   lane.note_route(header, datagram.route);
   if (!lane.has_room(header)) [[unlikely]] {
-    if (lane.time_full() > kPatienceWithFullLane) return std::nullopt;
+    if (lane.time_full() > kPatienceWithFullLane) return drop(counters().dropped_refused);
     return Fault{faults::kPending, "the peer has not yet made room for the datagram"};
   }
-  if (receiver.next(own_slot_) == nullptr) return std::nullopt;
+  if (receiver.next(own_slot_) == nullptr) return drop(counters().dropped_no_receive);
   header.srq_request = receiver.claim();
   lane.publish(header, write_payload, &datagram.route);
   receiver.consume(false);

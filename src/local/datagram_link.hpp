@@ -38,6 +38,7 @@ class DatagramLink final : public device::Link {
   bool is_last(std::uint32_t qp_number) const {
     return last_ != nullptr && last_->number == qp_number && last_->peer->presence().is_alive();
   }
+  device::QpCounters& counters() const { return requester_.record->counters; }
   void count_psn() { requester_.next_psn = (requester_.next_psn + 1) & device::kMask24; }
   bool arrives_here(const device::Route& route);
   device::Verdict send_to_group(const device::SendRequest& request, const device::Buffers& buffers);
@@ -51,6 +52,7 @@ class DatagramLink final : public device::Link {
   std::optional<std::pair<device::Route, device::QueueStatus>> good_route_;
   std::uint32_t own_slot_;
   std::unordered_map<std::uint32_t, Destination> destinations_;
+  std::size_t kept_at_last_sweep_ = 0;
 
   struct Group {
     std::uint32_t epoch;

@@ -35,7 +35,7 @@ void RelayServer::serve(Relay& relay) {
 }
 
 // The requester has applied the rules. What is left to check is that nothing has been taken back since.
-RelayChunk::Answer RelayServer::perform(const RelayChunk& chunk, std::byte* data) const {
+RelayChunk::Answer RelayServer::perform(const RelayChunk& chunk, std::byte* data) {
   const std::uint32_t key = device::key_index(chunk.key);
   const device::Visit visit{device_.responder_visitor(), chunk.gate.queue, key};
   const device::QueueStatus status = device_.tables().status_of(chunk.gate.queue);
@@ -51,8 +51,10 @@ RelayChunk::Answer RelayServer::perform(const RelayChunk& chunk, std::byte* data
   if ((record.access & rights) == 0 || !covers(record, record.iova + (chunk.address - record.address), chunk.length)) {
     return RelayChunk::Answer::revoked;
   }
-  // Nothing is pinned, and a fault here would be a signal in a program that did not touch the memory.
-  if (!os::fault_in(chunk.address, chunk.length, chunk.access.changes_memory())) return RelayChunk::Answer::unmapped;
+  pages_.forget();  // The chunk may have been asked for since the last look.
+  const auto use = chunk.access.changes_memory() ? device::PageCheck::Use::writing : device::PageCheck::Use::reading;
+  if (!pages_.is_usable({chunk.address, chunk.length, chunk.key, &record}, use, false))
+    return RelayChunk::Answer::unmapped;
   chunk.access.perform(reinterpret_cast<std::byte*>(chunk.address), data, chunk.length);
   return RelayChunk::Answer::done;
 }

@@ -34,6 +34,10 @@ Transfer::Step Transfer::advance(Peer& peer, const Gate& gate, const Message& me
     }
     const Step step =
         needs_owner ? ask_owner(peer, gate, message, here, there) : copy_across(peer, message, here, there);
+    if (needs_owner || step == Step::finished) {
+      const std::uint8_t way = needs_owner ? device::kByOwner : device::kByCrossMemory;
+      ways_used_.store(ways_used_.load(std::memory_order_relaxed) | way, std::memory_order_relaxed);
+    }
     if (step != Step::finished) return step;
   }
   return done_ == message.length ? Step::finished : Step::unfinished;

@@ -20,7 +20,8 @@ class Transfer {
     const device::Buffers& local;
   };
 
-  explicit Transfer(RelayServer& own_server) : own_server_(own_server) {}
+  Transfer(RelayServer& own_server, std::atomic<std::uint8_t>& ways_used)
+      : own_server_(own_server), ways_used_(ways_used) {}
   ~Transfer() { reset(); }
   Transfer(const Transfer&) = delete;
   Transfer& operator=(const Transfer&) = delete;
@@ -67,6 +68,7 @@ class Transfer {
   std::unique_ptr<Failure> failure_;
   os::Instant last_progress_;
   RelayServer& own_server_;
+  std::atomic<std::uint8_t>& ways_used_;
 };
 
 }  // namespace verbena::local

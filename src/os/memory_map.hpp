@@ -2,6 +2,7 @@
 
 #include <sys/types.h>
 
+#include <atomic>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -51,12 +52,17 @@ class MemoryMap {
   // The same from the text of /proc/self/maps, which is all that Linux offers before 6.11.
   static std::optional<std::vector<MappedArea>> areas_from_text(AddressRange range);
 
+  // The area around `address`, if it allows the access and none of it can raise SIGBUS: it is anonymous, or part of
+  // `sealed`. One quick call, but it finds nothing before Linux 6.11.
+  std::optional<AddressRange> safe_area(std::uint64_t address, bool for_writing, FileId sealed) const;
+
   void close() { maps_.reset(); }
 
  private:
   std::optional<std::vector<MappedArea>> areas_from_queries(AddressRange range) const;
 
   Fd maps_;
+  mutable std::atomic<bool> answers_queries_{true};
 };
 
 // Whether every page of the range is mapped. Touches none.

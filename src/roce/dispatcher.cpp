@@ -37,6 +37,7 @@ bool is_from_peer(const Addressee& qp, const udp::Received& received) {
   }
   const std::uint32_t migrations = record.migrations.load();
   if (!comes_by(*received.envelope, record.paths[1 - migrations % 2])) return is_on_primary;
+  if (record.is_severed(1 - migrations % 2)) return is_on_primary;
   if (!is_on_primary || record.peer_has_alternate_path.load())
     qp.home->migrate_qp(device::index_of_number(qp.number), migrations);
   return true;
@@ -92,6 +93,8 @@ void Dispatcher::dispatch_to(std::uint32_t qp_number, const udp::Received& recei
   } else if (!record.uses_wire.load(std::memory_order_relaxed) || !is_from_peer(qp, received)) {
     return drop(Counter::dropped_wrong_source);
   }
+
+  if (record.is_severed()) return drop(Counter::dropped_on_purpose);
 
   if (packet.service == Service::vendor) return take_marker(qp, received);
   if (packet.service == Service::ud) return take_datagram(qp, received);

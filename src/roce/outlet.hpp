@@ -7,9 +7,11 @@ namespace verbena::roce {
 
 // Where a QP's packets go: a route, as a socket and an envelope.
 struct Way {
-  const udp::Socket* socket = nullptr;  // Null if the fabric lacks the route's source address.
+  const udp::Socket* socket = nullptr;  // Null if they go nowhere.
   wire::Envelope envelope;
 };
+
+inline constexpr Way kNoWay;
 
 // Turns a QP's packets into datagrams on the right socket.
 class Outlet {
@@ -66,7 +68,9 @@ class Paths {
     dest_qp_ = record.attr.dest_qp_num;
   }
 
-  const Way& way(const device::QpRecord& record) const { return ways_[record.primary_path()]; }
+  const Way& way(const device::QpRecord& record) const {
+    return record.is_severed() ? kNoWay : ways_[record.primary_path()];
+  }
   std::uint8_t timeout(const device::QpRecord& record) const { return timeouts_[record.primary_path()]; }
   std::uint32_t dest_qp() const { return dest_qp_; }
 

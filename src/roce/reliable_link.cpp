@@ -79,7 +79,8 @@ void ReliableLink::on_response(const wire::Packet& packet, wire::Payload payload
 void ReliableLink::on_time(os::Instant now) { requester_->on_time(now); }
 
 // The key may have been deregistered since the request was posted, so it is checked for each packet.
-inline Verdict ReliableLink::use_memory(const SendRequest& request, Segment segment, PageCheck::Use use, auto copy) {
+inline Verdict ReliableLink::use_memory(const SendRequest& request, Segment segment, device::PageCheck::Use use,
+                                        auto copy) {
   const device::Visit visit{station_.device().responder_visitor(), device::QueueId::none(), device::kAnyLkey};
   device::Buffers buffers;
   if (Verdict fault = check_gather_list(qp_.domain, request, buffers)) return fault;
@@ -92,14 +93,14 @@ inline Verdict ReliableLink::use_memory(const SendRequest& request, Segment segm
 
 Verdict ReliableLink::transmit(wire::Packet& packet, const SendRequest& request, Segment payload) {
   address_packet(packet, own_, paths_.dest_qp());
-  return use_memory(request, payload, PageCheck::Use::reading, [&](const device::Buffers& buffers) {
+  return use_memory(request, payload, device::PageCheck::Use::reading, [&](const device::Buffers& buffers) {
     buffers.gather(payload, station_.outlet().emit(paths_.way(own_), packet, payload.size));
   });
 }
 
 Verdict ReliableLink::scatter(const SendRequest& request, std::uint32_t offset, wire::Payload bytes) {
   const auto size = static_cast<std::uint32_t>(bytes.size());
-  return use_memory(request, {offset, size}, PageCheck::Use::writing,
+  return use_memory(request, {offset, size}, device::PageCheck::Use::writing,
                     [&](const device::Buffers& buffers) { buffers.scatter(offset, bytes.data(), size); });
 }
 

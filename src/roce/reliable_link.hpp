@@ -33,7 +33,8 @@ class ReliableLink final : public device::Link, Station::Sender, Requester::Host
   void on_outcome() override;
   bool migrate() override;
 
-  device::Verdict use_memory(const device::SendRequest& request, Segment segment, PageCheck::Use use, auto copy);
+  device::Verdict use_memory(const device::SendRequest& request, Segment segment, device::PageCheck::Use use,
+                             auto copy);
 
   Station& station_;
   device::Requester& qp_;

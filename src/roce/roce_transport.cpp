@@ -40,10 +40,8 @@ class RoceTransport final : public device::Transport {
   }
   void detach_from_group(const IpAddress& gid, std::uint32_t qp_number) override { groups_.detach(gid, qp_number); }
 
-  void before_exit() override {
-    reception_.before_exit();
-    session_.settings().instruments.write_counters(station_.counters());
-  }
+  void before_exit() override { reception_.before_exit(); }
+  udp::CounterValues counters() const override { return station_.counters().values(); }
 
   std::unique_ptr<device::Inbox> make_inbox(std::uint32_t cq) override { return in_memory_->make_inbox(cq); }
   std::unique_ptr<device::Exposure> expose(os::AddressRange range, std::span<const os::MappedArea> areas) override {

@@ -10,7 +10,10 @@ constexpr std::size_t kIdleDestinationsKept = 1024;
 }  // namespace
 
 Station::Station(device::Device& device, WireTables& tables, udp::Sender sender)
-    : device_(device), tables_(tables), outlet_(device.session().udp_port()->sockets(), std::move(sender)) {}
+    : device_(device),
+      tables_(tables),
+      outlet_(device.session().udp_port()->sockets(), std::move(sender)),
+      pages_(device.memory_map(), device.view().file_id()) {}
 
 Status Station::start(std::function<void()> on_tick) {
   VERBENA_TRY_LET(timer, os::Timer::create(device_.session().loop(), std::move(on_tick)));

@@ -5,10 +5,10 @@
 #include <unordered_map>
 
 #include "device/device.hpp"
+#include "device/page_check.hpp"
 #include "roce/acknowledgements.hpp"
 #include "roce/flow.hpp"
 #include "roce/layout.hpp"
-#include "roce/page_check.hpp"
 #include "roce/pause.hpp"
 
 namespace verbena::roce {
@@ -63,7 +63,7 @@ class Station {
   udp::Counters& counters() const { return tables_.counters; }
   Outlet& outlet() { return outlet_; }
   Acknowledgements& acknowledgements() { return acknowledgements_; }
-  PageCheck& pages() { return pages_; }
+  device::PageCheck& pages() { return pages_; }
 
   const std::shared_ptr<Destination>& destination(const IpAddress& address, std::uint32_t qp_number);
   Destination* find_destination(const IpAddress& address, std::uint32_t qp_number) const;
@@ -104,7 +104,7 @@ class Station {
   std::mutex mutex_;
   Outlet outlet_;
   Acknowledgements acknowledgements_{outlet_};
-  PageCheck pages_;
+  device::PageCheck pages_;
 
   std::map<std::pair<IpAddress, std::uint32_t>, std::shared_ptr<Destination>> destinations_;
   std::size_t destinations_after_sweep_ = 0;

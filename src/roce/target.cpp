@@ -93,7 +93,7 @@ Verdict Target::admit(const SendRequest& request, bool is_repeated) {
 }
 
 // The key may have been withdrawn since the message began, so it is checked for each packet.
-inline Verdict Target::use_memory(const SendRequest& part, PageCheck::Use use, bool goes_on, auto access) {
+inline Verdict Target::use_memory(const SendRequest& part, device::PageCheck::Use use, bool goes_on, auto access) {
   if (Verdict fault = check_xrc_srq()) return fault;
   const device::Visit visit{device_.responder_visitor(), device::QueueId::none(), device::key_index(part.remote.rkey)};
   device::Buffers buffers;
@@ -105,13 +105,13 @@ inline Verdict Target::use_memory(const SendRequest& part, PageCheck::Use use, b
 }
 
 Verdict Target::write(const SendRequest& part, wire::Payload bytes) {
-  return use_memory(part, PageCheck::Use::writing, !packet_.is_last,
+  return use_memory(part, device::PageCheck::Use::writing, !packet_.is_last,
                     [&](std::byte* memory) { copy_bytes_in_order(memory, bytes.data(), bytes.size()); });
 }
 
 Verdict Target::respond_with(wire::Packet& packet, const SendRequest& part) {
   address_packet(packet, qp_.record, qp_.record.attr.dest_qp_num);
-  return use_memory(part, PageCheck::Use::reading, !packet.is_last, [&](const std::byte* memory) {
+  return use_memory(part, device::PageCheck::Use::reading, !packet.is_last, [&](const std::byte* memory) {
     std::byte* payload = station_.outlet().emit(way(), packet, part.length);
     if (memory != nullptr) copy_bytes(payload, memory, part.length);
   });
@@ -119,7 +119,7 @@ Verdict Target::respond_with(wire::Packet& packet, const SendRequest& part) {
 
 Verdict Target::perform_atomic(const SendRequest& request, std::uint64_t& original) {
   original = request.remote.swap;  // For an atomic write.
-  return use_memory(request, PageCheck::Use::writing, false, [&](std::byte* memory) {
+  return use_memory(request, device::PageCheck::Use::writing, false, [&](std::byte* memory) {
     device::Access::of(request).perform(memory, reinterpret_cast<std::byte*>(&original), sizeof original);
   });
 }
@@ -150,7 +150,7 @@ Verdict Target::scatter(std::uint32_t offset, wire::Payload bytes) {
   device::Buffers buffers;
   if (Verdict fault = check_scatter_list(source_->domain(), *receive_, offset + size, buffers)) return fault;
   if (Verdict fault = station_.pages().check(faults::kReceiveProtection, buffers, {offset, size},
-                                             PageCheck::Use::writing, !packet_.is_last)) {
+                                             device::PageCheck::Use::writing, !packet_.is_last)) {
     return fault;
   }
   buffers.scatter(offset, bytes.data(), size);

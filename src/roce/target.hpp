@@ -45,7 +45,7 @@ class Target final : Responder::Host {
   void enter_xrc_srq();
   Verdict check_xrc_srq() const;
   std::uint32_t count_read();
-  Verdict use_memory(const device::SendRequest& part, PageCheck::Use use, bool goes_on, auto access);
+  Verdict use_memory(const device::SendRequest& part, device::PageCheck::Use use, bool goes_on, auto access);
   void deliver(const device::SendRequest& request, ibv_wc_status status, const Error* reason);
   void keep_claim();
 

@@ -69,25 +69,26 @@ Verdict UnreliableLink::send_datagram(const SendRequest& request, const device::
   const Station::Turn turn{station_};
   destination_ =
       to.route.destination.is_multicast() ? nullptr : station_.destination(to.route.destination, packet.dest_qp);
-  return send_packet(station_.outlet().way_of(to.route), packet, buffers, whole);
+  return send_packet(own_.is_severed() ? kNoWay : station_.outlet().way_of(to.route), packet, buffers, whole);
 }
 
 Verdict UnreliableLink::send_packet(const Way& way, wire::Packet& packet, const device::Buffers& buffers,
                                     Segment segment) {
   const os::Instant now = os::Clock::now();
-  const bool was_paused = std::exchange(is_paused_, destination_ && destination_->pause.holds(now));
+  const bool is_paced = destination_ && way.socket != nullptr;
+  const bool was_paused = std::exchange(is_paused_, is_paced && destination_->pause.holds(now));
   if (is_paused_) {
     if (!was_paused) station_.counters().add(udp::Counter::pauses);
     mark(way, packet, now);
     return device::Fault{device::faults::kPending, "the receiver has not yet taken the packets before it"};
   }
   if (Verdict fault = station_.pages().check(device::faults::kLocalProtection, buffers, segment,
-                                             PageCheck::Use::reading, !packet.is_last)) {
+                                             device::PageCheck::Use::reading, !packet.is_last)) {
     return fault;
   }
   packet.psn = std::exchange(qp_.next_psn, (qp_.next_psn + 1) & device::kMask24);
   buffers.gather(segment, station_.outlet().emit(way, packet, segment.size));
-  if (!destination_) return std::nullopt;
+  if (!is_paced) return std::nullopt;
   destination_->pause.on_sent(segment.size);
   mark(way, packet, now);
   return std::nullopt;

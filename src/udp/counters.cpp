@@ -2,12 +2,10 @@
 
 namespace verbena::udp {
 
-std::string Counters::json() const {
-  std::string text;
-#define VERBENA_MEMBER(name) text += ", \"" #name "\": " + std::to_string((*this)[Counter::name]);
-  VERBENA_COUNTERS(VERBENA_MEMBER)
-#undef VERBENA_MEMBER
-  return "{" + text.substr(2) + "}";
+CounterValues Counters::values() const {
+#define VERBENA_ENTRY(name) {#name, (*this)[Counter::name]},
+  return {VERBENA_COUNTERS(VERBENA_ENTRY)};
+#undef VERBENA_ENTRY
 }
 
 }  // namespace verbena::udp

@@ -56,10 +56,13 @@ Result<Instruments> Instruments::from_environment() {
   return instruments;
 }
 
-void Instruments::write_counters(const Counters& values) const {
+void Instruments::write_counters(const CounterValues& values) const {
   if (counters.empty()) return;
   const os::Fd file{open(counters.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600)};
-  const std::string line = values.json() + '\n';
+  std::string line;
+  for (const auto& [name, value] : values)
+    line += (line.empty() ? "{\"" : ", \"") + std::string{name} + "\": " + std::to_string(value);
+  line += "}\n";
   if (file) syscall(SYS_write, file.get(), line.data(), line.size());
 }
 

@@ -20,7 +20,7 @@ struct Instruments {
   bool offload = true;     // offload: 0 turns off UDP_SEGMENT and UDP_GRO.
 
   static Result<Instruments> from_environment();
-  void write_counters(const Counters& values) const;
+  void write_counters(const CounterValues& values) const;
 };
 
 }  // namespace verbena::udp

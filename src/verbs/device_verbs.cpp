@@ -24,7 +24,9 @@ int query_port(ibv_context* handle, std::uint8_t port, ibv_port_attr* attr, std:
   return zero_or_errno("ibv_query_port", [&]() -> Status {
     VERBENA_TRY_LET(context, usable_context(handle));
     VERBENA_TRY(check_given(attr, "port_attr"));
-    VERBENA_TRY_LET(found, device::port_attributes(context->device().session(), port));
+    VERBENA_TRY(context->check_present());
+    const bool is_down = context->device().outages().is_down(context->adapter());
+    VERBENA_TRY_LET(found, device::port_attributes(context->device().session(), is_down, port));
     copy_out(found, attr, size);
     return {};
   });
@@ -35,7 +37,8 @@ int query_device(ibv_context* handle, const ibv_query_device_ex_input* /*input*/
   return zero_or_errno("ibv_query_device", [&]() -> Status {
     VERBENA_TRY_LET(context, usable_context(handle));
     VERBENA_TRY(check_given(attr, "device_attr"));
-    copy_out(device::device_attributes(context->device().session().settings()), attr, size);
+    VERBENA_TRY(context->check_present());
+    copy_out(device::device_attributes(context->device().session().settings(), context->adapter()), attr, size);
     return {};
   });
 }
@@ -101,9 +104,15 @@ void install_device_operations(verbs_context& operations) {
 VERBENA_EXPORT ibv_device** ibv_get_device_list(int* count) {
   if (count != nullptr) *count = 0;
   return pointer_or_null("ibv_get_device_list", [&]() -> Result<ibv_device**> {
-    VERBENA_TRY(fabric::Settings::from_environment());
-    auto* list = new ibv_device* [2] { &listed_device(), nullptr };
-    if (count != nullptr) *count = 1;
+    VERBENA_TRY_LET(settings, fabric::Settings::from_environment());
+    std::array<ibv_device*, fabric::kMaxDevices + 1> present{};
+    int listed = 0;
+    for (std::uint32_t adapter = 0; adapter < settings.devices; ++adapter) {
+      if (!known_outages().is_removed(adapter)) present[listed++] = &listed_device(adapter);
+    }
+    auto* list = new ibv_device*[present.size()];
+    std::ranges::copy(present, list);
+    if (count != nullptr) *count = listed;
     return list;
   });
 }
@@ -116,11 +125,12 @@ VERBENA_EXPORT const char* ibv_get_device_name(ibv_device* device) {
 
 VERBENA_EXPORT int ibv_get_device_index(ibv_device* /*device*/) { return -1; }  // "The kernel has none for it."
 
-VERBENA_EXPORT __be64 ibv_get_device_guid(ibv_device* /*device*/) {
+VERBENA_EXPORT __be64 ibv_get_device_guid(ibv_device* listed) {
   std::uint64_t guid = 0;
   zero_or_errno("ibv_get_device_guid", [&]() -> Status {
     VERBENA_TRY_LET(settings, fabric::Settings::from_environment());
-    guid = fabric::node_guid(settings);
+    VERBENA_TRY_LET(adapter, adapter_of(listed));
+    guid = fabric::node_guid(settings, adapter);
     return {};
   });
   return htobe64(guid);
@@ -128,9 +138,9 @@ VERBENA_EXPORT __be64 ibv_get_device_guid(ibv_device* /*device*/) {
 
 VERBENA_EXPORT ibv_context* ibv_open_device(ibv_device* listed) {
   return pointer_or_null("ibv_open_device", [&]() -> Result<ibv_context*> {
-    if (listed != &listed_device()) return Error{ENODEV, "the device is not one from ibv_get_device_list"};
+    VERBENA_TRY_LET(adapter, adapter_of(listed));
     VERBENA_TRY_LET(device, process_device());
-    VERBENA_TRY_LET(context, Context::open(*device));
+    VERBENA_TRY_LET(context, Context::open(*device, adapter));
     context->handle()->device = listed;
     for (const auto install : {install_device_operations, install_memory_operations, install_cq_operations,
                                install_qp_operations, install_srq_operations}) {

@@ -48,7 +48,7 @@ void after_fork_in_child() {
 // `opening` may be held by a thread that exit() has interrupted.
 [[gnu::destructor]] void before_exit() {
   const std::unique_lock lock{opening, std::try_to_lock};
-  if (lock && current != nullptr) current->transport().before_exit();
+  if (lock && current != nullptr) current->before_exit();
 }
 
 Result<std::unique_ptr<device::Transport>> make_transport(device::Device& device) {
@@ -59,22 +59,38 @@ Result<std::unique_ptr<device::Transport>> make_transport(device::Device& device
 
 }  // namespace
 
-ibv_device& listed_device() {
+ibv_device& listed_device(std::uint32_t adapter) {
   // Vendors' libraries recognise their own devices by the pointer that follows, and may read a little further.
   struct Listing {
     ibv_device device;
     std::array<void*, 8> provider;
   };
-  static Listing listing = [] {
-    Listing made{.device = {.node_type = IBV_NODE_CA, .transport_type = IBV_TRANSPORT_IB}};
-    ibv_device& device = made.device;
-    std::snprintf(device.name, sizeof device.name, "%s", fabric::kDeviceName);
-    std::snprintf(device.dev_name, sizeof device.dev_name, "%s", fabric::kUverbsName);
-    std::snprintf(device.dev_path, sizeof device.dev_path, "/sys/class/infiniband_verbs/%s", fabric::kUverbsName);
-    std::snprintf(device.ibdev_path, sizeof device.ibdev_path, "/sys/class/infiniband/%s", fabric::kDeviceName);
+  static std::array listings = [] {
+    std::array<Listing, fabric::kMaxDevices> made{};
+    for (std::uint32_t index = 0; index < made.size(); ++index) {
+      ibv_device& device = made[index].device = {.node_type = IBV_NODE_CA, .transport_type = IBV_TRANSPORT_IB};
+      fabric::device_name(index).copy(device.name, sizeof device.name - 1);
+      fabric::uverbs_name(index).copy(device.dev_name, sizeof device.dev_name - 1);
+      std::snprintf(device.dev_path, sizeof device.dev_path, "/sys/class/infiniband_verbs/%s",
+                    fabric::uverbs_name(index).c_str());
+      std::snprintf(device.ibdev_path, sizeof device.ibdev_path, "/sys/class/infiniband/%s",
+                    fabric::device_name(index).c_str());
+    }
     return made;
   }();
-  return listing.device;
+  return listings[adapter].device;
+}
+
+Result<std::uint32_t> adapter_of(const ibv_device* listed) {
+  for (std::uint32_t adapter = 0; adapter < fabric::kMaxDevices; ++adapter) {
+    if (listed == &listed_device(adapter)) return adapter;
+  }
+  return Error{ENODEV, "the device is not one from ibv_get_device_list"};
+}
+
+fabric::Outages known_outages() {
+  const std::scoped_lock lock{opening};
+  return current != nullptr ? current->outages() : fabric::Outages{};
 }
 
 Result<device::Device*> process_device() {

@@ -11,7 +11,9 @@ using device::QueuePair;
 
 Result<ibv_qp*> make_qp(device::Context& context, ibv_qp_init_attr_ex& attr) {
   const bool has_builder = (attr.comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) != 0;
-  if (has_builder) VERBENA_TRY(check_send_operations(number_in(attr.qp_type), attr.send_ops_flags));
+  if (has_builder)
+    VERBENA_TRY(
+        check_send_operations(number_in(attr.qp_type), attr.send_ops_flags, context.device().limits().has_atomics));
   VERBENA_TRY_LET(qp, context.make<QueuePair>(attr));
   if (has_builder) install_request_builder(*qp, attr.send_ops_flags);
   return &qp->qp_base;

@@ -178,11 +178,12 @@ void install_setters(ibv_qp_ex& table) {
 
 }  // namespace
 
-Status check_send_operations(std::uint32_t qp_type, std::uint64_t send_ops_flags) {
+Status check_send_operations(std::uint32_t qp_type, std::uint64_t send_ops_flags, bool has_atomics) {
   std::uint64_t possible = 0;
   for (std::uint32_t opcode = 0; opcode < device::kOperations.size(); ++opcode) {
     if (qp_type < 32 && (device::kOperations[opcode].qp_types >> qp_type & 1) != 0) possible |= flag_of(opcode);
   }
+  if (!has_atomics) possible &= ~(flag_of(IBV_WR_ATOMIC_CMP_AND_SWP) | flag_of(IBV_WR_ATOMIC_FETCH_AND_ADD));
   if ((send_ops_flags & ~possible) == 0) return {};
   return Error{EOPNOTSUPP, "a QP of type {} cannot do send_ops_flags {x}", qp_type, send_ops_flags & ~possible};
 }

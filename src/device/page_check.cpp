@@ -1,0 +1,32 @@
+#include "device/page_check.hpp"
+
+namespace verbena::device {
+namespace {
+
+constexpr std::uint64_t kLookAhead = 64 << 10;
+
+}  // namespace
+
+// Asking about the area costs the same for any size. Faulting the pages in costs for each, but always has an answer.
+bool PageCheck::look_at(const Buffer& piece, Use use, bool goes_on) {
+  const bool for_writing = use == Use::writing;
+  const KeyRecord& key = *piece.record;
+  os::AddressRange& known = known_[static_cast<std::size_t>(use)];
+  if (!without_area_.contains(piece.address)) {
+    const auto area = map_.safe_area(piece.address, for_writing, own_file_);
+    if (area && piece.address + piece.length <= area->end) {
+      known = *area;
+      return true;
+    }
+    if (!area) without_area_ = {key.address, key.address + key.length};
+  }
+  const auto faults_in = [&](std::uint64_t length) {
+    if (!os::fault_in(piece.address, length, for_writing)) return false;
+    known = {os::page_floor(piece.address), os::page_ceiling(piece.address + length)};
+    return true;
+  };
+  const std::uint64_t ahead = std::min(kLookAhead, key.address + key.length - piece.address);
+  return (goes_on && !key.is_on_demand() && ahead > piece.length && faults_in(ahead)) || faults_in(piece.length);
+}
+
+}  // namespace verbena::device

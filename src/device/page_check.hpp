@@ -1,0 +1,44 @@
+#pragma once
+
+#include "device/key_rules.hpp"
+#include "os/mapping.hpp"
+#include "os/memory_map.hpp"
+
+namespace verbena::device {
+
+// Nothing is pinned, so a program may have unmapped memory that is still registered. A peer's request must then fail,
+// and not raise a signal in whichever thread happens to serve it. One system call covers a run of accesses.
+class PageCheck {
+ public:
+  enum class Use : bool { reading, writing };
+
+  PageCheck(const os::MemoryMap& map, os::FileId own_file) : map_(map), own_file_(own_file) {}
+
+  // `goes_on` says that the memory which follows is about to be used too.
+  bool is_usable(const Buffer& piece, Use use, bool goes_on) {
+    const os::AddressRange& known = known_[static_cast<std::size_t>(use)];
+    return (piece.address >= known.begin && piece.address + piece.length <= known.end) || look_at(piece, use, goes_on);
+  }
+
+  Verdict check(const Consequence& kind, const Buffers& buffers, Buffers::Range range, Use use, bool goes_on) {
+    Verdict fault = std::nullopt;
+    buffers.for_each_piece(range, [&](const Buffer& piece, std::uint32_t /*done*/) {
+      if (piece.record != nullptr && !is_usable(piece, use, goes_on)) [[unlikely]]
+        fault = unreachable_memory(kind, piece, use == Use::writing);
+    });
+    return fault;
+  }
+
+  // At the end of the run.
+  void forget() { known_ = {}; }
+
+ private:
+  bool look_at(const Buffer& piece, Use use, bool goes_on);
+
+  const os::MemoryMap& map_;
+  os::FileId own_file_;
+  std::array<os::AddressRange, 2> known_{};
+  os::AddressRange without_area_;  // Registered memory that safe_area() has not vouched for, and is not asked again.
+};
+
+}  // namespace verbena::device
