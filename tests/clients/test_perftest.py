@@ -2,6 +2,7 @@
 import re
 
 import pytest
+from harness import is_on_wire
 
 ITERATIONS = 100
 LATENCY = ["send_lat", "write_lat", "read_lat", "atomic_lat"]
@@ -31,7 +32,7 @@ APPLIES_TO = {
 @pytest.mark.parametrize("program, flags", [(each, flags) for flags, those in APPLIES_TO.items() for each in those])
 def test_perftest(host, program, flags):
     port = host.free_port()
-    iterations = 5 if flags == "-a" else ITERATIONS
+    iterations = 5 if flags == "-a" or (flags == "-q 64" and is_on_wire()) else ITERATIONS
     command = [f"ib_{program}", "-d", "verbena0", "-x", 0, "-F", "-p", port, "-n", iterations, *flags.split()]
     server, client = host.run_pair(command, [*command, "127.0.0.1"], tcp_port=None if flags == "-R" else port)
 

@@ -105,7 +105,7 @@ def test_four_pairs_of_perftest(host, network):
 
 def test_perftest_with_one_packet_in_fifty_lost(host):
     server, client = on_loopback(host, "loss=0.02")
-    # A WRITE's or READ's target answers until it is told to end, so the last acknowledgement may be lost too.
+    # No SENDs: their receiver may end before a lost last acknowledgement has been asked for again.
     check_perftest_at_once(server, client, ["write_bw", "read_bw"], 200)
     assert client.count("dropped_on_purpose") > 0 < client.count("packets_resent")
     assert server.count("dropped_on_purpose") > 0
@@ -153,7 +153,7 @@ def test_the_mtu_follows_the_interface(host):
     for interface, port in [(1500, 1024), (9000, 4096), (4191, 2048), (576, 256)]:
         host.ip(f"link set eth0 mtu {interface}")
         assert re.search(rf"active_mtu:\s+{port} ", end.start("ibv_devinfo").finish())
-    files = "cd /; ls /sys/class/infiniband/verbena0/device/net; cat /sys/class/infiniband/verbena0/ports/1/gids/3"
+    files = "ls /sys/class/infiniband/verbena0/device/net; cat /sys/class/infiniband/verbena0/ports/1/gids/3"
     assert end.start("sh", "-c", files).finish() == "eth0\n0000:0000:0000:0000:0000:ffff:0a05:0001\n"
 
 
@@ -167,9 +167,8 @@ def test_a_host_without_a_listener_rejects(host):
 
 def test_the_source_address_is_that_of_the_route(host):
     server, client = on_a_cable(host, "10.5.0.", "/24")
-    client.address = f"127.0.0.1,{client.address}"
     (command,), (listener,) = serve_rping(server, "-C", 1, pairs=1)
-    client.host.run(*command, options=["--address", client.address])
+    client.host.run(*command, options=["--address", "127.0.0.1", "--address", client.address])
     listener.finish()
 
 
