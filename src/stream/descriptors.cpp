@@ -1,0 +1,234 @@
+#include "stream/descriptors.hpp"
+
+#include <fcntl.h>
+#include <linux/tcp.h>
+#include <netinet/in.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "stream/engine.hpp"
+#include "stream/hand_over.hpp"
+#include "stream/holders.hpp"
+#include "stream/host.hpp"
+#include "stream/journal.hpp"
+
+namespace verbena::stream {
+namespace {
+
+// A listener has no state, but what it accepts is known to be TCP.
+Entry& listeners() {
+  static auto* const entry = new Entry{Entry::Kind::listener};
+  return *entry;
+}
+
+template <class Add>
+bool try_to_add(int fd, Add add) {
+  if (fd < 0 || fd >= Table::kSize) return false;
+  try {
+    add();
+    return true;
+  } catch (const std::bad_alloc&) {
+    return false;
+  }
+}
+
+// Runs `body` with the guard, if `fd` is a connection.
+template <class Body>
+void with_connection(int fd, Body body) {
+  if (Connection::find(fd) == nullptr) return;
+  const Guard guard;
+  if (Connection* connection = Connection::from(Table::at(fd))) body(*connection);
+}
+
+Connection* connection_with_inode(std::uint64_t inode) {
+  Connection* found = nullptr;
+  Pool<Connection>::get().for_each_open([&](Connection& each) {
+    if (each.state.inode == inode) found = &each;
+  });
+  return found;
+}
+
+// Closing any descriptor of a socket takes the process off the list of its holders.
+class KeptHolding {
+ public:
+  explicit KeptHolding(int closing) {
+    const Connection* connection = Connection::from(Table::at(closing));
+    if (connection == nullptr || connection->state.inode == 0 || connection->descriptors.size() < 2) return;
+    twin_ = connection->descriptors[connection->descriptors[0] == closing ? 1 : 0];
+    holders::before_closing_twin(twin_);
+  }
+  ~KeptHolding() {
+    if (twin_ >= 0) holders::after_closing_twin(twin_);
+  }
+  KeptHolding(const KeptHolding&) = delete;
+  KeptHolding& operator=(const KeptHolding&) = delete;
+
+  explicit operator bool() const { return twin_ >= 0; }
+
+ private:
+  int twin_ = -1;
+};
+
+// The result of a call that is made with the guard, which would hide its errno.
+struct Outcome {
+  explicit Outcome(int result = 0) : value(result), error(errno) {}
+  int hand_back(Guard& guard) const {
+    guard.unlock();
+    if (value < 0) errno = error;
+    return value;
+  }
+
+  int value;
+  int error;
+};
+
+void add_twin(Entry& entry, int fd) {
+  const bool is_added = try_to_add(fd, [&] { Table::add(fd, entry); });
+  Connection* connection = Connection::from(&entry);
+  if (connection == nullptr) return;
+  if (!is_added) pin(*connection, Reason::no_resources);
+  if (fd <= STDERR_FILENO) return_to_kernel(*connection, Reason::stdio);
+}
+
+// These change what a read or a write does in ways that only the kernel can.
+bool needs_kernel(int level, int name) {
+  if (level == IPPROTO_TCP) return name == TCP_ULP || name == TCP_REPAIR || name == TCP_INQ;
+  return level == SOL_SOCKET && (name == SO_RCVLOWAT || name == SO_PEEK_OFF || name == SO_ZEROCOPY ||
+                                 name == SO_TIMESTAMP || name == SO_TIMESTAMPNS || name == SO_TIMESTAMPING);
+}
+
+// After the call, since a stream that is attached later reads them itself.
+int then_read_options(int fd, Call call) {
+  const int result = call();
+  if (const Connection* connection = Connection::find(fd); connection != nullptr && connection->is_diverted) {
+    with_connection(fd, [](Connection& found) {
+      if (found.stream) found.stream->read_options();
+    });
+  }
+  return result;
+}
+
+}  // namespace
+
+bool follow_new_socket(int fd) {
+  if (this_thread().depth != 0) return false;
+  const Guard guard;
+  return try_to_add(fd, [&] { Connection::open(fd); });
+}
+
+void follow_listen(int fd) {
+  with_connection(fd, [](Connection& connection) {
+    while (!connection.descriptors.empty()) {
+      const int each = connection.descriptors.back();
+      if (!try_to_add(each, [&] { Table::add(each, listeners()); })) Table::remove(each);
+    }
+  });
+}
+
+bool follow_accepted(int fd) {
+  const Guard guard;
+  return try_to_add(fd, [&] { Connection::open(fd).note_connected(); });
+}
+
+void follow_connecting(int fd, const sockaddr* address, socklen_t length) {
+  const bool dissolves = address != nullptr && length >= sizeof address->sa_family && address->sa_family == AF_UNSPEC;
+  if (dissolves) pin(fd, Reason::call);
+}
+
+void follow_connected(int fd) {
+  if (!journal::is_open() && host::policy().traffic_before_move != 0) return;
+  with_connection(fd, [](Connection& connection) { connection.note_connected(); });
+}
+
+void follow_inherited(int fd) {
+  const int error = errno;
+  const bool is_tcp = this_thread().depth == 0 && tcp::is_tcp(fd);
+  errno = error;
+  if (!is_tcp) return;
+  const Guard guard;
+  try_to_add(fd, [&] {
+    if (tcp::option(fd, SOL_SOCKET, SO_ACCEPTCONN) == 1) return Table::add(fd, listeners());
+    Connection* twin = connection_with_inode(tcp::inode(fd));
+    if (twin == nullptr) return inherit(Connection::open(fd));
+    add_twin(*twin, fd);
+    take_back(*twin);
+  });
+}
+
+int duplicate(int fd, int target, Call call) {
+  if (fd == target || (Table::find(fd) == nullptr && Table::find(target) == nullptr)) return call();
+  Guard guard;
+  Outcome outcome;
+  {
+    const KeptHolding holding{target};
+    if (fcntl(fd, F_GETFD) >= 0) Table::remove(target);
+    outcome = Outcome{call()};
+  }
+  if (Entry* entry = Table::at(fd); entry != nullptr && outcome.value >= 0) add_twin(*entry, outcome.value);
+  return outcome.hand_back(guard);
+}
+
+int close(int fd, Call call) {
+  if (Table::find(fd) == nullptr) return call();
+  Guard guard;
+  std::optional<Outcome> outcome;
+  {
+    const KeptHolding holding{fd};
+    Table::remove(fd);
+    if (holding) outcome.emplace(static_cast<int>(syscall(SYS_close, fd)));
+  }
+  if (outcome) return outcome->hand_back(guard);
+  guard.unlock();
+  return call();  // It may linger.
+}
+
+void forget(int fd) {
+  if (Table::find(fd) == nullptr) return;
+  const Guard guard;
+  const Connection* connection = Connection::from(Table::at(fd));
+  if (connection != nullptr && connection->state.inode != 0 && connection->descriptors.size() > 1) holders::lose_count(fd);
+  Table::remove(fd);
+}
+
+int shut_down(int fd, int how, Call call) {
+  if (Connection::find(fd) == nullptr) return call();
+  Guard guard;
+  Connection* connection = Connection::from(Table::at(fd));
+  if (connection != nullptr && connection->stream) {
+    if (how == SHUT_WR) connection->stream->shut_down_writing();
+    // What the kernel does with bytes that come afterwards is best left to it.
+    if (how == SHUT_RD || how == SHUT_RDWR) hand_over(*connection, Reason::half_closed);
+  }
+  if (connection != nullptr && !connection->stream && (how == SHUT_RD || how == SHUT_RDWR)) {
+    connection->withdraw_offer();
+    connection->state.is_pinned = true;
+  }
+  const Outcome outcome{call()};
+  if (connection != nullptr && connection->stream) connection->announce(connection->stream->attend_to_tcp(POLLOUT));
+  return outcome.hand_back(guard);
+}
+
+int set_option(int fd, int level, int name, Call call) {
+  if (needs_kernel(level, name)) pin(fd, Reason::option);
+  return level == SOL_SOCKET ? then_read_options(fd, call) : call();
+}
+
+int set_status(int fd, bool wants_signals, Call call) {
+  if (wants_signals) pin(fd, Reason::option);
+  return then_read_options(fd, call);
+}
+
+void correct_unread_count(int fd, int& count) {
+  if (const Connection* connection = Connection::find(fd); connection == nullptr || !connection->is_diverted) return;
+  with_connection(fd, [&](Connection& connection) {
+    if (connection.stream) Engine::current()->poll();
+    const std::size_t rest = connection.remainder ? connection.remainder->left() : 0;
+    count = static_cast<int>(connection.stream ? connection.stream->available() : rest + tcp::unread(fd));
+  });
+}
+
+void pin(int fd, Reason why) {
+  with_connection(fd, [&](Connection& connection) { pin(connection, why); });
+}
+
+}  // namespace verbena::stream

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <sys/socket.h>
+
+#include "stream/connection.hpp"
+#include "stream/function_ref.hpp"
+
+// Following descriptors through the calls that make, copy, change and close them. Each takes the guard if it has to,
+// keeps errno, and passes on a result of -1. `Call` makes the C library's own call.
+namespace verbena::stream {
+
+using Call = FunctionRef<int()>;
+
+// False if there is no memory for it, or the number is too high. The socket is then the kernel's alone.
+bool follow_new_socket(int fd);
+void follow_listen(int fd);
+bool follow_accepted(int fd);
+// Call just before, and after connect() has succeeded or begun.
+void follow_connecting(int fd, const sockaddr* address, socklen_t length);
+void follow_connected(int fd);
+// One that came from another process. It need not be a socket.
+void follow_inherited(int fd);
+
+// `target` is the descriptor that the call replaces, or -1.
+int duplicate(int fd, int target, Call call);
+int close(int fd, Call call);
+// For a descriptor that the caller is about to close by other means.
+void forget(int fd);
+
+int shut_down(int fd, int how, Call call);
+int set_option(int fd, int level, int name, Call call);
+// For F_SETFL and its like. `wants_signals` if it turns O_ASYNC on.
+int set_status(int fd, bool wants_signals, Call call);
+// Corrects what the kernel has answered to FIONREAD.
+void correct_unread_count(int fd, int& count);
+// Keeps the connection on TCP, if that is what `fd` is.
+void pin(int fd, Reason why);
+
+}  // namespace verbena::stream

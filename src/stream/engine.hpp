@@ -1,0 +1,78 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "os/clock.hpp"
+#include "stream/adapter.hpp"
+
+namespace verbena::stream {
+
+struct Connection;
+class Waiter;
+
+// Turns completions, the kernel's events and time into news for connections, and wakes the threads that wait for it.
+// Whichever thread is in a call does that. Of those that sleep, one watches fd(); when none does, the mover's thread.
+// It exists from a process's first link on, and all but open() needs the guard.
+class Engine {
+ public:
+  static Engine* current() { return current_; }
+  // `mover_epoll` is where the mover's thread sleeps.
+  static Result<Engine*> open(ibv_context* context, int mover_epoll);
+  static void abandon_in_child();
+
+  Adapter& adapter() { return *adapter_; }
+  int fd() const { return epoll_.get(); }
+
+  // Takes completions.
+  void poll() {
+    adapter_->poll();
+    attend_to_news();
+  }
+  void attend_to_news() {
+    if (adapter_->has_marked()) attend_to_marked();
+  }
+  // Takes all that makes fd() readable.
+  void gather();
+  // The same, unless that was done a moment ago. Call it before saying that there is nothing. True if it looked.
+  bool gather_if_due(os::Instant now);
+
+  bool watch(Connection& connection);
+  void unwatch(Connection& connection);
+  const std::vector<Connection*>& connections() const { return connections_; }
+  void watch_for_stalls();
+
+  void enlist(Waiter& waiter);
+  void delist(Waiter& waiter);
+  // Wakes those who wait for `subject`, or for anything.
+  void wake(const void* subject);
+  void wake_all();
+  // Before an enlisted waiter sleeps. Returns whether it is to watch fd().
+  bool prepare_to_sleep(Waiter& waiter);
+  // For as long as someone waits where the engine cannot see it, the mover's thread takes every completion.
+  void count_unseen_waiter(int change);
+
+ private:
+  Engine() = default;
+  Status open_descriptors();
+  void attend_to_marked();
+  void arm();
+  void end_stalls();
+  void let_mover_watch(bool watches);
+
+  static inline Engine* current_ = nullptr;
+
+  std::unique_ptr<Adapter> adapter_;
+  os::Fd epoll_;
+  os::Fd timer_;
+  int mover_epoll_ = -1;
+  std::vector<Connection*> connections_;
+  Waiter* waiters_ = nullptr;
+  Waiter* watching_ = nullptr;
+  int sleepers_ = 0;
+  int unseen_waiters_ = 0;
+  bool timer_is_set_ = false;
+  os::Instant gathered_{};
+};
+
+}  // namespace verbena::stream

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+
+namespace verbena::stream {
+
+class Waiter;
+
+struct ThreadState {
+  // Above zero while the thread runs this library's own code, whose calls of the C library are not switched.
+  int depth;
+  // A bit for each signal that came meanwhile and is kept blocked, and for each whose handler has run during a wait.
+  std::atomic<std::uint64_t> postponed_signals;
+  std::atomic<std::uint64_t> handled_signals;
+  Waiter* waiter;
+};
+
+inline ThreadState& this_thread() {
+  [[gnu::tls_model("initial-exec")]] static thread_local constinit ThreadState state{};
+  return state;
+}
+
+constexpr std::uint64_t signal_bit(int signal) { return std::uint64_t{1} << (signal - 1); }
+
+// Holds the one lock over all connections of the process. It is never held while waiting for a peer's program, nor over
+// a cancellation point. Letting go first attends to every stream that has news, and leaves errno as it was found.
+class Guard {
+ public:
+  Guard() { lock(); }
+  ~Guard() {
+    if (is_held_) unlock();
+  }
+  Guard(const Guard&) = delete;
+  Guard& operator=(const Guard&) = delete;
+
+  void lock();
+  void unlock();
+  // For a holder that is only spinning: lets in other threads and signal handlers, if there are any.
+  void give_way();
+
+  // In a forked child, whose other threads are gone.
+  static void forget_contenders();
+
+ private:
+  bool is_held_ = false;
+  int errno_ = 0;
+};
+
+}  // namespace verbena::stream

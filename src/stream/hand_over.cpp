@@ -1,0 +1,168 @@
+#include "stream/hand_over.hpp"
+
+#include <pthread.h>
+
+#include "base/report.hpp"
+#include "os/backoff.hpp"
+#include "stream/engine.hpp"
+#include "stream/holders.hpp"
+#include "stream/mover.hpp"
+#include "stream/wait.hpp"
+
+namespace verbena::stream {
+namespace {
+
+std::optional<Reason> reason_for_pinning_all;
+thread_local constinit int forks_begun = 0;
+// Lives from the handler before a fork to those after it.
+alignas(Guard) std::array<std::byte, sizeof(Guard)> fork_guard;
+bool expects_child = false;
+
+// Other streams are attended to meanwhile: the peer may be this process, or be waiting for it in the same way.
+void finish_leaving(Connection& connection, Reason why, bool is_closing) {
+  Stream::Departure departure{};
+  for (os::Backoff backoff; (departure = connection.stream->go_on_leaving(is_closing)) == Stream::Departure::pending;) {
+    Engine::current()->attend_to_news();
+    backoff.pause();
+  }
+  if (departure == Stream::Departure::stranded) {
+    connection.remainder = Remainder::take_from(connection.stream->in, connection.traffic);
+    if (!connection.remainder) tcp::reset(connection.fd);
+  }
+  connection.detach(why);
+}
+
+void cancel_offer(Connection& connection, Reason why) {
+  if (connection.state.offer == 0) return;
+  connection.withdraw_offer();
+  connection.state.reason = why;
+  connection.count_afresh();
+}
+
+void give_up_remainder(Connection& connection) {
+  if (!connection.remainder || connection.remainder->left() == 0) return;
+  report(Error{0, "a TCP connection is reset"},
+         Error{ECONNRESET, "its peer has died, and {} unread bytes cannot be handed over", connection.remainder->left()});
+  tcp::reset(connection.fd);
+}
+
+void join_holders(Connection& connection) {
+  if (connection.state.inode != 0) return;
+  connection.state.inode = tcp::inode(connection.fd);
+  holders::join(connection.fd);
+}
+
+void before_fork() {
+  begin_fork();
+  new (fork_guard.data()) Guard;
+  expects_child = false;
+  Pool<Connection>::get().for_each_open([](Connection& connection) {
+    cancel_offer(connection, Reason::fork);
+    join_holders(connection);
+    expects_child = true;
+  });
+  if (expects_child) holders::expect_child();
+}
+
+void after_fork() {
+  reinterpret_cast<Guard*>(fork_guard.data())->~Guard();
+  end_fork();
+}
+
+void after_fork_in_child() {
+  Guard::forget_contenders();
+  Engine::abandon_in_child();
+  Mover::abandon_in_child();
+  Waiter::renew_in_child();
+  Pool<Connection>::get().for_each_open([](Connection& connection) {
+    holders::join(connection.fd);
+    connection.kernel_readers = connection.kernel_writers = 0;
+    connection.traffic.clear();
+    connection.state.moves = 0;
+    connection.state.is_worth_a_line = false;
+    if (!connection.state.is_pinned) connection.state.reason = Reason::fork;
+    connection.count_afresh();
+  });
+  if (expects_child) holders::child_has_joined();
+  after_fork();
+}
+
+}  // namespace
+
+void hand_over(Connection& connection, Reason why) {
+  cancel_offer(connection, why);
+  if (!connection.stream) return;
+  connection.stream->begin_to_leave();
+  finish_leaving(connection, why, false);
+}
+
+// All peers are told first, so that they answer side by side.
+void hand_over_all(Selection is_wanted, Reason why) {
+  Pool<Connection>& pool = Pool<Connection>::get();
+  pool.for_each_open([&](Connection& connection) {
+    if (connection.state.offer != 0 && is_wanted(connection)) cancel_offer(connection, why);
+    if (connection.stream && is_wanted(connection)) connection.stream->begin_to_leave();
+  });
+  pool.for_each_open([&](Connection& connection) {
+    if (connection.stream && connection.stream->is_leaving()) finish_leaving(connection, why, false);
+  });
+}
+
+void return_to_kernel(Connection& connection, Reason why) {
+  hand_over(connection, why);
+  give_up_remainder(connection);
+}
+
+void pin(Connection& connection, Reason why) {
+  return_to_kernel(connection, why);
+  if (!std::exchange(connection.state.is_pinned, true)) connection.state.reason = why;
+  holders::lose_count(connection.fd);
+}
+
+void close_stream(Connection& connection) {
+  connection.stream->begin_to_leave();
+  finish_leaving(connection, Reason::none, true);
+}
+
+void give_away(Connection& connection, Reason why) {
+  return_to_kernel(connection, why);
+  join_holders(connection);
+  holders::promise(connection.fd);
+}
+
+void take_back(Connection& connection) { holders::withdraw_promise(connection.fd); }
+
+// A giver without a switch makes no promise, and nothing tells who else holds the socket.
+void inherit(Connection& connection) {
+  join_holders(connection);
+  if (!holders::withdraw_promise(connection.fd)) holders::lose_count(connection.fd);
+}
+
+void pin_all(Reason why) {
+  reason_for_pinning_all = why;
+  hand_over_all([](const Connection&) { return true; }, why);
+}
+
+std::optional<Reason> why_all_are_pinned() { return reason_for_pinning_all; }
+
+void watch_forks() {
+  [[maybe_unused]] static const int registered = pthread_atfork(before_fork, after_fork, after_fork_in_child);
+}
+
+void begin_fork() {
+  if (forks_begun++ != 0) return;
+  Mover::at_work().lock();
+  const Guard guard;
+  hand_over_all([](const Connection&) { return true; }, Reason::fork);
+}
+
+void note_failed_fork() {
+  const Guard guard;
+  if (std::exchange(expects_child, false)) holders::child_has_joined();
+}
+
+void end_fork() {
+  if (--forks_begun == 0) Mover::at_work().unlock();
+}
+
+}  // namespace verbena::stream

@@ -1,0 +1,75 @@
+#pragma once
+
+#include "stream/buffers.hpp"
+#include "stream/link.hpp"
+#include "stream/traffic.hpp"
+
+namespace verbena::stream {
+
+// The reading half of a stream. It joins what comes over TCP and what comes through the ring into one run of bytes:
+// TCP up to the segment's offset, then the segment, and then TCP again, less what that repeats of the segment.
+class Inbound {
+ public:
+  // What stands between the reader and leaving the rest of the stream to the kernel.
+  enum class Parting : std::uint8_t { complete, resend_is_due, peer_is_busy };
+
+  Inbound(Link& link, const int& fd, Traffic& traffic) : link_(link), fd_(fd), traffic_(traffic) {}
+
+  bool has_invited() const { return segment_ != 0; }
+  // Lets the peer use the ring. From here on, every read of the socket must be this object's.
+  void invite();
+
+  // Takes in what the peer has said, and drops repeated bytes. True if that has changed which bytes come next.
+  bool refresh();
+
+  // Never waits. A count, 0 for the end of the stream, or a negative errno value. Knows MSG_PEEK and MSG_TRUNC.
+  ssize_t read(Buffers& into, int flags);
+  // What FIONREAD gives.
+  std::size_t available() const;
+  bool is_readable(short tcp_events) const;
+
+  // Whether the next byte comes through the ring, with nothing behind it on TCP.
+  bool is_in_ring() const { return has_segment_ && !has_ended_ && tcp_read_ >= offset_; }
+  std::size_t in_ring() const { return has_segment_ ? placed_ - consumed_ : 0; }
+  std::uint64_t placed() const { return placed_; }
+  bool is_finished() const { return !has_segment_; }
+  // The peer has broken the protocol.
+  bool is_corrupt() const { return is_corrupt_; }
+
+  // Nothing more will be heard. What is in the ring stays readable.
+  void end_without_notice();
+
+  void tell_position() { link_.tell(Word::consumed, consumed_); }
+  Parting parting() const;
+  bool resend_has_begun() const;
+
+  // True while the kernel is known to have nothing to report but room to write.
+  bool tcp_is_quiet = false;
+
+ private:
+  bool hear();
+  bool drop_repeats();
+  void finish_segment();
+  std::uint64_t offset_of(std::uint64_t position) const { return offset_ + (position - resent_from_); }
+  std::size_t read_ring(Buffers& into, int flags);
+  ssize_t read_tcp(Buffers& into, std::size_t most, int flags);
+  ssize_t peek(Buffers& into, int flags);
+  ssize_t read_next(Buffers& into, int flags, bool is_first);
+
+  Link& link_;
+  const int& fd_;
+  Traffic& traffic_;
+  std::uint64_t segment_ = 0;  // The one that is being read, or has been invited.
+  std::uint64_t tcp_read_ = 0;
+  std::uint64_t offset_ = 0;
+  std::uint64_t placed_ = 0;
+  std::uint64_t consumed_ = 0;
+  std::uint64_t resent_from_ = 0;
+  std::uint64_t unreported_ = 0;  // Bytes read since the writer last heard of progress.
+  bool has_segment_ = false;
+  bool has_ended_ = false;
+  bool is_deaf_ = false;
+  bool is_corrupt_ = false;
+};
+
+}  // namespace verbena::stream

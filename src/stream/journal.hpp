@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cstdint>
+
+#include "base/result.hpp"
+
+namespace verbena::stream {
+struct Connection;
+}
+
+// The file in which a user finds what became of each connection: one JSON object a line.
+namespace verbena::stream::journal {
+
+enum class Event : std::uint8_t { moved, returned, closed };
+
+// Before the program starts. It may later lose the right to open the file.
+Status open(const char* path);
+bool is_open();
+
+// Needs the guard.
+void note(Event event, Connection& connection);
+
+}  // namespace verbena::stream::journal

@@ -1,0 +1,239 @@
+#include "stream/polling.hpp"
+
+#include <climits>
+#include <cstdio>
+#include <memory_resource>
+
+#include "stream/engine.hpp"
+
+namespace verbena::stream {
+namespace {
+
+// Small sets need no heap, which a signal handler may not use.
+class Arena : public std::pmr::monotonic_buffer_resource {
+ public:
+  Arena() : monotonic_buffer_resource{room_.data(), room_.size()} {}
+
+ private:
+  alignas(std::max_align_t) std::array<std::byte, 1024> room_;
+};
+
+// Counts the caller as a reader of each connection, unless one of them has a stream. The kernel's answer is then right.
+class KernelPoll {
+ public:
+  KernelPoll(std::span<const pollfd> fds, Arena& arena) : counted_(&arena) {
+    for (const pollfd& each : fds) {
+      Entry* entry = Table::find(each.fd);
+      if (entry == nullptr) continue;
+      Connection* connection = Connection::from(entry);
+      if (connection == nullptr) entry->on_poll();
+      if (connection == nullptr || !suffices_) continue;
+      suffices_ = !connection->is_diverted;
+      if (!suffices_) continue;
+      counted_.push_back(connection);
+      ++connection->kernel_readers;
+      suffices_ = !connection->is_diverted;
+    }
+  }
+  ~KernelPoll() {
+    for (Connection* connection : counted_) --connection->kernel_readers;
+  }
+  KernelPoll(const KernelPoll&) = delete;
+  KernelPoll& operator=(const KernelPoll&) = delete;
+
+  bool suffices() const { return suffices_; }
+
+ private:
+  std::pmr::vector<Connection*> counted_;
+  bool suffices_ = true;
+};
+
+Connection* connection_with_stream(int fd) {
+  Connection* connection = Connection::from(Table::at(fd));
+  return connection != nullptr && connection->stream ? connection : nullptr;
+}
+
+// Fills in `fds`, and leaves in `others` those that the kernel answers for. A count, or a negative errno value.
+int look(std::span<pollfd> fds, std::pmr::vector<pollfd>& others) {
+  others.clear();
+  for (pollfd& each : fds) {
+    Connection* connection = connection_with_stream(each.fd);
+    each.revents = connection != nullptr ? events_for(*connection, each.events) : short{0};
+    if (connection == nullptr && each.fd >= 0) others.push_back(each);
+  }
+  if (!others.empty() && poll_kernel(others) < 0) return -errno;
+  auto answer = others.begin();
+  int ready = 0;
+  for (pollfd& each : fds) {
+    if (answer != others.end() && answer->fd == each.fd) each.revents = (answer++)->revents;
+    ready += each.revents != 0 ? 1 : 0;
+  }
+  return ready;
+}
+
+// Empty if the kernel can answer after all. `count_ready` may turn a look's count into another, or into 0 to wait on.
+std::optional<int> poll_streams(std::span<pollfd> fds, Timeout timeout, const sigset_t* mask, Arena& arena,
+                                FunctionRef<int(int)> count_ready) {
+  std::pmr::vector<pollfd> others{&arena};
+  others.reserve(fds.size() + Wait::kSpareEntries);
+  pthread_testcancel();
+  Guard guard;
+  if (Engine::current() == nullptr) return std::nullopt;
+  Wait wait{guard, timeout, mask};
+  Engine::current()->poll();
+  for (bool has_gathered = false;;) {
+    const int looked = look(fds, others);
+    if (const int ready = looked > 0 ? count_ready(looked) : looked) return ready;
+    if (!std::exchange(has_gathered, true) && Engine::current()->gather_if_due(os::Clock::now())) continue;
+    if (!others.empty()) others.resize(others.size() + Wait::kSpareEntries);
+    const Wait::Outcome outcome = wait.pause(nullptr, others);
+    if (outcome != Wait::Outcome::look_again) return outcome == Wait::Outcome::timed_out ? 0 : -EINTR;
+  }
+}
+
+// A negative errno value becomes -1.
+template <class Body>
+int with_errno(Body body) {
+  int result = -ENOMEM;
+  try {
+    result = body();
+  } catch (const std::bad_alloc&) {
+    // It is the kernel's answer too.
+  }
+  if (result >= 0) return result;
+  errno = -result;
+  return -1;
+}
+
+// Empty if the kernel has answered, in `plain_result`.
+std::optional<int> poll_mixed(std::span<pollfd> fds, Timeout timeout, const sigset_t* mask, Arena& arena, Call plain,
+                              FunctionRef<int(int)> count_ready, int& plain_result) {
+  const auto ask_kernel = [&] { plain_result = (plain_result = plain()) < 0 ? -errno : plain_result; };
+  if (const KernelPoll kernel{fds, arena}; kernel.suffices()) return ask_kernel(), std::nullopt;
+  const std::optional<int> ready = poll_streams(fds, timeout, mask, arena, count_ready);
+  if (!ready) ask_kernel();
+  return ready;
+}
+
+constexpr int kBitsOfAWord = NFDBITS;
+// The bits of select()'s three sets, and the events that count for each.
+constexpr std::array<short, 3> kAsked{POLLIN, POLLOUT, POLLPRI};
+constexpr std::array<short, 3> kAnswers{POLLIN | POLLHUP | POLLERR, POLLOUT | POLLERR, POLLPRI};
+
+// The sets may be larger than fd_set.
+fd_mask& word_of(fd_set* set, int fd) { return reinterpret_cast<fd_mask*>(set)[fd / kBitsOfAWord]; }
+fd_mask mask_of(int fd) { return static_cast<fd_mask>(1UL << (fd % kBitsOfAWord)); }
+
+// The kernel looks no further than its table of descriptors goes, and programs count on that to name a huge number.
+int readable_count(int count) {
+  if (count <= std::max(FD_SETSIZE, Table::limit())) return count;
+  const std::unique_ptr<FILE, int (*)(FILE*)> status{std::fopen("/proc/self/status", "re"), std::fclose};
+  std::array<char, 256> line;
+  int size = count;
+  while (status && std::fgets(line.data(), line.size(), status.get()) != nullptr) std::sscanf(line.data(), "FDSize: %d", &size);
+  return std::min(count, size);
+}
+
+void list(const std::array<fd_set*, 3>& sets, int count, std::pmr::vector<pollfd>& fds) {
+  for (int first = 0; first < count; first += kBitsOfAWord) {
+    unsigned long any = 0;
+    for (fd_set* set : sets) any |= set != nullptr ? word_of(set, first) : 0;
+    for (; any != 0 && first + std::countr_zero(any) < count; any &= any - 1) {
+      pollfd& entry = fds.emplace_back(pollfd{.fd = first + std::countr_zero(any)});
+      for (std::size_t i = 0; i < sets.size(); ++i) {
+        if (sets[i] != nullptr && (word_of(sets[i], first) & mask_of(entry.fd)) != 0) entry.events |= kAsked[i];
+      }
+    }
+  }
+}
+
+bool answers(const pollfd& entry, std::size_t set) {
+  return (entry.events & kAsked[set]) != 0 && (entry.revents & kAnswers[set]) != 0;
+}
+
+int count_selected(std::span<pollfd> fds) {
+  int ready = 0;
+  for (const pollfd& entry : fds) {
+    if ((entry.revents & POLLNVAL) != 0) return -EBADF;
+    for (std::size_t set = 0; set < kAsked.size(); ++set) ready += answers(entry, set) ? 1 : 0;
+  }
+  // poll() reports a hang-up unasked, which would end every wait at once.
+  for (pollfd& entry : fds) {
+    if (ready == 0 && entry.revents != 0) entry = {.fd = ~entry.fd};
+  }
+  return ready;
+}
+
+// Sets `is_own` unless the kernel has answered.
+int select_mixed(const DescriptorSets& given, Timeout timeout, const sigset_t* mask, Call plain, bool& is_own) {
+  if (given.count <= 0 || Table::limit() == 0 || this_thread().depth != 0) return plain();
+  return with_errno([&] {
+    const std::array<fd_set*, 3> sets{given.read, given.write, given.except};
+    Arena arena;
+    std::pmr::vector<pollfd> fds{&arena};
+    list(sets, readable_count(given.count), fds);
+    int plain_result = 0;
+    const auto ready = poll_mixed(fds, timeout, mask, arena, plain, [&](int) { return count_selected(fds); }, plain_result);
+    is_own = ready.has_value();
+    if (!ready || *ready < 0) return ready.value_or(plain_result);
+    for (const pollfd& entry : fds) {
+      const int fd = entry.fd < 0 ? ~entry.fd : entry.fd;
+      for (std::size_t i = 0; i < sets.size(); ++i) {
+        if (sets[i] != nullptr && !answers(entry, i)) word_of(sets[i], fd) &= ~mask_of(fd);
+      }
+    }
+    return *ready;
+  });
+}
+
+}  // namespace
+
+Timeout timeout_of(int milliseconds) {
+  return milliseconds < 0 ? Timeout{} : std::chrono::milliseconds{milliseconds};
+}
+
+Timeout timeout_of(const timespec* time) {
+  if (time == nullptr || time->tv_sec > INT_MAX || !is_valid(time)) return std::nullopt;
+  return std::chrono::seconds{time->tv_sec} + std::chrono::nanoseconds{time->tv_nsec};
+}
+
+bool is_valid(const timespec* time) {
+  return time == nullptr || (time->tv_sec >= 0 && time->tv_nsec >= 0 && time->tv_nsec < 1'000'000'000);
+}
+
+short events_for(Connection& connection, short wanted) {
+  const int asked = (wanted & POLLRDHUP) | ((wanted & (POLLIN | POLLRDNORM)) != 0 ? POLLIN : 0) |
+                    ((wanted & (POLLOUT | POLLWRNORM)) != 0 ? POLLOUT : 0);
+  return static_cast<short>(with_synonyms(connection.readiness(static_cast<short>(asked))) & (wanted | POLLERR | POLLHUP));
+}
+
+int poll(pollfd* fds, nfds_t count, Timeout timeout, const sigset_t* mask, Call plain) {
+  if (fds == nullptr || count > Table::kSize || Table::limit() == 0 || this_thread().depth != 0) return plain();
+  return with_errno([&] {
+    Arena arena;
+    int plain_result = 0;
+    const auto ready = poll_mixed({fds, count}, timeout, mask, arena, plain, [](int found) { return found; }, plain_result);
+    return ready.value_or(plain_result);
+  });
+}
+
+int pselect(const DescriptorSets& sets, const timespec* timeout, const sigset_t* mask, Call plain) {
+  bool is_own = false;
+  return is_valid(timeout) ? select_mixed(sets, timeout_of(timeout), mask, plain, is_own) : plain();
+}
+
+int select(const DescriptorSets& sets, timeval* timeout, Call plain) {
+  if (timeout != nullptr && (timeout->tv_sec < 0 || timeout->tv_usec < 0)) return plain();
+  const bool is_timed = timeout != nullptr && timeout->tv_sec <= INT_MAX;
+  const Timeout whole = is_timed ? std::chrono::seconds{timeout->tv_sec} + std::chrono::microseconds{timeout->tv_usec} : Timeout{};
+  const os::Instant began = is_timed ? os::Clock::now() : os::Instant{};
+  bool is_own = false;
+  const int result = select_mixed(sets, whole, nullptr, plain, is_own);
+  if (is_own && is_timed) {
+    const timespec left = to_timespec(*whole - (os::Clock::now() - began));
+    *timeout = {left.tv_sec, left.tv_nsec / 1000};
+  }
+  return result;
+}
+
+}  // namespace verbena::stream

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+
+#include "wire/big_endian.hpp"
+
+// What the two ends of a stream agree on. docs/sockets.md tells how they use it.
+namespace verbena::stream {
+
+inline constexpr std::size_t kRingSize = 256 * 1024;
+inline constexpr std::size_t kCreditStep = kRingSize / 4;
+
+// A doorbell is an RDMA WRITE with immediate data, and takes one of the peer's receives.
+inline constexpr std::uint32_t kDoorbells = 128;
+inline constexpr std::uint32_t kDoorbellStep = 32;
+
+// Each end keeps these little-endian words up to date in the other's memory. They are written in this order and read
+// in the reverse one, so a word vouches for those before it. A position counts the bytes that have been put in the ring,
+// and an offset the bytes of the TCP stream.
+enum class Word : std::uint8_t {
+  doorbells_taken,
+  // From the reader of a direction.
+  consumed,     // The position up to which it has read.
+  tcp_read,     // The offset up to which it has read, while a segment waits behind bytes on TCP.
+  invitation,   // The number of the segment that it is ready for.
+  // From the writer.
+  placed,       // The position up to which it has written. A doorbell also carries the low half.
+  tcp_offset,   // Where the segment belongs in the TCP stream.
+  resent_from,  // Once it has ended: the position from which TCP repeats it, at that offset.
+  phase,        // See phase_word().
+  // From either.
+  flags,
+};
+inline constexpr std::size_t kWords = static_cast<std::size_t>(Word::flags) + 1;
+
+// A segment is a run of bytes that goes through the ring. They are numbered from 1.
+enum class Phase : std::uint8_t { open, ending, ended };
+constexpr std::uint64_t phase_word(std::uint64_t segment, Phase phase) {
+  return 3 * segment + static_cast<std::uint64_t>(phase);
+}
+
+inline constexpr std::uint64_t kHasShutDown = 1;  // Its FIN is no sign that it has died.
+inline constexpr std::uint64_t kHasLeft = 2;      // It reads no further than `consumed`.
+
+// The memory that a peer writes to: the words, and at this offset the ring.
+inline constexpr std::size_t kRingOffset = 4096;
+
+// The private data of the request and of the reply. The request's addresses and port name the rest of the four-tuple.
+struct Greeting {
+  // Each is a name and a version. They differ, so that a request which comes back is not taken for a reply.
+  static constexpr std::uint64_t kRequest = 0x7662'736b'5251'0001;
+  static constexpr std::uint64_t kReply = 0x7662'736b'5250'0001;
+
+  wire::BigEndian<8> magic;
+  wire::BigEndian<8> address;
+  wire::BigEndian<4> rkey;
+  wire::BigEndian<2> tcp_port;
+};
+static_assert(sizeof(Greeting) == 22);
+
+}  // namespace verbena::stream

@@ -1,0 +1,74 @@
+#include "stream/reach.hpp"
+
+#include <rdma/rdma_cma.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <memory>
+#include <vector>
+
+#include "os/fd.hpp"
+#include "stream/host.hpp"
+
+namespace verbena::stream {
+namespace {
+
+constexpr std::size_t kMostGids = 1024;
+
+// Without addresses of its own a fabric owns all of the host's, and reaches no other.
+bool fabric_has_addresses() {
+  const char* addresses = secure_getenv("VERBENA_ADDRESS");
+  return addresses != nullptr && addresses[0] != '\0';
+}
+
+bool belongs_to_host(const IpAddress& address) {
+  const sockaddr_storage name = tcp::Endpoint{address}.to_sockaddr();
+  const os::Fd probe{socket(name.ss_family, SOCK_DGRAM | SOCK_CLOEXEC, 0)};
+  return !probe || bind(probe.get(), reinterpret_cast<const sockaddr*>(&name), sizeof name) == 0;
+}
+
+bool is_verbena(ibv_context* context) { return std::string_view{context->device->name}.starts_with("verbena"); }
+
+bool fabric_owns(ibv_context* context, const IpAddress& address) {
+  if (address.is_loopback() && !fabric_has_addresses()) return true;
+  std::vector<ibv_gid_entry> table(kMostGids);
+  table.resize(std::max<ssize_t>(ibv_query_gid_table(context, table.data(), table.size(), 0), 0));
+  return std::ranges::any_of(table, [&](const auto& entry) { return IpAddress::from_bytes(entry.gid.raw) == address; });
+}
+
+}  // namespace
+
+bool may_be_in_reach(const IpAddress& peer, const IpAddress& local) {
+  return host::policy().crosses_fabrics || peer.is_loopback() || peer == local || belongs_to_host(peer);
+}
+
+std::optional<Reason> why_out_of_reach(const tcp::Endpoints& endpoints) {
+  const std::unique_ptr<ibv_context*, void (*)(ibv_context**)> devices{rdma_get_devices(nullptr), rdma_free_devices};
+  ibv_context* const device = devices ? *devices : nullptr;
+  if (device == nullptr) return Reason::no_device;
+  // Any user can ask a real adapter for a connection, so there is no fabric to stay within.
+  if (!is_verbena(device)) return host::policy().crosses_fabrics ? std::nullopt : std::optional{Reason::outside_fabric};
+  const bool reaches_others = host::policy().crosses_fabrics && fabric_has_addresses();
+  if (fabric_owns(device, endpoints.local.address) && (reaches_others || fabric_owns(device, endpoints.peer.address))) {
+    return std::nullopt;
+  }
+  return Reason::outside_fabric;
+}
+
+// Its library makes system calls without the C library, so only the mappings tell.
+bool may_use_io_uring() {
+  constexpr auto kFreshFor = std::chrono::milliseconds{50};
+  static os::Instant looked;
+  static bool has_found = false;
+  if (has_found || os::Clock::now() - looked < kFreshFor) return has_found;
+  const std::unique_ptr<FILE, int (*)(FILE*)> maps{std::fopen("/proc/self/maps", "re"), std::fclose};
+  std::array<char, 512> line;
+  while (maps && !has_found && std::fgets(line.data(), line.size(), maps.get()) != nullptr) {
+    has_found = std::strstr(line.data(), "[io_uring]") != nullptr || std::strstr(line.data(), "/liburing") != nullptr;
+  }
+  looked = os::Clock::now();
+  return has_found;
+}
+
+}  // namespace verbena::stream

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <optional>
+
+#include "stream/reason.hpp"
+#include "stream/tcp.hpp"
+
+// Which connections the policy and the devices allow to move.
+namespace verbena::stream {
+
+// A first look, which opens no device: a program that talks only to other hosts should not get one, nor a thread.
+bool may_be_in_reach(const IpAddress& peer, const IpAddress& local);
+
+// Asks the devices as they are now, so addresses may come and go.
+std::optional<Reason> why_out_of_reach(const tcp::Endpoints& endpoints);
+
+// Whether the process has an io_uring, or the library that makes them. Only for the mover's thread.
+bool may_use_io_uring();
+
+}  // namespace verbena::stream

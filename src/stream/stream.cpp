@@ -1,0 +1,134 @@
+#include "stream/stream.hpp"
+
+#include <fcntl.h>
+
+#include "base/report.hpp"
+#include "stream/tcp.hpp"
+
+namespace verbena::stream {
+namespace {
+
+constexpr auto kPatienceWithPeer = std::chrono::seconds{2};
+// A peer that is stopped resends when it goes on. Waiting only guards against its being killed first.
+constexpr auto kPatienceForResend = std::chrono::milliseconds{500};
+
+}  // namespace
+
+short Stream::attend() {
+  if (is_leaving()) return 0;
+  const bool was_in_ring = out.is_in_ring();
+  in.refresh();
+  if (is_cut_off() || in.is_corrupt()) [[unlikely]]
+    cut_off();
+  short news = std::exchange(placed_when_attended_, in.placed()) != in.placed() ? POLLIN : 0;
+  if (was_in_ring && (!out.is_in_ring() || out.has_regained_room())) news |= POLLOUT;
+  return news;
+}
+
+void Stream::cut_off() {
+  if (in.is_corrupt() && !link.has_failed()) {
+    report(Error{0, "a TCP connection is reset"}, Error{EPROTO, "the peer has named bytes outside its ring"});
+    tcp::reset(fd_);
+    link.fail();
+  }
+  link.peer_has_left() ? out.end_as_peer_has_left() : out.end_as_link_has_failed();
+  link.poll();
+  in.end_without_notice();
+}
+
+short Stream::attend_to_tcp(short events) {
+  if ((events & ~POLLOUT) != 0) in.tcp_is_quiet = false;
+  if (is_leaving()) return 0;
+  link.poll();
+  if (!link.peer_has_left() && !has_shut_down && link.peer_has_died(events)) link.fail();
+  if (out.is_in_ring()) events &= ~POLLOUT;
+  return static_cast<short>(events | attend());
+}
+
+// What the kernel reports, at a moment since which the peer has said nothing that changes its meaning.
+short Stream::look_at_tcp() {
+  short events = 0;
+  do {
+    events = tcp::events(fd_);
+    link.poll();
+  } while (in.refresh());
+  in.tcp_is_quiet = (events & ~POLLOUT) == 0;
+  return events;
+}
+
+short Stream::readiness(short wanted) {
+  in.refresh();
+  const bool asks_tcp = !in.tcp_is_quiet || ((wanted & ~POLLOUT) != 0 && !in.is_in_ring()) ||
+                        ((wanted & POLLOUT) != 0 && !out.is_in_ring());
+  const short tcp_events = asks_tcp ? look_at_tcp() : short{0};
+  short events = static_cast<short>((tcp_events & ~POLLIN) | (in.is_readable(tcp_events) ? POLLIN : 0));
+  if (!out.is_in_ring() || (wanted & POLLOUT) == 0 || (tcp_events & POLLHUP) != 0) return events;
+  if (out.room() >= kCreditStep) return static_cast<short>(events | POLLOUT);
+  out.want_room();
+  return static_cast<short>(events & ~POLLOUT);
+}
+
+std::size_t Stream::available() {
+  for (;;) {
+    in.refresh();
+    const std::size_t count = in.available();
+    link.poll();
+    if (!in.refresh()) return count;
+  }
+}
+
+void Stream::shut_down_writing() {
+  out.end();
+  has_shut_down = true;
+  if (is_cut_off()) return;
+  link.tell_flag(kHasShutDown);
+  link.flush();
+  link.await_acknowledgement(kPatienceForResend, fd_);
+}
+
+void Stream::begin_to_leave() {
+  if (!is_cut_off()) out.end();
+  if (!is_cut_off()) {
+    in.tell_position();
+    link.leave();
+    peer_knows_of_leaving_ = link.await_acknowledgement(kPatienceWithPeer, fd_);
+    if (!peer_knows_of_leaving_ && !link.peer_has_left()) link.fail();
+  }
+  if (!peer_knows_of_leaving_) cut_off();
+  leaving_since_ = os::Clock::now();
+}
+
+Stream::Departure Stream::go_on_leaving(bool is_closing) {
+  const bool has_hung_up = (tcp::events(fd_) & tcp::kHungUp) != 0;
+  link.poll();
+  in.refresh();
+  const os::Duration waited = os::Clock::now() - *leaving_since_;
+  if (is_closing && in.in_ring() != 0) {
+    tcp::exchange_linger(fd_, tcp::kResetOnClose);  // As TCP does when it is closed with bytes unread.
+    return Departure::complete;
+  }
+  const Inbound::Parting parting = in.parting();
+  if (parting == Inbound::Parting::complete) return Departure::complete;
+  const bool expects_resend = parting == Inbound::Parting::resend_is_due && peer_knows_of_leaving_;
+  if (expects_resend && in.resend_has_begun()) return Departure::complete;
+  // A peer that was thought not to have heard may have, and then the bytes behind the segment could be either kind.
+  const bool is_ambiguous = parting == Inbound::Parting::resend_is_due && in.resend_has_begun();
+  if (has_hung_up && !is_ambiguous) {
+    in.end_without_notice();
+    return in.in_ring() == 0 ? Departure::complete : Departure::stranded;
+  }
+  if (expects_resend && waited > kPatienceForResend) return Departure::complete;
+  if (!is_ambiguous && waited < (is_closing ? kPatienceForResend : kPatienceWithPeer)) return Departure::pending;
+  if (is_closing) return Departure::complete;
+  report(Error{0, "a TCP connection is reset"}, Error{ETIMEDOUT, "the peer did not help to hand it over"});
+  tcp::reset(fd_);
+  return Departure::lost;
+}
+
+void Stream::read_options() {
+  is_nonblocking = (fcntl(fd_, F_GETFL) & O_NONBLOCK) != 0;
+  receive_timeout = tcp::timeout(fd_, SO_RCVTIMEO);
+  send_timeout = tcp::timeout(fd_, SO_SNDTIMEO);
+}
+
+}  // namespace verbena::stream

@@ -1,0 +1,64 @@
+#pragma once
+
+#include "stream/inbound.hpp"
+#include "stream/outbound.hpp"
+
+namespace verbena::stream {
+
+// A TCP connection that has a link. No call waits for the peer's program.
+class Stream {
+ public:
+  enum class Departure : std::uint8_t {
+    pending,
+    complete,  // The kernel has, or will have, every unread byte and no other.
+    stranded,  // The peer is dead, and some unread bytes are only in the ring.
+    lost,      // The connection has been reset.
+  };
+
+  // `fd` is any descriptor of the socket, and is read anew at each use.
+  Stream(Link& own_link, const int& fd, bool is_opener, Traffic& traffic)
+      : link(own_link), in(own_link, fd, traffic), out(own_link, fd, is_opener), fd_(fd) {
+    read_options();
+  }
+
+  // Acts on what the peer has said. Returns the poll events that are new.
+  short attend();
+  // The same, after the kernel has reported these.
+  short attend_to_tcp(short events);
+  // As poll() would report, though it may leave out what is not wanted.
+  short readiness(short wanted);
+  std::size_t available();
+
+  // Whether the link is of no more use, and has nothing left to give.
+  bool is_spent() const { return is_cut_off() && in.is_finished() && !out.is_in_ring(); }
+  bool is_cut_off() const { return link.has_failed() || link.peer_has_left(); }
+
+  void shut_down_writing();
+
+  // Giving up the link: call the second until it is no longer pending, and let other streams be attended to meanwhile.
+  // The reader's unread bytes are wanted unless it is closing.
+  void begin_to_leave();
+  Departure go_on_leaving(bool is_closing);
+  bool is_leaving() const { return leaving_since_.has_value(); }
+
+  void read_options();
+
+  Link& link;
+  Inbound in;
+  Outbound out;
+  bool is_nonblocking = false;
+  bool has_shut_down = false;
+  std::optional<os::Duration> receive_timeout;
+  std::optional<os::Duration> send_timeout;
+
+ private:
+  void cut_off();
+  short look_at_tcp();
+
+  const int& fd_;
+  std::uint64_t placed_when_attended_ = 0;
+  std::optional<os::Instant> leaving_since_;
+  bool peer_knows_of_leaving_ = false;
+};
+
+}  // namespace verbena::stream

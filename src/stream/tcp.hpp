@@ -1,0 +1,66 @@
+#pragma once
+
+#include <poll.h>
+#include <sys/socket.h>
+#include <sys/uio.h>
+
+#include <optional>
+#include <span>
+#include <string>
+
+#include "base/ip_address.hpp"
+#include "os/clock.hpp"
+
+// The kernel's socket under a stream. Nothing here is a cancellation point, and only send_all() waits.
+namespace verbena::stream::tcp {
+
+struct Endpoint {
+  IpAddress address;
+  std::uint16_t port = 0;
+
+  static Endpoint from(const sockaddr& address);
+  sockaddr_storage to_sockaddr() const;
+  std::string text() const;
+  auto operator<=>(const Endpoint&) const = default;
+};
+
+struct Endpoints {
+  Endpoint local;
+  Endpoint peer;
+  auto operator<=>(const Endpoints&) const = default;
+};
+
+inline constexpr short kHungUp = POLLRDHUP | POLLHUP | POLLERR;
+
+bool is_tcp(int domain, int type, int protocol);
+bool is_tcp(int fd);
+std::optional<Endpoints> endpoints(int fd);
+std::uint64_t inode(int fd);
+
+int option(int fd, int level, int name);  // -1 if there is none.
+std::optional<os::Duration> timeout(int fd, int name);
+short events(int fd);
+std::size_t unread(int fd);
+std::size_t unsent(int fd);
+
+// Offsets come from the kernel, since only it has seen every process that has used the socket.
+
+// Whether this end sent the first SYN; empty unless the connection is established. Never true by mistake.
+std::optional<bool> is_opener(int fd);
+// Each is empty once that direction has been shut down.
+std::optional<std::uint64_t> bytes_written(int fd, bool is_opener);
+std::optional<std::uint64_t> bytes_read(int fd);
+
+// A count, or a negative errno value.
+ssize_t receive(int fd, std::span<iovec> into, int flags);
+std::size_t discard(int fd, std::size_t most);
+
+// Gives the kernel all the bytes, even if the send buffer has been made too small. False if it would not take them.
+bool send_all(int fd, std::span<const std::span<const std::byte>> pieces);
+
+linger exchange_linger(int fd, linger wanted);
+inline constexpr linger kResetOnClose{.l_onoff = 1, .l_linger = 0};
+// Both ends, in every process, get ECONNRESET.
+void reset(int fd);
+
+}  // namespace verbena::stream::tcp

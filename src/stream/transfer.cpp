@@ -1,0 +1,278 @@
+#include "stream/transfer.hpp"
+
+#include <pthread.h>
+
+#include <climits>
+
+#include "stream/descriptors.hpp"
+#include "stream/engine.hpp"
+#include "stream/host.hpp"
+#include "stream/journal.hpp"
+#include "stream/wait.hpp"
+
+namespace verbena::stream {
+namespace {
+
+// The kernel gets a long write in parts, so that the connection can move in the middle of it.
+constexpr std::size_t kLongestKernelWrite = 1024 * 1024;
+
+bool is_well_formed(const msghdr* message, bool needs_memory) {
+  if (message == nullptr || message->msg_iovlen > IOV_MAX) return false;
+  if (message->msg_iov == nullptr) return message->msg_iovlen == 0;
+  return std::ranges::all_of(std::span{message->msg_iov, message->msg_iovlen}, [&](const iovec& buffer) {
+    return buffer.iov_len <= SSIZE_MAX / IOV_MAX && (buffer.iov_base != nullptr || buffer.iov_len == 0 || !needs_memory);
+  });
+}
+
+// The kernel would check a read's buffers only once it had bytes for them, and these may be its own to drop.
+ssize_t refusal_of(const msghdr* message) {
+  if (message != nullptr && message->msg_iovlen > IOV_MAX) return -EMSGSIZE;
+  return is_well_formed(message, false) || message == nullptr || message->msg_iov == nullptr ? -EFAULT : -EINVAL;
+}
+
+ssize_t result_of(std::size_t done, ssize_t last) {
+  if (done != 0 || last >= 0) return static_cast<ssize_t>(done);
+  errno = static_cast<int>(-last);
+  return -1;
+}
+
+// 0 to go on, or the negative errno value with which a blocking call ends.
+ssize_t await(Wait& wait, Connection& connection, bool has_moved_bytes) {
+  const std::uint64_t serial = connection.serial;
+  const Wait::Outcome outcome = wait.pause(&connection);
+  if (connection.serial != serial) return -EBADF;
+  if (outcome == Wait::Outcome::timed_out) return -EAGAIN;
+  return outcome == Wait::Outcome::interrupted && (has_moved_bytes || !wait.is_restartable()) ? -EINTR : 0;
+}
+
+class MessageSource final : public Source {
+ public:
+  MessageSource(int fd, const msghdr& message, int flags, PlainCall plain)
+      : fd_(fd), flags_(flags), is_divisible_((flags & (MSG_OOB | MSG_FASTOPEN | MSG_ZEROCOPY)) == 0 && message.msg_controllen == 0),
+        buffers_({message.msg_iov, message.msg_iovlen}), plain_(plain) {}
+
+  std::size_t left() const override { return buffers_.left(); }
+
+  ssize_t fill(std::span<std::byte> space) override {
+    buffers_.copy_to(space.data(), space.size());
+    return static_cast<ssize_t>(space.size());
+  }
+
+  ssize_t write_to_kernel(bool is_first) override {
+    std::size_t offered = left();
+    ssize_t count = 0;
+    if (is_first && (offered <= kLongestKernelWrite || !is_divisible_)) {
+      count = plain_();
+    } else {
+      Buffers::Window room;
+      const std::span<iovec> part = buffers_.window(room, kLongestKernelWrite);
+      const msghdr message{.msg_iov = part.data(), .msg_iovlen = part.size()};
+      offered = Buffers{part}.left();
+      count = host::sendmsg(fd_, &message, is_first ? flags_ : flags_ | MSG_NOSIGNAL);
+    }
+    has_more_ = count == static_cast<ssize_t>(offered) && offered != left();
+    if (has_more_) buffers_.skip(offered);
+    return count;
+  }
+
+  bool has_more_for_kernel() const override { return has_more_; }
+
+ private:
+  int fd_;
+  int flags_;
+  bool is_divisible_;
+  Buffers buffers_;
+  PlainCall plain_;
+  bool has_more_ = false;
+};
+
+bool takes_to_ring(Connection& connection) {
+  Stream* stream = connection.stream.get();
+  if (stream == nullptr) return false;
+  if (stream->out.is_in_ring()) [[likely]]
+    return true;
+  connection.invite_if_possible();
+  if (!stream->out.is_invited() || connection.kernel_writers > 0 || !stream->out.try_to_begin()) return false;
+  connection.state.is_worth_a_line = true;
+  if (!std::exchange(connection.state.has_sent_by_link, true)) journal::note(journal::Event::moved, connection);
+  return true;
+}
+
+// Returns the last result of the source, or -EAGAIN once the ring is full.
+ssize_t fill_ring(Connection& connection, Source& source, std::size_t& done) {
+  Stream& stream = *connection.stream;
+  ssize_t last = 0;
+  do {
+    const std::span<std::byte> space = stream.out.next_space(source.left());
+    last = space.empty() ? -EAGAIN : source.fill(space);
+    if (last <= 0) break;
+    stream.out.send(last);
+    connection.traffic.rdma_sent += last;
+    done += last;
+  } while (source.left() != 0);
+  stream.out.confirm();
+  connection.invite_if_possible();
+  if (last == -EAGAIN) {
+    stream.out.want_room();
+    Engine::current()->watch_for_stalls();
+  }
+  return last;
+}
+
+// Empty if the rest is for the kernel to write. That call is then counted already.
+std::optional<ssize_t> write_to_ring(Connection& connection, Source& source, int flags, std::size_t& done,
+                                     std::optional<KernelCall>& kernel_call) {
+  Guard guard;
+  Wait wait{guard, connection.stream ? connection.stream->send_timeout : Timeout{}};
+  for (;;) {
+    if (connection.stream && connection.stream->is_cut_off()) connection.announce(connection.stream->attend());
+    if (source.left() == 0 || !takes_to_ring(connection)) break;
+    const ssize_t last = fill_ring(connection, source, done);
+    if (last != -EAGAIN) return last;
+    if (connection.stream->is_nonblocking || (flags & MSG_DONTWAIT) != 0) {
+      if (done == 0 && Engine::current()->gather_if_due(os::Clock::now())) continue;
+      return last;
+    }
+    if (const ssize_t end = await(wait, connection, done != 0)) return end;
+  }
+  kernel_call.emplace(connection.kernel_writers);
+  return std::nullopt;
+}
+
+// With MSG_WAITALL, a peek shows nothing until it can show all, or no more will come.
+bool peek_is_short(Connection& connection, std::size_t wanted) {
+  return connection.stream->available() < wanted && (connection.readiness(POLLRDHUP) & tcp::kHungUp) == 0;
+}
+
+// Empty if the rest is for the kernel to read. That call is then counted already.
+std::optional<ssize_t> read_from_stream(Connection& connection, Buffers& into, int flags, std::size_t& done,
+                                        std::optional<KernelCall>& kernel_call) {
+  Guard guard;
+  Wait wait{guard, connection.stream ? connection.stream->receive_timeout : Timeout{}};
+  const bool wants_all = (flags & MSG_WAITALL) != 0, peeks = (flags & MSG_PEEK) != 0;
+  ssize_t end = 0;
+  if (connection.stream && connection.stream->in.in_ring() < into.left()) Engine::current()->poll();
+  while (Stream* stream = connection.stream.get()) {
+    connection.invite_if_possible();
+    const bool blocks = !stream->is_nonblocking && (flags & MSG_DONTWAIT) == 0 && end == 0;
+    ssize_t last = -EAGAIN;
+    if (into.left() == 0) {
+      if ((connection.readiness(POLLIN) & POLLIN) != 0) return 0;
+    } else if (done != 0 && stream->available() == 0 && (connection.readiness(POLLIN) & tcp::kHungUp) != 0) {
+      return 0;  // An error is kept for the next call.
+    } else if (!(blocks && wants_all && peeks && peek_is_short(connection, into.left()))) {
+      last = stream->in.read(into, flags);
+    }
+    if (stream->is_cut_off()) Engine::current()->adapter().mark(stream->link);
+    if (last > 0) done += last;
+    if (last > 0 ? !wants_all || peeks || into.left() == 0 : last != -EAGAIN) return last;
+    if (end != 0) return end;
+    if (blocks) {
+      if (last < 0) end = await(wait, connection, done != 0);
+      if (end == -EBADF) return end;
+    } else if (done != 0 || !Engine::current()->gather_if_due(os::Clock::now())) {
+      return -EAGAIN;
+    }
+  }
+  if (const std::size_t count = connection.remainder ? connection.remainder->read(into, flags) : 0) {
+    if (!peeks) connection.traffic.rdma_received += count;
+    connection.state.is_worth_a_line = true;
+    done += count;
+    return 0;
+  }
+  if (end != 0) return end;
+  kernel_call.emplace(connection.kernel_readers);
+  return std::nullopt;
+}
+
+// The rest of a read that waits for all, after the connection has returned to TCP in the middle of it.
+std::size_t read_rest_from_kernel(int fd, Buffers& into, int flags) {
+  std::size_t done = 0;
+  while (into.left() != 0) {
+    Buffers::Window room;
+    const std::span<iovec> part = into.window(room, into.left());
+    msghdr message{.msg_iov = part.data(), .msg_iovlen = part.size()};
+    const std::size_t count = std::max<ssize_t>(host::recvmsg(fd, &message, flags), 0);
+    done += count;
+    if (count != Buffers{part}.left()) break;
+    into.skip(count);
+  }
+  return done;
+}
+
+}  // namespace
+
+ssize_t write_from(Connection& connection, Source& source, int flags) {
+  std::size_t done = 0;
+  do {
+    std::optional<KernelCall> call;
+    if (!connection.is_diverted.load(std::memory_order_relaxed)) call.emplace(connection.kernel_writers);
+    if (connection.is_diverted || !call) {
+      call.reset();
+      pthread_testcancel();
+      if (const auto last = write_to_ring(connection, source, flags, done, call)) return result_of(done, *last);
+    }
+    const ssize_t count = source.write_to_kernel(done == 0);
+    call.reset();
+    if (count <= 0) return done != 0 ? static_cast<ssize_t>(done) : count;
+    connection.count_kernel_call(connection.traffic.tcp_sent, count);
+    done += count;
+  } while (source.has_more_for_kernel());
+  return static_cast<ssize_t>(done);
+}
+
+ssize_t send_message(Connection& connection, int fd, const msghdr* message, int flags, PlainCall plain) {
+  // The kernel may take the good buffers before a bad one.
+  const bool is_plain = is_well_formed(message, true);
+  if (!is_plain || (flags & MSG_OOB) != 0 || message->msg_controllen != 0) pin(fd, Reason::call);
+  if (!is_plain) return plain();
+  MessageSource source{fd, *message, flags, plain};
+  return write_from(connection, source, flags);
+}
+
+ssize_t receive_message(Connection& connection, int fd, msghdr* message, int flags, PlainCall plain) {
+  if ((flags & (MSG_OOB | MSG_ERRQUEUE)) != 0) return plain();
+  std::optional<KernelCall> call;
+  if (!connection.is_diverted.load(std::memory_order_relaxed)) call.emplace(connection.kernel_readers);
+  if (connection.is_diverted || !call) {
+    call.reset();
+    if (!is_well_formed(message, (flags & MSG_TRUNC) == 0)) return result_of(0, refusal_of(message));
+    pthread_testcancel();
+    Buffers into{{message->msg_iov, message->msg_iovlen}};
+    std::size_t done = 0;
+    const std::optional<ssize_t> last = read_from_stream(connection, into, flags, done, call);
+    if (last || done != 0) {
+      const std::size_t rest = last ? 0 : read_rest_from_kernel(fd, into, flags);
+      if (rest != 0) connection.traffic.tcp_received += rest;
+      if (done != 0 || *last >= 0) {
+        if (message->msg_name != nullptr) message->msg_namelen = 0;
+        message->msg_controllen = 0;
+        message->msg_flags = 0;
+      }
+      return result_of(done + rest, last.value_or(0));
+    }
+  }
+  const ssize_t count = plain();
+  call.reset();
+  if (count > 0 && (flags & MSG_PEEK) == 0) connection.count_kernel_call(connection.traffic.tcp_received, count);
+  return count;
+}
+
+ssize_t read_vector(int fd, const iovec* vector, int count, int flags, PlainCall plain) {
+  if (Connection::find(fd) == nullptr) return plain();
+  msghdr message{.msg_iov = const_cast<iovec*>(vector), .msg_iovlen = static_cast<std::size_t>(count)};
+  if (count < 0 || count > IOV_MAX) return plain();
+  const bool has_no_room = is_well_formed(&message, false) && Buffers{{vector, message.msg_iovlen}}.left() == 0;
+  return has_no_room ? plain() : receive_message(fd, &message, flags, plain);
+}
+
+ssize_t receive_bytes(int fd, void* bytes, std::size_t size, int flags, sockaddr* from, socklen_t* from_length,
+                      PlainCall plain) {
+  iovec buffer{bytes, size};
+  msghdr message{.msg_name = from, .msg_namelen = 1, .msg_iov = &buffer, .msg_iovlen = 1};
+  const ssize_t count = receive_message(fd, &message, flags, plain);
+  if (message.msg_namelen == 0 && from_length != nullptr) *from_length = 0;
+  return count;
+}
+
+}  // namespace verbena::stream

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <poll.h>
+
+#include <csignal>
+#include <optional>
+#include <span>
+
+#include "os/clock.hpp"
+#include "stream/bell.hpp"
+#include "stream/guard.hpp"
+
+namespace verbena::stream {
+
+using Timeout = std::optional<os::Duration>;  // Empty for never.
+
+// A thread, as one that waits. It lives on the heap, because a signal handler may jump out of any wait.
+class Waiter {
+ public:
+  // Needs the guard. Null if there is no memory.
+  static Waiter* of_this_thread();
+  static void renew_in_child();
+  // For just before and after the program's handler runs, without the guard: ends the wait that the signal came in.
+  static void interrupt(int signal);
+
+  void wake();
+
+  Bell bell;
+  Waiter* next = nullptr;
+  const void* subject = nullptr;
+  bool is_enlisted = false;
+  bool is_sleeping = false;
+  bool is_woken = false;
+  // What the thread has learnt of whether spinning pays.
+  os::Duration spin{};
+  unsigned waits_until_trial = 0;
+  unsigned waits_between_trials = 1;
+};
+
+// The waiting of one call of the program's. It spins for a while and then sleeps.
+class Wait {
+ public:
+  enum class Outcome : std::uint8_t { look_again, timed_out, interrupted };
+  static constexpr std::size_t kSpareEntries = 2;
+
+  // `mask` is the signal mask to sleep with, if not the thread's.
+  Wait(Guard& guard, Timeout timeout, const sigset_t* mask = nullptr) : guard_(guard), timeout_(timeout), mask_(mask) {}
+  ~Wait();
+  Wait(const Wait&) = delete;
+  Wait& operator=(const Wait&) = delete;
+
+  // Returns once the engine has news of `subject` (of anything, if that is null) or the kernel has of `others`, whose
+  // last kSpareEntries are for this call to use. It lets go of the guard meanwhile, and is a cancellation point.
+  Outcome pause(const void* subject, std::span<pollfd> others = {});
+
+  // After an interruption: whether the kernel would begin a read or a write again.
+  bool is_restartable();
+
+ private:
+  std::optional<Outcome> spin(std::span<pollfd> others);
+  Outcome sleep(std::span<pollfd> others);
+  std::optional<Outcome> outcome_at(os::Instant now) const;
+
+  Guard& guard_;
+  Timeout timeout_;
+  const sigset_t* mask_;
+  Waiter* waiter_ = nullptr;
+  os::Instant began_{};
+  bool has_spun_in_vain_ = false;
+  bool is_asleep_ = false;
+};
+
+timespec to_timespec(os::Duration duration);
+// What the kernel has to say of these now. Needs no guard, and is no cancellation point.
+int poll_kernel(std::span<pollfd> fds);
+
+}  // namespace verbena::stream
