@@ -21,25 +21,6 @@ Entry& listeners() {
   return *entry;
 }
 
-template <class Add>
-bool try_to_add(int fd, Add add) {
-  if (fd < 0 || fd >= Table::kSize) return false;
-  try {
-    add();
-    return true;
-  } catch (const std::bad_alloc&) {
-    return false;
-  }
-}
-
-// Runs `body` with the guard, if `fd` is a connection.
-template <class Body>
-void with_connection(int fd, Body body) {
-  if (Connection::find(fd) == nullptr) return;
-  const Guard guard;
-  if (Connection* connection = Connection::from(Table::at(fd))) body(*connection);
-}
-
 Connection* connection_with_inode(std::uint64_t inode) {
   Connection* found = nullptr;
   Pool<Connection>::get().for_each_open([&](Connection& each) {
@@ -83,7 +64,7 @@ struct Outcome {
 };
 
 void add_twin(Entry& entry, int fd) {
-  const bool is_added = try_to_add(fd, [&] { Table::add(fd, entry); });
+  const bool is_added = Table::try_to_add(fd, [&] { Table::add(fd, entry); });
   Connection* connection = Connection::from(&entry);
   if (connection == nullptr) return;
   if (!is_added) pin(*connection, Reason::no_resources);
@@ -113,46 +94,51 @@ int then_read_options(int fd, Call call) {
 bool follow_new_socket(int fd) {
   if (this_thread().depth != 0) return false;
   const Guard guard;
-  return try_to_add(fd, [&] { Connection::open(fd); });
+  return Table::try_to_add(fd, [&] { Connection::open(fd); });
 }
 
 void follow_listen(int fd) {
   with_connection(fd, [](Connection& connection) {
     while (!connection.descriptors.empty()) {
       const int each = connection.descriptors.back();
-      if (!try_to_add(each, [&] { Table::add(each, listeners()); })) Table::remove(each);
+      if (!Table::try_to_add(each, [&] { Table::add(each, listeners()); })) Table::remove(each);
     }
   });
 }
 
 bool follow_accepted(int fd) {
   const Guard guard;
-  return try_to_add(fd, [&] { Connection::open(fd).note_connected(); });
+  return Table::try_to_add(fd, [&] { Connection::open(fd).note_connected(); });
 }
 
-void follow_connecting(int fd, const sockaddr* address, socklen_t length) {
-  const bool dissolves = address != nullptr && length >= sizeof address->sa_family && address->sa_family == AF_UNSPEC;
-  if (dissolves) pin(fd, Reason::call);
+int connect(int fd, const sockaddr* peer, socklen_t length, Call call) {
+  if (Connection::find(fd) == nullptr) return call();
+  if (peer != nullptr && length >= sizeof peer->sa_family && peer->sa_family == AF_UNSPEC) pin(fd, Reason::call);
+  const int result = call();
+  if ((result == 0 || errno == EINPROGRESS) && (journal::is_open() || host::policy().traffic_before_move == 0)) {
+    with_connection(fd, [](Connection& connection) { connection.note_connected(); });
+  }
+  return result;
 }
 
-void follow_connected(int fd) {
-  if (!journal::is_open() && host::policy().traffic_before_move != 0) return;
-  with_connection(fd, [](Connection& connection) { connection.note_connected(); });
-}
-
-void follow_inherited(int fd) {
-  const int error = errno;
-  const bool is_tcp = this_thread().depth == 0 && tcp::is_tcp(fd);
-  errno = error;
-  if (!is_tcp) return;
-  const Guard guard;
-  try_to_add(fd, [&] {
-    if (tcp::option(fd, SOL_SOCKET, SO_ACCEPTCONN) == 1) return Table::add(fd, listeners());
-    Connection* twin = connection_with_inode(tcp::inode(fd));
-    if (twin == nullptr) return inherit(Connection::open(fd));
-    add_twin(*twin, fd);
-    take_back(*twin);
-  });
+void follow_inherited(std::span<const int> fds) {
+  if (this_thread().depth != 0) return;
+  // Twins that come together are one gift.
+  const bool is_first_gift = Table::limit() == 0;
+  for (const int fd : fds) {
+    const int error = errno;
+    const bool is_tcp = tcp::is_tcp(fd);
+    errno = error;
+    if (!is_tcp) continue;
+    const Guard guard;
+    Table::try_to_add(fd, [&] {
+      if (tcp::option(fd, SOL_SOCKET, SO_ACCEPTCONN) == 1) return Table::add(fd, listeners());
+      Connection* twin = connection_with_inode(tcp::inode(fd));
+      if (twin == nullptr) return inherit(Connection::open(fd));
+      add_twin(*twin, fd);
+      if (!is_first_gift) take_back(*twin);
+    });
+  }
 }
 
 int duplicate(int fd, int target, Call call) {
@@ -186,7 +172,8 @@ void forget(int fd) {
   if (Table::find(fd) == nullptr) return;
   const Guard guard;
   const Connection* connection = Connection::from(Table::at(fd));
-  if (connection != nullptr && connection->state.inode != 0 && connection->descriptors.size() > 1) holders::lose_count(fd);
+  if (connection != nullptr && connection->state.inode != 0 && connection->descriptors.size() > 1)
+    holders::lose_count(fd);
   Table::remove(fd);
 }
 
@@ -216,6 +203,12 @@ int set_option(int fd, int level, int name, Call call) {
 int set_status(int fd, bool wants_signals, Call call) {
   if (wants_signals) pin(fd, Reason::option);
   return then_read_options(fd, call);
+}
+
+int control(int fd, int command, void* argument, Call call) {
+  if (command == F_DUPFD || command == F_DUPFD_CLOEXEC) return duplicate(fd, -1, call);
+  if (command == F_SETFL) return set_status(fd, (reinterpret_cast<std::uintptr_t>(argument) & O_ASYNC) != 0, call);
+  return call();
 }
 
 void correct_unread_count(int fd, int& count) {

@@ -11,15 +11,21 @@ namespace verbena::stream {
 
 using Call = FunctionRef<int()>;
 
+// Runs `body` with the guard, if `fd` is a connection.
+template <class Body>
+void with_connection(int fd, Body body) {
+  if (Connection::find(fd) == nullptr) return;
+  const Guard guard;
+  if (Connection* connection = Connection::from(Table::at(fd))) body(*connection);
+}
+
 // False if there is no memory for it, or the number is too high. The socket is then the kernel's alone.
 bool follow_new_socket(int fd);
 void follow_listen(int fd);
 bool follow_accepted(int fd);
-// Call just before, and after connect() has succeeded or begun.
-void follow_connecting(int fd, const sockaddr* address, socklen_t length);
-void follow_connected(int fd);
-// One that came from another process. It need not be a socket.
-void follow_inherited(int fd);
+int connect(int fd, const sockaddr* peer, socklen_t length, Call call);
+// Those that have come from another process. They need not be sockets.
+void follow_inherited(std::span<const int> fds);
 
 // `target` is the descriptor that the call replaces, or -1.
 int duplicate(int fd, int target, Call call);
@@ -29,6 +35,8 @@ void forget(int fd);
 
 int shut_down(int fd, int how, Call call);
 int set_option(int fd, int level, int name, Call call);
+// fcntl().
+int control(int fd, int command, void* argument, Call call);
 // For F_SETFL and its like. `wants_signals` if it turns O_ASYNC on.
 int set_status(int fd, bool wants_signals, Call call);
 // Corrects what the kernel has answered to FIONREAD.

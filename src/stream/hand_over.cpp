@@ -41,8 +41,9 @@ void cancel_offer(Connection& connection, Reason why) {
 
 void give_up_remainder(Connection& connection) {
   if (!connection.remainder || connection.remainder->left() == 0) return;
-  report(Error{0, "a TCP connection is reset"},
-         Error{ECONNRESET, "its peer has died, and {} unread bytes cannot be handed over", connection.remainder->left()});
+  report(
+      Error{0, "a TCP connection is reset"},
+      Error{ECONNRESET, "its peer has died, and {} unread bytes cannot be handed over", connection.remainder->left()});
   tcp::reset(connection.fd);
 }
 

@@ -1,7 +1,8 @@
 #pragma once
 
 // Which processes hold a socket. A connection moves only while one does, for another would miss the ring's bytes.
-// The kernel does not say, so the holders keep record locks on the socket itself: those need no name and no clearing up.
+// The kernel does not say, so the holders keep record locks on the socket itself: those need no name and no clearing
+// up.
 namespace verbena::stream::holders {
 
 // Counts this process until it closes a descriptor of the socket, any one, or ends.

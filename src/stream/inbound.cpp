@@ -107,7 +107,8 @@ ssize_t Inbound::read_next(Buffers& into, int flags, bool is_first) {
 
     const bool awaits_repeats = has_ended_ && tcp_read_ >= offset_;
     if (waiting != 0 && !awaits_repeats) {
-      return read_tcp(into, has_segment_ && tcp_read_ < offset_ ? std::min(waiting, offset_ - tcp_read_) : waiting, flags);
+      return read_tcp(into, has_segment_ && tcp_read_ < offset_ ? std::min(waiting, offset_ - tcp_read_) : waiting,
+                      flags);
     }
     if (!is_first || (events & tcp::kHungUp) == 0) return -EAGAIN;
     if (!awaits_repeats) return read_tcp(into, 1, flags);

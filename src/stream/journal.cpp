@@ -19,7 +19,8 @@ int file = -1;
 std::uint64_t file_inode = 0;
 
 Status open_file() {
-  VERBENA_TRY_LET(opened, own_descriptor(::open(file_path.data(), O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0666), "open"));
+  VERBENA_TRY_LET(opened,
+                  own_descriptor(::open(file_path.data(), O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0666), "open"));
   file = opened.release();
   file_inode = tcp::inode(file);
   return {};

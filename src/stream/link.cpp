@@ -21,7 +21,8 @@ Status Link::open(rdma_cm_id* id) {
     key_ = slot.key;
     memory_ = std::move(slot.memory);
   }
-  region_ = (ibv_reg_mr)(adapter_.pd(), memory_.data(), memory_.size(), IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
+  region_ =
+      (ibv_reg_mr)(adapter_.pd(), memory_.data(), memory_.size(), IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
   VERBENA_TRY(checked("ibv_reg_mr", region_));
   ibv_qp_init_attr attributes{.send_cq = adapter_.cq(),
                               .recv_cq = adapter_.cq(),

@@ -69,7 +69,8 @@ void Mover::run() {
   this_thread().depth = 1;
   prctl(PR_SET_NAME, "verbena-sockets");
   for (;;) {
-    const auto left = std::chrono::ceil<std::chrono::milliseconds>(next_tidying_.value_or(os::Instant{}) - os::Clock::now());
+    const auto left =
+        std::chrono::ceil<std::chrono::milliseconds>(next_tidying_.value_or(os::Instant{}) - os::Clock::now());
     std::array<epoll_event, 3> events;
     const int count = epoll_wait(epoll_.get(), events.data(), events.size(),
                                  next_tidying_ ? static_cast<int>(std::max<std::int64_t>(left.count(), 0)) : -1);
@@ -78,7 +79,8 @@ void Mover::run() {
       for (;;) pause();
     }
     const auto ready = std::span{events}.first(std::max(count, 0));
-    const bool engine_has_news = std::ranges::any_of(ready, [](const auto& event) { return event.data.ptr != nullptr; });
+    const bool engine_has_news =
+        std::ranges::any_of(ready, [](const auto& event) { return event.data.ptr != nullptr; });
     if (engine_has_news) {
       const Guard guard;
       Engine::current()->gather();

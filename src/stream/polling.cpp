@@ -130,7 +130,8 @@ int readable_count(int count) {
   const std::unique_ptr<FILE, int (*)(FILE*)> status{std::fopen("/proc/self/status", "re"), std::fclose};
   std::array<char, 256> line;
   int size = count;
-  while (status && std::fgets(line.data(), line.size(), status.get()) != nullptr) std::sscanf(line.data(), "FDSize: %d", &size);
+  while (status && std::fgets(line.data(), line.size(), status.get()) != nullptr)
+    std::sscanf(line.data(), "FDSize: %d", &size);
   return std::min(count, size);
 }
 
@@ -173,7 +174,8 @@ int select_mixed(const DescriptorSets& given, Timeout timeout, const sigset_t* m
     std::pmr::vector<pollfd> fds{&arena};
     list(sets, readable_count(given.count), fds);
     int plain_result = 0;
-    const auto ready = poll_mixed(fds, timeout, mask, arena, plain, [&](int) { return count_selected(fds); }, plain_result);
+    const auto ready = poll_mixed(
+        fds, timeout, mask, arena, plain, [&](int) { return count_selected(fds); }, plain_result);
     is_own = ready.has_value();
     if (!ready || *ready < 0) return ready.value_or(plain_result);
     for (const pollfd& entry : fds) {
@@ -188,9 +190,7 @@ int select_mixed(const DescriptorSets& given, Timeout timeout, const sigset_t* m
 
 }  // namespace
 
-Timeout timeout_of(int milliseconds) {
-  return milliseconds < 0 ? Timeout{} : std::chrono::milliseconds{milliseconds};
-}
+Timeout timeout_of(int milliseconds) { return milliseconds < 0 ? Timeout{} : std::chrono::milliseconds{milliseconds}; }
 
 Timeout timeout_of(const timespec* time) {
   if (time == nullptr || time->tv_sec > INT_MAX || !is_valid(time)) return std::nullopt;
@@ -204,7 +204,8 @@ bool is_valid(const timespec* time) {
 short events_for(Connection& connection, short wanted) {
   const int asked = (wanted & POLLRDHUP) | ((wanted & (POLLIN | POLLRDNORM)) != 0 ? POLLIN : 0) |
                     ((wanted & (POLLOUT | POLLWRNORM)) != 0 ? POLLOUT : 0);
-  return static_cast<short>(with_synonyms(connection.readiness(static_cast<short>(asked))) & (wanted | POLLERR | POLLHUP));
+  return static_cast<short>(with_synonyms(connection.readiness(static_cast<short>(asked))) &
+                            (wanted | POLLERR | POLLHUP));
 }
 
 int poll(pollfd* fds, nfds_t count, Timeout timeout, const sigset_t* mask, Call plain) {
@@ -212,7 +213,8 @@ int poll(pollfd* fds, nfds_t count, Timeout timeout, const sigset_t* mask, Call 
   return with_errno([&] {
     Arena arena;
     int plain_result = 0;
-    const auto ready = poll_mixed({fds, count}, timeout, mask, arena, plain, [](int found) { return found; }, plain_result);
+    const auto ready = poll_mixed(
+        {fds, count}, timeout, mask, arena, plain, [](int found) { return found; }, plain_result);
     return ready.value_or(plain_result);
   });
 }
@@ -225,7 +227,8 @@ int pselect(const DescriptorSets& sets, const timespec* timeout, const sigset_t*
 int select(const DescriptorSets& sets, timeval* timeout, Call plain) {
   if (timeout != nullptr && (timeout->tv_sec < 0 || timeout->tv_usec < 0)) return plain();
   const bool is_timed = timeout != nullptr && timeout->tv_sec <= INT_MAX;
-  const Timeout whole = is_timed ? std::chrono::seconds{timeout->tv_sec} + std::chrono::microseconds{timeout->tv_usec} : Timeout{};
+  const Timeout whole =
+      is_timed ? std::chrono::seconds{timeout->tv_sec} + std::chrono::microseconds{timeout->tv_usec} : Timeout{};
   const os::Instant began = is_timed ? os::Clock::now() : os::Instant{};
   bool is_own = false;
   const int result = select_mixed(sets, whole, nullptr, plain, is_own);

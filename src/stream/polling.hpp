@@ -27,7 +27,8 @@ int select(const DescriptorSets& sets, timeval* timeout, Call plain);
 
 // A stream's readiness as the poll events that `wanted` asks for.
 constexpr short with_synonyms(short events) {
-  return static_cast<short>(events | ((events & POLLIN) != 0 ? POLLRDNORM : 0) | ((events & POLLOUT) != 0 ? POLLWRNORM : 0));
+  return static_cast<short>(events | ((events & POLLIN) != 0 ? POLLRDNORM : 0) |
+                            ((events & POLLOUT) != 0 ? POLLWRNORM : 0));
 }
 short events_for(Connection& connection, short wanted);
 

@@ -17,14 +17,14 @@ inline constexpr std::uint32_t kDoorbells = 128;
 inline constexpr std::uint32_t kDoorbellStep = 32;
 
 // Each end keeps these little-endian words up to date in the other's memory. They are written in this order and read
-// in the reverse one, so a word vouches for those before it. A position counts the bytes that have been put in the ring,
-// and an offset the bytes of the TCP stream.
+// in the reverse one, so a word vouches for those before it. A position counts the bytes that have been put in the
+// ring, and an offset the bytes of the TCP stream.
 enum class Word : std::uint8_t {
   doorbells_taken,
   // From the reader of a direction.
-  consumed,     // The position up to which it has read.
-  tcp_read,     // The offset up to which it has read, while a segment waits behind bytes on TCP.
-  invitation,   // The number of the segment that it is ready for.
+  consumed,    // The position up to which it has read.
+  tcp_read,    // The offset up to which it has read, while a segment waits behind bytes on TCP.
+  invitation,  // The number of the segment that it is ready for.
   // From the writer.
   placed,       // The position up to which it has written. A doorbell also carries the low half.
   tcp_offset,   // Where the segment belongs in the TCP stream.

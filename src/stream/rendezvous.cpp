@@ -66,7 +66,8 @@ Status Rendezvous::resolve(const Offer& offer) {
   sockaddr_storage from = tcp::Endpoint{offer.endpoints.local.address}.to_sockaddr();
   sockaddr_storage to = offer.endpoints.peer.to_sockaddr();
   rdma_cm_id* const name = id.get();
-  VERBENA_TRY(checked("rdma_resolve_addr", rdma_resolve_addr(name, as_sockaddr(from), as_sockaddr(to), kResolveMilliseconds)));
+  VERBENA_TRY(
+      checked("rdma_resolve_addr", rdma_resolve_addr(name, as_sockaddr(from), as_sockaddr(to), kResolveMilliseconds)));
   attempts_[name] = {std::move(id), offer};
   return {};
 }
@@ -93,7 +94,8 @@ std::optional<Offer> Rendezvous::take_offer(const tcp::Endpoints& endpoints) {
   if (listener == listeners_.end()) return std::nullopt;
   std::vector<Offer>& offers = listener->second.offers;
   const Guard guard;
-  const auto found = std::ranges::find_if(offers, [&](const Offer& offer) { return offer.endpoints == endpoints && offer.is_open(); });
+  const auto found =
+      std::ranges::find_if(offers, [&](const Offer& offer) { return offer.endpoints == endpoints && offer.is_open(); });
   if (found == offers.end()) return std::nullopt;
   const Offer offer = *found;
   offers.erase(found);
@@ -102,7 +104,8 @@ std::optional<Offer> Rendezvous::take_offer(const tcp::Endpoints& endpoints) {
 
 void Rendezvous::on_request(const Event& event) {
   Id id{event.id};
-  tcp::Endpoints named{tcp::Endpoint::from(*rdma_get_local_addr(event.id)), tcp::Endpoint::from(*rdma_get_peer_addr(event.id))};
+  tcp::Endpoints named{tcp::Endpoint::from(*rdma_get_local_addr(event.id)),
+                       tcp::Endpoint::from(*rdma_get_peer_addr(event.id))};
   named.peer.port = event.greeting.tcp_port.get();
   const auto offer = event.greeting.magic.get() == Greeting::kRequest ? take_offer(named) : std::nullopt;
   if (!offer) {

@@ -78,6 +78,18 @@ class Table {
     entries_[fd].store(&entry, std::memory_order_release);
   }
 
+  // Runs something that calls add(), if it can succeed.
+  template <class Add>
+  static bool try_to_add(int fd, Add adding) {
+    if (fd < 0 || fd >= kSize) return false;
+    try {
+      adding();
+      return true;
+    } catch (const std::bad_alloc&) {
+      return false;
+    }
+  }
+
   static void remove(int fd) {
     Entry* entry = at(fd);
     if (entry == nullptr) return;

@@ -139,7 +139,8 @@ std::optional<Endpoints> endpoints(int fd) {
       getsockname(fd, reinterpret_cast<sockaddr*>(&local), &local_size) != 0) {
     return std::nullopt;
   }
-  return Endpoints{Endpoint::from(reinterpret_cast<sockaddr&>(local)), Endpoint::from(reinterpret_cast<sockaddr&>(peer))};
+  return Endpoints{Endpoint::from(reinterpret_cast<sockaddr&>(local)),
+                   Endpoint::from(reinterpret_cast<sockaddr&>(peer))};
 }
 
 std::uint64_t inode(int fd) {
@@ -213,7 +214,8 @@ bool send_all(int fd, std::span<const std::span<const std::byte>> pieces) {
   for (std::span<const std::byte> piece : pieces) {
     while (!piece.empty()) {
       if ((events(fd) & (POLLERR | POLLHUP)) != 0) return true;  // Nobody is left to miss them.
-      const ssize_t count = syscall(SYS_sendto, fd, piece.data(), piece.size(), MSG_DONTWAIT | MSG_NOSIGNAL, nullptr, 0);
+      const ssize_t count =
+          syscall(SYS_sendto, fd, piece.data(), piece.size(), MSG_DONTWAIT | MSG_NOSIGNAL, nullptr, 0);
       if (count > 0) {
         piece = piece.subspan(count);
       } else if (errno == EAGAIN && !widened) {

@@ -20,7 +20,8 @@ bool is_well_formed(const msghdr* message, bool needs_memory) {
   if (message == nullptr || message->msg_iovlen > IOV_MAX) return false;
   if (message->msg_iov == nullptr) return message->msg_iovlen == 0;
   return std::ranges::all_of(std::span{message->msg_iov, message->msg_iovlen}, [&](const iovec& buffer) {
-    return buffer.iov_len <= SSIZE_MAX / IOV_MAX && (buffer.iov_base != nullptr || buffer.iov_len == 0 || !needs_memory);
+    return buffer.iov_len <= SSIZE_MAX / IOV_MAX &&
+           (buffer.iov_base != nullptr || buffer.iov_len == 0 || !needs_memory);
   });
 }
 
@@ -48,8 +49,11 @@ ssize_t await(Wait& wait, Connection& connection, bool has_moved_bytes) {
 class MessageSource final : public Source {
  public:
   MessageSource(int fd, const msghdr& message, int flags, PlainCall plain)
-      : fd_(fd), flags_(flags), is_divisible_((flags & (MSG_OOB | MSG_FASTOPEN | MSG_ZEROCOPY)) == 0 && message.msg_controllen == 0),
-        buffers_({message.msg_iov, message.msg_iovlen}), plain_(plain) {}
+      : fd_(fd),
+        flags_(flags),
+        is_divisible_((flags & (MSG_OOB | MSG_FASTOPEN | MSG_ZEROCOPY)) == 0 && message.msg_controllen == 0),
+        buffers_({message.msg_iov, message.msg_iovlen}),
+        plain_(plain) {}
 
   std::size_t left() const override { return buffers_.left(); }
 
@@ -200,15 +204,28 @@ std::size_t read_rest_from_kernel(int fd, Buffers& into, int flags) {
   return done;
 }
 
+// Counts the call, unless the connection is diverted.
+bool enter_kernel(const Connection& connection, std::atomic<int>& count, std::optional<KernelCall>& call) {
+  if (connection.is_diverted.load(std::memory_order_relaxed)) return false;
+  call.emplace(count);
+  if (connection.is_diverted) call.reset();
+  return call.has_value();
+}
+
+ssize_t counted_read(Connection& connection, int flags, PlainCall plain, std::optional<KernelCall>& call) {
+  const ssize_t count = plain();
+  call.reset();
+  if (count > 0 && (flags & MSG_PEEK) == 0) connection.count_kernel_call(connection.traffic.tcp_received, count);
+  return count;
+}
+
 }  // namespace
 
 ssize_t write_from(Connection& connection, Source& source, int flags) {
   std::size_t done = 0;
   do {
     std::optional<KernelCall> call;
-    if (!connection.is_diverted.load(std::memory_order_relaxed)) call.emplace(connection.kernel_writers);
-    if (connection.is_diverted || !call) {
-      call.reset();
+    if (!enter_kernel(connection, connection.kernel_writers, call)) {
       pthread_testcancel();
       if (const auto last = write_to_ring(connection, source, flags, done, call)) return result_of(done, *last);
     }
@@ -230,32 +247,33 @@ ssize_t send_message(Connection& connection, int fd, const msghdr* message, int 
   return write_from(connection, source, flags);
 }
 
+std::optional<ssize_t> read_in_kernel(Connection& connection, int flags, PlainCall plain) {
+  std::optional<KernelCall> call;
+  if (!enter_kernel(connection, connection.kernel_readers, call)) return std::nullopt;
+  return counted_read(connection, flags, plain, call);
+}
+
 ssize_t receive_message(Connection& connection, int fd, msghdr* message, int flags, PlainCall plain) {
   if ((flags & (MSG_OOB | MSG_ERRQUEUE)) != 0) return plain();
+  if (const auto count = read_in_kernel(connection, flags, plain)) return *count;
+  if (!is_well_formed(message, (flags & MSG_TRUNC) == 0)) return result_of(0, refusal_of(message));
+  pthread_testcancel();
+  Buffers into{{message->msg_iov, message->msg_iovlen}};
+  std::size_t done = 0;
   std::optional<KernelCall> call;
-  if (!connection.is_diverted.load(std::memory_order_relaxed)) call.emplace(connection.kernel_readers);
-  if (connection.is_diverted || !call) {
-    call.reset();
-    if (!is_well_formed(message, (flags & MSG_TRUNC) == 0)) return result_of(0, refusal_of(message));
-    pthread_testcancel();
-    Buffers into{{message->msg_iov, message->msg_iovlen}};
-    std::size_t done = 0;
-    const std::optional<ssize_t> last = read_from_stream(connection, into, flags, done, call);
-    if (last || done != 0) {
-      const std::size_t rest = last ? 0 : read_rest_from_kernel(fd, into, flags);
-      if (rest != 0) connection.traffic.tcp_received += rest;
-      if (done != 0 || *last >= 0) {
-        if (message->msg_name != nullptr) message->msg_namelen = 0;
-        message->msg_controllen = 0;
-        message->msg_flags = 0;
-      }
-      return result_of(done + rest, last.value_or(0));
-    }
+  const std::optional<ssize_t> last = read_from_stream(connection, into, flags, done, call);
+  if (!last && done == 0) return counted_read(connection, flags, plain, call);
+  if (!last) {
+    const std::size_t rest = read_rest_from_kernel(fd, into, flags);
+    connection.traffic.tcp_received += rest;
+    done += rest;
   }
-  const ssize_t count = plain();
-  call.reset();
-  if (count > 0 && (flags & MSG_PEEK) == 0) connection.count_kernel_call(connection.traffic.tcp_received, count);
-  return count;
+  const ssize_t result = result_of(done, last.value_or(0));
+  if (result < 0) return result;
+  if (message->msg_name != nullptr) message->msg_namelen = 0;
+  message->msg_controllen = 0;
+  message->msg_flags = 0;
+  return result;
 }
 
 ssize_t read_vector(int fd, const iovec* vector, int count, int flags, PlainCall plain) {

@@ -27,6 +27,8 @@ class Source {
 };
 
 ssize_t write_from(Connection& connection, Source& source, int flags);
+// Makes a call that reads, unless the kernel does not have the connection's bytes.
+std::optional<ssize_t> read_in_kernel(Connection& connection, int flags, PlainCall plain);
 
 ssize_t send_message(Connection& connection, int fd, const msghdr* message, int flags, PlainCall plain);
 ssize_t receive_message(Connection& connection, int fd, msghdr* message, int flags, PlainCall plain);

@@ -62,14 +62,20 @@ void Waiter::renew_in_child() {
   if (Waiter* waiter = this_thread().waiter) *waiter = {.spin = kLongestSpin};
 }
 
-void Waiter::interrupt(int signal) {
+void Waiter::around_handler(int signal, FunctionRef<void()> handler) {
   ThreadState& thread = this_thread();
+  Waiter* const waiter = thread.depth == 0 ? thread.waiter : nullptr;
+  const bool was_waiting = waiter != nullptr && waiter->is_enlisted;
+  if (was_waiting) {
+    const Guard guard;
+    Engine::current()->delist(*waiter);
+  }
+  handler();
   thread.handled_signals |= signal_bit(signal);
-  if (thread.waiter == nullptr || thread.depth != 0) return;
-  const Guard guard;
-  if (Engine::current() != nullptr) Engine::current()->delist(*thread.waiter);
-  thread.waiter->is_woken = true;
-  if (thread.waiter->bell.fd() >= 0) thread.waiter->bell.ring();  // The thread may be just about to sleep.
+  if (!was_waiting || waiter->bell.fd() < 0) return;
+  const int error = errno;
+  waiter->bell.ring();  // The thread may be just about to sleep.
+  errno = error;
 }
 
 void Waiter::wake() {
@@ -137,7 +143,8 @@ std::optional<Wait::Outcome> Wait::spin(std::span<pollfd> others) {
   has_spun_in_vain_ = true;
   waiter.spin = std::max(waiter.spin / 2, kShortestSpin);
   if (is_trial) {
-    waiter.waits_until_trial = waiter.waits_between_trials = std::min(2 * waiter.waits_between_trials, kMostWaitsBetweenTrials);
+    waiter.waits_until_trial = waiter.waits_between_trials =
+        std::min(2 * waiter.waits_between_trials, kMostWaitsBetweenTrials);
   }
   return std::nullopt;
 }

@@ -8,6 +8,7 @@
 
 #include "os/clock.hpp"
 #include "stream/bell.hpp"
+#include "stream/function_ref.hpp"
 #include "stream/guard.hpp"
 
 namespace verbena::stream {
@@ -20,8 +21,8 @@ class Waiter {
   // Needs the guard. Null if there is no memory.
   static Waiter* of_this_thread();
   static void renew_in_child();
-  // For just before and after the program's handler runs, without the guard: ends the wait that the signal came in.
-  static void interrupt(int signal);
+  // Runs the program's handler, which need not return, and ends the wait that the signal came in.
+  static void around_handler(int signal, FunctionRef<void()> handler);
 
   void wake();
 
