@@ -295,7 +295,7 @@ TEST_F(RdmaCm, RefusesCallsOutOfOrder) {
   }
 }
 
-TEST_F(RdmaCm, PollsOrdinaryDescriptorsAndHasNoRsockets) {
+TEST_F(RdmaCm, PollsOrdinaryDescriptorsAndHasNoDatagramRsockets) {
   client.connect(address);
   pollfd readable{server.channel->fd, POLLIN};
   EXPECT_EQ(rpoll(&readable, 1, 10'000), 1);
@@ -303,7 +303,7 @@ TEST_F(RdmaCm, PollsOrdinaryDescriptorsAndHasNoRsockets) {
   FD_ZERO(&set);
   FD_SET(readable.fd, &set);
   EXPECT_EQ(rselect(readable.fd + 1, &set, nullptr, nullptr, nullptr), 1);
-  EXPECT_EQ(errno_of(rsocket(AF_INET, SOCK_STREAM, 0)), EOPNOTSUPP);
+  EXPECT_EQ(errno_of(rsocket(AF_INET, SOCK_DGRAM, 0)), EOPNOTSUPP);
   EXPECT_EQ(errno_of(rclose(readable.fd)), EBADF);
 }
 
