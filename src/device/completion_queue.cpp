@@ -126,9 +126,9 @@ void CompletionQueue::drain() {
   distrusts_buffers_ = false;
 }
 
-void CompletionQueue::deliver_from_wire(const Arrival& arrival) {
+void CompletionQueue::deliver_from_wire(const Arrival& arrival, PageCheck::For whom) {
   const std::scoped_lock locked{lock_};
-  distrusts_buffers_ = true;
+  distrusts_buffers_ = whom == PageCheck::For::peer;
   deliver(arrival);
   distrusts_buffers_ = false;
 }

@@ -3,6 +3,7 @@
 #include "device/completion_channel.hpp"
 #include "device/device.hpp"
 #include "device/domains.hpp"
+#include "device/page_check.hpp"
 #include "device/work_queue.hpp"
 #include "os/biased_lock.hpp"
 
@@ -69,7 +70,7 @@ class CompletionQueue final : public CqHandle, public Object {
   }
   void deliver(const Arrival& arrival);
 
-  void deliver_from_wire(const Arrival& arrival);
+  void deliver_from_wire(const Arrival& arrival, PageCheck::For whom);
   void settle();
   // Removes the completions of a queue that is reset or destroyed. No peer may be sending to it.
   void purge(const std::function<bool(const Completion&)>& is_of_queue);

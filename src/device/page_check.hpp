@@ -11,6 +11,8 @@ namespace verbena::device {
 class PageCheck {
  public:
   enum class Use : bool { reading, writing };
+  // In its own post or poll, the program answers for the buffers that it has posted, as it does for its own accesses.
+  enum class For : bool { peer, caller };
 
   PageCheck(const os::MemoryMap& map, os::FileId own_file) : map_(map), own_file_(own_file) {}
 
@@ -20,10 +22,12 @@ class PageCheck {
     return (piece.address >= known.begin && piece.address + piece.length <= known.end) || look_at(piece, use, goes_on);
   }
 
-  Verdict check(const Consequence& kind, const Buffers& buffers, Buffers::Range range, Use use, bool goes_on) {
+  Verdict check(const Consequence& kind, const Buffers& buffers, Buffers::Range range, Use use, bool goes_on,
+                For whom) {
     Verdict fault = std::nullopt;
     buffers.for_each_piece(range, [&](const Buffer& piece, std::uint32_t /*done*/) {
-      if (piece.record != nullptr && !is_usable(piece, use, goes_on)) [[unlikely]]
+      if (piece.record == nullptr || (whom == For::caller && !piece.record->is_on_demand())) return;
+      if (!is_usable(piece, use, goes_on)) [[unlikely]]
         fault = unreachable_memory(kind, piece, use == Use::writing);
     });
     return fault;

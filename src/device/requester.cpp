@@ -79,7 +79,9 @@ Status QueuePair::enqueue(ibv_send_wr*& wr, Posting posting) {
     if (may_be_doomed_ && device().is_next_request_doomed()) [[unlikely]]
       send_queue_.back().flags |= SendRequest::kDoomed;
   }
+  requester_.is_posting = true;
   advance();
+  requester_.is_posting = false;
   return {};
 }
 

@@ -24,6 +24,7 @@ struct Requester {
   std::uint32_t next_psn = 0;
   std::uint32_t reads_in_flight = 0;  // How many an adapter could have outstanding, the current request included.
   bool blocks_own_multicast = false;
+  bool is_posting = false;  // The link is being called from the program's own post.
 };
 
 // A QP's way to its peer or peers, from RTR until it is reset. Calls on one link do not overlap.

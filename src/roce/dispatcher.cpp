@@ -56,7 +56,7 @@ void Dispatcher::begin_batch(Origin origin, os::Instant now) {
   const std::uint32_t slot = device::slot_of_number(packet.dest_qp);
   if (slot == device_.slot()) [[likely]]
     return visit_qp(device_.shared_view(), packet.dest_qp, received);
-  if (origin_ == Origin::socket) return forward(slot, received);
+  if (origin_ != Origin::forwarded) return forward(slot, received);
 
   // The process of an XRC target passes each request on to that of its SRQ.
   if (packet.service != Service::xrc || !packet.is_request()) return drop(Counter::dropped_no_qp);
@@ -83,7 +83,8 @@ void Dispatcher::dispatch_to(std::uint32_t qp_number, const udp::Received& recei
       home == device_.shared_view() ? device_.responder_visitor() : home->tables().visitors[device_.slot()];
   const device::Visit visit{visitor, device::QueueId::of_qp(index), device::kNoKey};
   device::QpRecord& record = home->tables().qps[index];
-  const Addressee qp{home, number, record, record.status.load()};
+  const Addressee qp{home, number, record, record.status.load(),
+                     origin_ == Origin::poll ? device::PageCheck::For::caller : device::PageCheck::For::peer};
   if (!qp.status.exists()) return drop(Counter::dropped_no_qp);
   if (!qp.status.receives() || qp.status.is_changing()) return drop(Counter::dropped_qp_state);
   if (!suits(packet, record.type)) return drop(Counter::dropped_no_qp);
@@ -164,7 +165,8 @@ void Dispatcher::take_datagram(const Addressee& qp, const udp::Received& receive
                         .source_qp = packet.source_qp,
                         .srq = source.srq(),
                         .srq_request = claim,
-                        .solicited = packet.solicited});
+                        .solicited = packet.solicited},
+                       qp.reader);
 }
 
 [[gnu::noinline]] void Dispatcher::take_marker(const Addressee& qp, const udp::Received& received) const {

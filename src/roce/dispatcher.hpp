@@ -11,7 +11,7 @@ class Dispatcher {
   Dispatcher(Station& station, device::Transport& neighbours)
       : station_(station), device_(station.device()), neighbours_(neighbours), xrc_claims_(device_) {}
 
-  enum class Origin : bool { socket, forwarded };
+  enum class Origin : std::uint8_t { poll, socket, forwarded };
   void begin_batch(Origin origin, os::Instant now);
   void dispatch(const udp::Received& received);
   // For each QP that is attached to the packet's multicast group.

@@ -57,10 +57,10 @@ void Reception::keep_watch() {
   if (const Status watched = watch(); !watched) report(Error{0, "packets will be served late"}, watched.error());
 }
 
-Reception::Batch Reception::receive(udp::Socket& socket) {
+Reception::Batch Reception::receive(udp::Socket& socket, Dispatcher::Origin origin) {
   Batch batch{.datagrams = receiver_.read(socket)};
   if (batch.datagrams == 0) return batch;
-  dispatcher_.begin_batch(Dispatcher::Origin::socket, os::Clock::now());
+  dispatcher_.begin_batch(origin, os::Clock::now());
   for (std::size_t datagram = 0; datagram < batch.datagrams; ++datagram) take(receiver_.open(datagram), batch);
   end_batch();
   return batch;
@@ -99,6 +99,7 @@ void Reception::end_batch() {
 void Reception::receive_multicast(
     udp::Socket& socket, const std::function<void(const udp::Received&, const MemberVisitor&)>& for_each_member) {
   const std::size_t datagrams = receiver_.read(socket);
+  dispatcher_.begin_batch(Dispatcher::Origin::socket, os::Clock::now());
   for (std::size_t datagram = 0; datagram < datagrams; ++datagram) {
     const std::span<const udp::Received> packets = receiver_.open(datagram);
     const Station::Turn turn{station_};
@@ -144,9 +145,9 @@ void Reception::poll() {
   polls_.store(polls_.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
   const std::unique_lock lock{mutex_, std::try_to_lock};
   if (!lock) return;
-  bool has_received = receive(sockets_[busy_socket_]).datagrams != 0;
+  bool has_received = receive(sockets_[busy_socket_], Dispatcher::Origin::poll).datagrams != 0;
   if (sockets_.size() > 1 && (other_socket_ = (other_socket_ + 1) % sockets_.size()) != busy_socket_ &&
-      receive(sockets_[other_socket_]).datagrams != 0 && !std::exchange(has_received, true)) {
+      receive(sockets_[other_socket_], Dispatcher::Origin::poll).datagrams != 0 && !std::exchange(has_received, true)) {
     busy_socket_ = other_socket_;
   }
   do_chores(!has_received);

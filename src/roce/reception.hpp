@@ -33,7 +33,7 @@ class Reception final : fabric::UdpPort::Client {
     bool promises_more = false;
   };
 
-  Batch receive(udp::Socket& socket);
+  Batch receive(udp::Socket& socket, Dispatcher::Origin origin = Dispatcher::Origin::socket);
   void take(std::span<udp::Received> packets, Batch& batch);
   void end_batch();
   bool receive_all_waiting();

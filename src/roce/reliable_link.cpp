@@ -43,7 +43,9 @@ void ReliableLink::launch() {
   for (const SendRequest* request : unlaunched_) requester_->submit(*request);
   unlaunched_.clear();
   if (requester_->should_gather()) return station_.gather(*this);
+  if (qp_.is_posting) serves_ = device::PageCheck::For::caller;
   send_gathered(os::Clock::now());
+  serves_ = device::PageCheck::For::peer;
 }
 
 void ReliableLink::send_gathered(os::Instant now) {
@@ -85,7 +87,7 @@ inline Verdict ReliableLink::use_memory(const SendRequest& request, Segment segm
   device::Buffers buffers;
   if (Verdict fault = check_gather_list(qp_.domain, request, buffers)) return fault;
   const bool goes_on = segment.offset + segment.size < request.length;
-  if (Verdict fault = station_.pages().check(device::faults::kLocalProtection, buffers, segment, use, goes_on))
+  if (Verdict fault = station_.pages().check(device::faults::kLocalProtection, buffers, segment, use, goes_on, serves_))
     return fault;
   copy(buffers);
   return std::nullopt;

@@ -49,6 +49,7 @@ class ReliableLink final : public device::Link, Station::Sender, Requester::Host
   std::atomic<bool> has_failed_{false};
 
   // With the station's turn.
+  device::PageCheck::For serves_ = device::PageCheck::For::peer;
   Paths paths_;
   Requester::Terms terms_;
   std::shared_ptr<Destination> destination_;

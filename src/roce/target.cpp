@@ -99,7 +99,9 @@ inline Verdict Target::use_memory(const SendRequest& part, device::PageCheck::Us
   device::Buffers buffers;
   if (Verdict fault = check_rkey(domain_, part, buffers)) return fault;
   const auto size = static_cast<std::uint32_t>(part.length);
-  if (Verdict fault = station_.pages().check(faults::kRemoteAccess, buffers, {0, size}, use, goes_on)) return fault;
+  if (Verdict fault =
+          station_.pages().check(faults::kRemoteAccess, buffers, {0, size}, use, goes_on, device::PageCheck::For::peer))
+    return fault;
   access(size != 0 ? buffers.begin()->data() : nullptr);
   return std::nullopt;
 }
@@ -150,7 +152,7 @@ Verdict Target::scatter(std::uint32_t offset, wire::Payload bytes) {
   device::Buffers buffers;
   if (Verdict fault = check_scatter_list(source_->domain(), *receive_, offset + size, buffers)) return fault;
   if (Verdict fault = station_.pages().check(faults::kReceiveProtection, buffers, {offset, size},
-                                             device::PageCheck::Use::writing, !packet_.is_last)) {
+                                             device::PageCheck::Use::writing, !packet_.is_last, qp_.reader)) {
     return fault;
   }
   buffers.scatter(offset, bytes.data(), size);
@@ -179,7 +181,8 @@ inline void Target::deliver(const SendRequest& request, ibv_wc_status status, co
                         .source_qp = qp_.record.attr.dest_qp_num,
                         .srq = source_->srq(),
                         .srq_request = source_->claim(),
-                        .solicited = packet_.solicited});
+                        .solicited = packet_.solicited},
+                       qp_.reader);
   source_->consume(true);
   if (std::exchange(state_.claim, 0) != 0 && is_xrc()) xrc_claims_.on_completed(qp_.number, state_.epoch);
 }

@@ -13,6 +13,7 @@ struct Addressee {
   std::uint32_t number;
   device::QpRecord& record;
   device::QueueStatus status;
+  device::PageCheck::For reader;  // Of the socket.
 };
 
 // Takes one request packet for a connected QP: it gives a Responder the device's rules, this process's memory and the

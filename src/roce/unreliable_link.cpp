@@ -82,8 +82,9 @@ Verdict UnreliableLink::send_packet(const Way& way, wire::Packet& packet, const 
     mark(way, packet, now);
     return device::Fault{device::faults::kPending, "the receiver has not yet taken the packets before it"};
   }
-  if (Verdict fault = station_.pages().check(device::faults::kLocalProtection, buffers, segment,
-                                             device::PageCheck::Use::reading, !packet.is_last)) {
+  if (Verdict fault = station_.pages().check(
+          device::faults::kLocalProtection, buffers, segment, device::PageCheck::Use::reading, !packet.is_last,
+          qp_.is_posting ? device::PageCheck::For::caller : device::PageCheck::For::peer)) {
     return fault;
   }
   packet.psn = std::exchange(qp_.next_psn, (qp_.next_psn + 1) & device::kMask24);
