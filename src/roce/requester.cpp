@@ -90,17 +90,23 @@ inline std::size_t Requester::read_depth() const {
   return std::clamp<std::size_t>(overlapping_works_, 1, std::max<std::size_t>(terms.max_rd_atomic, 1));
 }
 
+// The packet with number `first`, and its payload. A READ asks for the responses up to `end`.
+inline std::pair<wire::Packet, Segment> Requester::packet_for(const Work& work, std::uint64_t first,
+                                                              std::uint64_t end) const {
+  const device::SendRequest& request = *work.request;
+  Segment segment = Segment::of(request.length, first - work.first, mtu());
+  if (end - first > 1) segment.size = std::min(request.length - segment.offset, (end - first) * mtu());
+  wire::Packet packet = packet_of(request, terms.service, segment);
+  packet.psn = first & device::kMask24;
+  return {packet, request.operation->returns_data() ? Segment{} : segment};
+}
+
 // False if its memory is at fault. That becomes the request's failure once those before it have finished.
 bool Requester::send_next(os::Instant now) {
   const Work& work = works_[cursor_];
   const device::SendRequest& request = *work.request;
   const std::uint64_t end = has_response(work) ? end_of_awaited(work) : next_ + 1;
-  Segment segment = Segment::of(request.length, next_ - work.first, mtu());
-  if (end - next_ > 1) segment.size = std::min(request.length - segment.offset, (end - next_) * mtu());
-
-  wire::Packet packet = packet_of(request, terms.service, segment);
-  if (request.operation->returns_data()) segment = {};
-  packet.psn = next_ & device::kMask24;
+  auto [packet, segment] = packet_for(work, next_, end);
   packet.ack_req = wants_acknowledgement(packet, segment.size);
   if (const device::Verdict fault = host_.transmit(packet, request, segment)) [[unlikely]] {
     if (cursor_ == 0) fail(*fault);
@@ -151,16 +157,19 @@ void Requester::probe(os::Instant now) {
   send_next(now);
 }
 
-// If all has arrived the answer acknowledges it, and if not it names the gap; and a responder that is only slow costs
-// one packet.
-void Requester::repeat_newest() {
-  const Work& work = works_[cursor_ == works_.size() || next_ == works_[cursor_].first ? cursor_ - 1 : cursor_];
-  const Segment segment = Segment::of(work.request->length, next_ - 1 - work.first, mtu());
-  wire::Packet packet = packet_of(*work.request, terms.service, segment);
-  packet.psn = (next_ - 1) & device::kMask24;
-  packet.ack_req = true;
+// If all has arrived, the answer to the newest packet acknowledges it, and if not it shows the gap. A responder that
+// has already named a gap is silent until it is filled, hence the oldest. One that is only slow costs next to nothing.
+void Requester::repeat_ends() {
   timed_.reset();
-  if (!host_.transmit(packet, *work.request, segment)) counters_.add(Counter::packets_resent);
+  const std::uint64_t end_of_oldest = has_response(works_.front()) ? awaited_.front().end : unacknowledged_ + 1;
+  if (probes_ != 0 && next_ - unacknowledged_ > 1) repeat(works_.front(), unacknowledged_, end_of_oldest);
+  repeat(works_[cursor_ == works_.size() || next_ == works_[cursor_].first ? cursor_ - 1 : cursor_], next_ - 1, next_);
+}
+
+void Requester::repeat(const Work& work, std::uint64_t first, std::uint64_t end) {
+  auto [packet, payload] = packet_for(work, first, end);
+  packet.ack_req = true;
+  if (!host_.transmit(packet, *work.request, payload)) counters_.add(Counter::packets_resent);
 }
 
 }  // namespace verbena::roce

@@ -92,12 +92,14 @@ class Requester final : Flow::Member {
   void take_turn(os::Instant now) override;
   bool is_held_back() const;
   std::size_t read_depth() const;
+  std::pair<wire::Packet, Segment> packet_for(const Work& work, std::uint64_t first, std::uint64_t end) const;
   bool send_next(os::Instant now);
   std::uint64_t end_of_awaited(const Work& work);
   bool wants_acknowledgement(const wire::Packet& packet, std::uint32_t size);
   void go_back();
   void probe(os::Instant now);
-  void repeat_newest();
+  void repeat_ends();
+  void repeat(const Work& work, std::uint64_t first, std::uint64_t end);
 
   void on_data(const wire::Packet& packet, std::uint64_t number, wire::Payload payload, os::Instant now);
   void on_nak(std::uint8_t syndrome, os::Instant now);
@@ -127,7 +129,7 @@ class Requester final : Flow::Member {
   std::uint32_t finished_ = 0;
   device::Verdict failure_;
 
-  // After silence or an RNR NAK only the oldest packet goes, outside the window, until there is progress.
+  // After long silence or an RNR NAK only the oldest packet goes, outside the window, until there is progress.
   bool is_probing_ = false;
   bool has_gone_back_for_response_ = false;
   std::uint8_t probes_ = 0;

@@ -13,6 +13,8 @@ namespace faults = device::faults;
 constexpr std::uint8_t kLeastTimeout = 13;
 constexpr auto kLongestProbeDelay = 250ms;
 constexpr std::uint8_t kMostDoublings = 12;
+// For this many, silence is more likely a peer that waits for a processor than a loss.
+constexpr std::uint8_t kProbesForASlowPeer = 7;
 
 // Zero for none.
 os::Duration timeout_of(std::uint8_t code) {
@@ -168,8 +170,8 @@ void Requester::on_time(os::Instant now) {
     on_timeout(now);
   } else if (now >= probe_time_) {
     counters_.add(Counter::probes);
-    if (probes_ == 0 && awaited_.empty() && next_ != unacknowledged_) {
-      repeat_newest();
+    if (probes_ < kProbesForASlowPeer && !is_probing_ && next_ != unacknowledged_) {
+      repeat_ends();
     } else {
       if (!is_probing_) flow_.on_loss(now);
       probe(now);
