@@ -110,15 +110,15 @@ Stream::Departure Stream::go_on_leaving(bool is_closing) {
   const Inbound::Parting parting = in.parting();
   if (parting == Inbound::Parting::complete) return Departure::complete;
   const bool expects_resend = parting == Inbound::Parting::resend_is_due && peer_knows_of_leaving_;
-  if (expects_resend && in.resend_has_begun()) return Departure::complete;
+  const bool has_begun = parting == Inbound::Parting::resend_is_due && in.resend_has_begun();
+  if (expects_resend && has_begun) return Departure::complete;
   // A peer that was thought not to have heard may have, and then the bytes behind the segment could be either kind.
-  const bool is_ambiguous = parting == Inbound::Parting::resend_is_due && in.resend_has_begun();
-  if (has_hung_up && !is_ambiguous) {
+  if (has_hung_up && !has_begun) {
     in.end_without_notice();
     return in.in_ring() == 0 ? Departure::complete : Departure::stranded;
   }
   if (expects_resend && waited > kPatienceForResend) return Departure::complete;
-  if (!is_ambiguous && waited < (is_closing ? kPatienceForResend : kPatienceWithPeer)) return Departure::pending;
+  if (!has_begun && waited < (is_closing ? kPatienceForResend : kPatienceWithPeer)) return Departure::pending;
   if (is_closing) return Departure::complete;
   report(Error{0, "a TCP connection is reset"}, Error{ETIMEDOUT, "the peer did not help to hand it over"});
   tcp::reset(fd_);

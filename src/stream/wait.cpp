@@ -11,10 +11,8 @@ namespace {
 
 using std::chrono::microseconds;
 
-// The longest spin outlasts the waking of a peer that sleeps, or two sleepers would never get back to spinning.
-constexpr os::Duration kLongestSpin = microseconds{150};
-constexpr os::Duration kShortestSpin = microseconds{2};
-constexpr unsigned kMostWaitsBetweenTrials = 128;
+// A gap this long between two looks at the clock means that the peer needed this very core to answer.
+constexpr os::Duration kSignOfLosingCore = microseconds{15};
 constexpr os::Duration kBetweenLooksAtKernel = microseconds{4};
 constexpr unsigned kPollsBetweenLooksAtClock = 16;
 constexpr os::Duration kSleepWithoutBell = microseconds{1000};
@@ -53,13 +51,13 @@ Waiter* Waiter::of_this_thread() {
     return waiter;
   static pthread_key_t key;
   static const bool has_key = pthread_key_create(&key, free_waiter) == 0;
-  waiter = new (std::nothrow) Waiter{.spin = kLongestSpin};
+  waiter = new (std::nothrow) Waiter;
   if (has_key) pthread_setspecific(key, waiter);
   return waiter;
 }
 
 void Waiter::renew_in_child() {
-  if (Waiter* waiter = this_thread().waiter) *waiter = {.spin = kLongestSpin};
+  if (Waiter* waiter = this_thread().waiter) *waiter = {};
 }
 
 void Waiter::around_handler(int signal, FunctionRef<void()> handler) {
@@ -95,14 +93,16 @@ Wait::Outcome Wait::pause(const void* subject, std::span<pollfd> others) {
     waiter_ = Waiter::of_this_thread();
     if (waiter_ == nullptr) return Outcome::interrupted;
     this_thread().handled_signals.store(0, std::memory_order_relaxed);
-    began_ = os::Clock::now();
   }
+  const os::Instant now = os::Clock::now();
+  if (began_ == os::Instant{}) began_ = now;
   std::array<pollfd, kSpareEntries> spare;
   if (others.empty()) others = spare;
   waiter_->subject = subject;
   waiter_->is_woken = false;
   Engine::current()->enlist(*waiter_);
-  std::optional<Outcome> outcome = has_spun_in_vain_ ? std::nullopt : spin(others.first(others.size() - kSpareEntries));
+  std::optional<Outcome> outcome =
+      has_spun_in_vain_ ? std::nullopt : spin(others.first(others.size() - kSpareEntries), now);
   if (!outcome) outcome = sleep(others);
   if (Engine::current() != nullptr) Engine::current()->delist(*waiter_);  // A signal's handler may have forked.
   return *outcome;
@@ -115,17 +115,19 @@ std::optional<Wait::Outcome> Wait::outcome_at(os::Instant now) const {
   return std::nullopt;
 }
 
-// A spin that fails halves the next, for the peer may be idle or waiting for this very core. Now and then, and more
-// rarely each time that it fails, a thread tries the longest again.
-std::optional<Wait::Outcome> Wait::spin(std::span<pollfd> others) {
+std::optional<Wait::Outcome> Wait::spin(std::span<pollfd> others, os::Instant now) {
   Waiter& waiter = *waiter_;
-  const bool is_trial = waiter.spin == kShortestSpin && waiter.waits_until_trial-- == 0;
-  const os::Instant end = began_ + (is_trial ? kLongestSpin : waiter.spin);
-  os::Instant now = began_, next_look = began_ + kBetweenLooksAtKernel;
-  for (unsigned polls = 1; now < end; ++polls) {
+  const os::Instant end = began_ + waiter.spinning.next_length();
+  os::Instant next_look = now + kBetweenLooksAtKernel;
+  bool has_lost_core = false;
+  std::optional<Outcome> outcome;
+  for (unsigned polls = 1; !outcome && now < end; ++polls) {
     Engine::current()->poll();
+    if (waiter.is_woken ? polls > kPollsBetweenLooksAtClock : polls % kPollsBetweenLooksAtClock == 0) {
+      const os::Instant before = std::exchange(now, os::Clock::now());
+      has_lost_core = now - before > kSignOfLosingCore;
+    }
     if (!waiter.is_woken && polls % kPollsBetweenLooksAtClock == 0) {
-      now = os::Clock::now();
       Engine::current()->gather_if_due(now);
       if (now >= next_look && !others.empty()) {
         waiter.is_woken = poll_kernel(others) != 0 || waiter.is_woken;
@@ -133,20 +135,11 @@ std::optional<Wait::Outcome> Wait::spin(std::span<pollfd> others) {
       }
     }
     guard_.give_way();
-    if (const auto outcome = outcome_at(now)) {
-      if (outcome != Outcome::look_again) return outcome;
-      waiter.spin = kLongestSpin;
-      waiter.waits_until_trial = waiter.waits_between_trials = 1;
-      return outcome;
-    }
+    outcome = outcome_at(now);
   }
-  has_spun_in_vain_ = true;
-  waiter.spin = std::max(waiter.spin / 2, kShortestSpin);
-  if (is_trial) {
-    waiter.waits_until_trial = waiter.waits_between_trials =
-        std::min(2 * waiter.waits_between_trials, kMostWaitsBetweenTrials);
-  }
-  return std::nullopt;
+  has_spun_in_vain_ = !outcome;
+  waiter.spinning.learn(outcome == Outcome::look_again && !has_lost_core);
+  return outcome;
 }
 
 Wait::Outcome Wait::sleep(std::span<pollfd> others) {

@@ -10,6 +10,7 @@
 #include "stream/bell.hpp"
 #include "stream/function_ref.hpp"
 #include "stream/guard.hpp"
+#include "stream/spin_policy.hpp"
 
 namespace verbena::stream {
 
@@ -32,10 +33,7 @@ class Waiter {
   bool is_enlisted = false;
   bool is_sleeping = false;
   bool is_woken = false;
-  // What the thread has learnt of whether spinning pays.
-  os::Duration spin{};
-  unsigned waits_until_trial = 0;
-  unsigned waits_between_trials = 1;
+  SpinPolicy spinning;
 };
 
 // The waiting of one call of the program's. It spins for a while and then sleeps.
@@ -58,7 +56,7 @@ class Wait {
   bool is_restartable();
 
  private:
-  std::optional<Outcome> spin(std::span<pollfd> others);
+  std::optional<Outcome> spin(std::span<pollfd> others, os::Instant now);
   Outcome sleep(std::span<pollfd> others);
   std::optional<Outcome> outcome_at(os::Instant now) const;
 
