@@ -37,5 +37,8 @@ function(verbena_data_path name)
   target_compile_options(${name} PRIVATE -fno-tree-slp-vectorize)
   if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
     target_compile_options(${name} PRIVATE -fno-store-merging)
+    if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)  # `rep stos` takes longer to start than a structure takes to clear.
+      target_compile_options(${name} PRIVATE -mstringop-strategy=libcall)
+    endif()
   endif()
 endfunction()

@@ -17,3 +17,4 @@ verbena_layer(verbena_roce
     unreliable_link.cpp
     xrc_claims.cpp
   USES verbena_device verbena_udp)
+verbena_data_path(verbena_roce)

@@ -9,7 +9,7 @@ using udp::Counter;
 
 // An exchange of questions and answers has fewer messages than this unacknowledged, and must never wait.
 constexpr std::size_t kMessagesOfAStream = 3;
-constexpr std::size_t kMessagesOfABatch = 64;
+constexpr std::size_t kMessagesOfABatch = 32;
 constexpr std::uint64_t kBytesOfABatch = 48 << 10;
 constexpr std::uint64_t kMostBetweenAckReqs = 64 << 10;
 constexpr std::uint64_t kLongestWireRead = 256 << 10;

@@ -3,3 +3,4 @@ find_library(DEFLATE_LIBRARY NAMES libdeflate.a deflate REQUIRED)
 
 verbena_layer(verbena_wire SOURCES cm_codec.cpp icrc.cpp rdma_cm_header.cpp roce_packet.cpp
               USES verbena_base ${DEFLATE_LIBRARY})
+verbena_data_path(verbena_wire)
