@@ -48,6 +48,7 @@ void EpollSet::on_close(int) {
       std::erase_if(connection.watchers, [this](const auto& watcher) { return &as_interest(watcher).set == this; });
     });
   }
+  bell_.close();
   holds_sets_ = is_nested_ = false;
   ++serial_;
   Pool<EpollSet>::get().give_back(*this);
@@ -121,25 +122,33 @@ int EpollSet::control(Connection& connection, int operation, int fd, const epoll
 }
 
 bool EpollSet::add_taken() {
-  if (taken_ == 0) {
+  if (bell_.fd() < 0) {
     epoll_event event{.events = EPOLLIN, .data = {.u64 = kBellData}};
-    if (!bell_.open() || control_kernel(EPOLL_CTL_ADD, bell_.fd(), &event) != 0) return false;
-    if (is_nested_) Engine::current()->count_unseen_waiter(1);
+    if (!bell_.open() || control_kernel(EPOLL_CTL_ADD, bell_.fd(), &event) != 0) {
+      bell_.close();
+      return false;
+    }
   }
-  ++taken_;
+  if (taken_++ == 0 && is_nested_) Engine::current()->count_unseen_waiter(1);
   return true;
 }
 
 void EpollSet::remove_taken(Interest& interest) {
-  if (std::exchange(interest.is_queued, false)) std::erase(queue_, &interest);
+  queue_.remove(interest);
   if (--taken_ != 0) return;
-  bell_.close();
-  is_rung_ = false;
+  if (std::exchange(is_rung_, false)) bell_.silence();
   if (is_nested_) Engine::current()->count_unseen_waiter(-1);
 }
 
+void EpollSet::forget_bells_in_child() {
+  Pool<EpollSet>::get().for_each_open([](EpollSet& set) {
+    set.bell_.close();
+    set.kernel_waiters_ = 0;
+  });
+}
+
 void EpollSet::queue(Interest& interest) {
-  if (!std::exchange(interest.is_queued, true)) queue_.push_back(&interest);
+  queue_.push_back(interest);
   Engine::current()->wake(this);
   if (!is_rung_ && (is_nested_ || kernel_waiters_ > 0)) [[unlikely]]
     update_bell();
@@ -147,9 +156,8 @@ void EpollSet::queue(Interest& interest) {
 
 void EpollSet::update_bell() {
   if (taken_ == 0) return;
-  while (is_nested_ && !queue_.empty() && queue_.front()->ready_events() == 0) {
-    queue_.front()->is_queued = false;
-    queue_.pop_front();
+  while (is_nested_ && !queue_.empty() && queue_.front().ready_events() == 0) {
+    queue_.remove(queue_.front());
   }
   const bool should_ring = kernel_waiters_ > 0 || (is_nested_ && !queue_.empty());
   if (std::exchange(is_rung_, should_ring) != should_ring) should_ring ? bell_.ring() : bell_.silence();
@@ -175,12 +183,11 @@ void EpollSet::on_poll() {
 int EpollSet::collect_own(std::span<epoll_event> events) {
   std::size_t count = 0;
   for (std::size_t turns = queue_.size(); turns != 0 && count < events.size(); --turns) {
-    Interest& interest = *queue_.front();
-    queue_.pop_front();
+    Interest& interest = queue_.front();
+    queue_.remove(interest);
     const std::uint32_t ready = interest.ready_events();
     if (ready != 0) events[count++] = {ready, interest.event().data};
-    interest.is_queued = ready != 0 && interest.note_reported();
-    if (interest.is_queued) queue_.push_back(&interest);
+    if (ready != 0 && interest.note_reported()) queue_.push_back(interest);
   }
   return static_cast<int>(count);
 }

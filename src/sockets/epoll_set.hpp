@@ -2,50 +2,12 @@
 
 #include <sys/epoll.h>
 
-#include <deque>
-
+#include "sockets/interest.hpp"
 #include "stream/bell.hpp"
-#include "stream/connection.hpp"
 #include "stream/descriptors.hpp"
 #include "stream/wait.hpp"
 
 namespace verbena::sockets {
-
-class EpollSet;
-
-// A connection's place in an epoll set. The kernel has it while the connection has no stream, and the set otherwise.
-class Interest final : public stream::Watcher {
- public:
-  Interest(EpollSet& own_set, stream::Connection& connection, int fd, const epoll_event& event)
-      : set(own_set), connection_(connection), fd_(fd), event_(event) {}
-  ~Interest() override;
-
-  int fd() const override { return fd_; }
-  void on_attach() override;
-  void on_detach() override;
-  bool relies_on_kernel() const override { return !is_taken_; }
-  void on_events(short events) override;
-
-  // Each returns whether the set has it now.
-  bool take();
-  bool take_from_kernel();
-  const epoll_event& event() const { return event_; }
-  void change(const epoll_event& event);
-
-  std::uint32_t ready_events();
-  // What epoll_wait() does once it has reported it. Returns whether it is to be looked at again next time.
-  bool note_reported();
-
-  EpollSet& set;
-  bool is_queued = false;
-
- private:
-  stream::Connection& connection_;
-  int fd_;
-  epoll_event event_;
-  bool is_taken_ = false;
-  bool is_armed_ = true;
-};
 
 // One of the program's epoll instances. The kernel goes on serving all that has no stream. For the rest it holds a
 // bell, which rings for threads that wait in the kernel and for whatever polls the instance itself.
@@ -61,6 +23,7 @@ class EpollSet final : public stream::Entry {
   static int wait(int set_fd, std::span<epoll_event> events, stream::Timeout timeout, const sigset_t* mask,
                   stream::Call plain, KernelWait wait_in_kernel);
   void on_poll() override;
+  static void forget_bells_in_child();
 
   // The rest needs it.
   bool is_in_a_call() const { return kernel_waiters_ > 0; }
@@ -89,7 +52,7 @@ class EpollSet final : public stream::Entry {
   bool is_rung_ = false;
   bool kernel_goes_first_ = false;
   stream::Bell bell_;
-  std::deque<Interest*> queue_;  // Those that may be ready.
+  InterestQueue queue_;  // Those that may be ready.
 };
 
 }  // namespace verbena::sockets

@@ -1,3 +1,5 @@
+#include "sockets/interest.hpp"
+
 #include "sockets/epoll_set.hpp"
 #include "stream/polling.hpp"
 
@@ -50,6 +52,22 @@ std::uint32_t Interest::ready_events() {
 bool Interest::note_reported() {
   if ((event_.events & EPOLLONESHOT) != 0) is_armed_ = false;
   return (event_.events & (EPOLLONESHOT | EPOLLET)) == 0;
+}
+
+void InterestQueue::push_back(Interest& interest) {
+  if (std::exchange(interest.is_queued_, true)) return;
+  interest.previous_ = last_;
+  interest.next_ = nullptr;
+  (last_ != nullptr ? last_->next_ : first_) = &interest;
+  last_ = &interest;
+  ++size_;
+}
+
+void InterestQueue::remove(Interest& interest) {
+  if (!std::exchange(interest.is_queued_, false)) return;
+  (interest.previous_ != nullptr ? interest.previous_->next_ : first_) = interest.next_;
+  (interest.next_ != nullptr ? interest.next_->previous_ : last_) = interest.previous_;
+  --size_;
 }
 
 }  // namespace verbena::sockets

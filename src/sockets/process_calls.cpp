@@ -8,6 +8,7 @@
 
 #include "base/c_boundary.hpp"
 #include "os/interposing.hpp"
+#include "sockets/epoll_set.hpp"
 #include "sockets/heirs.hpp"
 #include "sockets/settings.hpp"
 #include "stream/hand_over.hpp"
@@ -20,6 +21,7 @@ using namespace verbena;
     sockets::read_settings();
     if (!sockets::is_on()) return Status{};
     stream::watch_forks();
+    pthread_atfork(nullptr, nullptr, sockets::EpollSet::forget_bells_in_child);
     sockets::inherit_at_load();
     return Status{};
   });

@@ -168,6 +168,7 @@ void Link::complete(const ibv_wc& completion) {
     const std::uint64_t known = placed();
     const auto ahead = static_cast<std::int32_t>(be32toh(completion.imm_data) - static_cast<std::uint32_t>(known));
     placed_by_doorbell_ = known + std::max(ahead, 0);
+    if (ahead > 0) prefetch_to_read(inbound_ring() + known % kRingSize);
     if (++doorbells_taken_ % kDoorbellStep != 0 || has_failed_) return;
     post_receives(kDoorbellStep);
     tell(Word::doorbells_taken, doorbells_taken_);

@@ -31,8 +31,8 @@ template <class T>
 class Pool {
  public:
   static Pool& get() {
-    static auto* const pool = new Pool;
-    return *pool;
+    static constinit Pool* pool = nullptr;
+    return *(pool != nullptr ? pool : pool = new Pool);
   }
 
   T& take() {
