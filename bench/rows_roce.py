@@ -18,7 +18,7 @@ def two_hosts(loss: float = 0) -> tuple[Command, Command]:
         port = taken.getsockname()[1]
 
     def host(number: int) -> Command:
-        losing = ["env", f"VERBENA_TESTING=loss={loss},seed={port + number}"] if loss else []
+        losing = ["env", f"VERBENA_FAULT=loss={loss},seed={port + number}"] if loss else []
         return [*losing, *verbena([f"--address=127.0.0.{number}", f"--udp-port={port}"])]
     return host(2), host(3)
 

@@ -45,6 +45,7 @@ Gateway::~Gateway() {
 
 Status Gateway::attach(std::span<udp::Socket> sockets) {
   sockets_ = sockets;
+  VERBENA_TRY(receiver_->capture(settings_.instruments.capture, sockets_));
   for (udp::Socket& socket : sockets_) VERBENA_TRY(loop_.watch(socket.fd(), [this, &socket] { receive(socket); }));
   return {};
 }
@@ -103,7 +104,7 @@ void Gateway::send_a_burst() {
   for (std::size_t sent = 0; sent < count; ++sent, departures_.pop_front()) add_to_sender(departures_.front());
   sender_->flush();
   next_burst_ = os::Clock::now() + kBurstInterval * static_cast<int>(count) / static_cast<int>(kBurst);
-  if (!departures_.empty()) pacing_timer_->set(next_burst_);
+  if (has_departures()) pacing_timer_->set(departures_.empty() ? sender_->next_due() : next_burst_);
 }
 
 void Gateway::add_to_sender(const ManagementDatagram& datagram) {

@@ -35,7 +35,7 @@ class Gateway {
   bool is_attached() const { return !sockets_.empty(); }
 
   void send(const fabric::ManagementDatagram& datagram);  // In order. It may be lost.
-  bool has_departures() const { return !departures_.empty(); }
+  bool has_departures() const { return !departures_.empty() || sender_->next_due() != os::Instant::max(); }
   void take_stray(const fabric::protocol::Stray& stray, std::span<const std::byte> packet);  // From a process.
 
  private:

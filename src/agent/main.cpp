@@ -53,7 +53,7 @@ Result<fabric::Settings> read_settings(std::span<char*> arguments) {
   setenv(fabric::kFabricVariable, arguments.back(), 1);
   VERBENA_TRY_LET(settings, fabric::Settings::from_environment());
   std::array<char, PATH_MAX> folder{};
-  for (std::string* path : {&settings.instruments.tap, &settings.instruments.counters}) {
+  for (std::string* path : {&settings.instruments.capture, &settings.instruments.counters}) {
     if (path->empty() || path->starts_with('/') || getcwd(folder.data(), folder.size()) == nullptr) continue;
     *path = folder.data() + ('/' + *path);
   }

@@ -16,6 +16,7 @@ enum class Loading : bool { by_search_path, by_preloading };
 struct Parts {
   bool device = true;
   bool sockets = false;
+  bool checks = false;
 };
 
 // The variables that make programs load Verbena, built on their present values. Setting them twice changes nothing.

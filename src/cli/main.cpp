@@ -1,5 +1,5 @@
 // The `verbena` command. It only sets variables, so `run` becomes the program: arguments, signals and the exit status
-// need no passing on.
+// need no passing on, except under --check.
 #include <fmt/format.h>
 #include <unistd.h>
 
@@ -7,9 +7,11 @@
 #include <cstring>
 #include <filesystem>
 
+#include "base/option_text.hpp"
 #include "cli/environment.hpp"
 #include "cli/options.hpp"
 #include "cli/program.hpp"
+#include "cli/supervisor.hpp"
 
 namespace verbena::cli {
 namespace {
@@ -73,14 +75,19 @@ void set_all(const Variables& variables) {
   for (const auto& [name, value] : variables) setenv(name.c_str(), value.c_str(), 1);
 }
 
-Result<Variables> apply(const CLI::App& command, Loading loading) {
+struct Applied {
+  Variables variables;
+  Parts parts;
+};
+
+Result<Applied> apply(const CLI::App& command, Loading loading) {
   VERBENA_TRY_LET(variables, chosen_settings(command));
   set_all(variables);
   VERBENA_TRY_LET(parts, check_environment());
   VERBENA_TRY_LET(loader, loader_variables(parts, loading));
   set_all(loader);
   variables.merge(loader);
-  return variables;
+  return Applied{variables, parts};
 }
 
 int run_program(const CLI::App& command, char** program) {
@@ -92,6 +99,14 @@ int run_program(const CLI::App& command, char** program) {
     fmt::print(stderr, "verbena: warning: {} {}, so it will not load Verbena's libraries\n", program[0],
                traits.is_static ? "is statically linked" : "is setuid, setgid or has file capabilities");
   }
+  if (traits.is_go && !traits.is_static && applied->parts.sockets) {
+    fmt::print(stderr,
+               "verbena: warning: {} is a Go program, which makes its own system calls, so its sockets stay on TCP\n",
+               program[0]);
+  }
+  if (applied->parts.checks) {
+    if (const Status supervised = supervise_findings(); !supervised) return fail(supervised.error().text());
+  }
   execvp(program[0], program);
   const int error = errno;
   return fail(fmt::format("cannot run {}: {}", program[0], std::strerror(error)),
@@ -101,8 +116,26 @@ int run_program(const CLI::App& command, char** program) {
 int print_environment(const CLI::App& command) {
   const auto applied = apply(command, Loading::by_search_path);
   if (!applied) return fail(applied.error().text());
-  fmt::print("{}", shell_exports(*applied));
+  fmt::print("{}", shell_exports(applied->variables));
   return std::fflush(stdout) == 0 ? 0 : fail(Error::from_errno("write").text());
+}
+
+// Names the first word that meant nothing, and what would have been accepted in its place.
+std::string explain_extra_word(const CLI::App& app) {
+  const CLI::App* command = &app;
+  while (command->remaining().empty() && !command->get_subcommands().empty())
+    command = command->get_subcommands().front();
+  const std::string word = command->remaining().at(0), name = word.substr(0, word.find('='));
+  std::vector<std::string> accepted;
+  if (name.starts_with('-') || command->get_subcommands({}).empty()) {
+    for (const CLI::Option* option : command->get_options()) {
+      if (!option->get_lnames().empty()) accepted.push_back("--" + option->get_lnames().front());
+    }
+  } else {
+    for (const CLI::App* subcommand : command->get_subcommands({})) accepted.push_back(subcommand->get_name());
+  }
+  return fmt::format("`{}` does not take {}; did you mean {}? It takes {}", command->get_name(), name,
+                     nearest_word(name, accepted), fmt::join(accepted, ", "));
 }
 
 int run_command(int argc, char** argv) {
@@ -123,6 +156,8 @@ int run_command(int argc, char** argv) {
     app.parse(split.own_count, argv);
   } catch (const CLI::Success& request) {
     return app.exit(request);
+  } catch (const CLI::ExtrasError&) {
+    return fail(explain_extra_word(app));
   } catch (const CLI::ParseError& error) {
     return fail(fmt::format("{} (see verbena --help)", error.what()));
   }

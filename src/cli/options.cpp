@@ -1,9 +1,10 @@
 #include "cli/options.hpp"
 
-#include <charconv>
+#include "base/option_text.hpp"
 
 #include "fabric/interfaces.hpp"
 #include "fabric/settings.hpp"
+#include "fabric/variables.hpp"
 
 namespace verbena::cli {
 namespace {
@@ -11,6 +12,7 @@ namespace {
 using Form = Option::Form;
 
 constexpr const char* kSocketsVariable = "VERBENA_SOCKETS";
+constexpr const char* kCheckVariable = "VERBENA_CHECK";
 constexpr const char* kNoDeviceVariable = "VERBENA_NO_DEVICE";
 
 template <auto Parse>
@@ -31,9 +33,14 @@ Status check_switch(const char* source, std::string_view text) {
 
 Status check_bytes(const char* source, std::string_view text) {
   std::uint64_t bytes = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), bytes);
-  if (error == std::errc{} && end == text.end()) return {};
+  if (parse_number(text, bytes)) return {};
   return Error{EINVAL, "{} is '{}', but must be a number of bytes", source, text};
+}
+
+Status check_seed(const char* source, std::string_view text) {
+  std::uint64_t seed = 0;
+  if (parse_number(text, seed)) return {};
+  return Error{EINVAL, "{} is '{}', but must be a number, which is the seed; 0 turns it off", source, text};
 }
 
 Status check_path(const char* source, std::string_view text) {
@@ -71,13 +78,38 @@ constexpr Option kOptions[] = {
     {"--sockets-log", "FILE", "VERBENA_SOCKETS_LOG", check_path,
      "Append a JSON line to FILE when a TCP connection moves, returns or closes.", Form::path},
     {"--no-device", "", kNoDeviceVariable, check_switch,
-     "With --sockets: use the system's verbs library and adapters, not verbena0.", Form::flag, "1"}};
+     "With --sockets: use the system's verbs library and adapters, not verbena0.", Form::flag, "1"},
+    {"--quiet", "", "VERBENA_QUIET", check_switch,
+     "Do not explain refused calls and failed requests on standard error.", Form::flag, "1"},
+    {"--log", "FILE", "VERBENA_LOG", check_path,
+     "Append explanations to FILE instead: JSON lines if it ends in .json or .jsonl.", Form::path},
+    {"--check", "", kCheckVariable, check_seed,
+     "Find misuse of buffers and keys that hardware hides. Findings make the\n"
+     "exit status 66. --check=SEED chooses other delays than those of seed 1.",
+     Form::flag, "1"},
+    {"--capture", "FILE", fabric::kCaptureVariable, check_path,
+     "Append every packet to FILE, as pcapng. It implies --transport roce.", Form::path},
+    {"--fault", "NAME=VALUE", fabric::kFaultVariable, check_with<fabric::parse_faults>,
+     "Make things go wrong. Repeatable. The first four imply --transport roce.\n"
+     "loss=1%, reorder=1%, corrupt=1%: of the packets that each process sends\n"
+     "delay=2ms: of each packet\n"
+     "seed=7: chooses which packets\n"
+     "fail=5:REM_ACCESS_ERR: each process's fifth send request fails so\n"
+     "lose-cm=RTU: the first such CM message of each process is lost",
+     Form::list},
+    {"--limits", "NAME=VALUE", fabric::kLimitsVariable, check_with<fabric::parse_limits>,
+     "Narrow the device to a smaller adapter's limits. Repeatable.\n"
+     "inline=64, sge=4, wr=256, cqe=1024, mtu=1024, locked=64K, atomics=no",
+     Form::list},
+    {"--devices", "N", fabric::kDevicesVariable, check_with<fabric::parse_device_count>,
+     "List N devices, from verbena0 (default: 1; at most 8)."}};
 
 }  // namespace
 
 std::span<const Option> options() { return kOptions; }
 
 Result<Parts> check_environment() {
+  fabric::warn_of_unknown_variables();
   for (const Option& option : kOptions) {
     const std::string_view value = fabric::value_of(option.variable);
     if (!value.empty()) VERBENA_TRY(option.check(option.variable, value));
@@ -85,7 +117,8 @@ Result<Parts> check_environment() {
   VERBENA_TRY_LET(settings, fabric::Settings::from_environment());
   if (settings.is_networked()) VERBENA_TRY(fabric::initial_gid_table(settings));
   const Parts parts{.device = fabric::value_of(kNoDeviceVariable) != "1",
-                    .sockets = !fabric::value_of(kSocketsVariable).empty()};
+                    .sockets = !fabric::value_of(kSocketsVariable).empty(),
+                    .checks = fabric::value_of(kCheckVariable).find_first_not_of('0') != std::string_view::npos};
   if (parts.device || parts.sockets) return parts;
   return Error{EINVAL, "--no-device leaves nothing to do without --sockets"};
 }

@@ -6,6 +6,7 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
+#include <array>
 #include <cstdlib>
 #include <cstring>
 #include <set>
@@ -53,6 +54,20 @@ std::set<std::int64_t> dynamic_tags(const os::Fd& file, const ElfW(Phdr) & segme
   return tags;
 }
 
+// Go's linker leaves its build id in a note.
+bool has_go_note(const os::Fd& file, const ElfW(Phdr) & segment) {
+  struct Note {
+    ElfW(Nhdr) header;
+    std::array<char, 4> name;
+  } note{};
+  const auto padded = [](std::uint64_t size) { return (size + 3) / 4 * 4; };
+  for (std::uint64_t at = 0; at < segment.p_filesz && read_at(file, segment.p_offset + at, note);
+       at += sizeof note.header + padded(note.header.n_namesz) + padded(note.header.n_descsz)) {
+    if (note.header.n_namesz == note.name.size() && note.name == std::array{'G', 'o', '\0', '\0'}) return true;
+  }
+  return false;
+}
+
 void inspect_linking(const os::Fd& file, ProgramTraits& traits) {
   ElfW(Ehdr) header{};
   if (!read_at(file, 0, header) || std::memcmp(header.e_ident, ELFMAG, SELFMAG) != 0) return;
@@ -63,6 +78,7 @@ void inspect_linking(const os::Fd& file, ProgramTraits& traits) {
     ElfW(Phdr) segment{};
     if (!read_at(file, header.e_phoff + index * sizeof segment, segment)) return;
     if (segment.p_type == PT_INTERP) has_interpreter = true;
+    if (segment.p_type == PT_NOTE && has_go_note(file, segment)) traits.is_go = true;
     if (segment.p_type == PT_DYNAMIC) tags = dynamic_tags(file, segment);
   }
   traits.is_static = !has_interpreter && !tags.contains(DT_SONAME);  // The loader itself has a name and no interpreter.

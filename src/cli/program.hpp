@@ -9,6 +9,7 @@ struct ProgramTraits {
   bool is_static = false;
   bool gains_privileges = false;  // Setuid, setgid or file capabilities: the loader then ignores the environment.
   bool has_rpath = false;
+  bool is_go = false;
 };
 
 // Of the file that execvp would run. All false for a script, and for what cannot be found or read.

@@ -97,7 +97,8 @@ std::string agent_path() {
 std::vector<std::string> agent_command(const Settings& settings) {
   std::vector<std::string> command{agent_path()};
   if (settings.is_networked()) {
-    for (const char* variable : {kAddressVariable, kTransportVariable, kUdpPortVariable, udp::kInstrumentsVariable}) {
+    for (const char* variable : {kAddressVariable, kTransportVariable, kUdpPortVariable, kFaultVariable,
+                                 kCaptureVariable, udp::kInstrumentsVariable}) {
       command.push_back(variable + ('=' + std::string{value_of(variable)}));
     }
   }

@@ -16,6 +16,8 @@ namespace verbena::fabric {
 // The process's copy of the agent's GID table.
 class MirroredAddresses final : public AddressTable {
  public:
+  explicit MirroredAddresses(std::uint32_t most_mtu) : most_mtu_(most_mtu) {}
+
   std::optional<GidEntry> entry(std::uint32_t index) const override { return get().entry(index); }
   std::optional<std::uint32_t> index_of(const IpAddress& address) const override { return get().index_of(address); }
   bool owns(const IpAddress& address) const override { return index_of(address).has_value(); }
@@ -28,13 +30,14 @@ class MirroredAddresses final : public AddressTable {
   // Returns whether an entry changed.
   bool set(const GidTable& table) {
     const std::scoped_lock lock{mutex_};
-    port_mtu_ = table.port_mtu();
+    port_mtu_ = std::min(table.port_mtu(), most_mtu_);
     return !std::exchange(table_, table).has_entries_of(table);
   }
 
  private:
   mutable std::mutex mutex_;
   GidTable table_;
+  std::uint32_t most_mtu_;
   std::atomic<std::uint32_t> port_mtu_ = kMaxPortMtu;
 };
 
@@ -57,6 +60,7 @@ class AgentLink {
     std::vector<std::string> agent_command;
     ProcessId process;
     int process_file = -1;
+    std::uint32_t most_mtu = kMaxPortMtu;
   };
 
   struct Reply : protocol::Answer {
@@ -99,7 +103,7 @@ class AgentLink {
   const Member member_;
   os::EventLoop& loop_;
   Listener& listener_;
-  MirroredAddresses addresses_;
+  MirroredAddresses addresses_{member_.most_mtu};
   std::unique_ptr<os::Timer> retry_timer_;
   std::array<char, 512> complaint_{};  // At one address, by which report() knows a repeat.
 

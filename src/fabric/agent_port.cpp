@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cstring>
 
 #include "base/report.hpp"
 
@@ -41,6 +42,11 @@ void AgentPort::set_deadline(std::optional<os::Instant> deadline) {
 }
 
 void AgentPort::send(const ManagementDatagram& datagram) {
+  wire::MadHeader header;
+  std::memcpy(&header, datagram.mad.data(), sizeof header);
+  if (std::uint16_t kind = header.attribute_id.get(); message_to_lose_.compare_exchange_strong(kind, 0)) {
+    return report(Error{0, "a CM message to {} is lost", datagram.destination}, Error{0, "--fault asked for this"});
+  }
   // If the host has lost the source address, the path was right when it was chosen.
   if (!is_networked_ && !addresses().owns(datagram.destination) && addresses().owns(datagram.source)) {
     report(Error{0, "a CM message goes nowhere"}, beyond_a_host_only_fabric(datagram.destination));

@@ -37,12 +37,17 @@ class AgentPort final : public ManagementPort {
 
  private:
   AgentPort(ProcessId process, const Settings& settings, AgentLink& link)
-      : process_(process), ca_guid_(node_guid(settings)), is_networked_(settings.is_networked()), link_(link) {}
+      : process_(process),
+        ca_guid_(node_guid(settings)),
+        is_networked_(settings.is_networked()),
+        link_(link),
+        message_to_lose_(settings.lost_message ? static_cast<std::uint16_t>(*settings.lost_message) : 0) {}
 
   const ProcessId process_;
   const std::uint64_t ca_guid_;
   const bool is_networked_;
   AgentLink& link_;
+  std::atomic<std::uint16_t> message_to_lose_;  // An attribute, or 0.
   std::unique_ptr<os::Timer> timer_;
   std::atomic<Client*> client_ = nullptr;
   std::atomic<std::uint64_t> last_handle_ = 0;

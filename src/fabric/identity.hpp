@@ -7,8 +7,6 @@
 // What the device calls itself, in the verbs and in the sysfs view alike.
 namespace verbena::fabric {
 
-inline constexpr const char* kDeviceName = "verbena0";
-inline constexpr const char* kUverbsName = "uverbs0";
 inline constexpr std::uint32_t kMaxDevices = 8;
 inline constexpr const char* kFirmwareVersion = "1.0.0";
 inline constexpr std::uint32_t kVendorId = 0x02'5642;  // A locally administered prefix, so no vendor's.

@@ -2,6 +2,9 @@
 
 #include <cstdint>
 #include <limits>
+#include <string_view>
+
+#include "base/result.hpp"
 
 namespace verbena::fabric {
 
@@ -17,5 +20,7 @@ struct Limits {
   std::uint64_t locked_memory = std::numeric_limits<std::uint64_t>::max();  // Bytes that a process may register.
   bool has_atomics = true;
 };
+
+Result<Limits> parse_limits(const char* source, std::string_view text);
 
 }  // namespace verbena::fabric

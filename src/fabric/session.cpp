@@ -46,9 +46,9 @@ class AgentSession final : public Session, private AgentLink::Listener {
     VERBENA_TRY(take_slot());
     VERBENA_TRY_LET(loop, os::EventLoop::create());
     loop_ = std::move(loop);
-    VERBENA_TRY_LET(
-        link,
-        AgentLink::open({settings_.fabric_key(), agent_command(settings_), presence().id, file_.get()}, *loop_, *this));
+    VERBENA_TRY_LET(link, AgentLink::open({settings_.fabric_key(), agent_command(settings_), presence().id, file_.get(),
+                                           settings_.limits.mtu},
+                                          *loop_, *this));
     link_ = std::move(link);
     VERBENA_TRY_LET(port, AgentPort::create(presence().id, settings_, *link_, *loop_));
     port_ = std::move(port);

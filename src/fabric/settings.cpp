@@ -4,6 +4,7 @@
 #include <charconv>
 #include <cstdlib>
 
+#include "base/option_text.hpp"
 #include "fabric/identity.hpp"
 #include "fabric/interfaces.hpp"
 
@@ -65,9 +66,14 @@ Result<bool> parse_transport(const char* source, std::string_view text) {
 
 Result<std::uint16_t> parse_udp_port(const char* source, std::string_view text) {
   std::uint16_t port = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), port);
-  if (error == std::errc{} && end == text.end() && port != 0) return port;
+  if (parse_number(text, port) && port != 0) return port;
   return Error{EINVAL, "{} is '{}', but must be a number from 1 to 65535", source, text};
+}
+
+Result<std::uint32_t> parse_device_count(const char* source, std::string_view text) {
+  std::uint32_t count = 0;
+  if (parse_number(text, count) && count >= 1 && count <= kMaxDevices) return count;
+  return Error{EINVAL, "{} is '{}', but must be a number from 1 to {}", source, text, kMaxDevices};
 }
 
 Result<Settings> Settings::from_environment() {
@@ -84,13 +90,22 @@ Result<Settings> Settings::from_environment() {
   VERBENA_TRY(read(kAddressVariable, parse_addresses, settings.addresses));
   VERBENA_TRY(read(kTransportVariable, parse_transport, settings.forces_roce));
   VERBENA_TRY(read(kUdpPortVariable, parse_udp_port, settings.udp_port));
+  VERBENA_TRY(read(kLimitsVariable, parse_limits, settings.limits));
+  VERBENA_TRY(read(kDevicesVariable, parse_device_count, settings.devices));
   VERBENA_TRY_LET(instruments, udp::Instruments::from_environment());
+  Faults faults;
+  VERBENA_TRY(read(kFaultVariable, parse_faults, faults));
+  settings.failed_request = faults.request;
+  settings.lost_message = faults.lost_message;
   settings.instruments = instruments;
+  settings.instruments.impairments = faults.packets;
+  settings.instruments.capture = value_of(kCaptureVariable);
+  settings.forces_roce |= faults.packets.are_any() || !settings.instruments.capture.empty();
   if (settings.forces_roce && settings.addresses.empty()) settings.addresses = {IpAddress::ipv4_loopback().text()};
   if (settings.is_networked() && settings.link_layer == LinkLayer::infiniband) {
     return Error{EINVAL,
                  "--link-layer infiniband works only within one host, because RoCEv2 packets carry no LIDs: "
-                 "leave it out, or leave out --address and --transport roce"};
+                 "leave it out, or leave out --address, --transport roce, --capture and faults of packets"};
   }
   return settings;
 }

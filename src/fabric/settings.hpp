@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/result.hpp"
+#include "fabric/faults.hpp"
 #include "fabric/limits.hpp"
 #include "udp/instruments.hpp"
 #include "wire/roce_packet.hpp"
@@ -16,24 +17,19 @@ namespace verbena::fabric {
 enum class MapPolicy : std::uint8_t { automatic, always, never };
 enum class LinkLayer : std::uint8_t { ethernet, infiniband };
 
-// The send request that --fault makes fail, counted from 1 in each process.
-struct FailedRequest {
-  std::uint64_t number = 0;
-  std::uint32_t status = 0;  // An ibv_wc_status.
-};
-
 // What the options of `verbena run` and their VERBENA_* variables choose.
 struct Settings {
-  std::string fabric = "default";               // VERBENA_FABRIC
-  MapPolicy map = MapPolicy::automatic;         // VERBENA_MAP
-  LinkLayer link_layer = LinkLayer::ethernet;   // VERBENA_LINK_LAYER
-  std::vector<std::string> addresses;           // VERBENA_ADDRESS: IP addresses and names of interfaces.
-  bool forces_roce = false;                     // VERBENA_TRANSPORT. There is then at least one address.
-  std::uint16_t udp_port = wire::kRocePort;     // VERBENA_UDP_PORT
-  Limits limits;                                // VERBENA_LIMITS
-  std::uint32_t devices = 1;                    // VERBENA_DEVICES
-  std::optional<FailedRequest> failed_request;  // VERBENA_FAULT
-  udp::Instruments instruments;
+  std::string fabric = "default";                 // VERBENA_FABRIC
+  MapPolicy map = MapPolicy::automatic;           // VERBENA_MAP
+  LinkLayer link_layer = LinkLayer::ethernet;     // VERBENA_LINK_LAYER
+  std::vector<std::string> addresses;             // VERBENA_ADDRESS: IP addresses and names of interfaces.
+  bool forces_roce = false;                       // VERBENA_TRANSPORT. There is then at least one address.
+  std::uint16_t udp_port = wire::kRocePort;       // VERBENA_UDP_PORT
+  Limits limits;                                  // VERBENA_LIMITS
+  std::uint32_t devices = 1;                      // VERBENA_DEVICES
+  std::optional<FailedRequest> failed_request;    // VERBENA_FAULT
+  std::optional<wire::CmAttribute> lost_message;  // VERBENA_FAULT
+  udp::Instruments instruments;                   // VERBENA_FAULT, VERBENA_CAPTURE
 
   static Result<Settings> from_environment();
 
@@ -48,6 +44,10 @@ inline constexpr const char* kLinkLayerVariable = "VERBENA_LINK_LAYER";
 inline constexpr const char* kAddressVariable = "VERBENA_ADDRESS";
 inline constexpr const char* kTransportVariable = "VERBENA_TRANSPORT";
 inline constexpr const char* kUdpPortVariable = "VERBENA_UDP_PORT";
+inline constexpr const char* kLimitsVariable = "VERBENA_LIMITS";
+inline constexpr const char* kDevicesVariable = "VERBENA_DEVICES";
+inline constexpr const char* kFaultVariable = "VERBENA_FAULT";
+inline constexpr const char* kCaptureVariable = "VERBENA_CAPTURE";
 inline constexpr std::size_t kMaxFabricNameLength = 64;  // It must fit in a socket's name.
 
 // The value of a variable. One that is not set counts as empty.
@@ -60,5 +60,6 @@ Result<LinkLayer> parse_link_layer(const char* source, std::string_view text);
 Result<std::vector<std::string>> parse_addresses(const char* source, std::string_view text);  // Split at commas.
 Result<bool> parse_transport(const char* source, std::string_view text);                      // Whether it is roce.
 Result<std::uint16_t> parse_udp_port(const char* source, std::string_view text);
+Result<std::uint32_t> parse_device_count(const char* source, std::string_view text);
 
 }  // namespace verbena::fabric

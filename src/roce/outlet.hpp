@@ -42,6 +42,8 @@ class Outlet {
     return std::exchange(has_emitted_, false);
   }
 
+  os::Instant next_due() const { return sender_.next_due(); }
+
   void abandon() { sender_.abandon(); }
 
  private:

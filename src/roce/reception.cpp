@@ -233,6 +233,10 @@ void Reception::before_exit() {
   }
   const Station::Turn turn{station_};
   station_.acknowledgements().send_all();
+  Outlet& outlet = station_.outlet();
+  for (outlet.flush(); outlet.next_due() != os::Instant::max(); outlet.flush()) {
+    os::sleep_for(std::max(outlet.next_due() - os::Clock::now(), os::Duration{}));
+  }
   for (udp::Socket& socket : sockets_)
     station_.counters().add(udp::Counter::dropped_socket_full, socket.take_overflows());
 }

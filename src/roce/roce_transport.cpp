@@ -65,6 +65,7 @@ class RoceTransport final : public device::Transport {
   void after_fork_in_child() override {
     in_memory_->after_fork_in_child();
     groups_.abandon();
+    reception_.abandon();
     station_.abandon();
   }
 
@@ -86,6 +87,7 @@ Result<std::unique_ptr<device::Transport>> make_transport(device::Device& device
   VERBENA_TRY_LET(tables, wire_tables_of(device.view()));
   VERBENA_TRY_LET(sender, udp::Sender::create(instruments, tables->counters, segments));
   VERBENA_TRY_LET(receiver, udp::Receiver::create(tables->counters));
+  VERBENA_TRY(receiver.capture(instruments.capture, device.session().udp_port()->sockets()));
   auto transport =
       std::make_unique<RoceTransport>(device, std::move(in_memory), *tables, std::move(sender), std::move(receiver));
   VERBENA_TRY(transport->start());

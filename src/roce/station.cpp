@@ -22,10 +22,10 @@ Status Station::start(std::function<void()> on_tick) {
 }
 
 void Station::end_turn() {
-  if (outlet_.flush()) note_traffic();
+  if (outlet_.flush() || outlet_.next_due() != os::Instant::max()) note_traffic();
   pages_.forget();
   holds_back_.store(!gathering_.empty() || !acknowledgements_.is_empty(), std::memory_order_relaxed);
-  next_wake_time_.store(timers_.empty() ? os::Instant::max() : timers_.begin()->first, std::memory_order_relaxed);
+  next_wake_time_.store(std::min(next_timer(), outlet_.next_due()), std::memory_order_relaxed);
 }
 
 const std::shared_ptr<Destination>& Station::destination(const IpAddress& address, std::uint32_t qp_number) {
@@ -100,8 +100,7 @@ void Station::schedule_next_tick(os::Instant now, bool look_again) {
   quiet_ticks_ = std::exchange(has_had_traffic_, false) ? 0 : std::min(quiet_ticks_ + 1, kQuietTicks);
   if (quiet_ticks_ < kQuietTicks) return tick_timer_->set(now + kTick);
   device_.set_wire_busy(false);
-  const os::Instant next = std::min(timers_.empty() ? os::Instant::max() : timers_.begin()->first,
-                                    look_again ? now + kWhile : os::Instant::max());
+  const os::Instant next = std::min(next_timer(), look_again ? now + kWhile : os::Instant::max());
   if (next != os::Instant::max()) tick_timer_->set(next);
 }
 

@@ -98,6 +98,7 @@ class Station {
   static constexpr unsigned kQuietTicks = 20;
 
   void end_turn();
+  os::Instant next_timer() const { return timers_.empty() ? os::Instant::max() : timers_.begin()->first; }
 
   device::Device& device_;
   WireTables& tables_;

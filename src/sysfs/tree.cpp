@@ -35,8 +35,8 @@ std::string in_groups(std::span<const std::uint8_t> bytes) {
   return text.substr(1);
 }
 
-Line guid(const Settings& settings) {
-  const std::uint64_t big_endian = htobe64(fabric::node_guid(settings));
+Line guid(const Settings& settings, std::uint32_t device) {
+  const std::uint64_t big_endian = htobe64(fabric::node_guid(settings, device));
   return in_groups({reinterpret_cast<const std::uint8_t*>(&big_endian), sizeof big_endian});
 }
 
@@ -138,34 +138,40 @@ void describe_port(Builder& tree, const std::string& port) {
   }
 }
 
-void describe_uverbs(Builder& tree) {
-  const std::string folder = std::string{kVerbsClassFolder} + '/' + fabric::kUverbsName;
-  tree.file(std::string{kVerbsClassFolder} + "/abi_version", "6");
-  tree.file(folder + "/ibdev", fabric::kDeviceName);
+void describe_uverbs(Builder& tree, std::uint32_t index) {
+  const std::string folder = std::string{kVerbsClassFolder} + '/' + fabric::uverbs_name(index);
+  tree.file(folder + "/ibdev", fabric::device_name(index));
   tree.file(folder + "/abi_version", "1");
-  tree.file(folder + "/dev", std::to_string(kUverbsMajor) + ':' + std::to_string(kUverbsMinor));
-  tree.device(std::string{kDeviceFolder} + '/' + fabric::kUverbsName, makedev(kUverbsMajor, kUverbsMinor));
+  tree.file(folder + "/dev", std::to_string(kUverbsMajor) + ':' + std::to_string(kUverbsMinor + index));
+  tree.device(std::string{kDeviceFolder} + '/' + fabric::uverbs_name(index),
+              makedev(kUverbsMajor, kUverbsMinor + index));
 }
 
-}  // namespace
-
-std::vector<Node> describe_device() {
-  Builder tree;
-  const std::string device = std::string{kClassFolder} + '/' + fabric::kDeviceName;
+void describe_device(Builder& tree, std::uint32_t index) {
+  const std::string device = std::string{kClassFolder} + '/' + fabric::device_name(index);
   tree.file(device + "/node_type", "1: CA");
-  tree.file(device + "/node_desc", fabric::kDeviceName);
-  tree.file(device + "/node_guid", guid);
-  tree.file(device + "/sys_image_guid", guid);
+  tree.file(device + "/node_desc", fabric::device_name(index));
+  tree.file(device + "/node_guid", guid, index);
+  tree.file(device + "/sys_image_guid", guid, index);
   tree.file(device + "/fw_ver", fabric::kFirmwareVersion);
   tree.file(device + "/board_id", "verbena");
   tree.file(device + "/device/numa_node", "-1");
   tree.file(device + "/device/local_cpulist", processor_list);
   tree.file(device + "/device/local_cpus", processor_mask);
-  tree.folder(device + "/device/infiniband_verbs/" + fabric::kUverbsName);
+  tree.folder(device + "/device/infiniband_verbs/" + fabric::uverbs_name(index));
   describe_port(tree, device + "/ports/" + std::to_string(fabric::kPortNumber));
-  describe_uverbs(tree);
+  describe_uverbs(tree, index);
   const Line interface = first_interface();
   tree.folder(device + "/device/net/" + (interface ? *interface : "lo"));
+}
+
+}  // namespace
+
+std::vector<Node> describe_devices() {
+  Builder tree;
+  tree.file(std::string{kVerbsClassFolder} + "/abi_version", "6");
+  const Result<Settings> settings = Settings::from_environment();
+  for (std::uint32_t index = 0; index < (settings ? settings->devices : 1); ++index) describe_device(tree, index);
   return tree.finish();
 }
 

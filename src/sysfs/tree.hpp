@@ -17,8 +17,8 @@ struct Node {
   std::function<Result<std::string>()> read;  // A file's line, as it is at the time of the call.
 };
 
-// All that Linux would show of the device under /sys/class and /dev. A folder comes before what it holds. The shape is
-// the same in every process, so a node's position can stand for it.
-std::vector<Node> describe_device();
+// All that Linux would show of the devices under /sys/class and /dev. A folder comes before what it holds. Further
+// devices only add to the end, so a node's position can stand for it.
+std::vector<Node> describe_devices();
 
 }  // namespace verbena::sysfs

@@ -29,7 +29,7 @@ dirent entry_of(std::string_view name, std::size_t node, mode_t mode) {
 }
 
 struct Tree {
-  Tree() : nodes(describe_device()), listings(nodes.size()) {
+  Tree() : nodes(describe_devices()), listings(nodes.size()) {
     for (std::size_t node = 0; node < nodes.size(); ++node) {
       const std::string_view path = nodes[node].path;
       const std::size_t slash = path.rfind('/');

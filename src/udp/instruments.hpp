@@ -4,22 +4,36 @@
 #include <string>
 
 #include "base/result.hpp"
+#include "os/clock.hpp"
 #include "udp/counters.hpp"
 
 namespace verbena::udp {
 
 inline constexpr const char* kInstrumentsVariable = "VERBENA_TESTING";
 
-// What the project's own tests and benchmarks do to the wire, as `name=value,...` in that variable.
+// What --fault does to the packets that a process sends. The first three are shares of them.
+struct Impairments {
+  double loss = 0;
+  double reorder = 0;
+  double corrupt = 0;
+  os::Duration delay{};
+  std::uint64_t seed = 1;
+
+  bool touch_packets() const { return reorder != 0 || corrupt != 0 || delay != os::Duration{}; }
+  bool are_any() const { return loss != 0 || touch_packets(); }
+};
+
+// What is done to the wire, or recorded of it.
 struct Instruments {
-  double loss = 0;         // loss: the share of packets that are not sent.
-  std::uint64_t seed = 1;  // seed: which ones.
-  std::string tap;         // tap: a pcapng file that gets every packet sent. Processes can share one.
+  Impairments impairments;
+  std::string capture;  // The file of --capture.
+
+  // For the project's own tests, as `name=value,...` in kInstrumentsVariable.
   std::string counters;    // counters: a file that gets a line of JSON from each process as it exits.
   int receive_buffer = 0;  // receive-buffer: the bytes that a socket may hold, or 0 for as many as it can get.
   bool offload = true;     // offload: 0 turns off UDP_SEGMENT and UDP_GRO.
 
-  static Result<Instruments> from_environment();
+  static Result<Instruments> from_environment();  // Those three.
   void write_counters(const CounterValues& values) const;
 };
 

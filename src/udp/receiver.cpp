@@ -53,6 +53,20 @@ Receiver::Receiver(os::Mapping buffers, Counters& counters) : buffers_(std::move
   packets_.reserve(kMostPackets);
 }
 
+Status Receiver::capture(const std::string& path, std::span<const Socket> own) {
+  VERBENA_TRY_LET(tap, Tap::open(path));
+  tap_ = std::move(tap);
+  own_ = own;
+  return {};
+}
+
+inline void Receiver::record(const wire::Envelope& envelope, std::uint16_t identification,
+                             std::span<const std::byte> packet) const {
+  const auto is_source = [&](const Socket& socket) { return socket.endpoint().address == envelope.source; };
+  if (tap_.is_open() && std::ranges::none_of(own_, is_source)) [[unlikely]]
+    tap_.record(envelope, identification, packet);
+}
+
 std::size_t Receiver::read(Socket& socket) {
   std::array<Incoming, kMaxBatch> incoming;
   std::array<mmsghdr, kMaxBatch> messages;
@@ -89,11 +103,13 @@ std::span<Received> Receiver::open(std::size_t datagram) {
       counters_->add(Counter::dropped_malformed);
     } else if (const auto identification = verify(envelope, likely_identification, packet)) [[likely]] {
       likely_identification = *identification + 1;
+      record(envelope, *identification, packet);
       packets_.push_back({&envelope, packet, parsed->packet, parsed->payload});
       counters_->add(Counter::packets_received);
       counters_->add(Counter::bytes_received, packet.size());
     } else {
       counters_->add(Counter::dropped_icrc);
+      record(envelope, likely_identification, packet);
       icrc_complaint_.emplace(EBADMSG,
                               "a packet from {} port {} has a wrong ICRC. It covers addresses and ports, so NAT breaks "
                               "it: give both hosts addresses that reach each other untranslated, as with a container's "

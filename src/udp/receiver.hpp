@@ -4,6 +4,7 @@
 
 #include "os/mapping.hpp"
 #include "udp/socket.hpp"
+#include "udp/tap.hpp"
 #include "wire/icrc.hpp"
 #include "wire/roce_packet.hpp"
 
@@ -23,6 +24,10 @@ class Receiver {
  public:
   static Result<Receiver> create(Counters& counters);
 
+  // Records what comes from any other address than those of `own`, whose senders record it themselves.
+  Status capture(const std::string& path, std::span<const Socket> own);
+  void abandon() { tap_.close(); }  // In a forked child.
+
   // Takes some of the datagrams that are waiting, and says how many.
   std::size_t read(Socket& socket);
   // The packets of one of those. They last until the next call of either.
@@ -40,12 +45,16 @@ class Receiver {
 
   Receiver(os::Mapping buffers, Counters& counters);
 
+  void record(const wire::Envelope& envelope, std::uint16_t identification, std::span<const std::byte> packet) const;
+
   os::Mapping buffers_;
   std::vector<Datagram> datagrams_;
   std::vector<Received> packets_;
   std::size_t batch_ = 1;
   std::optional<Error> icrc_complaint_;
   Counters* counters_;
+  Tap tap_;
+  std::span<const Socket> own_;
 };
 
 }  // namespace verbena::udp

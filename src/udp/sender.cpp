@@ -5,7 +5,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "base/report.hpp"
+#include "base/c_boundary.hpp"
 #include "udp/socket_address.hpp"
 
 namespace verbena::udp {
@@ -65,17 +65,16 @@ bool wait_for_room(int fd) {
 
 Result<Sender> Sender::create(const Instruments& instruments, Counters& counters, bool segments) {
   VERBENA_TRY_LET(buffer, os::Mapping::anonymous(kEnoughForOneCall + kMaxDatagramSize + wire::kMaxPacketSize));
-  VERBENA_TRY_LET(tap, Tap::open(instruments.tap));
+  VERBENA_TRY_LET(tap, Tap::open(instruments.capture));
   return Sender{std::move(buffer), std::move(tap), instruments, counters, segments};
 }
 
 Sender::Sender(os::Mapping buffer, Tap tap, const Instruments& instruments, Counters& counters, bool segments)
     : buffer_(std::move(buffer)),
-      segments_(segments && instruments.offload),
+      segments_(segments && instruments.offload && !instruments.impairments.touch_packets()),
       counters_(&counters),
       tap_(std::move(tap)),
-      loss_threshold_(static_cast<std::uint64_t>(instruments.loss * 0x1p64)),
-      loss_random_(instruments.seed) {
+      hazards_(instruments.impairments) {
   datagrams_.reserve(kMaxDatagramsPerCall);
 }
 
@@ -89,7 +88,7 @@ inline bool Sender::continues_datagram(const wire::Envelope& envelope, std::uint
 
 std::byte* Sender::add(const Socket& socket, const wire::Envelope& envelope, const wire::Packet& packet,
                        std::size_t payload_size) {
-  if (loss_threshold_ != 0 && loss_random_() < loss_threshold_) [[unlikely]] {
+  if (hazards_.loses_next()) [[unlikely]] {
     counters_->add(Counter::dropped_on_purpose);
     return buffer_.data() + used_;
   }
@@ -97,7 +96,8 @@ std::byte* Sender::add(const Socket& socket, const wire::Envelope& envelope, con
   if (!continues_datagram(envelope, packet.dest_qp, size)) {
     if (socket.fd() != fd_ || used_ >= kEnoughForOneCall || datagrams_.size() == kMaxDatagramsPerCall) flush();
     fd_ = socket.fd();
-    datagrams_.push_back({envelope, socket.endpoint().interface_index, packet.dest_qp, used_, 0, size, 0});
+    datagrams_.push_back(
+        {envelope, socket.endpoint().interface_index, packet.dest_qp, buffer_.data() + used_, 0, size, 0});
   }
   datagrams_.back().size += size;
   ++datagrams_.back().segments;
@@ -105,24 +105,43 @@ std::byte* Sender::add(const Socket& socket, const wire::Envelope& envelope, con
 }
 
 void Sender::flush() {
-  if (datagrams_.empty()) return;
+  if (datagrams_.empty() && next_due() == os::Instant::max()) return;
   const int saved_errno = errno;
   for (const Datagram& datagram : datagrams_) seal(datagram);
-  for (std::span<const Datagram> rest = datagrams_; !rest.empty();) {
-    rest = rest.subspan(send(rest));
-    if (rest.empty()) break;
-    recover(rest.front(), errno);
-    rest = rest.subspan(1);
-  }
+  hazards_.touch_packets() ? send_through_hazards() : send_all(fd_, datagrams_);
   datagrams_.clear();
   used_ = 0;
   errno = saved_errno;
 }
 
+void Sender::send_all(int fd, std::span<const Datagram> datagrams) {
+  while (!(datagrams = datagrams.subspan(send(fd, datagrams))).empty()) {
+    recover(fd, datagrams.front(), errno);
+    datagrams = datagrams.subspan(1);
+  }
+}
+
+void Sender::send_through_hazards() {
+  const os::Instant now = os::Clock::now();
+  const Status held = without_exceptions([&] {
+    for (const Datagram& packet : datagrams_) {
+      if (!hazards_.hold({fd_, packet.envelope, packet.interface_index, {packet.data, packet.data + packet.size}}, now))
+        counters_->add(Counter::dropped_busy);
+    }
+    return Status{};
+  });
+  if (!held) counters_->add(Counter::dropped_busy);
+  while (auto due = hazards_.take_due(now)) {
+    const auto size = static_cast<std::uint32_t>(due->bytes.size());
+    const Datagram packet{due->envelope, due->interface_index, 0, due->bytes.data(), size, size, 1};
+    send_all(due->fd, {&packet, 1});
+  }
+}
+
 // The kernel numbers the segments of each datagram from 0.
 void Sender::seal(const Datagram& datagram) {
   for (std::uint32_t segment = 0, at = 0; at < datagram.size; ++segment, at += datagram.segment_size) {
-    const std::span packet{buffer_.data() + datagram.offset + at, std::min(datagram.segment_size, datagram.size - at)};
+    const std::span packet{datagram.data + at, std::min(datagram.segment_size, datagram.size - at)};
     wire::seal(datagram.envelope, segment, packet);
     if (tap_.is_open()) [[unlikely]]
       tap_.record(datagram.envelope, segment, packet);
@@ -130,18 +149,18 @@ void Sender::seal(const Datagram& datagram) {
 }
 
 // How many it has sent. If that is not all, errno says why.
-std::size_t Sender::send(std::span<const Datagram> datagrams) {
+std::size_t Sender::send(int fd, std::span<const Datagram> datagrams) {
   std::array<Outgoing, kMaxDatagramsPerCall> outgoing;
   std::array<mmsghdr, kMaxDatagramsPerCall> messages;
   for (std::size_t i = 0; i < datagrams.size(); ++i) {
     const Datagram& datagram = datagrams[i];
     messages[i].msg_hdr = outgoing[i].prepare(datagram.envelope, datagram.interface_index,
-                                              {buffer_.data() + datagram.offset, datagram.size}, datagram.segment_size);
+                                              {datagram.data, datagram.size}, datagram.segment_size);
   }
   std::size_t sent = 0;
   while (sent < datagrams.size()) {
-    const long count = syscall(SYS_sendmmsg, fd_, &messages[sent], datagrams.size() - sent, MSG_DONTWAIT);
-    if (count < 0 && (errno != EAGAIN || !wait_for_room(fd_))) break;
+    const long count = syscall(SYS_sendmmsg, fd, &messages[sent], datagrams.size() - sent, MSG_DONTWAIT);
+    if (count < 0 && (errno != EAGAIN || !wait_for_room(fd))) break;
     sent += std::max(count, 0L);
   }
   for (const Datagram& datagram : datagrams.first(sent)) {
@@ -153,15 +172,15 @@ std::size_t Sender::send(std::span<const Datagram> datagrams) {
 }
 
 // If the packets go one by one where they would not go together, this path has no offload.
-void Sender::recover(const Datagram& datagram, int error) {
+void Sender::recover(int fd, const Datagram& datagram, int error) {
   std::uint32_t lost = datagram.segments;
   if (datagram.segments > 1 && (error == EIO || error == EINVAL || error == EMSGSIZE)) {
     for (std::uint32_t at = 0; at < datagram.size; at += datagram.segment_size, --lost) {
       const std::uint32_t size = std::min(datagram.segment_size, datagram.size - at);
       const Datagram single{
-          datagram.envelope, datagram.interface_index, datagram.dest_qp, datagram.offset + at, size, size, 1};
+          datagram.envelope, datagram.interface_index, datagram.dest_qp, datagram.data + at, size, size, 1};
       seal(single);
-      if (send({&single, 1}) == 0) break;
+      if (send(fd, {&single, 1}) == 0) break;
       segments_ = false;
     }
     error = errno;

@@ -1,9 +1,9 @@
 #pragma once
 
-#include <random>
 #include <vector>
 
 #include "os/mapping.hpp"
+#include "udp/hazards.hpp"
 #include "udp/socket.hpp"
 #include "udp/tap.hpp"
 #include "wire/icrc.hpp"
@@ -22,6 +22,8 @@ class Sender {
   std::byte* add(const Socket& socket, const wire::Envelope& envelope, const wire::Packet& packet,
                  std::size_t payload_size);
   void flush();
+  // When flush() has next to be called for a packet that --fault delays.
+  os::Instant next_due() const { return hazards_.next_due(); }
 
   void abandon() { tap_.close(); }  // In a forked child.
 
@@ -30,7 +32,7 @@ class Sender {
     wire::Envelope envelope;
     std::uint32_t interface_index;
     std::uint32_t dest_qp;
-    std::uint32_t offset;
+    std::byte* data;
     std::uint32_t size;
     std::uint32_t segment_size;
     std::uint32_t segments;
@@ -39,8 +41,10 @@ class Sender {
   Sender(os::Mapping buffer, Tap tap, const Instruments& instruments, Counters& counters, bool segments);
   bool continues_datagram(const wire::Envelope& envelope, std::uint32_t dest_qp, std::size_t size) const;
   void seal(const Datagram& datagram);
-  std::size_t send(std::span<const Datagram> datagrams);
-  void recover(const Datagram& datagram, int error);
+  void send_through_hazards();
+  void send_all(int fd, std::span<const Datagram> datagrams);
+  std::size_t send(int fd, std::span<const Datagram> datagrams);
+  void recover(int fd, const Datagram& datagram, int error);
 
   os::Mapping buffer_;
   std::vector<Datagram> datagrams_;
@@ -49,8 +53,7 @@ class Sender {
   bool segments_;
   Counters* counters_;
   Tap tap_;
-  std::uint64_t loss_threshold_;
-  std::mt19937_64 loss_random_;
+  Hazards hazards_;
 };
 
 }  // namespace verbena::udp

@@ -7,6 +7,7 @@
 
 #include "base/c_boundary.hpp"
 #include "fabric/identity.hpp"
+#include "fabric/variables.hpp"
 #include "local/local_transport.hpp"
 #include "roce/roce_transport.hpp"
 
@@ -96,6 +97,7 @@ fabric::Outages known_outages() {
 Result<device::Device*> process_device() {
   const std::scoped_lock lock{opening};
   if (current == nullptr) {
+    fabric::warn_of_unknown_variables();
     VERBENA_TRY_LET(settings, fabric::Settings::from_environment());
     VERBENA_TRY_LET(opened, device::Device::open(settings, make_transport));
     current = opened;

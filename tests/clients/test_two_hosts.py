@@ -18,22 +18,24 @@ class End:
     host: Host
     address: str
     instruments: str = ""
+    fault: str = ""
 
     @property
     def counters_file(self):
         return self.host.folder / f"{self.address}.counters"
 
     def start(self, *command):
-        testing = f"counters={self.counters_file},{self.instruments}"
-        return self.host.start(*command, options=["--address", self.address], env={"VERBENA_TESTING": testing})
+        env = {"VERBENA_TESTING": f"counters={self.counters_file},{self.instruments}".rstrip(","),
+               "VERBENA_FAULT": self.fault}
+        return self.host.start(*command, options=["--address", self.address], env=env)
 
     def count(self, name):
         """Over the programs that have ended."""
         return sum(json.loads(line)[name] for line in read_or_empty(self.counters_file).splitlines())
 
 
-def on_loopback(host, instruments=""):
-    return End(host, "127.0.0.2", instruments), End(host, "127.0.0.3", instruments)
+def on_loopback(host, instruments="", fault=""):
+    return End(host, "127.0.0.2", instruments, fault), End(host, "127.0.0.3", instruments, fault)
 
 
 def on_a_cable(host, prefix, suffix, instruments=""):
@@ -104,7 +106,7 @@ def test_four_pairs_of_perftest(host, network):
 
 
 def test_perftest_with_one_packet_in_fifty_lost(host):
-    server, client = on_loopback(host, "loss=0.02")
+    server, client = on_loopback(host, fault="loss=0.02")
     # No SENDs: their receiver may end before a lost last acknowledgement has been asked for again.
     check_perftest_at_once(server, client, ["write_bw", "read_bw"], 200)
     assert client.count("dropped_on_purpose") > 0 < client.count("packets_resent")

@@ -80,7 +80,7 @@ def record(address):
     chosen = "VerbsSpecimens.*" if ":" in address else "*Specimens.*"
     launcher = ["verbena", "run", "--transport=roce", f"--address={address}", f"--udp-port={port}", "--"]
     run = subprocess.run([*capturing, *launcher, SPECIMENS, f"--gtest_filter={chosen}"], stdout=subprocess.PIPE,
-                         text=True, env={**os.environ, "VERBENA_TESTING": f"tap={tap}"}, timeout=PATIENCE)
+                         text=True, env={**os.environ, "VERBENA_CAPTURE": str(tap)}, timeout=PATIENCE)
     assert run.returncode == 0, run.stdout
     declared = [json.loads(line) for line in run.stdout.splitlines() if line.startswith("{")]
     return Recording(declared, dissect(capture if HAS_NAMESPACE else tap, port), tap, capture)

@@ -1,0 +1,34 @@
+#include "udp/hazards.hpp"
+
+namespace verbena::udp {
+namespace {
+
+constexpr std::size_t kMostHeld = 16384;
+constexpr auto kOvertaking = std::chrono::microseconds{500};
+
+}  // namespace
+
+bool Hazards::hold(Held packet, os::Instant now) {
+  if (happens(impairments_.corrupt)) corrupt(packet);
+  const os::Instant due = now + impairments_.delay + (happens(impairments_.reorder) ? kOvertaking : os::Duration{});
+  if (held_.size() == kMostHeld) return false;
+  held_.emplace(due, std::move(packet));
+  return true;
+}
+
+// A flip that the ICRC would let through is no fault of the wire's kind: it would be wrong data.
+void Hazards::corrupt(Held& packet) {
+  std::uint64_t bit = random_();
+  const auto flip = [&] { packet.bytes[bit / 8 % packet.bytes.size()] ^= std::byte{1} << bit % 8; };
+  for (flip(); verify(packet.envelope, 0, packet.bytes); flip()) {
+    flip();
+    ++bit;
+  }
+}
+
+std::optional<Hazards::Held> Hazards::take_due(os::Instant now) {
+  if (next_due() > now) return std::nullopt;
+  return std::move(held_.extract(held_.begin()).mapped());
+}
+
+}  // namespace verbena::udp
