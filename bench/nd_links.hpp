@@ -13,7 +13,7 @@
 // queue and one buffer, which the peer may read and write. Its objects last until the process ends.
 namespace verbena::bench {
 
-inline constexpr std::uint32_t kQueueDepth = 128;
+inline constexpr std::uint32_t kQueueDepth = 512;
 inline constexpr std::uint32_t kResultsInOnePoll = 16;
 inline constexpr std::uint8_t kReadLimit = 16;
 

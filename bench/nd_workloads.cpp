@@ -1,4 +1,4 @@
-// The same loops on NetworkDirect and on the verbs under it. Each gives the seconds for one message of NUMBER bytes.
+// The same loops on NetworkDirect and on the verbs under it. Messages have NUMBER bytes, and times are in seconds.
 #include <algorithm>
 
 #include "nd_links.hpp"
@@ -13,7 +13,7 @@ constexpr std::uint32_t kBurst = 16;
 template <class Link>
 struct Counted {
   Counted(const ProcessPair& pair, std::size_t size) : link(pair, size) {
-    for (std::uint32_t count = 0; count < kQueueDepth; ++count) link.receive();
+    for (std::uint32_t count = 0; count < kQueueDepth - kBurst; ++count) link.receive();
     pair.meet();
   }
 
@@ -22,8 +22,8 @@ struct Counted {
     while (posted + count - completed > kQueueDepth) poll();
     posted += count;
   }
-  void await_message() {
-    for (++taken; received < taken;) poll();
+  void await_messages(std::uint32_t count) {
+    for (taken += count; received < taken;) poll();
   }
   void finish() {
     while (completed != posted) poll();
@@ -48,42 +48,61 @@ double time_for_each(const ProcessPair& pair, auto run) {
   }
 }
 
-// Half a round trip.
+// Each end waits for `burst` messages, sends as many and replaces its receives. Gives half a round trip.
 template <class Link>
-double latency(std::size_t size) {
-  const ProcessPair pair;
-  Counted<Link> end{pair, size};
+double in_turns(const ProcessPair& pair, Counted<Link>& end, std::uint32_t burst, auto send, auto receive) {
   const double round_trip = time_for_each(pair, [&](std::uint32_t count) {
     for (; count != 0; --count) {
-      if (!pair.is_first()) end.await_message();
-      end.make_room(1);
-      end.link.send();
-      if (end.taken != end.posted) end.await_message();
-      end.link.receive();
+      if (!pair.is_first()) end.await_messages(burst);
+      end.make_room(burst);
+      send();
+      receive();
+      if (pair.is_first()) end.await_messages(burst);
     }
     end.finish();
   });
   return round_trip / 2;
 }
 
+template <class Link>
+double latency(std::size_t size) {
+  const ProcessPair pair;
+  Counted<Link> end{pair, size};
+  return in_turns(
+      pair, end, 1, [&] { end.link.send(); }, [&] { end.link.receive(); });
+}
+
 // The first process posts in bursts. The second has nothing to do unless they are sends.
-template <class Link, void (Link::*kPost)(), bool kInBatches = false>
+template <class Link, void (Link::*kPost)()>
 double stream(std::size_t size) {
   const ProcessPair pair;
   Counted<Link> end{pair, size};
   return time_for_each(pair, [&](std::uint32_t count) {
     for (; !pair.is_first() && kPost == &Link::send && count != 0; --count) {
-      end.await_message();
+      end.await_messages(1);
       end.link.receive();
     }
     for (; pair.is_first() && count != 0; count -= kBurst) {
       end.make_room(kBurst);
-      if constexpr (kInBatches) end.link.endpoint().StartRequestBatch();
+
       for (std::uint32_t posted = 0; posted < kBurst; ++posted) (end.link.*kPost)();
-      if constexpr (kInBatches) end.link.endpoint().SubmitRequestBatch();
     }
     end.finish();
   });
+}
+
+// The ends take turns at sending a burst, as a request that has many parts and its answer do.
+template <bool kInBatches>
+double bursts(std::size_t size) {
+  const ProcessPair pair;
+  Counted<NetworkDirectLink> end{pair, size};
+  const auto in_one_go = [&](void (NetworkDirectLink::*post)()) {
+    if (kInBatches) end.link.endpoint().StartRequestBatch();
+    for (std::uint32_t posted = 0; posted < kBurst; ++posted) (end.link.*post)();
+    if (kInBatches) end.link.endpoint().SubmitRequestBatch();
+  };
+  return in_turns(
+      pair, end, kBurst, [&] { in_one_go(&NetworkDirectLink::send); }, [&] { in_one_go(&NetworkDirectLink::receive); });
 }
 
 template <class Link>
@@ -99,7 +118,7 @@ void add(Measurements& measurements, const std::string& name) {
 
 int main(int argc, char** argv) {
   using namespace verbena::bench;
-  Measurements measurements{{"nd-send-in-batches", stream<NetworkDirectLink, &NetworkDirectLink::send, true>}};
+  Measurements measurements{{"nd-bursts", bursts<false>}, {"nd-batches", bursts<true>}};
   add<VerbsLink>(measurements, "verbs");
   add<NetworkDirectLink>(measurements, "nd");
   return print_measurement(measurements, argc, argv);

@@ -19,8 +19,8 @@ def rows(prefix: str, note: str, options: Command) -> list[Row]:
         *(beside_verbs(f"{kind}-bw", f"`{kind.title()}` stream", kind, size, bandwidth(size), 0.95)
           for kind, size in (("send", 64 * KIB), ("write", MIB), ("read", MIB))),
         beside_verbs("send-rate", "`Send` stream", "send", 8, MESSAGES),
-        Row(f"{prefix}-batch-rate", f"{note}`Send` stream in batches of 16, 8 B", MESSAGES,
-            loop("nd-send-in-batches", 8, options), Reference("one by one", loop("nd-send", 8, options))),
+        Row(f"{prefix}-batch-lat", f"{note}ping-pong of 16 `Send`s in a batch, 8 B each", MICROSECONDS,
+            loop("nd-batches", 8, options), Reference("one by one", loop("nd-bursts", 8, options))),
     ]
 
 
