@@ -10,8 +10,8 @@ namespace verbena::nd {
 HRESULT status_for(const Error& error);
 
 // Reports a refusal, and returns its status.
-[[gnu::cold]] HRESULT report_failure(const char* method, const Error& error) noexcept;
-[[gnu::cold]] HRESULT report_exception(const char* method) noexcept;
+[[gnu::cold, gnu::noinline]] HRESULT report_failure(const char* method, const Error& error) noexcept;
+[[gnu::cold, gnu::noinline]] HRESULT report_exception(const char* method) noexcept;
 
 // Runs the body of a method, which gives a Status or a Result<HRESULT>, and lets no exception out.
 template <class Body>

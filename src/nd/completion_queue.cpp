@@ -7,7 +7,7 @@ namespace {
 
 constexpr SIZE_T kCompletionsInOnePoll = 32;
 
-HRESULT status_of_failure(ibv_wc_status status, Request::Kind kind) {
+[[gnu::cold, gnu::noinline]] HRESULT status_of_failure(ibv_wc_status status, Request::Kind kind) {
   using enum Request::Kind;
   switch (status) {
     case IBV_WC_WR_FLUSH_ERR: return ND_CANCELED;
@@ -95,24 +95,29 @@ int CompletionQueue::poll(SIZE_T most, Take take) {
   return count;
 }
 
-SIZE_T CompletionQueue::GetResults(ND_RESULT* results[], SIZE_T most) {
+[[gnu::flatten]] SIZE_T CompletionQueue::GetResults(ND_RESULT* results[], SIZE_T most) {
   if (results == nullptr) return 0;
   SIZE_T count = 0;
   const auto deliver = [&](const Finished& finished) {
     if (count == most) [[unlikely]]
       return hold(finished);
-    finished.result->Status = finished.status;
-    finished.result->BytesTransferred = finished.length;
-    results[count++] = finished.result;
+    results[count++] = finished.filled_in();
   };
   const std::scoped_lock lock{lock_};
-  for (; !held_.empty() && count < most; held_.pop_front()) deliver(held_.front());
+  if (!held_.empty()) [[unlikely]]
+    count = take_held(results, most);
   while (count < most && poll(most - count, deliver) == kCompletionsInOnePoll) {
   }
   return count;
 }
 
-void CompletionQueue::hold(const Finished& finished) noexcept {
+[[gnu::noinline]] SIZE_T CompletionQueue::take_held(ND_RESULT* results[], SIZE_T most) {
+  SIZE_T count = 0;
+  for (; !held_.empty() && count < most; held_.pop_front()) results[count++] = held_.front().filled_in();
+  return count;
+}
+
+[[gnu::noinline]] void CompletionQueue::hold(Finished finished) noexcept {
   try {
     held_.push_back(finished);
   } catch (const std::bad_alloc&) {

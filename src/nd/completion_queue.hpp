@@ -37,6 +37,12 @@ class CompletionQueue final : public OverlappedObject<INDCompletionQueue, IID_IN
     HRESULT status;
     std::uint32_t length;
     bool may_be_solicited;
+
+    ND_RESULT* filled_in() const {
+      result->Status = status;
+      result->BytesTransferred = length;
+      return result;
+    }
   };
 
   ~CompletionQueue() override;
@@ -52,7 +58,8 @@ class CompletionQueue final : public OverlappedObject<INDCompletionQueue, IID_IN
   template <class Take>
   int poll(SIZE_T most, Take take);
   void empty_device_queue() noexcept;
-  void hold(const Finished& finished) noexcept;
+  SIZE_T take_held(ND_RESULT* results[], SIZE_T most);
+  void hold(Finished finished) noexcept;
 
   Parent parent_;
   Owned<ibv_cq> cq_;

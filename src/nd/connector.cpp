@@ -69,7 +69,7 @@ HRESULT Connector::CreateEndpoint(INDCompletionQueue* inbound_cq, INDCompletionQ
     Ptr<Endpoint> created = make<Endpoint>(parent_, *inbound, *outbound, shape);
     return device().dispatcher.locked([&]() -> Status {
       if (endpoint_) return Error{ND_NOT_SUPPORTED, "the connector has an endpoint already"};
-      VERBENA_TRY(created->open());
+      VERBENA_TRY(created->create_qp());
       endpoint_ = created;
       if (max_inline_data != nullptr) *max_inline_data = device().limits.MaxInlineData;
       *endpoint = created.detach();
@@ -211,14 +211,16 @@ HRESULT Connector::NotifyDisconnect(OVERLAPPED* overlapped) {
 HRESULT Connector::Disconnect(OVERLAPPED* overlapped) {
   return start("Disconnect", overlapped, [&]() -> Result<HRESULT> {
     VERBENA_TRY(require_connection());
-    const bool awaits_answer = state_ == State::connected;
-    if (awaits_answer) VERBENA_TRY(step_.add(*overlapped));
+    if (state_ != State::connected) {
+      step_.complete(ND_CANCELED);  // An Accept that has not seen its RTU.
+      end(ND_SUCCESS);
+      return ND_SUCCESS;
+    }
+    VERBENA_TRY(step_.add(*overlapped));
     drop_claim();
-    const bool has_told_peer = state_ != State::accepting && rdma_disconnect(id_.get()) == 0;
     state_ = State::disconnecting;
-    if (!awaits_answer) step_.complete(ND_CANCELED);  // An Accept that has not seen its RTU.
-    if (!awaits_answer || !has_told_peer) end(ND_SUCCESS);
-    return awaits_answer ? ND_PENDING : ND_SUCCESS;
+    if (rdma_disconnect(id_.get()) != 0) end(ND_SUCCESS);  // The peer has just ended it in another way.
+    return ND_PENDING;
   });
 }
 

@@ -61,8 +61,6 @@ Endpoint::~Endpoint() {
   destroy_qp();
 }
 
-Status Endpoint::open() { return create_qp(); }
-
 Status Endpoint::create_qp() {
   ibv_qp_init_attr wanted{.send_cq = outbound_.results().handle(),
                           .recv_cq = inbound_.results().handle(),

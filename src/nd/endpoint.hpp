@@ -30,7 +30,7 @@ class Endpoint final : public Object<INDEndpoint, IID_INDEndpoint> {
   Device& device() const { return parent_.device; }
 
   // endpoint.cpp: what a connector does to it. These need the adapter's lock.
-  Status open();
+  Status create_qp();  // And the locks of both queues, once the program has the endpoint.
   Status check_free() const;
   void claim() { is_claimed_ = true; }  // For one connection, or one attempt at it.
   Status connect(rdma_cm_id& id, const ReadLimits& agreed);
@@ -69,12 +69,14 @@ class Endpoint final : public Object<INDEndpoint, IID_INDEndpoint> {
   ~Endpoint() override;
 
   // These need the locks of both queues.
-  Status create_qp();
   Status flush();
   void destroy_qp() noexcept;
 
   Status submit_outbound();
   void announce_results();
+  // For what the short cuts of Send and Receive decline.
+  HRESULT send(ND_RESULT* result, const ND_SGE* list, SIZE_T count, DWORD flags);
+  HRESULT receive(ND_RESULT* result, const ND_SGE* list, SIZE_T count);
   template <class Describe>
   Status post(const Outbound& outbound, Describe describe);
   Status post_transfer(const Outbound& outbound, const ND_MW_DESCRIPTOR* remote, ULONGLONG offset);

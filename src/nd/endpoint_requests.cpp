@@ -10,13 +10,13 @@ constexpr DWORD kRights = ND_OP_FLAG_ALLOW_READ | ND_OP_FLAG_ALLOW_WRITE;
 constexpr DWORD kKnownFlags =
     ND_OP_FLAG_SILENT_SUCCESS | ND_OP_FLAG_READ_FENCE | ND_OP_FLAG_SEND_AND_SOLICIT_EVENT | kRights;
 
+constexpr bool is_silent(DWORD flags) { return (flags & ND_OP_FLAG_SILENT_SUCCESS) != 0; }
 constexpr bool is_send(ibv_wr_opcode opcode) { return opcode == IBV_WR_SEND || opcode == IBV_WR_SEND_WITH_INV; }
 
 constexpr unsigned send_flags_for(ibv_wr_opcode opcode, DWORD flags, bool is_inline) {
   const bool solicits = is_send(opcode) && (flags & ND_OP_FLAG_SEND_AND_SOLICIT_EVENT) != 0;
-  return ((flags & ND_OP_FLAG_SILENT_SUCCESS) == 0 ? IBV_SEND_SIGNALED : 0) |
-         ((flags & ND_OP_FLAG_READ_FENCE) != 0 ? IBV_SEND_FENCE : 0) | (solicits ? IBV_SEND_SOLICITED : 0) |
-         (is_inline ? IBV_SEND_INLINE : 0);
+  return (is_silent(flags) ? 0 : IBV_SEND_SIGNALED) | ((flags & ND_OP_FLAG_READ_FENCE) != 0 ? IBV_SEND_FENCE : 0) |
+         (solicits ? IBV_SEND_SOLICITED : 0) | (is_inline ? IBV_SEND_INLINE : 0);
 }
 
 Result<ibv_mw_bind_info> grant_of(ibv_mr& mr, const void* buffer, SIZE_T size, DWORD flags) {
@@ -39,7 +39,7 @@ Result<ibv_mw_bind_info> grant_of(ibv_mr& mr, const void* buffer, SIZE_T size, D
 
 // `describe` fills in what is the operation's own. It runs once nothing else can refuse the request.
 template <class Describe>
-[[gnu::always_inline]] inline Status Endpoint::post(const Outbound& outbound, Describe describe) {
+Status Endpoint::post(const Outbound& outbound, Describe describe) {
   VERBENA_TRY(check_given(outbound.result, "pResult"));
   if ((outbound.flags & ~kKnownFlags) != 0) [[unlikely]]
     return Error{ND_INVALID_PARAMETER, "Flags {x} has unknown bits", outbound.flags};
@@ -52,11 +52,22 @@ template <class Describe>
   draft.request->opcode = outbound.opcode;
   draft.request->send_flags = send_flags_for(outbound.opcode, outbound.flags, draft.is_inline);
   VERBENA_TRY(describe(*draft.request));
-  return outbound_.commit(*qp_, draft, outbound.result, outbound.kind,
-                          (outbound.flags & ND_OP_FLAG_SILENT_SUCCESS) != 0);
+  return outbound_.commit(*qp_, draft, outbound.result, outbound.kind, is_silent(outbound.flags));
 }
 
 [[gnu::flatten]] HRESULT Endpoint::Send(ND_RESULT* result, const ND_SGE* list, SIZE_T count, DWORD flags) {
+  if (count == 1 && list != nullptr && result != nullptr && (flags & ~kKnownFlags) == 0) [[likely]] {
+    ibv_send_wr request;  // Clearing all of it would cost as much as the rest.
+    request.opcode = IBV_WR_SEND;
+    request.send_flags = send_flags_for(IBV_WR_SEND, flags, list->Length <= outbound_.limits().inline_data);
+    const std::scoped_lock sending{outbound_.lock()};
+    if (is_connected_ && outbound_.try_at_once(*qp_, request, *list, result, is_silent(flags))) [[likely]]
+      return ND_SUCCESS;
+  }
+  return send(result, list, count, flags);
+}
+
+[[gnu::noinline]] HRESULT Endpoint::send(ND_RESULT* result, const ND_SGE* list, SIZE_T count, DWORD flags) {
   return answer_quickly("Send", [&] {
     return post({IBV_WR_SEND, Request::Kind::other, result, flags, list, count}, [](ibv_send_wr&) { return Status{}; });
   });
@@ -75,6 +86,16 @@ HRESULT Endpoint::SendAndInvalidate(ND_RESULT* result, const ND_SGE* list, SIZE_
 }
 
 [[gnu::flatten]] HRESULT Endpoint::Receive(ND_RESULT* result, const ND_SGE* list, SIZE_T count) {
+  if (count == 1 && list != nullptr && result != nullptr) [[likely]] {
+    ibv_recv_wr request;
+    const std::scoped_lock receiving{inbound_.lock()};
+    if (qp_ && inbound_.try_at_once(*qp_, request, *list, result, false)) [[likely]]
+      return ND_SUCCESS;
+  }
+  return receive(result, list, count);
+}
+
+[[gnu::noinline]] HRESULT Endpoint::receive(ND_RESULT* result, const ND_SGE* list, SIZE_T count) {
   return answer_quickly("Receive", [&]() -> Status {
     VERBENA_TRY(check_given(result, "pResult"));
     const std::scoped_lock receiving{inbound_.lock()};

@@ -30,7 +30,9 @@ class RequestRing {
       : endpoint_(endpoint),
         depth_(depth),
         mask_(std::bit_ceil(depth) - 1),
-        slots_(std::make_unique_for_overwrite<Request[]>(mask_ + 1)) {}
+        slots_(std::make_unique<Request[]>(mask_ + 1)) {
+    for (std::uint32_t number = 0; number <= mask_; ++number) slots_[number].ring = this;
+  }
 
   const Endpoint& endpoint() const { return endpoint_; }
   std::uint32_t depth() const { return depth_; }
@@ -47,7 +49,12 @@ class RequestRing {
 
   Request& add(ND_RESULT* result, Request::Kind kind, std::uint32_t length, bool is_silent) {
     const std::uint32_t number = end();
-    Request& request = (*this)[number] = {this, result, number, length, kind, is_silent};
+    Request& request = (*this)[number];
+    request.result = result;
+    request.number = number;
+    request.length = length;
+    request.kind = kind;
+    request.is_silent = is_silent;
     added_.store(number + 1, std::memory_order_release);
     return request;
   }

@@ -42,7 +42,7 @@ class WindowTable {
   Result<std::uint32_t> invalidate(Window& window, const RequestRing& outbound);
 
   // The result that a peer's invalidation completes. Null if there is none.
-  ND_RESULT* on_remote_invalidation(const Endpoint& endpoint, std::uint32_t token);
+  [[gnu::noinline]] ND_RESULT* on_remote_invalidation(const Endpoint& endpoint, std::uint32_t token);
   // Takes back all that the endpoint's connection was granted.
   void revoke(const Endpoint& endpoint);
   // Frees the device's windows that were kept only for an Invalidate which has since completed.

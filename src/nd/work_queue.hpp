@@ -33,6 +33,21 @@ class WorkQueue {
   RequestRing& ring() { return ring_; }
   CompletionQueue& results() const { return *results_.get(); }
 
+  // Most requests have one registered buffer and are in no batch. This short cut for them can only succeed or decline,
+  // so every refusal is that of draft() and commit(). `request` has what is the operation's own.
+  bool try_at_once(ibv_qp& qp, WorkRequest& request, const ND_SGE& sge, ND_RESULT* result, bool is_silent) {
+    if (is_in_batch() || ring_.is_full() || limits_.sges == 0 || sge.hMr == nullptr || sge.Length == 0 ||
+        sge.Length > limits_.length) [[unlikely]]
+      return false;
+    ibv_sge piece = piece_of(sge);
+    request.wr_id = reinterpret_cast<std::uintptr_t>(
+        &ring_.add(result, kIsOutbound ? Request::Kind::other : Request::Kind::receive, piece.length, is_silent));
+    request.next = nullptr;
+    request.sg_list = &piece;
+    request.num_sge = 1;
+    return post_last(qp, request) == 0;
+  }
+
   // A request that is not yet one of the queue's.
   struct Draft {
     WorkRequest* request;
@@ -59,8 +74,7 @@ class WorkQueue {
       if (sge.Length == 0) continue;  // To some adapters that means 2 GiB.
       length += sge.Length;
       is_registered &= sge.hMr != nullptr;
-      *next++ = {reinterpret_cast<std::uintptr_t>(sge.pAddr), static_cast<std::uint32_t>(sge.Length),
-                 sge.hMr != nullptr ? sge.hMr->lkey : 0};
+      *next++ = piece_of(sge);
     }
     draft = {&drafts_[drafted_], static_cast<std::uint32_t>(length), may_be_inline && length <= limits_.inline_data};
     if (!is_registered && !draft.is_inline) [[unlikely]]
@@ -80,11 +94,7 @@ class WorkQueue {
       if (drafted_++ != 0) (draft.request - 1)->next = draft.request;
       return {};
     }
-    WorkRequest* refused = nullptr;
-    const int code = post(qp, refused);
-    if (code != 0) [[unlikely]]
-      ring_.take_back(1);
-    return outcome_of(kPost, code);
+    return outcome_of(kPost, post_last(qp, *draft.request));
   }
 
   bool is_in_batch() const { return open_batches_ != 0; }
@@ -96,7 +106,7 @@ class WorkQueue {
   Status submit(ibv_qp& qp) {
     const std::uint32_t count = std::exchange(drafted_, 0);
     WorkRequest* refused = drafts_.get();
-    const Status posted = outcome_of(kPost, count != 0 ? post(qp, refused) : 0);
+    const Status posted = outcome_of(kPost, count != 0 ? post(qp, drafts_[0], refused) : 0);
     if (!posted)
       results_->fail_last(ring_, count - static_cast<std::uint32_t>(refused - drafts_.get()), ND_UNSUCCESSFUL);
     return posted;
@@ -106,16 +116,29 @@ class WorkQueue {
   static constexpr bool kIsOutbound = std::same_as<WorkRequest, ibv_send_wr>;
   static constexpr const char* kPost = kIsOutbound ? "ibv_post_send" : "ibv_post_recv";
 
-  int post(ibv_qp& qp, WorkRequest*& refused) {
-    if constexpr (kIsOutbound) {
-      return ibv_post_send(&qp, drafts_.get(), &refused);
-    } else {
-      return ibv_post_recv(&qp, drafts_.get(), &refused);
-    }
+  static ibv_sge piece_of(const ND_SGE& sge) {
+    return {reinterpret_cast<std::uintptr_t>(sge.pAddr), static_cast<std::uint32_t>(sge.Length),
+            sge.hMr != nullptr ? sge.hMr->lkey : 0};
+  }
+
+  static int post(ibv_qp& qp, ibv_send_wr& first, ibv_send_wr*& refused) {
+    return ibv_post_send(&qp, &first, &refused);
+  }
+  static int post(ibv_qp& qp, ibv_recv_wr& first, ibv_recv_wr*& refused) {
+    return ibv_post_recv(&qp, &first, &refused);
+  }
+
+  // The request that the ring got last.
+  int post_last(ibv_qp& qp, WorkRequest& request) {
+    WorkRequest* refused;
+    const int code = post(qp, request, refused);
+    if (code != 0) [[unlikely]]
+      ring_.take_back(1);
+    return code;
   }
 
   // The program may reuse an inline buffer as soon as its call returns, in a batch too.
-  void copy_inline_data(std::span<ibv_sge> list) {
+  [[gnu::noinline]] void copy_inline_data(std::span<ibv_sge> list) {
     std::byte* copy = &inline_data_[drafted_ * limits_.inline_data];
     for (ibv_sge& sge : list) {
       std::memcpy(copy, reinterpret_cast<const void*>(sge.addr), sge.length);

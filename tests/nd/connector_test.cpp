@@ -249,6 +249,17 @@ TEST(NdConnector, DisconnectingTellsThePeerAndCancelsEachEndsRequestsWhenItDisco
   expect_no_connection(client);
 }
 
+TEST(NdConnector, DisconnectingCancelsAnAcceptThatStillWaits) {
+  Couple couple;
+  couple.answer();
+  insist(couple.client.connector->NotifyDisconnect(&couple.client.notice), ND_PENDING);
+  couple.server([](Party& self) {
+    EXPECT_EQ(self.connector->Disconnect(&self.notice), ND_SUCCESS);
+    EXPECT_EQ(self.peek(self.step), ND_CANCELED);
+  });
+  EXPECT_EQ(couple.client.await(couple.client.notice), ND_CONNECTION_ABORTED);
+}
+
 TEST(NdConnector, AnEndpointConnectsAgainThroughTheSameOrAnotherConnector) {
   Couple couple;
   for (int round = 0; round < 4; ++round) {

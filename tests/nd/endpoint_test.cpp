@@ -59,6 +59,19 @@ TEST(NdEndpoint, RefusesABadListAndIsNoneTheWorse) {
   EXPECT_EQ(client.next(), (Outcome{1, ND_SUCCESS, 8}));
 }
 
+TEST(NdEndpoint, WithoutSgesTakesOnlyEmptyRequests) {
+  Couple couple;
+  Party& client = couple.client;
+  client.connector = client.new_connector();
+  insist(client.connector->CreateEndpoint(client.cq.get(), client.cq.get(), 1, 1, 0, 0, 0, 0, nullptr,
+                                          client.endpoint.put()));
+  couple.connect();
+  EXPECT_EQ(client.send(0, 1), ND_DATA_OVERRUN);
+  EXPECT_EQ(client.receive(0, 1), ND_DATA_OVERRUN);
+  couple.server([](Party& self) { insist(self.receive(0, 8)); });
+  EXPECT_EQ(client.perform(client.endpoint->Send(&client.results[0], nullptr, 0, 0)), ND_SUCCESS);
+}
+
 TEST(NdEndpoint, HoldsExactlyItsEntries) {
   Connected couple{{.entries = 3}};
   Party& client = couple.client;

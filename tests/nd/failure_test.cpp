@@ -3,6 +3,7 @@
 #include <sys/wait.h>
 
 #include <filesystem>
+#include <fstream>
 
 #include "nd/faults.hpp"
 #include "nd/party.hpp"
@@ -38,7 +39,9 @@ TEST(NdFailure, EachCallThatAllocatesSurvivesRunningOutOfMemory) {
     ND_MW_DESCRIPTOR descriptor{};
     USHORT port = 0;
     INDAdapter* own = party.adapter.get();
+    SIZE_T size = 0;
     const std::array statuses{
+        short_of_memory(provider.get(), &INDProvider::QueryAddressList, nullptr, &size),
         short_of_memory(provider.get(), &INDProvider::OpenAdapter, party.address(), sizeof(Address), adapter.put()),
         short_of_memory(own, &INDAdapter::CreateCompletionQueue, 1, cq.put()),
         short_of_memory(own, &INDAdapter::RegisterMemory, party.memory.data(), 1, &party.step, &region),
@@ -106,6 +109,23 @@ TEST(NdFailure, DescriptorsRunOutAndNoneLeaks) {
   });
 }
 
+TEST(NdFailure, AQueueThatFindsNoRoomToGrowStaysAsItIs) {
+  if (kSanitized) GTEST_SKIP() << "the sanitizers need address space of their own";
+  Child child;
+  child.run([] {
+    Party party;
+    insist(party.endpoint->Flush());
+    insist(party.receive(0, 8));
+    rlim_t pages = 0;
+    std::ifstream{"/proc/self/statm"} >> pages;
+    const rlim_t most = pages * getpagesize() + 16 * kMiB;
+    const rlimit limit{most, most};
+    must(setrlimit(RLIMIT_AS, &limit));
+    EXPECT_EQ(party.cq->Resize(party.limits().MaxCqEntries), ND_INSUFFICIENT_RESOURCES);
+    EXPECT_EQ(party.next(), (Outcome{0, ND_CANCELED}));
+  });
+}
+
 TEST(NdFailure, AForkedChildCannotUseOrHarmItsParentsObjects) {
   if (kSanitized) GTEST_SKIP() << "the sanitizers' allocators may be locked in a child of a threaded process";
   Connected couple;
@@ -115,11 +135,15 @@ TEST(NdFailure, AForkedChildCannotUseOrHarmItsParentsObjects) {
   const ND_MW_DESCRIPTOR window = party.grant(0, 8);
   const pid_t pid = fork();
   if (pid == 0) {
+    ND_MW_DESCRIPTOR descriptor{};
     const std::array statuses{party.send(0, 8),
                               party.receive(0, 8),
                               party.read(0, window, 8),
                               party.write(0, window, 8),
                               party.endpoint->Invalidate(&party.results[0], party.window.get(), 0),
+                              party.endpoint->Bind(&party.results[0], party.region, party.window.get(),
+                                                   party.memory.data(), 1, kReadAndWrite, &descriptor),
+                              party.endpoint->SendAndInvalidate(&party.results[0], nullptr, 0, &window, 0),
                               party.endpoint->Flush(),
                               party.cq->Resize(1),
                               party.peek(party.notice),

@@ -12,6 +12,9 @@ void run_out_of_memory();
 ibv_context& last_context();
 const ibv_mr& last_region();
 
+// For good. The RDMA CM must not have been used yet.
+void hide_devices();
+
 // The next asynchronous event arrives as IBV_EVENT_DEVICE_FATAL.
 void make_next_event_fatal();
 

@@ -1,4 +1,5 @@
 // The entry points, the provider, and what every object has.
+#include "nd/faults.hpp"
 #include "nd/party.hpp"
 
 namespace verbena::test {
@@ -130,6 +131,18 @@ TEST(NdProvider, ListsEachAddressOnceAndOpensIt) {
   }
   EXPECT_TRUE(seen.contains("127.0.0.1"));
   EXPECT_EQ(provider->QueryAddressList(list, nullptr), ND_INVALID_PARAMETER);
+}
+
+TEST(NdProvider, HasNoAddressWithoutADevice) {
+  Child{}.run([] {
+    faults::hide_devices();
+    SOCKET_ADDRESS_LIST list{.iAddressCount = 1};
+    SIZE_T size = sizeof list;
+    EXPECT_EQ(new_provider()->QueryAddressList(&list, &size), ND_SUCCESS);
+    EXPECT_EQ(list.iAddressCount, 0);
+    Ptr<INDAdapter> adapter;
+    EXPECT_EQ(new_provider()->OpenAdapter(Address{"127.0.0.1"}, sizeof(Address), adapter.put()), ND_INVALID_ADDRESS);
+  });
 }
 
 TEST(NdProvider, OpensNoAdapterForABadAddress) {
