@@ -1,0 +1,8 @@
+if(VERBENA_SANITIZE)
+  return()
+endif()
+
+foreach(stack libfabric ucx open_mpi gloo fio)
+  verbena_test(stacks.${stack} COMMAND /usr/bin/python3 -m pytest ${CMAKE_CURRENT_SOURCE_DIR}/test_${stack}.py
+    PLAIN SPINS LABELS long TIMEOUT 900)
+endforeach()
