@@ -62,6 +62,11 @@ VERBENA_WRAP(int, recvmmsg, (int fd, mmsghdr* messages, unsigned count, int flag
     for (int i = 0; i < received; ++i) sockets::inherit_rights(messages[i].msg_hdr);
     return received;
   }
+  // Unlike the other calls, this one reports a reset before the bytes that came first.
+  if (const int error = (flags & MSG_ERRQUEUE) == 0 ? stream::tcp::option(fd, SOL_SOCKET, SO_ERROR) : 0; error > 0) {
+    errno = error;
+    return -1;
+  }
   const stream::Timeout whole = stream::timeout_of(timeout);
   const os::Instant began = os::Clock::now();
   int received = 0;

@@ -1,7 +1,9 @@
 #include "stream/adapter.hpp"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -15,14 +17,12 @@ namespace {
 constexpr int kCompletionsOfALink = kDoorbells + Adapter::kSendDepth;
 constexpr int kLinksAtFirst = 4;
 
-std::size_t slot_size() { return os::page_ceiling(Link::kMemorySize); }
-
 }  // namespace
 
 Result<std::unique_ptr<Adapter>> Adapter::open(ibv_context* context) {
   std::unique_ptr<Adapter> adapter{new Adapter};
   // In a file, so that peers map the rings even though the program has threads.
-  VERBENA_TRY_LET(rings, os::Fd::adopt(memfd_create("verbena-rings", MFD_CLOEXEC), "memfd_create"));
+  VERBENA_TRY_LET(rings, os::Fd::adopt(memfd_create(kRingFileName, MFD_CLOEXEC), "memfd_create"));
   VERBENA_TRY(checked("ftruncate", ftruncate(rings.get(), static_cast<off_t>(kMaxLinks * slot_size()))));
   adapter->rings_ = std::move(rings);
 
@@ -99,6 +99,18 @@ void Adapter::take_events() {
   ibv_cq* cq = nullptr;
   void* context = nullptr;
   if (ibv_get_cq_event(channel_, &cq, &context) == 0) ibv_ack_cq_events(cq, 1);
+}
+
+// It leaves the CQ armed for any completion, which is right whoever else is waiting.
+void Adapter::sleep_unless(FunctionRef<bool()> is_done) {
+  arm(false);
+  poll();
+  if (is_done()) return;
+  pollfd channel{.fd = channel_fd(), .events = POLLIN};
+  timespec moment{.tv_nsec = 1'000'000};
+  if (syscall(SYS_ppoll, &channel, 1, &moment, nullptr, 0) == 1) take_events();
+  arm(false);
+  poll();
 }
 
 void Adapter::close_in_child() {

@@ -9,6 +9,7 @@
 #include "base/result.hpp"
 #include "os/fd.hpp"
 #include "os/mapping.hpp"
+#include "stream/function_ref.hpp"
 #include "stream/protocol.hpp"
 
 namespace verbena::stream {
@@ -48,6 +49,8 @@ class Adapter {
   // Makes the channel readable at the next completion, or only at the next that a peer has called urgent.
   void arm(bool urgent_only);
   void take_events();
+  // Polls; and unless that has satisfied `is_done`, sleeps for a moment or until a completion, and polls again.
+  void sleep_unless(FunctionRef<bool()> is_done);
 
   void close_in_child();
 

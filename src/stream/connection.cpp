@@ -49,7 +49,8 @@ void Connection::finish() {
   watchers.clear();
   withdraw_offer();
   if (stream) close_stream(*this);
-  if (remainder && remainder->left() != 0 && holders::is_only_holder(fd)) tcp::exchange_linger(fd, tcp::kResetOnClose);
+  if (remainder && remainder->left(fd) != 0 && holders::is_only_holder(fd))
+    tcp::exchange_linger(fd, tcp::kResetOnClose);
   remainder.reset();
   is_diverted = false;
   ++serial;
@@ -91,6 +92,18 @@ std::optional<Reason> Connection::obstacle() const {
   return std::nullopt;
 }
 
+std::size_t Connection::read_remainder(Buffers& into, int flags) {
+  if (remainder && remainder->is_needless(fd)) {
+    remainder.reset();
+    is_diverted = false;
+    count_afresh();
+  }
+  const std::size_t count = remainder ? remainder->read(fd, into, flags) : 0;
+  if (count != 0) state.is_worth_a_line = true;
+  if ((flags & MSG_PEEK) == 0) traffic.rdma_received += count;
+  return count;
+}
+
 void Connection::review() {
   const bool is_settled = state.is_pinned || state.offer != 0 || stream || remainder;
   state.is_counting = true;
@@ -128,13 +141,14 @@ void Connection::withdraw_offer() {
   if (std::exchange(state.offer, 0) != 0) Mover::wake();
 }
 
-void Connection::attach(Link& link, bool is_opener) {
+void Connection::attach(Link& link, const tcp::Endpoints& endpoints, bool is_opener) {
   stream.reset(new (std::nothrow) Stream{link, fd, is_opener, traffic});
   if (!stream || !Engine::current()->watch(*this)) {
     stream.reset();
     return note_refusal(Reason::no_resources, false);
   }
   link.connection = this;
+  link.label() = {traffic.rdma_sent, traffic.rdma_received, endpoints, link.qp_number()};
   state.offer = 0;
   state.reason = Reason::none;
   state.has_sent_by_link = false;
@@ -150,6 +164,7 @@ void Connection::detach(Reason why) {
   Engine& engine = *Engine::current();
   engine.unwatch(*this);
   stream->link.connection = nullptr;
+  stream->link.label().qp_number = 0;
   stream.reset();
   is_diverted = remainder != nullptr;
   state.reason = why;

@@ -70,7 +70,7 @@ struct Connection final : Entry {
   void on_close(int descriptor) override;
   void note_connected();
 
-  void attach(Link& link, bool is_opener);
+  void attach(Link& link, const tcp::Endpoints& endpoints, bool is_opener);
   void note_refusal(Reason why, bool is_final);
   // Gives up the stream, which must be spent or have left.
   void detach(Reason why);
@@ -80,6 +80,7 @@ struct Connection final : Entry {
   // Lets the peer write to the ring, as soon as every reader would notice.
   void invite_if_possible();
   short readiness(short wanted);
+  std::size_t read_remainder(Buffers& into, int flags);
   // Passes the stream's news to those who wait for it.
   void announce(short events);
 

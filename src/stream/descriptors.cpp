@@ -215,7 +215,7 @@ void correct_unread_count(int fd, int& count) {
   if (const Connection* connection = Connection::find(fd); connection == nullptr || !connection->is_diverted) return;
   with_connection(fd, [&](Connection& connection) {
     if (connection.stream) Engine::current()->poll();
-    const std::size_t rest = connection.remainder ? connection.remainder->left() : 0;
+    const std::size_t rest = connection.remainder ? connection.remainder->left(fd) : 0;
     count = static_cast<int>(connection.stream ? connection.stream->available() : rest + tcp::unread(fd));
   });
 }

@@ -120,7 +120,7 @@ void Engine::delist(Waiter& waiter) {
   Waiter** place = &waiters_;
   while (*place != &waiter) place = &(*place)->next;
   *place = waiter.next;
-  if (std::exchange(waiter.is_sleeping, false)) --sleepers_;
+  note_awake(waiter);
   if (watching_ != &waiter) return;
   watching_ = nullptr;
   let_mover_watch(true);
@@ -145,6 +145,10 @@ bool Engine::prepare_to_sleep(Waiter& waiter) {
   arm();
   poll();
   return watching_ == &waiter;
+}
+
+void Engine::note_awake(Waiter& waiter) {
+  if (std::exchange(waiter.is_sleeping, false)) --sleepers_;
 }
 
 void Engine::count_unseen_waiter(int change) {

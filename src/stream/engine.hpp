@@ -49,6 +49,7 @@ class Engine {
   void wake_all();
   // Before an enlisted waiter sleeps. Returns whether it is to watch fd().
   bool prepare_to_sleep(Waiter& waiter);
+  void note_awake(Waiter& waiter);
   // For as long as someone waits where the engine cannot see it, the mover's thread takes every completion.
   void count_unseen_waiter(int change);
 

@@ -26,9 +26,10 @@ void finish_leaving(Connection& connection, Reason why, bool is_closing) {
     backoff.pause();
   }
   if (departure == Stream::Departure::stranded) {
-    connection.remainder = Remainder::take_from(connection.stream->in, connection.traffic);
+    connection.remainder = Remainder::of_dead_peer(connection.stream->in, connection.traffic);
     if (!connection.remainder) tcp::reset(connection.fd);
   }
+  if (departure == Stream::Departure::overdue) connection.remainder = Remainder::in_reserve(connection.stream->in);
   connection.detach(why);
 }
 
@@ -40,10 +41,10 @@ void cancel_offer(Connection& connection, Reason why) {
 }
 
 void give_up_remainder(Connection& connection) {
-  if (!connection.remainder || connection.remainder->left() == 0) return;
-  report(
-      Error{0, "a TCP connection is reset"},
-      Error{ECONNRESET, "its peer has died, and {} unread bytes cannot be handed over", connection.remainder->left()});
+  if (!connection.remainder || connection.remainder->left(connection.fd) == 0) return;
+  report(Error{0, "a TCP connection is reset"},
+         Error{ECONNRESET, "its peer has died, and {} unread bytes cannot be handed over",
+               connection.remainder->left(connection.fd)});
   tcp::reset(connection.fd);
 }
 
@@ -142,6 +143,7 @@ void inherit(Connection& connection) {
 void pin_all(Reason why) {
   reason_for_pinning_all = why;
   hand_over_all([](const Connection&) { return true; }, why);
+  if (why != Reason::exit) Pool<Connection>::get().for_each_open(give_up_remainder);
 }
 
 std::optional<Reason> why_all_are_pinned() { return reason_for_pinning_all; }

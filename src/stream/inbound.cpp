@@ -128,7 +128,7 @@ std::size_t Inbound::read_ring(Buffers& into, int flags) {
   }
   if ((flags & MSG_PEEK) != 0) return size;
   consumed_ += size;
-  traffic_.rdma_received += size;
+  link_.label().rdma_received = traffic_.rdma_received += size;
   if (has_ended_) drop_repeats();
   return size;
 }

@@ -42,6 +42,9 @@ class Inbound {
   void tell_position() { link_.tell(Word::consumed, consumed_); }
   Parting parting() const;
   bool resend_has_begun() const;
+  std::uint64_t offset() const { return offset_; }
+  // Copies the ring's unread bytes, and leaves them unread.
+  void peek_at_ring(Buffers& into) { read_ring(into, MSG_PEEK); }
 
   // True while the kernel is known to have nothing to report but room to write.
   bool tcp_is_quiet = false;

@@ -3,12 +3,13 @@
 #include <bit>
 
 #include "base/cpu.hpp"
-#include "os/backoff.hpp"
 #include "stream/guard.hpp"
 #include "stream/tcp.hpp"
 
 namespace verbena::stream {
 namespace {
+
+constexpr auto kSpinForAcknowledgement = std::chrono::microseconds{50};
 
 constexpr std::uint32_t bit_of(Word word) { return 1U << static_cast<unsigned>(word); }
 
@@ -184,11 +185,17 @@ bool Link::await_acknowledgement(os::Duration patience, int fd) {
   poll();
   if (is_acknowledged()) [[likely]]
     return true;
-  const os::Instant deadline = os::Clock::now() + patience;
-  for (os::Backoff backoff; !has_failed_ && !peer_has_left(); backoff.pause()) {
-    poll();
+  const os::Instant began = os::Clock::now();
+  while (!has_failed_ && !peer_has_left()) {
+    const os::Duration waited = os::Clock::now() - began;
+    if (waited < kSpinForAcknowledgement) {
+      poll();
+    } else if (waited > patience || peer_has_died(tcp::events(fd))) {
+      break;
+    } else {
+      adapter_.sleep_unless([this] { return is_acknowledged(); });
+    }
     if (is_acknowledged()) return true;
-    if (backoff.is_sleeping() && (os::Clock::now() > deadline || peer_has_died(tcp::events(fd)))) break;
   }
   return false;
 }

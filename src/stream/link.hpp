@@ -8,6 +8,7 @@
 
 #include "os/clock.hpp"
 #include "stream/adapter.hpp"
+#include "stream/ring_file.hpp"
 
 namespace verbena::stream {
 
@@ -18,8 +19,6 @@ struct Connection;
 // without the guard.
 class Link {
  public:
-  static constexpr std::size_t kMemorySize = kRingOffset + 2 * kRingSize;
-
   explicit Link(Adapter& adapter) : adapter_(adapter) {}
   ~Link();
   Link(const Link&) = delete;
@@ -30,6 +29,8 @@ class Link {
   void aim_at(const Greeting& peer);
 
   std::uint32_t key() const { return key_; }
+  std::uint32_t qp_number() const { return qp_->qp_num; }
+  Label& label() const { return *reinterpret_cast<Label*>(memory_.data() + kLabelOffset); }
   std::byte* inbound_ring() const { return memory_.data() + kRingOffset; }
   std::byte* outbound_ring() const { return inbound_ring() + kRingSize; }
 

@@ -129,8 +129,10 @@ void Outbound::end_as_link_has_failed() {
   if (link_.has_delivered_all_bytes()) return return_to_tcp();
   const os::Instant deadline = os::Clock::now() + kPatienceOfAnEnd;
   for (os::Backoff backoff; os::Clock::now() < deadline; backoff.pause()) {
-    if (link_.peer_has_left() || link_.peer_has_died(tcp::events(fd_))) {
-      return resend_from(link_.peer_has_left() ? credit() : link_.sent() - 1);  // One byte draws the reset.
+    if (link_.peer_has_left()) return end_as_peer_has_left();
+    if (link_.peer_has_died(tcp::events(fd_))) {
+      shutdown(fd_, SHUT_WR);  // Later writes fail, as they would once these bytes had drawn a reset.
+      return return_to_tcp();
     }
   }
   reset(Error{ETIMEDOUT, "the queue pair failed with bytes unacknowledged"});

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 
 #include "stream/inbound.hpp"
 
@@ -11,26 +12,31 @@ namespace verbena::stream {
 // stream left, so it reports the socket as readable.
 class Remainder {
  public:
-  // Null if there is no memory.
-  static std::unique_ptr<Remainder> take_from(Inbound& inbound, Traffic& traffic);
+  // Each is null on failure. The second is for a peer that is stopped, and holds its bytes only in case it dies.
+  static std::unique_ptr<Remainder> of_dead_peer(Inbound& inbound, Traffic& traffic);
+  static std::unique_ptr<Remainder> in_reserve(Inbound& inbound);
   ~Remainder();
   Remainder(const Remainder&) = delete;
   Remainder& operator=(const Remainder&) = delete;
 
-  std::size_t left() const { return size_ - cursor().load(); }
+  // The peer has gone on and sent the bytes after all.
+  bool is_needless(int fd) const;
+  // How many are to be read once the kernel's have been.
+  std::size_t left(int fd) const;
   // Knows MSG_PEEK and MSG_TRUNC.
-  std::size_t read(Buffers& into, int flags);
+  std::size_t read(int fd, Buffers& into, int flags);
 
  private:
   using Cursor = std::atomic<std::size_t>;
 
+  static std::unique_ptr<Remainder> with_room_for(std::size_t size);
   Remainder() = default;
   Cursor& cursor() const { return *static_cast<Cursor*>(memory_); }
   std::byte* bytes() const { return static_cast<std::byte*>(memory_) + sizeof(Cursor); }
 
   void* memory_ = nullptr;
-  std::size_t mapped_ = 0;
   std::size_t size_ = 0;
+  std::optional<std::uint64_t> due_at_;  // For one in reserve: the offset at which TCP is to bring the same bytes.
 };
 
 }  // namespace verbena::stream

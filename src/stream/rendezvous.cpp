@@ -14,6 +14,7 @@ constexpr std::uint8_t kMostRetries = 7;
 // 2 s for each try. A peer in a debugger keeps its TCP connection, and should not soon lose its queue pair.
 constexpr std::uint8_t kAckTimeout = 19;
 constexpr int kRejectedByConsumer = 28;
+constexpr std::uint16_t kFirstUnprivilegedPort = 1024;
 // A queue pair outlives its leaving, so that what the peer was just then sending does not fail.
 constexpr auto kLinger = std::chrono::seconds{1};
 
@@ -63,7 +64,12 @@ Status Rendezvous::listen(const Offer& offer) {
 
 Status Rendezvous::resolve(const Offer& offer) {
   VERBENA_TRY_LET(id, create_id());
-  sockaddr_storage from = tcp::Endpoint{offer.endpoints.local.address}.to_sockaddr();
+  // From the server's own port, which all its connections share. A free one might be the next client's.
+  int shares_port = 1;
+  VERBENA_TRY(checked("rdma_set_option", rdma_set_option(id.get(), RDMA_OPTION_ID, RDMA_OPTION_ID_REUSEADDR,
+                                                         &shares_port, sizeof shares_port)));
+  const tcp::Endpoint& local = offer.endpoints.local;
+  sockaddr_storage from = tcp::Endpoint{local.address, std::max(local.port, kFirstUnprivilegedPort)}.to_sockaddr();
   sockaddr_storage to = offer.endpoints.peer.to_sockaddr();
   rdma_cm_id* const name = id.get();
   VERBENA_TRY(
@@ -172,7 +178,8 @@ Status Rendezvous::greet(Attempt& attempt, const Greeting* request) {
 
 void Rendezvous::establish(Attempt& attempt) {
   const Guard guard;
-  if (attempt.offer.is_open()) attempt.offer.connection->attach(*attempt.link, attempt.offer.is_opener);
+  const Offer& offer = attempt.offer;
+  if (offer.is_open()) offer.connection->attach(*attempt.link, offer.endpoints, offer.is_opener);
   if (attempt.link->connection == nullptr) attempt.link->leave();
 }
 

@@ -117,7 +117,7 @@ Stream::Departure Stream::go_on_leaving(bool is_closing) {
     in.end_without_notice();
     return in.in_ring() == 0 ? Departure::complete : Departure::stranded;
   }
-  if (expects_resend && waited > kPatienceForResend) return Departure::complete;
+  if (expects_resend && waited > kPatienceForResend) return Departure::overdue;
   if (!has_begun && waited < (is_closing ? kPatienceForResend : kPatienceWithPeer)) return Departure::pending;
   if (is_closing) return Departure::complete;
   report(Error{0, "a TCP connection is reset"}, Error{ETIMEDOUT, "the peer did not help to hand it over"});

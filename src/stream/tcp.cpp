@@ -118,10 +118,6 @@ sockaddr_storage Endpoint::to_sockaddr() const {
   return storage;
 }
 
-std::string Endpoint::text() const {
-  return (address.is_ipv4() ? address.text() : "[" + address.text() + "]") + ":" + std::to_string(port);
-}
-
 bool is_tcp(int domain, int type, int protocol) {
   return (domain == AF_INET || domain == AF_INET6) && (type & ~(SOCK_NONBLOCK | SOCK_CLOEXEC)) == SOCK_STREAM &&
          (protocol == 0 || protocol == IPPROTO_TCP);
@@ -196,6 +192,8 @@ std::optional<std::uint64_t> bytes_read(int fd) {
   if (state != kEstablished && state != kFinWait1 && state != kFinWait2) return std::nullopt;
   return now->info.tcpi_bytes_received - now->queued;
 }
+
+std::uint64_t bytes_arrived(int fd) { return info_of(fd).value_or(tcp_info{}).tcpi_bytes_received; }
 
 ssize_t receive(int fd, std::span<iovec> into, int flags) {
   msghdr message{.msg_iov = into.data(), .msg_iovlen = into.size()};

@@ -20,7 +20,7 @@ struct Endpoint {
 
   static Endpoint from(const sockaddr& address);
   sockaddr_storage to_sockaddr() const;
-  std::string text() const;
+  std::string text() const { return (address.is_ipv4() ? address.text() : "[" + address.text() + "]") + ":" + std::to_string(port); }
   auto operator<=>(const Endpoint&) const = default;
 };
 
@@ -50,6 +50,9 @@ std::optional<bool> is_opener(int fd);
 // Each is empty once that direction has been shut down.
 std::optional<std::uint64_t> bytes_written(int fd, bool is_opener);
 std::optional<std::uint64_t> bytes_read(int fd);
+
+// Counts a FIN as a byte.
+std::uint64_t bytes_arrived(int fd);
 
 // A count, or a negative errno value.
 ssize_t receive(int fd, std::span<iovec> into, int flags);

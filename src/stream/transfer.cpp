@@ -111,7 +111,7 @@ ssize_t fill_ring(Connection& connection, Source& source, std::size_t& done) {
     last = space.empty() ? -EAGAIN : source.fill(space);
     if (last <= 0) break;
     stream.out.send(last);
-    connection.traffic.rdma_sent += last;
+    stream.link.label().rdma_sent = connection.traffic.rdma_sent += last;
     done += last;
   } while (source.left() != 0);
   stream.out.confirm();
@@ -178,9 +178,7 @@ std::optional<ssize_t> read_from_stream(Connection& connection, Buffers& into, i
       return -EAGAIN;
     }
   }
-  if (const std::size_t count = connection.remainder ? connection.remainder->read(into, flags) : 0) {
-    if (!peeks) connection.traffic.rdma_received += count;
-    connection.state.is_worth_a_line = true;
+  if (const std::size_t count = connection.read_remainder(into, flags)) {
     done += count;
     return 0;
   }
@@ -261,8 +259,15 @@ ssize_t receive_message(Connection& connection, int fd, msghdr* message, int fla
   Buffers into{{message->msg_iov, message->msg_iovlen}};
   std::size_t done = 0;
   std::optional<KernelCall> call;
-  const std::optional<ssize_t> last = read_from_stream(connection, into, flags, done, call);
-  if (!last && done == 0) return counted_read(connection, flags, plain, call);
+  std::optional<ssize_t> last = read_from_stream(connection, into, flags, done, call);
+  if (!last && done == 0) {
+    const ssize_t count = counted_read(connection, flags, plain, call);
+    if (count > 0 || !connection.is_diverted) return count;
+    const Guard guard;  // The peer may have died during that call, with bytes that it had yet to send again.
+    done = connection.read_remainder(into, flags);
+    if (done == 0) return count;
+    last = 0;
+  }
   if (!last) {
     const std::size_t rest = read_rest_from_kernel(fd, into, flags);
     connection.traffic.tcp_received += rest;

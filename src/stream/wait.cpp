@@ -15,6 +15,9 @@ using std::chrono::microseconds;
 constexpr os::Duration kSignOfLosingCore = microseconds{15};
 constexpr os::Duration kBetweenLooksAtKernel = microseconds{4};
 constexpr unsigned kPollsBetweenLooksAtClock = 16;
+// Later polls are fewer. A device may give the core away after many, and on a busy host that costs more than sleeping.
+constexpr unsigned kQuickPolls = 256;
+constexpr int kPausesOfASlowPoll = 6;
 constexpr os::Duration kSleepWithoutBell = microseconds{1000};
 
 void free_waiter(void* waiter) {
@@ -135,6 +138,7 @@ std::optional<Wait::Outcome> Wait::spin(std::span<pollfd> others, os::Instant no
       }
     }
     guard_.give_way();
+    for (int i = 0; i < kPausesOfASlowPoll && polls > kQuickPolls && !waiter.is_woken; ++i) os::relax_cpu();
     outcome = outcome_at(now);
   }
   has_spun_in_vain_ = !outcome;
@@ -165,6 +169,7 @@ Wait::Outcome Wait::sleep(std::span<pollfd> others) {
     is_asleep_ = false;
 
     if (is_interrupted || Engine::current() != &engine) return Outcome::interrupted;
+    engine.note_awake(waiter);
     if (own[0].revents != 0) waiter.bell.silence();
     if (own[1].revents != 0) engine.gather();
     if (ready < 0 || ready > (own[0].revents != 0) + (own[1].revents != 0)) waiter.is_woken = true;
