@@ -24,7 +24,8 @@ inline void list_ring_file(const os::Fd& file, std::vector<ListedSocket>& socket
   Label label{};
   for (off_t at = kLabelOffset; pread(file.get(), &label, sizeof label, at) == sizeof label; at += slot_size()) {
     if (label.qp_number == 0) continue;
-    sockets.push_back({label.endpoints.local.text(), label.endpoints.peer.text(), label.qp_number, label.rdma_sent, label.rdma_received});
+    sockets.push_back({label.endpoints.local.text(), label.endpoints.peer.text(), label.qp_number, label.rdma_sent,
+                       label.rdma_received});
   }
 }
 
@@ -34,7 +35,8 @@ inline std::vector<ListedSocket> list_sockets(pid_t process) {
   std::vector<ListedSocket> sockets;
   std::set<ino_t> files;  // The device has a descriptor of each too.
   std::error_code error, ignored;
-  for (fs::directory_iterator each{"/proc/" + std::to_string(process) + "/fd", error}, end; !error && each != end; each.increment(error)) {
+  for (fs::directory_iterator each{"/proc/" + std::to_string(process) + "/fd", error}, end; !error && each != end;
+       each.increment(error)) {
     if (!fs::read_symlink(*each, ignored).string().starts_with(std::string{"/memfd:"} + kRingFileName)) continue;
     const os::Fd file{open(each->path().c_str(), O_RDONLY | O_CLOEXEC)};
     struct stat status {};

@@ -20,7 +20,9 @@ struct Endpoint {
 
   static Endpoint from(const sockaddr& address);
   sockaddr_storage to_sockaddr() const;
-  std::string text() const { return (address.is_ipv4() ? address.text() : "[" + address.text() + "]") + ":" + std::to_string(port); }
+  std::string text() const {
+    return (address.is_ipv4() ? address.text() : "[" + address.text() + "]") + ":" + std::to_string(port);
+  }
   auto operator<=>(const Endpoint&) const = default;
 };
 
