@@ -2,7 +2,7 @@
 verbena_layer(verbena_agent_rules SOURCES group_table.cpp lease_table.cpp router.cpp USES verbena_fabric verbena_wire)
 
 add_executable(verbena-agent
-  address_watch.cpp gateway.cpp main.cpp member.cpp registry.cpp registry_network.cpp server.cpp shared_port.cpp vault.cpp)
+  address_watch.cpp gateway.cpp main.cpp member.cpp registry.cpp registry_network.cpp registry_outsiders.cpp server.cpp shared_port.cpp vault.cpp)
 target_link_libraries(verbena-agent PRIVATE verbena_agent_rules)
 set_target_properties(verbena-agent PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${VERBENA_LIB_DIR})
 if(NOT VERBENA_SANITIZE)

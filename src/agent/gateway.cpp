@@ -36,11 +36,13 @@ Result<std::unique_ptr<Gateway>> Gateway::create(const fabric::Settings& setting
 }
 
 Gateway::~Gateway() {
-  for (udp::Socket& socket : sockets_) {
-    loop_.unwatch(socket.fd());
-    counters_.add(Counter::dropped_socket_full, socket.take_overflows());
-  }
-  if (!sockets_.empty()) settings_.instruments.write_counters(counters_.values());
+  for (const udp::Socket& socket : sockets_) loop_.unwatch(socket.fd());
+  if (!sockets_.empty()) settings_.instruments.write_counters(udp::Counters::named(counters()));
+}
+
+udp::Counters::Copy Gateway::counters() {
+  for (udp::Socket& socket : sockets_) counters_.add(Counter::dropped_socket_full, socket.take_overflows());
+  return counters_.copy();
 }
 
 Status Gateway::attach(std::span<udp::Socket> sockets) {

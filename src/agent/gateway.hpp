@@ -32,6 +32,7 @@ class Gateway {
 
   Status attach(std::span<udp::Socket> sockets);  // Once. They must outlive this.
 
+  udp::Counters::Copy counters();
   bool is_attached() const { return !sockets_.empty(); }
 
   void send(const fabric::ManagementDatagram& datagram);  // In order. It may be lost.

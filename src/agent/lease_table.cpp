@@ -139,6 +139,16 @@ bool LeaseTable::has_bound_listener(std::uint64_t service_id) const {
   return std::any_of(first, last, [](const auto& entry) { return entry.second.bound.has_value(); });
 }
 
+std::pair<std::uint32_t, fabric::protocol::Listening> LeaseTable::listener_at(std::uint32_t position) const {
+  if (position >= listeners_.size()) return {};
+  const auto& [service_id, listener] = *std::next(listeners_.begin(), position);
+  return {listener.slot,
+          {.service_id = service_id,
+           .address = listener.bound ? listener.bound->address : IpAddress{},
+           .exists = 1,
+           .is_bound = listener.bound.has_value()}};
+}
+
 std::set<std::uint32_t> LeaseTable::listening_slots() const {
   std::set<std::uint32_t> slots;
   for (const auto& [service_id, listener] : listeners_) slots.insert(listener.slot);

@@ -72,7 +72,7 @@ Result<os::Fd> Registry::join(fabric::ProcessId id, os::Fd process_file) {
   // The newcomer holds the slot's name, so whoever else had it is dead.
   if (Member* same = find(id)) dismiss(*same);
   if (Member* earlier = holder_of(id.slot())) bury(*earlier);
-  members_[id.slot()] = std::move(member);
+  share_outages_with(*(members_[id.slot()] = std::move(member)));
   return std::move(sockets.second);
 }
 
@@ -108,7 +108,7 @@ void Registry::on_events_ready(Member& member) {
 
 void Registry::carry(const fabric::Parcel& parcel) {
   if (const auto* datagram = std::get_if<fabric::ManagementDatagram>(&parcel.message)) {
-    router_.send(*datagram, os::Clock::now());
+    if (!outages_.is_down(0)) router_.send(*datagram, os::Clock::now());  // QP1 is on the first device.
   } else if (const auto* stray = std::get_if<protocol::Stray>(&parcel.message); stray != nullptr && gateway_) {
     gateway_->take_stray(*stray, parcel.tail);
   }

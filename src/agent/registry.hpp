@@ -46,6 +46,9 @@ class Registry final : private Router::Destinations, private Gateway::Inside {
   // A request; or a declaration, if the member is not ready.
   Response serve(Member& member, fabric::Parcel& request);
 
+  // Empty unless it is a request from outside the fabric.
+  std::optional<Response> serve_outsider(const fabric::protocol::Message& request);
+
  private:
   Registry(os::EventLoop& loop, fabric::Settings settings, fabric::SlotProbe slots, std::function<void()> on_departure);
 
@@ -78,6 +81,8 @@ class Registry final : private Router::Destinations, private Gateway::Inside {
   std::unique_ptr<Member> remove(Member& member);
   void broadcast(const fabric::protocol::Message& notice);
   void advance_multicast_epoch();
+  void share_outages_with(Member& newcomer);
+  void set_outages(fabric::Outages outages);
 
   bool owns(const IpAddress& address) const override { return addresses().index_of(address).has_value(); }
   bool deliver(std::uint32_t slot, const fabric::ManagementDatagram& datagram) override;
@@ -96,6 +101,8 @@ class Registry final : private Router::Destinations, private Gateway::Inside {
   std::map<std::uint32_t, std::unique_ptr<Member>> members_;  // By slot.
   std::set<std::uint32_t> inherited_slots_;
   AddressWatch addresses_;
+  fabric::Outages outages_;
+  bool has_changed_outages_ = false;
   GroupTable groups_;
   LeaseTable leases_;
   Router router_{leases_, *this};

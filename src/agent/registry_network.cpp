@@ -46,7 +46,7 @@ Registry::Response Registry::serve(Member& member, const fabric::protocol::OpenU
 
 void Registry::on_arrival(const fabric::ManagementDatagram& datagram) {
   // Or else the network could keep the agent of a fabric that has ended from leaving.
-  if (is_empty() && is_sending_farewells()) return;
+  if ((is_empty() && is_sending_farewells()) || outages_.is_down(0)) return;
   router_.receive(datagram, os::Clock::now());
   set_router_timer();
 }

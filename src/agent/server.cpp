@@ -91,7 +91,10 @@ Status Server::handle(Connection& connection, fabric::Parcel& parcel) {
   if (std::holds_alternative<protocol::QueryAddresses>(parcel.message)) {
     return connection.channel.send(registry_->addresses(), Wait::no);
   }
-  if (connection.process == fabric::ProcessId{}) return join(connection, parcel);
+  if (connection.process == fabric::ProcessId{}) {
+    const auto response = registry_->serve_outsider(parcel.message);
+    return response ? connection.channel.send(response->message, Wait::no, response->file) : join(connection, parcel);
+  }
   Member* member = registry_->find(connection.process);
   if (member == nullptr) return Error{ESRCH, "the process is dead"};
   if (!member->is_ready && std::holds_alternative<protocol::Ready>(parcel.message))

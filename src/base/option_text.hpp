@@ -11,10 +11,10 @@
 // Reading the values of options and variables.
 namespace verbena {
 
-// All of `text`, in decimal.
+// All of `text`, as an integer.
 template <class T>
-bool parse_number(std::string_view text, T& number) {
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
+bool parse_number(std::string_view text, T& number, int base = 10) {
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), number, base);
   return error == std::errc{} && end == text.end();
 }
 

@@ -1,9 +1,12 @@
 find_package(CLI11 REQUIRED)
 find_package(fmt REQUIRED)
+find_package(nlohmann_json REQUIRED)
 
-add_executable(verbena environment.cpp main.cpp options.cpp program.cpp supervisor.cpp)
-target_link_libraries(verbena PRIVATE verbena_fabric CLI11::CLI11 fmt::fmt-header-only)
+add_executable(verbena
+  doctor.cpp environment.cpp fabrics.cpp fault.cpp main.cpp options.cpp program.cpp stat.cpp supervisor.cpp survey.cpp)
+target_link_libraries(verbena PRIVATE verbena_device CLI11::CLI11 fmt::fmt-header-only nlohmann_json::nlohmann_json)
 set_target_properties(verbena PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${VERBENA_BIN_DIR})
-# CLI11 takes long to optimise, and runs once.
-set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O0 COMPILE_DEFINITIONS VERSION="${PROJECT_VERSION}")
+# Its libraries take long to optimise, and it runs for a moment.
+target_compile_options(verbena PRIVATE -O0)
+target_compile_definitions(verbena PRIVATE VERSION="${PROJECT_VERSION}")
 add_dependencies(verbena ibverbs rdmacm verbena-agent verbena-sysfs verbena-sockets)

@@ -1,4 +1,4 @@
-// The `verbena` command. It only sets variables, so `run` becomes the program: arguments, signals and the exit status
+// The `verbena` command. `run` only sets variables and becomes the program: arguments, signals and the exit status
 // need no passing on, except under --check.
 #include <fmt/format.h>
 #include <unistd.h>
@@ -8,10 +8,14 @@
 #include <filesystem>
 
 #include "base/option_text.hpp"
+#include "cli/doctor.hpp"
 #include "cli/environment.hpp"
+#include "cli/fault.hpp"
 #include "cli/options.hpp"
 #include "cli/program.hpp"
+#include "cli/stat.hpp"
 #include "cli/supervisor.hpp"
+#include "fabric/settings.hpp"
 
 namespace verbena::cli {
 namespace {
@@ -120,6 +124,54 @@ int print_environment(const CLI::App& command) {
   return std::fflush(stdout) == 0 ? 0 : fail(Error::from_errno("write").text());
 }
 
+int status_of(const Status& outcome) { return outcome ? 0 : fail(outcome.error().text(), EXIT_FAILURE); }
+
+void add_selection(CLI::App& command, Selection& selection) {
+  selection.name = fabric::value_of(fabric::kFabricVariable);
+  command.add_option("--fabric", selection.name, "Only the fabric of this name (default: VERBENA_FABRIC, if it is set).")->type_name("NAME");
+  command.add_option("--address", selection.address, "Only the fabric that speaks RoCEv2 on this address.")
+      ->type_name("IP");
+}
+
+// The commands that look at running fabrics, or act on them. The one that is chosen leaves its status in `status`.
+void add_stat(CLI::App& app, std::optional<int>& status) {
+  CLI::App& stat = *app.add_subcommand("stat", "Show the processes, QPs, regions and counters of running fabrics");
+  const auto chosen = std::make_shared<StatOptions>();
+  add_selection(stat, chosen->fabrics);
+  stat.add_flag("--watch", chosen->watches, "Show it every second, with rates.");
+  stat.add_flag("--json", chosen->as_json, "Print JSON: with --watch, one line each time.");
+  stat.callback([chosen, &status] { status = status_of(show_state(*chosen)); });
+}
+
+void add_fault(CLI::App& app, std::optional<int>& status) {
+  struct Target {
+    Selection fabrics;
+    std::string device = "verbena0";
+    std::string qp;
+  };
+  const auto target = std::make_shared<Target>();
+  CLI::App& fault = *app.add_subcommand("fault", "Break something in a running fabric");
+  const auto add = [&](const char* name, const char* help, auto kind) {
+    CLI::App& command = *fault.add_subcommand(name, help);
+    add_selection(command, target->fabrics);
+    constexpr bool kIsOfQp = std::is_same_v<decltype(kind), QpFault>;
+    if (kIsOfQp) {
+      command.add_option("QP", target->qp, "Its number, as `verbena stat` shows it.")->required()->type_name("");
+    } else {
+      command.add_option("--device", target->device, "The device (default: verbena0).")->type_name("NAME");
+    }
+    command.callback([target, kind, &status] {
+      status = status_of(inflict(target->fabrics, kind, kIsOfQp ? target->qp : target->device));
+    });
+  };
+  add("port-down", "Take the port down: IBV_EVENT_PORT_ERR, and nothing passes", DeviceFault::port_down);
+  add("port-up", "Bring it up again: IBV_EVENT_PORT_ACTIVE", DeviceFault::port_up);
+  add("remove-device", "Remove the device: IBV_EVENT_DEVICE_FATAL, and every QP flushes", DeviceFault::removal);
+  add("qp-error", "Move a QP to ERR: IBV_EVENT_QP_FATAL", QpFault::error);
+  add("path-cut", "Cut a QP's primary path: it migrates, or runs out of retries", QpFault::path_cut);
+  fault.require_subcommand(0, 1);
+}
+
 // Names the first word that meant nothing, and what would have been accepted in its place.
 std::string explain_extra_word(const CLI::App& app) {
   const CLI::App* command = &app;
@@ -150,6 +202,11 @@ int run_command(int argc, char** argv) {
   env.footer("Example:\n  eval \"$(verbena env)\"");
   add_options(run);
   add_options(env);
+  std::optional<int> status;
+  add_stat(app, status);
+  app.add_subcommand("doctor", "Say which fast paths this machine allows, and how to get the others")
+      ->callback([&status] { status = examine_machine() ? 0 : EXIT_FAILURE; });
+  add_fault(app, status);
 
   const Split split = split_arguments(run, argc, argv);
   try {
@@ -161,6 +218,7 @@ int run_command(int argc, char** argv) {
   } catch (const CLI::ParseError& error) {
     return fail(fmt::format("{} (see verbena --help)", error.what()));
   }
+  if (status) return *status;
   if (run) return run_program(run, split.program);
   if (env) return print_environment(env);
   fmt::print(stderr, "{}", app.help());

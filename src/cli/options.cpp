@@ -5,6 +5,7 @@
 #include "fabric/interfaces.hpp"
 #include "fabric/settings.hpp"
 #include "fabric/variables.hpp"
+#include "udp/tap.hpp"
 
 namespace verbena::cli {
 namespace {
@@ -116,6 +117,7 @@ Result<Parts> check_environment() {
   }
   VERBENA_TRY_LET(settings, fabric::Settings::from_environment());
   if (settings.is_networked()) VERBENA_TRY(fabric::initial_gid_table(settings));
+  VERBENA_TRY(udp::Tap::open(settings.instruments.capture));
   const Parts parts{.device = fabric::value_of(kNoDeviceVariable) != "1",
                     .sockets = !fabric::value_of(kSocketsVariable).empty(),
                     .checks = fabric::value_of(kCheckVariable).find_first_not_of('0') != std::string_view::npos};

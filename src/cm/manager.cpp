@@ -79,6 +79,11 @@ void Manager::on_addresses_changed() {
   for (const auto& entry : consumers_) survive([&] { entry.second->on_addresses_changed(access); });
 }
 
+void Manager::on_device_removed() {
+  Access access{*this};
+  for (const auto& entry : consumers_) survive([&] { entry.second->on_device_removed(access); });
+}
+
 void Manager::deliver_notices(Access& access) {
   std::deque<Notice>& notices = machine_.outputs().notices;
   while (!notices.empty()) {

@@ -18,9 +18,15 @@ class PollPacing {
   void on_send() { one_way_batches_ = 0; }
   bool is_in_stream() const { return one_way_batches_ == kBatchesOfAStream; }
 
-  // A receiver that keeps up with a stream takes each cache line from the sender just before it is written, and both
-  // then wait for every line. Letting a batch gather avoids that. A thread that answers what it gets never waits here.
-  void before_poll() const {
+  void before_poll() {
+    // With more spinners than cores, this thread may be what keeps its peer from running. It yields before it looks,
+    // or "empty" would be a time slice old, and the program could see a disconnection before what preceded it.
+    if (empty_polls_ >= kEmptyPollsBeforeYield) [[unlikely]] {
+      empty_polls_ -= kEmptyPollsBetweenYields;
+      os::yield_cpu();
+    }
+    // A receiver that keeps up with a stream takes each cache line from the sender just before it is written, and both
+    // then wait for every line. Letting a batch gather avoids that. A thread that answers what it gets never waits.
     if (!is_in_stream() || !wants_larger_batch_) [[likely]]
       return;
     for (const auto until = os::Clock::now() + kGathering; os::Clock::now() < until;) os::relax_cpu();
@@ -36,10 +42,7 @@ class PollPacing {
       return;
     }
     wants_larger_batch_ = false;
-    // With more spinners than cores, this thread may be what keeps its peer from running.
-    if (++empty_polls_ < kEmptyPollsBeforeYield) return;
-    empty_polls_ -= kEmptyPollsBetweenYields;
-    os::yield_cpu();
+    ++empty_polls_;
   }
 
  private:

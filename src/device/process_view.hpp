@@ -42,7 +42,7 @@ class ProcessView {
   // Moves a QP to its alternate path, unless it has already made more than `migrations`.
   void migrate_qp(std::uint32_t index, std::uint32_t migrations) const;
 
-  // Makes a QP's primary path lose all that travels on it, in both directions, until the QP is reset.
+  // Makes a QP's primary path lose all that travels on it, in both directions, until it is replaced.
   void cut_path(std::uint32_t index) const;
 
   // Raises the completion event if the CQ is armed for such a completion, and `is_news()` once that has been seen.

@@ -66,8 +66,11 @@ Status QueuePair::change(ibv_qp_state from, ibv_qp_state to, const ibv_qp_attr& 
   Path& path = record_->paths[record_->primary_path()];
   if (has(IBV_QP_AV)) path = {*primary, attr.ah_attr, path.timeout};
   if (has(IBV_QP_TIMEOUT)) path.timeout = attr.timeout;
-  if (has(IBV_QP_ALT_PATH))
-    record_->paths[1 - record_->primary_path()] = {*alternate, attr.alt_ah_attr, attr.alt_timeout};
+  if (has(IBV_QP_ALT_PATH)) {
+    const std::uint32_t place = 1 - record_->primary_path();
+    record_->paths[place] = {*alternate, attr.alt_ah_attr, attr.alt_timeout};
+    record_->severed.fetch_and(~(1U << place));
+  }
   if (has(IBV_QP_RQ_PSN)) record_->expected_psn.store(attr.rq_psn & kMask24);
   if (has(IBV_QP_SQ_PSN)) requester_.next_psn = attr.sq_psn & kMask24;
   if (link_ && from == IBV_QPS_INIT) link_->connect();

@@ -194,6 +194,8 @@ void AgentLink::dispatch(const Parcel& parcel) {
     report(Error{0, "the fabric's agent dropped a packet"}, Error{0, complaint_.data()});
   } else if (const auto* table = std::get_if<GidTable>(&notice)) {
     if (addresses_.set(*table)) listener_.on_addresses_changed();
+  } else if (std::holds_alternative<protocol::OutagesChanged>(notice)) {
+    listener_.on_outages_changed();
   } else if (const auto* death = std::get_if<protocol::Death>(&notice)) {
     listener_.on_process_death(death->process);
     const std::scoped_lock lock{control_mutex_};

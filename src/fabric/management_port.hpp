@@ -34,6 +34,7 @@ class ManagementPort {
     virtual void on_datagram(const ManagementDatagram& datagram) = 0;
     virtual void on_deadline() = 0;
     virtual void on_addresses_changed() = 0;
+    virtual void on_device_removed() {}
 
    protected:
     ~Client() = default;

@@ -6,6 +6,8 @@
 #include <compare>
 #include <cstdint>
 
+#include "os/fd.hpp"
+
 // Each process has one sparse memfd that holds all that it shares. The agent keeps a descriptor of it and hands that
 // to peers. A new file is all zeros, and zeros are a valid state of everything in it.
 namespace verbena::fabric {
@@ -30,6 +32,13 @@ struct alignas(2) Outages {
 
   bool is_down(std::uint32_t device) const { return ((ports_down | removed) >> device & 1) != 0; }
   bool is_removed(std::uint32_t device) const { return (removed >> device & 1) != 0; }
+  Outages with(Outages more) const {
+    return {static_cast<std::uint8_t>(ports_down | more.ports_down), static_cast<std::uint8_t>(removed | more.removed)};
+  }
+  Outages without(Outages ended) const {
+    return {static_cast<std::uint8_t>(ports_down & ~ended.ports_down),
+            static_cast<std::uint8_t>(removed & ~ended.removed)};
+  }
   bool operator==(const Outages&) const = default;
 };
 
@@ -45,6 +54,7 @@ struct Presence {
 
   // The agent sets it before it admits the process, and says when it has changed it.
   std::atomic<Outages> outages;
+  std::atomic<Outages> obeyed_outages;  // Those that the process has acted on.
 
   bool is_alive() const { return (life.load(std::memory_order_acquire) & FUTEX_OWNER_DIED) == 0; }
 };
@@ -54,5 +64,7 @@ inline constexpr std::uint64_t kFarewellsOffset = std::uint64_t{1} << 20;   // S
 inline constexpr std::uint64_t kDeviceOffset = std::uint64_t{1} << 30;      // Laid out by device/.
 inline constexpr std::uint64_t kMovedPagesOffset = std::uint64_t{1} << 40;  // Laid out by local/.
 inline constexpr std::uint64_t kProcessFileSize = std::uint64_t{1} << 62;
+
+Result<os::Fd> create_process_file();
 
 }  // namespace verbena::fabric

@@ -146,6 +146,34 @@ struct Complaint {  // A notice, followed by words for the user: the agent has n
   std::uint32_t reserved = 0;
 };
 
+// The next three come from outside the fabric, before or instead of Join.
+struct NextProcess {  // Answered with the first slot from this one that is held, and its process file.
+  std::uint32_t slot = 0;
+};
+struct NextListener {  // Answered with Listening.
+  std::uint32_t position = 0;
+};
+struct ChangeOutages {  // Answered with the Condition, also if it changes nothing.
+  Outages begin;
+  Outages end;
+};
+struct Listening {
+  std::uint64_t service_id = 0;
+  IpAddress address;
+  std::int32_t pid = 0;
+  std::uint16_t exists = 0;
+  std::uint16_t is_bound = 0;  // It is the RDMA CM's, and has an address.
+};
+struct Condition {
+  udp::Counters::Copy counters{};  // The agent's own.
+  Outages outages;
+  std::uint16_t is_networked = 0;
+  std::uint32_t reserved = 0;
+};
+struct OutagesChanged {  // A notice: see Presence::outages.
+  std::uint32_t reserved = 0;
+};
+
 struct Death {  // A notice.
   ProcessId process;
 };
@@ -153,9 +181,9 @@ struct Acquaintance {  // A declaration: asks for the Death of a process that ma
   ProcessId process;
 };
 
-using Message =
-    std::variant<Hello, Answer, Join, Ready, QueryAddresses, GidTable, OpenProcessFile, ShareFile, UnshareFile,
-                 OpenSharedFile, EnterGroup, LeaveGroup, ListGroup, Members, Bind, Listen, Release, Death, Acquaintance,
-                 ManagementDatagram, ShareUdpPort, OpenUdpSocket, Stray, Complaint>;
+using Message = std::variant<Hello, Answer, Join, Ready, QueryAddresses, GidTable, OpenProcessFile, ShareFile,
+                             UnshareFile, OpenSharedFile, EnterGroup, LeaveGroup, ListGroup, Members, Bind, Listen,
+                             Release, Death, Acquaintance, ManagementDatagram, ShareUdpPort, OpenUdpSocket, Stray,
+                             Complaint, NextProcess, NextListener, ChangeOutages, Listening, Condition, OutagesChanged>;
 
 }  // namespace verbena::fabric::protocol

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <cstddef>
+#include <fstream>
 #include <optional>
 
 #include "base/c_boundary.hpp"
@@ -81,6 +82,19 @@ Result<Channel> connect_to_agent(const std::string& fabric) {
                "fabric '{}' is in use by a Verbena with protocol version {}, and this one has version {}: choose "
                "another with --fabric",
                std::string_view{fabric}, hello.version, protocol::kVersion};
+}
+
+Result<std::set<std::string>> keys_of_running_fabrics() {
+  std::ifstream sockets{"/proc/thread-self/net/unix"};
+  if (!sockets) return Error{ENOENT, "/proc/net/unix cannot be read, so fabrics cannot be found"};
+  const std::string start = " @verbena/" + std::to_string(geteuid()) + "/agent";
+  std::set<std::string> keys;
+  for (std::string line; std::getline(sockets, line);) {
+    const std::size_t name = line.find(start);
+    const std::size_t slash = name == std::string::npos ? name : line.find('/', name + start.size());
+    if (slash != std::string::npos) keys.insert(line.substr(slash + 1));
+  }
+  return keys;
 }
 
 Result<os::Fd> claim_agent_name(const std::string& fabric) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <set>
 #include <string>
 
 #include "base/result.hpp"
@@ -16,6 +17,9 @@ bool is_own_user(int socket);
 
 // Connects to the fabric's agent and checks its protocol version. ESRCH if none runs, EPIPE if it was just leaving.
 Result<Channel> connect_to_agent(const std::string& fabric);
+
+// Those of this user that seem to have an agent. Anyone can take such a name.
+Result<std::set<std::string>> keys_of_running_fabrics();
 
 // The listening socket of a new agent. EADDRINUSE if the fabric has one; two that race may both be refused.
 Result<os::Fd> claim_agent_name(const std::string& fabric);

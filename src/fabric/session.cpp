@@ -1,8 +1,5 @@
 #include "fabric/session.hpp"
 
-#include <fcntl.h>
-#include <sys/mman.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include "base/c_boundary.hpp"
@@ -19,19 +16,6 @@
 
 namespace verbena::fabric {
 namespace {
-
-Result<os::Fd> create_process_file() {
-  rlimit limit{};
-  if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < kProcessFileSize) {
-    return Error{EFBIG, "the limit on file size is {} bytes, but shared memory is one sparse file of {}: see ulimit -f",
-                 limit.rlim_cur, kProcessFileSize};
-  }
-  VERBENA_TRY_LET(file, os::Fd::adopt(memfd_create("verbena", MFD_CLOEXEC | MFD_ALLOW_SEALING), "memfd_create"));
-  if (ftruncate(file.get(), kProcessFileSize) != 0) return Error::from_errno("ftruncate");
-  // A file that shrank would raise SIGBUS in all who map it.
-  if (fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_SEAL) != 0) return Error::from_errno("fcntl");
-  return std::move(file);
-}
 
 Error unknown_to_agent(std::uint32_t slot) {
   return Error{EAGAIN, "the process in slot {} has not reported to the agent yet", slot};
@@ -138,6 +122,16 @@ class AgentSession final : public Session, private AgentLink::Listener {
   void on_addresses_changed() override {
     observer_->on_addresses_changed();
     if (auto* client = port_->client()) client->on_addresses_changed();
+  }
+
+  void on_outages_changed() override {
+    const Outages outages = presence().outages.load();
+    observer_->on_outages_changed();
+    // The connection manager is on the first device.
+    auto* client = port_->client();
+    if (client != nullptr && outages.is_removed(0) && !presence().obeyed_outages.load().is_removed(0))
+      client->on_device_removed();
+    presence().obeyed_outages.store(outages);
   }
 
   void on_datagram(const ManagementDatagram& datagram) override {

@@ -83,7 +83,8 @@ class RoceTransport final : public device::Transport {
 Result<std::unique_ptr<device::Transport>> make_transport(device::Device& device,
                                                           std::unique_ptr<device::Transport> in_memory) {
   const udp::Instruments& instruments = device.session().settings().instruments;
-  const bool segments = std::ranges::all_of(device.session().udp_port()->sockets(), &udp::Socket::can_segment);
+  const bool segments = std::ranges::all_of(device.session().udp_port()->sockets(), udp::Socket::can_segment_from,
+                                            &udp::Socket::endpoint);
   VERBENA_TRY_LET(tables, wire_tables_of(device.view()));
   VERBENA_TRY_LET(sender, udp::Sender::create(instruments, tables->counters, segments));
   VERBENA_TRY_LET(receiver, udp::Receiver::create(tables->counters));

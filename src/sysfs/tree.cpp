@@ -65,6 +65,19 @@ std::optional<fabric::GidEntry> gid_entry(const Settings& settings, std::uint32_
   return table ? table->entry(index) : std::nullopt;
 }
 
+bool is_down(const Settings& settings, std::uint32_t device) {
+  const auto agent = fabric::connect_to_agent(settings.fabric_key());
+  if (!agent) return false;
+  const auto condition = agent->ask<fabric::protocol::Condition>(fabric::protocol::ChangeOutages{});
+  return condition && condition->outages.is_down(device);
+}
+Line port_state(const Settings& settings, std::uint32_t device) {
+  return is_down(settings, device) ? "1: DOWN" : "4: ACTIVE";
+}
+Line physical_state(const Settings& settings, std::uint32_t device) {
+  return is_down(settings, device) ? "2: Polling" : "5: LinkUp";
+}
+
 Line gid(const Settings& settings, std::uint32_t index) {
   return in_groups(gid_entry(settings, index).value_or(fabric::GidEntry{}).address.bytes);
 }
@@ -121,9 +134,9 @@ class Builder {
   std::vector<Node> nodes_;
 };
 
-void describe_port(Builder& tree, const std::string& port) {
-  tree.file(port + "/state", "4: ACTIVE");
-  tree.file(port + "/phys_state", "5: LinkUp");
+void describe_port(Builder& tree, const std::string& port, std::uint32_t device) {
+  tree.file(port + "/state", port_state, device);
+  tree.file(port + "/phys_state", physical_state, device);
   tree.file(port + "/rate", "100 Gb/sec (4X EDR)");
   tree.file(port + "/link_layer", link_layer);
   tree.file(port + "/lid", lid);
@@ -159,7 +172,7 @@ void describe_device(Builder& tree, std::uint32_t index) {
   tree.file(device + "/device/local_cpulist", processor_list);
   tree.file(device + "/device/local_cpus", processor_mask);
   tree.folder(device + "/device/infiniband_verbs/" + fabric::uverbs_name(index));
-  describe_port(tree, device + "/ports/" + std::to_string(fabric::kPortNumber));
+  describe_port(tree, device + "/ports/" + std::to_string(fabric::kPortNumber), index);
   describe_uverbs(tree, index);
   const Line interface = first_interface();
   tree.folder(device + "/device/net/" + (interface ? *interface : "lo"));

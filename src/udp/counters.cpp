@@ -2,8 +2,14 @@
 
 namespace verbena::udp {
 
-CounterValues Counters::values() const {
-#define VERBENA_ENTRY(name) {#name, (*this)[Counter::name]},
+Counters::Copy Counters::copy() const {
+  Copy copied;
+  for (std::size_t i = 0; i < copied.size(); ++i) copied[i] = values_[i].load();
+  return copied;
+}
+
+CounterValues Counters::named(const Copy& copy) {
+#define VERBENA_ENTRY(name) {#name, copy[static_cast<std::size_t>(Counter::name)]},
   return {VERBENA_COUNTERS(VERBENA_ENTRY)};
 #undef VERBENA_ENTRY
 }

@@ -87,11 +87,11 @@ Result<Socket> Socket::join(const Endpoint& group, const Instruments& instrument
 Socket::Socket(os::Fd fd, const Endpoint& endpoint) : fd_(std::move(fd)), endpoint_(endpoint) { take_overflows(); }
 
 // A kernel may accept the option and still send one large datagram.
-bool Socket::can_segment() const {
+bool Socket::can_segment_from(const Endpoint& endpoint) {
   constexpr int kSegment = 16;
   const NoCancellation no_cancellation;
-  const Result<os::Fd> fd = open_socket(endpoint_.address);
-  auto self = SocketAddress::of({endpoint_.address, 0, endpoint_.interface_index});
+  const Result<os::Fd> fd = open_socket(endpoint.address);
+  auto self = SocketAddress::of({endpoint.address, 0, endpoint.interface_index});
   socklen_t size = self.size();
   std::array<char, 2 * kSegment> bytes{};
   if (!fd || ::bind(fd->get(), &self.any, size) != 0 || getsockname(fd->get(), &self.any, &size) != 0 ||

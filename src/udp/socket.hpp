@@ -25,8 +25,8 @@ class Socket {
 
   int fd() const { return fd_.get(); }
   const Endpoint& endpoint() const { return endpoint_; }
-  // Whether the kernel splits a segmented send from this address, by trying one.
-  bool can_segment() const;
+  // Whether the kernel splits a segmented send from that address, by trying one.
+  static bool can_segment_from(const Endpoint& endpoint);
   // How many datagrams have found it full since the last call.
   std::uint32_t take_overflows();
   void close() { fd_.reset(); }

@@ -1,0 +1,135 @@
+#include "cli/doctor.hpp"
+
+#include <fmt/format.h>
+#include <linux/membarrier.h>
+#include <sched.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <fstream>
+
+#include "cli/options.hpp"
+#include "fabric/process_file.hpp"
+#include "os/doorbell.hpp"
+#include "os/memory_map.hpp"
+#include "udp/socket.hpp"
+
+namespace verbena::cli {
+namespace {
+
+struct Finding {
+  enum class Grade : std::uint8_t { ok, slow, broken };
+
+  Grade grade = Grade::ok;
+  std::string advice;
+};
+
+Finding slow_unless(bool works, const std::string& advice) {
+  return works ? Finding{} : Finding{Finding::Grade::slow, advice};
+}
+Finding broken(const Error& error) { return {Finding::Grade::broken, error.text()}; }
+
+std::optional<long> read_setting(const char* path) {
+  long value = 0;
+  return std::ifstream{path} >> value ? std::optional{value} : std::nullopt;
+}
+
+Finding try_installation() {
+  const auto parts = check_environment();
+  const auto variables = parts ? loader_variables(*parts, Loading::by_search_path) : parts.error();
+  return variables ? Finding{} : broken(variables.error());
+}
+
+Finding try_shared_memory() {
+  if (const auto file = fabric::create_process_file(); !file) return broken(file.error());
+  const auto doorbell = os::Doorbell::create();
+  return doorbell ? Finding{} : broken(doorbell.error());
+}
+
+Finding try_moving_pages() {
+  const auto here = reinterpret_cast<std::uint64_t>(&environ);
+  return slow_unless(os::MemoryMap{}.areas({here, here + 1}).has_value(),
+                     "/proc/self/maps cannot be read, so no buffer can move to shared pages; mount /proc");
+}
+
+// From a child, since Yama lets a process reach its descendants and no others.
+Finding try_cross_memory() {
+  static char word = 0;
+  const pid_t parent = getpid(), child = fork();
+  if (child == 0) {
+    iovec part{&word, 1};
+    _exit(process_vm_writev(parent, &part, 1, &part, 1, 0) == 1 ? 0 : 1);
+  }
+  int status = 1;
+  if (child > 0) waitpid(child, &status, 0);
+  const long scope = read_setting("/proc/sys/kernel/yama/ptrace_scope").value_or(0);
+  return slow_unless(
+      status == 0,
+      fmt::format("{}. Until then the owner copies what is not mapped; --map always maps more",
+                  scope != 0
+                      ? fmt::format("Yama's ptrace_scope is {}; `sysctl kernel.yama.ptrace_scope=0` lifts that", scope)
+                      : "a seccomp filter refuses the call; in Docker, add --cap-add SYS_PTRACE"));
+}
+
+Finding try_biased_locks() {
+  return slow_unless(syscall(SYS_membarrier, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED, 0, 0) == 0,
+                     "each post and poll takes an atomic instruction; allow membarrier in the seccomp filter");
+}
+
+Finding try_page_queries() {
+  const auto heap = std::make_unique<int>();
+  return slow_unless(
+      os::MemoryMap{}.safe_area(reinterpret_cast<std::uint64_t>(heap.get()), true, {}).has_value(),
+      "registration reads /proc/self/maps as text, and buffers are checked page by page; Linux 6.11 is quicker");
+}
+
+Finding try_segmentation() {
+  return slow_unless(udp::Socket::can_segment_from({IpAddress::ipv4_loopback()}),
+                     "RoCEv2 packets go one by one; it needs Linux 4.18, and the loopback interface up");
+}
+
+Finding try_socket_buffers() {
+  constexpr long kWanted = 1 << 20;
+  const std::optional<long> most = read_setting("/proc/sys/net/core/rmem_max");
+  return slow_unless(
+      most.value_or(kWanted) >= kWanted,
+      fmt::format(
+          "net.core.rmem_max is {}, which limits RoCEv2's window; `sysctl net.core.rmem_max=4194304` lifts that",
+          most.value_or(0)));
+}
+
+Finding try_processors() {
+  cpu_set_t allowed;
+  return slow_unless(sched_getaffinity(0, sizeof allowed, &allowed) != 0 || CPU_COUNT(&allowed) > 1,
+                     "programs that spin have to take turns on one; give the job at least two");
+}
+
+}  // namespace
+
+bool examine_machine() {
+  constexpr std::pair<const char*, Finding (*)()> kTrials[] = {
+      {"the libraries and the VERBENA_* variables", try_installation},
+      {"shared memory and abstract sockets", try_shared_memory},
+      {"moving registered memory to shared pages", try_moving_pages},
+      {"process_vm_writev between programs", try_cross_memory},
+      {"queue locks without atomic instructions", try_biased_locks},
+      {"quick questions about the address space", try_page_queries},
+      {"UDP segmentation offload", try_segmentation},
+      {"large UDP receive buffers", try_socket_buffers},
+      {"more than one processor", try_processors}};
+  constexpr std::array kGrades{"ok", "slow", "broken"};
+  bool works = true;
+  for (const auto& [name, trial] : kTrials) {
+    const Finding finding = trial();
+    fmt::print("{:<7}{}\n", kGrades[static_cast<std::size_t>(finding.grade)], name);
+    if (finding.grade != Finding::Grade::ok) fmt::print("         {}\n", finding.advice);
+    works &= finding.grade != Finding::Grade::broken;
+  }
+  return works;
+}
+
+}  // namespace verbena::cli

@@ -1,0 +1,9 @@
+#pragma once
+
+namespace verbena::cli {
+
+// `verbena doctor`: tries each fast path, and says how to get those that this machine denies. False if the device
+// cannot work here at all.
+bool examine_machine();
+
+}  // namespace verbena::cli

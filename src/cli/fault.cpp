@@ -1,0 +1,108 @@
+#include "cli/fault.hpp"
+
+#include <fmt/format.h>
+
+#include "base/option_text.hpp"
+#include "cli/process_reader.hpp"
+#include "device/names.hpp"
+#include "device/process_view.hpp"
+#include "fabric/identity.hpp"
+#include "os/backoff.hpp"
+
+namespace verbena::cli {
+namespace {
+
+constexpr auto kPatienceWithStoppedProcesses = std::chrono::seconds{5};
+
+Result<std::vector<RunningFabric>> fabrics_in_use(const Selection& selection) {
+  VERBENA_TRY_LET(fabrics, find_fabrics(selection));
+  std::erase_if(fabrics, [](const RunningFabric& fabric) {
+    const auto files = fabric.process_files();
+    return !files || files->empty();
+  });
+  if (fabrics.empty()) return Error{ESRCH, "no program is using such a fabric; see `verbena stat`"};
+  return std::move(fabrics);
+}
+
+Result<std::uint8_t> device_bit(const std::string& name) {
+  for (std::uint32_t device = 0; device < fabric::kMaxDevices; ++device) {
+    if (name == fabric::device_name(device)) return static_cast<std::uint8_t>(1U << device);
+  }
+  return Error{EINVAL, "--device is '{}', but must be one of verbena0 to verbena{}", std::string_view{name},
+               fabric::kMaxDevices - 1};
+}
+
+void await_obedience(const os::Fd& file, os::Instant deadline) {
+  const ProcessReader reader{file.get()};
+  for (os::Backoff backoff;; backoff.pause()) {
+    const auto presence = reader.read<fabric::Presence>(fabric::kPresenceOffset);
+    if (!presence->is_alive() || presence->obeyed_outages.load() == presence->outages.load()) return;
+    if (os::Clock::now() < deadline) continue;
+    return fmt::print(stderr, "verbena: warning: pid {} is stopped, and will notice when it goes on\n", presence->pid);
+  }
+}
+
+Result<std::uint32_t> parse_qp_number(std::string_view text) {
+  std::uint32_t number = 0;
+  const bool is_hexadecimal = text.starts_with("0x") || text.starts_with("0X");
+  if (parse_number(text.substr(is_hexadecimal ? 2 : 0), number, is_hexadecimal ? 16 : 10) && number <= device::kMask24)
+    return number;
+  return Error{EINVAL, "the QP is '{}', but must be a number of 24 bits, such as 0x1a2 or 418", text};
+}
+
+Result<std::vector<os::Fd>> files_with_qp(const Selection& selection, std::uint32_t number) {
+  VERBENA_TRY_LET(fabrics, fabrics_in_use(selection));
+  std::vector<os::Fd> found;
+  for (const RunningFabric& fabric : fabrics) {
+    VERBENA_TRY_LET(files, fabric.process_files());
+    for (os::Fd& file : files) {
+      const ProcessReader reader{file.get()};
+      const std::uint64_t record =
+          VERBENA_TABLE_OFFSET(qps) + device::index_of_number(number) * sizeof(device::QpRecord);
+      if (reader.read<fabric::Presence>(fabric::kPresenceOffset)->id.slot() == device::slot_of_number(number) &&
+          reader.read<device::QpRecord>(record)->status.load().exists()) {
+        found.push_back(std::move(file));
+      }
+    }
+  }
+  return found;
+}
+
+}  // namespace
+
+Status inflict(const Selection& selection, DeviceFault fault, const std::string& device) {
+  VERBENA_TRY_LET(bit, device_bit(device));
+  VERBENA_TRY_LET(fabrics, fabrics_in_use(selection));
+  if (fabrics.size() > 1)
+    return Error{EINVAL, "{} fabrics are in use; choose one with --fabric or --address", fabrics.size()};
+  fabric::protocol::ChangeOutages change;
+  (fault == DeviceFault::removal     ? change.begin.removed
+   : fault == DeviceFault::port_down ? change.begin.ports_down
+                                     : change.end.ports_down) = bit;
+  VERBENA_TRY(fabrics.front().agent.ask<fabric::protocol::Condition>(change));
+  VERBENA_TRY_LET(files, fabrics.front().process_files());
+  const os::Instant deadline = os::Clock::now() + kPatienceWithStoppedProcesses;
+  for (const os::Fd& file : files) await_obedience(file, deadline);
+  return {};
+}
+
+Status inflict(const Selection& selection, QpFault fault, const std::string& qp_number) {
+  VERBENA_TRY_LET(number, parse_qp_number(qp_number));
+  VERBENA_TRY_LET(files, files_with_qp(selection, number));
+  if (files.empty()) return Error{ENOENT, "there is no QP {x}; `verbena stat` lists them", number};
+  if (files.size() > 1)
+    return Error{EINVAL, "{} fabrics have a QP {x}; choose one with --fabric or --address", files.size(), number};
+  VERBENA_TRY_LET(ringer, os::Ringer::create());
+  VERBENA_TRY_LET(view, device::ProcessView::open(std::move(files.front()), ringer));
+  const std::uint32_t index = device::index_of_number(number);
+  const device::QpRecord& qp = view->tables().qps[index];
+  const device::QueueStatus status = qp.status.load();
+  if (fault == QpFault::path_cut ? !status.receives() : status.state == IBV_QPS_RESET) {
+    return Error{EINVAL, "QP {x} is in {}, so there is nothing to break", number,
+                 device::name_of(static_cast<ibv_qp_state>(status.state))};
+  }
+  fault == QpFault::path_cut ? view->cut_path(index) : view->fail_qp(index, status.epoch, device::kNoticeFatal);
+  return {};
+}
+
+}  // namespace verbena::cli

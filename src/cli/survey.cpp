@@ -1,0 +1,176 @@
+#include "cli/survey.hpp"
+
+#include <fmt/format.h>
+
+#include <fstream>
+
+#include "cli/process_reader.hpp"
+#include "device/names.hpp"
+#include "device/receive_ring.hpp"
+#include "fabric/identity.hpp"
+#include "roce/layout.hpp"
+
+namespace verbena::cli {
+namespace {
+
+using device::QpRecord;
+namespace protocol = fabric::protocol;
+
+void add_to(Json& totals, std::string_view name, std::uint64_t value) {
+  totals[std::string{name}] = totals.value(std::string{name}, std::uint64_t{0}) + value;
+}
+
+std::uint32_t receives_posted(const ProcessReader& reader, const QpRecord& qp) {
+  if (qp.srq != QpRecord::kNoSrq) {
+    const auto srq = reader.read<device::SrqRecord>(VERBENA_TABLE_OFFSET(srqs) +
+                                                    qp.srq % device::kMaxSrq * sizeof(device::SrqRecord));
+    return srq->posted - srq->claimed;
+  }
+  const device::RingPlace& ring = qp.receive_ring;
+  const auto is_posted = [&](std::uint32_t number) {
+    return reader.read<device::ReceiveRequest>(ring.offset + std::uint64_t{number % ring.slots} * ring.stride)->stamp ==
+           number + 1;
+  };
+  // Those that are posted follow each other, so the first that is not can be found by halving.
+  std::uint32_t least = 0;
+  for (std::uint32_t most = ring.slots; least < most;) {
+    const std::uint32_t middle = (least + most) / 2;
+    is_posted(qp.receives_taken + middle) ? least = middle + 1 : most = middle;
+  }
+  return least;
+}
+
+Json ways_of(const QpRecord& qp) {
+  Json ways = Json::array();
+  if ((qp.ways_used & device::kByCrossMemory) != 0) ways.push_back("process_vm_writev");
+  if ((qp.ways_used & device::kByOwner) != 0) ways.push_back("owner copies");
+  const bool uses_memory = !qp.uses_wire || qp.type == IBV_QPT_UD;
+  if (ways.empty() && uses_memory && qp.counters.requests.value != 0) ways.push_back("mapped");
+  return ways;
+}
+
+Json describe_qp(const ProcessReader& reader, std::uint32_t number, const QpRecord& qp) {
+  const device::QueueStatus status = qp.status.load();
+  const bool is_connected = qp.type != IBV_QPT_UD && status.state >= IBV_QPS_RTR && qp.path().as_given.port_num != 0;
+  Json peer = nullptr, transport = nullptr, counters = Json::object();
+  if (is_connected) {
+    const device::Route& route = qp.path().route;
+    peer = {{"qp", qp.attr.dest_qp_num}, {"address", route.is_global ? Json(route.destination.text()) : Json()}};
+    transport = qp.uses_wire ? "roce" : "memory";
+  } else if (qp.type == IBV_QPT_UD) {
+    transport = qp.uses_wire ? "by destination" : "memory";
+  }
+  qp.counters.for_each([&](const char* name, std::uint64_t value) { counters[name] = value; });
+  return {
+      {"number", number},
+      {"device", fabric::device_name(qp.adapter)},
+      {"type", device::name_of(qp.type)},
+      {"state", device::name_of(static_cast<ibv_qp_state>(status.state))},
+      {"peer", peer},
+      {"transport", transport},
+      {"ways", ways_of(qp)},
+      {"sends_outstanding", qp.sends_outstanding.load()},
+      {"max_send_wr", qp.cap.max_send_wr},
+      {"receives_posted", status.state == IBV_QPS_ERR && qp.srq == QpRecord::kNoSrq ? 0 : receives_posted(reader, qp)},
+      {"max_recv_wr", qp.cap.max_recv_wr},
+      {"has_srq", qp.srq != QpRecord::kNoSrq},
+      {"counters", counters}};
+}
+
+Json describe_region(const device::KeyRecord& region) {
+  Json access = Json::array();
+  for (const auto& [right, name] : {std::pair{IBV_ACCESS_LOCAL_WRITE, "local_write"},
+                                    {IBV_ACCESS_REMOTE_WRITE, "remote_write"},
+                                    {IBV_ACCESS_REMOTE_READ, "remote_read"},
+                                    {IBV_ACCESS_REMOTE_ATOMIC, "remote_atomic"},
+                                    {IBV_ACCESS_MW_BIND, "mw_bind"},
+                                    {IBV_ACCESS_ON_DEMAND, "on_demand"}}) {
+    if ((region.access & right) != 0) access.push_back(name);
+  }
+  return {{"lkey", region.lkey.load()}, {"rkey", region.rkey.load()},
+          {"address", region.address},  {"length", region.length},
+          {"access", access},           {"is_mapped_by_peers", region.placement.front() != 0}};
+}
+
+std::string command_of(pid_t pid) {
+  std::string name;
+  std::getline(std::ifstream{fmt::format("/proc/{}/comm", pid)}, name);
+  return name;
+}
+
+Json describe_process(const ProcessReader& reader, const fabric::Presence& presence) {
+  // Its pid means something here only in the same namespace.
+  const bool is_visible = presence.pid_namespace == fabric::namespace_inode("/proc/self/ns/pid");
+  Json qps = Json::array(), regions = Json::array(), counters = Json::object();
+  const auto count = [&counters](std::string_view name, std::uint64_t value) { add_to(counters, name, value); };
+  reader.read<device::QpCounters>(VERBENA_TABLE_OFFSET(of_destroyed_qps))->for_each(count);
+  reader.for_each<QpRecord>(VERBENA_TABLE_OFFSET(qps), device::kMaxQp, [&](std::uint32_t index, const QpRecord& qp) {
+    if (!qp.status.load().exists()) return;
+    qps.push_back(describe_qp(reader, presence.id.slot() << device::kQpIndexBits | index, qp));
+    qp.counters.for_each(count);
+  });
+  reader.for_each<device::KeyRecord>(VERBENA_TABLE_OFFSET(keys), device::kMaxKeys,
+                                     [&](std::uint32_t, const device::KeyRecord& key) {
+                                       if (key.lkey != 0) regions.push_back(describe_region(key));
+                                     });
+  for (const auto& [name, value] :
+       reader.read<udp::Counters>(device::kWireOffset + offsetof(roce::WireTables, counters))->values()) {
+    count(name, value);
+  }
+  Json process{
+      {"pid", presence.pid}, {"command", is_visible ? command_of(presence.pid) : ""}, {"qps", qps}, {"mrs", regions}};
+  process["sockets"] = Json::array();  // Each {"local", "peer", "qp", "rdma_sent", "rdma_received"}.
+  process["counters"] = counters;
+  return process;
+}
+
+Result<Json> list_listeners(const RunningFabric& fabric) {
+  Json listeners = Json::array();
+  for (std::uint32_t position = 0;; ++position) {
+    VERBENA_TRY_LET(listener, fabric.agent.ask<protocol::Listening>(protocol::NextListener{position}));
+    if (listener.exists == 0) return listeners;
+    const bool is_bound = listener.is_bound != 0;
+    listeners.push_back({{"pid", listener.pid},
+                         {"service_id", listener.service_id},
+                         {"address", is_bound ? Json(listener.address.text()) : Json()},
+                         {"port_space", is_bound ? Json(listener.service_id >> 16 & 0xffff) : Json()},
+                         {"port", is_bound ? Json(listener.service_id & 0xffff) : Json()}});
+  }
+}
+
+Json devices_in(std::uint8_t set) {
+  Json names = Json::array();
+  for (std::uint32_t device = 0; device < fabric::kMaxDevices; ++device) {
+    if ((set >> device & 1) != 0) names.push_back(fabric::device_name(device));
+  }
+  return names;
+}
+
+}  // namespace
+
+Result<Json> survey(const RunningFabric& fabric) {
+  VERBENA_TRY_LET(owned, fabric.addresses());
+  VERBENA_TRY_LET(condition, fabric.agent.ask<protocol::Condition>(protocol::ChangeOutages{}));
+  VERBENA_TRY_LET(files, fabric.process_files());
+  VERBENA_TRY_LET(listeners, list_listeners(fabric));
+  Json addresses = Json::array(), processes = Json::array(), agent_counters = Json::object();
+  for (const IpAddress& address : owned) addresses.push_back(address.text());
+  for (const os::Fd& file : files) {
+    const ProcessReader reader{file.get()};
+    const auto presence = reader.read<fabric::Presence>(fabric::kPresenceOffset);
+    if (presence->is_alive()) processes.push_back(describe_process(reader, *presence));
+  }
+  std::ranges::sort(processes.get_ref<Json::array_t&>(), {},
+                    [](const Json& process) { return process["pid"].get<int>(); });
+  for (const auto& [name, value] : udp::Counters::named(condition.counters)) add_to(agent_counters, name, value);
+  return Json{{"name", fabric.name},
+              {"is_networked", fabric.is_networked},
+              {"addresses", addresses},
+              {"ports_down", devices_in(condition.outages.ports_down)},
+              {"devices_removed", devices_in(condition.outages.removed)},
+              {"processes", processes},
+              {"listeners", listeners},
+              {"agent_counters", agent_counters}};
+}
+
+}  // namespace verbena::cli
