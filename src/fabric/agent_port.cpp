@@ -59,7 +59,10 @@ void AgentPort::set_farewell(std::uint32_t index, const ManagementDatagram& data
 }
 
 Result<ManagementPort::Lease> AgentPort::bind(const PortBinding& binding) {
-  if (!binding.address.is_unspecified() && !addresses().owns(binding.address)) {
+  // The kernel lets anyone bind these, whatever addresses its devices have.
+  const bool needs_no_device = binding.address.is_unspecified() || binding.address == IpAddress::ipv4_loopback() ||
+                               binding.address == IpAddress::ipv6_loopback();
+  if (!needs_no_device && !addresses().owns(binding.address)) {
     return Error{EADDRNOTAVAIL, "{} is not an address of this {}", binding.address,
                  is_networked_ ? "fabric, which has only those of --address" : "host"};
   }

@@ -15,6 +15,11 @@ IpAddress loopback_like(const IpAddress& address) {
   return address.is_ipv4() ? IpAddress::ipv4_loopback() : IpAddress::ipv6_loopback();
 }
 
+// An id can be bound to it, as to the wildcard, but gets no device.
+bool is_foreign_loopback(const IpAddress& address, Runtime& runtime) {
+  return address.is_loopback() && !runtime.adapter().addresses->owns(address);
+}
+
 }  // namespace
 
 Status Id::bind(const SocketAddress& address) {
@@ -76,7 +81,9 @@ Status Id::resolve_address(const sockaddr* source, const SocketAddress& destinat
   VERBENA_TRY_LET(peer,
                   destination.address.is_unspecified() ? own_address_like(destination.address) : destination.address);
   Result<IpAddress> local = source_.address;
-  if (peer.is_multicast() || runtime_.adapter().addresses->owns(peer)) {
+  if (is_foreign_loopback(source_.address, runtime_)) {
+    local = Error{ENODEV, "the id is bound to {}, which is not among the fabric's --address", source_.address};
+  } else if (peer.is_multicast() || runtime_.adapter().addresses->owns(peer)) {
     VERBENA_TRY(local = source_for(peer));
   } else {
     VERBENA_TRY_LET(host_route, route_to(peer));
@@ -133,7 +140,7 @@ Result<IpAddress> Id::own_address_like(const IpAddress& address) const {
 void Id::publish_addresses() {
   source_.store(route.addr.src_storage);
   if (destination_.family != AF_UNSPEC) destination_.store(route.addr.dst_storage);
-  if (source_.address.is_unspecified()) return;
+  if (source_.address.is_unspecified() || is_foreign_loopback(source_.address, runtime_)) return;
   route.addr.addr.ibaddr = {cm::gid_of(source_.address), cm::gid_of(destination_.address), htons(fabric::kDefaultPkey)};
   verbs = runtime_.context();
   port_num = fabric::kPortNumber;

@@ -5,6 +5,7 @@
 
 #include "connections/own_namespace.hpp"
 #include "connections/rdma_cm_side.hpp"
+#include "support/wire.hpp"
 
 namespace verbena::test {
 namespace {
@@ -126,6 +127,17 @@ TEST_F(Addresses, MayBeGidsWhichLeaveMoreRoomForPrivateData) {
   Side reliable{RDMA_PS_IB};
   reliable.connect({"127.0.0.1", 7000});
   reliable.expect(RDMA_CM_EVENT_REJECTED, 28);
+}
+
+// libfabric binds localhost to learn that no device is meant, and gives up if that fails.
+TEST(Localhost, CanBeBoundWithNoDeviceWhereTheFabricLacksIt) {
+  if (!is_on_wire()) GTEST_SKIP() << "a host-only fabric has every loopback address";
+  Side side;
+  const auto id = side.new_id();
+  must(rdma_bind_addr(id.get(), Address{"::1"}));
+  EXPECT_EQ(id->verbs, nullptr);
+  must(rdma_resolve_addr(id.get(), nullptr, Address{"::1"}, 1));
+  side.expect(RDMA_CM_EVENT_ADDR_ERROR, -ENODEV);
 }
 
 TEST(AddressInformation, FollowsTheHints) {
