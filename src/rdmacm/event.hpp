@@ -11,6 +11,10 @@ namespace verbena::rdmacm {
 
 class Id;
 
+// Types of event that older headers lack.
+inline constexpr std::uint32_t kAddressesResolvedEvent = 16;
+inline constexpr std::uint32_t kUserEvent = 18;
+
 // An event and the bytes that it points to.
 struct Event : rdma_cm_event {
   explicit Event(rdma_cm_event_type type, int code = 0) : rdma_cm_event{.event = type, .status = code} {}

@@ -1,6 +1,7 @@
 // Channels, events, and the calls that wait for one.
 #include <array>
 
+#include "base/enum_value.hpp"
 #include "rdmacm/boundary.hpp"
 #include "rdmacm/queues.hpp"
 
@@ -133,14 +134,26 @@ VERBENA_EXPORT int rdma_migrate_id(rdma_cm_id* id, rdma_event_channel* channel) 
 }
 
 VERBENA_EXPORT const char* rdma_event_str(rdma_cm_event_type event) {
-  static constexpr std::array kNames = {
-      "RDMA_CM_EVENT_ADDR_RESOLVED",  "RDMA_CM_EVENT_ADDR_ERROR",      "RDMA_CM_EVENT_ROUTE_RESOLVED",
-      "RDMA_CM_EVENT_ROUTE_ERROR",    "RDMA_CM_EVENT_CONNECT_REQUEST", "RDMA_CM_EVENT_CONNECT_RESPONSE",
-      "RDMA_CM_EVENT_CONNECT_ERROR",  "RDMA_CM_EVENT_UNREACHABLE",     "RDMA_CM_EVENT_REJECTED",
-      "RDMA_CM_EVENT_ESTABLISHED",    "RDMA_CM_EVENT_DISCONNECTED",    "RDMA_CM_EVENT_DEVICE_REMOVAL",
-      "RDMA_CM_EVENT_MULTICAST_JOIN", "RDMA_CM_EVENT_MULTICAST_ERROR", "RDMA_CM_EVENT_ADDR_CHANGE",
-      "RDMA_CM_EVENT_TIMEWAIT_EXIT"};
-  static_assert(kNames.size() == RDMA_CM_EVENT_TIMEWAIT_EXIT + 1);
-  const auto index = static_cast<std::size_t>(event);
+  static constexpr std::array kNames = {"RDMA_CM_EVENT_ADDR_RESOLVED",
+                                        "RDMA_CM_EVENT_ADDR_ERROR",
+                                        "RDMA_CM_EVENT_ROUTE_RESOLVED",
+                                        "RDMA_CM_EVENT_ROUTE_ERROR",
+                                        "RDMA_CM_EVENT_CONNECT_REQUEST",
+                                        "RDMA_CM_EVENT_CONNECT_RESPONSE",
+                                        "RDMA_CM_EVENT_CONNECT_ERROR",
+                                        "RDMA_CM_EVENT_UNREACHABLE",
+                                        "RDMA_CM_EVENT_REJECTED",
+                                        "RDMA_CM_EVENT_ESTABLISHED",
+                                        "RDMA_CM_EVENT_DISCONNECTED",
+                                        "RDMA_CM_EVENT_DEVICE_REMOVAL",
+                                        "RDMA_CM_EVENT_MULTICAST_JOIN",
+                                        "RDMA_CM_EVENT_MULTICAST_ERROR",
+                                        "RDMA_CM_EVENT_ADDR_CHANGE",
+                                        "RDMA_CM_EVENT_TIMEWAIT_EXIT",
+                                        "RDMA_CM_EVENT_ADDRINFO_RESOLVED",
+                                        "RDMA_CM_EVENT_ADDRINFO_ERROR",
+                                        "RDMA_CM_EVENT_USER"};
+  static_assert(kNames.size() == kUserEvent + 1);
+  const std::uint32_t index = number_in(event);
   return index < kNames.size() ? kNames[index] : "UNKNOWN EVENT";
 }

@@ -1,6 +1,7 @@
 #include "rdmacm/id.hpp"
 
 #include <algorithm>
+#include <cstring>
 
 namespace verbena::rdmacm {
 namespace {
@@ -84,6 +85,16 @@ void Id::post(std::unique_ptr<Event> posted) {
     queued_.pop_back();
     throw;
   }
+}
+
+Status Id::post_later_event(std::uint32_t type, int status, std::uint64_t argument) {
+  auto posted = std::make_unique<Event>(rdma_cm_event_type{}, status);
+  std::memcpy(&posted->event, &type, sizeof type);
+  std::memcpy(&posted->param, &argument, sizeof argument);
+  const Result<cm::Access> access = lock();
+  if (!access) return access.error();
+  post(std::move(posted));
+  return {};
 }
 
 Result<Event*> Id::fetch_event(cm::Access&) {

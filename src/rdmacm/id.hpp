@@ -31,6 +31,7 @@ class Id final : public rdma_cm_id, cm::Consumer {
   Result<Event*> fetch_event(cm::Access& access);
   static void acknowledge(Event* event);
   void acknowledge_last_event();  // The one that a synchronous call left in `event`.
+  Status post_later_event(std::uint32_t type, int status, std::uint64_t argument);
 
   // id_addresses.cpp
   Status bind(const SocketAddress& address);
@@ -70,6 +71,8 @@ class Id final : public rdma_cm_id, cm::Consumer {
   // What rdma_create_ep leaves for later calls.
   std::optional<ibv_qp_init_attr> qp_for_requests;
   std::vector<std::uint8_t> connect_prefix;
+  // What rdma_resolve_addrinfo leaves for rdma_query_addrinfo.
+  std::unique_ptr<rdma_addrinfo, void (*)(rdma_addrinfo*)> resolved_addresses{nullptr, rdma_freeaddrinfo};
 
  private:
   enum class Phase : std::uint8_t {

@@ -8,6 +8,7 @@ verbena_shared_library(ibverbs
     device_verbs.cpp
     first_abi.cpp
     kernel_formats.cpp
+    later_abi.cpp
     memory_verbs.cpp
     process.cpp
     provider_interface.cpp

@@ -10,6 +10,13 @@
 #undef ibv_reg_mr
 #undef ibv_reg_mr_iova
 
+// Exports private_<name> as <name> of rdma-core's private interface, which has had each of these versions.
+#define VERBENA_PRIVATE_VERSION(name, version) ".symver private_" #name ", " #name version "\n"
+#define VERBENA_PRIVATE_SYMBOL(name)                                                                                \
+  asm(VERBENA_PRIVATE_VERSION(name, "@@IBVERBS_PRIVATE_34") VERBENA_PRIVATE_VERSION(name, "@IBVERBS_PRIVATE_57")    \
+          VERBENA_PRIVATE_VERSION(name, "@IBVERBS_PRIVATE_59") VERBENA_PRIVATE_VERSION(name, "@IBVERBS_PRIVATE_64") \
+              VERBENA_PRIVATE_VERSION(name, "@IBVERBS_PRIVATE_65"));
+
 namespace verbena::verbs {
 
 // Each file of the boundary enters its own functions in a new context's tables.

@@ -104,6 +104,27 @@ VERBENA_EXPORT const char* ibv_wc_status_str(ibv_wc_status status) {
   return look_up(kNames, status);
 }
 
+VERBENA_PRIVATE_SYMBOL(ibv_wr_opcode_str)
+VERBENA_EXPORT const char* private_ibv_wr_opcode_str(ibv_wr_opcode opcode) {
+  static constexpr std::array<const char*, 16> kNames{"rdma-write",
+                                                      "rdma-write-with-imm",
+                                                      "send",
+                                                      "send-with-imm",
+                                                      "rdma-read",
+                                                      "atomic-cmp-and-swp",
+                                                      "atomic-fetch-and-add",
+                                                      "local-inv",
+                                                      "bind-mw",
+                                                      "send-with-inv",
+                                                      "tso",
+                                                      "driver1",
+                                                      "unknown",
+                                                      "unknown",
+                                                      "flush",
+                                                      "atomic-write"};
+  return look_up(kNames, opcode);
+}
+
 VERBENA_EXPORT int ibv_rate_to_mult(ibv_rate code) {
   return find_rate([&](const Rate& rate) { return rate.code == number_in(code); }, &Rate::multiple, -1);
 }

@@ -176,7 +176,8 @@ VERBENA_EXPORT int ibv_query_gid(ibv_context* context, std::uint8_t port, int in
 }
 
 // Private, but ibv_devinfo and pyverbs use it. 1 is RoCEv2, and 0 anything else.
-VERBENA_EXPORT int ibv_query_gid_type(ibv_context* context, std::uint8_t port, unsigned index, unsigned* type) {
+VERBENA_PRIVATE_SYMBOL(ibv_query_gid_type)
+VERBENA_EXPORT int private_ibv_query_gid_type(ibv_context* context, std::uint8_t port, unsigned index, unsigned* type) {
   return zero_or_minus_one("ibv_query_gid_type", [&]() -> Status {
     VERBENA_TRY(check_given(type, "type"));
     VERBENA_TRY_LET(entry, gid_or_zeros(context, port, index));
