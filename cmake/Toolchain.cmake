@@ -27,5 +27,6 @@ endif()
 
 if(VERBENA_SANITIZE)
   add_compile_options(-fsanitize=${VERBENA_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_compile_definitions(VERBENA_SANITIZED)
   add_link_options(-fsanitize=${VERBENA_SANITIZE})
 endif()

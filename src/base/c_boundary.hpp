@@ -5,6 +5,7 @@
 #include <exception>
 #include <new>
 
+#include "base/checkers.hpp"
 #include "base/report.hpp"
 #include "base/result.hpp"
 
@@ -27,6 +28,7 @@ class NoCancellation {
 template <class Body>
 auto without_exceptions(Body&& body) -> decltype(body()) {
   const NoCancellation no_cancellation;
+  const UnseenAccesses unseen;
   try {
     return body();
   } catch (const std::bad_alloc&) {

@@ -4,6 +4,7 @@
 
 #include "cm/per_process.hpp"
 #include "os/signals.hpp"
+#include "os/thread_in_sight.hpp"
 
 namespace verbena::cm {
 
@@ -34,6 +35,7 @@ void CallbackThread::post(std::function<void()> work) {
 bool CallbackThread::is_current() const { return pthread_equal(thread_, pthread_self()) != 0; }
 
 void CallbackThread::run() {
+  os::keep_thread_in_sight();
   for (;;) {
     std::unique_lock lock{mutex_};
     posted_.wait(lock, [this] { return !queue_.empty(); });

@@ -99,6 +99,8 @@ void MemoryRegion::publish(const Registration& registration, std::unique_ptr<Exp
   pd = registration.pd;
   addr = reinterpret_cast<void*>(registration.address);
   length = registration.length;
+  // Programs send buffers that they have filled only in part. An on-demand region may span the address space.
+  if ((registration.access & IBV_ACCESS_ON_DEMAND) == 0) mark_defined(addr, length);
 
   KeyRecord& record = device().keys().record(key_);
   record.kind = KeyRecord::Kind::region;

@@ -33,6 +33,7 @@ struct Launch {
   const char* const* arguments;
   int status_pipe;
   std::byte* inner_stack_top;
+  bool is_under_valgrind;
 };
 
 // These two run in processes that borrow the caller's memory, so they make only raw system calls.
@@ -53,18 +54,28 @@ VERBENA_BORROWED_MEMORY int become_agent(void* argument) {
   return report_errno(launch->status_pipe);
 }
 
+// valgrind makes a copy of the program where it is asked to share memory. At an exit, or a kill that it sees coming,
+// it would flush that copy's streams and report its leaks.
+VERBENA_BORROWED_MEMORY void end_unnoticed_by_valgrind() {
+  static constexpr std::array<int, sizeof(siginfo_t) / sizeof(int)> kInformation{};
+  syscall(SYS_rt_sigqueueinfo, syscall(SYS_getpid), SIGKILL, &kInformation);
+}
+
 // Ends at once and leaves the agent an orphan. It does not exec, and so it can end without a signal to its parent.
 VERBENA_BORROWED_MEMORY int start_orphan(void* argument) {
   const auto* launch = static_cast<const Launch*>(argument);
-  if (__clone(become_agent, launch->inner_stack_top, CLONE_VM | CLONE_VFORK | SIGCHLD, argument) > 0) return 0;
-  return report_errno(launch->status_pipe);
+  if (__clone(become_agent, launch->inner_stack_top, CLONE_VM | CLONE_VFORK | SIGCHLD, argument) < 0) {
+    report_errno(launch->status_pipe);
+  }
+  if (launch->is_under_valgrind) end_unnoticed_by_valgrind();
+  return 0;
 }
 
 Status spawn(const std::vector<std::string>& command, const os::Fd& status_pipe) {
   VERBENA_TRY_LET(stacks, os::Mapping::anonymous(2 * kStackSize));
   std::vector<const char*> arguments(command.size() + 1);
   std::ranges::transform(command, arguments.begin(), [](const std::string& word) { return word.c_str(); });
-  Launch launch{arguments.data(), status_pipe.get(), stacks.data() + kStackSize};
+  Launch launch{arguments.data(), status_pipe.get(), stacks.data() + kStackSize, is_under_valgrind()};
   const os::AllSignalsBlocked blocked;
   const pid_t child = __clone(start_orphan, stacks.data() + stacks.size(), CLONE_VM | CLONE_VFORK, &launch);
   if (child < 0) return Error::from_errno("clone, to start the agent,");

@@ -9,6 +9,7 @@
 #include "base/c_boundary.hpp"
 #include "base/report.hpp"
 #include "os/signals.hpp"
+#include "os/thread_in_sight.hpp"
 
 namespace verbena::fabric {
 namespace {
@@ -39,6 +40,7 @@ void* serve(void* argument) {
   os::EventLoop& loop = start->loop;
   RobustList list{};
   prctl(PR_SET_NAME, "verbena");
+  os::keep_thread_in_sight();
   hold(start->presence.life, list);
   sem_post(&start->holds_life);
   for (;;) {

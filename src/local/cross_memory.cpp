@@ -67,6 +67,7 @@ CrossMemory::Outcome CrossMemory::copy_by_way_of_buffer(bool reads, std::uint64_
 CrossMemory::Outcome CrossMemory::copy_directly(bool reads, std::uint64_t remote, std::byte* local, std::uint32_t size,
                                                 bool ends_message) {
   const std::uint32_t tail = !reads && ends_message && size > 8 ? 8 : 0;
+  if (!kStoresKeepOrder) full_fence();  // Earlier parts of the message may have gone to mapped pages.
   if (kStoresKeepOrder || tail == 0) return call(reads, remote, local, size, tail);
   const Outcome body = call(reads, remote, local, size - tail, 0);
   full_fence();

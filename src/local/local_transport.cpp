@@ -18,7 +18,8 @@ class LocalTransport final : public device::Transport {
         peers_(device),
         relay_server_(device, tables),
         exposures_(device, tables) {
-    tables_.guard_address.store(reinterpret_cast<std::uint64_t>(guard_page_.data()));
+    // valgrind cannot see another process write. With a guard where nothing is mapped, peers ask this one to copy.
+    tables_.guard_address.store(is_under_valgrind() ? 1 : reinterpret_cast<std::uint64_t>(guard_page_.data()));
   }
 
   std::unique_ptr<device::Link> make_link(device::Requester& requester, const device::Route& /*route*/) override {

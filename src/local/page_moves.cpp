@@ -7,9 +7,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include <cstdlib>
-#include <cstring>
-
+#include "base/checkers.hpp"
 #include "base/report.hpp"
 #include "os/mapping.hpp"
 
@@ -111,9 +109,7 @@ bool is_only_thread() {
 }
 
 bool is_under_memory_checker() {
-  const char* preloaded = std::getenv("LD_PRELOAD");
-  if (preloaded != nullptr && std::strstr(preloaded, "vgpreload") != nullptr) return true;
-  return dlsym(RTLD_DEFAULT, "__sanitizer_get_heap_size") != nullptr;
+  return is_under_valgrind() || dlsym(RTLD_DEFAULT, "__sanitizer_get_heap_size") != nullptr;
 }
 
 std::optional<std::uint64_t> touched_bytes(os::AddressRange pages, std::uint64_t most) {

@@ -1,5 +1,6 @@
 #include "local/transfer.hpp"
 
+#include "base/checkers.hpp"
 #include "device/key_rules.hpp"
 #include "os/backoff.hpp"
 
@@ -105,7 +106,10 @@ bool Transfer::collect_answers(const Message& message) {
       release_relay();
       return true;
     }
-    if (message.access.returns_data()) message.local.scatter(done_, relay_->answer_data(), chunk->length);
+    if (message.access.returns_data()) {
+      mark_defined(relay_->answer_data(), chunk->length);  // Whatever this process last put there.
+      message.local.scatter(done_, relay_->answer_data(), chunk->length);
+    }
     done_ += chunk->length;
     relay_->collect();
   }

@@ -15,14 +15,19 @@ class QueueLock {
     if (regular_.load(std::memory_order_relaxed) != platform::this_thread()) [[unlikely]]
       return take_turn();
     lock_.lock();
+    note_acquire();
   }
-  void unlock() { lock_.unlock(); }
+  void unlock() {
+    note_release();
+    lock_.unlock();
+  }
 
  private:
   [[gnu::noinline]] void take_turn() {
     const std::scoped_lock next_in_line{gate_};
     regular_.store(0, std::memory_order_relaxed);
     lock_.lock();
+    note_acquire();
     regular_.store(platform::this_thread(), std::memory_order_relaxed);
   }
 

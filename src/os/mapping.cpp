@@ -3,6 +3,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "base/checkers.hpp"
+
 namespace verbena::os {
 
 std::size_t page_size() {
@@ -18,7 +20,8 @@ Result<Mapping> Mapping::shared(int fd, std::uint64_t offset, std::size_t size, 
   const int protection = PROT_READ | (writable ? PROT_WRITE : 0);
   void* data = mmap(nullptr, size, protection, MAP_SHARED, fd, static_cast<off_t>(offset));
   if (data == MAP_FAILED) return Error::from_errno("mmap");
-  madvise(data, size, MADV_DONTFORK);
+  // valgrind would believe that a child still has it, and fault on each of its words when it looks for leaks.
+  if (!is_under_valgrind()) madvise(data, size, MADV_DONTFORK);
   madvise(data, size, MADV_DONTDUMP);
   return Mapping{data, size};
 }

@@ -24,6 +24,7 @@ Status Runtime::open() {
   if (list[0] == nullptr) return Error{ENODEV, "there is no RDMA device"};
   VERBENA_TRY_LET(context, outcome_of("ibv_open_device", ibv_open_device(list[0])));
   context_ = context;
+  whole_context_ = verbs_get_ctx(context);
   VERBENA_TRY_LET(manager, cm::Manager::of(context));
   manager_ = manager;
   VERBENA_TRY_LET(pd, outcome_of("ibv_alloc_pd", ibv_alloc_pd(context)));

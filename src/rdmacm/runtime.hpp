@@ -33,6 +33,7 @@ class Runtime {
   Status open();
 
   ibv_context* context_ = nullptr;
+  verbs_context* whole_context_ = nullptr;  // valgrind takes a block for lost unless something points to its start.
   ibv_pd* pd_ = nullptr;
   cm::Manager* manager_ = nullptr;
   std::mutex xrcd_mutex_;

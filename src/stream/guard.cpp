@@ -3,6 +3,7 @@
 #include <cerrno>
 #include <csignal>
 
+#include "base/checkers.hpp"
 #include "os/backoff.hpp"
 #include "stream/engine.hpp"
 
@@ -40,12 +41,14 @@ void Guard::lock() {
   std::atomic_signal_fence(std::memory_order_seq_cst);
   if (is_locked.exchange(true, std::memory_order_acquire)) [[unlikely]]
     contend();
+  note_acquire();
   is_held_ = true;
 }
 
 void Guard::unlock() {
   if (Engine* engine = Engine::current()) engine->attend_to_news();
   is_held_ = false;
+  note_release();
   is_locked.store(false, std::memory_order_release);
   ThreadState& thread = this_thread();
   std::atomic_signal_fence(std::memory_order_seq_cst);

@@ -5,6 +5,7 @@
 
 #include "base/c_boundary.hpp"
 #include "os/signals.hpp"
+#include "os/thread_in_sight.hpp"
 #include "stream/engine.hpp"
 #include "stream/host.hpp"
 #include "stream/reach.hpp"
@@ -68,6 +69,7 @@ Status Mover::start() {
 void Mover::run() {
   this_thread().depth = 1;
   prctl(PR_SET_NAME, "verbena-sockets");
+  os::keep_thread_in_sight();
   for (;;) {
     const auto left =
         std::chrono::ceil<std::chrono::milliseconds>(next_tidying_.value_or(os::Instant{}) - os::Clock::now());

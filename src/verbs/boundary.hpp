@@ -55,6 +55,8 @@ template <class Body>
 int posted_or_errno(const char* call, const device::Object& object, Body&& body) {
   if (object.device().is_inherited()) [[unlikely]]
     return refuse(call, object.device().check_usable().error());
+  const UnseenAccesses unseen;
+  note_release();
   try {
     const Status status = body();
     return status ? 0 : refuse(call, status.error());

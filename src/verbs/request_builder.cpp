@@ -89,6 +89,7 @@ class RequestBuilder final : public QueuePair::Extension {
   }
 
   void grow(auto add) {
+    const UnseenAccesses unseen;
     try {
       add();
     } catch (const std::bad_alloc&) {
