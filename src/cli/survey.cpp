@@ -9,6 +9,7 @@
 #include "device/receive_ring.hpp"
 #include "fabric/identity.hpp"
 #include "roce/layout.hpp"
+#include "stream/listing.hpp"
 
 namespace verbena::cli {
 namespace {
@@ -92,6 +93,14 @@ Json describe_region(const device::KeyRecord& region) {
           {"access", access},           {"is_mapped_by_peers", region.placement.front() != 0}};
 }
 
+Json list_switched_sockets(pid_t pid) {
+  Json sockets = Json::array();
+  for (const stream::ListedSocket& socket : stream::list_sockets(pid)) {
+    sockets.push_back({{"local", socket.local}, {"peer", socket.peer}, {"qp", socket.qp_number}, {"rdma_sent", socket.rdma_sent}, {"rdma_received", socket.rdma_received}});
+  }
+  return sockets;
+}
+
 std::string command_of(pid_t pid) {
   std::string name;
   std::getline(std::ifstream{fmt::format("/proc/{}/comm", pid)}, name);
@@ -119,7 +128,7 @@ Json describe_process(const ProcessReader& reader, const fabric::Presence& prese
   }
   Json process{
       {"pid", presence.pid}, {"command", is_visible ? command_of(presence.pid) : ""}, {"qps", qps}, {"mrs", regions}};
-  process["sockets"] = Json::array();  // Each {"local", "peer", "qp", "rdma_sent", "rdma_received"}.
+  process["sockets"] = is_visible ? list_switched_sockets(presence.pid) : Json::array();
   process["counters"] = counters;
   return process;
 }

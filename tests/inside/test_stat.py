@@ -89,6 +89,23 @@ def test_two_fabrics_are_told_apart(host):
     assert [fabric["addresses"] for fabric in fabrics(host) if fabric["ports_down"] == ["verbena0"]] == [["127.0.0.3"]]
 
 
+def test_a_switched_socket(host):
+    switched = {"options": ["--sockets", "--sockets-after", "0"]}
+    port = host.free_port()
+    pinger = f"""import socket, time
+listener = socket.create_server(("127.0.0.1", {port}))
+client = socket.create_connection(("127.0.0.1", {port}))
+server = listener.accept()[0]
+while client.send(b"ping") and server.recv(4):
+    time.sleep(0.001)"""
+    program = host.start("/usr/bin/python3", "-c", pinger, **switched)
+    (sending,) = wait_until(lambda: [each for each in process_of(host, program).get("sockets", []) if each["rdma_sent"]],
+                            lambda: "the move")
+    assert sending["peer"] == f"127.0.0.1:{port}"
+    assert sending["qp"] in [qp["number"] for qp in process_of(host, program)["qps"]]
+    assert sending["local"] in command(host, "stat")
+
+
 def test_doctor(host):
     report = command(host, "doctor")
     assert "ok     shared memory" in report and "broken" not in report
