@@ -39,8 +39,8 @@ VERBENA_ALIAS(_Exit, _exit);
 
 // The device is opened long after the program has started, and is to see the settings that it started with.
 VERBENA_WRAP(char*, secure_getenv, (const char* name)) {
-  const bool is_for_device = stream::this_thread().depth != 0 && std::string_view{name}.starts_with("VERBENA_");
-  return is_for_device ? sockets::variable_at_load(name) : VERBENA_NEXT(secure_getenv)(name);
+  const std::optional<char*> value = sockets::variable_for_device(name);
+  return value ? *value : VERBENA_NEXT(secure_getenv)(name);
 }
 
 static int forking(stream::Call call) {

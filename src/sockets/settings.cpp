@@ -3,11 +3,14 @@
 #include <sys/auxv.h>
 #include <unistd.h>
 
+#include <array>
 #include <charconv>
 #include <string>
 #include <vector>
 
 #include "base/report.hpp"
+#include "stream/guard.hpp"
+#include "stream/host.hpp"
 #include "stream/journal.hpp"
 
 namespace verbena::sockets {
@@ -18,8 +21,18 @@ constexpr std::int64_t kBytesBeforeMove = 1024 * 1024;
 constexpr std::int64_t kCallsBeforeMove = 64;
 
 bool switch_is_on = false;
+std::atomic<bool> device_is_own{false};
 stream::host::Policy chosen_policy{false, kBytesBeforeMove, kBytesBeforeMove / kCallsBeforeMove};
 std::vector<std::string>* variables_at_load = nullptr;
+
+char* variable_at_load(const char* name) {
+  if (variables_at_load == nullptr) return nullptr;
+  const std::size_t length = std::string_view{name}.size();
+  for (std::string& variable : *variables_at_load) {
+    if (variable.starts_with(name) && variable[length] == '=') return &variable[length + 1];
+  }
+  return nullptr;
+}
 
 std::string_view value_at_load(const char* name) {
   const char* value = variable_at_load(name);
@@ -63,13 +76,14 @@ void read_settings() {
 
 bool is_on() { return switch_is_on; }
 
-char* variable_at_load(const char* name) {
-  if (variables_at_load == nullptr) return nullptr;
-  const std::size_t length = std::string_view{name}.size();
-  for (std::string& variable : *variables_at_load) {
-    if (variable.starts_with(name) && variable[length] == '=') return &variable[length + 1];
-  }
-  return nullptr;
+void note_device_is_own() { device_is_own = true; }
+
+// A peer that is killed makes a request fail. To a TCP program that is routine, and nothing for its standard error.
+std::optional<char*> variable_for_device(const char* name) {
+  static std::array<char, 2> yes{"1"};
+  const std::string_view asked{name};
+  if (!asked.starts_with("VERBENA_") || (!device_is_own && stream::this_thread().depth == 0)) return std::nullopt;
+  return device_is_own && asked == "VERBENA_QUIET" ? yes.data() : variable_at_load(name);
 }
 
 }  // namespace verbena::sockets

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "stream/host.hpp"
+#include <optional>
 
 namespace verbena::sockets {
 
@@ -9,7 +9,9 @@ void read_settings();
 // False before that, and unless VERBENA_SOCKETS asks for the switch. Nothing is then followed.
 bool is_on();
 
-// What a VERBENA_* variable was at that time. Null if it was not set.
-char* variable_at_load(const char* name);
+// The switch has loaded the verbs, and the program has none of its own.
+void note_device_is_own();
+// What Verbena's libraries are to see of a variable (null for not set), unless that is just what the program sees.
+std::optional<char*> variable_for_device(const char* name);
 
 }  // namespace verbena::sockets

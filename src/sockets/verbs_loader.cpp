@@ -4,6 +4,7 @@
 #include <rdma/rdma_cma.h>
 
 #include "base/report.hpp"
+#include "sockets/settings.hpp"
 #include "stream/host.hpp"
 
 // clang-format off
@@ -57,8 +58,10 @@ bool verbena::stream::host::load_verbs() {
     report(Error{0, "sockets stay on TCP"}, Error{ENOENT, "{}", std::string_view{dlerror()}});
     return false;
   };
+  const bool program_has_verbs = dlopen("libibverbs.so.1", RTLD_LAZY | RTLD_NOLOAD) != nullptr;
   void* library = dlopen("librdmacm.so.1", RTLD_NOW | RTLD_LOCAL);  // It brings libibverbs.so.1 along.
   if (library == nullptr) return refuse_library();
   VERBENA_VERBS(VERBENA_LOOK_UP)
+  if (!program_has_verbs) sockets::note_device_is_own();
   return true;
 }

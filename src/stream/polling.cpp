@@ -10,18 +10,15 @@ namespace verbena::stream {
 namespace {
 
 // Small sets need no heap, which a signal handler may not use.
-class Arena : public std::pmr::monotonic_buffer_resource {
- public:
-  Arena() : monotonic_buffer_resource{room_.data(), room_.size()} {}
-
- private:
-  alignas(std::max_align_t) std::array<std::byte, 1024> room_;
+struct Arena {
+  alignas(std::max_align_t) std::array<std::byte, 1024> room;
+  std::pmr::monotonic_buffer_resource memory{room.data(), room.size()};
 };
 
 // Counts the caller as a reader of each connection, unless one of them has a stream. The kernel's answer is then right.
 class KernelPoll {
  public:
-  KernelPoll(std::span<const pollfd> fds, Arena& arena) : counted_(&arena) {
+  KernelPoll(std::span<const pollfd> fds, Arena& arena) : counted_(&arena.memory) {
     for (const pollfd& each : fds) {
       Entry* entry = Table::find(each.fd);
       if (entry == nullptr) continue;
@@ -74,7 +71,7 @@ int look(std::span<pollfd> fds, std::pmr::vector<pollfd>& others) {
 // Empty if the kernel can answer after all. `count_ready` may turn a look's count into another, or into 0 to wait on.
 std::optional<int> poll_streams(std::span<pollfd> fds, Timeout timeout, const sigset_t* mask, Arena& arena,
                                 FunctionRef<int(int)> count_ready) {
-  std::pmr::vector<pollfd> others{&arena};
+  std::pmr::vector<pollfd> others{&arena.memory};
   others.reserve(fds.size() + Wait::kSpareEntries);
   pthread_testcancel();
   Guard guard;
@@ -105,14 +102,20 @@ int with_errno(Body body) {
   return -1;
 }
 
-// Empty if the kernel has answered, in `plain_result`.
-std::optional<int> poll_mixed(std::span<pollfd> fds, Timeout timeout, const sigset_t* mask, Arena& arena, Call plain,
-                              FunctionRef<int(int)> count_ready, int& plain_result) {
-  const auto ask_kernel = [&] { plain_result = (plain_result = plain()) < 0 ? -errno : plain_result; };
-  if (const KernelPoll kernel{fds, arena}; kernel.suffices()) return ask_kernel(), std::nullopt;
-  const std::optional<int> ready = poll_streams(fds, timeout, mask, arena, count_ready);
-  if (!ready) ask_kernel();
-  return ready;
+struct Answer {
+  int count;  // Or a negative errno value.
+  bool is_the_kernels;
+};
+
+Answer poll_mixed(std::span<pollfd> fds, Timeout timeout, const sigset_t* mask, Arena& arena, Call plain,
+                  FunctionRef<int(int)> count_ready) {
+  const auto ask_kernel = [&] {
+    const int count = plain();
+    return Answer{count < 0 ? -errno : count, true};
+  };
+  if (const KernelPoll kernel{fds, arena}; kernel.suffices()) return ask_kernel();
+  const std::optional<int> count = poll_streams(fds, timeout, mask, arena, count_ready);
+  return count ? Answer{*count, false} : ask_kernel();
 }
 
 constexpr int kBitsOfAWord = NFDBITS;
@@ -171,20 +174,18 @@ int select_mixed(const DescriptorSets& given, Timeout timeout, const sigset_t* m
   return with_errno([&] {
     const std::array<fd_set*, 3> sets{given.read, given.write, given.except};
     Arena arena;
-    std::pmr::vector<pollfd> fds{&arena};
+    std::pmr::vector<pollfd> fds{&arena.memory};
     list(sets, readable_count(given.count), fds);
-    int plain_result = 0;
-    const auto ready = poll_mixed(
-        fds, timeout, mask, arena, plain, [&](int) { return count_selected(fds); }, plain_result);
-    is_own = ready.has_value();
-    if (!ready || *ready < 0) return ready.value_or(plain_result);
+    const Answer answer = poll_mixed(fds, timeout, mask, arena, plain, [&](int) { return count_selected(fds); });
+    is_own = !answer.is_the_kernels;
+    if (!is_own || answer.count < 0) return answer.count;
     for (const pollfd& entry : fds) {
       const int fd = entry.fd < 0 ? ~entry.fd : entry.fd;
       for (std::size_t i = 0; i < sets.size(); ++i) {
         if (sets[i] != nullptr && !answers(entry, i)) word_of(sets[i], fd) &= ~mask_of(fd);
       }
     }
-    return *ready;
+    return answer.count;
   });
 }
 
@@ -212,10 +213,7 @@ int poll(pollfd* fds, nfds_t count, Timeout timeout, const sigset_t* mask, Call 
   if (fds == nullptr || count > Table::kSize || Table::limit() == 0 || this_thread().depth != 0) return plain();
   return with_errno([&] {
     Arena arena;
-    int plain_result = 0;
-    const auto ready = poll_mixed(
-        {fds, count}, timeout, mask, arena, plain, [](int found) { return found; }, plain_result);
-    return ready.value_or(plain_result);
+    return poll_mixed({fds, count}, timeout, mask, arena, plain, [](int found) { return found; }).count;
   });
 }
 

@@ -65,7 +65,7 @@ class Table {
  public:
   static constexpr int kSize = 1 << 20;
 
-  static Entry* at(int fd) { return fd >= 0 && fd < kSize ? entries_[fd].load(std::memory_order_acquire) : nullptr; }
+  static Entry* at(int fd) { return fd >= 0 && fd < kSize ? place_of(fd).load(std::memory_order_acquire) : nullptr; }
   // As at(), for a call that may be this library's own.
   static Entry* find(int fd) { return this_thread().depth == 0 ? at(fd) : nullptr; }
   // Every descriptor that has had an entry is below this.
@@ -75,7 +75,7 @@ class Table {
     remove(fd);  // If there is anything, it was closed by a call that was not seen.
     entry.descriptors.push_back(fd);
     limit_.store(std::max(limit(), fd + 1), std::memory_order_relaxed);
-    entries_[fd].store(&entry, std::memory_order_release);
+    place_of(fd).store(&entry, std::memory_order_release);
   }
 
   // Runs something that calls add(), if it can succeed.
@@ -95,11 +95,13 @@ class Table {
     if (entry == nullptr) return;
     std::erase(entry->descriptors, fd);
     entry->on_close(fd);
-    entries_[fd].store(nullptr, std::memory_order_release);
+    place_of(fd).store(nullptr, std::memory_order_release);
   }
 
  private:
-  static inline constinit std::array<std::atomic<Entry*>, kSize> entries_{};
+  static std::atomic_ref<Entry*> place_of(int fd) { return std::atomic_ref{entries_[fd]}; }
+
+  static inline std::array<Entry*, kSize> entries_;  // Pages that no descriptor has reached cost nothing.
   static inline constinit std::atomic<int> limit_{0};
 };
 
