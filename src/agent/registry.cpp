@@ -69,9 +69,12 @@ bool Registry::lives(fabric::ProcessId process) const {
 Result<os::Fd> Registry::join(fabric::ProcessId id, os::Fd process_file) {
   VERBENA_TRY_LET(sockets, fabric::Channel::socket_pair());
   VERBENA_TRY_LET(member, Member::create(id, std::move(process_file), std::move(sockets.first), loop_));
-  // The newcomer holds the slot's name, so whoever else had it is dead.
   if (Member* same = find(id)) dismiss(*same);
-  if (Member* earlier = holder_of(id.slot())) bury(*earlier);
+  if (Member* earlier = holder_of(id.slot())) {
+    // One of the two lacks the slot's name, because another user had it.
+    if (!earlier->has_died()) return Error{EBUSY, "slot {} is held", id.slot()};
+    bury(*earlier);
+  }
   share_outages_with(*(members_[id.slot()] = std::move(member)));
   return std::move(sockets.second);
 }

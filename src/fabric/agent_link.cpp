@@ -73,6 +73,7 @@ Status AgentLink::register_with(Channel agent) {
   }
   VERBENA_TRY_LET(parcel, round_trip(agent, protocol::Join{member_.process}, member_.process_file));
   VERBENA_TRY_LET(joined, reply_in(parcel));
+  if (joined.error == EBUSY) return Error{EBUSY, "another process has slot {}", member_.process.slot()};
   if (joined.error != 0) return Error{joined.error, "the agent has no room for another process"};
   if (returning) VERBENA_TRY(agent.send(addresses_.get(), Wait::yes));
   VERBENA_TRY(declarations_.declare_to(agent));

@@ -29,6 +29,7 @@ struct SlotClaim {
   os::Fd socket;  // The slot is held for as long as this is open.
 };
 
+// Another user can take every name. The slot then comes without a socket, and only the agent knows whether it is free.
 Result<SlotClaim> claim_slot(const std::string& fabric);
 
 // A second fabric of this user would join a port's SO_REUSEPORT group silently. EBUSY if one has claimed the port.

@@ -27,13 +27,9 @@ class AgentSession final : public Session, private AgentLink::Listener {
 
   Status open() {
     if (settings_.is_networked()) VERBENA_TRY(initial_gid_table(settings_));  // The agent could not say what is wrong.
-    VERBENA_TRY(take_slot());
     VERBENA_TRY_LET(loop, os::EventLoop::create());
     loop_ = std::move(loop);
-    VERBENA_TRY_LET(link, AgentLink::open({settings_.fabric_key(), agent_command(settings_), presence().id, file_.get(),
-                                           settings_.limits.mtu},
-                                          *loop_, *this));
-    link_ = std::move(link);
+    VERBENA_TRY(join_in_a_free_slot());
     VERBENA_TRY_LET(port, AgentPort::create(presence().id, settings_, *link_, *loop_));
     port_ = std::move(port);
     if (!settings_.is_networked()) return {};
@@ -104,6 +100,23 @@ class AgentSession final : public Session, private AgentLink::Listener {
   Result<std::vector<std::uint32_t>> group_members(const GroupName& group) override { return link_->list_group(group); }
 
  private:
+  Status join_in_a_free_slot() {
+    constexpr int kSlotsTried = 64;
+    std::vector<os::Fd> names_of_others;  // Held meanwhile, so that none is drawn twice.
+    for (int tried = 0; tried < kSlotsTried; ++tried, names_of_others.push_back(std::move(slot_))) {
+      VERBENA_TRY(take_slot());
+      auto link = AgentLink::open(
+          {settings_.fabric_key(), agent_command(settings_), presence().id, file_.get(), settings_.limits.mtu}, *loop_,
+          *this);
+      if (!link && link.error().code() == EBUSY) continue;
+      VERBENA_TRY(link);
+      link_ = std::move(*link);
+      return {};
+    }
+    return Error{EUSERS, "fabric '{}' is at its limit of {} processes", std::string_view{settings_.fabric},
+                 kSlotCount - 2};
+  }
+
   Status take_slot() {
     VERBENA_TRY_LET(file, create_process_file());
     VERBENA_TRY_LET(mapping, os::Mapping::shared(file.get(), kPresenceOffset, sizeof(Presence)));

@@ -40,8 +40,8 @@ void Flow::serve(os::Instant now) {
 }
 
 // The window grows only while it is what holds senders back.
-void Flow::on_acknowledged(std::uint64_t bytes) {
-  if (waiting_.empty() || is_queueing_ || window_ >= kMaxWindow) return;
+void Flow::on_acknowledged(std::uint64_t bytes, bool would_send_more) {
+  if ((waiting_.empty() && !would_send_more) || is_queueing_ || window_ >= kMaxWindow) return;
   if (window_ < slow_start_end_) {
     window_ = std::min(window_ + bytes, slow_start_end_);
   } else if ((acknowledged_since_growth_ += bytes) >= window_) {

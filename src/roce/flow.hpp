@@ -34,7 +34,8 @@ class Flow {
   void leave(Member& member);
   void serve(os::Instant now);
 
-  void on_acknowledged(std::uint64_t bytes);
+  // `would_send_more` if a larger window would have let the member send more, though it is not waiting for its turn.
+  void on_acknowledged(std::uint64_t bytes, bool would_send_more = false);
   void on_round_trip(os::Duration sample);
   void on_loss(os::Instant now);
   // How long silence must last before it probably means a loss.

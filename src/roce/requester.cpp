@@ -12,7 +12,7 @@ constexpr std::size_t kMessagesOfAStream = 3;
 constexpr std::size_t kMessagesOfABatch = 32;
 constexpr std::uint64_t kBytesOfABatch = 48 << 10;
 constexpr std::uint64_t kMostBetweenAckReqs = 64 << 10;
-constexpr std::uint64_t kLongestWireRead = 256 << 10;
+
 
 }  // namespace
 

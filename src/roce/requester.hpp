@@ -66,6 +66,8 @@ class Requester final : Flow::Member {
   const device::Verdict& failure() const { return failure_; }  // Of the one after those. Then it does nothing more.
 
  private:
+  static constexpr std::uint64_t kLongestWireRead = 512 << 10;
+
   // Packets are numbered like PSNs, but in 64 bits.
   struct Work {
     const device::SendRequest* request;

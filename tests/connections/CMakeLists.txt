@@ -30,18 +30,4 @@ verbena_test(connections.wire COMMAND connection_tests --gtest_filter=-*InOwnNam
 verbena_test(connections.namespace
   COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/in_own_namespace $<TARGET_FILE:connection_tests> --gtest_filter=*InOwnNamespace.*)
 
-# libFuzzer comes with Clang, whichever compiler builds the rest. Built only when asked for by name.
-find_program(VERBENA_CLANG NAMES clang++-16 clang++)
-if(VERBENA_CLANG)
-  set(fuzzed ${CMAKE_CURRENT_SOURCE_DIR}/fuzz_target.cpp)
-  foreach(target verbena_base verbena_wire verbena_cm_machine)
-    get_target_property(sources ${target} SOURCES)
-    get_target_property(folder ${target} SOURCE_DIR)
-    list(TRANSFORM sources PREPEND ${folder}/)
-    list(APPEND fuzzed ${sources})
-  endforeach()
-  add_custom_target(cm_fuzzer
-    COMMAND ${VERBENA_CLANG} -std=c++20 -O1 -g -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all
-            -I${PROJECT_SOURCE_DIR}/include -I${PROJECT_SOURCE_DIR}/src -I${PROJECT_SOURCE_DIR}/tests ${fuzzed}
-            -o ${CMAKE_CURRENT_BINARY_DIR}/cm_fuzz)
-endif()
+verbena_fuzzer(cm_fuzzer SOURCES fuzz_target.cpp LAYERS verbena_base verbena_wire verbena_cm_machine)

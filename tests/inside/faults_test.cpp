@@ -22,7 +22,7 @@ Pair impatient_pair(OwnFabric& fabric) {
 TEST(PortDown, HoldsTrafficUntilThePortIsUp) {
   OwnFabric fabric;
   auto [a, b] = fabric.connect();
-  ASSERT_TRUE(delivers(a, b));
+  ASSERT_EQ(a.perform(a.request(IBV_WR_RDMA_WRITE, 0)), IBV_WC_SUCCESS);
   fabric.fault("port-down");
   for (const End* end : {&a, &b}) {
     EXPECT_EQ(end->events(1), Events{IBV_EVENT_PORT_ERR});

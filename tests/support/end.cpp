@@ -42,9 +42,13 @@ std::string take_events(const Node& node, std::size_t count) {
   while (is_readable(node.context->async_fd, types.size() < count ? kPatience : kQuiet)) {
     ibv_async_event event{};
     must(ibv_get_async_event(node.context.get(), &event));
-    const bool of_the_port = event.event_type == IBV_EVENT_GID_CHANGE;  // The host's addresses may change at any time.
-    if (!of_the_port) expect_own_element(event, node);
-    if (!of_the_port) types += static_cast<char>(event.event_type);
+    const bool is_news = event.event_type != IBV_EVENT_GID_CHANGE;  // The host's addresses may change at any time.
+    if (event.event_type == IBV_EVENT_PORT_ERR || event.event_type == IBV_EVENT_PORT_ACTIVE) {
+      EXPECT_EQ(event.element.port_num, kPort);
+    } else if (is_news && event.event_type != IBV_EVENT_DEVICE_FATAL) {
+      expect_own_element(event, node);
+    }
+    if (is_news) types += static_cast<char>(event.event_type);
     ibv_ack_async_event(&event);
   }
   return types;

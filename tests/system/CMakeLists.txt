@@ -1,7 +1,8 @@
 verbena_test_program(fabric_test
-  SOURCES agent_life_test.cpp gid_table_test.cpp lease_table_test.cpp node.cpp routing_test.cpp session_test.cpp
+  SOURCES agent_fuzz_target.cpp agent_life_test.cpp
+          gid_table_test.cpp lease_table_test.cpp node.cpp routing_test.cpp session_test.cpp
           udp_port_test.cpp
-  USES verbena_agent_rules)
+  USES verbena_agent_core)
 verbena_compile_as_one(fabric_test)
 # A session looks for the agent beside the file that holds its code.
 add_dependencies(fabric_test verbena-agent)
@@ -12,4 +13,10 @@ verbena_test(system.udp_port COMMAND fabric_test --gtest_filter=SharedUdpPort.* 
 
 if(NOT VERBENA_SANITIZE)
   verbena_test(system.programs COMMAND /usr/bin/python3 -m pytest ${CMAKE_CURRENT_SOURCE_DIR} PLAIN)
+  # Not through the launcher, which gives up root.
+  add_test(NAME system.other_user COMMAND /usr/bin/python3 ${CMAKE_CURRENT_SOURCE_DIR}/other_user.py ${PROJECT_BINARY_DIR})
+  set_tests_properties(system.other_user PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 120)
 endif()
+
+verbena_fuzzer(agent_fuzzer SOURCES agent_fuzz_target.cpp
+  LAYERS verbena_base verbena_os verbena_wire verbena_udp verbena_fabric verbena_agent_rules verbena_agent_core)

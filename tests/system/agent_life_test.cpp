@@ -2,6 +2,7 @@
 #include <fcntl.h>
 #include <gmock/gmock.h>
 #include <poll.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <sys/wait.h>
@@ -16,6 +17,7 @@
 #include <set>
 #include <sstream>
 
+#include "agent_fuzz_target.hpp"
 #include "fabric/rendezvous.hpp"
 #include "node.hpp"
 
@@ -124,6 +126,42 @@ TEST(AgentLife, IsFoundBehindNamesThatOthersHoldOrHeld) {
   first.run([] { EXPECT_TRUE(Node::self().bind(5000)); });
   taken[0].reset();
   EXPECT_EQ(Member{}.run([] { return error_of(Node::self().bind(5000)); }), EADDRINUSE);
+}
+
+TEST(AgentLife, ServesAFabricWhoseSlotNamesOthersHoldOrHeld) {
+  rlimit files{};
+  getrlimit(RLIMIT_NOFILE, &files);
+  files.rlim_cur = files.rlim_max;
+  if (files.rlim_max < 2 * fabric::kSlotCount || setrlimit(RLIMIT_NOFILE, &files) != 0) GTEST_SKIP() << "too few files";
+  std::map<std::uint32_t, os::Fd> taken;
+  for (std::uint32_t count = 2; count < fabric::kSlotCount; ++count) {
+    fabric::SlotClaim claim = must(fabric::claim_slot(fabric_of_this_test()));
+    taken[claim.slot] = std::move(claim.socket);
+  }
+  Member first;
+  first.run([] { EXPECT_TRUE(Node::self().bind(5000)); });
+
+  taken.erase(first.id().slot());  // The only name that the next can get.
+  Member second;
+  EXPECT_NE(second.id().slot(), first.id().slot());
+  EXPECT_EQ(second.run([] { return error_of(Node::self().bind(5000)); }), EADDRINUSE);
+}
+
+TEST(AgentLife, LeavesNothingBehindWhateverItIsTold) {
+  std::mt19937 random{1};
+  unsigned served = 0;
+  for (int round = 0; round < 100; ++round) {
+    std::vector<std::uint8_t> input;
+    for (int step = 0; step < 100; ++step) {
+      input.insert(input.end(), {static_cast<std::uint8_t>(random()), static_cast<std::uint8_t>(random()), 4});
+      input[input.size() - 1] <<= random() % 5;
+      // Small numbers, so that messages name each other's handles.
+      std::generate_n(std::back_inserter(input), int{input.back()},
+                      [&] { return random() % 4 == 0 ? random() % 3 : 0; });
+    }
+    served += fuzz_agent(input);
+  }
+  EXPECT_GT(served, 1000U);
 }
 
 TEST(AgentLife, AnAgentOfAnotherVersionIsNamed) {

@@ -1,0 +1,11 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+namespace verbena::test {
+
+// Aborts if the agent misbehaves. Returns how many requests were well formed enough to be served.
+unsigned fuzz_agent(std::span<const std::uint8_t> input);
+
+}  // namespace verbena::test
