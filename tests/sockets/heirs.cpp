@@ -1,5 +1,6 @@
 #include "sockets/heirs.hpp"
 
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <liburing.h>
 #include <spawn.h>
@@ -157,9 +158,12 @@ int through_ring(const Socket& socket, Turn turn, io_uring& ring) {
   return error;
 }
 
+// As a plug-in does it, which is loaded when the connection has long moved.
 int by_liburing(Socket socket, Turn turn) {
+  must(dlopen("liburing.so.2", RTLD_NOW | RTLD_GLOBAL));
+  const auto init = reinterpret_cast<decltype(&io_uring_queue_init)>(must(dlsym(RTLD_DEFAULT, "io_uring_queue_init")));
   io_uring ring{};
-  must(-io_uring_queue_init(2, &ring, 0));
+  must(-init(2, &ring, 0));
   return through_ring(socket, turn, ring);
 }
 

@@ -1,4 +1,7 @@
 // When a connection moves, when it does not, and what the log says of it.
+#include <liburing.h>
+#include <sys/syscall.h>
+
 #include <list>
 
 #include "sockets/connection.hpp"
@@ -125,6 +128,39 @@ TEST(Moving, AnEchoServerIsNotTakenForAPeerThatCanMove) {
   });
   EXPECT_EQ(reflecting.get(), 50'000);
   EXPECT_THAT(client.log(), ContainsRegex(R"("closed".*"moves":0,)"));
+}
+
+TEST(Moving, DoesNotHappenBesideARingThatWasMadeUnseen) {
+  Process client{Path::Switched}, server{Path::Switched};
+  const int error = client.run([] {
+    static io_uring ring;
+    return io_uring_queue_init(2, &ring, 0);  // It makes the system call itself.
+  });
+  if (error != 0) GTEST_SKIP() << "io_uring cannot be used here";
+  const Connection connection{client, server};
+  make_round_trips(connection, 200);
+  EXPECT_EQ(connection.carried_by_tcp(), 400);
+  connection.a.close();
+  EXPECT_TRUE(eventually([&] {
+    const Connection next{client, server};
+    next.round_trip();
+    next.a.close();
+    return client.log().find("io_uring") != std::string::npos;
+  }));
+}
+
+// A Go program's sockets are like that.
+TEST(Moving, DoesNotHappenToASocketThatWasMadeUnseen) {
+  Process client{Path::Switched}, server{Path::Switched};
+  const Listener listener = server.run([] { return Listener::at(Address::of("127.0.0.1")); });
+  const Socket unseen = client.run([=] {
+    const Socket s{static_cast<int>(checked(syscall(SYS_socket, AF_INET, SOCK_STREAM, 0))), {2}};
+    checked(syscall(SYS_connect, s.fd, listener.address.get(), listener.address.length));
+    return s;
+  });
+  const Connection connection{client, server, {unseen, server.run([=] { return Socket::accept_from(listener); })}};
+  make_round_trips(connection, 200);
+  EXPECT_EQ(connection.carried_by_tcp(), 400);
 }
 
 TEST(Moving, LeavesOtherKindsOfSocketAlone) {

@@ -68,6 +68,5 @@ class Ends:
 
 
 def on_two_hosts(host, server_scope="--sockets=all", client_scope="--sockets=all"):
-    wire = ["--udp-port", host.free_port(), "--address"]
-    return Ends(Role(host, "server", options=[server_scope, *wire, TWO_HOSTS["address"]]),
-                Role(host, "client", options=[client_scope, *wire, TWO_HOSTS["source"]]))
+    return Ends(Role(host, "server", options=[server_scope, "--address", TWO_HOSTS["address"]]),
+                Role(host, "client", options=[client_scope, "--address", TWO_HOSTS["source"]]))

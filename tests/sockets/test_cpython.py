@@ -23,7 +23,7 @@ def results_of(role):
     ("test_socket", True), ("test_selectors", False), ("test_epoll", False), ("test_asyncio.test_streams", False),
     ("test_asyncio.test_sock_lowlevel", True), ("test_asyncio.test_sendfile", False)])
 def test_same_results(host, suite, moves):
-    host.ip("link show lo")  # The suites look names up, so they run only where nothing but loopback exists.
+    host.need_namespace()  # The suites look names up, so they run only where nothing but loopback exists.
     roles = Role(host, "plain", False), Role(host, "switched", options=["--sockets", "--sockets-after", 0])
     for program in [start_suite(role, suite) for role in roles]:
         program.wait(timeout=300)

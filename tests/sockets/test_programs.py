@@ -28,7 +28,7 @@ def test_rstream(host, flags):
 
 
 def test_rcopy(host):
-    host.ip("link show lo")  # It listens on every address.
+    host.need_namespace()  # It listens on every address.
     original = random_file(host.folder / "original", 5_000_001)
     server = host.start("rcopy")
     server.wait_until_blocked()
@@ -43,9 +43,13 @@ def exported_names(library):
 
 
 def test_the_switch_exports_no_name_that_a_program_could_have_for_its_own():
-    linked = subprocess.run(["ldd", BUILD / "tests/sockets/socket_tests"], check=True, text=True, capture_output=True)
-    stood_in_for = set().union(*map(exported_names, re.findall(r"lib(?:c|uring)\.so\S* => (\S+)", linked.stdout)))
+    known = subprocess.run(["/sbin/ldconfig", "--print-cache"], check=True, text=True, capture_output=True)
+    stood_in_for = set().union(*map(exported_names, re.findall(r"\tlib(?:c|uring)\.so\.\d .* (/.*)", known.stdout)))
     assert {"read", "fcntl64", "sendfile64"} <= exported_names(SWITCH) <= stood_in_for
+
+
+def test_the_command_says_when_a_program_cannot_load_the_switch(host):
+    assert "is statically linked" in host.run("/sbin/ldconfig", "--version", options=["--sockets"])
 
 
 def converse(ends, port, address=LOOPBACK, source=LOOPBACK):
