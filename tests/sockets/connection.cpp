@@ -58,7 +58,11 @@ Process::Process(Path path, std::optional<std::size_t> move_after, std::string l
     : Child(environment_for(path, move_after, log_path)), log_path_(std::move(log_path)) {}
 
 Process::~Process() {
-  if (testing::Test::HasFailure() || std::uncaught_exceptions() > 0) std::fputs(log().c_str(), stdout);
+  constexpr std::size_t kShown = 1000;
+  if (testing::Test::HasFailure() || std::uncaught_exceptions() > 0) {
+    const std::string lines = log();
+    std::puts(&lines[lines.size() - std::min(lines.size(), kShown)]);
+  }
   unlink(log_path_.c_str());
 }
 

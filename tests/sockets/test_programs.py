@@ -14,15 +14,16 @@ SWITCH = BUILD / "lib" / "verbena" / "libverbena-sockets.so"
 
 
 def assert_rstream_ran(output):
-    assert re.search(r"(?m)^custom +\S+ +\d+ +\d+ .*\d$", output)
+    assert re.search(r"(?m)^custom( +\S+){6} +[\d.]+$", output)
     assert not re.search("fail|error|verbena:", output)
 
 
 @pytest.mark.parametrize("flags", ["-T b", "-T n", "-T a", "-T r", "-T f", "-T b -S 300000 -I 5", "-T b -k 60"])
 def test_rstream(host, flags):
-    command = ["rstream", "-p", host.free_port(), "-T", "v", "-S", 1000, "-C", 4, "-I", 50, *flags.split()]
+    port = host.free_port()
+    command = ["rstream", "-p", port, "-T", "v", "-S", 1000, "-C", 4, "-I", 50, *flags.split()]
     server = host.start(*command, "-b", LOOPBACK)
-    server.wait_until_blocked()
+    server.wait_for_tcp_port(port)
     assert_rstream_ran(host.run(*command, "-s", LOOPBACK))
     assert_rstream_ran(server.finish())
 
@@ -31,7 +32,7 @@ def test_rcopy(host):
     host.need_namespace()  # It listens on every address.
     original = random_file(host.folder / "original", 5_000_001)
     server = host.start("rcopy")
-    server.wait_until_blocked()
+    server.wait_for_tcp_port(7427)
     for name in ["first", "second"]:
         assert "5000001 bytes in" in host.run("rcopy", original, f"{LOOPBACK}:{name}")
         assert filecmp.cmp(original, host.folder / name, shallow=False)
@@ -52,11 +53,11 @@ def test_the_command_says_when_a_program_cannot_load_the_switch(host):
     assert "is statically linked" in host.run("/sbin/ldconfig", "--version", options=["--sockets"])
 
 
-def converse(ends, port, address=LOOPBACK, source=LOOPBACK):
+def converse(ends, port, address=LOOPBACK, source=None):
     """rstream on ordinary sockets, checking every byte."""
     command = ["rstream", "-T", "s", "-T", "b", "-T", "v", "-p", port, "-S", 1000, "-C", 1, "-I", 3000]
     server = ends.server.serve(port, *command, "-b", address)
-    assert_rstream_ran(ends.client.run(*command, "-s", address, "-b", source))
+    assert_rstream_ran(ends.client.run(*command, "-s", address, *(["-b", source] if source else [])))
     assert_rstream_ran(server.finish())
 
 
