@@ -143,6 +143,15 @@ TEST_P(Inheritance, ForkDoesNotWaitForASilentPeer) {
   connection.round_trip();
 }
 
+TEST_P(Inheritance, BytesOfAPeerThatIsSilentAtTheForkAndThenDiesAreNotLost) {
+  a.send(1000);
+  client.stop();
+  EXPECT_EQ(b([](Socket&) { return exit_status_of(in_fork([] {})); }), 0);
+  client.kill();
+  b(kReadInChildAndParent);
+  EXPECT_EQ(b.try_receive(1, 0), 0);
+}
+
 // Not so yet: they come when the peer goes on.
 TEST_P(Inheritance, DISABLED_BytesOfASilentPeerCanBeReadAfterAFork) {
   a.send(1000);

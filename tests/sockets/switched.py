@@ -5,6 +5,7 @@ import random
 from harness import read_or_empty, wait_until
 
 LOOPBACK = "127.0.0.1"
+RING_SIZE = 256 * 1024
 TWO_HOSTS = {"address": "127.0.0.2", "source": "127.0.0.3"}  # The server's and the client's.
 
 
@@ -40,6 +41,15 @@ class Role:
     def carried_by(self, way):
         return sum(record[f"{way}_sent"] + record[f"{way}_received"] for record in self.records("closed"))
 
+    def carried_by_tcp_after_moves(self):
+        def total(record):
+            return record["tcp_sent"] + record["tcp_received"]
+
+        def name(record):
+            return record["pid"], record["local"], record["peer"]
+        at_first_move = {name(record): total(record) for record in reversed(self.records("moved"))}
+        return sum(total(record) - at_first_move.get(name(record), total(record)) for record in self.records("closed"))
+
     def reasons(self):
         return " ".join(record["why"] for record in self.records("closed"))
 
@@ -50,21 +60,22 @@ class Ends:
         self.both_have_switch = server.has_switch and client.has_switch
 
     def check(self, work):
-        """Does the work, and checks the counters: most bytes went by RDMA if both ends have the switch, else none.
+        """Does the work, and checks the counters: with the switch on both ends the bytes went by RDMA, else none did.
 
-        Traffic goes on over TCP during a move. On a busy machine that can be most of a short run, so it is repeated.
+        Traffic goes on over TCP during a move. On a busy machine that can be all of a short run, so it is repeated.
         """
         switched = [role for role in (self.server, self.client) if role.has_switch]
 
         def is_counted(role):
-            by_rdma, by_tcp = role.carried_by("rdma"), role.carried_by("tcp")
-            assert self.both_have_switch or by_rdma == 0
-            return by_rdma > by_tcp if self.both_have_switch else by_tcp > 0
+            if self.both_have_switch:
+                return role.carried_by("rdma") > max(RING_SIZE, role.carried_by_tcp_after_moves())
+            assert role.carried_by("rdma") == 0
+            return role.carried_by("tcp") > 0
 
         def attempt():
             work()
             return all(map(is_counted, switched))
-        wait_until(attempt, lambda: "the counters:\n" + "".join(read_or_empty(role.log)[-3000:] for role in switched))
+        wait_until(attempt, lambda: "the counters:\n" + "".join(read_or_empty(role.log)[-1500:] for role in switched))
 
 
 def on_two_hosts(host, server_scope="--sockets=all", client_scope="--sockets=all"):

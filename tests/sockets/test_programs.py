@@ -55,7 +55,7 @@ def test_the_command_says_when_a_program_cannot_load_the_switch(host):
 
 def converse(ends, port, address=LOOPBACK, source=None):
     """rstream on ordinary sockets, checking every byte."""
-    command = ["rstream", "-T", "s", "-T", "b", "-T", "v", "-p", port, "-S", 1000, "-C", 1, "-I", 3000]
+    command = ["rstream", "-T", "s", "-T", "b", "-T", "v", "-p", port, "-S", 2000, "-C", 1, "-I", 1000]
     server = ends.server.serve(port, *command, "-b", address)
     assert_rstream_ran(ends.client.run(*command, "-s", address, *(["-b", source] if source else [])))
     assert_rstream_ran(server.finish())

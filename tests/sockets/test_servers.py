@@ -134,7 +134,7 @@ def test_postgresql_with_pgbench(host, ends, port):
     target = ["-h", LOOPBACK, "-p", port, "postgres"]
 
     def work():
-        ends.client.run(programs / "pgbench", "--initialize", *target)
+        ends.client.run(programs / "pgbench", "--initialize", "--no-vacuum", *target)
         report = ends.client.run(programs / "pgbench", "--client=4", "--jobs=2", "--transactions=200", *target)
         assert "actually processed: 800/800" in report
         rows = ends.client.run(programs / "psql", "-Atc", "select abalance, filler from pgbench_accounts", *target)
@@ -162,23 +162,25 @@ def test_iperf3(ends, port, flags):
     ends.check(work)
 
 
-@pytest.mark.parametrize("listening, answering",
-                         [("", "EXEC:cat"), (",fork", "EXEC:cat"), (",fork", "EXEC:cat,nofork")])
-def test_socat_echoes_a_file(host, ends, port, listening, answering):
-    sent = random_file(host.folder / "sent", 24 * MEBIBYTE)
+def echo_through_socat(host, ends, listening, answering):
+    sent, port = random_file(host.folder / "sent", 16 * MEBIBYTE), host.free_port()
+    server = ends.server.serve(port, "socat", "-t", 60, f"TCP-LISTEN:{port},bind={LOOPBACK}{listening}", answering)
+    ends.client.run("socat", "-t", 60, f"OPEN:{sent}!!CREATE:echoed", f"TCP:{LOOPBACK}:{port}")
+    assert filecmp.cmp(sent, host.folder / "echoed", shallow=False)
+    if listening:
+        wait_until(lambda: not read_or_empty(f"/proc/{server.pid}/task/{server.pid}/children"), lambda: "its child")
+    else:
+        server.finish()
 
-    def work():
-        server = ends.server.serve(port, "socat", "-t", 60, f"TCP-LISTEN:{port},bind={LOOPBACK},reuseaddr{listening}",
-                                   answering)
-        ends.client.run("socat", "-t", 60, f"OPEN:{sent}!!CREATE:echoed", f"TCP:{LOOPBACK}:{port}")
-        assert filecmp.cmp(sent, host.folder / "echoed", shallow=False)
-        if listening:
-            children = f"/proc/{server.pid}/task/{server.pid}/children"
-            wait_until(lambda: not read_or_empty(children), lambda: "the child's end")
-            server.kill()
-        else:
-            server.finish()
-    ends.check(work)
+
+@pytest.mark.parametrize("listening", ["", ",fork"])
+def test_socat_relays_to_a_program(host, ends, listening):
+    ends.check(lambda: echo_through_socat(host, ends, listening, "EXEC:cat"))
+
+
+def test_socat_gives_the_socket_itself_to_a_program(host, ends):
+    echo_through_socat(host, ends, ",fork", "EXEC:cat,nofork")
+    assert "the switch cannot follow stdio" in ends.server.reasons() or not ends.server.has_switch
 
 
 def test_asyncio(ends, port):
