@@ -149,7 +149,8 @@ TEST_P(Inheritance, BytesOfAPeerThatIsSilentAtTheForkAndThenDiesAreNotLost) {
   EXPECT_EQ(b([](Socket&) { return exit_status_of(in_fork([] {})); }), 0);
   client.kill();
   b(kReadInChildAndParent);
-  EXPECT_EQ(b.try_receive(1, 0), 0);
+  // The peer dies with bytes unread that the hand-over has repeated, and for those its kernel resets.
+  EXPECT_THAT(b.try_receive(1, 0), testing::AnyOf(0, is_switched() ? -ECONNRESET : 0));
 }
 
 // Not so yet: they come when the peer goes on.

@@ -95,6 +95,7 @@ long Socket::try_receive(std::size_t size, int flags) {
 }
 
 void Socket::send(std::size_t size) {
+  start_watchdog();
   while (size > 0) {
     const long sent = try_send(std::min(size, kLargestCall), MSG_NOSIGNAL);
     if (sent == -EAGAIN) await(POLLOUT);
@@ -104,6 +105,7 @@ void Socket::send(std::size_t size) {
 }
 
 void Socket::receive(std::size_t size) {
+  start_watchdog();
   while (size > 0) {
     const long received = try_receive(std::min(size, kLargestCall), 0);
     if (received == -EAGAIN) await(POLLIN);

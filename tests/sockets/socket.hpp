@@ -28,7 +28,7 @@ Number checked(Number result, std::source_location where = std::source_location:
   return result;
 }
 
-// Ends this process if a call hangs, so that its test fails and the others still run.
+// Ends this process if a call hangs, so that its test fails and the others still run. Starting it again puts that off.
 void start_watchdog();
 
 struct Address {
