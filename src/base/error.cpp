@@ -41,6 +41,9 @@ std::string Error::text() const {
     if (used < count_ && (hexadecimal || rest.starts_with("{}"))) {
       text += text_of(values_[used++], hexadecimal);
       rest.remove_prefix(hexadecimal ? 3 : 2);
+    } else if (constexpr std::string_view kPid = "{pid}"; rest.starts_with(kPid)) {
+      if (pid_ != 0) text += " (pid " + std::to_string(pid_) + ')';
+      rest.remove_prefix(kPid.size());
     } else {
       text += rest.front();
       rest.remove_prefix(1);

@@ -18,7 +18,8 @@ namespace verbena {
 //
 // "{}" stands for the next value and "{x}" for the same in hexadecimal. Nothing is allocated or formatted until
 // someone asks for the text, so a `const char*` value must be a literal. One std::string_view may be given; it is
-// copied.
+// copied. "{pid}" stands for " (pid 4312)" once someone has said which process the rule speaks of. The usual cure, if
+// there is one, follows a semicolon.
 class Error {
  public:
   static constexpr std::size_t kMaxValues = 6;
@@ -35,6 +36,16 @@ class Error {
   int code() const { return code_; }          // An errno value.
   const char* rule() const { return rule_; }  // The text without its values: the same for every breach of one rule.
   std::string text() const;
+
+  void set_process(std::int32_t pid) { pid_ = pid; }
+
+  // For a refusal that libraries provoke in order to learn what the device can do. "Not supported" always is one.
+  Error as_answer() const {
+    Error marked = *this;
+    marked.is_answer_ = true;
+    return marked;
+  }
+  bool is_answer() const { return is_answer_ || code_ == EOPNOTSUPP || code_ == ENOSYS; }
 
  private:
   enum class Kind : std::uint8_t { signed_number, unsigned_number, literal, copied, address, errno_name };
@@ -62,7 +73,9 @@ class Error {
   std::string text_of(const Value& value, bool hexadecimal) const;
 
   int code_;
-  std::uint32_t count_ = 0;
+  std::uint16_t count_ = 0;
+  bool is_answer_ = false;
+  std::int32_t pid_ = 0;
   const char* rule_;
   std::array<Value, kMaxValues> values_;
   std::array<char, 96> copied_;

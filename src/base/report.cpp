@@ -1,68 +1,108 @@
 #include "base/report.hpp"
 
-#include <sys/syscall.h>
-#include <unistd.h>
+#include <pthread.h>
 
 #include <atomic>
-#include <csignal>
+#include <cstdlib>
 #include <cstring>
 #include <new>
+
+#include "base/call_stack.hpp"
+#include "base/report_output.hpp"
 
 namespace verbena {
 namespace {
 
-constexpr unsigned kReportsOfOneRule = 10;
+constexpr std::uint64_t kReportsInFull = 3;
 
-// Counts without a lock, so that it works in a forked child whatever the parent's threads were doing.
-unsigned count_report(const char* rule) {
-  struct Tally {
-    std::atomic<const char*> rule;
-    std::atomic<unsigned> count;
+// No lock, so that it works in a forked child whatever the parent's threads were doing.
+struct Tally {
+  struct Sample {
+    Topic topic;
+    Error subject;
+    Error reason;
   };
-  static std::array<Tally, 1021> tallies;
-  const auto start = reinterpret_cast<std::uintptr_t>(rule);
-  for (std::size_t probe = 0; probe < tallies.size(); ++probe) {
-    Tally& tally = tallies[(start + probe) % tallies.size()];
-    const char* holder = nullptr;
-    if (!tally.rule.compare_exchange_strong(holder, rule) && holder != rule) continue;
-    return tally.count.load() > kReportsOfOneRule ? kReportsOfOneRule + 1 : ++tally.count;
+
+  std::atomic<std::uint64_t> key;
+  std::atomic<std::uint64_t> count;
+  std::atomic<std::uint64_t> count_reported;
+  std::atomic<const Sample*> sample;  // From the first repeat that is held back.
+};
+
+// The last one is for all that find no other.
+std::array<Tally, 512> tallies;
+
+Tally& tally_of(std::uint64_t key) {
+  const std::size_t size = tallies.size() - 1;
+  for (std::size_t probe = 0; probe < size; ++probe) {
+    Tally& tally = tallies[(key + probe) % size];
+    std::uint64_t holder = tally.key.load();
+    if ((holder == 0 && tally.key.compare_exchange_strong(holder, key)) || holder == key) return tally;
   }
-  return 1;
+  return tallies.back();
 }
 
-// Raw system calls, because libc's are cancellation points.
-void write_to_stderr(const std::string& line) {
-  sigset_t broken_pipe, before, pending;
-  sigemptyset(&broken_pipe);
-  sigaddset(&broken_pipe, SIGPIPE);
-  pthread_sigmask(SIG_BLOCK, &broken_pipe, &before);
-  sigpending(&pending);
-  const bool raised = syscall(SYS_write, STDERR_FILENO, line.data(), line.size()) < 0 && errno == EPIPE;
-  if (raised && sigismember(&pending, SIGPIPE) == 0) {
-    const timespec at_once{};
-    syscall(SYS_rt_sigtimedwait, &broken_pipe, nullptr, &at_once, _NSIG / 8);
+void sum_up_at_exit() {
+  for (const Tally& tally : tallies) {
+    const Tally::Sample* sample = tally.sample.load();
+    const std::uint64_t count = tally.count.load();
+    if (sample == nullptr || count <= tally.count_reported.load()) continue;
+    write_report({sample->topic, sample->subject, sample->reason, {}, count, true});
   }
-  pthread_sigmask(SIG_SETMASK, &before, nullptr);
+}
+
+void forget_parents_tallies() {
+  for (Tally& tally : tallies) tally.count = tally.count_reported = 0;
+}
+
+void hold_back(Tally& tally, const Tally::Sample& sample) {
+  static std::atomic_flag has_handlers;
+  if (!has_handlers.test_and_set()) {
+    std::atexit(sum_up_at_exit);
+    pthread_atfork(nullptr, nullptr, forget_parents_tallies);
+  }
+  const auto* copy = new (std::nothrow) Tally::Sample{sample};
+  if (const Tally::Sample* none = nullptr; !tally.sample.compare_exchange_strong(none, copy)) delete copy;
+}
+
+bool is_power_of_ten(std::uint64_t count) {
+  while (count % 10 == 0) count /= 10;
+  return count == 1;
+}
+
+void report_unless_repeated(const char* source, Report message) {
+  const auto number = [](const char* literal) { return reinterpret_cast<std::uint64_t>(literal); };
+  std::uint64_t key = (number(message.reason.rule()) * 31 + number(source)) * 31 + static_cast<unsigned>(message.topic);
+  for (const std::string& line : message.details) key = key * 31 + std::hash<std::string>{}(line);
+  Tally& tally = tally_of(key);
+  const std::uint64_t count = ++tally.count, in_full = message.details.empty() ? kReportsInFull : 1;
+  if (count > in_full && !is_power_of_ten(count)) {
+    if (tally.sample.load() == nullptr) hold_back(tally, {message.topic, message.subject, message.reason});
+    return;
+  }
+  tally.count_reported.store(count);
+  if (count > in_full) message.count = count;
+  write_report(message);
+}
+
+// From here on Topic::probe means that a library has asked.
+void report_from(const char* source, Report message) {
+  const int saved_errno = errno;
+  if (message.topic == Topic::probe && !CallStack::capture().begins_in_library()) message.topic = Topic::refusal;
+  report_unless_repeated(source, message);
+  errno = saved_errno;
 }
 
 }  // namespace
 
-void report(const Error& subject, const Error& reason) noexcept {
-  const unsigned count = count_report(reason.rule());
-  if (count > kReportsOfOneRule) return;
-  const int saved_errno = errno;
-  try {
-    write_to_stderr("verbena: " + subject.text() + ": " + reason.text() +
-                    (count == kReportsOfOneRule ? " (not reported again)\n" : "\n"));
-  } catch (const std::bad_alloc&) {
-    // The caller still gets its errno or status.
-  }
-  errno = saved_errno;
+void report(Topic topic, const Error& subject, const Error& reason, std::span<const std::string> details) noexcept {
+  report_from(subject.rule(), {topic, subject, reason, details});
 }
 
 void report_refusal(const char* call, const Error& error) noexcept {
   const char* name = strerrorname_np(error.code());
-  report(Error{0, "{} failed with {}", call, name != nullptr ? name : "an error"}, error);
+  const Error subject{0, "{} failed with {}", call, name != nullptr ? name : "an error"};
+  report_from(call, {error.is_answer() ? Topic::probe : Topic::refusal, subject, error});
 }
 
 }  // namespace verbena

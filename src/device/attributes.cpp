@@ -110,7 +110,8 @@ Result<ibv_port_attr> port_attributes(const fabric::Session& session, bool is_do
 Result<ibv_gid_entry> gid_entry(const fabric::Session& session, std::uint32_t port, std::uint32_t index) {
   VERBENA_TRY(check_port(port));
   if (index >= fabric::kGidTableLength) {
-    return Error{EINVAL, "GID index {} is not below gid_tbl_len, {}", static_cast<int>(index), fabric::kGidTableLength};
+    return Error{EINVAL, "GID index {} is not below gid_tbl_len, {}", static_cast<int>(index), fabric::kGidTableLength}
+        .as_answer();
   }
   const auto entry = session.addresses().entry(index);
   if (!entry) return Error{ENODATA, "GID index {} is free", index};

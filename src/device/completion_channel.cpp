@@ -1,5 +1,7 @@
 #include "device/completion_channel.hpp"
 
+#include <fcntl.h>
+
 #include "device/completion_queue.hpp"
 #include "device/context.hpp"
 
@@ -33,9 +35,16 @@ void CompletionChannel::detach(CompletionQueue& cq) {
 }
 
 void CompletionChannel::before_waiting() {
-  if (!has_leftovers_.exchange(false)) return;
+  if (!has_leftovers_.exchange(false) && overlooked_.load() == 0) return;
   const std::scoped_lock lock{mutex_};
   for (const auto& [index, member] : members_) member.cq->announce_leftovers();
+  if (overlooked_.load() == 0 || !would_sleep()) return;
+  for (const auto& [index, member] : members_) member.cq->explain_overlooked();
+}
+
+bool CompletionChannel::would_sleep() const {
+  const auto has_event = [](const auto& entry) { return entry.second.events_waiting() != 0; };
+  return std::ranges::none_of(members_, has_event) && (fcntl(fd, F_GETFL) & O_NONBLOCK) == 0;
 }
 
 CompletionQueue* CompletionChannel::take_event(std::uint32_t ring) {

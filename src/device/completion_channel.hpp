@@ -27,6 +27,8 @@ class CompletionChannel final : public ibv_comp_channel, public Object {
 
   // See CompletionQueue::announce_leftovers.
   void note_leftovers() { has_leftovers_.store(true, std::memory_order_relaxed); }
+  // See CompletionQueue::explain_overlooked.
+  void count_overlooked(bool is_one_more) { overlooked_ += is_one_more ? 1 : -1; }
   void before_waiting();
 
   // The CQ whose event a ring announced, or null if there is none after all.
@@ -42,6 +44,7 @@ class CompletionChannel final : public ibv_comp_channel, public Object {
     std::uint32_t events_waiting() const;
   };
 
+  bool would_sleep() const;
   void ring_afresh(std::uint32_t first_cq);
 
   std::optional<os::Doorbell> doorbell_;
@@ -50,6 +53,7 @@ class CompletionChannel final : public ibv_comp_channel, public Object {
   std::uint32_t lost_rings_seen_ = 0;
   bool has_unrung_events_ = false;
   std::atomic<bool> has_leftovers_{false};
+  std::atomic<int> overlooked_{0};
 };
 
 }  // namespace verbena::device

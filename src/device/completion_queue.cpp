@@ -80,14 +80,15 @@ void CompletionQueue::withdraw() {
   const auto registries = device().lock_registries();
   device().cqs().erase(index_);
   if (channel_) channel_->detach(*this);
+  note_overlooked(false);
   inbox_.reset();
   device().cqs().unreserve(index_);
   owner().events().discard(async_events_);
 }
 
 void CompletionQueue::wait_for_acknowledgements() {
-  async_events_.wait_until_settled();
-  completion_events_.wait_until_settled();
+  async_events_.wait_until_settled(kind());
+  completion_events_.wait_until_settled(kind(), "ibv_ack_cq_events");
 }
 
 int CompletionQueue::poll(int most, ibv_wc* completions, std::uint64_t* timestamps) {
@@ -114,7 +115,10 @@ int CompletionQueue::poll(int most, ibv_wc* completions, std::uint64_t* timestam
     if (timestamps != nullptr) timestamps[taken] = entry.timestamp;
   }
   const bool has_more = count_ != 0;
-  if (channel_) note_leftovers(has_more && taken != 0);
+  if (channel_) {
+    note_leftovers(has_more && taken != 0);
+    note_overlooked(false);
+  }
   locked.unlock();
   pacing.after_poll(arrived, taken, has_more);
   return taken;
@@ -157,6 +161,21 @@ void CompletionQueue::note_leftovers(bool has_leftovers) {
   if (std::exchange(has_leftovers_, has_leftovers) != has_leftovers && has_leftovers) channel_->note_leftovers();
 }
 
+void CompletionQueue::note_overlooked(bool has_overlooked) {
+  if (std::exchange(has_overlooked_, has_overlooked) != has_overlooked) channel_->count_overlooked(has_overlooked);
+}
+
+void CompletionQueue::explain_overlooked() {
+  const std::scoped_lock locked{lock_};
+  if (has_overlooked_ && count_ != 0) {
+    report(
+        Topic::wait, Error{0, "ibv_get_cq_event waits although CQ {} is not empty", index_},
+        Error{0, "its {} completion(s) came before ibv_req_notify_cq, and raise no event; poll once more after arming",
+              count_});
+  }
+  note_overlooked(false);
+}
+
 void CompletionQueue::announce_leftovers() {
   const std::scoped_lock locked{lock_};
   if (std::exchange(has_leftovers_, false) && count_ != 0)
@@ -169,6 +188,7 @@ void CompletionQueue::arm(bool solicited_only) {
   const std::scoped_lock locked{lock_};
   inbox_->drain(*this);  // What has already arrived is no news.
   note_leftovers(false);
+  note_overlooked(count_ != 0 && !solicited_only);
   record_->notify.fetch_or(solicited_only ? CqRecord::kArmedForSolicited : CqRecord::kArmedForAny);
 }
 
@@ -213,8 +233,11 @@ void CompletionQueue::attend() {
     const std::scoped_lock locked{lock_};
     drain();
     if (!has_overrun_ || std::exchange(overrun_is_reported_, true)) return;
-    report(Error{0, "CQ {} overran", index_},
-           Error{0, "more completions were waiting to be polled than its cqe of {}", capacity_});
+    report(Error{0, "CQ {} failed with IBV_EVENT_CQ_ERR", index_},
+           Error{0,
+                 "more completions were waiting to be polled than its cqe of {}; make it as large as all its queues "
+                 "together",
+                 capacity_});
   }
   owner().events().raise({.element = {.cq = &plain}, .event_type = IBV_EVENT_CQ_ERR}, &async_events_);
   device().qps().for_each([this](QueuePair& qp) { qp.on_cq_error(*this); });

@@ -42,6 +42,8 @@ class CompletionQueue final : public CqHandle, public Object {
   // For a program that is about to sleep although its last poll since arming had no room for all. An adapter would have
   // produced the rest later, and so with an event; here they all came at once.
   void announce_leftovers();
+  // For one that is about to sleep although it has not polled since arming a CQ that was not empty.
+  void explain_overlooked();
   Status resize(int entries);
 
   // For the extended interface, whose polls last from one call to another.
@@ -84,6 +86,7 @@ class CompletionQueue final : public CqHandle, public Object {
   Result<ProtectionDomain::QueueMemory> allocate(std::int64_t entries);
   const Completion& pop();
   void note_leftovers(bool has_leftovers);
+  void note_overlooked(bool has_overlooked);
   [[gnu::noinline]] void make_room();
   [[gnu::noinline]] void announce(Completion& entry, bool solicited);
 
@@ -98,6 +101,7 @@ class CompletionQueue final : public CqHandle, public Object {
   bool distrusts_buffers_ = false;
   bool ignores_overrun_ = false;
   bool has_leftovers_ = false;
+  bool has_overlooked_ = false;
   bool has_overrun_ = false;
   bool overrun_is_reported_ = false;
   Use<ProtectionDomain> parent_domain_;

@@ -41,6 +41,14 @@ inline std::uint32_t qkey_to_send(std::uint32_t requested, const QpRecord& sende
   return (requested >> 31) != 0 ? sender.attr.qkey : requested;
 }
 
+// Says why a QP's message or packet was lost, where an adapter says nothing.
+[[gnu::cold]] void report_drop(const Operation& operation, std::uint32_t from_qp, std::uint32_t to_qp,
+                               const Error& why);
+[[gnu::cold]] void report_long_wait(const SendRequest& request, std::uint32_t qp_number, const Error& why);
+
+[[gnu::cold]] Fault explain_not_ready(std::uint32_t qp_number, std::uint8_t rnr_retry);
+[[gnu::cold]] Error explain_qkey(std::uint32_t sent, std::uint32_t expected);
+[[gnu::cold]] Error explain_no_receive(std::uint32_t qp_number);
 [[gnu::cold]] Fault explain_xrc_srq(std::uint32_t qp_number, std::uint32_t srq_number);
 [[gnu::cold]] Fault explain_psn(std::uint32_t psn, std::uint32_t expected);
 [[gnu::cold]] Fault explain_qp_right(const SendRequest& request);
@@ -59,8 +67,9 @@ inline Verdict check_request(const SendRequest& request, const ibv_qp_attr& requ
   }
   if (operation.returns_data() && reads_in_flight > responder.max_dest_rd_atomic) [[unlikely]] {
     return Fault{faults::kForbiddenRequest,
-                 "{} READs or atomics are in flight, but the target's max_dest_rd_atomic is {}", reads_in_flight,
-                 responder.max_dest_rd_atomic};
+                 "{} READs or atomics are in flight, but the target's{pid} max_dest_rd_atomic is {}; max_rd_atomic "
+                 "must not exceed it",
+                 reads_in_flight, responder.max_dest_rd_atomic};
   }
   const bool is_word = operation.kind == Operation::Kind::atomic || operation.kind == Operation::Kind::atomic_write;
   if (is_word && request.remote.address % 8 != 0) [[unlikely]] {

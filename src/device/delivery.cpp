@@ -29,7 +29,13 @@ Verdict place_datagram(const Device& device, std::uint32_t pd, const ReceiveRequ
                        bool distrusts_buffers, ibv_wc& wc) {
   Buffers buffers;
   if (Verdict fault = check_scatter_list({&device.tables(), pd, 0}, request, kGrhSize + arrival.length, buffers)) {
-    return fault;
+    if (!fault->is(faults::kReceiveLength)) return fault;
+    std::uint64_t room = 0;
+    for (const ibv_sge& sge : request.scatter_list()) room += sge.length;
+    return Fault{
+        faults::kReceiveLength,
+        "it has room for {} bytes, but the datagram needs {} + 40; a UD receive begins with 40 bytes for the GRH", room,
+        arrival.length};
   }
   if (Verdict fault = check_on_demand_pages(faults::kReceiveProtection, buffers, true)) return fault;
   for (const Buffer& buffer : buffers) {
@@ -99,7 +105,7 @@ void CompletionQueue::deliver(const Arrival& arrival) {
   } else if (has_failed) [[unlikely]] {
     report_failure(wc, arrival.reason != nullptr
                            ? *arrival.reason
-                           : Error{0, "the message from QP {x} was refused; its sender has the details", wc.src_qp});
+                           : Error{0, "the message from QP {x} was refused; its sender has printed why", wc.src_qp});
   } else if (arrival.payload != nullptr) {
     place_payload(host.tables(), *request, arrival, distrusts_buffers_);
   }

@@ -6,12 +6,32 @@
 namespace verbena::device {
 namespace {
 
-Fault explain_range(const Consequence& kind, const char* key_name, std::uint32_t key, const KeyRecord& record,
-                    std::uint64_t address, std::uint64_t length) {
-  return Fault{kind,          "{} bytes at {x} are not within {} {x}, which covers {} bytes at {x}",
-               length,        address,
-               key_name,      key,
-               record.length, record.iova};
+// `use` is as in "it writes".
+Fault explain_range(const Consequence& kind, const char* use, const char* key_name, const ibv_sge& asked,
+                    const KeyRecord& record) {
+  const auto missed = [&](const char* rule, std::uint64_t number) {
+    return Fault{kind, rule, use, asked.length, asked.addr, key_name, asked.lkey, number};
+  };
+  const std::uint64_t offset = asked.addr - record.iova;
+  if (asked.addr >= record.iova && offset <= record.length) {
+    return missed("{} {} bytes at {x}, but {} {x}{pid} ends {} bytes earlier", offset + asked.length - record.length);
+  }
+  const auto low_half = static_cast<std::uint32_t>(asked.addr);
+  if (asked.addr < record.iova && static_cast<std::uint32_t>(offset) < record.length &&
+      (asked.addr == low_half || asked.addr == static_cast<std::uint64_t>(static_cast<std::int32_t>(low_half)))) {
+    return missed("{} {} bytes at {x}, but {} {x}{pid} begins at {x}; the address has been cut to 32 bits",
+                  record.iova);
+  }
+  if (covers(record, __builtin_bswap64(asked.addr), 0)) {
+    return missed("{} {} bytes at {x}, but {} {x}{pid} begins at {x}; the address is byte-swapped", record.iova);
+  }
+  return asked.addr < record.iova
+             ? missed("{} {} bytes at {x}, but {} {x}{pid} begins at {x}", record.iova)
+             : missed("{} {} bytes at {x}, but {} {x}{pid} ends at {x}", record.iova + record.length);
+}
+
+bool is_rkey(const Domain& domain, std::uint32_t key) {
+  return key != 0 && domain.tables->keys[key_index(key)].rkey.load() == key;
 }
 
 const char* lkey_name(const Consequence& kind) { return kind.at_responder ? "the receive's lkey" : "lkey"; }
@@ -21,35 +41,51 @@ const char* lkey_name(const Consequence& kind) { return kind.at_responder ? "the
 Fault explain_lkey(const Consequence& kind, const Domain& domain, const ibv_sge& sge, std::uint32_t rights) {
   const KeyRecord& record = domain.tables->keys[key_index(sge.lkey)];
   const char* name = lkey_name(kind);
-  if (sge.lkey != 0 && record.rkey.load() == sge.lkey) return Fault{kind, "{} {x} is an rkey", name, sge.lkey};
+  if (is_rkey(domain, sge.lkey)) {
+    return Fault{kind, "{} {x}{pid} is an rkey; an SGE takes mr->lkey, though on some adapters the two are equal", name,
+                 sge.lkey};
+  }
   if (sge.lkey == 0 || record.lkey.load() != sge.lkey) {
-    return Fault{kind, "{} {x} belongs to no registered region", name, sge.lkey};
+    return Fault{kind, "{} {x}{pid} belongs to no registered region; was it deregistered, or never set?", name,
+                 sge.lkey};
   }
-  if (record.pd != domain.pd) return Fault{kind, "{} {x} belongs to another protection domain", name, sge.lkey};
+  if (record.pd != domain.pd)
+    return Fault{kind, "{} {x}{pid} belongs to another protection domain; register the memory in the queue's", name,
+                 sge.lkey};
   if ((record.access & rights) != rights) {
-    return Fault{kind, "{} {x} was registered without {}", name, sge.lkey, name_of_right(rights)};
+    return Fault{kind, "{} {x}{pid} was registered without {}; add that to ibv_reg_mr's access", name, sge.lkey,
+                 name_of_right(rights)};
   }
-  return explain_range(kind, name, sge.lkey, record, sge.addr, sge.length);
+  return explain_range(kind, "an SGE has", name, sge, record);
 }
 
 Fault explain_rkey(const Domain& domain, const SendRequest& request) {
   const Consequence& kind = faults::kRemoteAccess;
   const std::uint32_t rkey = request.remote.rkey;
   const KeyRecord& record = domain.tables->keys[key_index(rkey)];
-  if (rkey != 0 && record.lkey.load() == rkey) return Fault{kind, "rkey {x} is an lkey of the target", rkey};
-  if (rkey == 0 || record.rkey.load() != rkey) {
-    return Fault{kind, "rkey {x} belongs to no region or bound window of the target", rkey};
+  if (rkey != 0 && record.lkey.load() == rkey) {
+    return Fault{kind, "rkey {x} is an lkey of the target{pid}; the target must hand out mr->rkey", rkey};
+  }
+  if (!is_rkey(domain, rkey)) {
+    if (const std::uint32_t swapped = __builtin_bswap32(rkey); is_rkey(domain, swapped)) {
+      return Fault{kind, "rkey {x} is the target's{pid} rkey {x}, byte-swapped; convert it at both ends or at neither",
+                   rkey, swapped};
+    }
+    return Fault{kind, "rkey {x} belongs to no region or bound window of the target{pid}; was it deregistered?", rkey};
   }
   if (record.pd != domain.pd) {
-    return Fault{kind, "rkey {x} belongs to another protection domain than the target's queue", rkey};
+    return Fault{kind, "rkey {x}{pid} belongs to another protection domain than the target's queue", rkey};
   }
   if ((record.access & request.operation->remote_right) == 0) {
-    return Fault{kind, "rkey {x} does not grant {}", rkey, name_of_right(request.operation->remote_right)};
+    return Fault{kind, "rkey {x}{pid} does not grant {}; the target must register or bind the memory with that", rkey,
+                 name_of_right(request.operation->remote_right)};
   }
   if (covers(record, request.remote.address, request.length)) {
-    return Fault{kind, "rkey {x} is a type 2 window that was bound through another QP", rkey};
+    return Fault{kind, "rkey {x}{pid} is a type 2 window that was bound through another QP", rkey};
   }
-  return explain_range(kind, "rkey", rkey, record, request.remote.address, request.length);
+  const char* use = request.operation->kind == Operation::Kind::read ? "it reads" : "it writes";
+  return explain_range(kind, use, "rkey", {request.remote.address, static_cast<std::uint32_t>(request.length), rkey},
+                       record);
 }
 
 Verdict check_invalidation(const Consequence& kind, const Domain& domain, std::uint32_t rkey) {
@@ -66,8 +102,9 @@ Verdict check_invalidation(const Consequence& kind, const Domain& domain, std::u
 }
 
 Fault unreachable_memory(const Consequence& kind, const Buffer& buffer, bool for_writing) {
-  return Fault{kind,       "{} bytes at {x} under key {x} are not mapped {}", buffer.length, buffer.address,
-               buffer.key, for_writing ? "for writing" : "for reading"};
+  return Fault{kind,          "{} bytes at {x} under key {x}{pid} are not mapped {}",
+               buffer.length, buffer.address,
+               buffer.key,    for_writing ? "for writing" : "for reading"};
 }
 
 Verdict check_pages_of(const Consequence& kind, const Buffer& buffer, bool for_writing) {

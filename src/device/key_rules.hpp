@@ -77,7 +77,8 @@ inline Verdict check_scatter_list(const Domain& domain, const ReceiveRequest& re
   }
   if (left == 0) [[likely]]
     return std::nullopt;
-  return Fault{faults::kReceiveLength, "the message needs {} bytes, but the receive with wr_id {} has room for {}",
+  return Fault{faults::kReceiveLength,
+               "the message needs {} bytes, but the receive with wr_id {}{pid} has room for {}; post a larger one",
                length, request.wr_id, length - left};
 }
 

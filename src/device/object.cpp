@@ -17,9 +17,13 @@ void EventLedger::acknowledged(unsigned count) {
   changed_.notify_all();
 }
 
-void EventLedger::wait_until_settled() {
+void EventLedger::wait_until_settled(ObjectKind kind, const char* cure) {
   std::unique_lock lock{mutex_};
-  changed_.wait(lock, [this] { return outstanding_ <= 0; });
+  const auto is_settled = [this] { return outstanding_ <= 0; };
+  if (changed_.wait_for(lock, kLongWait, is_settled)) return;
+  report(Topic::wait, Error{0, "destroying the {} is waiting", name_of(kind)},
+         Error{0, "{} of its events are not acknowledged; call {} for each event first", outstanding_, cure});
+  changed_.wait(lock, is_settled);
 }
 
 Object::Object(Context& owner, ObjectKind kind)

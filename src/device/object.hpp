@@ -35,7 +35,8 @@ class EventLedger {
  public:
   void delivered();
   void acknowledged(unsigned count);
-  void wait_until_settled();
+  // For the destruction of an object of that kind. `cure` is the call that the program has left out.
+  void wait_until_settled(ObjectKind kind, const char* cure = "ibv_ack_async_event");
 
  private:
   std::mutex mutex_;

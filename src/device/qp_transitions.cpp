@@ -106,14 +106,15 @@ Result<std::uint32_t> check_transition(ibv_qp_type type, ibv_qp_state from, ibv_
   const auto rule = attributes_of(type, from, to);
   if (!rule) return Error{EINVAL, "a QP cannot go from {} to {}", name_of(from), name_of(to)};
   if (const std::uint32_t missing = rule->required & ~mask) {
-    return Error{EINVAL,        "a QP of type {} needs {} to go from {} to {}",
+    return Error{EINVAL,        "a QP of type {} needs {} to go from {} to {}; add it to attr_mask",
                  name_of(type), name_of_qp_attribute(missing),
                  name_of(from), name_of(to)};
   }
   if (const std::uint32_t extra = mask & ~(rule->required | rule->optional | IBV_QP_STATE | IBV_QP_RATE_LIMIT)) {
-    return Error{EINVAL,        "a QP of type {} does not take {} when it goes from {} to {}",
-                 name_of(type), name_of_qp_attribute(extra),
-                 name_of(from), name_of(to)};
+    return Error{
+        EINVAL,        "a QP of type {} does not take {} when it goes from {} to {}; leave it out of attr_mask",
+        name_of(type), name_of_qp_attribute(extra),
+        name_of(from), name_of(to)};
   }
   if ((mask & IBV_QP_CUR_STATE) != 0 && attr.cur_qp_state != from) {
     return Error{EINVAL, "cur_qp_state is {}, but the QP is in {}", name_of(attr.cur_qp_state), name_of(from)};

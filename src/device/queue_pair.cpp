@@ -39,7 +39,10 @@ Status check_capacities(const ibv_qp_cap& cap, const fabric::Limits& limits) {
       {"max_inline_data", cap.max_inline_data, limits.inline_data},
   }};
   for (const auto& [field, value, limit] : asked) {
-    if (value > limit) return Error{EINVAL, "{} {} exceeds the device's limit of {}", field, value, limit};
+    if (value > limit) {
+      // Verbs have no way to ask for the inline limit, so libraries search for it.
+      return Error{EINVAL, "{} {} exceeds the device's limit of {}; ask for less", field, value, limit}.as_answer();
+    }
   }
   return {};
 }
@@ -202,7 +205,7 @@ Status QueuePair::post_receive(ibv_recv_wr*& wr) {
 }
 
 // False while a peer that began before the QP failed may still complete a receive.
-bool QueuePair::flush_receives() {
+bool QueuePair::flush_receives(std::uint32_t& flushed) {
   if (!recv_cq_) return true;
   if (is_visited(device().tables(), VisitFilter::to_queue(QueueId::of_qp(index())))) return false;
   {
@@ -212,6 +215,7 @@ bool QueuePair::flush_receives() {
     if (receive_queue_) {
       while (const ReceiveRequest* request = receive_queue_->take()) {
         push_flushed_receive(*recv_cq_, *receive_queue_, 0, *request, number());
+        ++flushed;
       }
     } else {
       flush_unfinished_srq_request();
@@ -244,7 +248,7 @@ void QueuePair::announce_notices() {
   const bool is_access = (notices & kNoticeAccessError) != 0;
   if (!record_->uses_wire.load()) {  // On a wire the responder has said why.
     report(Error{0, "QP {x} failed with {}", number(), is_access ? "IBV_EVENT_QP_ACCESS_ERR" : "IBV_EVENT_QP_REQ_ERR"},
-           Error{0, "it refused a request from QP {x}, whose process has the details", record_->attr.dest_qp_num});
+           Error{0, "it refused a request from QP {x}, whose process has printed why", record_->attr.dest_qp_num});
   }
   raise(is_access ? IBV_EVENT_QP_ACCESS_ERR : IBV_EVENT_QP_REQ_ERR);
 }

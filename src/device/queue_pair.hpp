@@ -23,7 +23,7 @@ class QueuePair final : public ibv_qp_ex, public Object {
   Status open(const ibv_qp_open_attr& attr);  // Another handle of an XRC target.
   Status check_unused() const override;
   void withdraw() override;
-  void wait_for_acknowledgements() override { events_.wait_until_settled(); }
+  void wait_for_acknowledgements() override { events_.wait_until_settled(kind()); }
 
   static QueuePair* of(ibv_qp* qp) { return static_cast<QueuePair*>(reinterpret_cast<ibv_qp_ex*>(qp)); }
   std::uint32_t number() const { return requester_.number; }
@@ -63,6 +63,7 @@ class QueuePair final : public ibv_qp_ex, public Object {
   struct Wait {
     const Consequence* reason = nullptr;
     os::Instant since;
+    bool is_explained = false;
   };
 
   Status take_resources(const ibv_qp_init_attr_ex& attr);
@@ -98,7 +99,7 @@ class QueuePair final : public ibv_qp_ex, public Object {
   [[gnu::noinline]] bool handle_halt();
   void stop_waiting();
   void announce_notices();
-  bool flush_receives();
+  bool flush_receives(std::uint32_t& flushed);
   void flush_unfinished_srq_request();
 
   os::BiasedLock send_lock_;
@@ -113,6 +114,7 @@ class QueuePair final : public ibv_qp_ex, public Object {
   bool is_in_backlog_ = false;
   bool has_flushed_srq_ = false;
   bool has_seen_first_packet_ = false;
+  std::atomic<bool> flushes_are_news_{true};  // The program has neither asked for them nor been told.
   Use<CompletionQueue> send_cq_;
   Use<ProtectionDomain> pd_;
   SendQueue send_queue_;

@@ -17,6 +17,7 @@ Status QueuePair::modify(const ibv_qp_attr& attr, std::uint32_t mask) {
   }
   const ibv_qp_state to = names_state ? attr.qp_state : from;
   VERBENA_TRY_LET(applicable, check_transition(type(), from, to, attr, mask));
+  if (to != IBV_QPS_ERR || from != IBV_QPS_ERR) flushes_are_news_.store(to != IBV_QPS_ERR);
   if (to == IBV_QPS_RESET) {
     reset(true);
   } else if (to == IBV_QPS_ERR) {

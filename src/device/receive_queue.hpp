@@ -33,7 +33,7 @@ class ReceiveQueue final : public WorkQueue {
   Status post(const ibv_recv_wr& wr) {
     VERBENA_TRY(check_receive(wr, max_sge_));
     if (posted_.load(std::memory_order_relaxed) - retired_.load(std::memory_order_acquire) == max_wr_) [[unlikely]] {
-      return Error{ENOMEM, "the receive queue is full: its {} requests have not completed and been polled", max_wr_};
+      return Error{ENOMEM, "the receive queue is full: its {} requests have not completed and been polled", max_wr_}.as_answer();
     }
     const std::uint32_t number = posted_.load(std::memory_order_relaxed);
     copies_.at(number).fill(wr);

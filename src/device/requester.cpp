@@ -189,13 +189,17 @@ std::optional<os::Duration> QueuePair::patience_for(const Fault& fault) const {
 
 bool QueuePair::may_wait(const Fault& fault) {
   const auto patience = patience_for(fault);
-  const auto now = patience ? os::Clock::now() : os::Instant{};
+  const auto now = patience ? os::Clock::now() : os::coarse_now();
   if (wait_.reason != fault.consequence) {
     wait_ = {fault.consequence, now};
     if (fault.is(faults::kReceiverNotReady)) record_->counters.rnr_waits.add();
     if (fault.is(faults::kNoAnswer)) record_->counters.unanswered_waits.add();
   }
-  if (!patience || now - wait_.since < *patience) return true;
+  if (!patience || now - wait_.since < *patience) {
+    if (now - wait_.since >= kLongWait && !std::exchange(wait_.is_explained, true))
+      report_long_wait(send_queue_.front(), number(), fault.why);
+    return true;
+  }
   if (!fault.is(faults::kNoAnswer) || migration_state() != IBV_MIG_ARMED) return false;
   home_->migrate_qp(index(), record_->migrations.load());
   wait_.since = now;
@@ -246,8 +250,16 @@ bool QueuePair::handle_halt() {
   if (record_->notices.load() != 0) announce_notices();  // The cause comes before its flushes.
   is_draining_ = false;
   stop_waiting();
+  std::uint32_t flushed = send_queue_.size();
   while (!send_queue_.is_empty()) complete(IBV_WC_WR_FLUSH_ERR);
-  return now == IBV_QPS_SQE || flush_receives();
+  const bool is_finished = now == IBV_QPS_SQE || flush_receives(flushed);
+  if (flushed != 0 && flushes_are_news_.exchange(false)) {
+    report(Error{0, "QP {x} flushed {} request(s) with IBV_WC_WR_FLUSH_ERR", number(), flushed},
+           Error{0, "an earlier error has put it in {}, where all that is posted is flushed; mend that error",
+                 name_of(now)});
+  }
+  if (is_finished) flushes_are_news_.store(false);
+  return is_finished;
 }
 
 void QueuePair::stop_waiting() {

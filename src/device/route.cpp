@@ -38,15 +38,18 @@ Result<Route> resolve_route(const fabric::Session& session, const ibv_ah_attr& a
                  "for a program that knows only LIDs, use --link-layer infiniband"};
   }
   const auto source = session.addresses().entry(attr.grh.sgid_index);
-  if (!source) return Error{EINVAL, "sgid_index {} is not a GID of the port", attr.grh.sgid_index};
+  if (!source)
+    return Error{EINVAL, "sgid_index {} is not a GID of the port; `ibv_devinfo -v` lists them", attr.grh.sgid_index};
   route.source = source->address;
   route.destination = IpAddress::from_bytes(attr.grh.dgid.raw);
   if (!is_infiniband(session)) {
     if (route.destination == IpAddress{}) return Error{EINVAL, "the destination GID is zero"};
     const bool raw_multicast = route.destination.bytes[0] == 0xff;  // Adapters take one from either family.
     if (route.source.is_ipv4() != route.destination.is_ipv4() && !raw_multicast) {
-      return Error{EINVAL, "GID {} at sgid_index {} cannot reach {}, which is of the other IP version", route.source,
-                   attr.grh.sgid_index, route.destination};
+      return Error{
+          EINVAL,
+          "GID {} at sgid_index {} cannot reach {}, which is of the other IP version; choose another sgid_index",
+          route.source, attr.grh.sgid_index, route.destination};
     }
   }
   route.flow_label = attr.grh.flow_label & IB_GRH_FLOWLABEL_MASK;

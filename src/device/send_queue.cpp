@@ -55,8 +55,8 @@ Status SendQueue::append(const ibv_send_wr& wr, ibv_mw_type window_type) {
   if (!has_room()) [[unlikely]] {
     return Error{ENOMEM,
                  "the send queue is full: it holds {} requests, and a slot is free only once its own or a later "
-                 "signalled completion has been polled",
-                 max_wr_};
+                 "signalled completion has been polled; signal and poll more often, or raise max_send_wr",
+                 max_wr_}.as_answer();
   }
   SendRequest& request = queued(posted_ - completed_);
   request.wr_id = wr.wr_id;
@@ -90,7 +90,10 @@ inline Status SendQueue::copy_data(const ibv_send_wr& wr, SendRequest& request) 
     return {};
   }
   if (length > max_inline_) [[unlikely]] {
-    return Error{EINVAL, "wr_id {} has {} bytes inline, but the QP was granted {}", wr.wr_id, length, max_inline_};
+    return Error{
+        EINVAL,
+        "wr_id {} has {} bytes inline, but the QP was granted {}; raise max_inline_data, or leave out IBV_SEND_INLINE",
+        wr.wr_id, length, max_inline_};
   }
   request.sge_count = 0;
   std::byte* to = request.trailer();

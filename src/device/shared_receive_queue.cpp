@@ -78,7 +78,7 @@ Status SharedReceiveQueue::post(ibv_recv_wr*& wr) {
     VERBENA_TRY(check_receive(*wr, max_sge_));
     const std::uint32_t pool_size = pool_size_.load(std::memory_order_relaxed);
     if (pool_size - free_.size() >= max_wr_) {
-      return Error{ENOMEM, "the SRQ is full: its {} requests have not completed and been polled", max_wr_};
+      return Error{ENOMEM, "the SRQ is full: its {} requests have not completed and been polled", max_wr_}.as_answer();
     }
     const std::uint32_t request = free_.empty() ? pool_size : free_.back();
     free_.empty() ? pool_size_.store(pool_size + 1, std::memory_order_relaxed) : free_.pop_back();

@@ -10,7 +10,7 @@ class SharedReceiveQueue final : public ibv_srq, public Object, public WorkQueue
   explicit SharedReceiveQueue(Context& owner);
   Status open(ibv_srq_init_attr_ex& attr);
   void withdraw() override;
-  void wait_for_acknowledgements() override { events_.wait_until_settled(); }
+  void wait_for_acknowledgements() override { events_.wait_until_settled(kind()); }
 
   std::uint32_t index() const { return index_; }
   bool is_xrc() const { return static_cast<bool>(xrc_domain_); }

@@ -83,7 +83,7 @@ void wait_for_visits(Tables& tables, VisitFilter filter) {
       if (!backoff.is_sleeping()) continue;
       if (is_dead(visitor)) return;
       if (os::Clock::now() < report_at) continue;
-      report(Error{0, "waiting for process {}", visitor.pid.load()},
+      report(Topic::wait, Error{0, "waiting for process {}", visitor.pid.load()},
              Error{0, "it stopped while using memory or a queue that this process is taking back"});
       report_at = os::Instant::max();
     }

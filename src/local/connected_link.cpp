@@ -21,7 +21,7 @@ std::uint32_t key_used_by(const SendRequest& request) {
 
 Verdict ConnectedLink::execute(const SendRequest& request, const device::Buffers& buffers) {
   if (const Verdict fault = run(request, buffers)) [[unlikely]] {
-    if (Verdict outcome = interpret(*fault)) return outcome;
+    if (Verdict outcome = interpret(request, *fault)) return outcome;
   }
   requester_.next_psn = psn_after(request.length);
   is_admitted_ = false;
@@ -46,7 +46,8 @@ inline Verdict ConnectedLink::run(const SendRequest& request, const device::Buff
     // Answers come first: a peer that has seen the last byte may already have destroyed its QP.
     if (transfer_.is_relaying()) [[unlikely]] {
       const Transfer::Step answer = transfer_.await_owner(*destination_.peer, message);
-      if (answer == Transfer::Step::waiting) return Fault{faults::kPending, "the peer has not yet copied the data"};
+      if (answer == Transfer::Step::waiting)
+        return Fault{faults::kPending, "the peer{pid} has not yet copied the data; is it stopped?"};
       if (answer == Transfer::Step::finished && !request.operation->takes_receive()) break;
     }
     if (Verdict fault = is_xrc_ ? step_through_srq(request, message, finished) : step(request, message, finished)) {
@@ -152,8 +153,7 @@ inline Verdict ConnectedLink::find_receive(const device::ReceiveRequest*& receiv
   }
   if (!std::exchange(is_starved_, true) && is_reliable_ && !destination_.peer->is_self())
     receives_ran_out_ = os::Clock::now();
-  Fault fault{faults::kReceiverNotReady, "the peer's QP {x} has no receive posted, and rnr_retry is {}", peer_number_,
-              own_.attr.rnr_retry};
+  Fault fault = device::explain_not_ready(peer_number_, own_.attr.rnr_retry);
   fault.rnr_timer = rnr_timer_;
   return fault;
 }

@@ -58,7 +58,7 @@ class ConnectedLink final : public device::Link {
   Verdict attach_receiver();
   device::Fault wait_for_room() const;
   Verdict refuse(const device::SendRequest& request, const device::Fault& fault);
-  Verdict interpret(const device::Fault& fault);
+  Verdict interpret(const device::SendRequest& request, device::Fault fault);
   std::uint32_t peer_index() const { return device::index_of_number(peer_number_); }
 
   device::Requester& requester_;

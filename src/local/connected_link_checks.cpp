@@ -35,8 +35,11 @@ void ConnectedLink::connect() {
 Verdict ConnectedLink::find_peer() {
   const auto nobody = [this] {
     const Status arrives = check_arrives_here(device_.session(), own_.path().route);
-    return Fault{faults::kNoAnswer,
-                 arrives ? Error{0, "no process of this fabric has QP {x}", peer_number_} : arrives.error()};
+    return Fault{faults::kNoAnswer, arrives ? Error{0,
+                                                    "no process of this fabric has QP {x}; check dest_qp_num, and that "
+                                                    "both ends have the same --fabric",
+                                                    peer_number_}
+                                            : arrives.error()};
   };
   if (os::Clock::now() < next_search_) return nobody();
   auto found = peers_.find(device::slot_of_number(peer_number_));
@@ -133,7 +136,7 @@ Verdict ConnectedLink::attach_receiver() {
 
 Fault ConnectedLink::wait_for_room() const {
   destination_.receiver->hold();
-  return Fault{faults::kPending, "the peer has not yet made room for the completion"};
+  return Fault{faults::kPending, "the peer{pid} has not yet made room for the completion; is it stopped?"};
 }
 
 // Does to the responder what the fault would. During the visit that found it.
@@ -163,7 +166,10 @@ Verdict ConnectedLink::refuse(const SendRequest& request, const Fault& fault) {
 }
 
 // What a fault means for the requester: nothing, if it is one that UC never hears of.
-Verdict ConnectedLink::interpret(const Fault& fault) {
+Verdict ConnectedLink::interpret(const SendRequest& request, Fault fault) {
+  if (!is_reliable_ && fault.is(faults::kReceiverNotReady)) fault.why = device::explain_no_receive(peer_number_);
+  const Peer* peer = destination_.peer ? destination_.peer.get() : peer_.get();
+  if (peer != nullptr && !fault.is(faults::kLocalProtection)) fault.why.set_process(peer->presence().pid);
   if (fault.is(faults::kPending)) return fault;
   const bool is_silence =
       fault.is(faults::kNoAnswer) || fault.is(faults::kReceiverNotReady) || fault.is(faults::kPeerDead);
@@ -176,6 +182,7 @@ Verdict ConnectedLink::interpret(const Fault& fault) {
    : is_silence                        ? counters.dropped_no_qp
                                        : counters.dropped_refused)
       .add();
+  device::report_drop(*request.operation, requester_.number, peer_number_, fault.why);
   abandon();
   return std::nullopt;
 }

@@ -30,8 +30,9 @@ Verdict DatagramLink::execute(const SendRequest& request, const device::Buffers&
             is_multicast ? send_to_group(request, buffers) : send_to(datagram.qp_number, request, buffers)) {
       return fault;
     }
-  } else {
+  } else if (const Status arrives = check_arrives_here(device_.session(), datagram.route); !arrives) {
     counters().dropped_no_qp.add();
+    device::report_drop(*request.operation, requester_.number, datagram.qp_number, arrives.error());
   }
   count_psn();
   return std::nullopt;
@@ -47,7 +48,11 @@ inline bool DatagramLink::arrives_here(const device::Route& route) {
 }
 
 Verdict DatagramLink::send_to_group(const SendRequest& request, const device::Buffers& buffers) {
-  if (request.datagram.qp_number != device::kMulticastQpNumber) return std::nullopt;
+  if (request.datagram.qp_number != device::kMulticastQpNumber) {
+    device::report_drop(*request.operation, requester_.number, request.datagram.qp_number,
+                        Error{0, "its address is a multicast group's, which needs remote_qpn 0xffffff"});
+    return std::nullopt;
+  }
   const IpAddress& gid = request.datagram.route.destination;
   const std::uint32_t epoch = device_.session().presence().multicast_epoch.load();
   auto group = groups_.find(gid);
@@ -90,7 +95,11 @@ inline Verdict DatagramLink::send_to(std::uint32_t qp_number, const SendRequest&
   if (!is_last(qp_number)) [[unlikely]] {
     const auto found = find(qp_number);
     if (!found) return Fault{faults::kOutOfResources, found.error()};
-    if (*found == nullptr) return drop(counters().dropped_no_qp);
+    if (*found == nullptr) {
+      device::report_drop(*request.operation, requester_.number, qp_number,
+                          Error{0, "no process of this fabric has that QP; check remote_qpn"});
+      return drop(counters().dropped_no_qp);
+    }
   }
 
   const Datagram datagram{request.datagram.route, request.opcode(),
@@ -110,6 +119,14 @@ inline Verdict DatagramLink::send_to(std::uint32_t qp_number, const SendRequest&
   return true;
 }
 
+// Members of a group often only send, so what they miss is no mistake.
+Verdict DatagramLink::explain_drop(device::QpCounters::Count& counter, const Destination& destination, const Datagram& datagram, Error why) const {
+  why.set_process(destination.peer->presence().pid);
+  if (!datagram.route.destination.is_multicast())
+    device::report_drop(device::kOperations[datagram.opcode], requester_.number, destination.number, why);
+  return drop(counter);
+}
+
 // A verdict means that nothing has been done.
 inline Verdict DatagramLink::deliver(Destination& destination, const Datagram& datagram, auto write_payload) {
   const std::uint32_t qp_number = destination.number;
@@ -118,14 +135,17 @@ inline Verdict DatagramLink::deliver(Destination& destination, const Datagram& d
   const device::Visit visit{destination.peer->visitor(), device::QueueId::of_qp(index), device::kNoKey};
   if (const device::QueueStatus status = responder.status.load(); destination.validated != status) [[unlikely]] {
     if (status.is_changing() && status.receives()) return Fault{faults::kPending, "the peer is modifying its QP"};
-    if (check_receives(qp_number, status, responder, IBV_QPT_UD) || responder.is_severed())
-      return drop(counters().dropped_no_qp);
+    if (Verdict deaf = check_receives(qp_number, status, responder, IBV_QPT_UD))
+      return explain_drop(counters().dropped_no_qp, destination, datagram, deaf->why);
+    if (responder.is_severed()) return drop(counters().dropped_no_qp);
     auto receiver = Receiver::of_qp(*destination.peer, qp_number);
     if (!receiver) return Fault{faults::kOutOfResources, receiver.error()};
     destination.receiver = std::move(*receiver);
     destination.validated = status;
   }
-  if (qkey_to_send(datagram.qkey, *requester_.record) != responder.attr.qkey) return drop(counters().dropped_qkey);
+  if (const std::uint32_t qkey = qkey_to_send(datagram.qkey, *requester_.record); qkey != responder.attr.qkey)
+      [[unlikely]]
+    return explain_drop(counters().dropped_qkey, destination, datagram, device::explain_qkey(qkey, responder.attr.qkey));
 
   Receiver& receiver = *destination.receiver;
   LaneWriter& lane = receiver.lane();
@@ -135,10 +155,12 @@ inline Verdict DatagramLink::deliver(Destination& destination, const Datagram& d
   header.flags |= LaneEntry::kHasPayload;
   lane.note_route(header, datagram.route);
   if (!lane.has_room(header)) [[unlikely]] {
-    if (lane.time_full() > kPatienceWithFullLane) return drop(counters().dropped_refused);
+    if (lane.time_full() > kPatienceWithFullLane)
+      return explain_drop(counters().dropped_refused, destination, datagram, Error{0, "the receiver{pid} takes no datagrams; is it stopped?"});
     return Fault{faults::kPending, "the peer has not yet made room for the datagram"};
   }
-  if (receiver.next(own_slot_) == nullptr) return drop(counters().dropped_no_receive);
+  if (receiver.next(own_slot_) == nullptr) [[unlikely]]
+    return explain_drop(counters().dropped_no_receive, destination, datagram, device::explain_no_receive(qp_number));
   header.srq_request = receiver.claim();
   lane.publish(header, write_payload, &datagram.route);
   receiver.consume(false);

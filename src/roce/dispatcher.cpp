@@ -1,6 +1,7 @@
 #include "roce/dispatcher.hpp"
 
 #include "device/completion_queue.hpp"
+#include "device/connection_rules.hpp"
 #include "os/backoff.hpp"
 
 namespace verbena::roce {
@@ -68,6 +69,12 @@ void Dispatcher::dispatch_to(std::uint32_t qp_number, const udp::Received& recei
   visit_qp(device_.shared_view(), qp_number, received);
 }
 
+void Dispatcher::drop(Counter counter, const udp::Received& received, const Error& why) const {
+  drop(counter);
+  // Members of a group often only send, so what they miss is no mistake.
+  if (!received.envelope->destination.is_multicast()) report_dropped_packet(received, why);
+}
+
 [[gnu::noinline]] void Dispatcher::forward(std::uint32_t slot, const udp::Received& received) const {
   const bool has_gone = device_.session().udp_port()->forward(slot, *received.envelope, received.bytes);
   station_.counters().add(has_gone ? Counter::forwarded : Counter::dropped_busy);
@@ -90,9 +97,13 @@ void Dispatcher::dispatch_to(std::uint32_t qp_number, const udp::Received& recei
   if (!suits(packet, record.type)) return drop(Counter::dropped_no_qp);
 
   if (record.type == IBV_QPT_UD) {
-    if (packet.function != Function::marker_echo && packet.qkey != record.attr.qkey) return drop(Counter::dropped_qkey);
+    if (packet.function != Function::marker_echo && packet.qkey != record.attr.qkey)
+      return drop(Counter::dropped_qkey, received, device::explain_qkey(packet.qkey, record.attr.qkey));
   } else if (!record.uses_wire.load(std::memory_order_relaxed) || !is_from_peer(qp, received)) {
-    return drop(Counter::dropped_wrong_source);
+    return drop(
+        Counter::dropped_wrong_source, received,
+        Error{0, "it was sent to {}, but the QP is connected from {} to {}; check dgid and sgid_index at both ends",
+              received.envelope->destination, record.path().route.source, record.path().route.destination});
   }
 
   if (record.is_severed()) return drop(Counter::dropped_on_purpose);
@@ -143,7 +154,8 @@ bool Dispatcher::acquire(Responding& responding) const {
 void Dispatcher::take_datagram(const Addressee& qp, const udp::Received& received) const {
   device::ReceiveSource source;
   if (!source.open_qp(*qp.home, qp.number)) return drop(Counter::dropped_busy);
-  if (source.next(device_.slot()) == nullptr) return drop(Counter::dropped_no_receive);
+  if (source.next(device_.slot()) == nullptr)
+    return drop(Counter::dropped_no_receive, received, device::explain_no_receive(qp.number));
   const wire::Envelope& envelope = *received.envelope;
   const device::Route route{.source = envelope.source,
                             .destination = envelope.destination,

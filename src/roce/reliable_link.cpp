@@ -21,8 +21,8 @@ void ReliableLink::on_modified() {
   station_.add(qp_.number, *this);
   paths_.copy_from(own_, station_.outlet());
   const ibv_qp_attr& attr = own_.attr;
-  terms_ = {service_of(own_.type), attr.path_mtu,  attr.max_rd_atomic,
-            paths_.timeout(own_),  attr.retry_cnt, attr.rnr_retry};
+  terms_ = {service_of(own_.type), attr.path_mtu,  attr.max_rd_atomic, paths_.timeout(own_),
+            attr.retry_cnt,        attr.rnr_retry, attr.dest_qp_num};
   if (requester_) requester_->terms = terms_;
 }
 
@@ -78,7 +78,21 @@ void ReliableLink::on_response(const wire::Packet& packet, wire::Payload payload
   requester_->on_response(packet, payload, now);
 }
 
-void ReliableLink::on_time(os::Instant now) { requester_->on_time(now); }
+void ReliableLink::on_time(os::Instant now) {
+  if (const std::optional<Requester::Wait> wait = requester_->wait()) explain_if_long(*wait, now);
+  requester_->on_time(now);
+}
+
+void ReliableLink::explain_if_long(const Requester::Wait& wait, os::Instant now) {
+  if (std::exchange(awaited_packet_, wait.packet) != wait.packet) explain_at_ = now + kLongWait;
+  if (now < explain_at_) return;
+  explain_at_ = os::Instant::max();
+  device::report_long_wait(
+      *wait.request, qp_.number,
+      wait.rnr_timer
+          ? device::explain_not_ready(terms_.dest_qp, terms_.rnr_retry).why
+          : Error{0, "QP {x} does not answer; check dgid and dest_qp_num, and that it is in RTR", terms_.dest_qp});
+}
 
 // The key may have been deregistered since the request was posted, so it is checked for each packet.
 inline Verdict ReliableLink::use_memory(const SendRequest& request, Segment segment, device::PageCheck::Use use,

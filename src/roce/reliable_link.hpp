@@ -33,6 +33,7 @@ class ReliableLink final : public device::Link, Station::Sender, Requester::Host
   void on_outcome() override;
   bool migrate() override;
 
+  void explain_if_long(const Requester::Wait& wait, os::Instant now);
   device::Verdict use_memory(const device::SendRequest& request, Segment segment, device::PageCheck::Use use,
                              auto copy);
 
@@ -52,6 +53,8 @@ class ReliableLink final : public device::Link, Station::Sender, Requester::Host
   device::PageCheck::For serves_ = device::PageCheck::For::peer;
   Paths paths_;
   Requester::Terms terms_;
+  std::optional<std::uint64_t> awaited_packet_;
+  os::Instant explain_at_;
   std::shared_ptr<Destination> destination_;
   std::unique_ptr<Requester> requester_;  // From the first request on, so that an idle QP is small.
 };

@@ -24,6 +24,7 @@ class Requester final : Flow::Member {
     std::uint8_t timeout = 14;
     std::uint8_t retry_cnt = 7;
     std::uint8_t rnr_retry = 7;
+    std::uint32_t dest_qp = 0;
   };
 
   // No call may come back into the requester or its flow.
@@ -64,6 +65,17 @@ class Requester final : Flow::Member {
 
   std::uint32_t finished() const { return finished_; }         // Counts the requests that have succeeded, in order.
   const device::Verdict& failure() const { return failure_; }  // Of the one after those. Then it does nothing more.
+
+  // What the oldest request is waiting for, if any is.
+  struct Wait {
+    const device::SendRequest* request;
+    std::uint64_t packet;                   // Changes with any progress.
+    std::optional<std::uint8_t> rnr_timer;  // If the last answer was an RNR NAK.
+  };
+  std::optional<Wait> wait() const {
+    if (unacknowledged_ == never_sent_) return std::nullopt;
+    return Wait{works_.front().request, unacknowledged_, rnr_timer_};
+  }
 
  private:
   static constexpr std::uint64_t kLongestWireRead = 512 << 10;
@@ -137,6 +149,7 @@ class Requester final : Flow::Member {
   std::uint8_t probes_ = 0;
   std::uint8_t retries_ = 0;
   std::uint8_t rnr_retries_ = 0;
+  std::optional<std::uint8_t> rnr_timer_;
   std::optional<os::Instant> rnr_wait_end_;
   os::Instant probe_time_;
   os::Instant timeout_time_;

@@ -22,7 +22,7 @@ os::Duration timeout_of(std::uint8_t code) {
 }
 
 Fault explain_nak(std::uint8_t syndrome) {
-  constexpr const char* kRule = "the peer answered with the NAK for {}; the reason is known at that end";
+  constexpr const char* kRule = "the peer answered with the NAK for {}; the reason is printed at that end";
   switch (syndrome) {
     case wire::syndrome::kInvalidRequest: return {faults::kForbiddenRequest, kRule, "an invalid request"};
     case wire::syndrome::kRemoteAccessError: return {faults::kRemoteAccess, kRule, "an access error"};
@@ -102,9 +102,9 @@ void Requester::on_receiver_not_ready(std::uint8_t timer, os::Instant now) {
   counters_.add(Counter::rnr_naks_received);
   if (rnr_wait_end_) return;
   if (terms.rnr_retry != device::kRetryForEver && rnr_retries_++ == terms.rnr_retry) {
-    return fail(
-        {faults::kReceiverNotReady, "the peer's QP has no receive posted, and rnr_retry is {}", terms.rnr_retry});
+    return fail(device::explain_not_ready(terms.dest_qp, terms.rnr_retry));
   }
+  rnr_timer_ = timer;
   rnr_wait_end_ = now + device::rnr_delay(timer);
   is_probing_ = true;
   go_back();
@@ -129,6 +129,7 @@ void Requester::advance(std::uint64_t number, os::Instant now) {
   flow_.on_acknowledged(position_of(0, number) - position, has_cut_read);
   is_probing_ = has_gone_back_for_response_ = false;
   rnr_retries_ = 0;
+  rnr_timer_.reset();
   rnr_wait_end_.reset();
   stray_expectation_.reset();
   recharge();
@@ -193,8 +194,9 @@ void Requester::on_timeout(os::Instant now) {
   } else if (stray_expectation_) {
     return fail(device::explain_psn(unacknowledged_ & device::kMask24, *stray_expectation_));
   } else {
-    return fail({faults::kNoAnswer, "the peer has not answered in {} time-outs of {} ms", retries_,
-                 timeout_of(terms.timeout) / 1ms});
+    return fail({faults::kNoAnswer,
+                 "QP {x} has not answered in {} time-outs of {} ms; check dgid and dest_qp_num, and that it is in RTR",
+                 terms.dest_qp, retries_, timeout_of(terms.timeout) / 1ms});
   }
   probe(now);
 }

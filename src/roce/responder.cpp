@@ -76,7 +76,7 @@ void Responder::on_unreliable(const wire::Packet& packet, wire::Payload payload)
   if (const Verdict fault = execute(packet, request, payload)) [[unlikely]] {
     state_.message.is_open = false;
     counters_.add(fault->is(faults::kReceiverNotReady) ? Counter::dropped_no_receive : Counter::dropped_refused);
-    if (fault->consequence->is_in_receive_request()) host_.refuse(request, *fault);
+    fault->consequence->is_in_receive_request() ? host_.refuse(request, *fault) : host_.explain_drop(*fault);
   }
 }
 

@@ -68,6 +68,8 @@ class Responder {
 
     // Does to the QP what the fault calls for. On RC and XRC it must get no more packets.
     virtual void refuse(const device::SendRequest& request, const device::Fault& fault) = 0;
+    // UC has lost a message, and neither program will get a completion that says so.
+    virtual void explain_drop(const device::Fault& /*fault*/) {}
 
    protected:
     ~Host() = default;

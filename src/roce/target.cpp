@@ -13,6 +13,11 @@ using device::SendRequest;
 using device::Verdict;
 namespace faults = device::faults;
 
+void report_dropped_packet(const udp::Received& received, const Error& why) {
+  report(Topic::drop,
+         Error{0, "a packet from {} to QP {x} was dropped", received.envelope->source, received.packet.dest_qp}, why);
+}
+
 Target::Target(Station& station, XrcClaims& xrc_claims, const Addressee& qp, Responding::State& state,
                const udp::Received& received)
     : station_(station),
@@ -187,6 +192,11 @@ inline void Target::deliver(const SendRequest& request, ibv_wc_status status, co
   if (std::exchange(state_.claim, 0) != 0 && is_xrc()) xrc_claims_.on_completed(qp_.number, state_.epoch);
 }
 
+void Target::explain_drop(const Fault& fault) {
+  report_dropped_packet(received_,
+                        fault.is(faults::kReceiverNotReady) ? device::explain_no_receive(qp_.number) : fault.why);
+}
+
 void Target::refuse(const SendRequest& request, const Fault& fault) {
   const device::Consequence& consequence = *fault.consequence;
   const bool completes_receive =
@@ -194,8 +204,8 @@ void Target::refuse(const SendRequest& request, const Fault& fault) {
   // First, so that whoever polls the error finds the state too.
   qp_.home->fail_qp(device::index_of_number(qp_.number), qp_.status.epoch, completes_receive ? 0 : consequence.notice);
   if (completes_receive) return deliver(request, consequence.receive, &fault.why);
-  report(Error{0, "QP {x} failed, refusing {} from QP {x} of {}", qp_.number, request.operation->name,
-               qp_.record.attr.dest_qp_num, received_.envelope->source},
+  report(Error{0, "{} from QP {x} of {} was refused, and QP {x} has failed", request.operation->name,
+               qp_.record.attr.dest_qp_num, received_.envelope->source, qp_.number},
          fault.why);
 }
 

@@ -40,6 +40,7 @@ class Target final : Responder::Host {
   Verdict invalidate(std::uint32_t rkey) override;
   void complete_receive(const device::SendRequest& request) override;
   void refuse(const device::SendRequest& request, const device::Fault& fault) override;
+  void explain_drop(const device::Fault& fault) override;
 
   bool is_xrc() const { return packet_.service == wire::Service::xrc; }
   Way way() const { return station_.outlet().way_of(qp_.record.path().route); }
@@ -64,5 +65,7 @@ class Target final : Responder::Host {
   std::optional<device::ReceiveSource> source_;
   const device::ReceiveRequest* receive_ = nullptr;
 };
+
+[[gnu::cold]] void report_dropped_packet(const udp::Received& received, const Error& why);
 
 }  // namespace verbena::roce

@@ -25,6 +25,7 @@ void install_memory_operations(verbs_context& operations);
 void install_cq_operations(verbs_context& operations);
 void install_qp_operations(verbs_context& operations);
 void install_srq_operations(verbs_context& operations);
+void install_unsupported_operations(verbs_context& operations);
 
 inline Status check_given(const void* pointer, const char* name) {
   if (pointer == nullptr) return Error{EINVAL, "{} is null", name};
@@ -40,7 +41,11 @@ Result<T*> usable(T* object, const char* name) {
 }
 
 inline Result<device::Context*> usable_context(ibv_context* context) {
-  return usable(context != nullptr ? &device::Context::of(context) : nullptr, "the context");
+  if (context == nullptr) {
+    return Error{EINVAL,
+                 "the context is null; if it is a CM id's, a wildcard bind gives none: use that of a request's id"};
+  }
+  return usable(&device::Context::of(context), "the context");
 }
 
 // A destroy verb.

@@ -143,7 +143,7 @@ VERBENA_EXPORT ibv_context* ibv_open_device(ibv_device* listed) {
     VERBENA_TRY_LET(context, Context::open(*device, adapter));
     context->handle()->device = listed;
     for (const auto install : {install_device_operations, install_memory_operations, install_cq_operations,
-                               install_qp_operations, install_srq_operations}) {
+                               install_qp_operations, install_srq_operations, install_unsupported_operations}) {
       install(*context);
     }
     return context.release()->handle();

@@ -40,4 +40,5 @@ def test_perftest(host, program, flags):
     rows = [(int(size), int(count)) for size, count in re.findall(r"(?m)^ (\d+) +(\d+) +\S+ +\S+", client)]
     assert [count for _, count in rows] == [iterations * (64 if flags == "-q 64" else 1)] * (23 if flags == "-a" else 1)
     assert flags != "-a" or rows[-1][0] == 8 << 20
-    assert "verbena:" not in server + client
+    # Without flow control, UD and UC outrun their receivers.
+    assert [line for line in re.findall("verbena: .*", server + client) if "was dropped" not in line] == []

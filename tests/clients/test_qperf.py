@@ -21,8 +21,8 @@ def check(host, test, flags, link_layer):
     figures = re.findall(r"(?:latency|bw|msg_rate) += +([\d.,]+) ", output)
     assert f"{test}:\n" in output
     assert figures and all(float(figure.replace(",", "")) > 0 for figure in figures)
-    # qperf frees objects that are still in use, and ignores the refusal.
-    assert [line for line in re.findall("verbena: .*", output + server.output) if "EBUSY" not in line] == []
+    # qperf frees objects that are still in use, and ignores the refusal. Its UD and UC outrun their receivers.
+    assert re.findall("verbena: (?!.*(?:EBUSY|was dropped)).*", output + server.output) == []
 
 
 @pytest.mark.parametrize("test", RC + UC + UD)

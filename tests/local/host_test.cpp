@@ -228,23 +228,23 @@ TEST(ServiceThread, TakesNoSignalOfTheProgram) {
   EXPECT_EQ(others, 1);
 }
 
-auto IsOneLine() { return AllOf(StartsWith("verbena: "), testing::MatchesRegex("[^\n]*\n")); }
+auto IsOneMessage() { return AllOf(StartsWith("verbena: "), testing::MatchesRegex("[^\n]*\n  [^\n]*\n")); }
 
-TEST(Reasons, OfARefusedCallTakeOneLineWithTheNumbers) {
+TEST(Reasons, OfARefusedCallTakeOneMessageWithTheNumbers) {
   Owner::run(kAuto, [](Owner& owner) {
     ibv_context* context = owner.node().context.get();
     const std::string limit = std::to_string(query_device(context).max_cqe);
     EXPECT_THAT(
         stderr_of([&] { EXPECT_EQ(refusal(ibv_create_cq(context, 987'654'321, nullptr, nullptr, 0)), EINVAL); }),
-        AllOf(IsOneLine(), HasSubstr("ibv_create_cq"), HasSubstr("987654321"), HasSubstr(limit)));
+        AllOf(IsOneMessage(), HasSubstr("ibv_create_cq"), HasSubstr("987654321"), HasSubstr(limit)));
     Request request = owner.here.request(IBV_WR_SEND, 4321);
     request.flags |= IBV_SEND_INLINE;
     EXPECT_THAT(stderr_of([&] { EXPECT_EQ(owner.here.try_post(request), EINVAL); }),
-                AllOf(IsOneLine(), HasSubstr("ibv_post_send"), HasSubstr("4321"), HasSubstr("64")));
+                AllOf(IsOneMessage(), HasSubstr("ibv_post_send"), HasSubstr("4321"), HasSubstr("64")));
   });
 }
 
-TEST(Reasons, OfAFailedRequestTakeOneLineAndItsFlushesNone) {
+TEST(Reasons, OfAFailedRequestTakeOneMessageAndItsFlushesNone) {
   Owner::run(kAuto, [](Owner& owner) {
     const End& here = owner.here;
     EXPECT_EQ(stderr_of([&] { EXPECT_TRUE(delivers(here, owner.there)); }), "");
@@ -255,7 +255,7 @@ TEST(Reasons, OfAFailedRequestTakeOneLineAndItsFlushesNone) {
                   EXPECT_EQ(here.perform(write), IBV_WC_REM_ACCESS_ERR);
                   EXPECT_EQ(here.perform(write), IBV_WC_WR_FLUSH_ERR);
                 }),
-                AllOf(IsOneLine(), HasSubstr("REM_ACCESS_ERR"), HasSubstr("4321"), HasSubstr(rkey)));
+                AllOf(IsOneMessage(), HasSubstr("REM_ACCESS_ERR"), HasSubstr("4321"), HasSubstr(rkey)));
   });
 }
 

@@ -80,15 +80,20 @@ TEST(IpAddress, KnowsItsKindAndItsText) {
 
 // Reports are counted for the life of a process, so these tests take new ones.
 
-TEST(Report, FallsSilentOnARuleThatIsBrokenOften) {
+TEST(Report, SumsUpARuleThatIsBrokenOften) {
   const std::string text = Child{}.run([] {
     return stderr_of([] {
       for (int i = 0; i < 100; ++i) report_refusal("call", Error{EINVAL, "again {}", i});
       report(Error{0, "subject"}, Error{0, "another rule"});
     });
   });
-  EXPECT_THAT(text, testing::StartsWith("verbena: call failed with EINVAL: again 0\n"));
-  EXPECT_THAT(text, testing::EndsWith("again 9 (not reported again)\nverbena: subject: another rule\n"));
+  EXPECT_EQ(text,
+            "verbena: call failed with EINVAL\n  again 0\n"
+            "verbena: call failed with EINVAL\n  again 1\n"
+            "verbena: call failed with EINVAL\n  again 2\n"
+            "verbena: call failed with EINVAL (10 like this so far)\n  again 9\n"
+            "verbena: call failed with EINVAL (100 like this so far)\n  again 99\n"
+            "verbena: subject\n  another rule\n");
 }
 
 TEST(Report, KeepsErrnoAndRaisesNoSigpipe) {
