@@ -18,6 +18,8 @@ void Connection::on_deadline(Instant now, ResendBudget& budget) {
     enter(State::idle);
     notify(ib_cm::TimewaitExit{});
   } else if (retries_left_ > 0) {
+    if (state_ == State::dreq_sent && !orphan_ && retries_left_ == max_retries_)
+      outputs_.silent_on_dreq.push_back(address_of(terms_.primary.remote));
     --retries_left_;
     deadline_ = now + patience_;
     if (!is_peer_unproven_ || budget.spend(now)) transmit(unanswered_);

@@ -88,7 +88,7 @@ void IdCore::destroy() {
     std::swap(callbacks, callbacks_);
     std::swap(lease, lease_);
   }
-  while (in_callback_ && !thread_.is_current()) locked->wait(callback_ended_);
+  while (in_callback_ && !thread_.is_current()) locked->wait(callback_ended_, os::Instant::max());
 }
 
 void IdCore::on_notice(cm::Access& access, const cm::Notice& notice) {

@@ -72,6 +72,12 @@ void Manager::on_deadline() {
   const Access access{*this};
   port_deadline_.reset();
   survive([&] { machine_.on_deadline(os::Clock::now()); });
+  for (const IpAddress& peer : std::exchange(machine_.outputs().silent_on_dreq, {})) {
+    report(Topic::wait, Error{0, "the disconnection from {} is waiting", peer},
+           Error{0,
+                 "the peer has not answered the DREQ; it must answer too, with rdma_disconnect on "
+                 "RDMA_CM_EVENT_DISCONNECTED"});
+  }
 }
 
 void Manager::on_addresses_changed() {
@@ -184,9 +190,9 @@ Result<Lease> Access::send_peer_to_peer(Handle id, const ib_cm::Req& req,
   return lease;
 }
 
-void Access::wait(std::condition_variable& changed) {
+void Access::wait(std::condition_variable& changed, Instant until) {
   flush();
-  changed.wait(lock_);
+  changed.wait_until(lock_, until);
 }
 
 // NOLINTEND(clang-analyzer-core.*)

@@ -83,8 +83,9 @@ class VERBENA_CM_PRIVATE Access {
   Result<Lease> send_peer_to_peer(Handle id, const ib_cm::Req& req, const fabric::ManagementPort::Listener& listener,
                                   Machine::Filter filter);
 
-  // Delivers the outputs, and lets go of the lock until `changed` is notified. Callers check their condition again.
-  void wait(std::condition_variable& changed);
+  // Delivers the outputs, and lets go of the lock until `changed` is notified or the time has come. Callers check their
+  // condition again.
+  void wait(std::condition_variable& changed, Instant until);
 
  private:
   void flush() noexcept;

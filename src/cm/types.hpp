@@ -58,6 +58,7 @@ struct Outputs {
   std::vector<Datagram> datagrams;
   std::vector<std::uint32_t> changed;  // The communication ids whose farewell may be another now.
   std::deque<Notice> notices;
+  std::vector<IpAddress> silent_on_dreq;  // Peers that have let a first DREQ time out, while a program waits.
 };
 
 inline IpAddress address_of(const ibv_gid& gid) { return IpAddress::from_bytes(gid.raw); }

@@ -64,7 +64,8 @@ Result<ManagementPort::Lease> AgentPort::bind(const PortBinding& binding) {
                                binding.address == IpAddress::ipv6_loopback();
   if (!needs_no_device && !addresses().owns(binding.address)) {
     return Error{EADDRNOTAVAIL, "{} is not an address of this {}", binding.address,
-                 is_networked_ ? "fabric, which has only those of --address" : "host"};
+                 is_networked_ ? "fabric, which has only those of --address" : "host"}
+        .as_answer();
   }
   if (binding.port != 0 && binding.port < kFirstUnprivilegedPort && !may_bind_privileged_ports()) {
     return Error{EACCES, "port {} is below {}, which takes CAP_NET_BIND_SERVICE", binding.port, kFirstUnprivilegedPort};

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "base/report.hpp"
+
 namespace verbena::rdmacm {
 namespace {
 
@@ -139,7 +141,14 @@ void Id::acknowledge_last_event() {
 }
 
 void Id::await_acknowledgements(cm::Access& access) {
-  for (const std::uint64_t fetched = fetched_; acknowledged_count_ < fetched;) access.wait(acknowledged_);
+  auto explain_at = os::Clock::now() + kLongWait;
+  for (const std::uint64_t fetched = fetched_; acknowledged_count_ < fetched; access.wait(acknowledged_, explain_at)) {
+    if (os::Clock::now() < explain_at) continue;
+    report(Topic::wait, Error{0, "destroying or migrating a CM id is waiting"},
+           Error{0, "{} of its events are not acknowledged; call rdma_ack_cm_event for each event first",
+                 fetched - acknowledged_count_});
+    explain_at += std::chrono::days{1};
+  }
 }
 
 }  // namespace verbena::rdmacm

@@ -14,6 +14,23 @@ Status check_depth(const char* name, std::uint8_t asked, std::uint8_t limit) {
   return Error{EINVAL, "{} is {}, and the device allows {}", name, asked, limit};
 }
 
+Error explain_ending(const rdma_cm_event& event, const SocketAddress& peer) {
+  using ib_cm::RejectReason;
+  const auto is_rejected_for = [&](RejectReason reason) {
+    return event.event == RDMA_CM_EVENT_REJECTED && event.status == static_cast<int>(reason);
+  };
+  const char* rule =
+      "the CM at port {} of {} has refused; the status is its reason code in the InfiniBand specification";
+  if (is_rejected_for(RejectReason::invalid_service_id)) {
+    rule = "nobody listens on port {} of {}; start the server first, and with the same --fabric";
+  } else if (is_rejected_for(RejectReason::consumer)) {
+    rule = "the program at port {} of {} has called rdma_reject, or has destroyed its id or ended";
+  } else if (event.status == -ETIMEDOUT) {
+    rule = "port {} of {} has not answered; check --address and --udp-port at both ends, and that the peer runs";
+  }
+  return Error{0, rule, peer.port, peer.address};
+}
+
 }  // namespace
 
 // The parameters with their defaults filled in and the id's QP named.
@@ -25,7 +42,8 @@ Result<rdma_conn_param> Id::checked(const rdma_conn_param* parameters, std::size
                         .rnr_retry_count = kMaxRetries};
   if (parameters != nullptr) terms = *parameters;
   if (terms.private_data != nullptr && terms.private_data_len > max_private_data) {
-    return Error{EINVAL, "{} bytes of private data exceed the {} that fit", terms.private_data_len, max_private_data};
+    return Error{EINVAL, "{} bytes of private data exceed the {} that fit; send the rest as a message",
+                 terms.private_data_len, max_private_data};
   }
   if (!is_datagram()) {
     const cm::Adapter& adapter = runtime_.adapter();
@@ -130,6 +148,13 @@ bool Id::advance(const Event& next) {
 }
 
 bool Id::act_on(Event& fetched) {
+  const bool is_refused = fetched.event == RDMA_CM_EVENT_REJECTED || fetched.event == RDMA_CM_EVENT_UNREACHABLE;
+  if (is_refused && !failed_to_connect_) {
+    // Libraries connect in order to learn whether anyone listens.
+    report(Topic::probe,
+           Error{0, "the connection ended in {} with status {}", rdma_event_str(fetched.event), fetched.status},
+           explain_ending(fetched, destination_));
+  }
   Status done;
   switch (fetched.event) {
     case RDMA_CM_EVENT_CONNECT_RESPONSE:

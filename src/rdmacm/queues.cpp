@@ -41,7 +41,8 @@ template <class Attributes>
 Status choose_pd(Id& id, Attributes& attributes, std::uint32_t pd_bit) {
   if ((attributes.comp_mask & pd_bit) == 0 || attributes.pd == nullptr) attributes.pd = id.pd;
   attributes.comp_mask |= pd_bit;
-  if (attributes.pd->context != id.verbs) return Error{EINVAL, "the PD belongs to another context than id->verbs"};
+  if (attributes.pd->context != id.verbs)
+    return Error{EINVAL, "the PD belongs to another context than id->verbs; allocate it from id->verbs"};
   return {};
 }
 
