@@ -14,6 +14,7 @@ namespace verbena {
 namespace {
 
 constexpr std::uint64_t kReportsInFull = 3;
+constexpr std::uint64_t kHabit = 100;
 
 // No lock, so that it works in a forked child whatever the parent's threads were doing.
 struct Tally {
@@ -70,11 +71,24 @@ bool is_power_of_ten(std::uint64_t count) {
   return count == 1;
 }
 
-void report_unless_repeated(const char* source, Report message) {
+Tally& tally_of(const char* source, Topic topic, const Report& message) {
   const auto number = [](const char* literal) { return reinterpret_cast<std::uint64_t>(literal); };
-  std::uint64_t key = (number(message.reason.rule()) * 31 + number(source)) * 31 + static_cast<unsigned>(message.topic);
+  std::uint64_t key = (number(message.reason.rule()) * 31 + number(source)) * 31 + static_cast<unsigned>(topic);
   for (const std::string& line : message.details) key = key * 31 + std::hash<std::string>{}(line);
-  Tally& tally = tally_of(key);
+  return tally_of(key);
+}
+
+// Topic::probe stands only if a library has asked. Finding out takes microseconds, so what has become a habit, such as
+// a full queue for flow control, is taken to have the same caller as before.
+Topic topic_of_probe(const char* source, const Report& message) {
+  for (const Topic topic : {Topic::probe, Topic::refusal}) {
+    if (tally_of(source, topic, message).count.load() >= kHabit) return topic;
+  }
+  return CallStack::capture().begins_in_library() ? Topic::probe : Topic::refusal;
+}
+
+void report_unless_repeated(const char* source, Report message) {
+  Tally& tally = tally_of(source, message.topic, message);
   const std::uint64_t count = ++tally.count, in_full = message.details.empty() ? kReportsInFull : 1;
   if (count > in_full && !is_power_of_ten(count)) {
     if (tally.sample.load() == nullptr) hold_back(tally, {message.topic, message.subject, message.reason});
@@ -85,10 +99,9 @@ void report_unless_repeated(const char* source, Report message) {
   write_report(message);
 }
 
-// From here on Topic::probe means that a library has asked.
 void report_from(const char* source, Report message) {
   const int saved_errno = errno;
-  if (message.topic == Topic::probe && !CallStack::capture().begins_in_library()) message.topic = Topic::refusal;
+  if (message.topic == Topic::probe) message.topic = topic_of_probe(source, message);
   report_unless_repeated(source, message);
   errno = saved_errno;
 }

@@ -138,7 +138,9 @@ void CompletionQueue::deliver_from_wire(const Arrival& arrival, PageCheck::For w
 }
 
 inline const Completion& CompletionQueue::pop() {
-  const Completion& entry = entries()[first_];
+  Completion& entry = entries()[first_];
+  if (watcher() != nullptr) [[unlikely]]
+    watcher()->on_polled(entry);
   // Starting over when empty keeps a large CQ in the cache.
   first_ = --count_ == 0 || first_ + 1 == capacity_ ? 0 : first_ + 1;
   entry.queue->retire(entry.mark);
@@ -220,6 +222,7 @@ void CompletionQueue::purge(const std::function<bool(const Completion&)>& is_of_
   for (std::uint32_t i = 0; i < count_; ++i) {
     const Completion& entry = entries()[(first_ + i) % capacity_];
     if (is_of_queue(entry)) {
+      if (watcher() != nullptr) watcher()->on_purged(entry);
       entry.queue->retire(entry.mark);
     } else {
       entries()[(first_ + kept++) % capacity_] = entry;

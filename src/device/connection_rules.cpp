@@ -58,6 +58,18 @@ void report_long_wait(const SendRequest& request, std::uint32_t qp_number, const
          why);
 }
 
+void warn_of_rnr_timer(const SendRequest& request, std::uint32_t qp_number, std::uint8_t timer) {
+  const auto milliseconds = rnr_delay(timer) / std::chrono::milliseconds{1};
+  if (milliseconds < 100) return;
+  report(
+      Topic::warning,
+      Error{0, "{} (wr_id {}, QP {x}) is put off for {} ms", request.operation->name, request.wr_id, qp_number,
+            milliseconds},
+      Error{0,
+            "the peer had no receive posted, and its min_rnr_timer is {}; post receives before connecting or accepting",
+            timer});
+}
+
 Fault explain_not_ready(std::uint32_t qp_number, std::uint8_t rnr_retry) {
   return Fault{faults::kReceiverNotReady, "the peer's QP {x}{pid} has no receive posted, and rnr_retry is {}; {}",
                qp_number, rnr_retry,

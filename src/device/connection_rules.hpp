@@ -45,6 +45,8 @@ inline std::uint32_t qkey_to_send(std::uint32_t requested, const QpRecord& sende
 [[gnu::cold]] void report_drop(const Operation& operation, std::uint32_t from_qp, std::uint32_t to_qp,
                                const Error& why);
 [[gnu::cold]] void report_long_wait(const SendRequest& request, std::uint32_t qp_number, const Error& why);
+// For VERBENA_CHECK. Says nothing of a short one.
+[[gnu::cold]] void warn_of_rnr_timer(const SendRequest& request, std::uint32_t qp_number, std::uint8_t timer);
 
 [[gnu::cold]] Fault explain_not_ready(std::uint32_t qp_number, std::uint8_t rnr_retry);
 [[gnu::cold]] Error explain_qkey(std::uint32_t sent, std::uint32_t expected);

@@ -19,6 +19,7 @@ Context::Context(Device& device, std::uint32_t adapter, os::Doorbell doorbell)
 }
 
 Context::~Context() {
+  if (Watcher* watcher = device_.watcher()) watcher->on_closing(*this);
   device_.remove_port_listener(events_);
   while (!objects_.empty()) {
     Object& object = *objects_.begin()->second;
@@ -41,6 +42,7 @@ Status Context::adopt(std::unique_ptr<Object> object) {
 }
 
 void Context::release(Object& object) {
+  if (Watcher* watcher = object.watcher()) watcher->on_destroyed(object);
   const ObjectKind kind = object.kind();
   std::unique_lock lock{mutex_};
   auto entry = objects_.extract({kind, object.serial()});

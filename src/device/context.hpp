@@ -37,6 +37,7 @@ class Context : public verbs_context {
     T* object = made.get();
     VERBENA_TRY(adopt(std::move(made)));
     const Status opened = without_exceptions([&] { return object->open(std::forward<Arguments>(arguments)...); });
+    if (opened && object->watcher() != nullptr) object->watcher()->on_made(*object);
     if (opened) return object;
     release(*object);
     return opened.error();

@@ -225,6 +225,8 @@ void Device::on_outages_changed() {
 }
 
 void Device::before_exit() {
+  if (watcher_) watcher_->before_exit();
+
   transport_->before_exit();
   const udp::Instruments& instruments = session_->settings().instruments;
   if (instruments.counters.empty()) return;

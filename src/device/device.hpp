@@ -14,6 +14,7 @@
 #include "device/registry.hpp"
 #include "device/transport.hpp"
 #include "device/visit.hpp"
+#include "device/watcher.hpp"
 #include "device/xrc_targets.hpp"
 #include "fabric/session.hpp"
 
@@ -60,6 +61,8 @@ class Device final : fabric::Session::Observer {
   std::uint32_t number_of(std::uint32_t qp_or_srq_index) const { return slot() << kQpIndexBits | qp_or_srq_index; }
 
   Transport& transport() const { return *transport_; }
+  Watcher* watcher() const { return watcher_.get(); }  // Null unless VERBENA_CHECK is set.
+  void set_watcher(std::unique_ptr<Watcher> watcher) { watcher_ = std::move(watcher); }  // Before there is any object.
   QueueHeap& heap() { return *heap_; }
   KeyTable& keys() { return *keys_; }
   MulticastGroups& multicast_groups() { return multicast_groups_; }
@@ -139,6 +142,7 @@ class Device final : fabric::Session::Observer {
   MulticastGroups multicast_groups_;
   XrcTargets xrc_targets_;
   std::unique_ptr<Transport> transport_;
+  std::unique_ptr<Watcher> watcher_;
 
   std::mutex registries_mutex_;
   std::optional<Registry<QueuePair>> qps_;

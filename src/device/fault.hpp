@@ -34,6 +34,8 @@ inline constexpr Consequence kOutOfResources{IBV_WC_GENERAL_ERR};
 inline constexpr Consequence kPending{IBV_WC_SUCCESS};
 // No fault either: the link has taken the request, and will tell how it ends.
 inline constexpr Consequence kInFlight{IBV_WC_SUCCESS};
+// Nor this: the watcher makes the request late.
+inline constexpr Consequence kHeld{IBV_WC_SUCCESS};
 // The request is tried again until the QP's retries for it are used up.
 inline constexpr Consequence kNoAnswer{IBV_WC_RETRY_EXC_ERR};
 inline constexpr Consequence kReceiverNotReady{IBV_WC_RNR_RETRY_EXC_ERR};

@@ -112,6 +112,7 @@ void MemoryRegion::publish(const Registration& registration, std::unique_ptr<Exp
   record.placement = exposure_ ? exposure_->placement() : Placement{};
   record.lkey.store(key_);
   record.rkey.store(key_ | kRemoteKeyBit);
+  if (watcher() != nullptr) watcher()->on_registered(*this);
 }
 
 Status MemoryRegion::check_unused() const {
@@ -125,6 +126,7 @@ void MemoryRegion::revoke() {
   if (may_have_received) device().settle_arrivals();
   device().keys().revoke_region(key_);
   if (may_have_received) device().settle_arrivals();
+  if (watcher() != nullptr) watcher()->on_revoked(*this);
 }
 
 void MemoryRegion::withdraw() {

@@ -27,7 +27,11 @@ void EventLedger::wait_until_settled(ObjectKind kind, const char* cure) {
 }
 
 Object::Object(Context& owner, ObjectKind kind)
-    : owner_(owner), device_(owner.device()), kind_(kind), serial_(device_.next_serial()) {}
+    : owner_(owner),
+      device_(owner.device()),
+      watcher_(device_.watcher()),
+      kind_(kind),
+      serial_(device_.next_serial()) {}
 
 Status Object::check_unused() const {
   const std::uint32_t users = users_.load();

@@ -13,6 +13,7 @@ namespace verbena::device {
 
 class Context;
 class Device;
+class Watcher;
 
 // In the order in which a closing context destroys them: an object uses only those of later kinds.
 enum class ObjectKind : std::uint8_t {
@@ -53,6 +54,7 @@ class Object {
 
   Context& owner() const { return owner_; }
   Device& device() const { return device_; }
+  Watcher* watcher() const { return watcher_; }
   ObjectKind kind() const { return kind_; }
   std::uint32_t serial() const { return serial_; }  // Never 0.
 
@@ -72,6 +74,7 @@ class Object {
 
   Context& owner_;
   Device& device_;
+  Watcher* watcher_;  // The device's, at hand for the data path.
   ObjectKind kind_;
   std::uint32_t serial_;
   std::atomic<std::uint32_t> users_{0};

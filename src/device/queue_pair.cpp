@@ -125,6 +125,7 @@ Status QueuePair::make_queues(ibv_qp_init_attr_ex& attr) {
 
 void QueuePair::fill_record() {
   record_->type = type();
+  record_->is_watched = watcher() != nullptr;
   record_->serial = serial();
   record_->pd = pd_ ? pd_->number() : 0;
   record_->recv_cq = recv_cq_ ? recv_cq_->index() : 0;
@@ -192,7 +193,7 @@ Status QueuePair::post_receive(ibv_recv_wr*& wr) {
   if (now == IBV_QPS_RESET) [[unlikely]]
     return Error{EINVAL, "QP {x} is in RESET; move it to INIT first", number()};
   const Status posted = [&]() -> Status {
-    for (; wr != nullptr; wr = wr->next) VERBENA_TRY(receive_queue_->post(*wr));
+    for (; wr != nullptr; wr = wr->next) VERBENA_TRY(receive_queue_->post(*wr, watcher()));
     return {};
   }();
   locked.unlock();
@@ -242,6 +243,10 @@ void QueuePair::raise(ibv_event_type event) {
 void QueuePair::announce_notices() {
   const std::uint32_t notices = record_->notices.exchange(0);
   if ((notices & kNoticeFirstPacket) != 0 && !std::exchange(has_seen_first_packet_, true)) raise(IBV_EVENT_COMM_EST);
+  if ((notices & kNoticeRkeyToVet) != 0) {
+    const std::uint32_t rkey = record_->rkey_to_vet.load();
+    record_->vetted.store({rkey, watcher()->vet_remote_use(rkey)});
+  }
   if ((notices & kNoticeMigrate) != 0) raise(IBV_EVENT_PATH_MIG);
   if ((notices & kNoticeFatal) != 0) raise(IBV_EVENT_QP_FATAL);
   if ((notices & (kNoticeAccessError | kNoticeRequestError)) == 0) return;

@@ -33,6 +33,7 @@ class QueuePair final : public ibv_qp_ex, public Object {
   }
   const QpRecord& record() const { return *record_; }
   const Requester& requester() const { return requester_; }
+  const WorkQueue& send_queue() const { return send_queue_; }
   CompletionQueue* recv_cq() const { return recv_cq_.get(); }
   SharedReceiveQueue* srq() const { return srq_.get(); }
   EventLedger& events() { return events_; }
@@ -82,6 +83,8 @@ class QueuePair final : public ibv_qp_ex, public Object {
   // With the send lock.
   bool try_at_once(const ibv_send_wr& wr);
   [[gnu::noinline]] Status enqueue(ibv_send_wr*& wr, Posting posting);
+  [[gnu::noinline]] Status enqueue_watched(ibv_send_wr*& wr, Posting posting);
+  Status append(ibv_send_wr*& wr, Posting posting);
   void advance();
 
   bool run_send_queue();

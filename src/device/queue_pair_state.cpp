@@ -98,6 +98,7 @@ std::unique_lock<std::mutex> QueuePair::settle_wire() {
 void QueuePair::wait_for_peers() { wait_for_visits(home_->tables(), VisitFilter::to_queue(QueueId::of_qp(index()))); }
 
 void QueuePair::reset(bool exists) {
+  const bool had_failed = state() == IBV_QPS_ERR;
   update_status(record_->status, [exists](QueueStatus& status) {
     status = {.flags = exists ? QueueStatus::kExists : std::uint8_t{0}, .epoch = status.epoch + 1};
   });
@@ -115,6 +116,7 @@ void QueuePair::reset(bool exists) {
   const auto is_mine = [this](const Completion& entry) { return entry.wc.qp_num == number(); };
   if (send_cq_) send_cq_->purge(is_mine);
   if (recv_cq_ && recv_cq_.get() != send_cq_.get()) recv_cq_->purge(is_mine);
+  if (watcher() != nullptr) watcher()->on_reset(*this, had_failed);
   send_queue_.clear();
   if (receive_queue_ && exists) receive_queue_->clear();
   record_->clear_connection();

@@ -30,11 +30,13 @@ class ReceiveQueue final : public WorkQueue {
 
   const RingPlace& place() const { return place_; }
 
-  Status post(const ibv_recv_wr& wr) {
-    VERBENA_TRY(check_receive(wr, max_sge_));
+  Status post(const ibv_recv_wr& asked, Watcher* watcher) {
+    VERBENA_TRY(check_receive(asked, max_sge_));
     if (posted_.load(std::memory_order_relaxed) - retired_.load(std::memory_order_acquire) == max_wr_) [[unlikely]] {
-      return Error{ENOMEM, "the receive queue is full: its {} requests have not completed and been polled", max_wr_}.as_answer();
+      return Error{ENOMEM, "the receive queue is full: its {} requests have not completed and been polled", max_wr_}
+          .as_answer();
     }
+    const ibv_recv_wr& wr = watcher == nullptr ? asked : watcher->on_receive_posted(*this, asked, 0);
     const std::uint32_t number = posted_.load(std::memory_order_relaxed);
     copies_.at(number).fill(wr);
     posted_.store(number + 1, std::memory_order_release);

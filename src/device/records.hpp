@@ -61,6 +61,7 @@ enum QpNotice : std::uint32_t {
   kNoticeRequestError = 1U << 2,
   kNoticeMigrate = 1U << 3,
   kNoticeFatal = 1U << 4,
+  kNoticeRkeyToVet = 1U << 5,
 };
 
 struct Path {
@@ -70,10 +71,10 @@ struct Path {
 };
 
 // What a QP has sent through either transport, and what became of it in memory. The wire counts its own.
-#define VERBENA_QP_COUNTERS(X)                                                                             \
-  X(requests)                                                                                              \
-  X(request_bytes) X(rnr_waits) X(unanswered_waits) X(dropped_no_qp) X(dropped_qkey) X(dropped_no_receive) \
-      X(dropped_refused)
+#define VERBENA_QP_COUNTERS(X) \
+  X(requests)                  \
+  X(request_bytes)             \
+  X(rnr_waits) X(unanswered_waits) X(dropped_no_qp) X(dropped_qkey) X(dropped_no_receive) X(dropped_refused)
 
 struct QpCounters {
   // Anyone may read it, but only one thread at a time adds.
@@ -139,6 +140,15 @@ struct QpRecord {
   std::atomic<std::uint32_t> sends_outstanding;
   ibv_qp_cap cap;
 
+  // If the owner has a watcher, a requester asks it before each use of an rkey, and waits for the answer.
+  struct Vetted {
+    std::uint32_t rkey;
+    std::uint32_t is_sound;
+  };
+  bool is_watched;
+  std::atomic<std::uint32_t> rkey_to_vet;
+  alignas(8) std::atomic<Vetted> vetted;
+
   std::uint32_t primary_path() const { return migrations.load() % 2; }
   const Path& path() const { return paths[primary_path()]; }
 
@@ -152,6 +162,7 @@ struct QpRecord {
     ways_used = 0;
     sends_outstanding = 0;
     attr = {};
+    rkey_to_vet = 0;
     paths = {};
     has_alternate_path = uses_wire = peer_has_alternate_path = false;
     notices = migrations = expected_psn = receives_taken = unfinished_srq_request = 0;

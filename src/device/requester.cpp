@@ -30,6 +30,8 @@ inline Verdict check_length(const SendRequest& request, ibv_qp_type type, std::u
 [[gnu::flatten]] Status QueuePair::post_send(ibv_send_wr*& wr, Posting posting) {
   PollPacing::of_this_thread().on_send();
   const std::scoped_lock sending{send_lock_};
+  if (watcher() != nullptr) [[unlikely]]
+    return enqueue_watched(wr, posting);
   const bool may_begin = posting == Posting::up_to_refusal || wr == nullptr || wr->next == nullptr;
   while (may_begin && wr != nullptr && try_at_once(*wr)) wr = wr->next;
   if (wr == nullptr) [[likely]]
@@ -63,6 +65,27 @@ inline bool QueuePair::try_at_once(const ibv_send_wr& wr) {
 }
 
 Status QueuePair::enqueue(ibv_send_wr*& wr, Posting posting) {
+  const Status appended = append(wr, posting);
+  requester_.is_posting = true;
+  advance();
+  requester_.is_posting = false;
+  return appended;
+}
+
+Status QueuePair::enqueue_watched(ibv_send_wr*& wr, Posting posting) {
+  for (const ibv_send_wr* next = wr; next != nullptr; next = next->next) {
+    if ((next->send_flags & IBV_SEND_INLINE) == 0 || next->sg_list == nullptr || next->num_sge > int{kMaxSge}) continue;
+    for (const ibv_sge& sge : std::span(next->sg_list, std::max(next->num_sge, 0)))
+      watcher()->before_inlining({sge.addr, sge.addr + sge.length});
+  }
+  std::uint32_t known = send_queue_.size();
+  const Status appended = append(wr, posting);
+  while (known < send_queue_.size()) watcher()->on_send_posted(send_queue_, send_queue_.queued(known++));
+  advance();
+  return appended;
+}
+
+inline Status QueuePair::append(ibv_send_wr*& wr, Posting posting) {
   if (state() < IBV_QPS_RTS || !send_cq_) [[unlikely]] {
     if (!send_cq_) return Error{EINVAL, "an XRC_RECV QP has no send queue"};
     return Error{EINVAL, "QP {x} is in {}; move it to RTS first", number(), name_of(state())};
@@ -72,16 +95,12 @@ Status QueuePair::enqueue(ibv_send_wr*& wr, Posting posting) {
     const Status status = send_queue_.append(*wr, posting == Posting::type_1_bind ? IBV_MW_TYPE_1 : IBV_MW_TYPE_2);
     if (!status) [[unlikely]] {
       if (posting == Posting::all_or_none) send_queue_.remove_last(appended);
-      advance();
       return status;
     }
     send_queue_.back().polls_before = polls;
     if (may_be_doomed_ && device().is_next_request_doomed()) [[unlikely]]
       send_queue_.back().flags |= SendRequest::kDoomed;
   }
-  requester_.is_posting = true;
-  advance();
-  requester_.is_posting = false;
   return {};
 }
 
@@ -104,6 +123,7 @@ bool QueuePair::must_finish_request(ibv_qp_state now) const {
 inline bool QueuePair::run_send_queue() {
   if (in_flight_ != 0) take_outcomes();
   const std::uint32_t launched = in_flight_;
+  bool is_held = false;
   for (;;) {
     if (const ibv_qp_state now = state(); now != IBV_QPS_RTS && !must_finish_request(now)) [[unlikely]] {
       if (in_flight_ == 0 || now == IBV_QPS_ERR) return handle_halt();
@@ -119,7 +139,7 @@ inline bool QueuePair::run_send_queue() {
       complete(IBV_WC_SUCCESS);
     } else if (fault->is(faults::kInFlight)) {
       ++in_flight_;
-    } else if (in_flight_ != 0) {
+    } else if (is_held = fault->is(faults::kHeld); is_held || in_flight_ != 0) {
       break;
     } else if (may_wait(*fault)) {
       return false;
@@ -128,7 +148,7 @@ inline bool QueuePair::run_send_queue() {
     }
   }
   if (in_flight_ > launched) link_->launch();
-  return true;
+  return !is_held;
 }
 
 void QueuePair::take_outcomes() {
@@ -141,6 +161,9 @@ void QueuePair::take_outcomes() {
 }
 
 inline Verdict QueuePair::execute(SendRequest& request) {
+  if (watcher() != nullptr) [[unlikely]] {
+    if (Verdict fault = watcher()->before_attempt(send_queue_, in_flight_)) return fault;
+  }
   const Operation& operation = *request.operation;
   if ((request.flags & SendRequest::kDoomed) != 0) [[unlikely]]
     return device().doom();
@@ -198,6 +221,10 @@ bool QueuePair::may_wait(const Fault& fault) {
   if (!patience || now - wait_.since < *patience) {
     if (now - wait_.since >= kLongWait && !std::exchange(wait_.is_explained, true))
       report_long_wait(send_queue_.front(), number(), fault.why);
+    if (watcher() != nullptr && fault.is(faults::kReceiverNotReady)) {
+      warn_of_rnr_timer(send_queue_.front(), number(), fault.rnr_timer);
+      watcher()->on_not_ready(send_queue_, fault.rnr_timer);
+    }
     return true;
   }
   if (!fault.is(faults::kNoAnswer) || migration_state() != IBV_MIG_ARMED) return false;
@@ -228,6 +255,8 @@ inline void QueuePair::complete(ibv_wc_status status) {
   const SendRequest& request = send_queue_.front();
   if (status == IBV_WC_SUCCESS) count_success(request.length);
   const std::uint32_t mark = send_queue_.pop_front();
+  if (watcher() != nullptr) [[unlikely]]
+    watcher()->on_send_finished(send_queue_, status == IBV_WC_SUCCESS);
   if (send_queue_.is_signalled(request.flags) || status != IBV_WC_SUCCESS) {
     push_completion(mark, request.wr_id, *request.operation, static_cast<std::uint32_t>(request.length), status);
   }

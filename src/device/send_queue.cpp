@@ -56,7 +56,8 @@ Status SendQueue::append(const ibv_send_wr& wr, ibv_mw_type window_type) {
     return Error{ENOMEM,
                  "the send queue is full: it holds {} requests, and a slot is free only once its own or a later "
                  "signalled completion has been polled; signal and poll more often, or raise max_send_wr",
-                 max_wr_}.as_answer();
+                 max_wr_}
+        .as_answer();
   }
   SendRequest& request = queued(posted_ - completed_);
   request.wr_id = wr.wr_id;

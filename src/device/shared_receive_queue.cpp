@@ -81,8 +81,9 @@ Status SharedReceiveQueue::post(ibv_recv_wr*& wr) {
       return Error{ENOMEM, "the SRQ is full: its {} requests have not completed and been polled", max_wr_}.as_answer();
     }
     const std::uint32_t request = free_.empty() ? pool_size : free_.back();
+    const ibv_recv_wr& posted = watcher() == nullptr ? *wr : watcher()->on_receive_posted(*this, *wr, request);
     free_.empty() ? pool_size_.store(pool_size + 1, std::memory_order_relaxed) : free_.pop_back();
-    ring_.at(request).fill(*wr);
+    ring_.at(request).fill(posted);
     publish(request);
   }
   return {};

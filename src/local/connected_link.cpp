@@ -24,8 +24,7 @@ Verdict ConnectedLink::execute(const SendRequest& request, const device::Buffers
     if (Verdict outcome = interpret(request, *fault)) return outcome;
   }
   requester_.next_psn = psn_after(request.length);
-  is_admitted_ = false;
-  transfer_.reset();
+  forget_request();
   return std::nullopt;
 }
 
@@ -105,6 +104,9 @@ inline Verdict ConnectedLink::respond(const SendRequest& request, const Transfer
   device::Buffers remote;
   if (!is_send) {
     if (Verdict fault = check_rkey(destination_.domain, request, remote)) return fault;
+    if (vetting_ != Vetting::needless) [[unlikely]] {
+      if (Verdict pending = have_vetted(request)) return pending;
+    }
   }
   if (operation.takes_receive()) {
     const device::ReceiveRequest* receive = nullptr;

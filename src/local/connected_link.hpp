@@ -55,6 +55,7 @@ class ConnectedLink final : public device::Link {
   Verdict revalidate(device::QueueStatus status, device::QueueStatus own_status);
   Verdict aim_at_srq(std::uint32_t srq_number);
   Verdict revalidate_srq();
+  [[gnu::noinline]] Verdict have_vetted(const device::SendRequest& request);
   Verdict attach_receiver();
   device::Fault wait_for_room() const;
   Verdict refuse(const device::SendRequest& request, const device::Fault& fault);
@@ -69,7 +70,9 @@ class ConnectedLink final : public device::Link {
   std::uint32_t own_slot_;
   bool is_xrc_;
   bool is_reliable_;
-  bool is_plain_ = false;     // Validated, and with nothing about the connection that depends on the request.
+  bool is_plain_ = false;  // Validated, and with nothing about the connection that depends on the request.
+  enum class Vetting : std::uint8_t { needless, due, asked, done };
+  Vetting vetting_ = Vetting::needless;  // Of the current request's rkey.
   bool is_admitted_ = false;  // The current request has passed the responder's checks and has its receive request.
   // The statuses under which the two QPs were found to match.
   std::optional<std::pair<device::QueueStatus, device::QueueStatus>> validated_;

@@ -83,7 +83,8 @@ Verdict ConnectedLink::revalidate(device::QueueStatus status, device::QueueStatu
     destination_.domain = {&peer_->tables(), responder_->pd, responder_->serial};
   }
   validated_.emplace(status, own_status);
-  is_plain_ = !is_xrc_ && own_.attr.path_mtu == responder_->attr.path_mtu;
+  vetting_ = responder_->is_watched && !is_xrc_ ? Vetting::due : Vetting::needless;
+  is_plain_ = vetting_ == Vetting::needless && !is_xrc_ && own_.attr.path_mtu == responder_->attr.path_mtu;
   return std::nullopt;
 }
 
@@ -122,6 +123,23 @@ Verdict ConnectedLink::revalidate_srq() {
     return device::explain_xrc_srq(peer_number_, destination_.srq_number);
   }
   destination_.domain = {&tables, srq.pd, 0};
+  return std::nullopt;
+}
+
+Verdict ConnectedLink::have_vetted(const SendRequest& request) {
+  const std::uint32_t rkey = request.remote.rkey;
+  if (vetting_ == Vetting::done || request.length == 0) return std::nullopt;
+  if (std::exchange(vetting_, Vetting::asked) == Vetting::due) {
+    responder_->vetted.store({});
+    responder_->rkey_to_vet.store(rkey);
+    peer_->view().notify_qp(peer_index(), device::kNoticeRkeyToVet);
+  }
+  const device::QpRecord::Vetted answer = responder_->vetted.load();
+  if (answer.rkey != rkey)
+    return Fault{faults::kPending,
+                 "the peer{pid} runs with --check, and has not yet looked at the rkey; is it stopped?"};
+  vetting_ = Vetting::done;
+  if (answer.is_sound == 0 && device_.watcher() != nullptr) device_.watcher()->on_stale_rkey(requester_.number, rkey);
   return std::nullopt;
 }
 
@@ -189,6 +207,7 @@ Verdict ConnectedLink::interpret(const SendRequest& request, Fault fault) {
 
 void ConnectedLink::forget_request() {
   is_admitted_ = false;
+  vetting_ = std::min(vetting_, Vetting::due);
   transfer_.reset();
 }
 

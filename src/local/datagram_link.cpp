@@ -120,7 +120,8 @@ inline Verdict DatagramLink::send_to(std::uint32_t qp_number, const SendRequest&
 }
 
 // Members of a group often only send, so what they miss is no mistake.
-Verdict DatagramLink::explain_drop(device::QpCounters::Count& counter, const Destination& destination, const Datagram& datagram, Error why) const {
+Verdict DatagramLink::explain_drop(device::QpCounters::Count& counter, const Destination& destination,
+                                   const Datagram& datagram, Error why) const {
   why.set_process(destination.peer->presence().pid);
   if (!datagram.route.destination.is_multicast())
     device::report_drop(device::kOperations[datagram.opcode], requester_.number, destination.number, why);
@@ -145,7 +146,8 @@ inline Verdict DatagramLink::deliver(Destination& destination, const Datagram& d
   }
   if (const std::uint32_t qkey = qkey_to_send(datagram.qkey, *requester_.record); qkey != responder.attr.qkey)
       [[unlikely]]
-    return explain_drop(counters().dropped_qkey, destination, datagram, device::explain_qkey(qkey, responder.attr.qkey));
+    return explain_drop(counters().dropped_qkey, destination, datagram,
+                        device::explain_qkey(qkey, responder.attr.qkey));
 
   Receiver& receiver = *destination.receiver;
   LaneWriter& lane = receiver.lane();
@@ -156,7 +158,8 @@ inline Verdict DatagramLink::deliver(Destination& destination, const Datagram& d
   lane.note_route(header, datagram.route);
   if (!lane.has_room(header)) [[unlikely]] {
     if (lane.time_full() > kPatienceWithFullLane)
-      return explain_drop(counters().dropped_refused, destination, datagram, Error{0, "the receiver{pid} takes no datagrams; is it stopped?"});
+      return explain_drop(counters().dropped_refused, destination, datagram,
+                          Error{0, "the receiver{pid} takes no datagrams; is it stopped?"});
     return Fault{faults::kPending, "the peer has not yet made room for the datagram"};
   }
   if (receiver.next(own_slot_) == nullptr) [[unlikely]]

@@ -44,8 +44,9 @@ class DatagramLink final : public device::Link {
   device::Verdict send_to_group(const device::SendRequest& request, const device::Buffers& buffers);
   device::Verdict send_to(std::uint32_t qp_number, const device::SendRequest& request, const device::Buffers& buffers);
   device::Verdict deliver(Destination& destination, const Datagram& datagram, auto write_payload);
-  [[gnu::cold, gnu::noinline]] device::Verdict explain_drop(device::QpCounters::Count& counter, const Destination& destination, const Datagram& datagram,
-                                                    Error why) const;
+  [[gnu::cold, gnu::noinline]] device::Verdict explain_drop(device::QpCounters::Count& counter,
+                                                            const Destination& destination, const Datagram& datagram,
+                                                            Error why) const;
   Result<Destination*> find(std::uint32_t qp_number);
 
   device::Requester& requester_;

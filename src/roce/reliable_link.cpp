@@ -84,6 +84,9 @@ void ReliableLink::on_time(os::Instant now) {
 }
 
 void ReliableLink::explain_if_long(const Requester::Wait& wait, os::Instant now) {
+  if (wait.rnr_timer && station_.device().watcher() != nullptr &&
+      std::exchange(warned_packet_, wait.packet) != wait.packet)
+    device::warn_of_rnr_timer(*wait.request, qp_.number, *wait.rnr_timer);
   if (std::exchange(awaited_packet_, wait.packet) != wait.packet) explain_at_ = now + kLongWait;
   if (now < explain_at_) return;
   explain_at_ = os::Instant::max();

@@ -54,6 +54,7 @@ class ReliableLink final : public device::Link, Station::Sender, Requester::Host
   Paths paths_;
   Requester::Terms terms_;
   std::optional<std::uint64_t> awaited_packet_;
+  std::optional<std::uint64_t> warned_packet_;
   os::Instant explain_at_;
   std::shared_ptr<Destination> destination_;
   std::unique_ptr<Requester> requester_;  // From the first request on, so that an idle QP is small.

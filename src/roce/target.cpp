@@ -94,7 +94,10 @@ Verdict Target::admit(const SendRequest& request, bool is_repeated) {
   const device::Visit visit{device_.responder_visitor(), device::QueueId::none(),
                             device::key_index(request.remote.rkey)};
   device::Buffers buffers;
-  return check_rkey(domain_, request, buffers);
+  if (Verdict fault = check_rkey(domain_, request, buffers)) return fault;
+  if (device_.watcher() != nullptr && request.length != 0) [[unlikely]]
+    device_.watcher()->vet_remote_use(request.remote.rkey);
+  return std::nullopt;
 }
 
 // The key may have been withdrawn since the message began, so it is checked for each packet.

@@ -16,5 +16,5 @@ verbena_shared_library(ibverbs
     request_builder.cpp
     srq_verbs.cpp
     unsupported.cpp
-  USES verbena_local verbena_roce)
+  USES verbena_check verbena_local verbena_roce)
 add_dependencies(ibverbs verbena-agent)

@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "base/c_boundary.hpp"
+#include "check/check.hpp"
 #include "fabric/identity.hpp"
 #include "fabric/variables.hpp"
 #include "local/local_transport.hpp"
@@ -99,7 +100,10 @@ Result<device::Device*> process_device() {
   if (current == nullptr) {
     fabric::warn_of_unknown_variables();
     VERBENA_TRY_LET(settings, fabric::Settings::from_environment());
+    VERBENA_TRY_LET(seed, check::seed_from_environment());
+    if (seed != 0) settings.map = fabric::MapPolicy::never;
     VERBENA_TRY_LET(opened, device::Device::open(settings, make_transport));
+    if (seed != 0) opened->set_watcher(check::make_checker(*opened, seed));
     current = opened;
   }
   return current;

@@ -77,6 +77,10 @@ class RequestBuilder final : public QueuePair::Extension {
       for (const ibv_data_buf& part : parts) {
         if (part.length > device::kMaxInlineData) return note(Error{EINVAL, "{} bytes cannot be inline", part.length});
         const auto* bytes = static_cast<const std::byte*>(part.addr);
+        if (device::Watcher* watcher = qp_.watcher()) [[unlikely]] {
+          const auto address = reinterpret_cast<std::uint64_t>(bytes);
+          watcher->before_inlining({address, address + part.length});
+        }
         inline_bytes_.insert(inline_bytes_.end(), bytes, bytes + part.length);
       }
       sges_.push_back({start, static_cast<std::uint32_t>(inline_bytes_.size() - start), 0});

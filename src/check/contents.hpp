@@ -1,0 +1,19 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+
+#include "os/memory_map.hpp"
+
+// The bytes in a program's buffers. The caller has made sure that they are mapped. A program that is at fault may have
+// freed them or be writing to them, which is for the checker to report and not for a sanitizer.
+namespace verbena::check {
+
+std::uint64_t digest_of(os::AddressRange range, std::uint64_t seed);
+
+void fill_with_poison(os::AddressRange range);
+std::optional<std::uint64_t> first_without_poison(os::AddressRange range);
+// Puts `saved` back wherever poison is left, and keeps what the program has written.
+void replace_poison(os::AddressRange range, const std::byte* saved);
+
+}  // namespace verbena::check

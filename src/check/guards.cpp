@@ -1,0 +1,146 @@
+#include "check/guards.hpp"
+
+#include <cstring>
+
+#include "check/contents.hpp"
+
+namespace verbena::check {
+namespace {
+
+bool is_accessible(const Piece& piece, bool for_writing) {
+  return piece.region->is_registered && !(piece.region->mark && piece.region->mark->is_lost()) &&
+         os::fault_in(piece.range.begin, piece.range.size(), for_writing);
+}
+
+bool is_accessible(const Request& request, bool for_writing) {
+  return std::ranges::all_of(request.pieces, [=](const Piece& piece) { return is_accessible(piece, for_writing); });
+}
+
+std::uint64_t digest_of(const Request& request) {
+  std::uint64_t digest = 0;
+  for (const Piece& piece : request.pieces) digest = check::digest_of(piece.range, digest);
+  return digest;
+}
+
+// Calls visit(piece, its part of the shadow).
+void with_shadow(const Request& request, auto visit) {
+  std::byte* part = request.shadow.get();
+  for (const Piece& piece : request.pieces) visit(piece, std::exchange(part, part + piece.range.size()));
+}
+
+void poison(Request& request) {
+  if (!request.shadow) request.shadow = std::make_unique_for_overwrite<std::byte[]>(request.length());
+  with_shadow(request, [](const Piece& piece, std::byte* saved) {
+    std::memcpy(saved, reinterpret_cast<const void*>(piece.range.begin), piece.range.size());
+  });
+  for (const Piece& piece : request.pieces) fill_with_poison(piece.range);
+}
+
+}  // namespace
+
+void Guards::file(Request& request, Guard guard) {
+  request.guard = guard;
+  if (guard == Guard::digest) request.digest = digest_of(request);
+  if (guard == Guard::poison) poison(request);
+  for (const Piece& piece : request.pieces) index_of(guard).add(piece.range, &request);
+}
+
+void Guards::unfile(Request& request) {
+  for (const Piece& piece : request.pieces) index_of(request.guard).remove(piece.range, &request);
+}
+
+// The request is not filed.
+bool Guards::is_alone(const Request& request) const {
+  return std::ranges::none_of(request.pieces, [this](const Piece& piece) {
+    return regions_.is_used_by_peers(piece.range) ||
+           std::ranges::any_of(by_guard_, [&](const auto& index) { return index.overlaps(piece.range); });
+  });
+}
+
+void Guards::on_posted(Request& request) {
+  for (const Piece& piece : request.pieces)
+    request.kind == Request::Kind::read ? lift_all(piece.range) : lift_poison(piece.range);
+  if (request.kind == Request::Kind::send) {
+    const bool may_change = std::ranges::any_of(request.pieces, [this](const Piece& piece) {
+      return regions_.is_used_by_peers(piece.range) || direct_writers_.overlaps(piece.range);
+    });
+    return file(request, !may_change && is_accessible(request, false) ? Guard::digest : Guard::none);
+  }
+  const bool lands_directly = request.kind == Request::Kind::receive && !request.shadow;
+  file(request, !lands_directly && is_alone(request) && is_accessible(request, true) ? Guard::poison : Guard::none);
+  if (request.kind == Request::Kind::receive && !lands_directly) return;
+  for (const Piece& piece : request.pieces) {
+    direct_writers_.add(piece.range, &request);
+    if (lands_directly) lift_all(piece.range);
+  }
+}
+
+void Guards::on_read_finished(Request& read) {
+  forget(read);
+  file(read, is_alone(read) && is_accessible(read, false) ? Guard::digest : Guard::none);
+}
+
+void Guards::deliver(Request& receive, std::uint32_t length) {
+  if (!receive.shadow) return;
+  lift(receive);
+  with_shadow(receive, [&](const Piece& piece, const std::byte* landed) {
+    const std::uint32_t size = std::min<std::uint64_t>(length, piece.range.size());
+    const Piece filled{{piece.range.begin, piece.range.begin + size}, piece.region};
+    length -= size;
+    if (size == 0 || !is_accessible(filled, true)) return;
+    lift_all(filled.range);
+    std::memcpy(reinterpret_cast<void*>(filled.range.begin), landed, size);
+  });
+}
+
+void Guards::forget(Request& request) {
+  lift(request);
+  unfile(request);
+  for (const Piece& piece : request.pieces) direct_writers_.remove(piece.range, &request);
+}
+
+void Guards::lift(Request& request) {
+  if (request.guard == Guard::none) return;
+  if (request.guard == Guard::poison) {
+    with_shadow(request, [](const Piece& piece, const std::byte* saved) {
+      if (is_accessible(piece, true)) replace_poison(piece.range, saved);
+    });
+  }
+  unfile(request);
+  file(request, Guard::none);
+}
+
+void Guards::lift_poison(os::AddressRange range) {
+  for (Request* request : index_of(Guard::poison).find(range)) lift(*request);
+}
+
+void Guards::lift_all(os::AddressRange range) {
+  lift_poison(range);
+  for (Request* request : index_of(Guard::digest).find(range)) lift(*request);
+}
+
+const Piece* Guards::lost_piece(const Request& request) {
+  const auto lost = std::ranges::find_if(request.pieces, [](const Piece& piece) {
+    return piece.region->is_registered && piece.region->has_lost(piece.range);
+  });
+  return lost != request.pieces.end() ? &*lost : nullptr;
+}
+
+std::optional<std::uint64_t> Guards::find_change(const Request& request) {
+  if (request.guard == Guard::none || !is_accessible(request, false)) return std::nullopt;
+  if (request.guard == Guard::digest) {
+    return digest_of(request) != request.digest ? std::optional{request.pieces.front().range.begin} : std::nullopt;
+  }
+  for (const Piece& piece : request.pieces) {
+    if (const auto written = first_without_poison(piece.range)) return written;
+  }
+  return std::nullopt;
+}
+
+std::vector<Request*> Guards::requests_in(os::AddressRange range) const {
+  std::vector<Request*> found;
+  for (const auto& index : by_guard_) std::ranges::copy(index.find(range), std::back_inserter(found));
+  return found;
+}
+
+}  // namespace verbena::check

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <array>
+#include <optional>
+
+#include "check/request.hpp"
+
+namespace verbena::check {
+
+// Notices when a program touches the buffers of its requests. One that the device will write holds poison; of one that
+// it will read, or has written, a digest is kept. A buffer that another request or a peer may rightly use has neither.
+class Guards {
+ public:
+  explicit Guards(const Regions& regions) : regions_(regions) {}
+
+  void on_posted(Request& request);
+  void on_read_started(Request& read) { lift(read); }
+  void on_read_finished(Request& read);
+  // Copies the first `length` bytes of its shadow to its buffers.
+  void deliver(Request& receive, std::uint32_t length);
+  void forget(Request& request);
+
+  void lift(Request& request);
+  void lift_poison(os::AddressRange range);
+  void lift_all(os::AddressRange range);
+
+  // The first piece that is no longer the memory that was registered.
+  static const Piece* lost_piece(const Request& request);
+  // Where the program has written, as closely as that is known.
+  static std::optional<std::uint64_t> find_change(const Request& request);
+
+  std::vector<Request*> requests_in(os::AddressRange range) const;
+
+ private:
+  using Guard = Request::Guard;
+
+  RangeIndex<Request>& index_of(Guard guard) { return by_guard_[static_cast<std::size_t>(guard)]; }
+  void file(Request& request, Guard guard);
+  void unfile(Request& request);
+  bool is_alone(const Request& request) const;
+
+  const Regions& regions_;
+  std::array<RangeIndex<Request>, 3> by_guard_;
+  RangeIndex<Request> direct_writers_;  // READs that have not finished, and receives without a shadow.
+};
+
+}  // namespace verbena::check

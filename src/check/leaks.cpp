@@ -1,0 +1,37 @@
+#include "check/leaks.hpp"
+
+#include <cstring>
+
+namespace verbena::check {
+namespace {
+
+using device::ObjectKind;
+
+// The RDMA CM keeps its default domains for the life of the process, and the program cannot free them.
+bool is_kept_by_rdma_cm(ObjectKind kind, const CallStack& stack) {
+  if (kind != ObjectKind::protection_domain && kind != ObjectKind::xrc_domain) return false;
+  const std::span calls = stack.calls();
+  const link_map* caller = calls.empty() ? nullptr : module_of(calls.front());
+  return caller != nullptr && std::strstr(caller->l_name, "/librdmacm.so") != nullptr;
+}
+
+}  // namespace
+
+void Leaks::add(const device::Object& object) {
+  const CallStack stack = CallStack::capture();
+  if (!is_kept_by_rdma_cm(object.kind(), stack)) objects_[{object.kind(), object.serial()}] = {&object.owner(), stack};
+}
+
+void Leaks::warn(Findings& findings, const device::Context* closing) const {
+  std::map<ObjectKind, std::vector<const CallStack*>> by_kind;
+  for (const auto& [key, origin] : objects_) {
+    if (closing == nullptr || origin.context == closing) by_kind[key.first].push_back(&origin.stack);
+  }
+  for (const auto& [kind, stacks] : by_kind) {
+    findings.warn(Error{0, "{} {}(s) leaked at {}", stacks.size(), name_of(kind),
+                        closing != nullptr ? "ibv_close_device" : "exit"},
+                  Error{0, "the oldest {} that was not destroyed was made here:", name_of(kind)}, *stacks.front());
+  }
+}
+
+}  // namespace verbena::check

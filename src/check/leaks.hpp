@@ -1,0 +1,28 @@
+#pragma once
+
+#include <map>
+
+#include "check/findings.hpp"
+#include "device/object.hpp"
+
+namespace verbena::check {
+
+// The objects that the program has made and not destroyed.
+class Leaks {
+ public:
+  void add(const device::Object& object);
+  void remove(const device::Object& object) { objects_.erase({object.kind(), object.serial()}); }
+
+  // Once for each kind. Of all contexts if `closing` is null.
+  void warn(Findings& findings, const device::Context* closing) const;
+
+ private:
+  struct Origin {
+    const device::Context* context;
+    CallStack stack;
+  };
+
+  std::map<std::pair<device::ObjectKind, std::uint32_t>, Origin> objects_;
+};
+
+}  // namespace verbena::check

@@ -1,0 +1,77 @@
+#include "check/regions.hpp"
+
+namespace verbena::check {
+
+using device::KeyRecord;
+
+void Regions::add(std::uint32_t lkey) {
+  const KeyRecord& record = device_.keys().record(lkey);
+  if (record.is_on_demand()) return;  // It follows the address space.
+  const os::AddressRange range{record.address, record.address + record.length};
+  auto region = std::make_shared<Region>(Region{lkey, range, CallStack::capture(), marks_.mark(range.begin)});
+  by_lkey_[lkey] = region;
+  by_address_.add(range, region.get());
+}
+
+std::shared_ptr<Region> Regions::remove(std::uint32_t lkey) {
+  auto entry = by_lkey_.extract(lkey);
+  if (!entry) return nullptr;
+  Region& region = *entry.mapped();
+  by_address_.remove(region.range, &region);
+  used_by_peers_.remove(region.range, &region);
+  return std::move(entry.mapped());
+}
+
+std::vector<Region*> Regions::behind(std::uint32_t rkey) const {
+  const KeyRecord& record = device_.keys().record(rkey);
+  if (record.rkey.load() != rkey) return {};
+  if (const auto own = by_lkey_.find(record.lkey.load()); own != by_lkey_.end()) return {own->second.get()};
+  if (record.kind == KeyRecord::Kind::region) return {};
+  std::vector<Region*> under = by_address_.find({record.address, record.address + record.length});
+  std::erase_if(under, [this](const Region* region) {
+    return (device_.keys().record(region->lkey).access & IBV_ACCESS_MW_BIND) == 0;
+  });
+  return under;
+}
+
+std::vector<Piece> Regions::pieces_of(std::span<const ibv_sge> list, std::uint32_t pd, std::uint32_t rights) const {
+  std::vector<Piece> pieces;
+  for (const ibv_sge& sge : list) {
+    if (sge.length == 0) continue;
+    const auto region = by_lkey_.find(sge.lkey);
+    if (region == by_lkey_.end()) return {};
+    const KeyRecord* record = device::find_lkey({&device_.tables(), pd, 0}, sge, rights);
+    if (record == nullptr) return {};
+    const std::uint64_t address = record->address_of(sge.addr);
+    pieces.push_back({{address, address + sge.length}, region->second});
+  }
+  return pieces;
+}
+
+void Regions::note_use_by_peer(Region& region) {
+  region.is_used_by_peers = true;
+  used_by_peers_.add(region.range, &region);
+}
+
+std::uint32_t Regions::shadow_key_of(Region& region) {
+  if (region.shadow_key != 0 || !device_.count_object(device::ObjectKind::memory_region)) return region.shadow_key;
+  region.shadow_key = device_.keys().reserve();
+  KeyRecord& record = device_.keys().record(region.shadow_key);
+  record.kind = KeyRecord::Kind::region;
+  record.pd = device_.keys().record(region.lkey).pd;
+  record.access = IBV_ACCESS_LOCAL_WRITE;
+  record.iova = record.address = 0;
+  record.length = ~std::uint64_t{0};
+  record.placement = {};
+  record.lkey.store(region.shadow_key);
+  return region.shadow_key;
+}
+
+void Regions::revoke_shadow_key(std::uint32_t key) const {
+  device_.keys().revoke_region(key);
+  device_.settle_arrivals();
+  device_.keys().unreserve(key);
+  device_.uncount_object(device::ObjectKind::memory_region);
+}
+
+}  // namespace verbena::check

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "base/call_stack.hpp"
+#include "check/mapping_mark.hpp"
+#include "check/range_index.hpp"
+#include "device/device.hpp"
+
+namespace verbena::check {
+
+// A registration whose pages an adapter would pin.
+struct Region {
+  std::uint32_t lkey;
+  os::AddressRange range;
+  CallStack stack;
+  std::shared_ptr<MappingMarks::Mark> mark;
+  std::uint32_t shadow_key = 0;
+  bool is_registered = true;
+  bool is_used_by_peers = false;
+
+  // Whether a part of it is no longer the memory that was registered.
+  bool has_lost(os::AddressRange part) const {
+    return (mark && mark->is_lost()) || !os::is_mapped(part.begin, part.size());
+  }
+};
+
+// What one SGE names.
+struct Piece {
+  os::AddressRange range;
+  std::shared_ptr<Region> region;
+};
+
+class Regions {
+ public:
+  explicit Regions(device::Device& device) : device_(device) {}
+
+  void add(std::uint32_t lkey);
+  std::shared_ptr<Region> remove(std::uint32_t lkey);  // Null if it was not followed.
+  // The regions that an rkey can stand for: its own, or those under a window.
+  std::vector<Region*> behind(std::uint32_t rkey) const;
+
+  // The pieces that are not empty. None at all unless the device will accept each and all are followed.
+  std::vector<Piece> pieces_of(std::span<const ibv_sge> list, std::uint32_t pd, std::uint32_t rights) const;
+
+  void note_use_by_peer(Region& region);
+  bool is_used_by_peers(os::AddressRange range) const { return used_by_peers_.overlaps(range); }
+
+  // An lkey for the checker's own memory, valid as long as the region's, so that deregistering has its usual effect on
+  // a receive. 0 if the device has no key to spare.
+  std::uint32_t shadow_key_of(Region& region);
+  // Waits for peers, and uses nothing else of this object.
+  void revoke_shadow_key(std::uint32_t key) const;
+
+ private:
+  device::Device& device_;
+  MappingMarks marks_;
+  std::unordered_map<std::uint32_t, std::shared_ptr<Region>> by_lkey_;
+  RangeIndex<Region> by_address_;
+  RangeIndex<Region> used_by_peers_;
+};
+
+}  // namespace verbena::check

@@ -1,0 +1,40 @@
+#pragma once
+
+#include "check/regions.hpp"
+
+namespace verbena::check {
+
+struct Queue;
+
+// A work request, from its post until the program can know that it is over.
+struct Request {
+  enum class Kind : std::uint8_t { send, read, receive };  // By what the device does with its buffers.
+  enum class Stage : std::uint8_t { posted, held, started, finished };
+  enum class Guard : std::uint8_t { none, poison, digest };
+
+  Kind kind;
+  const char* name;
+  std::uint64_t wr_id;
+  Queue* queue;
+  CallStack stack;
+  std::vector<Piece> pieces;
+  bool is_signalled = true;
+
+  Stage stage = Stage::posted;
+  os::Instant due;
+  std::uint64_t news_at_start = 0;
+  bool has_finding = false;
+
+  Guard guard = Guard::none;
+  std::uint64_t digest = 0;
+  // What the poison has replaced. A message lands here, and reaches the buffers only when its completion is polled.
+  std::unique_ptr<std::byte[]> shadow;
+
+  std::uint64_t length() const {
+    std::uint64_t sum = 0;
+    for (const Piece& piece : pieces) sum += piece.range.size();
+    return sum;
+  }
+};
+
+}  // namespace verbena::check

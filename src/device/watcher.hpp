@@ -1,0 +1,50 @@
+#pragma once
+
+#include "device/fault.hpp"
+#include "device/send_request.hpp"
+#include "device/work_queue.hpp"
+#include "os/memory_map.hpp"
+
+namespace verbena::device {
+
+class Context;
+class MemoryRegion;
+class Object;
+class QueuePair;
+
+// Follows all that a program does with its objects, for VERBENA_CHECK. Without one, each of these costs a branch.
+// Thread-safe, and unless noted a call takes no lock of the device.
+class Watcher {
+ public:
+  virtual ~Watcher() = default;
+
+  virtual void on_made(Object& object) = 0;
+  virtual void on_destroyed(const Object& object) = 0;  // Also after a creation that has failed.
+  virtual void on_closing(const Context& context) = 0;
+  virtual void before_exit() = 0;
+
+  virtual void on_registered(const MemoryRegion& region) = 0;
+  virtual void on_revoked(const MemoryRegion& region) = 0;  // The caller holds no lock, and this may wait for peers.
+  // Before a peer's request uses a valid rkey. False if its memory has been unmapped.
+  virtual bool vet_remote_use(std::uint32_t rkey) = 0;
+  // The same at the other end: the peer has said false of the QP's oldest request.
+  virtual void on_stale_rkey(std::uint32_t qp_number, std::uint32_t rkey) = 0;
+
+  virtual void before_inlining(os::AddressRange data) = 0;
+  virtual void on_send_posted(const WorkQueue& queue, const SendRequest& request) = 0;
+  // Before each attempt at the request that follows the oldest `in_flight`. The verdict may be faults::kHeld.
+  virtual Verdict before_attempt(const WorkQueue& queue, std::uint32_t in_flight) = 0;
+  virtual void on_not_ready(const WorkQueue& queue, std::uint8_t rnr_timer) = 0;
+  virtual void on_send_finished(const WorkQueue& queue, bool succeeded) = 0;
+
+  // What to post in its place, valid until the thread's next call. An SRQ says which mark the completion will have.
+  virtual const ibv_recv_wr& on_receive_posted(const WorkQueue& queue, const ibv_recv_wr& wr, std::uint32_t mark) = 0;
+
+  // Before the program sees the entry, which this may change.
+  virtual void on_polled(Completion& entry) = 0;
+  virtual void on_purged(const Completion& entry) = 0;
+  // The QP's requests are gone, and no peer is using them.
+  virtual void on_reset(const QueuePair& qp, bool had_failed) = 0;
+};
+
+}  // namespace verbena::device
