@@ -1,0 +1,6 @@
+#pragma once
+
+#include <infiniband/verbs.h>
+
+// Asks for what the device lacks, as middleware does when it starts. Returns how many of three probes were refused.
+__attribute__((visibility("default"))) int probe_device(ibv_pd* pd, ibv_cq* cq);

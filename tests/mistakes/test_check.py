@@ -1,0 +1,61 @@
+"""What VERBENA_CHECK finds, and what it leaves alone."""
+import re
+
+import pytest
+from harness import is_on_wire
+from running import CHECK, FINDINGS, run
+
+SEND, RECEIVE = r"SEND \(wr_id 7, QP 0x\w+\)", r"receive \(wr_id 8, QP 0x\w+\)"
+BUGS = {
+    "changes_send_buffer": f"{SEND} had its buffer changed before its completion",
+    "changes_send_buffer_after_the_transfer": f"{SEND} had its buffer changed",
+    "changes_unsignalled_send_buffer": f"{SEND} had its buffer changed",
+    "writes_into_receive": f"{RECEIVE} had its buffer written to.*\n  the memory at 0x\\w+002 ",
+    "writes_into_shared_receive": r"receive \(wr_id 8, SRQ 0x\w+\) had its buffer written to",
+    "writes_into_read": r"RDMA READ .* had its buffer written to.*\n  the memory at 0x\w+009 ",
+    "deregisters_under_receive": f"{RECEIVE} had its memory deregistered",
+    "deregisters_under_send": f"{SEND} had its memory deregistered",
+    "unmaps_under_receive": f"{RECEIVE} had its memory unmapped",
+    "unmaps_under_send": f"{SEND} had its memory unmapped",
+    "uses_lkey_of_unmapped_memory": "RDMA WRITE .* uses a key after its memory was unmapped",
+}
+
+
+@pytest.mark.parametrize("program", BUGS)
+def test_finds_it_once_and_shows_the_post(program):
+    output = run(program, CHECK, FINDINGS)
+    assert re.search(f"verbena: finding: {BUGS[program]}", output)
+    assert output.count("finding:") == 1
+    assert re.search(rf"\n    .*ibv_post_\w+.* at /.*\n(    .*\n)*    .*::{program}\(\) at /.*/mistakes\+0x", output)
+
+
+def test_a_stale_rkey_is_found_at_the_target_and_through_memory_at_the_post_too():
+    output = run("peer_uses_rkey_of_unmapped_memory", CHECK, FINDINGS)
+    assert re.search(r"a peer used rkey 0x\w+ after its memory was unmapped\n.*\n(    .*\n)*    .*End::End", output)
+    assert is_on_wire() or re.search(r"RDMA WRITE .* uses a key after .*\n.*\n    .*ibv_post_send", output)
+
+
+@pytest.mark.parametrize("program, warning", [
+    ("has_small_cq", r"CQ \d+ is too small for its queues\n  its queues hold 256 requests, but its cqe is 255"),
+    ("cq_overruns", r"too small for its queues\n  33 requests .* but its cqe is 32"),
+    ("leaks", r"2 CQ\(s\) leaked at exit\n.*\n    .*::leaks\(\)")])
+def test_warns_without_changing_the_status(program, warning):
+    output = run(program, CHECK)
+    assert re.search(f"verbena: warning: .*{warning}", output)
+    assert output.count("warning:") == 1
+
+
+def test_keeps_a_status_that_is_not_zero():
+    assert "finding:" in run("has_finding_and_fails", CHECK, 3)
+
+
+def test_a_receive_holds_poison_until_it_is_polled():
+    assert run("reads_before_completion", CHECK) == ""
+
+
+@pytest.mark.parametrize("seed", ["1", "2", "3"])
+@pytest.mark.parametrize("program", [
+    "shares_one_buffer", "peer_uses_receive_buffer", "reuses_buffer_after_reply", "frees_after_moving_to_error",
+    "registers_anew_after_unmapping"])
+def test_is_silent_on(program, seed):
+    assert run(program, {"VERBENA_CHECK": seed}) == ""
