@@ -7,6 +7,7 @@ import subprocess
 import sys
 from typing import Optional
 
+import rows_inside
 import rows_local
 import rows_mpi
 import rows_nd
@@ -16,7 +17,7 @@ from programs import Failure
 from row import CACHE_LINE, Reference, Row, Unit
 from sampling import Medians, interleave, interleave_in_one_state
 
-ROWS = rows_local.ROWS + rows_roce.ROWS + rows_nd.ROWS + rows_sockets.ROWS + rows_mpi.ROWS
+ROWS = rows_local.ROWS + rows_roce.ROWS + rows_nd.ROWS + rows_sockets.ROWS + rows_mpi.ROWS + rows_inside.ROWS
 COLUMNS = ["row", "work", "Verbena", "peer", "floor", "ratio", "target", "met", "runs"]
 
 

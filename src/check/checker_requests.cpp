@@ -117,11 +117,7 @@ device::Verdict Checker::before_attempt(const device::WorkQueue& key, std::uint3
   Queue& queue = queues_.at(&key);
   Request* request = queue.find(queue.finished + 1 + in_flight);
   if (request == nullptr) return std::nullopt;
-  // Never within its own post, however long that has taken.
-  if (request->stage == Stage::posted || os::Clock::now() < request->due) {
-    request->stage = std::max(request->stage, Stage::held);
-    return device::Fault{device::faults::kHeld, "it is not due yet"};
-  }
+  if (os::Clock::now() < request->due) return device::Fault{device::faults::kHeld, "it is not due yet"};
   if (request->stage == Stage::held) {
     inspect(*request);
     if (request->kind == Request::Kind::read) guards_.on_read_started(*request);
@@ -148,6 +144,7 @@ void Checker::on_send_finished(const device::WorkQueue& key, bool succeeded) {
   Queue& queue = queues_.at(&key);
   Request* request = queue.find(++queue.finished);
   if (request == nullptr) return;
+  if (succeeded && !request->is_signalled) inspect(*request);
   if (!succeeded || !request->is_signalled) return retire(queue, queue.finished);
   request->stage = Stage::finished;
   if (request->kind == Request::Kind::read) guards_.on_read_finished(*request);

@@ -9,7 +9,7 @@ struct Queue;
 // A work request, from its post until the program can know that it is over.
 struct Request {
   enum class Kind : std::uint8_t { send, read, receive };  // By what the device does with its buffers.
-  enum class Stage : std::uint8_t { posted, held, started, finished };
+  enum class Stage : std::uint8_t { held, started, finished };
   enum class Guard : std::uint8_t { none, poison, digest };
 
   Kind kind;
@@ -20,7 +20,7 @@ struct Request {
   std::vector<Piece> pieces;
   bool is_signalled = true;
 
-  Stage stage = Stage::posted;
+  Stage stage = Stage::held;
   os::Instant due;
   std::uint64_t news_at_start = 0;
   bool has_finding = false;

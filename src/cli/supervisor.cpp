@@ -15,9 +15,6 @@
 namespace verbena::cli {
 namespace {
 
-constexpr int kFindingsStatus = 66;
-constexpr const char* kFindingsVariable = "_VERBENA_FINDINGS";
-
 // What the terminal sends reaches the child by itself, as both are in one process group.
 int relay_signals_until_end(pid_t child, const sigset_t& relayed) {
   for (;;) {

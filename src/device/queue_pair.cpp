@@ -113,7 +113,7 @@ Status QueuePair::make_queues(ibv_qp_init_attr_ex& attr) {
     signals_all_ = attr.sq_sig_all != 0;
     VERBENA_TRY(send_queue_.open(*pd_, type(), cap_, signals_all_));
     may_be_doomed_ = device().session().settings().failed_request.has_value();
-    if (may_be_doomed_) send_queue_.forbid_at_once();
+    if (may_be_doomed_ || watcher() != nullptr) send_queue_.forbid_at_once();
   }
   if (has_receive_queue) {
     VERBENA_TRY_LET(queue, ReceiveQueue::create(*pd_, cap_.max_recv_wr, cap_.max_recv_sge));

@@ -30,13 +30,11 @@ inline Verdict check_length(const SendRequest& request, ibv_qp_type type, std::u
 [[gnu::flatten]] Status QueuePair::post_send(ibv_send_wr*& wr, Posting posting) {
   PollPacing::of_this_thread().on_send();
   const std::scoped_lock sending{send_lock_};
-  if (watcher() != nullptr) [[unlikely]]
-    return enqueue_watched(wr, posting);
   const bool may_begin = posting == Posting::up_to_refusal || wr == nullptr || wr->next == nullptr;
   while (may_begin && wr != nullptr && try_at_once(*wr)) wr = wr->next;
   if (wr == nullptr) [[likely]]
     return {};
-  return enqueue(wr, posting);
+  return watcher() == nullptr ? enqueue(wr, posting) : enqueue_watched(wr, posting);
 }
 
 // Most requests are small, have one buffer and find nothing in their way. Going through a slot would double their cost.
@@ -81,7 +79,7 @@ Status QueuePair::enqueue_watched(ibv_send_wr*& wr, Posting posting) {
   std::uint32_t known = send_queue_.size();
   const Status appended = append(wr, posting);
   while (known < send_queue_.size()) watcher()->on_send_posted(send_queue_, send_queue_.queued(known++));
-  advance();
+  device().backlog().add(index(), !std::exchange(is_in_backlog_, true));  // Nothing is carried out within a post.
   return appended;
 }
 

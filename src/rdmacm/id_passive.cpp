@@ -124,8 +124,11 @@ Status Id::accept(const rdma_conn_param* parameters) {
 
 Status Id::reject(ib_cm::RejectReason reason, ib_cm::Bytes private_data) {
   VERBENA_TRY_LET(access, lock());
-  if (!is_datagram()) return access.send(handle_, ib_cm::Rej{.reason = reason, .private_data = private_data});
-  return access.send(handle_, ib_cm::SidrRep{.status = ib_cm::SidrStatus::rejected, .private_data = private_data});
+  const ib_cm::SidrRep sidr{.status = ib_cm::SidrStatus::rejected, .private_data = private_data};
+  const Status sent = access.send(
+      handle_, is_datagram() ? ib_cm::Message{sidr} : ib_cm::Rej{.reason = reason, .private_data = private_data});
+  // Of two requests that cross, the peer may already have withdrawn the one that a library rejects.
+  return !sent && phase_ == Phase::finished ? sent.error().as_answer() : sent;
 }
 
 }  // namespace verbena::rdmacm

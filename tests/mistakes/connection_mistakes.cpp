@@ -145,6 +145,7 @@ PROGRAM(frees_state_on_disconnected) {
   parties.send();
   EXPECT(next_completion(parties.client->send_cq).status == IBV_WC_SUCCESS && rdma_disconnect(parties.client) == 0);
   take(parties.server, RDMA_CM_EVENT_DISCONNECTED);
+  EXPECT(rdma_disconnect(parties.server) == 0);
   munmap(mr->addr, kSize);
   const ibv_wc stale = next_completion(parties.server->recv_cq);
   EXPECT(stale.status == IBV_WC_SUCCESS && stale.wr_id == reinterpret_cast<std::uint64_t>(mr->addr));

@@ -53,7 +53,7 @@ def test_is_explained(program):
 
 
 def test_locked_memory_runs_out_under_limits():
-    output = run("beyond_locked_memory", {"VERBENA_LIMITS": "memlock=65536"})
+    output = run("beyond_locked_memory", {"VERBENA_LIMITS": "locked=64K"})
     assert re.search(r"ibv_reg_mr failed with ENOMEM\n  .*131072 bytes.* 65536", output)
 
 
