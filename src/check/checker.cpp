@@ -1,7 +1,6 @@
 #include "check/checker.hpp"
 
-#include <charconv>
-
+#include "base/option_text.hpp"
 #include "check/check.hpp"
 #include "device/memory_region.hpp"
 
@@ -22,8 +21,7 @@ const device::WorkQueue& receiving_side(const QueuePair& qp) {
 Result<std::uint64_t> seed_from_environment() {
   const std::string_view text = fabric::value_of("VERBENA_CHECK");
   std::uint64_t seed = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), seed);
-  if (text.empty() || (error == std::errc{} && end == text.end())) return seed;
+  if (text.empty() || parse_number(text, seed)) return seed;
   return Error{EINVAL, "VERBENA_CHECK is '{}', but must be a number: a seed, or 0 for no checking", text};
 }
 

@@ -196,7 +196,7 @@ def test_an_icrc_that_nat_has_broken_is_explained(host):
     _, (listener,) = serve_rping(server, pairs=1)
     host.start_plain(sys.executable, "-c", TRANSLATOR, host.udp_port).wait_for_output("bound")
     client.start("rping", "-c", "-a", "127.0.0.4")
-    listener.wait_for_output(r"verbena: .* a packet from 127.0.0.4 port \d+ has a wrong ICRC.* NAT .* untranslated")
+    listener.wait_for_output(r"verbena: .*\n.* a packet from 127.0.0.4 port \d+ has a wrong ICRC.* NAT .* untranslated")
 
 
 @pytest.mark.parametrize("options, opens", [([], False), (["--transport", "roce"], True)])

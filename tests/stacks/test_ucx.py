@@ -22,7 +22,8 @@ def run_perftest(cluster, test, size, *flags, env=None):
     command = ["ucx_perftest", "-t", test, "-s", size, "-n", ITERATIONS, "-w", 1, "-f", *flags]
     server, client = (end.finish() for end in cluster.start_pair(command, CONTROL_PORT, env=env))
     assert re.search(rf"(?m)^ +{ITERATIONS} +[\d.]+ ", client)
-    assert not re.search("ERROR|WARN|verbena:", server + client)
+    # UCX repeats what UD loses, also to a peer that has just gone.
+    assert not re.search("ERROR|WARN|verbena: (?!.*was dropped)", server + client)
     cluster.assert_carried(ITERATIONS * size, senders=1)
 
 
