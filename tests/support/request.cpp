@@ -15,7 +15,7 @@ ibv_send_wr to_send_wr(const Request& request, ibv_qp_type type) {
                  .num_sge = request.sges.count,
                  .opcode = request.opcode,
                  .send_flags = request.flags};
-  wr.imm_data = has_immediate(request.opcode) ? request.immediate : request.rkey;
+  if (request.opcode != IBV_WR_BIND_MW) wr.imm_data = has_immediate(request.opcode) ? request.immediate : request.rkey;
   if (type == IBV_QPT_UD) {
     wr.wr.ud = {request.ah, request.remote_qpn, request.remote_qkey};
   } else if (is_atomic(request.opcode)) {
