@@ -103,8 +103,9 @@ class NetworkDirectLink {
     IClassFactory* factory = nullptr;
     INDProvider* provider = nullptr;
     const sockaddr_in local = loopback(0);
-    done(DllGetClassObject(CLSID{}, IID_IClassFactory, reinterpret_cast<void**>(&factory)));
-    done(factory->CreateInstance(nullptr, IID_INDProvider, reinterpret_cast<void**>(&provider)));
+    require(DllGetClassObject(CLSID{}, IID_IClassFactory, reinterpret_cast<void**>(&factory)) == S_OK, "the factory");
+    require(factory->CreateInstance(nullptr, IID_INDProvider, reinterpret_cast<void**>(&provider)) == S_OK,
+            "the provider");
     done(provider->OpenAdapter(reinterpret_cast<const sockaddr*>(&local), sizeof local, &adapter_));
     done(adapter_->CreateCompletionQueue(2 * kQueueDepth, &cq_));
     connect(pair);
