@@ -120,7 +120,6 @@ Result<Owned<rdma_cm_id>> locate(rdma_event_channel& channel, const Address& add
 Result<std::vector<Address>> adapter_addresses() {
   int count = 0;
   const std::unique_ptr<ibv_context*, void (*)(ibv_context**)> contexts{rdma_get_devices(&count), rdma_free_devices};
-  if (!contexts && errno == ENOMEM) return Error{ND_NO_MEMORY, "there is no memory for the list of devices"};
   if (!contexts && errno != ENODEV) return Error::from_errno("rdma_get_devices");
   std::vector<Address> addresses;
   bool has_infiniband = false;

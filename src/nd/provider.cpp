@@ -40,8 +40,11 @@ class Provider final : public Object<INDProvider, IID_INDProvider>, LibraryUse {
   HRESULT STDMETHODCALLTYPE QueryAddressList(SOCKET_ADDRESS_LIST* list, SIZE_T* size) override {
     return answer("QueryAddressList", [&]() -> Result<HRESULT> {
       VERBENA_TRY(check_given(size, "pBufferSize"));
-      VERBENA_TRY_LET(addresses, adapter_addresses());
-      return copy_list(addresses, list, *size);
+      const auto addresses = adapter_addresses();
+      if (addresses) return copy_list(*addresses, list, *size);
+      // Asking takes nothing of a device's.
+      return addresses.error().code() == ENOMEM ? Error{ND_NO_MEMORY, "the process is out of memory"}
+                                                : addresses.error();
     });
   }
 
