@@ -1,5 +1,6 @@
 """Runs the programs that give the figures. Every figure is in seconds, in bytes, or a count."""
 import contextlib
+import contextvars
 import itertools
 import os
 import re
@@ -18,6 +19,7 @@ Measure = Callable[[], float]
 Command = Sequence[object]
 
 fabric_numbers = itertools.count()
+command_in_use = contextvars.ContextVar("command_in_use", default=BUILD / "bin" / "verbena")
 
 
 class Failure(Exception):
@@ -26,7 +28,15 @@ class Failure(Exception):
 
 def verbena(options: Command = ()) -> Command:
     """A launcher with a fabric that has never been used."""
-    return [BUILD / "bin" / "verbena", "run", f"--fabric=bench-{os.getpid()}-{next(fabric_numbers)}", *options, "--"]
+    return [command_in_use.get(), "run", f"--fabric=bench-{os.getpid()}-{next(fabric_numbers)}", *options, "--"]
+
+
+def under(command: Path, measure: Measure) -> Measure:
+    """The same measure, with the `verbena` command of another build."""
+    def measure_there() -> float:
+        command_in_use.set(command)
+        return measure()
+    return lambda: contextvars.copy_context().run(measure_there)
 
 
 def pinned(rank: int) -> Command:

@@ -1,10 +1,12 @@
 """Prints Verbena's speed as a Markdown table, beside its peer and the machine's floor."""
 import argparse
+import dataclasses
 import fnmatch
 import os
 import resource
 import subprocess
 import sys
+from pathlib import Path
 from typing import Optional
 
 import rows_inside
@@ -13,11 +15,12 @@ import rows_mpi
 import rows_nd
 import rows_roce
 import rows_sockets
-from programs import Failure
+from programs import Failure, under
 from row import CACHE_LINE, Reference, Row, Unit
 from sampling import Medians, interleave, interleave_in_one_state
 
 ROWS = rows_local.ROWS + rows_roce.ROWS + rows_nd.ROWS + rows_sockets.ROWS + rows_mpi.ROWS + rows_inside.ROWS
+TOLERANCE = 0.03  # Of a row beside another build.
 COLUMNS = ["row", "work", "Verbena", "peer", "floor", "ratio", "target", "met", "runs"]
 
 
@@ -70,6 +73,11 @@ def measure_row(row: Row, rounds: int) -> Optional[dict[str, str]]:
     return None
 
 
+def beside_build(row: Row, command: Path) -> Row:
+    other = Reference("the other build", under(command, row.measure), 1 - TOLERANCE if row.unit.is_rate else 1 + TOLERANCE)
+    return dataclasses.replace(row, peer=other, floor=None, limit=None)
+
+
 def print_line(cells: list[str]) -> None:
     print(f"| {' | '.join(cells)} |", flush=True)
 
@@ -87,11 +95,15 @@ def parse_arguments() -> argparse.Namespace:
                                      epilog="Rows: " + " ".join(row.name for row in ROWS))
     parser.add_argument("rows", nargs="*", default=["*"], metavar="ROW", help="a name, or a pattern such as 'send-*'")
     parser.add_argument("--rounds", type=int, default=5, help="runs of each program for a row (default: 5)")
+    parser.add_argument("--beside", type=Path, metavar="VERBENA",
+                        help="compare each row with this other build's command, and not with its peer and floor")
     parser.add_argument("--confined", action="store_true", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     for pattern in arguments.rows:
         if not fnmatch.filter([row.name for row in ROWS], pattern):
             parser.error(f"no row is named {pattern}. {parser.epilog}")
+    if arguments.beside and not os.access(arguments.beside, os.X_OK):
+        parser.error(f"--beside must name a `verbena` command, and {arguments.beside} cannot be run")
     if arguments.rounds < 1:
         parser.error("--rounds must be at least 1")
     if len(os.sched_getaffinity(0)) < 2:
@@ -113,7 +125,7 @@ def main() -> int:
     status = 0
     for row in ROWS:
         if any(fnmatch.fnmatch(row.name, pattern) for pattern in arguments.rows):
-            measured = measure_row(row, arguments.rounds)
+            measured = measure_row(beside_build(row, arguments.beside) if arguments.beside else row, arguments.rounds)
             status |= measured is None
             cells = {"row": row.name, "work": row.work, **(measured or {"Verbena": "failed"})}
             print_line([cells.get(column, "") for column in COLUMNS])
