@@ -187,7 +187,7 @@ Datagram Connection::addressed(const wire::CmPacket& packet) const {
 wire::CommunicationIds Connection::ids() const {
   wire::CommunicationIds ids{};
   ids.local.set(local_id_);
-  ids.remote.set(remote_id_.value_or(0));
+  ids.remote.set(remote_id().value_or(0));
   return ids;
 }
 

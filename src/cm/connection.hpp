@@ -46,7 +46,9 @@ class Connection {
   Handle owner() const { return owner_; }
   bool is_orphan() const { return orphan_; }
   std::uint32_t local_id() const { return local_id_; }
-  std::optional<std::uint32_t> remote_id() const { return remote_id_; }
+  std::optional<std::uint32_t> remote_id() const {
+    return remote_id_ < 0 ? std::nullopt : std::optional<std::uint32_t>{remote_id_};
+  }
   std::uint64_t remote_guid() const { return remote_guid_; }
   const Terms& terms() const { return terms_; }
   std::optional<Instant> deadline() const { return deadline_; }
@@ -115,7 +117,7 @@ class Connection {
   bool is_peer_unproven_ = false;  // It has asked from outside the fabric, and not shown that it gets the answers.
   State state_ = State::idle;
 
-  std::optional<std::uint32_t> remote_id_;
+  std::int64_t remote_id_ = -1;  // GCC would compare what an empty optional holds, and valgrind report that.
   std::uint64_t remote_guid_ = 0;
   std::uint64_t service_id_ = 0;
   std::uint64_t transaction_id_ = 0;  // Of the REQ, SIDR_REQ or DREQ that is being answered.

@@ -10,7 +10,8 @@ namespace verbena::rdmacm {
 
 Result<std::shared_ptr<Channel>> Channel::create(Runtime& runtime) {
   VERBENA_TRY_LET(doorbell, os::Fd::adopt(eventfd(0, EFD_CLOEXEC), "eventfd"));
-  return std::make_shared<Channel>(runtime, std::move(doorbell));
+  // A block of its own, so that the program's pointer is to its start and valgrind does not take it for lost.
+  return std::shared_ptr<Channel>{std::make_unique<Channel>(runtime, std::move(doorbell))};
 }
 
 Channel::Channel(Runtime& runtime, os::Fd doorbell)

@@ -8,6 +8,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <array>
 #include <climits>
 #include <cstring>
 
@@ -167,7 +168,8 @@ short events(int fd) {
 }
 
 std::size_t unread(int fd) { return queue_length(fd, SIOCINQ); }
-std::size_t unsent(int fd) { return queue_length(fd, SIOCOUTQNSD); }
+// SIOCOUTQNSD says the same, but valgrind warns of it.
+std::size_t unsent(int fd) { return info_of(fd).value_or(tcp_info{}).tcpi_notsent_bytes; }
 
 // The opener's count of acknowledged bytes includes its SYN, and its count of sent bytes does not. The latter can only
 // be too high, when the host has dropped a packet on its way out.
@@ -203,8 +205,16 @@ ssize_t receive(int fd, std::span<iovec> into, int flags) {
 
 std::size_t discard(int fd, std::size_t most) {
   // Asking for no more than is there leaves a pending error for the program.
-  iovec nowhere{nullptr, std::min(most, unread(fd))};
-  return nowhere.iov_len == 0 ? 0 : std::max<ssize_t>(receive(fd, {&nowhere, 1}, MSG_TRUNC), 0);
+  const std::size_t wanted = std::min(most, unread(fd));
+  static std::array<std::byte, 256 << 10> untouched;  // The kernel needs none, but valgrind wants a real buffer.
+  std::size_t done = 0;
+  while (done < wanted) {
+    iovec part{untouched.data(), std::min(wanted - done, untouched.size())};
+    const ssize_t count = receive(fd, {&part, 1}, MSG_TRUNC);
+    if (count <= 0) break;
+    done += count;
+  }
+  return done;
 }
 
 bool send_all(int fd, std::span<const std::span<const std::byte>> pieces) {
