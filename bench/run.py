@@ -74,7 +74,8 @@ def measure_row(row: Row, rounds: int) -> Optional[dict[str, str]]:
 
 
 def beside_build(row: Row, command: Path) -> Row:
-    other = Reference("the other build", under(command, row.measure), 1 - TOLERANCE if row.unit.is_rate else 1 + TOLERANCE)
+    target = 1 - TOLERANCE if row.unit.is_rate else 1 + TOLERANCE
+    other = Reference("the other build", under(command, row.measure), target)
     return dataclasses.replace(row, peer=other, floor=None, limit=None)
 
 

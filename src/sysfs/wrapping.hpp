@@ -1,43 +1,14 @@
 #pragma once
 
-#include <dlfcn.h>
 #include <fcntl.h>
 
-#include <algorithm>
 #include <cerrno>
 #include <type_traits>
 
+#include "os/interposing.hpp"
 #include "sysfs/view.hpp"
 
-static_assert(sizeof(void*) == 8, "each call and its 64-bit twin are taken to be one");
-
-// Defines libc's function `name`. In C++ it is wrapped_<name>, so libc's headers promise nothing about its arguments.
-#define VERBENA_WRAP(type, name, parameters)                                                   \
-  extern "C" __attribute__((visibility("default"))) type wrapped_##name parameters asm(#name); \
-  type wrapped_##name parameters
-#define VERBENA_ALIAS(twin, name) \
-  extern "C" decltype(wrapped_##name) wrapped_##twin asm(#twin) __attribute__((alias(#name), visibility("default")))
-
-// The definition that the wrapper of `name` hides.
-#define VERBENA_NEXT(name) reinterpret_cast<decltype(&wrapped_##name)>(next_definition<#name>())
-
 namespace verbena::sysfs {
-
-template <std::size_t N>
-struct SymbolName {
-  constexpr SymbolName(const char (&literal)[N]) { std::copy_n(literal, N, text); }
-  char text[N];
-};
-
-// Looked up at load, because dlsym is not safe in every place where these calls are.
-template <SymbolName Name>
-inline void* const found_at_load = dlsym(RTLD_NEXT, Name.text);
-
-template <SymbolName Name>
-void* next_definition() {
-  return found_at_load<Name> != nullptr ? found_at_load<Name>
-                                        : dlsym(RTLD_NEXT, Name.text);  // For an earlier constructor.
-}
 
 template <class T>
 constexpr T failure() {

@@ -17,7 +17,7 @@ def fabrics(host):
 
 def process_of(host, program):
     found = [process for fabric in fabrics(host) for process in fabric["processes"] if process["pid"] == program.pid]
-    return found[0] if found else {"qps": []}
+    return found[0] if found else {"qps": [], "sockets": []}
 
 
 def endless_rping(host, **how):

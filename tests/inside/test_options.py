@@ -42,16 +42,19 @@ def test_no_variable_of_an_option_is_taken_for_a_mistake(host):
 def test_several_devices(host):
     three = ["--devices", "3"]
     listed = re.findall(r"(verbena\d)\s+(\w{16})", host.run("ibv_devices", options=three))
-    assert [name for name, _ in listed] == ["verbena0", "verbena1", "verbena2"] and len({guid for _, guid in listed}) == 3
+    assert [name for name, _ in listed] == ["verbena0", "verbena1", "verbena2"]
+    assert len({guid for _, guid in listed}) == 3
     guids = host.run("sh", "-c", "cat /sys/class/infiniband/*/node_guid", options=three)
     assert guids.replace(":", "").split() == [guid for _, guid in listed]
     pingpong = ["ibv_rc_pingpong", "-g", 0, "-c", "-e", "-n", 10, "-p", port := host.free_port()]
-    for output in host.run_pair([*pingpong, "-d", "verbena1"], [*pingpong, "-d", "verbena2", "127.0.0.1"], port, options=three):
+    server, client = [*pingpong, "-d", "verbena1"], [*pingpong, "-d", "verbena2", "127.0.0.1"]
+    for output in host.run_pair(server, client, port, options=three):
         assert "10 iters" in output
 
 
 def test_programs_follow_the_limits_or_are_refused(host):
     narrow = ["--limits", "mtu=256,inline=0,atomics=no", "--limits", "sge=1,wr=16,cqe=64"]
-    _, output = host.run_pair([*RPING, "-s", "-S", 5000, "-C", 2], [*RPING, "-c", "-S", 5000, "-C", 2, "-v"], options=narrow)
+    ping = [*RPING, "-S", 5000, "-C", 2]
+    _, output = host.run_pair([*ping, "-s"], [*ping, "-c", "-v"], options=narrow)
     assert output.count("ping data") == 2
     assert "max_cqe, 64" in host.run("ibv_rc_pingpong", "-g", 0, options=narrow, status=1)

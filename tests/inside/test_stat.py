@@ -60,7 +60,8 @@ def test_looking_gives_the_process_no_memory(host):
     server = host.start(*RPING, "-s")
     server.wait_until_blocked()
     folder = f"/proc/{server.pid}/fd"
-    file = next(f"{folder}/{fd}" for fd in os.listdir(folder) if os.readlink(f"{folder}/{fd}").startswith("/memfd:verbena "))
+    files = [f"{folder}/{fd}" for fd in os.listdir(folder)]
+    file = next(file for file in files if os.readlink(file).startswith("/memfd:verbena "))
     before = os.stat(file).st_blocks
     assert len(fabrics(host)) == 1
     assert os.stat(file).st_blocks == before
@@ -70,8 +71,8 @@ def test_watch_gives_rates(host):
     _, client = endless_rping(host)
     watcher = host.start_plain("verbena", "stat", "--watch", "--json")
     watcher.wait_for_output(r".*\n.*\n")
-    first, second = (next(process for process in json.loads(line)["fabrics"][0]["processes"] if process["pid"] == client.pid)
-                     for line in watcher.output.splitlines()[:2])
+    looks = [json.loads(line)["fabrics"][0]["processes"] for line in watcher.output.splitlines()[:2]]
+    first, second = (process for look in looks for process in look if process["pid"] == client.pid)
     grown = second["counters"]["requests"] - first["counters"]["requests"]
     assert first["rates"]["requests"] == 0 < second["rates"]["requests"] <= grown
     assert 0 < second["qps"][0]["rates"]["request_bytes"]
@@ -99,7 +100,7 @@ server = listener.accept()[0]
 while client.send(b"ping") and server.recv(4):
     time.sleep(0.001)"""
     program = host.start("/usr/bin/python3", "-c", pinger, **switched)
-    (sending,) = wait_until(lambda: [each for each in process_of(host, program).get("sockets", []) if each["rdma_sent"]],
+    (sending,) = wait_until(lambda: [each for each in process_of(host, program)["sockets"] if each["rdma_sent"]],
                             lambda: "the move")
     assert sending["peer"] == f"127.0.0.1:{port}"
     assert sending["qp"] in [qp["number"] for qp in process_of(host, program)["qps"]]
@@ -109,8 +110,10 @@ while client.send(b"ping") and server.recv(4):
 def test_doctor(host):
     report = command(host, "doctor")
     assert "ok     shared memory" in report and "broken" not in report
-    denied = host.start_plain("deny_cross_memory", "taskset", "--cpu-list", min(os.sched_getaffinity(0)), "verbena", "doctor").finish()
+    one_processor = ["taskset", "--cpu-list", min(os.sched_getaffinity(0))]
+    denied = host.start_plain("deny_cross_memory", *one_processor, "verbena", "doctor").finish()
     assert "slow   process_vm_writev" in denied and "--map always" in denied
     assert "slow   more than one processor" in denied
     assert "see ulimit -f" in host.start_plain("prlimit", "--fsize=1000000", "verbena", "doctor").finish(1)
-    assert "VERBENA_MAP is 'sometimes'" in host.start_plain("verbena", "doctor", env={"VERBENA_MAP": "sometimes"}).finish(1)
+    mistyped = host.start_plain("verbena", "doctor", env={"VERBENA_MAP": "sometimes"})
+    assert "VERBENA_MAP is 'sometimes'" in mistyped.finish(1)

@@ -59,11 +59,13 @@ def main(build):
         fabric = f"two-users-{os.getpid()}"
         verbena = f"{folder}/bin/verbena"
         watch = [verbena, "run", "--fabric", fabric, "--", "stdbuf", "-oL", "ibv_asyncwatch"]
-        how = {"extra_groups": [], "cwd": "/", "env": {"PATH": os.environ["PATH"]}, "text": True, "stdout": subprocess.PIPE}
+        how = {"extra_groups": [], "cwd": "/", "env": {"PATH": os.environ["PATH"]}, "text": True,
+               "stdout": subprocess.PIPE}
         with subprocess.Popen(watch, user=OWNER, group=OWNER, **how) as program:
             try:
                 assert "async event FD" in program.stdout.readline()
-                (name,) = set(re.findall(rf"@(verbena/{OWNER}/agent\d+/{fabric})\n", Path("/proc/net/unix").read_text()))
+                sockets = Path("/proc/net/unix").read_text()
+                (name,) = set(re.findall(rf"@(verbena/{OWNER}/agent\d+/{fabric})\n", sockets))
                 assert as_user(OWNER, lambda: agent_answers(name))
                 assert not as_user(STRANGER, lambda: agent_answers(name))
 
