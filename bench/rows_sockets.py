@@ -12,6 +12,7 @@ from programs import BUILD, Command, Failure, Measure, last_figure, output_of, p
 from row import KIBIBYTES, MEBIBYTES, MICROSECONDS, MILLISECONDS, Reference, Row, Unit
 
 LOOPBACK = "127.0.0.1"
+MOST_ROUND_TRIPS = 3_000_000  # In a second. sockperf makes room for its samples by this.
 THOUSANDS = Unit("k/s", 1e-3, is_rate=True)
 GIGABITS, PER_GIGABYTE = Unit("Gbit/s", 8e-9, is_rate=True), Unit("ms/GB", 1e12)
 
@@ -68,7 +69,7 @@ def sockperf(*flags: str) -> Work:
         return ["sockperf", mode, "--tcp", "-i", LOOPBACK, "-p", port, *flags]
 
     return Work(lambda port, _: command("server", port),
-                lambda port: [*command("ping-pong", port), "-t", 1],
+                lambda port: [*command("ping-pong", port), "-t", 1, f"--mps={MOST_ROUND_TRIPS}"],
                 lambda output: (number_in(output, r"Latency is ([\d.]+) usec") / 1e6,
                                 2 * number_in(output, r"Total Run.*ReceivedMessages=(\d+)")))
 
