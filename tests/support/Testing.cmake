@@ -23,6 +23,10 @@ function(verbena_test_program name)
   verbena_test_options(${name})
 endfunction()
 
+# All that the entries labelled `threaded` need.
+add_custom_target(threaded_tests)
+add_dependencies(threaded_tests ibverbs rdmacm verbena_cm)
+
 # A ctest entry that runs through support/launch.
 #   COMMAND      An executable target or any program, and its arguments. Run by root, it works on a copy of the source
 #                and build trees: name their files here, or through $TEST_SOURCE_DIR and $TEST_BUILD_DIR, and compile
@@ -35,9 +39,10 @@ endfunction()
 #   WIRE         It runs with VERBENA_TRANSPORT=roce, in a network namespace of its own or else on a UDP port of its own.
 function(verbena_test name)
   cmake_parse_arguments(PARSE_ARGV 1 ARG "SPINS;PLAIN;WIRE" "TIMEOUT" "COMMAND;ENVIRONMENT;LABELS")
-  list(POP_FRONT ARG_COMMAND program)
-  if(TARGET ${program})
-    set(program $<TARGET_FILE:${program}>)
+  list(POP_FRONT ARG_COMMAND target)
+  set(program ${target})
+  if(TARGET ${target})
+    set(program $<TARGET_FILE:${target}>)
   endif()
   if(NOT ARG_TIMEOUT)
     set(ARG_TIMEOUT 120)
@@ -47,13 +52,16 @@ function(verbena_test name)
     $<IF:$<BOOL:${ARG_PLAIN}>,plain,libraries> $<IF:$<BOOL:${ARG_WIRE}>,wire,memory>
     ${ARG_ENVIRONMENT} ${program} ${ARG_COMMAND})
   set_tests_properties(${name} PROPERTIES LABELS "${ARG_LABELS}" SKIP_RETURN_CODE 77)
+  if(threaded IN_LIST ARG_LABELS AND TARGET ${target})
+    add_dependencies(threaded_tests ${target})
+  endif()
   if(ARG_SPINS)
     set_tests_properties(${name} PROPERTIES PROCESSORS 2)
   endif()
 endfunction()
 
-# The target `x_fuzzer` builds the libFuzzer program x_fuzz, from its own sources and those of some layers of src/. libFuzzer comes with Clang,
-# whichever compiler builds the rest, so it is built only when asked for by name.
+# The target `x_fuzzer` builds the libFuzzer program x_fuzz, from its own sources and those of some layers of src/.
+# libFuzzer comes with Clang, whichever compiler builds the rest, so it is built only when asked for by name.
 find_program(VERBENA_CLANG NAMES clang++-16 clang++)
 function(verbena_fuzzer name)
   cmake_parse_arguments(PARSE_ARGV 1 ARG "" "" "SOURCES;LAYERS")
