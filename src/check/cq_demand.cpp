@@ -18,10 +18,12 @@ void CqDemand::remove_queue(const device::WorkQueue& queue) {
 void CqDemand::on_unsignalled(const device::WorkQueue& queue) { depths_ -= std::exchange(shares_[&queue].depth, 0); }
 
 void CqDemand::judge_sizes() {
+  if (!is_used_ && stack_.begins_in_library()) return;  // Libraries make queues just to learn the limits.
   judge(depths_, "its queues hold {} requests, but its cqe is {}; a CQ that overruns fails, and its QPs with it");
 }
 
 void CqDemand::add_outstanding() {
+  is_used_ = true;
   judge(++outstanding_,
         "{} requests that will complete on it are outstanding, but its cqe is {}; make it as large as its queues");
 }

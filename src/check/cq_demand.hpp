@@ -37,6 +37,7 @@ class CqDemand {
   std::map<const device::WorkQueue*, Share> shares_;
   std::uint64_t depths_ = 0;
   std::uint64_t outstanding_ = 0;
+  bool is_used_ = false;
   bool has_warned_ = false;
 };
 
