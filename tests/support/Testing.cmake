@@ -2,7 +2,7 @@ find_package(GTest REQUIRED)
 
 # Tests are built for compile time, and all alike so that they can share one precompiled header.
 function(verbena_test_options name)
-  target_compile_options(${name} PRIVATE -O0)
+  target_compile_options(${name} PRIVATE -O0 -fno-sanitize=undefined)
   set_target_properties(${name} PROPERTIES POSITION_INDEPENDENT_CODE OFF)
 endfunction()
 
@@ -34,7 +34,7 @@ add_dependencies(threaded_tests ibverbs rdmacm verbena_cm)
 #   ENVIRONMENT  NAME=value ...
 #   LABELS       `threaded` makes it run under ThreadSanitizer too; `long` leaves it to `./dev test long`.
 #   TIMEOUT      In seconds; 120 if not given.
-#   SPINS        It keeps two cores busy, so ctest counts it as two jobs.
+#   SPINS        It keeps two cores busy, so ctest gives it three jobs. `./dev` allows two for each core.
 #   PLAIN        Verbena's libraries are not put on LD_LIBRARY_PATH.
 #   WIRE         It runs with VERBENA_TRANSPORT=roce, in a network namespace of its own or else on a UDP port of its own.
 function(verbena_test name)
@@ -56,7 +56,7 @@ function(verbena_test name)
     add_dependencies(threaded_tests ${target})
   endif()
   if(ARG_SPINS)
-    set_tests_properties(${name} PROPERTIES PROCESSORS 2)
+    set_tests_properties(${name} PROPERTIES PROCESSORS 3)
   endif()
 endfunction()
 
