@@ -17,13 +17,16 @@ set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION net)
 set(CPACK_DEBIAN_PACKAGE_SUGGESTS "rdmacm-utils, ibverbs-utils, libibverbs-dev, librdmacm-dev")
 if(CMAKE_CROSSCOMPILING)
-  # dpkg-shlibdeps would need the target's packages to be installed here.
   string(REPLACE aarch64 arm64 CPACK_DEBIAN_PACKAGE_ARCHITECTURE ${CMAKE_SYSTEM_PROCESSOR})
-  set(CPACK_DEBIAN_PACKAGE_DEPENDS "libc6, libgcc-s1, libstdc++6")
-else()
-  # Verbena's libraries come first, or the package would depend on those that they stand in for.
-  set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
-  set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS_PRIVATE_DIRS ${VERBENA_LIB_DIR})
 endif()
+
+# From the compiler's headers. dpkg-shlibdeps would add the libraries that Verbena stands in for.
+execute_process(COMMAND ${CMAKE_CXX_COMPILER} -E -dM -x c++ -include cstdlib /dev/null OUTPUT_VARIABLE macros)
+foreach(macro __GLIBC__ __GLIBC_MINOR__ _GLIBCXX_RELEASE)
+  string(REGEX MATCH "define ${macro} ([0-9]+)" definition "${macros}")
+  set(${macro} ${CMAKE_MATCH_1})
+endforeach()
+set(CPACK_DEBIAN_PACKAGE_DEPENDS
+  "libc6 (>= ${__GLIBC__}.${__GLIBC_MINOR__}), libgcc-s1, libstdc++6 (>= ${_GLIBCXX_RELEASE})")
 
 include(CPack)

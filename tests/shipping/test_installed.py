@@ -75,6 +75,13 @@ def test_the_deb_needs_only_the_language_runtime(gcc):
     assert re.findall(r"^(Inst|Remv) (\S+)", plan, re.MULTILINE) == [("Inst", "verbena")]
 
 
+def test_nothing_else_is_loaded(gcc):
+    needed = {name for binary in binaries_in(gcc.prefix)
+              for name in re.findall(r"NEEDED +(\S+)", output_of("objdump", "--private-headers", binary))}
+    foreign = needed - {binary.name for binary in binaries_in(gcc.prefix)}
+    assert {name for name in foreign if not re.match(r"lib(c|m|stdc\+\+|gcc_s)\.so|ld-linux", name)} == set()
+
+
 def test_only_what_needs_its_own_build_has_a_search_path(gcc):
     """The others can then be used on the system's libraries and a real adapter."""
     paths = {binary.name.split(".")[0]: path for binary in binaries_in(gcc.prefix)
