@@ -55,7 +55,7 @@ void read_extensions(WordReader& in, unsigned headers, Packet& packet) {
   }
   if (headers & header::kAeth) {
     const std::uint32_t aeth = in.word();
-    packet.syndrome = static_cast<std::uint8_t>(aeth >> 24);
+    packet.syndrome = static_cast<std::uint8_t>(aeth >> 24 & 0x7f);  // The top bit is reserved.
     packet.msn = aeth & kLow24;
   }
   if (headers & header::kAtomicAckEth) packet.original = in.double_word();

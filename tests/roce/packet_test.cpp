@@ -121,6 +121,13 @@ TEST(RocePacket, IsRefusedWithAnotherVersionOrAPadThatIsNotThere) {
   }
 }
 
+TEST(RocePacket, IsParsedWithoutItsReservedBits) {
+  const auto parsed = wire::parse(as_payload(from_hex("b1 00 ffff ff000001 7f000002  ac000003  cccccccc")));
+  const Packet expected{
+      .service = Service::xrc, .function = Function::acknowledge, .syndrome = 0x2c, .msn = 3, .dest_qp = 1, .psn = 2};
+  EXPECT_TRUE(parsed && parsed->packet == expected);
+}
+
 TEST(RocePacket, WhateverIsParsedEncodesToTheSamePacket) {
   EXPECT_TRUE(rc::check([] {
     const std::size_t size = 4 * *rc::gen::oneOf(rc::gen::inRange(4, 14), rc::gen::inRange(4, 1040));
