@@ -103,6 +103,10 @@ int run_program(const CLI::App& command, char** program) {
     fmt::print(stderr, "verbena: warning: {} {}, so it will not load Verbena's libraries\n", program[0],
                traits.is_static ? "is statically linked" : "is setuid, setgid or has file capabilities");
   }
+  if (traits.has_rpath && applied->parts.device && applied->variables.at("LD_PRELOAD").starts_with("lib")) {
+    fmt::print(stderr, "verbena: warning: {} has an RPATH, which wins while Verbena's folder has a space in its name\n",
+               program[0]);
+  }
   if (traits.is_go && !traits.is_static && applied->parts.sockets) {
     fmt::print(stderr,
                "verbena: warning: {} is a Go program, which makes its own system calls, so its sockets stay on TCP\n",
@@ -128,7 +132,9 @@ int status_of(const Status& outcome) { return outcome ? 0 : fail(outcome.error()
 
 void add_selection(CLI::App& command, Selection& selection) {
   selection.name = fabric::value_of(fabric::kFabricVariable);
-  command.add_option("--fabric", selection.name, "Only the fabric of this name (default: VERBENA_FABRIC, if it is set).")->type_name("NAME");
+  command
+      .add_option("--fabric", selection.name, "Only the fabric of this name (default: VERBENA_FABRIC, if it is set).")
+      ->type_name("NAME");
   command.add_option("--address", selection.address, "Only the fabric that speaks RoCEv2 on this address.")
       ->type_name("IP");
 }

@@ -96,7 +96,11 @@ Json describe_region(const device::KeyRecord& region) {
 Json list_switched_sockets(pid_t pid) {
   Json sockets = Json::array();
   for (const stream::ListedSocket& socket : stream::list_sockets(pid)) {
-    sockets.push_back({{"local", socket.local}, {"peer", socket.peer}, {"qp", socket.qp_number}, {"rdma_sent", socket.rdma_sent}, {"rdma_received", socket.rdma_received}});
+    sockets.push_back({{"local", socket.local},
+                       {"peer", socket.peer},
+                       {"qp", socket.qp_number},
+                       {"rdma_sent", socket.rdma_sent},
+                       {"rdma_received", socket.rdma_received}});
   }
   return sockets;
 }

@@ -13,7 +13,6 @@ constexpr std::size_t kMessagesOfABatch = 32;
 constexpr std::uint64_t kBytesOfABatch = 48 << 10;
 constexpr std::uint64_t kMostBetweenAckReqs = 64 << 10;
 
-
 }  // namespace
 
 Requester::Requester(Host& host, Flow& flow, udp::Counters& counters, std::uint32_t first_psn)

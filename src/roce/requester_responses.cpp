@@ -125,7 +125,8 @@ void Requester::advance(std::uint64_t number, os::Instant now) {
   next_ = std::max(next_, number);
 
   if (timed_ && timed_->first < number) flow_.on_round_trip(now - std::exchange(timed_, std::nullopt)->second);
-  const bool has_cut_read = cursor_ < works_.size() && next_ != works_[cursor_].first && flow_.window() < kLongestWireRead;
+  const bool has_cut_read =
+      cursor_ < works_.size() && next_ != works_[cursor_].first && flow_.window() < kLongestWireRead;
   flow_.on_acknowledged(position_of(0, number) - position, has_cut_read);
   is_probing_ = has_gone_back_for_response_ = false;
   rnr_retries_ = 0;

@@ -9,21 +9,15 @@
 namespace verbena::udp {
 
 // Each name is the enumerator and the key of the JSON form.
-#define VERBENA_COUNTERS(X)                                                                                         \
-  X(packets_sent)                                                                                                   \
-  X(packets_received)                                                                                               \
-  X(bytes_sent)                                                                                                     \
-  X(bytes_received)                                                                                                 \
-  X(segmented_sends)                                                                                                \
-  X(forwarded)                                                                                                      \
-  X(dropped_on_purpose)                                                                                             \
-  X(dropped_send_error)                                                                                             \
-  X(dropped_socket_full)                                                                                            \
-  X(dropped_malformed) X(dropped_icrc) X(dropped_pkey) X(dropped_no_qp) X(dropped_qp_state) X(dropped_wrong_source) \
-      X(dropped_qkey) X(dropped_no_receive) X(dropped_out_of_sequence) X(dropped_refused) X(dropped_stale_response) \
-          X(dropped_busy) X(duplicate_requests) X(sequence_naks_sent) X(sequence_naks_received) X(rnr_naks_sent)    \
-              X(rnr_naks_received) X(responses_missed) X(probes) X(timeouts) X(packets_resent) X(pauses)            \
-                  X(congestion_notifications)
+// clang-format off
+#define VERBENA_COUNTERS(X) \
+  X(packets_sent) X(packets_received) X(bytes_sent) X(bytes_received) X(segmented_sends) X(forwarded) \
+  X(dropped_on_purpose) X(dropped_send_error) X(dropped_socket_full) X(dropped_malformed) X(dropped_icrc) \
+  X(dropped_pkey) X(dropped_no_qp) X(dropped_qp_state) X(dropped_wrong_source) X(dropped_qkey) \
+  X(dropped_no_receive) X(dropped_out_of_sequence) X(dropped_refused) X(dropped_stale_response) X(dropped_busy) \
+  X(duplicate_requests) X(sequence_naks_sent) X(sequence_naks_received) X(rnr_naks_sent) X(rnr_naks_received) \
+  X(responses_missed) X(probes) X(timeouts) X(packets_resent) X(pauses) X(congestion_notifications)
+// clang-format on
 
 enum class Counter : std::uint8_t {
 #define VERBENA_ENUMERATOR(name) name,
