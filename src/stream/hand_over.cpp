@@ -40,11 +40,16 @@ void cancel_offer(Connection& connection, Reason why) {
   connection.count_afresh();
 }
 
+// A reader that sees only the kernel would take the death of a peer that has not resent for the end of the stream.
 void give_up_remainder(Connection& connection) {
-  if (!connection.remainder || connection.remainder->left(connection.fd) == 0) return;
+  const Remainder* remainder = connection.remainder.get();
+  if (remainder == nullptr) return;
+  for (os::Backoff backoff; remainder->is_awaited(connection.fd) && !remainder->is_overdue(); backoff.pause()) {
+    if (Engine* engine = Engine::current()) engine->poll();
+  }
+  if (!remainder->is_awaited(connection.fd) && remainder->left(connection.fd) == 0) return;
   report(Error{0, "a TCP connection is reset"},
-         Error{ECONNRESET, "its peer has died, and {} unread bytes cannot be handed over",
-               connection.remainder->left(connection.fd)});
+         Error{ECONNRESET, "its peer is stopped or dead, and its unread bytes cannot be handed over"});
   tcp::reset(connection.fd);
 }
 

@@ -21,6 +21,9 @@ class Remainder {
 
   // The peer has gone on and sent the bytes after all.
   bool is_needless(int fd) const;
+  // Whether the peer may yet do so; and if it has been stopped for too long for an heir to count on that.
+  bool is_awaited(int fd) const { return due_at_ && cursor() == 0 && left(fd) == 0 && !is_needless(fd); }
+  bool is_overdue() const { return os::Clock::now() - made_ > std::chrono::seconds{3}; }
   // How many are to be read once the kernel's have been.
   std::size_t left(int fd) const;
   // Knows MSG_PEEK and MSG_TRUNC.
@@ -36,6 +39,7 @@ class Remainder {
 
   void* memory_ = nullptr;
   std::size_t size_ = 0;
+  os::Instant made_ = os::Clock::now();
   std::optional<std::uint64_t> due_at_;  // For one in reserve: the offset at which TCP is to bring the same bytes.
 };
 

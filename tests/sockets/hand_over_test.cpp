@@ -83,14 +83,6 @@ TEST_P(HandOver, BytesOfADeadPeerArriveOrTheConnectionIsReset) {
   EXPECT_THAT(b(lending({.receives = 5000})), testing::AnyOf(0, ECONNRESET));
 }
 
-// Not so yet, but for a forked child: other heirs get unread bytes only from the peer.
-TEST_P(HandOver, DISABLED_BytesOfADeadPeerReachAnHeirThatHasTheSwitch) {
-  if (!way().has_switch) GTEST_SKIP() << "this heir cannot read a ring";
-  a.send(5000);
-  client.kill();
-  EXPECT_EQ(b(lending({.receives = 5000})), 0);
-}
-
 constexpr auto kReadInChildAndParent = [](Socket& s) {
   EXPECT_EQ(exit_status_of(in_fork([&] { s.receive(400); })), 0);
   s.incoming.start += 400;
@@ -153,13 +145,32 @@ TEST_P(Inheritance, BytesOfAPeerThatIsSilentAtTheForkAndThenDiesAreNotLost) {
   EXPECT_THAT(b.try_receive(1, 0), testing::AnyOf(0, is_switched() ? -ECONNRESET : 0));
 }
 
-// Not so yet: they come when the peer goes on.
-TEST_P(Inheritance, DISABLED_BytesOfASilentPeerCanBeReadAfterAFork) {
+TEST_P(Inheritance, BytesOfASilentPeerCanBeReadAfterAForkOnceItGoesOn) {
   a.send(1000);
   client.stop();
-  b(kReadInChildAndParent);
+  EXPECT_EQ(b([](Socket&) { return exit_status_of(in_fork([] {})); }), 0);
   client.resume();
+  b(kReadInChildAndParent);
   connection.round_trip();
+}
+
+// Were that peer then killed, the new program would take the end of the stream for the end of the bytes.
+TEST_P(Inheritance, AnExecFindsTheBytesOfASilentPeerInTheKernelOrAReset) {
+  a.send(1000);
+  client.stop();
+  const int error = b([](Socket& s) {
+    EXPECT_EQ(exit_status_of(in_fork([&] {
+                checked(dup(s.fd));
+                must(execl("/bin/true", "true", nullptr));
+              })),
+              0);
+    int pending = 0;
+    socklen_t size = sizeof pending;
+    must(getsockopt(s.fd, SOL_SOCKET, SO_ERROR, &pending, &size));
+    return pending;
+  });
+  client.resume();
+  EXPECT_EQ(error, is_switched() ? ECONNRESET : 0);
 }
 
 TEST_P(Inheritance, AParentReadsWhileItsChildWrites) {
