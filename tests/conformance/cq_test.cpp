@@ -64,7 +64,11 @@ TEST(Overrun, CountsAllSendersTogether) {
   auto [c, other_a] = connect_newcomer(shared_child(1), a);
   send_unsignalled(b, a, capacity(a) - 1);
   settle(b);
-  send_unsignalled(c, other_a, 2);
+  send_unsignalled(c, other_a, 1);
+  other_a.receive(1);
+  // A poll before this has arrived would make room for it. Whether it is acknowledged is open.
+  c.post(c.request(IBV_WR_SEND));
+  c.sent();
   EXPECT_TRUE(polling_fails(a.node().recv_cq.get()));
   EXPECT_EQ(a.events(3), (Events{IBV_EVENT_CQ_ERR, IBV_EVENT_QP_FATAL, IBV_EVENT_QP_FATAL}));
 }
