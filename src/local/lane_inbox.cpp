@@ -10,17 +10,32 @@ constexpr std::uint32_t kEntriesOfABacklog = 3;
 constexpr std::uint32_t kCountedLooks = 8;
 constexpr std::uint32_t kReadAhead = 24;
 
+// One that its sender will not use again.
+void release_lane(const device::ProcessView& view, LocalTables& tables, std::uint32_t index) {
+  view.discard(lane_offset(index), kLaneSpacing);
+  tables.lanes[index].is_stranded = false;
+  tables.lanes[index].sender.store(0);
+}
+
 }  // namespace
 
-void LaneInbox::release_lane(std::uint32_t index) const {
-  view_.discard(lane_offset(index), kLaneSpacing);
-  tables_.lanes[index].sender.store(0);
+void release_unpublished_lanes(device::Device& device, LocalTables& tables, fabric::ProcessId sender) {
+  bool has_asked = false;
+  for (std::uint32_t index = 0; index < tables.lane_limit.load(); ++index) {
+    const LocalTables::LaneUse& use = tables.lanes[index];
+    if (use.sender.load() != sender.value) continue;
+    // The CQs have not been told if the slot's next holder came to visit before the news did.
+    if (!std::exchange(has_asked, true)) {
+      device.cqs().for_each([sender](device::CompletionQueue& cq) { cq.on_process_death(sender); });
+    }
+    if (use.sender.load() == sender.value && !use.is_stranded) release_lane(device.view(), tables, index);
+  }
 }
 
 LaneInbox::~LaneInbox() {
-  for (const Reader& reader : readers_) release_lane(reader.index);
+  for (const Reader& reader : readers_) release_lane(view_, tables_, reader.index);
   for (std::uint32_t top : {unadopted_, new_lanes_.exchange(0)}) {
-    while (top != 0) release_lane(std::exchange(top, tables_.lanes[top - 1].next) - 1);
+    while (top != 0) release_lane(view_, tables_, std::exchange(top, tables_.lanes[top - 1].next) - 1);
   }
 }
 
@@ -98,9 +113,15 @@ inline void LaneInbox::consume(Reader& reader, device::CompletionQueue& cq) {
 void LaneInbox::forget(fabric::ProcessId sender) {
   std::erase_if(readers_, [&](const Reader& reader) {
     if (tables_.lanes[reader.index].sender.load() != sender.value) return false;
-    release_lane(reader.index);
+    release_lane(view_, tables_, reader.index);
     return true;
   });
+  for (std::uint32_t top : {unadopted_, new_lanes_.load()}) {
+    for (; top != 0; top = tables_.lanes[top - 1].next) {
+      LocalTables::LaneUse& use = tables_.lanes[top - 1];
+      if (use.sender.load() == sender.value) use.is_stranded = true;
+    }
+  }
 }
 
 }  // namespace verbena::local

@@ -2,10 +2,14 @@
 
 #include <vector>
 
+#include "device/device.hpp"
 #include "device/transport.hpp"
 #include "local/lane.hpp"
 
 namespace verbena::local {
+
+// Frees the lanes that a dead sender has claimed but that no CQ knows of. Needs Device::lock_registries.
+void release_unpublished_lanes(device::Device& device, LocalTables& tables, fabric::ProcessId sender);
 
 // The owner's end of all lanes into one CQ.
 class LaneInbox final : public device::Inbox {
@@ -28,7 +32,6 @@ class LaneInbox final : public device::Inbox {
   };
 
   void adopt_new_lanes();
-  void release_lane(std::uint32_t index) const;  // One that its sender will not use again.
   static bool catch_up(Reader& reader, device::CompletionQueue& cq);
   static void follow(Reader& reader, device::CompletionQueue& cq);
   static void consume(Reader& reader, device::CompletionQueue& cq);

@@ -15,6 +15,8 @@ Result<std::shared_ptr<LaneWriter>> LaneWriter::open(device::ProcessView& owner,
     if (use.sender.load(std::memory_order_relaxed) != 0) continue;
     VERBENA_TRY_LET(lane, map_at<Lane>(owner, lane_offset(index)));
     auto writer = std::make_shared<LaneWriter>(owner, cq, *lane);
+    std::uint32_t limit = index;  // Lanes are tried in order, so the limit is at least this.
+    tables.lane_limit.compare_exchange_strong(limit, index + 1);
     if (std::uint64_t nobody = 0; !use.sender.compare_exchange_strong(nobody, self.value)) continue;
     std::atomic<std::uint32_t>& new_lanes = owner.tables().cqs[cq].inbox;
     for (std::uint32_t top = use.next = new_lanes.load(); !new_lanes.compare_exchange_weak(top, index + 1);) {

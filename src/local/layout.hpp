@@ -24,9 +24,11 @@ struct LocalTables {
   struct LaneUse {
     std::atomic<std::uint64_t> sender;  // A fabric::ProcessId, or 0 while the lane is free.
     std::uint32_t next;                 // In a CqRecord's `inbox`, a stack of new lanes: an index plus one.
+    bool is_stranded;                   // The owner's note: its sender is dead, and it is still in such a stack.
   };
 
   std::atomic<std::uint64_t> guard_address;  // See CrossMemory.
+  std::atomic<std::uint32_t> lane_limit;     // No lane at or above it was ever claimed.
   alignas(kCacheLine) AtomicSet<fabric::kSlotCount> relays_in_use;
   alignas(kCacheLine) std::array<ExtentRecord, kMaxExtents> extents;
   std::array<LaneUse, kMaxLanes> lanes;

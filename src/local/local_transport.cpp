@@ -42,7 +42,10 @@ class LocalTransport final : public device::Transport {
 
   void serve() override { relay_server_.serve(); }
 
-  void on_process_death(fabric::ProcessId process) override { peers_.forget(process); }
+  void on_process_death(fabric::ProcessId process) override {
+    release_unpublished_lanes(device_, tables_, process);
+    peers_.forget(process);
+  }
 
   void before_fork() override {
     exposures_.before_fork();
