@@ -2,8 +2,8 @@
 verbena_layer(verbena_agent_rules SOURCES group_table.cpp lease_table.cpp router.cpp USES verbena_fabric verbena_wire)
 
 verbena_layer(verbena_agent_core
-  SOURCES address_watch.cpp gateway.cpp member.cpp registry.cpp registry_network.cpp registry_outsiders.cpp server.cpp
-          shared_port.cpp vault.cpp
+  SOURCES address_watch.cpp gateway.cpp member.cpp outboxes.cpp registry.cpp registry_absentees.cpp registry_network.cpp
+          registry_outsiders.cpp server.cpp shared_port.cpp vault.cpp
   USES verbena_agent_rules)
 
 add_executable(verbena-agent main.cpp)

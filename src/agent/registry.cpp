@@ -1,6 +1,5 @@
 #include "agent/registry.hpp"
 
-#include "fabric/outbox.hpp"
 #include "os/random.hpp"
 
 namespace verbena::agent {
@@ -44,6 +43,8 @@ Result<std::unique_ptr<Registry>> Registry::create(os::EventLoop& loop, const fa
   };
   VERBENA_TRY_LET(timer, os::Timer::create(loop, on_expiry));
   registry->router_timer_ = std::move(timer);
+  VERBENA_TRY_LET(roll_call_timer, os::Timer::create(loop, [self = registry.get()] { self->call_the_roll(); }));
+  registry->roll_call_timer_ = std::move(roll_call_timer);
   if (!settings.is_networked()) return registry;
   VERBENA_TRY_LET(gateway, Gateway::create(registry->settings_, loop, *registry));
   registry->gateway_ = std::move(gateway);
@@ -74,6 +75,9 @@ Result<os::Fd> Registry::join(fabric::ProcessId id, os::Fd process_file) {
     // One of the two lacks the slot's name, because another user had it.
     if (!earlier->has_died()) return Error{EBUSY, "slot {} is held", id.slot()};
     bury(*earlier);
+  }
+  if (const auto kept = kept_notices_.extract(id.slot())) {
+    for (const protocol::Message& notice : kept.mapped()) member->notify(notice);
   }
   share_outages_with(*(members_[id.slot()] = std::move(member)));
   return std::move(sockets.second);
@@ -133,10 +137,11 @@ void Registry::bury(Member& member) {
   member.presence().life |= FUTEX_OWNER_DIED;
   const auto dead = remove(member);
   while (const auto parcel = dead->events().receive(fabric::Channel::Wait::no)) carry(*parcel);
-  fabric::Outbox::read_remains(dead->process_file(), [this](const auto& datagram) { carry({datagram}); });
+  inherited_slots_.erase(dead->id().slot());
+  settle_estate(dead->id().slot(), dead->id());
   router_.forget(dead->id().slot());
   vacate_seats();
-  broadcast(protocol::Death{dead->id()});
+  announce_death(dead->id());
 }
 
 void Registry::bury_the_dead(const Member* except) {
@@ -158,7 +163,10 @@ bool Registry::deliver(std::uint32_t slot, const fabric::ManagementDatagram& dat
   Member* holder = holder_of(slot);
   const bool is_flooded = holder != nullptr && !owns(datagram.source) && holder->backlog() >= kMaxBacklogFromPeers;
   if (holder != nullptr && !is_flooded) holder->notify(datagram);
-  return holder != nullptr || is_awaited(slot);
+  if (holder != nullptr) return true;
+  if (!is_awaited(slot)) return false;
+  keep_notice(slot, datagram);
+  return true;
 }
 
 Response Registry::serve(Member& member, fabric::Parcel& request) {
@@ -171,6 +179,11 @@ Response Registry::serve(Member& member, fabric::Parcel& request) {
   if (std::holds_alternative<protocol::ShareUdpPort>(request.message) && gateway_) {
     if (member.is_ready) return share_udp_port(member);
     reopen_udp_port(std::move(request.file));
+    return {};
+  }
+  if (std::holds_alternative<protocol::OpenOutbox>(request.message)) {
+    if (member.is_ready) return grant_outbox(member);
+    has_unread_outboxes_ |= outboxes_.adopt(std::move(request.file));
     return {};
   }
   const auto serve_body = [&](const auto& body) {

@@ -10,6 +10,7 @@
 #include "agent/group_table.hpp"
 #include "agent/lease_table.hpp"
 #include "agent/member.hpp"
+#include "agent/outboxes.hpp"
 #include "agent/router.hpp"
 #include "fabric/rendezvous.hpp"
 
@@ -40,8 +41,8 @@ class Registry final : private Router::Destinations, private Gateway::Inside {
   // Forgets a member that never became ready. It may be alive, and come again.
   void dismiss(Member& member);
 
-  // Starts to take packets, if the fabric has its port. Not before the listeners have been declared.
-  void open_gateway();
+  // Starts to take packets, and to send those of processes that died unseen. Not before the declarations are in.
+  void resume_service();
 
   // A request; or a declaration, if the member is not ready.
   Response serve(Member& member, fabric::Parcel& request);
@@ -65,9 +66,17 @@ class Registry final : private Router::Destinations, private Gateway::Inside {
   Response serve(Member& member, const fabric::GidTable& declaration);
   Response serve(Member& member, const fabric::protocol::OpenUdpSocket& request);
   Response share_udp_port(Member& member);
+  void open_gateway();
   void reopen_udp_port(os::Fd keeper);
   void vacate_seats();
   Response respond(const LeaseTable::Outcome& outcome) const;
+
+  Response grant_outbox(const Member& member);
+  void call_the_roll();
+  // Sends what the slot's dead holders left unsent, and announces their deaths unless that is the caller's job.
+  void settle_estate(std::uint32_t slot, fabric::ProcessId announced = {});
+  void announce_death(fabric::ProcessId process);
+  void keep_notice(std::uint32_t slot, const fabric::protocol::Message& notice);
 
   Member* holder_of(std::uint32_t slot) const;
   bool is_awaited(std::uint32_t slot) const;  // Its holder lives, but has not made its declarations to this agent.
@@ -100,6 +109,10 @@ class Registry final : private Router::Destinations, private Gateway::Inside {
   const std::function<void()> on_departure_;
   std::map<std::uint32_t, std::unique_ptr<Member>> members_;  // By slot.
   std::set<std::uint32_t> inherited_slots_;
+  std::map<std::uint32_t, std::vector<fabric::protocol::Message>> kept_notices_;  // For those, until they join.
+  std::unique_ptr<os::Timer> roll_call_timer_;
+  Outboxes outboxes_;
+  bool has_unread_outboxes_ = false;
   AddressWatch addresses_;
   fabric::Outages outages_;
   bool has_changed_outages_ = false;

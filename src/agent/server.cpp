@@ -30,7 +30,7 @@ Result<std::unique_ptr<Server>> Server::create(const fabric::Settings& settings,
   idle_timer->set(os::Clock::now() + kPatienceForTheStarter);
   self->registry_ = std::move(registry);
   self->awaited_slots_ = self->registry_->inherited_slots();
-  self->spare_descriptor_.reset(dup(STDIN_FILENO));
+  self->restock_descriptors();
   self->listening_socket_ = std::move(listening_socket);
   self->recovery_timer_ = std::move(recovery_timer);
   self->idle_timer_ = std::move(idle_timer);
@@ -52,13 +52,26 @@ void Server::leave_if_idle() {
   linger();
 }
 
+void Server::restock_descriptors() {
+  for (os::Fd* kept : {&spare_descriptor_, &courtesy_descriptor_}) {
+    if (!*kept) kept->reset(dup(STDIN_FILENO));
+  }
+}
+
 void Server::accept_connections() {
-  os::Fd socket{accept(listening_socket_.get(), nullptr, nullptr)};
+  restock_descriptors();
+  const auto take = [this] { return os::Fd{accept(listening_socket_.get(), nullptr, nullptr)}; };
+  os::Fd socket = take();
+  if (!socket && errno == EMFILE && courtesy_descriptor_) {
+    // Its Join will fail, and so it learns why.
+    courtesy_descriptor_.reset();
+    socket = take();
+  }
   if (!socket && errno == EMFILE) {
     // Turn it away, or the socket would stay readable for ever.
     spare_descriptor_.reset();
-    os::Fd{accept(listening_socket_.get(), nullptr, nullptr)}.reset();
-    spare_descriptor_.reset(dup(STDIN_FILENO));
+    take().reset();
+    restock_descriptors();
   }
   if (!socket || !fabric::is_own_user(socket.get())) return;
   const int number = socket.get();
@@ -131,7 +144,7 @@ Status Server::make_ready(Connection& connection, Member& member) {
   member.is_ready = true;
   if (awaited_slots_.empty()) {
     registry_->activate(member);
-    registry_->open_gateway();
+    registry_->resume_service();
     return {};
   }
   connection.is_held_back = true;
@@ -150,7 +163,7 @@ void Server::end_recovery() {
     if (Member* member = registry_->find(connection.process)) registry_->activate(*member);
     held_back.push_back(socket);
   }
-  registry_->open_gateway();
+  registry_->resume_service();
   for (const int socket : held_back) watch(socket);
 }
 

@@ -30,6 +30,7 @@ class Server {
 
   Server() = default;
 
+  void restock_descriptors();
   void accept_connections();
   void watch(int socket);
   void on_readable(int socket);
@@ -45,7 +46,8 @@ class Server {
 
   std::unique_ptr<os::EventLoop> loop_;
   os::Fd listening_socket_;
-  os::Fd spare_descriptor_;
+  os::Fd spare_descriptor_;  // These two make room for a connection when descriptors have run out.
+  os::Fd courtesy_descriptor_;
   std::unique_ptr<os::Timer> recovery_timer_;
   std::unique_ptr<os::Timer> idle_timer_;
   std::unique_ptr<Registry> registry_;

@@ -37,16 +37,25 @@ Result<Parcel> round_trip(const Channel& agent, const protocol::Message& request
 
 }  // namespace
 
-AgentLink::AgentLink(Member member, Outbox outbox, os::EventLoop& loop, Listener& listener)
-    : member_(std::move(member)), loop_(loop), listener_(listener), outbox_(std::move(outbox)) {}
+AgentLink::AgentLink(Member member, os::EventLoop& loop, Listener& listener)
+    : member_(std::move(member)), loop_(loop), listener_(listener) {}
 
 Result<std::unique_ptr<AgentLink>> AgentLink::open(Member member, os::EventLoop& loop, Listener& listener) {
-  VERBENA_TRY_LET(outbox, Outbox::map(member.process_file));
-  std::unique_ptr<AgentLink> link{new AgentLink{std::move(member), std::move(outbox), loop, listener}};
+  std::unique_ptr<AgentLink> link{new AgentLink{std::move(member), loop, listener}};
   VERBENA_TRY_LET(timer, os::Timer::create(loop, [self = link.get()] { self->restore_connection(); }));
   link->retry_timer_ = std::move(timer);
   VERBENA_TRY(link->connect());
+  VERBENA_TRY(link->open_outbox());
   return link;
+}
+
+Status AgentLink::open_outbox() {
+  VERBENA_TRY_LET(reply, request(protocol::OpenOutbox{}));
+  if (reply.error != 0) return Error{reply.error, "the agent cannot make a file for CM messages"};
+  VERBENA_TRY_LET(outbox, Outbox::map(reply.file.get(), member_.process.slot()));
+  outbox_ = std::move(outbox);
+  declarations_.keep_outboxes(std::move(reply.file));
+  return {};
 }
 
 Status AgentLink::connect() {
@@ -144,7 +153,7 @@ void AgentLink::add_acquaintance(ProcessId process) {
 
 void AgentLink::send(const ManagementDatagram& datagram) {
   const std::scoped_lock lock{events_mutex_};
-  outbox_.push(datagram);
+  outbox_->push(datagram);
   if (!awaits_room_) flush_outbox();
 }
 
@@ -162,9 +171,9 @@ Status AgentLink::refresh_addresses() {
 }
 
 void AgentLink::flush_outbox() {
-  if (!events_) return;
-  while (outbox_.front() != nullptr && events_.send(*outbox_.front(), Wait::no)) outbox_.pop();
-  const bool awaits_room = outbox_.front() != nullptr;
+  if (!events_ || !outbox_) return;
+  while (outbox_->front() != nullptr && events_.send(*outbox_->front(), Wait::no)) outbox_->pop();
+  const bool awaits_room = outbox_->front() != nullptr;
   if (awaits_room != awaits_room_ && loop_.watch_for_writing(events_.fd(), awaits_room)) awaits_room_ = awaits_room;
 }
 

@@ -80,12 +80,13 @@ class AgentLink {
   bool send(const protocol::Stray& stray, std::span<const std::byte> packet);  // False if there is no room.
   Status refresh_addresses();  // Only before the service thread runs, for it tells nobody.
 
-  Outbox& outbox() { return outbox_; }
+  Outbox& outbox() { return *outbox_; }
   const MirroredAddresses& addresses() const { return addresses_; }
   void abandon();  // As Session::abandon.
 
  private:
-  AgentLink(Member member, Outbox outbox, os::EventLoop& loop, Listener& listener);
+  AgentLink(Member member, os::EventLoop& loop, Listener& listener);
+  Status open_outbox();
 
   // With control_mutex_ held.
   Result<Parcel> exchange(const protocol::Message& request, int file);
@@ -113,7 +114,7 @@ class AgentLink {
 
   std::mutex events_mutex_;
   Channel events_;
-  Outbox outbox_;
+  std::optional<Outbox> outbox_;  // Empty only within open().
   bool awaits_room_ = false;
 };
 

@@ -83,6 +83,7 @@ Status Channel::send(const Message& message, Wait wait, int file, std::span<cons
   }
   while (sendmsg(fd(), &header, MSG_NOSIGNAL | flags_for(wait)) < 0) {
     if (errno == EPIPE || errno == ECONNRESET || errno == ENOTCONN) return closed();
+    if (errno == ETOOMANYREFS) return Error{EMFILE, "the user has more descriptors in transit than ulimit -n allows"};
     if (errno != EINTR) return Error::from_errno("sendmsg");
   }
   return {};

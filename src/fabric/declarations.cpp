@@ -20,6 +20,7 @@ void Declarations::set_file(std::uint64_t number, os::Fd file) {
 
 void Declarations::close_files() {
   udp_port_keeper_.reset();
+  outboxes_.reset();
   for (SharedFile* entry = files_; entry != nullptr; entry = entry->next) entry->file.reset();
 }
 
@@ -50,6 +51,7 @@ void Declarations::withdraw(const protocol::Message& request) {
 Status Declarations::declare_to(const Channel& agent) const {
   const auto declare = [&](const auto& message) { return agent.send(message, Channel::Wait::yes); };
   if (udp_port_keeper_) VERBENA_TRY(agent.send(protocol::ShareUdpPort{}, Channel::Wait::yes, udp_port_keeper_.get()));
+  if (outboxes_) VERBENA_TRY(agent.send(protocol::OpenOutbox{}, Channel::Wait::yes, outboxes_.get()));
   for (const SharedFile* entry = files_; entry != nullptr; entry = entry->next) {
     if (entry->file) VERBENA_TRY(agent.send(protocol::ShareFile{entry->number}, Channel::Wait::yes, entry->file.get()));
   }

@@ -22,6 +22,7 @@ class Declarations {
   void withdraw(const protocol::Message& request);
 
   void keep_udp_port(os::Fd keeper) { udp_port_keeper_ = std::move(keeper); }
+  void keep_outboxes(os::Fd file) { outboxes_ = std::move(file); }
   void add_acquaintance(ProcessId process) { acquaintances_.insert(process); }
   void remove_acquaintance(ProcessId process) { acquaintances_.erase(process); }
 
@@ -41,6 +42,7 @@ class Declarations {
 
   std::atomic<SharedFile*> files_ = nullptr;
   os::Fd udp_port_keeper_;
+  os::Fd outboxes_;
   std::map<std::uint64_t, std::variant<protocol::Bind, protocol::Listen>> leases_;  // A binding precedes its listener.
   std::set<std::pair<GroupName, std::uint32_t>> memberships_;
   std::set<ProcessId> acquaintances_;

@@ -1,5 +1,7 @@
 #include "fabric/outbox.hpp"
 
+#include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -11,6 +13,8 @@ namespace verbena::fabric {
 namespace {
 
 constexpr std::uint32_t kQueueLength = 1U << 17;
+constexpr std::uint64_t kOutboxSpacing = 128 << 20;
+constexpr std::uint64_t kOutboxFileSize = kSlotCount * kOutboxSpacing;
 
 struct alignas(8) Extent {
   std::uint32_t first;
@@ -25,14 +29,15 @@ struct Farewell {
 
 // Reading a hole through a mapping would allocate it, which pread does not.
 template <class T>
-bool read_at(int process_file, std::size_t offset, std::span<T> into) {
+bool read_at(int file, std::uint32_t slot, std::size_t offset, std::span<T> into) {
   const auto size = static_cast<ssize_t>(into.size_bytes());
-  return pread(process_file, into.data(), size, static_cast<off_t>(kFarewellsOffset + offset)) == size;
+  return pread(file, into.data(), size, static_cast<off_t>(slot * kOutboxSpacing + offset)) == size;
 }
 
 }  // namespace
 
 struct Outbox::Layout {
+  ProcessId owner;  // Nobody, once an agent has sent its remains.
   struct Header {
     std::atomic<Extent> queued;
     std::atomic<std::uint32_t> farewell_limit;  // No index at or above it was ever set.
@@ -41,9 +46,9 @@ struct Outbox::Layout {
   std::array<ManagementDatagram, kQueueLength> queue;
 };
 
-Result<Outbox> Outbox::map(int process_file) {
-  static_assert(kFarewellsOffset + sizeof(Layout) <= kDeviceOffset);
-  VERBENA_TRY_LET(mapping, os::Mapping::shared(process_file, kFarewellsOffset, sizeof(Layout)));
+Result<Outbox> Outbox::map(int file, std::uint32_t slot) {
+  static_assert(sizeof(Layout) <= kOutboxSpacing);
+  VERBENA_TRY_LET(mapping, os::Mapping::shared(file, slot * kOutboxSpacing, sizeof(Layout)));
   return Outbox{std::move(mapping)};
 }
 
@@ -79,21 +84,46 @@ void Outbox::clear_farewell(std::uint32_t index) {
   layout().farewells.at(index).current.store(0, std::memory_order_release);
 }
 
-void Outbox::read_remains(int process_file, const std::function<void(const ManagementDatagram&)>& each) {
+Result<os::Fd> Outbox::create_file() { return create_sparse_file("verbena-outboxes", kOutboxFileSize); }
+
+bool Outbox::is_file(int file) {
+  struct stat status {};
+  return fstat(file, &status) == 0 && status.st_size == kOutboxFileSize;
+}
+
+Status Outbox::assign(int file, ProcessId process) {
+  if (owner(file, process.slot()) == process) return {};
+  erase(file, process.slot());  // The last owner's threads may have written while it was dying.
+  const auto offset = static_cast<off_t>(process.slot() * kOutboxSpacing + offsetof(Layout, owner));
+  if (pwrite(file, &process, sizeof process, offset) < 0) return Error::from_errno("pwrite");
+  return {};
+}
+
+ProcessId Outbox::owner(int file, std::uint32_t slot) {
+  ProcessId process;
+  const bool is_read = read_at(file, slot, offsetof(Layout, owner), std::span{&process, 1});
+  return is_read && process.slot() == slot ? process : ProcessId{};
+}
+
+void Outbox::erase(int file, std::uint32_t slot) {
+  fallocate(file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, slot * kOutboxSpacing, kOutboxSpacing);
+}
+
+void Outbox::read_remains(int file, std::uint32_t slot, const Reader& each) {
   Layout::Header header;
-  if (!read_at(process_file, offsetof(Layout, header), std::span{&header, 1})) return;
+  if (!read_at(file, slot, offsetof(Layout, header), std::span{&header, 1})) return;
 
   const auto [first, count] = header.queued.load();
   for (std::uint32_t step = 0; step < std::min(count, kQueueLength); ++step) {
     ManagementDatagram datagram;
     const std::size_t offset = offsetof(Layout, queue) + (first + step) % kQueueLength * sizeof datagram;
-    if (read_at(process_file, offset, std::span{&datagram, 1})) each(datagram);
+    if (read_at(file, slot, offset, std::span{&datagram, 1})) each(datagram);
   }
 
   std::vector<Farewell> batch(128);
   const std::uint32_t limit = std::min(header.farewell_limit.load(), ManagementPort::kMaxFarewells);
   for (std::size_t index = 0; index < limit; index += batch.size()) {
-    if (!read_at(process_file, offsetof(Layout, farewells) + index * sizeof(Farewell), std::span{batch})) return;
+    if (!read_at(file, slot, offsetof(Layout, farewells) + index * sizeof(Farewell), std::span{batch})) return;
     for (const Farewell& farewell : batch) {
       if (const std::uint32_t current = farewell.current; current != 0) each(farewell.copies[current == 1 ? 0 : 1]);
     }

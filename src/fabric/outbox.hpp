@@ -10,10 +10,11 @@
 namespace verbena::fabric {
 
 // The datagrams that a process has yet to send: a queue of those that found the agent's socket full, and its
-// farewells. Both lie in the process file and are whole after every store, so the agent can send them after a kill.
+// farewells. Both are whole after every store, so an agent can send them after a kill. A fabric has one sparse file
+// with an outbox for each slot.
 class Outbox {
  public:
-  static Result<Outbox> map(int process_file);
+  static Result<Outbox> map(int file, std::uint32_t slot);
 
   // One caller at a time. A datagram that finds the queue full is lost.
   void push(const ManagementDatagram& datagram);
@@ -24,8 +25,14 @@ class Outbox {
   void set_farewell(std::uint32_t index, const ManagementDatagram& datagram);
   void clear_farewell(std::uint32_t index);
 
-  // For the agent: the queue and then the farewells of a dead process.
-  static void read_remains(int process_file, const std::function<void(const ManagementDatagram&)>& each);
+  // The rest is for the agent.
+  using Reader = std::function<void(const ManagementDatagram&)>;
+  static Result<os::Fd> create_file();
+  static bool is_file(int file);
+  static Status assign(int file, ProcessId process);  // Leaves it as it is if it is that process's already.
+  static ProcessId owner(int file, std::uint32_t slot);
+  static void read_remains(int file, std::uint32_t slot, const Reader& each);  // The queue and then the farewells.
+  static void erase(int file, std::uint32_t slot);
 
  private:
   struct Layout;

@@ -60,11 +60,11 @@ struct Presence {
 };
 
 inline constexpr std::uint64_t kPresenceOffset = 0;
-inline constexpr std::uint64_t kFarewellsOffset = std::uint64_t{1} << 20;   // See ManagementPort::set_farewell.
 inline constexpr std::uint64_t kDeviceOffset = std::uint64_t{1} << 30;      // Laid out by device/.
 inline constexpr std::uint64_t kMovedPagesOffset = std::uint64_t{1} << 40;  // Laid out by local/.
 inline constexpr std::uint64_t kProcessFileSize = std::uint64_t{1} << 62;
 
-Result<os::Fd> create_process_file();
+Result<os::Fd> create_sparse_file(const char* name, std::uint64_t size);
+inline Result<os::Fd> create_process_file() { return create_sparse_file("verbena", kProcessFileSize); }
 
 }  // namespace verbena::fabric

@@ -18,7 +18,7 @@
 namespace verbena::fabric::protocol {
 
 // Covers these messages and the layout of the process file.
-inline constexpr std::uint32_t kVersion = 2;
+inline constexpr std::uint32_t kVersion = 3;
 
 // The first message of both sides. It keeps its place and layout in every version.
 struct Hello {
@@ -42,6 +42,10 @@ struct QueryAddresses {  // Allowed before Join. Answered with the GidTable, whi
   std::uint32_t reserved = 0;
 };
 
+// Answered with the file of the fabric's outboxes, in which the process then has one. With that file, a declaration.
+struct OpenOutbox {
+  std::uint32_t reserved = 0;
+};
 struct OpenProcessFile {
   std::uint32_t slot = 0;
 };
@@ -181,9 +185,10 @@ struct Acquaintance {  // A declaration: asks for the Death of a process that ma
   ProcessId process;
 };
 
-using Message = std::variant<Hello, Answer, Join, Ready, QueryAddresses, GidTable, OpenProcessFile, ShareFile,
-                             UnshareFile, OpenSharedFile, EnterGroup, LeaveGroup, ListGroup, Members, Bind, Listen,
-                             Release, Death, Acquaintance, ManagementDatagram, ShareUdpPort, OpenUdpSocket, Stray,
-                             Complaint, NextProcess, NextListener, ChangeOutages, Listening, Condition, OutagesChanged>;
+using Message =
+    std::variant<Hello, Answer, Join, Ready, QueryAddresses, GidTable, OpenProcessFile, ShareFile, UnshareFile,
+                 OpenSharedFile, EnterGroup, LeaveGroup, ListGroup, Members, Bind, Listen, Release, Death, Acquaintance,
+                 ManagementDatagram, ShareUdpPort, OpenUdpSocket, Stray, Complaint, NextProcess, NextListener,
+                 ChangeOutages, Listening, Condition, OutagesChanged, OpenOutbox>;
 
 }  // namespace verbena::fabric::protocol

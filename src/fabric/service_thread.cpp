@@ -61,6 +61,8 @@ Status start_service_thread(os::EventLoop& loop, Presence& presence) {
   sem_init(&start.holds_life, 0, 0);
   pthread_t thread{};
   errno = pthread_create(&thread, nullptr, serve, &start);
+  // A verb's EAGAIN would promise that trying again helps.
+  if (errno == EAGAIN) return Error{ENOMEM, "the process has no memory for another thread, or is at its limit of them"};
   if (errno != 0) return Error::from_errno("pthread_create");
   pthread_detach(thread);
   TEMP_FAILURE_RETRY(sem_wait(&start.holds_life));

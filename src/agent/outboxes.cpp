@@ -1,0 +1,41 @@
+#include "agent/outboxes.hpp"
+
+#include <algorithm>
+
+#include "os/memory_map.hpp"
+
+namespace verbena::agent {
+
+using fabric::Outbox;
+
+bool Outboxes::adopt(os::Fd file) {
+  const auto is_same = [id = os::FileId::of(file.get())](const os::Fd& known) {
+    return os::FileId::of(known.get()) == id;
+  };
+  if (!Outbox::is_file(file.get()) || std::ranges::any_of(files_, is_same)) return false;
+  files_.push_back(std::move(file));
+  return true;
+}
+
+Result<int> Outboxes::grant(fabric::ProcessId process) {
+  if (files_.empty()) {
+    VERBENA_TRY_LET(file, Outbox::create_file());
+    files_.push_back(std::move(file));
+  }
+  VERBENA_TRY(Outbox::assign(files_[0].get(), process));
+  return files_[0].get();
+}
+
+std::vector<fabric::ProcessId> Outboxes::empty(std::uint32_t slot, const Lives& lives, const Outbox::Reader& each) {
+  std::vector<fabric::ProcessId> dead;
+  for (const os::Fd& file : files_) {
+    const fabric::ProcessId owner = Outbox::owner(file.get(), slot);
+    if (owner == fabric::ProcessId{} || lives(owner)) continue;
+    Outbox::read_remains(file.get(), slot, each);
+    Outbox::erase(file.get(), slot);
+    dead.push_back(owner);
+  }
+  return dead;
+}
+
+}  // namespace verbena::agent
