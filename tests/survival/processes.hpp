@@ -1,0 +1,21 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+// What /proc says of a test's processes.
+namespace verbena::test {
+
+// Those of the fabrics with this name, on whatever addresses.
+std::vector<pid_t> agents_of(const std::string& fabric);
+pid_t the_agent_of(const std::string& fabric);  // Waits until there is exactly one.
+void kill_and_await(pid_t agent);
+
+std::int64_t count_descriptors(pid_t pid);
+std::int64_t count_mappings(pid_t pid);
+std::int64_t bytes_in_process_files(pid_t pid);  // The lanes, relays and moved pages of those that it has open.
+
+}  // namespace verbena::test
