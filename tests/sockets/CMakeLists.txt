@@ -19,10 +19,14 @@ add_dependencies(socket_tests socket_heir verbena)
 
 # A sanitized switch is preloaded ahead of the sanitizer's own library.
 set(preloading ENVIRONMENT ASAN_OPTIONS=verify_asan_link_order=0 TIMEOUT 300)
+if(VERBENA_SANITIZE)
+  set(unswitched */Kernel)  # These run none of Verbena's code.
+endif()
 verbena_test(sockets.calls
-  COMMAND socket_tests --gtest_filter=-Threads.*:HandOver.*:Inheritance.*:Differential.* ${preloading})
-verbena_test(sockets.threads COMMAND socket_tests --gtest_filter=Threads.* LABELS threaded ${preloading})
-verbena_test(sockets.hand_over COMMAND socket_tests --gtest_filter=HandOver.*:Inheritance.* ${preloading})
+  COMMAND socket_tests --gtest_filter=-Threads.*:HandOver.*:Inheritance.*:Differential.*:${unswitched} ${preloading})
+verbena_test(sockets.threads COMMAND socket_tests --gtest_filter=Threads.*-${unswitched} LABELS threaded ${preloading})
+verbena_test(sockets.hand_over
+  COMMAND socket_tests --gtest_filter=HandOver.*:Inheritance.*-${unswitched} ${preloading})
 verbena_test(sockets.differential COMMAND socket_tests --gtest_filter=Differential.* ${preloading})
 
 if(VERBENA_SANITIZE)

@@ -162,6 +162,7 @@ TEST_P(Threads, AReaderThatSleptThroughTheMoveStillWakes) {
 }
 
 TEST_P(Threads, ACancelledReaderLeavesTheSocketUsable) {
+  if (kSanitized) GTEST_SKIP() << "the sanitizers lose track of a stack that a cancellation unwinds";
   b([](Socket& s) {
     static std::atomic<pid_t> id;
     const auto read_for_ever = [](void* fd) -> void* {
