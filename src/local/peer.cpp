@@ -2,6 +2,8 @@
 
 #include <fcntl.h>
 
+#include "base/c_boundary.hpp"
+
 namespace verbena::local {
 
 Result<std::shared_ptr<Peer>> Peer::open(device::Device& device, std::shared_ptr<device::ProcessView> view) {
@@ -26,6 +28,10 @@ Peer::Peer(device::Device& device, std::shared_ptr<device::ProcessView> view, Lo
       relay_(*view_, local_tables, device.slot()) {}
 
 Result<std::shared_ptr<LaneWriter>> Peer::lane_to(std::uint32_t cq) {
+  return without_exceptions([&] { return open_lane_to(cq); });
+}
+
+Result<std::shared_ptr<LaneWriter>> Peer::open_lane_to(std::uint32_t cq) {
   const std::scoped_lock lock{mutex_};
   std::shared_ptr<LaneWriter>& lane = lanes_[cq];
   if (!lane || lane->cq_serial() != tables_.cqs[cq].serial) {
@@ -42,8 +48,11 @@ void Peer::map_extent(std::uint32_t index) {
   if (is_current(index)) return;
   std::erase_if(extent_mappings_, [&](const auto& entry) { return !is_current(entry.first); });
   const ExtentRecord& extent = local_tables_.extents[index];
-  auto mapping = map_file_of(extent);  // If that fails, the other ways reach the same pages.
-  views[index].base = mapping ? (extent_mappings_[index] = std::move(*mapping)).data() : nullptr;
+  const auto base = without_exceptions([&]() -> Result<std::byte*> {
+    VERBENA_TRY_LET(mapping, map_file_of(extent));
+    return (extent_mappings_[index] = std::move(mapping)).data();
+  });
+  views[index].base = base ? *base : nullptr;  // The other ways reach the same pages.
   views[index].id.store(extent.id.load(), std::memory_order_release);
 }
 
@@ -56,6 +65,10 @@ Result<os::Mapping> Peer::map_file_of(const ExtentRecord& extent) const {
 }
 
 Result<std::shared_ptr<Peer>> Peers::find(std::uint32_t slot) {
+  return without_exceptions([&] { return find_or_open(slot); });
+}
+
+Result<std::shared_ptr<Peer>> Peers::find_or_open(std::uint32_t slot) {
   const std::scoped_lock lock{mutex_};
   if (const auto known = by_slot_.find(slot); known != by_slot_.end()) {
     if (known->second->presence().is_alive()) return known->second;

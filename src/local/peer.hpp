@@ -63,6 +63,7 @@ class Peer {
     std::byte* base;  // Null if it could not be mapped.
   };
 
+  Result<std::shared_ptr<LaneWriter>> open_lane_to(std::uint32_t cq);
   [[gnu::noinline]] void map_extent(std::uint32_t index);
   Result<os::Mapping> map_file_of(const ExtentRecord& extent) const;
 
@@ -97,6 +98,8 @@ class Peers {
   void after_fork_in_child();
 
  private:
+  Result<std::shared_ptr<Peer>> find_or_open(std::uint32_t slot);
+
   device::Device& device_;
   std::mutex mutex_;
   std::map<std::uint32_t, std::shared_ptr<Peer>> by_slot_;

@@ -138,7 +138,7 @@ void CompletionQueue::rescue() noexcept {
 void CompletionQueue::cancel_rest(RequestRing& ring) noexcept {
   const std::scoped_lock lock{lock_};
   empty_device_queue();
-  for (std::uint32_t number = ring.begin(); number != ring.end(); ++number) {
+  for (std::uint32_t number = ring.oldest(); number != ring.next(); ++number) {
     const Request& request = ring[number];
     ring.has_failed |= !request.is_silent;  // Until then, a silent one that the device has not flushed has succeeded.
     if (ring.has_failed) hold({request.result, ND_CANCELED, 0, true});
@@ -150,7 +150,7 @@ void CompletionQueue::cancel_rest(RequestRing& ring) noexcept {
 void CompletionQueue::fail_last(RequestRing& ring, std::uint32_t count, HRESULT status) noexcept {
   const std::scoped_lock lock{lock_};
   empty_device_queue();
-  for (std::uint32_t left = count; left != 0; --left) hold({ring[ring.end() - left].result, status, 0, true});
+  for (std::uint32_t left = count; left != 0; --left) hold({ring[ring.next() - left].result, status, 0, true});
   ring.take_back(count);
 }
 

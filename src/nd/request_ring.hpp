@@ -38,17 +38,17 @@ class RequestRing {
   std::uint32_t depth() const { return depth_; }
   Request& operator[](std::uint32_t number) const { return slots_[number & mask_]; }
 
-  // The numbers of those that are outstanding.
-  std::uint32_t begin() const { return retired_.load(std::memory_order_acquire); }
-  std::uint32_t end() const { return added_.load(std::memory_order_acquire); }
-  bool is_full() const { return end() - begin() == depth_; }
+  // Those that are outstanding have the numbers from the one up to the other.
+  std::uint32_t oldest() const { return retired_.load(std::memory_order_acquire); }
+  std::uint32_t next() const { return added_.load(std::memory_order_acquire); }
+  bool is_full() const { return next() - oldest() == depth_; }
   bool is_outstanding(std::uint32_t number) const {
-    const std::uint32_t first = begin();
-    return number - first < end() - first;
+    const std::uint32_t first = oldest();
+    return number - first < next() - first;
   }
 
   Request& add(ND_RESULT* result, Request::Kind kind, std::uint32_t length, bool is_silent) {
-    const std::uint32_t number = end();
+    const std::uint32_t number = next();
     Request& request = (*this)[number];
     request.result = result;
     request.number = number;
@@ -58,7 +58,7 @@ class RequestRing {
     added_.store(number + 1, std::memory_order_release);
     return request;
   }
-  void take_back(std::uint32_t count) { added_.store(end() - count, std::memory_order_release); }
+  void take_back(std::uint32_t count) { added_.store(next() - count, std::memory_order_release); }
 
   // Silent requests before it have succeeded, and go too.
   void retire(const Request& request) { retired_.store(request.number + 1, std::memory_order_release); }
