@@ -52,7 +52,7 @@ Result<std::uint32_t> WindowTable::invalidate(Window& window, const RequestRing&
   if (!window.is_bound_ || window.endpoint_ != &outbound.endpoint()) {
     return Error{ND_INVALIDATION_ERROR, "the window is not bound through this endpoint"};
   }
-  serving_.at(key_of(window.endpoint_, window.token_)).invalidation = outbound.end();
+  serving_.at(key_of(window.endpoint_, window.token_)).invalidation = outbound.next();
   window.is_bound_ = false;
   return window.token_;
 }

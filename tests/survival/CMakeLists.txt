@@ -3,15 +3,14 @@ if(VERBENA_SANITIZE)
   return()
 endif()
 
+find_library(SYSTEM_RDMACM rdmacm REQUIRED)
 verbena_test_program(survival_tests
   SOURCES agent_death_test.cpp crowding_test.cpp exhaustion_test.cpp processes.cpp queue_pair_link.cpp shortage.cpp
           soak_test.cpp socket_link.cpp worker.cpp
-  USES rdmacm ibverbs test_verbs)
+  USES test_verbs ${SYSTEM_RDMACM})
 verbena_compile_as_one(survival_tests)
 add_dependencies(survival_tests verbena)
 
 verbena_test(survival.soak WIRE COMMAND survival_tests --gtest_filter=Soak.* TIMEOUT 300)
-# A post may still need the heap, and is then refused.
-set(others survival_tests --gtest_filter=-Soak.*:*LeavesAConnectionWorking/Heap)
-verbena_test(survival.memory SPINS COMMAND ${others} TIMEOUT 300)
-verbena_test(survival.wire WIRE SPINS COMMAND ${others} TIMEOUT 300)
+verbena_test(survival.memory SPINS COMMAND survival_tests --gtest_filter=-Soak.* TIMEOUT 300)
+verbena_test(survival.wire WIRE SPINS COMMAND survival_tests --gtest_filter=-Soak.* TIMEOUT 300)
