@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "support/end.hpp"
+#include "support/wire.hpp"
 #include "survival/processes.hpp"
 #include "survival/shortage.hpp"
 
@@ -120,6 +121,7 @@ TEST_P(Exhaustion, AtTheStartGivesItsErrnoAndPasses) {
 }
 
 TEST_P(Exhaustion, LeavesAConnectionWorking) {
+  if (is_on_wire() && GetParam() == Resource::heap) GTEST_SKIP() << "a post on the wire needs the heap: docs/roce.md";
   Child process{{"VERBENA_QUIET=1"}};
   const Pair pair = connected({}, &shared_child(), &process);
   ASSERT_TRUE(delivers(pair.a, pair.b));
