@@ -90,12 +90,12 @@ struct QpCounters {
 #undef VERBENA_MEMBER
 
   void for_each(auto visit) const {
-#define VERBENA_VISIT(name) visit(#name, name.value.load(std::memory_order_relaxed));
+#define VERBENA_VISIT(name) visit(#name, name.value.load(std::memory_order_relaxed));  // NOLINT(*-parentheses)
     VERBENA_QP_COUNTERS(VERBENA_VISIT)
 #undef VERBENA_VISIT
   }
   void move_to(QpCounters& total) {
-#define VERBENA_MOVE(name) total.name.add(name.value.exchange(0));
+#define VERBENA_MOVE(name) total.name.add(name.value.exchange(0));  // NOLINT(*-parentheses)
     VERBENA_QP_COUNTERS(VERBENA_MOVE)
 #undef VERBENA_MOVE
   }

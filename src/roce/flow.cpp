@@ -44,10 +44,12 @@ void Flow::on_acknowledged(std::uint64_t bytes, bool would_send_more) {
   if ((waiting_.empty() && !would_send_more) || is_queueing_ || window_ >= kMaxWindow) return;
   if (window_ < slow_start_end_) {
     window_ = std::min(window_ + bytes, slow_start_end_);
-  } else if ((acknowledged_since_growth_ += bytes) >= window_) {
-    acknowledged_since_growth_ = 0;
-    window_ += std::min(window_ / 8, kOnePacket);
+    return;
   }
+  acknowledged_since_growth_ += bytes;
+  if (acknowledged_since_growth_ < window_) return;
+  acknowledged_since_growth_ = 0;
+  window_ += std::min(window_ / 8, kOnePacket);
 }
 
 void Flow::on_round_trip(os::Duration sample) {

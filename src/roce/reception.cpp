@@ -146,7 +146,8 @@ void Reception::poll() {
   const std::unique_lock lock{mutex_, std::try_to_lock};
   if (!lock) return;
   bool has_received = receive(sockets_[busy_socket_], Dispatcher::Origin::poll).datagrams != 0;
-  if (sockets_.size() > 1 && (other_socket_ = (other_socket_ + 1) % sockets_.size()) != busy_socket_ &&
+  if (sockets_.size() > 1) other_socket_ = (other_socket_ + 1) % sockets_.size();
+  if (sockets_.size() > 1 && other_socket_ != busy_socket_ &&
       receive(sockets_[other_socket_], Dispatcher::Origin::poll).datagrams != 0 && !std::exchange(has_received, true)) {
     busy_socket_ = other_socket_;
   }

@@ -110,7 +110,7 @@ inline Verdict Target::use_memory(const SendRequest& part, device::PageCheck::Us
   if (Verdict fault =
           station_.pages().check(faults::kRemoteAccess, buffers, {0, size}, use, goes_on, device::PageCheck::For::peer))
     return fault;
-  access(size != 0 ? buffers.begin()->data() : nullptr);
+  if (size != 0) access(buffers.begin()->data());
   return std::nullopt;
 }
 
@@ -121,10 +121,11 @@ Verdict Target::write(const SendRequest& part, wire::Payload bytes) {
 
 Verdict Target::respond_with(wire::Packet& packet, const SendRequest& part) {
   address_packet(packet, qp_.record, qp_.record.attr.dest_qp_num);
-  return use_memory(part, device::PageCheck::Use::reading, !packet.is_last, [&](const std::byte* memory) {
-    std::byte* payload = station_.outlet().emit(way(), packet, part.length);
-    if (memory != nullptr) copy_bytes(payload, memory, part.length);
+  Verdict fault = use_memory(part, device::PageCheck::Use::reading, !packet.is_last, [&](const std::byte* memory) {
+    copy_bytes(station_.outlet().emit(way(), packet, part.length), memory, part.length);
   });
+  if (!fault && part.length == 0) station_.outlet().emit(way(), packet, 0);
+  return fault;
 }
 
 Verdict Target::perform_atomic(const SendRequest& request, std::uint64_t& original) {

@@ -25,7 +25,7 @@ std::uint64_t number_in(const char* variable, std::uint64_t otherwise) {
 
 // Of all survivors together.
 struct Holdings {
-  std::int64_t descriptors = 0;
+  std::int64_t descriptors = 0;  // Of the one with the most, since each opens some only when it first needs them.
   std::int64_t mappings = 0;
   std::int64_t heap_kib = 0;
   std::int64_t shared_kib = 0;
@@ -36,7 +36,7 @@ struct Holdings {
            heap_kib <= start.heap_kib + 1024 * kSurvivors && shared_kib <= start.shared_kib + 1024 * kSurvivors;
   }
   friend std::ostream& operator<<(std::ostream& out, const Holdings& held) {
-    return out << held.descriptors << " descriptors, " << held.mappings << " mappings, " << held.heap_kib
+    return out << held.descriptors << " descriptors in one, " << held.mappings << " mappings, " << held.heap_kib
                << " KiB of heap, " << held.shared_kib << " KiB shared";
   }
 };
@@ -149,7 +149,7 @@ class Soak : public testing::Test {
     Holdings sum;
     for (unsigned seat = 0; seat < kSurvivors; ++seat) {
       const pid_t pid = processes_.at(seat).child->pid();
-      sum.descriptors += count_descriptors(pid);
+      sum.descriptors = std::max(sum.descriptors, count_descriptors(pid));
       sum.mappings += count_mappings(pid);
       sum.heap_kib += board_.seats.at(seat).heap_bytes / kKiB;
       sum.shared_kib += bytes_in_process_files(pid) / kKiB;
