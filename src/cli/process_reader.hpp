@@ -27,7 +27,9 @@ class ProcessReader {
   void for_each(std::uint64_t table, std::uint32_t count, auto visit) const {
     for (std::uint64_t index = 0; index < count; ++index) {
       const off_t data = lseek(file_, static_cast<off_t>(table + index * sizeof(T)), SEEK_DATA);
-      if (data < 0 || (index = (data - table) / sizeof(T)) >= count) return;
+      if (data < 0) return;
+      index = (data - table) / sizeof(T);
+      if (index >= count) return;
       visit(static_cast<std::uint32_t>(index), *read<T>(table + index * sizeof(T)));
     }
   }
