@@ -164,6 +164,7 @@ class Worker {
 
 }  // namespace
 
-void work(Board& board, unsigned seat, std::uint64_t seed) { Worker{board, seat, seed}.run(); }
+// It outlives its failure, or else its peers would report its hanging up before it reports the cause.
+void work(Board& board, unsigned seat, std::uint64_t seed) { (new Worker{board, seat, seed})->run(); }
 
 }  // namespace verbena::test::soak
