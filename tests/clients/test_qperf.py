@@ -9,6 +9,10 @@ RC = ["rc_lat", "rc_bw", "rc_bi_bw", "rc_rdma_read_lat", "rc_rdma_read_bw", "rc_
       "ver_rc_fetch_add"]
 UC = ["uc_lat", "uc_bw", "uc_bi_bw", "uc_rdma_write_lat", "uc_rdma_write_poll_lat", "uc_rdma_write_bw"]
 UD = ["ud_lat", "ud_bw", "ud_bi_bw"]
+# qperf frees objects that are still in use, and ignores the refusal. Its UD and UC outrun their receivers.
+ITS_OWN_MISTAKES = ["EBUSY", "was dropped"]
+if is_on_wire():  # When its time is up, it deregisters memory that packets are still on their way to.
+    ITS_OWN_MISTAKES += ["LOC_PROT_ERR", "REM_OP_ERR", "REM_ACCESS_ERR", "was refused", "WR_FLUSH_ERR"]
 
 
 def check(host, test, flags, link_layer):
@@ -21,8 +25,7 @@ def check(host, test, flags, link_layer):
     figures = re.findall(r"(?:latency|bw|msg_rate) += +([\d.,]+) ", output)
     assert f"{test}:\n" in output
     assert figures and all(float(figure.replace(",", "")) > 0 for figure in figures)
-    # qperf frees objects that are still in use, and ignores the refusal. Its UD and UC outrun their receivers.
-    assert re.findall("verbena: (?!.*(?:EBUSY|was dropped)).*", output + server.output) == []
+    assert re.findall(f"verbena: (?!.*(?:{'|'.join(ITS_OWN_MISTAKES)})).*", output + server.output) == []
 
 
 @pytest.mark.parametrize("test", RC + UC + UD)
