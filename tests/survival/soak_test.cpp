@@ -120,7 +120,7 @@ class Soak : public testing::Test {
       chosen.stopped_until = Clock::now() + milliseconds(random_() % 100 == 0 ? 1500 : random_() % 100);
       ++stops_;
     }
-    if (kills_ < 10 + 50 * agent_kills_) return;
+    if (kills_ < 50 * (agent_kills_ + 1)) return;
     const std::vector<pid_t> agents = agents_of(fabric_);
     if (agents.empty()) return;
     kill_and_await(agents[random_() % agents.size()]);
