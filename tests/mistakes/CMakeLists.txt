@@ -1,5 +1,4 @@
 # Small programs with nothing but the C interfaces, linked against the system's libraries as a user's would be.
-find_library(SYSTEM_RDMACM rdmacm REQUIRED)
 add_library(probing_library SHARED probing_library.cpp)
 target_link_libraries(probing_library PRIVATE ${SYSTEM_IBVERBS})
 add_executable(mistakes

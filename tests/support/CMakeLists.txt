@@ -13,6 +13,7 @@ add_dependencies(test_support deny_cross_memory)
 
 # Linked against the system's libibverbs, as any other program is. LD_LIBRARY_PATH then decides which device it meets.
 find_library(SYSTEM_IBVERBS ibverbs REQUIRED)
+find_library(SYSTEM_RDMACM rdmacm REQUIRED)
 add_library(test_memory STATIC memory.cpp)
 target_link_libraries(test_memory PUBLIC verbena_os)
 target_include_directories(test_memory PUBLIC ${PROJECT_SOURCE_DIR}/tests)

@@ -3,7 +3,6 @@ if(VERBENA_SANITIZE)
   return()
 endif()
 
-find_library(SYSTEM_RDMACM rdmacm REQUIRED)
 verbena_test_program(survival_tests
   SOURCES agent_death_test.cpp crowding_test.cpp exhaustion_test.cpp processes.cpp queue_pair_link.cpp shortage.cpp
           soak_test.cpp socket_link.cpp worker.cpp
