@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from harness import wait_until
 from switched import LOOPBACK, TWO_HOSTS, Ends, Role, on_two_hosts, random_file
 
 BUILD = Path(os.environ["TEST_BUILD_DIR"])
@@ -55,17 +56,23 @@ def test_the_command_says_when_a_program_cannot_load_the_switch(host):
 
 def converse(ends, port, address=LOOPBACK, source=None):
     """rstream on ordinary sockets, checking every byte."""
-    command = ["rstream", "-T", "s", "-T", "b", "-T", "v", "-p", port, "-S", 2000, "-C", 1, "-I", 1000]
+    command = ["rstream", "-T", "s", "-T", "b", "-T", "v", "-p", port, "-S", 2000, "-C", 1, "-I", 3000]
     server = ends.server.serve(port, *command, "-b", address)
     assert_rstream_ran(ends.client.run(*command, "-s", address, *(["-b", source] if source else [])))
     assert_rstream_ran(server.finish())
 
 
-def assert_stays_on_tcp(ends, port, reason, **how):
-    converse(ends, port, **how)
-    for role in (ends.server, ends.client):
-        assert not role.has_switch or role.carried_by("tcp") > role.carried_by("rdma") == 0
-    assert re.search(reason, ends.client.reasons() + ends.server.reasons())
+def assert_stays_on_tcp(ends, reason, **how):
+    """On a busy machine a short run can end before the switch has found its reason, so it is repeated."""
+    def reasons():
+        return ends.client.reasons() + ends.server.reasons()
+
+    def attempt():
+        converse(ends, ends.server.host.free_port(), **how)
+        for role in (ends.server, ends.client):
+            assert role.carried_by("tcp") > role.carried_by("rdma") == 0
+        return reason in reasons()
+    wait_until(attempt, lambda: f"{reason!r} among: {reasons()}")
 
 
 def test_a_connection_within_a_fabric_moves(host):
@@ -75,7 +82,7 @@ def test_a_connection_within_a_fabric_moves(host):
 
 def test_a_connection_to_another_fabric_of_this_host_stays(host):
     ends = Ends(Role(host, "server"), Role(host, "client", options=["--sockets", "--fabric", f"{host.fabric}-other"]))
-    assert_stays_on_tcp(ends, host.free_port(), "the peer has no switch")
+    assert_stays_on_tcp(ends, "the peer has no switch")
 
 
 def test_an_address_that_comes_later_is_followed(host):
@@ -90,7 +97,7 @@ def test_without_a_device_a_connection_stays(host):
     if list(Path("/sys/class/infiniband").glob("*")):
         pytest.skip("this host has an RDMA adapter")
     ends = Ends(*(Role(host, name, options=["--sockets", "--no-device"]) for name in ("server", "client")))
-    assert_stays_on_tcp(ends, host.free_port(), "no RDMA device")
+    assert_stays_on_tcp(ends, "no RDMA device")
 
 
 def test_a_connection_between_hosts_moves_if_both_allow_it(host):
@@ -100,4 +107,4 @@ def test_a_connection_between_hosts_moves_if_both_allow_it(host):
 
 @pytest.mark.parametrize("scopes", [("--sockets", "--sockets=all"), ("--sockets=all", "--sockets")])
 def test_a_connection_between_hosts_stays_if_one_does_not(host, scopes):
-    assert_stays_on_tcp(on_two_hosts(host, *scopes), host.free_port(), "the peer is outside the fabric", **TWO_HOSTS)
+    assert_stays_on_tcp(on_two_hosts(host, *scopes), "the peer is outside the fabric", **TWO_HOSTS)
