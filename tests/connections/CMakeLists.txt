@@ -12,7 +12,11 @@ add_executable(cm_simulation simulation.cpp)
 target_include_directories(cm_simulation PRIVATE ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(cm_simulation PRIVATE verbena_cm_machine)
 verbena_test_options(cm_simulation)
-verbena_test(connections.simulation COMMAND cm_simulation 1 $<IF:$<BOOL:${VERBENA_SANITIZE}>,10,50>)
+if(VERBENA_SANITIZE)
+  verbena_test(connections.simulation COMMAND cm_simulation 1 10)
+else()
+  verbena_test(connections.simulation COMMAND cm_simulation 1 50)
+endif()
 
 # The two public interfaces, between real processes.
 verbena_test_program(connection_tests
