@@ -1,5 +1,6 @@
 # The rules, apart from the sockets that drive them.
-verbena_layer(verbena_agent_rules SOURCES group_table.cpp lease_table.cpp router.cpp USES verbena_fabric verbena_wire)
+verbena_layer(verbena_agent_rules SOURCES estates.cpp group_table.cpp lease_table.cpp router.cpp
+  USES verbena_fabric verbena_wire)
 
 verbena_layer(verbena_agent_core
   SOURCES address_watch.cpp gateway.cpp member.cpp outboxes.cpp registry.cpp registry_absentees.cpp registry_network.cpp

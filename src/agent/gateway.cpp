@@ -13,8 +13,8 @@ constexpr std::uint32_t kManagementQp = 1;
 constexpr std::uint32_t kManagementQkey = 0x8001'0000;
 constexpr std::uint8_t kHopLimit = 64;
 
-// Nothing acknowledges a farewell, and a CM message that is lost costs seconds. So they leave no faster than an agent
-// with a socket buffer of the default size can take them.
+// A CM message that is lost costs seconds, so they leave no faster than an agent with a socket buffer of the default
+// size can take them.
 constexpr std::size_t kBurst = 32;
 constexpr auto kBurstInterval = std::chrono::microseconds{500};
 constexpr std::size_t kMaxDepartures = fabric::ManagementPort::kMaxFarewells;

@@ -26,16 +26,21 @@ Result<int> Outboxes::grant(fabric::ProcessId process) {
   return files_[0].get();
 }
 
-std::vector<fabric::ProcessId> Outboxes::empty(std::uint32_t slot, const Lives& lives, const Outbox::Reader& each) {
-  std::vector<fabric::ProcessId> dead;
+std::vector<Outboxes::Remains> Outboxes::take_remains(std::uint32_t slot,
+                                                      const std::function<bool(fabric::ProcessId)>& is_wanted) {
+  std::vector<Remains> remains;
   for (const os::Fd& file : files_) {
     const fabric::ProcessId owner = Outbox::owner(file.get(), slot);
-    if (owner == fabric::ProcessId{} || lives(owner)) continue;
-    Outbox::read_remains(file.get(), slot, each);
-    Outbox::erase(file.get(), slot);
-    dead.push_back(owner);
+    if (owner == fabric::ProcessId{} || !is_wanted(owner)) continue;
+    remains.push_back({owner, Outbox::take_queue(file.get(), slot), Outbox::farewells(file.get(), slot)});
   }
-  return dead;
+  return remains;
+}
+
+void Outboxes::erase(fabric::ProcessId owner) {
+  for (const os::Fd& file : files_) {
+    if (Outbox::owner(file.get(), owner.slot()) == owner) Outbox::erase(file.get(), owner.slot());
+  }
 }
 
 }  // namespace verbena::agent

@@ -15,12 +15,17 @@ class Outboxes {
   // Takes a file that a process has declared. Returns whether it is new to this agent.
   bool adopt(os::Fd file);
 
-  // Returns the file in which `process` now has the outbox of its slot. Empty a dead holder's first.
+  // Returns the file in which `process` now has the outbox of its slot. Take a dead holder's remains first.
   Result<int> grant(fabric::ProcessId process);
 
-  using Lives = std::function<bool(fabric::ProcessId)>;
-  // Hands over what the slot's dead holders have left, and returns them.
-  std::vector<fabric::ProcessId> empty(std::uint32_t slot, const Lives& lives, const fabric::Outbox::Reader& each);
+  struct Remains {
+    fabric::ProcessId owner;
+    std::vector<fabric::ManagementDatagram> queue;
+    std::vector<fabric::ManagementDatagram> farewells;
+  };
+  // What those holders of the slot have left. Their farewells stay, for another agent, until erase().
+  std::vector<Remains> take_remains(std::uint32_t slot, const std::function<bool(fabric::ProcessId)>& is_wanted);
+  void erase(fabric::ProcessId owner);
 
  private:
   std::vector<os::Fd> files_;

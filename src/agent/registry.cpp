@@ -45,6 +45,8 @@ Result<std::unique_ptr<Registry>> Registry::create(os::EventLoop& loop, const fa
   registry->router_timer_ = std::move(timer);
   VERBENA_TRY_LET(roll_call_timer, os::Timer::create(loop, [self = registry.get()] { self->call_the_roll(); }));
   registry->roll_call_timer_ = std::move(roll_call_timer);
+  VERBENA_TRY_LET(estates_timer, os::Timer::create(loop, [self = registry.get()] { self->tend_estates(); }));
+  registry->estates_timer_ = std::move(estates_timer);
   if (!settings.is_networked()) return registry;
   VERBENA_TRY_LET(gateway, Gateway::create(registry->settings_, loop, *registry));
   registry->gateway_ = std::move(gateway);
@@ -160,6 +162,7 @@ void Registry::advance_multicast_epoch() {
 }
 
 bool Registry::deliver(std::uint32_t slot, const fabric::ManagementDatagram& datagram) {
+  estates_.on_datagram(slot, datagram);
   Member* holder = holder_of(slot);
   const bool is_flooded = holder != nullptr && !owns(datagram.source) && holder->backlog() >= kMaxBacklogFromPeers;
   if (holder != nullptr && !is_flooded) holder->notify(datagram);

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "agent/address_watch.hpp"
+#include "agent/estates.hpp"
 #include "agent/gateway.hpp"
 #include "agent/group_table.hpp"
 #include "agent/lease_table.hpp"
@@ -75,6 +76,7 @@ class Registry final : private Router::Destinations, private Gateway::Inside {
   void call_the_roll();
   // Sends what the slot's dead holders left unsent, and announces their deaths unless that is the caller's job.
   void settle_estate(std::uint32_t slot, fabric::ProcessId announced = {});
+  void tend_estates();
   void announce_death(fabric::ProcessId process);
   void keep_notice(std::uint32_t slot, const fabric::protocol::Message& notice);
 
@@ -113,6 +115,8 @@ class Registry final : private Router::Destinations, private Gateway::Inside {
   std::unique_ptr<os::Timer> roll_call_timer_;
   Outboxes outboxes_;
   bool has_unread_outboxes_ = false;
+  Estates estates_;
+  std::unique_ptr<os::Timer> estates_timer_;
   AddressWatch addresses_;
   fabric::Outages outages_;
   bool has_changed_outages_ = false;

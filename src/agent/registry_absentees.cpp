@@ -31,12 +31,21 @@ void Registry::call_the_roll() {
 }
 
 void Registry::settle_estate(std::uint32_t slot, fabric::ProcessId announced) {
-  const auto dead = outboxes_.empty(
-      slot, [this](fabric::ProcessId owner) { return lives(owner); },
-      [this](const fabric::ManagementDatagram& datagram) { carry({datagram}); });
-  for (const fabric::ProcessId process : dead) {
-    if (process != announced) announce_death(process);
+  const auto is_newly_dead = [this](fabric::ProcessId owner) { return !lives(owner) && !estates_.contains(owner); };
+  for (const auto& [owner, queue, farewells] : outboxes_.take_remains(slot, is_newly_dead)) {
+    estates_.open(owner, farewells, os::Clock::now());
+    for (const fabric::ManagementDatagram& datagram : queue) carry({datagram});
+    for (const fabric::ManagementDatagram& datagram : farewells) carry({datagram});
+    if (owner != announced) announce_death(owner);
+    tend_estates();
   }
+}
+
+void Registry::tend_estates() {
+  const auto [repeats, settled] = estates_.take_due(os::Clock::now());
+  for (const fabric::ManagementDatagram& datagram : repeats) carry({datagram});
+  for (const fabric::ProcessId process : settled) outboxes_.erase(process);
+  if (const auto deadline = estates_.deadline()) estates_timer_->set(*deadline);
 }
 
 void Registry::announce_death(fabric::ProcessId process) {

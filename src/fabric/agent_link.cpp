@@ -106,6 +106,7 @@ Status AgentLink::reconnect() {
   {
     const std::scoped_lock lock{events_mutex_};
     if (events_) loop_.unwatch(events_.fd());
+    while (auto notice = events_.receive(Wait::no)) unread_.push_back(std::move(*notice));
     events_.close();
   }
   control_.close();
@@ -177,11 +178,19 @@ void AgentLink::flush_outbox() {
   if (awaits_room != awaits_room_ && loop_.watch_for_writing(events_.fd(), awaits_room)) awaits_room_ = awaits_room;
 }
 
+// An agent begins with a notice, so its socket stays readable until those of the last one have been taken.
+Result<Parcel> AgentLink::next_notice() {
+  if (unread_.empty()) return events_.receive(Wait::no);
+  Parcel notice = std::move(unread_.front());
+  unread_.pop_front();
+  return notice;
+}
+
 void AgentLink::on_events_ready() {
   std::unique_lock lock{events_mutex_};
   flush_outbox();
   for (int count = 0; count < kNoticesInOneTurn; ++count) {
-    const auto parcel = events_.receive(Wait::no);
+    const auto parcel = next_notice();
     lock.unlock();
     if (!parcel) {
       if (is_agent_gone(parcel.error())) restore_connection();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -96,6 +97,7 @@ class AgentLink {
 
   // With events_mutex_ held.
   void flush_outbox();
+  Result<Parcel> next_notice();
 
   void on_events_ready();
   void dispatch(const Parcel& parcel);
@@ -114,6 +116,7 @@ class AgentLink {
 
   std::mutex events_mutex_;
   Channel events_;
+  std::deque<Parcel> unread_;     // From an agent that has died.
   std::optional<Outbox> outbox_;  // Empty only within open().
   bool awaits_room_ = false;
 };

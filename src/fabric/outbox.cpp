@@ -7,7 +7,6 @@
 #include <algorithm>
 #include <atomic>
 #include <cstddef>
-#include <vector>
 
 namespace verbena::fabric {
 namespace {
@@ -37,7 +36,7 @@ bool read_at(int file, std::uint32_t slot, std::size_t offset, std::span<T> into
 }  // namespace
 
 struct Outbox::Layout {
-  ProcessId owner;  // Nobody, once an agent has sent its remains.
+  ProcessId owner;  // Nobody, once an agent has settled its estate.
   struct Header {
     std::atomic<Extent> queued;
     std::atomic<std::uint32_t> farewell_limit;  // No index at or above it was ever set.
@@ -109,25 +108,34 @@ void Outbox::erase(int file, std::uint32_t slot) {
   fallocate(file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, slot * kOutboxSpacing, kOutboxSpacing);
 }
 
-void Outbox::read_remains(int file, std::uint32_t slot, const Reader& each) {
-  Layout::Header header;
-  if (!read_at(file, slot, offsetof(Layout, header), std::span{&header, 1})) return;
-
-  const auto [first, count] = header.queued.load();
-  for (std::uint32_t step = 0; step < std::min(count, kQueueLength); ++step) {
+std::vector<ManagementDatagram> Outbox::take_queue(int file, std::uint32_t slot) {
+  constexpr std::size_t kExtentAt = offsetof(Layout, header.queued);
+  Extent queued{};
+  if (!read_at(file, slot, kExtentAt, std::span{&queued, 1}) || queued.count == 0) return {};
+  std::vector<ManagementDatagram> datagrams;
+  for (std::uint32_t step = 0; step < std::min(queued.count, kQueueLength); ++step) {
     ManagementDatagram datagram;
-    const std::size_t offset = offsetof(Layout, queue) + (first + step) % kQueueLength * sizeof datagram;
-    if (read_at(file, slot, offset, std::span{&datagram, 1})) each(datagram);
+    const std::size_t offset = offsetof(Layout, queue) + (queued.first + step) % kQueueLength * sizeof datagram;
+    if (read_at(file, slot, offset, std::span{&datagram, 1})) datagrams.push_back(datagram);
   }
+  queued = {};
+  std::ignore = pwrite(file, &queued, sizeof queued, static_cast<off_t>(slot * kOutboxSpacing + kExtentAt));
+  return datagrams;
+}
 
+std::vector<ManagementDatagram> Outbox::farewells(int file, std::uint32_t slot) {
+  std::uint32_t limit = 0;
+  if (!read_at(file, slot, offsetof(Layout, header.farewell_limit), std::span{&limit, 1})) return {};
+  std::vector<ManagementDatagram> datagrams;
   std::vector<Farewell> batch(128);
-  const std::uint32_t limit = std::min(header.farewell_limit.load(), ManagementPort::kMaxFarewells);
-  for (std::size_t index = 0; index < limit; index += batch.size()) {
-    if (!read_at(file, slot, offsetof(Layout, farewells) + index * sizeof(Farewell), std::span{batch})) return;
+  for (std::size_t index = 0; index < std::min(limit, ManagementPort::kMaxFarewells); index += batch.size()) {
+    if (!read_at(file, slot, offsetof(Layout, farewells) + index * sizeof(Farewell), std::span{batch})) break;
     for (const Farewell& farewell : batch) {
-      if (const std::uint32_t current = farewell.current; current != 0) each(farewell.copies[current == 1 ? 0 : 1]);
+      const std::uint32_t current = farewell.current;
+      if (current != 0) datagrams.push_back(farewell.copies[current == 1 ? 0 : 1]);
     }
   }
+  return datagrams;
 }
 
 }  // namespace verbena::fabric

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
+#include <vector>
 
 #include "base/result.hpp"
 #include "fabric/management_port.hpp"
@@ -26,12 +26,12 @@ class Outbox {
   void clear_farewell(std::uint32_t index);
 
   // The rest is for the agent.
-  using Reader = std::function<void(const ManagementDatagram&)>;
   static Result<os::Fd> create_file();
   static bool is_file(int file);
   static Status assign(int file, ProcessId process);  // Leaves it as it is if it is that process's already.
   static ProcessId owner(int file, std::uint32_t slot);
-  static void read_remains(int file, std::uint32_t slot, const Reader& each);  // The queue and then the farewells.
+  static std::vector<ManagementDatagram> take_queue(int file, std::uint32_t slot);
+  static std::vector<ManagementDatagram> farewells(int file, std::uint32_t slot);
   static void erase(int file, std::uint32_t slot);
 
  private:

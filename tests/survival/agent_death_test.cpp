@@ -59,6 +59,20 @@ TEST_F(AgentDeath, APeerThatDiesBeforeItMeetsTheNewAgentIsDisconnected) {
   expect_disconnection();
 }
 
+TEST_F(AgentDeath, APeerIsDisconnectedThoughTheAgentThatHeldItsDreqDies) {
+  join(client_, server_, port_);
+  const Remote<Side> bystander{&shared_child()};
+  const auto ask_the_agent = [](Side& side) { must(rdma_bind_addr(side.new_id().get(), Address{"127.0.0.1"})); };
+  survivor_.stop();
+  kill_and_await(current_agent());
+  client_(ask_the_agent);
+  victim_.kill();
+  bystander(ask_the_agent);
+  kill_and_await(current_agent());
+  survivor_.resume();
+  expect_disconnection();
+}
+
 TEST_F(AgentDeath, AProcessWithoutDescriptorsReturnsOnceItHasSome) {
   auto* shortage = survivor_.run([] { return new Shortage{Resource::descriptors, 0}; });
   kill_and_await(current_agent());

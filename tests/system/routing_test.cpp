@@ -3,6 +3,7 @@
 
 #include <csignal>
 
+#include "agent/estates.hpp"
 #include "agent/router.hpp"
 #include "node.hpp"
 #include "wire/cm_codec.hpp"
@@ -204,11 +205,38 @@ TEST(Routing, ADeadProcessSendsWhatItHadQueuedAndThenItsFarewells) {
   receiver.run([id = sender.id()] {
     ASSERT_TRUE(eventually([&] { return Node::self().has_heard_of_death(id); }));
     const auto datagrams = Node::self().await_datagrams(0);
-    ASSERT_EQ(datagrams.size(), kQueued + 2);
+    ASSERT_GE(datagrams.size(), kQueued + 2);
     for (std::uint32_t number = 0; number < datagrams.size(); ++number) {
-      ASSERT_EQ(wire::sender_id(must(wire::decode(datagrams[number].mad)).message), number);
+      const std::uint32_t expected = number < kQueued ? number : kQueued + (number - kQueued) % 2;  // With repeats.
+      ASSERT_EQ(wire::sender_id(must(wire::decode(datagrams[number].mad)).message), expected);
     }
   });
+}
+
+TEST(Routing, AFarewellIsRepeatedForAMinuteOrUntilItsDrep) {
+  constexpr ProcessId kDead{1};
+  const std::uint32_t answered = id_in(kDead, 1), silent = id_in(kDead, 2), rejected = id_in(kDead, 3);
+  wire::Rej rej{};
+  rej.ids.local.set(rejected);
+  rej.answered.set(wire::kAnswersRep);
+  agent::Estates estates;
+  estates.open(kDead,
+               std::array{between<wire::Dreq>(answered, 9), between<wire::Dreq>(silent, 9), datagram_of(rej),
+                          between<wire::Drep>(id_in(kDead, 4), 9)},
+               {});
+  EXPECT_THAT(estates.take_due({}).repeats, testing::IsEmpty());
+  estates.on_datagram(kDead.slot(), between<wire::Drep>(9, answered));
+  estates.on_datagram(kDead.slot(), from_host(kPeer, between<wire::Drep>(9, silent)));
+
+  std::map<std::uint32_t, unsigned> repeats;
+  os::Instant now;
+  while (const auto deadline = estates.deadline()) {
+    const auto due = estates.take_due(now = *deadline);
+    for (const auto& repeat : due.repeats) ++repeats[wire::sender_id(must(wire::decode(repeat.mad)).message)];
+    EXPECT_NE(due.settled == std::vector{kDead}, estates.contains(kDead));
+  }
+  EXPECT_THAT(repeats, testing::ElementsAre(testing::Pair(silent, 7), testing::Pair(rejected, 7)));
+  EXPECT_EQ(now - os::Instant{}, std::chrono::milliseconds{63'500});
 }
 
 TEST(Routing, ABurstToOneselfArrivesInOrder) {

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <chrono>
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "fabric/management_port.hpp"
+
+namespace verbena::agent {
+
+// The farewells of dead processes. One that is lost, on a wire or with an agent, would leave its peer connected for
+// ever, so they are repeated at doubling intervals: a DREQ until its DREP comes. Does no I/O.
+class Estates {
+ public:
+  static constexpr std::chrono::milliseconds kFirstInterval{500};
+  static constexpr unsigned kRepeats = 7;  // About a minute, as long as the RDMA CM repeats a message.
+
+  bool contains(fabric::ProcessId process) const;
+  void open(fabric::ProcessId process, std::span<const fabric::ManagementDatagram> farewells, os::Instant now);
+  void on_datagram(std::uint32_t slot, const fabric::ManagementDatagram& datagram);  // One that is for that slot.
+
+  struct Due {
+    std::vector<fabric::ManagementDatagram> repeats;
+    std::vector<fabric::ProcessId> settled;
+  };
+  Due take_due(os::Instant now);
+  std::optional<os::Instant> deadline() const;
+
+ private:
+  struct Estate {
+    fabric::ProcessId process;
+    os::Instant deadline;
+    unsigned repeats = 0;
+    std::map<std::uint32_t, fabric::ManagementDatagram> unanswered;  // By the dead process's communication id.
+  };
+
+  std::multimap<std::uint32_t, Estate> estates_;  // By slot.
+};
+
+}  // namespace verbena::agent
