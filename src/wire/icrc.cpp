@@ -1,12 +1,12 @@
 #include "wire/icrc.hpp"
 
 #include <endian.h>
-#include <libdeflate.h>
 #include <netinet/in.h>
 #include <netinet/ip.h>
 
 #include <cstring>
 
+#include "wire/crc32.hpp"
 #include "wire/roce_packet.hpp"
 #include "wire/words.hpp"
 
@@ -63,20 +63,7 @@ std::uint32_t icrc_of(const Envelope& envelope, std::uint16_t identification, st
   const std::size_t copied = covered <= kCopiedWhole ? covered : kBthSize;
   std::memcpy(out.position(), packet.data(), copied);
   out.position()[kBthCongestionAt] = std::byte{0xff};
-  const std::uint32_t crc = libdeflate_crc32(kCrcOfEightOnes, masked.data(), out.position() - masked.data() + copied);
-  return copied == covered ? crc : libdeflate_crc32(crc, &packet[copied], covered - copied);
-}
-
-// Arithmetic modulo CRC-32's polynomial, with x^0 as the top bit.
-constexpr std::uint32_t kPolynomial = 0xedb8'8320, kOne = 1U << 31;
-
-constexpr std::uint32_t times_x(std::uint32_t a) { return a >> 1 ^ (-(a & 1) & kPolynomial); }
-constexpr std::uint32_t over_x(std::uint32_t a) { return (a & kOne) != 0 ? (a ^ kPolynomial) << 1 | 1 : a << 1; }
-
-constexpr std::uint32_t product(std::uint32_t a, std::uint32_t b) {
-  std::uint32_t sum = 0;
-  for (; a != 0; a <<= 1, b = times_x(b)) sum ^= -(a >> 31) & b;
-  return sum;
+  return crc32(crc32(kCrcOfEightOnes, {masked.data(), out.position() + copied}), packet.first(covered).subspan(copied));
 }
 
 constexpr std::size_t bytes_from_identification(std::size_t packet_size) {
@@ -86,10 +73,10 @@ constexpr std::size_t bytes_from_identification(std::size_t packet_size) {
 // Multiplying by entry n runs the CRC backwards over n zero bytes.
 constexpr auto kRewind = [] {
   std::array<std::uint32_t, bytes_from_identification(kMaxPacketSize) + 1> table{};
-  std::uint32_t power = kOne;
+  std::uint32_t power = crc::kOne;
   for (std::uint32_t& entry : table) {
     entry = power;
-    for (int bit = 0; bit < 8; ++bit) power = over_x(power);
+    for (int bit = 0; bit < 8; ++bit) power = crc::over_x(power);
   }
   return table;
 }();
@@ -116,7 +103,7 @@ std::optional<std::uint16_t> verify(const Envelope& envelope, std::uint16_t like
   if (difference == 0) return likely;
   if (!envelope.source.is_ipv4()) return std::nullopt;
   // A CRC is linear. If only the identification differs, the difference run back to that field lies within it.
-  const std::uint32_t at_field = product(difference, kRewind[bytes_from_identification(packet.size())]);
+  const std::uint32_t at_field = crc::product(difference, kRewind[bytes_from_identification(packet.size())]);
   if (at_field > 0xffff) return std::nullopt;
   return static_cast<std::uint16_t>(likely ^ (at_field << 8 | at_field >> 8));
 }

@@ -5,6 +5,7 @@
 #include <rapidcheck.h>
 
 #include "roce/simulator/bytes.hpp"
+#include "wire/crc32.hpp"
 
 namespace verbena::test {
 namespace {
@@ -72,6 +73,17 @@ TEST(Icrc, FollowsItsDefinition) {
     RC_ASSERT(packet.substr(size - 4) == icrc_by_definition(network_headers(envelope, identification, size), packet));
     RC_ASSERT(verify(envelope, identification, as_payload(packet)) == identification);
   }));
+}
+
+TEST(Crc32, OfAnyLengthAndAlignmentIsThatOfItsBytesOneByOne) {
+  const wire::Payload bytes = as_payload(noise(wire::kMaxPacketSize));
+  for (const std::size_t start : {0, 1, 12, 31}) {
+    std::uint32_t expected = 0x1234'5678;
+    for (std::size_t size = 1; start + size <= bytes.size(); ++size) {
+      expected = wire::crc32(expected, bytes.subspan(start + size - 1, 1));
+      ASSERT_EQ(wire::crc32(0x1234'5678, bytes.subspan(start, size)), expected) << size << " bytes from " << start;
+    }
+  }
 }
 
 TEST(Icrc, GivesAwayEveryIdentificationAtEverySize) {
