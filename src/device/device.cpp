@@ -16,6 +16,8 @@ namespace {
 // After work for a peer more usually follows, and a wake-up costs the peer tens of microseconds.
 constexpr auto kServiceLinger = std::chrono::microseconds{60};
 
+constexpr std::uint32_t kLeastRecordOfAQp = 256;  // In bytes, in any table.
+
 constexpr std::uint32_t limit_of(ObjectKind kind) {
   switch (kind) {
     case ObjectKind::memory_window: return kMaxMw;
@@ -82,6 +84,15 @@ Status Device::set_up(const TransportMaker& make_transport) {
   transport_ = std::move(transport);
   VERBENA_TRY(backlog_.start(session_->loop(), [this] { on_tick(); }));
   return session_->loop().watch(doorbell_.fd(), [this] { on_doorbell(); });
+}
+
+void Device::release_qp(std::uint32_t index) {
+  const std::uint32_t epoch = tables_->qps[index].status.load().epoch;
+  if (static_cast<std::int32_t>(epoch - latest_released_epoch_) > 0) latest_released_epoch_ = epoch;
+  qps_->unreserve(index);
+  const IndexRange free = qps_->free_around(index, os::page_size() / kLeastRecordOfAQp);
+  view_->discard_records<QpRecord>(fabric::kDeviceOffset + offsetof(Tables, qps), free);
+  transport_->discard_state_of(free);
 }
 
 std::uint32_t Device::next_serial() {
@@ -181,9 +192,10 @@ void Device::on_process_death(fabric::ProcessId process) {
   on_service_thread([&] {
     const auto lock = lock_registries();
     xrc_targets_.on_process_death(*this, process.slot());
-    if (tables_->visitors[process.slot()].process.load() == process.value) {
+    // The record is that of the slot's next holder if it has come to visit before the news did.
+    if (tables_->visitors[process.slot()].process.load() != 0) {
       cqs_->for_each([&](CompletionQueue& cq) { cq.on_process_death(process); });
-      srqs_->for_each([&](SharedReceiveQueue& srq) { srq.flush_claims_of(process.slot()); });
+      srqs_->for_each([&](SharedReceiveQueue& srq) { srq.flush_claims_of(process); });
       dismiss_visitor(*tables_, process);
       // It may have died between marking something and saying so.
       qps_->for_each([](QueuePair& qp) {

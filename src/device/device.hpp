@@ -57,7 +57,8 @@ class Device final : fabric::Session::Observer {
   VisitorRecord& requester_visitor() const { return tables_->visitors.front(); }
   VisitorRecord& responder_visitor() const { return tables_->visitors.back(); }
   const os::DoorbellAddress& doorbell() const { return doorbell_.address(); }
-  std::uint32_t slot() const { return session_->presence().id.slot(); }
+  fabric::ProcessId process() const { return session_->presence().id; }
+  std::uint32_t slot() const { return process().slot(); }
   std::uint32_t number_of(std::uint32_t qp_or_srq_index) const { return slot() << kQpIndexBits | qp_or_srq_index; }
 
   Transport& transport() const { return *transport_; }
@@ -74,6 +75,10 @@ class Device final : fabric::Session::Observer {
   Registry<QueuePair>& qps() { return *qps_; }
   Registry<CompletionQueue>& cqs() { return *cqs_; }
   Registry<SharedReceiveQueue>& srqs() { return *srqs_; }
+  // With the registries locked. A QP's record may be lost with its page, and the next one there must not be taken for
+  // it.
+  void release_qp(std::uint32_t index);
+  std::uint32_t epoch_for_new_qp() const { return latest_released_epoch_ + 1; }
 
   std::uint32_t next_serial();
   Status count_object(ObjectKind kind);
@@ -150,6 +155,7 @@ class Device final : fabric::Session::Observer {
   std::optional<Registry<SharedReceiveQueue>> srqs_;
   std::map<AsyncEvents*, std::uint32_t> port_listeners_;  // And their adapters.
   fabric::Outages announced_outages_;
+  std::uint32_t latest_released_epoch_ = 0;
   Backlog backlog_;
 
   std::atomic<std::uint32_t> last_serial_{0};

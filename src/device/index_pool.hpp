@@ -9,6 +9,11 @@
 
 namespace verbena::device {
 
+struct IndexRange {
+  std::uint32_t first;
+  std::uint32_t end;
+};
+
 // Gives out the indexes of a table. A freed one rests until `rest` others have been freed, so that a stale number finds
 // nothing rather than a stranger, while the part of the table that is touched stays small.
 class IndexPool {
@@ -21,6 +26,8 @@ class IndexPool {
         rest_(rest),
         first_(order == Order::from_anywhere ? os::random_bits() % capacity : 0),
         is_random_(order == Order::random) {}
+
+  std::uint32_t capacity() const { return capacity_; }
 
   std::optional<std::uint32_t> take() {
     if (fresh_ < capacity_ && freed_.size() <= rest_) return is_random_ ? draw() : (first_ + fresh_++) % capacity_;

@@ -3,6 +3,7 @@
 #include <memory>
 #include <mutex>
 
+#include "device/index_pool.hpp"
 #include "device/tables.hpp"
 #include "os/mapping.hpp"
 #include "os/memory_map.hpp"
@@ -29,6 +30,13 @@ class ProcessView {
   }
   // Turns whole pages back into zeros that take no memory.
   void discard(std::uint64_t offset, std::uint64_t size) const;
+  // The same for the pages that lie wholly within some records of the table at `offset`.
+  template <class Record>
+  void discard_records(std::uint64_t offset, IndexRange records) const {
+    const std::uint64_t begin = os::page_ceiling(offset + records.first * sizeof(Record));
+    const std::uint64_t end = os::page_floor(offset + records.end * sizeof(Record));
+    if (begin < end) discard(begin, end - begin);
+  }
 
   // Each makes the owner look, in its next poll or on its service thread.
   void notify_qp(std::uint32_t index, std::uint32_t notices) const;

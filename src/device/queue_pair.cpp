@@ -75,8 +75,9 @@ Status QueuePair::open(ibv_qp_init_attr_ex& attr) {
     device().xrc_targets().note_created(index());
     device().xrc_targets().hold(device(), *record_);
   }
-  update_status(record_->status,
-                [](QueueStatus& status) { status = {.flags = QueueStatus::kExists, .epoch = status.epoch + 1}; });
+  update_status(record_->status, [this](QueueStatus& status) {
+    status = {.flags = QueueStatus::kExists, .epoch = device().epoch_for_new_qp()};
+  });
   return {};
 }
 
@@ -179,7 +180,7 @@ void QueuePair::withdraw() {
     device().xrc_targets().let_go(device(), *record_);
   } else {
     record_->counters.move_to(device().tables().of_destroyed_qps);
-    device().qps().unreserve(index());
+    device().release_qp(index());
   }
   owner().events().discard(events_);
 }

@@ -53,8 +53,8 @@ Status QueuePair::change(ibv_qp_state from, ibv_qp_state to, const ibv_qp_attr& 
     return Error{EINVAL, "QP {x} has no alternate path to arm", number()};
   }
   if (from == IBV_QPS_INIT && to == IBV_QPS_RTR) {
+    if (send_cq_) link_ = device().transport().make_link(requester_, *primary, attr.dest_qp_num);
     record_->uses_wire.store(device().transport().uses_wire(type(), *primary));
-    if (send_cq_) link_ = device().transport().make_link(requester_, *primary);
   }
   sending.unlock();
 

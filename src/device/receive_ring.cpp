@@ -2,14 +2,14 @@
 
 namespace verbena::device {
 
-std::optional<std::uint32_t> SrqRing::claim(std::uint32_t slot, std::uint32_t qp_number) const {
+std::optional<std::uint32_t> SrqRing::claim(fabric::ProcessId claimant, std::uint32_t qp_number) const {
   for (;;) {
     std::uint32_t number = record_->claimed.load();
     const Cell cell = header().cells[number % kMaxSrqWr].load();
     const auto ahead = static_cast<std::int32_t>(cell.number - (number + 1));
     if (ahead < 0) return std::nullopt;
     std::uint32_t stamp = posted_stamp(number);
-    const bool won = ahead == 0 && at(cell.index).stamp.compare_exchange_strong(stamp, claimed_stamp(slot));
+    const bool won = ahead == 0 && at(cell.index).stamp.compare_exchange_strong(stamp, claimed_stamp(claimant));
     // Losers move the count on too, since the winner may have stopped.
     record_->claimed.compare_exchange_strong(number, number + 1);
     if (!won) continue;
@@ -19,8 +19,8 @@ std::optional<std::uint32_t> SrqRing::claim(std::uint32_t slot, std::uint32_t qp
   }
 }
 
-void SrqRing::abandon(std::uint32_t index, std::uint32_t slot) const {
-  std::uint32_t stamp = claimed_stamp(slot);
+void SrqRing::abandon(std::uint32_t index, fabric::ProcessId claimant) const {
+  std::uint32_t stamp = claimed_stamp(claimant);
   if (!at(index).stamp.compare_exchange_strong(stamp, kAbandoned)) return;
   record_->has_abandoned_request.store(true);
   owner_->notify_srq(srq_);

@@ -53,14 +53,16 @@ class ReceiveRing {
 };
 
 // An SRQ's requests finish in any order, so they lie in a pool, and a ring of cells gives the order of posting. A
-// requester claims one with a single compare-and-swap that records its slot: wherever it dies, the owner can tell what
+// requester claims one with a single compare-and-swap that records its id: wherever it dies, the owner can tell what
 // it held. There is room for the largest SRQ from the start, since pages that are never touched cost nothing.
 class SrqRing {
  public:
   static constexpr std::uint32_t kFree = 0;
   static constexpr std::uint32_t kAbandoned = 2;
   static constexpr std::uint32_t posted_stamp(std::uint32_t number) { return number << 1 | 1; }
-  static constexpr std::uint32_t claimed_stamp(std::uint32_t slot) { return (slot + 2) << 1; }
+  static constexpr std::uint32_t claimed_stamp(fabric::ProcessId claimant) {
+    return static_cast<std::uint32_t>(claimant.value % (1U << 30) + 2) << 1;
+  }
   static constexpr bool is_claimed(std::uint32_t stamp) { return stamp != kFree && stamp % 2 == 0; }
 
   struct alignas(8) Cell {
@@ -82,10 +84,10 @@ class SrqRing {
     return *reinterpret_cast<ReceiveRequest*>(base_ + sizeof(Header) + std::size_t{index} * stride_);
   }
 
-  // The index of the oldest request, now held by the process in `slot`. Empty if none is posted.
-  [[gnu::noinline]] std::optional<std::uint32_t> claim(std::uint32_t slot, std::uint32_t qp_number) const;
+  // The index of the oldest request, now held by `claimant`. Empty if none is posted.
+  [[gnu::noinline]] std::optional<std::uint32_t> claim(fabric::ProcessId claimant, std::uint32_t qp_number) const;
   // Hands a claimed request back to the owner, who flushes it.
-  void abandon(std::uint32_t index, std::uint32_t slot) const;
+  void abandon(std::uint32_t index, fabric::ProcessId claimant) const;
 
  private:
   void check_limit() const;

@@ -28,10 +28,10 @@ Status ReceiveSource::open_srq(ProcessView& owner, std::uint32_t srq) {
   return {};
 }
 
-void ReceiveSource::abandon(std::uint32_t own_slot) {
+void ReceiveSource::abandon(fabric::ProcessId self) {
   if (!claim_) return;
   if (qp_ != nullptr) qp_->unfinished_srq_request.store(0);
-  srq_.abandon(*std::exchange(claim_, std::nullopt), own_slot);
+  srq_.abandon(*std::exchange(claim_, std::nullopt), self);
 }
 
 }  // namespace verbena::device

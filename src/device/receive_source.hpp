@@ -18,10 +18,10 @@ class ReceiveSource {
   std::uint32_t own_queue_slots() const { return qp_ != nullptr ? qp_->receive_ring.slots : 0; }
 
   // The request that the next message goes into, or null if none is posted. It is the same one until consume().
-  const ReceiveRequest* next(std::uint32_t own_slot) {
+  const ReceiveRequest* next(fabric::ProcessId self) {
     if (srq_index_ == QpRecord::kNoSrq) [[likely]]
       return ring_.posted(qp_->receives_taken.load(std::memory_order_relaxed));
-    if (!claim_) claim_ = srq_.claim(own_slot, qp_number_);
+    if (!claim_) claim_ = srq_.claim(self, qp_number_);
     return claim_ ? &srq_.at(*claim_) : nullptr;
   }
   // The message will take more than this visit, so the owner must be able to flush the request.
@@ -31,7 +31,7 @@ class ReceiveSource {
   // Goes on with a request of an SRQ that an earlier source has held.
   void resume(std::uint32_t claim) { claim_ = claim; }
   // Hands back a request of an SRQ that no message will complete.
-  void abandon(std::uint32_t own_slot);
+  void abandon(fabric::ProcessId self);
   bool has_claim() const { return claim_.has_value(); }
   std::uint16_t claim() const { return static_cast<std::uint16_t>(claim_.value_or(0)); }
 

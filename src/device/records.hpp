@@ -26,7 +26,7 @@ struct alignas(8) QueueStatus {
   std::uint8_t state = IBV_QPS_RESET;
   std::uint8_t flags = 0;
   std::uint16_t version = 0;  // Counts changes of attributes.
-  std::uint32_t epoch = 0;    // Counts creations and resets.
+  std::uint32_t epoch = 0;    // Changes with each creation and reset.
 
   bool exists() const { return (flags & kExists) != 0; }
   bool is_changing() const { return (flags & kChanging) != 0; }

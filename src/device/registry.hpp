@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <set>
+#include <vector>
 
 #include "device/index_pool.hpp"
 #include "os/mapping.hpp"
@@ -13,10 +14,25 @@ template <class T>
 class Registry {
  public:
   // `pointers` has room for one for each index.
-  Registry(os::Mapping pointers, IndexPool indexes) : pointers_(std::move(pointers)), indexes_(std::move(indexes)) {}
+  Registry(os::Mapping pointers, IndexPool indexes)
+      : pointers_(std::move(pointers)), is_reserved_(indexes.capacity()), indexes_(std::move(indexes)) {}
 
-  std::optional<std::uint32_t> reserve() { return indexes_.take(); }
-  void unreserve(std::uint32_t index) { indexes_.give_back(index); }
+  std::optional<std::uint32_t> reserve() {
+    const auto index = indexes_.take();
+    if (index) is_reserved_[*index] = true;
+    return index;
+  }
+  void unreserve(std::uint32_t index) {
+    is_reserved_[index] = false;
+    indexes_.give_back(index);
+  }
+  // The free index and its free neighbours, up to `reach` on each side.
+  IndexRange free_around(std::uint32_t index, std::uint32_t reach) const {
+    IndexRange run{index, index + 1};
+    while (run.first > 0 && index - run.first < reach && !is_reserved_[run.first - 1]) --run.first;
+    while (run.end < is_reserved_.size() && run.end - index <= reach && !is_reserved_[run.end]) ++run.end;
+    return run;
+  }
 
   void insert(std::uint32_t index, T& object) {
     live_.insert(index);
@@ -36,6 +52,7 @@ class Registry {
   std::atomic<T*>& slot(std::uint32_t index) const { return pointers_.as<std::atomic<T*>>()[index]; }
 
   os::Mapping pointers_;
+  std::vector<bool> is_reserved_;
   IndexPool indexes_;
   std::set<std::uint32_t> live_;
 };

@@ -184,7 +184,11 @@ inline Verdict QueuePair::execute(SendRequest& request) {
     own_memory.emplace(device().requester_visitor(), QueueId::none(), kAnyLkey);
   if (Verdict fault = check_gather_list(requester_.domain, request, buffers)) return fault;
   if (Verdict fault = check_on_demand_pages(faults::kLocalProtection, buffers, operation.returns_data())) return fault;
-  return link_->execute(request, buffers);
+  try {
+    return link_->execute(request, buffers);
+  } catch (const std::bad_alloc&) {  // The request has its slot, so the post can no longer refuse it.
+    return Fault{faults::kOutOfResources, "the process is out of memory"};
+  }
 }
 
 Verdict QueuePair::execute_locally(const SendRequest& request) {

@@ -29,7 +29,7 @@ class SharedReceiveQueue final : public ibv_srq, public Object, public WorkQueue
 
   // With the registries locked.
   void attend();
-  void flush_claims_of(std::uint32_t slot) { reclaim(SrqRing::claimed_stamp(slot)); }
+  void flush_claims_of(fabric::ProcessId process) { reclaim(SrqRing::claimed_stamp(process)); }
 
  private:
   void publish(std::uint32_t request);

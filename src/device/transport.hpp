@@ -96,7 +96,8 @@ class Transport {
 
   // Whether a QP with this primary route is to send and take packets. A UD QP has none.
   virtual bool uses_wire(ibv_qp_type /*type*/, const Route& /*route*/) const { return false; }
-  virtual std::unique_ptr<Link> make_link(Requester& requester, const Route& route) = 0;
+  // A link takes here what its requests need of the heap.
+  virtual std::unique_ptr<Link> make_link(Requester& requester, const Route& route, std::uint32_t dest_qp) = 0;
   virtual std::unique_ptr<Inbox> make_inbox(std::uint32_t cq) = 0;
   // `areas` map all of `range`. There are none if the region follows the address space, or that cannot be read.
   virtual std::unique_ptr<Exposure> expose(os::AddressRange range, std::span<const os::MappedArea> areas) = 0;
@@ -118,6 +119,7 @@ class Transport {
   virtual std::unique_lock<std::mutex> settle() { return {}; }
   virtual Status attach_to_group(const IpAddress& /*gid*/, const Requester& /*member*/) { return {}; }
   virtual void detach_from_group(const IpAddress& /*gid*/, std::uint32_t /*qp_number*/) {}
+  virtual void discard_state_of(IndexRange /*free_qps*/) {}
   virtual void before_exit() {}
   virtual udp::CounterValues counters() const { return {}; }
 

@@ -29,7 +29,7 @@ void XrcTargets::collect(Device& device) {
   std::erase_if(created_, [&](std::uint32_t index) {
     const bool ended = !device.tables().qps[index].status.load().exists() &&
                        !is_visited(device.tables(), VisitFilter::to_queue(QueueId::of_qp(index)));
-    if (ended) device.qps().unreserve(index);
+    if (ended) device.release_qp(index);
     return ended;
   });
 }

@@ -148,7 +148,7 @@ inline Verdict ConnectedLink::find_receive(const device::ReceiveRequest*& receiv
     if (Verdict fault = attach_receiver()) return fault;
   }
   if (receives_ran_out_) let_receives_gather();
-  receive = destination_.receiver->next(own_slot_);
+  receive = destination_.receiver->next(self_);
   if (receive != nullptr) {
     is_starved_ = false;
     return std::nullopt;

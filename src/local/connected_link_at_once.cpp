@@ -34,7 +34,7 @@ inline bool ConnectedLink::write_at_once(const ibv_send_wr& wr, const std::byte*
 inline bool ConnectedLink::send_at_once(const ibv_send_wr& wr, const std::byte* data, std::uint32_t length) {
   if (!destination_.receiver) return false;
   Receiver& receiver = *destination_.receiver;
-  const device::ReceiveRequest* receive = receiver.next(own_slot_);
+  const device::ReceiveRequest* receive = receiver.next(self_);
   if (receive == nullptr || receive->scatter_list().empty()) return false;
   const ibv_sge& sge = receive->scatter_list().front();
   const auto* record = find_lkey(receiver.domain(), {sge.addr, length, sge.lkey}, IBV_ACCESS_LOCAL_WRITE);

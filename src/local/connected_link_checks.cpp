@@ -18,7 +18,7 @@ ConnectedLink::ConnectedLink(device::Device& device, Peers& peers, RelayServer& 
                              device::Requester& requester)
     : requester_(requester),
       own_(*requester.record),
-      own_slot_(device.slot()),
+      self_(device.process()),
       is_xrc_(own_.type == IBV_QPT_XRC_SEND),
       is_reliable_(own_.type != IBV_QPT_UC),
       transfer_(own_server, own_.ways_used),
@@ -167,7 +167,7 @@ Verdict ConnectedLink::refuse(const SendRequest& request, const Fault& fault) {
       (request.operation->takes_receive() && request.length <= device::mtu_bytes(own_.attr.path_mtu));
   const bool completes_receive = has_reached_receive && consequence.receive != IBV_WC_SUCCESS &&
                                  (destination_.receiver || !attach_receiver()) &&
-                                 destination_.receiver->next(own_slot_) != nullptr;
+                                 destination_.receiver->next(self_) != nullptr;
   if (!completes_receive) {
     peer_->view().fail_qp(peer_index(), target_epoch_, consequence.notice);
     return fault;
@@ -217,7 +217,7 @@ void ConnectedLink::abandon() {
   const device::Visit visit{destination_.peer->visitor(), destination_.gate.queue, device::kNoKey};
   const device::QueueStatus status = destination_.peer->tables().status_of(destination_.gate.queue);
   // Otherwise the owner flushes it with its queue.
-  if (status.epoch == destination_.gate.epoch && status.receives()) destination_.receiver->abandon(own_slot_);
+  if (status.epoch == destination_.gate.epoch && status.receives()) destination_.receiver->abandon(self_);
   destination_.receiver.reset();
 }
 

@@ -162,7 +162,7 @@ inline Verdict DatagramLink::deliver(Destination& destination, const Datagram& d
                           Error{0, "the receiver{pid} takes no datagrams; is it stopped?"});
     return Fault{faults::kPending, "the peer has not yet made room for the datagram"};
   }
-  if (receiver.next(own_slot_) == nullptr) [[unlikely]]
+  if (receiver.next(self_) == nullptr) [[unlikely]]
     return explain_drop(counters().dropped_no_receive, destination, datagram, device::explain_no_receive(qp_number));
   header.srq_request = receiver.claim();
   lane.publish(header, write_payload, &datagram.route);

@@ -11,7 +11,7 @@ namespace verbena::local {
 class DatagramLink final : public device::Link {
  public:
   DatagramLink(device::Device& device, Peers& peers, device::Requester& requester)
-      : requester_(requester), own_slot_(device.slot()), device_(device), peers_(peers) {}
+      : requester_(requester), self_(device.process()), device_(device), peers_(peers) {}
 
   void connect() override {}
   device::Verdict execute(const device::SendRequest& request, const device::Buffers& buffers) override;
@@ -53,7 +53,7 @@ class DatagramLink final : public device::Link {
   Destination* last_ = nullptr;
   // The last route that was found to lead here, and this QP's status then: that changes when addresses do.
   std::optional<std::pair<device::Route, device::QueueStatus>> good_route_;
-  std::uint32_t own_slot_;
+  fabric::ProcessId self_;
   std::unordered_map<std::uint32_t, Destination> destinations_;
   std::size_t kept_at_last_sweep_ = 0;
 

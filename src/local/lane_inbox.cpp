@@ -20,14 +20,8 @@ void release_lane(const device::ProcessView& view, LocalTables& tables, std::uin
 }  // namespace
 
 void release_unpublished_lanes(device::Device& device, LocalTables& tables, fabric::ProcessId sender) {
-  bool has_asked = false;
   for (std::uint32_t index = 0; index < tables.lane_limit.load(); ++index) {
     const LocalTables::LaneUse& use = tables.lanes[index];
-    if (use.sender.load() != sender.value) continue;
-    // The CQs have not been told if the slot's next holder came to visit before the news did.
-    if (!std::exchange(has_asked, true)) {
-      device.cqs().for_each([sender](device::CompletionQueue& cq) { cq.on_process_death(sender); });
-    }
     if (use.sender.load() == sender.value && !use.is_stranded) release_lane(device.view(), tables, index);
   }
 }

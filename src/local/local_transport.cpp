@@ -22,7 +22,8 @@ class LocalTransport final : public device::Transport {
     tables_.guard_address.store(is_under_valgrind() ? 1 : reinterpret_cast<std::uint64_t>(guard_page_.data()));
   }
 
-  std::unique_ptr<device::Link> make_link(device::Requester& requester, const device::Route& /*route*/) override {
+  std::unique_ptr<device::Link> make_link(device::Requester& requester, const device::Route& /*route*/,
+                                          std::uint32_t /*dest_qp*/) override {
     if (requester.record->type == IBV_QPT_UD) return std::make_unique<DatagramLink>(device_, peers_, requester);
     return std::make_unique<ConnectedLink>(device_, peers_, relay_server_, requester);
   }

@@ -35,7 +35,7 @@ Result<std::shared_ptr<LaneWriter>> Peer::open_lane_to(std::uint32_t cq) {
   const std::scoped_lock lock{mutex_};
   std::shared_ptr<LaneWriter>& lane = lanes_[cq];
   if (!lane || lane->cq_serial() != tables_.cqs[cq].serial) {
-    VERBENA_TRY_LET(opened, LaneWriter::open(*view_, local_tables_, cq, device_.session().presence().id));
+    VERBENA_TRY_LET(opened, LaneWriter::open(*view_, local_tables_, cq, device_.process()));
     lane = std::move(opened);
   }
   return lane;

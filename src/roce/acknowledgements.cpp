@@ -6,8 +6,9 @@ void Acknowledgements::owe(std::uint32_t qp_number, const Way& way, const wire::
                            AckDelay* delay) {
   const auto found =
       std::find_if(owed_.rbegin(), owed_.rend(), [&](const Owed& owed) { return owed.qp_number == qp_number; });
-  Owed& owed =
-      found != owed_.rend() ? *found : owed_.emplace_back(Owed{.qp_number = qp_number, .delay = delay, .way = way});
+  const bool is_known = found != owed_.rend();
+  if (!is_known && owed_.size() == kMostOwed) send_all();
+  Owed& owed = is_known ? *found : owed_.emplace_back(Owed{.qp_number = qp_number, .delay = delay, .way = way});
   owed.is_due |= is_due;
   owed.ack = ack;
 }

@@ -10,7 +10,7 @@ namespace verbena::roce {
 // The ACKs that responders owe: the newest of each QP, until a batch of packets ends or AckDelay lets one wait longer.
 class Acknowledgements {
  public:
-  explicit Acknowledgements(Outlet& outlet) : outlet_(outlet) {}
+  explicit Acknowledgements(Outlet& outlet) : outlet_(outlet) { owed_.reserve(kMostOwed); }
 
   bool is_empty() const { return owed_.empty(); }
   // `delay` is null for a QP that cannot post.
@@ -22,6 +22,8 @@ class Acknowledgements {
   void send_overdue(os::Instant now);
 
  private:
+  static constexpr std::size_t kMostOwed = 128;
+
   struct Owed {
     std::uint32_t qp_number;
     bool is_due;  // In this batch.

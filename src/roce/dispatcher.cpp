@@ -140,7 +140,7 @@ inline void Dispatcher::take_request(const Addressee& qp, const udp::Received& r
 
 // It gives up on a holder that is stopped, and the requester tries again.
 bool Dispatcher::acquire(Responding& responding) const {
-  const std::uint64_t self = device_.session().presence().id.value;
+  const std::uint64_t self = device_.process().value;
   fabric::ProcessId holder;
   for (os::Backoff backoff; !backoff.is_sleeping(); backoff.pause()) {
     holder = {};
@@ -154,7 +154,7 @@ bool Dispatcher::acquire(Responding& responding) const {
 void Dispatcher::take_datagram(const Addressee& qp, const udp::Received& received) const {
   device::ReceiveSource source;
   if (!source.open_qp(*qp.home, qp.number)) return drop(Counter::dropped_busy);
-  if (source.next(device_.slot()) == nullptr)
+  if (source.next(device_.process()) == nullptr)
     return drop(Counter::dropped_no_receive, received, device::explain_no_receive(qp.number));
   const wire::Envelope& envelope = *received.envelope;
   const device::Route route{.source = envelope.source,

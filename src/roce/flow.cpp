@@ -22,26 +22,30 @@ constexpr auto kFirstProbeDelay = 4ms;
 }  // namespace
 
 void Flow::wait(Member& member) {
-  if (!member.is_waiting_) waiting_.push_back(&member);
-  member.is_waiting_ = true;
+  if (std::exchange(member.is_waiting_, true)) return;
+  (last_waiting_ != nullptr ? last_waiting_->next_waiting_ : first_waiting_) = &member;
+  last_waiting_ = &member;
 }
 
 void Flow::leave(Member& member) {
-  if (std::exchange(member.is_waiting_, false)) std::erase(waiting_, &member);
+  if (!std::exchange(member.is_waiting_, false)) return;
+  Member* before = nullptr;
+  for (Member* each = first_waiting_; each != &member; each = each->next_waiting_) before = each;
+  (before != nullptr ? before->next_waiting_ : first_waiting_) = std::exchange(member.next_waiting_, nullptr);
+  if (last_waiting_ == &member) last_waiting_ = before;
 }
 
 void Flow::serve(os::Instant now) {
-  while (has_room() && !waiting_.empty()) {
-    Member& member = *waiting_.front();
-    waiting_.pop_front();
-    member.is_waiting_ = false;
+  while (has_room() && first_waiting_ != nullptr) {
+    Member& member = *first_waiting_;
+    leave(member);
     member.take_turn(now);
   }
 }
 
 // The window grows only while it is what holds senders back.
 void Flow::on_acknowledged(std::uint64_t bytes, bool would_send_more) {
-  if ((waiting_.empty() && !would_send_more) || is_queueing_ || window_ >= kMaxWindow) return;
+  if ((first_waiting_ == nullptr && !would_send_more) || is_queueing_ || window_ >= kMaxWindow) return;
   if (window_ < slow_start_end_) {
     window_ = std::min(window_ + bytes, slow_start_end_);
     return;

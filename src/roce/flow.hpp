@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <deque>
 
 #include "os/clock.hpp"
 
@@ -22,6 +21,7 @@ class Flow {
    private:
     friend Flow;
     bool is_waiting_ = false;
+    Member* next_waiting_ = nullptr;
   };
 
   std::uint64_t window() const { return window_; }
@@ -55,7 +55,8 @@ class Flow {
   os::Duration round_trip_{};
   os::Duration deviation_{};
   os::Instant recovery_end_;
-  std::deque<Member*> waiting_;
+  Member* first_waiting_ = nullptr;
+  Member* last_waiting_ = nullptr;
 };
 
 }  // namespace verbena::roce

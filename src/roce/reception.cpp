@@ -127,6 +127,11 @@ void Reception::on_forwarded(const wire::Envelope& envelope, std::span<const std
   });
 }
 
+void Reception::count_overflows() {
+  for (udp::Socket& socket : sockets_)
+    station_.counters().add(udp::Counter::dropped_socket_full, socket.take_overflows());
+}
+
 void Reception::do_chores(bool has_nothing_to_do) {
   const os::Instant now = os::Clock::now();
   const bool releases = has_nothing_to_do && station_.holds_back();
@@ -141,16 +146,23 @@ void Reception::do_chores(bool has_nothing_to_do) {
   station_.resume_waiting_work();
 }
 
+// The one that last had packets, and one of the others in turn.
+inline bool Reception::poll_sockets() {
+  const auto brings_packets = [this](std::size_t socket) {
+    return receive(sockets_[socket], Dispatcher::Origin::poll).datagrams != 0;
+  };
+  const bool is_still_busy = brings_packets(busy_socket_);
+  if (++other_socket_ == sockets_.size()) other_socket_ = 0;
+  if (other_socket_ == busy_socket_ || !brings_packets(other_socket_)) return is_still_busy;
+  if (!is_still_busy) busy_socket_ = other_socket_;
+  return true;
+}
+
 void Reception::poll() {
   polls_.store(polls_.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
   const std::unique_lock lock{mutex_, std::try_to_lock};
   if (!lock) return;
-  bool has_received = receive(sockets_[busy_socket_], Dispatcher::Origin::poll).datagrams != 0;
-  if (sockets_.size() > 1) other_socket_ = (other_socket_ + 1) % sockets_.size();
-  if (sockets_.size() > 1 && other_socket_ != busy_socket_ &&
-      receive(sockets_[other_socket_], Dispatcher::Origin::poll).datagrams != 0 && !std::exchange(has_received, true)) {
-    busy_socket_ = other_socket_;
-  }
+  const bool has_received = poll_sockets();
   do_chores(!has_received);
   if (!has_received) return;
   expects_sleep_.exchange(false) ? vigil_.on_need_for_service() : vigil_.on_batch_for_poll();
@@ -212,8 +224,7 @@ void Reception::on_tick() {
     station_.send_gathered(now);
     station_.acknowledgements().send_overdue(now);
     dispatcher_.xrc_claims().sweep();
-    for (udp::Socket& socket : sockets_)
-      station_.counters().add(udp::Counter::dropped_socket_full, socket.take_overflows());
+    count_overflows();
     station_.schedule_next_tick(now, !dispatcher_.xrc_claims().is_empty() || !is_watching_.load());
   }
   station_.resume_waiting_work();
@@ -238,8 +249,7 @@ void Reception::before_exit() {
   for (outlet.flush(); outlet.next_due() != os::Instant::max(); outlet.flush()) {
     os::sleep_for(std::max(outlet.next_due() - os::Clock::now(), os::Duration{}));
   }
-  for (udp::Socket& socket : sockets_)
-    station_.counters().add(udp::Counter::dropped_socket_full, socket.take_overflows());
+  count_overflows();
 }
 
 }  // namespace verbena::roce

@@ -37,7 +37,9 @@ class Reception final : fabric::UdpPort::Client {
   Batch receive(udp::Socket& socket, Dispatcher::Origin origin = Dispatcher::Origin::socket);
   void take(std::span<udp::Received> packets, Batch& batch);
   void end_batch();
+  bool poll_sockets();
   bool receive_all_waiting();
+  void count_overflows();  // With a turn.
   void do_chores(bool has_nothing_to_do);
 
   void on_readable(udp::Socket& socket);

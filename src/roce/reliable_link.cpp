@@ -7,6 +7,19 @@ namespace verbena::roce {
 using device::SendRequest;
 using device::Verdict;
 
+ReliableLink::ReliableLink(Station& station, device::Requester& qp, const IpAddress& peer, std::uint32_t dest_qp)
+    : station_(station), qp_(qp), own_(*qp.record) {
+  unlaunched_.reserve(own_.cap.max_send_wr);
+  // They become members last: if memory runs out, they have to end within the turn.
+  const Station::Turn turn{station_};
+  std::shared_ptr<Destination> destination = station_.destination(peer, dest_qp);
+  Host& host = *this;
+  auto requester = std::make_unique<Requester>(host, destination->flow, station_.counters(), own_.cap.max_send_wr);
+  station_.add(qp_.number, *this);
+  destination_ = std::move(destination);
+  requester_ = std::move(requester);
+}
+
 ReliableLink::~ReliableLink() {
   abandon();
   const Station::Turn turn{station_};
@@ -17,17 +30,14 @@ ReliableLink::~ReliableLink() {
 
 void ReliableLink::on_modified() {
   const Station::Turn turn{station_};
-  if (!destination_) destination_ = station_.destination(own_.path().route.destination, own_.attr.dest_qp_num);
-  station_.add(qp_.number, *this);
   paths_.copy_from(own_, station_.outlet());
   const ibv_qp_attr& attr = own_.attr;
-  terms_ = {service_of(own_.type), attr.path_mtu,  attr.max_rd_atomic, paths_.timeout(own_),
-            attr.retry_cnt,        attr.rnr_retry, attr.dest_qp_num};
-  if (requester_) requester_->terms = terms_;
+  requester_->terms = {service_of(own_.type), attr.path_mtu,  attr.max_rd_atomic, paths_.timeout(own_),
+                       attr.retry_cnt,        attr.rnr_retry, attr.dest_qp_num};
+  if (own_.status.load().state == IBV_QPS_RTR) requester_->start_at(qp_.next_psn);
 }
 
 Verdict ReliableLink::execute(const SendRequest& request, const device::Buffers& /*buffers*/) {
-  if (unlaunched_.empty()) first_unlaunched_psn_ = qp_.next_psn;
   unlaunched_.push_back(&request);
   qp_.next_psn = (qp_.next_psn + device::packet_count(request.length, own_.attr.path_mtu)) & device::kMask24;
   return device::in_flight();
@@ -35,11 +45,6 @@ Verdict ReliableLink::execute(const SendRequest& request, const device::Buffers&
 
 void ReliableLink::launch() {
   const Station::Turn turn{station_};
-  if (!requester_) [[unlikely]] {
-    Host& host = *this;
-    requester_ = std::make_unique<Requester>(host, destination_->flow, station_.counters(), first_unlaunched_psn_);
-    requester_->terms = terms_;
-  }
   for (const SendRequest* request : unlaunched_) requester_->submit(*request);
   unlaunched_.clear();
   if (requester_->should_gather()) return station_.gather(*this);
@@ -67,13 +72,11 @@ void ReliableLink::abandon() {
   unlaunched_.clear();
   const Station::Turn turn{station_};
   station_.acknowledgements().send_of(qp_.number);
-  if (!requester_) return;
   requester_->abandon();
   destination_->flow.serve(os::Clock::now());
 }
 
 void ReliableLink::on_response(const wire::Packet& packet, wire::Payload payload, os::Instant now) {
-  if (!requester_) return station_.counters().add(udp::Counter::dropped_stale_response);
   requester_->terms.timeout = paths_.timeout(own_);  // The peer may have caused a migration.
   requester_->on_response(packet, payload, now);
 }
@@ -90,11 +93,11 @@ void ReliableLink::explain_if_long(const Requester::Wait& wait, os::Instant now)
   if (std::exchange(awaited_packet_, wait.packet) != wait.packet) explain_at_ = now + kLongWait;
   if (now < explain_at_) return;
   explain_at_ = os::Instant::max();
-  device::report_long_wait(
-      *wait.request, qp_.number,
-      wait.rnr_timer
-          ? device::explain_not_ready(terms_.dest_qp, terms_.rnr_retry).why
-          : Error{0, "QP {x} does not answer; check dgid and dest_qp_num, and that it is in RTR", terms_.dest_qp});
+  device::report_long_wait(*wait.request, qp_.number,
+                           wait.rnr_timer
+                               ? device::explain_not_ready(requester_->terms.dest_qp, requester_->terms.rnr_retry).why
+                               : Error{0, "QP {x} does not answer; check dgid and dest_qp_num, and that it is in RTR",
+                                       requester_->terms.dest_qp});
 }
 
 // The key may have been deregistered since the request was posted, so it is checked for each packet.

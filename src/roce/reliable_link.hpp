@@ -8,7 +8,7 @@ namespace verbena::roce {
 // The link of an RC or XRC QP: it gives a Requester the QP's memory, a way out and timers.
 class ReliableLink final : public device::Link, Station::Sender, Requester::Host {
  public:
-  ReliableLink(Station& station, device::Requester& qp) : station_(station), qp_(qp), own_(*qp.record) {}
+  ReliableLink(Station& station, device::Requester& qp, const IpAddress& peer, std::uint32_t dest_qp);
   ~ReliableLink() override;
 
   void connect() override {}
@@ -43,7 +43,6 @@ class ReliableLink final : public device::Link, Station::Sender, Requester::Host
 
   // With the QP's send lock.
   std::vector<const device::SendRequest*> unlaunched_;
-  std::uint32_t first_unlaunched_psn_ = 0;
   std::uint32_t outcomes_taken_ = 0;
 
   std::atomic<std::uint32_t> finished_{0};
@@ -52,12 +51,11 @@ class ReliableLink final : public device::Link, Station::Sender, Requester::Host
   // With the station's turn.
   device::PageCheck::For serves_ = device::PageCheck::For::peer;
   Paths paths_;
-  Requester::Terms terms_;
   std::optional<std::uint64_t> awaited_packet_;
   std::optional<std::uint64_t> warned_packet_;
   os::Instant explain_at_;
   std::shared_ptr<Destination> destination_;
-  std::unique_ptr<Requester> requester_;  // From the first request on, so that an idle QP is small.
+  std::unique_ptr<Requester> requester_;
 };
 
 }  // namespace verbena::roce

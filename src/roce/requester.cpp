@@ -15,14 +15,13 @@ constexpr std::uint64_t kMostBetweenAckReqs = 64 << 10;
 
 }  // namespace
 
-Requester::Requester(Host& host, Flow& flow, udp::Counters& counters, std::uint32_t first_psn)
-    : host_(host),
-      flow_(flow),
-      counters_(counters),
-      unacknowledged_(first_psn),
-      next_(first_psn),
-      never_sent_(first_psn),
-      jitter_(first_psn) {}
+Requester::Requester(Host& host, Flow& flow, udp::Counters& counters, std::size_t depth)
+    : host_(host), flow_(flow), counters_(counters), works_(depth) {}
+
+void Requester::start_at(std::uint32_t psn) {
+  unacknowledged_ = next_ = never_sent_ = psn;
+  jitter_.seed(psn);
+}
 
 void Requester::submit(const device::SendRequest& request) {
   if (failure_) return;
@@ -86,7 +85,8 @@ inline bool Requester::is_held_back() const {
 
 // Never more than the program has posted: it may know that the responder takes fewer than max_rd_atomic.
 inline std::size_t Requester::read_depth() const {
-  return std::clamp<std::size_t>(overlapping_works_, 1, std::max<std::size_t>(terms.max_rd_atomic, 1));
+  return std::clamp<std::size_t>(overlapping_works_, 1,
+                                 std::clamp<std::size_t>(terms.max_rd_atomic, 1, device::kMaxRdAtomic));
 }
 
 // The packet with number `first`, and its payload. A READ asks for the responses up to `end`.
@@ -127,8 +127,8 @@ bool Requester::send_next(os::Instant now) {
 
 // A responder answers a repeated READ only within the bounds of the first, so those never change.
 std::uint64_t Requester::end_of_awaited(const Work& work) {
-  for (const Awaited& awaited : awaited_) {
-    if (next_ < awaited.end) return awaited.end;
+  for (std::size_t i = 0; i < awaited_.size(); ++i) {
+    if (next_ < awaited_[i].end) return awaited_[i].end;
   }
   const std::uint64_t packets =
       std::min(flow_.window() / std::min<std::size_t>(read_depth(), 2), kLongestWireRead) / (mtu() + kPacketOverhead);

@@ -1,11 +1,11 @@
 #pragma once
 
-#include <deque>
 #include <random>
 
 #include "device/fault.hpp"
 #include "roce/flow.hpp"
 #include "roce/protocol.hpp"
+#include "roce/ring.hpp"
 #include "udp/counters.hpp"
 
 namespace verbena::roce {
@@ -45,12 +45,14 @@ class Requester final : Flow::Member {
     ~Host() = default;
   };
 
-  Requester(Host& host, Flow& flow, udp::Counters& counters, std::uint32_t first_psn);
+  // It will hold no more than `depth` requests, and allocates nothing later.
+  Requester(Host& host, Flow& flow, udp::Counters& counters, std::size_t depth);
   ~Requester() { abandon(); }
   Requester(const Requester&) = delete;
   Requester& operator=(const Requester&) = delete;
 
   Terms terms;
+  void start_at(std::uint32_t psn);  // Before the first request.
 
   // Takes a request, which must stay in place until it has an outcome. Nothing is sent before launch().
   void submit(const device::SendRequest& request);
@@ -130,11 +132,11 @@ class Requester final : Flow::Member {
   Flow& flow_;
   udp::Counters& counters_;
 
-  std::deque<Work> works_;
-  std::deque<Awaited> awaited_;
-  std::uint64_t unacknowledged_;  // The oldest packet that is, in the first work.
-  std::uint64_t next_;            // To be sent, in the work at `cursor_`.
-  std::uint64_t never_sent_;
+  Ring<Work> works_;
+  Ring<Awaited> awaited_{device::kMaxRdAtomic};
+  std::uint64_t unacknowledged_ = 0;  // The oldest packet that is, in the first work.
+  std::uint64_t next_ = 0;            // To be sent, in the work at `cursor_`.
+  std::uint64_t never_sent_ = 0;
   std::size_t cursor_ = 0;
   std::size_t overlapping_works_ = 0;
   std::uint64_t end_position_ = 0;

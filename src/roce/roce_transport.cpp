@@ -24,12 +24,14 @@ class RoceTransport final : public device::Transport {
     return type == IBV_QPT_UD || travels_on_wire(session_, route);
   }
 
-  std::unique_ptr<device::Link> make_link(device::Requester& requester, const device::Route& route) override {
+  std::unique_ptr<device::Link> make_link(device::Requester& requester, const device::Route& route,
+                                          std::uint32_t dest_qp) override {
     const ibv_qp_type type = requester.record->type;
-    if (!uses_wire(type, route)) return in_memory_->make_link(requester, route);
-    if (type == IBV_QPT_RC || type == IBV_QPT_XRC_SEND) return std::make_unique<ReliableLink>(station_, requester);
-    return std::make_unique<UnreliableLink>(station_, requester,
-                                            type == IBV_QPT_UD ? in_memory_->make_link(requester, route) : nullptr);
+    if (!uses_wire(type, route)) return in_memory_->make_link(requester, route, dest_qp);
+    if (type == IBV_QPT_RC || type == IBV_QPT_XRC_SEND)
+      return std::make_unique<ReliableLink>(station_, requester, route.destination, dest_qp);
+    return std::make_unique<UnreliableLink>(
+        station_, requester, type == IBV_QPT_UD ? in_memory_->make_link(requester, route, dest_qp) : nullptr);
   }
 
   void poll() override { reception_.poll(); }
@@ -39,6 +41,10 @@ class RoceTransport final : public device::Transport {
     return groups_.attach(gid, member);
   }
   void detach_from_group(const IpAddress& gid, std::uint32_t qp_number) override { groups_.detach(gid, qp_number); }
+
+  void discard_state_of(device::IndexRange free_qps) override {
+    station_.device().view().discard_records<Responding>(device::kWireOffset + offsetof(WireTables, qps), free_qps);
+  }
 
   void before_exit() override { reception_.before_exit(); }
   udp::CounterValues counters() const override { return station_.counters().values(); }

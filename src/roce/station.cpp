@@ -43,10 +43,17 @@ Destination* Station::find_destination(const IpAddress& address, std::uint32_t q
   return found != destinations_.end() ? found->second.get() : nullptr;
 }
 
+void Station::add(std::uint32_t qp_number, Sender& sender) {
+  Timers timer{{os::Instant::max(), &sender}};
+  gathering_.reserve(std::bit_ceil(senders_.size() + 1));
+  senders_[qp_number] = &sender;
+  sender.timer_ = timers_.insert(timer.extract(timer.begin()));
+}
+
 void Station::remove(std::uint32_t qp_number, Sender& sender) {
   acknowledgements_.send_of(qp_number);
   senders_.erase(qp_number);
-  timers_.erase({sender.wake_time_, &sender});
+  timers_.erase(sender.timer_);
   if (sender.is_gathering_) std::erase(gathering_, &sender);
 }
 
@@ -55,17 +62,21 @@ Station::Sender* Station::find(std::uint32_t qp_number) const {
   return found != senders_.end() ? found->second : nullptr;
 }
 
+void Station::set_timer(Sender& sender, os::Instant time) {
+  Timers::node_type timer = timers_.extract(sender.timer_);
+  timer.key() = time;
+  sender.timer_ = timers_.insert(std::move(timer));
+}
+
 // Timers mostly move later, which costs nothing: the sender is woken early and asks again.
 void Station::wake_at(Sender& sender, os::Instant time) {
-  if (time >= sender.wake_time_) return;
-  timers_.emplace(time, &sender);
-  timers_.erase({std::exchange(sender.wake_time_, time), &sender});
+  if (time < sender.timer_->first) set_timer(sender, time);
 }
 
 void Station::run_timers(os::Instant now) {
-  for (std::size_t left = timers_.size(); left != 0 && !timers_.empty() && timers_.begin()->first <= now; --left) {
-    Sender& sender = *timers_.extract(timers_.begin()).value().second;
-    sender.wake_time_ = os::Instant::max();
+  for (std::size_t left = timers_.size(); left != 0 && next_timer() <= now; --left) {
+    Sender& sender = *timers_.begin()->second;
+    set_timer(sender, os::Instant::max());
     sender.on_time(now);
   }
 }

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <map>
-#include <set>
 #include <unordered_map>
 
 #include "device/device.hpp"
@@ -23,6 +22,10 @@ struct Destination {
 // and every requester and responder. Unless a method says otherwise it needs a Turn.
 class Station {
  public:
+  class Sender;
+  using Timers =
+      std::multimap<os::Instant, Sender*>;  // Each sender always has one, so that setting it allocates nothing.
+
   // The sending half of an RC or XRC QP.
   class Sender {
    public:
@@ -38,7 +41,7 @@ class Station {
 
    private:
     friend Station;
-    os::Instant wake_time_ = os::Instant::max();
+    Timers::iterator timer_;
     bool is_gathering_ = false;
   };
 
@@ -68,7 +71,7 @@ class Station {
   const std::shared_ptr<Destination>& destination(const IpAddress& address, std::uint32_t qp_number);
   Destination* find_destination(const IpAddress& address, std::uint32_t qp_number) const;
 
-  void add(std::uint32_t qp_number, Sender& sender) { senders_[qp_number] = &sender; }
+  void add(std::uint32_t qp_number, Sender& sender);
   void remove(std::uint32_t qp_number, Sender& sender);
   Sender* find(std::uint32_t qp_number) const;
   void wake_at(Sender& sender, os::Instant time);
@@ -98,6 +101,7 @@ class Station {
   static constexpr unsigned kQuietTicks = 20;
 
   void end_turn();
+  void set_timer(Sender& sender, os::Instant time);
   os::Instant next_timer() const { return timers_.empty() ? os::Instant::max() : timers_.begin()->first; }
 
   device::Device& device_;
@@ -111,7 +115,7 @@ class Station {
   std::size_t destinations_after_sweep_ = 0;
   std::unordered_map<std::uint32_t, Sender*> senders_;
   std::vector<Sender*> gathering_;
-  std::set<std::pair<os::Instant, Sender*>> timers_;
+  Timers timers_;
   std::atomic<os::Instant> next_wake_time_{os::Instant::max()};
   std::atomic<bool> holds_back_{false};
   std::atomic<bool> has_news_{false};

@@ -30,7 +30,7 @@ Target::Target(Station& station, XrcClaims& xrc_claims, const Addressee& qp, Res
       domain_{&device_.tables(), qp.record.pd, qp.record.serial} {}
 
 void Target::take(std::uint64_t batch) {
-  if (state_.epoch != qp_.status.epoch) [[unlikely]]
+  if (state_.epoch != qp_.status.epoch || !state_.has_seen_packet) [[unlikely]]
     state_ = {.epoch = qp_.status.epoch, .responder = {.expected_psn = qp_.record.expected_psn.load()}};
   if (std::exchange(state_.batch, batch) != batch) state_.reads_in_batch = 0;
   if (!std::exchange(state_.has_seen_packet, true) && qp_.status.state == IBV_QPS_RTR) [[unlikely]]
@@ -148,7 +148,7 @@ Verdict Target::find_receive() {
     }
     if (state_.claim != 0) source.resume(state_.claim - 1);
   }
-  receive_ = source_->next(device_.slot());
+  receive_ = source_->next(device_.process());
   if (receive_ != nullptr) return std::nullopt;
   Fault fault{faults::kReceiverNotReady, "QP {x} has no receive posted", qp_.number};
   fault.rnr_timer = qp_.record.attr.min_rnr_timer;

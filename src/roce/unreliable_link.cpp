@@ -45,7 +45,7 @@ Verdict UnreliableLink::execute(const SendRequest& request, const device::Buffer
 Verdict UnreliableLink::send_message(const SendRequest& request, const device::Buffers& buffers) {
   const Station::Turn turn{station_};
   const Way& way = paths_.way(own_);
-  destination_ = station_.destination(own_.path().route.destination, paths_.dest_qp());
+  aim_at(own_.path().route.destination, paths_.dest_qp());
   const ibv_mtu mtu = own_.attr.path_mtu;
   for (; packets_sent_ < device::packet_count(request.length, mtu); ++packets_sent_) {
     const Segment segment = Segment::of(request.length, packets_sent_, device::mtu_bytes(mtu));
@@ -67,9 +67,18 @@ Verdict UnreliableLink::send_datagram(const SendRequest& request, const device::
   packet.mig_req = true;
 
   const Station::Turn turn{station_};
-  destination_ =
-      to.route.destination.is_multicast() ? nullptr : station_.destination(to.route.destination, packet.dest_qp);
+  aim_at(to.route.destination, packet.dest_qp);
   return send_packet(own_.is_severed() ? kNoWay : station_.outlet().way_of(to.route), packet, buffers, whole);
+}
+
+// Without memory for a new destination the packet still goes.
+void UnreliableLink::aim_at(const IpAddress& address, std::uint32_t qp_number) {
+  destination_.reset();
+  if (address.is_multicast()) return;
+  std::ignore = without_exceptions([&] {
+    destination_ = station_.destination(address, qp_number);
+    return Status{};
+  });
 }
 
 Verdict UnreliableLink::send_packet(const Way& way, wire::Packet& packet, const device::Buffers& buffers,

@@ -21,6 +21,7 @@ class UnreliableLink final : public device::Link {
   device::Verdict send_message(const device::SendRequest& request, const device::Buffers& buffers);
   device::Verdict send_datagram(const device::SendRequest& request, const device::Buffers& buffers);
   device::Verdict send_packet(const Way& way, wire::Packet& packet, const device::Buffers& buffers, Segment segment);
+  void aim_at(const IpAddress& address, std::uint32_t qp_number);
   void mark(const Way& way, const wire::Packet& beside, os::Instant now);
 
   Station& station_;
@@ -28,7 +29,7 @@ class UnreliableLink final : public device::Link {
   const device::QpRecord& own_;
   std::unique_ptr<device::Link> in_memory_;
   Paths paths_;
-  std::shared_ptr<Destination> destination_;  // Of the packet in hand, unless that is multicast.
+  std::shared_ptr<Destination> destination_;  // Of the packet in hand, if that is paced.
   std::uint32_t packets_sent_ = 0;            // Of the request in hand.
   bool is_paused_ = false;
 };

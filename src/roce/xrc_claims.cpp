@@ -27,7 +27,7 @@ void XrcClaims::abandon(std::uint32_t qp_number, const Claim& claim) const {
     return;
   }
   source.resume(claim.request);
-  source.abandon(device_.slot());
+  source.abandon(device_.process());
 }
 
 }  // namespace verbena::roce

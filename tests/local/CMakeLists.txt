@@ -3,7 +3,7 @@ if(VERBENA_SANITIZE STREQUAL thread)
   return()
 endif()
 
-verbena_test_program(local_tests USES test_verbs SOURCES
+verbena_test_program(local_tests USES test_verbs verbena_fabric SOURCES
   death_test.cpp host_test.cpp integrity_test.cpp moved_pages_test.cpp other_pages_test.cpp
   revoking_test.cpp ways.cpp ways_test.cpp)
 verbena_compile_as_one(local_tests)

@@ -1,8 +1,10 @@
 // A process may be killed at any instruction. The survivor gets an error, and never hangs.
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <set>
 
+#include "fabric/rendezvous.hpp"
 #include "local/ways.hpp"
 
 namespace verbena::test {
@@ -129,6 +131,43 @@ TEST_P(Killed, IsWhatAResponderCountsAsAfterExec) {
 }
 
 INSTANTIATE_TEST_SUITE_P(, Killed, testing::ValuesIn(kWays), RowName{});
+
+// Until they are dropped, a new process can only have the slot of one that ends.
+std::vector<os::Fd> take_all_free_slots() {
+  rlimit files{};
+  must(getrlimit(RLIMIT_NOFILE, &files));
+  files.rlim_cur = files.rlim_max;
+  must(setrlimit(RLIMIT_NOFILE, &files));
+  std::vector<os::Fd> names;
+  for (;;) {
+    auto claim = fabric::claim_slot(must(std::getenv("VERBENA_FABRIC")));
+    if (!claim) give_up(claim.error().text());
+    if (!claim->socket) return names;
+    names.push_back(std::move(claim->socket));
+  }
+}
+
+TEST(KilledSender, HasItsReceiveOfAnSrqFlushedThoughItsSuccessorVisitsFirst) {
+  Process owner{kOwnerCopies}, victim{kOwnerCopies}, successor{kOwnerCopies};
+  const Pair pair = connected({.srq = true, .size = kBulk}, &owner, &victim);
+  const End &doomed = pair.a, &sink = pair.b;
+  const End second_sink = sink.sibling();
+  ASSERT_TRUE(delivers(doomed, sink));
+  sink.receive(kReceiveId, 0, kBulk);
+  End newcomer = [&] {
+    const auto names = take_all_free_slots();
+    owner.stop();
+    doomed.post(doomed.request(IBV_WR_SEND, kBulk));
+    victim.kill();
+    return End{{}, &successor};
+  }();
+  ASSERT_EQ(newcomer.card.qp_num >> 14, doomed.card.qp_num >> 14);
+  newcomer.aim_at(second_sink);
+  newcomer.advance_to(IBV_QPS_RTS);
+  newcomer.post(newcomer.request(IBV_WR_RDMA_WRITE));
+  owner.resume();
+  EXPECT_EQ(sink.received().status, IBV_WC_WR_FLUSH_ERR);
+}
 
 TEST(KilledReceiver, OfDatagramsCostsTheSenderNothing) {
   Child victim;

@@ -28,16 +28,7 @@ if(NOT VERBENA_SANITIZE)
     PLAIN LABELS long TIMEOUT 400)
 endif()
 
-# libFuzzer comes with Clang, whichever compiler builds the rest. Built only when asked for by name.
-if(VERBENA_CLANG)
-  set(fuzzed roce/flow roce/protocol roce/requester roce/requester_responses roce/responder wire/icrc wire/roce_packet)
-  list(TRANSFORM fuzzed REPLACE .+ ${PROJECT_SOURCE_DIR}/src/\\0.cpp)
-  # These only put faults into words, so they come as they are built for the rest.
-  set(layers verbena_device verbena_fabric verbena_udp verbena_os verbena_base)
-  list(TRANSFORM layers REPLACE .+ $<TARGET_FILE:\\0>)
-  add_custom_target(roce_fuzzer
-    COMMAND ${VERBENA_CLANG} -std=c++20 -O1 -g -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all
-            -I${PROJECT_SOURCE_DIR}/src -I${PROJECT_SOURCE_DIR}/tests ${fuzzed} fuzz_target.cpp simulator/ends.cpp
-            ${layers} ${DEFLATE_LIBRARY} -o ${CMAKE_CURRENT_BINARY_DIR}/roce_fuzz
-    WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
-endif()
+set(fuzzed flow protocol requester requester_responses responder)
+list(TRANSFORM fuzzed REPLACE .+ ${PROJECT_SOURCE_DIR}/src/roce/\\0.cpp)
+verbena_fuzzer(roce_fuzzer SOURCES fuzz_target.cpp simulator/ends.cpp ${fuzzed} LAYERS verbena_wire
+  UNINSTRUMENTED verbena_device verbena_fabric verbena_udp verbena_os verbena_base)

@@ -61,20 +61,22 @@ function(verbena_test name)
 endfunction()
 
 # The target `x_fuzzer` builds the libFuzzer program x_fuzz, from its own sources and those of some layers of src/.
+# UNINSTRUMENTED layers are linked as they are built for the rest.
 # libFuzzer comes with Clang, whichever compiler builds the rest, so it is built only when asked for by name.
 find_program(VERBENA_CLANG NAMES clang++-16 clang++)
 function(verbena_fuzzer name)
-  cmake_parse_arguments(PARSE_ARGV 1 ARG "" "" "SOURCES;LAYERS")
+  cmake_parse_arguments(PARSE_ARGV 1 ARG "" "" "SOURCES;LAYERS;UNINSTRUMENTED")
   foreach(layer ${ARG_LAYERS})
     get_target_property(sources ${layer} SOURCES)
     get_target_property(folder ${layer} SOURCE_DIR)
     list(TRANSFORM sources PREPEND ${folder}/)
     list(APPEND ARG_SOURCES ${sources})
   endforeach()
+  list(TRANSFORM ARG_UNINSTRUMENTED REPLACE .+ $<TARGET_FILE:\\0>)
   string(REGEX REPLACE "er$" "" program ${name})
   add_custom_target(${name}
     COMMAND ${VERBENA_CLANG} -std=c++20 -O1 -g -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all
             -I${PROJECT_SOURCE_DIR}/include -I${PROJECT_SOURCE_DIR}/src -I${PROJECT_SOURCE_DIR}/tests
-            ${ARG_SOURCES} ${DEFLATE_LIBRARY} -o ${CMAKE_CURRENT_BINARY_DIR}/${program}
+            ${ARG_SOURCES} ${ARG_UNINSTRUMENTED} ${DEFLATE_LIBRARY} -o ${CMAKE_CURRENT_BINARY_DIR}/${program}
     WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
 endfunction()

@@ -4,7 +4,6 @@
 #include <filesystem>
 
 #include "support/end.hpp"
-#include "support/wire.hpp"
 #include "survival/processes.hpp"
 #include "survival/shortage.hpp"
 
@@ -121,7 +120,6 @@ TEST_P(Exhaustion, AtTheStartGivesItsErrnoAndPasses) {
 }
 
 TEST_P(Exhaustion, LeavesAConnectionWorking) {
-  if (is_on_wire() && GetParam() == Resource::heap) GTEST_SKIP() << "a post on the wire needs the heap: docs/roce.md";
   Child process{{"VERBENA_QUIET=1"}};
   const Pair pair = connected({}, &shared_child(), &process);
   ASSERT_TRUE(delivers(pair.a, pair.b));
@@ -149,6 +147,21 @@ INSTANTIATE_TEST_SUITE_P(Of, Exhaustion,
                          testing::Values(Resource::descriptors, Resource::heap, Resource::address_space,
                                          Resource::mappings),
                          [](const auto& row) { return kResourceNames.at(row.index); });
+
+TEST(DestroyedQps, GiveBackTheirSharedMemory) {
+  Child process;
+  const Pair pair = connected({}, &process, &process);
+  ASSERT_TRUE(delivers(pair.a, pair.b));
+  const std::int64_t before = bytes_in_process_files({process.pid()});
+  for (int round = 0; round < 400; ++round) {
+    auto [a, b] = connect_siblings(pair.a, pair.b);
+    ASSERT_EQ(a.perform(a.request(IBV_WR_RDMA_WRITE)), IBV_WC_SUCCESS);
+    a.destroy_qp();
+    b.destroy_qp();
+  }
+  EXPECT_LE(bytes_in_process_files({process.pid()}) - before, 16 * getpagesize());
+  EXPECT_TRUE(delivers(pair.b, pair.a));
+}
 
 TEST(ExhaustedAgent, TurnsNewcomersAwayWithItsErrnoAndServesTheRest) {
   const auto [a, b] = connected({}, &shared_child(0), &shared_child(1));

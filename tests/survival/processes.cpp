@@ -1,6 +1,5 @@
 #include "survival/processes.hpp"
 
-#include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -10,7 +9,6 @@
 #include <fstream>
 #include <set>
 
-#include "os/fd.hpp"
 #include "support/checks.hpp"
 
 namespace verbena::test {
@@ -23,18 +21,6 @@ std::string text_of(const std::filesystem::path& file) {
   std::string text;
   std::getline(std::ifstream{file}, text, '\xff');
   return text;
-}
-
-// The tables and rings below this grow to a fixed size, because a freed index rests before it is used again.
-constexpr off_t kEndOfTables = off_t{224} << 30;
-
-std::int64_t bytes_beyond_tables(const os::Fd& file) {
-  std::int64_t bytes = 0;
-  for (off_t start = 0, end = kEndOfTables; (start = lseek(file.get(), end, SEEK_DATA)) >= 0;) {
-    end = std::max(lseek(file.get(), start, SEEK_HOLE), start + 1);
-    bytes += end - start;
-  }
-  return bytes;
 }
 
 }  // namespace
@@ -66,15 +52,17 @@ std::int64_t count_descriptors(pid_t pid) {
 
 std::int64_t count_mappings(pid_t pid) { return std::ranges::count(text_of(folder_of(pid) / "maps"), '\n'); }
 
-std::int64_t bytes_in_process_files(pid_t pid) {
+std::int64_t bytes_in_process_files(const std::vector<pid_t>& pids) {
   std::int64_t bytes = 0;
   std::set<ino_t> seen;
-  for (const auto& entry : std::filesystem::directory_iterator{folder_of(pid) / "fd"}) {
-    std::error_code closed;
-    struct stat status {};
-    if (!std::filesystem::read_symlink(entry, closed).string().starts_with("/memfd:verbena ")) continue;
-    const os::Fd file{open(entry.path().c_str(), O_RDONLY | O_CLOEXEC)};
-    if (fstat(file.get(), &status) == 0 && seen.insert(status.st_ino).second) bytes += bytes_beyond_tables(file);
+  for (const pid_t pid : pids) {
+    for (const auto& entry : std::filesystem::directory_iterator{folder_of(pid) / "fd"}) {
+      std::error_code closed;
+      struct stat status {};
+      if (!std::filesystem::read_symlink(entry, closed).string().starts_with("/memfd:verbena ")) continue;
+      if (stat(entry.path().c_str(), &status) == 0 && seen.insert(status.st_ino).second)
+        bytes += status.st_blocks * S_BLKSIZE;
+    }
   }
   return bytes;
 }

@@ -16,6 +16,6 @@ void kill_and_await(pid_t agent);
 
 std::int64_t count_descriptors(pid_t pid);
 std::int64_t count_mappings(pid_t pid);
-std::int64_t bytes_in_process_files(pid_t pid);  // The lanes, relays and moved pages of those that it has open.
+std::int64_t bytes_in_process_files(const std::vector<pid_t>& pids);  // Of all that any of them has open.
 
 }  // namespace verbena::test

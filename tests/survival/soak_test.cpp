@@ -147,13 +147,15 @@ class Soak : public testing::Test {
 
   Holdings holdings() const {
     Holdings sum;
+    std::vector<pid_t> pids;
     for (unsigned seat = 0; seat < kSurvivors; ++seat) {
       const pid_t pid = processes_.at(seat).child->pid();
       sum.descriptors = std::max(sum.descriptors, count_descriptors(pid));
       sum.mappings += count_mappings(pid);
       sum.heap_kib += board_.seats.at(seat).heap_bytes / kKiB;
-      sum.shared_kib += bytes_in_process_files(pid) / kKiB;
+      pids.push_back(pid);
     }
+    sum.shared_kib = bytes_in_process_files(pids) / kKiB;
     return sum;
   }
 

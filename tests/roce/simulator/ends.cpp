@@ -106,11 +106,13 @@ void Target::complete_receive(const SendRequest& request) {
 
 Initiator::Initiator(const roce::Requester::Terms& terms, std::uint32_t first_psn, roce::Flow& flow,
                      udp::Counters& counters, SendPacket send)
-    : requester(*this, flow, counters, first_psn), send_(std::move(send)) {
+    : requester(*this, flow, counters, kDepth), send_(std::move(send)) {
   requester.terms = terms;
+  requester.start_at(first_psn);
 }
 
 void Initiator::submit(const SendRequest& request, std::string_view memory) {
+  require(outstanding_.size() < kDepth, "the test overfills the send queue");
   outstanding_.push_back({request, std::string{memory}});
   outstanding_.back().request.wr_id = succeeded_ + outstanding_.size() - 1;
   requester.submit(outstanding_.back().request);

@@ -85,6 +85,8 @@ std::uint64_t result_of(const device::SendRequest& request, std::uint64_t word);
 
 class Initiator final : roce::Requester::Host {
  public:
+  static constexpr std::size_t kDepth = 256;
+
   Initiator(const roce::Requester::Terms& terms, std::uint32_t first_psn, roce::Flow& flow, udp::Counters& counters,
             SendPacket send);
 
