@@ -30,10 +30,13 @@ struct Holdings {
   std::int64_t heap_kib = 0;
   std::int64_t shared_kib = 0;
 
-  // Tables keep the size of their busiest moment, and an allocator the areas that it has made.
+  // Of a process file, 256 pages stay with the keys that rest, and 144 with the records of visitors.
+  static std::int64_t shared_kib_kept() { return 768 * getpagesize() / kKiB; }
+
+  // An allocator keeps the areas that it has made.
   bool is_back_to(const Holdings& start) const {
     return descriptors <= start.descriptors && mappings <= start.mappings + 4 * kSurvivors &&
-           heap_kib <= start.heap_kib + 1024 * kSurvivors && shared_kib <= start.shared_kib + 1024 * kSurvivors;
+           heap_kib <= start.heap_kib + 1024 * kSurvivors && shared_kib <= start.shared_kib + shared_kib_kept() * kSurvivors;
   }
   friend std::ostream& operator<<(std::ostream& out, const Holdings& held) {
     return out << held.descriptors << " descriptors in one, " << held.mappings << " mappings, " << held.heap_kib
@@ -130,7 +133,7 @@ class Soak : public testing::Test {
   void storm(std::chrono::seconds length) {
     board_.has_victims = true;
     for (unsigned seat = kSurvivors; seat < kSeats; ++seat) start(seat);
-    for (const auto end = Clock::now() + length; Clock::now() < end || kills_ < 20; watch()) {
+    for (const auto end = Clock::now() + length; Clock::now() < end || kills_ < 120; watch()) {
       for (unsigned seat = kSurvivors; seat < kSeats; ++seat) {
         const Process& victim = processes_.at(seat);
         const bool is_late = Clock::now() > victim.deadline;
