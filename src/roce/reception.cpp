@@ -11,6 +11,8 @@ using namespace std::chrono_literals;
 // Going to sleep and being woken costs both ends more than waiting this long for the next datagram.
 constexpr auto kLinger = 50us;
 constexpr auto kLongestHandler = 2ms;  // The service thread's other work gets its turn.
+// The service thread may be what keeps the program from polling, by taking its core or the turn that its post needs.
+constexpr auto kTimeSlice = 6ms;
 constexpr int kMostReadsToSettle = 256;
 
 // An ACK that rides behind an answer was owed before that was posted, and its completion should come first too.
@@ -178,15 +180,20 @@ void Reception::expect_sleep() {
 
 void Reception::on_readable(udp::Socket& socket) {
   const std::uint32_t polls = polls_.load(std::memory_order_relaxed);
-  const bool has_poller = std::exchange(polls_at_wake_, polls) != polls;
   const os::Instant woken = os::Clock::now();
+  const bool has_poller = std::exchange(polls_at_wake_, polls) != polls;
+  if (has_poller || station_.has_waiters()) program_seen_ = woken;
   for (os::Instant until = woken;;) {
     const std::scoped_lock lock{mutex_};
     const Batch batch = receive(socket);
     if (batch.datagrams != 0) {
-      const bool was_needed = expects_sleep_.exchange(false) || !has_poller || batch.has_one_sided;
+      const bool was_needed =
+          expects_sleep_.exchange(false) || woken - program_seen_ > kTimeSlice || batch.has_one_sided;
       was_needed ? vigil_.on_need_for_service() : vigil_.on_batch_for_poll();
-      if (is_watching_.load() && vigil_.may_leave_to_polls()) return unwatch();
+      if (is_watching_.load() && vigil_.may_leave_to_polls()) {
+        polls_at_tick_ = polls - 1;  // The next tick may come before the program has run.
+        return unwatch();
+      }
     }
     do_chores(false);
     const os::Instant now = os::Clock::now();
@@ -206,15 +213,16 @@ bool Reception::receive_all_waiting() {
 
 void Reception::on_tick() {
   const std::uint32_t polls = polls_.load(std::memory_order_relaxed);
-  if (std::exchange(polls_at_tick_, polls) == polls || station_.is_about_to_rest()) {
+  // One poll that sends a whole window can outlast a tick.
+  const bool has_poller = std::exchange(polls_at_tick_, polls) != polls || !std::unique_lock{mutex_, std::try_to_lock};
+  if (!has_poller || station_.is_about_to_rest()) {
     const std::scoped_lock lock{mutex_};
-    const bool was_watching = is_watching_.load();
-    keep_watch();
     // Before the timers: what they wait for may have come.
-    if (was_watching) {
+    if (is_watching_.load()) {
       for (udp::Socket& socket : sockets_) receive(socket);
-    } else if (receive_all_waiting()) {
-      vigil_.on_neglected_batch();
+    } else {
+      keep_watch();
+      if (receive_all_waiting()) vigil_.on_neglected_batch();
     }
     do_chores(false);
   }

@@ -54,8 +54,9 @@ class Reception final : fabric::UdpPort::Client {
   std::atomic<std::uint32_t> polls_{0};
   std::atomic<bool> is_watching_{false};
   std::atomic<bool> expects_sleep_{false};
-  std::uint32_t polls_at_tick_ = 0;  // These two are the service thread's.
+  std::uint32_t polls_at_tick_ = 0;  // These three are the service thread's.
   std::uint32_t polls_at_wake_ = 0;
+  os::Instant program_seen_;
 
   std::mutex mutex_;
   udp::Receiver receiver_;

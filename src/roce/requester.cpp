@@ -11,7 +11,11 @@ using udp::Counter;
 constexpr std::size_t kMessagesOfAStream = 3;
 constexpr std::size_t kMessagesOfABatch = 32;
 constexpr std::uint64_t kBytesOfABatch = 48 << 10;
-constexpr std::uint64_t kMostBetweenAckReqs = 64 << 10;
+// A datagram costs the kernel much the same however few packets it holds. So a window of several full ones is looked at
+// only between them, or else each ACK would release a datagram as small as the one that it answers, for ever.
+constexpr std::uint64_t kBurst = 60 << 10;
+constexpr std::uint64_t kMostSegments = 64;
+constexpr std::uint64_t kBurstsOfAWideWindow = 3;
 
 }  // namespace
 
@@ -70,10 +74,14 @@ void Requester::recharge() {
 
 void Requester::take_turn(os::Instant now) {
   while (cursor_ < works_.size() && !is_probing_ && !is_held_back()) {
-    if (!flow_.has_room()) return flow_.wait(*this);
+    if (!flow_.has_room() && !is_within_burst()) return flow_.wait(*this);
     if (!send_next(now)) return;
   }
 }
+
+inline bool Requester::has_wide_window() const { return flow_.window() >= kBurstsOfAWideWindow * kBurst; }
+
+inline bool Requester::is_within_burst() const { return bytes_without_ack_req_ != 0 && has_wide_window(); }
 
 // By a fence, or by the limit on READs and atomics.
 inline bool Requester::is_held_back() const {
@@ -136,9 +144,12 @@ std::uint64_t Requester::end_of_awaited(const Work& work) {
 }
 
 inline bool Requester::wants_acknowledgement(const wire::Packet& packet, std::uint32_t size) {
-  bytes_without_ack_req_ += size + kPacketOverhead;
-  const bool wants = packet.is_last || is_probing_ || flow_.in_flight() + size + kPacketOverhead >= flow_.window() ||
-                     bytes_without_ack_req_ >= std::min(flow_.window() / 4, kMostBetweenAckReqs);
+  bytes_without_ack_req_ += size;
+  const bool ends_burst = has_wide_window()
+                              ? bytes_without_ack_req_ >= std::min<std::uint64_t>(kBurst, kMostSegments * mtu())
+                              : bytes_without_ack_req_ >= flow_.window() / 4 ||
+                                    flow_.in_flight() + size + kPacketOverhead >= flow_.window();
+  const bool wants = packet.is_last || is_probing_ || ends_burst;
   if (wants) bytes_without_ack_req_ = 0;
   return wants;
 }

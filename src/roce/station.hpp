@@ -48,14 +48,20 @@ class Station {
   // Holds the lock. All that is emitted meanwhile has left when it ends.
   class Turn {
    public:
-    explicit Turn(Station& station) : station_(station), lock_(station.mutex_) {}
+    explicit Turn(Station& station) : station_(station), lock_(station.mutex_, std::try_to_lock) {
+      if (lock_) [[likely]]
+        return;
+      ++station.waiters_;
+      lock_.lock();
+      --station.waiters_;
+    }
     ~Turn() { station_.end_turn(); }
     Turn(const Turn&) = delete;
     Turn& operator=(const Turn&) = delete;
 
    private:
     Station& station_;
-    std::scoped_lock<std::mutex> lock_;
+    std::unique_lock<std::mutex> lock_;
   };
 
   Station(device::Device& device, WireTables& tables, udp::Sender sender);
@@ -83,7 +89,8 @@ class Station {
   bool has_news() const { return has_news_.load(std::memory_order_relaxed); }
   void resume_waiting_work();  // Without a turn.
 
-  // These two need no turn.
+  // These three need no turn.
+  bool has_waiters() const { return waiters_.load(std::memory_order_relaxed) != 0; }
   bool holds_back() const { return holds_back_.load(std::memory_order_relaxed); }
   bool has_timer_due(os::Instant now) const { return now >= next_wake_time_.load(std::memory_order_relaxed); }
   void send_gathered(os::Instant now);
@@ -107,6 +114,7 @@ class Station {
   device::Device& device_;
   WireTables& tables_;
   std::mutex mutex_;
+  std::atomic<std::uint32_t> waiters_{0};
   Outlet outlet_;
   Acknowledgements acknowledgements_{outlet_};
   device::PageCheck pages_;

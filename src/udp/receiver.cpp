@@ -20,6 +20,14 @@ struct Incoming {
   alignas(cmsghdr) std::array<std::byte, 3 * CMSG_SPACE(sizeof(int))> control;
 };
 
+// Most reads are polls for one datagram, which the plainer call makes sooner.
+long receive_messages(int fd, std::span<mmsghdr> messages) {
+  if (messages.size() > 1) return syscall(SYS_recvmmsg, fd, messages.data(), messages.size(), MSG_DONTWAIT, nullptr);
+  const long size = syscall(SYS_recvmsg, fd, &messages[0].msg_hdr, MSG_DONTWAIT);
+  messages[0].msg_len = static_cast<unsigned>(size);
+  return size < 0 ? -1 : 1;
+}
+
 // Returns the size of the datagram's segments, or 0 if it is one packet.
 std::size_t read_control(msghdr& message, wire::Envelope& envelope) {
   std::size_t segment_size = 0;
@@ -76,7 +84,7 @@ std::size_t Receiver::read(Socket& socket) {
     messages[i].msg_hdr = {&in.from, sizeof in.from, &in.data, 1, in.control.data(), in.control.size()};
   }
   const int saved_errno = errno;
-  const long count = syscall(SYS_recvmmsg, socket.fd(), messages.data(), batch_, MSG_DONTWAIT, nullptr);
+  const long count = receive_messages(socket.fd(), std::span{messages}.first(batch_));
   errno = saved_errno;
   datagrams_.clear();
   for (long i = 0; i < count; ++i) {
