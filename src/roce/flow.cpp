@@ -16,6 +16,7 @@ constexpr std::uint64_t kOnePacket = wire::kMaxPayloadSize + kPacketOverhead;
 constexpr std::uint64_t kLeastWindow = kOnePacket / 2;
 // A longer queue adds no speed, and a loss makes all of it go again.
 constexpr auto kEnoughQueueing = 200us;
+constexpr std::uint64_t kLossFreeBeforeBursts = 256 << 20;
 constexpr auto kLeastProbeDelay = 150us;
 constexpr auto kFirstProbeDelay = 4ms;
 
@@ -45,6 +46,7 @@ void Flow::serve(os::Instant now) {
 
 // The window grows only while it is what holds senders back.
 void Flow::on_acknowledged(std::uint64_t bytes, bool would_send_more) {
+  until_bursts_ -= std::min(until_bursts_, bytes);
   if ((first_waiting_ == nullptr && !would_send_more) || is_queueing_ || window_ >= kMaxWindow) return;
   if (window_ < slow_start_end_) {
     window_ = std::min(window_ + bytes, slow_start_end_);
@@ -71,6 +73,7 @@ void Flow::on_round_trip(os::Duration sample) {
 void Flow::on_loss(os::Instant now) {
   if (now < recovery_end_) return;
   recovery_end_ = now + round_trip_;
+  until_bursts_ = kLossFreeBeforeBursts;
   window_ = slow_start_end_ = std::max(window_ * 7 / 10, kLeastWindow);
   acknowledged_since_growth_ = 0;
 }

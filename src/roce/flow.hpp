@@ -27,6 +27,10 @@ class Flow {
   std::uint64_t window() const { return window_; }
   std::uint64_t in_flight() const { return in_flight_; }
   bool has_room() const { return in_flight_ < window_; }
+  // A datagram costs the kernel much the same however few packets it holds, and each ACK would release one as small as
+  // the one that it answers. So a member fills a whole one before it looks for room again, unless sockets overflow.
+  static constexpr std::uint64_t kBurst = 60 << 10;
+  bool takes_bursts() const { return window_ >= 3 * kBurst && until_bursts_ == 0; }
   // A member's share of what is in flight has changed.
   void recharge(std::uint64_t before, std::uint64_t after) { in_flight_ += after - before; }
 
@@ -50,6 +54,7 @@ class Flow {
   std::uint64_t window_ = kFirstWindow;
   std::uint64_t slow_start_end_ = kMaxWindow;
   std::uint64_t acknowledged_since_growth_ = 0;
+  std::uint64_t until_bursts_ = 0;  // What has yet to be acknowledged without a loss.
   bool is_queueing_ = false;
   os::Duration least_round_trip_ = os::Duration::max();
   os::Duration round_trip_{};

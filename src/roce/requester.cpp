@@ -11,11 +11,8 @@ using udp::Counter;
 constexpr std::size_t kMessagesOfAStream = 3;
 constexpr std::size_t kMessagesOfABatch = 32;
 constexpr std::uint64_t kBytesOfABatch = 48 << 10;
-// A datagram costs the kernel much the same however few packets it holds. So a window of several full ones is looked at
-// only between them, or else each ACK would release a datagram as small as the one that it answers, for ever.
-constexpr std::uint64_t kBurst = 60 << 10;
-constexpr std::uint64_t kMostSegments = 64;
-constexpr std::uint64_t kBurstsOfAWideWindow = 3;
+constexpr std::uint64_t kMostBetweenAckReqs = 64 << 10;
+constexpr std::uint64_t kMostPacketsOfABurst = 64;
 
 }  // namespace
 
@@ -79,9 +76,7 @@ void Requester::take_turn(os::Instant now) {
   }
 }
 
-inline bool Requester::has_wide_window() const { return flow_.window() >= kBurstsOfAWideWindow * kBurst; }
-
-inline bool Requester::is_within_burst() const { return bytes_without_ack_req_ != 0 && has_wide_window(); }
+inline bool Requester::is_within_burst() const { return bytes_without_ack_req_ != 0 && flow_.takes_bursts(); }
 
 // By a fence, or by the limit on READs and atomics.
 inline bool Requester::is_held_back() const {
@@ -144,11 +139,13 @@ std::uint64_t Requester::end_of_awaited(const Work& work) {
 }
 
 inline bool Requester::wants_acknowledgement(const wire::Packet& packet, std::uint32_t size) {
-  bytes_without_ack_req_ += size;
-  const bool ends_burst = has_wide_window()
-                              ? bytes_without_ack_req_ >= std::min<std::uint64_t>(kBurst, kMostSegments * mtu())
-                              : bytes_without_ack_req_ >= flow_.window() / 4 ||
-                                    flow_.in_flight() + size + kPacketOverhead >= flow_.window();
+  const std::uint64_t charge = size + kPacketOverhead;
+  bytes_without_ack_req_ += charge;
+  const std::uint64_t burst = std::min(Flow::kBurst / mtu(), kMostPacketsOfABurst) * (mtu() + kPacketOverhead);
+  const bool ends_burst = flow_.takes_bursts()
+                              ? bytes_without_ack_req_ >= burst
+                              : bytes_without_ack_req_ >= std::min(flow_.window() / 4, kMostBetweenAckReqs) ||
+                                    flow_.in_flight() + charge >= flow_.window();
   const bool wants = packet.is_last || is_probing_ || ends_burst;
   if (wants) bytes_without_ack_req_ = 0;
   return wants;

@@ -106,7 +106,6 @@ class Requester final : Flow::Member {
   void recharge();
 
   void take_turn(os::Instant now) override;
-  bool has_wide_window() const;
   bool is_within_burst() const;
   bool is_held_back() const;
   std::size_t read_depth() const;

@@ -215,13 +215,18 @@ std::optional<int> EpollSet::wait_mixed(int fd, std::span<epoll_event> events, T
   stream::Wait wait{guard, timeout, mask};
   const std::uint64_t serial = serial_;
   Engine::current()->poll();
-  for (bool has_gathered = false; serial_ == serial;) {
+  for (bool has_gathered = false, kernel_was_quiet = false; serial_ == serial;) {
+    // The pause has been watching the kernel, and asking once more would delay each message by a system call.
+    if (std::exchange(kernel_was_quiet, false) && !is_rung_) {
+      if (const int count = collect_own(events)) return count;
+    }
     if (const int count = collect(fd, events)) return count;
     if (!std::exchange(has_gathered, true) && Engine::current()->gather_if_due(os::Clock::now()) && !queue_.empty())
       continue;
     std::array<pollfd, 1 + stream::Wait::kSpareEntries> kernel{{{.fd = fd, .events = POLLIN}}};
     const stream::Wait::Outcome outcome = wait.pause(this, kernel);
     if (outcome != stream::Wait::Outcome::look_again) return outcome == stream::Wait::Outcome::timed_out ? 0 : -EINTR;
+    kernel_was_quiet = kernel[0].revents == 0;
   }
   return -EBADF;
 }
