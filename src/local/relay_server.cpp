@@ -23,9 +23,11 @@ void RelayServer::serve() {
 
 void RelayServer::serve(Relay& relay) {
   // One lap at most: a chunk that is asked for later comes with a call for attention of its own.
-  for (std::uint32_t lap = 0, number = relay.served.load(); lap < Relay::kChunks; ++lap, ++number) {
+  std::uint32_t number = relay.served.load(), end = number;
+  while (end - number < Relay::kChunks && relay.chunk(end).asked.load(std::memory_order_acquire) == end + 1) ++end;
+  pages_.forget();  // They may have been asked for since the last look.
+  for (; number != end; ++number) {
     RelayChunk& chunk = relay.chunk(number);
-    if (chunk.asked.load(std::memory_order_acquire) != number + 1) return;
     chunk.answer =
         chunk.continues && relay.has_failed ? RelayChunk::Answer::revoked : perform(chunk, relay.data_of(number));
     relay.has_failed = chunk.answer != RelayChunk::Answer::done;
@@ -51,7 +53,6 @@ RelayChunk::Answer RelayServer::perform(const RelayChunk& chunk, std::byte* data
   if ((record.access & rights) == 0 || !covers(record, record.iova + (chunk.address - record.address), chunk.length)) {
     return RelayChunk::Answer::revoked;
   }
-  pages_.forget();  // The chunk may have been asked for since the last look.
   const auto use = chunk.access.changes_memory() ? device::PageCheck::Use::writing : device::PageCheck::Use::reading;
   if (!pages_.is_usable({chunk.address, chunk.length, chunk.key, &record}, use, false))
     return RelayChunk::Answer::unmapped;
