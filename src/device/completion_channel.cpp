@@ -44,8 +44,10 @@ void CompletionChannel::before_waiting() {
 
 bool CompletionChannel::would_sleep() const {
   const auto has_event = [](const auto& entry) { return entry.second.events_waiting() != 0; };
-  return std::ranges::none_of(members_, has_event) && (fcntl(fd, F_GETFL) & O_NONBLOCK) == 0;
+  return std::ranges::none_of(members_, has_event) && !is_nonblocking();
 }
+
+bool CompletionChannel::is_nonblocking() const { return (fcntl(fd, F_GETFL) & O_NONBLOCK) != 0; }
 
 CompletionQueue* CompletionChannel::take_event(std::uint32_t ring) {
   const std::scoped_lock lock{mutex_};

@@ -30,6 +30,7 @@ class CompletionChannel final : public ibv_comp_channel, public Object {
   // See CompletionQueue::explain_overlooked.
   void count_overlooked(bool is_one_more) { overlooked_ += is_one_more ? 1 : -1; }
   void before_waiting();
+  bool is_nonblocking() const;
 
   // The CQ whose event a ring announced, or null if there is none after all.
   CompletionQueue* take_event(std::uint32_t ring);

@@ -118,6 +118,7 @@ int CompletionQueue::poll(int most, ibv_wc* completions, std::uint64_t* timestam
   if (channel_) {
     note_leftovers(has_more && taken != 0);
     note_overlooked(false);
+    has_solicited_ = false;
   }
   locked.unlock();
   pacing.after_poll(arrived, taken, has_more);
@@ -156,6 +157,7 @@ void CompletionQueue::make_room() {
 
 void CompletionQueue::announce(Completion& entry, bool solicited) {
   if (record_->wants_timestamps) entry.timestamp = timestamp_now();
+  has_solicited_ |= solicited;
   if (channel_) device().view().raise_completion_event(index_, solicited, [] { return true; });
 }
 
@@ -164,14 +166,34 @@ void CompletionQueue::note_leftovers(bool has_leftovers) {
 }
 
 void CompletionQueue::note_overlooked(bool has_overlooked) {
-  if (std::exchange(has_overlooked_, has_overlooked) != has_overlooked) channel_->count_overlooked(has_overlooked);
+  if (has_overlooked_.load(std::memory_order_relaxed) == has_overlooked) return;
+  has_overlooked_.store(has_overlooked);
+  channel_->count_overlooked(has_overlooked);
+  if (has_overlooked) device().look_for_oversights_soon();
+}
+
+bool CompletionQueue::look_for_oversight() {
+  if (!has_overlooked_.load()) return false;
+  const std::uint32_t now = polls();
+  looks_without_poll_ = std::exchange(polls_at_look_, now) == now ? looks_without_poll_ + 1 : 0;
+  if (looks_without_poll_ == 0) return true;
+  if (!channel_->is_nonblocking()) return false;
+  if (watcher() != nullptr) {  // --check is for finding what relies on one make of adapter.
+    if (looks_without_poll_ * Device::kBetweenLooksForOversights < kLongWait) return true;
+    explain_overlooked();
+    return false;
+  }
+  const std::scoped_lock locked{lock_};
+  if (has_overlooked_.load() && count_ != 0) device().view().raise_completion_event(index_, true, [] { return true; });
+  note_overlooked(false);
+  return false;
 }
 
 void CompletionQueue::explain_overlooked() {
   const std::scoped_lock locked{lock_};
   if (has_overlooked_ && count_ != 0) {
     report(
-        Topic::wait, Error{0, "ibv_get_cq_event waits although CQ {} is not empty", index_},
+        Topic::wait, Error{0, "the program waits for an event although CQ {} is not empty", index_},
         Error{0, "its {} completion(s) came before ibv_req_notify_cq, and raise no event; poll once more after arming",
               count_});
   }
@@ -190,7 +212,7 @@ void CompletionQueue::arm(bool solicited_only) {
   const std::scoped_lock locked{lock_};
   inbox_->drain(*this);  // What has already arrived is no news.
   note_leftovers(false);
-  note_overlooked(count_ != 0 && !solicited_only);
+  note_overlooked(count_ != 0 && (has_solicited_ || !solicited_only));
   record_->notify.fetch_or(solicited_only ? CqRecord::kArmedForSolicited : CqRecord::kArmedForAny);
 }
 

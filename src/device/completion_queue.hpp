@@ -80,6 +80,9 @@ class CompletionQueue final : public CqHandle, public Object {
   // With the registries locked.
   void attend();
   void on_process_death(fabric::ProcessId process);
+  // Mellanox adapters also raise the event for what came before the arming, and UCX sleeps in its event loop without
+  // polling again. So a non-blocking channel gets that event, late. Returns whether to look again.
+  bool look_for_oversight();
 
  private:
   Completion* entries() const { return reinterpret_cast<Completion*>(memory_.get()); }
@@ -101,7 +104,8 @@ class CompletionQueue final : public CqHandle, public Object {
   bool distrusts_buffers_ = false;
   bool ignores_overrun_ = false;
   bool has_leftovers_ = false;
-  bool has_overlooked_ = false;
+  bool has_solicited_ = false;  // Since the last poll.
+  std::atomic<bool> has_overlooked_{false};
   bool has_overrun_ = false;
   bool overrun_is_reported_ = false;
   Use<ProtectionDomain> parent_domain_;
@@ -109,6 +113,8 @@ class CompletionQueue final : public CqHandle, public Object {
   std::uint32_t index_ = 0;
   CqRecord* record_ = nullptr;
   Use<CompletionChannel> channel_;
+  std::uint32_t polls_at_look_ = ~0U;  // These two are the service thread's.
+  std::uint32_t looks_without_poll_ = 0;
   Batch batch_{};
   EventLedger async_events_;
   EventLedger completion_events_;

@@ -83,6 +83,8 @@ Status Device::set_up(const TransportMaker& make_transport) {
   VERBENA_TRY_LET(transport, make_transport(*this));
   transport_ = std::move(transport);
   VERBENA_TRY(backlog_.start(session_->loop(), [this] { on_tick(); }));
+  VERBENA_TRY_LET(timer, os::Timer::create(session_->loop(), [this] { look_for_oversights(); }));
+  oversight_timer_ = std::move(timer);
   return session_->loop().watch(doorbell_.fd(), [this] { on_doorbell(); });
 }
 
@@ -188,6 +190,19 @@ void Device::on_tick() {
   backlog_.schedule_next_tick();
 }
 
+void Device::look_for_oversights_soon() {
+  if (is_oversight_timer_set_.load() || is_oversight_timer_set_.exchange(true)) return;
+  oversight_timer_->set(os::Clock::now() + kBetweenLooksForOversights);
+}
+
+void Device::look_for_oversights() {
+  is_oversight_timer_set_.store(false);
+  const auto lock = lock_registries();
+  cqs_->for_each([this](CompletionQueue& cq) {
+    if (cq.look_for_oversight()) look_for_oversights_soon();
+  });
+}
+
 void Device::on_process_death(fabric::ProcessId process) {
   on_service_thread([&] {
     const auto lock = lock_registries();
@@ -263,6 +278,7 @@ void Device::after_fork_in_child() {
   transport_->after_fork_in_child();
   is_inherited_ = true;
   backlog_.abandon();
+  oversight_timer_->abandon();
   session_->abandon();
   view_->abandon();
   doorbell_.close();

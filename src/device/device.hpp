@@ -105,6 +105,9 @@ class Device final : fabric::Session::Observer {
   // While packets come and go, polls look for them.
   bool is_wire_busy() const { return is_wire_busy_.load(std::memory_order_relaxed); }
   void set_wire_busy(bool is_busy) { is_wire_busy_.store(is_busy); }
+  // See CompletionQueue::look_for_oversight. The timer runs only while CQs are armed with completions in them.
+  static constexpr std::chrono::milliseconds kBetweenLooksForOversights{10};
+  void look_for_oversights_soon();
   // Returns once all that had arrived is in its receive buffers.
   void settle_arrivals();
 
@@ -126,6 +129,7 @@ class Device final : fabric::Session::Observer {
   void attend_to_queues();
   void on_doorbell();
   void on_tick();
+  void look_for_oversights();
   void on_process_death(fabric::ProcessId process) override;
   void on_addresses_changed() override;
   void on_outages_changed() override;
@@ -157,6 +161,8 @@ class Device final : fabric::Session::Observer {
   fabric::Outages announced_outages_;
   std::uint32_t latest_released_epoch_ = 0;
   Backlog backlog_;
+  std::unique_ptr<os::Timer> oversight_timer_;
+  std::atomic<bool> is_oversight_timer_set_{false};
 
   std::atomic<std::uint32_t> last_serial_{0};
   std::atomic<std::uint64_t> locked_memory_{0};

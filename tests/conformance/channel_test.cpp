@@ -84,6 +84,20 @@ TEST_F(Channel, WakesForWhatAPollSinceTheArmingHadNoRoomFor) {
   EXPECT_EQ(get_event(), nullptr);
 }
 
+// UCX counts on this, as Mellanox adapters do it.
+TEST_F(Channel, WakesAnEventLoopForWhatCameBeforeTheArming) {
+  must(fcntl(node.channel->fd, F_SETFL, O_NONBLOCK));
+  for (const bool solicited_only : {false, true}) {
+    arrive(solicited_only ? IBV_SEND_SOLICITED : 0);
+    arm(solicited_only);
+    EXPECT_TRUE(has_event());
+    EXPECT_THAT(here.received(), Completes(kReceiveId));
+  }
+  arrive();
+  arm(true);
+  EXPECT_FALSE(is_readable(node.channel->fd, std::chrono::milliseconds{50}));
+}
+
 TEST_F(Channel, KeepsEventsThatAreNotFetchedAtOnce) {
   for (int i = 0; i < 3; ++i) {
     arm();

@@ -1,4 +1,5 @@
 // Mistakes that an adapter answers with silence.
+#include <fcntl.h>
 #include <pthread.h>
 
 #include "mistakes/end.hpp"
@@ -14,6 +15,16 @@ void expect_lost(Pair& pair, const ibv_send_wr& send) {
 }
 
 }  // namespace
+
+PROGRAM(event_loop_arms_without_polling_again) {
+  Pair pair;
+  pair.b.post_receive(8);
+  EXPECT(fcntl(pair.b.channel->fd, F_SETFL, O_NONBLOCK) == 0);
+  EXPECT(pair.a.perform(pair.a.request(IBV_WR_SEND, 8)) == IBV_WC_SUCCESS);
+  EXPECT(ibv_req_notify_cq(pair.b.cq, 0) == 0);
+  wait_to_be_released();
+  EXPECT(!is_readable(pair.b.channel->fd));
+}
 
 PROGRAM(arms_without_polling_again) {
   Pair pair;

@@ -23,7 +23,7 @@ EXPLAINED = {
     "acceptor_allows_no_retry": ["rnr_retry is 0; .*the peer's rnr_retry_count"],
     "no_room_for_grh": [r"IBV_WC_LOC_LEN_ERR\n  it has room for 100 bytes, but the datagram needs 100 \+ 40"],
     "cq_overruns": [r"IBV_EVENT_CQ_ERR\n  .*cqe of 32"],
-    "arms_without_polling_again": [r"ibv_get_cq_event waits .*\n  .*poll once more after arming"],
+    "arms_without_polling_again": [r"waits for an event .*\n  .*poll once more after arming"],
     "receive_without_local_write": ["IBV_WC_REM_OP_ERR", "IBV_WC_LOC_PROT_ERR", "without IBV_ACCESS_LOCAL_WRITE"],
     "write_without_remote_write": ["IBV_WC_REM_ACCESS_ERR", "does not grant IBV_ACCESS_REMOTE_WRITE"],
     "destroys_cq_with_event": [r"destroying the CQ is waiting\n  1 of its events .*ibv_ack_cq_events"],
@@ -60,6 +60,11 @@ def test_locked_memory_runs_out_under_limits():
 def test_a_late_receive_costs_the_rnr_timer_under_check():
     warning = r"warning: SEND .* is put off for 655 ms\n  the peer had no receive posted"
     assert re.search(warning, run("posts_receive_late", CHECK, until=warning))
+
+
+def test_an_event_loop_gets_no_event_for_what_came_before_arming_under_check():
+    advice = "poll once more after arming"
+    assert advice in run("event_loop_arms_without_polling_again", CHECK, until=advice)
 
 
 def test_a_failed_completion_holds_the_seeds_garbage_under_check():

@@ -42,6 +42,7 @@ def test_one_transport(cluster, transport, test, layout, size):
 @pytest.mark.parametrize("transports, test, size, flags", [
     pytest.param(RC, "tag_bw", 300_000, [], id="rc-tag_bw"),
     pytest.param(RC, "tag_lat", 8, [], id="rc-tag_lat"),
+    pytest.param(RC, "tag_lat", 8, ["-E", "sleep"], id="rc-tag_lat-sleeping"),
     pytest.param(UD, "tag_bw", 100_000, [], id="ud-tag_bw"),
 ])
 def test_protocols(cluster, transports, test, size, flags):
