@@ -128,11 +128,16 @@ bool Requester::send_next(os::Instant now) {
   return true;
 }
 
+const Requester::Awaited* Requester::awaited_with(std::uint64_t number) const {
+  for (std::size_t i = 0; i < awaited_.size(); ++i) {
+    if (number < awaited_[i].end) return &awaited_[i];
+  }
+  return nullptr;
+}
+
 // A responder answers a repeated READ only within the bounds of the first, so those never change.
 std::uint64_t Requester::end_of_awaited(const Work& work) {
-  for (std::size_t i = 0; i < awaited_.size(); ++i) {
-    if (next_ < awaited_[i].end) return awaited_[i].end;
-  }
+  if (const Awaited* awaited = awaited_with(next_)) return awaited->end;
   const std::uint64_t packets =
       std::min(flow_.window() / std::min<std::size_t>(read_depth(), 2), kLongestWireRead) / (mtu() + kPacketOverhead);
   return std::min(work.end, next_ + std::max<std::uint64_t>(packets, 1));
@@ -165,12 +170,16 @@ void Requester::probe(os::Instant now) {
 }
 
 // If all has arrived, the answer to the newest packet acknowledges it, and if not it shows the gap. A responder that
-// has already named a gap is silent until it is filled, hence the oldest. One that is only slow costs next to nothing.
+// has already named a gap is silent until it is filled, hence the oldest. One that is only slow costs little.
 void Requester::repeat_ends() {
   timed_.reset();
-  const std::uint64_t end_of_oldest = has_response(works_.front()) ? awaited_.front().end : unacknowledged_ + 1;
-  if (probes_ != 0 && next_ - unacknowledged_ > 1) repeat(works_.front(), unacknowledged_, end_of_oldest);
-  repeat(works_[cursor_ == works_.size() || next_ == works_[cursor_].first ? cursor_ - 1 : cursor_], next_ - 1, next_);
+  const Work& last = works_[cursor_ == works_.size() || next_ == works_[cursor_].first ? cursor_ - 1 : cursor_];
+  // Of a READ, all that is awaited: Soft-RoCE answers no repeat that begins before the last one did.
+  const std::uint64_t newest =
+      has_response(last) ? std::max(awaited_with(next_ - 1)->first, unacknowledged_) : next_ - 1;
+  if (probes_ != 0 && newest != unacknowledged_)
+    repeat(works_.front(), unacknowledged_, has_response(works_.front()) ? awaited_.front().end : unacknowledged_ + 1);
+  repeat(last, newest, next_);
 }
 
 void Requester::repeat(const Work& work, std::uint64_t first, std::uint64_t end) {

@@ -111,6 +111,7 @@ class Requester final : Flow::Member {
   std::size_t read_depth() const;
   std::pair<wire::Packet, Segment> packet_for(const Work& work, std::uint64_t first, std::uint64_t end) const;
   bool send_next(os::Instant now);
+  const Awaited* awaited_with(std::uint64_t number) const;  // That of a READ or atomic; null if it is yet to be sent.
   std::uint64_t end_of_awaited(const Work& work);
   bool wants_acknowledgement(const wire::Packet& packet, std::uint32_t size);
   void go_back();

@@ -173,6 +173,15 @@ TEST_F(Requester, GivesUpAfterItsRetriesHoweverOftenItHasProbed) {
   EXPECT_EQ(wait(1h), "");
 }
 
+// Soft-RoCE would ignore every later request for the earlier part.
+TEST_F(Requester, NeverProbesWithTheEndOfAReadWhoseStartIsMissing) {
+  EXPECT_EQ(post(IBV_WR_RDMA_READ, 4 * kMtu), "READ 0");
+  EXPECT_EQ(post(IBV_WR_RDMA_READ, 4 * kMtu), "READ 4");
+  EXPECT_THAT(wait(100ms), testing::MatchesRegex("READ 4(, READ [04])+"));
+  data(0, std::string(kMtu, 'a'), true, false);
+  EXPECT_THAT(wait(100ms), testing::MatchesRegex("READ [14](, READ [14])+"));
+}
+
 TEST_F(Requester, NeverGivesUpWithoutATimeOut) {
   requester.terms.timeout = 0;
   post(IBV_WR_SEND);
