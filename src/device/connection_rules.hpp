@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bit>
 #include <chrono>
 
 #include "device/fault.hpp"

@@ -3,6 +3,7 @@
 #include <netinet/in.h>
 #include <netinet/ip.h>
 
+#include <bit>
 #include <cstring>
 
 #include "device/attributes.hpp"

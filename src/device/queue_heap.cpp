@@ -1,6 +1,7 @@
 #include "device/queue_heap.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 
 namespace verbena::device {

@@ -1,5 +1,7 @@
 #include "device/receive_queue.hpp"
 
+#include <bit>
+
 namespace verbena::device {
 
 void push_flushed_receive(CompletionQueue& cq, WorkQueue& queue, std::uint32_t mark, const ReceiveRequest& request,

@@ -1,5 +1,7 @@
 #include "roce/station.hpp"
 
+#include <bit>
+
 namespace verbena::roce {
 namespace {
 

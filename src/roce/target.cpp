@@ -1,5 +1,7 @@
 #include "roce/target.hpp"
 
+#include <bit>
+
 #include "base/report.hpp"
 #include "device/access.hpp"
 #include "device/completion_queue.hpp"

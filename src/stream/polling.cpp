@@ -1,5 +1,6 @@
 #include "stream/polling.hpp"
 
+#include <bit>
 #include <climits>
 #include <cstdio>
 #include <memory_resource>

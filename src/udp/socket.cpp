@@ -6,6 +6,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <bit>
+
 #include "base/c_boundary.hpp"
 #include "udp/socket_address.hpp"
 

@@ -2,6 +2,7 @@
 
 #include <netinet/in.h>
 
+#include <bit>
 #include <cstring>
 
 #include "udp/socket.hpp"

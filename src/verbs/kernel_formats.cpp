@@ -5,6 +5,7 @@
 #include <rdma/ib_user_verbs.h>
 #include <unistd.h>
 
+#include <bit>
 #include <climits>
 #include <cstdio>
 #include <cstring>
