@@ -36,7 +36,8 @@ struct Holdings {
   // An allocator keeps the areas that it has made.
   bool is_back_to(const Holdings& start) const {
     return descriptors <= start.descriptors && mappings <= start.mappings + 4 * kSurvivors &&
-           heap_kib <= start.heap_kib + 1024 * kSurvivors && shared_kib <= start.shared_kib + shared_kib_kept() * kSurvivors;
+           heap_kib <= start.heap_kib + 1024 * kSurvivors &&
+           shared_kib <= start.shared_kib + shared_kib_kept() * kSurvivors;
   }
   friend std::ostream& operator<<(std::ostream& out, const Holdings& held) {
     return out << held.descriptors << " descriptors in one, " << held.mappings << " mappings, " << held.heap_kib
