@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <compare>
 #include <cstdint>
 #include <string>
@@ -24,7 +25,7 @@ struct IpAddress {
   }
 
   constexpr bool is_ipv4() const {
-    return std::equal(bytes.begin(), bytes.begin() + 12, ipv4_loopback().bytes.begin());
+    return halves()[0] == 0 && bytes[8] == 0 && bytes[9] == 0 && bytes[10] == 0xff && bytes[11] == 0xff;
   }
   constexpr bool is_unspecified() const { return *this == IpAddress{} || *this == ipv4(0, 0, 0, 0); }
   constexpr bool is_loopback() const { return is_ipv4() ? bytes[12] == 127 : *this == ipv6_loopback(); }
@@ -32,6 +33,11 @@ struct IpAddress {
 
   std::string text() const;
 
+  // Comparing the bytes would call memcmp, several times for each datagram.
+  constexpr std::array<std::uint64_t, 2> halves() const { return std::bit_cast<std::array<std::uint64_t, 2>>(bytes); }
+  constexpr bool operator==(const IpAddress& other) const {
+    return halves()[0] == other.halves()[0] && halves()[1] == other.halves()[1];
+  }
   constexpr auto operator<=>(const IpAddress&) const = default;
 };
 

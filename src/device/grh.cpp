@@ -5,22 +5,28 @@
 
 #include <bit>
 #include <cstring>
+#include <numeric>
 
 #include "device/attributes.hpp"
 
 namespace verbena::device {
 namespace {
 
-constexpr std::uint32_t kUdpHeader = 8, kBth = 12, kDeth = 8, kImmediate = 4, kIcrc = 4;
+constexpr std::uint32_t kIpv4Header = sizeof(iphdr), kUdpHeader = 8, kBth = 12, kDeth = 8, kImmediate = 4, kIcrc = 4;
 constexpr std::uint8_t kIbaTransport = 0x1b;  // The GRH's next header.
-constexpr std::size_t kIpv4At = kGrhSize - sizeof(iphdr);
+constexpr std::size_t kIpv4At = kGrhSize - kIpv4Header;
+
+std::uint16_t checksum_of(std::uint64_t sum_of_words) {
+  while (sum_of_words > 0xffff) sum_of_words = (sum_of_words & 0xffff) + (sum_of_words >> 16);
+  return static_cast<std::uint16_t>(~sum_of_words);
+}
 
 std::uint16_t checksum_of(const iphdr& header) {
-  std::uint32_t sum = 0;
-  for (const std::uint16_t word : std::bit_cast<std::array<std::uint16_t, sizeof header / 2>>(header)) sum += word;
-  sum = (sum & 0xffff) + (sum >> 16);
-  return static_cast<std::uint16_t>(~(sum + (sum >> 16)));
+  const auto words = std::bit_cast<std::array<std::uint32_t, kIpv4Header / 4>>(header);
+  return checksum_of(std::accumulate(words.begin(), words.end(), std::uint64_t{0}));
 }
+
+std::uint32_t to_ipv4(const IpAddress& address) { return std::bit_cast<std::array<std::uint32_t, 4>>(address)[3]; }
 
 IpAddress from_ipv4(std::uint32_t address) {
   const auto bytes = std::bit_cast<std::array<std::uint8_t, 4>>(address);
@@ -53,20 +59,13 @@ GrhArea make_grh(const Route& route, fabric::LinkLayer link_layer, std::uint32_t
   const std::uint32_t following =
       (is_roce ? kUdpHeader : 0) + kBth + kDeth + (has_immediate ? kImmediate : 0) + (payload + 3) / 4 * 4 + kIcrc;
   if (is_roce && route.source.is_ipv4() && route.destination.is_ipv4()) {
-    iphdr header{};
-    header.version = 4;
-    header.ihl = sizeof header / 4;
-    header.tos = route.traffic_class;
-    header.tot_len = htons(sizeof header + following);
-    header.frag_off = htons(IP_DF);
-    header.ttl = route.hop_limit;
-    header.protocol = IPPROTO_UDP;
-    std::memcpy(&header.saddr, &route.source.bytes[12], sizeof header.saddr);
-    std::memcpy(&header.daddr, &route.destination.bytes[12], sizeof header.daddr);
-    header.check = checksum_of(header);
-    GrhArea area{};
-    std::memcpy(&area[kIpv4At], &header, sizeof header);
-    return area;
+    // By words: reading back a header that has been stored by fields would wait for the stores.
+    const std::uint32_t first = 0x45U << 24 | std::uint32_t{route.traffic_class} << 16 | (kIpv4Header + following);
+    const std::uint32_t third = std::uint32_t{route.hop_limit} << 24 | IPPROTO_UDP << 16;
+    const std::uint32_t source = to_ipv4(route.source), destination = to_ipv4(route.destination);
+    const std::uint16_t check = checksum_of(std::uint64_t{first} + IP_DF + third + ntohl(source) + ntohl(destination));
+    return std::bit_cast<GrhArea>(std::array<std::uint32_t, kGrhSize / 4>{0, 0, 0, 0, 0, htonl(first), htonl(IP_DF),
+                                                                          htonl(third | check), source, destination});
   }
   return std::bit_cast<GrhArea>(
       ibv_grh{.version_tclass_flow = htonl(6U << 28 | std::uint32_t{route.traffic_class} << 20 | route.flow_label),
