@@ -13,9 +13,10 @@ OTHER_FAMILIES = [f"--ignore=*{name}*" for name in ["VSOCK", "QIPCRTR", "Bluetoo
 def results_of(roles, *arguments):
     """For each role, the outcome of each test: an empty list if it has passed."""
     programs = [role.start("/usr/bin/python3", "-m", "test", "--verbose3", f"--junit-xml={role.log}.xml",
-                           *OTHER_FAMILIES, *arguments) for role in roles]
+                           "--timeout=240", *OTHER_FAMILIES, *arguments) for role in roles]
     for program in programs:
         program.wait(timeout=300)
+        assert "Timeout (0:" not in program.output, "a test hangs; its threads' stacks are in the output"
     return [{case.get("name"): sorted({part.tag for part in case} & {"skipped", "failure", "error"})
              for case in ElementTree.parse(f"{role.log}.xml").iter("testcase")} for role in roles]
 
