@@ -7,6 +7,7 @@
 #include <cstring>
 #include <numeric>
 
+#include "base/internet_checksum.hpp"
 #include "device/attributes.hpp"
 
 namespace verbena::device {
@@ -16,14 +17,9 @@ constexpr std::uint32_t kIpv4Header = sizeof(iphdr), kUdpHeader = 8, kBth = 12, 
 constexpr std::uint8_t kIbaTransport = 0x1b;  // The GRH's next header.
 constexpr std::size_t kIpv4At = kGrhSize - kIpv4Header;
 
-std::uint16_t checksum_of(std::uint64_t sum_of_words) {
-  while (sum_of_words > 0xffff) sum_of_words = (sum_of_words & 0xffff) + (sum_of_words >> 16);
-  return static_cast<std::uint16_t>(~sum_of_words);
-}
-
 std::uint16_t checksum_of(const iphdr& header) {
   const auto words = std::bit_cast<std::array<std::uint32_t, kIpv4Header / 4>>(header);
-  return checksum_of(std::accumulate(words.begin(), words.end(), std::uint64_t{0}));
+  return internet_checksum(std::accumulate(words.begin(), words.end(), std::uint64_t{0}));
 }
 
 std::uint32_t to_ipv4(const IpAddress& address) { return std::bit_cast<std::array<std::uint32_t, 4>>(address)[3]; }
@@ -63,7 +59,8 @@ GrhArea make_grh(const Route& route, fabric::LinkLayer link_layer, std::uint32_t
     const std::uint32_t first = 0x45U << 24 | std::uint32_t{route.traffic_class} << 16 | (kIpv4Header + following);
     const std::uint32_t third = std::uint32_t{route.hop_limit} << 24 | IPPROTO_UDP << 16;
     const std::uint32_t source = to_ipv4(route.source), destination = to_ipv4(route.destination);
-    const std::uint16_t check = checksum_of(std::uint64_t{first} + IP_DF + third + ntohl(source) + ntohl(destination));
+    const std::uint16_t check =
+        internet_checksum(std::uint64_t{first} + IP_DF + third + ntohl(source) + ntohl(destination));
     return std::bit_cast<GrhArea>(std::array<std::uint32_t, kGrhSize / 4>{0, 0, 0, 0, 0, htonl(first), htonl(IP_DF),
                                                                           htonl(third | check), source, destination});
   }

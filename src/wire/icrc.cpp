@@ -6,6 +6,7 @@
 
 #include <cstring>
 
+#include "base/internet_checksum.hpp"
 #include "wire/crc32.hpp"
 #include "wire/roce_packet.hpp"
 #include "wire/words.hpp"
@@ -49,8 +50,7 @@ void fill_ipv4_checksum(std::byte* header) {
   WordReader in{header};
   std::uint64_t sum = 0;
   for (std::size_t i = 0; i < kIpv4Size / 4; ++i) sum += in.word();
-  while (sum > 0xffff) sum = (sum & 0xffff) + (sum >> 16);
-  WordWriter{header + offsetof(iphdr, check)}.raw(htobe16(static_cast<std::uint16_t>(~sum)));
+  WordWriter{header + offsetof(iphdr, check)}.raw(htobe16(internet_checksum(sum)));
 }
 
 std::uint32_t icrc_of(const Envelope& envelope, std::uint16_t identification, std::span<const std::byte> packet) {
