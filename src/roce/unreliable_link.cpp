@@ -71,14 +71,13 @@ Verdict UnreliableLink::send_datagram(const SendRequest& request, const device::
   return send_packet(own_.is_severed() ? kNoWay : station_.outlet().way_of(to.route), packet, buffers, whole);
 }
 
-// Without memory for a new destination the packet still goes.
 void UnreliableLink::aim_at(const IpAddress& address, std::uint32_t qp_number) {
   destination_.reset();
   if (address.is_multicast()) return;
-  std::ignore = without_exceptions([&] {
+  try {
     destination_ = station_.destination(address, qp_number);
-    return Status{};
-  });
+  } catch (const std::bad_alloc&) {  // The packet still goes, unpaced.
+  }
 }
 
 Verdict UnreliableLink::send_packet(const Way& way, wire::Packet& packet, const device::Buffers& buffers,
