@@ -11,6 +11,9 @@ namespace {
 
 pid_t current_agent() { return the_agent_of(must(std::getenv("VERBENA_FABRIC"))); }
 
+// It returns once an agent has answered.
+constexpr auto ask_the_agent = [](Side& side) { must(rdma_bind_addr(side.new_id().get(), Address{"127.0.0.1"})); };
+
 class AgentDeath : public testing::Test {
  protected:
   static void join(const Remote<Side>& client, const Remote<Side>& server, std::uint16_t port) {
@@ -54,7 +57,7 @@ TEST_F(AgentDeath, APeerThatDiesBeforeItMeetsTheNewAgentIsDisconnected) {
   join(client_, server_, port_);
   victim_.stop();
   kill_and_await(current_agent());
-  server_([](Side& side) { must(rdma_bind_addr(side.new_id().get(), Address{"127.0.0.1"})); });  // It has waited.
+  server_(ask_the_agent);  // It has waited.
   victim_.kill();
   expect_disconnection();
 }
@@ -62,7 +65,6 @@ TEST_F(AgentDeath, APeerThatDiesBeforeItMeetsTheNewAgentIsDisconnected) {
 TEST_F(AgentDeath, APeerIsDisconnectedThoughTheAgentThatHeldItsDreqDies) {
   join(client_, server_, port_);
   const Remote<Side> bystander{&shared_child()};
-  const auto ask_the_agent = [](Side& side) { must(rdma_bind_addr(side.new_id().get(), Address{"127.0.0.1"})); };
   survivor_.stop();
   kill_and_await(current_agent());
   client_(ask_the_agent);
@@ -77,7 +79,7 @@ TEST_F(AgentDeath, AProcessWithoutDescriptorsReturnsOnceItHasSome) {
   auto* shortage = survivor_.run([] { return new Shortage{Resource::descriptors, 0}; });
   kill_and_await(current_agent());
   survivor_.run([shortage] { delete shortage; });
-  server_([](Side& side) { must(rdma_bind_addr(side.new_id().get(), Address{"127.0.0.1"})); });
+  server_(ask_the_agent);
   join(client_, server_, port_);
 }
 
