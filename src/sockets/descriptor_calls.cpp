@@ -80,9 +80,7 @@ VERBENA_WRAP(int, ioctl, (int fd, unsigned long request, ...)) {
   va_end(rest);
   const auto plain = [&] { return VERBENA_NEXT(ioctl)(fd, request, argument); };
   if (request == FIONBIO || request == FIOASYNC) return stream::set_status(fd, request == FIOASYNC, plain);
-  const int result = plain();
-  if (result == 0 && request == FIONREAD) stream::correct_unread_count(fd, *static_cast<int*>(argument));
-  return result;
+  return request == FIONREAD ? stream::count_unread(fd, static_cast<int*>(argument), plain) : plain();
 }
 
 VERBENA_WRAP(int, close, (int fd)) {

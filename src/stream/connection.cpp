@@ -153,7 +153,7 @@ void Connection::attach(Link& link, const tcp::Endpoints& endpoints, bool is_ope
   state.reason = Reason::none;
   state.has_sent_by_link = false;
   ++state.moves;
-  is_diverted = true;
+  is_diverted = has_stream = true;
   for (const auto& watcher : watchers) watcher->on_attach();
   invite_if_possible();
   Engine::current()->adapter().mark(link);
@@ -166,6 +166,7 @@ void Connection::detach(Reason why) {
   stream->link.connection = nullptr;
   stream->link.label().qp_number = 0;
   stream.reset();
+  has_stream = false;
   is_diverted = remainder != nullptr;
   state.reason = why;
   count_afresh();

@@ -26,8 +26,10 @@ class Watcher {
 // A TCP socket of the program's. Without a stream it is the kernel's alone, and its calls only count traffic.
 struct Connection final : Entry {
   // What calls that go straight to the kernel use, without the guard. Each counts itself and then looks at
-  // `is_diverted`; a direction takes to the ring only once that is set and its count is zero.
+  // `is_diverted`; a direction takes to the ring only once that is set and its count is zero. A poll looks at
+  // `has_stream` instead, since the kernel's readiness is right for a remainder.
   std::atomic<bool> is_diverted{false};
+  std::atomic<bool> has_stream{false};
   std::atomic<int> kernel_readers{0};
   std::atomic<int> kernel_writers{0};
   std::atomic<std::int64_t> traffic_until_review{0};

@@ -78,15 +78,15 @@ bool needs_kernel(int level, int name) {
                                  name == SO_TIMESTAMP || name == SO_TIMESTAMPNS || name == SO_TIMESTAMPING);
 }
 
-// After the call, since a stream that is attached later reads them itself.
-int then_read_options(int fd, Call call) {
-  const int result = call();
-  if (const Connection* connection = Connection::find(fd); connection != nullptr && connection->is_diverted) {
-    with_connection(fd, [](Connection& found) {
-      if (found.stream) found.stream->read_options();
-    });
-  }
-  return result;
+// Makes the call and then amends it for the connection, with no move or return between the two.
+template <class Amend>
+int call_and_amend(int fd, Call call, Amend amend) {
+  if (Connection::find(fd) == nullptr) return call();
+  Guard guard;
+  const Outcome outcome{call()};
+  Connection* connection = Connection::from(Table::at(fd));
+  if (connection != nullptr && outcome.value >= 0) amend(*connection);
+  return outcome.hand_back(guard);
 }
 
 }  // namespace
@@ -186,9 +186,9 @@ int shut_down(int fd, int how, Call call) {
     // What the kernel does with bytes that come afterwards is best left to it.
     if (how == SHUT_RD || how == SHUT_RDWR) hand_over(*connection, Reason::half_closed);
   }
-  if (connection != nullptr && !connection->stream && (how == SHUT_RD || how == SHUT_RDWR)) {
-    connection->withdraw_offer();
-    connection->state.is_pinned = true;
+  if (connection != nullptr && !connection->stream) {
+    connection->withdraw_offer();  // A FIN that no word has announced would tell the peer that this end is dead.
+    if (how == SHUT_RD || how == SHUT_RDWR) connection->state.is_pinned = true;
   }
   const Outcome outcome{call()};
   if (connection != nullptr && connection->stream) connection->announce(connection->stream->attend_to_tcp(POLLOUT));
@@ -197,12 +197,19 @@ int shut_down(int fd, int how, Call call) {
 
 int set_option(int fd, int level, int name, Call call) {
   if (needs_kernel(level, name)) pin(fd, Reason::option);
-  return level == SOL_SOCKET ? then_read_options(fd, call) : call();
+  if (level != SOL_SOCKET) return call();
+  return call_and_amend(fd, call, [name](Connection& connection) {
+    if (!connection.stream) return;
+    connection.stream->read_options();
+    if (name == SO_LINGER) connection.stream->out.note_new_linger();
+  });
 }
 
 int set_status(int fd, bool wants_signals, Call call) {
   if (wants_signals) pin(fd, Reason::option);
-  return then_read_options(fd, call);
+  return call_and_amend(fd, call, [](Connection& connection) {
+    if (connection.stream) connection.stream->read_options();
+  });
 }
 
 int control(int fd, int command, void* argument, Call call) {
@@ -211,12 +218,12 @@ int control(int fd, int command, void* argument, Call call) {
   return call();
 }
 
-void correct_unread_count(int fd, int& count) {
-  if (const Connection* connection = Connection::find(fd); connection == nullptr || !connection->is_diverted) return;
-  with_connection(fd, [&](Connection& connection) {
-    if (connection.stream) Engine::current()->poll();
-    const std::size_t rest = connection.remainder ? connection.remainder->left(fd) : 0;
-    count = static_cast<int>(connection.stream ? connection.stream->available() : rest + tcp::unread(fd));
+int count_unread(int fd, int* count, Call call) {
+  return call_and_amend(fd, call, [&](Connection& connection) {
+    if (connection.remainder) *count += static_cast<int>(connection.remainder->left(fd));
+    if (!connection.stream) return;
+    Engine::current()->poll();
+    *count = static_cast<int>(connection.stream ? connection.stream->available() : tcp::unread(fd));
   });
 }
 

@@ -39,8 +39,8 @@ int set_option(int fd, int level, int name, Call call);
 int control(int fd, int command, void* argument, Call call);
 // For F_SETFL and its like. `wants_signals` if it turns O_ASYNC on.
 int set_status(int fd, bool wants_signals, Call call);
-// Corrects what the kernel has answered to FIONREAD.
-void correct_unread_count(int fd, int& count);
+// FIONREAD.
+int count_unread(int fd, int* count, Call call);
 // Keeps the connection on TCP, if that is what `fd` is.
 void pin(int fd, Reason why);
 

@@ -66,6 +66,10 @@ void Outbound::confirm() {
   if (!link_.has_delivered_all_bytes()) doubt_ = tcp::exchange_linger(fd_, tcp::kResetOnClose);
 }
 
+void Outbound::note_new_linger() {
+  if (doubt_) doubt_ = tcp::exchange_linger(fd_, tcp::kResetOnClose);
+}
+
 void Outbound::lift_doubt() {
   if (doubt_) tcp::exchange_linger(fd_, *std::exchange(doubt_, std::nullopt));
 }

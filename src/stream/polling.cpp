@@ -26,11 +26,11 @@ class KernelPoll {
       Connection* connection = Connection::from(entry);
       if (connection == nullptr) entry->on_poll();
       if (connection == nullptr || !suffices_) continue;
-      suffices_ = !connection->is_diverted;
+      suffices_ = !connection->has_stream;
       if (!suffices_) continue;
       counted_.push_back(connection);
       ++connection->kernel_readers;
-      suffices_ = !connection->is_diverted;
+      suffices_ = !connection->has_stream;
     }
   }
   ~KernelPoll() {

@@ -124,6 +124,23 @@ TEST_P(Ending, LingeringEndsWhenItsTimeIsUpAndTheBytesStillArrive) {
   EXPECT_EQ(b.try_receive(1, 0), 0);
 }
 
+// Over a wire the switch borrows the option for as long as a write is not acknowledged.
+TEST_P(Ending, ALingerThatIsSetWhileThePeerIsStoppedHolds) {
+  server.stop();
+  a.send(10);
+  a([](Socket& s) { s.set_option(SOL_SOCKET, SO_LINGER, linger{.l_onoff = 1, .l_linger = 7}); });
+  server.resume();
+  b.receive(10);
+  connection.round_trip();
+  const auto seconds = [](Socket& s) {
+    linger value{};
+    socklen_t size = sizeof value;
+    must(getsockopt(s.fd, SOL_SOCKET, SO_LINGER, &value, &size));
+    return value.l_onoff != 0 ? value.l_linger : -1;
+  };
+  EXPECT_TRUE(eventually([&] { return a(seconds) == 7; })) << a(seconds);
+}
+
 TEST_P(Ending, TheSecondWriteToAClosedPeerRaisesSigpipeUnlessAskedNotTo) {
   a.close();
   b([](Socket& s) {
