@@ -56,7 +56,10 @@ TEST_P(Epolling, AnEdgeIsReportedOnceForEachArrival) {
   expect_nothing_went_by_tcp();
   a.shutdown(SHUT_WR);
   EXPECT_EQ(events(kPatienceMs), EPOLLIN | EPOLLRDHUP);
-  EXPECT_EQ(events(), 0);
+  // The switch may hear of the repeated bytes and of the FIN one after the other.
+  int extra_edges = 0;
+  for (int call = 0; call < 10; ++call) extra_edges += events() != 0 ? 1 : 0;
+  EXPECT_LE(extra_edges, is_switched() ? 1 : 0);
 }
 
 TEST_P(Epolling, RoomAfterAFullSocketIsAnEdge) {
