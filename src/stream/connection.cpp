@@ -165,6 +165,7 @@ void Connection::detach(Reason why) {
   engine.unwatch(*this);
   stream->link.connection = nullptr;
   stream->link.label().qp_number = 0;
+  state.taken_error = stream->out.take_error();
   stream.reset();
   has_stream = false;
   is_diverted = remainder != nullptr;

@@ -48,6 +48,7 @@ struct Connection final : Entry {
     std::uint64_t offer = 0;  // Names the offer to move that is open.
     os::Instant next_offer{};
     std::uint32_t moves = 0;
+    int taken_error = 0;  // That of a stream which is gone; see Outbound::take_error().
     std::uint8_t refusals = 0;
     Reason reason = Reason::little_traffic;
     bool is_pinned = false;  // To TCP, for good.
@@ -83,6 +84,7 @@ struct Connection final : Entry {
   void invite_if_possible();
   short readiness(short wanted);
   std::size_t read_remainder(Buffers& into, int flags);
+  int take_error() { return stream ? stream->out.take_error() : std::exchange(state.taken_error, 0); }
   // Passes the stream's news to those who wait for it.
   void announce(short events);
 

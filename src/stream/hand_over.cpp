@@ -99,7 +99,7 @@ void after_fork_in_child() {
 void hand_over(Connection& connection, Reason why) {
   cancel_offer(connection, why);
   if (!connection.stream) return;
-  connection.stream->begin_to_leave();
+  connection.stream->begin_to_leave(false);
   finish_leaving(connection, why, false);
 }
 
@@ -108,7 +108,7 @@ void hand_over_all(Selection is_wanted, Reason why) {
   Pool<Connection>& pool = Pool<Connection>::get();
   pool.for_each_open([&](Connection& connection) {
     if (connection.state.offer != 0 && is_wanted(connection)) cancel_offer(connection, why);
-    if (connection.stream && is_wanted(connection)) connection.stream->begin_to_leave();
+    if (connection.stream && is_wanted(connection)) connection.stream->begin_to_leave(false);
   });
   pool.for_each_open([&](Connection& connection) {
     if (connection.stream && connection.stream->is_leaving()) finish_leaving(connection, why, false);
@@ -127,7 +127,7 @@ void pin(Connection& connection, Reason why) {
 }
 
 void close_stream(Connection& connection) {
-  connection.stream->begin_to_leave();
+  connection.stream->begin_to_leave(true);
   finish_leaving(connection, Reason::none, true);
 }
 

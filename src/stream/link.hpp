@@ -41,6 +41,7 @@ class Link {
   }
   std::uint64_t placed() const { return std::max(placed_by_doorbell_, heard(Word::placed)); }
   bool peer_has_left() const { return (heard(Word::flags) & kHasLeft) != 0; }
+  bool peer_will_reset() const { return (heard(Word::flags) & kWillReset) != 0; }
 
   // Words go out with the next send() or flush().
   void tell(Word word, std::uint64_t value);

@@ -149,7 +149,12 @@ void Outbound::resend_from(std::uint64_t position) {
   const std::size_t before_wrap = std::min(size, kRingSize - start);
   const std::array<std::span<const std::byte>, 2> pieces{
       {{link_.outbound_ring() + start, before_wrap}, {link_.outbound_ring(), size - before_wrap}}};
-  if (size != 0 && !tcp::send_all(fd_, pieces)) reset(Error{ENOBUFS, "TCP has no room for {} unread bytes", size});
+  const int error = size != 0 && !link_.peer_will_reset() ? tcp::send_all(fd_, pieces) : 0;
+  if (error == ENOBUFS) {
+    reset(Error{ENOBUFS, "TCP has no room for {} unread bytes", size});
+  } else {
+    taken_error_ = error;
+  }
   return_to_tcp();
 }
 

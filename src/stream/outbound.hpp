@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <span>
+#include <utility>
 
 #include "stream/link.hpp"
 
@@ -42,6 +43,8 @@ class Outbound {
   void end();
   void end_as_peer_has_left();
   void end_as_link_has_failed();
+  // The socket's error, if repeating a segment took it from the kernel before the program could. 0 if not.
+  int take_error() { return std::exchange(taken_error_, 0); }
 
  private:
   std::uint64_t credit() const;
@@ -57,6 +60,7 @@ class Outbound {
   bool is_opener_;
   bool is_in_ring_ = false;
   bool waits_for_tcp_ = false;
+  int taken_error_ = 0;
   std::uint64_t segment_ = 0;
   std::uint64_t start_ = 0;
   // While the peer has been slow to acknowledge: the program's own SO_LINGER.

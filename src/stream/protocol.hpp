@@ -43,6 +43,7 @@ constexpr std::uint64_t phase_word(std::uint64_t segment, Phase phase) {
 
 inline constexpr std::uint64_t kHasShutDown = 1;  // Its FIN is no sign that it has died.
 inline constexpr std::uint64_t kHasLeft = 2;      // It reads no further than `consumed`.
+inline constexpr std::uint64_t kWillReset = 4;    // It is closing with bytes unread, so none need be repeated.
 
 // The memory that a peer writes to: the words, and at this offset the ring.
 inline constexpr std::size_t kRingOffset = 4096;

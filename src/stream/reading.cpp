@@ -80,17 +80,17 @@ ssize_t counted_read(Connection& connection, int flags, PlainCall plain, std::op
   return count;
 }
 
-}  // namespace
-
-std::optional<ssize_t> read_in_kernel(Connection& connection, int flags, PlainCall plain) {
-  std::optional<KernelCall> call;
-  if (!enter_kernel(connection, connection.kernel_readers, call)) return std::nullopt;
-  return counted_read(connection, flags, plain, call);
+// What looks like the end of the stream may be a reset, whose error the switch has taken.
+ssize_t unless_reset(Connection& connection, ssize_t count) {
+  if (count != 0) [[likely]]
+    return count;
+  Guard guard;
+  const int error = connection.take_error();
+  guard.unlock();
+  return result_of(0, -error);
 }
 
-ssize_t receive_message(Connection& connection, int fd, msghdr* message, int flags, PlainCall plain) {
-  if ((flags & (MSG_OOB | MSG_ERRQUEUE)) != 0) return plain();
-  if (const auto count = read_in_kernel(connection, flags, plain)) return *count;
+ssize_t receive_diverted(Connection& connection, int fd, msghdr* message, int flags, PlainCall plain) {
   if (!is_well_formed(message, (flags & MSG_TRUNC) == 0)) return result_of(0, refusal_of(message));
   pthread_testcancel();
   Buffers into{{message->msg_iov, message->msg_iovlen}};
@@ -116,6 +116,20 @@ ssize_t receive_message(Connection& connection, int fd, msghdr* message, int fla
   message->msg_controllen = 0;
   message->msg_flags = 0;
   return result;
+}
+
+}  // namespace
+
+std::optional<ssize_t> read_in_kernel(Connection& connection, int flags, PlainCall plain) {
+  std::optional<KernelCall> call;
+  if (!enter_kernel(connection, connection.kernel_readers, call)) return std::nullopt;
+  return unless_reset(connection, counted_read(connection, flags, plain, call));
+}
+
+ssize_t receive_message(Connection& connection, int fd, msghdr* message, int flags, PlainCall plain) {
+  if ((flags & (MSG_OOB | MSG_ERRQUEUE)) != 0) return plain();
+  if (const auto count = read_in_kernel(connection, flags, plain)) return *count;
+  return unless_reset(connection, receive_diverted(connection, fd, message, flags, plain));
 }
 
 ssize_t read_vector(int fd, const iovec* vector, int count, int flags, PlainCall plain) {

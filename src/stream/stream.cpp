@@ -86,9 +86,12 @@ void Stream::shut_down_writing() {
   link.await_acknowledgement(kPatienceForResend, fd_);
 }
 
-void Stream::begin_to_leave() {
+void Stream::begin_to_leave(bool is_closing) {
   if (!is_cut_off()) out.end();
   if (!is_cut_off()) {
+    link.poll();
+    in.refresh();
+    if (is_closing && in.in_ring() != 0) link.tell_flag(kWillReset);
     in.tell_position();
     link.leave();
     peer_knows_of_leaving_ = link.await_acknowledgement(kPatienceWithPeer, fd_);

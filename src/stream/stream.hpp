@@ -38,7 +38,7 @@ class Stream {
 
   // Giving up the link: call the second until it is no longer pending, and let other streams be attended to meanwhile.
   // The reader's unread bytes are wanted unless it is closing.
-  void begin_to_leave();
+  void begin_to_leave(bool is_closing);
   Departure go_on_leaving(bool is_closing);
   bool is_leaving() const { return leaving_since_.has_value(); }
 

@@ -217,24 +217,27 @@ std::size_t discard(int fd, std::size_t most) {
   return done;
 }
 
-bool send_all(int fd, std::span<const std::span<const std::byte>> pieces) {
+int send_all(int fd, std::span<const std::span<const std::byte>> pieces) {
   std::optional<Widened> widened;
   for (std::span<const std::byte> piece : pieces) {
     while (!piece.empty()) {
-      if ((events(fd) & (POLLERR | POLLHUP)) != 0) return true;  // Nobody is left to miss them.
+      if ((events(fd) & (POLLERR | POLLHUP)) != 0) return 0;  // Nobody is left to miss them.
       const ssize_t count =
           syscall(SYS_sendto, fd, piece.data(), piece.size(), MSG_DONTWAIT | MSG_NOSIGNAL, nullptr, 0);
       if (count > 0) {
         piece = piece.subspan(count);
-      } else if (errno == EAGAIN && !widened) {
+      } else if (const int error = errno; error != EAGAIN) {
+        if ((events(fd) & POLLHUP) == 0) return ENOBUFS;
+        return error == EPIPE ? 0 : error;
+      } else if (!widened) {
         widened.emplace(fd);
-      } else if (errno != EAGAIN || !await_room(fd)) {
-        return false;
+      } else if (!await_room(fd)) {
+        return ENOBUFS;
       }
     }
   }
   push(fd);
-  return true;
+  return 0;
 }
 
 linger exchange_linger(int fd, linger wanted) {

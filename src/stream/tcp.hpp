@@ -60,8 +60,10 @@ std::uint64_t bytes_arrived(int fd);
 ssize_t receive(int fd, std::span<iovec> into, int flags);
 std::size_t discard(int fd, std::size_t most);
 
-// Gives the kernel all the bytes, even if the send buffer has been made too small. False if it would not take them.
-bool send_all(int fd, std::span<const std::span<const std::byte>> pieces);
+// Gives the kernel all the bytes, even if the send buffer has been made too small. 0 if it has them or the connection
+// is over, and ENOBUFS if it would not take them. Anything else is the socket's pending error, which is pending no
+// more.
+int send_all(int fd, std::span<const std::span<const std::byte>> pieces);
 
 linger exchange_linger(int fd, linger wanted);
 inline constexpr linger kResetOnClose{.l_onoff = 1, .l_linger = 0};

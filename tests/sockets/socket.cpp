@@ -22,6 +22,13 @@ Socket without_delay(int fd) {
   return socket;
 }
 
+tcp_info kernels_view_of(int fd) {
+  tcp_info info{};
+  socklen_t length = sizeof info;
+  checked(syscall(SYS_getsockopt, fd, IPPROTO_TCP, TCP_INFO, &info, &length));
+  return info;
+}
+
 [[noreturn]] void stopped_short(const char* verb, std::size_t left, long result) {
   give_up(std::string{verb} + " stopped with " + std::to_string(left) + " bytes to go: " +
           (result == 0 ? "end of file" : std::generic_category().message(static_cast<int>(-result))));
@@ -192,11 +199,7 @@ void Socket::reset() {
   close();
 }
 
-std::uint64_t Socket::received_by_tcp() const {
-  tcp_info info{};
-  socklen_t length = sizeof info;
-  checked(syscall(SYS_getsockopt, fd, IPPROTO_TCP, TCP_INFO, &info, &length));
-  return info.tcpi_bytes_received;
-}
+std::uint64_t Socket::received_by_tcp() const { return kernels_view_of(fd).tcpi_bytes_received; }
+std::uint64_t Socket::sent_by_tcp() const { return kernels_view_of(fd).tcpi_bytes_sent; }
 
 }  // namespace verbena::test

@@ -85,8 +85,9 @@ struct Socket {
   void close();
   void reset();
 
-  // How much the kernel has received, asked past the switch: evidence that does not rest on the switch's own counters.
+  // What the kernel has carried, asked past the switch: evidence that does not rest on the switch's own counters.
   std::uint64_t received_by_tcp() const;
+  std::uint64_t sent_by_tcp() const;
 };
 
 }  // namespace verbena::test
