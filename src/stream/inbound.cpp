@@ -184,4 +184,8 @@ Inbound::Parting Inbound::parting() const {
 
 bool Inbound::resend_has_begun() const { return tcp_read_ + tcp::unread(fd_) > offset_; }
 
+bool Inbound::resend_is_short() const {
+  return has_ended_ && in_ring() != 0 && tcp_read_ + tcp::unread(fd_) < offset_of(placed_);
+}
+
 }  // namespace verbena::stream

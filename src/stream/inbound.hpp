@@ -42,6 +42,8 @@ class Inbound {
   void tell_position() { link_.tell(Word::consumed, consumed_); }
   Parting parting() const;
   bool resend_has_begun() const;
+  // Whether the segment has ended, and the kernel lacks some of its unread bytes.
+  bool resend_is_short() const;
   std::uint64_t offset() const { return offset_; }
   // Copies the ring's unread bytes, and leaves them unread.
   void peek_at_ring(Buffers& into) { read_ring(into, MSG_PEEK); }

@@ -63,7 +63,11 @@ std::span<std::byte> Outbound::next_space(std::size_t most) {
 void Outbound::confirm() {
   if (!is_in_ring_ || doubt_ || link_.await_acknowledgement(kPatienceOfAWrite, fd_)) [[likely]]
     return;
-  if (!link_.has_delivered_all_bytes()) doubt_ = tcp::exchange_linger(fd_, tcp::kResetOnClose);
+  if (!link_.has_delivered_all_bytes()) raise_doubt();
+}
+
+void Outbound::raise_doubt() {
+  if (!doubt_) doubt_ = tcp::exchange_linger(fd_, tcp::kResetOnClose);
 }
 
 void Outbound::note_new_linger() {
@@ -109,6 +113,7 @@ void Outbound::end() {
   if (link_.peer_has_left()) return end_as_peer_has_left();
   if (!announce(Phase::ending) && !link_.peer_has_left()) return end_as_link_has_failed();
   const std::uint64_t position = credit();
+  if (position != link_.sent()) raise_doubt();  // From here on the reader may leave the ring's bytes to TCP.
   if (const auto offset = tcp::bytes_written(fd_, is_opener_)) link_.tell(Word::tcp_offset, *offset);
   link_.tell(Word::placed, link_.sent());
   link_.tell(Word::resent_from, position);
@@ -149,8 +154,9 @@ void Outbound::resend_from(std::uint64_t position) {
   const std::size_t before_wrap = std::min(size, kRingSize - start);
   const std::array<std::span<const std::byte>, 2> pieces{
       {{link_.outbound_ring() + start, before_wrap}, {link_.outbound_ring(), size - before_wrap}}};
-  const int error = size != 0 && !link_.peer_will_reset() ? tcp::send_all(fd_, pieces) : 0;
-  if (error == ENOBUFS) {
+  if (size == 0 || link_.peer_will_reset()) return return_to_tcp();
+  raise_doubt();
+  if (const int error = tcp::send_all(fd_, pieces); error == ENOBUFS) {
     reset(Error{ENOBUFS, "TCP has no room for {} unread bytes", size});
   } else {
     taken_error_ = error;

@@ -52,6 +52,7 @@ class Outbound {
   bool announce(Phase phase);
   void resend_from(std::uint64_t position);
   void return_to_tcp();
+  void raise_doubt();
   void lift_doubt();
   void reset(const Error& why);
 
@@ -63,7 +64,7 @@ class Outbound {
   int taken_error_ = 0;
   std::uint64_t segment_ = 0;
   std::uint64_t start_ = 0;
-  // While the peer has been slow to acknowledge: the program's own SO_LINGER.
+  // While this process's death could lose bytes, and so has to reset the connection: the program's own SO_LINGER.
   std::optional<linger> doubt_;
   std::optional<os::Instant> stalled_since_;
   std::uint64_t progress_at_stall_ = 0;

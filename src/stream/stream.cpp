@@ -110,6 +110,7 @@ Stream::Departure Stream::go_on_leaving(bool is_closing) {
     tcp::exchange_linger(fd_, tcp::kResetOnClose);  // As TCP does when it is closed with bytes unread.
     return Departure::complete;
   }
+  if (has_hung_up && in.resend_is_short()) return Departure::stranded;
   const Inbound::Parting parting = in.parting();
   if (parting == Inbound::Parting::complete) return Departure::complete;
   const bool expects_resend = parting == Inbound::Parting::resend_is_due && peer_knows_of_leaving_;

@@ -12,7 +12,7 @@ class Stream {
     pending,
     complete,  // The kernel has, or will have, every unread byte and no other.
     overdue,   // The peer has been told to resend, but seems to be stopped.
-    stranded,  // The peer is dead, and some unread bytes are only in the ring.
+    stranded,  // The peer is dead or has reset, and some unread bytes are only in the ring.
     lost,      // The connection has been reset.
   };
 

@@ -12,8 +12,8 @@ verbena_test_options(socket_heir)
 # The test process is plain. It starts its children with the switch or without.
 verbena_test_program(socket_tests
   SOURCES connection.cpp descriptor_test.cpp differential_test.cpp ending_test.cpp epoll_test.cpp hand_over_test.cpp
-          heirs.cpp mid_move_test.cpp moving_test.cpp rsocket_test.cpp threads_test.cpp transfer_test.cpp
-          waiting_test.cpp
+          heirs.cpp mid_move_test.cpp moving_test.cpp repeating_test.cpp rsocket_test.cpp threads_test.cpp
+          transfer_test.cpp waiting_test.cpp
   USES test_socket rdmacm ${STATIC_URING} ${CMAKE_DL_LIBS})
 verbena_compile_as_one(socket_tests)
 add_dependencies(socket_tests socket_heir verbena)

@@ -1,8 +1,5 @@
 // What a program does just while the switch's own thread moves its connection, or takes it back to TCP.
-#include <sys/syscall.h>
-
 #include "sockets/connection.hpp"
-#include "sockets/held_call.hpp"
 
 namespace verbena::test {
 namespace {
@@ -77,43 +74,6 @@ TEST_F(MidMove, AHalfCloseCallsTheMoveOff) {
   EXPECT_EQ(connection.b([](Socket& s) { return s.incoming.start; }), sending.get());
   connection.b.close();
   EXPECT_THAT(server.log(), testing::ContainsRegex(R"("closed".*"moves":0,)"));
-}
-
-// The kernel reports a reset once, to whichever call comes first.
-TEST_F(MidMove, AResetThatMeetsTheRepeatedBytesIsStillReported) {
-  const Connection connection{client, server};
-  connection.move();
-  connection.b.send(500);
-  connection.a.send(1000);
-  const int fd = connection.a([](Socket& s) { return s.fd; });
-  std::optional<HeldCall> held{client.pid()};
-  if (!held->is_allowed()) GTEST_SKIP() << "ptrace cannot be used here";
-  const auto ending = connection.a.start([](Socket& s) { shutdown(s.fd, SHUT_WR); });
-  held->run_until(SYS_sendto, fd);
-  connection.b.close();
-  held.reset();
-  ending.get();
-  connection.a.receive(500);
-  EXPECT_EQ(connection.a.try_receive(1, 0), -ECONNRESET);
-  EXPECT_EQ(connection.a.try_receive(1, 0), 0);
-}
-
-// Repeating them would race with the reset, and could hide it from poll and SO_ERROR.
-TEST_F(MidMove, BytesThatACloseLeavesUnreadAreNotRepeated) {
-  const Connection connection{client, server};
-  connection.move();
-  connection.a.send(1000);
-  const int fd = connection.b([](Socket& s) { return s.fd; });
-  const std::uint64_t sent_before = connection.a([](Socket& s) { return s.sent_by_tcp(); });
-  std::optional<HeldCall> held{server.pid()};
-  if (!held->is_allowed()) GTEST_SKIP() << "ptrace cannot be used here";
-  const auto closing = connection.b.start([](Socket& s) { s.close(); });
-  held->run_until(SYS_close, fd);
-  EXPECT_TRUE(eventually([&] { return client.log().find("returned") != std::string::npos; }));
-  EXPECT_EQ(connection.a([](Socket& s) { return s.sent_by_tcp(); }), sent_before);
-  held.reset();
-  closing.get();
-  EXPECT_EQ(connection.a.try_receive(1, 0), -ECONNRESET);
 }
 
 TEST_F(MidMove, APollThatAlsoWaitsForAStoppedPeerSeesTheBytes) {
