@@ -29,7 +29,7 @@ class Outbound {
   void send(std::size_t size) { link_.send(size); }
   // Waits until they are in the peer's ring.
   void confirm();
-  // The program has set SO_LINGER, which confirm() may have borrowed.
+  // The program has set SO_LINGER, which this may have borrowed.
   void note_new_linger();
 
   // Notes that the program would write if there were room.

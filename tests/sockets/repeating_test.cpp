@@ -7,13 +7,15 @@
 namespace verbena::test {
 namespace {
 
-// The server has 1000 bytes unread in its ring, and has given credit for all before them.
+// The server has 1000 bytes unread in its ring, and nothing else is left to repeat.
 struct Repeating : testing::Test {
   void SetUp() override {
-    constexpr std::size_t kCreditStep = 64 * kKiB;
+    constexpr std::size_t kCreditStep = 64 * kKiB;  // A read of this much gives credit for all so far.
     connection.move();
-    a.send(kCreditStep);
-    b([](Socket& s) { s.receive(kCreditStep); });
+    for (const auto& [writer, reader] : {std::pair{&a, &b}, std::pair{&b, &a}}) {
+      writer->send(kCreditStep);
+      ASSERT_EQ(reader->try_receive(kCreditStep), long{kCreditStep});
+    }
     a.send(1000);
     if (!HeldCall{client.pid()}.is_allowed()) GTEST_SKIP() << "ptrace cannot be used here";
   }
