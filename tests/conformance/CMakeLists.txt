@@ -16,12 +16,12 @@ function(conformance_by_each_way name filter)
     COMMAND deny_cross_memory $<TARGET_FILE:conformance> ${arguments} ENVIRONMENT VERBENA_MAP=never ${ARGN})
 endfunction()
 
-conformance_by_each_way(conformance -Threaded*:Counts.* TIMEOUT 300)
+conformance_by_each_way(conformance -Threaded*:Counts.*)
 conformance_by_each_way(conformance.threaded Threaded* LABELS threaded)
 if(NOT VERBENA_SANITIZE)  # It is slow there, and reaches no code that the others do not.
   verbena_test(conformance.counts COMMAND conformance --gtest_filter=Counts.*)
 endif()
 verbena_test(conformance.infiniband ENVIRONMENT VERBENA_LINK_LAYER=infiniband COMMAND conformance --gtest_brief=1
   --gtest_filter=LinkLayer.*:Device.Shows*:Datagram.*:AddressHandle.*:Multicast.*:Message.*:Values.*:Query.*:Path*:Unanswered.*)
-verbena_test(conformance.wire WIRE COMMAND conformance --gtest_brief=1 --gtest_filter=-Threaded*:Counts.* TIMEOUT 300)
+verbena_test(conformance.wire WIRE COMMAND conformance --gtest_brief=1 --gtest_filter=-Threaded*:Counts.*)
 verbena_test(conformance.threaded.wire WIRE COMMAND conformance --gtest_brief=1 --gtest_filter=Threaded* LABELS threaded)

@@ -10,7 +10,7 @@ verbena_compile_as_one(local_tests)
 
 # These are slow under a sanitizer, and reach no code that the others do not.
 set(bulky Huge.*:Scale.*:Sparse*:Integrity.AtEveryPair*)
-verbena_test(local COMMAND local_tests --gtest_brief=1 --gtest_filter=-${bulky} TIMEOUT 300)
+verbena_test(local COMMAND local_tests --gtest_brief=1 --gtest_filter=-${bulky})
 if(NOT VERBENA_SANITIZE)
-  verbena_test(local.bulky COMMAND local_tests --gtest_filter=${bulky} TIMEOUT 300)
+  verbena_test(local.bulky COMMAND local_tests --gtest_filter=${bulky} LABELS long)
 endif()

@@ -12,9 +12,8 @@ verbena_test(nd.namespace COMMAND ${PROJECT_SOURCE_DIR}/tests/connections/in_own
 
 function(nd_tests_over transport)
   set(races NdRace.*:NdOverlapped.*:*NdPending.*)
-  verbena_test(nd.${transport} COMMAND nd_tests --gtest_filter=-NdInOwnNamespace.*:NdSilence.*:${races}
-    TIMEOUT 300 ${ARGN})
-  verbena_test(nd.${transport}.races COMMAND nd_tests --gtest_filter=${races} LABELS threaded TIMEOUT 300 ${ARGN})
+  verbena_test(nd.${transport} COMMAND nd_tests --gtest_filter=-NdInOwnNamespace.*:NdSilence.*:${races} ${ARGN})
+  verbena_test(nd.${transport}.races COMMAND nd_tests --gtest_filter=${races} LABELS threaded ${ARGN})
   if(NOT VERBENA_SANITIZE)
     set(examples /usr/bin/python3 -m pytest ${CMAKE_CURRENT_SOURCE_DIR}/test_nd_examples.py)
     verbena_test(nd.${transport}.examples COMMAND ${examples} -k "not gibibyte" PLAIN ${ARGN})

@@ -19,7 +19,7 @@ verbena_compile_as_one(socket_tests)
 add_dependencies(socket_tests socket_heir verbena)
 
 # A sanitized switch is preloaded ahead of the sanitizer's own library.
-set(preloading ENVIRONMENT ASAN_OPTIONS=verify_asan_link_order=0 TIMEOUT 300)
+set(preloading ENVIRONMENT ASAN_OPTIONS=verify_asan_link_order=0)
 if(VERBENA_SANITIZE)
   set(unswitched */Kernel)  # These run none of Verbena's code.
 endif()
@@ -36,10 +36,10 @@ endif()
 
 # Over a wire a stopped peer acknowledges nothing, and is taken for lost.
 set(over_wire Ending.*/Switched:Inheritance.*/Switched:HandOver.*/Exec:Transfers.*/Switched-*Silent*:*NeedNoReader*)
-verbena_test(sockets.wire COMMAND socket_tests --gtest_filter=${over_wire} WIRE TIMEOUT 300)
-verbena_test(sockets.differential_wire COMMAND socket_tests --gtest_filter=Differential.* WIRE TIMEOUT 300 LABELS long)
+verbena_test(sockets.wire COMMAND socket_tests --gtest_filter=${over_wire} WIRE)
+verbena_test(sockets.differential_wire COMMAND socket_tests --gtest_filter=Differential.* WIRE LABELS long)
 
 set(pytest COMMAND /usr/bin/python3 -m pytest)
-verbena_test(sockets.programs ${pytest} ${CMAKE_CURRENT_SOURCE_DIR}/test_programs.py PLAIN SPINS TIMEOUT 300)
+verbena_test(sockets.programs ${pytest} ${CMAKE_CURRENT_SOURCE_DIR}/test_programs.py PLAIN SPINS)
 verbena_test(sockets.servers ${pytest} ${CMAKE_CURRENT_SOURCE_DIR}/test_servers.py PLAIN SPINS TIMEOUT 600 LABELS long)
 verbena_test(sockets.cpython ${pytest} ${CMAKE_CURRENT_SOURCE_DIR}/test_cpython.py PLAIN TIMEOUT 600 LABELS long)

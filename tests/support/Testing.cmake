@@ -33,7 +33,7 @@ add_dependencies(threaded_tests ibverbs rdmacm verbena_cm)
 #                in no path. `verbena` and `deny_cross_memory` are on the PATH.
 #   ENVIRONMENT  NAME=value ...
 #   LABELS       `threaded` makes it run under ThreadSanitizer too; `long` leaves it to `./dev test long`.
-#   TIMEOUT      In seconds; 120 if not given.
+#   TIMEOUT      In seconds; 300 if not given. It ends a hang, and leaves room for a slow machine.
 #   SPINS        It keeps two cores busy, so ctest gives it three jobs. `./dev` allows two for each core.
 #   PLAIN        Verbena's libraries are not put on LD_LIBRARY_PATH.
 #   WIRE         It runs with VERBENA_TRANSPORT=roce, in a network namespace of its own or else on a UDP port of its own.
@@ -45,7 +45,7 @@ function(verbena_test name)
     set(program $<TARGET_FILE:${target}>)
   endif()
   if(NOT ARG_TIMEOUT)
-    set(ARG_TIMEOUT 120)
+    set(ARG_TIMEOUT 300)
   endif()
   add_test(NAME ${name} COMMAND
     ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/launch ${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR} ${ARG_TIMEOUT}

@@ -10,6 +10,6 @@ verbena_test_program(survival_tests
 verbena_compile_as_one(survival_tests)
 add_dependencies(survival_tests verbena)
 
-verbena_test(survival.soak WIRE COMMAND survival_tests --gtest_filter=Soak.* TIMEOUT 300)
-verbena_test(survival.memory SPINS COMMAND survival_tests --gtest_filter=-Soak.* TIMEOUT 300)
-verbena_test(survival.wire WIRE SPINS COMMAND survival_tests --gtest_filter=-Soak.* TIMEOUT 300)
+verbena_test(survival.soak WIRE COMMAND survival_tests --gtest_filter=Soak.*)
+verbena_test(survival.memory SPINS COMMAND survival_tests --gtest_filter=-Soak.*)
+verbena_test(survival.wire WIRE SPINS COMMAND survival_tests --gtest_filter=-Soak.*)
