@@ -57,8 +57,7 @@ Result<std::vector<os::Fd>> files_with_qp(const Selection& selection, std::uint3
     VERBENA_TRY_LET(files, fabric.process_files());
     for (os::Fd& file : files) {
       const ProcessReader reader{file.get()};
-      const std::uint64_t record =
-          VERBENA_TABLE_OFFSET(qps) + device::index_of_number(number) * sizeof(device::QpRecord);
+      const std::uint64_t record = device::kQpsOffset + device::index_of_number(number) * sizeof(device::QpRecord);
       if (reader.read<fabric::Presence>(fabric::kPresenceOffset)->id.slot() == device::slot_of_number(number) &&
           reader.read<device::QpRecord>(record)->status.load().exists()) {
         found.push_back(std::move(file));
@@ -95,7 +94,7 @@ Status inflict(const Selection& selection, QpFault fault, const std::string& qp_
   VERBENA_TRY_LET(ringer, os::Ringer::create());
   VERBENA_TRY_LET(view, device::ProcessView::open(std::move(files.front()), ringer));
   const std::uint32_t index = device::index_of_number(number);
-  const device::QpRecord& qp = view->tables().qps[index];
+  const device::QpRecord& qp = view->qps()[index];
   const device::QueueStatus status = qp.status.load();
   if (fault == QpFault::path_cut ? !status.receives() : status.state == IBV_QPS_RESET) {
     return Error{EINVAL, "QP {x} is in {}, so there is nothing to break", number,

@@ -38,6 +38,4 @@ class ProcessReader {
   int file_;
 };
 
-#define VERBENA_TABLE_OFFSET(member) (fabric::kDeviceOffset + offsetof(device::Tables, member))
-
 }  // namespace verbena::cli

@@ -23,8 +23,8 @@ void add_to(Json& totals, std::string_view name, std::uint64_t value) {
 
 std::uint32_t receives_posted(const ProcessReader& reader, const QpRecord& qp) {
   if (qp.srq != QpRecord::kNoSrq) {
-    const auto srq = reader.read<device::SrqRecord>(VERBENA_TABLE_OFFSET(srqs) +
-                                                    qp.srq % device::kMaxSrq * sizeof(device::SrqRecord));
+    const auto srq =
+        reader.read<device::SrqRecord>(device::kSrqsOffset + qp.srq % device::kMaxSrq * sizeof(device::SrqRecord));
     return srq->posted - srq->claimed;
   }
   const device::RingPlace& ring = qp.receive_ring;
@@ -116,18 +116,17 @@ Json describe_process(const ProcessReader& reader, const fabric::Presence& prese
   const bool is_visible = presence.pid_namespace == fabric::namespace_inode("/proc/self/ns/pid");
   Json qps = Json::array(), regions = Json::array(), counters = Json::object();
   const auto count = [&counters](std::string_view name, std::uint64_t value) { add_to(counters, name, value); };
-  reader.read<device::QpCounters>(VERBENA_TABLE_OFFSET(of_destroyed_qps))->for_each(count);
-  reader.for_each<QpRecord>(VERBENA_TABLE_OFFSET(qps), device::kMaxQp, [&](std::uint32_t index, const QpRecord& qp) {
+  reader.read<device::QpCounters>(fabric::kDeviceOffset + offsetof(device::Tables, of_destroyed_qps))->for_each(count);
+  reader.for_each<QpRecord>(device::kQpsOffset, device::kMaxQp, [&](std::uint32_t index, const QpRecord& qp) {
     if (!qp.status.load().exists()) return;
     qps.push_back(describe_qp(reader, presence.id.slot() << device::kQpIndexBits | index, qp));
     qp.counters.for_each(count);
   });
-  reader.for_each<device::KeyRecord>(VERBENA_TABLE_OFFSET(keys), device::kMaxKeys,
+  reader.for_each<device::KeyRecord>(device::kKeysOffset, device::kMaxKeys,
                                      [&](std::uint32_t, const device::KeyRecord& key) {
                                        if (key.lkey != 0) regions.push_back(describe_region(key));
                                      });
-  for (const auto& [name, value] :
-       reader.read<udp::Counters>(device::kWireOffset + offsetof(roce::WireTables, counters))->values()) {
+  for (const auto& [name, value] : reader.read<udp::Counters>(roce::kCountersOffset)->values()) {
     count(name, value);
   }
   Json process{

@@ -10,6 +10,7 @@ verbena_layer(verbena_device
     delivery.cpp
     device.cpp
     domains.cpp
+    file_windows.cpp
     grh.cpp
     key_rules.cpp
     key_table.cpp

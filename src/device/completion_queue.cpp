@@ -54,8 +54,9 @@ Status CompletionQueue::open(const ibv_cq_init_attr_ex& attr) {
   const auto registries = device().lock_registries();
   const auto index = device().cqs().reserve();
   if (!index) return Error{ENOMEM, "the process already has max_cq = {} CQs", kMaxCq};
+  VERBENA_TRY(device().cqs().map_record(device().view().cqs(), *index));
   index_ = *index;
-  record_ = &device().tables().cqs[index_];
+  record_ = &device().view().cqs()[index_];
   record_->capacity.store(capacity_);
   record_->notify.store(0);
   record_->serial = serial();

@@ -12,13 +12,13 @@ namespace verbena::device {
 namespace {
 
 // The sender has checked the keys, and deregistration waits for this copy, so they need only be translated.
-void place_payload(const Tables& tables, const ReceiveRequest& request, const Arrival& arrival,
+void place_payload(const KeyRecords& keys, const ReceiveRequest& request, const Arrival& arrival,
                    bool distrusts_buffers) {
   std::uint32_t done = 0;
   for (const ibv_sge* sge = request.scatter_list().data(); done < arrival.length; ++sge) {
     const std::uint32_t part = std::min(sge->length, arrival.length - done);
     if (part == 0) continue;
-    const std::uint64_t address = tables.keys[key_index(sge->lkey)].address_of(sge->addr);
+    const std::uint64_t address = keys[key_index(sge->lkey)].address_of(sge->addr);
     if (distrusts_buffers && !os::fault_in(address, part, true)) return;
     copy_bytes(reinterpret_cast<std::byte*>(address), arrival.payload + done, part);
     done += part;
@@ -28,7 +28,7 @@ void place_payload(const Tables& tables, const ReceiveRequest& request, const Ar
 Verdict place_datagram(const Device& device, std::uint32_t pd, const ReceiveRequest& request, const Arrival& arrival,
                        bool distrusts_buffers, ibv_wc& wc) {
   Buffers buffers;
-  if (Verdict fault = check_scatter_list({&device.tables(), pd, 0}, request, kGrhSize + arrival.length, buffers)) {
+  if (Verdict fault = check_scatter_list({&device.view().keys(), pd, 0}, request, kGrhSize + arrival.length, buffers)) {
     if (!fault->is(faults::kReceiveLength)) return fault;
     std::uint64_t room = 0;
     for (const ibv_sge& sge : request.scatter_list()) room += sge.length;
@@ -107,7 +107,7 @@ void CompletionQueue::deliver(const Arrival& arrival) {
                            ? *arrival.reason
                            : Error{0, "the message from QP {x} was refused; its sender has printed why", wc.src_qp});
   } else if (arrival.payload != nullptr) {
-    place_payload(host.tables(), *request, arrival, distrusts_buffers_);
+    place_payload(host.view().keys(), *request, arrival, distrusts_buffers_);
   }
 }
 

@@ -72,7 +72,7 @@ Status Device::set_up(const TransportMaker& make_transport) {
   heap_.emplace(*view_);
   // On a network they are all that stands between a stranger and this process's memory.
   const bool hides_numbers = session_->settings().is_networked();
-  keys_.emplace(*tables_, hides_numbers ? IndexPool::Order::random : IndexPool::Order::from_zero);
+  keys_.emplace(*view_, hides_numbers ? IndexPool::Order::random : IndexPool::Order::from_zero);
   const auto order = hides_numbers ? IndexPool::Order::random : IndexPool::Order::from_anywhere;
 
   // Peers hold QP and SRQ numbers for a long time, so those rest longest.
@@ -89,11 +89,11 @@ Status Device::set_up(const TransportMaker& make_transport) {
 }
 
 void Device::release_qp(std::uint32_t index) {
-  const std::uint32_t epoch = tables_->qps[index].status.load().epoch;
+  const std::uint32_t epoch = view_->qps()[index].status.load().epoch;
   if (static_cast<std::int32_t>(epoch - latest_released_epoch_) > 0) latest_released_epoch_ = epoch;
   qps_->unreserve(index);
   const IndexRange free = qps_->free_around(index, os::page_size() / kLeastRecordOfAQp);
-  view_->discard_records<QpRecord>(fabric::kDeviceOffset + offsetof(Tables, qps), free);
+  view_->discard_records<QpRecord>(kQpsOffset, free);
   transport_->discard_state_of(free);
 }
 

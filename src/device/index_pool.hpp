@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <deque>
 #include <optional>
@@ -21,16 +22,18 @@ class IndexPool {
   // Of indexes that have never been used. Random ones touch more of the table.
   enum class Order : std::uint8_t { from_zero, from_anywhere, random };
 
-  IndexPool(std::uint32_t capacity, std::uint32_t rest, Order order = Order::from_zero)
+  // Random ones are drawn from one `span` of the table after another, beginning anywhere.
+  IndexPool(std::uint32_t capacity, std::uint32_t rest, Order order = Order::from_zero, std::uint32_t span = ~0U)
       : capacity_(capacity),
         rest_(rest),
-        first_(order == Order::from_anywhere ? os::random_bits() % capacity : 0),
+        first_(order != Order::from_zero ? os::random_bits() % capacity : 0),
+        span_(std::min(span, capacity)),
         is_random_(order == Order::random) {}
 
   std::uint32_t capacity() const { return capacity_; }
 
   std::optional<std::uint32_t> take() {
-    if (fresh_ < capacity_ && freed_.size() <= rest_) return is_random_ ? draw() : (first_ + fresh_++) % capacity_;
+    if (fresh_ < capacity_ && freed_.size() <= rest_) return (first_ + (is_random_ ? draw() : fresh_++)) % capacity_;
     if (freed_.empty()) return std::nullopt;
     const std::uint32_t index = freed_.front();
     freed_.pop_front();
@@ -52,7 +55,7 @@ class IndexPool {
       const auto found = moved_.find(place);
       return found != moved_.end() ? found->second : place;
     };
-    const std::uint32_t place = fresh_ + os::random_bits() % (capacity_ - fresh_), index = at(place);
+    const std::uint32_t place = fresh_ + os::random_bits() % (span_ - fresh_ % span_), index = at(place);
     moved_[place] = at(fresh_);
     moved_.erase(fresh_++);
     return index;
@@ -61,6 +64,7 @@ class IndexPool {
   std::uint32_t capacity_;
   std::uint32_t rest_;
   std::uint32_t first_;
+  std::uint32_t span_;  // It divides the capacity.
   bool is_random_;
   std::uint32_t fresh_ = 0;
   std::unordered_map<std::uint32_t, std::uint32_t> moved_;

@@ -30,16 +30,14 @@ Fault explain_range(const Consequence& kind, const char* use, const char* key_na
              : missed("{} {} bytes at {x}, but {} {x}{pid} ends at {x}", record.iova + record.length);
 }
 
-bool is_rkey(const Domain& domain, std::uint32_t key) {
-  return key != 0 && domain.tables->keys[key_index(key)].rkey.load() == key;
-}
+bool is_rkey(const Domain& domain, std::uint32_t key) { return key != 0 && domain.record_of(key).rkey.load() == key; }
 
 const char* lkey_name(const Consequence& kind) { return kind.at_responder ? "the receive's lkey" : "lkey"; }
 
 }  // namespace
 
 Fault explain_lkey(const Consequence& kind, const Domain& domain, const ibv_sge& sge, std::uint32_t rights) {
-  const KeyRecord& record = domain.tables->keys[key_index(sge.lkey)];
+  const KeyRecord& record = domain.record_of(sge.lkey);
   const char* name = lkey_name(kind);
   if (is_rkey(domain, sge.lkey)) {
     return Fault{kind, "{} {x}{pid} is an rkey; an SGE takes mr->lkey, though on some adapters the two are equal", name,
@@ -62,7 +60,7 @@ Fault explain_lkey(const Consequence& kind, const Domain& domain, const ibv_sge&
 Fault explain_rkey(const Domain& domain, const SendRequest& request) {
   const Consequence& kind = faults::kRemoteAccess;
   const std::uint32_t rkey = request.remote.rkey;
-  const KeyRecord& record = domain.tables->keys[key_index(rkey)];
+  const KeyRecord& record = domain.record_of(rkey);
   if (rkey != 0 && record.lkey.load() == rkey) {
     return Fault{kind, "rkey {x} is an lkey of the target{pid}; the target must hand out mr->rkey", rkey};
   }
@@ -89,7 +87,7 @@ Fault explain_rkey(const Domain& domain, const SendRequest& request) {
 }
 
 Verdict check_invalidation(const Consequence& kind, const Domain& domain, std::uint32_t rkey) {
-  const KeyRecord& record = domain.tables->keys[key_index(rkey)];
+  const KeyRecord& record = domain.record_of(rkey);
   if (rkey == 0 || record.rkey.load() != rkey) return Fault{kind, "key {x} to invalidate is not valid", rkey};
   if (record.kind != KeyRecord::Kind::window_type_2) {
     return Fault{kind, "key {x} cannot be invalidated, because it is not a type 2 window's", rkey};

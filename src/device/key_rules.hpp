@@ -11,9 +11,11 @@ namespace verbena::device {
 
 // Who is asking: the protection domain of the QP or SRQ, and the QP.
 struct Domain {
-  const Tables* tables;
+  const KeyRecords* keys;
   std::uint32_t pd;
   std::uint32_t qp_serial;
+
+  const KeyRecord& record_of(std::uint32_t key) const { return (*keys)[key_index(key)]; }
 };
 
 inline bool covers(const KeyRecord& record, std::uint64_t address, std::uint64_t length) {
@@ -27,7 +29,7 @@ inline bool covers(const KeyRecord& record, std::uint64_t address, std::uint64_t
 
 // The record of a key that allows the access, or null.
 inline const KeyRecord* find_lkey(const Domain& domain, const ibv_sge& sge, std::uint32_t rights) {
-  const KeyRecord& record = domain.tables->keys[key_index(sge.lkey)];
+  const KeyRecord& record = domain.record_of(sge.lkey);
   const bool allows = sge.lkey != 0 && record.lkey.load() == sge.lkey && record.pd == domain.pd &&
                       (record.access & rights) == rights && covers(record, sge.addr, sge.length);
   return allows ? &record : nullptr;
@@ -35,7 +37,7 @@ inline const KeyRecord* find_lkey(const Domain& domain, const ibv_sge& sge, std:
 
 inline const KeyRecord* find_rkey(const Domain& domain, std::uint32_t rkey, std::uint64_t address, std::uint64_t length,
                                   std::uint32_t right) {
-  const KeyRecord& record = domain.tables->keys[key_index(rkey)];
+  const KeyRecord& record = domain.record_of(rkey);
   const bool allows = rkey != 0 && record.rkey.load() == rkey && record.pd == domain.pd &&
                       (record.access & right) != 0 && covers(record, address, length) &&
                       (record.kind != KeyRecord::Kind::window_type_2 || record.qp_serial == domain.qp_serial);

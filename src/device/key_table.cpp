@@ -7,17 +7,24 @@ namespace verbena::device {
 namespace {
 
 constexpr std::uint32_t kGenerations = (1U << 13) - 1;  // From 1, so that no key is 0.
+// Keys that were spread over the whole table would make each peer map all of it.
+constexpr std::uint32_t kRandomSpan = 4096;
 constexpr std::uint32_t kRemoteRights = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
 
 constexpr std::uint32_t identity_of(std::uint32_t rkey) { return rkey >> 8; }
 
 }  // namespace
 
-KeyTable::KeyTable(Tables& tables, IndexPool::Order order) : tables_(tables), indexes_(kMaxKeys, 256, order) {}
+KeyTable::KeyTable(const ProcessView& view, IndexPool::Order order)
+    : tables_(view.tables()), records_(view.keys()), indexes_(kMaxKeys, 256, order, kRandomSpan) {}
 
-std::uint32_t KeyTable::reserve() {
+Result<std::uint32_t> KeyTable::reserve() {
   const std::scoped_lock lock{mutex_};
   const std::uint32_t index = indexes_.take().value();
+  if (const auto mapped = records_.map(index); !mapped) {
+    indexes_.give_back(index);
+    return mapped.error();
+  }
   if (index >= generations_.size()) generations_.resize(index + 1);
   // Any generation but the last.
   const std::uint32_t generation = (generations_[index] + os::random_bits() % (kGenerations - 1)) % kGenerations + 1;
@@ -35,7 +42,7 @@ bool KeyTable::has_bound_window(std::uint32_t lkey) {
   const std::uint32_t region = key_index(lkey);
   // A peer's SEND with invalidate unbinds a window by clearing its key, and tells nobody.
   for (auto binding = bindings_.lower_bound({region, 0}); binding != bindings_.end() && binding->first == region;) {
-    if (tables_.keys[binding->second].rkey.load() != 0) return true;
+    if (records_[binding->second].rkey.load() != 0) return true;
     binding = bindings_.erase(binding);
   }
   return false;
@@ -110,7 +117,7 @@ Verdict KeyTable::check_bind(const Domain& domain, const SendRequest::Bind& bind
 }
 
 Verdict KeyTable::retire_key(std::uint32_t index) {
-  tables_.keys[index].rkey.store(0);
+  records_[index].rkey.store(0);
   if (!is_visited(tables_, VisitFilter::to_window(index))) return std::nullopt;
   return Fault{faults::kPending, "a peer is still using the window's old key"};
 }

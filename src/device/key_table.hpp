@@ -8,18 +8,19 @@
 
 #include "device/index_pool.hpp"
 #include "device/key_rules.hpp"
+#include "device/process_view.hpp"
 
 namespace verbena::device {
 
 // The owner's side of the key records: who has which, and which windows are bound to which regions. Thread-safe.
 class KeyTable {
  public:
-  KeyTable(Tables& tables, IndexPool::Order order);
+  KeyTable(const ProcessView& view, IndexPool::Order order);
 
   // An lkey that is not valid yet. The object limits leave one for every region and window.
-  std::uint32_t reserve();
+  Result<std::uint32_t> reserve();
   void unreserve(std::uint32_t key);
-  KeyRecord& record(std::uint32_t key) const { return tables_.keys[key_index(key)]; }
+  KeyRecord& record(std::uint32_t key) const { return records_[key_index(key)]; }
 
   bool has_bound_window(std::uint32_t lkey);
   // Both return once no peer uses the key.
@@ -41,6 +42,7 @@ class KeyTable {
   Verdict retire_key(std::uint32_t index);
 
   Tables& tables_;
+  const KeyRecords& records_;
   std::mutex mutex_;
   IndexPool indexes_;
   std::vector<std::uint16_t> generations_;

@@ -67,7 +67,8 @@ Status MemoryRegion::lock_pages_of(const Registration& registration) {
 Status MemoryRegion::open(const Registration& registration) {
   VERBENA_TRY_LET(exposure, expose(registration));
   VERBENA_TRY(lock_pages_of(registration));
-  key_ = device().keys().reserve();
+  VERBENA_TRY_LET(key, device().keys().reserve());
+  key_ = key;
   handle = serial();
   lkey = key_;
   rkey = key_ | kRemoteKeyBit;
@@ -150,7 +151,8 @@ MemoryWindow::MemoryWindow(Context& owner) : ibv_mw{owner.handle()}, Object(owne
 Status MemoryWindow::open(ProtectionDomain& domain, std::uint32_t type_number) {
   if (type_number != IBV_MW_TYPE_1 && type_number != IBV_MW_TYPE_2)
     return Error{EINVAL, "there is no window type {}", type_number};
-  key_ = device().keys().reserve() | kRemoteKeyBit;
+  VERBENA_TRY_LET(key, device().keys().reserve());
+  key_ = key | kRemoteKeyBit;
   const auto kind = type_number == IBV_MW_TYPE_1 ? KeyRecord::Kind::window_type_1 : KeyRecord::Kind::window_type_2;
   device().keys().add_window(key_, kind, domain.number());
   domain_ = Use{&domain};
@@ -170,7 +172,7 @@ Status prefetch(ProtectionDomain& pd, std::uint32_t advice, std::uint32_t flags,
   if (advice > IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT) return Error{EOPNOTSUPP, "there is no advice {}", advice};
   if ((flags & ~std::uint32_t{IBV_ADVISE_MR_FLAG_FLUSH}) != 0) return Error{EINVAL, "flags {x} are unknown", flags};
   const bool for_writing = advice == IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE;
-  const Domain domain{&pd.device().tables(), pd.number(), 0};
+  const Domain domain{&pd.device().view().keys(), pd.number(), 0};
   for (const ibv_sge& range : ranges) {
     const KeyRecord& record = pd.device().keys().record(range.lkey);
     if (range.lkey == 0 || record.lkey.load() != range.lkey || record.pd != domain.pd) {

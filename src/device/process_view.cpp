@@ -9,36 +9,22 @@ namespace verbena::device {
 Result<std::shared_ptr<ProcessView>> ProcessView::open(os::Fd file, const os::Ringer& ringer) {
   VERBENA_TRY_LET(presence, os::Mapping::shared(file.get(), fabric::kPresenceOffset, sizeof(fabric::Presence)));
   VERBENA_TRY_LET(tables, os::Mapping::shared(file.get(), fabric::kDeviceOffset, sizeof(Tables)));
-  VERBENA_TRY_LET(segments, os::Mapping::anonymous(kDeviceEnd / kSegmentSize * sizeof(std::byte*)));
-  return std::make_shared<ProcessView>(std::move(file), ringer, std::move(presence), std::move(tables),
-                                       std::move(segments));
+  return std::make_shared<ProcessView>(std::move(file), ringer, std::move(presence), std::move(tables));
 }
 
-ProcessView::ProcessView(os::Fd file, const os::Ringer& ringer, os::Mapping presence, os::Mapping tables,
-                         os::Mapping segments)
+ProcessView::ProcessView(os::Fd file, const os::Ringer& ringer, os::Mapping presence, os::Mapping tables)
     : presence_(std::move(presence)),
       tables_(std::move(tables)),
-      segments_(std::move(segments)),
       file_(std::move(file)),
       file_id_(os::FileId::of(file_.get()).value_or(os::FileId{})),
       ringer_(ringer) {}
-
-Result<std::byte*> ProcessView::map_segment(std::uint64_t offset) {
-  const std::scoped_lock lock{mutex_};
-  std::atomic<std::byte*>& segment = segments()[offset / kSegmentSize];
-  if (segment.load() == nullptr) {
-    VERBENA_TRY_LET(mapping, os::Mapping::shared(file(), offset - offset % kSegmentSize, kSegmentSize));
-    segment.store(mapped_segments_.emplace_back(std::move(mapping)).data());
-  }
-  return segment.load() + offset % kSegmentSize;
-}
 
 void ProcessView::discard(std::uint64_t offset, std::uint64_t size) const {
   syscall(SYS_fallocate, file(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset, size);
 }
 
 void ProcessView::notify_qp(std::uint32_t index, std::uint32_t notices) const {
-  tables().qps[index].notices.fetch_or(notices);
+  qps()[index].notices.fetch_or(notices);
   tables().qps_to_attend.insert(index);
   ask_attention(kAttendQps);
 }
@@ -64,7 +50,7 @@ void ProcessView::wake_service_thread() const {
 }
 
 void ProcessView::fail_qp(std::uint32_t index, std::uint32_t epoch, std::uint32_t notices) const {
-  std::atomic<QueueStatus>& status = tables().qps[index].status;
+  std::atomic<QueueStatus>& status = qps()[index].status;
   for (QueueStatus seen = status.load(); seen.epoch == epoch && seen.exists() && seen.state != IBV_QPS_ERR;) {
     QueueStatus failed = seen;
     failed.state = IBV_QPS_ERR;
@@ -73,7 +59,7 @@ void ProcessView::fail_qp(std::uint32_t index, std::uint32_t epoch, std::uint32_
 }
 
 void ProcessView::migrate_qp(std::uint32_t index, std::uint32_t migrations) const {
-  QpRecord& record = tables().qps[index];
+  QpRecord& record = qps()[index];
   if (!record.migrations.compare_exchange_strong(migrations, migrations + 1)) return;
   record.has_alternate_path.store(false);
   record.peer_has_alternate_path.store(false);
@@ -82,13 +68,13 @@ void ProcessView::migrate_qp(std::uint32_t index, std::uint32_t migrations) cons
 }
 
 void ProcessView::cut_path(std::uint32_t index) const {
-  QpRecord& record = tables().qps[index];
+  QpRecord& record = qps()[index];
   record.severed.fetch_or(1U << record.primary_path());
   update_status(record.status, [](QueueStatus&) {});
 }
 
 void ProcessView::ring_channel(std::uint32_t cq) const {
-  const os::DoorbellAddress& channel = tables().cqs[cq].channel;
+  const os::DoorbellAddress& channel = cqs()[cq].channel;
   if (ringer_.ring(channel, cq)) return;
   // Whoever takes the next ring sees the count and rings again. A second try covers a queue that emptied just before.
   tables().lost_rings.fetch_add(1);

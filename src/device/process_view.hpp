@@ -1,7 +1,6 @@
 #pragma once
 
 #include <memory>
-#include <mutex>
 
 #include "device/index_pool.hpp"
 #include "device/tables.hpp"
@@ -14,19 +13,26 @@ namespace verbena::device {
 class ProcessView {
  public:
   static Result<std::shared_ptr<ProcessView>> open(os::Fd file, const os::Ringer& ringer);
-  ProcessView(os::Fd file, const os::Ringer& ringer, os::Mapping presence, os::Mapping tables, os::Mapping segments);
+  ProcessView(os::Fd file, const os::Ringer& ringer, os::Mapping presence, os::Mapping tables);
 
   int file() const { return file_.get(); }
   os::FileId file_id() const { return file_id_; }
   const fabric::Presence& presence() const { return *presence_.as<fabric::Presence>(); }
   Tables& tables() const { return *tables_.as<Tables>(); }
+  const QpRecords& qps() const { return qps_; }
+  const SrqRecords& srqs() const { return srqs_; }
+  const CqRecords& cqs() const { return cqs_; }
+  const KeyRecords& keys() const { return keys_; }
+  QueueStatus status_of(QueueId queue) const {
+    return queue.value < kMaxQp ? qps_[queue.value].status.load() : srqs_[queue.value - kMaxQp].status.load();
+  }
 
-  // The address of an offset in the heap or the transport's part. What starts in a segment must end in it.
-  Result<std::byte*> map(std::uint64_t offset) {
-    std::byte* segment = segments()[offset / kSegmentSize].load(std::memory_order_acquire);
-    if (segment == nullptr) [[unlikely]]
-      return map_segment(offset);
-    return segment + offset % kSegmentSize;
+  // Something in the heap or a transport's part. See FileWindows::map for its alignment.
+  Result<std::byte*> map(std::uint64_t offset, std::uint64_t size) { return windows_.map(offset, size); }
+  template <class T>
+  Result<T*> map(std::uint64_t offset) {
+    VERBENA_TRY_LET(address, map(offset, sizeof(T)));
+    return reinterpret_cast<T*>(address);
   }
   // Turns whole pages back into zeros that take no memory.
   void discard(std::uint64_t offset, std::uint64_t size) const;
@@ -55,7 +61,7 @@ class ProcessView {
 
   // Raises the completion event if the CQ is armed for such a completion, and `is_news()` once that has been seen.
   void raise_completion_event(std::uint32_t cq, bool solicited, auto is_news) const {
-    std::atomic<std::uint32_t>& notify = tables().cqs[cq].notify;
+    std::atomic<std::uint32_t>& notify = cqs()[cq].notify;
     const std::uint32_t arming = CqRecord::kArmedForAny | (solicited ? CqRecord::kArmedForSolicited : 0);
     for (std::uint32_t seen = notify.load(); (seen & arming) != 0 && is_news();) {
       if (notify.compare_exchange_strong(seen, seen - seen % CqRecord::kOneEvent + CqRecord::kOneEvent)) {
@@ -69,18 +75,18 @@ class ProcessView {
   void abandon() { file_.reset(); }
 
  private:
-  std::atomic<std::byte*>* segments() const { return segments_.as<std::atomic<std::byte*>>(); }
-  Result<std::byte*> map_segment(std::uint64_t offset);
   void ask_attention(Attention what) const;
 
   os::Mapping presence_;
   os::Mapping tables_;
-  os::Mapping segments_;  // The address of each segment of the file that is mapped.
   os::Fd file_;
   os::FileId file_id_;
   const os::Ringer& ringer_;
-  std::mutex mutex_;
-  std::vector<os::Mapping> mapped_segments_;
+  KeyRecords keys_{file_, kKeysOffset};
+  QpRecords qps_{file_, kQpsOffset};
+  SrqRecords srqs_{file_, kSrqsOffset};
+  CqRecords cqs_{file_, kCqsOffset};
+  FileWindows windows_{file_};
 };
 
 }  // namespace verbena::device

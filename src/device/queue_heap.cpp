@@ -12,7 +12,7 @@ Result<QueueHeap::Block> QueueHeap::allocate(std::uint64_t size) {
   const std::scoped_lock lock{mutex_};
   SizeClass& blocks = classes_.at(order);
   if (blocks.free.empty()) {
-    const std::uint64_t offset = (end_ + size - 1) / size * size;  // Aligned, so it lies in one segment.
+    const std::uint64_t offset = (end_ + size - 1) / size * size;  // Aligned, so it lies in one window.
     if (offset + size > kWireOffset) {
       return Error{ENOMEM, "the process's receive queues take up all {} GiB", (kWireOffset - kHeapOffset) >> 30};
     }
@@ -21,7 +21,7 @@ Result<QueueHeap::Block> QueueHeap::allocate(std::uint64_t size) {
     end_ = offset + size;
   }
   const std::uint64_t offset = blocks.free.back();
-  VERBENA_TRY_LET(data, view_.map(offset));
+  VERBENA_TRY_LET(data, view_.map(offset, size));
   blocks.free.pop_back();
   return Block{*this, offset, data, order};
 }

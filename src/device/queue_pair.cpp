@@ -66,9 +66,10 @@ Status QueuePair::open(ibv_qp_init_attr_ex& attr) {
   device().xrc_targets().collect(device());
   const auto reserved = device().qps().reserve();
   if (!reserved) return Error{ENOMEM, "the process already has max_qp = {} QPs", kMaxQp};
+  VERBENA_TRY(device().qps().map_record(device().view().qps(), *reserved));
   home_ = device().shared_view();
   requester_.number = qp_base.qp_num = device().number_of(*reserved);
-  requester_.record = record_ = &device().tables().qps[index()];
+  requester_.record = record_ = &device().view().qps()[index()];
   fill_record();
   device().qps().insert(index(), *this);
   if (type() == IBV_QPT_XRC_RECV) {
@@ -137,7 +138,7 @@ void QueuePair::fill_record() {
   record_->adapter = owner().adapter();
   record_->severed.store(device().outages().is_down(owner().adapter()) ? QpRecord::kPortIsDown : 0);
   record_->clear_connection();
-  requester_.domain = {&device().tables(), record_->pd, serial()};
+  requester_.domain = {&device().view().keys(), record_->pd, serial()};
 }
 
 Status QueuePair::open(const ibv_qp_open_attr& attr) {
@@ -152,7 +153,8 @@ Status QueuePair::open(const ibv_qp_open_attr& attr) {
   if (!home) return home.error().code() == ESRCH ? not_found : home.error();
   home_ = std::move(*home);
   requester_.number = qp_base.qp_num = attr.qp_num & kMask24;
-  requester_.record = record_ = &home_->tables().qps[index()];
+  VERBENA_TRY_LET(record, home_->qps().map(index()));
+  requester_.record = record_ = record;
   qp_base.qp_type = IBV_QPT_XRC_RECV;
   if ((attr.comp_mask & IBV_QP_OPEN_ATTR_CONTEXT) != 0) qp_base.qp_context = attr.qp_context;
 

@@ -13,7 +13,7 @@ void push_flushed_receive(CompletionQueue& cq, WorkQueue& queue, std::uint32_t m
 Result<std::unique_ptr<ReceiveQueue>> ReceiveQueue::create(ProtectionDomain& pd, std::uint32_t max_wr,
                                                            std::uint32_t max_sge) {
   RingPlace place{.slots = std::bit_ceil(max_wr + kSpareSlots), .stride = ReceiveRequest::stride(max_sge)};
-  VERBENA_TRY_LET(block, pd.device().heap().allocate(std::uint64_t{place.slots} * place.stride));
+  VERBENA_TRY_LET(block, pd.device().heap().allocate(place.size()));
   place.offset = block.offset();
   VERBENA_TRY_LET(copies, pd.allocate(std::bit_ceil(max_wr) * ReceiveRequest::size(max_sge), ObjectKind::queue_pair));
   return std::make_unique<ReceiveQueue>(std::move(block), std::move(copies), place, max_wr, max_sge);

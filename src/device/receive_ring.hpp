@@ -77,7 +77,7 @@ class SrqRing {
 
   SrqRing() = default;
   SrqRing(const ProcessView& owner, std::uint32_t srq, std::byte* base)
-      : owner_(&owner), srq_(srq), record_(&owner.tables().srqs[srq]), base_(base), stride_(record_->ring.stride) {}
+      : owner_(&owner), srq_(srq), record_(&owner.srqs()[srq]), base_(base), stride_(record_->ring.stride) {}
 
   Header& header() const { return *reinterpret_cast<Header*>(base_); }
   ReceiveRequest& at(std::uint32_t index) const {

@@ -3,28 +3,29 @@
 namespace verbena::device {
 
 Status ReceiveSource::open_qp(ProcessView& owner, std::uint32_t qp_number) {
-  qp_ = &owner.tables().qps[index_of_number(qp_number)];
+  qp_ = &owner.qps()[index_of_number(qp_number)];
   qp_number_ = qp_number;
   cq_ = qp_->recv_cq;
   if (qp_->srq != QpRecord::kNoSrq) return open_srq(owner, qp_->srq);
-  VERBENA_TRY_LET(base, owner.map(qp_->receive_ring.offset));
+  VERBENA_TRY_LET(base, owner.map(qp_->receive_ring.offset, qp_->receive_ring.size()));
   ring_ = {base, qp_->receive_ring};
-  domain_ = {&owner.tables(), qp_->pd, qp_->serial};
+  domain_ = {&owner.keys(), qp_->pd, qp_->serial};
   return {};
 }
 
 Status ReceiveSource::open_xrc_srq(ProcessView& owner, std::uint32_t srq, std::uint32_t qp_number) {
   qp_number_ = qp_number;
-  cq_ = owner.tables().srqs[srq].cq;
+  cq_ = owner.srqs()[srq].cq;
   return open_srq(owner, srq);
 }
 
 Status ReceiveSource::open_srq(ProcessView& owner, std::uint32_t srq) {
-  const SrqRecord& record = owner.tables().srqs[srq];
-  VERBENA_TRY_LET(base, owner.map(record.ring.offset));
+  VERBENA_TRY(owner.srqs().map(srq));
+  const SrqRecord& record = owner.srqs()[srq];
+  VERBENA_TRY_LET(base, owner.map(record.ring.offset, SrqRing::size(record.ring.stride)));
   srq_ = {owner, srq, base};
   srq_index_ = srq;
-  domain_ = {&owner.tables(), record.pd, 0};
+  domain_ = {&owner.keys(), record.pd, 0};
   return {};
 }
 

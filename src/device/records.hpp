@@ -52,6 +52,8 @@ struct RingPlace {
   std::uint64_t offset;
   std::uint32_t slots;  // A power of two.
   std::uint32_t stride;
+
+  std::uint64_t size() const { return std::uint64_t{slots} * stride; }
 };
 
 // What a peer has to tell a QP's owner.

@@ -26,6 +26,13 @@ class Registry {
     is_reserved_[index] = false;
     indexes_.give_back(index);
   }
+  // Maps the record of an index that has just been reserved. If that fails, the index is free again.
+  Status map_record(const auto& records, std::uint32_t index) {
+    const auto record = records.map(index);
+    if (record) return {};
+    unreserve(index);
+    return record.error();
+  }
   // The free index and its free neighbours, up to `reach` on each side.
   IndexRange free_around(std::uint32_t index, std::uint32_t reach) const {
     IndexRange run{index, index + 1};

@@ -46,8 +46,9 @@ Status SharedReceiveQueue::open(ibv_srq_init_attr_ex& attr) {
   const auto registries = device().lock_registries();
   const auto index = device().srqs().reserve();
   if (!index) return Error{ENOMEM, "the process already has max_srq = {} SRQs", kMaxSrq};
+  VERBENA_TRY(device().srqs().map_record(device().view().srqs(), *index));
   index_ = *index;
-  record_ = &device().tables().srqs[index_];
+  record_ = &device().view().srqs()[index_];
   record_->pd = domain_->number();
   record_->cq = xrc_cq_ ? xrc_cq_->index() : 0;
   record_->xrc_domain = xrc_domain_ ? xrc_domain_->id() : 0;

@@ -1,5 +1,7 @@
 #pragma once
 
+#include "device/file_windows.hpp"
+#include "device/record_table.hpp"
 #include "device/records.hpp"
 
 namespace verbena::device {
@@ -34,7 +36,7 @@ enum Attention : std::uint32_t {
   kAttendTransport = 1U << 3,
 };
 
-// The fixed part of the device's share of a process file. Only the pages in use exist.
+// The start of the device's share of a process file.
 struct Tables {
   alignas(kCacheLine) std::atomic<std::uint32_t> attention;  // Every poll reads it.
   alignas(kCacheLine) std::atomic<bool> service_is_awake;
@@ -49,22 +51,24 @@ struct Tables {
   AtomicSet<kMaxSrq> srqs_to_attend;
 
   std::array<VisitorRecord, fabric::kSlotCount> visitors;
-  std::array<QpRecord, kMaxQp> qps;
-  std::array<SrqRecord, kMaxSrq> srqs;
-  std::array<CqRecord, kMaxCq> cqs;
-  std::array<KeyRecord, kMaxKeys> keys;
-
-  QueueStatus status_of(QueueId queue) const {
-    return queue.value < kMaxQp ? qps[queue.value].status.load() : srqs[queue.value - kMaxQp].status.load();
-  }
 };
 
-// After the tables the file holds the heap of receive rings, and then a part for each transport.
-inline constexpr std::uint64_t kSegmentSize = std::uint64_t{64} << 20;  // The unit in which both are mapped.
+using QpRecords = RecordTable<QpRecord, kMaxQp>;
+using SrqRecords = RecordTable<SrqRecord, kMaxSrq>;
+using CqRecords = RecordTable<CqRecord, kMaxCq>;
+using KeyRecords = RecordTable<KeyRecord, kMaxKeys>;
+
+// Then come the records, the heap of receive rings, and a part for each transport. Only the pages in use exist.
+inline constexpr std::uint64_t kSegmentSize = FileWindows::kLargest;
+inline constexpr std::uint64_t kQpsOffset = fabric::kDeviceOffset + (1 << 20);
+inline constexpr std::uint64_t kSrqsOffset = kQpsOffset + kMaxQp * sizeof(QpRecord);
+inline constexpr std::uint64_t kCqsOffset = kSrqsOffset + kMaxSrq * sizeof(SrqRecord);
+inline constexpr std::uint64_t kKeysOffset = kCqsOffset + kMaxCq * sizeof(CqRecord);
 inline constexpr std::uint64_t kHeapOffset = fabric::kDeviceOffset + kSegmentSize;
 inline constexpr std::uint64_t kTransportOffset = std::uint64_t{224} << 30;
 inline constexpr std::uint64_t kWireOffset = kTransportOffset - kSegmentSize;
 inline constexpr std::uint64_t kDeviceEnd = std::uint64_t{256} << 30;
-static_assert(sizeof(Tables) <= kSegmentSize && kDeviceEnd <= fabric::kMovedPagesOffset);
+static_assert(fabric::kDeviceOffset + sizeof(Tables) <= kQpsOffset);
+static_assert(kKeysOffset + kMaxKeys * sizeof(KeyRecord) <= kHeapOffset && kDeviceEnd <= fabric::kMovedPagesOffset);
 
 }  // namespace verbena::device

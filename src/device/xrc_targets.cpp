@@ -27,7 +27,7 @@ void XrcTargets::let_go(Device& device, QpRecord& record) {
 
 void XrcTargets::collect(Device& device) {
   std::erase_if(created_, [&](std::uint32_t index) {
-    const bool ended = !device.tables().qps[index].status.load().exists() &&
+    const bool ended = !device.view().qps()[index].status.load().exists() &&
                        !is_visited(device.tables(), VisitFilter::to_queue(QueueId::of_qp(index)));
     if (ended) device.release_qp(index);
     return ended;
@@ -36,7 +36,7 @@ void XrcTargets::collect(Device& device) {
 
 void XrcTargets::on_process_death(Device& device, std::uint32_t slot) {
   for (const std::uint32_t index : created_) {
-    QpRecord& record = device.tables().qps[index];
+    QpRecord& record = device.view().qps()[index];
     if (record.holders.contains(slot)) remove_holder(record, slot);
   }
   collect(device);

@@ -193,7 +193,7 @@ inline Verdict ConnectedLink::arrive(const SendRequest& request, const device::B
   if (request.operation->receive_flags == IBV_WC_WITH_INV) [[unlikely]] {
     // Only this link can use the window, so there is no visit to wait for.
     std::uint32_t rkey = request.immediate;
-    destination_.peer->tables().keys[device::key_index(rkey)].rkey.compare_exchange_strong(rkey, 0);
+    destination_.peer->view().keys()[device::key_index(rkey)].rkey.compare_exchange_strong(rkey, 0);
   }
   receiver.lane().publish(header, [&](std::byte* to) { payload.gather(to); });
   receiver.consume(true);

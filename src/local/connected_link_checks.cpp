@@ -47,8 +47,10 @@ Verdict ConnectedLink::find_peer() {
     next_search_ = os::Clock::now() + kBetweenSearches;
     return Peers::is_absence(found.error()) ? nobody() : Fault{faults::kOutOfResources, found.error()};
   }
+  const auto record = (*found)->view().qps().map(peer_index());
+  if (!record) return Fault{faults::kOutOfResources, record.error()};
   peer_ = std::move(*found);
-  responder_ = &peer_->tables().qps[peer_index()];
+  responder_ = *record;
   if (!is_xrc_) destination_.peer = peer_;
   return std::nullopt;
 }
@@ -80,7 +82,7 @@ Verdict ConnectedLink::revalidate(device::QueueStatus status, device::QueueStatu
   rnr_timer_ = responder_->attr.min_rnr_timer;
   if (!is_xrc_) {
     destination_.gate = {device::QueueId::of_qp(peer_index()), status.epoch};
-    destination_.domain = {&peer_->tables(), responder_->pd, responder_->serial};
+    destination_.domain = {&peer_->view().keys(), responder_->pd, responder_->serial};
   }
   validated_.emplace(status, own_status);
   vetting_ = responder_->is_watched && !is_xrc_ ? Vetting::due : Vetting::needless;
@@ -111,8 +113,8 @@ Verdict ConnectedLink::aim_at_srq(std::uint32_t srq_number) {
 }
 
 Verdict ConnectedLink::revalidate_srq() {
-  device::Tables& tables = destination_.peer->tables();
-  const device::SrqRecord& srq = tables.srqs[device::index_of_number(destination_.srq_number)];
+  const device::ProcessView& owner = destination_.peer->view();
+  const device::SrqRecord& srq = owner.srqs()[device::index_of_number(destination_.srq_number)];
   const device::QueueStatus status = srq.status.load();
   if (status.epoch != destination_.gate.epoch) {
     forget_request();
@@ -122,7 +124,7 @@ Verdict ConnectedLink::revalidate_srq() {
   if (!status.exists() || srq.xrc_domain != xrc_domain_) {
     return device::explain_xrc_srq(peer_number_, destination_.srq_number);
   }
-  destination_.domain = {&tables, srq.pd, 0};
+  destination_.domain = {&owner.keys(), srq.pd, 0};
   return std::nullopt;
 }
 
@@ -215,7 +217,7 @@ void ConnectedLink::abandon() {
   forget_request();
   if (!destination_.receiver || !destination_.receiver->has_claim()) return;
   const device::Visit visit{destination_.peer->visitor(), destination_.gate.queue, device::kNoKey};
-  const device::QueueStatus status = destination_.peer->tables().status_of(destination_.gate.queue);
+  const device::QueueStatus status = destination_.peer->view().status_of(destination_.gate.queue);
   // Otherwise the owner flushes it with its queue.
   if (status.epoch == destination_.gate.epoch && status.receives()) destination_.receiver->abandon(self_);
   destination_.receiver.reset();

@@ -87,6 +87,7 @@ Result<DatagramLink::Destination*> DatagramLink::find(std::uint32_t qp_number) {
   auto peer = peers_.find(device::slot_of_number(qp_number));
   if (!peer && Peers::is_absence(peer.error())) return nullptr;
   VERBENA_TRY(peer);
+  VERBENA_TRY((*peer)->view().qps().map(device::index_of_number(qp_number)));
   return last_ = &(destinations_[qp_number] = {qp_number, std::move(*peer)});
 }
 
@@ -132,7 +133,7 @@ Verdict DatagramLink::explain_drop(device::QpCounters::Count& counter, const Des
 inline Verdict DatagramLink::deliver(Destination& destination, const Datagram& datagram, auto write_payload) {
   const std::uint32_t qp_number = destination.number;
   const std::uint32_t index = device::index_of_number(qp_number);
-  const device::QpRecord& responder = destination.peer->tables().qps[index];
+  const device::QpRecord& responder = destination.peer->view().qps()[index];
   const device::Visit visit{destination.peer->visitor(), device::QueueId::of_qp(index), device::kNoKey};
   if (const device::QueueStatus status = responder.status.load(); destination.validated != status) [[unlikely]] {
     if (status.is_changing() && status.receives()) return Fault{faults::kPending, "the peer is modifying its QP"};

@@ -36,7 +36,7 @@ LaneInbox::~LaneInbox() {
 void LaneInbox::adopt_new_lanes() {
   while (unadopted_ != 0 || (unadopted_ = new_lanes_.exchange(0)) != 0) {
     const std::uint32_t index = unadopted_ - 1;
-    const auto lane = map_at<Lane>(view_, lane_offset(index));
+    const auto lane = view_.map<Lane>(lane_offset(index));
     if (!lane) return report(Error{0, "completions from a peer have to wait"}, lane.error());
     readers_.push_back({.lane = *lane, .index = index});
     unadopted_ = tables_.lanes[index].next;

@@ -15,7 +15,7 @@ void release_unpublished_lanes(device::Device& device, LocalTables& tables, fabr
 class LaneInbox final : public device::Inbox {
  public:
   LaneInbox(device::ProcessView& view, LocalTables& tables, std::uint32_t cq)
-      : new_lanes_(view.tables().cqs[cq].inbox), view_(view), tables_(tables) {}
+      : new_lanes_(view.cqs()[cq].inbox), view_(view), tables_(tables) {}
   ~LaneInbox() override;
 
   void drain(device::CompletionQueue& cq) override;

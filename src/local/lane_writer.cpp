@@ -13,12 +13,12 @@ Result<std::shared_ptr<LaneWriter>> LaneWriter::open(device::ProcessView& owner,
   for (std::uint32_t index = 0; index < kMaxLanes; ++index) {
     LocalTables::LaneUse& use = tables.lanes[index];
     if (use.sender.load(std::memory_order_relaxed) != 0) continue;
-    VERBENA_TRY_LET(lane, map_at<Lane>(owner, lane_offset(index)));
+    VERBENA_TRY_LET(lane, owner.map<Lane>(lane_offset(index)));
     auto writer = std::make_shared<LaneWriter>(owner, cq, *lane);
     std::uint32_t limit = index;  // Lanes are tried in order, so the limit is at least this.
     tables.lane_limit.compare_exchange_strong(limit, index + 1);
     if (std::uint64_t nobody = 0; !use.sender.compare_exchange_strong(nobody, self.value)) continue;
-    std::atomic<std::uint32_t>& new_lanes = owner.tables().cqs[cq].inbox;
+    std::atomic<std::uint32_t>& new_lanes = owner.cqs()[cq].inbox;
     for (std::uint32_t top = use.next = new_lanes.load(); !new_lanes.compare_exchange_weak(top, index + 1);) {
       use.next = top;
     }
@@ -29,11 +29,11 @@ Result<std::shared_ptr<LaneWriter>> LaneWriter::open(device::ProcessView& owner,
 
 LaneWriter::LaneWriter(device::ProcessView& owner, std::uint32_t cq, Lane& lane)
     : lane_(lane),
-      has_channel_(owner.tables().cqs[cq].channel.name != 0),
-      wants_timestamps_(owner.tables().cqs[cq].wants_timestamps),
+      has_channel_(owner.cqs()[cq].channel.name != 0),
+      wants_timestamps_(owner.cqs()[cq].wants_timestamps),
       owner_(owner),
       cq_(cq),
-      cq_serial_(owner.tables().cqs[cq].serial) {}
+      cq_serial_(owner.cqs()[cq].serial) {}
 
 void LaneWriter::read_progress() {
   entries_consumed_ = lane_.entries_consumed.load();
@@ -71,7 +71,7 @@ void LaneWriter::tell_owner(bool solicited) {
   }
   if (produced_ - entries_consumed_ <= capacity_) return;
   read_progress();
-  capacity_ = owner_.tables().cqs[cq_].capacity.load();
+  capacity_ = owner_.cqs()[cq_].capacity.load();
   if (produced_ - entries_consumed_ > capacity_) owner_.notify_cq(cq_);  // It has overrun, and may never poll.
 }
 

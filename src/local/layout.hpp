@@ -40,10 +40,4 @@ inline constexpr std::uint64_t kRelaysOffset = device::kTransportOffset + device
 inline constexpr std::uint64_t kLanesOffset = kRelaysOffset + fabric::kSlotCount * kRelaySpacing;
 static_assert(kLanesOffset + kMaxLanes * kLaneSpacing <= device::kDeviceEnd);
 
-template <class T>
-Result<T*> map_at(device::ProcessView& view, std::uint64_t offset) {
-  VERBENA_TRY_LET(address, view.map(offset));
-  return reinterpret_cast<T*>(address);
-}
-
 }  // namespace verbena::local

@@ -7,7 +7,7 @@
 namespace verbena::local {
 
 Result<std::shared_ptr<Peer>> Peer::open(device::Device& device, std::shared_ptr<device::ProcessView> view) {
-  VERBENA_TRY_LET(local_tables, map_at<LocalTables>(*view, device::kTransportOffset));
+  VERBENA_TRY_LET(local_tables, view->map<LocalTables>(device::kTransportOffset));
   // Before this the peer has no QP, and what is read of it here would be out of date.
   if (local_tables->guard_address.load() == 0) return Error{EAGAIN, "the process has not opened the device yet"};
   VERBENA_TRY_LET(extent_views, os::Mapping::anonymous(kMaxExtents * sizeof(ExtentView)));
@@ -34,7 +34,8 @@ Result<std::shared_ptr<LaneWriter>> Peer::lane_to(std::uint32_t cq) {
 Result<std::shared_ptr<LaneWriter>> Peer::open_lane_to(std::uint32_t cq) {
   const std::scoped_lock lock{mutex_};
   std::shared_ptr<LaneWriter>& lane = lanes_[cq];
-  if (!lane || lane->cq_serial() != tables_.cqs[cq].serial) {
+  VERBENA_TRY_LET(record, view_->cqs().map(cq));
+  if (!lane || lane->cq_serial() != record->serial) {
     VERBENA_TRY_LET(opened, LaneWriter::open(*view_, local_tables_, cq, device_.process()));
     lane = std::move(opened);
   }

@@ -5,7 +5,7 @@ namespace verbena::local {
 Result<bool> RelayClient::acquire() {
   if (is_held_.exchange(true, std::memory_order_acquire)) return false;
   if (relay_ == nullptr) {
-    const auto mapped = map_at<Relay>(owner_, relay_offset(slot_));
+    const auto mapped = owner_.map<Relay>(relay_offset(slot_));
     if (!mapped) {
       release();
       return mapped.error();

@@ -14,7 +14,7 @@ void RelayServer::serve_if_asked() {
 void RelayServer::serve() {
   const std::scoped_lock locked{lock_};
   tables_.relays_in_use.take_each([this](std::uint32_t slot) {
-    const auto relay = map_at<Relay>(device_.view(), relay_offset(slot));
+    const auto relay = device_.view().map<Relay>(relay_offset(slot));
     if (relay) return serve(**relay);
     tables_.relays_in_use.insert(slot);
     report(Error{0, "a peer's request has to wait"}, relay.error());
@@ -40,8 +40,8 @@ void RelayServer::serve(Relay& relay) {
 RelayChunk::Answer RelayServer::perform(const RelayChunk& chunk, std::byte* data) {
   const std::uint32_t key = device::key_index(chunk.key);
   const device::Visit visit{device_.responder_visitor(), chunk.gate.queue, key};
-  const device::QueueStatus status = device_.tables().status_of(chunk.gate.queue);
-  const device::KeyRecord& record = device_.tables().keys[key];
+  const device::QueueStatus status = device_.view().status_of(chunk.gate.queue);
+  const device::KeyRecord& record = device_.view().keys()[key];
   if (status.epoch != chunk.gate.epoch || !status.receives() ||
       (record.lkey.load() != chunk.key && record.rkey.load() != chunk.key)) {
     return RelayChunk::Answer::revoked;

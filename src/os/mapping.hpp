@@ -8,11 +8,13 @@
 
 namespace verbena::os {
 
+inline constexpr std::size_t kLargestPageSize = 64 << 10;
 std::size_t page_size();
 inline std::uint64_t page_floor(std::uint64_t value) { return value & ~std::uint64_t{page_size() - 1}; }
 inline std::uint64_t page_ceiling(std::uint64_t value) { return page_floor(value + page_size() - 1); }
 
-// Owns a range of mapped memory.
+// Owns a range of mapped memory. The program's mlockall(MCL_FUTURE) does not apply to it, since that would give memory
+// to every page of a sparse table and count it against the program's limit.
 class Mapping {
  public:
   Mapping() = default;

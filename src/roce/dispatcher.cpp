@@ -89,7 +89,7 @@ void Dispatcher::drop(Counter counter, const udp::Received& received, const Erro
   device::VisitorRecord& visitor =
       home == device_.shared_view() ? device_.responder_visitor() : home->tables().visitors[device_.slot()];
   const device::Visit visit{visitor, device::QueueId::of_qp(index), device::kNoKey};
-  device::QpRecord& record = home->tables().qps[index];
+  device::QpRecord& record = home->qps()[index];
   const Addressee qp{home, number, record, record.status.load(),
                      origin_ == Origin::poll ? device::PageCheck::For::caller : device::PageCheck::For::peer};
   if (!qp.status.exists()) return drop(Counter::dropped_no_qp);
@@ -117,9 +117,9 @@ void Dispatcher::drop(Counter counter, const udp::Received& received, const Erro
 }
 
 inline void Dispatcher::take_request(const Addressee& qp, const udp::Received& received) {
-  const Result<WireTables*> tables = wire_tables_of(*qp.home);
-  if (!tables) return drop(Counter::dropped_busy);
-  Responding& responding = (*tables)->qps[device::index_of_number(qp.number)];
+  const Result<Responding*> mapped = map_responding(*qp.home, device::index_of_number(qp.number));
+  if (!mapped) return drop(Counter::dropped_busy);
+  Responding& responding = **mapped;
   if (received.packet.service == Service::xrc) return take_xrc_request(qp, responding, received);
   Target{station_, xrc_claims_, qp, responding.state, received}.take(batches_);
 }

@@ -1,13 +1,13 @@
 #pragma once
 
-#include "device/tables.hpp"
+#include "device/process_view.hpp"
 #include "roce/responder.hpp"
 
 // This transport's part of a process file.
 namespace verbena::roce {
 
 // The receiving half of a connected QP. That of an XRC target is run by whichever process has the packet's SRQ.
-struct Responding {
+struct alignas(1024) Responding {
   std::atomic<std::uint64_t> holder;  // The fabric::ProcessId that is running an XRC target, or 0.
 
   struct State {
@@ -21,15 +21,13 @@ struct Responding {
   } state;
 };
 
-struct WireTables {
-  udp::Counters counters;
-  std::array<Responding, device::kMaxQp> qps;
-};
-static_assert(sizeof(WireTables) <= device::kTransportOffset - device::kWireOffset);
+inline constexpr std::uint64_t kCountersOffset = device::kWireOffset;
+inline constexpr std::uint64_t kRespondingOffset = kCountersOffset + device::FileWindows::kSmallest;
+static_assert(std::has_single_bit(sizeof(Responding)) &&
+              kRespondingOffset + device::kMaxQp * sizeof(Responding) <= device::kTransportOffset);
 
-inline Result<WireTables*> wire_tables_of(device::ProcessView& view) {
-  VERBENA_TRY_LET(start, view.map(device::kWireOffset));
-  return reinterpret_cast<WireTables*>(start);
+inline Result<Responding*> map_responding(device::ProcessView& view, std::uint32_t qp_index) {
+  return view.map<Responding>(kRespondingOffset + qp_index * sizeof(Responding));
 }
 
 }  // namespace verbena::roce

@@ -10,11 +10,11 @@ namespace {
 
 class RoceTransport final : public device::Transport {
  public:
-  RoceTransport(device::Device& device, std::unique_ptr<device::Transport> in_memory, WireTables& tables,
+  RoceTransport(device::Device& device, std::unique_ptr<device::Transport> in_memory, udp::Counters& counters,
                 udp::Sender sender, udp::Receiver receiver)
       : session_(device.session()),
         in_memory_(std::move(in_memory)),
-        station_(device, tables, std::move(sender)),
+        station_(device, counters, std::move(sender)),
         reception_(station_, *in_memory_, std::move(receiver)),
         groups_(session_, reception_) {}
 
@@ -43,7 +43,7 @@ class RoceTransport final : public device::Transport {
   void detach_from_group(const IpAddress& gid, std::uint32_t qp_number) override { groups_.detach(gid, qp_number); }
 
   void discard_state_of(device::IndexRange free_qps) override {
-    station_.device().view().discard_records<Responding>(device::kWireOffset + offsetof(WireTables, qps), free_qps);
+    station_.device().view().discard_records<Responding>(kRespondingOffset, free_qps);
   }
 
   void before_exit() override { reception_.before_exit(); }
@@ -91,12 +91,12 @@ Result<std::unique_ptr<device::Transport>> make_transport(device::Device& device
   const udp::Instruments& instruments = device.session().settings().instruments;
   const bool segments = std::ranges::all_of(device.session().udp_port()->sockets(), udp::Socket::can_segment_from,
                                             &udp::Socket::endpoint);
-  VERBENA_TRY_LET(tables, wire_tables_of(device.view()));
-  VERBENA_TRY_LET(sender, udp::Sender::create(instruments, tables->counters, segments));
-  VERBENA_TRY_LET(receiver, udp::Receiver::create(tables->counters));
+  VERBENA_TRY_LET(counters, device.view().map<udp::Counters>(kCountersOffset));
+  VERBENA_TRY_LET(sender, udp::Sender::create(instruments, *counters, segments));
+  VERBENA_TRY_LET(receiver, udp::Receiver::create(*counters));
   VERBENA_TRY(receiver.capture(instruments.capture, device.session().udp_port()->sockets()));
   auto transport =
-      std::make_unique<RoceTransport>(device, std::move(in_memory), *tables, std::move(sender), std::move(receiver));
+      std::make_unique<RoceTransport>(device, std::move(in_memory), *counters, std::move(sender), std::move(receiver));
   VERBENA_TRY(transport->start());
   return std::unique_ptr<device::Transport>{std::move(transport)};
 }

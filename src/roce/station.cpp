@@ -11,9 +11,9 @@ constexpr std::size_t kIdleDestinationsKept = 1024;
 
 }  // namespace
 
-Station::Station(device::Device& device, WireTables& tables, udp::Sender sender)
+Station::Station(device::Device& device, udp::Counters& counters, udp::Sender sender)
     : device_(device),
-      tables_(tables),
+      counters_(counters),
       outlet_(device.session().udp_port()->sockets(), std::move(sender)),
       pages_(device.memory_map(), device.view().file_id()) {}
 

@@ -29,7 +29,7 @@ Target::Target(Station& station, XrcClaims& xrc_claims, const Addressee& qp, Res
       state_(state),
       received_(received),
       packet_(received.packet),
-      domain_{&device_.tables(), qp.record.pd, qp.record.serial} {}
+      domain_{&device_.view().keys(), qp.record.pd, qp.record.serial} {}
 
 void Target::take(std::uint64_t batch) {
   if (state_.epoch != qp_.status.epoch || !state_.has_seen_packet) [[unlikely]]
@@ -51,11 +51,11 @@ void Target::enter_xrc_srq() {
   const std::uint32_t index = device::index_of_number(packet_.srq);
   if (device::slot_of_number(packet_.srq) != device_.slot() || index >= device::kMaxSrq) return;
   srq_visit_.emplace(device_.responder_visitor(), device::QueueId::of_srq(index), device::kNoKey);
-  const device::SrqRecord& srq = device_.tables().srqs[index];
+  const device::SrqRecord& srq = device_.view().srqs()[index];
   const device::QueueStatus status = srq.status.load();
   if (!status.exists() || srq.xrc_domain != qp_.record.xrc_domain) return srq_visit_.reset();
   srq_epoch_ = status.epoch;
-  domain_ = {&device_.tables(), srq.pd, 0};
+  domain_ = {&device_.view().keys(), srq.pd, 0};
 }
 
 inline Verdict Target::check_xrc_srq() const {
@@ -174,7 +174,7 @@ Verdict Target::scatter(std::uint32_t offset, wire::Payload bytes) {
 Verdict Target::invalidate(std::uint32_t rkey) {
   const device::Visit visit{device_.responder_visitor(), device::QueueId::none(), device::key_index(rkey)};
   if (Verdict fault = check_invalidation(faults::kRemoteAccess, domain_, rkey)) return fault;
-  device_.tables().keys[device::key_index(rkey)].rkey.compare_exchange_strong(rkey, 0);
+  device_.view().keys()[device::key_index(rkey)].rkey.compare_exchange_strong(rkey, 0);
   return std::nullopt;
 }
 

@@ -8,6 +8,7 @@
 #include <filesystem>
 #include <fstream>
 #include <set>
+#include <sstream>
 
 #include "support/checks.hpp"
 
@@ -50,7 +51,17 @@ std::int64_t count_descriptors(pid_t pid) {
   return std::distance(std::filesystem::directory_iterator{folder_of(pid) / "fd"}, {});
 }
 
-std::int64_t count_mappings(pid_t pid) { return std::ranges::count(text_of(folder_of(pid) / "maps"), '\n'); }
+// A process file counts once, because its tables are mapped in pieces as they are used.
+std::int64_t count_mappings(pid_t pid) {
+  std::istringstream lines{text_of(folder_of(pid) / "maps")};
+  std::set<std::string> distinct;
+  for (std::string line; std::getline(lines, line);) {
+    std::string range, permissions, offset, device, inode, name;
+    std::istringstream{line} >> range >> permissions >> offset >> device >> inode >> name;
+    distinct.insert(name == "/memfd:verbena" ? inode : range);
+  }
+  return std::ssize(distinct);
+}
 
 std::int64_t bytes_in_process_files(const std::vector<pid_t>& pids) {
   std::int64_t bytes = 0;
