@@ -3,8 +3,7 @@
 #include <memory>
 
 #include "cm/per_process.hpp"
-#include "os/signals.hpp"
-#include "os/thread_in_sight.hpp"
+#include "os/thread.hpp"
 
 namespace verbena::cm {
 
@@ -17,12 +16,9 @@ Result<CallbackThread*> CallbackThread::get() {
 }
 
 Status CallbackThread::start() {
-  const os::AllSignalsBlocked inherited_by_the_thread;
-  const int code = pthread_create(
-      &thread_, nullptr, [](void* self) -> void* { static_cast<CallbackThread*>(self)->run(); }, this);
-  if (code != 0) return Error{code, "the thread for callbacks could not be started"};
-  pthread_setname_np(thread_, "verbena-cm");
-  pthread_detach(thread_);
+  const auto body = [](void* self) { static_cast<CallbackThread*>(self)->run(); };
+  VERBENA_TRY_LET(thread, os::start_thread("verbena-cm", os::ThreadRuns::callbacks, body, this));
+  thread_ = thread;
   return {};
 }
 
@@ -35,7 +31,6 @@ void CallbackThread::post(std::function<void()> work) {
 bool CallbackThread::is_current() const { return pthread_equal(thread_, pthread_self()) != 0; }
 
 void CallbackThread::run() {
-  os::keep_thread_in_sight();
   for (;;) {
     std::unique_lock lock{mutex_};
     posted_.wait(lock, [this] { return !queue_.empty(); });

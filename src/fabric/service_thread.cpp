@@ -1,15 +1,12 @@
 #include "fabric/service_thread.hpp"
 
-#include <pthread.h>
 #include <semaphore.h>
-#include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/c_boundary.hpp"
 #include "base/report.hpp"
-#include "os/signals.hpp"
-#include "os/thread_in_sight.hpp"
+#include "os/thread.hpp"
 
 namespace verbena::fabric {
 namespace {
@@ -35,12 +32,10 @@ void hold(std::atomic<std::uint32_t>& life, RobustList& list) {
   life.store(static_cast<std::uint32_t>(gettid()), std::memory_order_release);
 }
 
-void* serve(void* argument) {
+void serve(void* argument) {
   auto* start = static_cast<Start*>(argument);
   os::EventLoop& loop = start->loop;
   RobustList list{};
-  prctl(PR_SET_NAME, "verbena");
-  os::keep_thread_in_sight();
   hold(start->presence.life, list);
   sem_post(&start->holds_life);
   for (;;) {
@@ -56,15 +51,9 @@ void* serve(void* argument) {
 
 Status start_service_thread(os::EventLoop& loop, Presence& presence) {
   const NoCancellation no_cancellation;
-  const os::AllSignalsBlocked blocked;
   Start start{loop, presence};
   sem_init(&start.holds_life, 0, 0);
-  pthread_t thread{};
-  errno = pthread_create(&thread, nullptr, serve, &start);
-  // A verb's EAGAIN would promise that trying again helps.
-  if (errno == EAGAIN) return Error{ENOMEM, "the process has no memory for another thread, or is at its limit of them"};
-  if (errno != 0) return Error::from_errno("pthread_create");
-  pthread_detach(thread);
+  VERBENA_TRY(os::start_thread("verbena", os::ThreadRuns::own_code, serve, &start));
   TEMP_FAILURE_RETRY(sem_wait(&start.holds_life));
   return {};
 }

@@ -1,11 +1,9 @@
 #include "stream/mover.hpp"
 
 #include <sys/epoll.h>
-#include <sys/prctl.h>
 
 #include "base/c_boundary.hpp"
-#include "os/signals.hpp"
-#include "os/thread_in_sight.hpp"
+#include "os/thread.hpp"
 #include "stream/engine.hpp"
 #include "stream/host.hpp"
 #include "stream/reach.hpp"
@@ -58,18 +56,13 @@ Status Mover::start() {
   epoll_ = std::move(epoll);
   VERBENA_TRY(bell_.open());
   VERBENA_TRY(watch_input(epoll_.get(), bell_.fd()));
-  const os::AllSignalsBlocked blocked;
-  pthread_t thread{};
-  const auto body = [](void* self) -> void* { static_cast<Mover*>(self)->run(); };
-  VERBENA_TRY(checked("pthread_create", pthread_create(&thread, nullptr, body, this)));
-  pthread_detach(thread);
+  const auto body = [](void* self) { static_cast<Mover*>(self)->run(); };
+  VERBENA_TRY(os::start_thread("verbena-sockets", os::ThreadRuns::own_code, body, this));
   return {};
 }
 
 void Mover::run() {
   this_thread().depth = 1;
-  prctl(PR_SET_NAME, "verbena-sockets");
-  os::keep_thread_in_sight();
   for (;;) {
     const auto left =
         std::chrono::ceil<std::chrono::milliseconds>(next_tidying_.value_or(os::Instant{}) - os::Clock::now());

@@ -3,7 +3,8 @@
 //
 //   exchange server|client [race|overflow|uninitialised]
 //
-// The second word adds a real bug to the server, which a checker must still find.
+// The second word adds a real bug to the server, which a checker must still find. With TEST_END_MAIN_FIRST set, all
+// of it happens after the main thread has ended.
 #include <rdma/rdma_verbs.h>
 
 #include <array>
@@ -188,12 +189,23 @@ void run_client() {
   rdma_destroy_ep(id);
 }
 
-}  // namespace
-
-int main(int argc, char** argv) {
+void run(int argc, char** argv) {
   const std::string_view role = argc > 1 ? argv[1] : "";
   check(role == "server" || role == "client", "the first argument is server or client");
   role == "server" ? run_server() : run_client();
   if (argc > 2) commit(argv[2]);
   std::puts("exchanged");
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  if (std::getenv("TEST_END_MAIN_FIRST") != nullptr) {
+    std::thread{[=, main_thread = pthread_self()] {
+      pthread_join(main_thread, nullptr);
+      run(argc, argv);
+    }}.detach();
+    pthread_exit(nullptr);
+  }
+  run(argc, argv);
 }
