@@ -10,13 +10,13 @@
 #include <vector>
 
 #include "base/call_stack.hpp"
+#include "base/checkers.hpp"
 #include "base/error.hpp"
 #include "os/fd.hpp"
 
 namespace verbena::check {
 namespace {
 
-constexpr const char* kOwnProgram = "/proc/self/exe";
 constexpr std::uint64_t kLargestTable = 256 << 20;
 constexpr std::size_t kLongestName = 1024;
 
@@ -54,9 +54,12 @@ std::string demangled(const std::string& name) {
   return plain ? plain.get() : name;
 }
 
+// The main thread may have ended, but valgrind redirects only the name under /proc/self.
+const char* own_program() { return is_under_valgrind() ? "/proc/self/exe" : "/proc/thread-self/exe"; }
+
 std::string path_of_program() {
   std::string path(PATH_MAX, '\0');
-  path.resize(std::max<ssize_t>(readlink(kOwnProgram, path.data(), path.size()), 0));
+  path.resize(std::max<ssize_t>(readlink(own_program(), path.data(), path.size()), 0));
   return path;
 }
 
@@ -67,7 +70,7 @@ std::string describe_call(std::uintptr_t address) {
   if (module == nullptr) return Error{0, "{x}", address}.text();
   const bool is_program = module->l_name[0] == '\0';
   const std::uintptr_t offset = address - module->l_addr;
-  const std::string name = demangled(function_at(is_program ? kOwnProgram : module->l_name, offset));
+  const std::string name = demangled(function_at(is_program ? own_program() : module->l_name, offset));
   return (name.empty() ? "" : name + " at ") + (is_program ? path_of_program() : module->l_name) +
          Error{0, "+{x}", offset}.text();
 }

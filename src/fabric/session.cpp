@@ -125,7 +125,7 @@ class AgentSession final : public Session, private AgentLink::Listener {
     presence_ = std::move(mapping);
     slot_ = std::move(claim.socket);
     presence().id = {os::random_bits() << kSlotBits | claim.slot};
-    presence().pid_namespace = namespace_inode("/proc/self/ns/pid");
+    presence().pid_namespace = namespace_inode("/proc/thread-self/ns/pid");
     presence().pid = getpid();
     return {};
   }

@@ -16,7 +16,7 @@ constexpr std::size_t kMostFiles = 128;
 os::Fd find_file(const os::MappedArea& area) {
   if (area.name.starts_with("/dev/zero") || area.name.starts_with("/SYSV")) return {};  // These have neither.
   if (os::Fd file{open(area.name.c_str(), O_PATH | O_CLOEXEC)}; os::FileId::of(file.get()) == area.file) return file;
-  const std::unique_ptr<DIR, int (*)(DIR*)> descriptors{opendir("/proc/self/fd"), closedir};
+  const std::unique_ptr<DIR, int (*)(DIR*)> descriptors{opendir("/proc/thread-self/fd"), closedir};
   while (const dirent* entry = descriptors ? readdir(descriptors.get()) : nullptr) {
     const int fd = std::atoi(entry->d_name);
     if (os::FileId::of(fd) != area.file) continue;

@@ -43,7 +43,7 @@ bool copy_all(long call, int file, os::AddressRange memory, std::uint64_t offset
 bool for_each_touched_run(os::AddressRange pages, auto visit) {
   constexpr std::uint64_t kPresentOrSwapped = std::uint64_t{3} << 62;
   constexpr std::uint64_t kLongestRun = 16 << 20;
-  const os::Fd pagemap{open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC)};
+  const os::Fd pagemap{open("/proc/thread-self/pagemap", O_RDONLY | O_CLOEXEC)};
   const std::uint64_t page = os::page_size();
   std::array<std::uint64_t, 1024> entries;
   os::AddressRange run{pages.begin, pages.begin};

@@ -23,7 +23,7 @@ void Fd::reset(int fd) {
 
 Fd reopen(int fd, int flags) {
   const NoCancellation no_cancellation;
-  return Fd{open(("/proc/self/fd/" + std::to_string(fd)).c_str(), flags | O_CLOEXEC)};
+  return Fd{open(("/proc/thread-self/fd/" + std::to_string(fd)).c_str(), flags | O_CLOEXEC)};
 }
 
 }  // namespace verbena::os

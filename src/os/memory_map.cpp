@@ -18,7 +18,7 @@
 namespace verbena::os {
 namespace {
 
-constexpr const char* kMapsPath = "/proc/self/maps";
+constexpr const char* kMapsPath = "/proc/thread-self/maps";  // /proc/self is empty once the main thread has ended.
 
 // struct procmap_query, which the headers of older kernels lack.
 struct AreaQuery {

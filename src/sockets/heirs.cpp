@@ -92,7 +92,7 @@ void note_named_for_spawn(int fd) {
 }
 
 void inherit_at_load() {
-  const std::unique_ptr<DIR, int (*)(DIR*)> folder{opendir("/proc/self/fd"), closedir};
+  const std::unique_ptr<DIR, int (*)(DIR*)> folder{opendir("/proc/thread-self/fd"), closedir};
   if (!folder) return;
   std::vector<int> fds;
   while (const dirent* entry = readdir(folder.get())) {

@@ -131,7 +131,7 @@ fd_mask mask_of(int fd) { return static_cast<fd_mask>(1UL << (fd % kBitsOfAWord)
 // The kernel looks no further than its table of descriptors goes, and programs count on that to name a huge number.
 int readable_count(int count) {
   if (count <= std::max(FD_SETSIZE, Table::limit())) return count;
-  const std::unique_ptr<FILE, int (*)(FILE*)> status{std::fopen("/proc/self/status", "re"), std::fclose};
+  const std::unique_ptr<FILE, int (*)(FILE*)> status{std::fopen("/proc/thread-self/status", "re"), std::fclose};
   std::array<char, 256> line;
   int size = count;
   while (status && std::fgets(line.data(), line.size(), status.get()) != nullptr)

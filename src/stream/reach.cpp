@@ -62,7 +62,7 @@ bool may_use_io_uring() {
   static os::Instant looked;
   static bool has_found = false;
   if (has_found || os::Clock::now() - looked < kFreshFor) return has_found;
-  const std::unique_ptr<FILE, int (*)(FILE*)> maps{std::fopen("/proc/self/maps", "re"), std::fclose};
+  const std::unique_ptr<FILE, int (*)(FILE*)> maps{std::fopen("/proc/thread-self/maps", "re"), std::fclose};
   std::array<char, 512> line;
   while (maps && !has_found && std::fgets(line.data(), line.size(), maps.get()) != nullptr) {
     has_found = std::strstr(line.data(), "[io_uring]") != nullptr || std::strstr(line.data(), "/liburing") != nullptr;
