@@ -90,7 +90,7 @@ void Checker::retire(Queue& queue, std::uint32_t mark) {
 
 void Checker::before_inlining(os::AddressRange data) {
   const std::scoped_lock lock{mutex_};
-  guards_.lift_poison(data);
+  guards_.lift_from_destinations(data);
 }
 
 void Checker::on_send_posted(const device::WorkQueue& key, const device::SendRequest& posted) {

@@ -56,6 +56,17 @@ VERBENA_UNSANITIZED std::uint64_t digest_of(os::AddressRange range, std::uint64_
   return seed;
 }
 
+VERBENA_UNSANITIZED std::optional<std::uint64_t> first_change(os::AddressRange range, const std::byte* saved) {
+  std::uint64_t address = range.begin;
+  for (; range.end - address >= 8; address += 8, saved += 8) {
+    if (*reinterpret_cast<const Word*>(address) != *reinterpret_cast<const Word*>(saved)) break;
+  }
+  for (; address < range.end; ++address, ++saved) {
+    if (*reinterpret_cast<const std::byte*>(address) != *saved) return address;
+  }
+  return std::nullopt;
+}
+
 VERBENA_UNSANITIZED void fill_with_poison(os::AddressRange range) {
   for (std::uint64_t address = range.begin; address < range.end;) {
     if (starts_word(address, range.end)) {

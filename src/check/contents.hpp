@@ -10,6 +10,7 @@
 namespace verbena::check {
 
 std::uint64_t digest_of(os::AddressRange range, std::uint64_t seed);
+std::optional<std::uint64_t> first_change(os::AddressRange range, const std::byte* saved);
 
 void fill_with_poison(os::AddressRange range);
 std::optional<std::uint64_t> first_without_poison(os::AddressRange range);

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "check/contents.hpp"
+#include "device/limits.hpp"
 
 namespace verbena::check {
 namespace {
@@ -22,18 +23,20 @@ std::uint64_t digest_of(const Request& request) {
   return digest;
 }
 
-// Calls visit(piece, its part of the shadow).
-void with_shadow(const Request& request, auto visit) {
-  std::byte* part = request.shadow.get();
-  for (const Piece& piece : request.pieces) visit(piece, std::exchange(part, part + piece.range.size()));
+// Calls visit(piece, its part of `bytes`).
+void with_parts(const Request& request, std::byte* bytes, auto visit) {
+  for (const Piece& piece : request.pieces) visit(piece, std::exchange(bytes, bytes + piece.range.size()));
 }
 
-void poison(Request& request) {
-  if (!request.shadow) request.shadow = std::make_unique_for_overwrite<std::byte[]>(request.length());
-  with_shadow(request, [](const Piece& piece, std::byte* saved) {
+void save(Request& request) {
+  request.saved = std::make_unique_for_overwrite<std::byte[]>(request.length());
+  with_parts(request, request.saved.get(), [](const Piece& piece, std::byte* saved) {
     std::memcpy(saved, reinterpret_cast<const void*>(piece.range.begin), piece.range.size());
   });
-  for (const Piece& piece : request.pieces) fill_with_poison(piece.range);
+  // A datagram without a GRH leaves these bytes as they are.
+  if (request.shadow) {
+    std::memcpy(request.shadow.get(), request.saved.get(), std::min<std::uint64_t>(request.length(), device::kGrhSize));
+  }
 }
 
 }  // namespace
@@ -41,8 +44,11 @@ void poison(Request& request) {
 void Guards::file(Request& request, Guard guard) {
   request.guard = guard;
   if (guard == Guard::digest) request.digest = digest_of(request);
-  if (guard == Guard::poison) poison(request);
-  for (const Piece& piece : request.pieces) index_of(guard).add(piece.range, &request);
+  if (guard == Guard::poison || guard == Guard::snapshot) save(request);
+  for (const Piece& piece : request.pieces) {
+    if (guard == Guard::poison) fill_with_poison(piece.range);
+    index_of(guard).add(piece.range, &request);
+  }
 }
 
 void Guards::unfile(Request& request) {
@@ -59,7 +65,7 @@ bool Guards::is_alone(const Request& request) const {
 
 void Guards::on_posted(Request& request) {
   for (const Piece& piece : request.pieces)
-    request.kind == Request::Kind::read ? lift_all(piece.range) : lift_poison(piece.range);
+    request.kind == Request::Kind::read ? lift_all(piece.range) : lift_from_destinations(piece.range);
   if (request.kind == Request::Kind::send) {
     const bool may_change = std::ranges::any_of(request.pieces, [this](const Piece& piece) {
       return regions_.is_used_by_peers(piece.range) || direct_writers_.overlaps(piece.range);
@@ -67,7 +73,8 @@ void Guards::on_posted(Request& request) {
     return file(request, !may_change && is_accessible(request, false) ? Guard::digest : Guard::none);
   }
   const bool lands_directly = request.kind == Request::Kind::receive && !request.shadow;
-  file(request, !lands_directly && is_alone(request) && is_accessible(request, true) ? Guard::poison : Guard::none);
+  const Guard guard = request.kind == Request::Kind::read ? Guard::poison : Guard::snapshot;
+  file(request, !lands_directly && is_alone(request) && is_accessible(request, true) ? guard : Guard::none);
   if (request.kind == Request::Kind::receive && !lands_directly) return;
   for (const Piece& piece : request.pieces) {
     direct_writers_.add(piece.range, &request);
@@ -83,7 +90,7 @@ void Guards::on_read_finished(Request& read) {
 void Guards::deliver(Request& receive, std::uint32_t length) {
   if (!receive.shadow) return;
   lift(receive);
-  with_shadow(receive, [&](const Piece& piece, const std::byte* landed) {
+  with_parts(receive, receive.shadow.get(), [&](const Piece& piece, const std::byte* landed) {
     const std::uint32_t size = std::min<std::uint64_t>(length, piece.range.size());
     const Piece filled{{piece.range.begin, piece.range.begin + size}, piece.region};
     length -= size;
@@ -102,20 +109,23 @@ void Guards::forget(Request& request) {
 void Guards::lift(Request& request) {
   if (request.guard == Guard::none) return;
   if (request.guard == Guard::poison) {
-    with_shadow(request, [](const Piece& piece, const std::byte* saved) {
+    with_parts(request, request.saved.get(), [](const Piece& piece, const std::byte* saved) {
       if (is_accessible(piece, true)) replace_poison(piece.range, saved);
     });
   }
+  request.saved.reset();
   unfile(request);
   file(request, Guard::none);
 }
 
-void Guards::lift_poison(os::AddressRange range) {
-  for (Request* request : index_of(Guard::poison).find(range)) lift(*request);
+void Guards::lift_from_destinations(os::AddressRange range) {
+  for (const Guard guard : {Guard::poison, Guard::snapshot}) {
+    for (Request* request : index_of(guard).find(range)) lift(*request);
+  }
 }
 
 void Guards::lift_all(os::AddressRange range) {
-  lift_poison(range);
+  lift_from_destinations(range);
   for (Request* request : index_of(Guard::digest).find(range)) lift(*request);
 }
 
@@ -131,10 +141,12 @@ std::optional<std::uint64_t> Guards::find_change(const Request& request) {
   if (request.guard == Guard::digest) {
     return digest_of(request) != request.digest ? std::optional{request.pieces.front().range.begin} : std::nullopt;
   }
-  for (const Piece& piece : request.pieces) {
-    if (const auto written = first_without_poison(piece.range)) return written;
-  }
-  return std::nullopt;
+  std::optional<std::uint64_t> written;
+  with_parts(request, request.saved.get(), [&](const Piece& piece, const std::byte* saved) {
+    if (written) return;
+    written = request.guard == Guard::poison ? first_without_poison(piece.range) : first_change(piece.range, saved);
+  });
+  return written;
 }
 
 std::vector<Request*> Guards::requests_in(os::AddressRange range) const {

@@ -7,8 +7,10 @@
 
 namespace verbena::check {
 
-// Notices when a program touches the buffers of its requests. One that the device will write holds poison; of one that
-// it will read, or has written, a digest is kept. A buffer that another request or a peer may rightly use has neither.
+// Notices when a program touches the buffers of its requests. That of a READ holds poison until the READ starts. That
+// of a receive keeps its bytes, which a program may read until it lets the peer send, and a snapshot of it is kept. Of
+// one that the device will read, or has written, a digest is kept. A buffer that another request or a peer may rightly
+// use has no guard.
 class Guards {
  public:
   explicit Guards(const Regions& regions) : regions_(regions) {}
@@ -21,7 +23,7 @@ class Guards {
   void forget(Request& request);
 
   void lift(Request& request);
-  void lift_poison(os::AddressRange range);
+  void lift_from_destinations(os::AddressRange range);  // Of receives, and of READs that have not started.
   void lift_all(os::AddressRange range);
 
   // The first piece that is no longer the memory that was registered.
@@ -40,7 +42,7 @@ class Guards {
   bool is_alone(const Request& request) const;
 
   const Regions& regions_;
-  std::array<RangeIndex<Request>, 3> by_guard_;
+  std::array<RangeIndex<Request>, 4> by_guard_;
   RangeIndex<Request> direct_writers_;  // READs that have not finished, and receives without a shadow.
 };
 

@@ -10,7 +10,7 @@ struct Queue;
 struct Request {
   enum class Kind : std::uint8_t { send, read, receive };  // By what the device does with its buffers.
   enum class Stage : std::uint8_t { held, started, finished };
-  enum class Guard : std::uint8_t { none, poison, digest };
+  enum class Guard : std::uint8_t { none, poison, snapshot, digest };
 
   Kind kind;
   const char* name;
@@ -27,7 +27,8 @@ struct Request {
 
   Guard guard = Guard::none;
   std::uint64_t digest = 0;
-  // What the poison has replaced. A message lands here, and reaches the buffers only when its completion is polled.
+  std::unique_ptr<std::byte[]> saved;  // What the buffers held at the post, under poison or a snapshot.
+  // A message lands here, and reaches the buffers only when its completion is polled.
   std::unique_ptr<std::byte[]> shadow;
 
   std::uint64_t length() const {

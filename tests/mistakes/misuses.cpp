@@ -128,8 +128,21 @@ PROGRAM(reads_before_completion) {
   std::strcpy(pair.b.memory, "there was more here");
   pair.b.post_receive(64);
   send_text(pair.a, "hello");
-  EXPECT(std::memcmp(pair.b.memory, "\x0d\xf0\xdd\xba\x0d\xf0\xdd\xba", 8) == 0);
+  EXPECT(std::strcmp(pair.b.memory, "there was more here") == 0);
   EXPECT(succeeds(pair.b) && std::strcmp(pair.b.memory, "hello was more here") == 0);
+}
+
+PROGRAM(reads_message_after_posting_again) {
+  for (const bool has_srq : {false, true}) {
+    Pair pair{{}, {.has_srq = has_srq}};
+    pair.b.post_receive(64);
+    send_text(pair.a, "hello");
+    EXPECT(succeeds(pair.b));
+    pair.b.post_receive(64);
+    EXPECT(std::strcmp(pair.b.memory, "hello") == 0);
+    send_text(pair.a, "again");
+    EXPECT(succeeds(pair.b) && std::strcmp(pair.b.memory, "again") == 0);
+  }
 }
 
 PROGRAM(shares_one_buffer) {

@@ -49,13 +49,13 @@ def test_keeps_a_status_that_is_not_zero():
     assert "finding:" in run("has_finding_and_fails", CHECK, 3)
 
 
-def test_a_receive_holds_poison_until_it_is_polled():
+def test_a_receive_keeps_its_old_bytes_until_it_is_polled():
     assert run("reads_before_completion", CHECK) == ""
 
 
 @pytest.mark.parametrize("seed", ["1", "2", "3"])
 @pytest.mark.parametrize("program", [
     "shares_one_buffer", "peer_uses_receive_buffer", "reuses_buffer_after_reply", "frees_after_moving_to_error",
-    "registers_anew_after_unmapping"])
+    "registers_anew_after_unmapping", "reads_message_after_posting_again"])
 def test_is_silent_on(program, seed):
     assert run(program, {"VERBENA_CHECK": seed}) == ""
