@@ -1,5 +1,6 @@
 """Verbena's threads neither keep a process alive nor take what is the program's."""
 import os
+import resource
 from pathlib import Path
 
 import pytest
@@ -29,6 +30,13 @@ def test_the_process_ends_after_a_socket_has_moved(host):
 
 def test_a_callback_has_a_usual_stack_beside_large_thread_local_storage(host):
     assert host.run(*CALLBACK_HOST) == "called back\n"
+
+
+def test_threads_start_under_mlockall_and_lock_no_stack(host):
+    limit = 8 << 20
+    if 0 <= resource.getrlimit(resource.RLIMIT_MEMLOCK)[1] < limit:
+        pytest.skip("this user may lock less than the usual 8 MiB")
+    assert host.run("prlimit", f"--memlock={limit}", *CALLBACK_HOST, "locked") == "called back\n0\n"
 
 
 @pytest.mark.parametrize("options", ["", "--transport roce", "--check"])
