@@ -4,6 +4,10 @@ set(VERBENA_INSTALL_LIB_DIR lib/verbena)
 set(VERBENA_BIN_DIR ${PROJECT_BINARY_DIR}/bin)
 set(VERBENA_LIB_DIR ${PROJECT_BINARY_DIR}/${VERBENA_INSTALL_LIB_DIR})
 
+# All that `cmake --install` needs, without the tests and benchmarks; and the part of it that the command preloads.
+add_custom_target(installed)
+add_custom_target(preloaded)
+
 # A folder of src/ that is linked into the libraries and programs above it.
 function(verbena_layer name)
   cmake_parse_arguments(PARSE_ARGV 1 ARG "" "" "SOURCES;USES")
@@ -26,8 +30,11 @@ function(verbena_shared_library name)
   set_target_properties(${name} PROPERTIES BUILD_WITH_INSTALL_RPATH ON)
   if(DEFINED ARG_SOVERSION)
     set_target_properties(${name} PROPERTIES SOVERSION ${ARG_SOVERSION})
-    set(export EXPORT VerbenaTargets) # One without a version is only ever preloaded.
+    set(export EXPORT VerbenaTargets)
+  else()
+    add_dependencies(preloaded ${name}) # One without a version is only ever preloaded.
   endif()
+  add_dependencies(installed ${name})
   install(TARGETS ${name} ${export} LIBRARY DESTINATION ${VERBENA_INSTALL_LIB_DIR})
 endfunction()
 

@@ -1,6 +1,7 @@
 # What is installed besides the shared libraries, which verbena_shared_library() installs.
 install(TARGETS verbena EXPORT VerbenaTargets RUNTIME DESTINATION bin)
 install(TARGETS verbena-agent RUNTIME DESTINATION ${VERBENA_INSTALL_LIB_DIR})
+add_dependencies(installed verbena verbena-agent)
 # These two work only with the libraries of the same build. The others take whichever libibverbs the program gets.
 set_target_properties(verbena_cm rdmacm PROPERTIES INSTALL_RPATH $ORIGIN)
 
@@ -16,6 +17,7 @@ else()
     DEPENDS verbena make_manual help_to_roff.awk manual_ending.roff
     VERBATIM)
   add_custom_target(manual ALL DEPENDS verbena.1)
+  add_dependencies(installed manual)
   install(FILES ${CMAKE_CURRENT_BINARY_DIR}/verbena.1 DESTINATION share/man/man1)
 endif()
 

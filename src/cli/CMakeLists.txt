@@ -9,4 +9,4 @@ set_target_properties(verbena PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${VERBENA_BIN_
 # Its libraries take long to optimise or instrument, and it runs for a moment.
 target_compile_options(verbena PRIVATE -O0 -fno-sanitize=all)
 target_compile_definitions(verbena PRIVATE VERSION="${PROJECT_VERSION}")
-add_dependencies(verbena ibverbs rdmacm verbena-agent verbena-sysfs verbena-sockets)
+add_dependencies(verbena ibverbs rdmacm verbena-agent preloaded)

@@ -17,9 +17,10 @@ def output_of(*command, **how):
     return done.stdout
 
 
-def make(source, tree, *options):
+def make(source, tree, *options, target="all"):
     output_of("cmake", "-S", source, "-B", tree, "-G", "Ninja", *options)
-    output_of("cmake", "--build", tree, "--parallel", os.environ.get("CMAKE_BUILD_PARALLEL_LEVEL", os.cpu_count()))
+    output_of("cmake", "--build", tree, "--target", target,
+              "--parallel", os.environ.get("CMAKE_BUILD_PARALLEL_LEVEL", os.cpu_count()))
 
 
 def publish(folder):
@@ -43,7 +44,7 @@ def ship(folder, url, *options):
     clone, prefix, packages = folder / "clone", folder / "prefix", folder / "packages"
     tree = clone / "build" / "release"
     output_of("git", "clone", url, clone)
-    make(clone, tree, "-DVERBENA_WERROR=ON", *options)
+    make(clone, tree, "-DVERBENA_WERROR=ON", *options, target="installed")  # As `./dev build` does.
     output_of("cmake", "--install", tree, "--prefix", prefix)
     output_of("cpack", "-B", packages, cwd=tree)
     shutil.rmtree(clone)
