@@ -40,7 +40,7 @@ std::optional<long> read_setting(const char* path) {
 
 Finding try_installation() {
   const auto parts = check_environment();
-  const auto variables = parts ? loader_variables(*parts, Loading::by_search_path) : parts.error();
+  const auto variables = parts ? loader_variables(*parts) : parts.error();
   return variables ? Finding{} : broken(variables.error());
 }
 

@@ -11,7 +11,8 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* kSysfsLibrary = "libverbena-sysfs.so";
-constexpr const char* kDeviceLibraries[] = {kSysfsLibrary, "libibverbs.so.1", "librdmacm.so.1"};
+constexpr const char* kForwardingLibrary = "libverbena-forward.so";
+constexpr const char* kDeviceLibraries[] = {kSysfsLibrary, kForwardingLibrary, "libibverbs.so.1", "librdmacm.so.1"};
 constexpr const char* kSocketsLibrary = "libverbena-sockets.so";
 
 Result<fs::path> library_folder() {
@@ -49,6 +50,11 @@ void put_first(Variables& variables, const char* name, const std::string& item) 
   list = list.empty() ? item : item + ':' + list;
 }
 
+void put_last(Variables& variables, const char* name, const std::string& item) {
+  std::string& list = take_out(variables, name, item);
+  list = list.empty() ? item : list + ':' + item;
+}
+
 // LD_PRELOAD splits at spaces, and a bare name is looked up in LD_LIBRARY_PATH.
 std::string name_for_preloading(const fs::path& library) {
   return library.native().find(' ') == std::string::npos ? library : library.filename();
@@ -58,13 +64,11 @@ void preload(Variables& variables, const fs::path& library) {
   put_first(variables, "LD_PRELOAD", name_for_preloading(library));
 }
 
-Status add_device(Variables& variables, const fs::path& folder, Loading loading) {
+Status add_device(Variables& variables, const fs::path& folder) {
   for (const char* library : kDeviceLibraries) VERBENA_TRY(check_present(folder, library));
   put_first(variables, "LD_LIBRARY_PATH", folder);
-  if (loading == Loading::by_preloading) {
-    preload(variables, folder / "librdmacm.so.1");
-    preload(variables, folder / "libibverbs.so.1");
-  }
+  // A library that the user has preloaded may wrap the verbs.
+  put_last(variables, "LD_PRELOAD", name_for_preloading(folder / kForwardingLibrary));
   preload(variables, folder / kSysfsLibrary);
   return {};
 }
@@ -88,10 +92,10 @@ std::string shell_quoted(const std::string& text) {
 
 }  // namespace
 
-Result<Variables> loader_variables(Parts parts, Loading loading) {
+Result<Variables> loader_variables(Parts parts) {
   VERBENA_TRY_LET(folder, library_folder());
   Variables variables;
-  VERBENA_TRY(parts.device ? add_device(variables, folder, loading) : remove_device(variables, folder));
+  VERBENA_TRY(parts.device ? add_device(variables, folder) : remove_device(variables, folder));
   if (parts.sockets) {
     VERBENA_TRY(check_present(folder, kSocketsLibrary));
     preload(variables, folder / kSocketsLibrary);

@@ -84,11 +84,11 @@ struct Applied {
   Parts parts;
 };
 
-Result<Applied> apply(const CLI::App& command, Loading loading) {
+Result<Applied> apply(const CLI::App& command) {
   VERBENA_TRY_LET(variables, chosen_settings(command));
   set_all(variables);
   VERBENA_TRY_LET(parts, check_environment());
-  VERBENA_TRY_LET(loader, loader_variables(parts, loading));
+  VERBENA_TRY_LET(loader, loader_variables(parts));
   set_all(loader);
   variables.merge(loader);
   return Applied{variables, parts};
@@ -97,15 +97,11 @@ Result<Applied> apply(const CLI::App& command, Loading loading) {
 int run_program(const CLI::App& command, char** program) {
   if (program[0] == nullptr) return fail("no program to run, as in: verbena run -- ibv_devinfo");
   const ProgramTraits traits = inspect_program(program[0]);
-  const auto applied = apply(command, traits.has_rpath ? Loading::by_preloading : Loading::by_search_path);
+  const auto applied = apply(command);
   if (!applied) return fail(applied.error().text());
   if (traits.is_static || traits.gains_privileges) {
     fmt::print(stderr, "verbena: warning: {} {}, so it will not load Verbena's libraries\n", program[0],
                traits.is_static ? "is statically linked" : "is setuid, setgid or has file capabilities");
-  }
-  if (traits.has_rpath && applied->parts.device && applied->variables.at("LD_PRELOAD").starts_with("lib")) {
-    fmt::print(stderr, "verbena: warning: {} has an RPATH, which wins while Verbena's folder has a space in its name\n",
-               program[0]);
   }
   if (traits.is_go && !traits.is_static && applied->parts.sockets) {
     fmt::print(stderr,
@@ -122,7 +118,7 @@ int run_program(const CLI::App& command, char** program) {
 }
 
 int print_environment(const CLI::App& command) {
-  const auto applied = apply(command, Loading::by_search_path);
+  const auto applied = apply(command);
   if (!applied) return fail(applied.error().text());
   fmt::print("{}", shell_exports(applied->variables));
   return std::fflush(stdout) == 0 ? 0 : fail(Error::from_errno("write").text());

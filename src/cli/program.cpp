@@ -82,7 +82,6 @@ void inspect_linking(const os::Fd& file, ProgramTraits& traits) {
     if (segment.p_type == PT_DYNAMIC) tags = dynamic_tags(file, segment);
   }
   traits.is_static = !has_interpreter && !tags.contains(DT_SONAME);  // The loader itself has a name and no interpreter.
-  traits.has_rpath = tags.contains(DT_RPATH) && !tags.contains(DT_RUNPATH);
 }
 
 }  // namespace

@@ -8,7 +8,6 @@ namespace verbena::cli {
 struct ProgramTraits {
   bool is_static = false;
   bool gains_privileges = false;  // Setuid, setgid or file capabilities: the loader then ignores the environment.
-  bool has_rpath = false;
   bool is_go = false;
 };
 

@@ -110,7 +110,7 @@ def test_doing_it_twice_changes_nothing_and_keeps_what_was_there():
     before = "export LD_LIBRARY_PATH=/a:/b LD_PRELOAD=libm.so.6 ASAN_OPTIONS=verbosity=1;"
     show = "printenv LD_LIBRARY_PATH LD_PRELOAD ASAN_OPTIONS"
     once = shell(f"{before} verbena run -- {show}")
-    assert re.fullmatch(r"[^:]+:/a:/b\n[^:]+:libm.so.6\n[^:]+:verbosity=1\n", once)
+    assert re.fullmatch(r"[^:]+:/a:/b\n([^:]+:)+libm.so.6:[^:]+forward.so\n[^:]+:verbosity=1\n", once)
     assert shell(f"{before} verbena run -- verbena run -- {show}") == once
     assert shell(f'{before} eval "$(verbena env)"; eval "$(verbena env)"; {show}') == once
 
@@ -140,12 +140,6 @@ def test_warns_of_a_setuid_program():
     if not os.stat(shutil.which("mount")).st_mode & 0o4000:
         pytest.skip("mount is not setuid here")
     assert "mount is setuid" in verbena("run", "mount", "--version").stderr
-
-
-def test_reaches_a_program_whose_rpath_names_another_libibverbs(host, tmp_path):
-    system = Path(shell("gcc -print-file-name=libibverbs.so").strip()).resolve().parent
-    program = compile_c(tmp_path / "program", PRINT_DEVICE, "-libverbs", f"-Wl,--disable-new-dtags,-rpath,{system}")
-    assert host.run(program) == "verbena0\n"
 
 
 @pytest.mark.parametrize("sanitizer", ["address", "thread"])
