@@ -1,5 +1,5 @@
 // The agent owns what a kernel would: ports, the routing of CM messages, and each process's memory descriptors. The
-// first process of a fabric starts it, and it leaves after the last.
+// first process of a fabric has it started, and it leaves after the last.
 #include <fcntl.h>
 #include <sched.h>
 #include <sys/resource.h>

@@ -3,10 +3,15 @@ find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
 add_executable(verbena
-  doctor.cpp environment.cpp fabrics.cpp fault.cpp main.cpp options.cpp program.cpp stat.cpp supervisor.cpp survey.cpp)
+  descendants.cpp doctor.cpp environment.cpp fabrics.cpp fault.cpp main.cpp options.cpp program.cpp starter.cpp
+  stat.cpp supervisor.cpp survey.cpp)
 target_link_libraries(verbena PRIVATE verbena_device CLI11::CLI11 fmt::fmt-header-only nlohmann_json::nlohmann_json)
 set_target_properties(verbena PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${VERBENA_BIN_DIR})
 # Its libraries take long to optimise or instrument, and it runs for a moment.
 target_compile_options(verbena PRIVATE -O0 -fno-sanitize=all)
+if(NOT VERBENA_SANITIZE)
+  # The program waits for it, and loading libstdc++ is much of that time.
+  target_link_options(verbena PRIVATE -static-libstdc++ -static-libgcc LINKER:--gc-sections LINKER:--as-needed)
+endif()
 target_compile_definitions(verbena PRIVATE VERSION="${PROJECT_VERSION}")
 add_dependencies(verbena ibverbs rdmacm verbena-agent preloaded)

@@ -15,18 +15,6 @@ constexpr const char* kForwardingLibrary = "libverbena-forward.so";
 constexpr const char* kDeviceLibraries[] = {kSysfsLibrary, kForwardingLibrary, "libibverbs.so.1", "librdmacm.so.1"};
 constexpr const char* kSocketsLibrary = "libverbena-sockets.so";
 
-Result<fs::path> library_folder() {
-  std::error_code error;
-  const fs::path self = fs::read_symlink("/proc/self/exe", error);
-  if (error) return Error{error.value(), "/proc/self/exe cannot be read, so the libraries cannot be found"};
-  const fs::path folder = self.parent_path().parent_path() / "lib" / "verbena";
-  if (folder.native().find_first_of(":;") != std::string::npos) {
-    return Error{EINVAL, "the loader cannot search a folder with ':' or ';' in its name: {}",
-                 std::string_view{folder.native()}};
-  }
-  return folder;
-}
-
 // Without this check a program would quietly load the system's libraries.
 Status check_present(const fs::path& folder, const char* library) {
   std::error_code error;
@@ -91,6 +79,18 @@ std::string shell_quoted(const std::string& text) {
 }
 
 }  // namespace
+
+Result<fs::path> library_folder() {
+  std::error_code error;
+  const fs::path self = fs::read_symlink("/proc/self/exe", error);
+  if (error) return Error{error.value(), "/proc/self/exe cannot be read, so the libraries cannot be found"};
+  const fs::path folder = self.parent_path().parent_path() / "lib" / "verbena";
+  if (folder.native().find_first_of(":;") != std::string::npos) {
+    return Error{EINVAL, "the loader cannot search a folder with ':' or ';' in its name: {}",
+                 std::string_view{folder.native()}};
+  }
+  return folder;
+}
 
 Result<Variables> loader_variables(Parts parts) {
   VERBENA_TRY_LET(folder, library_folder());

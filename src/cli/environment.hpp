@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <map>
 #include <string>
 
@@ -15,6 +16,9 @@ struct Parts {
   bool sockets = false;
   bool checks = false;
 };
+
+// Where the libraries and the agent lie.
+Result<std::filesystem::path> library_folder();
 
 // The variables that make programs load Verbena, built on their present values. Setting them twice changes nothing.
 Result<Variables> loader_variables(Parts parts);

@@ -1,4 +1,4 @@
-// The `verbena` command. `run` only sets variables and becomes the program: arguments, signals and the exit status
+// The `verbena` command. `run` sets variables and becomes the program: arguments, signals and the exit status
 // need no passing on, except under --check.
 #include <fmt/format.h>
 #include <unistd.h>
@@ -13,6 +13,7 @@
 #include "cli/fault.hpp"
 #include "cli/options.hpp"
 #include "cli/program.hpp"
+#include "cli/starter.hpp"
 #include "cli/stat.hpp"
 #include "cli/supervisor.hpp"
 #include "fabric/settings.hpp"
@@ -94,7 +95,7 @@ Result<Applied> apply(const CLI::App& command) {
   return Applied{variables, parts};
 }
 
-int run_program(const CLI::App& command, char** program) {
+int run_program(const CLI::App& command, std::span<char*> arguments, char** program) {
   if (program[0] == nullptr) return fail("no program to run, as in: verbena run -- ibv_devinfo");
   const ProgramTraits traits = inspect_program(program[0]);
   const auto applied = apply(command);
@@ -108,6 +109,7 @@ int run_program(const CLI::App& command, char** program) {
                "verbena: warning: {} is a Go program, which makes its own system calls, so its sockets stay on TCP\n",
                program[0]);
   }
+  if (applied->parts.device) leave_starter(arguments);
   if (applied->parts.checks) {
     if (const Status supervised = supervise_findings(); !supervised) return fail(supervised.error().text());
   }
@@ -221,7 +223,7 @@ int run_command(int argc, char** argv) {
     return fail(fmt::format("{} (see verbena --help)", error.what()));
   }
   if (status) return *status;
-  if (run) return run_program(run, split.program);
+  if (run) return run_program(run, {argv, argv + argc}, split.program);
   if (env) return print_environment(env);
   fmt::print(stderr, "{}", app.help());
   return kOwnFailure;

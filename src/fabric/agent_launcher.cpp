@@ -16,6 +16,8 @@
 #include <system_error>
 
 #include "base/c_boundary.hpp"
+#include "fabric/identity.hpp"
+#include "fabric/rendezvous.hpp"
 #include "os/fd.hpp"
 #include "os/mapping.hpp"
 #include "os/signals.hpp"
@@ -95,18 +97,19 @@ Status await_status(const std::string& path, const os::Fd& status_pipe) {
   return Error{status, "the agent cannot start: {}", std::string_view{detail}};
 }
 
-std::string agent_path() {
-  Dl_info loaded{.dli_fname = ""};
-  dladdr(reinterpret_cast<void*>(&agent_path), &loaded);
-  std::array<char, PATH_MAX> resolved{};
-  const std::string file = realpath(loaded.dli_fname, resolved.data()) != nullptr ? resolved.data() : loaded.dli_fname;
-  return file.substr(0, file.rfind('/') + 1) + "verbena-agent";
-}
-
 }  // namespace
 
-std::vector<std::string> agent_command(const Settings& settings) {
-  std::vector<std::string> command{agent_path()};
+std::string own_folder() {
+  Dl_info loaded{.dli_fname = ""};
+  dladdr(reinterpret_cast<void*>(&await_status), &loaded);
+  std::array<char, PATH_MAX> resolved{};
+  const std::string file = realpath(loaded.dli_fname, resolved.data()) != nullptr ? resolved.data() : loaded.dli_fname;
+  const std::size_t slash = file.rfind('/');
+  return slash == std::string::npos ? "." : file.substr(0, slash);
+}
+
+std::vector<std::string> agent_command(const Settings& settings, const std::string& folder) {
+  std::vector<std::string> command{folder + "/verbena-agent"};
   if (settings.is_networked()) {
     for (const char* variable : {kAddressVariable, kTransportVariable, kUdpPortVariable, kFaultVariable,
                                  kCaptureVariable, udp::kInstrumentsVariable}) {
@@ -117,7 +120,13 @@ std::vector<std::string> agent_command(const Settings& settings) {
   return command;
 }
 
-Status launch_agent(const std::vector<std::string>& command) {
+std::string starter_key(std::string_view mark, const std::vector<std::string>& command) {
+  std::string text{mark};
+  for (const std::string& argument : std::span{command}.subspan(1)) text.append(1, '\0').append(argument);
+  return std::to_string(hash_of(text));
+}
+
+Status spawn_agent(const std::vector<std::string>& command) {
   const NoCancellation no_cancellation;
   std::array<int, 2> ends{};
   if (pipe2(ends.data(), O_CLOEXEC) != 0) return Error::from_errno("pipe2");
@@ -126,6 +135,13 @@ Status launch_agent(const std::vector<std::string>& command) {
   VERBENA_TRY(spawn(command, writing));
   writing.reset();
   return await_status(command[0], reading);
+}
+
+Status launch_agent(const std::vector<std::string>& command) {
+  const NoCancellation no_cancellation;
+  const auto starter = connect_to_starter(starter_key(value_of(kStarterVariable), command));
+  if (starter) return await_status(command[0], *starter);
+  return starter.error().code() == ESRCH ? spawn_agent(command) : starter.error();
 }
 
 }  // namespace verbena::fabric

@@ -38,6 +38,7 @@ class Name {
 };
 
 Name agent_name(std::uint32_t counter, const std::string& fabric) { return {"agent", counter, fabric}; }
+Name starter_name(const std::string& key) { return {"starter", protocol::kVersion, key}; }
 Name slot_name(std::uint32_t slot, const std::string& fabric) { return {"slot", slot, fabric}; }
 
 // Non-blocking, so that a stranger who never accepts cannot hold up a connect.
@@ -108,6 +109,19 @@ Result<os::Fd> claim_agent_name(const std::string& fabric) {
   // Each listens before it looks, so of two that race at least one sees the other.
   VERBENA_TRY(check_no_other_agent(fabric, counter));
   return std::move(socket);
+}
+
+Result<os::Fd> claim_starter_name(const std::string& key) {
+  VERBENA_TRY_LET(socket, open_socket(SOCK_SEQPACKET));
+  if (!starter_name(key).bind(socket)) return Error::from_errno("bind");
+  if (listen(socket.get(), SOMAXCONN) != 0) return Error::from_errno("listen");
+  return std::move(socket);
+}
+
+Result<os::Fd> connect_to_starter(const std::string& key) {
+  VERBENA_TRY_LET(socket, open_socket(SOCK_SEQPACKET));
+  if (starter_name(key).connect(socket) && is_own_user(socket.get())) return std::move(socket);
+  return Error{ESRCH, "no starter has these settings"};
 }
 
 Result<SlotClaim> claim_slot(const std::string& fabric) {

@@ -24,6 +24,10 @@ Result<std::set<std::string>> keys_of_running_fabrics();
 // The listening socket of a new agent. EADDRINUSE if the fabric has one; two that race may both be refused.
 Result<os::Fd> claim_agent_name(const std::string& fabric);
 
+// The listening socket of a starter, and a connection to one. `key` is from starter_key().
+Result<os::Fd> claim_starter_name(const std::string& key);
+Result<os::Fd> connect_to_starter(const std::string& key);
+
 struct SlotClaim {
   std::uint32_t slot = 0;
   os::Fd socket;  // The slot is held for as long as this is open.

@@ -11,5 +11,6 @@ function(verbena_host_program name source)
 endfunction()
 verbena_host_program(thread_endings thread_endings.cpp)
 verbena_host_program(callback_host callback_host.cpp verbena_cm ibverbs)
+verbena_host_program(sandboxed sandboxed.cpp rdmacm ibverbs)
 
 verbena_test(guest COMMAND /usr/bin/python3 -m pytest ${CMAKE_CURRENT_SOURCE_DIR} PLAIN)

@@ -1,0 +1,130 @@
+#include "cli/starter.hpp"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <poll.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstring>
+
+#include "cli/descendants.hpp"
+#include "cli/environment.hpp"
+#include "fabric/agent_launcher.hpp"
+#include "fabric/identity.hpp"
+#include "fabric/rendezvous.hpp"
+#include "os/random.hpp"
+
+namespace verbena::cli {
+namespace {
+
+constexpr const char* kStarterTitle = "verbena-starter";
+constexpr int kListeningFd = 3;
+constexpr int kMillisecondsBeforeSearch = 50;
+constexpr int kMillisecondsBetweenChecks = 1000;
+
+// Answers one request, if it comes in time. Returns false once `process`, a pidfd or -1, has ended.
+bool answer_request(const std::vector<std::string>& command, int process, int milliseconds) {
+  std::array<pollfd, 2> watched{{{kListeningFd, POLLIN}, {process, POLLIN}}};
+  poll(watched.data(), watched.size(), milliseconds);
+  const os::Fd client{watched[0].revents != 0 ? accept4(kListeningFd, nullptr, nullptr, SOCK_CLOEXEC) : -1};
+  if (client && fabric::is_own_user(client.get())) {
+    const Status started = fabric::spawn_agent(command);
+    const int status = started ? 0 : started.error().code();
+    send(client.get(), &status, sizeof status, MSG_NOSIGNAL);
+  }
+  return watched[1].revents == 0;
+}
+
+void serve_while_alive(const std::vector<std::string>& command, pid_t pid) {
+  const os::Fd process{static_cast<int>(syscall(SYS_pidfd_open, pid, 0))};
+  if (process) {
+    while (answer_request(command, process.get(), -1)) {
+    }
+  } else {
+    while (kill(pid, 0) == 0 || errno == EPERM) answer_request(command, -1, kMillisecondsBetweenChecks);
+  }
+}
+
+void serve_program(const std::vector<std::string>& command, pid_t program, const std::string& mark) {
+  serve_while_alive(command, program);
+  // A process shows no environment in the middle of an exec, so one search is not enough.
+  for (int vain_searches = 0; vain_searches < 2; ++vain_searches) {
+    answer_request(command, -1, kMillisecondsBeforeSearch);
+    if (const auto descendant = find_descendant(mark)) {
+      serve_while_alive(command, *descendant);
+      vain_searches = -1;
+    }
+  }
+}
+
+// Keeps nothing that would make a pipe stay open, a terminal signal it, or `pgrep -f` take it for the program.
+void detach_from_program(int listening, std::span<char*> arguments) {
+  setsid();
+  dup2(listening, kListeningFd);
+  closefrom(kListeningFd + 1);
+  for (const int standard : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    close(standard);
+    if (open("/dev/null", O_RDWR) < 0) open("/", O_PATH);
+  }
+  const std::size_t room = arguments.back() + std::strlen(arguments.back()) - arguments.front();
+  std::strncpy(arguments.front(), kStarterTitle, room);
+  prctl(PR_SET_NAME, kStarterTitle);
+  // Or the starters of nested commands would each wait for the other.
+  if (char* mark = std::getenv(fabric::kStarterVariable)) *mark = '\0';
+}
+
+// The agent resolves these against the folder that it is started in.
+bool has_relative_path(const udp::Instruments& instruments) {
+  const auto is_relative = [](const std::string& path) { return !path.empty() && !path.starts_with('/'); };
+  return is_relative(instruments.capture) || is_relative(instruments.counters);
+}
+
+bool adopts_orphans() {
+  int is_subreaper = 0;
+  prctl(PR_GET_CHILD_SUBREAPER, &is_subreaper);
+  return getpid() == 1 || is_subreaper != 0;
+}
+
+// The first child would be the init of a new PID namespace, which ends with it.
+bool has_unshared_pids() {
+  return fabric::namespace_inode("/proc/self/ns/pid") != fabric::namespace_inode("/proc/self/ns/pid_for_children") &&
+         faccessat(AT_FDCWD, "/proc/self/ns/pid_for_children", F_OK, AT_SYMLINK_NOFOLLOW) == 0;
+}
+
+// The child sends no SIGCHLD, and wait() ignores it.
+pid_t fork_unseen() { return static_cast<pid_t>(syscall(SYS_clone, 0, 0, 0, 0, 0)); }
+
+}  // namespace
+
+void leave_starter(std::span<char*> arguments) {
+  const auto settings = fabric::Settings::from_environment();
+  const auto folder = library_folder();
+  if (!settings || !folder || has_unshared_pids()) return;
+  std::string mark{fabric::value_of(fabric::kStarterVariable)};
+  if (mark.empty()) mark = fmt::format("{:016x}", os::random_bits());
+  const std::vector<std::string> command = fabric::agent_command(*settings, *folder);
+  // The name is taken if an outer `verbena run` has left a starter for the same settings.
+  const auto listening = fabric::claim_starter_name(fabric::starter_key(mark, command));
+  if (!listening) return;
+
+  const pid_t program = getpid();
+  const bool stays_a_child = adopts_orphans();  // As an orphan it would come back, as an ordinary child.
+  const pid_t child = fork_unseen();
+  if (child == 0) {
+    if (!stays_a_child && fork() != 0) _exit(EXIT_SUCCESS);
+    detach_from_program(listening->get(), arguments);
+    if (!has_relative_path(settings->instruments)) std::ignore = chdir("/");
+    serve_program(command, program, fmt::format("{}={}", fabric::kStarterVariable, mark));
+    _exit(EXIT_SUCCESS);
+  }
+  if (child < 0) return;
+  if (!stays_a_child) TEMP_FAILURE_RETRY(waitpid(child, nullptr, __WALL));
+  setenv(fabric::kStarterVariable, mark.c_str(), 1);
+}
+
+}  // namespace verbena::cli
