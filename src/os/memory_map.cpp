@@ -57,6 +57,16 @@ long on_pages(long call, std::uint64_t address, std::uint64_t length, int argume
   return syscall(call, page_floor(address), address + length - page_floor(address), argument);
 }
 
+constexpr int kPopulateRead = 22, kPopulateWrite = 23;
+
+// On a real page: gVisor accepts any advice for an empty range.
+bool try_populating() {
+  const char on_stack = 0;
+  const auto address = reinterpret_cast<std::uint64_t>(&on_stack);
+  return on_pages(SYS_madvise, address, 1, kPopulateRead) == 0 &&
+         on_pages(SYS_madvise, address, 1, kPopulateWrite) == 0;
+}
+
 }  // namespace
 
 std::optional<FileId> FileId::of(int fd) {
@@ -127,8 +137,7 @@ bool is_mapped(std::uint64_t address, std::uint64_t length) {
 }
 
 bool fault_in(std::uint64_t address, std::uint64_t length, bool for_writing) {
-  constexpr int kPopulateRead = 22, kPopulateWrite = 23;
-  static const bool can_populate = syscall(SYS_madvise, 0, 0, kPopulateRead) == 0;
+  static const bool can_populate = try_populating();
   if (!can_populate) return is_mapped(address, length);
   return on_pages(SYS_madvise, address, length, for_writing ? kPopulateWrite : kPopulateRead) == 0;
 }
