@@ -45,6 +45,9 @@ class Registry final : private Router::Destinations, private Gateway::Inside {
   // Starts to take packets, and to send those of processes that died unseen. Not before the declarations are in.
   void resume_service();
 
+  // Before the agent leaves. A process that is stopped, and has not reported to this agent, keeps the port.
+  void release_udp_port() const;
+
   // A request; or a declaration, if the member is not ready.
   Response serve(Member& member, fabric::Parcel& request);
 

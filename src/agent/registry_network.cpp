@@ -30,6 +30,10 @@ void Registry::reopen_udp_port(os::Fd keeper) {
   vacate_seats();
 }
 
+void Registry::release_udp_port() const {
+  if (udp_port_ && inherited_slots_.empty()) udp_port_->release();
+}
+
 void Registry::open_gateway() {
   if (udp_port_ && !gateway_->is_attached()) std::ignore = gateway_->attach(udp_port_->own_seat());
 }

@@ -40,6 +40,7 @@ Result<std::unique_ptr<Server>> Server::create(const fabric::Settings& settings,
 
 void Server::run() {
   while (!is_done_) loop_->run_once();
+  registry_->release_udp_port();
 }
 
 void Server::linger() { idle_timer_->set(os::Clock::now() + kLinger); }

@@ -31,6 +31,9 @@ class SharedPort {
   Status seat(fabric::ProcessId process);  // Harmless if it has one.
   void vacate_if(const std::function<bool(fabric::ProcessId)>& is_gone);
 
+  // When the fabric ends. gVisor never frees the descriptors that lie in a closed socket's queue.
+  void release() const { vault_->empty(); }
+
   int keeper() const { return vault_->keeper(); }
   Seat& own_seat() { return seats_[0]; }
   const Seat* seat_of(fabric::ProcessId process) const;

@@ -62,6 +62,11 @@ Result<Vault> Vault::reopen(os::Fd keeper, std::vector<Files>& deposits) {
   }
 }
 
+void Vault::empty() const {
+  for (char byte = 0; recv(keeper_.get(), &byte, sizeof byte, MSG_DONTWAIT) > 0;) {
+  }
+}
+
 Status Vault::deposit(std::span<const int> files) const {
   if (files.size() > kMaxFilesInADeposit) return Error{EINVAL, "{} files are too many for a deposit", files.size()};
   Deposit deposit;

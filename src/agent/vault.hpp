@@ -18,6 +18,7 @@ class Vault {
   static Result<Vault> reopen(os::Fd keeper, std::vector<Files>& deposits);
 
   Status deposit(std::span<const int> files) const;  // All or none.
+  void empty() const;
   int keeper() const { return keeper_.get(); }
 
  private:

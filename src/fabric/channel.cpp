@@ -102,9 +102,11 @@ Result<Parcel> Channel::receive(Wait wait) const {
                 .msg_control = &buffer,
                 .msg_controllen = CMSG_LEN(sizeof(int))};
   ssize_t size = 0;
-  while ((size = recvmsg(fd(), &header, MSG_CMSG_CLOEXEC | flags_for(wait))) < 0) {
-    // A reset is reported once, ahead of what the other end sent before it went.
+  for (bool was_reset = false; (size = recvmsg(fd(), &header, MSG_CMSG_CLOEXEC | flags_for(wait))) < 0;) {
     if (errno != EINTR && errno != ECONNRESET) return Error::from_errno("recvmsg");
+    // Linux reports a reset once, ahead of what the other end sent before it went. gVisor reports it in place of the
+    // end.
+    if (errno == ECONNRESET && std::exchange(was_reset, true)) return closed();
   }
   Parcel parcel{.file = file_of(header), .file_was_lost = (header.msg_flags & MSG_CTRUNC) != 0};
   if (static_cast<std::size_t>(size) < sizeof kind) return closed();

@@ -22,5 +22,6 @@ verbena_checked_program(echo_over_tcp)
 set(pytest /usr/bin/python3 -m pytest)
 verbena_test(containers COMMAND ${pytest} ${CMAKE_CURRENT_SOURCE_DIR}/test_restrictions.py PLAIN)
 verbena_test(containers.sanitizers COMMAND ${pytest} ${CMAKE_CURRENT_SOURCE_DIR}/test_sanitizers.py PLAIN)
+verbena_test(containers.gvisor COMMAND ${pytest} ${CMAKE_CURRENT_SOURCE_DIR}/test_gvisor.py PLAIN LABELS long)
 verbena_test(containers.debuggers COMMAND ${pytest} ${CMAKE_CURRENT_SOURCE_DIR}/test_debuggers.py
   PLAIN LABELS long TIMEOUT 600)
