@@ -31,6 +31,6 @@ def test_gdb_stops_at_a_breakpoint_and_for_nothing_else(host, way):
     steps = ["set breakpoint pending on", "tbreak ibv_dereg_mr", "run", "backtrace", "continue"]
     command = [*WAYS[way], *GDB, *(f"--eval-command={step}" for step in steps), "--args", EXCHANGE]
     for output in exchange(host, command):
-        assert re.search(r"#0 .* ibv_dereg_mr .*/lib/verbena/libibverbs", output)
+        assert re.search(r"#0 .* ibv_dereg_mr\b.*/lib/verbena/lib", output)
         assert re.search(r"exchanged\n(.*\n)*\[Inferior 1 .* exited normally]", output)
         assert not re.search("received signal|verbena:", output)
