@@ -10,8 +10,8 @@
 namespace verbena::os {
 namespace {
 
-// Linux does nothing for MS_INVALIDATE, except refuse it for locked memory.
-bool is_locked(void* page) { return msync(page, 1, MS_INVALIDATE) != 0 && errno == EBUSY; }
+// Linux does nothing for MS_INVALIDATE, except refuse it for locked memory. valgrind takes the call for a read.
+bool is_locked(void* page) { return !is_under_valgrind() && msync(page, 1, MS_INVALIDATE) != 0 && errno == EBUSY; }
 
 // A mapping that grows keeps its flags, so one that is to stay unlocked starts as one page and is unlocked then.
 void* map_unlocked(void* hint, std::size_t size, int protection, int flags, int fd, off_t offset) {
