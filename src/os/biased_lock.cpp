@@ -4,6 +4,10 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <new>
+#include <utility>
+
+#include "base/cpu.hpp"
 #include "os/backoff.hpp"
 
 namespace verbena::os {
@@ -27,23 +31,43 @@ void BiasedLock::enable_bias() {
   bias_enabled.store(syscall(SYS_membarrier, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED, 0, 0) == 0);
 }
 
+struct alignas(kCacheLine) BiasedLock::LaterFavourite {
+  Favourite favourite;
+  LaterFavourite* next;
+};
+
+BiasedLock::~BiasedLock() {
+  while (later_favourites_ != nullptr) delete std::exchange(later_favourites_, later_favourites_->next);
+}
+
 void BiasedLock::lock_without_bias(std::uintptr_t self) {
   Backoff backoff;
   while (taken_.load(std::memory_order_relaxed) || taken_.exchange(true, std::memory_order_acquire)) backoff.pause();
-  if (bias_.load(std::memory_order_relaxed) != 0) {
-    bias_.store(0);
+  if (const Favourite* favourite = bias_.load(std::memory_order_relaxed)) {
+    bias_.store(nullptr);
     fence_all_threads();
-    while (favourite_inside_.load(std::memory_order_acquire)) backoff.pause();
+    while (favourite->is_inside.load(std::memory_order_acquire)) backoff.pause();
   }
   held_ = &taken_;
 
   streak_ = last_holder_ == self ? streak_ + 1 : 0;
   last_holder_ = self;
-  if (streak_ >= kStreakForBias && (favourite_ == 0 || favourite_ == self) && bias_enabled.load()) {
+  if (streak_ >= kStreakForBias && bias_enabled.load()) {
     streak_ = 0;
-    favourite_ = self;
-    bias_.store(self, std::memory_order_release);
+    bias_.store(favourite_for(self), std::memory_order_release);
   }
+}
+
+BiasedLock::Favourite* BiasedLock::favourite_for(std::uintptr_t thread) {
+  if (first_favourite_.thread == 0) first_favourite_.thread = thread;
+  if (first_favourite_.thread == thread) return &first_favourite_;
+  for (LaterFavourite* later = later_favourites_; later != nullptr; later = later->next) {
+    if (later->favourite.thread == thread) return &later->favourite;
+  }
+  auto* added = new (std::nothrow) LaterFavourite{{.thread = thread}, later_favourites_};
+  if (added == nullptr) return nullptr;
+  later_favourites_ = added;
+  return &added->favourite;
 }
 
 }  // namespace verbena::os

@@ -11,39 +11,58 @@ inline std::uintptr_t this_thread_token() { return reinterpret_cast<std::uintptr
 // A lock that costs one thread no atomic instruction once it has been using it alone. That matters beyond the
 // instruction's own time: it would wait for every earlier store, and those go to cache lines that a peer is spinning
 // on. Any other thread takes the bias away with a membarrier system call, after which this is an ordinary spin lock
-// until the favourite has had it to itself again.
+// until some thread has had it to itself again.
 class BiasedLock {
  public:
   // Until this has been called, and where the kernel refuses, no lock is biased. Quick while there is only one thread.
   static void enable_bias();
 
+  BiasedLock() = default;
+  ~BiasedLock();
+  BiasedLock(const BiasedLock&) = delete;
+  BiasedLock& operator=(const BiasedLock&) = delete;
+
   void lock() {
     const std::uintptr_t self = this_thread_token();
-    if (bias_.load(std::memory_order_relaxed) == self) [[likely]] {
-      favourite_inside_.store(true, std::memory_order_relaxed);
+    if (Favourite* favourite = bias_.load(std::memory_order_acquire); favourite != nullptr && favourite->thread == self)
+        [[likely]] {
+      favourite->is_inside.store(true, std::memory_order_relaxed);
       std::atomic_signal_fence(std::memory_order_seq_cst);  // The other half is the intruder's membarrier.
-      if (bias_.load(std::memory_order_acquire) == self) [[likely]] {
-        held_ = &favourite_inside_;
+      if (bias_.load(std::memory_order_acquire) == favourite) [[likely]] {
+        held_ = &favourite->is_inside;
         return;
       }
-      favourite_inside_.store(false, std::memory_order_release);
+      favourite->is_inside.store(false, std::memory_order_release);
     }
     lock_without_bias(self);
   }
 
   void unlock() { held_->store(false, std::memory_order_release); }
 
- private:
-  [[gnu::noinline]] void lock_without_bias(std::uintptr_t self);
+  bool favours_this_thread() const {
+    const Favourite* favourite = bias_.load(std::memory_order_acquire);
+    return favourite != nullptr && favourite->thread == this_thread_token();
+  }
 
-  std::atomic<std::uintptr_t> bias_{0};  // The favourite while the lock is biased, else 0.
-  std::atomic<bool> favourite_inside_{false};
+ private:
+  // Each thread that has had the bias keeps a flag of its own: one that was preempted in lock() may write it much
+  // later.
+  struct Favourite {
+    std::uintptr_t thread = 0;  // Set once.
+    std::atomic<bool> is_inside{false};
+  };
+  struct LaterFavourite;
+
+  [[gnu::noinline]] void lock_without_bias(std::uintptr_t self);
+  Favourite* favourite_for(std::uintptr_t thread);  // Null if memory has run out.
+
+  std::atomic<Favourite*> bias_{nullptr};  // Null unless the lock is biased.
+  std::atomic<bool>* held_ = nullptr;
+  Favourite first_favourite_;
   std::atomic<bool> taken_{false};
   std::uint16_t streak_ = 0;
-  std::atomic<bool>* held_ = nullptr;
-  // Never changes once set: an earlier favourite, preempted in lock(), could still write favourite_inside_.
-  std::uintptr_t favourite_ = 0;
   std::uintptr_t last_holder_ = 0;
+  LaterFavourite* later_favourites_ = nullptr;
 };
 
 }  // namespace verbena::os
