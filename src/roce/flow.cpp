@@ -1,7 +1,6 @@
 #include "roce/flow.hpp"
 
 #include <algorithm>
-#include <utility>
 
 #include "roce/protocol.hpp"
 
@@ -19,35 +18,57 @@ constexpr auto kEnoughQueueing = 200us;
 constexpr std::uint64_t kLossFreeBeforeBursts = 256 << 20;
 constexpr auto kLeastProbeDelay = 150us;
 constexpr auto kFirstProbeDelay = 4ms;
+constexpr auto kLongestBackOff = 64ms;
+constexpr auto kPauseAfterNeedlessProbe = 5ms;
+constexpr std::int64_t kFewNotReady = 8;
+constexpr auto kBetweenRnrRetries = 250us;  // Of all members together, once they have waited long.
 
 }  // namespace
 
-void Flow::wait(Member& member) {
-  if (std::exchange(member.is_waiting_, true)) return;
-  (last_waiting_ != nullptr ? last_waiting_->next_waiting_ : first_waiting_) = &member;
-  last_waiting_ = &member;
-}
-
 void Flow::leave(Member& member) {
-  if (!std::exchange(member.is_waiting_, false)) return;
-  Member* before = nullptr;
-  for (Member* each = first_waiting_; each != &member; each = each->next_waiting_) before = each;
-  (before != nullptr ? before->next_waiting_ : first_waiting_) = std::exchange(member.next_waiting_, nullptr);
-  if (last_waiting_ == &member) last_waiting_ = before;
+  waiting_.remove(member.waiting_);
+  cancel_probe(member);
 }
 
 void Flow::serve(os::Instant now) {
-  while (has_room() && first_waiting_ != nullptr) {
-    Member& member = *first_waiting_;
-    leave(member);
-    member.take_turn(now);
+  if (!probing_.empty()) [[unlikely]]
+    serve_probes(now);
+  while (has_room() && !waiting_.empty()) waiting_.pop_front().take_turn(now);
+}
+
+void Flow::serve_probes(os::Instant now) {
+  probes_paid_until_ = std::max(probes_paid_until_, now - kProbesOfABurst * kBetweenProbes);
+  while (!probing_.empty() && probes_paid_until_ + kBetweenProbes <= now) {
+    probes_paid_until_ += kBetweenProbes;
+    probing_.pop_front().take_turn_to_probe(now);
   }
+  if (!probing_.empty()) probing_.front().serve_at(probes_paid_until_ + kBetweenProbes);
+}
+
+void Flow::on_needless_probe(os::Instant now) {
+  if (probing_.empty()) return;  // The probes of a few cost little.
+  probes_paid_until_ = std::max(probes_paid_until_, now + kPauseAfterNeedlessProbe);
+  // A probed packet measures no round trip, so a longer one would never be learnt without this (Karn's rule).
+  if (now < next_back_off_) return;
+  backed_off_delay_ = std::min<os::Duration>(2 * first_probe_delay(), kLongestBackOff);
+  next_back_off_ = now + backed_off_delay_;
+}
+
+void Flow::on_progress(os::Instant waiting_since, os::Instant now) {
+  newest_answered_ = std::max(newest_answered_, waiting_since);
+  last_progress_ = now;
+}
+
+// The RNR timer is only a lower bound. An adapter retries for free, but here a crowd would keep both hosts busy.
+os::Duration Flow::least_rnr_delay(os::Duration waited) const {
+  if (not_ready_ <= kFewNotReady) return {};
+  return std::min<os::Duration>(waited / 2, not_ready_ * kBetweenRnrRetries);
 }
 
 // The window grows only while it is what holds senders back.
 void Flow::on_acknowledged(std::uint64_t bytes, bool would_send_more) {
   until_bursts_ -= std::min(until_bursts_, bytes);
-  if ((first_waiting_ == nullptr && !would_send_more) || is_queueing_ || window_ >= kMaxWindow) return;
+  if ((waiting_.empty() && !would_send_more) || is_queueing_ || !probing_.empty() || window_ >= kMaxWindow) return;
   if (window_ < slow_start_end_) {
     window_ = std::min(window_ + bytes, slow_start_end_);
     return;
@@ -63,6 +84,7 @@ void Flow::on_round_trip(os::Duration sample) {
     round_trip_ = sample;
     deviation_ = sample / 2;
   }
+  backed_off_delay_ = {};
   least_round_trip_ = std::min(least_round_trip_, sample);
   deviation_ += (std::chrono::abs(sample - round_trip_) - deviation_) / 4;
   round_trip_ += (sample - round_trip_) / 8;
@@ -77,6 +99,8 @@ void Flow::on_loss(os::Instant now) {
   window_ = slow_start_end_ = std::max(window_ * 7 / 10, kLeastWindow);
   acknowledged_since_growth_ = 0;
 }
+
+os::Duration Flow::first_probe_delay() const { return std::max(probe_delay(), backed_off_delay_); }
 
 os::Duration Flow::probe_delay() const {
   if (least_round_trip_ == os::Duration::max()) return kFirstProbeDelay;

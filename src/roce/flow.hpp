@@ -2,26 +2,35 @@
 
 #include <cstdint>
 
+#include "base/intrusive_list.hpp"
 #include "os/clock.hpp"
 
 namespace verbena::roce {
 
 // The congestion window towards one socket of another host, which all QPs that lead there share, and take turns at.
 // It also limits the READ responses that they ask of that socket. Sizes are bytes. It does no I/O and reads no clock.
+//
+// Probes and other retries go outside the window, so that a dead QP cannot block the rest. They take turns too, or
+// those of many QPs would bury a peer that is only slow, and the answers that they are waiting for.
 class Flow {
  public:
   class Member {
    public:
     // Sends while there is room, and calls wait() if more is left.
     virtual void take_turn(os::Instant now) = 0;
+    // Sends the probe that it has waited to send.
+    virtual void take_turn_to_probe(os::Instant now) = 0;
+    // Asks for serve() by then.
+    virtual void serve_at(os::Instant time) = 0;
 
    protected:
     ~Member() = default;
+    bool waits_to_probe() const { return probing_.is_linked(); }
 
    private:
     friend Flow;
-    bool is_waiting_ = false;
-    Member* next_waiting_ = nullptr;
+    IntrusiveList<Member>::Hook waiting_{*this};
+    IntrusiveList<Member>::Hook probing_{*this};
   };
 
   std::uint64_t window() const { return window_; }
@@ -34,9 +43,26 @@ class Flow {
   // A member's share of what is in flight has changed.
   void recharge(std::uint64_t before, std::uint64_t after) { in_flight_ += after - before; }
 
-  void wait(Member& member);
+  void wait(Member& member) { waiting_.push_back(member.waiting_); }
+  void wait_to_probe(Member& member) { probing_.push_back(member.probing_); }
+  void cancel_probe(Member& member) { probing_.remove(member.probing_); }
   void leave(Member& member);
+  // Gives the turns that are due. Call it after any of the above.
   void serve(os::Instant now);
+
+  // A member that had probed has heard from its peer, so another may probe at once.
+  void on_probe_answered() { probes_paid_until_ -= kBetweenProbes; }
+  // The answer to a probe has shown that it only kept the peer from other work.
+  void on_needless_probe(os::Instant now);
+  // A member that had been waiting since then has had packets acknowledged.
+  void on_progress(os::Instant waiting_since, os::Instant now);
+  os::Instant last_progress() const { return last_progress_; }
+  // Whether the peer has answered a member that began to wait later than this.
+  bool has_overtaken(os::Instant waiting_since) const { return newest_answered_ > waiting_since; }
+  // Counts the members whose last answer was an RNR NAK.
+  void count_not_ready(bool is_one_more) { is_one_more ? ++not_ready_ : --not_ready_; }
+  // The least pause between the retries of a member that has waited this long for a receive, and will for ever.
+  os::Duration least_rnr_delay(os::Duration waited) const;
 
   // `would_send_more` if a larger window would have let the member send more, though it is not waiting for its turn.
   void on_acknowledged(std::uint64_t bytes, bool would_send_more = false);
@@ -44,11 +70,17 @@ class Flow {
   void on_loss(os::Instant now);
   // How long silence must last before it probably means a loss.
   os::Duration probe_delay() const;
+  os::Duration first_probe_delay() const;
 
  private:
   // Half of what Linux's default receive buffer holds of packets that come singly.
   static constexpr std::uint64_t kFirstWindow = 56 << 10;
   static constexpr std::uint64_t kMaxWindow = 8 << 20;
+  // The pace of probes that get no answer, after a first burst.
+  static constexpr std::chrono::microseconds kBetweenProbes{100};
+  static constexpr int kProbesOfABurst = 32;
+
+  void serve_probes(os::Instant now);
 
   std::uint64_t in_flight_ = 0;
   std::uint64_t window_ = kFirstWindow;
@@ -59,9 +91,15 @@ class Flow {
   os::Duration least_round_trip_ = os::Duration::max();
   os::Duration round_trip_{};
   os::Duration deviation_{};
+  os::Duration backed_off_delay_{};  // Zero once a round trip has been measured again.
+  os::Instant next_back_off_;
+  os::Instant newest_answered_;
+  os::Instant last_progress_;
   os::Instant recovery_end_;
-  Member* first_waiting_ = nullptr;
-  Member* last_waiting_ = nullptr;
+  os::Instant probes_paid_until_;  // When the probes so far would have gone at their pace.
+  std::int64_t not_ready_ = 0;
+  IntrusiveList<Member> waiting_;
+  IntrusiveList<Member> probing_;
 };
 
 }  // namespace verbena::roce

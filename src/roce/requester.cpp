@@ -48,7 +48,7 @@ void Requester::abandon() {
   awaited_.clear();
   cursor_ = overlapping_works_ = 0;
   unacknowledged_ = next_ = never_sent_;
-  rnr_wait_end_.reset();
+  end_rnr_wait();
   recharge();
   flow_.leave(*this);
 }

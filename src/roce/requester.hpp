@@ -106,6 +106,8 @@ class Requester final : Flow::Member {
   void recharge();
 
   void take_turn(os::Instant now) override;
+  void take_turn_to_probe(os::Instant now) override;
+  void serve_at(os::Instant time) override { host_.wake_at(time); }
   bool is_within_burst() const;
   bool is_held_back() const;
   std::size_t read_depth() const;
@@ -122,11 +124,15 @@ class Requester final : Flow::Member {
   void on_data(const wire::Packet& packet, std::uint64_t number, wire::Payload payload, os::Instant now);
   void on_nak(std::uint8_t syndrome, os::Instant now);
   void on_receiver_not_ready(std::uint8_t timer, os::Instant now);
+  void end_rnr_wait();
   void on_timeout(os::Instant now);
   bool acknowledge_before(std::uint64_t number, os::Instant now);
   void advance(std::uint64_t number, os::Instant now);
   void restart_timers(os::Instant now);
+  void start_timers_at(os::Instant start);
+  void allow_for_queue_at_peer();
   void set_probe_timer(os::Instant now);
+  os::Instant next_timer() const { return rnr_wait_end_.value_or(std::min(probe_time_, timeout_time_)); }
   void ask_to_be_woken();
   void fail(const device::Fault& fault);
 
@@ -149,12 +155,17 @@ class Requester final : Flow::Member {
 
   // After long silence or an RNR NAK only the oldest packet goes, outside the window, until there is progress.
   bool is_probing_ = false;
+  bool has_probed_ = false;  // Since the last answer.
   bool has_gone_back_for_response_ = false;
   std::uint8_t probes_ = 0;
+  std::uint8_t unanswered_probes_ = 0;
   std::uint8_t retries_ = 0;
   std::uint8_t rnr_retries_ = 0;
   std::optional<std::uint8_t> rnr_timer_;
+  os::Instant not_ready_since_;
   std::optional<os::Instant> rnr_wait_end_;
+  os::Instant waiting_since_;
+  os::Instant timers_started_;
   os::Instant probe_time_;
   os::Instant timeout_time_;
   std::optional<std::pair<std::uint64_t, os::Instant>> timed_;  // A packet whose round trip is being measured.

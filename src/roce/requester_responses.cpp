@@ -13,6 +13,7 @@ namespace faults = device::faults;
 constexpr std::uint8_t kLeastTimeout = 13;
 constexpr auto kLongestProbeDelay = 250ms;
 constexpr std::uint8_t kMostDoublings = 12;
+constexpr std::uint8_t kMostProbesRemembered = 16;
 // For this many, silence is more likely a peer that waits for a processor than a loss.
 constexpr std::uint8_t kProbesForASlowPeer = 7;
 
@@ -38,8 +39,13 @@ void Requester::on_response(const wire::Packet& packet, wire::Payload payload, o
   const std::uint64_t number = unacknowledged_ + ahead;
   if (ahead < 0 || number >= never_sent_) {
     if (packet.syndrome == wire::syndrome::kSequenceError) stray_expectation_ = packet.psn;
+    if (unanswered_probes_ != 0) {
+      --unanswered_probes_;
+      flow_.on_needless_probe(now);
+    }
     return counters_.add(Counter::dropped_stale_response);
   }
+  if (std::exchange(has_probed_, false)) flow_.on_probe_answered();
   if (packet.function != wire::Function::acknowledge) {
     if (acknowledge_before(number, now)) on_data(packet, number, payload, now);
   } else if ((packet.syndrome & wire::syndrome::kKindMask) == wire::syndrome::kAck) {
@@ -104,11 +110,22 @@ void Requester::on_receiver_not_ready(std::uint8_t timer, os::Instant now) {
   if (terms.rnr_retry != device::kRetryForEver && rnr_retries_++ == terms.rnr_retry) {
     return fail(device::explain_not_ready(terms.dest_qp, terms.rnr_retry));
   }
-  rnr_timer_ = timer;
-  rnr_wait_end_ = now + device::rnr_delay(timer);
+  if (!std::exchange(rnr_timer_, timer)) {
+    not_ready_since_ = now;
+    flow_.count_not_ready(true);
+  }
+  os::Duration delay = device::rnr_delay(timer);
+  if (terms.rnr_retry == device::kRetryForEver) delay = std::max(delay, flow_.least_rnr_delay(now - not_ready_since_));
+  rnr_wait_end_ = now + delay;
   is_probing_ = true;
   go_back();
+  flow_.cancel_probe(*this);
   ask_to_be_woken();
+}
+
+void Requester::end_rnr_wait() {
+  if (std::exchange(rnr_timer_, std::nullopt)) flow_.count_not_ready(false);
+  rnr_wait_end_.reset();
 }
 
 void Requester::advance(std::uint64_t number, os::Instant now) {
@@ -128,10 +145,10 @@ void Requester::advance(std::uint64_t number, os::Instant now) {
   const bool has_cut_read =
       cursor_ < works_.size() && next_ != works_[cursor_].first && flow_.window() < kLongestWireRead;
   flow_.on_acknowledged(position_of(0, number) - position, has_cut_read);
+  flow_.on_progress(waiting_since_, now);
   is_probing_ = has_gone_back_for_response_ = false;
   rnr_retries_ = 0;
-  rnr_timer_.reset();
-  rnr_wait_end_.reset();
+  end_rnr_wait();
   stray_expectation_.reset();
   recharge();
   restart_timers(now);
@@ -140,14 +157,26 @@ void Requester::advance(std::uint64_t number, os::Instant now) {
 }
 
 void Requester::restart_timers(os::Instant now) {
+  waiting_since_ = now;
+  start_timers_at(now);
+}
+
+void Requester::start_timers_at(os::Instant start) {
+  timers_started_ = start;
   probes_ = retries_ = 0;
-  timeout_time_ = terms.timeout == 0 ? os::Instant::max() : now + timeout_of(terms.timeout);
-  set_probe_timer(now);
+  timeout_time_ = terms.timeout == 0 ? os::Instant::max() : start + timeout_of(terms.timeout);
+  set_probe_timer(start);
+}
+
+// The peer takes packets in order. While it is answering those that other QPs sent earlier, it is not silent.
+void Requester::allow_for_queue_at_peer() {
+  if (flow_.last_progress() > timers_started_ && !flow_.has_overtaken(waiting_since_) && !rnr_wait_end_)
+    start_timers_at(flow_.last_progress());
 }
 
 // Each time-out gets several probes. The jitter keeps senders that have lost packets together from repeating that.
 void Requester::set_probe_timer(os::Instant now) {
-  os::Duration delay = flow_.probe_delay();
+  os::Duration delay = probes_ == 0 ? flow_.first_probe_delay() : flow_.probe_delay();
   if (probes_ != 0) {
     os::Duration longest = kLongestProbeDelay;
     if (terms.timeout != 0) longest = std::min(longest, timeout_of(terms.timeout) / 8);
@@ -155,25 +184,38 @@ void Requester::set_probe_timer(os::Instant now) {
     delay -= delay * static_cast<int>(jitter_() % 128) / 256;
   }
   probe_time_ = now + delay;
+  flow_.cancel_probe(*this);
   ask_to_be_woken();
 }
 
 void Requester::ask_to_be_woken() {
-  if (unacknowledged_ != never_sent_) host_.wake_at(rnr_wait_end_.value_or(std::min(probe_time_, timeout_time_)));
+  if (unacknowledged_ != never_sent_ && !waits_to_probe()) host_.wake_at(next_timer());
 }
 
 void Requester::on_time(os::Instant now) {
   if (unacknowledged_ == never_sent_) return;
+  if (!waits_to_probe()) allow_for_queue_at_peer();
+  if (now >= next_timer()) flow_.wait_to_probe(*this);
+  ask_to_be_woken();
+  flow_.serve(now);
+}
+
+// A time-out counts only here, so no retry is spent without a packet, however long the turn has taken to come.
+void Requester::take_turn_to_probe(os::Instant now) {
+  has_probed_ = true;
+  unanswered_probes_ = std::min<std::uint8_t>(unanswered_probes_ + 1, kMostProbesRemembered);
+  allow_for_queue_at_peer();
   if (rnr_wait_end_) {
-    if (now < *rnr_wait_end_) return ask_to_be_woken();
     rnr_wait_end_.reset();
     restart_timers(now);
     probe(now);
   } else if (now >= timeout_time_) {
     on_timeout(now);
-  } else if (now >= probe_time_) {
+  } else {
     counters_.add(Counter::probes);
     if (probes_ < kProbesForASlowPeer && !is_probing_ && next_ != unacknowledged_) {
+      // Unlike a late ACK, this has outlasted a probe, and the peer is running.
+      if (probes_ == 1 && flow_.has_overtaken(waiting_since_)) flow_.on_loss(now);
       repeat_ends();
     } else {
       if (!is_probing_) flow_.on_loss(now);
@@ -183,11 +225,11 @@ void Requester::on_time(os::Instant now) {
     set_probe_timer(now);
   }
   ask_to_be_woken();
-  flow_.serve(now);
 }
 
 void Requester::on_timeout(os::Instant now) {
   counters_.add(Counter::timeouts);
+  if (!is_probing_) flow_.on_loss(now);
   if (retries_++ < terms.retry_cnt) {
     timeout_time_ = now + timeout_of(terms.timeout);
   } else if (host_.migrate()) {

@@ -9,8 +9,8 @@ verbena_compile_as_one(roce_simulator)
 
 # The codec and the state machines, with no process around them.
 verbena_test_program(roce_machine_tests
-  SOURCES fuzz_target.cpp fuzz_test.cpp icrc_test.cpp incast_test.cpp packet_test.cpp requester_test.cpp
-          responder_test.cpp simulation_test.cpp
+  SOURCES fuzz_target.cpp fuzz_test.cpp icrc_test.cpp incast_test.cpp many_qps_test.cpp packet_test.cpp
+          requester_test.cpp responder_test.cpp simulation_test.cpp
   USES roce_simulator rapidcheck)
 verbena_compile_as_one(roce_machine_tests)
 verbena_test(roce.machines COMMAND roce_machine_tests --gtest_brief=1 ENVIRONMENT RC_PARAMS=seed=1)

@@ -46,7 +46,7 @@ void Inbox::read_batch() {
     work += time_for(waiting_.front().bytes, time_per_full_packet_);
     batch_.push_back(std::move(waiting_.front()));
   }
-  if (!batch_.empty()) world_.after(work, [this] { handle_batch(); });
+  if (!batch_.empty()) world_.at(std::max(world_.now(), stalled_until_) + work, [this] { handle_batch(); });
 }
 
 void Inbox::handle_batch() {

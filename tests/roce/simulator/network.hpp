@@ -51,6 +51,7 @@ class Inbox {
 
   std::uint32_t attach(Port port);  // Returns its QP number.
   void arrive(const wire::Envelope& envelope, std::string bytes);
+  void stall_for(os::Duration duration) { stalled_until_ = world_.now() + duration; }  // It gets no processor.
 
  private:
   struct Datagram {
@@ -64,6 +65,7 @@ class Inbox {
   World& world_;
   std::size_t room_;
   os::Duration time_per_full_packet_;
+  os::Instant stalled_until_;
   std::vector<Port> ports_;
   std::deque<Datagram> waiting_;
   std::vector<Datagram> batch_;
