@@ -1,5 +1,6 @@
 verbena_layer(verbena_local
   SOURCES
+    absences.cpp
     connected_link.cpp
     connected_link_at_once.cpp
     connected_link_checks.cpp

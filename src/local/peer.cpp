@@ -77,8 +77,11 @@ Result<std::shared_ptr<Peer>> Peers::find_or_open(std::uint32_t slot) {
   }
   std::shared_ptr<device::ProcessView> view = device_.shared_view();
   if (slot != device_.slot()) {
-    VERBENA_TRY_LET(file, device_.session().open_process_file(slot));
-    VERBENA_TRY_LET(opened, device::ProcessView::open(std::move(file), device_.ringer()));
+    if (absences_.is_still_absent(slot)) return Error{ESRCH, "no process of the fabric holds slot {}", slot};
+    auto file = device_.session().open_process_file(slot);
+    if (!file && file.error().code() == ESRCH) absences_.note(slot);
+    VERBENA_TRY(file);
+    VERBENA_TRY_LET(opened, device::ProcessView::open(std::move(*file), device_.ringer()));
     view = std::move(opened);
   }
   VERBENA_TRY_LET(peer, Peer::open(device_, std::move(view)));
@@ -93,6 +96,7 @@ void Peers::forget(fabric::ProcessId process) {
 
 void Peers::after_fork_in_child() {
   for (const auto& [slot, peer] : by_slot_) peer->view().abandon();
+  absences_.abandon();
 }
 
 }  // namespace verbena::local

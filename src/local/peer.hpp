@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "device/device.hpp"
+#include "local/absences.hpp"
 #include "local/cross_memory.hpp"
 #include "local/lane_writer.hpp"
 #include "local/relay_client.hpp"
@@ -86,7 +87,8 @@ class Peer {
 // The peers that this process has met and that are not known to be dead. Thread-safe.
 class Peers {
  public:
-  explicit Peers(device::Device& device) : device_(device) {}
+  explicit Peers(device::Device& device)
+      : device_(device), absences_(device.session().settings().fabric_key(), device.slot()) {}
 
   // ESRCH if nobody holds the slot, and EAGAIN if its holder cannot be reached for now.
   Result<std::shared_ptr<Peer>> find(std::uint32_t slot);
@@ -103,6 +105,7 @@ class Peers {
   device::Device& device_;
   std::mutex mutex_;
   std::map<std::uint32_t, std::shared_ptr<Peer>> by_slot_;
+  Absences absences_;
 };
 
 }  // namespace verbena::local

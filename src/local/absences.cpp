@@ -1,0 +1,32 @@
+#include "local/absences.hpp"
+
+#include "base/c_boundary.hpp"
+
+namespace verbena::local {
+namespace {
+
+// A process goes without a name if another user holds them all, and then only the agent knows of it.
+constexpr auto kBetweenQuestions = std::chrono::milliseconds{100};
+
+}  // namespace
+
+Absences::Absences(const std::string& fabric, std::uint32_t own_slot) : own_slot_(own_slot) {
+  if (auto probe = fabric::SlotProbe::create(fabric)) probe_ = std::move(*probe);
+}
+
+void Absences::note(std::uint32_t slot) {
+  const NoCancellation no_cancellation;
+  // A probe that cannot see this process, as after a change of user, would not see a newcomer either.
+  if (probe_ && probe_->is_held(own_slot_)) trusted_until_[slot] = os::coarse_now() + kBetweenQuestions;
+}
+
+bool Absences::is_still_absent(std::uint32_t slot) {
+  const auto found = trusted_until_.find(slot);
+  if (found == trusted_until_.end()) return false;
+  const NoCancellation no_cancellation;
+  if (os::coarse_now() < found->second && !probe_->is_held(slot)) return true;
+  trusted_until_.erase(found);
+  return false;
+}
+
+}  // namespace verbena::local
