@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <bit>
@@ -19,6 +20,16 @@ class AtomicSet {
     std::uint64_t any = 0;
     for (const auto& word : words_) any |= word.load();
     return any == 0;
+  }
+
+  // The least number from `first` on that is no member, or else Size.
+  std::uint32_t next_absent(std::uint32_t first) const {
+    for (std::uint32_t word = first / 64; word < words_.size(); ++word) {
+      const std::uint64_t skipped = word == first / 64 ? bit(first) - 1 : 0;
+      const auto taken = static_cast<std::uint32_t>(std::countr_one(words_[word].load() | skipped));
+      if (taken != 64) return std::min(word * 64 + taken, Size);
+    }
+    return Size;
   }
 
   void for_each(auto&& visit) const {

@@ -4,7 +4,9 @@ namespace verbena::device {
 
 void AsyncEvents::raise(const ibv_async_event& event, EventLedger* ledger) {
   const std::scoped_lock lock{mutex_};
-  queue_.push_back({event, ledger});
+  std::list<Entry> added{{event, ledger}};  // So that running out of memory leaves no trace.
+  by_object_.emplace(ledger, added.begin());
+  queue_.splice(queue_.end(), added);
   if (queue_.size() == 1) ringer_.ring(doorbell_.address());
 }
 
@@ -12,6 +14,7 @@ std::optional<ibv_async_event> AsyncEvents::take() {
   const std::scoped_lock lock{mutex_};
   if (queue_.empty()) return std::nullopt;
   const Entry entry = queue_.front();
+  by_object_.erase(by_object_.lower_bound(entry.ledger));
   queue_.pop_front();
   if (entry.ledger != nullptr) entry.ledger->delivered();
   doorbell_.silence();
@@ -21,8 +24,11 @@ std::optional<ibv_async_event> AsyncEvents::take() {
 
 void AsyncEvents::discard(const EventLedger& ledger) {
   const std::scoped_lock lock{mutex_};
-  const auto discarded = std::erase_if(queue_, [&](const Entry& entry) { return entry.ledger == &ledger; });
-  if (discarded != 0 && queue_.empty()) doorbell_.silence();
+  const auto [first, end] = by_object_.equal_range(&ledger);
+  if (first == end) return;
+  for (auto each = first; each != end; ++each) queue_.erase(each->second);
+  by_object_.erase(first, end);
+  if (queue_.empty()) doorbell_.silence();
 }
 
 }  // namespace verbena::device

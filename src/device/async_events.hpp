@@ -2,7 +2,8 @@
 
 #include <infiniband/verbs.h>
 
-#include <deque>
+#include <list>
+#include <map>
 #include <mutex>
 #include <optional>
 
@@ -34,7 +35,8 @@ class AsyncEvents {
   os::Doorbell doorbell_;
   const os::Ringer& ringer_;
   std::mutex mutex_;
-  std::deque<Entry> queue_;
+  std::list<Entry> queue_;
+  std::multimap<const EventLedger*, std::list<Entry>::iterator> by_object_;  // Each object's in the queue's order.
 };
 
 }  // namespace verbena::device

@@ -1,6 +1,9 @@
 #pragma once
 
 #include <memory>
+#include <optional>
+#include <set>
+#include <unordered_map>
 
 #include "base/atomic_set.hpp"
 #include "device/limits.hpp"
@@ -10,29 +13,51 @@ namespace verbena::device {
 
 // The QPs whose work is waiting. Polls retry them at once; the timer serves a program that has stopped calling, and
 // runs only while something waits or lately did.
+//
+// When more than a few wait, those that have waited long are parked: each is retried at a time of its own, ever more
+// seldom, so that together they cost a fixed share of a core. Their peers wake them sooner (Link::ask_to_be_woken).
 class Backlog {
  public:
-  // `retry` is called on the loop, and calls take_each.
-  Status start(os::EventLoop& loop, std::function<void()> retry);
+  struct LongWait {
+    os::Instant since;
+    os::Instant deadline;  // When the request's retries run out.
+  };
+  // What a retry has left of a QP's wait. Without a long wait, a QP that still waits has added itself again.
+  using Retry = std::function<std::optional<LongWait>(std::uint32_t qp, bool may_park)>;
 
-  bool is_empty() const { return !has_members_.load(std::memory_order_relaxed); }
-  [[gnu::noinline]] void add(std::uint32_t qp, bool newly_waiting);
-  void take_each(auto&& resume) {
-    if (has_members_.exchange(false)) qps_.take_each(resume);
+  // `on_tick` is called on the loop, and calls retry() and schedule_next_tick().
+  Status start(os::EventLoop& loop, std::function<void()> on_tick, Retry retry);
+
+  bool has_work() const {
+    const os::Instant due = next_due_.load(std::memory_order_relaxed);
+    return has_members_.load(std::memory_order_relaxed) || (due != os::Instant::max() && due <= os::Clock::now());
   }
+  [[gnu::noinline]] void add(std::uint32_t qp, bool newly_waiting);
 
-  // With the registries locked, so that no poll has the members out.
+  // These three need the registries locked, so that no poll has the members out.
+  void retry(std::size_t most_parked);
+  void unpark_all();
   void schedule_next_tick();
+
   void abandon() { timer_->abandon(); }
 
  private:
+  void retry_members();
+  void retry_parked(std::size_t most);
+  void park(std::uint32_t qp, const LongWait& wait);
+  void unpark(std::uint32_t qp);
   void tick_soon();
 
   std::atomic<bool> has_members_{false};
   std::atomic<bool> has_newcomer_{false};
   std::atomic<bool> ticks_quickly_{false};
+  std::atomic<os::Instant> next_due_{os::Instant::max()};  // Of a parked QP.
   unsigned ticks_since_newcomer_ = 0;
+  os::Instant slow_tick_ = os::Instant::max();
   std::unique_ptr<os::Timer> timer_;
+  Retry retry_;
+  std::set<std::pair<os::Instant, std::uint32_t>> schedule_;
+  std::unordered_map<std::uint32_t, os::Instant> parked_;
   AtomicSet<kMaxQp> qps_{};
 };
 

@@ -1,6 +1,7 @@
 #include "device/completion_channel.hpp"
 
 #include <fcntl.h>
+#include <poll.h>
 
 #include "device/completion_queue.hpp"
 #include "device/context.hpp"
@@ -23,7 +24,7 @@ std::uint32_t CompletionChannel::Member::events_waiting() const {
 
 void CompletionChannel::attach(CompletionQueue& cq) {
   const std::scoped_lock lock{mutex_};
-  members_[cq.index()] = {&cq, 0};
+  members_.try_emplace(cq.index(), cq);
   ++refcnt;
 }
 
@@ -31,20 +32,49 @@ void CompletionChannel::detach(CompletionQueue& cq) {
   const std::scoped_lock lock{mutex_};
   const auto member = members_.extract(cq.index());
   --refcnt;
-  if (member.mapped().events_waiting() != 0) ring_afresh(0);
+  unrung_.remove(member.mapped().unrung);
+  device().tables().cqs_with_lost_rings.erase(cq.index());
+  if (member.mapped().events_waiting() != 0) ring_afresh();
+  const std::scoped_lock lists{lists_mutex_};
+  with_leftovers_.remove(cq.channel_hooks().leftovers);
+  overlooked_.remove(cq.channel_hooks().overlooked);
+}
+
+void CompletionChannel::note_leftovers(Hooks& cq) {
+  const std::scoped_lock lists{lists_mutex_};
+  with_leftovers_.push_back(cq.leftovers);
+}
+
+void CompletionChannel::note_overlooked(Hooks& cq, bool has_overlooked) {
+  const std::scoped_lock lists{lists_mutex_};
+  has_overlooked ? overlooked_.push_back(cq.overlooked) : overlooked_.remove(cq.overlooked);
 }
 
 void CompletionChannel::before_waiting() {
-  if (!has_leftovers_.exchange(false) && overlooked_.load() == 0) return;
+  std::unique_lock lists{lists_mutex_};
+  const bool has_overlooked = !overlooked_.empty();
+  if (with_leftovers_.empty() && !has_overlooked) return;
+  lists.unlock();
   const std::scoped_lock lock{mutex_};
-  for (const auto& [index, member] : members_) member.cq->announce_leftovers();
-  if (overlooked_.load() == 0 || !would_sleep()) return;
-  for (const auto& [index, member] : members_) member.cq->explain_overlooked();
+  take_each(with_leftovers_, &CompletionQueue::announce_leftovers);
+  if (has_overlooked && would_sleep()) take_each(overlooked_, &CompletionQueue::explain_overlooked);
+}
+
+// With `mutex_`, which keeps the CQs from being destroyed.
+void CompletionChannel::take_each(IntrusiveList<CompletionQueue>& list, void (CompletionQueue::*visit)()) {
+  std::unique_lock lists{lists_mutex_};
+  for (std::size_t left = list.size(); left != 0 && !list.empty(); --left) {
+    CompletionQueue& cq = list.pop_front();
+    lists.unlock();
+    (cq.*visit)();
+    lists.lock();
+  }
 }
 
 bool CompletionChannel::would_sleep() const {
-  const auto has_event = [](const auto& entry) { return entry.second.events_waiting() != 0; };
-  return std::ranges::none_of(members_, has_event) && !is_nonblocking();
+  const NoCancellation no_cancellation;
+  pollfd ring{.fd = fd, .events = POLLIN};
+  return !is_nonblocking() && poll(&ring, 1, 0) == 0;
 }
 
 bool CompletionChannel::is_nonblocking() const { return (fcntl(fd, F_GETFL) & O_NONBLOCK) != 0; }
@@ -57,29 +87,39 @@ CompletionQueue* CompletionChannel::take_event(std::uint32_t ring) {
     cq = member->second.cq;
     cq->completion_events().delivered();
   }
-  const std::uint32_t lost = device().tables().lost_rings.load();
-  if (std::exchange(lost_rings_seen_, lost) != lost || has_unrung_events_) ring_afresh(ring + 1);
+  Tables& tables = device().tables();
+  if (const std::uint32_t lost = tables.lost_rings.load(); std::exchange(lost_rings_seen_, lost) != lost) {
+    tables.cqs_with_lost_rings.for_each([&](std::uint32_t index) {
+      if (note_unrung(index)) tables.cqs_with_lost_rings.erase(index);
+    });
+  }
+  if (!unrung_.empty()) ring_afresh();
   return cq;
 }
 
 void CompletionChannel::repair_rings_for(const CompletionQueue& cq) {
   const std::scoped_lock lock{mutex_};
-  if (members_.at(cq.index()).events_waiting() != 0) ring_afresh(0);
+  if (members_.at(cq.index()).events_waiting() == 0) return;
+  note_unrung(cq.index());
+  ring_afresh();
+}
+
+bool CompletionChannel::note_unrung(std::uint32_t cq) {
+  const auto member = members_.find(cq);
+  if (member != members_.end()) unrung_.push_back(member->second.unrung);
+  return member != members_.end();
 }
 
 // The kernel may queue as few as ten rings. When there are more events, each is rung as the one before is taken, going
 // round the CQs so that none starves.
-void CompletionChannel::ring_afresh(std::uint32_t first_cq) {
-  doorbell_->silence();
-  std::uint32_t found = 0;
-  auto member = members_.lower_bound(first_cq);
-  for (std::size_t left = members_.size(); left != 0 && found < 2; --left, ++member) {
-    if (member == members_.end()) member = members_.begin();
-    const std::uint32_t waiting = member->second.events_waiting();
-    if (waiting != 0 && found == 0) device().ringer().ring(doorbell_->address(), member->first);
-    found += waiting;
+void CompletionChannel::ring_afresh() {
+  while (const auto ring = doorbell_->take()) note_unrung(*ring);
+  while (!unrung_.empty()) {
+    Member& member = unrung_.pop_front();
+    const std::uint32_t waiting = member.events_waiting();
+    if (waiting > 1) unrung_.push_back(member.unrung);
+    if (waiting != 0) return device().view().ring_channel(member.cq->index());
   }
-  has_unrung_events_ = found > 1;
 }
 
 }  // namespace verbena::device

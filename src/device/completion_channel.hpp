@@ -6,6 +6,7 @@
 #include <mutex>
 #include <optional>
 
+#include "base/intrusive_list.hpp"
 #include "device/object.hpp"
 #include "os/doorbell.hpp"
 
@@ -17,6 +18,14 @@ class CompletionQueue;
 // Thread-safe.
 class CompletionChannel final : public ibv_comp_channel, public Object {
  public:
+  // A CQ's places in the lists of those that need a look before the program sleeps.
+  struct Hooks {
+    explicit Hooks(CompletionQueue& cq) : leftovers(cq), overlooked(cq) {}
+
+    IntrusiveList<CompletionQueue>::Hook leftovers;
+    IntrusiveList<CompletionQueue>::Hook overlooked;
+  };
+
   explicit CompletionChannel(Context& owner);
   Status open();
 
@@ -26,9 +35,9 @@ class CompletionChannel final : public ibv_comp_channel, public Object {
   void detach(CompletionQueue& cq);  // Its events that have not been taken go with it.
 
   // See CompletionQueue::announce_leftovers.
-  void note_leftovers() { has_leftovers_.store(true, std::memory_order_relaxed); }
+  void note_leftovers(Hooks& cq);
   // See CompletionQueue::explain_overlooked.
-  void count_overlooked(bool is_one_more) { overlooked_ += is_one_more ? 1 : -1; }
+  void note_overlooked(Hooks& cq, bool has_overlooked);
   void before_waiting();
   bool is_nonblocking() const;
 
@@ -39,22 +48,28 @@ class CompletionChannel final : public ibv_comp_channel, public Object {
 
  private:
   struct Member {
-    CompletionQueue* cq;
-    std::uint32_t events_taken;
-
+    explicit Member(CompletionQueue& queue) : cq(&queue) {}
     std::uint32_t events_waiting() const;
+
+    CompletionQueue* cq;
+    std::uint32_t events_taken = 0;
+    IntrusiveList<Member>::Hook unrung{*this};
   };
 
+  void take_each(IntrusiveList<CompletionQueue>& list, void (CompletionQueue::*visit)());
   bool would_sleep() const;
-  void ring_afresh(std::uint32_t first_cq);
+  bool note_unrung(std::uint32_t cq);  // False if it is no member.
+  void ring_afresh();
 
   std::optional<os::Doorbell> doorbell_;
   std::mutex mutex_;
   std::map<std::uint32_t, Member> members_;
+  IntrusiveList<Member> unrung_;  // Those that may have an event without a ring.
   std::uint32_t lost_rings_seen_ = 0;
-  bool has_unrung_events_ = false;
-  std::atomic<bool> has_leftovers_{false};
-  std::atomic<int> overlooked_{0};
+
+  std::mutex lists_mutex_;  // Taken with a CQ locked, and nothing is locked under it.
+  IntrusiveList<CompletionQueue> with_leftovers_;
+  IntrusiveList<CompletionQueue> overlooked_;
 };
 
 }  // namespace verbena::device

@@ -81,7 +81,6 @@ void CompletionQueue::withdraw() {
   const auto registries = device().lock_registries();
   device().cqs().erase(index_);
   if (channel_) channel_->detach(*this);
-  note_overlooked(false);
   inbox_.reset();
   device().cqs().unreserve(index_);
   owner().events().discard(async_events_);
@@ -163,14 +162,15 @@ void CompletionQueue::announce(Completion& entry, bool solicited) {
 }
 
 void CompletionQueue::note_leftovers(bool has_leftovers) {
-  if (std::exchange(has_leftovers_, has_leftovers) != has_leftovers && has_leftovers) channel_->note_leftovers();
+  has_leftovers_ = has_leftovers;
+  if (has_leftovers && !std::exchange(is_listed_for_leftovers_, true)) channel_->note_leftovers(channel_hooks_);
 }
 
 void CompletionQueue::note_overlooked(bool has_overlooked) {
   if (has_overlooked_.load(std::memory_order_relaxed) == has_overlooked) return;
   has_overlooked_.store(has_overlooked);
-  channel_->count_overlooked(has_overlooked);
-  if (has_overlooked) device().look_for_oversights_soon();
+  channel_->note_overlooked(channel_hooks_, has_overlooked);
+  if (has_overlooked) device().look_for_oversight_soon(index_);
 }
 
 bool CompletionQueue::look_for_oversight() {
@@ -203,6 +203,7 @@ void CompletionQueue::explain_overlooked() {
 
 void CompletionQueue::announce_leftovers() {
   const std::scoped_lock locked{lock_};
+  is_listed_for_leftovers_ = false;
   if (std::exchange(has_leftovers_, false) && count_ != 0)
     device().view().raise_completion_event(index_, false, [] { return true; });
 }

@@ -34,6 +34,7 @@ class CompletionQueue final : public CqHandle, public Object {
   const CqRecord& record() const { return *record_; }
   EventLedger& async_events() { return async_events_; }
   EventLedger& completion_events() { return completion_events_; }
+  CompletionChannel::Hooks& channel_hooks() { return channel_hooks_; }
   std::uint32_t polls() const { return polls_.load(std::memory_order_relaxed); }
 
   // How many it took, or a negative errno value once the CQ has overrun.
@@ -104,6 +105,7 @@ class CompletionQueue final : public CqHandle, public Object {
   bool distrusts_buffers_ = false;
   bool ignores_overrun_ = false;
   bool has_leftovers_ = false;
+  bool is_listed_for_leftovers_ = false;
   bool has_solicited_ = false;  // Since the last poll.
   std::atomic<bool> has_overlooked_{false};
   bool has_overrun_ = false;
@@ -113,6 +115,7 @@ class CompletionQueue final : public CqHandle, public Object {
   std::uint32_t index_ = 0;
   CqRecord* record_ = nullptr;
   Use<CompletionChannel> channel_;
+  CompletionChannel::Hooks channel_hooks_{*this};
   std::uint32_t polls_at_look_ = ~0U;  // These two are the service thread's.
   std::uint32_t looks_without_poll_ = 0;
   Batch batch_{};

@@ -16,6 +16,9 @@ namespace {
 // After work for a peer more usually follows, and a wake-up costs the peer tens of microseconds.
 constexpr auto kServiceLinger = std::chrono::microseconds{60};
 
+constexpr std::size_t kMostParkedRetriesOfACall = 8;  // The service thread does the rest.
+constexpr std::size_t kFewCqsToSettle = 8;
+
 constexpr std::uint32_t kLeastRecordOfAQp = 256;  // In bytes, in any table.
 
 constexpr std::uint32_t limit_of(ObjectKind kind) {
@@ -82,7 +85,12 @@ Status Device::set_up(const TransportMaker& make_transport) {
 
   VERBENA_TRY_LET(transport, make_transport(*this));
   transport_ = std::move(transport);
-  VERBENA_TRY(backlog_.start(session_->loop(), [this] { on_tick(); }));
+  const auto retry = [this](std::uint32_t index, bool may_park) {
+    QueuePair* qp = qps_->find(index);
+    return qp != nullptr ? qp->retry(may_park) : std::nullopt;
+  };
+  VERBENA_TRY(backlog_.start(
+      session_->loop(), [this] { on_tick(); }, retry));
   VERBENA_TRY_LET(timer, os::Timer::create(session_->loop(), [this] { look_for_oversights(); }));
   oversight_timer_ = std::move(timer);
   return session_->loop().watch(doorbell_.fd(), [this] { on_doorbell(); });
@@ -143,13 +151,13 @@ void Device::attend(Patience patience) {
     attention.fetch_and(~std::uint32_t{kAttendTransport});
     transport_->serve();
   }
-  if ((attention.load() & ~std::uint32_t{kAttendTransport}) == 0 && backlog_.is_empty()) return;
+  if ((attention.load() & ~std::uint32_t{kAttendTransport}) == 0 && !backlog_.has_work()) return;
   const auto lock = patience == Patience::none ? std::unique_lock{registries_mutex_, std::try_to_lock}
                                                : std::unique_lock{registries_mutex_};
-  if (lock) attend_to_queues();
+  if (lock) attend_to_queues(kMostParkedRetriesOfACall);
 }
 
-void Device::attend_to_queues() {
+void Device::attend_to_queues(std::size_t most_parked) {
   const std::uint32_t asked = tables_->attention.fetch_and(kAttendTransport);
   const auto attend_in = [](auto& registry) {
     return [&registry](std::uint32_t index) {
@@ -159,12 +167,36 @@ void Device::attend_to_queues() {
   if ((asked & kAttendCqs) != 0) tables_->cqs_to_attend.take_each(attend_in(*cqs_));
   if ((asked & kAttendSrqs) != 0) tables_->srqs_to_attend.take_each(attend_in(*srqs_));
   if ((asked & kAttendQps) != 0) tables_->qps_to_attend.take_each(attend_in(*qps_));
-  backlog_.take_each(attend_in(*qps_));
+  backlog_.retry(most_parked);
 }
 
+// If the waiter's process cannot be reached, its own timer retries the request.
+void Device::wake_qp(std::uint32_t number) {
+  if (number == 0) return;
+  if (const auto view = transport_->view_of(slot_of_number(number))) (*view)->wake_qp(index_of_number(number));
+}
+
+// A sender lists a CQ during its visit, unless it finds it listed. So a CQ may be taken off the list and drained one
+// last time once the visits of that moment have ended. A few stay listed, so that their senders need not write.
 void Device::settle_arrivals() {
   const auto lock = lock_registries();
-  cqs_->for_each([](CompletionQueue& cq) { cq.settle(); });
+  AtomicSet<kMaxCq>& listed = tables_->cqs_with_arrivals;
+  const auto settle = [this](std::uint32_t index) {
+    if (CompletionQueue* cq = cqs_->find(index)) cq->settle();
+  };
+  std::size_t count = 0;
+  listed.for_each([&](std::uint32_t index) {
+    if (++count <= kFewCqsToSettle) settle(index);
+  });
+  if (count <= kFewCqsToSettle) return;
+
+  AtomicSet<kMaxCq> taken{};
+  listed.take_each([&](std::uint32_t index) { taken.insert(index); });
+  const bool may_miss_an_arrival = is_visited(*tables_, VisitFilter::all());
+  taken.for_each([&](std::uint32_t index) {
+    if (may_miss_an_arrival) listed.insert(index);
+    settle(index);
+  });
 }
 
 void Device::on_doorbell() {
@@ -190,7 +222,8 @@ void Device::on_tick() {
   backlog_.schedule_next_tick();
 }
 
-void Device::look_for_oversights_soon() {
+void Device::look_for_oversight_soon(std::uint32_t cq) {
+  if (!overlooked_cqs_.contains(cq)) overlooked_cqs_.insert(cq);
   if (is_oversight_timer_set_.load() || is_oversight_timer_set_.exchange(true)) return;
   oversight_timer_->set(os::Clock::now() + kBetweenLooksForOversights);
 }
@@ -198,8 +231,9 @@ void Device::look_for_oversights_soon() {
 void Device::look_for_oversights() {
   is_oversight_timer_set_.store(false);
   const auto lock = lock_registries();
-  cqs_->for_each([this](CompletionQueue& cq) {
-    if (cq.look_for_oversight()) look_for_oversights_soon();
+  overlooked_cqs_.take_each([this](std::uint32_t index) {
+    CompletionQueue* cq = cqs_->find(index);
+    if (cq != nullptr && cq->look_for_oversight()) look_for_oversight_soon(index);
   });
 }
 
@@ -207,6 +241,13 @@ void Device::on_process_death(fabric::ProcessId process) {
   on_service_thread([&] {
     const auto lock = lock_registries();
     xrc_targets_.on_process_death(*this, process.slot());
+  });
+  clean_up_after(process);
+}
+
+void Device::clean_up_after(fabric::ProcessId process) {
+  on_service_thread([&] {
+    const auto lock = lock_registries();
     // The record is that of the slot's next holder if it has come to visit before the news did.
     if (tables_->visitors[process.slot()].process.load() != 0) {
       cqs_->for_each([&](CompletionQueue& cq) { cq.on_process_death(process); });
@@ -220,6 +261,7 @@ void Device::on_process_death(fabric::ProcessId process) {
       tables_->attention.fetch_or(kAttendQps | kAttendCqs | kAttendSrqs);
       attend_to_queues();
     }
+    backlog_.unpark_all();  // Some may be waiting for it.
     transport_->on_process_death(process);
   });
 }
@@ -229,6 +271,7 @@ void Device::on_addresses_changed() {
   on_service_thread([this] {
     const auto lock = lock_registries();
     qps_->for_each([](QueuePair& qp) { qp.on_addresses_changed(); });
+    backlog_.unpark_all();
     for (const auto& [events, adapter] : port_listeners_) {
       events->raise({.element = {.port_num = fabric::kPortNumber}, .event_type = IBV_EVENT_GID_CHANGE});
     }
@@ -240,6 +283,7 @@ void Device::on_outages_changed() {
     const auto lock = lock_registries();
     const fabric::Outages now = outages(), before = std::exchange(announced_outages_, now);
     qps_->for_each([now](QueuePair& qp) { qp.on_outages(now); });
+    backlog_.unpark_all();
     for (const auto& [events, adapter] : port_listeners_) {
       if (now.is_removed(adapter) && !before.is_removed(adapter)) {
         events->raise({.event_type = IBV_EVENT_DEVICE_FATAL});

@@ -97,17 +97,22 @@ class Device final : fabric::Session::Observer {
 
   // Does what peers have asked for and retries waiting work, unless another thread is at it.
   void make_progress() {
-    if (tables_->attention.load(std::memory_order_relaxed) != 0 || !backlog_.is_empty()) [[unlikely]]
+    if (tables_->attention.load(std::memory_order_relaxed) != 0 || backlog_.has_work()) [[unlikely]]
       attend(Patience::none);
   }
-  // The same for sure.
+  // Like make_progress, but waits for the lock.
   void resume_waiting_work() { attend(Patience::wait_for_lock); }
+  // Wakes the QP that has left its number in `waiter` (Link::ask_to_be_woken). With no lock of a queue.
+  void wake(std::atomic<std::uint32_t>& waiter) {
+    if (waiter.load(std::memory_order_relaxed) != 0) [[unlikely]]
+      wake_qp(waiter.exchange(0));
+  }
   // While packets come and go, polls look for them.
   bool is_wire_busy() const { return is_wire_busy_.load(std::memory_order_relaxed); }
   void set_wire_busy(bool is_busy) { is_wire_busy_.store(is_busy); }
   // See CompletionQueue::look_for_oversight. The timer runs only while CQs are armed with completions in them.
   static constexpr std::chrono::milliseconds kBetweenLooksForOversights{10};
-  void look_for_oversights_soon();
+  void look_for_oversight_soon(std::uint32_t cq);
   // Returns once all that had arrived is in its receive buffers.
   void settle_arrivals();
 
@@ -126,11 +131,13 @@ class Device final : fabric::Session::Observer {
   Status set_up(const TransportMaker& make_transport);
 
   void attend(Patience patience);
-  void attend_to_queues();
+  void attend_to_queues(std::size_t most_parked = kMaxQp);
+  [[gnu::noinline]] void wake_qp(std::uint32_t number);
   void on_doorbell();
   void on_tick();
   void look_for_oversights();
   void on_process_death(fabric::ProcessId process) override;
+  void clean_up_after(fabric::ProcessId process);
   void on_addresses_changed() override;
   void on_outages_changed() override;
 
@@ -161,6 +168,7 @@ class Device final : fabric::Session::Observer {
   fabric::Outages announced_outages_;
   std::uint32_t latest_released_epoch_ = 0;
   Backlog backlog_;
+  AtomicSet<kMaxCq> overlooked_cqs_{};
   std::unique_ptr<os::Timer> oversight_timer_;
   std::atomic<bool> is_oversight_timer_set_{false};
 

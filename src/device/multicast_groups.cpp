@@ -1,7 +1,5 @@
 #include "device/multicast_groups.hpp"
 
-#include <algorithm>
-
 #include "device/device.hpp"
 
 namespace verbena::device {
@@ -29,6 +27,7 @@ Status MulticastGroups::attach(const IpAddress& gid, std::uint16_t lid, const Re
   if (!entered) device_.transport().detach_from_group(gid, qp_number);
   VERBENA_TRY(entered);
   groups_[gid].insert(qp_number);
+  attachments_.emplace(qp_number, gid);
   return {};
 }
 
@@ -44,21 +43,25 @@ Status MulticastGroups::detach(const IpAddress& gid, std::uint32_t qp_number) {
 
 void MulticastGroups::detach_from_all(std::uint32_t qp_number) {
   const std::scoped_lock lock{mutex_};
-  for (auto group = groups_.begin(); group != groups_.end();) group = leave(group, qp_number);
+  while (const IpAddress* gid = first_group_of(qp_number)) leave(groups_.find(*gid), qp_number);
 }
 
 bool MulticastGroups::is_attached(std::uint32_t qp_number) {
   const std::scoped_lock lock{mutex_};
-  return std::any_of(groups_.begin(), groups_.end(),
-                     [&](const auto& group) { return group.second.contains(qp_number); });
+  return first_group_of(qp_number) != nullptr;
 }
 
-MulticastGroups::Groups::iterator MulticastGroups::leave(Groups::iterator group, std::uint32_t qp_number) {
-  if (group->second.erase(qp_number) != 0) {
-    device_.session().leave_group(multicast_group_name(group->first), qp_number);
-    device_.transport().detach_from_group(group->first, qp_number);
-  }
-  return group->second.empty() ? groups_.erase(group) : std::next(group);
+const IpAddress* MulticastGroups::first_group_of(std::uint32_t qp_number) const {
+  const auto first = attachments_.lower_bound({qp_number, IpAddress{}});
+  return first != attachments_.end() && first->first == qp_number ? &first->second : nullptr;
+}
+
+void MulticastGroups::leave(Groups::iterator group, std::uint32_t qp_number) {
+  group->second.erase(qp_number);
+  attachments_.erase({qp_number, group->first});
+  device_.session().leave_group(multicast_group_name(group->first), qp_number);
+  device_.transport().detach_from_group(group->first, qp_number);
+  if (group->second.empty()) groups_.erase(group);
 }
 
 }  // namespace verbena::device

@@ -29,11 +29,13 @@ class MulticastGroups {
  private:
   using Groups = std::map<IpAddress, std::set<std::uint32_t>>;
 
-  Groups::iterator leave(Groups::iterator group, std::uint32_t qp_number);
+  const IpAddress* first_group_of(std::uint32_t qp_number) const;
+  void leave(Groups::iterator group, std::uint32_t qp_number);
 
   Device& device_;
   std::mutex mutex_;
   Groups groups_;
+  std::set<std::pair<std::uint32_t, IpAddress>> attachments_;  // The same, by QP.
 };
 
 }  // namespace verbena::device

@@ -25,6 +25,10 @@ void ProcessView::discard(std::uint64_t offset, std::uint64_t size) const {
 
 void ProcessView::notify_qp(std::uint32_t index, std::uint32_t notices) const {
   qps()[index].notices.fetch_or(notices);
+  wake_qp(index);
+}
+
+void ProcessView::wake_qp(std::uint32_t index) const {
   tables().qps_to_attend.insert(index);
   ask_attention(kAttendQps);
 }
@@ -77,6 +81,7 @@ void ProcessView::ring_channel(std::uint32_t cq) const {
   const os::DoorbellAddress& channel = cqs()[cq].channel;
   if (ringer_.ring(channel, cq)) return;
   // Whoever takes the next ring sees the count and rings again. A second try covers a queue that emptied just before.
+  tables().cqs_with_lost_rings.insert(cq);
   tables().lost_rings.fetch_add(1);
   ringer_.ring(channel, cq);
 }

@@ -46,6 +46,7 @@ class ProcessView {
 
   // Each makes the owner look, in its next poll or on its service thread.
   void notify_qp(std::uint32_t index, std::uint32_t notices) const;
+  void wake_qp(std::uint32_t index) const;  // Its record need not be mapped.
   void notify_cq(std::uint32_t index) const;
   void notify_srq(std::uint32_t index) const;
   void wake_service_thread() const;

@@ -64,7 +64,11 @@ Status QueuePair::open(ibv_qp_init_attr_ex& attr) {
 
   const auto registries = device().lock_registries();
   device().xrc_targets().collect(device());
-  const auto reserved = device().qps().reserve();
+  auto reserved = device().qps().reserve();
+  if (!reserved) {
+    device().xrc_targets().collect(device(), kMaxQp);
+    reserved = device().qps().reserve();
+  }
   if (!reserved) return Error{ENOMEM, "the process already has max_qp = {} QPs", kMaxQp};
   VERBENA_TRY(device().qps().map_record(device().view().qps(), *reserved));
   home_ = device().shared_view();
@@ -176,10 +180,11 @@ void QueuePair::withdraw() {
   if (type() == IBV_QPT_UD) device().multicast_groups().detach_from_all(number());
   settle_wire();
   if (type() != IBV_QPT_XRC_RECV) reset(false);
+  device().wake(record_->waiter);
   const auto registries = device().lock_registries();
   if (device().qps().find(index()) == this) device().qps().erase(index());
   if (type() == IBV_QPT_XRC_RECV) {
-    device().xrc_targets().let_go(device(), *record_);
+    device().xrc_targets().let_go(device(), *record_, number());
   } else {
     record_->counters.move_to(device().tables().of_destroyed_qps);
     device().release_qp(index());
@@ -200,6 +205,7 @@ Status QueuePair::post_receive(ibv_recv_wr*& wr) {
     return {};
   }();
   locked.unlock();
+  device().wake(record_->waiter);
   if (now == IBV_QPS_ERR) [[unlikely]] {
     const std::scoped_lock sending{send_lock_};
     advance();

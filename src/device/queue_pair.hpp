@@ -55,6 +55,7 @@ class QueuePair final : public ibv_qp_ex, public Object {
 
   // With the registries locked.
   void attend();
+  std::optional<Backlog::LongWait> retry(bool may_park);
   void on_cq_error(const CompletionQueue& cq);
   void on_addresses_changed();
   void on_outages(fabric::Outages outages);
@@ -64,6 +65,7 @@ class QueuePair final : public ibv_qp_ex, public Object {
   struct Wait {
     const Consequence* reason = nullptr;
     os::Instant since;
+    os::Instant deadline = os::Instant::max();
     bool is_explained = false;
   };
 
@@ -86,6 +88,7 @@ class QueuePair final : public ibv_qp_ex, public Object {
   [[gnu::noinline]] Status enqueue_watched(ibv_send_wr*& wr, Posting posting);
   Status append(ibv_send_wr*& wr, Posting posting);
   void advance();
+  void note_outcome(bool is_finished);
 
   bool run_send_queue();
   [[gnu::noinline]] void take_outcomes();

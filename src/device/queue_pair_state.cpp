@@ -27,6 +27,7 @@ Status QueuePair::modify(const ibv_qp_attr& attr, std::uint32_t mask) {
   }
   qp_base.state = to;
   attend();
+  device().wake(record_->waiter);
   return {};
 }
 
@@ -114,8 +115,9 @@ void QueuePair::reset(bool exists) {
   }
   const std::scoped_lock receiving{receive_lock_};
   const auto is_mine = [this](const Completion& entry) { return entry.wc.qp_num == number(); };
-  if (send_cq_) send_cq_->purge(is_mine);
-  if (recv_cq_ && recv_cq_.get() != send_cq_.get()) recv_cq_->purge(is_mine);
+  if (recv_cq_) recv_cq_->settle();
+  if (send_cq_ && send_queue_.may_have_completions()) send_cq_->purge(is_mine);
+  if (srq_ || (receive_queue_ && receive_queue_->has_completions())) recv_cq_->purge(is_mine);
   if (watcher() != nullptr) watcher()->on_reset(*this, had_failed);
   send_queue_.clear();
   if (receive_queue_ && exists) receive_queue_->clear();

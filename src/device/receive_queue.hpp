@@ -51,6 +51,7 @@ class ReceiveQueue final : public WorkQueue {
   const ReceiveRequest* take() {
     return completed_ != posted_.load(std::memory_order_acquire) ? &copies_.at(completed_++) : nullptr;
   }
+  bool has_completions() const { return completed_ != retired_.load(std::memory_order_acquire); }
   void retire(std::uint32_t /*mark*/) override {
     retired_.store(retired_.load(std::memory_order_relaxed) + 1, std::memory_order_release);
   }

@@ -113,6 +113,7 @@ struct QpRecord {
 
   alignas(kCacheLine) std::atomic<QueueStatus> status;
   std::atomic<std::uint32_t> notices;
+  std::atomic<std::uint32_t> waiter;  // A QP to wake at the next receive or change of state, or 0.
   // Migration swaps the roles of the two paths, not their places: the primary is the one at `migrations % 2`.
   std::atomic<std::uint32_t> migrations;
   std::atomic<bool> has_alternate_path;
@@ -177,7 +178,8 @@ struct SrqRecord {
   std::uint32_t cq;  // Of an XRC SRQ.
   std::uint64_t xrc_domain;
   RingPlace ring;
-  std::atomic<std::uint32_t> limit;  // 0 when not armed.
+  std::atomic<std::uint32_t> limit;   // 0 when not armed.
+  std::atomic<std::uint32_t> waiter;  // A QP to wake at the next receive, or 0.
   std::atomic<bool> limit_reached;
   std::atomic<bool> has_abandoned_request;
 
@@ -197,6 +199,7 @@ struct CqRecord {
   bool wants_timestamps;
   os::DoorbellAddress channel;  // Its name is 0 if there is none.
   std::atomic<std::uint32_t> notify;
+  std::atomic<std::uint64_t> active_lanes;  // The transport's: where a poll has to look.
 };
 
 // The transport's note of how peers can reach a region's pages.

@@ -11,6 +11,7 @@ namespace {
 
 // From this size a transfer is long enough for another thread to deregister its memory meanwhile and free it.
 constexpr std::uint64_t kLongTransfer = 16384;
+constexpr auto kBriefWait = std::chrono::milliseconds{5};  // More than a step of the coarse clock.
 
 inline Verdict check_length(const SendRequest& request, ibv_qp_type type, std::uint32_t port_mtu) {
   const Operation::Kind kind = request.operation->kind;
@@ -102,8 +103,29 @@ inline Status QueuePair::append(ibv_send_wr*& wr, Posting posting) {
   return {};
 }
 
-[[gnu::flatten]] void QueuePair::advance() {
+[[gnu::flatten]] void QueuePair::advance() { note_outcome(run_send_queue()); }
+
+std::optional<Backlog::LongWait> QueuePair::retry(bool may_park) {
+  const std::scoped_lock sending{send_lock_};
+  if (record_->notices.load() != 0) announce_notices();
+  const Wait before = wait_;
+  // The peer is asked first, so that it cannot end the wait unseen between the retry and the asking.
+  if (!may_park || before.reason == nullptr || os::coarse_now() - before.since < kBriefWait ||
+      send_queue_.front().operation->is_local() || !link_->ask_to_be_woken()) {
+    advance();
+    return std::nullopt;
+  }
+  const std::uint32_t queued = send_queue_.size();
   const bool is_finished = run_send_queue();
+  if (!is_finished && send_queue_.size() == queued && wait_.reason == before.reason && link_->ask_to_be_woken()) {
+    is_in_backlog_ = false;  // If it is woken and has to wait again, the timer must hear of it.
+    return Backlog::LongWait{wait_.since, wait_.deadline};
+  }
+  note_outcome(is_finished);
+  return std::nullopt;
+}
+
+inline void QueuePair::note_outcome(bool is_finished) {
   if (!is_finished) [[unlikely]]
     device().backlog().add(index(), !is_in_backlog_);
   is_in_backlog_ = !is_finished;
@@ -220,7 +242,8 @@ bool QueuePair::may_wait(const Fault& fault) {
     if (fault.is(faults::kReceiverNotReady)) record_->counters.rnr_waits.add();
     if (fault.is(faults::kNoAnswer)) record_->counters.unanswered_waits.add();
   }
-  if (!patience || now - wait_.since < *patience) {
+  wait_.deadline = patience ? wait_.since + *patience : os::Instant::max();
+  if (now < wait_.deadline) {
     if (now - wait_.since >= kLongWait && !std::exchange(wait_.is_explained, true))
       report_long_wait(send_queue_.front(), number(), fault.why);
     if (watcher() != nullptr && fault.is(faults::kReceiverNotReady)) {
@@ -232,6 +255,7 @@ bool QueuePair::may_wait(const Fault& fault) {
   if (!fault.is(faults::kNoAnswer) || migration_state() != IBV_MIG_ARMED) return false;
   home_->migrate_qp(index(), record_->migrations.load());
   wait_.since = now;
+  wait_.deadline = now + *patience;
   return true;
 }
 

@@ -41,6 +41,7 @@ class SendQueue final : public WorkQueue {
     return completed_;
   }
 
+  bool may_have_completions() const { return completed_ != retired_.load(std::memory_order_relaxed); }
   void retire(std::uint32_t mark) override { retired_.store(mark, std::memory_order_relaxed); }
   // Once none of its completions is left.
   void clear();

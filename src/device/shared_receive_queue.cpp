@@ -74,6 +74,12 @@ void SharedReceiveQueue::withdraw() {
 }
 
 Status SharedReceiveQueue::post(ibv_recv_wr*& wr) {
+  const Status appended = append(wr);
+  device().wake(record_->waiter);
+  return appended;
+}
+
+inline Status SharedReceiveQueue::append(ibv_recv_wr*& wr) {
   const std::scoped_lock locked{lock_};
   for (; wr != nullptr; wr = wr->next) {
     VERBENA_TRY(check_receive(*wr, max_sge_));

@@ -32,6 +32,7 @@ class SharedReceiveQueue final : public ibv_srq, public Object, public WorkQueue
   void flush_claims_of(fabric::ProcessId process) { reclaim(SrqRing::claimed_stamp(process)); }
 
  private:
+  Status append(ibv_recv_wr*& wr);
   void publish(std::uint32_t request);
   void reclaim(std::uint32_t stamp);
 

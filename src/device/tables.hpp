@@ -24,6 +24,7 @@ struct VisitorRecord {
 
   std::atomic<std::uint64_t> process;   // A fabric::ProcessId.
   std::atomic<std::uint64_t> doorbell;  // The name of its service thread's, which lasts exactly as long as it does.
+  std::atomic<std::uint64_t> pid_namespace;
   std::atomic<std::int32_t> pid;
   std::array<BusyWord, 8> busy;  // One for each thread that is visiting.
 };
@@ -49,6 +50,8 @@ struct Tables {
   AtomicSet<kMaxQp> qps_to_attend;
   AtomicSet<kMaxCq> cqs_to_attend;
   AtomicSet<kMaxSrq> srqs_to_attend;
+  AtomicSet<kMaxCq> cqs_with_lost_rings;
+  alignas(kCacheLine) AtomicSet<kMaxCq> cqs_with_arrivals;  // At least those. See Device::settle_arrivals.
 
   std::array<VisitorRecord, fabric::kSlotCount> visitors;
 };

@@ -48,6 +48,9 @@ class Link {
   virtual void launch() {}
   // How the oldest of them has ended, once for each, or faults::kInFlight.
   virtual Verdict take_outcome() { return std::nullopt; }
+  // The request has waited long, and is about to be retried only now and then. The link asks the peer to wake the QP
+  // when it has cause, if it can. False if the request has to be retried at every chance instead.
+  virtual bool ask_to_be_woken() { return false; }
   // Gives up the requests that are waiting or in flight.
   virtual void abandon() = 0;
   // Whether the other end could follow a migration, if the link can see that for itself.

@@ -18,28 +18,40 @@ void XrcTargets::hold(Device& device, QpRecord& record) {
   record.holders.insert(device.slot());
 }
 
-void XrcTargets::let_go(Device& device, QpRecord& record) {
+void XrcTargets::let_go(Device& device, QpRecord& record, std::uint32_t number) {
   if (--handles_[&record] != 0) return;
   handles_.erase(&record);
   remove_holder(record, device.slot());
-  collect(device);
+  if (slot_of_number(number) != device.slot()) return;
+  const std::uint32_t index = index_of_number(number);
+  if (auto held = held_.extract(index)) unheld_.insert(std::move(held));
+  release_if_ended(device, index);
 }
 
-void XrcTargets::collect(Device& device) {
-  std::erase_if(created_, [&](std::uint32_t index) {
-    const bool ended = !device.view().qps()[index].status.load().exists() &&
-                       !is_visited(device.tables(), VisitFilter::to_queue(QueueId::of_qp(index)));
-    if (ended) device.release_qp(index);
-    return ended;
-  });
+void XrcTargets::collect(Device& device, std::size_t most) {
+  for (most = std::min(most, unheld_.size()); most != 0; --most) {
+    const auto next = unheld_.upper_bound(last_collected_);
+    last_collected_ = next != unheld_.end() ? *next : *unheld_.begin();
+    release_if_ended(device, last_collected_);
+  }
+}
+
+void XrcTargets::release_if_ended(Device& device, std::uint32_t index) {
+  if (device.view().qps()[index].status.load().exists() ||
+      is_visited(device.tables(), VisitFilter::to_queue(QueueId::of_qp(index)))) {
+    return;
+  }
+  if (unheld_.erase(index) != 0) device.release_qp(index);
 }
 
 void XrcTargets::on_process_death(Device& device, std::uint32_t slot) {
-  for (const std::uint32_t index : created_) {
-    QpRecord& record = device.view().qps()[index];
-    if (record.holders.contains(slot)) remove_holder(record, slot);
+  for (const auto* targets : {&held_, &unheld_}) {
+    for (const std::uint32_t index : *targets) {
+      QpRecord& record = device.view().qps()[index];
+      if (record.holders.contains(slot)) remove_holder(record, slot);
+    }
   }
-  collect(device);
+  collect(device, unheld_.size());
 }
 
 }  // namespace verbena::device

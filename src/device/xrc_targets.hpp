@@ -13,18 +13,24 @@ class Device;
 // it. All methods need Device::lock_registries.
 class XrcTargets {
  public:
-  void note_created(std::uint32_t index) { created_.insert(index); }
+  void note_created(std::uint32_t index) { held_.insert(index); }
 
   // For each handle that this process makes and destroys. The last one in the fabric ends the QP.
   void hold(Device& device, QpRecord& record);
-  void let_go(Device& device, QpRecord& record);
+  void let_go(Device& device, QpRecord& record, std::uint32_t number);
 
-  // Frees the numbers of this process's targets that have ended.
-  void collect(Device& device);
+  // Frees the numbers of this process's targets that have ended. Nobody says when another process ends one, so each
+  // call looks at a few more of those that this one has let go of.
+  void collect(Device& device, std::size_t most = 4);
   void on_process_death(Device& device, std::uint32_t slot);
 
  private:
-  std::set<std::uint32_t> created_;
+  void release_if_ended(Device& device, std::uint32_t index);
+
+  // This process's targets, before and after it has first let go of them.
+  std::set<std::uint32_t> held_;
+  std::set<std::uint32_t> unheld_;
+  std::uint32_t last_collected_ = 0;
   std::map<const QpRecord*, std::uint32_t> handles_;
 };
 

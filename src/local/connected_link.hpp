@@ -19,6 +19,7 @@ class ConnectedLink final : public device::Link {
   void connect() override;
   device::Verdict execute(const device::SendRequest& request, const device::Buffers& buffers) override;
   bool try_at_once(const ibv_send_wr& wr, const std::byte* data, std::uint32_t length) override;
+  bool ask_to_be_woken() override;
   void abandon() override;
   bool peer_can_migrate() override;
 

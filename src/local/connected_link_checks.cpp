@@ -9,7 +9,7 @@ using device::SendRequest;
 using device::Verdict;
 namespace faults = device::faults;
 
-// Each search for a process that is not there is a question to the agent.
+// Each search for a process that is not there is a system call at least.
 constexpr auto kBetweenSearches = std::chrono::milliseconds{10};
 
 }  // namespace
@@ -205,6 +205,15 @@ Verdict ConnectedLink::interpret(const SendRequest& request, Fault fault) {
   device::report_drop(*request.operation, requester_.number, peer_number_, fault.why);
   abandon();
   return std::nullopt;
+}
+
+bool ConnectedLink::ask_to_be_woken() {
+  if (transfer_.is_relaying()) return false;  // It is making progress, and other QPs may be waiting for the relay.
+  if (!peer_) return true;
+  if (responder_->status.load().exists()) responder_->waiter.store(requester_.number);
+  if (destination_.receiver && destination_.receiver->srq() != device::QpRecord::kNoSrq)
+    destination_.peer->view().srqs()[destination_.receiver->srq()].waiter.store(requester_.number);
+  return true;
 }
 
 void ConnectedLink::forget_request() {

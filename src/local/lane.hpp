@@ -68,6 +68,9 @@ struct Lane {
 };
 static_assert(sizeof(Lane) <= kLaneSpacing);
 
+// A lane's bit in CqRecord::active_lanes, which it may share with others.
+constexpr std::uint64_t activity_bit(std::uint32_t index) { return std::uint64_t{1} << (index % 64); }
+
 constexpr std::uint64_t lane_offset(std::uint32_t index) { return kLanesOffset + index * kLaneSpacing; }
 
 }  // namespace verbena::local

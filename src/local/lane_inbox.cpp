@@ -1,5 +1,7 @@
 #include "local/lane_inbox.hpp"
 
+#include <algorithm>
+
 #include "base/report.hpp"
 #include "device/completion_queue.hpp"
 
@@ -9,11 +11,14 @@ namespace {
 constexpr std::uint32_t kEntriesOfABacklog = 3;
 constexpr std::uint32_t kCountedLooks = 8;
 constexpr std::uint32_t kReadAhead = 24;
+constexpr std::uint32_t kFewLanes = 4;
+constexpr std::uint32_t kDrainsBetweenReviews = 4096;
 
 // One that its sender will not use again.
 void release_lane(const device::ProcessView& view, LocalTables& tables, std::uint32_t index) {
   view.discard(lane_offset(index), kLaneSpacing);
   tables.lanes[index].is_stranded = false;
+  tables.lanes_in_use.erase(index);
   tables.lanes[index].sender.store(0);
 }
 
@@ -27,6 +32,7 @@ void release_unpublished_lanes(device::Device& device, LocalTables& tables, fabr
 }
 
 LaneInbox::~LaneInbox() {
+  active_lanes_.store(0);
   for (const Reader& reader : readers_) release_lane(view_, tables_, reader.index);
   for (std::uint32_t top : {unadopted_, new_lanes_.exchange(0)}) {
     while (top != 0) release_lane(view_, tables_, std::exchange(top, tables_.lanes[top - 1].next) - 1);
@@ -43,10 +49,39 @@ void LaneInbox::adopt_new_lanes() {
   }
 }
 
+void LaneInbox::sort_readers() {
+  sorted_for_ = active_lanes_.load();
+  const auto is_active = [this](const Reader& reader) { return (activity_bit(reader.index) & sorted_for_) != 0; };
+  active_count_ = std::partition(readers_.begin(), readers_.end(), is_active) - readers_.begin();
+}
+
+// A sender that found its bit set publishes before its visit ends. So once the visits of that moment are over, the rest
+// of this drain is the last look that the lanes need.
+void LaneInbox::retire_idle_lanes() {
+  drains_since_review_ = 0;
+  std::uint64_t idle = 0, busy = 0;
+  for (Reader& reader : active_readers()) {
+    const bool is_idle = std::exchange(reader.consumed_at_review, reader.consumed) == reader.consumed;
+    (is_idle ? idle : busy) |= activity_bit(reader.index);
+  }
+  idle &= ~busy;
+  if (idle == 0) return;
+  active_lanes_.fetch_and(~idle);
+  if (is_visited(view_.tables(), device::VisitFilter::all())) active_lanes_.fetch_or(idle);
+  // A sender that has come since this drain began may share a bit with an idle one.
+  if (new_lanes_.load() != 0 || unadopted_ != 0) active_lanes_.fetch_or(idle);
+}
+
 void LaneInbox::drain(device::CompletionQueue& cq) {
-  if ((new_lanes_.load() | unadopted_) != 0) [[unlikely]]
+  if ((new_lanes_.load() | unadopted_) != 0) [[unlikely]] {
     adopt_new_lanes();
-  for (Reader& reader : readers_) {
+    sort_readers();
+  } else if (active_lanes_.load() != sorted_for_) [[unlikely]] {
+    sort_readers();
+  }
+  if (active_count_ > kFewLanes && ++drains_since_review_ >= kDrainsBetweenReviews) [[unlikely]]
+    retire_idle_lanes();
+  for (Reader& reader : active_readers()) {
     if (reader.counted_looks != 0 && (catch_up(reader, cq) || --reader.counted_looks != 0)) continue;
     if (reader.lane->entry(reader.consumed).stamp.load() == reader.consumed + 1) follow(reader, cq);
     // Following ends by finding the next entry empty, and should not have to wait for another core to learn that.
@@ -110,6 +145,7 @@ void LaneInbox::forget(fabric::ProcessId sender) {
     release_lane(view_, tables_, reader.index);
     return true;
   });
+  sort_readers();
   for (std::uint32_t top : {unadopted_, new_lanes_.load()}) {
     for (; top != 0; top = tables_.lanes[top - 1].next) {
       LocalTables::LaneUse& use = tables_.lanes[top - 1];

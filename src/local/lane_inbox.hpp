@@ -11,11 +11,12 @@ namespace verbena::local {
 // Frees the lanes that a dead sender has claimed but that no CQ knows of. Needs Device::lock_registries.
 void release_unpublished_lanes(device::Device& device, LocalTables& tables, fabric::ProcessId sender);
 
-// The owner's end of all lanes into one CQ.
+// The owner's end of all lanes into one CQ. It looks only at those whose bit is set in the CQ's `active_lanes`: a
+// sender sets it during its visit, and a lane that has been idle for many polls loses it.
 class LaneInbox final : public device::Inbox {
  public:
   LaneInbox(device::ProcessView& view, LocalTables& tables, std::uint32_t cq)
-      : new_lanes_(view.cqs()[cq].inbox), view_(view), tables_(tables) {}
+      : new_lanes_(view.cqs()[cq].inbox), active_lanes_(view.cqs()[cq].active_lanes), view_(view), tables_(tables) {}
   ~LaneInbox() override;
 
   void drain(device::CompletionQueue& cq) override;
@@ -28,15 +29,23 @@ class LaneInbox final : public device::Inbox {
     std::uint32_t data_consumed;
     std::uint32_t index;
     std::uint32_t counted_looks;  // For how many more empty looks it goes by the count of entries, not their stamps.
+    std::uint32_t consumed_at_review;
     device::Route route;
   };
 
   void adopt_new_lanes();
+  std::span<Reader> active_readers() { return {readers_.data(), active_count_}; }
+  [[gnu::noinline]] void sort_readers();
+  [[gnu::noinline]] void retire_idle_lanes();
   static bool catch_up(Reader& reader, device::CompletionQueue& cq);
   static void follow(Reader& reader, device::CompletionQueue& cq);
   static void consume(Reader& reader, device::CompletionQueue& cq);
 
   std::atomic<std::uint32_t>& new_lanes_;
+  std::atomic<std::uint64_t>& active_lanes_;
+  std::uint64_t sorted_for_ = 0;  // The value of `active_lanes_` by which the active readers come first.
+  std::uint32_t active_count_ = 0;
+  std::uint32_t drains_since_review_ = 0;
   std::uint32_t unadopted_ = 0;  // The rest of a stack of new lanes, if there was no memory to adopt them all.
   std::vector<Reader> readers_;
   device::ProcessView& view_;

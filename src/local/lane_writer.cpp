@@ -10,14 +10,16 @@ constexpr auto kPatienceBeforeWaking = std::chrono::microseconds{100};
 
 Result<std::shared_ptr<LaneWriter>> LaneWriter::open(device::ProcessView& owner, LocalTables& tables, std::uint32_t cq,
                                                      fabric::ProcessId self) {
-  for (std::uint32_t index = 0; index < kMaxLanes; ++index) {
+  for (std::uint32_t index = tables.lanes_in_use.next_absent(0); index < kMaxLanes;
+       index = tables.lanes_in_use.next_absent(index + 1)) {
     LocalTables::LaneUse& use = tables.lanes[index];
     if (use.sender.load(std::memory_order_relaxed) != 0) continue;
     VERBENA_TRY_LET(lane, owner.map<Lane>(lane_offset(index)));
-    auto writer = std::make_shared<LaneWriter>(owner, cq, *lane);
+    auto writer = std::make_shared<LaneWriter>(owner, cq, *lane, index);
     std::uint32_t limit = index;  // Lanes are tried in order, so the limit is at least this.
     tables.lane_limit.compare_exchange_strong(limit, index + 1);
     if (std::uint64_t nobody = 0; !use.sender.compare_exchange_strong(nobody, self.value)) continue;
+    tables.lanes_in_use.insert(index);
     std::atomic<std::uint32_t>& new_lanes = owner.cqs()[cq].inbox;
     for (std::uint32_t top = use.next = new_lanes.load(); !new_lanes.compare_exchange_weak(top, index + 1);) {
       use.next = top;
@@ -27,13 +29,21 @@ Result<std::shared_ptr<LaneWriter>> LaneWriter::open(device::ProcessView& owner,
   return Error{ENOMEM, "the peer's CQs already have {} senders between them", kMaxLanes};
 }
 
-LaneWriter::LaneWriter(device::ProcessView& owner, std::uint32_t cq, Lane& lane)
+LaneWriter::LaneWriter(device::ProcessView& owner, std::uint32_t cq, Lane& lane, std::uint32_t index)
     : lane_(lane),
+      active_lanes_(owner.cqs()[cq].active_lanes),
+      activity_bit_(activity_bit(index)),
+      cqs_with_arrivals_(owner.tables().cqs_with_arrivals),
       has_channel_(owner.cqs()[cq].channel.name != 0),
       wants_timestamps_(owner.cqs()[cq].wants_timestamps),
       owner_(owner),
       cq_(cq),
       cq_serial_(owner.cqs()[cq].serial) {}
+
+void LaneWriter::announce_activity() {
+  cqs_with_arrivals_.insert(cq_);
+  active_lanes_.fetch_or(activity_bit_);
+}
 
 void LaneWriter::read_progress() {
   entries_consumed_ = lane_.entries_consumed.load();

@@ -12,7 +12,7 @@ class LaneWriter {
  public:
   static Result<std::shared_ptr<LaneWriter>> open(device::ProcessView& owner, LocalTables& tables, std::uint32_t cq,
                                                   fabric::ProcessId self);
-  LaneWriter(device::ProcessView& owner, std::uint32_t cq, Lane& lane);
+  LaneWriter(device::ProcessView& owner, std::uint32_t cq, Lane& lane, std::uint32_t index);
 
   std::uint32_t cq_serial() const { return cq_serial_; }
   os::BiasedLock& lock() { return lock_; }
@@ -30,6 +30,9 @@ class LaneWriter {
 
   // `write_payload` gets the place for it, if the header says that there is one.
   void publish(const LaneEntry::Header& header, auto write_payload, const device::Route* route = nullptr) {
+    // The owner stops looking at a lane or a CQ that has been idle.
+    if ((active_lanes_.load() & activity_bit_) == 0 || !cqs_with_arrivals_.contains(cq_)) [[unlikely]]
+      announce_activity();
     LaneEntry& entry = lane_.entry(produced_);
     if ((header.flags & LaneEntry::kHasPayload) != 0) {
       const std::uint32_t bytes = header.data_bytes();
@@ -55,6 +58,7 @@ class LaneWriter {
     return produced_ - entries_consumed_ < Lane::kEntries &&
            (bytes == 0 || Lane::place_data(data_produced_, bytes) + bytes - data_consumed_ <= Lane::kDataBytes);
   }
+  [[gnu::noinline]] void announce_activity();
   void read_progress();
   [[gnu::noinline]] bool refresh_room(std::uint32_t bytes);
   [[gnu::noinline]] std::byte* take_data(std::uint32_t bytes, const device::Route* new_route);
@@ -62,6 +66,9 @@ class LaneWriter {
 
   os::BiasedLock lock_;
   Lane& lane_;
+  std::atomic<std::uint64_t>& active_lanes_;
+  std::uint64_t activity_bit_;
+  AtomicSet<device::kMaxCq>& cqs_with_arrivals_;
   std::uint32_t produced_ = 0;
   std::uint32_t data_produced_ = 0;
   // As last read: reading them takes a line from the owner.

@@ -30,6 +30,7 @@ struct LocalTables {
   std::atomic<std::uint64_t> guard_address;  // See CrossMemory.
   std::atomic<std::uint32_t> lane_limit;     // No lane at or above it was ever claimed.
   alignas(kCacheLine) AtomicSet<fabric::kSlotCount> relays_in_use;
+  AtomicSet<kMaxLanes> lanes_in_use;  // Only to shorten the search for a free one: `sender` decides.
   alignas(kCacheLine) std::array<ExtentRecord, kMaxExtents> extents;
   std::array<LaneUse, kMaxLanes> lanes;
 };

@@ -72,9 +72,16 @@ std::optional<std::uint32_t> Doorbell::wait(int fd, std::uint32_t secret) {
   }
 }
 
+std::optional<std::uint32_t> Doorbell::take() const {
+  for (Ring ring{};;) {
+    const long size = syscall(SYS_recvfrom, fd(), &ring, sizeof ring, MSG_DONTWAIT, nullptr, nullptr);
+    if (size < 0) return std::nullopt;
+    if (size == sizeof ring && ring.secret == htonl(address_.secret)) return ring.number;
+  }
+}
+
 void Doorbell::silence() const {
-  Ring ring{};
-  while (syscall(SYS_recvfrom, fd(), &ring, sizeof ring, MSG_DONTWAIT, nullptr, nullptr) >= 0) {
+  while (take()) {
   }
 }
 

@@ -26,6 +26,8 @@ class Doorbell {
   // Takes one ring as read(2) would: it blocks unless the descriptor is non-blocking, is a cancellation point, and is
   // empty, with errno set, on failure. Static, because the doorbell may be destroyed during the wait.
   static std::optional<std::uint32_t> wait(int fd, std::uint32_t secret);
+  // Takes one ring without blocking.
+  std::optional<std::uint32_t> take() const;
   // Takes all rings without blocking.
   void silence() const;
 

@@ -8,6 +8,10 @@ verbena_test_program(local_tests USES test_verbs verbena_fabric SOURCES
   revoking_test.cpp ways.cpp ways_test.cpp)
 verbena_compile_as_one(local_tests)
 
+verbena_test_program(bystander_tests USES test_verbs SOURCES bystanders_test.cpp instructions.cpp)
+verbena_compile_as_one(bystander_tests)
+verbena_test(local.bystanders COMMAND bystander_tests --gtest_brief=1)
+
 # These are slow under a sanitizer, and reach no code that the others do not.
 set(bulky Huge.*:Scale.*:Sparse*:Integrity.AtEveryPair*)
 verbena_test(local COMMAND local_tests --gtest_brief=1 --gtest_filter=-${bulky})
