@@ -8,6 +8,7 @@ verbena_layer(verbena_device
     connection_rules.cpp
     context.cpp
     delivery.cpp
+    departures.cpp
     device.cpp
     domains.cpp
     file_windows.cpp

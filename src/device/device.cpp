@@ -91,6 +91,7 @@ Status Device::set_up(const TransportMaker& make_transport) {
   };
   VERBENA_TRY(backlog_.start(
       session_->loop(), [this] { on_tick(); }, retry));
+  VERBENA_TRY(departures_.start(*session_, *tables_, [this](fabric::ProcessId process) { clean_up_after(process); }));
   VERBENA_TRY_LET(timer, os::Timer::create(session_->loop(), [this] { look_for_oversights(); }));
   oversight_timer_ = std::move(timer);
   return session_->loop().watch(doorbell_.fd(), [this] { on_doorbell(); });
@@ -242,7 +243,7 @@ void Device::on_process_death(fabric::ProcessId process) {
     const auto lock = lock_registries();
     xrc_targets_.on_process_death(*this, process.slot());
   });
-  clean_up_after(process);
+  on_service_thread([&] { departures_.add(process); });
 }
 
 void Device::clean_up_after(fabric::ProcessId process) {
@@ -322,6 +323,7 @@ void Device::after_fork_in_child() {
   transport_->after_fork_in_child();
   is_inherited_ = true;
   backlog_.abandon();
+  departures_.abandon();
   oversight_timer_->abandon();
   session_->abandon();
   view_->abandon();

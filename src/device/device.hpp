@@ -7,6 +7,7 @@
 
 #include "base/c_boundary.hpp"
 #include "device/backlog.hpp"
+#include "device/departures.hpp"
 #include "device/key_table.hpp"
 #include "device/multicast_groups.hpp"
 #include "device/object.hpp"
@@ -168,6 +169,7 @@ class Device final : fabric::Session::Observer {
   fabric::Outages announced_outages_;
   std::uint32_t latest_released_epoch_ = 0;
   Backlog backlog_;
+  Departures departures_;
   AtomicSet<kMaxCq> overlooked_cqs_{};
   std::unique_ptr<os::Timer> oversight_timer_;
   std::atomic<bool> is_oversight_timer_set_{false};

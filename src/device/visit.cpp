@@ -1,5 +1,7 @@
 #include "device/visit.hpp"
 
+#include <algorithm>
+
 #include "base/report.hpp"
 #include "os/backoff.hpp"
 
@@ -12,16 +14,14 @@ constexpr std::uint32_t field(std::uint64_t word, unsigned from, unsigned to) {
 static_assert(QueueId::none().value < 1U << (Visit::kKeyShift - Visit::kQueueShift));
 static_assert(kAnyLkey < 1U << (Visit::kCountShift - Visit::kKeyShift));
 
-// Stronger than Presence::is_alive, which turns false while other threads of the process may still be running.
-bool is_dead(const VisitorRecord& visitor) { return os::Ringer::is_gone({.name = visitor.doorbell.load()}); }
-
 void for_each_visit(Tables& tables, VisitFilter filter, auto on_visit) {
   full_fence();
   tables.visitor_slots.for_each([&](std::uint32_t slot) {
     VisitorRecord& visitor = tables.visitors[slot];
+    if (visitor.process.load() == 0) return;
     for (const auto& word : visitor.busy) {
       const std::uint64_t seen = word.value.load();
-      if (visitor.process.load() != 0 && filter.matches(seen)) on_visit(visitor, word.value, seen);
+      if (filter.matches(seen)) on_visit(visitor, word.value, seen);
     }
   });
 }
@@ -34,10 +34,17 @@ VisitorRecord& enrol_visitor(Tables& host, std::uint32_t slot, const fabric::Pre
   if (visitor.process.load() == self.id.value) return visitor;
   for (auto& word : visitor.busy) word.value.store(0);  // The slot's last holder may have died in a visit.
   visitor.doorbell.store(service_doorbell.name);
+  visitor.pid_namespace.store(self.pid_namespace);
   visitor.pid.store(self.pid);
   visitor.process.store(self.id.value);
   host.visitor_slots.insert(slot);
   return visitor;
+}
+
+bool is_dead(const VisitorRecord& visitor) { return os::Ringer::is_gone({.name = visitor.doorbell.load()}); }
+
+bool is_visiting(const VisitorRecord& visitor) {
+  return std::ranges::any_of(visitor.busy, [](const auto& word) { return (word.value.load() & Visit::kBusy) != 0; });
 }
 
 void dismiss_visitor(Tables& host, fabric::ProcessId visitor) {

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "device/tables.hpp"
+#include "fabric/session.hpp"
+
+namespace verbena::device {
+
+// The processes whose death has been announced, but which may still be using this one's memory. The agent goes by a
+// futex that the kernel marks when one thread ends, while another may still be inside process_vm_writev.
+// For the service thread.
+class Departures {
+ public:
+  Status start(fabric::Session& session, const Tables& tables, std::function<void(fabric::ProcessId)> on_gone);
+
+  // Calls `on_gone` once the process can touch nothing any more, which is usually at once.
+  void add(fabric::ProcessId process);
+  void abandon() { timer_->abandon(); }
+
+ private:
+  struct Departure {
+    fabric::ProcessId process;
+    os::Instant announced;
+  };
+
+  bool is_gone(const Departure& departure, os::Instant now) const;
+  void look();
+
+  const Tables* tables_ = nullptr;
+  const fabric::Presence* self_ = nullptr;
+  std::function<void(fabric::ProcessId)> on_gone_;
+  std::unique_ptr<os::Timer> timer_;
+  std::vector<Departure> pending_;  // Oldest first.
+};
+
+}  // namespace verbena::device
