@@ -6,10 +6,13 @@ find_library(SYSTEM_IBVERBS ibverbs REQUIRED)
 add_executable(workloads endpoint.cpp workloads.cpp)
 target_link_libraries(workloads PRIVATE ${SYSTEM_IBVERBS} Threads::Threads)
 
+add_executable(bystanders bystanders.cpp endpoint.cpp)
+target_link_libraries(bystanders PRIVATE ${SYSTEM_IBVERBS} Threads::Threads)
+
 add_executable(nd_workloads endpoint.cpp nd_workloads.cpp)
 target_link_libraries(nd_workloads PRIVATE verbena_nd rdmacm ibverbs)
 
-add_custom_target(bench DEPENDS floors workloads nd_workloads verbena)
+add_custom_target(bench DEPENDS bystanders floors workloads nd_workloads verbena)
 if(VERBENA_TESTS)
   add_dependencies(bench deny_cross_memory)
 endif()

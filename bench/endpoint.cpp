@@ -13,13 +13,6 @@ namespace verbena::bench {
 namespace {
 
 constexpr int kAccess = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ;
-constexpr int kCqEntries = 4096;
-
-template <class T>
-T* made(T* object, const char* call) {
-  require(object != nullptr, call);
-  return object;
-}
 
 ibv_sge piece_of(const ibv_mr* mr, std::span<char> bytes) {
   return {reinterpret_cast<std::uintptr_t>(bytes.data()), static_cast<std::uint32_t>(bytes.size()), mr->lkey};
@@ -50,31 +43,37 @@ std::uint32_t ProcessPair::exchange(std::uint32_t own) const {
   return other;
 }
 
-Endpoint::Endpoint()
+Endpoint::Endpoint(int cq_entries)
     : context_(made(ibv_open_device(made(*made(ibv_get_device_list(nullptr), "listing devices"), "finding a device")),
                     "ibv_open_device")),
       pd_(made(ibv_alloc_pd(context_), "ibv_alloc_pd")),
-      cq_(made(ibv_create_cq(context_, kCqEntries, nullptr, nullptr, 0), "ibv_create_cq")) {}
+      cq_(made(ibv_create_cq(context_, cq_entries, nullptr, nullptr, 0), "ibv_create_cq")) {}
 
 ibv_mr* Endpoint::register_memory(void* address, std::size_t size) const {
   return made(ibv_reg_mr(pd_, address, size, kAccess), "ibv_reg_mr");
 }
 
-ibv_qp* Endpoint::create_qp(std::uint32_t depth) const {
-  ibv_qp_init_attr wanted{.send_cq = cq_, .recv_cq = cq_, .cap = {depth, depth, 1, 1}, .qp_type = IBV_QPT_RC};
+ibv_qp* Endpoint::create_qp(std::uint32_t depth, ibv_cq* cq) const {
+  if (cq == nullptr) cq = cq_;
+  ibv_qp_init_attr wanted{.send_cq = cq, .recv_cq = cq, .cap = {depth, depth, 1, 1}, .qp_type = IBV_QPT_RC};
   return made(ibv_create_qp(pd_, &wanted), "ibv_create_qp");
+}
+
+ibv_ah_attr Endpoint::own_address() const {
+  ibv_ah_attr address{.grh = {.hop_limit = 1}, .is_global = 1, .port_num = 1};
+  require(ibv_query_gid(context_, 1, 0, &address.grh.dgid) == 0, "ibv_query_gid");
+  return address;
 }
 
 void Endpoint::connect(ibv_qp* qp, std::uint32_t peer_number) const {
   ibv_qp_attr to{.path_mtu = IBV_MTU_4096,
                  .dest_qp_num = peer_number,
-                 .ah_attr = {.grh = {.hop_limit = 1}, .is_global = 1, .port_num = 1},
+                 .ah_attr = own_address(),
                  .min_rnr_timer = 1,
                  .port_num = 1,
                  .timeout = 14,
                  .retry_cnt = 7,
                  .rnr_retry = 7};
-  require(ibv_query_gid(context_, 1, 0, &to.ah_attr.grh.dgid) == 0, "ibv_query_gid");
   constexpr std::array<std::pair<ibv_qp_state, int>, 3> kSteps{
       {{IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS},
        {IBV_QPS_RTR, IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC |
@@ -96,10 +95,12 @@ std::vector<ibv_qp*> Endpoint::connect_qps(const ProcessPair& pair, std::size_t 
   return qps;
 }
 
-ibv_wc Endpoint::await_completion() const {
+ibv_wc Endpoint::await_completion() const { return bench::await_completion(cq_); }
+
+ibv_wc await_completion(ibv_cq* cq) {
   ibv_wc completion;
   int count = 0;
-  while (count == 0) count = ibv_poll_cq(cq_, 1, &completion);
+  while (count == 0) count = ibv_poll_cq(cq, 1, &completion);
   require(count == 1 && completion.status == IBV_WC_SUCCESS, "a completion");
   return completion;
 }

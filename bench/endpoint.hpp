@@ -31,10 +31,12 @@ class Endpoint {
  public:
   static constexpr std::uint32_t kDepth = 16;
 
-  Endpoint();
+  explicit Endpoint(int cq_entries = 4096);
 
+  ibv_context* context() const { return context_; }
+  ibv_ah_attr own_address() const;
   ibv_mr* register_memory(void* address, std::size_t size) const;
-  ibv_qp* create_qp(std::uint32_t depth = kDepth) const;
+  ibv_qp* create_qp(std::uint32_t depth = kDepth, ibv_cq* cq = nullptr) const;  // By default on the one CQ.
   void connect(ibv_qp* qp, std::uint32_t peer_number) const;
   std::vector<ibv_qp*> connect_qps(const ProcessPair& pair, std::size_t count) const;
 
@@ -45,6 +47,8 @@ class Endpoint {
   ibv_pd* pd_;
   ibv_cq* cq_;
 };
+
+ibv_wc await_completion(ibv_cq* cq);
 
 // A completion's wr_id is the address of the bytes.
 void post_send(ibv_qp* qp, const ibv_mr* mr, std::span<char> bytes);

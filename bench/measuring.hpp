@@ -24,8 +24,26 @@ inline void require(bool holds, const char* what) {
   std::_Exit(1);
 }
 
+template <class T>
+T* made(T* object, const char* call) {
+  require(object != nullptr, call);
+  return object;
+}
+
 inline double seconds_since(Clock::time_point start) {
   return std::chrono::duration<double>(Clock::now() - start).count();
+}
+
+// The mean of as many calls of `step` as fit in a run.
+double mean_time(auto step) {
+  constexpr double kRunSeconds = 0.3;
+  constexpr int kCallsForEachLookAtTheClock = 64;
+  const auto start = Clock::now();
+  double calls = 0;
+  for (; seconds_since(start) < kRunSeconds; calls += kCallsForEachLookAtTheClock) {
+    for (int call = 0; call < kCallsForEachLookAtTheClock; ++call) step();
+  }
+  return seconds_since(start) / calls;
 }
 
 inline std::size_t page_size() { return sysconf(_SC_PAGESIZE); }

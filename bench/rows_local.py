@@ -5,7 +5,7 @@ from programs import BUILD, Measure, added_resident_bytes, cmtime, floor, perfte
 from row import (CACHE_LINE, COUNT, GIB, KIB, KIBIBYTES, MEBIBYTES, MESSAGES, MIB, MICROSECONDS, MILLISECONDS,
                  SIZE_NAMES, Reference, Row, Unit, bandwidth, slug)
 
-NEVER = ["--map", "never"]
+ALWAYS = ["--map", "always"]
 
 
 def beside_ucx(test: str, size: int, target: Optional[float] = None) -> Reference:
@@ -24,39 +24,47 @@ def beside_cross_memory(size: int, target: Optional[float] = None) -> Reference:
     return Reference("`process_vm_writev`", floor("cross-memory", size), target)
 
 
-MAPPED = [
+BY_DEFAULT = [
     Row("send-lat", "`ib_send_lat`, 8 B", MICROSECONDS, perftest("ib_send_lat", 8),
         beside_ucx("tag_lat", 8, 1), beside_cache_line()),
+    Row("send-lat-2kib", "`ib_send_lat`, 2 KiB", MICROSECONDS, perftest("ib_send_lat", 2 * KIB),
+        beside_ucx("tag_lat", 2 * KIB, 1), beside_cache_line()),
     Row("write-lat", "`ib_write_lat`, 8 B", MICROSECONDS, perftest("ib_write_lat", 8),
-        beside_ucx("ucp_put_lat", 8), beside_cache_line(2)),
+        floor=beside_cross_memory(8, 1.2)),
     Row("send-rate", "`ib_send_bw`, 8 B", MESSAGES, perftest("ib_send_bw", 8), beside_ucx("tag_bw", 8, 2)),
     *(Row(f"{verb}-bw", f"`ib_{verb}_bw`, 1 MiB", bandwidth(MIB), perftest(f"ib_{verb}_bw", MIB),
-          beside_ucx("ucp_put_bw", MIB, 1), beside_memcpy(MIB, 0.8)) for verb in ("write", "read")),
+          beside_ucx("tag_bw", MIB), beside_cross_memory(MIB, 0.9)) for verb in ("write", "read")),
     *(Row(f"send-bw-{slug(size)}", f"`ib_send_bw`, {SIZE_NAMES[size]}", bandwidth(size), perftest("ib_send_bw", size),
-          beside_ucx("tag_bw", size, 3), beside_memcpy(size)) for size in (64 * KIB, MIB)),
+          beside_ucx("tag_bw", size, 1), beside_cross_memory(size)) for size in (64 * KIB, MIB)),
     Row("ud-lat", "`ib_send_lat -c UD`, 8 B", MICROSECONDS, perftest("ib_send_lat", 8, "-c", "UD"),
         Reference("RC", perftest("ib_send_lat", 8), 1.3), beside_cache_line()),
     Row("many-qps-lat", "SEND latency, one of 1,000 QPs on one CQ", MICROSECONDS, workload("ping-pong", 1000),
         Reference("one QP", workload("ping-pong", 1), 1.5), beside_cache_line()),
     Row("many-qps-in-turn", "the same, all 1,000 in turn", MICROSECONDS, workload("ping-pong-in-turn", 1000),
         Reference("one QP", workload("ping-pong", 1), 1.5), beside_cache_line()),
-]
-
-UNMAPPED = [
-    *(Row(f"never-send-lat-{slug(size)}", f"`--map never`: `ib_send_lat`, {SIZE_NAMES[size]}", MICROSECONDS,
-          perftest("ib_send_lat", size, options=NEVER), beside_ucx("tag_lat", size, 1), beside_cache_line())
-      for size in (8, 2 * KIB)),
-    Row("never-write-bw", "`--map never`: `ib_write_bw`, 1 MiB", bandwidth(MIB),
-        perftest("ib_write_bw", MIB, options=NEVER), floor=beside_cross_memory(MIB, 0.9)),
-    Row("never-write-lat", "`--map never`: `ib_write_lat`, 8 B", MICROSECONDS,
-        perftest("ib_write_lat", 8, options=NEVER), floor=beside_cross_memory(8, 1.2)),
     Row("third-way-write-bw", "the owner copies: `ib_write_bw`, 1 MiB", bandwidth(MIB),
-        perftest("ib_write_bw", MIB, options=NEVER, launcher=[BUILD / "tests" / "support" / "deny_cross_memory"]),
+        perftest("ib_write_bw", MIB, launcher=[BUILD / "tests" / "support" / "deny_cross_memory"]),
         beside_ucx("tag_bw", MIB, 1), beside_memcpy(MIB)),
     *(Row(f"stream-{slug(size)}", f"threaded, skewed stream, every byte read, {SIZE_NAMES[size]}", bandwidth(size),
           workload("stream", size), beside_ucx("tag_bw", size), beside_cross_memory(size)) for size in (64 * KIB, MIB)),
     *(Row(f"churn-{slug(size)}", f"register, send once, deregister, {SIZE_NAMES[size]}", MICROSECONDS,
-          workload("churn", size), Reference("`--map never`", workload("churn", size, NEVER), 1.5))
+          workload("churn", size), floor=beside_cross_memory(size)) for size in (4 * KIB, MIB)),
+]
+
+
+def moved(name: str, unit: Unit, program: str, size: int, peer: Reference, least: Reference) -> Row:
+    return Row(f"always-{name}", f"`--map always`: `{program}`, {SIZE_NAMES[size]}", unit,
+               perftest(program, size, options=ALWAYS), peer, least)
+
+
+MOVED = [
+    moved("write-lat", MICROSECONDS, "ib_write_lat", 8, beside_ucx("ucp_put_lat", 8), beside_cache_line(2)),
+    *(moved(f"{verb}-bw", bandwidth(MIB), f"ib_{verb}_bw", MIB, beside_ucx("ucp_put_bw", MIB, 1),
+            beside_memcpy(MIB, 0.8)) for verb in ("write", "read")),
+    *(moved(f"send-bw-{slug(size)}", bandwidth(size), "ib_send_bw", size, beside_ucx("tag_bw", size, 3),
+            beside_memcpy(size)) for size in (64 * KIB, MIB)),
+    *(Row(f"always-churn-{slug(size)}", f"`--map always`: register, send once, deregister, {SIZE_NAMES[size]}",
+          MICROSECONDS, workload("churn", size, ALWAYS), Reference("by default", workload("churn", size)))
       for size in (4 * KIB, MIB)),
 ]
 
@@ -77,8 +85,10 @@ COSTS = [
     cost("create-mrs", "register 100,000 MRs, with 1,024 descriptors", MILLISECONDS,
          workload("create-mrs", 100_000), Reference("10,000", workload("create-mrs", 10_000), 12)),
     *(cost(f"register-{slug(size)}", f"register and deregister {SIZE_NAMES[size]}, touched", MICROSECONDS,
-           workload("register", size), Reference("`--map never`", workload("register", size, NEVER)))
-      for size in (4 * KIB, MIB, GIB)),
+           workload("register", size)) for size in (4 * KIB, MIB, GIB)),
+    *(cost(f"always-register-{slug(size)}", f"`--map always`: the same, {SIZE_NAMES[size]}", MICROSECONDS,
+           workload("register", size, ALWAYS), Reference("by default", workload("register", size)))
+      for size in (4 * KIB, MIB)),
     cost("register-untouched", "what registering an untouched 1 GiB makes resident", KIBIBYTES,
          workload("register-untouched", GIB), limit=0),
     cost("connect-1000", "`cmtime`, 1,000 connections", MILLISECONDS, cmtime(1000),
@@ -87,4 +97,4 @@ COSTS = [
          Reference("1,000", cmtime(1000), 12)),
 ]
 
-ROWS = MAPPED + UNMAPPED + COSTS
+ROWS = BY_DEFAULT + MOVED + COSTS

@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 from typing import Optional
 
+import rows_bystanders
 import rows_inside
 import rows_local
 import rows_mpi
@@ -19,7 +20,8 @@ from programs import Failure, under
 from row import CACHE_LINE, Reference, Row, Unit
 from sampling import Medians, interleave, interleave_in_one_state
 
-ROWS = rows_local.ROWS + rows_roce.ROWS + rows_nd.ROWS + rows_sockets.ROWS + rows_mpi.ROWS + rows_inside.ROWS
+ROWS = [*rows_local.ROWS, *rows_roce.ROWS, *rows_bystanders.ROWS, *rows_nd.ROWS, *rows_sockets.ROWS, *rows_mpi.ROWS,
+        *rows_inside.ROWS]
 TOLERANCE = 0.03  # Of a row beside another build.
 COLUMNS = ["row", "work", "Verbena", "peer", "floor", "ratio", "target", "met", "runs"]
 

@@ -13,19 +13,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr double kRunSeconds = 0.3;
 constexpr std::size_t kBuffersInFlight = 4;
-
-// The mean of as many calls of `step` as fit in a run.
-double mean_time(auto step) {
-  constexpr int kCallsForEachLookAtTheClock = 64;
-  const auto start = Clock::now();
-  double calls = 0;
-  for (; seconds_since(start) < kRunSeconds; calls += kCallsForEachLookAtTheClock) {
-    for (int call = 0; call < kCallsForEachLookAtTheClock; ++call) step();
-  }
-  return seconds_since(start) / calls;
-}
 
 // Receives until an empty message comes. Each buffer starts `skew` bytes into a page.
 void receive_all(const Endpoint& endpoint, ibv_qp* qp, std::size_t size, std::size_t skew, auto consume) {
