@@ -145,27 +145,24 @@ void Checker::on_revoked(const device::MemoryRegion& revoked) {
     guards_.lift(*request);
   }
   region->is_registered = false;
-  region->mark.reset();
 }
 
-bool Checker::vet_remote_use(std::uint32_t rkey) {
+bool Checker::vet_remote_use(std::uint32_t rkey, os::AddressRange memory) {
   const std::scoped_lock lock{mutex_};
   ++news_;
-  const std::vector<Region*> regions = regions_.behind(rkey);
-  for (Region* region : regions) {
-    if (region->is_used_by_peers) continue;
+  Region* const region = regions_.behind(rkey);
+  if (region == nullptr) return true;
+  if (!region->is_used_by_peers) {
     regions_.note_use_by_peer(*region);
     guards_.lift_all(region->range);
   }
-  const auto is_lost = [](const Region* region) { return region->has_lost(region->range); };
-  if (regions.empty() || !std::ranges::all_of(regions, is_lost)) return true;
-  const Region& region = *regions.front();
+  if (!region->has_lost(memory)) return true;
   findings_.add(Error{0, "a peer used rkey {x} after its memory was unmapped", rkey},
                 Error{0,
                       "an adapter would reach the old pages of the {} bytes at {x}; deregister before unmapping. They "
                       "were registered here:",
-                      region.range.size(), region.range.begin},
-                region.stack);
+                      region->range.size(), region->range.begin},
+                region->stack);
   return false;
 }
 

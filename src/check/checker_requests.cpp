@@ -124,9 +124,11 @@ device::Verdict Checker::before_attempt(const device::WorkQueue& key, std::uint3
     request->stage = Stage::started;
     request->news_at_start = news_;
   }
-  // An adapter would use the pinned pages. Here the copy would crash.
+  // The device does not know of what a raw system call has unmapped, and its copy would crash.
   for (const Piece& piece : request->pieces) {
-    if (!piece.region->is_registered || os::is_mapped(piece.range.begin, piece.range.size())) continue;
+    if (!piece.region->is_registered || piece.region->is_seen_unmapped(piece.range) ||
+        os::is_mapped(piece.range.begin, piece.range.size()))
+      continue;
     const device::Buffer buffer{piece.range.begin, static_cast<std::uint32_t>(piece.range.size()), piece.region->lkey};
     return device::unreachable_memory(device::faults::kLocalProtection, buffer, request->kind == Request::Kind::read);
   }
@@ -152,7 +154,9 @@ void Checker::on_send_finished(const device::WorkQueue& key, bool succeeded) {
 
 // Peers use the memory behind an XRC SRQ without this process being asked, so its buffers cannot be borrowed.
 bool Checker::give_shadow(Request& receive) {
-  const auto has_key = [this](const Piece& piece) { return regions_.shadow_key_of(*piece.region) != 0; };
+  const auto has_key = [this](const Piece& piece) {
+    return !piece.region->is_seen_unmapped(piece.range) && regions_.shadow_key_of(*piece.region) != 0;
+  };
   if (receive.queue->kind == Queue::Kind::xrc || receive.pieces.empty() ||
       !std::ranges::all_of(receive.pieces, has_key))
     return false;

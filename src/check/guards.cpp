@@ -9,7 +9,7 @@ namespace verbena::check {
 namespace {
 
 bool is_accessible(const Piece& piece, bool for_writing) {
-  return piece.region->is_registered && !(piece.region->mark && piece.region->mark->is_lost()) &&
+  return piece.region->is_registered && !piece.region->is_seen_unmapped(piece.range) &&
          os::fault_in(piece.range.begin, piece.range.size(), for_writing);
 }
 

@@ -36,14 +36,14 @@ class Guards {
  private:
   using Guard = Request::Guard;
 
-  RangeIndex<Request>& index_of(Guard guard) { return by_guard_[static_cast<std::size_t>(guard)]; }
+  os::RangeIndex<Request>& index_of(Guard guard) { return by_guard_[static_cast<std::size_t>(guard)]; }
   void file(Request& request, Guard guard);
   void unfile(Request& request);
   bool is_alone(const Request& request) const;
 
   const Regions& regions_;
-  std::array<RangeIndex<Request>, 4> by_guard_;
-  RangeIndex<Request> direct_writers_;  // READs that have not finished, and receives without a shadow.
+  std::array<os::RangeIndex<Request>, 4> by_guard_;
+  os::RangeIndex<Request> direct_writers_;  // READs that have not finished, and receives without a shadow.
 };
 
 }  // namespace verbena::check

@@ -8,30 +8,23 @@ void Regions::add(std::uint32_t lkey) {
   const KeyRecord& record = device_.keys().record(lkey);
   if (record.is_on_demand()) return;  // It follows the address space.
   const os::AddressRange range{record.address, record.address + record.length};
-  auto region = std::make_shared<Region>(Region{lkey, range, CallStack::capture(), marks_.mark(range.begin)});
+  auto region = std::make_shared<Region>(Region{lkey, range, CallStack::capture(), device_});
   by_lkey_[lkey] = region;
-  by_address_.add(range, region.get());
 }
 
 std::shared_ptr<Region> Regions::remove(std::uint32_t lkey) {
   auto entry = by_lkey_.extract(lkey);
   if (!entry) return nullptr;
   Region& region = *entry.mapped();
-  by_address_.remove(region.range, &region);
   used_by_peers_.remove(region.range, &region);
   return std::move(entry.mapped());
 }
 
-std::vector<Region*> Regions::behind(std::uint32_t rkey) const {
+Region* Regions::behind(std::uint32_t rkey) const {
   const KeyRecord& record = device_.keys().record(rkey);
-  if (record.rkey.load() != rkey) return {};
-  if (const auto own = by_lkey_.find(record.lkey.load()); own != by_lkey_.end()) return {own->second.get()};
-  if (record.kind == KeyRecord::Kind::region) return {};
-  std::vector<Region*> under = by_address_.find({record.address, record.address + record.length});
-  std::erase_if(under, [this](const Region* region) {
-    return (device_.keys().record(region->lkey).access & IBV_ACCESS_MW_BIND) == 0;
-  });
-  return under;
+  if (record.rkey.load() != rkey) return nullptr;
+  const auto found = by_lkey_.find(record.kind == KeyRecord::Kind::region ? record.lkey.load() : record.region);
+  return found != by_lkey_.end() ? found->second.get() : nullptr;
 }
 
 std::vector<Piece> Regions::pieces_of(std::span<const ibv_sge> list, std::uint32_t pd, std::uint32_t rights) const {
@@ -68,6 +61,7 @@ std::uint32_t Regions::shadow_key_of(Region& region) {
   record.iova = record.address = 0;
   record.length = ~std::uint64_t{0};
   record.placement = {};
+  record.page_changes.store(0);
   record.lkey.store(region.shadow_key);
   return region.shadow_key;
 }

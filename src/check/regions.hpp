@@ -3,9 +3,8 @@
 #include <unordered_map>
 
 #include "base/call_stack.hpp"
-#include "check/mapping_mark.hpp"
-#include "check/range_index.hpp"
 #include "device/device.hpp"
+#include "os/range_index.hpp"
 
 namespace verbena::check {
 
@@ -14,14 +13,17 @@ struct Region {
   std::uint32_t lkey;
   os::AddressRange range;
   CallStack stack;
-  std::shared_ptr<MappingMarks::Mark> mark;
+  device::Device& device;
   std::uint32_t shadow_key = 0;
   bool is_registered = true;
   bool is_used_by_peers = false;
 
   // Whether a part of it is no longer the memory that was registered.
   bool has_lost(os::AddressRange part) const {
-    return (mark && mark->is_lost()) || !os::is_mapped(part.begin, part.size());
+    return is_seen_unmapped(part) || !os::is_mapped(part.begin, part.size());
+  }
+  bool is_seen_unmapped(os::AddressRange part) const {
+    return device.page_watch().is_unmapped(device.keys().record(lkey), part);
   }
 };
 
@@ -37,8 +39,8 @@ class Regions {
 
   void add(std::uint32_t lkey);
   std::shared_ptr<Region> remove(std::uint32_t lkey);  // Null if it was not followed.
-  // The regions that an rkey can stand for: its own, or those under a window.
-  std::vector<Region*> behind(std::uint32_t rkey) const;
+  // The rkey's own region, or that under its window. Null if it is not followed.
+  Region* behind(std::uint32_t rkey) const;
 
   // The pieces that are not empty. None at all unless the device will accept each and all are followed.
   std::vector<Piece> pieces_of(std::span<const ibv_sge> list, std::uint32_t pd, std::uint32_t rights) const;
@@ -54,10 +56,8 @@ class Regions {
 
  private:
   device::Device& device_;
-  MappingMarks marks_;
   std::unordered_map<std::uint32_t, std::shared_ptr<Region>> by_lkey_;
-  RangeIndex<Region> by_address_;
-  RangeIndex<Region> used_by_peers_;
+  os::RangeIndex<Region> used_by_peers_;
 };
 
 }  // namespace verbena::check

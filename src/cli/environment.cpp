@@ -11,8 +11,10 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* kSysfsLibrary = "libverbena-sysfs.so";
+constexpr const char* kMemoryLibrary = "libverbena-memory.so";
 constexpr const char* kForwardingLibrary = "libverbena-forward.so";
-constexpr const char* kDeviceLibraries[] = {kSysfsLibrary, kForwardingLibrary, "libibverbs.so.1", "librdmacm.so.1"};
+constexpr const char* kDeviceLibraries[] = {kSysfsLibrary, kMemoryLibrary, kForwardingLibrary, "libibverbs.so.1",
+                                            "librdmacm.so.1"};
 constexpr const char* kSocketsLibrary = "libverbena-sockets.so";
 
 // Without this check a program would quietly load the system's libraries.
@@ -57,6 +59,7 @@ Status add_device(Variables& variables, const fs::path& folder) {
   put_first(variables, "LD_LIBRARY_PATH", folder);
   // A library that the user has preloaded may wrap the verbs.
   put_last(variables, "LD_PRELOAD", name_for_preloading(folder / kForwardingLibrary));
+  preload(variables, folder / kMemoryLibrary);
   preload(variables, folder / kSysfsLibrary);
   return {};
 }

@@ -20,6 +20,7 @@ verbena_layer(verbena_device
     names.cpp
     object.cpp
     page_check.cpp
+    page_watch.cpp
     process_view.cpp
     qp_transitions.cpp
     queue_heap.cpp
@@ -33,6 +34,7 @@ verbena_layer(verbena_device
     send_queue.cpp
     shared_receive_queue.cpp
     visit.cpp
+    watched_region.cpp
     xrc_targets.cpp
   USES verbena_fabric)
 verbena_data_path(verbena_device)

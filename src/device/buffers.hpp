@@ -4,6 +4,7 @@
 
 #include "base/copy.hpp"
 #include "device/records.hpp"
+#include "os/address_range.hpp"
 
 namespace verbena::device {
 
@@ -12,8 +13,9 @@ struct Buffer {
   std::uint64_t address;
   std::uint32_t length;
   std::uint32_t key;
-  const KeyRecord* record;  // Null for inline data.
+  const KeyRecord* record;  // Of the region, even if the key is a window's. Null for inline data.
 
+  os::AddressRange range() const { return {address, address + length}; }
   std::byte* data() const { return reinterpret_cast<std::byte*>(address); }  // In the owner only.
 };
 
@@ -29,6 +31,17 @@ class Buffers {
   Buffers() {}  // NOLINT(modernize-use-equals-default): the list is large and need not be cleared.
 
   void add(const Buffer& buffer) { list_[count_++] = buffer; }
+  // The same, but joins it to the last if it can, and says false if there is no room.
+  bool append(const Buffer& buffer) {
+    if (count_ != 0) {
+      Buffer& last = list_[count_ - 1];
+      if (last.key == buffer.key && last.address + last.length == buffer.address)
+        return last.length += buffer.length, true;
+    }
+    if (count_ == list_.size()) return false;
+    add(buffer);
+    return true;
+  }
   const Buffer* begin() const { return list_.data(); }
   const Buffer* end() const { return list_.data() + count_; }
 
@@ -68,7 +81,7 @@ class Buffers {
 
  private:
   std::uint32_t count_ = 0;
-  std::array<Buffer, kMaxSge> list_;
+  std::array<Buffer, 2 * kMaxSge> list_;  // PageWatch may split them.
 };
 
 }  // namespace verbena::device

@@ -11,21 +11,40 @@
 namespace verbena::device {
 namespace {
 
+// The message came before the program changed the region's memory. On an adapter its bytes would have gone into the
+// old pages, so those for a page that is lost are dropped.
+[[gnu::noinline]] void place_page_by_page(Device& device, Buffer rest, const std::byte* bytes) {
+  while (rest.length != 0) {
+    const std::uint32_t size =
+        std::min<std::uint64_t>(rest.length, os::page_floor(rest.address) + os::page_size() - rest.address);
+    Buffers page;
+    page.add({rest.address, size, rest.key, rest.record});
+    if (!device.page_watch().redirect(page) && os::fault_in(page.begin()->address, size, true))
+      page.scatter(0, bytes, size);
+    rest.address += size;
+    rest.length -= size;
+    bytes += size;
+  }
+}
+
 // The sender has checked the keys, and deregistration waits for this copy, so they need only be translated.
-void place_payload(const KeyRecords& keys, const ReceiveRequest& request, const Arrival& arrival,
-                   bool distrusts_buffers) {
+void place_payload(Device& device, const ReceiveRequest& request, const Arrival& arrival, bool distrusts_buffers) {
   std::uint32_t done = 0;
   for (const ibv_sge* sge = request.scatter_list().data(); done < arrival.length; ++sge) {
     const std::uint32_t part = std::min(sge->length, arrival.length - done);
     if (part == 0) continue;
-    const std::uint64_t address = keys[key_index(sge->lkey)].address_of(sge->addr);
-    if (distrusts_buffers && !os::fault_in(address, part, true)) return;
-    copy_bytes(reinterpret_cast<std::byte*>(address), arrival.payload + done, part);
+    const KeyRecord& region = device.view().keys()[key_index(sge->lkey)];
+    const Buffer buffer{region.address_of(sge->addr), part, sge->lkey, &region};
+    if (region.is_plain() && (!distrusts_buffers || os::fault_in(buffer.address, part, true))) [[likely]] {
+      copy_bytes(buffer.data(), arrival.payload + done, part);
+    } else {
+      place_page_by_page(device, buffer, arrival.payload + done);
+    }
     done += part;
   }
 }
 
-Verdict place_datagram(const Device& device, std::uint32_t pd, const ReceiveRequest& request, const Arrival& arrival,
+Verdict place_datagram(Device& device, std::uint32_t pd, const ReceiveRequest& request, const Arrival& arrival,
                        bool distrusts_buffers, ibv_wc& wc) {
   Buffers buffers;
   if (Verdict fault = check_scatter_list({&device.view().keys(), pd, 0}, request, kGrhSize + arrival.length, buffers)) {
@@ -37,7 +56,7 @@ Verdict place_datagram(const Device& device, std::uint32_t pd, const ReceiveRequ
         "it has room for {} bytes, but the datagram needs {} + 40; a UD receive begins with 40 bytes for the GRH", room,
         arrival.length};
   }
-  if (Verdict fault = check_on_demand_pages(faults::kReceiveProtection, buffers, true)) return fault;
+  if (Verdict fault = device.reach(faults::kReceiveProtection, buffers, true)) return fault;
   for (const Buffer& buffer : buffers) {
     if (distrusts_buffers && !os::fault_in(buffer.address, buffer.length, true)) return std::nullopt;
   }
@@ -107,7 +126,7 @@ void CompletionQueue::deliver(const Arrival& arrival) {
                            ? *arrival.reason
                            : Error{0, "the message from QP {x} was refused; its sender has printed why", wc.src_qp});
   } else if (arrival.payload != nullptr) {
-    place_payload(host.view().keys(), *request, arrival, distrusts_buffers_);
+    place_payload(host, *request, arrival, distrusts_buffers_);
   }
 }
 

@@ -49,6 +49,7 @@ Result<Device*> Device::open(const fabric::Settings& settings, const TransportMa
   std::unique_ptr<Device> device{new Device{std::move(session), std::move(ringer), std::move(doorbell)}};
   VERBENA_TRY(device->set_up(make_transport));
   VERBENA_TRY(device->session_->start(*device));
+  device->page_watch_.start();
   return device.release();
 }
 
@@ -315,11 +316,15 @@ Status Device::check_usable() const {
   return Error{EIO, "the object was made before fork and belongs to the parent; open the device again in the child"};
 }
 
-void Device::before_fork() { transport_->before_fork(); }
+void Device::before_fork() {
+  transport_->prepare_memory_for_fork();
+  transport_->before_fork();
+}
 
 void Device::after_fork_in_parent() { transport_->after_fork_in_parent(); }
 
 void Device::after_fork_in_child() {
+  PageWatch::stop();
   transport_->after_fork_in_child();
   is_inherited_ = true;
   backlog_.abandon();

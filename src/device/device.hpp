@@ -11,6 +11,7 @@
 #include "device/key_table.hpp"
 #include "device/multicast_groups.hpp"
 #include "device/object.hpp"
+#include "device/page_watch.hpp"
 #include "device/queue_heap.hpp"
 #include "device/registry.hpp"
 #include "device/transport.hpp"
@@ -71,6 +72,15 @@ class Device final : fabric::Session::Observer {
   XrcTargets& xrc_targets() { return xrc_targets_; }
   Backlog& backlog() { return backlog_; }
   const os::MemoryMap& memory_map() const { return memory_map_; }
+  PageWatch& page_watch() { return page_watch_; }
+  // For buffers that this process is about to use: finds where their pages are, and that the access is allowed.
+  Verdict reach(const Consequence& kind, Buffers& buffers, bool for_writing) {
+    const auto is_plain = [](const Buffer& buffer) { return buffer.record == nullptr || buffer.record->is_plain(); };
+    if (std::ranges::all_of(buffers, is_plain)) [[likely]]
+      return std::nullopt;
+    if (Verdict fault = page_watch_.redirect(kind, buffers)) return fault;
+    return check_pages(kind, buffers, for_writing);
+  }
 
   [[nodiscard]] std::unique_lock<std::mutex> lock_registries() { return std::unique_lock{registries_mutex_}; }
   Registry<QueuePair>& qps() { return *qps_; }
@@ -154,6 +164,7 @@ class Device final : fabric::Session::Observer {
   os::Doorbell doorbell_;
   std::shared_ptr<ProcessView> view_;
   os::MemoryMap memory_map_;
+  PageWatch page_watch_{memory_map_};
   std::optional<QueueHeap> heap_;
   std::optional<KeyTable> keys_;
   MulticastGroups multicast_groups_;

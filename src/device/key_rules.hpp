@@ -16,6 +16,9 @@ struct Domain {
   std::uint32_t qp_serial;
 
   const KeyRecord& record_of(std::uint32_t key) const { return (*keys)[key_index(key)]; }
+  const KeyRecord& region_of(const KeyRecord& key) const {
+    return key.kind == KeyRecord::Kind::region ? key : record_of(key.region);
+  }
 };
 
 inline bool covers(const KeyRecord& record, std::uint64_t address, std::uint64_t length) {
@@ -91,18 +94,19 @@ inline Verdict check_rkey(const Domain& domain, const SendRequest& request, Buff
   const KeyRecord* record =
       find_rkey(domain, remote.rkey, remote.address, request.length, request.operation->remote_right);
   if (record == nullptr) return explain_rkey(domain, request);
-  buffers.add({record->address_of(remote.address), static_cast<std::uint32_t>(request.length), remote.rkey, record});
+  buffers.add({record->address_of(remote.address), static_cast<std::uint32_t>(request.length), remote.rkey,
+               &domain.region_of(*record)});
   return std::nullopt;
 }
 
 // Whether a QP may invalidate `rkey`, for its own request or its peer's.
 Verdict check_invalidation(const Consequence& kind, const Domain& domain, std::uint32_t rkey);
 
-// On-demand memory is checked when it is used. For the owner only.
+// Memory that is on demand, or that the program has protected, is checked when it is used. For the owner only.
 [[gnu::cold, gnu::noinline]] Verdict check_pages_of(const Consequence& kind, const Buffer& buffer, bool for_writing);
-inline Verdict check_on_demand_pages(const Consequence& kind, const Buffers& buffers, bool for_writing) {
+inline Verdict check_pages(const Consequence& kind, const Buffers& buffers, bool for_writing) {
   for (const Buffer& buffer : buffers) {
-    if (buffer.record == nullptr || !buffer.record->is_on_demand()) [[likely]]
+    if (buffer.record == nullptr || !buffer.record->may_fault()) [[likely]]
       continue;
     if (Verdict fault = check_pages_of(kind, buffer, for_writing)) return fault;
   }

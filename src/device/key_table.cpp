@@ -136,12 +136,12 @@ Verdict KeyTable::bind(const Domain& domain, const SendRequest::Bind& bind) {
 
   const KeyRecord& region = record(bind.region_lkey);
   KeyRecord& window = record(bind.window);
-  window.access = (bind.access & kRemoteRights) | (region.access & IBV_ACCESS_ON_DEMAND);
+  window.access = bind.access & kRemoteRights;
   window.qp_serial = domain.qp_serial;
   window.iova = (bind.access & IBV_ACCESS_ZERO_BASED) != 0 ? 0 : bind.address;
   window.length = bind.length;
   window.address = region.address_of(bind.address);
-  window.placement = region.placement;
+  window.region = bind.region_lkey;
   window.rkey.store(bind.new_rkey);
   return std::nullopt;
 }

@@ -65,23 +65,24 @@ Status MemoryRegion::lock_pages_of(const Registration& registration) {
 }
 
 Status MemoryRegion::open(const Registration& registration) {
-  VERBENA_TRY_LET(exposure, expose(registration));
+  VERBENA_TRY(check_registration(registration));
+  VERBENA_TRY_LET(pages, take_pages(registration));
   VERBENA_TRY(lock_pages_of(registration));
   VERBENA_TRY_LET(key, device().keys().reserve());
   key_ = key;
   handle = serial();
   lkey = key_;
   rkey = key_ | kRemoteKeyBit;
-  publish(registration, std::move(exposure));
+  publish(registration, std::move(pages));
   return {};
 }
 
-Result<std::unique_ptr<Exposure>> MemoryRegion::expose(const Registration& registration) const {
-  VERBENA_TRY(check_registration(registration));
+Result<MemoryRegion::Pages> MemoryRegion::take_pages(const Registration& registration) const {
+  const bool is_on_demand = (registration.access & IBV_ACCESS_ON_DEMAND) != 0;
   const os::AddressRange range{registration.address, registration.address + registration.length};
   const bool for_writing = (registration.access & kWriting) != 0;
   std::vector<os::MappedArea> areas;
-  if ((registration.access & IBV_ACCESS_ON_DEMAND) == 0) {
+  if (!is_on_demand) {
     if (auto found = device().memory_map().areas(range)) {
       areas = std::move(*found);
       VERBENA_TRY(check_areas(range, areas, for_writing, device().view().file_id()));
@@ -90,12 +91,26 @@ Result<std::unique_ptr<Exposure>> MemoryRegion::expose(const Registration& regis
     }
   }
   const bool peers_may_touch = for_writing || (registration.access & IBV_ACCESS_REMOTE_READ) != 0;
-  return peers_may_touch ? device().transport().expose(range, areas) : nullptr;
+  Pages pages{peers_may_touch ? device().transport().expose(range, areas) : nullptr};
+  if (is_on_demand) return pages;
+  if (pages.exposure && pages.exposure->has_moved_pages()) areas = device().memory_map().areas(range).value_or(areas);
+  pages.watch = device().page_watch().add({{os::page_floor(range.begin), os::page_ceiling(range.end)},
+                                           for_writing ? PROT_READ | PROT_WRITE : PROT_READ,
+                                           areas,
+                                           device().view().file(),
+                                           device().view().file_id()});
+  return pages;
 }
 
-void MemoryRegion::publish(const Registration& registration, std::unique_ptr<Exposure> exposure) {
+void MemoryRegion::release_pages() {
+  pages_.watch.reset();
+  pages_.exposure.reset();
+}
+
+void MemoryRegion::publish(const Registration& registration, Pages pages) {
   registration_ = registration;
-  exposure_ = std::move(exposure);
+  release_pages();
+  pages_ = std::move(pages);
   domain_ = Use{registration.pd};
   pd = registration.pd;
   addr = reinterpret_cast<void*>(registration.address);
@@ -110,7 +125,9 @@ void MemoryRegion::publish(const Registration& registration, std::unique_ptr<Exp
   record.iova = (registration.access & IBV_ACCESS_ZERO_BASED) != 0 ? 0 : registration.iova;
   record.length = registration.length;
   record.address = registration.address;
-  record.placement = exposure_ ? exposure_->placement() : Placement{};
+  record.placement = pages_.exposure ? pages_.exposure->placement() : Placement{};
+  record.page_changes.store(0);
+  if (pages_.watch) device().page_watch().publish_in(record, *pages_.watch);
   record.lkey.store(key_);
   record.rkey.store(key_ | kRemoteKeyBit);
   if (watcher() != nullptr) watcher()->on_registered(*this);
@@ -132,17 +149,23 @@ void MemoryRegion::revoke() {
 
 void MemoryRegion::withdraw() {
   revoke();
-  exposure_.reset();
+  release_pages();
   device().keys().unreserve(key_);
 }
 
-Status MemoryRegion::reregister(const Registration& registration) {
+Status MemoryRegion::reregister(const Registration& registration, bool has_new_address) {
   VERBENA_TRY(check_belongs(owner(), registration.pd, "pd"));
   VERBENA_TRY(check_unused());
-  VERBENA_TRY_LET(exposure, expose(registration));
+  VERBENA_TRY(check_registration(registration));
+  // Taking the pages afresh would give the old key whatever is mapped there now.
+  const bool keeps_pages = !has_new_address && (registration.access & IBV_ACCESS_ON_DEMAND) == 0 &&
+                           device().keys().record(key_).has_unmapped_pages();
+  if (keeps_pages && (registration.access & kWriting) != 0 && (registration_.access & kWriting) == 0)
+    return Error{EFAULT, "the region cannot become writable, because some of its memory has been unmapped"};
+  VERBENA_TRY_LET(pages, keeps_pages ? Pages{} : take_pages(registration));
   VERBENA_TRY(lock_pages_of(registration));
   revoke();
-  publish(registration, std::move(exposure));
+  publish(registration, std::move(keeps_pages ? pages_ : pages));
   return {};
 }
 

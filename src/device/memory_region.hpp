@@ -1,6 +1,7 @@
 #pragma once
 
 #include "device/domains.hpp"
+#include "device/page_watch.hpp"
 #include "device/transport.hpp"
 
 namespace verbena::device {
@@ -22,12 +23,19 @@ class MemoryRegion final : public ibv_mr, public Object {
   void withdraw() override;
 
   const Registration& registration() const { return registration_; }
-  // Keeps the keys. If it fails, the region is as it was.
-  Status reregister(const Registration& registration);
+  // Keeps the keys. If it fails, the region is as it was. Unless the address is given anew, it keeps its pages too.
+  Status reregister(const Registration& registration, bool has_new_address);
 
  private:
-  Result<std::unique_ptr<Exposure>> expose(const Registration& registration) const;
-  void publish(const Registration& registration, std::unique_ptr<Exposure> exposure);
+  // The region's hold on its memory. The watch goes first, since it may have moved pages mapped.
+  struct Pages {
+    std::unique_ptr<Exposure> exposure;
+    PageWatch::Handle watch;
+  };
+
+  Result<Pages> take_pages(const Registration& registration) const;
+  void publish(const Registration& registration, Pages pages);
+  void release_pages();
   void revoke();
   Status lock_pages_of(const Registration& registration);
 
@@ -35,7 +43,7 @@ class MemoryRegion final : public ibv_mr, public Object {
   std::uint32_t key_ = 0;
   std::uint64_t locked_ = 0;  // What an adapter would have pinned.
   Use<ProtectionDomain> domain_;
-  std::unique_ptr<Exposure> exposure_;
+  Pages pages_;
 };
 
 class MemoryWindow final : public ibv_mw, public Object {

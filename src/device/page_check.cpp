@@ -25,7 +25,8 @@ bool PageCheck::look_at(const Buffer& piece, Use use, bool goes_on) {
     known = {os::page_floor(piece.address), os::page_ceiling(piece.address + length)};
     return true;
   };
-  const std::uint64_t ahead = std::min(kLookAhead, key.address + key.length - piece.address);
+  const std::uint64_t offset = piece.address - key.address;  // Beyond the length if the pages are elsewhere.
+  const std::uint64_t ahead = offset < key.length ? std::min(kLookAhead, key.length - offset) : 0;
   return (goes_on && !key.is_on_demand() && ahead > piece.length && faults_in(ahead)) || faults_in(piece.length);
 }
 

@@ -6,7 +6,7 @@
 
 namespace verbena::device {
 
-// Nothing is pinned, so a program may have unmapped memory that is still registered. A peer's request must then fail,
+// A program may have unmapped registered memory in a way that PageWatch cannot see. A peer's request must then fail,
 // and not raise a signal in whichever thread happens to serve it. One system call covers a run of accesses.
 class PageCheck {
  public:
@@ -26,7 +26,7 @@ class PageCheck {
                 For whom) {
     Verdict fault = std::nullopt;
     buffers.for_each_piece(range, [&](const Buffer& piece, std::uint32_t /*done*/) {
-      if (piece.record == nullptr || (whom == For::caller && !piece.record->is_on_demand())) return;
+      if (piece.record == nullptr || (whom == For::caller && !piece.record->may_fault())) return;
       if (!is_usable(piece, use, goes_on)) [[unlikely]]
         fault = unreachable_memory(kind, piece, use == Use::writing);
     });

@@ -254,7 +254,8 @@ void QueuePair::announce_notices() {
   if ((notices & kNoticeFirstPacket) != 0 && !std::exchange(has_seen_first_packet_, true)) raise(IBV_EVENT_COMM_EST);
   if ((notices & kNoticeRkeyToVet) != 0) {
     const std::uint32_t rkey = record_->rkey_to_vet.load();
-    record_->vetted.store({rkey, watcher()->vet_remote_use(rkey)});
+    const std::uint64_t address = record_->address_to_vet.load();
+    record_->vetted.store({rkey, watcher()->vet_remote_use(rkey, {address, address + record_->length_to_vet.load()})});
   }
   if ((notices & kNoticeMigrate) != 0) raise(IBV_EVENT_PATH_MIG);
   if ((notices & kNoticeFatal) != 0) raise(IBV_EVENT_QP_FATAL);

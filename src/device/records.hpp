@@ -150,6 +150,8 @@ struct QpRecord {
   };
   bool is_watched;
   std::atomic<std::uint32_t> rkey_to_vet;
+  std::atomic<std::uint32_t> length_to_vet;
+  std::atomic<std::uint64_t> address_to_vet;
   alignas(8) std::atomic<Vetted> vetted;
 
   std::uint32_t primary_path() const { return migrations.load() % 2; }
@@ -208,19 +210,31 @@ using Placement = std::array<std::uint16_t, 8>;
 // A memory region or window. A key is 0 while it is not valid.
 struct KeyRecord {
   enum class Kind : std::uint8_t { region, window_type_1, window_type_2 };
+  // The bits of `page_changes`: what the program has done to a region's memory. See PageWatch.
+  static constexpr std::uint8_t kPagesProtected = 1;  // An access may fault.
+  static constexpr std::uint8_t kPagesElsewhere = 2;  // Shared pages have left their addresses.
+  static constexpr std::uint8_t kPagesLost = 4;
 
   alignas(kCacheLine) std::atomic<std::uint32_t> lkey;
   std::atomic<std::uint32_t> rkey;
   std::uint32_t pd;
-  std::uint32_t access;
   std::uint32_t qp_serial;  // A type 2 window serves only the QP that bound it.
+  std::uint32_t region;     // The lkey of the region that a window is bound to.
+  std::uint16_t access;
   Kind kind;
+  std::atomic<std::uint8_t> page_changes;  // This and `placement` are only a region's.
   std::uint64_t iova;
   std::uint64_t length;
   std::uint64_t address;  // In the owner.
   Placement placement;
 
   bool is_on_demand() const { return (access & IBV_ACCESS_ON_DEMAND) != 0; }
+  // Then only the owner knows which addresses still have the region's pages.
+  bool has_unmapped_pages() const { return (page_changes.load() & (kPagesElsewhere | kPagesLost)) != 0; }
+  bool has_lost_pages() const { return (page_changes.load() & kPagesLost) != 0; }
+  bool may_fault() const { return is_on_demand() || (page_changes.load() & kPagesProtected) != 0; }
+  // Whether the memory can be used without a look at its pages.
+  bool is_plain() const { return !is_on_demand() && page_changes.load() == 0; }
   std::uint64_t address_of(std::uint64_t io_address) const { return address + (io_address - iova); }
 };
 static_assert(sizeof(KeyRecord) == kCacheLine);

@@ -52,7 +52,7 @@ inline bool QueuePair::try_at_once(const ibv_send_wr& wr) {
   std::uint64_t address = sge.addr;
   if ((wr.send_flags & IBV_SEND_INLINE) == 0) {
     const KeyRecord* record = find_lkey(requester_.domain, sge, 0);
-    if (record == nullptr || record->is_on_demand()) return false;
+    if (record == nullptr || !record->is_plain()) return false;
     address = record->address_of(address);
   }
   if (!link_->try_at_once(wr, reinterpret_cast<const std::byte*>(address), sge.length)) return false;
@@ -205,7 +205,7 @@ inline Verdict QueuePair::execute(SendRequest& request) {
   if (!request.is_inline() && (is_resumed || request.length >= kLongTransfer))
     own_memory.emplace(device().requester_visitor(), QueueId::none(), kAnyLkey);
   if (Verdict fault = check_gather_list(requester_.domain, request, buffers)) return fault;
-  if (Verdict fault = check_on_demand_pages(faults::kLocalProtection, buffers, operation.returns_data())) return fault;
+  if (Verdict fault = device().reach(faults::kLocalProtection, buffers, operation.returns_data())) return fault;
   try {
     return link_->execute(request, buffers);
   } catch (const std::bad_alloc&) {  // The request has its slot, so the post can no longer refuse it.

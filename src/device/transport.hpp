@@ -90,6 +90,7 @@ class Exposure {
  public:
   virtual ~Exposure() = default;
   virtual Placement placement() const = 0;
+  virtual bool has_moved_pages() const = 0;  // Then the areas that map the region have changed.
 };
 
 // Thread-safe.
@@ -127,6 +128,8 @@ class Transport {
   virtual udp::CounterValues counters() const { return {}; }
 
   // Around fork(). The child's transport is of no further use.
+  // The first may take long and may wait for the service thread, so it comes before any lock that packets need.
+  virtual void prepare_memory_for_fork() = 0;
   virtual void before_fork() = 0;
   virtual void after_fork_in_parent() = 0;
   virtual void after_fork_in_child() = 0;

@@ -37,9 +37,8 @@ Result<std::string> parse_fabric_name(const char* source, std::string_view text)
 }
 
 Result<MapPolicy> parse_map_policy(const char* source, std::string_view text) {
-  if (text == "auto") return MapPolicy::automatic;
   if (text == "always") return MapPolicy::always;
-  if (text == "never") return MapPolicy::never;
+  if (text == "auto" || text == "never") return MapPolicy::never;
   return Error{EINVAL, "{} is '{}', but must be auto, always or never", source, text};
 }
 

@@ -14,13 +14,13 @@
 
 namespace verbena::fabric {
 
-enum class MapPolicy : std::uint8_t { automatic, always, never };
+enum class MapPolicy : std::uint8_t { never, always };
 enum class LinkLayer : std::uint8_t { ethernet, infiniband };
 
 // What the options of `verbena run` and their VERBENA_* variables choose.
 struct Settings {
   std::string fabric = "default";                 // VERBENA_FABRIC
-  MapPolicy map = MapPolicy::automatic;           // VERBENA_MAP
+  MapPolicy map = MapPolicy::never;               // VERBENA_MAP
   LinkLayer link_layer = LinkLayer::ethernet;     // VERBENA_LINK_LAYER
   std::vector<std::string> addresses;             // VERBENA_ADDRESS: IP addresses and names of interfaces.
   bool forces_roce = false;                       // VERBENA_TRANSPORT. There is then at least one address.

@@ -12,12 +12,15 @@ verbena_layer(verbena_local
     lane_writer.cpp
     lent_files.cpp
     local_transport.cpp
+    mapping_attributes.cpp
     page_mover.cpp
     page_moves.cpp
     peer.cpp
+    pinned_pages.cpp
     receiver.cpp
     relay_client.cpp
     relay_server.cpp
     transfer.cpp
+    undelivered_payloads.cpp
   USES verbena_device ${CMAKE_DL_LIBS})
 verbena_data_path(verbena_local)

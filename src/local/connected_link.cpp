@@ -105,7 +105,7 @@ inline Verdict ConnectedLink::respond(const SendRequest& request, const Transfer
   if (!is_send) {
     if (Verdict fault = check_rkey(destination_.domain, request, remote)) return fault;
     if (vetting_ != Vetting::needless) [[unlikely]] {
-      if (Verdict pending = have_vetted(request)) return pending;
+      if (Verdict pending = have_vetted(request, remote)) return pending;
     }
   }
   if (operation.takes_receive()) {
@@ -121,14 +121,16 @@ inline Verdict ConnectedLink::respond(const SendRequest& request, const Transfer
         return fault;
     }
   }
+  const bool in_lane = is_send && travels_in_lane(message.length, remote);
+  if (!in_lane && undelivered_.overlaps(peer, remote)) [[unlikely]]
+    return wait_for_delivery(operation);
   const device::Consequence& unreachable = is_send ? faults::kReceiveProtection : faults::kRemoteAccess;
   if (peer.is_self()) {
-    if (Verdict fault = check_on_demand_pages(unreachable, remote, message.access.changes_memory())) return fault;
+    if (Verdict fault = device_.reach(unreachable, remote, message.access.changes_memory())) return fault;
   }
   if (!is_admitted_ && !is_xrc_) responder_->expected_psn.store(psn_after(request.length), std::memory_order_relaxed);
   is_admitted_ = true;
 
-  const bool in_lane = is_send && travels_in_lane(message.length, remote);
   const auto moved = in_lane ? Transfer::Step::finished : transfer_.advance(peer, destination_.gate, message, remote);
   if (moved != Transfer::Step::finished) [[unlikely]] {
     if (moved == Transfer::Step::failed) return transfer_.explain_failure(unreachable);
@@ -137,7 +139,7 @@ inline Verdict ConnectedLink::respond(const SendRequest& request, const Transfer
     return std::nullopt;
   }
   if (operation.takes_receive()) {
-    if (Verdict pending = arrive(request, message.local, in_lane)) return pending;
+    if (Verdict pending = arrive(request, message.local, in_lane ? &remote : nullptr)) return pending;
   }
   finished = true;
   return std::nullopt;
@@ -170,23 +172,26 @@ void ConnectedLink::let_receives_gather() {
 }
 
 // Two copies, the second by the owner, beat a system call up to a good size; and a message that fits the entry saves
-// the owner fetching a second cache line. On-demand memory may not be there, which only the other ways can find out.
+// the owner fetching a second cache line. Whether memory that is not plain is there, only the other ways can find out.
 inline bool ConnectedLink::travels_in_lane(std::uint32_t length, const device::Buffers& remote) {
-  if (length > Lane::kMaxPayload) return false;
+  if (length == 0) return true;
+  if (length > Lane::kMaxPayload || transfer_.has_begun()) return false;
   bool is_mapped = length > LaneEntry::kInlineBytes;
   for (const device::Buffer& buffer : remote) {
-    if (buffer.record->is_on_demand()) [[unlikely]]
+    if (!buffer.record->is_plain()) [[unlikely]]
       return false;
     is_mapped =
         is_mapped && destination_.peer->find_whole_mapping(*buffer.record, buffer.address, buffer.length) != nullptr;
   }
-  return !is_mapped;
+  return !is_mapped && undelivered_.follow(destination_.peer, destination_.gate, destination_.receiver->shared_lane());
 }
 
-inline Verdict ConnectedLink::arrive(const SendRequest& request, const device::Buffers& payload, bool in_lane) {
+// `lane_target` is where the owner will put the payload, if that travels in the lane.
+inline Verdict ConnectedLink::arrive(const SendRequest& request, const device::Buffers& payload,
+                                     const device::Buffers* lane_target) {
   Receiver& receiver = *destination_.receiver;
   LaneEntry::Header header = receiver.header_for(request, requester_.number);
-  if (in_lane) header.flags |= LaneEntry::kHasPayload;
+  if (lane_target != nullptr) header.flags |= LaneEntry::kHasPayload;
   const std::scoped_lock locked{receiver.lane().lock()};
   if (!receiver.lane().has_room(header)) [[unlikely]]
     return wait_for_room();
@@ -196,6 +201,9 @@ inline Verdict ConnectedLink::arrive(const SendRequest& request, const device::B
     destination_.peer->view().keys()[device::key_index(rkey)].rkey.compare_exchange_strong(rkey, 0);
   }
   receiver.lane().publish(header, [&](std::byte* to) { payload.gather(to); });
+  if (lane_target != nullptr) {
+    for (const device::Buffer& buffer : *lane_target) undelivered_.add(buffer.range());
+  }
   receiver.consume(true);
   return std::nullopt;
 }

@@ -3,6 +3,7 @@
 #include "device/connection_rules.hpp"
 #include "local/receiver.hpp"
 #include "local/transfer.hpp"
+#include "local/undelivered_payloads.hpp"
 
 namespace verbena::local {
 
@@ -43,7 +44,8 @@ class ConnectedLink final : public device::Link {
   Verdict find_receive(const device::ReceiveRequest*& receive);
   void let_receives_gather();
   bool travels_in_lane(std::uint32_t length, const device::Buffers& remote);
-  Verdict arrive(const device::SendRequest& request, const device::Buffers& payload, bool in_lane);
+  Verdict arrive(const device::SendRequest& request, const device::Buffers& payload,
+                 const device::Buffers* lane_target);
   std::uint32_t psn_after(std::uint64_t length) const {
     return (requester_.next_psn + device::packet_count(length, own_.attr.path_mtu)) & device::kMask24;
   }
@@ -56,9 +58,10 @@ class ConnectedLink final : public device::Link {
   Verdict revalidate(device::QueueStatus status, device::QueueStatus own_status);
   Verdict aim_at_srq(std::uint32_t srq_number);
   Verdict revalidate_srq();
-  [[gnu::noinline]] Verdict have_vetted(const device::SendRequest& request);
+  [[gnu::noinline]] Verdict have_vetted(const device::SendRequest& request, const device::Buffers& remote);
   Verdict attach_receiver();
   device::Fault wait_for_room() const;
+  device::Fault wait_for_delivery(const device::Operation& operation) const;
   Verdict refuse(const device::SendRequest& request, const device::Fault& fault);
   Verdict interpret(const device::SendRequest& request, device::Fault fault);
   std::uint32_t peer_index() const { return device::index_of_number(peer_number_); }
@@ -78,6 +81,7 @@ class ConnectedLink final : public device::Link {
   // The statuses under which the two QPs were found to match.
   std::optional<std::pair<device::QueueStatus, device::QueueStatus>> validated_;
   Destination destination_;
+  UndeliveredPayloads undelivered_;
   Transfer transfer_;
   bool is_starved_ = false;  // The last look found no receive.
   std::optional<os::Instant> receives_ran_out_;

@@ -25,10 +25,13 @@ inline bool ConnectedLink::write_at_once(const ibv_send_wr& wr, const std::byte*
   const auto& target = wr.wr.rdma;
   if ((responder_->attr.qp_access_flags & IBV_ACCESS_REMOTE_WRITE) == 0) return false;
   const auto* record = find_rkey(destination_.domain, target.rkey, target.remote_addr, length, IBV_ACCESS_REMOTE_WRITE);
-  if (record == nullptr || record->is_on_demand()) return false;
-  std::byte* memory = peer_->find_whole_mapping(*record, record->address_of(target.remote_addr), length);
-  if (memory != nullptr) copy_bytes_in_order(memory, data, length);
-  return memory != nullptr;
+  if (record == nullptr) return false;
+  const device::KeyRecord& region = destination_.domain.region_of(*record);
+  const std::uint64_t address = record->address_of(target.remote_addr);
+  std::byte* memory = region.is_plain() ? peer_->find_whole_mapping(region, address, length) : nullptr;
+  if (memory == nullptr || undelivered_.overlaps(*peer_, {address, address + length})) return false;
+  copy_bytes_in_order(memory, data, length);
+  return true;
 }
 
 inline bool ConnectedLink::send_at_once(const ibv_send_wr& wr, const std::byte* data, std::uint32_t length) {
@@ -38,17 +41,21 @@ inline bool ConnectedLink::send_at_once(const ibv_send_wr& wr, const std::byte* 
   if (receive == nullptr || receive->scatter_list().empty()) return false;
   const ibv_sge& sge = receive->scatter_list().front();
   const auto* record = find_lkey(receiver.domain(), {sge.addr, length, sge.lkey}, IBV_ACCESS_LOCAL_WRITE);
-  if (sge.length < length || record == nullptr || record->is_on_demand()) return false;
+  if (sge.length < length || record == nullptr || !record->is_plain()) return false;
+  const os::AddressRange target{record->address_of(sge.addr), record->address_of(sge.addr) + length};
 
-  std::byte* memory = length > LaneEntry::kInlineBytes
-                          ? peer_->find_whole_mapping(*record, record->address_of(sge.addr), length)
-                          : nullptr;
+  std::byte* memory =
+      length > LaneEntry::kInlineBytes ? peer_->find_whole_mapping(*record, target.begin, length) : nullptr;
+  if (memory != nullptr ? undelivered_.overlaps(*peer_, target)
+                        : !undelivered_.follow(peer_, destination_.gate, receiver.shared_lane()))
+    return false;
   LaneEntry::Header header = receiver.header_for(wr.opcode, wr.send_flags, length, wr.imm_data, requester_.number);
   if (memory == nullptr) header.flags |= LaneEntry::kHasPayload;
   const std::scoped_lock locked{receiver.lane().lock()};
   if (length > Lane::kMaxPayload || !receiver.lane().has_room(header)) return false;
   if (memory != nullptr) copy_bytes_in_order(memory, data, length);
   receiver.lane().publish(header, [&](std::byte* to) { copy_bytes(to, data, length); });
+  if (memory == nullptr) undelivered_.add(target);
   receiver.consume(true);
   return true;
 }

@@ -128,11 +128,13 @@ Verdict ConnectedLink::revalidate_srq() {
   return std::nullopt;
 }
 
-Verdict ConnectedLink::have_vetted(const SendRequest& request) {
+Verdict ConnectedLink::have_vetted(const SendRequest& request, const device::Buffers& remote) {
   const std::uint32_t rkey = request.remote.rkey;
   if (vetting_ == Vetting::done || request.length == 0) return std::nullopt;
   if (std::exchange(vetting_, Vetting::asked) == Vetting::due) {
     responder_->vetted.store({});
+    responder_->address_to_vet.store(remote.begin()->address);
+    responder_->length_to_vet.store(remote.begin()->length);
     responder_->rkey_to_vet.store(rkey);
     peer_->view().notify_qp(peer_index(), device::kNoticeRkeyToVet);
   }
@@ -157,6 +159,12 @@ Verdict ConnectedLink::attach_receiver() {
 Fault ConnectedLink::wait_for_room() const {
   destination_.receiver->hold();
   return Fault{faults::kPending, "the peer{pid} has not yet made room for the completion; is it stopped?"};
+}
+
+Fault ConnectedLink::wait_for_delivery(const device::Operation& operation) const {
+  if (operation.takes_receive()) destination_.receiver->hold();
+  undelivered_.ask_for_delivery();
+  return Fault{faults::kPending, "the peer{pid} has not yet placed an earlier SEND in the same bytes; is it stopped?"};
 }
 
 // Does to the responder what the fault would. During the visit that found it.

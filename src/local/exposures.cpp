@@ -65,6 +65,9 @@ class Exposures::Region final : public device::Exposure {
     return listed;
   }
 
+  bool has_moved_pages() const override { return has_moved; }
+
+  bool has_moved = false;
   std::optional<os::AddressRange> covered;
   std::vector<std::shared_ptr<Extent>> extents;
   // Moved pages stay moved under a region that reaches them by another way: moving back could lose such a write.
@@ -89,16 +92,16 @@ std::unique_ptr<device::Exposure> Exposures::expose(os::AddressRange range, std:
   auto region = std::make_unique<Region>(*this);
   const std::scoped_lock lock{mutex_};
   if (areas.empty()) region->backings = mover_.moved_from(range);
-  std::uint64_t budget = mover_.budget_of_a_registration();
   for (const os::MappedArea& area : areas) {
     if (area.shared) {
       expose_shared(area, *region);
     } else if (mover_.is_movable(area)) {
       const os::AddressRange whole_pages{os::page_ceiling(std::max(range.begin, area.range.begin)),
                                          os::page_floor(std::min(range.end, area.range.end))};
-      expose_private(whole_pages, budget, *region);
+      expose_private(whole_pages, area, *region);
     }
   }
+  if (!mover_.is_enabled()) return region;
   unmovable_.add(pages_touching(range));
   region->covered = pages_touching(range);
   return region;
@@ -111,17 +114,17 @@ void Exposures::expose_shared(const os::MappedArea& area, Region& region) {
   add_extent(std::move(backing), key, region);
 }
 
-void Exposures::expose_private(os::AddressRange pages, std::uint64_t& budget, Region& region) {
+void Exposures::expose_private(os::AddressRange pages, const os::MappedArea& area, Region& region) {
   if (pages.begin >= pages.end) return;
   const std::vector<os::AddressRange> gaps = unmovable_.gaps(pages);
   if (gaps.size() != 1 || gaps.front() != pages) {  // Another thread may have moved some since the areas were read.
     for (auto& backing : mover_.moved_from(pages)) region.backings.push_back(std::move(backing));
   }
-  if (gaps.empty() || !mover_.may_move()) return;
   for (const os::AddressRange gap : gaps) {
     std::uint64_t offset = 0;
-    auto backing = mover_.move(gap, budget, offset);
+    auto backing = mover_.move(gap, area, offset);
     if (!backing) continue;
+    region.has_moved = true;
     const ExtentKey key{backing.get(), gap, offset, true};
     add_extent(std::move(backing), key, region);
   }

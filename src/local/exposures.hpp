@@ -34,7 +34,7 @@ class Exposures {
   };
 
   void expose_shared(const os::MappedArea& area, Region& region);
-  void expose_private(os::AddressRange pages, std::uint64_t& budget, Region& region);
+  void expose_private(os::AddressRange pages, const os::MappedArea& area, Region& region);
   void add_extent(std::shared_ptr<Backing> backing, const ExtentKey& key, Region& region);
 
   device::Device& device_;

@@ -15,6 +15,9 @@ class LaneWriter {
   LaneWriter(device::ProcessView& owner, std::uint32_t cq, Lane& lane, std::uint32_t index);
 
   std::uint32_t cq_serial() const { return cq_serial_; }
+  std::uint32_t cq() const { return cq_; }
+  std::uint32_t produced() const { return produced_; }
+  std::uint32_t read_consumed() const { return lane_.entries_consumed.load(); }  // Needs neither visit nor lock.
   os::BiasedLock& lock() { return lock_; }
 
   // Marks the header of a datagram. If that makes it kNewRoute, pass the route to publish().

@@ -48,10 +48,8 @@ class LocalTransport final : public device::Transport {
     peers_.forget(process);
   }
 
-  void before_fork() override {
-    exposures_.before_fork();
-    peers_.before_fork();
-  }
+  void prepare_memory_for_fork() override { exposures_.before_fork(); }
+  void before_fork() override { peers_.before_fork(); }
 
   void after_fork_in_parent() override {
     peers_.after_fork_in_parent();

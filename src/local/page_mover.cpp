@@ -3,7 +3,9 @@
 #include <sys/mman.h>
 
 #include "base/c_boundary.hpp"
+#include "local/mapping_attributes.hpp"
 #include "local/page_moves.hpp"
+#include "local/pinned_pages.hpp"
 #include "os/signals.hpp"
 
 namespace verbena::local {
@@ -13,21 +15,32 @@ namespace {
 constexpr std::uint64_t kSpacing = std::uint64_t{1} << 40;
 // Each move may split a mapping in three, and a process can have only so many.
 constexpr std::size_t kMostMoves = 1024;
-constexpr std::uint64_t kMostCopiedUnasked = 128 << 20;
+constexpr std::uint64_t kStep = 2 << 20;
+constexpr os::AddressRange kEverywhere{0, ~std::uint64_t{0}};
 
-// A registration is brief if moving took more than a twentieth of its life. After a few of those in a row, moving
-// rests long enough to take a hundredth of the program's time.
-constexpr int kBriefFactor = 20, kRestFactor = 100;
-constexpr unsigned kBriefOnesForgiven = 2;
+enum class Direction : bool { up, down };
+
+// The pages may hold part of the heap, so neither the service thread nor a signal handler may run during a step.
+// Between steps, packets are served.
+bool in_steps(os::EventLoop& loop, os::AddressRange pages, Direction direction, auto step) {
+  for (std::uint64_t done = 0; done < pages.size(); done += kStep) {
+    const std::uint64_t size = std::min(kStep, pages.size() - done);
+    const std::uint64_t begin = direction == Direction::up ? pages.begin + done : pages.end - done - size;
+    const os::AllSignalsBlocked no_handlers;
+    const auto no_service = loop.pause();
+    if (!step(os::AddressRange{begin, begin + size})) return false;
+  }
+  return true;
+}
 
 }  // namespace
 
 class PageMover::MovedPages final : public Backing {
  public:
-  MovedPages(PageMover& mover, os::AddressRange from, std::uint64_t to) : origin(from), offset(to), mover_(mover) {}
+  MovedPages(PageMover& mover, std::uint64_t offset) : mover_(mover), offset_(offset) {}
   ~MovedPages() override {
     const Status back = without_exceptions([this] {
-      mover_.move_back(*this);
+      mover_.release(offset_);
       return Status{};
     });
     if (!back) report(Error{0, "pages stay shared after deregistration"}, back.error());
@@ -35,107 +48,125 @@ class PageMover::MovedPages final : public Backing {
 
   std::uint64_t file_number() const override { return 0; }
 
-  os::AddressRange origin;
-  std::uint64_t offset;
-  os::Instant since = os::Clock::now();
-  std::optional<os::Duration> cost;  // Of moving in, once that has succeeded.
-
  private:
   PageMover& mover_;
+  std::uint64_t offset_;
 };
 
 PageMover::PageMover(device::Device& device)
     : device_(device),
-      policy_(is_under_memory_checker() ? fabric::MapPolicy::never : device.session().settings().map) {}
-
-bool PageMover::may_move() const {
-  if (policy_ != fabric::MapPolicy::automatic) return policy_ == fabric::MapPolicy::always;
-  return os::Clock::now() >= resting_until_ && is_only_thread();
-}
-
-std::uint64_t PageMover::budget_of_a_registration() const {
-  return policy_ == fabric::MapPolicy::always ? ~std::uint64_t{0} : kMostCopiedUnasked;
-}
+      is_enabled_(device.session().settings().map == fabric::MapPolicy::always && !is_under_memory_checker()) {}
 
 bool PageMover::is_movable(const os::MappedArea& area) const {
-  if (area.shared || area.protection != (PROT_READ | PROT_WRITE)) return false;
+  if (!is_enabled_ || area.shared || area.protection != (PROT_READ | PROT_WRITE)) return false;
   if (area.range.contains(reinterpret_cast<std::uint64_t>(__builtin_frame_address(0)))) return false;
   // What was moved back among threads is anonymous memory in all but name.
   if (area.file.inode != 0) return area.file == device_.view().file_id();
-  return area.name.empty() || area.name == "[heap]" || area.name.starts_with("[anon:");
+  return area.name.empty() || area.name == "[heap]";
 }
 
-std::shared_ptr<Backing> PageMover::move(os::AddressRange pages, std::uint64_t& budget, std::uint64_t& offset) {
+std::shared_ptr<Backing> PageMover::move(os::AddressRange pages, const os::MappedArea& area, std::uint64_t& offset) {
   if (by_offset_.size() >= kMostMoves || pages.size() > kSpacing / 2 ||
-      next_offset_ + kSpacing > fabric::kProcessFileSize) {
+      next_offset_ + kSpacing > fabric::kProcessFileSize || may_have_pinned_pages()) {
     return nullptr;
   }
-  const std::uint64_t to_copy =
-      pages.size() <= budget ? pages.size() : touched_bytes(pages, budget).value_or(pages.size());
-  if (to_copy > budget) return nullptr;
-  budget -= to_copy;
+  const std::optional<MappingAttributes> attributes = MappingAttributes::read(pages.begin);
+  if (!attributes || !attributes->are_defaults()) return nullptr;
 
   offset = std::exchange(next_offset_, next_offset_ + kSpacing);
-  auto moved = std::make_shared<MovedPages>(*this, pages, offset);
-  by_offset_[offset] = moved;
-  const int file = device_.view().file();
-  {
-    const os::AllSignalsBlocked no_handlers;
-    const auto no_service = device_.session().loop().pause();
-    if (!move_onto_file(pages, file, offset)) return nullptr;
-  }
-  moved->cost = os::Clock::now() - moved->since;
-  return moved;
+  Move& move = by_offset_[offset] = {pages, pages.begin == area.range.begin, attributes->reserves_no_swap(),
+                                     device_.page_watch().advice_count()};
+  std::shared_ptr<Backing> backing = hold(offset, move);
+  const os::PageMap page_map;
+  const bool is_moved = in_steps(device_.session().loop(), pages, Direction::up,
+                                 [&, file = device_.view().file(), offset](os::AddressRange part) {
+                                   return move_onto_file(page_map, part, file, offset + (part.begin - pages.begin));
+                                 });
+  if (!is_moved) return nullptr;
+  attributes->apply_to(pages);
+  return backing;
 }
 
-std::vector<os::MappedArea> PageMover::areas_mapping(os::AddressRange offsets) const {
-  // The whole address space, because mremap may have taken the pages anywhere.
-  auto areas = device_.memory_map().areas({0, ~std::uint64_t{0}}).value();
+std::shared_ptr<Backing> PageMover::hold(std::uint64_t offset, Move& move) {
+  std::shared_ptr<MovedPages> backing = move.backing.lock();
+  if (!backing) move.backing = backing = std::make_shared<MovedPages>(*this, offset);
+  unused_.erase(offset);
+  return backing;
+}
+
+std::vector<os::MappedArea> PageMover::areas_mapping(os::AddressRange offsets, os::AddressRange addresses) const {
+  auto areas = device_.memory_map().areas(addresses).value();
   std::erase_if(areas, [&](const os::MappedArea& area) {
     return !area.shared || area.file != device_.view().file_id() || !offsets.contains(area.offset);
   });
   return areas;
 }
 
-void PageMover::move_back(const MovedPages& moved) {
-  const auto start = os::Clock::now();
-  const std::uint64_t offset = moved.offset;
-  by_offset_.erase(offset);
-  const int file = device_.view().file();
-  bool is_back = true;
-  for (const os::MappedArea& area : areas_mapping({offset, offset + kSpacing})) {
-    if (is_only_thread()) {
-      const os::AllSignalsBlocked no_handlers;
-      const auto no_service = device_.session().loop().pause();
-      if (move_back_alone(area, file)) continue;
-    }
-    is_back = move_back_among_threads(area, file) && is_back;
+// Pages that are not all where they were may have been taken anywhere by mremap.
+std::vector<os::MappedArea> PageMover::areas_of(std::uint64_t offset, const Move& move) const {
+  auto areas = areas_mapping({offset, offset + kSpacing}, move.origin);
+  std::uint64_t end = move.origin.begin;
+  for (const os::MappedArea& area : areas) {
+    if (area.range.begin == end && area.offset - offset == end - move.origin.begin) end = area.range.end;
   }
-  if (is_back) device_.view().discard(offset, kSpacing);
-  if (moved.cost) note_lifetime(start - moved.since, *moved.cost + (os::Clock::now() - start));
+  return end == move.origin.end ? areas : areas_mapping({offset, offset + kSpacing}, kEverywhere);
 }
 
-void PageMover::note_lifetime(os::Duration lifetime, os::Duration cost) {
-  brief_in_a_row_ = lifetime < cost * kBriefFactor ? brief_in_a_row_ + 1 : 0;
-  if (brief_in_a_row_ > kBriefOnesForgiven) resting_until_ = os::Clock::now() + cost * kRestFactor;
+void PageMover::release(std::uint64_t released) {
+  unused_.insert(released);
+  if (may_have_pinned_pages()) {
+    by_offset_.at(released).advice_count.reset();  // Nothing watches it from now on.
+    return;
+  }
+  for (const std::uint64_t offset : std::exchange(unused_, {})) {
+    const Move move = by_offset_.extract(offset).mapped();
+    bool is_back = true;
+    for (const os::MappedArea& area : areas_of(offset, move)) is_back = move_back(area, move) && is_back;
+    if (is_back) device_.view().discard(offset, kSpacing);
+  }
 }
 
-std::shared_ptr<Backing> PageMover::find(std::uint64_t offset) const {
+bool PageMover::move_back(const os::MappedArea& area, const Move& move) {
+  const bool may_have_attributes =
+      !move.advice_count || move.advice_count != device_.page_watch().advice_count() || os::is_locked(area.range.begin);
+  const MappingAttributes attributes =
+      (may_have_attributes ? MappingAttributes::read(area.range.begin) : std::nullopt).value_or(MappingAttributes{});
+
+  // Starting beside the rest of the old mapping lets the kernel merge the two again.
+  MovedArea rest{area.range, area.protection, device_.view().file(), area.offset};
+  const Direction direction = move.began_its_area ? Direction::down : Direction::up;
+  const auto step = [&, flags = move.reserved_no_swap ? MAP_NORESERVE : 0](os::AddressRange part) {
+    if (!move_back_alone(rest.part(part), flags)) return false;
+    rest = rest.part(direction == Direction::up ? os::AddressRange{part.end, rest.range.end}
+                                                : os::AddressRange{rest.range.begin, part.begin});
+    return true;
+  };
+  const bool is_back = (is_only_thread() && in_steps(device_.session().loop(), area.range, direction, step)) ||
+                       move_back_among_threads(rest);
+  attributes.apply_to(area.range);
+  return is_back;
+}
+
+std::shared_ptr<Backing> PageMover::find(std::uint64_t offset) {
   const auto found = by_offset_.find(offset - offset % kSpacing);
-  return found == by_offset_.end() ? nullptr : found->second.lock();
+  return found == by_offset_.end() ? nullptr : hold(found->first, found->second);
 }
 
-std::vector<std::shared_ptr<Backing>> PageMover::moved_from(os::AddressRange range) const {
+std::vector<std::shared_ptr<Backing>> PageMover::moved_from(os::AddressRange range) {
   std::vector<std::shared_ptr<Backing>> found;
-  for (const auto& [offset, weak] : by_offset_) {
-    if (auto moved = weak.lock(); moved->origin.overlaps(range)) found.push_back(std::move(moved));
+  found.reserve(by_offset_.size());  // A backing that was dropped in the loop would change the map.
+  for (auto& [offset, move] : by_offset_) {
+    if (move.origin.overlaps(range)) found.push_back(hold(offset, move));
   }
   return found;
 }
 
 void PageMover::before_fork() const {
   if (next_offset_ == fabric::kMovedPagesOffset) return;
-  copy_pages_before_fork(areas_mapping({fabric::kMovedPagesOffset, next_offset_}), device_.view().file());
+  std::vector<MovedArea> moved;
+  for (const os::MappedArea& area : areas_mapping({fabric::kMovedPagesOffset, next_offset_}, kEverywhere))
+    moved.push_back({area.range, area.protection, device_.view().file(), area.offset});
+  copy_pages_before_fork(moved);
 }
 
 }  // namespace verbena::local

@@ -1,45 +1,53 @@
 #pragma once
 
 #include <map>
+#include <memory>
+#include <set>
 
 #include "device/device.hpp"
 #include "local/backing.hpp"
 
 namespace verbena::local {
 
-// Decides which private pages go onto the process file, moves them, and moves them back when their backing is let go.
-// Calls must not overlap, and that includes letting go.
+// For --map always: decides which private pages go onto the process file, moves them, and moves them back when their
+// backing is let go. Calls must not overlap, and that includes letting go.
 class PageMover {
  public:
   explicit PageMover(device::Device& device);
 
-  // Whether a registration by the calling thread may move pages now.
-  bool may_move() const;
+  bool is_enabled() const { return is_enabled_; }
   bool is_movable(const os::MappedArea& area) const;
-  // Null if the pages stay where they are. `budget` is how much this registration may still copy.
-  std::shared_ptr<Backing> move(os::AddressRange pages, std::uint64_t& budget, std::uint64_t& offset);
-  std::uint64_t budget_of_a_registration() const;
+  // Null if the pages, which lie in `area`, stay where they are.
+  std::shared_ptr<Backing> move(os::AddressRange pages, const os::MappedArea& area, std::uint64_t& offset);
 
-  // What holds the pages at an offset of the process file, if they have been moved there and are still registered.
-  std::shared_ptr<Backing> find(std::uint64_t offset) const;
+  // What holds the pages at an offset of the process file, if they have been moved there.
+  std::shared_ptr<Backing> find(std::uint64_t offset);
   // All that were moved from within `range`.
-  std::vector<std::shared_ptr<Backing>> moved_from(os::AddressRange range) const;
+  std::vector<std::shared_ptr<Backing>> moved_from(os::AddressRange range);
 
   void before_fork() const;
 
  private:
   class MovedPages;
+  struct Move {
+    os::AddressRange origin;
+    bool began_its_area;
+    bool reserved_no_swap;
+    std::optional<std::uint64_t> advice_count;  // The page watch's, while it shows that no advice has been missed.
+    std::weak_ptr<MovedPages> backing;
+  };
 
-  std::vector<os::MappedArea> areas_mapping(os::AddressRange offsets) const;
-  void move_back(const MovedPages& moved);
-  void note_lifetime(os::Duration lifetime, os::Duration cost);
+  std::shared_ptr<Backing> hold(std::uint64_t offset, Move& move);
+  std::vector<os::MappedArea> areas_mapping(os::AddressRange offsets, os::AddressRange addresses) const;
+  std::vector<os::MappedArea> areas_of(std::uint64_t offset, const Move& move) const;
+  void release(std::uint64_t offset);
+  bool move_back(const os::MappedArea& area, const Move& move);
 
   device::Device& device_;
-  fabric::MapPolicy policy_;
+  bool is_enabled_;
   std::uint64_t next_offset_ = fabric::kMovedPagesOffset;
-  std::map<std::uint64_t, std::weak_ptr<MovedPages>> by_offset_;
-  unsigned brief_in_a_row_ = 0;
-  os::Instant resting_until_;
+  std::map<std::uint64_t, Move> by_offset_;
+  std::set<std::uint64_t> unused_;  // They could not go back yet, because pages may have been pinned.
 };
 
 }  // namespace verbena::local

@@ -34,6 +34,8 @@ class Peer {
   // which the same is true.
   std::byte* find_mapping(const device::Buffer& buffer, std::uint32_t& length) {
     if (is_self_) return buffer.data();
+    if (buffer.record->has_lost_pages()) [[unlikely]]
+      return nullptr;
     for (const std::uint16_t number : buffer.record->placement) {
       if (number == 0) break;
       const ExtentRecord& extent = local_tables_.extents[number - 1];

@@ -12,6 +12,7 @@ class Receiver : public device::ReceiveSource {
   static Result<Receiver> of_xrc_srq(Peer& peer, std::uint32_t srq, std::uint32_t qp_number);
 
   LaneWriter& lane() const { return *lane_; }
+  const std::shared_ptr<LaneWriter>& shared_lane() const { return lane_; }
 
   LaneEntry::Header header_for(std::uint32_t opcode, std::uint32_t send_flags, std::uint32_t length,
                                std::uint32_t immediate, std::uint32_t source_qp) const {

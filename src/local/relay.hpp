@@ -3,6 +3,7 @@
 #include "device/access.hpp"
 #include "device/buffers.hpp"
 #include "local/layout.hpp"
+#include "os/memory_listener.hpp"
 
 // The third way to a peer's memory: the peer itself performs each access, in its polls or on its service thread. There
 // is one ring for each requesting process.
@@ -12,10 +13,12 @@ namespace verbena::local {
 struct Gate {
   device::QueueId queue;
   std::uint32_t epoch;
+
+  bool operator==(const Gate&) const = default;
 };
 
 struct RelayChunk {
-  enum class Answer : std::uint8_t { done, revoked, unmapped };
+  enum class Answer : std::uint8_t { done, revoked, unmapped, lost };
 
   // Each holds the chunk's number plus one, and is written last by its side.
   alignas(kCacheLine) std::atomic<std::uint32_t> asked;
@@ -27,6 +30,7 @@ struct RelayChunk {
   Gate gate;
   bool continues;  // It belongs to the same message as the one before, and fails if that did.
   Answer answer;
+  os::Unmapping cause;  // Why the memory is lost.
 };
 static_assert(sizeof(RelayChunk) == kCacheLine);
 

@@ -37,7 +37,7 @@ void RelayServer::serve(Relay& relay) {
 }
 
 // The requester has applied the rules. What is left to check is that nothing has been taken back since.
-RelayChunk::Answer RelayServer::perform(const RelayChunk& chunk, std::byte* data) {
+RelayChunk::Answer RelayServer::perform(RelayChunk& chunk, std::byte* data) {
   const std::uint32_t key = device::key_index(chunk.key);
   const device::Visit visit{device_.responder_visitor(), chunk.gate.queue, key};
   const device::QueueStatus status = device_.view().status_of(chunk.gate.queue);
@@ -53,10 +53,17 @@ RelayChunk::Answer RelayServer::perform(const RelayChunk& chunk, std::byte* data
   if ((record.access & rights) == 0 || !covers(record, record.iova + (chunk.address - record.address), chunk.length)) {
     return RelayChunk::Answer::revoked;
   }
+  device::Buffers buffers;
+  buffers.add({chunk.address, chunk.length, chunk.key, &device::Domain{&device_.view().keys()}.region_of(record)});
+  if (const std::optional<device::Loss> loss = device_.page_watch().redirect(buffers)) {
+    chunk.cause = loss->cause;
+    return RelayChunk::Answer::lost;
+  }
   const auto use = chunk.access.changes_memory() ? device::PageCheck::Use::writing : device::PageCheck::Use::reading;
-  if (!pages_.is_usable({chunk.address, chunk.length, chunk.key, &record}, use, false))
-    return RelayChunk::Answer::unmapped;
-  chunk.access.perform(reinterpret_cast<std::byte*>(chunk.address), data, chunk.length);
+  for (const device::Buffer& piece : buffers) {
+    if (!pages_.is_usable(piece, use, false)) return RelayChunk::Answer::unmapped;
+    chunk.access.perform(piece.data(), std::exchange(data, data + piece.length), piece.length);
+  }
   return RelayChunk::Answer::done;
 }
 

@@ -19,7 +19,7 @@ class RelayServer {
 
  private:
   void serve(Relay& relay);
-  RelayChunk::Answer perform(const RelayChunk& chunk, std::byte* data);
+  RelayChunk::Answer perform(RelayChunk& chunk, std::byte* data);
 
   device::Device& device_;
   LocalTables& tables_;

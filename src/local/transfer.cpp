@@ -23,7 +23,8 @@ Transfer::Step Transfer::advance(Peer& peer, const Gate& gate, const Message& me
     device::Buffer here = message.local.from(issued_), there = remote.from(issued_);
     there.length = std::min(there.length, here.length);
     std::byte* memory = peer.find_mapping(there, there.length);
-    const bool needs_owner = memory == nullptr && (message.access.is_atomic() || !peer.cross_memory().is_allowed());
+    const bool needs_owner = memory == nullptr && (message.access.is_atomic() || !peer.cross_memory().is_allowed() ||
+                                                   there.record->has_unmapped_pages());
     if (!needs_owner && issued_ != done_) return Step::unfinished;  // Bytes land in order.
 
     const std::uint32_t most = needs_owner ? Relay::kChunkBytes : memory != nullptr ? kMappedStep : kSystemCallStep;
@@ -98,9 +99,10 @@ bool Transfer::collect_answers(const Message& message) {
   while (const RelayChunk* chunk = relay_->answered()) {
     if (chunk->answer != RelayChunk::Answer::done) {
       // What has been revoked fails the next visit's checks, which know the words for it.
-      if (chunk->answer == RelayChunk::Answer::unmapped) {
+      if (chunk->answer != RelayChunk::Answer::revoked) {
         failure_ = std::make_unique<Failure>(
             Failure{{chunk->address, chunk->length, chunk->key}, true, message.access.changes_memory()});
+        if (chunk->answer == RelayChunk::Answer::lost) failure_->cause = chunk->cause;
       }
       issued_ = done_;
       release_relay();
@@ -119,6 +121,7 @@ bool Transfer::collect_answers(const Message& message) {
 
 device::Fault Transfer::explain_failure(const device::Consequence& at_responder) const {
   if (failure_->lack) return {device::faults::kOutOfResources, *failure_->lack};
+  if (failure_->cause) return device::explain_loss(at_responder, {failure_->buffer, *failure_->cause});
   return device::unreachable_memory(failure_->is_remote ? at_responder : device::faults::kLocalProtection,
                                     failure_->buffer, failure_->for_writing);
 }

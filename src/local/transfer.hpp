@@ -37,6 +37,8 @@ class Transfer {
   // After `failed`. `at_responder` is what a fault in the peer's memory counts as.
   device::Fault explain_failure(const device::Consequence& at_responder) const;
 
+  bool has_begun() const { return issued_ != 0 || failure_; }
+
   void reset() {
     issued_ = done_ = 0;
     if (relay_ != nullptr || failure_) [[unlikely]]
@@ -52,6 +54,7 @@ class Transfer {
     device::Buffer buffer;
     bool is_remote;
     bool for_writing;
+    std::optional<os::Unmapping> cause;
     std::optional<Error> lack;  // If it is this process that lacks something.
   };
 

@@ -7,6 +7,8 @@
 #include <algorithm>
 #include <array>
 
+#include "os/backoff.hpp"
+
 namespace verbena::os {
 
 Result<std::unique_ptr<EventLoop>> EventLoop::create() {
@@ -42,11 +44,18 @@ std::shared_ptr<EventLoop::Handler> EventLoop::handler_of(int fd) {
   return found == handlers_.end() ? nullptr : found->second;
 }
 
+std::unique_lock<std::mutex> EventLoop::pause() {
+  for (Backoff backoff; waits_to_dispatch_.load();) backoff.pause();
+  return std::unique_lock{dispatching_};
+}
+
 void EventLoop::run_once() {
   std::array<epoll_event, 64> events;
   const int count = epoll_wait(epoll_.get(), events.data(), events.size(), -1);
   for (int i = 0; i < count; ++i) {
+    waits_to_dispatch_.store(true);
     const std::scoped_lock lock{dispatching_};
+    waits_to_dispatch_.store(false);
     if (const auto handler = handler_of(events[i].data.fd)) (*handler)();
   }
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <memory>
 #include <mutex>
@@ -28,8 +29,8 @@ class EventLoop {
   // Waits until something is ready, and calls its handlers.
   void run_once();
 
-  // No handler runs while the result is held. Not for use inside a handler.
-  [[nodiscard]] std::unique_lock<std::mutex> pause() { return std::unique_lock{dispatching_}; }
+  // No handler runs while the result is held. One that is waiting to run goes first. Not for use inside a handler.
+  [[nodiscard]] std::unique_lock<std::mutex> pause();
 
   // In a forked child: lets go of the parent's descriptor. The loop is of no further use.
   void abandon() { epoll_.reset(); }
@@ -40,6 +41,7 @@ class EventLoop {
 
   Fd epoll_;
   std::mutex dispatching_;
+  std::atomic<bool> waits_to_dispatch_{false};
   std::mutex handlers_mutex_;
   std::unordered_map<int, std::shared_ptr<Handler>> handlers_;
 };

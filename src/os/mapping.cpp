@@ -1,6 +1,7 @@
 #include "os/mapping.hpp"
 
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -10,15 +11,13 @@
 namespace verbena::os {
 namespace {
 
-// Linux does nothing for MS_INVALIDATE, except refuse it for locked memory. valgrind takes the call for a read.
-bool is_locked(void* page) { return !is_under_valgrind() && msync(page, 1, MS_INVALIDATE) != 0 && errno == EBUSY; }
-
 // A mapping that grows keeps its flags, so one that is to stay unlocked starts as one page and is unlocked then.
 void* map_unlocked(void* hint, std::size_t size, int protection, int flags, int fd, off_t offset) {
   void* page = mmap(hint, page_size(), PROT_NONE, flags, fd, offset);
   if (page != MAP_FAILED) {
-    void* grown = is_locked(page) && munlock(page, page_size()) == 0 ? mremap(page, page_size(), size, MREMAP_MAYMOVE)
-                                                                     : MAP_FAILED;
+    void* grown = is_locked(reinterpret_cast<std::uint64_t>(page)) && munlock(page, page_size()) == 0
+                      ? mremap(page, page_size(), size, MREMAP_MAYMOVE)
+                      : MAP_FAILED;
     if (grown != MAP_FAILED && mprotect(grown, size, protection) == 0) return grown;
     grown != MAP_FAILED ? munmap(grown, size) : munmap(page, page_size());
   }
@@ -30,6 +29,11 @@ void* map_unlocked(void* hint, std::size_t size, int protection, int flags, int 
 std::size_t page_size() {
   static const auto size = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
   return size;
+}
+
+// Linux does nothing for MS_INVALIDATE, except refuse it for locked memory. valgrind takes the call for a read.
+bool is_locked(std::uint64_t page) {
+  return !is_under_valgrind() && syscall(SYS_msync, page, 1, MS_INVALIDATE) != 0 && errno == EBUSY;
 }
 
 Mapping::~Mapping() {

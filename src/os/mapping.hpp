@@ -13,6 +13,8 @@ std::size_t page_size();
 inline std::uint64_t page_floor(std::uint64_t value) { return value & ~std::uint64_t{page_size() - 1}; }
 inline std::uint64_t page_ceiling(std::uint64_t value) { return page_floor(value + page_size() - 1); }
 
+bool is_locked(std::uint64_t page);
+
 // Owns a range of mapped memory. The program's mlockall(MCL_FUTURE) does not apply to it, since that would give memory
 // to every page of a sparse table and count it against the program's limit.
 class Mapping {

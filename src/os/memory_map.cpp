@@ -11,9 +11,9 @@
 #include <cinttypes>
 #include <climits>
 #include <cstdio>
-#include <memory>
 
 #include "os/mapping.hpp"
+#include "os/proc_file.hpp"
 
 namespace verbena::os {
 namespace {
@@ -120,15 +120,15 @@ std::optional<AddressRange> MemoryMap::safe_area(std::uint64_t address, bool for
 }
 
 std::optional<std::vector<MappedArea>> MemoryMap::areas_from_text(AddressRange range) {
-  const std::unique_ptr<FILE, int (*)(FILE*)> maps{std::fopen(kMapsPath, "re"), std::fclose};
-  if (!maps) return std::nullopt;
   std::vector<MappedArea> found;
-  for (std::array<char, PATH_MAX + 128> line; std::fgets(line.data(), line.size(), maps.get()) != nullptr;) {
-    auto area = parse_line(line.data());
-    if (!area) continue;  // The rest of an overlong name.
-    if (area->range.begin >= range.end) break;
+  const auto take = [&](std::string_view line) {
+    auto area = parse_line(line);
+    if (!area) return false;  // The rest of an overlong name.
+    if (area->range.begin >= range.end) return true;
     if (area->range.overlaps(range)) found.push_back(std::move(*area));
-  }
+    return false;
+  };
+  if (!scan_lines(kMapsPath, take).has_value()) return std::nullopt;
   return found;
 }
 

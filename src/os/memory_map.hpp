@@ -8,19 +8,10 @@
 #include <string>
 #include <vector>
 
+#include "os/address_range.hpp"
 #include "os/fd.hpp"
 
 namespace verbena::os {
-
-struct AddressRange {
-  std::uint64_t begin = 0;
-  std::uint64_t end = 0;
-
-  std::uint64_t size() const { return end - begin; }
-  bool contains(std::uint64_t address) const { return begin <= address && address < end; }
-  bool overlaps(const AddressRange& other) const { return begin < other.end && other.begin < end; }
-  auto operator<=>(const AddressRange&) const = default;
-};
 
 struct FileId {
   dev_t device = 0;

@@ -106,6 +106,7 @@ inline Verdict ReliableLink::use_memory(const SendRequest& request, Segment segm
   const device::Visit visit{station_.device().responder_visitor(), device::QueueId::none(), device::kAnyLkey};
   device::Buffers buffers;
   if (Verdict fault = check_gather_list(qp_.domain, request, buffers)) return fault;
+  if (Verdict fault = station_.device().page_watch().redirect(device::faults::kLocalProtection, buffers)) return fault;
   const bool goes_on = segment.offset + segment.size < request.length;
   if (Verdict fault = station_.pages().check(device::faults::kLocalProtection, buffers, segment, use, goes_on, serves_))
     return fault;

@@ -59,6 +59,7 @@ class RoceTransport final : public device::Transport {
   void serve() override { in_memory_->serve(); }
   void on_process_death(fabric::ProcessId process) override { in_memory_->on_process_death(process); }
 
+  void prepare_memory_for_fork() override { in_memory_->prepare_memory_for_fork(); }
   // The child has to find the groups whole.
   void before_fork() override {
     during_fork_ = reception_.lock();

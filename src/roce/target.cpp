@@ -98,8 +98,8 @@ Verdict Target::admit(const SendRequest& request, bool is_repeated) {
   device::Buffers buffers;
   if (Verdict fault = check_rkey(domain_, request, buffers)) return fault;
   if (device_.watcher() != nullptr && request.length != 0) [[unlikely]]
-    device_.watcher()->vet_remote_use(request.remote.rkey);
-  return std::nullopt;
+    device_.watcher()->vet_remote_use(request.remote.rkey, buffers.begin()->range());
+  return device_.page_watch().redirect(faults::kRemoteAccess, buffers);
 }
 
 // The key may have been withdrawn since the message began, so it is checked for each packet.
@@ -108,32 +108,36 @@ inline Verdict Target::use_memory(const SendRequest& part, device::PageCheck::Us
   const device::Visit visit{device_.responder_visitor(), device::QueueId::none(), device::key_index(part.remote.rkey)};
   device::Buffers buffers;
   if (Verdict fault = check_rkey(domain_, part, buffers)) return fault;
+  if (Verdict fault = device_.page_watch().redirect(faults::kRemoteAccess, buffers)) return fault;
   const auto size = static_cast<std::uint32_t>(part.length);
   if (Verdict fault =
           station_.pages().check(faults::kRemoteAccess, buffers, {0, size}, use, goes_on, device::PageCheck::For::peer))
     return fault;
-  if (size != 0) access(buffers.begin()->data());
+  if (size != 0) access(buffers);
   return std::nullopt;
 }
 
 Verdict Target::write(const SendRequest& part, wire::Payload bytes) {
-  return use_memory(part, device::PageCheck::Use::writing, !packet_.is_last,
-                    [&](std::byte* memory) { copy_bytes_in_order(memory, bytes.data(), bytes.size()); });
+  return use_memory(part, device::PageCheck::Use::writing, !packet_.is_last, [&](const device::Buffers& buffers) {
+    const std::byte* from = bytes.data();
+    for (const device::Buffer& piece : buffers)
+      copy_bytes_in_order(piece.data(), std::exchange(from, from + piece.length), piece.length);
+  });
 }
 
 Verdict Target::respond_with(wire::Packet& packet, const SendRequest& part) {
   address_packet(packet, qp_.record, qp_.record.attr.dest_qp_num);
-  Verdict fault = use_memory(part, device::PageCheck::Use::reading, !packet.is_last, [&](const std::byte* memory) {
-    copy_bytes(station_.outlet().emit(way(), packet, part.length), memory, part.length);
-  });
+  Verdict fault = use_memory(
+      part, device::PageCheck::Use::reading, !packet.is_last,
+      [&](const device::Buffers& buffers) { buffers.gather(station_.outlet().emit(way(), packet, part.length)); });
   if (!fault && part.length == 0) station_.outlet().emit(way(), packet, 0);
   return fault;
 }
 
 Verdict Target::perform_atomic(const SendRequest& request, std::uint64_t& original) {
   original = request.remote.swap;  // For an atomic write.
-  return use_memory(request, device::PageCheck::Use::writing, false, [&](std::byte* memory) {
-    device::Access::of(request).perform(memory, reinterpret_cast<std::byte*>(&original), sizeof original);
+  return use_memory(request, device::PageCheck::Use::writing, false, [&](const device::Buffers& word) {
+    device::Access::of(request).perform(word.begin()->data(), reinterpret_cast<std::byte*>(&original), sizeof original);
   });
 }
 
@@ -162,6 +166,7 @@ Verdict Target::scatter(std::uint32_t offset, wire::Payload bytes) {
   const device::Visit visit{device_.responder_visitor(), device::QueueId::none(), device::kAnyLkey};
   device::Buffers buffers;
   if (Verdict fault = check_scatter_list(source_->domain(), *receive_, offset + size, buffers)) return fault;
+  if (Verdict fault = device_.page_watch().redirect(faults::kReceiveProtection, buffers)) return fault;
   if (Verdict fault = station_.pages().check(faults::kReceiveProtection, buffers, {offset, size},
                                              device::PageCheck::Use::writing, !packet_.is_last, qp_.reader)) {
     return fault;

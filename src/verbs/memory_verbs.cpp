@@ -98,7 +98,7 @@ VERBENA_EXPORT int ibv_rereg_mr(ibv_mr* mr, int flags, ibv_pd* pd, void* address
     } else if (access != 0) {
       return Error{EINVAL, "access is given without IBV_REREG_MR_CHANGE_ACCESS"};
     }
-    return region->reregister(changed);
+    return region->reregister(changed, (flags & IBV_REREG_MR_CHANGE_TRANSLATION) != 0);
   });
   return failure == 0 ? 0 : IBV_REREG_MR_ERR_INPUT;  // The one code that says that the old region is still valid.
 }

@@ -4,16 +4,15 @@ verbena_test_program(conformance USES test_verbs SOURCES
   srq_test.cpp threads_test.cpp traffic_test.cpp transfer_test.cpp window_test.cpp xrc_test.cpp)
 verbena_compile_as_one(conformance)
 
-# Runs the tests that match `filter` under each way to a peer's memory. VERBENA_MAP=auto would soon stop moving pages
-# for a program that registers as often as this one.
+# Runs the tests that match `filter` under each way to a peer's memory.
 function(conformance_by_each_way name filter)
   set(arguments --gtest_brief=1 --gtest_filter=${filter})
   if(NOT VERBENA_SANITIZE)  # Pages never move under a sanitizer.
     verbena_test(${name}.mapped COMMAND conformance ${arguments} ENVIRONMENT VERBENA_MAP=always ${ARGN})
   endif()
-  verbena_test(${name}.cross_memory COMMAND conformance ${arguments} ENVIRONMENT VERBENA_MAP=never ${ARGN})
+  verbena_test(${name}.cross_memory COMMAND conformance ${arguments} ${ARGN})
   verbena_test(${name}.owner_copies
-    COMMAND deny_cross_memory $<TARGET_FILE:conformance> ${arguments} ENVIRONMENT VERBENA_MAP=never ${ARGN})
+    COMMAND deny_cross_memory $<TARGET_FILE:conformance> ${arguments} ${ARGN})
 endfunction()
 
 conformance_by_each_way(conformance -Threaded*:Counts.*)

@@ -39,8 +39,10 @@ class RandomWalk {
   void step() {
     Side& side = sides_[below(sides_.size())];
     const std::size_t dice = below(100);
-    if (dice < 55) {
+    if (dice < 45) {
       request(side);
+    } else if (dice < 55) {
+      overlapping_requests(side);
     } else if (dice < 85) {
       post_receive(side);
     } else if (dice < 91) {
@@ -151,13 +153,20 @@ class RandomWalk {
       EXPECT_EQ(side.end.try_receive({}), ENOMEM);
       return;
     }
-    const Receive receive{++ids_, {pick_range(side.host, one_in(20) ? 100 : 16 * kKiB, false)}};
+    post_receive(side, pick_range(side.host, one_in(20) ? 100 : 16 * kKiB, false));
+  }
+
+  void post_receive(Side& side, const ibv_sge& buffer) {
+    const Receive receive{++ids_, {buffer}};
     must(side.end.try_receive(receive));
     Model::post_receive(side.model, receive);
   }
 
-  Request pick_request(Side& side) {
-    const ibv_wr_opcode opcode = kOperations[below(side.model.type == IBV_QPT_UC ? 4 : 7)].opcode;
+  ibv_wr_opcode pick_opcode(const Side& side) {
+    return kOperations[below(side.model.type == IBV_QPT_UC ? 4 : 7)].opcode;
+  }
+
+  Request pick_request(Side& side, ibv_wr_opcode opcode) {
     Request request = side.end.request(opcode, 8, ++ids_);
     const std::size_t longest = is_atomic(opcode) ? 8 : 1 + below(one_in(3) ? 6 * kKiB : 100);
     request.sges = {pick_range(side.host, longest, false)};
@@ -177,7 +186,7 @@ class RandomWalk {
   }
 
   void request(Side& side) {
-    const Request request = pick_request(side);
+    const Request request = pick_request(side, pick_opcode(side));
     Side& peer = peer_of(side);
     if (takes_receive(request.opcode) && peer.model.receives().empty() && !one_in(20)) {
       post_receive(peer);
@@ -186,6 +195,23 @@ class RandomWalk {
     const bool not_ready = takes_receive(request.opcode) && peer.model.receives().empty();
     if (not_ready && !is_send(request.opcode)) return;  // Whether its data lands is not defined.
     EXPECT_EQ(side.end.perform(request), Model::post(side.model, request)) << "opcode " << request.opcode;
+  }
+
+  // A SEND, and then requests of any kind to the bytes of its receive, all before the responder polls.
+  void overlapping_requests(Side& side) {
+    Side& peer = peer_of(side);
+    const auto is_up = [&] { return side.model.state == IBV_QPS_RTS && peer.model.state == IBV_QPS_RTS; };
+    if (!is_up()) return;
+    if (peer.model.receives().empty()) post_receive(peer);
+    const ibv_sge buffer = peer.model.receives().front().sges[0];
+    const std::uint32_t rkey = std::ranges::find(peer.host.regions, buffer.lkey, &Region::lkey)->rkey;
+    for (std::size_t count = 2 + below(5), i = 0; i < count && is_up(); ++i) {
+      if (peer.model.receives().empty()) post_receive(peer, buffer);
+      Request request = pick_request(side, i == 0 ? IBV_WR_SEND : pick_opcode(side));
+      request.rkey = rkey;
+      request.remote_address = is_atomic(request.opcode) ? (buffer.addr + 7) / 8 * 8 : buffer.addr + below(8);
+      EXPECT_EQ(side.end.perform(request), Model::post(side.model, request)) << "opcode " << request.opcode;
+    }
   }
 
   static void check(Side& side) {

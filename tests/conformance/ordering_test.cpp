@@ -31,6 +31,39 @@ TEST_P(Ordering, AReadSeesTheWriteBeforeIt) {
   EXPECT_TRUE(a.is_untouched_but({{16 * kKiB, a.original(0, 9000)}}));
 }
 
+// The responder polls nothing until the end.
+TEST_P(Ordering, NothingOvertakesTheBytesOfASend) {
+  for (const ibv_wr_opcode opcode :
+       {IBV_WR_RDMA_READ, IBV_WR_ATOMIC_FETCH_AND_ADD, IBV_WR_RDMA_WRITE, IBV_WR_RDMA_WRITE_WITH_IMM, IBV_WR_SEND}) {
+    for (const std::size_t sent : {16, 9000}) {
+      for (const std::size_t others : {0, 12}) {  // SENDs to other buffers in between.
+        SCOPED_TRACE(testing::Message{} << "opcode " << opcode << ", " << sent << " bytes, " << others << " others");
+        Options options = GetParam().options;
+        options.size = 256 * kKiB;
+        auto [a, b] = connected(options);
+        b.receive(0, 0, sent);
+        for (std::size_t i = 1; i <= others; ++i) b.receive(i, 128 * kKiB + 8 * i, 8);
+        b.receive(others + 1, 0, 70'000);
+        ASSERT_EQ(a.perform(a.request(IBV_WR_SEND, sent)), IBV_WC_SUCCESS);
+        for (std::size_t i = 1; i <= others; ++i) ASSERT_EQ(a.perform(a.request(IBV_WR_SEND)), IBV_WC_SUCCESS);
+
+        const std::size_t length = opcode == IBV_WR_SEND ? 70'000 : 8;
+        Request later = a.request(opcode);
+        later.sges = {a.sge(64 * kKiB, length)};
+        ASSERT_EQ(a.perform(later), IBV_WC_SUCCESS);
+        for (std::size_t i = 0; i <= others + (takes_receive(opcode) ? 1 : 0); ++i)
+          EXPECT_THAT(b.received(), Completes(i));
+        if (opcode == IBV_WR_RDMA_READ || is_atomic(opcode)) {
+          EXPECT_EQ(a.word(64 * kKiB), a.word(0));
+          EXPECT_EQ(b.word(0), a.word(0) + (is_atomic(opcode) ? 1 : 0));
+        } else {
+          EXPECT_TRUE(b.bytes(0, length) == a.original(64 * kKiB, length));
+        }
+      }
+    }
+  }
+}
+
 TEST_P(Ordering, AFenceWaitsForTheReadsAndAtomicsBeforeIt) {
   for (const ibv_wr_opcode opcode : {IBV_WR_RDMA_READ, IBV_WR_ATOMIC_FETCH_AND_ADD}) {
     auto [a, b] = connected(GetParam().options);

@@ -23,15 +23,6 @@ std::string output_of(const char* command) {
   return output;
 }
 
-// A number from a status file of /proc.
-std::uint64_t status_field(const std::filesystem::path& task, const std::string& name, int base = 10) {
-  std::ifstream status{task / "status"};
-  for (std::string line; std::getline(status, line);) {
-    if (line.starts_with(name + ":")) return std::stoull(line.substr(name.size() + 1), nullptr, base);
-  }
-  give_up("there is no " + name + " in " + task.string());
-}
-
 std::filesystem::directory_iterator threads_of(pid_t pid) {
   return std::filesystem::directory_iterator{"/proc/" + std::to_string(pid) + "/task"};
 }

@@ -1,12 +1,17 @@
-// Registration moves private pages onto a memfd. A program must not be able to tell, but for what is documented.
+// Under --map always, registration moves private pages onto a memfd. A program must not be able to tell, but for what
+// is documented.
+#include <liburing.h>
+#include <linux/aio_abi.h>
 #include <malloc.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 
 #include <algorithm>
 #include <fstream>
 
 #include "local/owner.hpp"
 #include "os/mapping.hpp"
+#include "support/wire.hpp"
 
 namespace verbena::test {
 namespace {
@@ -27,7 +32,7 @@ class MovedPages : public testing::Test {
 };
 
 TEST_F(MovedPages, AreOnlyTheWholeOnesAndComeBackWithTheLastRegion) {
-  Owner::run(kAuto, [](Owner& owner) {
+  Owner::run(kAlways, [](Owner& owner) {
     const Pages pages{kSize, kContents};
     const std::span memory = pages.span().subspan(100, kSize - 200);
     const Region first = owner.expose(memory), second = owner.expose(memory);
@@ -41,17 +46,6 @@ TEST_F(MovedPages, AreOnlyTheWholeOnesAndComeBackWithTheLastRegion) {
     EXPECT_FALSE(is_on_memfd(&memory[kSize / 2]));
     EXPECT_TRUE(kContents.is_in(pages.span()));
   });
-}
-
-TEST_F(MovedPages, InAThreadedProgramNeedItsPromise) {
-  for (const char* setting : {kAuto, kAlways, kNever}) {
-    Owner::run(setting, [moves = setting == kAlways](Owner& owner) {
-      const SecondThread thread;
-      const Pages pages{kSize, kContents};
-      EXPECT_TRUE(owner.shares(owner.expose(pages.span()), pages.span()));
-      EXPECT_EQ(is_on_memfd(pages.data()), moves);
-    });
-  }
 }
 
 TEST_F(MovedPages, AreNeverThoseOfAStackOrOfAnOnDemandRegion) {
@@ -69,39 +63,16 @@ TEST_F(MovedPages, AreNeverThoseOfAStackOrOfAnOnDemandRegion) {
 }
 
 TEST_F(MovedPages, AreNeverThoseOfALiveUnmovedRegion) {
-  Owner::run(kAuto, [](Owner& owner) {
+  Owner::run(kAlways, [](Owner& owner) {
     const Pages pages{kSize, kContents};
     const std::span half = pages.span().first(kSize / 2);
-    const Region unmoved = (SecondThread{}, owner.expose(half));
+    must(madvise(half.data(), half.size(), MADV_DONTDUMP));
+    const Region unmoved = owner.expose(half);
+    must(madvise(half.data(), half.size(), MADV_DODUMP));
     const Region whole = owner.expose(pages.span());
     EXPECT_FALSE(is_on_memfd(half.data()));
     EXPECT_TRUE(owner.shares(unmoved, half));
     EXPECT_TRUE(owner.shares(whole, pages.span()));
-  });
-}
-
-TEST_F(MovedPages, AreBoundedForOneRegistration) {
-  Owner::run(kAuto, [](Owner& owner) {
-    const Pages pages{256 * kMiB, kContents};
-    const Region region = owner.expose(pages.span());
-    EXPECT_FALSE(is_on_memfd(&pages.span().front()) && is_on_memfd(&pages.span().back()));
-    EXPECT_TRUE(owner.shares(region, pages.span().first(kSize)));
-    EXPECT_TRUE(owner.shares(region, pages.span().last(kSize)));
-  });
-}
-
-TEST_F(MovedPages, StayPutInAProgramThatRegistersBrieflyAndOften) {
-  Owner::run(kAuto, [](Owner& owner) {
-    const Pages pages{kSize, kContents};
-    int moved = 0;
-    for (int i = 0; i < 300; ++i) {
-      const Region region = owner.expose(pages.span());
-      moved += is_on_memfd(pages.data()) ? 1 : 0;
-      owner.withdraw(region);
-    }
-    EXPECT_GT(moved, 0);
-    EXPECT_LT(moved, 100);
-    EXPECT_TRUE(kContents.is_in(pages.span()));
   });
 }
 
@@ -133,7 +104,7 @@ TEST_F(MovedPages, SurviveRandomOverlappingRegistrationsAndLeaveNothingBehind) {
 }
 
 TEST_F(MovedPages, AreCopiedForAForkedChild) {
-  Owner::run(kAuto, [](Owner& owner) {
+  Owner::run(kAlways, [](Owner& owner) {
     const Pages pages{kSize, kContents};
     const Region region = owner.expose(pages.span());
     ASSERT_TRUE(is_on_memfd(pages.data()));
@@ -209,21 +180,94 @@ TEST_F(MovedPages, OutliveMunmapAndDoNotShadowWhatIsMappedNext) {
   });
 }
 
-TEST_F(MovedPages, AreZeroedByMadviseOnlyOnceBack) {
-  Owner::run(kAuto, [](Owner& owner) {
+TEST_F(MovedPages, AreZeroedByMadvise) {
+  Owner::run(kAlways, [](Owner& owner) {
     const Pages pages{kSize, kContents};
     const Region region = owner.expose(pages.span());
-    must(madvise(pages.data(), kSize, MADV_DONTNEED));
-    EXPECT_TRUE(kContents.is_in(pages.span()));
+    must(madvise(pages.data(), kSize / 2, MADV_DONTNEED));
+    EXPECT_TRUE(is_zero(pages.span().first(kSize / 2)));
+    EXPECT_TRUE(owner.peer_reads(region, kContents, kSize));
     owner.withdraw(region);
-    EXPECT_TRUE(kContents.is_in(pages.span()));
+    EXPECT_TRUE(is_zero(pages.span().first(kSize / 2)));
+    EXPECT_TRUE(kContents.from(kSize / 2).is_in(pages.span().last(kSize / 2)));
     must(madvise(pages.data(), kSize, MADV_DONTNEED));
     EXPECT_TRUE(is_zero(pages.span()));
   });
 }
 
+constexpr std::array<int (*)(void*), 5> kAttributeSetters{
+    [](void* start) { return mlock(start, kSize); }, [](void* start) { return madvise(start, kSize, MADV_DONTDUMP); },
+    [](void* start) { return madvise(start, kSize, MADV_RANDOM); },
+    [](void* start) { return madvise(start, kSize, MADV_DONTFORK); },
+    [](void* start) { return madvise(start, kSize, MADV_WIPEONFORK); }};
+
+TEST_F(MovedPages, AreNeverThoseOfAMappingWithAttributes) {
+  Owner::run(kAlways, [](Owner& owner) {
+    for (const auto set : kAttributeSetters) {
+      const Pages pages{kSize, kContents};
+      must(set(pages.data()));
+      const std::string before = areas_in(pages.span()).at(0).flags;
+      const Region region = owner.expose(pages.span());
+      EXPECT_EQ(areas_in(pages.span()).at(0).flags, before);
+      owner.withdraw(region);
+    }
+  });
+}
+
+TEST_F(MovedPages, KeepAttributesThatTheyGetWhileRegistered) {
+  Owner::run(kAlways, [](Owner& owner) {
+    for (const auto set : std::span{kAttributeSetters}.first(3)) {
+      const Pages pages{kSize, kContents}, unregistered{kSize, kContents};
+      const Region region = owner.expose(pages.span());
+      ASSERT_TRUE(is_on_memfd(pages.data()));
+      for (const Pages* each : {&pages, &unregistered}) must(set(each->data()));
+      owner.withdraw(region);
+      EXPECT_EQ(areas_in(pages.span()).at(0).flags, areas_in(unregistered.span()).at(0).flags);
+    }
+  });
+}
+
+TEST_F(MovedPages, JoinTheirOldMappingAgain) {
+  Owner::run(kAlways, [](Owner& owner) {
+    for (const std::size_t offset : {std::size_t{0}, kMiB, 2 * kMiB}) {
+      const Pages pages{7 * kMiB, kContents};
+      owner.withdraw(owner.expose(pages.span().subspan(offset, 5 * kMiB)));
+      EXPECT_EQ(areas_in(pages.span()).size(), 1U);
+      EXPECT_TRUE(kContents.is_in(pages.span()));
+    }
+  });
+}
+
+TEST_F(MovedPages, NeitherLeaveNorReturnWhileTheKernelMayBeUsingPages) {
+  io_uring probe{};
+  if (io_uring_queue_init(1, &probe, 0) != 0) GTEST_SKIP() << "this machine forbids io_uring";
+  io_uring_queue_exit(&probe);
+  Owner::run(kAlways, [](Owner& owner) {
+    const Pages moved{kSize, kContents}, unmoved{kSize, kContents};
+    const Region region = owner.expose(moved.span());
+    io_uring ring{};
+    must(-io_uring_queue_init(1, &ring, 0));
+    owner.withdraw(region);
+    EXPECT_TRUE(is_on_memfd(moved.data()));
+    in_forked_child([&] { EXPECT_TRUE(kContents.is_in(moved.span())); });
+    const Region second = owner.expose(unmoved.span());
+    EXPECT_FALSE(is_on_memfd(unmoved.data()));
+    owner.withdraw(second);
+
+    io_uring_queue_exit(&ring);
+    owner.withdraw(owner.expose(unmoved.span()));
+    EXPECT_FALSE(is_on_memfd(moved.data()));
+    EXPECT_TRUE(kContents.is_in(moved.span()));
+
+    if (aio_context_t context = 0; syscall(SYS_io_setup, 1, &context) == 0) {
+      owner.expose(unmoved.span());
+      EXPECT_FALSE(is_on_memfd(unmoved.data()));
+    }
+  });
+}
+
 TEST_F(MovedPages, KeepAProtectionThatTheProgramGaveThem) {
-  Owner::run(kAuto, [](Owner& owner) {
+  Owner::run(kAlways, [](Owner& owner) {
     const Pages pages{kSize, kContents};
     const Region region = owner.expose(pages.span());
     must(mprotect(pages.data(), kSize / 2, PROT_READ));
@@ -251,6 +295,55 @@ TEST_F(MovedPages, ComeBackWithoutLosingAWriteOfAThreadThatStartedLater) {
       writer = {};
       for (std::size_t at = 0; at < pages.size(); at += 4 * kKiB) ASSERT_EQ(+*counter(at), rounds) << "at " << at;
     }
+  });
+}
+
+// These matter most on the wire, where the service thread serves the peer.
+using MovingPages = MovedPages;
+
+auto start_adding_until_failure(const Owner& owner) {
+  return owner.there.start([qp = owner.there.qp, add = owner.there.request(IBV_WR_ATOMIC_FETCH_AND_ADD)](Node& node) {
+    while (node.perform(qp, add) == IBV_WC_SUCCESS) continue;
+  });
+}
+
+TEST_F(MovingPages, DoNotDeadlockWithFork) {
+  Owner::run(kAlways, [](Owner& owner) {
+    alarm(2 * kPatience.count());
+    const auto adding = start_adding_until_failure(owner);
+    std::atomic<int> moves = 0;
+    std::jthread registering{[&](const std::stop_token& stop) {
+      for (; !stop.stop_requested(); ++moves) {
+        const Pages pages{kSize, kContents};
+        own(ibv_reg_mr(owner.node().pd.get(), pages.data(), kSize, kFullAccess));
+      }
+    }};
+    for (int forks = 0; forks < 100 || moves < 100; ++forks) in_forked_child([] {});
+    registering = {};
+    EXPECT_EQ(owner.here.state(), IBV_QPS_RTS);
+    owner.here.deregister(owner.here.card.region);
+    adding.get();
+  });
+}
+
+TEST_F(MovingPages, LetPeersBeServedMeanwhile) {
+  if (!is_on_wire()) GTEST_SKIP() << "through memory, the peer serves itself";
+  Owner::run(kAlways, [](Owner& owner) {
+    const auto adding = start_adding_until_failure(owner);
+    const Pages pages{64 * kMiB, kContents};
+    const auto is_half_moved = [&] { return is_on_memfd(&pages.span().front()) && !is_on_memfd(&pages.span().back()); };
+    std::atomic<bool> was_served = false;
+    std::jthread watching{[&](const std::stop_token& stop) {
+      while (!stop.stop_requested()) {
+        if (!is_half_moved()) continue;
+        const std::uint64_t before = owner.here.word(0);
+        while (is_half_moved()) was_served = was_served || (owner.here.word(0) > before + 1 && is_half_moved());
+      }
+    }};
+    EXPECT_TRUE(eventually([&] { return owner.withdraw(owner.expose(pages.span())), was_served.load(); }));
+    watching = {};
+    owner.here.deregister(owner.here.card.region);
+    adding.get();
   });
 }
 

@@ -8,13 +8,14 @@
 namespace verbena::test {
 namespace {
 
-TEST(UnmovedPages, AreWhateverIsMappedThereNow) {
-  Owner::run(kNever, [](Owner& owner) {
-    const Pages pages{kSize, kContents};
-    const Region stale = owner.expose(pages.span());
-    map_afresh(pages, kOther);
-    EXPECT_TRUE(owner.shares(stale, pages.span()));
-  });
+TEST(PrivatePages, StayWhereTheyAreByDefault) {
+  for (const char* setting : {"VERBENA_MAP=", kAuto, kNever}) {
+    Owner::run(setting, [](Owner& owner) {
+      const Pages pages{kSize, kContents};
+      EXPECT_TRUE(owner.shares(owner.expose(pages.span()), pages.span()));
+      EXPECT_FALSE(is_on_memfd(pages.data()));
+    });
+  }
 }
 
 TEST(FilePages, KeepTheirTieToTheFile) {
@@ -53,7 +54,7 @@ TEST(ReadOnlyPages, CanBeReadAndStayWhereTheyAre) {
 }
 
 TEST(SparsePages, OfManyGibibytesStayUntouched) {
-  for (const char* setting : {kAuto, kAlways, kNever}) {
+  for (const char* setting : {kAuto, kAlways}) {
     Owner::run(setting, [](Owner& owner) {
       const Pages pages{16 * kGiB};
       const std::size_t few = 16 * kMiB / os::page_size();  // Allows for huge pages.

@@ -20,7 +20,7 @@ inline void map_afresh(const Pages& pages, const Pattern& contents) {
 // A process that registers memory of its own choosing, and a peer that reaches for it.
 class Owner {
  public:
-  // Runs test(Owner&) in a new process, because whether pages move depends on all that a process has done.
+  // Runs test(Owner&) in a new process, whose settings and address space no other test has touched.
   template <class Test>
   static void run(const char* setting, const Test& test) {
     Child{{setting}}.run([test] {

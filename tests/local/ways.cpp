@@ -7,6 +7,8 @@
 
 #include <fstream>
 
+#include "os/address_range.hpp"
+#include "os/proc_file.hpp"
 #include "support/cross_memory_filter.hpp"
 
 namespace verbena::test {
@@ -32,6 +34,28 @@ void WayTest::SetUp() {
 Options WayTest::suited(Options options) const {
   options.memfd = way.memfd;
   return options;
+}
+
+std::uint64_t status_field(const std::filesystem::path& task, const std::string& name, int base) {
+  std::ifstream status{task / "status"};
+  for (std::string line; std::getline(status, line);) {
+    if (line.starts_with(name + ":")) return std::stoull(line.substr(name.size() + 1), nullptr, base);
+  }
+  give_up("there is no " + name + " in " + task.string());
+}
+
+std::vector<Area> areas_in(std::span<char> range) {
+  const os::AddressRange wanted{address_of(range.data()), address_of(range.data()) + range.size()};
+  std::vector<Area> areas;
+  os::AddressRange area;
+  os::find_line("/proc/self/smaps", [&](std::string_view line) {
+    if (os::AddressRange next; std::sscanf(line.data(), "%lx-%lx", &next.begin, &next.end) == 2) area = next;
+    if (const os::AddressRange part = area.intersection(wanted); !part.is_empty() && line.starts_with("VmFlags:"))
+      areas.push_back(
+          {range.subspan(part.begin - wanted.begin, part.size()), std::string{line.substr(8, line.size() - 9)}});
+    return area.begin >= wanted.end;
+  });
+  return areas;
 }
 
 bool is_on_memfd(const void* address) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <functional>
 #include <future>
 #include <random>
@@ -62,6 +63,16 @@ class SecondThread {
 };
 
 bool may_reach_other_processes();
+
+// A number from a status file of /proc.
+std::uint64_t status_field(const std::filesystem::path& task, const std::string& name, int base = 10);
+
+// The part of a mapping of this process that lies in some range, and its VmFlags.
+struct Area {
+  std::span<char> memory;
+  std::string flags;
+};
+std::vector<Area> areas_in(std::span<char> range);
 
 // Whether this process has a shared mapping of a memfd at `address`, as it does where pages have moved.
 bool is_on_memfd(const void* address);

@@ -35,7 +35,7 @@ add_dependencies(threaded_tests ibverbs rdmacm verbena_cm)
 #   LABELS       `threaded` makes it run under ThreadSanitizer too; `long` leaves it to `./dev test long`.
 #   TIMEOUT      In seconds; 300 if not given. It ends a hang, and leaves room for a slow machine.
 #   SPINS        It keeps two cores busy, so ctest gives it three jobs. `./dev` allows two for each core.
-#   PLAIN        Verbena's libraries are not put on LD_LIBRARY_PATH.
+#   PLAIN        Verbena's libraries are not put on LD_LIBRARY_PATH and LD_PRELOAD.
 #   WIRE         It runs with VERBENA_TRANSPORT=roce, in a network namespace of its own or else on a UDP port of its own.
 function(verbena_test name)
   cmake_parse_arguments(PARSE_ARGV 1 ARG "SPINS;PLAIN;WIRE" "TIMEOUT" "COMMAND;ENVIRONMENT;LABELS")

@@ -1,0 +1,55 @@
+#pragma once
+
+#include "local/peer.hpp"
+
+namespace verbena::local {
+
+// Where the payloads will go that one QP has put in a lane, and that their owner may not have copied out yet. A later
+// request of the QP must not touch those bytes before it has, or it would overtake the SEND.
+class UndeliveredPayloads {
+ public:
+  // Before a payload goes into the lane. False if earlier ones still wait in another, as they can with XRC.
+  bool follow(const std::shared_ptr<Peer>& peer, const Gate& gate, const std::shared_ptr<LaneWriter>& lane) {
+    return (lane == lane_ && gate == gate_) || change_lane(peer, gate, lane);
+  }
+
+  // With the lane's lock, for the entry that has just been published.
+  void add(os::AddressRange target) {
+    Payload& oldest = recent_[added_++ % recent_.size()];
+    if (added_ > recent_.size()) {
+      older_ = {{std::min(older_.target.begin, oldest.target.begin), std::max(older_.target.end, oldest.target.end)},
+                oldest.entry};
+    }
+    oldest = {target, lane_->produced()};
+  }
+
+  bool overlaps(const Peer& peer, os::AddressRange range) {
+    return added_ != 0 && &peer == peer_.get() && look_for(range);
+  }
+  bool overlaps(const Peer& peer, const device::Buffers& buffers) {
+    return std::ranges::any_of(buffers, [&](const device::Buffer& buffer) { return overlaps(peer, buffer.range()); });
+  }
+
+  void ask_for_delivery() const { peer_->view().notify_cq(lane_->cq()); }
+
+ private:
+  struct Payload {
+    os::AddressRange target{~std::uint64_t{0}, 0};
+    std::uint32_t entry = 0;  // Its number plus one.
+  };
+
+  [[gnu::noinline]] bool change_lane(const std::shared_ptr<Peer>& peer, const Gate& gate,
+                                     const std::shared_ptr<LaneWriter>& lane);
+  [[gnu::noinline]] bool look_for(os::AddressRange range);
+  bool any_waits_in(os::AddressRange range);
+
+  std::uint64_t added_ = 0;  // Since there were last known to be none.
+  std::shared_ptr<LaneWriter> lane_;
+  Gate gate_{device::QueueId::none(), 0};
+  std::array<Payload, 8> recent_;
+  Payload older_;  // Spans all the rest, and has the newest of their entries.
+  std::shared_ptr<Peer> peer_;
+  std::uint32_t misses_ = 0;
+};
+
+}  // namespace verbena::local
