@@ -5,7 +5,8 @@ add_dependencies(installed verbena verbena-agent)
 # These two work only with the libraries of the same build. The others take whichever libibverbs the program gets.
 set_target_properties(verbena_cm rdmacm PROPERTIES INSTALL_RPATH $ORIGIN)
 
-install(FILES ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOURCE_DIR}/LICENSE DESTINATION share/doc/verbena)
+install(FILES ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOURCE_DIR}/CHANGELOG.md ${PROJECT_SOURCE_DIR}/LICENSE
+        DESTINATION share/doc/verbena)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs DESTINATION share/doc/verbena)
 install(FILES completion.bash DESTINATION share/bash-completion/completions RENAME verbena)
 

@@ -50,10 +50,10 @@ Finding try_shared_memory() {
   return doorbell ? Finding{} : broken(doorbell.error());
 }
 
-Finding try_moving_pages() {
+Finding try_memory_map() {
   const auto here = reinterpret_cast<std::uint64_t>(&environ);
   return slow_unless(os::MemoryMap{}.areas({here, here + 1}).has_value(),
-                     "/proc/self/maps cannot be read, so no buffer can move to shared pages; mount /proc");
+                     "/proc/self/maps cannot be read, so peers cannot map shared buffers; mount /proc");
 }
 
 // From a child, since Yama lets a process reach its descendants and no others.
@@ -69,7 +69,7 @@ Finding try_cross_memory() {
   const long scope = read_setting("/proc/sys/kernel/yama/ptrace_scope").value_or(0);
   return slow_unless(
       status == 0,
-      fmt::format("{}. Until then the owner copies what is not mapped; --map always maps more",
+      fmt::format("{}. Until then the owner copies every buffer that is not in a shared file",
                   scope != 0
                       ? fmt::format("Yama's ptrace_scope is {}; `sysctl kernel.yama.ptrace_scope=0` lifts that", scope)
                       : "a seccomp filter refuses the call; in Docker, add --cap-add SYS_PTRACE"));
@@ -114,7 +114,7 @@ bool examine_machine() {
   constexpr std::pair<const char*, Finding (*)()> kTrials[] = {
       {"the libraries and the VERBENA_* variables", try_installation},
       {"shared memory and abstract sockets", try_shared_memory},
-      {"moving registered memory to shared pages", try_moving_pages},
+      {"mapping a peer's shared buffers", try_memory_map},
       {"process_vm_writev between programs", try_cross_memory},
       {"queue locks without atomic instructions", try_biased_locks},
       {"quick questions about the address space", try_page_queries},

@@ -53,10 +53,9 @@ constexpr Option kOptions[] = {
     {"--fabric", "NAME", fabric::kFabricVariable, check_with<fabric::parse_fabric_name>,
      "Programs share memory only with those of the same fabric."},
     {"--map", "auto|always|never", fabric::kMapVariable, check_with<fabric::parse_map_policy>,
-     "When registered memory may move to shared pages, which is faster.\n"
-     "auto: while the program has one thread (the default)\n"
-     "always: you promise that no thread touches a buffer being registered\n"
-     "never: memory stays where it is"},
+     "Whether registration moves private memory to shared pages.\n"
+     "auto (the default), never: memory stays as it is\n"
+     "always: faster, but safe only on the conditions in docs/memory.md"},
     {"--link-layer", "ethernet|infiniband", fabric::kLinkLayerVariable, check_with<fabric::parse_link_layer>,
      "ethernet: a RoCEv2 port (the default)\n"
      "infiniband: a port with a LID, for programs that know no GIDs"},
