@@ -66,7 +66,7 @@ class PageWatch::Lock {
 
  private:
   SavedErrno saved_errno_;
-  os::AllSignalsBlocked no_handlers_;
+  os::SignalsBlocked no_handlers_{os::SignalsBlocked::Kind::asynchronous};
   std::scoped_lock<std::mutex> lock_;
 };
 

@@ -78,7 +78,7 @@ Status spawn(const std::vector<std::string>& command, const os::Fd& status_pipe)
   std::vector<const char*> arguments(command.size() + 1);
   std::ranges::transform(command, arguments.begin(), [](const std::string& word) { return word.c_str(); });
   Launch launch{arguments.data(), status_pipe.get(), stacks.data() + kStackSize, is_under_valgrind()};
-  const os::AllSignalsBlocked blocked;
+  const os::SignalsBlocked blocked{os::SignalsBlocked::Kind::all};
   const pid_t child = __clone(start_orphan, stacks.data() + stacks.size(), CLONE_VM | CLONE_VFORK, &launch);
   if (child < 0) return Error::from_errno("clone, to start the agent,");
   waitpid(child, nullptr, __WALL);

@@ -26,7 +26,7 @@ bool in_steps(os::EventLoop& loop, os::AddressRange pages, Direction direction, 
   for (std::uint64_t done = 0; done < pages.size(); done += kStep) {
     const std::uint64_t size = std::min(kStep, pages.size() - done);
     const std::uint64_t begin = direction == Direction::up ? pages.begin + done : pages.end - done - size;
-    const os::AllSignalsBlocked no_handlers;
+    const os::SignalsBlocked no_handlers{os::SignalsBlocked::Kind::asynchronous};
     const auto no_service = loop.pause();
     if (!step(os::AddressRange{begin, begin + size})) return false;
   }

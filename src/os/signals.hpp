@@ -1,20 +1,30 @@
 #pragma once
 
 #include <csignal>
+#include <initializer_list>
 
 namespace verbena::os {
 
-// Blocks every signal in this thread for a while. A thread or process started meanwhile inherits that.
-class AllSignalsBlocked {
+// Blocks signals in this thread for a while. A thread or process started meanwhile inherits that.
+class SignalsBlocked {
  public:
-  AllSignalsBlocked() {
-    sigset_t all;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before_);
+  enum class Kind : bool {
+    all,
+    // Not those that an instruction raises, such as a seccomp trap or a single step: blocked, they end the process.
+    asynchronous
+  };
+
+  explicit SignalsBlocked(Kind kind) {
+    sigset_t signals;
+    sigfillset(&signals);
+    if (kind == Kind::asynchronous) {
+      for (const int signal : {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGTRAP, SIGSYS}) sigdelset(&signals, signal);
+    }
+    pthread_sigmask(SIG_BLOCK, &signals, &before_);
   }
-  ~AllSignalsBlocked() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
-  AllSignalsBlocked(const AllSignalsBlocked&) = delete;
-  AllSignalsBlocked& operator=(const AllSignalsBlocked&) = delete;
+  ~SignalsBlocked() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
+  SignalsBlocked(const SignalsBlocked&) = delete;
+  SignalsBlocked& operator=(const SignalsBlocked&) = delete;
 
  private:
   sigset_t before_{};

@@ -102,7 +102,7 @@ Result<pthread_t> start_thread(const char* name, ThreadRuns runs, void (*body)(v
   pthread_attr_setstack(&attributes, stack.data() + kGuardSize, size);
   pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
 
-  const AllSignalsBlocked blocked;
+  const SignalsBlocked blocked{SignalsBlocked::Kind::all};
   const ExitDeferred deferred;
   pthread_t thread{};
   errno = pthread_create(&thread, &attributes, run_thread, start.get());

@@ -112,7 +112,7 @@ def test_doctor(host):
     assert "ok     shared memory" in report and "broken" not in report
     one_processor = ["taskset", "--cpu-list", min(os.sched_getaffinity(0))]
     denied = host.start_plain("deny_cross_memory", *one_processor, "verbena", "doctor").finish()
-    assert "slow   process_vm_writev" in denied and "--map always" in denied
+    assert "slow   process_vm_writev" in denied and "--cap-add SYS_PTRACE" in denied
     assert "slow   more than one processor" in denied
     assert "see ulimit -f" in host.start_plain("prlimit", "--fsize=1000000", "verbena", "doctor").finish(1)
     mistyped = host.start_plain("verbena", "doctor", env={"VERBENA_MAP": "sometimes"})

@@ -95,17 +95,17 @@ PROGRAM(unmaps_under_send) {
   EXPECT(pair.a.post(pair.a.request(IBV_WR_SEND, 64)) == 0);
   pair.a.map_anew();
   pair.b.post_receive(64);
-  EXPECT(succeeds(pair.a));
+  EXPECT(next_completion(pair.a.cq).status == IBV_WC_LOC_PROT_ERR);
 }
 
 PROGRAM(uses_lkey_of_unmapped_memory) {
   Pair pair;
   pair.a.map_anew();
-  EXPECT(pair.a.perform(pair.a.request(IBV_WR_RDMA_WRITE, 64)) == IBV_WC_SUCCESS);
+  EXPECT(pair.a.perform(pair.a.request(IBV_WR_RDMA_WRITE, 64)) == IBV_WC_LOC_PROT_ERR);
 }
 
 PROGRAM(peer_uses_rkey_of_unmapped_memory) {
-  const auto write = [](End& end) { EXPECT(end.perform(end.request(IBV_WR_RDMA_WRITE, 64)) == IBV_WC_SUCCESS); };
+  const auto write = [](End& end) { EXPECT(end.perform(end.request(IBV_WR_RDMA_WRITE, 64)) == IBV_WC_REM_ACCESS_ERR); };
   std::exit(between_processes([](End& end) { end.map_anew(); }, write));
 }
 

@@ -41,6 +41,8 @@ EXPLAINED = {
     "datagram_without_receive": [r"was dropped\n  QP 0x\w+.* has no receive posted"],
     "unreliable_send_without_receive": [r"was dropped\n  QP 0x\w+.* has no receive posted"],
     "unreliable_write_with_wrong_key": [r"was dropped\n  rkey 0x\w+ is an lkey"],
+    "uses_lkey_of_unmapped_memory": [r"IBV_WC_LOC_PROT_ERR\n  .*replaced by a mapping .* while it was registered"],
+    "peer_uses_rkey_of_unmapped_memory": ["IBV_WC_REM_ACCESS_ERR", "replaced by a mapping .* while it was registered"],
     "asks_for_device_memory": [r"ibv_alloc_dm failed with EOPNOTSUPP\n  the device has no memory of its own"],
 }
 
@@ -75,7 +77,6 @@ def test_a_failed_completion_holds_the_seeds_garbage_under_check():
 
 @pytest.mark.parametrize("program, finding", [
     ("changes_send_buffer", "changed before its completion"),
-    ("peer_uses_rkey_of_unmapped_memory", "after its memory was unmapped"),
     ("frees_state_on_disconnected", "unmapped while it was outstanding")])
 def test_passes_unnoticed_except_under_check(program, finding):
     assert "verbena:" not in run(program)
