@@ -15,7 +15,7 @@
 namespace {
 
 // By dlopen, so that the thread which opens the device is also the one that loads the library.
-#define VERB(name) reinterpret_cast<decltype(&name)>(dlsym(dlopen("libibverbs.so.1", RTLD_NOW), #name))
+#define VERB(name) reinterpret_cast<decltype(&(name))>(dlsym(dlopen("libibverbs.so.1", RTLD_NOW), #name))
 
 ibv_context* open_device() {
   ibv_device** devices = VERB(ibv_get_device_list)(nullptr);

@@ -96,6 +96,7 @@ TEST_F(Cost, OfAnEmptyPollIgnoresSendersThatAreIdleNow) {
   const std::uint64_t alone = count();
   std::deque<Child> processes(8);
   std::vector<Pair> senders;
+  senders.reserve(processes.size());
   for (Child& process : processes) senders.push_back(connect_newcomer(process, pair.b));
   for (int round = 0; round < 2; ++round) {
     for (const auto& [a, b] : senders) EXPECT_TRUE(delivers(a, b));

@@ -46,6 +46,7 @@ TEST_F(Footprint, UnderMlockallFitsTheUsualLimit) {
     const std::uint64_t before = own_bytes("VmRSS");
     const End here;
     std::vector<Pair> pairs;
+    pairs.reserve(peers.size());
     for (Child& peer : peers) pairs.push_back(meet(peer, here));
     EXPECT_LE(own_bytes("VmRSS") - before, 6 * kMiB);
     EXPECT_LE(own_bytes("VmLck"), 2 * kMiB);

@@ -210,6 +210,7 @@ std::string refusal_of_write(const Owner& owner, Region region, const char* byte
 }
 
 TEST(StalePages, AreExplained) {
+  // NOLINTNEXTLINE(modernize-loop-convert): an element holds pointers, so only its index can go to the child
   for (std::size_t replacement = 0; replacement < kReplacements.size(); ++replacement) {
     Owner::run(kAuto, [replacement](Owner& owner) {
       const Pages pages{kSize};
