@@ -102,6 +102,7 @@ double qp_life_time(std::size_t count) {
                              .xrcd = made(ibv_open_xrcd(host.context(), &domain), "ibv_open_xrcd")};
   ibv_cq* cq = host.new_cq(nullptr, static_cast<int>(count) + 1);
   ibv_qp* failed = host.create_qp(count + 1, cq);
+  host.connect(failed, failed->qp_num);
   ibv_qp_attr error{.qp_state = IBV_QPS_ERR};
   require(ibv_modify_qp(failed, &error, IBV_QP_STATE) == 0, "ibv_modify_qp");
   for (; count != 0; --count) {
