@@ -37,11 +37,29 @@ def read_or_empty(path):
         return ""
 
 
+def threads(pid):
+    """Their folders in /proc."""
+    try:
+        return list(Path(f"/proc/{pid}/task").iterdir())
+    except OSError:
+        return []
+
+
+def has_joined_fabric(pid):
+    """The service thread starts once the agent has answered."""
+    return any(task.name != str(pid) and read_or_empty(task / "comm") == "verbena\n" for task in threads(pid))
+
+
+def processes_of_session(leader):
+    def session(pid):
+        with contextlib.suppress(OSError):
+            return os.getsid(pid)
+    return [int(pid) for pid in os.listdir("/proc") if pid.isdigit() and session(int(pid)) == leader]
+
+
 def thread_states(pid):
     """For each thread: whether it sleeps, and how often it has been switched out."""
-    statuses = []
-    with contextlib.suppress(OSError):
-        statuses = [read_or_empty(task / "status") for task in Path(f"/proc/{pid}/task").iterdir()]
+    statuses = [read_or_empty(task / "status") for task in threads(pid)]
     return [("State:\tS" in status, re.findall(r"ctxt_switches:\s+(\d+)", status)) for status in statuses]
 
 
@@ -80,9 +98,11 @@ class Program:
     def wait_until_blocked(self):
         """Until neither the program nor the agent has anything to do: a server on the RDMA CM then listens."""
         def is_quiet():
+            # A launcher sleeps too, while its child or a new agent starts.
+            members = list(filter(has_joined_fabric, processes_of_session(self.pid)))
             agents = self.host.agents()
-            first, second = ([state for pid in [self.pid, *agents] for state in thread_states(pid)] for _ in range(2))
-            return agents and first == second and all(sleeps for sleeps, _ in first)
+            first, second = ([state for pid in members + agents for state in thread_states(pid)] for _ in range(2))
+            return members and agents and first == second and all(sleeps for sleeps, _ in first)
         self._wait_while_running(is_quiet, "it blocked")
 
     def wait(self, timeout=PATIENCE):
