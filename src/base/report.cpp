@@ -9,6 +9,7 @@
 
 #include "base/call_stack.hpp"
 #include "base/report_output.hpp"
+#include "base/saved_errno.hpp"
 
 namespace verbena {
 namespace {
@@ -100,10 +101,9 @@ void report_unless_repeated(const char* source, Report message) {
 }
 
 void report_from(const char* source, Report message) {
-  const int saved_errno = errno;
+  const SavedErrno saved_errno;
   if (message.topic == Topic::probe) message.topic = topic_of_probe(source, message);
   report_unless_repeated(source, message);
-  errno = saved_errno;
 }
 
 }  // namespace

@@ -94,11 +94,8 @@ Result<MemoryRegion::Pages> MemoryRegion::take_pages(const Registration& registr
   Pages pages{peers_may_touch ? device().transport().expose(range, areas) : nullptr};
   if (is_on_demand) return pages;
   if (pages.exposure && pages.exposure->has_moved_pages()) areas = device().memory_map().areas(range).value_or(areas);
-  pages.watch = device().page_watch().add({{os::page_floor(range.begin), os::page_ceiling(range.end)},
-                                           for_writing ? PROT_READ | PROT_WRITE : PROT_READ,
-                                           areas,
-                                           device().view().file(),
-                                           device().view().file_id()});
+  pages.watch = device().page_watch().add({os::pages_touching(range), for_writing ? PROT_READ | PROT_WRITE : PROT_READ,
+                                           areas, device().view().file(), device().view().file_id()});
   return pages;
 }
 

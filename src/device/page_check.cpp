@@ -22,7 +22,7 @@ bool PageCheck::look_at(const Buffer& piece, Use use, bool goes_on) {
   }
   const auto faults_in = [&](std::uint64_t length) {
     if (!os::fault_in(piece.address, length, for_writing)) return false;
-    known = {os::page_floor(piece.address), os::page_ceiling(piece.address + length)};
+    known = os::pages_touching({piece.address, piece.address + length});
     return true;
   };
   const std::uint64_t offset = piece.address - key.address;  // Beyond the length if the pages are elsewhere.

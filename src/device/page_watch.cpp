@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "base/c_boundary.hpp"
+#include "base/saved_errno.hpp"
 #include "os/page_map.hpp"
 #include "os/signals.hpp"
 
@@ -20,14 +21,6 @@ bool any_count(auto& counts, os::AddressRange range, auto test) {
   }
   return false;
 }
-
-class SavedErrno {
- public:
-  ~SavedErrno() { errno = saved_; }
-
- private:
-  int saved_ = errno;
-};
 
 const char* words_for(Unmapping cause) {
   switch (cause) {
@@ -192,7 +185,7 @@ std::vector<os::AddressRange> PageWatch::ranges_that_malloc_may_own() {
   for (std::size_t count = 1; ranges.size() < count;) {  // There is no growing the list under the lock.
     ranges.resize(count);
     count = 0;
-    for_each_region_in({0, ~std::uint64_t{0}}, [&](const WatchedRegion& region) {
+    for_each_region_in(os::kAllAddresses, [&](const WatchedRegion& region) {
       const bool may_own = region.pages().begin < program_break || region.pages().size() <= 64 << 20;
       if (may_own && !region.has_shared_pages() && ++count <= ranges.size()) ranges[count - 1] = region.pages();
     });

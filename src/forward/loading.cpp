@@ -10,6 +10,7 @@
 #include <cstring>
 #include <optional>
 
+#include "base/saved_errno.hpp"
 #include "os/interposing.hpp"
 
 namespace verbena::forward {
@@ -58,13 +59,12 @@ int note_needs(dl_phdr_info* object, std::size_t, void* needed) {
 
 // By its first call, a program that is linked with them may have changed its root or its user.
 [[gnu::constructor]] void load_what_is_linked() {
-  const int errno_before = errno;
+  const SavedErrno saved_errno;
   std::array<bool, 2> needed{};
   dl_iterate_phdr(note_needs, needed.data());
   for (const Library library : {Library::ibverbs, Library::rdmacm}) {
     if (needed[static_cast<int>(library)]) load(library);
   }
-  errno = errno_before;
 }
 
 [[gnu::noinline]] void* open_own(Library library, int flags, void* (*open)(const char*, int)) {

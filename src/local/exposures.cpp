@@ -8,14 +8,6 @@
 #include "local/page_moves.hpp"
 
 namespace verbena::local {
-namespace {
-
-os::AddressRange pages_touching(os::AddressRange range) {
-  const std::uint64_t top = os::page_floor(~std::uint64_t{0});
-  return {os::page_floor(range.begin), range.end >= top ? ~std::uint64_t{0} : os::page_ceiling(range.end)};
-}
-
-}  // namespace
 
 class Exposures::Extent {
  public:
@@ -81,10 +73,10 @@ Exposures::Exposures(device::Device& device, LocalTables& tables)
     : device_(device), tables_(tables), mover_(device), lent_files_(device.session()) {
   // A paused service thread still writes to the lock that it waits for.
   const auto loop = reinterpret_cast<std::uint64_t>(&device.session().loop());
-  unmovable_.add(pages_touching({loop, loop + sizeof(os::EventLoop)}));
+  unmovable_.add(os::pages_touching({loop, loop + sizeof(os::EventLoop)}));
   // The moves themselves use the thread's control block and errno. Other threads have theirs on their stacks.
   for (const auto address : {os::this_thread_token(), reinterpret_cast<std::uint64_t>(&errno)}) {
-    unmovable_.add(pages_touching({address, address + kCacheLine}));
+    unmovable_.add(os::pages_touching({address, address + kCacheLine}));
   }
 }
 
@@ -102,8 +94,8 @@ std::unique_ptr<device::Exposure> Exposures::expose(os::AddressRange range, std:
     }
   }
   if (!mover_.is_enabled()) return region;
-  unmovable_.add(pages_touching(range));
-  region->covered = pages_touching(range);
+  unmovable_.add(os::pages_touching(range));
+  region->covered = os::pages_touching(range);
   return region;
 }
 
@@ -115,7 +107,7 @@ void Exposures::expose_shared(const os::MappedArea& area, Region& region) {
 }
 
 void Exposures::expose_private(os::AddressRange pages, const os::MappedArea& area, Region& region) {
-  if (pages.begin >= pages.end) return;
+  if (pages.is_empty()) return;
   const std::vector<os::AddressRange> gaps = unmovable_.gaps(pages);
   if (gaps.size() != 1 || gaps.front() != pages) {  // Another thread may have moved some since the areas were read.
     for (auto& backing : mover_.moved_from(pages)) region.backings.push_back(std::move(backing));

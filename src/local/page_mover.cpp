@@ -16,7 +16,6 @@ constexpr std::uint64_t kSpacing = std::uint64_t{1} << 40;
 // Each move may split a mapping in three, and a process can have only so many.
 constexpr std::size_t kMostMoves = 1024;
 constexpr std::uint64_t kStep = 2 << 20;
-constexpr os::AddressRange kEverywhere{0, ~std::uint64_t{0}};
 
 enum class Direction : bool { up, down };
 
@@ -109,7 +108,7 @@ std::vector<os::MappedArea> PageMover::areas_of(std::uint64_t offset, const Move
   for (const os::MappedArea& area : areas) {
     if (area.range.begin == end && area.offset - offset == end - move.origin.begin) end = area.range.end;
   }
-  return end == move.origin.end ? areas : areas_mapping({offset, offset + kSpacing}, kEverywhere);
+  return end == move.origin.end ? areas : areas_mapping({offset, offset + kSpacing}, os::kAllAddresses);
 }
 
 void PageMover::release(std::uint64_t released) {
@@ -164,7 +163,7 @@ std::vector<std::shared_ptr<Backing>> PageMover::moved_from(os::AddressRange ran
 void PageMover::before_fork() const {
   if (next_offset_ == fabric::kMovedPagesOffset) return;
   std::vector<MovedArea> moved;
-  for (const os::MappedArea& area : areas_mapping({fabric::kMovedPagesOffset, next_offset_}, kEverywhere))
+  for (const os::MappedArea& area : areas_mapping({fabric::kMovedPagesOffset, next_offset_}, os::kAllAddresses))
     moved.push_back({area.range, area.protection, device_.view().file(), area.offset});
   copy_pages_before_fork(moved);
 }

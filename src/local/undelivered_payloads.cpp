@@ -10,7 +10,7 @@ constexpr std::uint32_t kMissesBetweenReads = 64;
 
 bool UndeliveredPayloads::change_lane(const std::shared_ptr<Peer>& peer, const Gate& gate,
                                       const std::shared_ptr<LaneWriter>& lane) {
-  if (added_ != 0 && any_waits_in({0, ~std::uint64_t{0}})) return false;
+  if (added_ != 0 && any_waits_in(os::kAllAddresses)) return false;
   peer_ = peer;
   gate_ = gate;
   lane_ = lane;

@@ -6,6 +6,8 @@
 #include <cerrno>
 #include <span>
 
+#include "base/saved_errno.hpp"
+
 namespace verbena::memory_hooks {
 namespace {
 
@@ -17,16 +19,13 @@ constexpr std::size_t kLeastThatTrims = 64 << 10;  // Of the free chunk that res
 // 0 if the heap is gone.
 std::size_t probe_size(const std::size_t* size, std::size_t before) {
   static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__);
-  const int saved_errno = errno;
-  std::size_t now = before;
+  const SavedErrno saved_errno;
   for (std::size_t guess = before; guess != 0 && guess <= before; guess -= getpagesize()) {
     const bool is_equal = syscall(SYS_futex, size, FUTEX_CMP_REQUEUE_PRIVATE, 0, 0, size, guess) >= 0;
     if (!is_equal && errno == EAGAIN) continue;
-    now = is_equal ? guess : errno == EFAULT ? 0 : before;
-    break;
+    return is_equal ? guess : errno == EFAULT ? 0 : before;
   }
-  errno = saved_errno;
-  return now;
+  return before;
 }
 
 }  // namespace

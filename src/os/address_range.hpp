@@ -20,4 +20,6 @@ struct AddressRange {
   auto operator<=>(const AddressRange&) const = default;
 };
 
+inline constexpr AddressRange kAllAddresses{0, ~std::uint64_t{0}};
+
 }  // namespace verbena::os

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/c_boundary.hpp"
+#include "base/saved_errno.hpp"
 
 namespace verbena::os {
 
@@ -16,9 +17,8 @@ void Fd::reset(int fd) {
   const int old = std::exchange(fd_, fd);
   if (old < 0) return;
   const NoCancellation no_cancellation;
-  const int saved_errno = errno;
+  const SavedErrno saved_errno;
   close(old);
-  errno = saved_errno;
 }
 
 Fd reopen(int fd, int flags) {

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/result.hpp"
+#include "os/address_range.hpp"
 
 namespace verbena::os {
 
@@ -12,6 +13,10 @@ inline constexpr std::size_t kLargestPageSize = 64 << 10;
 std::size_t page_size();
 inline std::uint64_t page_floor(std::uint64_t value) { return value & ~std::uint64_t{page_size() - 1}; }
 inline std::uint64_t page_ceiling(std::uint64_t value) { return page_floor(value + page_size() - 1); }
+inline AddressRange pages_touching(AddressRange range) {
+  const std::uint64_t top = page_floor(kAllAddresses.end);
+  return {page_floor(range.begin), range.end >= top ? kAllAddresses.end : page_ceiling(range.end)};
+}
 
 bool is_locked(std::uint64_t page);
 

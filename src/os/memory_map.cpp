@@ -12,6 +12,7 @@
 #include <climits>
 #include <cstdio>
 
+#include "base/saved_errno.hpp"
 #include "os/mapping.hpp"
 #include "os/proc_file.hpp"
 
@@ -110,10 +111,9 @@ std::optional<std::vector<MappedArea>> MemoryMap::areas_from_queries(AddressRang
 std::optional<AddressRange> MemoryMap::safe_area(std::uint64_t address, bool for_writing, FileId sealed) const {
   if (!answers_queries_.load(std::memory_order_relaxed)) return std::nullopt;
   AreaQuery query{.size = sizeof query, .query_flags = for_writing ? kWritable : kReadable, .query_address = address};
-  const int saved_errno = errno;
+  const SavedErrno saved_errno;
   const bool is_found = syscall(SYS_ioctl, maps_.get(), kQueryRequest, &query) == 0;
   if (!is_found && errno != ENOENT) answers_queries_.store(false, std::memory_order_relaxed);
-  errno = saved_errno;
   const FileId file{makedev(query.device_major, query.device_minor), query.inode};
   if (!is_found || (query.inode != 0 && file != sealed)) return std::nullopt;
   return AddressRange{query.begin, query.end};

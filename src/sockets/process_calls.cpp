@@ -7,6 +7,7 @@
 #include <cstdio>
 
 #include "base/c_boundary.hpp"
+#include "base/saved_errno.hpp"
 #include "os/interposing.hpp"
 #include "sockets/epoll_set.hpp"
 #include "sockets/heirs.hpp"
@@ -16,7 +17,7 @@
 using namespace verbena;
 
 [[gnu::constructor]] static void start_switch() {
-  const int error = errno;
+  const SavedErrno saved_errno;
   const Status started = without_exceptions([] {
     sockets::read_settings();
     if (!sockets::is_on()) return Status{};
@@ -26,7 +27,6 @@ using namespace verbena;
     return Status{};
   });
   if (!started) report(Error{0, "sockets may stay on TCP"}, started.error());
-  errno = error;
 }
 
 [[gnu::destructor]] static void stop_switch() { sockets::let_go_of_all(); }

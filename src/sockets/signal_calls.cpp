@@ -8,6 +8,7 @@
 #include <csignal>
 
 #include "base/c_boundary.hpp"
+#include "base/saved_errno.hpp"
 #include "os/interposing.hpp"
 #include "sockets/settings.hpp"
 #include "stream/wait.hpp"
@@ -33,7 +34,7 @@ bool is_fault(int signal) {
 void handle_signal(int signal, siginfo_t* info, void* context);
 
 void postpone(int signal, siginfo_t* info, ucontext_t& interrupted) {
-  const int error = errno;
+  const SavedErrno saved_errno;
   sigset_t only;
   sigemptyset(&only);
   sigaddset(&only, signal);
@@ -47,7 +48,6 @@ void postpone(int signal, siginfo_t* info, ucontext_t& interrupted) {
     VERBENA_NEXT(sigaction)(signal, &action, nullptr);
   }
   syscall(SYS_rt_tgsigqueueinfo, getpid(), gettid(), signal, info);
-  errno = error;
 }
 
 void handle_signal(int signal, siginfo_t* info, void* context) {

@@ -10,6 +10,7 @@
 #include <memory>
 
 #include "base/c_boundary.hpp"
+#include "base/saved_errno.hpp"
 #include "os/fd.hpp"
 #include "sysfs/tree.hpp"
 
@@ -129,10 +130,9 @@ int node_of(const struct stat& status) {
 }
 
 int node_of(int descriptor) {
-  const int saved_errno = errno;
+  const SavedErrno saved_errno;
   struct stat status {};
   const bool is_open = syscall(SYS_fstat, descriptor, &status) == 0;  // libc's fstat is wrapped.
-  errno = saved_errno;
   return is_open ? node_of(status) : kNoNode;
 }
 

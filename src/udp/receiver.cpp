@@ -4,6 +4,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/saved_errno.hpp"
 #include "udp/socket_address.hpp"
 
 namespace verbena::udp {
@@ -83,9 +84,8 @@ std::size_t Receiver::read(Socket& socket) {
     in.data = {buffers_.data() + i * kBufferStride, kBufferStride};
     messages[i].msg_hdr = {&in.from, sizeof in.from, &in.data, 1, in.control.data(), in.control.size()};
   }
-  const int saved_errno = errno;
+  const SavedErrno saved_errno;
   const long count = receive_messages(socket.fd(), std::span{messages}.first(batch_));
-  errno = saved_errno;
   datagrams_.clear();
   for (long i = 0; i < count; ++i) {
     const Incoming& in = incoming[i];

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/c_boundary.hpp"
+#include "base/saved_errno.hpp"
 #include "udp/socket_address.hpp"
 
 namespace verbena::udp {
@@ -106,12 +107,11 @@ std::byte* Sender::add(const Socket& socket, const wire::Envelope& envelope, con
 
 void Sender::flush() {
   if (datagrams_.empty() && next_due() == os::Instant::max()) return;
-  const int saved_errno = errno;
+  const SavedErrno saved_errno;
   for (const Datagram& datagram : datagrams_) seal(datagram);
   hazards_.touch_packets() ? send_through_hazards() : send_all(fd_, datagrams_);
   datagrams_.clear();
   used_ = 0;
-  errno = saved_errno;
 }
 
 void Sender::send_all(int fd, std::span<const Datagram> datagrams) {

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <cerrno>
+
+namespace verbena {
+
+// Puts errno back as it was, for work that the program must not notice.
+class SavedErrno {
+ public:
+  SavedErrno() = default;
+  ~SavedErrno() { errno = saved_; }
+  SavedErrno(const SavedErrno&) = delete;
+  SavedErrno& operator=(const SavedErrno&) = delete;
+
+ private:
+  int saved_ = errno;
+};
+
+}  // namespace verbena
