@@ -102,10 +102,16 @@ void Server::close(int socket) {
 // A process waits for each answer, so there is always room to send it.
 Status Server::handle(Connection& connection, fabric::Parcel& parcel) {
   if (!connection.is_greeted) return greet(connection, parcel);
+  const bool is_outsider = connection.process == fabric::ProcessId{};
+  if (is_outsider && !awaited_slots_.empty() && !std::holds_alternative<protocol::Join>(parcel.message)) {
+    connection.question = std::move(parcel);
+    hold_back(connection);
+    return {};
+  }
   if (std::holds_alternative<protocol::QueryAddresses>(parcel.message)) {
     return connection.channel.send(registry_->addresses(), Wait::no);
   }
-  if (connection.process == fabric::ProcessId{}) {
+  if (is_outsider) {
     const auto response = registry_->serve_outsider(parcel.message);
     return response ? connection.channel.send(response->message, Wait::no, response->file) : join(connection, parcel);
   }
@@ -148,11 +154,15 @@ Status Server::make_ready(Connection& connection, Member& member) {
     registry_->resume_service();
     return {};
   }
-  connection.is_held_back = true;
-  loop_->unwatch(connection.channel.fd());
+  hold_back(connection);
   awaited_slots_.erase(member.id().slot());
   if (awaited_slots_.empty()) end_recovery();
   return {};
+}
+
+void Server::hold_back(Connection& connection) {
+  connection.is_held_back = true;
+  loop_->unwatch(connection.channel.fd());
 }
 
 void Server::end_recovery() {
@@ -165,7 +175,12 @@ void Server::end_recovery() {
     held_back.push_back(socket);
   }
   registry_->resume_service();
-  for (const int socket : held_back) watch(socket);
+  for (const int socket : held_back) {
+    Connection& connection = connections_.at(socket);
+    auto question = std::exchange(connection.question, {});
+    watch(socket);
+    if (question && connections_.contains(socket) && !handle(connection, *question)) close(socket);
+  }
 }
 
 }  // namespace verbena::agent

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <memory>
+#include <optional>
 #include <set>
 
 #include "agent/registry.hpp"
@@ -24,8 +25,9 @@ class Server {
   struct Connection {
     fabric::Channel channel;
     bool is_greeted = false;
-    fabric::ProcessId process;  // Once it has joined.
-    bool is_held_back = false;  // Ready, and not listened to until recovery ends.
+    fabric::ProcessId process;               // Once it has joined.
+    bool is_held_back = false;               // Not listened to until recovery ends.
+    std::optional<fabric::Parcel> question;  // Of one that is held back and has not joined.
   };
 
   Server() = default;
@@ -38,6 +40,7 @@ class Server {
   Status greet(Connection& connection, const fabric::Parcel& parcel);
   Status join(Connection& connection, fabric::Parcel& parcel);
   Status make_ready(Connection& connection, Member& member);
+  void hold_back(Connection& connection);
   void close(int socket);
 
   void end_recovery();

@@ -45,6 +45,7 @@ Result<std::unique_ptr<AgentLink>> AgentLink::open(Member member, os::EventLoop&
   VERBENA_TRY_LET(timer, os::Timer::create(loop, [self = link.get()] { self->restore_connection(); }));
   link->retry_timer_ = std::move(timer);
   VERBENA_TRY(link->connect());
+  VERBENA_TRY(link->refresh_addresses());
   VERBENA_TRY(link->open_outbox());
   return link;
 }
@@ -75,16 +76,11 @@ Status AgentLink::connect() {
 }
 
 Status AgentLink::register_with(Channel agent) {
-  const bool returning = addresses_.entry(0).has_value();
-  if (!returning) {
-    VERBENA_TRY_LET(table, agent.ask<GidTable>(protocol::QueryAddresses{}));
-    addresses_.set(table);
-  }
   VERBENA_TRY_LET(parcel, round_trip(agent, protocol::Join{member_.process}, member_.process_file));
   VERBENA_TRY_LET(joined, reply_in(parcel));
   if (joined.error == EBUSY) return Error{EBUSY, "another process has slot {}", member_.process.slot()};
   if (joined.error != 0) return Error{joined.error, "the agent has no room for another process"};
-  if (returning) VERBENA_TRY(agent.send(addresses_.get(), Wait::yes));
+  if (addresses_.entry(0)) VERBENA_TRY(agent.send(addresses_.get(), Wait::yes));
   VERBENA_TRY(declarations_.declare_to(agent));
 
   // Ready comes last, because from then on the agent takes the closing of these sockets for the process's death.

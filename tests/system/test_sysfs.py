@@ -4,9 +4,11 @@ import os
 import re
 import signal
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
+from harness import read_or_empty, threads, wait_until
 
 DEVICE = "/sys/class/infiniband/verbena0"
 PORT = f"{DEVICE}/ports/1"
@@ -24,9 +26,12 @@ def gids_in_sysfs(host):
     return {index: str(gid.ipv4_mapped or gid) for index, gid in gids.items() if not gid.is_unspecified}
 
 
+def gids_in(devinfo):
+    return {int(index): gid for index, gid in re.findall(r"GID\[ *(\d+)\]:\s+(?:::ffff:)?(\S+), RoCE v2", devinfo)}
+
+
 def gids_by_verbs(host):
-    gids = re.findall(r"GID\[ *(\d+)\]:\s+(?:::ffff:)?(\S+), RoCE v2", host.run("ibv_devinfo", "-v"))
-    return {int(index): gid for index, gid in gids}
+    return gids_in(host.run("ibv_devinfo", "-v"))
 
 
 @pytest.mark.parametrize("link_layer", ["ethernet", "infiniband"])
@@ -68,6 +73,32 @@ def test_gids_follow_the_addresses_and_keep_their_indexes(host):
     host.ip("address add 10.0.0.3/32 dev lo")
     assert gids_in_sysfs(host) == gids_by_verbs(host) == {**expected, 1: "10.0.0.3"}
     assert host.run("cat", f"{PORT}/gid_attrs/types/1", f"{PORT}/gid_attrs/ndevs/1") == "RoCE v2\nlo\n"
+
+
+def test_a_new_agent_tells_no_gids_before_it_has_learned_the_old_indexes(host):
+    host.ip("address add 10.0.0.1/32 dev lo")
+    member = host.start("ibv_asyncwatch")
+    member.wait_until_blocked()
+    host.ip("address del 10.0.0.1/32 dev lo")
+    expected = {0: "127.0.0.1", 2: "::1", 3: "127.0.0.1"}
+    wait_until(lambda: gids_in_sysfs(host) == expected, lambda: "the GID to go")
+
+    os.kill(member.pid, signal.SIGSTOP)
+    wait_until(lambda: all("State:\tT" in read_or_empty(task / "status") for task in threads(member.pid)),
+               lambda: "the member to stop")
+    [old_agent] = host.agents()
+    os.kill(old_agent, signal.SIGKILL)
+    began = time.monotonic()
+    newcomer = host.start("ibv_devinfo", "-v")
+    wait_until(lambda: set(host.agents()) - {old_agent}, lambda: "a new agent")
+    reader = host.start("cat", f"{PORT}/gids/1")
+    time.sleep(0.1)  # For both to ask.
+    os.kill(member.pid, signal.SIGCONT)
+    gid, devinfo = reader.finish().strip(), newcomer.finish()
+    if time.monotonic() - began >= 1:
+        pytest.skip("the agent waits only a second for the member, and this machine took longer")
+    assert ipaddress.ip_address(gid).is_unspecified
+    assert gids_in(devinfo) == expected
 
 
 def test_ordinary_tools_in_child_processes(host):
