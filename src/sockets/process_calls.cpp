@@ -13,6 +13,7 @@
 #include "sockets/heirs.hpp"
 #include "sockets/settings.hpp"
 #include "stream/hand_over.hpp"
+#include "stream/mover.hpp"
 
 using namespace verbena;
 
@@ -29,7 +30,10 @@ using namespace verbena;
   if (!started) report(Error{0, "sockets may stay on TCP"}, started.error());
 }
 
-[[gnu::destructor]] static void stop_switch() { sockets::let_go_of_all(); }
+[[gnu::destructor]] static void stop_switch() {
+  stream::Mover::before_exit();
+  sockets::let_go_of_all();
+}
 
 VERBENA_WRAP(void, _exit, (int status)) {
   sockets::let_go_of_all();

@@ -2,7 +2,10 @@
 
 #include <sys/epoll.h>
 
+#include <cstdlib>
+
 #include "base/c_boundary.hpp"
+#include "os/backoff.hpp"
 #include "os/thread.hpp"
 #include "stream/engine.hpp"
 #include "stream/host.hpp"
@@ -10,6 +13,9 @@
 
 namespace verbena::stream {
 namespace {
+
+// If exit is called from a library's constructor, the thread waits for the dynamic linker's lock for good.
+constexpr auto kPatienceAtExit = std::chrono::seconds{1};
 
 // Keeps the movers of a forked child's ancestors reachable, or a leak checker would report them.
 Mover* abandoned_movers = nullptr;
@@ -51,7 +57,14 @@ void Mover::abandon_in_child() {
   mover->ancestors_ = std::exchange(abandoned_movers, mover);
 }
 
+void Mover::before_exit() {
+  if (is_exiting_.exchange(true)) return;
+  const os::Instant deadline = os::Clock::now() + kPatienceAtExit;
+  for (os::Backoff backoff; is_opening_ && os::Clock::now() < deadline;) backoff.pause();
+}
+
 Status Mover::start() {
+  [[maybe_unused]] static const int once = std::atexit(before_exit);  // It runs before any library's destructor.
   VERBENA_TRY_LET(epoll, own_descriptor(epoll_create1(EPOLL_CLOEXEC), "epoll_create1"));
   epoll_ = std::move(epoll);
   VERBENA_TRY(bell_.open());
@@ -104,13 +117,22 @@ Status Mover::work() {
 
 void Mover::pursue(const Offer& offer) {
   if (may_use_io_uring()) return Rendezvous::refuse(offer, Reason::io_uring, true);
-  if (!std::exchange(has_tried_device_, true) && host::load_verbs()) {
-    auto opened = Rendezvous::open(epoll_.get());
-    if (opened && watch_input(epoll_.get(), (*opened)->fd())) rendezvous_ = std::move(*opened);
-  }
-  if (!rendezvous_) return Rendezvous::refuse(offer, Reason::no_device, true);
+  if (!std::exchange(has_tried_device_, true)) open_device();
+  if (!rendezvous_) return Rendezvous::refuse(offer, is_exiting_ ? Reason::exit : Reason::no_device, true);
   if (const auto why = why_out_of_reach(offer.endpoints)) return Rendezvous::refuse(offer, *why);
   rendezvous_->pursue(offer);
+}
+
+void Mover::open_device() {
+  is_opening_ = true;
+  const Status opened = without_exceptions([&] {
+    if (is_exiting_ || !host::load_verbs()) return Status{};
+    auto rendezvous = Rendezvous::open(epoll_.get());
+    if (rendezvous && watch_input(epoll_.get(), (*rendezvous)->fd())) rendezvous_ = std::move(*rendezvous);
+    return Status{};
+  });
+  is_opening_ = false;
+  if (!opened) report(Error{0, "sockets stay on TCP"}, opened.error());
 }
 
 }  // namespace verbena::stream

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <mutex>
 
 #include "stream/bell.hpp"
@@ -20,15 +21,21 @@ class Mover {
   // Keeps the thread out of the verbs and the dynamic linker, for a fork. Take it before the guard.
   static std::mutex& at_work();
   static void abandon_in_child();
+  // Waits until the thread is not opening the device, and keeps it from starting to. A dlopen during exit would run
+  // the constructors of finished libraries again.
+  static void before_exit();
 
  private:
   Status start();
   [[noreturn]] void run();
   Status work();
   void pursue(const Offer& offer);
+  void open_device();
 
   static inline Mover* current_ = nullptr;
   static inline std::uint64_t last_offer_ = 0;
+  static inline std::atomic<bool> is_opening_{false};
+  static inline std::atomic<bool> is_exiting_{false};
 
   os::Fd epoll_;
   Bell bell_;

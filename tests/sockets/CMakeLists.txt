@@ -39,6 +39,11 @@ set(over_wire Ending.*/Switched:Inheritance.*/Switched:HandOver.*/Exec:Transfers
 verbena_test(sockets.wire COMMAND socket_tests --gtest_filter=${over_wire} WIRE)
 verbena_test(sockets.differential_wire COMMAND socket_tests --gtest_filter=Differential.* WIRE LABELS long)
 
+add_library(talking_destructor SHARED talking_destructor.cpp)
+set_target_properties(talking_destructor PROPERTIES NO_SONAME ON)
+target_link_options(talking_destructor PRIVATE -Wl,-soname,librdmacm.so.1)
+verbena_test_options(talking_destructor)
+
 set(pytest COMMAND /usr/bin/python3 -m pytest)
 verbena_test(sockets.programs ${pytest} ${CMAKE_CURRENT_SOURCE_DIR}/test_programs.py PLAIN SPINS)
 verbena_test(sockets.servers ${pytest} ${CMAKE_CURRENT_SOURCE_DIR}/test_servers.py PLAIN SPINS TIMEOUT 600 LABELS long)

@@ -54,6 +54,14 @@ def test_the_command_says_when_a_program_cannot_load_the_switch(host):
     assert "is statically linked" in host.run("/sbin/ldconfig", "--version", options=["--sockets"])
 
 
+def test_the_switch_loads_no_library_while_the_process_exits(host):
+    """The dynamic linker would run the constructors of a finished library again."""
+    library = BUILD / "tests" / "sockets" / "libtalking_destructor.so"
+    options = ["--sockets=all", "--no-device", "--sockets-after", "0"]
+    assert host.run("sh", "-c", 'LD_PRELOAD=$LD_PRELOAD:$0 exec /bin/true', library, options=options) == (
+        "constructed\nread x\n")
+
+
 def converse(ends, port, address=LOOPBACK, source=None):
     """rstream on ordinary sockets, checking every byte."""
     command = ["rstream", "-T", "s", "-T", "b", "-T", "v", "-p", port, "-S", 2000, "-C", 1, "-I", 3000]
