@@ -177,9 +177,11 @@ void Server::end_recovery() {
   registry_->resume_service();
   for (const int socket : held_back) {
     Connection& connection = connections_.at(socket);
-    auto question = std::exchange(connection.question, {});
-    watch(socket);
-    if (question && connections_.contains(socket) && !handle(connection, *question)) close(socket);
+    if (auto question = std::exchange(connection.question, {}); question && !handle(connection, *question)) {
+      close(socket);
+    } else {
+      watch(socket);
+    }
   }
 }
 

@@ -16,10 +16,11 @@ struct Domain {
   std::uint32_t qp_serial;
 
   const KeyRecord& record_of(std::uint32_t key) const { return (*keys)[key_index(key)]; }
-  const KeyRecord& region_of(const KeyRecord& key) const {
-    return key.kind == KeyRecord::Kind::region ? key : record_of(key.region);
-  }
 };
+
+inline const KeyRecord& region_of(const KeyRecords& keys, const KeyRecord& key) {
+  return key.kind == KeyRecord::Kind::region ? key : keys[key_index(key.region)];
+}
 
 inline bool covers(const KeyRecord& record, std::uint64_t address, std::uint64_t length) {
   const std::uint64_t offset = address - record.iova;
@@ -95,7 +96,7 @@ inline Verdict check_rkey(const Domain& domain, const SendRequest& request, Buff
       find_rkey(domain, remote.rkey, remote.address, request.length, request.operation->remote_right);
   if (record == nullptr) return explain_rkey(domain, request);
   buffers.add({record->address_of(remote.address), static_cast<std::uint32_t>(request.length), remote.rkey,
-               &domain.region_of(*record)});
+               &region_of(*domain.keys, *record)});
   return std::nullopt;
 }
 

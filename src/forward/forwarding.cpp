@@ -11,6 +11,7 @@
 #include <cstdint>
 #include <cstring>
 
+#include "base/saved_errno.hpp"
 #include "forward/loading.hpp"
 
 namespace verbena::forward {
@@ -57,7 +58,7 @@ Function* failure_of(const char* name) {
 
 // Finds all of the library's functions at once, so that no later call waits for the loader's lock.
 [[gnu::noinline, gnu::cold]] Function* find_target(std::size_t wanted) {
-  const int errno_before = errno;
+  const SavedErrno saved_errno;
   const Library library = kExports[wanted].library;
   void* handle = load(library);
   for (std::size_t index = 0; handle != nullptr && index < targets.size(); ++index) {
@@ -65,7 +66,6 @@ Function* failure_of(const char* name) {
     if (owner != library || name[0] == '\0') continue;
     targets[index].store(reinterpret_cast<Function*>(dlvsym(handle, name.data(), version.data())));
   }
-  errno = errno_before;
   Function* found = targets[wanted].load();
   return found != nullptr ? found : failure_of(kExports[wanted].name.data());
 }

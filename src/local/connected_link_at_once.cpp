@@ -26,7 +26,7 @@ inline bool ConnectedLink::write_at_once(const ibv_send_wr& wr, const std::byte*
   if ((responder_->attr.qp_access_flags & IBV_ACCESS_REMOTE_WRITE) == 0) return false;
   const auto* record = find_rkey(destination_.domain, target.rkey, target.remote_addr, length, IBV_ACCESS_REMOTE_WRITE);
   if (record == nullptr) return false;
-  const device::KeyRecord& region = destination_.domain.region_of(*record);
+  const device::KeyRecord& region = region_of(*destination_.domain.keys, *record);
   const std::uint64_t address = record->address_of(target.remote_addr);
   std::byte* memory = region.is_plain() ? peer_->find_whole_mapping(region, address, length) : nullptr;
   if (memory == nullptr || undelivered_.overlaps(*peer_, {address, address + length})) return false;

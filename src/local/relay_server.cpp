@@ -54,7 +54,7 @@ RelayChunk::Answer RelayServer::perform(RelayChunk& chunk, std::byte* data) {
     return RelayChunk::Answer::revoked;
   }
   device::Buffers buffers;
-  buffers.add({chunk.address, chunk.length, chunk.key, &device::Domain{&device_.view().keys()}.region_of(record)});
+  buffers.add({chunk.address, chunk.length, chunk.key, &region_of(device_.view().keys(), record)});
   if (const std::optional<device::Loss> loss = device_.page_watch().redirect(buffers)) {
     chunk.cause = loss->cause;
     return RelayChunk::Answer::lost;

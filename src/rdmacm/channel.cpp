@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/c_boundary.hpp"
+#include "base/saved_errno.hpp"
 
 namespace verbena::rdmacm {
 
@@ -51,10 +52,9 @@ void Channel::silence_if_empty() {
 
 Channel::Waiter::~Waiter() {
   if (!channel_) return;
-  const int error = errno;
+  const SavedErrno saved_errno;
   const NoCancellation no_cancellation;
   if (const auto access = channel_->runtime_.manager().access()) leave();
-  errno = error;
 }
 
 void Channel::Waiter::enlist(Channel& channel) {

@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "base/saved_errno.hpp"
 #include "rdmacm/boundary.hpp"
 #include "rdmacm/queues.hpp"
 
@@ -145,9 +146,8 @@ VERBENA_EXPORT int rdma_create_ep(rdma_cm_id** id, rdma_addrinfo* res, ibv_pd* p
     *id = created;
     return 0;
   }
-  const int error = errno;
+  const SavedErrno saved_errno;
   rdma_destroy_ep(created);
-  errno = error;
   return -1;
 }
 

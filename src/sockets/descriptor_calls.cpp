@@ -7,6 +7,7 @@
 #include <cstdarg>
 #include <cstdio>
 
+#include "base/saved_errno.hpp"
 #include "os/interposing.hpp"
 #include "sockets/settings.hpp"
 #include "stream/descriptors.hpp"
@@ -106,10 +107,8 @@ VERBENA_WRAP(void, closefrom, (int first)) {
 
 VERBENA_WRAP(int, fclose, (FILE * file)) {
   if (stream::Table::limit() != 0 && file != nullptr) {
-    const int error = errno;
-    const int fd = fileno(file);
-    errno = error;
-    stream::forget(fd);
+    const SavedErrno saved_errno;
+    stream::forget(fileno(file));
   }
   return VERBENA_NEXT(fclose)(file);
 }

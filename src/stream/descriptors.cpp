@@ -6,6 +6,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/saved_errno.hpp"
 #include "stream/engine.hpp"
 #include "stream/hand_over.hpp"
 #include "stream/holders.hpp"
@@ -126,10 +127,7 @@ void follow_inherited(std::span<const int> fds) {
   // Twins that come together are one gift.
   const bool is_first_gift = Table::limit() == 0;
   for (const int fd : fds) {
-    const int error = errno;
-    const bool is_tcp = tcp::is_tcp(fd);
-    errno = error;
-    if (!is_tcp) continue;
+    if (const SavedErrno saved_errno; !tcp::is_tcp(fd)) continue;
     const Guard guard;
     Table::try_to_add(fd, [&] {
       if (tcp::option(fd, SOL_SOCKET, SO_ACCEPTCONN) == 1) return Table::add(fd, listeners());

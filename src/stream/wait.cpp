@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 
+#include "base/saved_errno.hpp"
 #include "os/backoff.hpp"
 #include "stream/engine.hpp"
 #include "stream/host.hpp"
@@ -74,9 +75,8 @@ void Waiter::around_handler(int signal, FunctionRef<void()> handler) {
   handler();
   thread.handled_signals |= signal_bit(signal);
   if (!was_waiting || waiter->bell.fd() < 0) return;
-  const int error = errno;
+  const SavedErrno saved_errno;
   waiter->bell.ring();  // The thread may be just about to sleep.
-  errno = error;
 }
 
 void Waiter::wake() {

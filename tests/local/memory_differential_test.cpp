@@ -9,6 +9,7 @@
 
 #include "local/owner.hpp"
 #include "os/mapping.hpp"
+#include "support/variables.hpp"
 
 namespace verbena::test {
 namespace {
@@ -231,20 +232,16 @@ class MemoryCalls : public testing::Test {
   void SetUp() override {
     if (kSanitized) GTEST_SKIP() << "a sanitizer has its own allocator, and its own plan of the address space";
   }
-  static std::uint64_t seed_or(std::uint64_t usual) {
-    const char* chosen = std::getenv("TEST_SEED");
-    return chosen != nullptr ? std::stoull(chosen) : usual;
-  }
 };
 
 TEST_F(MemoryCalls, DoTheSameWithRegistrationsAsWithout) {
-  for (const std::uint64_t seed : {1, 2}) compare_walks(seed_or(seed), "");
+  for (const std::uint64_t seed : {1, 2}) compare_walks(number_in("TEST_SEED", seed), "");
 }
 
 TEST_F(MemoryCalls, DoTheSameUnderJemalloc) {
   const auto is_loaded = [] { return dlsym(RTLD_DEFAULT, "mallctl") != nullptr; };
   if (!Child{{"LD_PRELOAD=libjemalloc.so.2"}}.run(is_loaded)) GTEST_SKIP() << "jemalloc is not installed";
-  compare_walks(seed_or(3), "libjemalloc.so.2");
+  compare_walks(number_in("TEST_SEED", 3), "libjemalloc.so.2");
 }
 
 // Registration caches patch the code that dlsym finds. If that were a wrapper, they would miss what `free` unmaps.

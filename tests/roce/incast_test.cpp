@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "roce/simulator/network.hpp"
+#include "support/variables.hpp"
 
 namespace verbena::test {
 namespace {
@@ -45,8 +46,7 @@ using Incast = testing::TestWithParam<Crowd>;
 
 TEST_P(Incast, KeepsTheReceiverBusyAndStarvesNobody) {
   const Crowd& crowd = GetParam();
-  const char* seed = std::getenv("TEST_SEED");
-  World world{seed != nullptr ? std::stoull(seed) : 1};
+  World world{number_in("TEST_SEED", 1)};
   const Weather weather{.delay = crowd.delay};
   Inbox receiver{world, Inbox::kLinuxDefault, kReceiverTimePerPacket};
   std::deque<Inbox> others;

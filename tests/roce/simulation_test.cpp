@@ -2,6 +2,7 @@
 #include <gtest/gtest.h>
 
 #include "roce/simulator/script.hpp"
+#include "support/variables.hpp"
 
 namespace verbena::test {
 namespace {
@@ -174,14 +175,9 @@ void simulate(std::uint64_t seed, Tally& tally) {
   for (const auto& [name, counter] : kTalliedCounters) tally[name] += world.counters[counter];
 }
 
-std::uint64_t number_from(const char* variable, std::uint64_t otherwise) {
-  const char* text = std::getenv(variable);
-  return text != nullptr ? std::stoull(text) : otherwise;
-}
-
 TEST(Simulation, RunsEachRequestOnceAndInOrder) {
-  const std::uint64_t first = number_from("TEST_SEED", 1);
-  const std::uint64_t count = number_from("TEST_SEEDS", std::getenv("TEST_SEED") != nullptr ? 1 : 300);
+  const std::uint64_t first = number_in("TEST_SEED", 1);
+  const std::uint64_t count = number_in("TEST_SEEDS", std::getenv("TEST_SEED") != nullptr ? 1 : 300);
   Tally tally;
   for (std::uint64_t seed = first; seed < first + count; ++seed) {
     ASSERT_NO_THROW(simulate(seed, tally)) << "replay it with TEST_SEED=" << seed;

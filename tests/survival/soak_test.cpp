@@ -10,6 +10,7 @@
 #include "support/checks.hpp"
 #include "support/child.hpp"
 #include "support/memory.hpp"
+#include "support/variables.hpp"
 #include "survival/processes.hpp"
 #include "survival/worker.hpp"
 
@@ -17,11 +18,6 @@ namespace verbena::test::soak {
 namespace {
 
 using std::chrono::milliseconds;
-
-std::uint64_t number_in(const char* variable, std::uint64_t otherwise) {
-  const char* text = std::getenv(variable);
-  return text != nullptr ? std::stoull(text) : otherwise;
-}
 
 // Of all survivors together.
 struct Holdings {
