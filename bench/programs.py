@@ -39,8 +39,9 @@ def under(command: Path, measure: Measure) -> Measure:
     return lambda: contextvars.copy_context().run(measure_there)
 
 
-def pinned(rank: int) -> Command:
-    return ["taskset", "--cpu-list", sorted(os.sched_getaffinity(0))[rank]]
+def pinned(*ranks: int) -> Command:
+    processors = sorted(os.sched_getaffinity(0))
+    return ["taskset", "--cpu-list", ",".join(str(processors[rank]) for rank in ranks)]
 
 
 def output_of(command: Command) -> str:
