@@ -5,6 +5,7 @@ import random
 from harness import read_or_empty, wait_until
 
 LOOPBACK = "127.0.0.1"
+MEBIBYTE = 1 << 20
 RING_SIZE = 256 * 1024
 TWO_HOSTS = {"address": "127.0.0.2", "source": "127.0.0.3"}  # The server's and the client's.
 
@@ -21,13 +22,13 @@ class Role:
         self.host, self.has_switch, self.options = host, has_switch, options
         self.log = host.folder / f"{name}.jsonl"
 
-    def start(self, *command):
+    def start(self, *command, env=None):
         if not self.has_switch:
-            return self.host.start_plain(*command)
-        return self.host.start(*command, options=[*self.options, "--sockets-log", self.log])
+            return self.host.start_plain(*command, env=env)
+        return self.host.start(*command, options=[*self.options, "--sockets-log", self.log], env=env)
 
-    def serve(self, port, *command):
-        server = self.start(*command)
+    def serve(self, port, *command, env=None):
+        server = self.start(*command, env=env)
         server.wait_for_tcp_port(port)
         return server
 
@@ -81,3 +82,17 @@ class Ends:
 def on_two_hosts(host, server_scope="--sockets=all", client_scope="--sockets=all"):
     return Ends(Role(host, "server", options=[server_scope, "--address", TWO_HOSTS["address"]]),
                 Role(host, "client", options=[client_scope, "--address", TWO_HOSTS["source"]]))
+
+
+def start_nginx(host, role, port):
+    temporary = "".join(f"{kind}_temp_path .;" for kind in ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"])
+    (host.folder / "nginx.conf").write_text(f"""
+        daemon off; worker_processes 2; pid nginx.pid; error_log stderr notice;
+        events {{}}
+        http {{
+          access_log off; sendfile on; tcp_nopush on; {temporary}
+          server {{ listen {LOOPBACK}:{port}; root .; }}
+        }}""")
+    nginx = role.serve(port, "/usr/sbin/nginx", "-p", host.folder, "-c", "nginx.conf", "-e", "stderr")
+    nginx.wait_for_output(r"(?s)(start worker process \d+.*){2}")
+    return nginx

@@ -9,19 +9,7 @@ from pathlib import Path
 import pytest
 
 from harness import read_or_empty, wait_until
-from switched import LOOPBACK, TWO_HOSTS, Ends, Role, on_two_hosts, random_file
-
-MEBIBYTE = 1 << 20
-
-
-@pytest.fixture(params=["both", "server", "client"])
-def ends(host, request):
-    return Ends(*(Role(host, name, request.param in ("both", name)) for name in ("server", "client")))
-
-
-@pytest.fixture
-def port(host):
-    return host.free_port()
+from switched import LOOPBACK, MEBIBYTE, TWO_HOSTS, on_two_hosts, random_file, start_nginx
 
 
 def test_redis_with_a_background_save_and_a_replica(host, ends, port):
@@ -51,20 +39,6 @@ def test_redis_with_a_background_save_and_a_replica(host, ends, port):
     assert int(counted) > 0 and int(counted) % 6000 == 0
     wait_until(lambda: ask("replica", "debug", "digest") == ask("primary", "debug", "digest"), lambda: "the replica")
     assert "Connection with master lost" not in replica.output
-
-
-def start_nginx(host, role, port):
-    temporary = "".join(f"{kind}_temp_path .;" for kind in ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"])
-    (host.folder / "nginx.conf").write_text(f"""
-        daemon off; worker_processes 2; pid nginx.pid; error_log stderr notice;
-        events {{}}
-        http {{
-          access_log off; sendfile on; tcp_nopush on; {temporary}
-          server {{ listen {LOOPBACK}:{port}; root .; }}
-        }}""")
-    nginx = role.serve(port, "/usr/sbin/nginx", "-p", host.folder, "-c", "nginx.conf", "-e", "stderr")
-    nginx.wait_for_output(r"(?s)(start worker process \d+.*){2}")
-    return nginx
 
 
 def test_nginx_and_curl_with_a_reload_under_load(host, ends, port):
