@@ -11,26 +11,14 @@
 #include <cstdlib>
 #include <new>
 
+#include "base/descriptor_keeper.hpp"
+
 namespace verbena {
 namespace {
 
 std::string_view setting(const char* variable) {
   const char* value = secure_getenv(variable);
   return value != nullptr ? value : "";
-}
-
-void write_without_sigpipe(long descriptor, std::string_view text) {
-  sigset_t broken_pipe, before, pending;
-  sigemptyset(&broken_pipe);
-  sigaddset(&broken_pipe, SIGPIPE);
-  pthread_sigmask(SIG_BLOCK, &broken_pipe, &before);
-  sigpending(&pending);
-  const bool raised = syscall(SYS_write, descriptor, text.data(), text.size()) < 0 && errno == EPIPE;
-  if (raised && sigismember(&pending, SIGPIPE) == 0) {
-    const timespec at_once{};
-    syscall(SYS_rt_sigtimedwait, &broken_pipe, nullptr, &at_once, _NSIG / 8);
-  }
-  pthread_sigmask(SIG_SETMASK, &before, nullptr);
 }
 
 std::string as_text(const Report& report, const std::string& prefix) {
@@ -82,18 +70,38 @@ bool write_to_log(const Report& report) {
   static std::atomic_flag has_complained;
   const Error why = Error::from_errno("open");
   if (!has_complained.test_and_set()) {
-    write_without_sigpipe(STDERR_FILENO,
-                          as_text({Topic::failure, Error{0, "VERBENA_LOG, {}, is not used", log}, why}, "verbena"));
+    write_without_signal(STDERR_FILENO,
+                         as_text({Topic::failure, Error{0, "VERBENA_LOG, {}, is not used", log}, why}, "verbena"));
   }
   return false;
 }
 
 }  // namespace
 
+int write_without_signal(long descriptor, std::string_view text) {
+  sigset_t signals, before, pending;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGPIPE);
+  sigaddset(&signals, SIGXFSZ);
+  pthread_sigmask(SIG_BLOCK, &signals, &before);
+  sigpending(&pending);
+  const int error = syscall(SYS_write, descriptor, text.data(), text.size()) < 0 ? errno : 0;
+  const int raised = error == EPIPE ? SIGPIPE : SIGXFSZ;
+  if ((error == EPIPE || error == EFBIG) && sigismember(&pending, raised) == 0) {
+    sigemptyset(&signals);
+    sigaddset(&signals, raised);
+    const timespec at_once{};
+    syscall(SYS_rt_sigtimedwait, &signals, nullptr, &at_once, _NSIG / 8);
+  }
+  pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  return error;
+}
+
 bool append_to_file(const char* path, std::string_view text) {
+  const Opening opening;
   const long file = syscall(SYS_openat, AT_FDCWD, path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC | O_NONBLOCK, 0666);
   if (file < 0) return false;
-  write_without_sigpipe(file, text);
+  write_without_signal(file, text);
   syscall(SYS_close, file);
   return true;
 }
@@ -102,7 +110,7 @@ void write_report(const Report& report) noexcept {
   try {
     if (write_to_log(report) || report.topic == Topic::probe) return;
     if (setting("VERBENA_QUIET") == "1" && report.topic != Topic::finding) return;
-    write_without_sigpipe(STDERR_FILENO, as_text(report, "verbena"));
+    write_without_signal(STDERR_FILENO, as_text(report, "verbena"));
   } catch (const std::bad_alloc&) {
     // The caller still gets its errno or status.
   }

@@ -31,7 +31,7 @@ std::vector<Entry> read_entries(const os::Fd& file, std::uint64_t offset, std::u
 
 // From the file, since dladdr knows only exported names, and a program exports none.
 std::string function_at(const char* path, std::uintptr_t offset) {
-  const os::Fd file{open(path, O_RDONLY | O_CLOEXEC)};
+  const os::Fd file = os::Fd::open(path, O_RDONLY);
   const auto header = read_entries<ElfW(Ehdr)>(file, 0, sizeof(ElfW(Ehdr)));
   if (header.empty()) return {};
   const auto sections = read_entries<ElfW(Shdr)>(file, header[0].e_shoff, header[0].e_shnum * sizeof(ElfW(Shdr)));

@@ -5,6 +5,8 @@
 #include <cstdlib>
 #include <filesystem>
 
+#include "os/proc_file.hpp"
+
 namespace verbena::cli {
 namespace {
 
@@ -102,6 +104,8 @@ Result<Variables> loader_variables(Parts parts) {
   if (parts.sockets) {
     VERBENA_TRY(check_present(folder, kSocketsLibrary));
     preload(variables, folder / kSocketsLibrary);
+    // The switch stays off in a program that starts with more, since one of them may forbid its calls.
+    variables["VERBENA_SOCKETS_FILTERS"] = std::to_string(os::seccomp_filter_count());
   }
   // AddressSanitizer refuses to start behind a preloaded library, though this one replaces nothing that it needs.
   put_first(variables, "ASAN_OPTIONS", "verify_asan_link_order=0");

@@ -3,7 +3,6 @@
 #include <memory>
 
 #include "cm/per_process.hpp"
-#include "os/thread.hpp"
 
 namespace verbena::cm {
 
@@ -17,7 +16,7 @@ Result<CallbackThread*> CallbackThread::get() {
 
 Status CallbackThread::start() {
   const auto body = [](void* self) { static_cast<CallbackThread*>(self)->run(); };
-  VERBENA_TRY_LET(thread, os::start_thread("verbena-cm", os::ThreadRuns::callbacks, body, this));
+  VERBENA_TRY_LET(thread, os::Thread::start("verbena-cm", os::ThreadRuns::callbacks, body, this));
   thread_ = thread;
   return {};
 }
@@ -28,7 +27,7 @@ void CallbackThread::post(std::function<void()> work) {
   posted_.notify_one();
 }
 
-bool CallbackThread::is_current() const { return pthread_equal(thread_, pthread_self()) != 0; }
+bool CallbackThread::is_current() const { return thread_.is_current(); }
 
 void CallbackThread::run() {
   for (;;) {

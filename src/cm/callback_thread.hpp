@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "base/result.hpp"
+#include "os/thread.hpp"
 
 namespace verbena::cm {
 
@@ -23,7 +24,7 @@ class CallbackThread {
   Status start();
   [[noreturn]] void run();
 
-  pthread_t thread_{};
+  os::Thread thread_;
   std::mutex mutex_;
   std::condition_variable posted_;
   std::deque<std::function<void()>> queue_;

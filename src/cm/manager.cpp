@@ -54,6 +54,10 @@ Result<Manager*> Manager::of(ibv_context* context) {
 Manager::Manager(fabric::ManagementPort& port, const Adapter& adapter)
     : port_(port), machine_(adapter, {port.process().slot(), os::random_bits()}) {}
 
+void Manager::forget() {
+  PerProcess<Manager>::forget_if([](Manager&) { return true; });
+}
+
 bool Manager::is_inherited() const { return PerProcess<Manager>::is_inherited(this); }
 
 Result<Access> Manager::access() {

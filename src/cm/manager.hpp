@@ -30,6 +30,8 @@ class VERBENA_CM_PRIVATE Manager final : fabric::ManagementPort::Client {
  public:
   static Result<Manager*> of(ibv_context* context);
 
+  static void forget();  // Its port has been destroyed.
+
   bool is_inherited() const;
   Result<Access> access();  // EBADF if this manager is the parent's.
 

@@ -19,7 +19,6 @@ class PerProcess {
   // `make` returns a Result<std::unique_ptr<T>>.
   template <class Make>
   static Result<T*> get(Make&& make) {
-    if (T* existing = current_.load(std::memory_order_acquire)) return existing;
     pthread_once(&registered_, [] { pthread_atfork(nullptr, nullptr, &start_afresh); });
     const std::scoped_lock lock{making_};
     if (T* existing = current_.load(std::memory_order_acquire)) return existing;
@@ -27,6 +26,13 @@ class PerProcess {
     kept_ = new Kept{std::move(made), kept_};
     current_.store(kept_->object.get(), std::memory_order_release);
     return kept_->object.get();
+  }
+
+  // The next get() makes another, unless `may_forget`, which is given this one, says false.
+  template <class Test>
+  static void forget_if(Test may_forget) {
+    const std::scoped_lock lock{making_};
+    if (T* existing = current_.load(); existing != nullptr && may_forget(*existing)) current_.store(nullptr);
   }
 
   static bool is_inherited(const T* object) { return current_.load(std::memory_order_acquire) != object; }

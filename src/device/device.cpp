@@ -63,7 +63,7 @@ Device::Device(std::unique_ptr<fabric::Session> session, os::Ringer ringer, os::
       multicast_groups_(*this) {}
 
 Status Device::set_up(const TransportMaker& make_transport) {
-  VERBENA_TRY_LET(file, os::Fd::adopt(fcntl(session_->process_file(), F_DUPFD_CLOEXEC, 0), "fcntl"));
+  VERBENA_TRY_LET(file, os::Fd::make("fcntl", fcntl, session_->process_file(), F_DUPFD_CLOEXEC, 0));
   VERBENA_TRY_LET(view, ProcessView::open(std::move(file), ringer_));
   view_ = std::move(view);
   tables_ = &view_->tables();
@@ -314,6 +314,25 @@ void Device::before_exit() {
 Status Device::check_usable() const {
   if (!is_inherited_) return {};
   return Error{EIO, "the object was made before fork and belongs to the parent; open the device again in the child"};
+}
+
+// This object itself stays, since another thread may be just telling the page watch of a call.
+void Device::leave_fabric() {
+  PageWatch::stop();
+  backlog_.abandon();
+  departures_.abandon();
+  oversight_timer_.reset();
+  transport_.reset();
+  qps_.reset();
+  srqs_.reset();
+  cqs_.reset();
+  keys_.reset();
+  heap_.reset();
+  view_.reset();
+  memory_map_.close();
+  ringer_.close();
+  doorbell_.close();
+  session_.reset();
 }
 
 void Device::before_fork() {

@@ -131,6 +131,9 @@ class Device final : fabric::Session::Observer {
   bool is_inherited() const { return is_inherited_; }
   Status check_usable() const;
   void before_exit();
+  // Frees what the device holds, and to peers the process is then dead. It needs the service thread to have been
+  // stopped, and every context closed.
+  void leave_fabric();
   void before_fork();
   void after_fork_in_parent();
   void after_fork_in_child();

@@ -79,6 +79,7 @@ Status spawn(const std::vector<std::string>& command, const os::Fd& status_pipe)
   std::ranges::transform(command, arguments.begin(), [](const std::string& word) { return word.c_str(); });
   Launch launch{arguments.data(), status_pipe.get(), stacks.data() + kStackSize, is_under_valgrind()};
   const os::SignalsBlocked blocked{os::SignalsBlocked::Kind::all};
+  const HiddenFromSwitch hidden;
   const pid_t child = __clone(start_orphan, stacks.data() + stacks.size(), CLONE_VM | CLONE_VFORK, &launch);
   if (child < 0) return Error::from_errno("clone, to start the agent,");
   waitpid(child, nullptr, __WALL);
@@ -128,10 +129,15 @@ std::string starter_key(std::string_view mark, const std::vector<std::string>& c
 
 Status spawn_agent(const std::vector<std::string>& command) {
   const NoCancellation no_cancellation;
-  std::array<int, 2> ends{};
-  if (pipe2(ends.data(), O_CLOEXEC) != 0) return Error::from_errno("pipe2");
-  const os::Fd reading{ends[0]};
-  os::Fd writing{ends[1]};
+  os::Fd reading, writing;
+  {
+    const Opening opening;
+    std::array<int, 2> ends{-1, -1};
+    if (pipe2(ends.data(), O_CLOEXEC) != 0) return Error::from_errno("pipe2");
+    reading.reset(opening.keep(ends[0]));
+    writing.reset(opening.keep(ends[1]));
+  }
+  if (!reading || !writing) return Error{EMFILE, "the process has no descriptors to spare for starting the agent"};
   VERBENA_TRY(spawn(command, writing));
   writing.reset();
   return await_status(command[0], reading);

@@ -1,6 +1,9 @@
 #include "fabric/channel.hpp"
 
+#include <poll.h>
 #include <sys/socket.h>
+
+#include <unistd.h>
 
 #include <cstring>
 
@@ -37,12 +40,12 @@ Status decode(Kind kind, std::span<const std::byte> bytes, Parcel& parcel) {
   }
 }
 
-os::Fd file_of(msghdr& header) {
+int file_of(msghdr& header) {
   const cmsghdr* control = CMSG_FIRSTHDR(&header);
-  if (control == nullptr || control->cmsg_type != SCM_RIGHTS || control->cmsg_len < CMSG_LEN(sizeof(int))) return {};
+  if (control == nullptr || control->cmsg_type != SCM_RIGHTS || control->cmsg_len < CMSG_LEN(sizeof(int))) return -1;
   int file = -1;
   std::memcpy(&file, CMSG_DATA(control), sizeof file);
-  return os::Fd{file};
+  return file;
 }
 
 int flags_for(Channel::Wait wait) { return wait == Channel::Wait::yes ? 0 : MSG_DONTWAIT; }
@@ -101,6 +104,10 @@ Result<Parcel> Channel::receive(Wait wait) const {
                 .msg_iovlen = parts.size(),
                 .msg_control = &buffer,
                 .msg_controllen = CMSG_LEN(sizeof(int))};
+  pollfd readable{.fd = fd(), .events = POLLIN};
+  // The program's close() waits for an opening, which therefore must not wait for the agent.
+  if (wait == Wait::yes && works_for_switch()) TEMP_FAILURE_RETRY(poll(&readable, 1, -1));
+  const Opening opening;
   ssize_t size = 0;
   for (bool was_reset = false; (size = recvmsg(fd(), &header, MSG_CMSG_CLOEXEC | flags_for(wait))) < 0;) {
     if (errno != EINTR && errno != ECONNRESET) return Error::from_errno("recvmsg");
@@ -108,7 +115,8 @@ Result<Parcel> Channel::receive(Wait wait) const {
     // end.
     if (errno == ECONNRESET && std::exchange(was_reset, true)) return closed();
   }
-  Parcel parcel{.file = file_of(header), .file_was_lost = (header.msg_flags & MSG_CTRUNC) != 0};
+  Parcel parcel{.file = os::Fd{opening.keep(file_of(header))}};
+  parcel.file_was_lost = (header.msg_flags & MSG_CTRUNC) != 0 || (file_of(header) >= 0 && !parcel.file);
   if (static_cast<std::size_t>(size) < sizeof kind) return closed();
   VERBENA_TRY(decode(kind, std::span{bytes}.first(size - sizeof kind), parcel));
   return parcel;

@@ -16,7 +16,7 @@ namespace {
 std::string host_identity() {
   const NoCancellation no_cancellation;
   std::array<char, 256> text{};
-  const os::Fd file{open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC)};
+  const os::Fd file = os::Fd::open("/proc/sys/kernel/random/boot_id", O_RDONLY);
   if (!file || read(file.get(), text.data(), text.size() - 1) <= 0) gethostname(text.data(), text.size() - 1);
   return text.data();
 }

@@ -37,6 +37,7 @@ std::optional<IpAddress> address_of(const sockaddr* address) {
 
 // IPv4 before IPv6. Empty if they cannot be listed.
 std::optional<Entries> assigned_addresses() {
+  const Opening opening;
   ifaddrs* first = nullptr;
   if (getifaddrs(&first) != 0) return std::nullopt;
   const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner{first, freeifaddrs};
@@ -67,6 +68,7 @@ bool is_link_local(const GidEntry& entry) {
 }
 
 Result<Entries> addresses_of_interface(const std::string& name, Entries assigned) {
+  const Opening opening;
   const std::uint32_t index = if_nametoindex(name.c_str());
   if (index == 0) {
     return Error{ENODEV, "--address is '{}', but must be an IP address or interface of this host: see `ip address`",
@@ -91,6 +93,7 @@ Result<Entries> addresses_named(const std::string& name, const Entries& assigned
 
 // An interface that has gone sets no limit.
 std::uint32_t port_mtu_for(const Entries& entries) {
+  const Opening opening;
   const os::Fd any_socket{socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0)};
   std::uint32_t mtu = kMaxPortMtu;
   for (const GidEntry& entry : entries) {

@@ -92,6 +92,9 @@ class ManagementPort {
 
 }  // namespace verbena::fabric
 
-// Exported by libibverbs.so.1 under the version VERBENA_PRIVATE. One port serves all contexts of a process and is
-// never destroyed; a forked child gets a new one. Null, with errno set, for a context inherited through fork.
+// Exported by libibverbs.so.1 under the version VERBENA_PRIVATE. One port serves all contexts of a process; a
+// forked child gets a new one. Null, with errno set, for a context inherited through fork.
 extern "C" verbena::fabric::ManagementPort* verbena_management_port(ibv_context* context);
+// Likewise. Closes the process's last context, destroys the port, and ends the device's thread and descriptors. False,
+// with nothing done, unless the socket switch alone has opened the device.
+extern "C" bool verbena_leave_fabric(ibv_context* last);

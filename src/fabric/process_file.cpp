@@ -13,7 +13,7 @@ Result<os::Fd> create_sparse_file(const char* name, std::uint64_t size) {
     return Error{EFBIG, "the limit on file size is {} bytes, but shared memory is one sparse file of {}: see ulimit -f",
                  limit.rlim_cur, size};
   }
-  VERBENA_TRY_LET(file, os::Fd::adopt(memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING), "memfd_create"));
+  VERBENA_TRY_LET(file, os::Fd::make("memfd_create", memfd_create, name, MFD_CLOEXEC | MFD_ALLOW_SEALING));
   if (ftruncate(file.get(), static_cast<off_t>(size)) != 0) return Error::from_errno("ftruncate");
   // A file that shrank would raise SIGBUS in all who map it.
   if (fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_SEAL) != 0) return Error::from_errno("fcntl");

@@ -43,7 +43,7 @@ Name slot_name(std::uint32_t slot, const std::string& fabric) { return {"slot", 
 
 // Non-blocking, so that a stranger who never accepts cannot hold up a connect.
 Result<os::Fd> open_socket(int type) {
-  return os::Fd::adopt(socket(AF_UNIX, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "socket");
+  return os::Fd::make("socket", socket, AF_UNIX, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
 }
 
 Result<os::Fd> find_agent(const std::string& fabric, std::optional<std::uint32_t> except = std::nullopt) {

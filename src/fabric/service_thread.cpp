@@ -1,61 +1,57 @@
 #include "fabric/service_thread.hpp"
 
-#include <semaphore.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/c_boundary.hpp"
 #include "base/report.hpp"
-#include "os/thread.hpp"
 
 namespace verbena::fabric {
-namespace {
 
-struct Start {
-  os::EventLoop& loop;
-  Presence& presence;
-  sem_t holds_life;
-};
-
-// A robust list of one futex. It takes the place of libc's list for this thread, which locks no robust mutex.
-struct RobustList {
-  robust_list_head head;
-  robust_list entry;
-};
-
-// Where the call is refused the word stays zero, and the agent alone marks it.
-void hold(std::atomic<std::uint32_t>& life, RobustList& list) {
-  list.entry.next = &list.head.list;
-  list.head = {.list = {&list.entry},
-               .futex_offset = reinterpret_cast<long>(&life) - reinterpret_cast<long>(&list.entry)};
-  if (syscall(SYS_set_robust_list, &list.head, sizeof list.head) != 0) return;
-  life.store(static_cast<std::uint32_t>(gettid()), std::memory_order_release);
+Status ServiceThread::start(os::EventLoop& loop, Presence& presence) {
+  const NoCancellation no_cancellation;
+  loop_ = &loop;
+  presence_ = &presence;
+  if (works_for_switch()) {
+    VERBENA_TRY_LET(timer, os::Timer::create(loop, [this] { is_stopped_ = true; }));
+    stop_timer_ = std::move(timer);
+  }
+  sem_init(&holds_life_, 0, 0);
+  const auto body = [](void* self) { static_cast<ServiceThread*>(self)->run(); };
+  VERBENA_TRY_LET(thread, os::Thread::start("verbena", os::ThreadRuns::own_code, body, this));
+  thread_ = thread;
+  TEMP_FAILURE_RETRY(sem_wait(&holds_life_));
+  return {};
 }
 
-void serve(void* argument) {
-  auto* start = static_cast<Start*>(argument);
-  os::EventLoop& loop = start->loop;
-  RobustList list{};
-  hold(start->presence.life, list);
-  sem_post(&start->holds_life);
-  for (;;) {
+void ServiceThread::stop() {
+  stop_timer_->set(os::Instant{});
+  thread_.join();
+}
+
+void ServiceThread::abandon() {
+  if (stop_timer_) stop_timer_->abandon();
+}
+
+// Where the call is refused the word stays zero, and the agent alone marks it.
+void ServiceThread::hold_life() {
+  entry_.next = &head_.list;
+  head_ = {.list = {&entry_},
+           .futex_offset = reinterpret_cast<long>(&presence_->life) - reinterpret_cast<long>(&entry_)};
+  if (syscall(SYS_set_robust_list, &head_, sizeof head_) != 0) return;
+  presence_->life.store(static_cast<std::uint32_t>(gettid()), std::memory_order_release);
+}
+
+void ServiceThread::run() {
+  hold_life();
+  sem_post(&holds_life_);
+  while (!is_stopped_) {
     const Status status = without_exceptions([&] {
-      loop.run_once();
+      loop_->run_once();
       return Status{};
     });
     if (!status) report(Error{0, "the service thread dropped an event"}, status.error());
   }
-}
-
-}  // namespace
-
-Status start_service_thread(os::EventLoop& loop, Presence& presence) {
-  const NoCancellation no_cancellation;
-  Start start{loop, presence};
-  sem_init(&start.holds_life, 0, 0);
-  VERBENA_TRY(os::start_thread("verbena", os::ThreadRuns::own_code, serve, &start));
-  TEMP_FAILURE_RETRY(sem_wait(&start.holds_life));
-  return {};
 }
 
 }  // namespace verbena::fabric

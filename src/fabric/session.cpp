@@ -40,13 +40,15 @@ class AgentSession final : public Session, private AgentLink::Listener {
 
   Status start(Session::Observer& observer) override {
     observer_ = &observer;
-    return start_service_thread(*loop_, presence());
+    return service_thread_.start(*loop_, presence());
   }
+  void stop() override { service_thread_.stop(); }
 
   void abandon() override {
     if (udp_port_) udp_port_->abandon();
     port_->abandon();
     link_->abandon();
+    service_thread_.abandon();
     loop_->abandon();
     file_.reset();
     slot_.reset();
@@ -163,6 +165,7 @@ class AgentSession final : public Session, private AgentLink::Listener {
   std::unique_ptr<AgentLink> link_;
   std::unique_ptr<AgentPort> port_;
   std::unique_ptr<PortShare> udp_port_;
+  ServiceThread service_thread_;
   Session::Observer* observer_ = nullptr;
 };
 

@@ -49,6 +49,7 @@ class Session {
 
   // Starts the service thread, which blocks all signals and runs loop(). Returns once it holds Presence::life.
   virtual Status start(Observer& observer) = 0;
+  virtual void stop() = 0;  // Returns once that thread has ended.
   // In a forked child: closes the parent's descriptors without taking a lock. The session is of no further use.
   virtual void abandon() = 0;
 

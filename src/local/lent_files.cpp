@@ -1,11 +1,10 @@
 #include "local/lent_files.hpp"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <linux/magic.h>
 #include <sys/vfs.h>
 
-#include <cstdlib>
+#include "os/proc_file.hpp"
 
 namespace verbena::local {
 namespace {
@@ -15,15 +14,15 @@ constexpr std::size_t kMostFiles = 128;
 
 os::Fd find_file(const os::MappedArea& area) {
   if (area.name.starts_with("/dev/zero") || area.name.starts_with("/SYSV")) return {};  // These have neither.
-  if (os::Fd file{open(area.name.c_str(), O_PATH | O_CLOEXEC)}; os::FileId::of(file.get()) == area.file) return file;
-  const std::unique_ptr<DIR, int (*)(DIR*)> descriptors{opendir("/proc/thread-self/fd"), closedir};
-  while (const dirent* entry = descriptors ? readdir(descriptors.get()) : nullptr) {
-    const int fd = std::atoi(entry->d_name);
-    if (os::FileId::of(fd) != area.file) continue;
-    // Checked again, since another thread may have reused the number.
-    if (os::Fd file = os::reopen(fd, O_PATH); os::FileId::of(file.get()) == area.file) return file;
-  }
-  return {};
+  os::Fd file = os::Fd::open(area.name.c_str(), O_PATH);
+  const auto is_found = [&] { return os::FileId::of(file.get()) == area.file; };
+  if (is_found()) return file;
+  os::scan_descriptors([&](int fd) {
+    if (os::FileId::of(fd) != area.file) return false;
+    file = os::reopen(fd, O_PATH);
+    return is_found();  // Another thread may have reused the number.
+  });
+  return is_found() ? std::move(file) : os::Fd{};
 }
 
 // A file on a disk can fail under a mapping, and the signal would go to the peer.

@@ -8,15 +8,16 @@ namespace verbena::local {
 namespace {
 
 bool has_positive_number(const char* path, std::string_view label) {
-  return os::find_line(path, [label](std::string_view line) { return os::number_after(label, line).value_or(0) != 0; });
+  return os::number_in_file(path, label).value_or(0) != 0;
 }
 
 bool has_io_uring() {
-  std::error_code error;
-  for (const auto& entry : std::filesystem::directory_iterator{"/proc/thread-self/fd", error}) {
-    if (std::filesystem::read_symlink(entry, error) == "anon_inode:[io_uring]") return true;
-  }
-  return false;
+  const auto is_ring = [](int fd) {
+    std::error_code error;
+    return std::filesystem::read_symlink("/proc/thread-self/fd/" + std::to_string(fd), error) ==
+           "anon_inode:[io_uring]";
+  };
+  return os::scan_descriptors(is_ring).value_or(false);
 }
 
 // Most hosts have no such context at all, which spares the search through every mapping.

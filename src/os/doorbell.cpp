@@ -31,7 +31,7 @@ struct SocketName {
   socklen_t length;
 };
 
-Result<Fd> open_socket() { return Fd::adopt(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0), "socket"); }
+Result<Fd> open_socket() { return Fd::make("socket", socket, AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0); }
 
 // Keeps a stranger's datagram from making the descriptor readable. Best effort: wait() checks the secret too.
 void admit_only(int fd, std::uint32_t secret) {

@@ -12,7 +12,7 @@
 namespace verbena::os {
 
 Result<std::unique_ptr<EventLoop>> EventLoop::create() {
-  VERBENA_TRY_LET(epoll, Fd::adopt(epoll_create1(EPOLL_CLOEXEC), "epoll_create1"));
+  VERBENA_TRY_LET(epoll, Fd::make("epoll_create1", epoll_create1, EPOLL_CLOEXEC));
   return std::unique_ptr<EventLoop>{new EventLoop{std::move(epoll)}};
 }
 
@@ -61,7 +61,7 @@ void EventLoop::run_once() {
 }
 
 Result<std::unique_ptr<Timer>> Timer::create(EventLoop& loop, EventLoop::Handler on_expiry) {
-  VERBENA_TRY_LET(fd, Fd::adopt(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK), "timerfd_create"));
+  VERBENA_TRY_LET(fd, Fd::make("timerfd_create", timerfd_create, CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK));
   VERBENA_TRY(loop.watch(fd.get(), [raw = fd.get(), handler = std::move(on_expiry)] {
     std::uint64_t expiries = 0;
     if (read(raw, &expiries, sizeof expiries) > 0) handler();

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "base/descriptor_keeper.hpp"
 #include "base/result.hpp"
 
 namespace verbena::os {
@@ -20,6 +21,18 @@ class Fd {
 
   // Takes what the system call `call` has just returned.
   static Result<Fd> adopt(int fd, const char* call);
+  // For code that may run for the socket switch: makes the call, and puts its descriptor out of the program's way.
+  template <class Function, class... Arguments>
+  static Fd from(Function function, Arguments... arguments) {
+    const Opening opening;
+    return Fd{opening.keep(static_cast<int>(function(arguments...)))};
+  }
+  template <class Function, class... Arguments>
+  static Result<Fd> make(const char* call, Function function, Arguments... arguments) {
+    return adopt(from(function, arguments...).release(), call);
+  }
+  // Likewise, and adds O_CLOEXEC. It is no cancellation point.
+  static Fd open(const char* path, int flags, int mode = 0);
 
   int get() const { return fd_; }
   explicit operator bool() const { return fd_ >= 0; }

@@ -76,7 +76,7 @@ std::optional<FileId> FileId::of(int fd) {
   return FileId{status.st_dev, status.st_ino};
 }
 
-MemoryMap::MemoryMap() : maps_(open(kMapsPath, O_RDONLY | O_CLOEXEC)) {}
+MemoryMap::MemoryMap() : maps_(Fd::open(kMapsPath, O_RDONLY)) {}
 
 std::optional<std::vector<MappedArea>> MemoryMap::areas(AddressRange range) const {
   auto found = areas_from_queries(range);

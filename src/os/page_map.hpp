@@ -37,7 +37,7 @@ class PageMap {
   }
 
  private:
-  Fd file_{open("/proc/thread-self/pagemap", O_RDONLY | O_CLOEXEC)};
+  Fd file_ = Fd::open("/proc/thread-self/pagemap", O_RDONLY);
 };
 
 }  // namespace verbena::os

@@ -1,32 +1,29 @@
 #pragma once
 
-#include <array>
-#include <climits>
-#include <cstdio>
+#include <cstdint>
 #include <cstdlib>
-#include <memory>
 #include <optional>
 #include <string_view>
 
-// Reading the text files of /proc.
+#include "base/function_ref.hpp"
+
+// Reading /proc. Nothing here allocates or is a cancellation point.
 namespace verbena::os {
 
+using LineTest = FunctionRef<bool(std::string_view)>;
+
 // Calls `test` with each line, which ends in a null character, until it says true. Empty if the file cannot be opened.
-std::optional<bool> scan_lines(const char* path, auto test) {
-  const std::unique_ptr<FILE, int (*)(FILE*)> file{std::fopen(path, "re"), std::fclose};
-  if (!file) return std::nullopt;
-  for (std::array<char, PATH_MAX + 128> line; std::fgets(line.data(), line.size(), file.get()) != nullptr;) {
-    if (test(std::string_view{line.data()})) return true;
-  }
-  return false;
-}
+std::optional<bool> scan_lines(const char* path, LineTest test);
+inline bool find_line(const char* path, LineTest test) { return scan_lines(path, test).value_or(false); }
 
-bool find_line(const char* path, auto test) { return scan_lines(path, test).value_or(false); }
+// The number in such a line as "VmPin: 12 kB". Empty also if there is a word in its place.
+std::optional<std::uint64_t> number_after(std::string_view label, std::string_view line);
+std::optional<std::uint64_t> number_in_file(const char* path, std::string_view label = "");
 
-// The number in such a line as "VmPin: 12 kB".
-inline std::optional<std::uint64_t> number_after(std::string_view label, std::string_view line) {
-  if (!line.starts_with(label)) return std::nullopt;
-  return std::strtoull(line.data() + label.size(), nullptr, 10);
-}
+// Calls `test` with each open descriptor, from the lowest, until it says true. Empty if they cannot be listed.
+std::optional<bool> scan_descriptors(FunctionRef<bool(int)> test);
+
+// 0 if the kernel does not say.
+std::uint64_t seccomp_filter_count();
 
 }  // namespace verbena::os

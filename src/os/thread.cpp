@@ -10,6 +10,9 @@
 #include <memory>
 #include <span>
 
+#include "base/c_boundary.hpp"
+#include "base/descriptor_keeper.hpp"
+#include "os/backoff.hpp"
 #include "os/mapping.hpp"
 #include "os/signals.hpp"
 #include "os/thread_in_sight.hpp"
@@ -59,16 +62,18 @@ struct ThreadStart {
   const char* name;
   void (*body)(void*);
   void* argument;
+  bool works_for_switch;
 };
 
 void* run_thread(void* argument) {
-  // A callback may end the thread, and glibc then takes it off the count.
+  // When the thread ends, glibc takes it off the count.
   struct CountedAgain {
     ~CountedAgain() { ++thread_count(); }
   } const at_end;
   const ThreadStart start = *std::unique_ptr<ThreadStart>{static_cast<ThreadStart*>(argument)};
   prctl(PR_SET_NAME, start.name);
   keep_thread_in_sight();
+  if (start.works_for_switch) descriptor_keeper()->count_work_for_switch(1);
   start.body(start.argument);
   return nullptr;
 }
@@ -89,8 +94,8 @@ std::size_t thread_local_size() {
 
 }  // namespace
 
-Result<pthread_t> start_thread(const char* name, ThreadRuns runs, void (*body)(void*), void* argument) {
-  auto start = std::make_unique<ThreadStart>(ThreadStart{name, body, argument});
+Result<Thread> Thread::start(const char* name, ThreadRuns runs, void (*body)(void*), void* argument) {
+  auto start = std::make_unique<ThreadStart>(ThreadStart{name, body, argument, works_for_switch()});
   pthread_attr_t attributes;
   pthread_attr_init(&attributes);
   const std::unique_ptr<pthread_attr_t, int (*)(pthread_attr_t*)> destroyed{&attributes, pthread_attr_destroy};
@@ -100,12 +105,13 @@ Result<pthread_t> start_thread(const char* name, ThreadRuns runs, void (*body)(v
   VERBENA_TRY_LET(stack, Mapping::anonymous(kGuardSize + size));
   if (mprotect(stack.data(), kGuardSize, PROT_NONE) != 0) return Error::from_errno("mprotect");
   pthread_attr_setstack(&attributes, stack.data() + kGuardSize, size);
-  pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
+  if (runs == ThreadRuns::callbacks) pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
 
   const SignalsBlocked blocked{SignalsBlocked::Kind::all};
   const ExitDeferred deferred;
-  pthread_t thread{};
-  errno = pthread_create(&thread, &attributes, run_thread, start.get());
+  Thread thread;
+  thread.stack_ = {stack.data(), stack.size()};
+  errno = pthread_create(&thread.handle_, &attributes, run_thread, start.get());
   // A verb's EAGAIN would promise that trying again helps.
   if (errno == EAGAIN) return Error{ENOMEM, "the process has no memory for another thread, or is at its limit of them"};
   if (errno != 0) return Error::from_errno("pthread_create");
@@ -113,6 +119,18 @@ Result<pthread_t> start_thread(const char* name, ThreadRuns runs, void (*body)(v
   std::ignore = start.release();
   stack.release();
   return thread;
+}
+
+// pthread_join returns a moment before the kernel is done with a thread, whose clock lasts until then.
+void Thread::join() const {
+  const NoCancellation no_cancellation;
+  clockid_t clock{};
+  const bool has_clock = pthread_getcpuclockid(handle_, &clock) == 0;
+  pthread_join(handle_, nullptr);
+  munmap(stack_.data(), stack_.size());
+  const Instant deadline = Clock::now() + std::chrono::seconds{1};  // A debugger may hold on to it.
+  timespec time{};
+  for (Backoff backoff; has_clock && clock_gettime(clock, &time) == 0 && Clock::now() < deadline;) backoff.pause();
 }
 
 }  // namespace verbena::os

@@ -2,6 +2,8 @@
 
 #include <pthread.h>
 
+#include <span>
+
 #include "base/result.hpp"
 
 namespace verbena::os {
@@ -9,8 +11,19 @@ namespace verbena::os {
 // Whose code a thread runs, which decides the size of its stack.
 enum class ThreadRuns : bool { own_code, callbacks };
 
-// Starts one of Verbena's threads, which runs `body` for the rest of the process's life. It blocks all signals, its
-// stack is not locked under mlockall, and the process ends with its last other thread as if this one did not exist.
-Result<pthread_t> start_thread(const char* name, ThreadRuns runs, void (*body)(void*), void* argument);
+// One of Verbena's threads. It blocks all signals, its stack is not locked under mlockall, and the process ends with
+// its last other thread as if this one did not exist.
+class Thread {
+ public:
+  static Result<Thread> start(const char* name, ThreadRuns runs, void (*body)(void*), void* argument);
+
+  bool is_current() const { return pthread_equal(handle_, pthread_self()) != 0; }
+  // For one that runs own code, and whose body returns. Afterwards the kernel no longer counts it.
+  void join() const;
+
+ private:
+  pthread_t handle_{};
+  std::span<std::byte> stack_;
+};
 
 }  // namespace verbena::os

@@ -10,7 +10,7 @@
 namespace verbena::rdmacm {
 
 Result<std::shared_ptr<Channel>> Channel::create(Runtime& runtime) {
-  VERBENA_TRY_LET(doorbell, os::Fd::adopt(eventfd(0, EFD_CLOEXEC), "eventfd"));
+  VERBENA_TRY_LET(doorbell, os::Fd::make("eventfd", eventfd, 0, EFD_CLOEXEC));
   // A block of its own, so that the program's pointer is to its start and valgrind does not take it for lost.
   return std::shared_ptr<Channel>{std::make_unique<Channel>(runtime, std::move(doorbell))};
 }

@@ -59,6 +59,8 @@ VERBENA_EXPORT ibv_context** rdma_get_devices(int* num_devices) {
   return list;
 }
 
+VERBENA_EXPORT void verbena_close_devices() { Runtime::leave_fabric(); }
+
 VERBENA_EXPORT void rdma_free_devices(ibv_context** list) { delete[] list; }
 
 VERBENA_EXPORT int rdma_create_id(rdma_event_channel* channel, rdma_cm_id** id, void* context, rdma_port_space ps) {

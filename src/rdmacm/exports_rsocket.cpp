@@ -21,6 +21,8 @@ const stream::host::Policy& stream::host::policy() {
 }
 
 bool stream::host::load_verbs() { return true; }
+void stream::host::close_devices() {}
+bool stream::host::is_near_limit(int, std::size_t) { return false; }  // The program has asked for RDMA.
 
 int stream::host::ppoll(pollfd* fds, nfds_t count, const timespec* timeout, const sigset_t* mask) {
   return ::ppoll(fds, count, timeout, mask);
@@ -174,7 +176,7 @@ VERBENA_EXPORT int rpoll(pollfd* fds, nfds_t nfds, int timeout) {
 }
 
 VERBENA_EXPORT int rselect(int nfds, fd_set* readfds, fd_set* writefds, fd_set* exceptfds, timeval* timeout) {
-  return stream::select({nfds, readfds, writefds, exceptfds}, timeout,
+  return stream::select({stream::selectable_count(nfds), readfds, writefds, exceptfds}, timeout,
                         [&] { return select(nfds, readfds, writefds, exceptfds, timeout); });
 }
 
@@ -206,8 +208,9 @@ VERBENA_EXPORT int rgetsockopt(int socket, int level, int optname, void* optval,
     return {};
   };
   return with_rsocket(__func__, socket, [&] {
-    return level == SOL_RDMA ? zero_or_minus_one("rgetsockopt", get_rdma_option)
-                             : getsockopt(socket, level, optname, optval, optlen);
+    if (level == SOL_RDMA) return zero_or_minus_one("rgetsockopt", get_rdma_option);
+    return stream::get_option(socket, level, optname, optval, optlen,
+                              [&] { return getsockopt(socket, level, optname, optval, optlen); });
   });
 }
 

@@ -76,7 +76,7 @@ int fitness(const fabric::GidEntry& source, const HostRoute& route, const IpAddr
 }  // namespace
 
 Result<HostRoute> route_to(const IpAddress& destination) {
-  const os::Fd kernel{socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE)};
+  const os::Fd kernel = os::Fd::from(socket, AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE);
   const RouteRequest request = request_for(destination);
   if (!kernel || send(kernel.get(), &request, request.header.nlmsg_len, 0) <= 0) return HostRoute{};
   // The kernel has answered by the time that send() returns.
@@ -104,7 +104,7 @@ Result<IpAddress> source_on(const HostRoute& route, const IpAddress& destination
 }
 
 bool is_ipv6_only_by_default() {
-  const os::Fd setting{open("/proc/sys/net/ipv6/bindv6only", O_RDONLY | O_CLOEXEC)};
+  const os::Fd setting = os::Fd::open("/proc/sys/net/ipv6/bindv6only", O_RDONLY);
   char value = '0';
   return setting && read(setting.get(), &value, 1) == 1 && value == '1';
 }

@@ -1,14 +1,31 @@
 #include "rdmacm/runtime.hpp"
 
 #include <fcntl.h>
+#include <unistd.h>
 
 #include <memory>
 
+#include "base/descriptor_keeper.hpp"
 #include "cm/per_process.hpp"
 
 namespace verbena::rdmacm {
 
+namespace {
+
+std::atomic<pid_t> used_by_program_in{0};
+
+}  // namespace
+
+void Runtime::leave_fabric() {
+  cm::PerProcess<Runtime>::forget_if([](Runtime& runtime) {
+    if (used_by_program_in == getpid() || !verbena_leave_fabric(runtime.context_)) return false;
+    cm::Manager::forget();
+    return true;
+  });
+}
+
 Result<Runtime*> Runtime::get() {
+  if (descriptor_keeper() != nullptr && !works_for_switch()) used_by_program_in = getpid();
   return cm::PerProcess<Runtime>::get([]() -> Result<std::unique_ptr<Runtime>> {
     std::unique_ptr<Runtime> runtime{new Runtime};
     const Status opened = runtime->open();

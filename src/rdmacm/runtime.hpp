@@ -15,6 +15,8 @@ namespace verbena::rdmacm {
 class Runtime {
  public:
   static Result<Runtime*> get();
+  // For the socket switch, once it has destroyed all that it made: closes the device, unless the program uses it too.
+  static void leave_fabric();
 
   ibv_context* context() const { return context_; }
   ibv_pd* pd() const { return pd_; }

@@ -1,6 +1,7 @@
 verbena_shared_library(verbena-sockets
-  SOURCES descriptor_calls.cpp epoll_set.cpp heirs.cpp interest.cpp process_calls.cpp settings.cpp signal_calls.cpp
-          splicing.cpp transfer_calls.cpp unfollowed_calls.cpp verbs_loader.cpp waiting_calls.cpp
+  SOURCES confining_calls.cpp descriptor_calls.cpp epoll_set.cpp fault_signals.cpp heirs.cpp interest.cpp limits.cpp
+          opening_calls.cpp own_descriptors.cpp process_calls.cpp settings.cpp signal_calls.cpp splicing.cpp
+          system_call.cpp transfer_calls.cpp unfollowed_calls.cpp verbs_loader.cpp waiting_calls.cpp withdrawal.cpp
   EXPORTS exports.map
   USES verbena_stream ${CMAKE_DL_LIBS})
 target_compile_options(verbena-sockets PRIVATE -U_FORTIFY_SOURCE)

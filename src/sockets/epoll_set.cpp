@@ -64,6 +64,7 @@ int EpollSet::control(int set_fd, int operation, int fd, epoll_event* event, str
   Guard guard;
   EpollSet* const set = from(Table::at(set_fd));
   Connection* const connection = Connection::from(Table::at(fd));
+  if (connection != nullptr) begin_to_use(*connection);
   int error = 0;
   if (set != nullptr && connection != nullptr && (event != nullptr || operation == EPOLL_CTL_DEL)) {
     error = set->control(*connection, operation, fd, event);
@@ -136,8 +137,12 @@ bool EpollSet::add_taken() {
 void EpollSet::remove_taken(Interest& interest) {
   queue_.remove(interest);
   if (--taken_ != 0) return;
-  if (std::exchange(is_rung_, false)) bell_.silence();
+  bell_.silence();
   if (is_nested_) Engine::current()->count_unseen_waiter(-1);
+}
+
+void EpollSet::close_bells() {
+  Pool<EpollSet>::get().for_each_open([](EpollSet& set) { set.bell_.close(); });
 }
 
 void EpollSet::forget_bells_in_child() {
@@ -150,7 +155,7 @@ void EpollSet::forget_bells_in_child() {
 void EpollSet::queue(Interest& interest) {
   queue_.push_back(interest);
   Engine::current()->wake(this);
-  if (!is_rung_ && (is_nested_ || kernel_waiters_ > 0)) [[unlikely]]
+  if (!bell_.is_rung() && (is_nested_ || kernel_waiters_ > 0)) [[unlikely]]
     update_bell();
 }
 
@@ -160,7 +165,7 @@ void EpollSet::update_bell() {
     queue_.remove(queue_.front());
   }
   const bool should_ring = kernel_waiters_ > 0 || (is_nested_ && !queue_.empty());
-  if (std::exchange(is_rung_, should_ring) != should_ring) should_ring ? bell_.ring() : bell_.silence();
+  should_ring ? bell_.ring() : bell_.silence();
 }
 
 void EpollSet::note_nested() {
@@ -202,12 +207,12 @@ int EpollSet::collect(int fd, std::span<epoll_event> events) {
     count += without_bell(rest.first(std::max(found, 0L)));
   }
   if (kernel_goes_first_) count += collect_own(events.subspan(count));
-  if (is_rung_) update_bell();
+  if (bell_.is_rung()) update_bell();
   return count;
 }
 
-// A count or a negative errno value; empty if the kernel has everything after all.
-std::optional<int> EpollSet::wait_mixed(int fd, std::span<epoll_event> events, Timeout timeout, const sigset_t* mask) {
+// A count or a negative errno value. Empty, with the time that is left in `timeout`, if the kernel has everything.
+std::optional<int> EpollSet::wait_mixed(int fd, std::span<epoll_event> events, Timeout& timeout, const sigset_t* mask) {
   pthread_testcancel();
   Guard guard;
   if (holds_sets_) refresh_nested();
@@ -215,20 +220,22 @@ std::optional<int> EpollSet::wait_mixed(int fd, std::span<epoll_event> events, T
   stream::Wait wait{guard, timeout, mask};
   const std::uint64_t serial = serial_;
   Engine::current()->poll();
-  for (bool has_gathered = false, kernel_was_quiet = false; serial_ == serial;) {
+  for (bool has_gathered = false, kernel_was_quiet = false; serial_ == serial && taken_ != 0;) {
     // The pause has been watching the kernel, and asking once more would delay each message by a system call.
-    if (std::exchange(kernel_was_quiet, false) && !is_rung_) {
+    if (std::exchange(kernel_was_quiet, false) && !bell_.is_rung()) {
       if (const int count = collect_own(events)) return count;
     }
     if (const int count = collect(fd, events)) return count;
     if (!std::exchange(has_gathered, true) && Engine::current()->gather_if_due(os::Clock::now()) && !queue_.empty())
       continue;
+    if (taken_ == 0) break;
     std::array<pollfd, 1 + stream::Wait::kSpareEntries> kernel{{{.fd = fd, .events = POLLIN}}};
     const stream::Wait::Outcome outcome = wait.pause(this, kernel);
     if (outcome != stream::Wait::Outcome::look_again) return outcome == stream::Wait::Outcome::timed_out ? 0 : -EINTR;
     kernel_was_quiet = kernel[0].revents == 0;
   }
-  return -EBADF;
+  timeout = wait.time_left();
+  return serial_ == serial ? std::nullopt : std::optional{-EBADF};
 }
 
 int EpollSet::wait(int set_fd, std::span<epoll_event> events, Timeout timeout, const sigset_t* mask, stream::Call plain,
@@ -238,8 +245,10 @@ int EpollSet::wait(int set_fd, std::span<epoll_event> events, Timeout timeout, c
   os::Instant began{};
   for (bool is_first = true;; is_first = false) {
     if (set->taken_ != 0 || set->holds_sets_) {
+      const Timeout whole = timeout;
       if (const auto count = set->wait_mixed(set_fd, events, timeout, mask))
         return *count >= 0 ? *count : failure_with(-*count);
+      is_first = is_first && timeout == whole;
     }
     const stream::KernelCall call{set->kernel_waiters_};
     if (set->taken_ != 0) continue;

@@ -13,7 +13,7 @@ namespace verbena::sockets {
 // bell, which rings for threads that wait in the kernel and for whatever polls the instance itself.
 class EpollSet final : public stream::Entry {
  public:
-  using KernelWait = stream::FunctionRef<int(stream::Timeout)>;
+  using KernelWait = FunctionRef<int(stream::Timeout)>;
 
   EpollSet() : Entry(Kind::poll_set) {}
 
@@ -26,6 +26,7 @@ class EpollSet final : public stream::Entry {
   static void forget_bells_in_child();
 
   // The rest needs it.
+  static void close_bells();  // Once no connection has a stream.
   bool is_in_a_call() const { return kernel_waiters_ > 0; }
   void on_close(int fd) override;
   int control_kernel(int operation, int fd, epoll_event* event) const;
@@ -39,7 +40,7 @@ class EpollSet final : public stream::Entry {
   int control(stream::Connection& connection, int operation, int fd, const epoll_event* event);
   void note_nested();
   void update_bell();
-  std::optional<int> wait_mixed(int fd, std::span<epoll_event> events, stream::Timeout timeout, const sigset_t* mask);
+  std::optional<int> wait_mixed(int fd, std::span<epoll_event> events, stream::Timeout& timeout, const sigset_t* mask);
   int collect(int fd, std::span<epoll_event> events);
   int collect_own(std::span<epoll_event> events);
 
@@ -49,7 +50,6 @@ class EpollSet final : public stream::Entry {
   std::atomic<bool> is_nested_{false};
   std::uint64_t serial_ = 0;
   bool has_interests_ = false;
-  bool is_rung_ = false;
   bool kernel_goes_first_ = false;
   stream::Bell bell_;
   InterestQueue queue_;  // Those that may be ready.

@@ -1,11 +1,12 @@
 #include "sockets/heirs.hpp"
 
-#include <dirent.h>
 #include <fcntl.h>
 
 #include <cstring>
 
+#include "os/proc_file.hpp"
 #include "sockets/settings.hpp"
+#include "sockets/withdrawal.hpp"
 #include "stream/hand_over.hpp"
 #include "stream/journal.hpp"
 
@@ -78,7 +79,8 @@ int exec(stream::Call call) {
   return result;
 }
 
-void spawn(stream::FunctionRef<bool()> call) {
+void spawn(FunctionRef<bool()> call) {
+  note_uncounted_holder();
   const bool has_any = may_have_connections();
   if (has_any) {
     const Guard guard;
@@ -92,13 +94,10 @@ void note_named_for_spawn(int fd) {
 }
 
 void inherit_at_load() {
-  const std::unique_ptr<DIR, int (*)(DIR*)> folder{opendir("/proc/thread-self/fd"), closedir};
-  if (!folder) return;
-  std::vector<int> fds;
-  while (const dirent* entry = readdir(folder.get())) {
-    if (entry->d_name[0] != '.') fds.push_back(std::atoi(entry->d_name));
-  }
-  stream::follow_inherited(fds);
+  os::scan_descriptors([](int fd) {
+    stream::follow_inherited(fd, true);
+    return false;
+  });
 }
 
 void let_go_of_all() {
@@ -108,13 +107,21 @@ void let_go_of_all() {
   stream::pin_all(Reason::exit);
 }
 
+void pin_all(Reason why) {
+  if (!is_on() || stream::this_thread().depth != 0) return;
+  const Guard guard;
+  stream::pin_all(why);
+}
+
 bool carries_connection(const msghdr& message) {
   bool has_any = false;
+  if (stream::Table::limit() == 0) return false;
   for_each_right(message, [&](int fd) { has_any = has_any || Connection::find(fd) != nullptr; });
   return has_any;
 }
 
 ssize_t send_with_rights(const msghdr* message, stream::PlainCall plain) {
+  if (message != nullptr && message->msg_controllen != 0) note_uncounted_holder();
   if (message == nullptr || !carries_connection(*message)) return plain();
   for_each_right(*message, [](int fd) {
     stream::with_connection(fd, [](Connection& connection) { give_away(connection, Reason::scm_rights); });
@@ -125,7 +132,8 @@ ssize_t send_with_rights(const msghdr* message, stream::PlainCall plain) {
 }
 
 void inherit_rights(const msghdr& message) {
-  if (is_on()) for_each_right(message, [](int fd) { stream::follow_inherited({&fd, 1}); });
+  if (!is_on()) return;
+  for_each_right(message, [](int fd) { stream::follow_inherited(open_for_program([fd] { return fd; }), false); });
 }
 
 }  // namespace verbena::sockets

@@ -11,12 +11,14 @@ namespace verbena::sockets {
 // `call` returns only on failure.
 int exec(stream::Call call);
 // `call` starts a program that gets every descriptor but those that close on exec, and returns whether it has.
-void spawn(stream::FunctionRef<bool()> call);
+void spawn(FunctionRef<bool()> call);
 // A descriptor that a file action passes on in any case.
 void note_named_for_spawn(int fd);
 void inherit_at_load();
 // For a process that is ending.
 void let_go_of_all();
+// For one that may from now on use any socket by calls that the switch does not see.
+void pin_all(stream::Reason why);
 
 // For messages on any other socket, which may carry descriptors.
 bool carries_connection(const msghdr& message);

@@ -1,7 +1,9 @@
 // The start and end of a process, and the calls that start another.
 #include <pty.h>
 #include <spawn.h>
+#include <sys/syscall.h>
 #include <unistd.h>
+#include <wordexp.h>
 
 #include <cstdarg>
 #include <cstdio>
@@ -11,17 +13,25 @@
 #include "os/interposing.hpp"
 #include "sockets/epoll_set.hpp"
 #include "sockets/heirs.hpp"
+#include "sockets/own_descriptors.hpp"
 #include "sockets/settings.hpp"
+#include "sockets/withdrawal.hpp"
 #include "stream/hand_over.hpp"
 #include "stream/mover.hpp"
 
 using namespace verbena;
+
+static void renew_in_child() {
+  sockets::own_descriptors::renew_in_child();
+  sockets::renew_withdrawal_in_child();
+}
 
 [[gnu::constructor]] static void start_switch() {
   const SavedErrno saved_errno;
   const Status started = without_exceptions([] {
     sockets::read_settings();
     if (!sockets::is_on()) return Status{};
+    pthread_atfork(nullptr, nullptr, renew_in_child);
     stream::watch_forks();
     pthread_atfork(nullptr, nullptr, sockets::EpollSet::forget_bells_in_child);
     sockets::inherit_at_load();
@@ -41,6 +51,11 @@ VERBENA_WRAP(void, _exit, (int status)) {
 }
 VERBENA_ALIAS(_Exit, _exit);
 
+VERBENA_WRAP(void, quick_exit, (int status)) {
+  sockets::let_go_of_all();
+  VERBENA_NEXT(quick_exit)(status);
+}
+
 // The device is opened long after the program has started, and is to see the settings that it started with.
 VERBENA_WRAP(char*, secure_getenv, (const char* name)) {
   const std::optional<char*> value = sockets::variable_for_device(name);
@@ -48,6 +63,7 @@ VERBENA_WRAP(char*, secure_getenv, (const char* name)) {
 }
 
 static int forking(stream::Call call) {
+  sockets::note_uncounted_holder();
   if (!sockets::is_on() || stream::this_thread().depth != 0) return call();
   stream::begin_fork();
   const pid_t before = getpid();
@@ -58,21 +74,33 @@ static int forking(stream::Call call) {
 }
 
 VERBENA_WRAP(pid_t, fork, ()) { return forking(VERBENA_NEXT(fork)); }
+VERBENA_ALIAS(__fork, fork);
 
 // A child that shared this process's memory would change the table of descriptors for both.
 VERBENA_WRAP(pid_t, vfork, ()) { return wrapped_fork(); }
+VERBENA_ALIAS(__vfork, vfork);
+
+// The C library has put other files there, by calls of its own.
+static void forget_standard_descriptors() {
+  for (const int fd : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) stream::forget(fd);
+}
 
 VERBENA_WRAP(int, daemon, (int keeps_folder, int keeps_files)) {
-  return forking([&] { return VERBENA_NEXT(daemon)(keeps_folder, keeps_files); });
+  const int result = forking([&] { return VERBENA_NEXT(daemon)(keeps_folder, keeps_files); });
+  if (result == 0 && keeps_files == 0) forget_standard_descriptors();
+  return result;
 }
 
 VERBENA_WRAP(pid_t, forkpty, (int* master, char* name, const termios* modes, const winsize* size)) {
-  return forking([&] { return VERBENA_NEXT(forkpty)(master, name, modes, size); });
+  const pid_t child = forking([&] { return VERBENA_NEXT(forkpty)(master, name, modes, size); });
+  if (child == 0) forget_standard_descriptors();
+  return child;
 }
 
 // Without the handlers of fork, the child would not be counted among the holders of its sockets.
 VERBENA_WRAP(pid_t, _Fork, ()) {
   if (sockets::is_on() && stream::this_thread().depth == 0) return wrapped_fork();
+  sockets::note_uncounted_holder();
   return VERBENA_NEXT(_Fork)();
 }
 
@@ -89,8 +117,7 @@ VERBENA_WRAP(int, fexecve, (int fd, char* const* arguments, char* const* variabl
 }
 
 VERBENA_WRAP(int, execveat, (int folder, const char* path, char* const* arguments, char* const* variables, int flags)) {
-  return sockets::exec(
-      [&] { return static_cast<int>(syscall(SYS_execveat, folder, path, arguments, variables, flags)); });
+  return static_cast<int>(syscall(SYS_execveat, folder, path, arguments, variables, flags));
 }
 
 VERBENA_WRAP(int, execv, (const char* path, char* const* arguments)) {
@@ -135,6 +162,7 @@ VERBENA_WRAP(int, posix_spawn_file_actions_adddup2, (posix_spawn_file_actions_t 
   VERBENA_WRAP(int, name,                                                                                           \
                (pid_t * child, const char* path, const posix_spawn_file_actions_t* actions,                         \
                 const posix_spawnattr_t* attributes, char* const* arguments, char* const* variables)) {             \
+    if (VERBENA_NEXT(name) == nullptr) return ENOSYS;                                                               \
     int error = 0;                                                                                                  \
     sockets::spawn(                                                                                                 \
         [&] { return (error = VERBENA_NEXT(name)(child, path, actions, attributes, arguments, variables)) == 0; }); \
@@ -142,6 +170,8 @@ VERBENA_WRAP(int, posix_spawn_file_actions_adddup2, (posix_spawn_file_actions_t 
   }
 VERBENA_SPAWN(posix_spawn)
 VERBENA_SPAWN(posix_spawnp)
+VERBENA_SPAWN(pidfd_spawn)
+VERBENA_SPAWN(pidfd_spawnp)
 
 VERBENA_WRAP(int, system, (const char* command)) {
   int status = 0;
@@ -156,4 +186,18 @@ VERBENA_WRAP(FILE*, popen, (const char* command, const char* mode)) {
   FILE* pipe = nullptr;
   sockets::spawn([&] { return (pipe = VERBENA_NEXT(popen)(command, mode)) != nullptr; });
   return pipe;
+}
+VERBENA_ALIAS(_IO_popen, popen);
+
+// It starts a shell for each command that it substitutes.
+VERBENA_WRAP(int, wordexp, (const char* words, wordexp_t* expanded, int flags)) {
+  int result = 0;
+  const auto expand = [&] {
+    result = VERBENA_NEXT(wordexp)(words, expanded, flags);
+    return true;
+  };
+  const std::string_view text{words};
+  const bool runs_commands = (flags & WRDE_NOCMD) == 0 && (text.find("$(") != text.npos || text.find('`') != text.npos);
+  runs_commands ? sockets::spawn(expand) : static_cast<void>(expand());
+  return result;
 }

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/report.hpp"
+#include "os/proc_file.hpp"
 #include "stream/guard.hpp"
 #include "stream/host.hpp"
 #include "stream/journal.hpp"
@@ -20,9 +21,10 @@ namespace {
 constexpr std::int64_t kBytesBeforeMove = 1024 * 1024;
 constexpr std::int64_t kCallsBeforeMove = 64;
 
-bool switch_is_on = false;
+std::atomic<bool> switch_is_on{false};
+bool switch_has_been_on = false;
 std::atomic<bool> device_is_own{false};
-stream::host::Policy chosen_policy{false, kBytesBeforeMove, kBytesBeforeMove / kCallsBeforeMove};
+stream::host::Policy chosen_policy{false, true, kBytesBeforeMove, kBytesBeforeMove / kCallsBeforeMove};
 std::vector<std::string>* variables_at_load = nullptr;
 
 char* variable_at_load(const char* name) {
@@ -55,9 +57,13 @@ Status parse_settings() {
     chosen_policy.traffic_before_move = static_cast<std::int64_t>(std::min<std::uint64_t>(bytes, INT64_MAX / 2));
     chosen_policy.least_traffic_of_a_call = 0;
   }
-  switch_is_on = true;
+  // Those that `verbena run` found, such as a container's, are taken to allow what Verbena needs.
+  const auto trusted_filters = os::number_after("", value_at_load("VERBENA_SOCKETS_FILTERS"));
+  if (trusted_filters && os::seccomp_filter_count() > *trusted_filters) return {};
+  switch_is_on = switch_has_been_on = true;
 
   const std::string_view log = value_at_load("VERBENA_SOCKETS_LOG");
+  const stream::Guard guard;
   const Status opened = log.empty() ? Status{} : stream::journal::open(log.data());
   if (!opened) report(Error{0, "VERBENA_SOCKETS_LOG is '{}', which cannot be written", log}, opened.error());
   return {};
@@ -74,7 +80,9 @@ void read_settings() {
   if (const Status parsed = parse_settings(); !parsed) report(Error{0, "sockets stay on TCP"}, parsed.error());
 }
 
-bool is_on() { return switch_is_on; }
+bool is_on() { return switch_is_on.load(std::memory_order_relaxed); }
+void set_off() { switch_is_on = false; }
+bool has_been_on() { return switch_has_been_on; }
 
 void note_device_is_own() { device_is_own = true; }
 

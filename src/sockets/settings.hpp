@@ -8,6 +8,8 @@ namespace verbena::sockets {
 void read_settings();
 // False before that, and unless VERBENA_SOCKETS asks for the switch. Nothing is then followed.
 bool is_on();
+void set_off();
+bool has_been_on();
 
 // The switch has loaded the verbs, and the program has none of its own.
 void note_device_is_own();

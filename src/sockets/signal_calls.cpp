@@ -10,6 +10,7 @@
 #include "base/c_boundary.hpp"
 #include "base/saved_errno.hpp"
 #include "os/interposing.hpp"
+#include "sockets/fault_signals.hpp"
 #include "sockets/settings.hpp"
 #include "stream/wait.hpp"
 
@@ -68,22 +69,24 @@ void show_as_given(struct sigaction& action, std::uintptr_t given) {
 
 // The older calls differ in their flags and masks. The C library sets those, and then the handler is exchanged.
 sighandler_t install_by(sighandler_t (*older_call)(int, sighandler_t), int signal, sighandler_t handler) {
-  const std::uintptr_t given = signal > 0 && signal < NSIG ? program_handlers[signal].load() : 0;
-  struct sigaction before {
-  }, now{};
-  before.sa_handler = older_call(signal, handler);
-  if (before.sa_handler == SIG_ERR) return SIG_ERR;
-  if (VERBENA_NEXT(sigaction)(signal, nullptr, &now) == 0 && is_function(now) && now.sa_handler == handler) {
+  struct sigaction given {};
+  if (!sockets::has_been_on() || wrapped_sigaction(signal, nullptr, &given) != 0) return older_call(signal, handler);
+  const sighandler_t before = older_call(signal, handler);
+  if (before == SIG_ERR) return SIG_ERR;
+  struct sigaction now {};
+  if (VERBENA_NEXT(sigaction)(signal, nullptr, &now) == 0 && now.sa_handler == handler) {
     wrapped_sigaction(signal, &now, nullptr);
   }
-  show_as_given(before, given);
-  return before.sa_handler;
+  return before == SIG_HOLD ? before : given.sa_handler;
 }
 
 }  // namespace
 
 VERBENA_WRAP(int, sigaction, (int signal, const struct sigaction* action, struct sigaction* before)) {
-  if (!sockets::is_on() || signal <= 0 || signal >= NSIG || is_fault(signal)) {
+  if (sockets::has_been_on() && sockets::fault_signals::includes(signal)) {
+    return sockets::fault_signals::exchange(signal, action, before);
+  }
+  if (!sockets::has_been_on() || signal <= 0 || signal >= NSIG || is_fault(signal)) {
     return VERBENA_NEXT(sigaction)(signal, action, before);
   }
   const std::uintptr_t given = program_handlers[signal];
@@ -100,11 +103,17 @@ VERBENA_WRAP(int, sigaction, (int signal, const struct sigaction* action, struct
   if (result == 0 && before != nullptr) show_as_given(*before, given);
   return result;
 }
+VERBENA_ALIAS(__sigaction, sigaction);
+
+int sockets::fault_signals::set_in_kernel(int signal, const struct sigaction* action, struct sigaction* before) {
+  return VERBENA_NEXT(sigaction)(signal, action, before);
+}
 
 VERBENA_WRAP(sighandler_t, signal, (int signal, sighandler_t handler)) {
   return install_by(VERBENA_NEXT(signal), signal, handler);
 }
 VERBENA_ALIAS(bsd_signal, signal);
+VERBENA_ALIAS(ssignal, signal);
 
 VERBENA_WRAP(sighandler_t, __sysv_signal, (int signal, sighandler_t handler)) {
   return install_by(VERBENA_NEXT(__sysv_signal), signal, handler);

@@ -3,9 +3,9 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
-#include <climits>
-
 #include "stream/descriptors.hpp"
+#include "stream/engine.hpp"
+#include "stream/host.hpp"
 #include "stream/wait.hpp"
 
 namespace verbena::sockets {
@@ -25,8 +25,8 @@ bool allows(int fd, int access) {
 
 class FileSource final : public stream::Source {
  public:
-  FileSource(int fd, off_t* offset, std::size_t count, stream::FunctionRef<ssize_t(std::size_t)> send_in_kernel)
-      : fd_(fd), offset_(offset), left_(count), send_in_kernel_(send_in_kernel) {}
+  FileSource(int fd, off_t* offset, std::size_t count, KernelCopy in_kernel)
+      : fd_(fd), offset_(offset), left_(count), in_kernel_(in_kernel) {}
 
   std::size_t left() const override { return left_; }
 
@@ -39,19 +39,19 @@ class FileSource final : public stream::Source {
     return count;
   }
 
-  ssize_t write_to_kernel(bool) override { return send_in_kernel_(left_); }
+  ssize_t write_to_kernel(int fd, bool) override { return in_kernel_(fd, left_); }
 
  private:
   int fd_;
   off_t* offset_;
   std::size_t left_;
-  stream::FunctionRef<ssize_t(std::size_t)> send_in_kernel_;
+  KernelCopy in_kernel_;
 };
 
 // Takes only what the pipe has, since it is read with the guard held.
 class PipeSource final : public stream::Source {
  public:
-  PipeSource(int fd, std::size_t count, stream::PlainCall plain) : fd_(fd), left_(count), plain_(plain) {}
+  PipeSource(int fd, std::size_t count, KernelCopy in_kernel) : fd_(fd), left_(count), in_kernel_(in_kernel) {}
 
   std::size_t left() const override { return left_; }
 
@@ -64,14 +64,14 @@ class PipeSource final : public stream::Source {
     return count;
   }
 
-  ssize_t write_to_kernel(bool is_first) override { return is_first ? plain_() : 0; }
+  ssize_t write_to_kernel(int fd, bool is_first) override { return is_first ? in_kernel_(fd, left_) : 0; }
 
   bool was_empty = false;
 
  private:
   int fd_;
   std::size_t left_;
-  stream::PlainCall plain_;
+  KernelCopy in_kernel_;
 };
 
 // False, with errno set, if the call is to fail instead.
@@ -83,53 +83,88 @@ bool await_pipe(int fd, short event, bool may_block) {
   return false;
 }
 
-ssize_t from_pipe(int pipe, stream::Connection& to, std::size_t count, bool may_block, stream::PlainCall plain) {
-  for (;;) {
-    PipeSource source{pipe, count, plain};
-    const ssize_t sent = stream::write_from(to, source, 0);
+ssize_t from_pipe(int pipe, int to, std::size_t count, bool may_block, KernelCopy in_kernel) {
+  while (stream::Connection* connection = stream::Connection::find(to)) {
+    PipeSource source{pipe, count, in_kernel};
+    const ssize_t sent = stream::write_from(*connection, to, source, 0);
     if (sent != 0 || !source.was_empty) return sent;
     if (!await_pipe(pipe, POLLIN, may_block)) return -1;
   }
+  return in_kernel(to, count);
 }
 
-// Peeks first, so that no byte is taken that the pipe then refuses.
-ssize_t to_pipe(int from, int pipe, std::size_t count, bool may_block) {
-  if (!await_pipe(pipe, POLLOUT, may_block)) return -1;
-  const std::size_t room = stream::tcp::unread(pipe) == 0 ? std::max(fcntl(pipe, F_GETPIPE_SZ), PIPE_BUF) : PIPE_BUF;
-  const std::size_t most = std::min({count, room, kLongestSplice});
-  const std::unique_ptr<std::byte[]> bytes{new (std::nothrow) std::byte[most]};
-  if (!bytes) return errno = ENOMEM, -1;
-  const ssize_t seen = recv(from, bytes.get(), most, MSG_PEEK);
-  const ssize_t written = seen > 0 ? write(pipe, bytes.get(), seen) : seen;
-  if (written > 0) recv(from, bytes.get(), written, MSG_WAITALL | MSG_TRUNC);
+// With the guard, so that no other reader comes between the look at the bytes and taking those that the pipe has taken.
+// vmsplice is the one way into a pipe that never blocks. The pipe keeps the pages, so they are used only once.
+// A count, or a negative errno value.
+ssize_t move_to_pipe(stream::Connection& connection, int pipe, std::size_t most) {
+  const auto pages = os::Mapping::anonymous(most);
+  if (!pages) return -ENOMEM;
+  const auto read = [&](std::size_t size, int flags) {
+    const iovec room{pages->data(), size};
+    stream::Buffers into{{&room, 1}};
+    return connection.stream ? connection.stream->read(into, flags) : connection.read_remainder(into, flags);
+  };
+  const ssize_t seen = read(most, MSG_PEEK);
+  if (seen <= 0) return seen == 0 ? -EAGAIN : seen;
+  const iovec bytes{pages->data(), static_cast<std::size_t>(seen)};
+  const ssize_t written = syscall(SYS_vmsplice, pipe, &bytes, 1, SPLICE_F_NONBLOCK);
+  if (written < 0) return -errno;
+  for (ssize_t left = written, taken = 1; left > 0 && taken > 0; left -= taken) taken = read(left, MSG_TRUNC);
   return written;
+}
+
+bool has_bytes_outside_kernel(const stream::Connection& connection) {
+  if (connection.stream) return connection.stream->in.has_invited();
+  return connection.remainder && connection.remainder->left(connection.fd) != 0 &&
+         stream::tcp::unread(connection.fd) == 0;
+}
+
+ssize_t to_pipe(int from, int pipe, std::size_t count, bool may_block, KernelCopy in_kernel) {
+  for (;;) {
+    if (!await_pipe(pipe, POLLOUT, may_block)) return -1;
+    char first = 0;
+    if (const ssize_t seen = recv(from, &first, 1, MSG_PEEK); seen <= 0) return seen;
+    stream::Guard guard;
+    stream::Connection* connection = stream::Connection::from(stream::Table::at(from));
+    if (connection == nullptr || !has_bytes_outside_kernel(*connection)) {
+      std::optional<stream::KernelCall> call;
+      if (connection != nullptr) call.emplace(connection->kernel_readers);
+      guard.unlock();
+      return in_kernel(pipe, count);
+    }
+    const ssize_t moved = move_to_pipe(*connection, pipe, std::min(count, kLongestSplice));
+    if (connection->stream) stream::Engine::current()->adapter().mark(connection->stream->link);
+    guard.unlock();
+    if (moved >= 0) return moved;
+    if (moved != -EAGAIN) return errno = static_cast<int>(-moved), -1;
+  }
 }
 
 }  // namespace
 
-ssize_t send_file(int to, int from, off_t* offset, std::size_t count, stream::PlainCall plain,
-                  stream::FunctionRef<ssize_t(std::size_t)> send_in_kernel) {
+ssize_t send_file(int to, int from, off_t* offset, std::size_t count, KernelCopy in_kernel) {
   stream::Connection* connection = stream::Connection::find(to);
-  if (connection == nullptr) return offset == nullptr ? splice(from, to, count, true, plain) : plain();
+  if (connection == nullptr) return offset == nullptr ? splice(from, to, count, true, in_kernel) : in_kernel(to, count);
   const mode_t type = type_of(from);
   if (type == S_IFCHR) stream::pin(to, stream::Reason::call);  // Reading it may block.
-  if (type != S_IFREG && type != S_IFBLK) return plain();
-  FileSource source{from, offset, count, send_in_kernel};
-  return stream::write_from(*connection, source, 0);
+  if (type != S_IFREG && type != S_IFBLK) return in_kernel(to, count);
+  FileSource source{from, offset, count, in_kernel};
+  return stream::write_from(*connection, to, source, 0);
 }
 
-ssize_t splice(int from, int to, std::size_t count, bool pipe_may_block, stream::PlainCall plain) {
+ssize_t splice(int from, int to, std::size_t count, bool pipe_may_block, KernelCopy in_kernel) {
+  const auto plain = [&] { return in_kernel(to, count); };
   if (count == 0) return plain();
-  if (stream::Connection* connection = stream::Connection::find(to)) {
+  if (stream::Connection::find(to) != nullptr) {
     if (type_of(from) != S_IFIFO || !allows(from, O_RDONLY)) return plain();
     // The ring is filled by vmsplice, which would write to a descriptor that is open for both.
     if (allows(from, O_WRONLY)) stream::pin(to, stream::Reason::call);
-    return from_pipe(from, *connection, count, pipe_may_block, plain);
+    return from_pipe(from, to, count, pipe_may_block, in_kernel);
   }
   stream::Connection* connection = stream::Connection::find(from);
   if (connection == nullptr) return plain();
-  if (const auto received = stream::read_in_kernel(*connection, 0, plain)) return *received;
-  return type_of(to) == S_IFIFO && allows(to, O_WRONLY) ? to_pipe(from, to, count, pipe_may_block) : plain();
+  if (const auto received = stream::read_in_kernel(*connection, from, 0, plain)) return *received;
+  return type_of(to) == S_IFIFO && allows(to, O_WRONLY) ? to_pipe(from, to, count, pipe_may_block, in_kernel) : plain();
 }
 
 }  // namespace verbena::sockets

@@ -5,9 +5,10 @@
 // sendfile() and splice() with a connection at one end. A ring is no file, so its bytes are copied.
 namespace verbena::sockets {
 
-ssize_t send_file(int to, int from, off_t* offset, std::size_t count, stream::PlainCall plain,
-                  stream::FunctionRef<ssize_t(std::size_t)> send_in_kernel);
+// Makes the program's call, with this destination and count.
+using KernelCopy = FunctionRef<ssize_t(int, std::size_t)>;
 
-ssize_t splice(int from, int to, std::size_t count, bool pipe_may_block, stream::PlainCall plain);
+ssize_t send_file(int to, int from, off_t* offset, std::size_t count, KernelCopy in_kernel);
+ssize_t splice(int from, int to, std::size_t count, bool pipe_may_block, KernelCopy in_kernel);
 
 }  // namespace verbena::sockets

@@ -17,6 +17,7 @@ extern "C" [[noreturn]] void __chk_fail();
 VERBENA_WRAP(ssize_t, read, (int fd, void* bytes, size_t size)) {
   return stream::read_bytes(fd, bytes, size, [&] { return VERBENA_NEXT(read)(fd, bytes, size); });
 }
+VERBENA_ALIAS(__read, read);
 
 VERBENA_WRAP(ssize_t, readv, (int fd, const iovec* vector, int count)) {
   return stream::read_vector(fd, vector, count, 0, [&] { return VERBENA_NEXT(readv)(fd, vector, count); });
@@ -103,6 +104,7 @@ VERBENA_WRAP(ssize_t, __recvfrom_chk,
 VERBENA_WRAP(ssize_t, write, (int fd, const void* bytes, size_t size)) {
   return stream::send_bytes(fd, bytes, size, 0, [&] { return VERBENA_NEXT(write)(fd, bytes, size); });
 }
+VERBENA_ALIAS(__write, write);
 
 VERBENA_WRAP(ssize_t, writev, (int fd, const iovec* vector, int count)) {
   return stream::send_vector(fd, vector, count, 0, [&] { return VERBENA_NEXT(writev)(fd, vector, count); });
@@ -111,6 +113,7 @@ VERBENA_WRAP(ssize_t, writev, (int fd, const iovec* vector, int count)) {
 VERBENA_WRAP(ssize_t, send, (int fd, const void* bytes, size_t size, int flags)) {
   return stream::send_bytes(fd, bytes, size, flags, [&] { return VERBENA_NEXT(send)(fd, bytes, size, flags); });
 }
+VERBENA_ALIAS(__send, send);
 
 // A connected TCP socket ignores the address.
 VERBENA_WRAP(ssize_t, sendto,
@@ -148,14 +151,16 @@ VERBENA_WRAP(int, sendmmsg, (int fd, mmsghdr* messages, unsigned count, int flag
 }
 
 VERBENA_WRAP(ssize_t, sendfile, (int to, int from, off_t* offset, size_t count)) {
-  const auto in_kernel = [&](std::size_t size) { return VERBENA_NEXT(sendfile)(to, from, offset, size); };
-  return sockets::send_file(
-      to, from, offset, count, [&] { return in_kernel(count); }, in_kernel);
+  return sockets::send_file(to, from, offset, count,
+                            [&](int fd, std::size_t size) { return VERBENA_NEXT(sendfile)(fd, from, offset, size); });
 }
 VERBENA_ALIAS(sendfile64, sendfile);
 
 VERBENA_WRAP(ssize_t, splice, (int from, off_t* from_offset, int to, off_t* to_offset, size_t count, unsigned flags)) {
-  const auto plain = [&] { return VERBENA_NEXT(splice)(from, from_offset, to, to_offset, count, flags); };
-  if (from_offset != nullptr || to_offset != nullptr) return plain();  // Neither a pipe nor a socket takes one.
+  const auto plain = [&](int fd, std::size_t size) {
+    return VERBENA_NEXT(splice)(from, from_offset, fd, to_offset, size, flags);
+  };
+  if (from_offset != nullptr || to_offset != nullptr)
+    return plain(to, count);  // Neither a pipe nor a socket takes one.
   return sockets::splice(from, to, count, (flags & SPLICE_F_NONBLOCK) == 0, plain);
 }

@@ -3,7 +3,9 @@
 #include <dlfcn.h>
 #include <rdma/rdma_cma.h>
 
+#include "base/descriptor_keeper.hpp"
 #include "base/report.hpp"
+#include "sockets/fault_signals.hpp"
 #include "sockets/settings.hpp"
 #include "stream/host.hpp"
 
@@ -14,6 +16,7 @@
   X(ibv_comp_channel*, ibv_create_comp_channel, (ibv_context* a), (a)) \
   X(int, ibv_destroy_comp_channel, (ibv_comp_channel* a), (a)) \
   X(ibv_cq*, ibv_create_cq, (ibv_context* a, int b, void* c, ibv_comp_channel* d, int e), (a, b, c, d, e)) \
+  X(int, ibv_destroy_cq, (ibv_cq* a), (a)) \
   X(int, ibv_resize_cq, (ibv_cq* a, int b), (a, b)) \
   X(int, ibv_get_cq_event, (ibv_comp_channel* a, ibv_cq** b, void** c), (a, b, c)) \
   X(void, ibv_ack_cq_events, (ibv_cq* a, unsigned b), (a, b)) \
@@ -24,6 +27,7 @@
   X(ibv_context**, rdma_get_devices, (int* a), (a)) \
   X(void, rdma_free_devices, (ibv_context** a), (a)) \
   X(rdma_event_channel*, rdma_create_event_channel, (), ()) \
+  X(void, rdma_destroy_event_channel, (rdma_event_channel* a), (a)) \
   X(int, rdma_get_cm_event, (rdma_event_channel* a, rdma_cm_event** b), (a, b)) \
   X(int, rdma_ack_cm_event, (rdma_cm_event* a), (a)) \
   X(int, rdma_create_id, (rdma_event_channel* a, rdma_cm_id** b, void* c, rdma_port_space d), (a, b, c, d)) \
@@ -53,7 +57,17 @@ extern "C" {
 VERBENA_VERBS(VERBENA_STAND_IN)
 }
 
+// Only Verbena's librdmacm has it. The system's keeps its devices open.
+static void (*loaded_close_devices)();
+
+void verbena::stream::host::close_devices() {
+  if (loaded_close_devices != nullptr) loaded_close_devices();
+}
+
 bool verbena::stream::host::load_verbs() {
+  static bool is_loaded = false;
+  if (is_loaded) return true;
+  const Opening opening;
   const auto refuse_library = [] {
     report(Error{0, "sockets stay on TCP"}, Error{ENOENT, "{}", std::string_view{dlerror()}});
     return false;
@@ -63,5 +77,7 @@ bool verbena::stream::host::load_verbs() {
   if (library == nullptr) return refuse_library();
   VERBENA_VERBS(VERBENA_LOOK_UP)
   if (!program_has_verbs) sockets::note_device_is_own();
-  return true;
+  loaded_close_devices = reinterpret_cast<void (*)()>(dlsym(library, "verbena_close_devices"));
+  sockets::fault_signals::begin_catching();
+  return is_loaded = true;
 }

@@ -4,6 +4,7 @@
 #include "os/interposing.hpp"
 #include "sockets/epoll_set.hpp"
 #include "sockets/settings.hpp"
+#include "sockets/withdrawal.hpp"
 #include "stream/polling.hpp"
 
 using namespace verbena;
@@ -14,6 +15,7 @@ VERBENA_WRAP(int, poll, (pollfd * fds, nfds_t count, int timeout)) {
   return stream::poll(fds, count, stream::timeout_of(timeout), nullptr,
                       [&] { return VERBENA_NEXT(poll)(fds, count, timeout); });
 }
+VERBENA_ALIAS(__poll, poll);
 
 VERBENA_WRAP(int, ppoll, (pollfd * fds, nfds_t count, const timespec* timeout, const sigset_t* mask)) {
   const auto plain = [&] { return VERBENA_NEXT(ppoll)(fds, count, timeout, mask); };
@@ -35,24 +37,34 @@ VERBENA_WRAP(int, __ppoll_chk,
   return wrapped_ppoll(fds, count, timeout, mask);
 }
 
+static int selectable_count(int count) { return sockets::is_on() ? stream::selectable_count(count) : count; }
+
 VERBENA_WRAP(int, select, (int count, fd_set* read, fd_set* write, fd_set* except, timeval* timeout)) {
+  count = selectable_count(count);
   return stream::select({count, read, write, except}, timeout,
                         [&] { return VERBENA_NEXT(select)(count, read, write, except, timeout); });
 }
+VERBENA_ALIAS(__select, select);
 
 VERBENA_WRAP(int, pselect,
              (int count, fd_set* read, fd_set* write, fd_set* except, const timespec* timeout, const sigset_t* mask)) {
+  count = selectable_count(count);
   return stream::pselect({count, read, write, except}, timeout, mask,
                          [&] { return VERBENA_NEXT(pselect)(count, read, write, except, timeout, mask); });
 }
 
-static int followed_epoll(int fd) {
+static int create_epoll(stream::Call call) {
+  const int fd = sockets::open_for_program(call);
   if (fd >= 0 && sockets::is_on()) sockets::EpollSet::follow(fd);
   return fd;
 }
 
-VERBENA_WRAP(int, epoll_create, (int size)) { return followed_epoll(VERBENA_NEXT(epoll_create)(size)); }
-VERBENA_WRAP(int, epoll_create1, (int flags)) { return followed_epoll(VERBENA_NEXT(epoll_create1)(flags)); }
+VERBENA_WRAP(int, epoll_create, (int size)) {
+  return create_epoll([&] { return VERBENA_NEXT(epoll_create)(size); });
+}
+VERBENA_WRAP(int, epoll_create1, (int flags)) {
+  return create_epoll([&] { return VERBENA_NEXT(epoll_create1)(flags); });
+}
 
 VERBENA_WRAP(int, epoll_ctl, (int set, int operation, int fd, epoll_event* event)) {
   return sockets::EpollSet::control(set, operation, fd, event,

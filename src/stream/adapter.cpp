@@ -22,7 +22,7 @@ constexpr int kLinksAtFirst = 4;
 Result<std::unique_ptr<Adapter>> Adapter::open(ibv_context* context) {
   std::unique_ptr<Adapter> adapter{new Adapter};
   // In a file, so that peers map the rings even though the program has threads.
-  VERBENA_TRY_LET(rings, os::Fd::adopt(memfd_create(kRingFileName, MFD_CLOEXEC), "memfd_create"));
+  VERBENA_TRY_LET(rings, os::Fd::make("memfd_create", memfd_create, kRingFileName, MFD_CLOEXEC));
   VERBENA_TRY(checked("ftruncate", ftruncate(rings.get(), static_cast<off_t>(kMaxLinks * slot_size()))));
   adapter->rings_ = std::move(rings);
 
@@ -111,6 +111,12 @@ void Adapter::sleep_unless(FunctionRef<bool()> is_done) {
   if (syscall(SYS_ppoll, &channel, 1, &moment, nullptr, 0) == 1) take_events();
   arm(false);
   poll();
+}
+
+void Adapter::close() {
+  ibv_destroy_cq(cq_);
+  ibv_destroy_comp_channel(channel_);
+  ibv_dealloc_pd(pd_);
 }
 
 void Adapter::close_in_child() {

@@ -6,10 +6,10 @@
 #include <memory>
 #include <vector>
 
+#include "base/function_ref.hpp"
 #include "base/result.hpp"
 #include "os/fd.hpp"
 #include "os/mapping.hpp"
-#include "stream/function_ref.hpp"
 #include "stream/protocol.hpp"
 
 namespace verbena::stream {
@@ -17,7 +17,7 @@ namespace verbena::stream {
 class Link;
 
 // What all links of a process share: a protection domain, one completion queue with its channel, and the file that
-// holds their rings. It is never destroyed. Every call but open() needs the guard.
+// holds their rings. Every call but open() and close() needs the guard.
 class Adapter {
  public:
   static constexpr std::uint32_t kMaxLinks = 512;
@@ -34,6 +34,7 @@ class Adapter {
   ibv_pd* pd() const { return pd_; }
   ibv_cq* cq() const { return cq_; }
   int channel_fd() const { return channel_->fd; }
+  std::size_t link_count() const { return count_; }
   bool is_full() const { return count_ == kMaxLinks; }
 
   Result<Slot> add(Link& link);
@@ -52,6 +53,7 @@ class Adapter {
   // Polls; and unless that has satisfied `is_done`, sleeps for a moment or until a completion, and polls again.
   void sleep_unless(FunctionRef<bool()> is_done);
 
+  void close();  // Once it has no links.
   void close_in_child();
 
  private:

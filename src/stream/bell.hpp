@@ -4,32 +4,35 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "stream/own_descriptor.hpp"
+#include "os/fd.hpp"
 
 namespace verbena::stream {
 
-// A descriptor that is readable from ring() until silence(). Neither is a cancellation point.
+// A descriptor that is readable from ring() until silence(). Both need the guard, and neither is a cancellation point.
 class Bell {
  public:
   Status open() {
-    VERBENA_TRY_LET(made, own_descriptor(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd"));
+    VERBENA_TRY_LET(made, os::Fd::make("eventfd", eventfd, 0, EFD_CLOEXEC | EFD_NONBLOCK));
     fd_ = std::move(made);
+    is_rung_ = false;
     return {};
   }
   void close() { fd_.reset(); }
   int fd() const { return fd_.get(); }
+  bool is_rung() const { return is_rung_; }
 
-  void ring() const {
+  void ring() {
     const eventfd_t one = 1;
-    syscall(SYS_write, fd(), &one, sizeof one);
+    if (!std::exchange(is_rung_, true)) syscall(SYS_write, fd(), &one, sizeof one);
   }
-  void silence() const {
+  void silence() {
     eventfd_t count = 0;
-    syscall(SYS_read, fd(), &count, sizeof count);
+    if (std::exchange(is_rung_, false)) syscall(SYS_read, fd(), &count, sizeof count);
   }
 
  private:
   os::Fd fd_;
+  bool is_rung_ = false;
 };
 
 }  // namespace verbena::stream

@@ -7,6 +7,7 @@
 #include <span>
 
 #include "base/copy.hpp"
+#include "stream/faults.hpp"
 
 namespace verbena::stream {
 
@@ -21,15 +22,18 @@ class Buffers {
 
   std::size_t left() const { return left_; }
 
-  // Each of these three moves on by its size, which must be at most left().
+  // Each of these three moves on by its size, which must be at most left(); or stays, and says false, if the buffers
+  // turn out not to be mapped.
   void skip(std::size_t size) {
     advance(size, [](std::byte*, std::size_t, std::size_t) {});
   }
-  void fill_from(const std::byte* from, std::size_t size) {
-    advance(size, [from](std::byte* own, std::size_t done, std::size_t part) { copy_bytes(own, from + done, part); });
+  [[nodiscard]] bool fill_from(const std::byte* from, std::size_t size) {
+    return try_to_advance(
+        size, [from](std::byte* own, std::size_t done, std::size_t part) { copy_bytes(own, from + done, part); });
   }
-  void copy_to(std::byte* to, std::size_t size) {
-    advance(size, [to](std::byte* own, std::size_t done, std::size_t part) { copy_bytes(to + done, own, part); });
+  [[nodiscard]] bool copy_to(std::byte* to, std::size_t size) {
+    return try_to_advance(
+        size, [to](std::byte* own, std::size_t done, std::size_t part) { copy_bytes(to + done, own, part); });
   }
 
   // Describes the next bytes for a system call: as many of `most` as `room` has entries for.
@@ -43,6 +47,15 @@ class Buffers {
   }
 
  private:
+  template <class Visit>
+  bool try_to_advance(std::size_t size, Visit visit) {
+    const Buffers before = *this;
+    if (size == 0 || survives_fault([&] { advance(size, visit); })) [[likely]]
+      return true;
+    *this = before;
+    return false;
+  }
+
   template <class Visit>
   void advance(std::size_t size, Visit visit) {
     left_ -= size;

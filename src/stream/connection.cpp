@@ -11,6 +11,7 @@
 #include "stream/journal.hpp"
 #include "stream/mover.hpp"
 #include "stream/reach.hpp"
+#include "stream/sharing.hpp"
 
 namespace verbena::stream {
 namespace {
@@ -24,6 +25,7 @@ constexpr int kMostDoublings = 9;
 Connection& Connection::open(int descriptor) {
   Connection& connection = Pool<Connection>::get().take();
   connection.state = {};
+  connection.pending_error = 0;
   connection.traffic.clear();
   connection.traffic_until_review = 0;  // The first call starts the count.
   Table::add(descriptor, connection);
@@ -49,10 +51,9 @@ void Connection::finish() {
   watchers.clear();
   withdraw_offer();
   if (stream) close_stream(*this);
-  if (remainder && remainder->left(fd) != 0 && holders::is_only_holder(fd))
-    tcp::exchange_linger(fd, tcp::kResetOnClose);
+  if (remainder && remainder->left(fd) != 0 && holders::is_only_user(fd)) tcp::exchange_linger(fd, tcp::kResetOnClose);
   remainder.reset();
-  is_diverted = false;
+  is_diverted = stands_by = false;
   ++serial;
   Pool<Connection>::get().give_back(*this);
 }
@@ -84,22 +85,27 @@ void Connection::count_afresh() {
 }
 
 std::optional<Reason> Connection::obstacle() const {
-  if (const auto why = why_all_are_pinned()) return why;
+  if (const auto why = why_none_may_move()) return why;
+  if (stands_by) return Reason::shared;
   if (std::ranges::min(descriptors) <= STDERR_FILENO) return Reason::stdio;
-  if (state.inode != 0 && !holders::is_only_holder(fd)) return Reason::shared;
+  if (state.inode != 0 && !holders::is_only_user(fd)) return Reason::shared;
   if ((fcntl(fd, F_GETFL) & O_ASYNC) != 0 || tcp::option(fd, SOL_SOCKET, SO_RCVLOWAT) != 1) return Reason::option;
-  if (Engine::current() != nullptr && Engine::current()->adapter().is_full()) return Reason::at_cap;
+  const std::size_t links = Engine::current() != nullptr ? Engine::current()->adapter().link_count() : 0;
+  if (links == Adapter::kMaxLinks) return Reason::at_cap;
+  if (host::is_near_limit(fd, links)) return Reason::near_limit;
   return std::nullopt;
 }
 
-std::size_t Connection::read_remainder(Buffers& into, int flags) {
+ssize_t Connection::read_remainder(Buffers& into, int flags) {
   if (remainder && remainder->is_needless(fd)) {
     remainder.reset();
     is_diverted = false;
+    if (state.inode != 0) holders::set_unsound(fd, false);
     count_afresh();
   }
-  const std::size_t count = remainder ? remainder->read(fd, into, flags) : 0;
-  if (count != 0) state.is_worth_a_line = true;
+  const ssize_t count = remainder ? remainder->read(fd, into, flags) : 0;
+  if (count <= 0) return count;
+  state.is_worth_a_line = true;
   if ((flags & MSG_PEEK) == 0) traffic.rdma_received += count;
   return count;
 }
@@ -121,6 +127,7 @@ void Connection::review() {
   if (!may_be_in_reach(endpoints->peer.address, endpoints->local.address)) {
     return note_refusal(Reason::outside_fabric, true);
   }
+  if (is_slow_path(fd, *endpoints)) return note_refusal(Reason::slow_path, false);
   const auto offer = without_exceptions([&] { return Mover::offer(*this, *endpoints, *is_opener); });
   if (!offer) return note_refusal(Reason::no_resources, false);
   state.offer = *offer;
@@ -142,13 +149,16 @@ void Connection::withdraw_offer() {
 }
 
 void Connection::attach(Link& link, const tcp::Endpoints& endpoints, bool is_opener) {
-  stream.reset(new (std::nothrow) Stream{link, fd, is_opener, traffic});
+  if (!claim(*this)) return note_refusal(Reason::shared, false);
+  stream.reset(new (std::nothrow) Stream{link, {fd, is_opener, state.has_claim, pending_error}, traffic});
   if (!stream || !Engine::current()->watch(*this)) {
     stream.reset();
+    release_claim(*this);
     return note_refusal(Reason::no_resources, false);
   }
   link.connection = this;
   link.label() = {traffic.rdma_sent, traffic.rdma_received, endpoints, link.qp_number()};
+  state.endpoints = endpoints;
   state.offer = 0;
   state.reason = Reason::none;
   state.has_sent_by_link = false;
@@ -158,6 +168,7 @@ void Connection::attach(Link& link, const tcp::Endpoints& endpoints, bool is_ope
   invite_if_possible();
   Engine::current()->adapter().mark(link);
   Engine::current()->wake(this);
+  if (state.has_claim) Engine::current()->tick_soon();
 }
 
 void Connection::detach(Reason why) {
@@ -165,8 +176,8 @@ void Connection::detach(Reason why) {
   engine.unwatch(*this);
   stream->link.connection = nullptr;
   stream->link.label().qp_number = 0;
-  state.taken_error = stream->out.take_error();
   stream.reset();
+  release_claim(*this);
   has_stream = false;
   is_diverted = remainder != nullptr;
   state.reason = why;
@@ -189,7 +200,7 @@ void Connection::invite_if_possible() {
 short Connection::readiness(short wanted) {
   invite_if_possible();
   const short events = stream->readiness(wanted);
-  if (stream->out.wants_room()) Engine::current()->watch_for_stalls();
+  if (stream->out.wants_room()) Engine::current()->tick_soon();
   return events;
 }
 

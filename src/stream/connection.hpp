@@ -30,13 +30,15 @@ struct Connection final : Entry {
   // `has_stream` instead, since the kernel's readiness is right for a remainder.
   std::atomic<bool> is_diverted{false};
   std::atomic<bool> has_stream{false};
+  std::atomic<bool> stands_by{false};    // See sharing.hpp.
+  std::atomic<int> pending_error{0};     // See Socket.
+  std::atomic<std::uint64_t> serial{0};  // Changes when the entry is closed.
   std::atomic<int> kernel_readers{0};
   std::atomic<int> kernel_writers{0};
   std::atomic<std::int64_t> traffic_until_review{0};
   Traffic traffic;
 
-  int fd = -1;               // One of the descriptors.
-  std::uint64_t serial = 0;  // Changes when the entry is closed.
+  int fd = -1;  // One of the descriptors.
   std::unique_ptr<Stream> stream;
   std::unique_ptr<Remainder> remainder;
   std::vector<std::unique_ptr<Watcher>> watchers;
@@ -48,7 +50,8 @@ struct Connection final : Entry {
     std::uint64_t offer = 0;  // Names the offer to move that is open.
     os::Instant next_offer{};
     std::uint32_t moves = 0;
-    int taken_error = 0;  // That of a stream which is gone; see Outbound::take_error().
+    os::Instant active_at{};  // These two are for a claim.
+    std::uint64_t carried_when_active = 0;
     std::uint8_t refusals = 0;
     Reason reason = Reason::little_traffic;
     bool is_pinned = false;  // To TCP, for good.
@@ -56,6 +59,8 @@ struct Connection final : Entry {
     bool is_worth_a_line = false;
     bool has_sent_by_link = false;
     bool is_named_for_spawn = false;
+    bool has_claim = false;
+    bool has_foreign_holder = false;  // One that is no relative by fork.
   } state;
 
   Connection() : Entry(Kind::connection) {}
@@ -64,6 +69,8 @@ struct Connection final : Entry {
   }
   static Connection* find(int descriptor) { return from(Table::find(descriptor)); }
   bool is_in_a_call() const { return kernel_readers > 0 || kernel_writers > 0; }
+
+  int take_error() { return pending_error.load(std::memory_order_relaxed) != 0 ? pending_error.exchange(0) : 0; }
 
   // Takes the guard if the traffic calls for a review.
   void count_kernel_call(std::atomic<std::uint64_t>& counter, std::size_t bytes);
@@ -83,8 +90,7 @@ struct Connection final : Entry {
   // Lets the peer write to the ring, as soon as every reader would notice.
   void invite_if_possible();
   short readiness(short wanted);
-  std::size_t read_remainder(Buffers& into, int flags);
-  int take_error() { return stream ? stream->out.take_error() : std::exchange(state.taken_error, 0); }
+  ssize_t read_remainder(Buffers& into, int flags);
   // Passes the stream's news to those who wait for it.
   void announce(short events);
 

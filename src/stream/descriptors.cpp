@@ -3,15 +3,18 @@
 #include <fcntl.h>
 #include <linux/tcp.h>
 #include <netinet/in.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
+#include <cstring>
+
+#include "base/c_boundary.hpp"
 #include "base/saved_errno.hpp"
 #include "stream/engine.hpp"
 #include "stream/hand_over.hpp"
 #include "stream/holders.hpp"
 #include "stream/host.hpp"
 #include "stream/journal.hpp"
+#include "stream/stand_ins.hpp"
 
 namespace verbena::stream {
 namespace {
@@ -29,27 +32,6 @@ Connection* connection_with_inode(std::uint64_t inode) {
   });
   return found;
 }
-
-// Closing any descriptor of a socket takes the process off the list of its holders.
-class KeptHolding {
- public:
-  explicit KeptHolding(int closing) {
-    const Connection* connection = Connection::from(Table::at(closing));
-    if (connection == nullptr || connection->state.inode == 0 || connection->descriptors.size() < 2) return;
-    twin_ = connection->descriptors[connection->descriptors[0] == closing ? 1 : 0];
-    holders::before_closing_twin(twin_);
-  }
-  ~KeptHolding() {
-    if (twin_ >= 0) holders::after_closing_twin(twin_);
-  }
-  KeptHolding(const KeptHolding&) = delete;
-  KeptHolding& operator=(const KeptHolding&) = delete;
-
-  explicit operator bool() const { return twin_ >= 0; }
-
- private:
-  int twin_ = -1;
-};
 
 // The result of a call that is made with the guard, which would hide its errno.
 struct Outcome {
@@ -84,8 +66,9 @@ template <class Amend>
 int call_and_amend(int fd, Call call, Amend amend) {
   if (Connection::find(fd) == nullptr) return call();
   Guard guard;
-  const Outcome outcome{call()};
   Connection* connection = Connection::from(Table::at(fd));
+  if (connection != nullptr) begin_to_use(*connection);
+  const Outcome outcome{call()};
   if (connection != nullptr && outcome.value >= 0) amend(*connection);
   return outcome.hand_back(guard);
 }
@@ -122,21 +105,20 @@ int connect(int fd, const sockaddr* peer, socklen_t length, Call call) {
   return result;
 }
 
-void follow_inherited(std::span<const int> fds) {
-  if (this_thread().depth != 0) return;
-  // Twins that come together are one gift.
-  const bool is_first_gift = Table::limit() == 0;
-  for (const int fd : fds) {
-    if (const SavedErrno saved_errno; !tcp::is_tcp(fd)) continue;
-    const Guard guard;
-    Table::try_to_add(fd, [&] {
-      if (tcp::option(fd, SOL_SOCKET, SO_ACCEPTCONN) == 1) return Table::add(fd, listeners());
-      Connection* twin = connection_with_inode(tcp::inode(fd));
-      if (twin == nullptr) return inherit(Connection::open(fd));
-      add_twin(*twin, fd);
-      if (!is_first_gift) take_back(*twin);
-    });
-  }
+void follow_inherited(int fd, bool is_at_load) {
+  if (const SavedErrno saved_errno; this_thread().depth != 0 || !tcp::is_tcp(fd)) return;
+  const Guard guard;
+  Table::try_to_add(fd, [&] {
+    if (tcp::option(fd, SOL_SOCKET, SO_ACCEPTCONN) == 1) return Table::add(fd, listeners());
+    Connection* twin = connection_with_inode(tcp::inode(fd));
+    if (twin == nullptr) {
+      Connection& connection = Connection::open(fd);
+      connection.state.has_foreign_holder = !is_at_load;
+      return inherit(connection);
+    }
+    add_twin(*twin, fd);
+    if (!is_at_load) take_back(*twin);  // Duplicates that come through exec have one promise between them.
+  });
 }
 
 int duplicate(int fd, int target, Call call) {
@@ -144,8 +126,10 @@ int duplicate(int fd, int target, Call call) {
   Guard guard;
   Outcome outcome;
   {
+    const bool replaces = target >= 0 && fcntl(fd, F_GETFD) >= 0;
+    if (replaces) stand_ins::provide_for(target);
     const KeptHolding holding{target};
-    if (fcntl(fd, F_GETFD) >= 0) Table::remove(target);
+    if (replaces) Table::remove(target);
     outcome = Outcome{call()};
   }
   if (Entry* entry = Table::at(fd); entry != nullptr && outcome.value >= 0) add_twin(*entry, outcome.value);
@@ -156,10 +140,14 @@ int close(int fd, Call call) {
   if (Table::find(fd) == nullptr) return call();
   Guard guard;
   std::optional<Outcome> outcome;
+  stand_ins::provide_for(fd);
   {
     const KeptHolding holding{fd};
     Table::remove(fd);
-    if (holding) outcome.emplace(static_cast<int>(syscall(SYS_close, fd)));
+    if (holding) {
+      const NoCancellation no_cancellation;
+      outcome.emplace(call());
+    }
   }
   if (outcome) return outcome->hand_back(guard);
   guard.unlock();
@@ -169,9 +157,12 @@ int close(int fd, Call call) {
 void forget(int fd) {
   if (Table::find(fd) == nullptr) return;
   const Guard guard;
-  const Connection* connection = Connection::from(Table::at(fd));
-  if (connection != nullptr && connection->state.inode != 0 && connection->descriptors.size() > 1)
-    holders::lose_count(fd);
+  stand_ins::provide_for(fd);
+  Connection* connection = Connection::from(Table::at(fd));
+  // The process is about to lose its locks.
+  if (connection != nullptr && connection->state.inode != 0 && connection->descriptors.size() > 1) {
+    pin(*connection, Reason::call);
+  }
   Table::remove(fd);
 }
 
@@ -179,6 +170,7 @@ int shut_down(int fd, int how, Call call) {
   if (Connection::find(fd) == nullptr) return call();
   Guard guard;
   Connection* connection = Connection::from(Table::at(fd));
+  if (connection != nullptr) begin_to_use(*connection);
   if (connection != nullptr && connection->stream) {
     if (how == SHUT_WR) connection->stream->shut_down_writing();
     // What the kernel does with bytes that come afterwards is best left to it.
@@ -201,6 +193,14 @@ int set_option(int fd, int level, int name, Call call) {
     connection.stream->read_options();
     if (name == SO_LINGER) connection.stream->out.note_new_linger();
   });
+}
+
+int get_option(int fd, int level, int name, void* value, const socklen_t* length, Call call) {
+  Connection* connection = level == SOL_SOCKET && name == SO_ERROR ? Connection::find(fd) : nullptr;
+  const int result = call();
+  if (connection == nullptr || result != 0) return result;
+  if (const int error = connection->take_error()) std::memcpy(value, &error, *length);
+  return 0;
 }
 
 int set_status(int fd, bool wants_signals, Call call) {

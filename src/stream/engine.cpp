@@ -4,6 +4,7 @@
 #include <sys/timerfd.h>
 
 #include "stream/connection.hpp"
+#include "stream/sharing.hpp"
 #include "stream/wait.hpp"
 
 namespace verbena::stream {
@@ -12,7 +13,15 @@ namespace {
 // A peer announces its own close through the link, so this delays only the news of its death, and bytes on TCP for a
 // thread that is spinning.
 constexpr auto kBetweenGatherings = std::chrono::microseconds{20};
-constexpr timespec kBetweenLooksAtStalls{.tv_nsec = 10'000'000};
+constexpr itimerspec kBetweenTicks{.it_value = {.tv_nsec = 10'000'000}};
+// A thread that has slept is likely to again, and passing the watch to and fro would cost each sleep two calls more.
+constexpr itimerspec kLongestWithoutWatch{.it_value = {.tv_nsec = 4'000'000}};
+constexpr std::size_t kMostSpareBells = 32;
+
+Result<os::Fd> make_epoll() { return os::Fd::make("epoll_create1", epoll_create1, EPOLL_CLOEXEC); }
+Result<os::Fd> make_timer() {
+  return os::Fd::make("timerfd_create", timerfd_create, CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
+}
 
 Status add_to(int epoll, int fd, std::uint32_t events, void* subject) {
   epoll_event event{.events = events, .data = {.ptr = subject}};
@@ -24,28 +33,43 @@ Status add_to(int epoll, int fd, std::uint32_t events, void* subject) {
 Result<Engine*> Engine::open(ibv_context* context, int mover_epoll) {
   std::unique_ptr<Engine> engine{new Engine};
   engine->connections_.reserve(Adapter::kMaxLinks);
+  engine->spare_bells_.reserve(kMostSpareBells);
   engine->mover_epoll_ = mover_epoll;
   VERBENA_TRY(engine->open_descriptors());
   VERBENA_TRY_LET(adapter, Adapter::open(context));
   engine->adapter_ = std::move(adapter);
-  VERBENA_TRY(add_to(engine->fd(), engine->adapter_->channel_fd(), EPOLLIN, engine->adapter_.get()));
-  VERBENA_TRY(add_to(mover_epoll, engine->fd(), EPOLLIN, engine.get()));
+  if (const Status added = add_to(engine->all_news_.get(), engine->adapter_->channel_fd(), EPOLLIN, nullptr); !added) {
+    engine->adapter_->close();
+    return added.error();
+  }
   const Guard guard;
   engine->arm();
   return current_ = engine.release();
 }
 
 Status Engine::open_descriptors() {
-  VERBENA_TRY_LET(epoll, own_descriptor(epoll_create1(EPOLL_CLOEXEC), "epoll_create1"));
-  VERBENA_TRY_LET(timer, own_descriptor(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK), "timerfd_create"));
-  epoll_ = std::move(epoll);
-  timer_ = std::move(timer);
-  return add_to(fd(), timer_.get(), EPOLLIN | EPOLLET, &timer_);
+  for (os::Fd* each : {&epoll_, &all_news_, &timer_, &watch_timer_}) {
+    VERBENA_TRY_LET(made, each == &epoll_ || each == &all_news_ ? make_epoll() : make_timer());
+    *each = std::move(made);
+  }
+  VERBENA_TRY(add_to(fd(), timer_.get(), EPOLLIN | EPOLLET, &timer_));
+  VERBENA_TRY(add_to(all_news_.get(), fd(), EPOLLIN, this));
+  VERBENA_TRY(add_to(mover_epoll_, watch_timer_.get(), EPOLLIN | EPOLLET, &watch_timer_));
+  return add_to(mover_epoll_, all_news_.get(), EPOLLIN, &all_news_);
+}
+
+void Engine::close() {
+  Guard guard;
+  const std::unique_ptr<Engine> engine{std::exchange(current_, nullptr)};
+  guard.unlock();
+  if (engine) engine->adapter_->close();
 }
 
 void Engine::abandon_in_child() {
   const std::unique_ptr<Engine> engine{std::exchange(current_, nullptr)};
-  if (engine) engine->adapter_->close_in_child();
+  if (!engine) return;
+  engine->adapter_->close_in_child();
+  for (Waiter* waiter = engine->waiters_; waiter != nullptr; waiter = waiter->next) waiter->bell.close();
 }
 
 void Engine::attend_to_marked() {
@@ -54,16 +78,29 @@ void Engine::attend_to_marked() {
   }
 }
 
+void Engine::take_completion_event() {
+  adapter_->take_events();
+  arm();
+  poll();
+}
+
+void Engine::serve(const void* subject) {
+  if (subject == &watch_timer_) {
+    watch_timer_is_set_ = false;
+    return let_mover_watch(watching_ == nullptr);
+  }
+  std::array<epoll_event, 2> events;
+  const long count = syscall(SYS_epoll_pwait, all_news_.get(), events.data(), events.size(), 0, nullptr, 0);
+  for (long i = 0; i < count; ++i) events[i].data.ptr == this ? gather() : take_completion_event();
+}
+
 void Engine::gather() {
   std::array<epoll_event, 64> events;
   const long count = syscall(SYS_epoll_pwait, fd(), events.data(), events.size(), 0, nullptr, 0);
   for (long i = 0; i < count; ++i) {
     void* subject = events[i].data.ptr;
-    if (subject == adapter_.get()) {
-      adapter_->take_events();
-      arm();
-    } else if (subject == &timer_) {
-      end_stalls();
+    if (subject == &timer_) {
+      tick();
     } else if (auto* connection = static_cast<Connection*>(subject); connection->stream) {
       connection->announce(connection->stream->attend_to_tcp(static_cast<short>(events[i].events)));
     }
@@ -89,28 +126,31 @@ void Engine::unwatch(Connection& connection) {
   std::erase(connections_, &connection);
 }
 
-void Engine::watch_for_stalls() {
-  if (std::exchange(timer_is_set_, true)) return;
-  const itimerspec once{.it_value = kBetweenLooksAtStalls};
-  timerfd_settime(timer_.get(), 0, &once, nullptr);
+void Engine::tick_soon() {
+  if (!std::exchange(timer_is_set_, true)) timerfd_settime(timer_.get(), 0, &kBetweenTicks, nullptr);
 }
 
-void Engine::end_stalls() {
+void Engine::tick() {
   timer_is_set_ = false;
   poll();
   const os::Instant now = os::Clock::now();
-  for (std::size_t i = connections_.size(); i-- > 0;) {  // Backwards, since announcing may take one out.
-    Connection& connection = *connections_[i];
+  // Backwards, since some may be taken out meanwhile.
+  for (std::size_t i = connections_.size(); (i = std::min(i, connections_.size())) > 0;) {
+    Connection& connection = *connections_[--i];
+    if (connection.stream->is_leaving()) continue;
+    if (connection.state.has_claim) review_claim(connection, now);
+    if (connection.state.has_claim) tick_soon();
+    if (!connection.stream || !connection.stream->out.wants_room()) continue;
     Outbound& out = connection.stream->out;
-    if (!out.wants_room() || connection.stream->is_leaving()) continue;
     if (!out.has_regained_room()) out.end_if_stalled(now);
-    out.wants_room() ? watch_for_stalls() : connection.announce(POLLOUT);
+    out.wants_room() ? tick_soon() : connection.announce(POLLOUT);
   }
 }
 
 void Engine::arm() { adapter_->arm(sleepers_ + unseen_waiters_ == 0); }
 
 void Engine::enlist(Waiter& waiter) {
+  delist(waiter);  // The handler of a signal that was not seen may be the caller.
   waiter.next = std::exchange(waiters_, &waiter);
   waiter.is_enlisted = true;
 }
@@ -121,9 +161,13 @@ void Engine::delist(Waiter& waiter) {
   while (*place != &waiter) place = &(*place)->next;
   *place = waiter.next;
   note_awake(waiter);
+  waiter.own_entries = {};
+  if (waiter.bell.fd() >= 0 && spare_bells_.size() < kMostSpareBells) spare_bells_.push_back(std::move(waiter.bell));
+  waiter.bell.close();
   if (watching_ != &waiter) return;
   watching_ = nullptr;
-  let_mover_watch(true);
+  if (sleepers_ + unseen_waiters_ > 0) return let_mover_watch(true);
+  if (!std::exchange(watch_timer_is_set_, true)) timerfd_settime(watch_timer_.get(), 0, &kLongestWithoutWatch, nullptr);
 }
 
 void Engine::wake(const void* subject) {
@@ -147,19 +191,30 @@ bool Engine::prepare_to_sleep(Waiter& waiter) {
   return watching_ == &waiter;
 }
 
+bool Engine::lend_bell(Waiter& waiter) {
+  if (waiter.bell.fd() >= 0) return true;
+  if (spare_bells_.empty()) return static_cast<bool>(waiter.bell.open());
+  waiter.bell = std::move(spare_bells_.back());
+  spare_bells_.pop_back();
+  waiter.bell.silence();
+  return true;
+}
+
 void Engine::note_awake(Waiter& waiter) {
   if (std::exchange(waiter.is_sleeping, false)) --sleepers_;
 }
 
 void Engine::count_unseen_waiter(int change) {
   unseen_waiters_ += change;
+  let_mover_watch(watching_ == nullptr);
   arm();
   adapter_->poll();
 }
 
 void Engine::let_mover_watch(bool watches) {
-  epoll_event event{.events = watches ? EPOLLIN : 0U, .data = {.ptr = this}};
-  epoll_ctl(mover_epoll_, EPOLL_CTL_MOD, fd(), &event);
+  if (std::exchange(mover_watches_, watches) == watches) return;
+  epoll_event event{.events = watches ? EPOLLIN : 0U, .data = {.ptr = &all_news_}};
+  epoll_ctl(mover_epoll_, EPOLL_CTL_MOD, all_news_.get(), &event);
 }
 
 }  // namespace verbena::stream

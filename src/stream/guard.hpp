@@ -1,6 +1,9 @@
 #pragma once
 
+#include <semaphore.h>
+
 #include <atomic>
+#include <csetjmp>
 #include <cstdint>
 
 namespace verbena::stream {
@@ -14,6 +17,7 @@ struct ThreadState {
   std::atomic<std::uint64_t> postponed_signals;
   std::atomic<std::uint64_t> handled_signals;
   Waiter* waiter;
+  sigjmp_buf* recovery;  // While it copies to or from the program's memory.
 };
 
 inline ThreadState& this_thread() {
@@ -38,6 +42,10 @@ class Guard {
   void unlock();
   // For a holder that is only spinning: lets in other threads and signal handlers, if there are any.
   void give_way();
+
+  // The thread that this wakes would otherwise find the lock held.
+  static void post_on_unlock(sem_t& semaphore);
+  static void await_posts();  // Before such a semaphore is freed.
 
   // In a forked child, whose other threads are gone.
   static void forget_contenders();

@@ -7,12 +7,17 @@
 #include "stream/engine.hpp"
 #include "stream/holders.hpp"
 #include "stream/mover.hpp"
+#include "stream/replay.hpp"
+#include "stream/sharing.hpp"
+#include "stream/stand_ins.hpp"
 #include "stream/wait.hpp"
 
 namespace verbena::stream {
 namespace {
 
 std::optional<Reason> reason_for_pinning_all;
+Reason reason_for_suspension = Reason::none;
+os::Instant suspended_until{};
 thread_local constinit int forks_begun = 0;
 // Lives from the handler before a fork to those after it.
 alignas(Guard) std::array<std::byte, sizeof(Guard)> fork_guard;
@@ -40,6 +45,26 @@ void cancel_offer(Connection& connection, Reason why) {
   connection.count_afresh();
 }
 
+// The kernel's own unread bytes come first.
+bool replay_remainder(Connection& connection) {
+  const int fd = connection.fd;
+  const std::size_t in_kernel = tcp::unread(fd), in_remainder = connection.remainder->left(fd);
+  const std::unique_ptr<std::byte[]> bytes{new (std::nothrow) std::byte[in_kernel + in_remainder]};
+  if (!bytes || !connection.state.endpoints) return false;
+  iovec first{bytes.get(), in_kernel};
+  if (in_kernel != 0 && tcp::receive(fd, {&first, 1}, 0) != static_cast<ssize_t>(in_kernel)) return false;
+  const iovec second{bytes.get() + in_kernel, in_remainder};
+  Buffers room{{&second, 1}};
+  const std::size_t size = in_kernel + connection.remainder->read(fd, room, 0);
+  const bool is_reset = (tcp::events(fd) & POLLERR) != 0 || connection.take_error() != 0;
+  if (!replay(fd, connection.state.endpoints->peer.address, {bytes.get(), size}, is_reset)) return false;
+  connection.remainder.reset();
+  connection.is_diverted = false;
+  connection.state.is_pinned = true;
+  if (connection.state.inode != 0) holders::set_unsound(fd, false);
+  return true;
+}
+
 // A reader that sees only the kernel would take the death of a peer that has not resent for the end of the stream.
 void give_up_remainder(Connection& connection) {
   const Remainder* remainder = connection.remainder.get();
@@ -47,16 +72,12 @@ void give_up_remainder(Connection& connection) {
   for (os::Backoff backoff; remainder->is_awaited(connection.fd) && !remainder->is_overdue(); backoff.pause()) {
     if (Engine* engine = Engine::current()) engine->poll();
   }
-  if (!remainder->is_awaited(connection.fd) && remainder->left(connection.fd) == 0) return;
+  if (!remainder->is_awaited(connection.fd) && (remainder->left(connection.fd) == 0 || replay_remainder(connection))) {
+    return;
+  }
   report(Error{0, "a TCP connection is reset"},
          Error{ECONNRESET, "its peer is stopped or dead, and its unread bytes cannot be handed over"});
   tcp::reset(connection.fd);
-}
-
-void join_holders(Connection& connection) {
-  if (connection.state.inode != 0) return;
-  connection.state.inode = tcp::inode(connection.fd);
-  holders::join(connection.fd);
 }
 
 void before_fork() {
@@ -66,6 +87,7 @@ void before_fork() {
   Pool<Connection>::get().for_each_open([](Connection& connection) {
     cancel_offer(connection, Reason::fork);
     join_holders(connection);
+    stand_by_if_idle(connection);
     expects_child = true;
   });
   if (expects_child) holders::expect_child();
@@ -81,8 +103,9 @@ void after_fork_in_child() {
   Engine::abandon_in_child();
   Mover::abandon_in_child();
   Waiter::renew_in_child();
+  suspended_until = {};
   Pool<Connection>::get().for_each_open([](Connection& connection) {
-    holders::join(connection.fd);
+    take_role_in_child(connection);
     connection.kernel_readers = connection.kernel_writers = 0;
     connection.traffic.clear();
     connection.state.moves = 0;
@@ -90,6 +113,7 @@ void after_fork_in_child() {
     if (!connection.state.is_pinned) connection.state.reason = Reason::fork;
     connection.count_afresh();
   });
+  stand_ins::close_all();
   if (expects_child) holders::child_has_joined();
   after_fork();
 }
@@ -116,8 +140,11 @@ void hand_over_all(Selection is_wanted, Reason why) {
 }
 
 void return_to_kernel(Connection& connection, Reason why) {
+  begin_to_use(connection);
   hand_over(connection, why);
   give_up_remainder(connection);
+  // Whoever reads next would take a reset that only the switch knows of for the end of the stream.
+  if (connection.pending_error != 0 && tcp::unread(connection.fd) == 0) tcp::reset(connection.fd);
 }
 
 void pin(Connection& connection, Reason why) {
@@ -126,14 +153,17 @@ void pin(Connection& connection, Reason why) {
   holders::lose_count(connection.fd);
 }
 
+// With a claim the socket stays open elsewhere, so its unread bytes are wanted.
 void close_stream(Connection& connection) {
-  connection.stream->begin_to_leave(true);
-  finish_leaving(connection, Reason::none, true);
+  const bool is_last = !connection.state.has_claim;
+  connection.stream->begin_to_leave(is_last);
+  finish_leaving(connection, Reason::none, is_last);
 }
 
 void give_away(Connection& connection, Reason why) {
   return_to_kernel(connection, why);
   join_holders(connection);
+  connection.state.has_foreign_holder = true;
   holders::promise(connection.fd);
 }
 
@@ -148,10 +178,22 @@ void inherit(Connection& connection) {
 void pin_all(Reason why) {
   reason_for_pinning_all = why;
   hand_over_all([](const Connection&) { return true; }, why);
-  if (why != Reason::exit) Pool<Connection>::get().for_each_open(give_up_remainder);
+  if (why != Reason::exit)
+    Pool<Connection>::get().for_each_open([why](Connection& each) { return_to_kernel(each, why); });
 }
 
 std::optional<Reason> why_all_are_pinned() { return reason_for_pinning_all; }
+
+void suspend_moves(Reason why, os::Instant until) {
+  reason_for_suspension = why;
+  suspended_until = until;
+  hand_over_all([](const Connection&) { return true; }, why);
+}
+
+std::optional<Reason> why_none_may_move() {
+  if (reason_for_pinning_all) return reason_for_pinning_all;
+  return os::Clock::now() < suspended_until ? std::optional{reason_for_suspension} : std::nullopt;
+}
 
 void watch_forks() {
   [[maybe_unused]] static const int registered = pthread_atfork(before_fork, after_fork, after_fork_in_child);

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "base/function_ref.hpp"
 #include "stream/connection.hpp"
-#include "stream/function_ref.hpp"
 
 // The one way back to TCP, for whatever is to have the socket next. Afterwards the kernel holds every unread byte, so
 // an heir needs nothing from this process. These need the guard, but for those of fork.
@@ -27,6 +27,9 @@ void inherit(Connection& connection);
 // From now on every new socket stays on TCP too.
 void pin_all(Reason why);
 std::optional<Reason> why_all_are_pinned();
+// Hands every connection over, and lets none move before that time.
+void suspend_moves(Reason why, os::Instant until);
+std::optional<Reason> why_none_may_move();
 
 // Registers the handlers that hand every connection over at a fork.
 void watch_forks();

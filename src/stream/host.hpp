@@ -10,6 +10,7 @@ namespace verbena::stream::host {
 
 struct Policy {
   bool crosses_fabrics;
+  bool avoids_slow_paths;
   // A move begins after this much traffic, where a call counts as at least the second number of bytes.
   std::int64_t traffic_before_move;
   std::int64_t least_traffic_of_a_call;
@@ -18,6 +19,11 @@ const Policy& policy();
 
 // Makes the verbs and the RDMA CM callable. False if they are not to be had.
 bool load_verbs();
+// Once all that was made with them has been destroyed.
+void close_devices();
+
+// Whether one more link, for the socket `fd`, could take something that the program needs.
+bool is_near_limit(int fd, std::size_t links);
 
 // The C library's, which wait and are cancellation points.
 int ppoll(pollfd* fds, nfds_t count, const timespec* timeout, const sigset_t* mask);

@@ -3,6 +3,11 @@
 #include "stream/tcp.hpp"
 
 namespace verbena::stream {
+namespace {
+
+constexpr auto kPatienceOfAReport = std::chrono::milliseconds{100};
+
+}  // namespace
 
 void Inbound::invite() {
   const auto offset = tcp::bytes_read(fd_);
@@ -61,7 +66,7 @@ void Inbound::finish_segment() {
   has_segment_ = has_ended_ = false;
   consumed_ = placed_;
   unreported_ = 0;
-  if (is_deaf_ || link_.heard(Word::flags) != 0) {
+  if (is_deaf_ || link_.peer_may_hang_up()) {
     is_deaf_ = true;
     return;
   }
@@ -95,7 +100,7 @@ ssize_t Inbound::read(Buffers& into, int flags) {
 // The end of the stream and errors are left for a call that has read nothing.
 ssize_t Inbound::read_next(Buffers& into, int flags, bool is_first) {
   for (;;) {
-    if (in_ring() != 0 && tcp_read_ >= offset_) return static_cast<ssize_t>(read_ring(into, flags));
+    if (in_ring() != 0 && tcp_read_ >= offset_) return read_ring(into, flags);
     if (is_in_ring() && (tcp_is_quiet || !is_first)) return -EAGAIN;
 
     // The writer speaks before it turns to TCP. So, having looked at TCP first, this hears all that bears on it.
@@ -116,21 +121,30 @@ ssize_t Inbound::read_next(Buffers& into, int flags, bool is_first) {
   }
 }
 
-std::size_t Inbound::read_ring(Buffers& into, int flags) {
-  const std::size_t size = std::min(in_ring(), into.left());
+// The writer can then tell whether this process has died with bytes unread, and repeats no byte that has been read.
+void Inbound::report_position() {
+  if (has_ended_ || link_.peer_has_left() || (in_ring() != 0 && !is_shared_)) return;
+  link_.tell_read_position(consumed_, is_shared_);
+  if (is_shared_) link_.await_acknowledgement(kPatienceOfAReport, fd_);
+}
+
+ssize_t Inbound::read_ring(Buffers& into, int flags) {
+  std::size_t size = std::min(in_ring(), into.left());
   const std::size_t start = consumed_ % kRingSize;
   const std::size_t before_wrap = std::min(size, kRingSize - start);
   if ((flags & MSG_TRUNC) != 0) {
     into.skip(size);
-  } else {
-    into.fill_from(link_.inbound_ring() + start, before_wrap);
-    into.fill_from(link_.inbound_ring(), size - before_wrap);
+  } else if (!into.fill_from(link_.inbound_ring() + start, before_wrap)) {
+    return -EFAULT;
+  } else if (!into.fill_from(link_.inbound_ring(), size - before_wrap)) {
+    size = before_wrap;
   }
-  if ((flags & MSG_PEEK) != 0) return size;
+  if ((flags & MSG_PEEK) != 0) return static_cast<ssize_t>(size);
   consumed_ += size;
   link_.label().rdma_received = traffic_.rdma_received += size;
+  report_position();
   if (has_ended_) drop_repeats();
-  return size;
+  return static_cast<ssize_t>(size);
 }
 
 ssize_t Inbound::read_tcp(Buffers& into, std::size_t most, int flags) {
@@ -153,7 +167,7 @@ ssize_t Inbound::peek(Buffers& into, int flags) {
   }
   const ssize_t first = read_next(into, flags, true);
   if (first <= 0 || !has_segment_ || tcp_read_ + first != offset_) return first;
-  return first + static_cast<ssize_t>(read_ring(into, flags));
+  return first + std::max<ssize_t>(read_ring(into, flags), 0);
 }
 
 std::size_t Inbound::available() const {

@@ -13,7 +13,8 @@ class Inbound {
   // What stands between the reader and leaving the rest of the stream to the kernel.
   enum class Parting : std::uint8_t { complete, resend_is_due, peer_is_busy };
 
-  Inbound(Link& link, const int& fd, Traffic& traffic) : link_(link), fd_(fd), traffic_(traffic) {}
+  Inbound(Link& link, const int& fd, Traffic& traffic, bool is_shared)
+      : link_(link), fd_(fd), traffic_(traffic), is_shared_(is_shared) {}
 
   bool has_invited() const { return segment_ != 0; }
   // Lets the peer use the ring. From here on, every read of the socket must be this object's.
@@ -47,6 +48,10 @@ class Inbound {
   std::uint64_t offset() const { return offset_; }
   // Copies the ring's unread bytes, and leaves them unread.
   void peek_at_ring(Buffers& into) { read_ring(into, MSG_PEEK); }
+  // From then on TCP may repeat bytes that have been read, or lack some that have not.
+  bool is_ending() const {
+    return has_segment_ && (has_ended_ || link_.heard(Word::phase) >= phase_word(segment_, Phase::ending));
+  }
 
   // True while the kernel is known to have nothing to report but room to write.
   bool tcp_is_quiet = false;
@@ -56,7 +61,8 @@ class Inbound {
   bool drop_repeats();
   void finish_segment();
   std::uint64_t offset_of(std::uint64_t position) const { return offset_ + (position - resent_from_); }
-  std::size_t read_ring(Buffers& into, int flags);
+  void report_position();
+  ssize_t read_ring(Buffers& into, int flags);
   ssize_t read_tcp(Buffers& into, std::size_t most, int flags);
   ssize_t peek(Buffers& into, int flags);
   ssize_t read_next(Buffers& into, int flags, bool is_first);
@@ -64,6 +70,7 @@ class Inbound {
   Link& link_;
   const int& fd_;
   Traffic& traffic_;
+  bool is_shared_;
   std::uint64_t segment_ = 0;  // The one that is being read, or has been invited.
   std::uint64_t tcp_read_ = 0;
   std::uint64_t offset_ = 0;

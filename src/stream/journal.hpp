@@ -17,7 +17,11 @@ enum class Event : std::uint8_t { moved, returned, closed };
 Status open(const char* path);
 bool is_open();
 
-// Needs the guard.
+// The rest needs the guard.
+
+// If `fd` is the file's descriptor, exchanges it for another.
+bool vacate(int fd);
+void give_up_descriptor();
 void note(Event event, Connection& connection);
 
 }  // namespace verbena::stream::journal

@@ -11,6 +11,8 @@ namespace {
 
 constexpr auto kSpinForAcknowledgement = std::chrono::microseconds{50};
 
+constexpr std::uint32_t kMostUnsignalled = 16;
+
 constexpr std::uint32_t bit_of(Word word) { return 1U << static_cast<unsigned>(word); }
 
 }  // namespace
@@ -88,6 +90,27 @@ void Link::flush() {
   has_left_ = is_leaving_;
 }
 
+void Link::tell_read_position(std::uint64_t position, bool is_awaited) {
+  if (has_failed_ || is_leaving_) return;
+  untold_read_position_ = position;
+  if (!can_send()) poll();
+  if (!can_send() || !untold_read_position_) return;
+  untold_read_position_.reset();
+  const std::uint64_t value = htole64(position);
+  ibv_sge piece{reinterpret_cast<std::uint64_t>(&value), sizeof value, region_->lkey};
+  ibv_send_wr request{.wr_id = std::uint64_t{key_} << 32 | ++posted_,
+                      .sg_list = &piece,
+                      .num_sge = 1,
+                      .opcode = IBV_WR_RDMA_WRITE,
+                      .send_flags = IBV_SEND_INLINE,
+                      .wr = {.rdma = {peer_address_ + kReadPositionOffset, peer_rkey_}}};
+  if (is_awaited) last_awaited_ = posted_;
+  if (is_awaited || posted_ - completed_ >= kMostUnsignalled) request.send_flags |= IBV_SEND_SIGNALED;
+  ibv_send_wr* refused = nullptr;
+  if (ibv_post_send(qp_, &request, &refused) != 0) fail();
+  if (is_awaited) full_fence();
+}
+
 void Link::leave() {
   tell_flag(kHasLeft);
   is_leaving_ = true;
@@ -135,6 +158,7 @@ void Link::post(std::size_t size, bool is_urgent) {
   if (count == 0) return;
   ibv_send_wr& last = chain[count - 1];
   last.next = nullptr;
+  last_awaited_ = posted_;
   last.send_flags |= IBV_SEND_SIGNALED | (rings && is_urgent ? IBV_SEND_SOLICITED : 0);
   if (rings) {
     last.opcode = IBV_WR_RDMA_WRITE_WITH_IMM;
@@ -164,6 +188,7 @@ void Link::complete(const ibv_wc& completion) {
   }
   if ((completion.opcode & IBV_WC_RECV) == 0) {
     completed_ = static_cast<std::uint32_t>(completion.wr_id);
+    if (untold_read_position_ && can_send()) tell_read_position(*untold_read_position_, false);
   } else {
     // Bytes that came without a doorbell may have taken the position far past the last one that a doorbell gave.
     const std::uint64_t known = placed();
@@ -178,7 +203,7 @@ void Link::complete(const ibv_wc& completion) {
 }
 
 bool Link::peer_has_died(short tcp_events) const {
-  return (tcp_events & (heard(Word::flags) == 0 ? tcp::kHungUp : POLLHUP | POLLERR)) != 0;
+  return (tcp_events & (peer_may_hang_up() ? POLLHUP | POLLERR : tcp::kHungUp)) != 0;
 }
 
 bool Link::await_acknowledgement(os::Duration patience, int fd) {

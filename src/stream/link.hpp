@@ -4,6 +4,7 @@
 #include <rdma/rdma_cma.h>
 
 #include <atomic>
+#include <optional>
 #include <span>
 
 #include "os/clock.hpp"
@@ -35,18 +36,20 @@ class Link {
   std::byte* outbound_ring() const { return inbound_ring() + kRingSize; }
 
   // What the peer has said.
-  std::uint64_t heard(Word word) const {
-    const std::atomic_ref shared{memory_.as<std::uint64_t>()[static_cast<std::size_t>(word)]};
-    return le64toh(shared.load(std::memory_order_acquire));
-  }
+  std::uint64_t heard(Word word) const { return word_at(static_cast<std::size_t>(word) * sizeof(std::uint64_t)); }
+  std::uint64_t peers_read_position() const { return std::max(word_at(kReadPositionOffset), heard(Word::consumed)); }
   std::uint64_t placed() const { return std::max(placed_by_doorbell_, heard(Word::placed)); }
   bool peer_has_left() const { return (heard(Word::flags) & kHasLeft) != 0; }
   bool peer_will_reset() const { return (heard(Word::flags) & kWillReset) != 0; }
+  bool peer_is_shared() const { return (heard(Word::flags) & kIsShared) != 0; }
+  bool peer_may_hang_up() const { return (heard(Word::flags) & (kHasShutDown | kHasLeft)) != 0; }
 
   // Words go out with the next send() or flush().
   void tell(Word word, std::uint64_t value);
   void tell_flag(std::uint64_t flag) { tell(Word::flags, told_[static_cast<std::size_t>(Word::flags)] | flag); }
   void flush();
+  // This one goes out at once. Unless it `is_awaited`, it is not among those that await_acknowledgement() waits for.
+  void tell_read_position(std::uint64_t position, bool is_awaited);
   // The last thing that this end says. It wakes the peer even if its program is not waiting.
   void leave();
 
@@ -56,8 +59,8 @@ class Link {
   std::uint64_t sent() const { return sent_; }
 
   void poll() { adapter_.poll(); }
-  bool is_acknowledged() const { return posted_ == completed_ && untold_ == 0; }
-  bool has_delivered_all_bytes() const { return static_cast<std::int32_t>(completed_ - last_send_) >= 0; }
+  bool is_acknowledged() const { return has_completed(last_awaited_) && untold_ == 0; }
+  bool has_delivered_all_bytes() const { return has_completed(last_send_); }
   // Waits until the peer has all that was sent and told. After that, whatever it said before it could see those things
   // has been heard. Gives up if the peer has left, or seems to have died under the TCP socket `fd`.
   bool await_acknowledgement(os::Duration patience, int fd);
@@ -74,6 +77,11 @@ class Link {
  private:
   static constexpr std::uint32_t kLongestChain = kWords + 1;
 
+  std::uint64_t word_at(std::size_t offset) const {
+    const std::atomic_ref shared{*reinterpret_cast<std::uint64_t*>(memory_.data() + offset)};
+    return le64toh(shared.load(std::memory_order_acquire));
+  }
+  bool has_completed(std::uint32_t request) const { return posted_ - request >= posted_ - completed_; }
   void post(std::size_t size, bool is_urgent);
   bool has_doorbell(bool is_urgent) const;
   void post_receives(std::uint32_t count);
@@ -88,12 +96,14 @@ class Link {
   std::uint64_t peer_address_ = 0;
 
   std::uint64_t sent_ = 0;
+  std::optional<std::uint64_t> untold_read_position_;
   std::uint64_t placed_by_doorbell_ = 0;
   std::uint64_t doorbells_rung_ = 0;
   std::uint64_t doorbells_taken_ = 0;
-  std::uint32_t posted_ = 0;  // Work requests, as are the next two.
+  std::uint32_t posted_ = 0;  // Work requests, as are the next three.
   std::uint32_t completed_ = 0;
   std::uint32_t last_send_ = 0;
+  std::uint32_t last_awaited_ = 0;
   std::uint32_t untold_ = 0;  // A bit for each word.
   bool owes_doorbell_ = false;
   bool is_leaving_ = false;

@@ -6,7 +6,6 @@
 
 #include "base/c_boundary.hpp"
 #include "os/backoff.hpp"
-#include "os/thread.hpp"
 #include "stream/engine.hpp"
 #include "stream/host.hpp"
 #include "stream/reach.hpp"
@@ -14,13 +13,13 @@
 namespace verbena::stream {
 namespace {
 
-// If exit is called from a library's constructor, the thread waits for the dynamic linker's lock for good.
-constexpr auto kPatienceAtExit = std::chrono::seconds{1};
+// If a library's constructor is what waits, the thread waits for the dynamic linker's lock for good.
+constexpr auto kPatienceWithOpening = std::chrono::seconds{1};
 
 // Keeps the movers of a forked child's ancestors reachable, or a leak checker would report them.
 Mover* abandoned_movers = nullptr;
 
-// The engine's entry is the one with a pointer.
+// The engine's entries are those with a pointer.
 Status watch_input(int epoll, int fd) {
   epoll_event event{.events = EPOLLIN};
   return checked("epoll_ctl", epoll_ctl(epoll, EPOLL_CTL_ADD, fd, &event));
@@ -28,19 +27,48 @@ Status watch_input(int epoll, int fd) {
 
 }  // namespace
 
-Result<std::uint64_t> Mover::offer(Connection& connection, const tcp::Endpoints& endpoints, bool is_opener) {
-  if (current_ == nullptr) {
-    auto mover = std::make_unique<Mover>();
-    VERBENA_TRY(mover->start());
-    current_ = mover.release();
+Status Mover::ensure_running() {
+  if (current_ != nullptr) return {};
+  auto mover = std::make_unique<Mover>();
+  VERBENA_TRY(mover->start());
+  current_ = mover.release();
+  return {};
+}
+
+void Mover::start_early() {
+  Guard guard;
+  if (!without_exceptions(ensure_running)) return;
+  current_.load()->is_told_to_open_ = true;
+  wake();
+  const os::Instant deadline = os::Clock::now() + kPatienceWithOpening;
+  for (os::Backoff backoff; is_running() && current_.load()->is_told_to_open_ && os::Clock::now() < deadline;) {
+    guard.unlock();
+    backoff.pause();
+    guard.lock();
   }
-  current_->new_offers_.push_back({&connection, ++last_offer_, endpoints, is_opener});
+}
+
+Result<std::uint64_t> Mover::offer(Connection& connection, const tcp::Endpoints& endpoints, bool is_opener) {
+  VERBENA_TRY(ensure_running());
+  current_.load()->new_offers_.push_back({&connection, ++last_offer_, endpoints, is_opener});
   wake();
   return last_offer_;
 }
 
 void Mover::wake() {
-  if (current_ != nullptr && !std::exchange(current_->is_rung_, true)) current_->bell_.ring();
+  if (Mover* mover = current_) mover->bell_.ring();
+}
+
+void Mover::stop() {
+  Guard guard;
+  Mover* const mover = current_;
+  if (mover == nullptr) return;
+  mover->is_told_to_stop_ = true;
+  wake();
+  guard.unlock();
+  mover->thread_.join();
+  guard.lock();
+  delete current_.exchange(nullptr);
 }
 
 std::mutex& Mover::at_work() {
@@ -49,7 +77,7 @@ std::mutex& Mover::at_work() {
 }
 
 void Mover::abandon_in_child() {
-  Mover* mover = std::exchange(current_, nullptr);
+  Mover* mover = current_.exchange(nullptr);
   if (mover == nullptr) return;
   mover->epoll_.reset();
   mover->bell_.close();
@@ -59,41 +87,42 @@ void Mover::abandon_in_child() {
 
 void Mover::before_exit() {
   if (is_exiting_.exchange(true)) return;
-  const os::Instant deadline = os::Clock::now() + kPatienceAtExit;
+  const os::Instant deadline = os::Clock::now() + kPatienceWithOpening;
   for (os::Backoff backoff; is_opening_ && os::Clock::now() < deadline;) backoff.pause();
 }
 
 Status Mover::start() {
   [[maybe_unused]] static const int once = std::atexit(before_exit);  // It runs before any library's destructor.
-  VERBENA_TRY_LET(epoll, own_descriptor(epoll_create1(EPOLL_CLOEXEC), "epoll_create1"));
+  VERBENA_TRY_LET(epoll, os::Fd::make("epoll_create1", epoll_create1, EPOLL_CLOEXEC));
   epoll_ = std::move(epoll);
   VERBENA_TRY(bell_.open());
   VERBENA_TRY(watch_input(epoll_.get(), bell_.fd()));
   const auto body = [](void* self) { static_cast<Mover*>(self)->run(); };
-  VERBENA_TRY(os::start_thread("verbena-sockets", os::ThreadRuns::own_code, body, this));
+  VERBENA_TRY_LET(thread, os::Thread::start("verbena-sockets", os::ThreadRuns::own_code, body, this));
+  thread_ = thread;
   return {};
 }
 
 void Mover::run() {
   this_thread().depth = 1;
-  for (;;) {
+  while (!has_stopped_) {
     const auto left =
         std::chrono::ceil<std::chrono::milliseconds>(next_tidying_.value_or(os::Instant{}) - os::Clock::now());
-    std::array<epoll_event, 3> events;
+    std::array<epoll_event, 4> events;
     const int count = epoll_wait(epoll_.get(), events.data(), events.size(),
                                  next_tidying_ ? static_cast<int>(std::max<std::int64_t>(left.count(), 0)) : -1);
     if (count < 0 && errno != EINTR) {
       report(Error{0, "no more connections will move"}, Error::from_errno("epoll_wait"));
-      for (;;) pause();
+      return;
     }
-    const auto ready = std::span{events}.first(std::max(count, 0));
-    const bool engine_has_news =
-        std::ranges::any_of(ready, [](const auto& event) { return event.data.ptr != nullptr; });
-    if (engine_has_news) {
+    bool has_work = count <= 0;
+    for (const epoll_event& event : std::span{events}.first(std::max(count, 0))) {
+      has_work = has_work || event.data.ptr == nullptr;
+      if (event.data.ptr == nullptr) continue;
       const Guard guard;
-      Engine::current()->gather();
+      Engine::current()->serve(event.data.ptr);
     }
-    if (engine_has_news && count == 1) continue;
+    if (!has_work) continue;
     const std::scoped_lock working{at_work()};
     const Status done = without_exceptions([&] { return work(); });
     if (!done) report(Error{0, "a connection may stay on TCP"}, done.error());
@@ -104,9 +133,18 @@ Status Mover::work() {
   std::vector<Offer> offers;
   {
     const Guard guard;
-    if (std::exchange(is_rung_, false)) bell_.silence();
+    bell_.silence();
+    has_stopped_ = is_told_to_stop_;
     offers.swap(new_offers_);
     std::erase_if(offers, [](const Offer& offer) { return !offer.is_open(); });
+  }
+  if (has_stopped_) {
+    close_device();
+    return {};
+  }
+  if (is_told_to_open_) {
+    open_device();
+    is_told_to_open_ = false;
   }
   for (const Offer& offer : offers) pursue(offer);
   if (!rendezvous_) return {};
@@ -117,22 +155,34 @@ Status Mover::work() {
 
 void Mover::pursue(const Offer& offer) {
   if (may_use_io_uring()) return Rendezvous::refuse(offer, Reason::io_uring, true);
-  if (!std::exchange(has_tried_device_, true)) open_device();
-  if (!rendezvous_) return Rendezvous::refuse(offer, is_exiting_ ? Reason::exit : Reason::no_device, true);
+  open_device();
+  if (!rendezvous_) {
+    return Rendezvous::refuse(offer, is_exiting_ ? Reason::exit : why_no_device_, why_no_device_ == Reason::no_device);
+  }
   if (const auto why = why_out_of_reach(offer.endpoints)) return Rendezvous::refuse(offer, *why);
   rendezvous_->pursue(offer);
 }
 
 void Mover::open_device() {
+  if (rendezvous_ || why_no_device_ == Reason::no_device) return;
   is_opening_ = true;
+  why_no_device_ = Reason::no_device;
   const Status opened = without_exceptions([&] {
-    if (is_exiting_ || !host::load_verbs()) return Status{};
+    has_verbs_ = !is_exiting_ && host::load_verbs();
+    if (!has_verbs_) return Status{};
     auto rendezvous = Rendezvous::open(epoll_.get());
+    if (!rendezvous && rendezvous.error().code() == EMFILE) why_no_device_ = Reason::near_limit;
     if (rendezvous && watch_input(epoll_.get(), (*rendezvous)->fd())) rendezvous_ = std::move(*rendezvous);
     return Status{};
   });
   is_opening_ = false;
   if (!opened) report(Error{0, "sockets stay on TCP"}, opened.error());
+}
+
+void Mover::close_device() {
+  rendezvous_.reset();
+  Engine::close();
+  if (has_verbs_) host::close_devices();
 }
 
 }  // namespace verbena::stream

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <mutex>
 
+#include "os/thread.hpp"
 #include "stream/bell.hpp"
 #include "stream/rendezvous.hpp"
 
@@ -17,6 +18,12 @@ class Mover {
   static Result<std::uint64_t> offer(Connection& connection, const tcp::Endpoints& endpoints, bool is_opener);
   // An offer has been withdrawn, or a link given up.
   static void wake();
+  // Starts the thread and opens the device without an offer, and waits for that. Without the guard.
+  static void start_early();
+  static bool is_running() { return current_ != nullptr; }
+  // Closes the device and ends the thread. Without the guard, once no connection has a stream or an offer, and no
+  // thread waits in the engine.
+  static void stop();
 
   // Keeps the thread out of the verbs and the dynamic linker, for a fork. Take it before the guard.
   static std::mutex& at_work();
@@ -26,23 +33,29 @@ class Mover {
   static void before_exit();
 
  private:
+  static Status ensure_running();
   Status start();
-  [[noreturn]] void run();
+  void run();
   Status work();
   void pursue(const Offer& offer);
   void open_device();
+  void close_device();
 
-  static inline Mover* current_ = nullptr;
+  static inline std::atomic<Mover*> current_{nullptr};
   static inline std::uint64_t last_offer_ = 0;
   static inline std::atomic<bool> is_opening_{false};
   static inline std::atomic<bool> is_exiting_{false};
 
   os::Fd epoll_;
   Bell bell_;
-  bool is_rung_ = false;
+  os::Thread thread_;
+  std::atomic<bool> is_told_to_open_{false};
+  bool is_told_to_stop_ = false;
+  bool has_stopped_ = false;
   std::vector<Offer> new_offers_;
   std::unique_ptr<Rendezvous> rendezvous_;
-  bool has_tried_device_ = false;
+  bool has_verbs_ = false;
+  Reason why_no_device_ = Reason::none;
   std::optional<os::Instant> next_tidying_;
   Mover* ancestors_ = nullptr;
 };

@@ -16,6 +16,7 @@ constexpr std::size_t kMostUnsentOnTcp = 64 * 1024;
 
 constexpr milliseconds kPatienceOfAWrite{100};
 constexpr milliseconds kPatienceOfAnEnd{2000};
+constexpr milliseconds kPatienceForNewsOfDeath{500};
 
 // A program that keeps stalling would lose the patience each time, so it stays on TCP for longer and longer.
 constexpr milliseconds kShortSegment{500};
@@ -26,10 +27,10 @@ constexpr milliseconds kLongestRest{6400};
 
 bool Outbound::try_to_begin() {
   if (!link_.can_send() || link_.peer_has_left() || os::Clock::now() < rests_until_) return false;
-  const auto offset = tcp::bytes_written(fd_, is_opener_);
+  const auto offset = tcp::bytes_written(fd_, socket_.is_opener);
   if (!offset) return false;
   is_in_ring_ = waits_for_tcp_ = true;
-  start_ = link_.sent();
+  start_ = delivered_ = link_.sent();
   began_ = os::Clock::now();
   link_.tell(Word::tcp_offset, *offset);
   link_.tell(Word::phase, phase_word(++segment_, Phase::open));
@@ -38,9 +39,9 @@ bool Outbound::try_to_begin() {
 }
 
 // Whatever the peer says, this is a position whose bytes are still here.
-std::uint64_t Outbound::credit() const {
+std::uint64_t Outbound::within_copy(std::uint64_t position) const {
   const std::uint64_t sent = link_.sent();
-  return std::clamp(link_.heard(Word::consumed), std::max(start_, sent - std::min(sent, kRingSize)), sent);
+  return std::clamp(position, std::max(start_, sent - std::min(sent, kRingSize)), sent);
 }
 
 std::size_t Outbound::room() {
@@ -61,13 +62,18 @@ std::span<std::byte> Outbound::next_space(std::size_t most) {
 // A peer that is stopped acknowledges nothing over a wire, and must not hold up the call. Until it does, there is no
 // room, and the death of this process resets the connection rather than end it early.
 void Outbound::confirm() {
-  if (!is_in_ring_ || doubt_ || link_.await_acknowledgement(kPatienceOfAWrite, fd_)) [[likely]]
-    return;
-  if (!link_.has_delivered_all_bytes()) raise_doubt();
+  if (!is_in_ring_ || doubt_) return;
+  if (link_.await_acknowledgement(kPatienceOfAWrite, fd_) || link_.has_delivered_all_bytes()) [[likely]] {
+    delivered_ = link_.sent();
+  } else {
+    raise_doubt();
+  }
 }
 
 void Outbound::raise_doubt() {
-  if (!doubt_) doubt_ = tcp::exchange_linger(fd_, tcp::kResetOnClose);
+  if (doubt_) return;
+  doubt_ = tcp::exchange_linger(fd_, tcp::kResetOnClose);
+  socket_.mark_unsound();
 }
 
 void Outbound::note_new_linger() {
@@ -112,9 +118,9 @@ void Outbound::end() {
   if (!is_in_ring_) return;
   if (link_.peer_has_left()) return end_as_peer_has_left();
   if (!announce(Phase::ending) && !link_.peer_has_left()) return end_as_link_has_failed();
-  const std::uint64_t position = credit();
+  const std::uint64_t position = within_copy(link_.peers_read_position());
   if (position != link_.sent()) raise_doubt();  // From here on the reader may leave the ring's bytes to TCP.
-  if (const auto offset = tcp::bytes_written(fd_, is_opener_)) link_.tell(Word::tcp_offset, *offset);
+  if (const auto offset = tcp::bytes_written(fd_, socket_.is_opener)) link_.tell(Word::tcp_offset, *offset);
   link_.tell(Word::placed, link_.sent());
   link_.tell(Word::resent_from, position);
   if (announce(Phase::ended) || link_.peer_has_left()) return resend_from(position);
@@ -130,22 +136,36 @@ void Outbound::end_as_peer_has_left() {
 }
 
 // Bytes that were not acknowledged may have arrived or not. That is of no account only if the peer is dead, which its
-// kernel says a moment after the link does.
+// kernel says a moment after the link does. A peer that dies with bytes unread owes this end a reset, but its kernel
+// knows nothing of those in the ring.
 void Outbound::end_as_link_has_failed() {
   if (!is_in_ring_) return;
   link_.fail();
   link_.poll();
-  if (link_.has_delivered_all_bytes()) return return_to_tcp();
-  const os::Instant deadline = os::Clock::now() + kPatienceOfAnEnd;
+  const bool is_delivered = link_.has_delivered_all_bytes();
+  const bool has_unread = within_copy(link_.peers_read_position()) < (is_delivered ? link_.sent() : delivered_);
+  if (is_delivered && !has_unread) return return_to_tcp();
+  const os::Instant deadline = os::Clock::now() + (is_delivered ? kPatienceForNewsOfDeath : kPatienceOfAnEnd);
   for (os::Backoff backoff; os::Clock::now() < deadline; backoff.pause()) {
     if (link_.peer_has_left()) return end_as_peer_has_left();
-    if (link_.peer_has_died(tcp::events(fd_))) {
-      shutdown(fd_, SHUT_WR);  // Later writes fail, as they would once these bytes had drawn a reset.
-      return return_to_tcp();
-    }
+    if (!link_.peer_has_died(tcp::events(fd_))) continue;
+    if (has_unread) reset_for_dead_peer();
+    shutdown(fd_, SHUT_WR);  // Later writes fail, as they would once these bytes had drawn a reset.
+    return return_to_tcp();
   }
-  reset(Error{ETIMEDOUT, "the queue pair failed with bytes unacknowledged"});
+  if (!is_delivered) {
+    reset(Error{ETIMEDOUT, "the queue pair failed with bytes unacknowledged"});
+  } else if (link_.peer_is_shared()) {
+    reset(Error{ECONNRESET, "the peer may have died with bytes unread, which its socket's other holders would miss"});
+  }
   return_to_tcp();
+}
+
+// A reset that is made here empties the kernel's queue, where one from the peer leaves that to be read.
+void Outbound::reset_for_dead_peer() {
+  if ((tcp::events(fd_) & (POLLERR | POLLHUP)) != 0) return;
+  if (tcp::unread(fd_) == 0) return tcp::reset(fd_);
+  socket_.pending_error = ECONNRESET;
 }
 
 void Outbound::resend_from(std::uint64_t position) {
@@ -158,8 +178,8 @@ void Outbound::resend_from(std::uint64_t position) {
   raise_doubt();
   if (const int error = tcp::send_all(fd_, pieces); error == ENOBUFS) {
     reset(Error{ENOBUFS, "TCP has no room for {} unread bytes", size});
-  } else {
-    taken_error_ = error;
+  } else if (error != 0) {
+    socket_.pending_error = error;
   }
   return_to_tcp();
 }

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "stream/link.hpp"
+#include "stream/socket.hpp"
 
 namespace verbena::stream {
 
@@ -16,7 +17,7 @@ class Outbound {
   // A reader that takes nothing for this long may be waiting for the writer, and TCP has more room than the ring.
   static constexpr auto kPatienceWithReader = std::chrono::milliseconds{50};
 
-  Outbound(Link& link, const int& fd, bool is_opener) : link_(link), fd_(fd), is_opener_(is_opener) {}
+  Outbound(Link& link, const Socket& socket) : link_(link), socket_(socket), fd_(socket.fd) {}
 
   bool is_in_ring() const { return is_in_ring_; }
   bool is_invited() const { return link_.heard(Word::invitation) > segment_; }
@@ -43,11 +44,13 @@ class Outbound {
   void end();
   void end_as_peer_has_left();
   void end_as_link_has_failed();
-  // The socket's error, if repeating a segment took it from the kernel before the program could. 0 if not.
-  int take_error() { return std::exchange(taken_error_, 0); }
+  // Whether this process's death would now lose bytes.
+  bool is_in_doubt() const { return doubt_.has_value(); }
 
  private:
-  std::uint64_t credit() const;
+  std::uint64_t within_copy(std::uint64_t position) const;
+  std::uint64_t credit() const { return within_copy(link_.heard(Word::consumed)); }
+  void reset_for_dead_peer();
   std::uint64_t progress() const { return link_.heard(Word::consumed) + link_.heard(Word::tcp_read); }
   bool announce(Phase phase);
   void resend_from(std::uint64_t position);
@@ -57,13 +60,13 @@ class Outbound {
   void reset(const Error& why);
 
   Link& link_;
+  const Socket& socket_;
   const int& fd_;
-  bool is_opener_;
   bool is_in_ring_ = false;
   bool waits_for_tcp_ = false;
-  int taken_error_ = 0;
   std::uint64_t segment_ = 0;
   std::uint64_t start_ = 0;
+  std::uint64_t delivered_ = 0;
   // While this process's death could lose bytes, and so has to reset the connection: the program's own SO_LINGER.
   std::optional<linger> doubt_;
   std::optional<os::Instant> stalled_since_;

@@ -1,11 +1,16 @@
 #include "stream/polling.hpp"
 
+#include <fcntl.h>
+
 #include <bit>
 #include <climits>
-#include <cstdio>
 #include <memory_resource>
 
+#include "base/descriptor_keeper.hpp"
+#include "base/saved_errno.hpp"
+#include "os/proc_file.hpp"
 #include "stream/engine.hpp"
+#include "stream/host.hpp"
 
 namespace verbena::stream {
 namespace {
@@ -30,6 +35,7 @@ class KernelPoll {
       if (!suffices_) continue;
       counted_.push_back(connection);
       ++connection->kernel_readers;
+      if (connection->stands_by) with_connection(each.fd, [](Connection&) {});
       suffices_ = !connection->has_stream;
     }
   }
@@ -48,6 +54,7 @@ class KernelPoll {
 
 Connection* connection_with_stream(int fd) {
   Connection* connection = Connection::from(Table::at(fd));
+  if (connection != nullptr) begin_to_use(*connection);
   return connection != nullptr && connection->stream ? connection : nullptr;
 }
 
@@ -69,24 +76,28 @@ int look(std::span<pollfd> fds, std::pmr::vector<pollfd>& others) {
   return ready;
 }
 
-// Empty if the kernel can answer after all. `count_ready` may turn a look's count into another, or into 0 to wait on.
-std::optional<int> poll_streams(std::span<pollfd> fds, Timeout timeout, const sigset_t* mask, Arena& arena,
+// Empty, with the time that is left in `timeout`, if the kernel can answer after all. `count_ready` may turn a look's
+// count into another, or into 0 to wait on.
+std::optional<int> poll_streams(std::span<pollfd> fds, Timeout& timeout, const sigset_t* mask, Arena& arena,
                                 FunctionRef<int(int)> count_ready) {
   std::pmr::vector<pollfd> others{&arena.memory};
   others.reserve(fds.size() + Wait::kSpareEntries);
   pthread_testcancel();
   Guard guard;
-  if (Engine::current() == nullptr) return std::nullopt;
   Wait wait{guard, timeout, mask};
-  Engine::current()->poll();
-  for (bool has_gathered = false;;) {
+  if (Engine::current() != nullptr) Engine::current()->poll();
+  const auto has_stream = [](const pollfd& each) { return connection_with_stream(each.fd) != nullptr; };
+  for (bool has_gathered = false; std::ranges::any_of(fds, has_stream);) {
     const int looked = look(fds, others);
     if (const int ready = looked > 0 ? count_ready(looked) : looked) return ready;
     if (!std::exchange(has_gathered, true) && Engine::current()->gather_if_due(os::Clock::now())) continue;
+    if (std::ranges::none_of(fds, has_stream)) break;
     if (!others.empty()) others.resize(others.size() + Wait::kSpareEntries);
     const Wait::Outcome outcome = wait.pause(nullptr, others);
     if (outcome != Wait::Outcome::look_again) return outcome == Wait::Outcome::timed_out ? 0 : -EINTR;
   }
+  timeout = wait.time_left();
+  return std::nullopt;
 }
 
 // A negative errno value becomes -1.
@@ -110,13 +121,21 @@ struct Answer {
 
 Answer poll_mixed(std::span<pollfd> fds, Timeout timeout, const sigset_t* mask, Arena& arena, Call plain,
                   FunctionRef<int(int)> count_ready) {
-  const auto ask_kernel = [&] {
+  if (const KernelPoll kernel{fds, arena}; kernel.suffices()) {
     const int count = plain();
-    return Answer{count < 0 ? -errno : count, true};
-  };
-  if (const KernelPoll kernel{fds, arena}; kernel.suffices()) return ask_kernel();
-  const std::optional<int> count = poll_streams(fds, timeout, mask, arena, count_ready);
-  return count ? Answer{*count, false} : ask_kernel();
+    return {count < 0 ? -errno : count, true};
+  }
+  for (;;) {
+    if (const auto count = poll_streams(fds, timeout, mask, arena, count_ready)) return {*count, false};
+    const KernelPoll kernel{fds, arena};
+    if (!kernel.suffices()) continue;
+    const os::Instant began = os::Clock::now();
+    const timespec time = to_timespec(timeout.value_or(os::Duration{}));
+    const int found = host::ppoll(fds.data(), fds.size(), timeout ? &time : nullptr, mask);
+    if (found <= 0) return {found < 0 ? -errno : 0, false};
+    if (const int count = count_ready(found)) return {count, false};
+    if (timeout) timeout = std::max(*timeout - (os::Clock::now() - began), os::Duration{});
+  }
 }
 
 constexpr int kBitsOfAWord = NFDBITS;
@@ -127,17 +146,6 @@ constexpr std::array<short, 3> kAnswers{POLLIN | POLLHUP | POLLERR, POLLOUT | PO
 // The sets may be larger than fd_set.
 fd_mask& word_of(fd_set* set, int fd) { return reinterpret_cast<fd_mask*>(set)[fd / kBitsOfAWord]; }
 fd_mask mask_of(int fd) { return static_cast<fd_mask>(1UL << (fd % kBitsOfAWord)); }
-
-// The kernel looks no further than its table of descriptors goes, and programs count on that to name a huge number.
-int readable_count(int count) {
-  if (count <= std::max(FD_SETSIZE, Table::limit())) return count;
-  const std::unique_ptr<FILE, int (*)(FILE*)> status{std::fopen("/proc/thread-self/status", "re"), std::fclose};
-  std::array<char, 256> line;
-  int size = count;
-  while (status && std::fgets(line.data(), line.size(), status.get()) != nullptr)
-    std::sscanf(line.data(), "FDSize: %d", &size);
-  return std::min(count, size);
-}
 
 void list(const std::array<fd_set*, 3>& sets, int count, std::pmr::vector<pollfd>& fds) {
   for (int first = 0; first < count; first += kBitsOfAWord) {
@@ -176,7 +184,7 @@ int select_mixed(const DescriptorSets& given, Timeout timeout, const sigset_t* m
     const std::array<fd_set*, 3> sets{given.read, given.write, given.except};
     Arena arena;
     std::pmr::vector<pollfd> fds{&arena.memory};
-    list(sets, readable_count(given.count), fds);
+    list(sets, given.count, fds);
     const Answer answer = poll_mixed(fds, timeout, mask, arena, plain, [&](int) { return count_selected(fds); });
     is_own = !answer.is_the_kernels;
     if (!is_own || answer.count < 0) return answer.count;
@@ -216,6 +224,21 @@ int poll(pollfd* fds, nfds_t count, Timeout timeout, const sigset_t* mask, Call 
     Arena arena;
     return poll_mixed({fds, count}, timeout, mask, arena, plain, [](int found) { return found; }).count;
   });
+}
+
+// The kernel looks no further than its table of descriptors goes, and programs count on that to name a huge number with
+// a small set. Verbena's own descriptors make that table large, so this finds how large the program's have made it.
+int selectable_count(int count) {
+  if (count <= FD_SETSIZE || Table::at(count - 1) != nullptr) return count;
+  const SavedErrno saved_errno;
+  const auto is_programs = [](int fd) { return descriptor_keeper() == nullptr || !descriptor_keeper()->is_kept(fd); };
+  if (is_programs(count - 1) && fcntl(count - 1, F_GETFD) >= 0) return count;
+  unsigned size = FD_SETSIZE;
+  const auto reaches_count = [&](int fd) {
+    if (is_programs(fd)) size = std::max(size, std::bit_ceil(fd + 1U));
+    return size >= static_cast<unsigned>(count);
+  };
+  return os::scan_descriptors(reaches_count).value_or(true) ? count : static_cast<int>(size);
 }
 
 int pselect(const DescriptorSets& sets, const timespec* timeout, const sigset_t* mask, Call plain) {

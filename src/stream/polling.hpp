@@ -15,6 +15,9 @@ bool is_valid(const timespec* time);
 
 int poll(pollfd* fds, nfds_t count, Timeout timeout, const sigset_t* mask, Call plain);
 
+// How many of `count` descriptors select() is to look at.
+int selectable_count(int count);
+
 struct DescriptorSets {
   int count;
   fd_set* read;

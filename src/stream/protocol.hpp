@@ -44,6 +44,11 @@ constexpr std::uint64_t phase_word(std::uint64_t segment, Phase phase) {
 inline constexpr std::uint64_t kHasShutDown = 1;  // Its FIN is no sign that it has died.
 inline constexpr std::uint64_t kHasLeft = 2;      // It reads no further than `consumed`.
 inline constexpr std::uint64_t kWillReset = 4;    // It is closing with bytes unread, so none need be repeated.
+inline constexpr std::uint64_t kIsShared = 8;     // Other processes hold its socket, and may go on if it dies.
+
+// One more word: the position up to which the reader has read, written whenever it empties the ring, or at every read
+// if it is shared. The writer needs it only at the end of a segment, so it has a cache line to itself, and no doorbell.
+inline constexpr std::size_t kReadPositionOffset = 256;
 
 // The memory that a peer writes to: the words, and at this offset the ring.
 inline constexpr std::size_t kRingOffset = 4096;
@@ -51,8 +56,8 @@ inline constexpr std::size_t kRingOffset = 4096;
 // The private data of the request and of the reply. The request's addresses and port name the rest of the four-tuple.
 struct Greeting {
   // Each is a name and a version. They differ, so that a request which comes back is not taken for a reply.
-  static constexpr std::uint64_t kRequest = 0x7662'736b'5251'0001;
-  static constexpr std::uint64_t kReply = 0x7662'736b'5250'0001;
+  static constexpr std::uint64_t kRequest = 0x7662'736b'5251'0002;
+  static constexpr std::uint64_t kReply = 0x7662'736b'5250'0002;
 
   wire::BigEndian<8> magic;
   wire::BigEndian<8> address;

@@ -2,19 +2,19 @@
 
 #include <rdma/rdma_cma.h>
 
-#include <cstdio>
 #include <cstdlib>
-#include <cstring>
 #include <memory>
 #include <vector>
 
 #include "os/fd.hpp"
+#include "os/proc_file.hpp"
 #include "stream/host.hpp"
 
 namespace verbena::stream {
 namespace {
 
 constexpr std::size_t kMostGids = 1024;
+constexpr auto kLongestRoundTrip = std::chrono::microseconds{250};
 
 // Without addresses of its own a fabric owns all of the host's, and reaches no other.
 bool fabric_has_addresses() {
@@ -24,8 +24,12 @@ bool fabric_has_addresses() {
 
 bool belongs_to_host(const IpAddress& address) {
   const sockaddr_storage name = tcp::Endpoint{address}.to_sockaddr();
-  const os::Fd probe{socket(name.ss_family, SOCK_DGRAM | SOCK_CLOEXEC, 0)};
+  const os::Fd probe = os::Fd::from(socket, name.ss_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
   return !probe || bind(probe.get(), reinterpret_cast<const sockaddr*>(&name), sizeof name) == 0;
+}
+
+bool is_on_this_host(const IpAddress& peer, const IpAddress& local) {
+  return peer.is_loopback() || peer == local || belongs_to_host(peer);
 }
 
 bool is_verbena(ibv_context* context) { return std::string_view{context->device->name}.starts_with("verbena"); }
@@ -40,7 +44,12 @@ bool fabric_owns(ibv_context* context, const IpAddress& address) {
 }  // namespace
 
 bool may_be_in_reach(const IpAddress& peer, const IpAddress& local) {
-  return host::policy().crosses_fabrics || peer.is_loopback() || peer == local || belongs_to_host(peer);
+  return host::policy().crosses_fabrics || is_on_this_host(peer, local);
+}
+
+bool is_slow_path(int fd, const tcp::Endpoints& endpoints) {
+  return host::policy().avoids_slow_paths && tcp::shortest_round_trip(fd) > kLongestRoundTrip &&
+         !is_on_this_host(endpoints.peer.address, endpoints.local.address);
 }
 
 std::optional<Reason> why_out_of_reach(const tcp::Endpoints& endpoints) {
@@ -62,11 +71,9 @@ bool may_use_io_uring() {
   static os::Instant looked;
   static bool has_found = false;
   if (has_found || os::Clock::now() - looked < kFreshFor) return has_found;
-  const std::unique_ptr<FILE, int (*)(FILE*)> maps{std::fopen("/proc/thread-self/maps", "re"), std::fclose};
-  std::array<char, 512> line;
-  while (maps && !has_found && std::fgets(line.data(), line.size(), maps.get()) != nullptr) {
-    has_found = std::strstr(line.data(), "[io_uring]") != nullptr || std::strstr(line.data(), "/liburing") != nullptr;
-  }
+  has_found = os::find_line("/proc/thread-self/maps", [](std::string_view line) {
+    return line.find("[io_uring]") != line.npos || line.find("/liburing") != line.npos;
+  });
   looked = os::Clock::now();
   return has_found;
 }

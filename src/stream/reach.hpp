@@ -11,6 +11,9 @@ namespace verbena::stream {
 // A first look, which opens no device: a program that talks only to other hosts should not get one, nor a thread.
 bool may_be_in_reach(const IpAddress& peer, const IpAddress& local);
 
+// A write waits for its acknowledgement, so a long round trip makes RDMA the slower way.
+bool is_slow_path(int fd, const tcp::Endpoints& endpoints);
+
 // Asks the devices as they are now, so addresses may come and go.
 std::optional<Reason> why_out_of_reach(const tcp::Endpoints& endpoints);
 

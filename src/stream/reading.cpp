@@ -20,9 +20,11 @@ bool peek_is_short(Connection& connection, std::size_t wanted) {
 }
 
 // Empty if the rest is for the kernel to read. That call is then counted already.
-std::optional<ssize_t> read_from_stream(Connection& connection, Buffers& into, int flags, std::size_t& done,
-                                        std::optional<KernelCall>& kernel_call) {
+std::optional<ssize_t> read_from_stream(Connection& connection, CallDescriptor& fd, Buffers& into, int flags,
+                                        std::size_t& done, std::optional<KernelCall>& kernel_call) {
   Guard guard;
+  if (!fd.is_open()) return -EBADF;
+  begin_to_use(connection);
   Wait wait{guard, connection.stream ? connection.stream->receive_timeout : Timeout{}};
   const bool wants_all = (flags & MSG_WAITALL) != 0, peeks = (flags & MSG_PEEK) != 0;
   ssize_t end = 0;
@@ -36,22 +38,22 @@ std::optional<ssize_t> read_from_stream(Connection& connection, Buffers& into, i
     } else if (done != 0 && stream->available() == 0 && (connection.readiness(POLLIN) & tcp::kHungUp) != 0) {
       return 0;  // An error is kept for the next call.
     } else if (!(blocks && wants_all && peeks && peek_is_short(connection, into.left()))) {
-      last = stream->in.read(into, flags);
+      last = stream->read(into, flags);
     }
     if (stream->is_cut_off()) Engine::current()->adapter().mark(stream->link);
     if (last > 0) done += last;
     if (last > 0 ? !wants_all || peeks || into.left() == 0 : last != -EAGAIN) return last;
     if (end != 0) return end;
     if (blocks) {
-      if (last < 0) end = await(wait, connection, done != 0);
-      if (end == -EBADF) return end;
+      if (last < 0) end = fd.await(wait, done != 0);
+      if (end != 0 && !fd.is_open()) return end;
     } else if (done != 0 || !Engine::current()->gather_if_due(os::Clock::now())) {
       return -EAGAIN;
     }
   }
-  if (const std::size_t count = connection.read_remainder(into, flags)) {
-    done += count;
-    return 0;
+  if (const ssize_t count = connection.read_remainder(into, flags)) {
+    done += std::max<ssize_t>(count, 0);
+    return count;
   }
   if (end != 0) return end;
   kernel_call.emplace(connection.kernel_readers);
@@ -81,32 +83,33 @@ ssize_t counted_read(Connection& connection, int flags, PlainCall plain, std::op
 }
 
 // What looks like the end of the stream may be a reset, whose error the switch has taken.
-ssize_t unless_reset(Connection& connection, ssize_t count) {
-  if (count != 0) [[likely]]
+ssize_t unless_reset(Connection& connection, int fd, ssize_t count) {
+  const int error = count == 0 ? connection.take_error() : 0;
+  if (error == 0) [[likely]]
     return count;
-  Guard guard;
-  const int error = connection.take_error();
-  guard.unlock();
+  tcp::option(fd, SOL_SOCKET, SO_ERROR);  // The kernel may have come to know of it too.
   return result_of(0, -error);
 }
 
-ssize_t receive_diverted(Connection& connection, int fd, msghdr* message, int flags, PlainCall plain) {
+ssize_t receive_diverted(Connection& connection, int given_fd, msghdr* message, int flags, PlainCall plain) {
   if (!is_well_formed(message, (flags & MSG_TRUNC) == 0)) return result_of(0, refusal_of(message));
   pthread_testcancel();
   Buffers into{{message->msg_iov, message->msg_iovlen}};
   std::size_t done = 0;
+  CallDescriptor fd{connection, given_fd};
   std::optional<KernelCall> call;
-  std::optional<ssize_t> last = read_from_stream(connection, into, flags, done, call);
+  std::optional<ssize_t> last = read_from_stream(connection, fd, into, flags, done, call);
   if (!last && done == 0) {
-    const ssize_t count = counted_read(connection, flags, plain, call);
+    const auto read = [&] { return fd.is_as_given() ? plain() : host::recvmsg(fd.get(), message, flags); };
+    const ssize_t count = counted_read(connection, flags, read, call);
     if (count > 0 || !connection.is_diverted) return count;
     const Guard guard;  // The peer may have died during that call, with bytes that it had yet to send again.
-    done = connection.read_remainder(into, flags);
+    done = std::max<ssize_t>(connection.read_remainder(into, flags), 0);
     if (done == 0) return count;
     last = 0;
   }
   if (!last) {
-    const std::size_t rest = read_rest_from_kernel(fd, into, flags);
+    const std::size_t rest = read_rest_from_kernel(fd.get(), into, flags);
     connection.traffic.tcp_received += rest;
     done += rest;
   }
@@ -120,16 +123,16 @@ ssize_t receive_diverted(Connection& connection, int fd, msghdr* message, int fl
 
 }  // namespace
 
-std::optional<ssize_t> read_in_kernel(Connection& connection, int flags, PlainCall plain) {
+std::optional<ssize_t> read_in_kernel(Connection& connection, int fd, int flags, PlainCall plain) {
   std::optional<KernelCall> call;
   if (!enter_kernel(connection, connection.kernel_readers, call)) return std::nullopt;
-  return unless_reset(connection, counted_read(connection, flags, plain, call));
+  return unless_reset(connection, fd, counted_read(connection, flags, plain, call));
 }
 
 ssize_t receive_message(Connection& connection, int fd, msghdr* message, int flags, PlainCall plain) {
   if ((flags & (MSG_OOB | MSG_ERRQUEUE)) != 0) return plain();
-  if (const auto count = read_in_kernel(connection, flags, plain)) return *count;
-  return unless_reset(connection, receive_diverted(connection, fd, message, flags, plain));
+  if (const auto count = read_in_kernel(connection, fd, flags, plain)) return *count;
+  return unless_reset(connection, fd, receive_diverted(connection, fd, message, flags, plain));
 }
 
 ssize_t read_vector(int fd, const iovec* vector, int count, int flags, PlainCall plain) {

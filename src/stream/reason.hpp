@@ -15,6 +15,8 @@ enum class Reason : std::uint8_t {
   peer_left,
   link_failed,
   at_cap,
+  near_limit,
+  slow_path,
   no_device,
   no_resources,
   half_closed,
@@ -25,6 +27,9 @@ enum class Reason : std::uint8_t {
   exit,
   stdio,
   io_uring,
+  sandbox,
+  descriptor,
+  namespaces,
   option,
   call,
 };
@@ -40,6 +45,8 @@ constexpr const char* sentence_for(Reason reason) {
     case Reason::peer_left: return "the peer left RDMA";
     case Reason::link_failed: return "the peer left RDMA without a word, or the queue pair failed";
     case Reason::at_cap: return "ring memory is at its cap";
+    case Reason::near_limit: return "the process is near one of its limits";
+    case Reason::slow_path: return "the peer is far away, and TCP is faster";
     case Reason::no_device: return "no RDMA device";
     case Reason::no_resources: return "the RDMA device refused";
     case Reason::half_closed: return "the connection is shut down";
@@ -50,6 +57,9 @@ constexpr const char* sentence_for(Reason reason) {
     case Reason::exit: return "the process is exiting";
     case Reason::stdio: return "the switch cannot follow stdio, which may use this descriptor";
     case Reason::io_uring: return "the switch cannot follow io_uring, which this process may use";
+    case Reason::sandbox: return "the process has a seccomp filter";
+    case Reason::descriptor: return "the process wanted a descriptor number of Verbena's";
+    case Reason::namespaces: return "the process changed its namespaces";
     case Reason::option: return "the switch cannot follow an option of this socket";
     case Reason::call: return "the switch cannot follow a call that was made on this socket";
   }

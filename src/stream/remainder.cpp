@@ -58,14 +58,15 @@ std::size_t Remainder::left(int fd) const {
   return is_in_force ? size_ - cursor().load() : 0;
 }
 
-std::size_t Remainder::read(int fd, Buffers& into, int flags) {
+ssize_t Remainder::read(int fd, Buffers& into, int flags) {
   if (left(fd) == 0 || tcp::unread(fd) != 0) return 0;
   std::size_t start = cursor().load(), size = 0;
   do {
     size = std::min(size_ - start, into.left());
+    if ((flags & MSG_TRUNC) == 0 && !Buffers{into}.fill_from(bytes() + start, size)) return -EFAULT;
   } while ((flags & MSG_PEEK) == 0 && !cursor().compare_exchange_weak(start, start + size));
-  (flags & MSG_TRUNC) != 0 ? into.skip(size) : into.fill_from(bytes() + start, size);
-  return size;
+  into.skip(size);
+  return static_cast<ssize_t>(size);
 }
 
 }  // namespace verbena::stream

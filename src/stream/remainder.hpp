@@ -26,8 +26,8 @@ class Remainder {
   bool is_overdue() const { return os::Clock::now() - made_ > std::chrono::seconds{3}; }
   // How many are to be read once the kernel's have been.
   std::size_t left(int fd) const;
-  // Knows MSG_PEEK and MSG_TRUNC.
-  std::size_t read(int fd, Buffers& into, int flags);
+  // A count, or -EFAULT. Knows MSG_PEEK and MSG_TRUNC.
+  ssize_t read(int fd, Buffers& into, int flags);
 
  private:
   using Cursor = std::atomic<std::size_t>;

@@ -29,6 +29,12 @@ Result<std::unique_ptr<Rendezvous>> Rendezvous::open(int mover_epoll) {
   return std::unique_ptr<Rendezvous>{new Rendezvous{channel, mover_epoll}};
 }
 
+Rendezvous::~Rendezvous() {
+  attempts_.clear();
+  listeners_.clear();
+  rdma_destroy_event_channel(channel_);
+}
+
 void Rendezvous::abandon_in_child() { os::Fd{channel_->fd}.reset(); }
 
 void Rendezvous::refuse(const Offer& offer, Reason why, bool is_final) {

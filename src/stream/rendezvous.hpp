@@ -23,6 +23,7 @@ struct Offer {
 class Rendezvous {
  public:
   static Result<std::unique_ptr<Rendezvous>> open(int mover_epoll);
+  ~Rendezvous();
   int fd() const { return channel_->fd; }
 
   void pursue(const Offer& offer);

@@ -15,7 +15,11 @@ class SpinPolicy {
     return is_trial_ ? kLongest : length_;
   }
 
-  void learn(bool has_paid) {
+  // Whether the last wait let another thread run, which may be the one to answer.
+  bool is_sharing_core() const { return is_sharing_core_; }
+
+  void learn(bool has_paid, bool has_given_core) {
+    is_sharing_core_ = has_given_core;
     length_ = has_paid ? kLongest : std::max(length_ / 2, kShortest);
     if (has_paid) {
       waits_until_trial_ = waits_between_trials_ = kFewestWaitsBetweenTrials;
@@ -35,6 +39,31 @@ class SpinPolicy {
   unsigned waits_until_trial_ = kFewestWaitsBetweenTrials;
   unsigned waits_between_trials_ = kFewestWaitsBetweenTrials;
   bool is_trial_ = false;
+  bool is_sharing_core_ = false;
+};
+
+// Whether a spinning thread offers its core to others. Among threads that soon wait again, that is much cheaper than
+// sleeping and waking. But one that computes keeps the core for its whole time slice, where a sleeper would have been
+// woken at once. So a long yield stops all yielding, for longer each time.
+class YieldPolicy {
+ public:
+  bool is_allowed(os::Instant now) const { return now >= rests_until_; }
+
+  void learn(os::Instant began, os::Duration taken) {
+    if (taken < kLongYield || !is_allowed(began + taken)) return;
+    const bool is_habit = began - rests_until_ < kGoodRun;
+    rest_ = is_habit ? std::min(4 * rest_, kLongestRest) : kShortestRest;
+    rests_until_ = began + taken + rest_;
+  }
+
+ private:
+  static constexpr os::Duration kLongYield = std::chrono::microseconds{700};
+  static constexpr os::Duration kGoodRun = std::chrono::milliseconds{10};
+  static constexpr os::Duration kShortestRest = std::chrono::milliseconds{2};
+  static constexpr os::Duration kLongestRest = std::chrono::seconds{1};
+
+  os::Instant rests_until_{};
+  os::Duration rest_ = kShortestRest;
 };
 
 }  // namespace verbena::stream

@@ -14,6 +14,40 @@ constexpr auto kPatienceForResend = std::chrono::milliseconds{500};
 
 }  // namespace
 
+Stream::Stream(Link& own_link, const Socket& own_socket, Traffic& traffic)
+    : socket(own_socket),
+      link(own_link),
+      in(own_link, socket.fd, traffic, socket.is_shared),
+      out(own_link, socket),
+      fd_(socket.fd) {
+  read_options();
+  if (socket.is_shared) link.tell_flag(kIsShared);
+}
+
+ssize_t Stream::read(Buffers& into, int flags) {
+  ssize_t count = in.read(into, flags);
+  if (count == 0 && notice_death(tcp::events(fd_))) count = in.read(into, flags);
+  review_soundness();
+  return count;
+}
+
+// Whether the other holders of the socket could go on with it, were this process to die now.
+void Stream::review_soundness() {
+  if (!socket.is_shared) [[likely]]
+    return;
+  in.is_ending() || out.is_in_doubt() ? socket.mark_unsound() : socket.mark_sound();
+}
+
+// True if that is what the events mean, and it is news.
+bool Stream::notice_death(short tcp_events) {
+  if (link.peer_has_left() || has_shut_down || !link.peer_has_died(tcp_events)) [[likely]]
+    return false;
+  const bool is_news = !link.has_failed() || out.is_in_ring();
+  link.fail();
+  cut_off();
+  return is_news;
+}
+
 short Stream::attend() {
   if (is_leaving()) return 0;
   const bool was_in_ring = out.is_in_ring();
@@ -21,6 +55,7 @@ short Stream::attend() {
   if (is_cut_off() || in.is_corrupt()) [[unlikely]]
     cut_off();
   short news = std::exchange(placed_when_attended_, in.placed()) != in.placed() ? POLLIN : 0;
+  review_soundness();
   if (was_in_ring && (!out.is_in_ring() || out.has_regained_room())) news |= POLLOUT;
   return news;
 }
@@ -40,7 +75,7 @@ short Stream::attend_to_tcp(short events) {
   if ((events & ~POLLOUT) != 0) in.tcp_is_quiet = false;
   if (is_leaving()) return 0;
   link.poll();
-  if (!link.peer_has_left() && !has_shut_down && link.peer_has_died(events)) link.fail();
+  if (notice_death(events)) events = tcp::events(fd_);
   if (out.is_in_ring()) events &= ~POLLOUT;
   return static_cast<short>(events | attend());
 }
@@ -51,7 +86,7 @@ short Stream::look_at_tcp() {
   do {
     events = tcp::events(fd_);
     link.poll();
-  } while (in.refresh());
+  } while (in.refresh() || notice_death(events));
   in.tcp_is_quiet = (events & ~POLLOUT) == 0;
   return events;
 }

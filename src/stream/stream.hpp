@@ -16,11 +16,10 @@ class Stream {
     lost,      // The connection has been reset.
   };
 
-  // `fd` is any descriptor of the socket, and is read anew at each use.
-  Stream(Link& own_link, const int& fd, bool is_opener, Traffic& traffic)
-      : link(own_link), in(own_link, fd, traffic), out(own_link, fd, is_opener), fd_(fd) {
-    read_options();
-  }
+  Stream(Link& own_link, const Socket& own_socket, Traffic& traffic);
+
+  // As Inbound::read().
+  ssize_t read(Buffers& into, int flags);
 
   // Acts on what the peer has said. Returns the poll events that are new.
   short attend();
@@ -44,6 +43,7 @@ class Stream {
 
   void read_options();
 
+  const Socket socket;
   Link& link;
   Inbound in;
   Outbound out;
@@ -54,6 +54,8 @@ class Stream {
 
  private:
   void cut_off();
+  bool notice_death(short tcp_events);
+  void review_soundness();
   short look_at_tcp();
 
   const int& fd_;

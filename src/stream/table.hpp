@@ -65,7 +65,10 @@ class Table {
  public:
   static constexpr int kSize = 1 << 20;
 
-  static Entry* at(int fd) { return fd >= 0 && fd < kSize ? place_of(fd).load(std::memory_order_acquire) : nullptr; }
+  static Entry* at(int fd) {
+    const Page* page = fd >= 0 && fd < kSize ? pages_[fd / kPageSize].load(std::memory_order_acquire) : nullptr;
+    return page != nullptr ? (*page)[fd % kPageSize].load(std::memory_order_acquire) : nullptr;
+  }
   // As at(), for a call that may be this library's own.
   static Entry* find(int fd) { return this_thread().depth == 0 ? at(fd) : nullptr; }
   // Every descriptor that has had an entry is below this.
@@ -73,6 +76,7 @@ class Table {
 
   static void add(int fd, Entry& entry) {
     remove(fd);  // If there is anything, it was closed by a call that was not seen.
+    if (pages_[fd / kPageSize].load() == nullptr) pages_[fd / kPageSize] = new Page{};
     entry.descriptors.push_back(fd);
     limit_.store(std::max(limit(), fd + 1), std::memory_order_relaxed);
     place_of(fd).store(&entry, std::memory_order_release);
@@ -98,10 +102,19 @@ class Table {
     place_of(fd).store(nullptr, std::memory_order_release);
   }
 
- private:
-  static std::atomic_ref<Entry*> place_of(int fd) { return std::atomic_ref{entries_[fd]}; }
+  static void clear() {
+    for (int fd = limit(); fd-- > 0;) remove(fd);
+    limit_ = 0;
+  }
 
-  static inline std::array<Entry*, kSize> entries_;  // Pages that no descriptor has reached cost nothing.
+ private:
+  // In pages, since a whole table would count against the program's limits on memory.
+  static constexpr int kPageSize = 1024;
+  using Page = std::array<std::atomic<Entry*>, kPageSize>;
+
+  static std::atomic<Entry*>& place_of(int fd) { return (*pages_[fd / kPageSize].load())[fd % kPageSize]; }
+
+  static inline constinit std::array<std::atomic<Page*>, kSize / kPageSize> pages_{};
   static inline constinit std::atomic<int> limit_{0};
 };
 

@@ -195,6 +195,10 @@ std::optional<std::uint64_t> bytes_read(int fd) {
   return now->info.tcpi_bytes_received - now->queued;
 }
 
+os::Duration shortest_round_trip(int fd) {
+  return std::chrono::microseconds{info_of(fd).value_or(tcp_info{}).tcpi_min_rtt};
+}
+
 std::uint64_t bytes_arrived(int fd) { return info_of(fd).value_or(tcp_info{}).tcpi_bytes_received; }
 
 ssize_t receive(int fd, std::span<iovec> into, int flags) {
@@ -251,6 +255,7 @@ linger exchange_linger(int fd, linger wanted) {
 void reset(int fd) {
   const sockaddr nowhere{.sa_family = AF_UNSPEC};
   syscall(SYS_connect, fd, &nowhere, sizeof nowhere);
+  syscall(SYS_shutdown, fd, SHUT_RDWR);  // It fails, but poll() and read() then answer as after a peer's reset.
 }
 
 }  // namespace verbena::stream::tcp

@@ -44,6 +44,7 @@ std::optional<os::Duration> timeout(int fd, int name);
 short events(int fd);
 std::size_t unread(int fd);
 std::size_t unsent(int fd);
+os::Duration shortest_round_trip(int fd);
 
 // Offsets come from the kernel, since only it has seen every process that has used the socket.
 

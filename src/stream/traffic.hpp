@@ -13,6 +13,7 @@ struct Traffic {
   std::uint64_t rdma_sent = 0;
   std::uint64_t rdma_received = 0;
 
+  std::uint64_t total() const { return tcp_sent + tcp_received + rdma_sent + rdma_received; }
   void clear() {
     tcp_sent = tcp_received = 0;
     rdma_sent = rdma_received = 0;

@@ -2,8 +2,8 @@
 
 #include <sys/socket.h>
 
+#include "base/function_ref.hpp"
 #include "stream/connection.hpp"
-#include "stream/function_ref.hpp"
 
 // Reading and writing, with the results and the waiting of the kernel's calls. None is called with the guard.
 namespace verbena::stream {
@@ -18,7 +18,7 @@ class Source {
   // Called with the guard. A count, 0 if there are no more, or a negative errno value.
   virtual ssize_t fill(std::span<std::byte> space) = 0;
   // Has the kernel write some or all of the rest, as the call would. Sets errno on failure.
-  virtual ssize_t write_to_kernel(bool is_first) = 0;
+  virtual ssize_t write_to_kernel(int fd, bool is_first) = 0;
   // Whether that took all that it was offered, and there is more.
   virtual bool has_more_for_kernel() const { return false; }
 
@@ -26,9 +26,9 @@ class Source {
   ~Source() = default;
 };
 
-ssize_t write_from(Connection& connection, Source& source, int flags);
+ssize_t write_from(Connection& connection, int fd, Source& source, int flags);
 // Makes a call that reads, unless the kernel does not have the connection's bytes.
-std::optional<ssize_t> read_in_kernel(Connection& connection, int flags, PlainCall plain);
+std::optional<ssize_t> read_in_kernel(Connection& connection, int fd, int flags, PlainCall plain);
 
 ssize_t send_message(Connection& connection, int fd, const msghdr* message, int flags, PlainCall plain);
 ssize_t receive_message(Connection& connection, int fd, msghdr* message, int flags, PlainCall plain);

@@ -3,6 +3,8 @@
 #include <climits>
 
 #include "stream/connection.hpp"
+#include "stream/sharing.hpp"
+#include "stream/stand_ins.hpp"
 #include "stream/wait.hpp"
 
 // What reading and writing have in common.
@@ -23,14 +25,38 @@ inline ssize_t result_of(std::size_t done, ssize_t last) {
   return -1;
 }
 
-// 0 to go on, or the negative errno value with which a blocking call ends.
-inline ssize_t await(Wait& wait, Connection& connection, bool has_moved_bytes) {
-  const std::uint64_t serial = connection.serial;
-  const Wait::Outcome outcome = wait.pause(&connection);
-  if (connection.serial != serial) return -EBADF;
-  if (outcome == Wait::Outcome::timed_out) return -EAGAIN;
-  return outcome == Wait::Outcome::interrupted && (has_moved_bytes || !wait.is_restartable()) ? -EINTR : 0;
-}
+// The descriptor of a read or a write, which another thread may close while the call waits. It outlives the guard.
+class CallDescriptor {
+ public:
+  CallDescriptor(Connection& connection, int fd)
+      : connection_(connection), serial_(connection.serial.load(std::memory_order_relaxed)), given_(fd), fd_(fd) {}
+  ~CallDescriptor() {
+    if (has_waited_) stand_ins::close_own();
+  }
+  CallDescriptor(const CallDescriptor&) = delete;
+  CallDescriptor& operator=(const CallDescriptor&) = delete;
+
+  int get() const { return fd_; }
+  bool is_as_given() const { return fd_ == given_; }
+  bool is_open() const { return Table::at(fd_) == &connection_ && connection_.serial == serial_; }
+
+  // 0 to go on, or the negative errno value with which a blocking call ends.
+  ssize_t await(Wait& wait, bool has_moved_bytes) {
+    has_waited_ = true;
+    const Wait::Outcome outcome = wait.pause(&connection_, {}, fd_);
+    if (const Waiter* waiter = this_thread().waiter; waiter != nullptr && waiter->stand_in >= 0) fd_ = waiter->stand_in;
+    if (outcome == Wait::Outcome::timed_out) return -EAGAIN;
+    if (outcome == Wait::Outcome::interrupted && (has_moved_bytes || !wait.is_restartable())) return -EINTR;
+    return is_open() ? 0 : -EBADF;
+  }
+
+ private:
+  Connection& connection_;
+  std::uint64_t serial_;
+  int given_;
+  int fd_;
+  bool has_waited_ = false;
+};
 
 // Counts the call, unless the connection is diverted.
 inline bool enter_kernel(const Connection& connection, std::atomic<int>& count, std::optional<KernelCall>& call) {

@@ -2,10 +2,13 @@
 
 #include <pthread.h>
 
+#include <climits>
+
 #include "base/saved_errno.hpp"
 #include "os/backoff.hpp"
 #include "stream/engine.hpp"
 #include "stream/host.hpp"
+#include "stream/stand_ins.hpp"
 
 namespace verbena::stream {
 namespace {
@@ -20,9 +23,16 @@ constexpr unsigned kPollsBetweenLooksAtClock = 16;
 constexpr unsigned kQuickPolls = 256;
 constexpr int kPausesOfASlowPoll = 6;
 constexpr os::Duration kSleepWithoutBell = microseconds{1000};
+// A peer on a core of its own answers sooner than this.
+constexpr os::Duration kBeforeYielding = microseconds{3};
+constexpr os::Duration kYieldWithoutSwitch = std::chrono::nanoseconds{1200};
+constexpr os::Duration kCostOfASwitch = microseconds{2};
+
+constinit YieldPolicy yielding;
 
 void free_waiter(void* waiter) {
   const Guard guard;
+  Guard::await_posts();
   this_thread().waiter = nullptr;
   delete static_cast<Waiter*>(waiter);
 }
@@ -61,36 +71,45 @@ Waiter* Waiter::of_this_thread() {
 }
 
 void Waiter::renew_in_child() {
-  if (Waiter* waiter = this_thread().waiter) *waiter = {};
+  Waiter* waiter = this_thread().waiter;
+  if (waiter == nullptr) return;
+  waiter->~Waiter();
+  new (waiter) Waiter;
 }
 
 void Waiter::around_handler(int signal, FunctionRef<void()> handler) {
   ThreadState& thread = this_thread();
   Waiter* const waiter = thread.depth == 0 ? thread.waiter : nullptr;
   const bool was_waiting = waiter != nullptr && waiter->is_enlisted;
+  const std::span<pollfd> entries = was_waiting ? waiter->own_entries : std::span<pollfd>{};
   if (was_waiting) {
     const Guard guard;
     Engine::current()->delist(*waiter);
   }
+  if (waiter != nullptr) stand_ins::close_own();
   handler();
   thread.handled_signals |= signal_bit(signal);
-  if (!was_waiting || waiter->bell.fd() < 0) return;
+  if (!was_waiting) return;
+  // The thread may be just about to sleep. poll() returns at once for a descriptor that is not open.
   const SavedErrno saved_errno;
-  waiter->bell.ring();  // The thread may be just about to sleep.
+  for (pollfd& entry : entries) entry.fd = INT_MAX;
+  sem_post(&waiter->alarm);
 }
 
 void Waiter::wake() {
-  if (!std::exchange(is_woken, true) && is_sleeping && this != this_thread().waiter && bell.fd() >= 0) bell.ring();
+  if (std::exchange(is_woken, true) || !is_sleeping || this == this_thread().waiter) return;
+  if (own_entries.empty()) return Guard::post_on_unlock(alarm);
+  if (bell.fd() >= 0) bell.ring();
 }
 
 // Only a cancelled thread comes here asleep.
 Wait::~Wait() {
   if (!is_asleep_) return;
   guard_.lock();
-  if (Engine::current() != nullptr) Engine::current()->delist(*waiter_);
+  if (waiter_->is_enlisted) Engine::current()->delist(*waiter_);
 }
 
-Wait::Outcome Wait::pause(const void* subject, std::span<pollfd> others) {
+Wait::Outcome Wait::pause(const void* subject, std::span<pollfd> others, int descriptor) {
   if (timeout_ && *timeout_ <= os::Duration::zero()) return Outcome::timed_out;
   if (waiter_ == nullptr) {
     waiter_ = Waiter::of_this_thread();
@@ -102,79 +121,129 @@ Wait::Outcome Wait::pause(const void* subject, std::span<pollfd> others) {
   std::array<pollfd, kSpareEntries> spare;
   if (others.empty()) others = spare;
   waiter_->subject = subject;
+  waiter_->descriptor = descriptor;
   waiter_->is_woken = false;
   Engine::current()->enlist(*waiter_);
   std::optional<Outcome> outcome =
       has_spun_in_vain_ ? std::nullopt : spin(others.first(others.size() - kSpareEntries), now);
   if (!outcome) outcome = sleep(others);
-  if (Engine::current() != nullptr) Engine::current()->delist(*waiter_);  // A signal's handler may have forked.
+  if (waiter_->is_enlisted) Engine::current()->delist(*waiter_);
   return *outcome;
 }
 
+Timeout Wait::time_left() const {
+  if (!timeout_ || began_ == os::Instant{}) return timeout_;
+  return std::max(*timeout_ - (os::Clock::now() - began_), os::Duration{});
+}
+
 std::optional<Wait::Outcome> Wait::outcome_at(os::Instant now) const {
-  if (this_thread().handled_signals.load(std::memory_order_relaxed) != 0) return Outcome::interrupted;
+  if (!waiter_->is_enlisted || this_thread().handled_signals.load(std::memory_order_relaxed) != 0) {
+    return Outcome::interrupted;
+  }
   if (timeout_ && now - began_ >= *timeout_) return Outcome::timed_out;
   if (waiter_->is_woken) return Outcome::look_again;
   return std::nullopt;
 }
 
+// Returns how long it took.
+os::Duration Wait::yield(os::Instant now) {
+  guard_.unlock();
+  os::yield_cpu();
+  guard_.lock();
+  const os::Duration taken = os::Clock::now() - now;
+  yielding.learn(now, taken);
+  return taken;
+}
+
 std::optional<Wait::Outcome> Wait::spin(std::span<pollfd> others, os::Instant now) {
   Waiter& waiter = *waiter_;
-  const os::Instant end = began_ + waiter.spinning.next_length();
+  Engine& engine = *Engine::current();
+  os::Instant end = now + waiter.spinning.next_length();
+  const os::Instant first_yield = waiter.spinning.is_sharing_core() ? now : now + kBeforeYielding;
   os::Instant next_look = now + kBetweenLooksAtKernel;
-  bool has_lost_core = false;
+  bool has_lost_core = false, has_given_core = false;
   std::optional<Outcome> outcome;
   for (unsigned polls = 1; !outcome && now < end; ++polls) {
-    Engine::current()->poll();
-    if (waiter.is_woken ? polls > kPollsBetweenLooksAtClock : polls % kPollsBetweenLooksAtClock == 0) {
+    const bool yields = now >= first_yield && yielding.is_allowed(now);
+    if (yields) {
+      const os::Duration taken = yield(now);
+      has_given_core = has_given_core || taken > kYieldWithoutSwitch;
+      now += taken;
+      end += std::max(taken - kCostOfASwitch, os::Duration{});  // What others used was not wasted.
+      if (!waiter.is_enlisted) return Outcome::interrupted;
+    }
+    if (!waiter.is_woken) engine.poll();
+    const bool looks_around = yields || polls % kPollsBetweenLooksAtClock == 0;
+    if (!yields && (waiter.is_woken ? polls > kPollsBetweenLooksAtClock : looks_around)) {
       const os::Instant before = std::exchange(now, os::Clock::now());
       has_lost_core = now - before > kSignOfLosingCore;
     }
-    if (!waiter.is_woken && polls % kPollsBetweenLooksAtClock == 0) {
-      Engine::current()->gather_if_due(now);
+    if (!waiter.is_woken && looks_around) {
+      engine.gather_if_due(now);
       if (now >= next_look && !others.empty()) {
         waiter.is_woken = poll_kernel(others) != 0 || waiter.is_woken;
         next_look = os::Clock::now() + kBetweenLooksAtKernel;
       }
     }
-    guard_.give_way();
+    if (!yields && !waiter.is_woken) guard_.give_way();
     for (int i = 0; i < kPausesOfASlowPoll && polls > kQuickPolls && !waiter.is_woken; ++i) os::relax_cpu();
     outcome = outcome_at(now);
   }
   has_spun_in_vain_ = !outcome;
-  waiter.spinning.learn(outcome == Outcome::look_again && !has_lost_core);
+  waiter.spinning.learn(outcome == Outcome::look_again && !has_lost_core, has_given_core);
   return outcome;
 }
 
 Wait::Outcome Wait::sleep(std::span<pollfd> others) {
   Waiter& waiter = *waiter_;
-  const bool has_bell = waiter.bell.fd() >= 0 || waiter.bell.open();
-  const std::span<pollfd> own = others.last(kSpareEntries);
-  for (;;) {
-    Engine& engine = *Engine::current();
+  for (Engine& engine = *Engine::current();;) {
     const bool watches = engine.prepare_to_sleep(waiter);
-    const os::Instant now = os::Clock::now();
-    if (const auto outcome = outcome_at(now)) return *outcome;
-    Timeout left = timeout_ ? Timeout{*timeout_ - (now - began_)} : Timeout{};
-    if (!has_bell) left = std::min(left.value_or(kSleepWithoutBell), kSleepWithoutBell);
-    const timespec time = to_timespec(left.value_or(os::Duration{}));
-    own[0] = {.fd = waiter.bell.fd(), .events = POLLIN};
-    own[1] = {.fd = watches ? engine.fd() : -1, .events = POLLIN};
-
-    is_asleep_ = true;
-    guard_.unlock();
-    const int ready = host::ppoll(others.data(), others.size(), left ? &time : nullptr, mask_);
-    const bool is_interrupted = ready < 0 && errno == EINTR;
-    guard_.lock();
-    is_asleep_ = false;
-
-    if (is_interrupted || Engine::current() != &engine) return Outcome::interrupted;
-    engine.note_awake(waiter);
-    if (own[0].revents != 0) waiter.bell.silence();
-    if (own[1].revents != 0) engine.gather();
-    if (ready < 0 || ready > (own[0].revents != 0) + (own[1].revents != 0)) waiter.is_woken = true;
-    if (waiter.is_woken) return *outcome_at(now);
+    if (const auto outcome = outcome_at(os::Clock::now())) return *outcome;
+    const bool polls = watches || others.size() > kSpareEntries || mask_ != nullptr;
+    if (!(polls ? sleep_in_poll(others, time_left(), watches) : sleep_on_semaphore(time_left()))) {
+      return Outcome::interrupted;
+    }
+    if (waiter.is_woken) return this_thread().handled_signals != 0 ? Outcome::interrupted : Outcome::look_again;
   }
+}
+
+// A count, or a negative errno value.
+int Wait::without_guard(FunctionRef<int()> sleep) {
+  is_asleep_ = true;
+  guard_.unlock();
+  const int result = sleep() < 0 ? -errno : 0;
+  guard_.lock();
+  is_asleep_ = false;
+  waiter_->own_entries = {};
+  if (!waiter_->is_enlisted) return -EINTR;
+  Engine::current()->note_awake(*waiter_);
+  return result;
+}
+
+// Always with a time limit, because only such a wait is ended by every signal that has a handler.
+bool Wait::sleep_on_semaphore(Timeout left) {
+  const timespec until = to_timespec(os::Clock::now().time_since_epoch() + left.value_or(std::chrono::hours{24}));
+  return without_guard([&] { return sem_clockwait(&waiter_->alarm, CLOCK_MONOTONIC, &until); }) != -EINTR;
+}
+
+bool Wait::sleep_in_poll(std::span<pollfd> others, Timeout left, bool watches) {
+  Waiter& waiter = *waiter_;
+  Engine& engine = *Engine::current();
+  if (!engine.lend_bell(waiter)) left = std::min(left.value_or(kSleepWithoutBell), kSleepWithoutBell);
+  const timespec time = to_timespec(left.value_or(os::Duration{}));
+  const std::span<pollfd> own = waiter.own_entries = others.last(kSpareEntries);
+  own[0] = {.fd = waiter.bell.fd(), .events = POLLIN};
+  own[1] = {.fd = watches ? engine.adapter().channel_fd() : -1, .events = POLLIN};
+  own[2] = {.fd = watches ? engine.fd() : -1, .events = POLLIN};
+  const int error =
+      without_guard([&] { return host::ppoll(others.data(), others.size(), left ? &time : nullptr, mask_); });
+  if (error == -EINTR) return false;
+  waiter.bell.silence();
+  if (own[1].revents != 0) engine.take_completion_event();
+  if (own[2].revents != 0) engine.gather();
+  const auto is_ready = [](const pollfd& entry) { return entry.revents != 0; };
+  if (error != 0 || std::ranges::any_of(others.first(others.size() - kSpareEntries), is_ready)) waiter.is_woken = true;
+  return true;
 }
 
 // Where handlers are not seen, as under rsockets, any of them may be the one that ran.

@@ -1,14 +1,15 @@
 #pragma once
 
 #include <poll.h>
+#include <semaphore.h>
 
 #include <csignal>
 #include <optional>
 #include <span>
 
+#include "base/function_ref.hpp"
 #include "os/clock.hpp"
 #include "stream/bell.hpp"
-#include "stream/function_ref.hpp"
 #include "stream/guard.hpp"
 #include "stream/spin_policy.hpp"
 
@@ -25,22 +26,29 @@ class Waiter {
   // Runs the program's handler, which need not return, and ends the wait that the signal came in.
   static void around_handler(int signal, FunctionRef<void()> handler);
 
+  Waiter() { sem_init(&alarm, 0, 0); }
   void wake();
 
-  Bell bell;
   Waiter* next = nullptr;
   const void* subject = nullptr;
+  int descriptor = -1;            // That of the read or write which waits.
+  std::atomic<int> stand_in{-1};  // See stand_ins.hpp.
   bool is_enlisted = false;
   bool is_sleeping = false;
   bool is_woken = false;
+  // It sleeps on a semaphore, unless it has descriptors to watch. It then borrows a bell from the engine.
+  sem_t alarm{};
+  Bell bell;
+  std::span<pollfd> own_entries;
   SpinPolicy spinning;
 };
 
-// The waiting of one call of the program's. It spins for a while and then sleeps.
+// The waiting of one call of the program's. It spins for a while, giving its core to whoever can use it, and then
+// sleeps.
 class Wait {
  public:
   enum class Outcome : std::uint8_t { look_again, timed_out, interrupted };
-  static constexpr std::size_t kSpareEntries = 2;
+  static constexpr std::size_t kSpareEntries = 3;
 
   // `mask` is the signal mask to sleep with, if not the thread's.
   Wait(Guard& guard, Timeout timeout, const sigset_t* mask = nullptr) : guard_(guard), timeout_(timeout), mask_(mask) {}
@@ -49,15 +57,22 @@ class Wait {
   Wait& operator=(const Wait&) = delete;
 
   // Returns once the engine has news of `subject` (of anything, if that is null) or the kernel has of `others`, whose
-  // last kSpareEntries are for this call to use. It lets go of the guard meanwhile, and is a cancellation point.
-  Outcome pause(const void* subject, std::span<pollfd> others = {});
+  // last kSpareEntries are for this call to use. It lets go of the guard meanwhile, and is a cancellation point. There
+  // need be no engine afterwards.
+  Outcome pause(const void* subject, std::span<pollfd> others = {}, int descriptor = -1);
+  Timeout time_left() const;
 
   // After an interruption: whether the kernel would begin a read or a write again.
   bool is_restartable();
 
  private:
   std::optional<Outcome> spin(std::span<pollfd> others, os::Instant now);
+  os::Duration yield(os::Instant now);
   Outcome sleep(std::span<pollfd> others);
+  // Each returns false if a signal has ended the wait.
+  bool sleep_on_semaphore(Timeout left);
+  bool sleep_in_poll(std::span<pollfd> others, Timeout left, bool watches);
+  int without_guard(FunctionRef<int()> sleep);
   std::optional<Outcome> outcome_at(os::Instant now) const;
 
   Guard& guard_;

@@ -25,21 +25,20 @@ class MessageSource final : public Source {
   std::size_t left() const override { return buffers_.left(); }
 
   ssize_t fill(std::span<std::byte> space) override {
-    buffers_.copy_to(space.data(), space.size());
-    return static_cast<ssize_t>(space.size());
+    return buffers_.copy_to(space.data(), space.size()) ? static_cast<ssize_t>(space.size()) : -EFAULT;
   }
 
-  ssize_t write_to_kernel(bool is_first) override {
+  ssize_t write_to_kernel(int fd, bool is_first) override {
     std::size_t offered = left();
     ssize_t count = 0;
-    if (is_first && (offered <= kLongestKernelWrite || !is_divisible_)) {
+    if (is_first && fd == fd_ && (offered <= kLongestKernelWrite || !is_divisible_)) {
       count = plain_();
     } else {
       Buffers::Window room;
       const std::span<iovec> part = buffers_.window(room, kLongestKernelWrite);
       const msghdr message{.msg_iov = part.data(), .msg_iovlen = part.size()};
       offered = Buffers{part}.left();
-      count = host::sendmsg(fd_, &message, is_first ? flags_ : flags_ | MSG_NOSIGNAL);
+      count = host::sendmsg(fd, &message, is_first ? flags_ : flags_ | MSG_NOSIGNAL);
     }
     has_more_ = count == static_cast<ssize_t>(offered) && offered != left();
     if (has_more_) buffers_.skip(offered);
@@ -85,26 +84,29 @@ ssize_t fill_ring(Connection& connection, Source& source, std::size_t& done) {
   connection.invite_if_possible();
   if (last == -EAGAIN) {
     stream.out.want_room();
-    Engine::current()->watch_for_stalls();
+    Engine::current()->tick_soon();
   }
   return last;
 }
 
 // Empty if the rest is for the kernel to write. That call is then counted already.
-std::optional<ssize_t> write_to_ring(Connection& connection, Source& source, int flags, std::size_t& done,
-                                     std::optional<KernelCall>& kernel_call) {
+std::optional<ssize_t> write_to_ring(Connection& connection, CallDescriptor& fd, Source& source, int flags,
+                                     std::size_t& done, std::optional<KernelCall>& kernel_call) {
   Guard guard;
+  if (!fd.is_open()) return -EBADF;
+  begin_to_use(connection);
   Wait wait{guard, connection.stream ? connection.stream->send_timeout : Timeout{}};
   for (;;) {
     if (connection.stream && connection.stream->is_cut_off()) connection.announce(connection.stream->attend());
     if (source.left() == 0 || !takes_to_ring(connection)) break;
     const ssize_t last = fill_ring(connection, source, done);
     if (last != -EAGAIN) return last;
+    if (connection.stream->is_cut_off()) continue;
     if (connection.stream->is_nonblocking || (flags & MSG_DONTWAIT) != 0) {
       if (done == 0 && Engine::current()->gather_if_due(os::Clock::now())) continue;
       return last;
     }
-    if (const ssize_t end = await(wait, connection, done != 0)) return end;
+    if (const ssize_t end = fd.await(wait, done != 0)) return end;
   }
   kernel_call.emplace(connection.kernel_writers);
   return std::nullopt;
@@ -112,20 +114,22 @@ std::optional<ssize_t> write_to_ring(Connection& connection, Source& source, int
 
 }  // namespace
 
-ssize_t write_from(Connection& connection, Source& source, int flags) {
+ssize_t write_from(Connection& connection, int given_fd, Source& source, int flags) {
+  CallDescriptor fd{connection, given_fd};
   std::size_t done = 0;
   do {
     std::optional<KernelCall> call;
     if (!enter_kernel(connection, connection.kernel_writers, call)) {
       pthread_testcancel();
-      if (const auto last = write_to_ring(connection, source, flags, done, call)) return result_of(done, *last);
+      if (const auto last = write_to_ring(connection, fd, source, flags, done, call)) return result_of(done, *last);
     }
-    const ssize_t count = source.write_to_kernel(done == 0);
+    if (const int error = done == 0 ? connection.take_error() : 0) return result_of(0, -error);
+    const ssize_t count = source.write_to_kernel(fd.get(), done == 0);
     call.reset();
     if (count <= 0) return done != 0 ? static_cast<ssize_t>(done) : count;
     connection.count_kernel_call(connection.traffic.tcp_sent, count);
     done += count;
-  } while (source.has_more_for_kernel());
+  } while (source.has_more_for_kernel() && fd.is_open());
   return static_cast<ssize_t>(done);
 }
 
@@ -135,7 +139,7 @@ ssize_t send_message(Connection& connection, int fd, const msghdr* message, int 
   if (!is_plain || (flags & MSG_OOB) != 0 || message->msg_controllen != 0) pin(fd, Reason::call);
   if (!is_plain) return plain();
   MessageSource source{fd, *message, flags, plain};
-  return write_from(connection, source, flags);
+  return write_from(connection, fd, source, flags);
 }
 
 }  // namespace verbena::stream

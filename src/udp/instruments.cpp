@@ -34,7 +34,7 @@ Result<Instruments> Instruments::from_environment() {
 
 void Instruments::write_counters(const CounterValues& values) const {
   if (counters.empty()) return;
-  const os::Fd file{open(counters.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600)};
+  const os::Fd file = os::Fd::open(counters.c_str(), O_WRONLY | O_CREAT | O_APPEND, 0600);
   std::string line;
   for (const auto& [name, value] : values)
     line += (line.empty() ? "{\"" : ", \"") + std::string{name} + "\": " + std::to_string(value);

@@ -24,7 +24,7 @@ bool set_option(const os::Fd& fd, int level, int name, const Value& value) {
 
 Result<os::Fd> open_socket(const IpAddress& address) {
   const int family = address.is_ipv4() ? AF_INET : AF_INET6;
-  return os::Fd::adopt(::socket(family, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "socket");
+  return os::Fd::make("socket", ::socket, family, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 }
 
 Status set_options(const os::Fd& fd, bool is_ipv4, const Instruments& instruments) {

@@ -263,4 +263,6 @@ VERBENA_EXPORT fabric::ManagementPort* verbena_management_port(ibv_context* hand
   });
 }
 
+VERBENA_EXPORT bool verbena_leave_fabric(ibv_context* last) { return leave_fabric(Context::of(last)); }
+
 }  // namespace verbena::verbs

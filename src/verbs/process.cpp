@@ -6,7 +6,9 @@
 #include <mutex>
 
 #include "base/c_boundary.hpp"
+#include "base/descriptor_keeper.hpp"
 #include "check/check.hpp"
+#include "device/context.hpp"
 #include "fabric/identity.hpp"
 #include "fabric/variables.hpp"
 #include "local/local_transport.hpp"
@@ -17,6 +19,7 @@ namespace {
 
 std::mutex opening;
 device::Device* current = nullptr;
+bool is_programs = false;  // Else only the socket switch has opened it.
 
 // A child's inherited objects point to the parent's device for as long as the child lives.
 struct Inherited {
@@ -24,6 +27,11 @@ struct Inherited {
   Inherited* older;
 };
 Inherited* inherited = nullptr;
+
+void retire_device() {
+  inherited = new (std::nothrow) Inherited{std::exchange(current, nullptr), inherited};
+  is_programs = false;
+}
 
 void before_fork() {
   opening.lock();
@@ -39,7 +47,7 @@ void after_fork_in_child() {
   local::restore_memory_in_child();
   if (current != nullptr) {
     current->after_fork_in_child();
-    inherited = new (std::nothrow) Inherited{std::exchange(current, nullptr), inherited};
+    retire_device();
   }
   opening.unlock();
 }
@@ -106,7 +114,19 @@ Result<device::Device*> process_device() {
     if (seed != 0) opened->set_watcher(check::make_checker(*opened, seed));
     current = opened;
   }
+  is_programs = is_programs || !works_for_switch();
   return current;
+}
+
+bool leave_fabric(device::Context& last) {
+  const std::scoped_lock lock{opening};
+  if (is_programs) return false;
+  current->session().stop();
+  delete &last;
+  current->before_exit();
+  current->leave_fabric();
+  retire_device();
+  return true;
 }
 
 }  // namespace verbena::verbs

@@ -14,5 +14,7 @@ fabric::Outages known_outages();
 
 // Joins the fabric on the first call, and again on the first call in a forked child.
 Result<device::Device*> process_device();
+// Undoes that, unless the program has opened the device too. The context is the socket switch's.
+bool leave_fabric(device::Context& last);
 
 }  // namespace verbena::verbs

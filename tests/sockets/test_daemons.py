@@ -52,9 +52,9 @@ def repeat_until_moved(ends, more_than, work):
 
 
 class Proxy:
-    """HAProxy in front of nginx, which has the switch if the client has."""
+    """HAProxy in front of nginx, which has the switch if the client has. Once started, it sets RLIMIT_NPROC to 0."""
 
-    def __init__(self, host, ends, port, *flags, may_start_threads=True):
+    def __init__(self, host, ends, port, *flags):
         self.front = ends
         self.back = Ends(Role(host, "backend", ends.client.has_switch), ends.server)
         backend_port = next(free for free in iter(host.free_port, None) if free != port)
@@ -65,7 +65,6 @@ class Proxy:
             global
               maxconn 50
               nbthread 2
-              {"insecure-fork-wanted" if may_start_threads else ""}
             listen web
               mode http
               timeout connect {PATIENCE}s
@@ -93,13 +92,6 @@ def test_haproxy_close_to_its_connection_limit(host, ends, port):
     proxy.check(HttpLoad(ends.client, port, connections=2, rounds=30, files=PAGES).run)
     crowd = HttpLoad(ends.client, port, connections=48, rounds=15, files=PAGES)
     repeat_until_moved(ends, crowd.connections // 2, lambda: proxy.check(crowd.run))
-
-
-@on_both_ends
-def test_haproxy_that_forbids_itself_new_threads(host, ends, port):
-    """By default it sets RLIMIT_NPROC to 0 once it has started, which binds any user but root."""
-    proxy = Proxy(host, ends, port, may_start_threads=False)
-    proxy.check(HttpLoad(ends.client, port, connections=4, rounds=30, files=PAGES).run)
 
 
 @on_both_ends

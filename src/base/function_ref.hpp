@@ -3,7 +3,7 @@
 #include <type_traits>
 #include <utility>
 
-namespace verbena::stream {
+namespace verbena {
 
 template <class Signature>
 class FunctionRef;
@@ -26,4 +26,4 @@ class FunctionRef<Returned(Arguments...)> {
   Returned (*call_)(const void*, Arguments...);
 };
 
-}  // namespace verbena::stream
+}  // namespace verbena

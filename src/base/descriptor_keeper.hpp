@@ -1,0 +1,70 @@
+#pragma once
+
+// How the socket switch keeps Verbena's descriptors out of the way of a program that knows nothing of them.
+namespace verbena {
+
+// A thread works for the switch if it is in one of the switch's calls, or was started by a thread that is.
+class DescriptorKeeper {
+ public:
+  virtual bool works_for_switch() const = 0;
+  virtual void count_work_for_switch(int change) = 0;
+
+  // A new descriptor has the lowest free number at first. Between these two, the program cannot close or overwrite it.
+  virtual void begin_opening() = 0;
+  virtual void end_opening() = 0;
+  // Moves it to a high number, and returns that. If there is no room, closes it and returns -1 with errno set.
+  virtual int keep(int fd) = 0;
+  virtual bool is_kept(int fd) const = 0;
+  virtual bool close_if_kept(int fd) = 0;
+
+ protected:
+  ~DescriptorKeeper() = default;
+};
+
+}  // namespace verbena
+
+// Null unless the switch is loaded.
+extern "C" [[gnu::weak, gnu::visibility("default")]] verbena::DescriptorKeeper* verbena_descriptor_keeper();
+
+namespace verbena {
+
+inline DescriptorKeeper* descriptor_keeper() {
+  return verbena_descriptor_keeper != nullptr ? verbena_descriptor_keeper() : nullptr;
+}
+
+inline bool works_for_switch() { return descriptor_keeper() != nullptr && descriptor_keeper()->works_for_switch(); }
+
+// Surrounds a call that opens descriptors. It does nothing for a program that uses the verbs itself.
+class Opening {
+ public:
+  Opening() {
+    if (keeper_ != nullptr) keeper_->begin_opening();
+  }
+  ~Opening() {
+    if (keeper_ != nullptr) keeper_->end_opening();
+  }
+  Opening(const Opening&) = delete;
+  Opening& operator=(const Opening&) = delete;
+
+  // For each that is to outlast this object. Passes on -1.
+  int keep(int fd) const { return keeper_ != nullptr && fd >= 0 ? keeper_->keep(fd) : fd; }
+
+ private:
+  DescriptorKeeper* keeper_ = works_for_switch() ? descriptor_keeper() : nullptr;
+};
+
+// The switch takes no call of this thread's for the program's meanwhile.
+class HiddenFromSwitch {
+ public:
+  HiddenFromSwitch() { count(1); }
+  ~HiddenFromSwitch() { count(-1); }
+  HiddenFromSwitch(const HiddenFromSwitch&) = delete;
+  HiddenFromSwitch& operator=(const HiddenFromSwitch&) = delete;
+
+ private:
+  static void count(int change) {
+    if (DescriptorKeeper* keeper = descriptor_keeper()) keeper->count_work_for_switch(change);
+  }
+};
+
+}  // namespace verbena

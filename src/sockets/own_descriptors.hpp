@@ -1,0 +1,29 @@
+#pragma once
+
+// Verbena's descriptors in a program that knows nothing of them. They lie at the top of the hard limit, and so above
+// the soft one wherever that is lower. base/descriptor_keeper.hpp is how they get there.
+namespace verbena::sockets::own_descriptors {
+
+bool contains(int fd);
+// The first at or above `fd`, or -1.
+int next(unsigned fd);
+bool are_any_within_limit();
+
+// Whether `count` more could be placed, in a program that has just been given the number `fd`.
+bool have_room(int fd, int count);
+// Whether such a program is about to run into them.
+bool are_crowded_by(int fd);
+
+// Surrounds a call of the program's that closes or overwrites numbers which it may not own, or changes their limit.
+// Verbena opens nothing meanwhile.
+class Sweep {
+ public:
+  Sweep();
+  ~Sweep();
+  Sweep(const Sweep&) = delete;
+  Sweep& operator=(const Sweep&) = delete;
+};
+
+void renew_in_child();
+
+}  // namespace verbena::sockets::own_descriptors
