@@ -22,6 +22,7 @@ namespace {
 constexpr int kTop = 32768;
 // The program keeps at least this many free numbers below Verbena's. A new one of those needs twice as many.
 constexpr int kMargin = 32;
+constexpr int kMostTries = 256;
 // The other side may be waiting for a lock of this one's, such as the dynamic linker's.
 constexpr auto kLongestWait = std::chrono::milliseconds{100};
 
@@ -100,7 +101,7 @@ class Keeper final : public DescriptorKeeper {
     const rlimit limit = limit_in_force();
     int kept = -1, number = next_free_below(top_under(limit));
     // The program may have some numbers up there.
-    for (int tries = 0; kept < 0 && tries < kMargin && leaves_room(number, fd, limit); ++tries) {
+    for (int tries = 0; kept < 0 && tries < kMostTries && leaves_room(number, fd, limit); ++tries) {
       kept = duplicate_to(fd, number, limit);
       number = next_free_below(number);
     }

@@ -110,6 +110,7 @@ ssize_t Inbound::read_next(Buffers& into, int flags, bool is_first) {
     link_.poll();
     if (refresh() || (in_ring() != 0 && tcp_read_ >= offset_)) continue;
 
+    if (is_in_ring() && could_be_misled()) return -EAGAIN;
     const bool awaits_repeats = has_ended_ && tcp_read_ >= offset_;
     if (waiting != 0 && !awaits_repeats) {
       return read_tcp(into, has_segment_ && tcp_read_ < offset_ ? std::min(waiting, offset_ - tcp_read_) : waiting,

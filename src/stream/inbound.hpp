@@ -37,6 +37,11 @@ class Inbound {
   // The peer has broken the protocol.
   bool is_corrupt() const { return is_corrupt_; }
 
+  // When the link fails, the writer repeats for a shared socket all that it does not know to have been read, and cannot
+  // say so. Whether TCP's bytes behind the segment could be those, or new ones.
+  bool could_be_misled() const {
+    return is_shared_ && has_segment_ && !has_ended_ && (in_ring() != 0 || !link_.has_delivered_read_position());
+  }
   // Nothing more will be heard. What is in the ring stays readable.
   void end_without_notice();
 

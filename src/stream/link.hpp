@@ -50,6 +50,7 @@ class Link {
   void flush();
   // This one goes out at once. Unless it `is_awaited`, it is not among those that await_acknowledgement() waits for.
   void tell_read_position(std::uint64_t position, bool is_awaited);
+  bool has_delivered_read_position() const { return !untold_read_position_ && has_completed(last_read_position_); }
   // The last thing that this end says. It wakes the peer even if its program is not waiting.
   void leave();
 
@@ -97,13 +98,15 @@ class Link {
 
   std::uint64_t sent_ = 0;
   std::optional<std::uint64_t> untold_read_position_;
+  bool awaits_read_position_ = false;
   std::uint64_t placed_by_doorbell_ = 0;
   std::uint64_t doorbells_rung_ = 0;
   std::uint64_t doorbells_taken_ = 0;
-  std::uint32_t posted_ = 0;  // Work requests, as are the next three.
+  std::uint32_t posted_ = 0;  // Work requests, as are the next four.
   std::uint32_t completed_ = 0;
   std::uint32_t last_send_ = 0;
   std::uint32_t last_awaited_ = 0;
+  std::uint32_t last_read_position_ = 0;
   std::uint32_t untold_ = 0;  // A bit for each word.
   bool owes_doorbell_ = false;
   bool is_leaving_ = false;

@@ -137,11 +137,12 @@ void Outbound::end_as_peer_has_left() {
 
 // Bytes that were not acknowledged may have arrived or not. That is of no account only if the peer is dead, which its
 // kernel says a moment after the link does. A peer that dies with bytes unread owes this end a reset, but its kernel
-// knows nothing of those in the ring.
+// knows nothing of those in the ring. A shared socket outlives that peer, and its next user wants the bytes.
 void Outbound::end_as_link_has_failed() {
   if (!is_in_ring_) return;
   link_.fail();
   link_.poll();
+  if (link_.peer_is_shared()) return resend_from(within_copy(link_.peers_read_position()));
   const bool is_delivered = link_.has_delivered_all_bytes();
   const bool has_unread = within_copy(link_.peers_read_position()) < (is_delivered ? link_.sent() : delivered_);
   if (is_delivered && !has_unread) return return_to_tcp();
@@ -153,11 +154,7 @@ void Outbound::end_as_link_has_failed() {
     shutdown(fd_, SHUT_WR);  // Later writes fail, as they would once these bytes had drawn a reset.
     return return_to_tcp();
   }
-  if (!is_delivered) {
-    reset(Error{ETIMEDOUT, "the queue pair failed with bytes unacknowledged"});
-  } else if (link_.peer_is_shared()) {
-    reset(Error{ECONNRESET, "the peer may have died with bytes unread, which its socket's other holders would miss"});
-  }
+  if (!is_delivered) reset(Error{ETIMEDOUT, "the queue pair failed with bytes unacknowledged"});
   return_to_tcp();
 }
 

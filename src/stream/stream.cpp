@@ -3,6 +3,7 @@
 #include <fcntl.h>
 
 #include "base/report.hpp"
+#include "os/backoff.hpp"
 #include "stream/tcp.hpp"
 
 namespace verbena::stream {
@@ -68,7 +69,21 @@ void Stream::cut_off() {
   }
   link.peer_has_left() ? out.end_as_peer_has_left() : out.end_as_link_has_failed();
   link.poll();
+  in.refresh();
+  if (in.could_be_misled() && !link.peer_has_left() && !has_hung_up_at_segment()) {
+    report(Error{0, "a TCP connection is reset"}, Error{ECONNRESET, "the queue pair of a shared socket has failed"});
+    tcp::reset(fd_);
+  }
   in.end_without_notice();
+}
+
+// As after the writer's death, which its kernel tells a moment after the link does.
+bool Stream::has_hung_up_at_segment() {
+  const os::Instant deadline = os::Clock::now() + kPatienceForResend;
+  for (os::Backoff backoff; os::Clock::now() < deadline; backoff.pause()) {
+    if ((tcp::events(fd_) & tcp::kHungUp) != 0) return !in.resend_has_begun();
+  }
+  return false;
 }
 
 short Stream::attend_to_tcp(short events) {

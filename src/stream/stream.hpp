@@ -54,6 +54,7 @@ class Stream {
 
  private:
   void cut_off();
+  bool has_hung_up_at_segment();
   bool notice_death(short tcp_events);
   void review_soundness();
   short look_at_tcp();

@@ -70,10 +70,17 @@ def ship_for_arm64(folder, url):
     return ship(folder, url, ARM64_TOOLCHAIN, UNOPTIMISED, f"-DCMAKE_PREFIX_PATH={deflate}", f"-Dfmt_DIR={fmt}")
 
 
-def fetch_newest_rdma_core(folder):
+def fetch_from_conda_forge(folder, *request):
     output_of("micromamba", "create", "--quiet", "--yes", "--override-channels", "--channel=conda-forge",
-              f"--prefix={folder}/environment", "rdma-core", env={"MAMBA_ROOT_PREFIX": str(folder), **os.environ})
+              f"--prefix={folder}/environment", *request, env={"MAMBA_ROOT_PREFIX": str(folder), **os.environ})
     return folder / "environment"
+
+
+def fetch_newest_glibc(folder):
+    """Returns the folder of its libraries. Without a lower bound, the solver takes none newer than the system's."""
+    platform = "64" if os.uname().machine == "x86_64" else os.uname().machine
+    environment = fetch_from_conda_forge(folder, "--no-deps", f"sysroot_linux-{platform}>=2.39")
+    return next(environment.glob("*/sysroot/lib64"))
 
 
 def build_outside_project(folder, prefix, *options):

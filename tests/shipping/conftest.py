@@ -6,11 +6,13 @@ import pytest
 
 import building
 
+HAS_MICROMAMBA = shutil.which("micromamba") is not None
 MAKERS = {
     "gcc": lambda folder, url: building.ship(folder, url, "-DCMAKE_CXX_COMPILER=g++"),
     "clang": lambda folder, url: building.ship(folder, url, "-DCMAKE_CXX_COMPILER=clang++-16", building.UNOPTIMISED),
     "arm64": building.ship_for_arm64,
-    "newest_rdma_core": lambda folder, url: shutil.which("micromamba") and building.fetch_newest_rdma_core(folder)}
+    "newest_rdma_core": lambda folder, url: HAS_MICROMAMBA and building.fetch_from_conda_forge(folder, "rdma-core"),
+    "newest_glibc": lambda folder, url: HAS_MICROMAMBA and building.fetch_newest_glibc(folder)}
 
 
 @pytest.fixture(scope="session")
@@ -39,3 +41,8 @@ def arm64(under_way):
 @pytest.fixture(scope="session")
 def newest_rdma_core(under_way):
     return under_way["newest_rdma_core"].result() or pytest.skip("micromamba, which fetches it, is not installed")
+
+
+@pytest.fixture(scope="session")
+def newest_glibc(under_way):
+    return under_way["newest_glibc"].result() or pytest.skip("micromamba, which fetches it, is not installed")

@@ -11,10 +11,11 @@ verbena_test_options(socket_heir)
 
 # The test process is plain. It starts its children with the switch or without.
 verbena_test_program(socket_tests
-  SOURCES connection.cpp descriptor_test.cpp differential_test.cpp ending_test.cpp epoll_test.cpp hand_over_test.cpp
-          heirs.cpp mid_move_test.cpp moving_test.cpp repeating_test.cpp rsocket_test.cpp threads_test.cpp
-          transfer_test.cpp waiting_test.cpp
-  USES test_socket rdmacm ${STATIC_URING} ${CMAKE_DL_LIBS})
+  SOURCES bad_buffer_test.cpp connection.cpp descriptor_test.cpp differential_test.cpp ending_test.cpp epoll_test.cpp
+          hand_over_test.cpp heirs.cpp limits_test.cpp mid_move_test.cpp moving_test.cpp own_descriptors_test.cpp
+          repeating_test.cpp rsocket_test.cpp sandbox_test.cpp sharing_test.cpp threads_test.cpp transfer_test.cpp
+          waiting_test.cpp
+  USES test_socket ibverbs rdmacm ${STATIC_URING} ${CMAKE_DL_LIBS})
 verbena_compile_as_one(socket_tests)
 add_dependencies(socket_tests socket_heir verbena)
 
@@ -23,11 +24,13 @@ set(preloading ENVIRONMENT ASAN_OPTIONS=verify_asan_link_order=0)
 if(VERBENA_SANITIZE)
   set(unswitched */Kernel)  # These run none of Verbena's code.
 endif()
+set(handing_over HandOver.*:Inheritance.*:Sharing.*)
+set(harmless OwnDescriptors*:Limits.*:UnderALimit.*:Exiting.*:Sandbox.*:BadBuffers.*)
 verbena_test(sockets.calls
-  COMMAND socket_tests --gtest_filter=-Threads.*:HandOver.*:Inheritance.*:Differential.*:${unswitched} ${preloading})
+  COMMAND socket_tests --gtest_filter=-Threads.*:Differential.*:${handing_over}:${harmless}:${unswitched} ${preloading})
+verbena_test(sockets.harmless COMMAND socket_tests --gtest_filter=${harmless}-${unswitched} ${preloading})
 verbena_test(sockets.threads COMMAND socket_tests --gtest_filter=Threads.*-${unswitched} LABELS threaded ${preloading})
-verbena_test(sockets.hand_over
-  COMMAND socket_tests --gtest_filter=HandOver.*:Inheritance.*-${unswitched} ${preloading})
+verbena_test(sockets.hand_over COMMAND socket_tests --gtest_filter=${handing_over}-${unswitched} ${preloading})
 verbena_test(sockets.differential COMMAND socket_tests --gtest_filter=Differential.* ${preloading})
 
 if(VERBENA_SANITIZE)
@@ -35,8 +38,10 @@ if(VERBENA_SANITIZE)
 endif()
 
 # Over a wire a stopped peer acknowledges nothing, and is taken for lost.
-set(over_wire Ending.*/Switched:Inheritance.*/Switched:HandOver.*/Exec:Transfers.*/Switched-*Silent*:*NeedNoReader*)
-verbena_test(sockets.wire COMMAND socket_tests --gtest_filter=${over_wire} WIRE)
+set(over_wire Ending Inheritance Sharing Transfers OwnDescriptors Sandbox Exiting)
+list(JOIN over_wire ".*/Switched:" over_wire)
+verbena_test(sockets.wire
+  COMMAND socket_tests --gtest_filter=${over_wire}.*/Switched:HandOver.*/Exec-*Silent*:*NeedNoReader* WIRE)
 verbena_test(sockets.differential_wire COMMAND socket_tests --gtest_filter=Differential.* WIRE LABELS long)
 
 add_library(talking_destructor SHARED talking_destructor.cpp)

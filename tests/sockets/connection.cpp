@@ -137,6 +137,15 @@ bool is_asleep(pid_t thread) {
   return contents_of("/proc/" + std::to_string(thread) + "/status").find("State:\tS") != std::string::npos;
 }
 
+std::vector<int> open_descriptors() {
+  std::vector<int> fds;
+  for (const auto& entry : std::filesystem::directory_iterator{"/proc/self/fd"}) {
+    fds.push_back(std::stoi(entry.path().filename()));
+  }
+  std::ranges::sort(fds);
+  return fds;
+}
+
 void count_signal(int number, int flags) {
   struct sigaction action {};
   action.sa_handler = [](int) { ++signal_count; };

@@ -103,6 +103,7 @@ class OnConnection : public testing::TestWithParam<Path> {
 };
 
 bool is_asleep(pid_t thread);
+std::vector<int> open_descriptors();  // In ascending order.
 
 // Counts this process's signals of one kind from now on.
 void count_signal(int number, int flags = 0);

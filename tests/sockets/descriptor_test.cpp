@@ -1,24 +1,12 @@
 // Making, copying, changing and closing descriptors.
 #include <sys/ioctl.h>
 
-#include <filesystem>
-
 #include "sockets/connection.hpp"
+#include "sockets/descriptor_forms.hpp"
 #include "sockets/forms.hpp"
 
 namespace verbena::test {
 namespace {
-
-constexpr int kSpare = 700;
-
-constexpr std::array<int (*)(int), 6> kCopiers{
-    [](int fd) { return dup(fd); },
-    [](int fd) { return dup2(fd, kSpare); },
-    [](int fd) { return dup3(fd, kSpare + 1, O_CLOEXEC); },
-    [](int fd) { return fcntl(fd, F_DUPFD, kSpare); },
-    [](int fd) { return fcntl(fd, F_DUPFD_CLOEXEC, 0); },
-    [](int fd) { return fcntl64(fd, F_DUPFD, kSpare); },
-};
 
 constexpr std::array<int (*)(int, int), 3> kNonblockingSetters{
     [](int fd, int on) { return fcntl(fd, F_SETFL, on * O_NONBLOCK); },
@@ -34,12 +22,8 @@ constexpr std::array<void (*)(int), 5> kClosers{
     [](int fd) { checked(dup3(STDERR_FILENO, fd, 0)); },
 };
 
-int count_inheritable_descriptors() {
-  int count = 0;
-  for (const auto& entry : std::filesystem::directory_iterator{"/proc/self/fd"}) {
-    count += fcntl(std::stoi(entry.path().filename()), F_GETFD) == 0 ? 1 : 0;
-  }
-  return count;
+long count_inheritable_descriptors() {
+  return std::ranges::count_if(open_descriptors(), [](int fd) { return fcntl(fd, F_GETFD) == 0; });
 }
 
 using Descriptors = OnConnection;

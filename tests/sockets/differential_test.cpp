@@ -6,6 +6,7 @@
 #include <random>
 
 #include "sockets/connection.hpp"
+#include "sockets/descriptor_forms.hpp"
 #include "sockets/forms.hpp"
 #include "sockets/waits.hpp"
 
@@ -15,8 +16,44 @@ namespace {
 // No more than this is left unread, because how much a full socket holds is the one thing that may differ.
 constexpr std::size_t kMostUnread = 40 * kKiB;
 
-enum class Kind { Send, Receive, Wait, Copy, Fork, TakeError, Shutdown, Close, Reset };
-constexpr std::array kKindNames{"send", "receive", "wait", "dup", "fork", "SO_ERROR", "shutdown", "close", "reset"};
+enum class Kind { Send, Receive, Wait, Copy, Reuse, Sweep, Overwrite, Fork, TakeError, Shutdown, Close, Reset };
+constexpr std::array kKindNames{
+    "send",     "receive",  "wait",  "dup",  "dup2 onto a copy", "sweep", "dup2 onto the highest numbers", "fork",
+    "SO_ERROR", "shutdown", "close", "reset"};
+
+// Goes on with a copy. Returns its flags, and whether it has the number that the kernel alone would have given it.
+long replace_by_copy(std::size_t copier, Socket& s) {
+  const std::vector<int> open = open_descriptors();
+  const int copy = checked(kCopiers.at(copier)(s.fd));
+  const bool is_lowest = copy >= kSpare || std::ranges::count_if(open, [=](int fd) { return fd < copy; }) == copy;
+  const int flags = fcntl(copy, F_GETFD);
+  s.close();
+  s.fd = copy >= kSpare ? checked(dup(os::Fd{copy}.get())) : copy;
+  return is_lowest ? flags : -1;
+}
+
+// Returns how much of a write to the reused number has reached the pipe.
+long reuse_number_of_copy(const Socket& s) {
+  const Pipe pipe;
+  const os::Fd copy{checked(dup(s.fd))};
+  checked(dup2(pipe.writer.get(), copy.get()));
+  checked(write(copy.get(), "pipe", 4));
+  return Socket{pipe.reader.get()}.unread();
+}
+
+long sweep_copy_away(std::size_t sweep, const Socket& s) {
+  const int copy = checked(fcntl(s.fd, F_DUPFD, kFirstSwept));
+  kSweeps.at(sweep).close_from(kFirstSwept);
+  return outcome(fcntl(copy, F_GETFD));
+}
+
+// Returns how many could be taken.
+long overwrite_highest_numbers(const Socket& s) {
+  const auto numbers = highest_numbers();
+  const long count = std::ranges::count_if(numbers, [&](int number) { return dup2(s.fd, number) == number; });
+  for (const int number : numbers) close(number);
+  return count;
+}
 
 struct Call {
   Kind kind;
@@ -36,7 +73,10 @@ struct Call {
       case Kind::Send: return send_by(form, s, size, flags);
       case Kind::Receive: return receive_by(form, s, size, flags);
       case Kind::Wait: return wait_by(form, s.fd, static_cast<short>(flags), 0);
-      case Kind::Copy: return close(std::exchange(s.fd, checked(fcntl(s.fd, F_DUPFD_CLOEXEC, 0))));
+      case Kind::Copy: return replace_by_copy(form, s);
+      case Kind::Reuse: return reuse_number_of_copy(s);
+      case Kind::Sweep: return sweep_copy_away(form, s);
+      case Kind::Overwrite: return overwrite_highest_numbers(s);
       case Kind::Fork: return exit_status_of(in_fork([] {}));
       case Kind::TakeError: return s.take_error();
       case Kind::Shutdown: return outcome(shutdown(s.fd, flags));
@@ -70,13 +110,18 @@ class Comparison {
   Comparison(const Comparison&) = delete;
   Comparison& operator=(const Comparison&) = delete;
 
-  void run(bool until_moved) {
+  // After an overwrite, a process moves nothing for a while.
+  void run(bool until_moved, bool overwrites) {
     for (std::size_t steps = below(150); steps > 0; --steps) carry(below(2));
     if (until_moved) {
       for (const std::size_t end : {0, 1}) drain(end);
       switched_.move();
       if (below(4) == 0) flood(below(2));
       for (std::size_t steps = below(100); steps > 0; --steps) carry(below(2));
+    }
+    if (overwrites) {
+      apply(below(2), {Kind::Overwrite});
+      for (std::size_t steps = below(50); steps > 0; --steps) carry(below(2));
     }
     is_ending_ = true;
     while (kernel_[0].fd >= 0 || kernel_[1].fd >= 0) {
@@ -102,10 +147,12 @@ class Comparison {
 
   void carry(std::size_t end) {
     const std::size_t choice = below(100);
-    if (choice < 42) return send(end);
-    if (choice < 84) return receive(end);
-    if (choice < 96) return apply(end, {Kind::Wait, below(kWaitForms.size()), 0, kAllEvents & ~sometimes(POLLOUT)});
-    apply(end, {choice < 99 ? Kind::Copy : Kind::Fork});
+    if (choice < 40) return send(end);
+    if (choice < 80) return receive(end);
+    if (choice < 91) return apply(end, {Kind::Wait, below(kWaitForms.size()), 0, kAllEvents & ~sometimes(POLLOUT)});
+    if (choice < 95) return apply(end, {Kind::Copy, below(kCopiers.size())});
+    if (choice < 97) return apply(end, {Kind::Sweep, below(kSweeps.size())});
+    apply(end, {choice < 99 ? Kind::Reuse : Kind::Fork});
   }
 
   void send(std::size_t end) {
@@ -189,14 +236,15 @@ class Comparison {
 
 // A third of the connections end wherever their move has got to. The others see it through.
 void compare(const std::function<std::size_t(std::uint64_t)>& offset_for) {
+  constexpr std::uint64_t kConnections = 12;
   const char* chosen = std::getenv("TEST_SEED");
   const std::uint64_t first = chosen != nullptr ? std::stoull(chosen) : 1, seeds = chosen != nullptr ? 1 : 4;
   for (std::uint64_t seed = first; seed < first + seeds; ++seed) {
     Process client{Path::Switched, offset_for(seed)}, server{Path::Switched, offset_for(~seed)};
-    for (std::uint64_t number = 0; number < 12; ++number) {
+    for (std::uint64_t number = 0; number < kConnections; ++number) {
       Comparison comparison{seed * 1000 + number, client, server};
       try {
-        comparison.run(number % 3 != 0);
+        comparison.run(number % 3 != 0, number + 1 == kConnections);
       } catch (const std::exception& difference) {
         FAIL() << "TEST_SEED=" << seed << ", connection " << number << ", after\n"
                << comparison.history() << difference.what();

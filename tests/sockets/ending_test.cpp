@@ -104,6 +104,48 @@ TEST_P(Ending, ClosingWithUnreadBytesResets) {
   EXPECT_EQ(b.try_send(1), -EPIPE);
 }
 
+TEST_P(Ending, ACrashWithUnreadBytesResets) {
+  b.send(10);
+  a.receive(9);
+  client.kill();
+  EXPECT_EQ(b.try_receive(1, 0), -ECONNRESET);
+  EXPECT_EQ(b.try_receive(1, 0), 0);
+}
+
+TEST_P(Ending, ACrashAfterReadingAllIsTheEndOfTheStream) {
+  b.send(10);
+  a.receive(10);
+  a.send(1);
+  client.kill();
+  b.receive(1);
+  EXPECT_EQ(b.try_receive(1, 0), 0);
+}
+
+// These bytes go before the move. A reset that the switch made in the kernel would drop them.
+TEST_P(Ending, TheResetOfACrashIsReportedOnceAndLosesNoByteBeforeIt) {
+  for (const int asker : {0, 1, 2}) {
+    SCOPED_TRACE(asker);
+    Process doomed{GetParam()};
+    const Connection other{doomed, server};
+    other.a.send(100);
+    const auto passes_kernel_by = [&] {
+      const std::uint64_t before = other.carried_by_tcp();
+      other.b.send(10);
+      other.a.receive(9);
+      return !is_switched() || other.carried_by_tcp() == before;
+    };
+    ASSERT_TRUE(eventually(passes_kernel_by));
+    doomed.kill();
+    other.b.await(0);
+    EXPECT_NE(other.b.readiness() & POLLERR, 0);
+    if (asker == 0) other.b([](Socket& s) { EXPECT_EQ(s.take_error(), ECONNRESET); });
+    if (asker == 1) other.b([](Socket& s) { EXPECT_EQ(s.try_send(1), -ECONNRESET); });
+    other.b.receive(100);
+    EXPECT_EQ(other.b.try_receive(1), asker == 2 ? -ECONNRESET : 0);
+    EXPECT_EQ(other.b.try_send(1), -EPIPE);
+  }
+}
+
 TEST_P(Ending, AResetComesAfterTheBytesBeforeIt) {
   a.send(100);
   b([](Socket& s) { s.await_unread(100); });

@@ -67,20 +67,18 @@ TEST_P(HandOver, APeerThatStreamsBothWaysNoticesNothing) {
   streaming.get();
 }
 
-TEST_P(HandOver, BytesFromBeforeAHalfCloseArriveOrTheConnectionIsReset) {
+TEST_P(HandOver, BytesFromBeforeAHalfCloseArrive) {
   a.send(5000);
   a.shutdown(SHUT_WR);
-  const int error = b(lending({.receives = 5000}));
-  EXPECT_THAT(error, testing::AnyOf(0, way().has_switch ? 0 : ECONNRESET));
-  if (error == 0) {
-    EXPECT_EQ(b.try_receive(1, 0), 0);
-  }
+  EXPECT_EQ(b(lending({.receives = 5000})), 0);
+  EXPECT_EQ(b.try_receive(1, 0), 0);
 }
 
-TEST_P(HandOver, BytesOfADeadPeerArriveOrTheConnectionIsReset) {
+TEST_P(HandOver, BytesOfADeadPeerArrive) {
   a.send(5000);
   client.kill();
-  EXPECT_THAT(b(lending({.receives = 5000})), testing::AnyOf(0, ECONNRESET));
+  EXPECT_EQ(b(lending({.receives = 5000})), 0);
+  EXPECT_EQ(b.try_receive(1, 0), 0);
 }
 
 constexpr auto kReadInChildAndParent = [](Socket& s) {

@@ -7,6 +7,7 @@
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
+#include <wordexp.h>
 
 #include <cstring>
 #include <filesystem>
@@ -77,6 +78,14 @@ int by_shell(const Socket& socket, Turn turn, int (*run)(const char*)) {
   const os::Fd inherited{checked(dup(socket.fd))};
   const std::string line = HeirCommand{socket, turn}.for_shell() + "<&" + std::to_string(inherited.get());
   return errno_of_heir(run(("exec bash -c \"" + line + "\"").c_str()));
+}
+
+int run_in_substitution(const char* line) {
+  wordexp_t words{};
+  must(wordexp(("$( (" + std::string{line} + "); echo $?)").c_str(), &words, WRDE_SHOWERR));
+  const int status = W_EXITCODE(std::stoi(words.we_wordv[0]), 0);
+  wordfree(&words);
+  return status;
 }
 
 int by_rights(const Socket& socket, Turn turn, char** environment) {
@@ -185,23 +194,24 @@ bool has_io_uring() {
   return static_cast<bool>(os::Fd{set_up_ring(parameters)});
 }
 
-constexpr std::array<Way, 14> kWays{{
-    {"Fork", by_fork, true},
-    {"Exec", [](Socket s, Turn t) { return by_fork_and_exec(s, t, environ); }, true},
-    {"ExecWithoutSwitch", [](Socket s, Turn t) { return by_fork_and_exec(s, t, no_environment.data()); }, false},
-    {"Vfork", by_vfork_and_exec, true},
-    {"Spawn", [](Socket s, Turn t) { return by_spawn(s, t, environ); }, true},
-    {"SpawnWithoutSwitch", [](Socket s, Turn t) { return by_spawn(s, t, no_environment.data()); }, false},
-    {"System", [](Socket s, Turn t) { return by_shell(s, t, system); }, true, has_shell},
+constexpr std::array<Way, 15> kWays{{
+    {"Fork", by_fork},
+    {"Exec", [](Socket s, Turn t) { return by_fork_and_exec(s, t, environ); }},
+    {"ExecWithoutSwitch", [](Socket s, Turn t) { return by_fork_and_exec(s, t, no_environment.data()); }},
+    {"Vfork", by_vfork_and_exec},
+    {"Spawn", [](Socket s, Turn t) { return by_spawn(s, t, environ); }},
+    {"SpawnWithoutSwitch", [](Socket s, Turn t) { return by_spawn(s, t, no_environment.data()); }},
+    {"System", [](Socket s, Turn t) { return by_shell(s, t, system); }, has_shell},
     {"Popen",
-     [](Socket s, Turn t) { return by_shell(s, t, [](const char* line) { return pclose(popen(line, "r")); }); }, true,
+     [](Socket s, Turn t) { return by_shell(s, t, [](const char* line) { return pclose(popen(line, "r")); }); },
      has_shell},
-    {"Rights", [](Socket s, Turn t) { return by_rights(s, t, environ); }, true},
-    {"RightsWithoutSwitch", [](Socket s, Turn t) { return by_rights(s, t, no_environment.data()); }, false},
-    {"Fdopen", by_fdopen, false},
-    {"StandardInput", by_standard_input, false},
-    {"Liburing", by_liburing, false, has_io_uring},
-    {"IoUringSetup", by_io_uring_setup, false, has_io_uring},
+    {"Wordexp", [](Socket s, Turn t) { return by_shell(s, t, run_in_substitution); }, has_shell},
+    {"Rights", [](Socket s, Turn t) { return by_rights(s, t, environ); }},
+    {"RightsWithoutSwitch", [](Socket s, Turn t) { return by_rights(s, t, no_environment.data()); }},
+    {"Fdopen", by_fdopen},
+    {"StandardInput", by_standard_input},
+    {"Liburing", by_liburing, has_io_uring},
+    {"IoUringSetup", by_io_uring_setup, has_io_uring},
 }};
 
 }  // namespace

@@ -17,7 +17,6 @@ struct Turn {
 struct Way {
   const char* name;
   int (*lend)(Socket, Turn);  // Returns 0, or the errno that ended the reading early. Anything else throws.
-  bool has_switch;            // Whether the heir can read what waits in a ring.
   bool (*is_available)() = [] { return true; };
 };
 

@@ -47,7 +47,8 @@ def exported_names(library):
 def test_the_switch_exports_no_name_that_a_program_could_have_for_its_own():
     known = subprocess.run(["/sbin/ldconfig", "--print-cache"], check=True, text=True, capture_output=True)
     stood_in_for = set().union(*map(exported_names, re.findall(r"\tlib(?:c|uring)\.so\.\d .* (/.*)", known.stdout)))
-    assert {"read", "fcntl64", "sendfile64"} <= exported_names(SWITCH) <= stood_in_for
+    stood_in_for |= {"pidfd_spawn", "pidfd_spawnp"}  # From glibc 2.39 on.
+    assert {"read", "fcntl64", "sendfile64"} <= exported_names(SWITCH) - {"verbena_descriptor_keeper"} <= stood_in_for
 
 
 def test_the_command_says_when_a_program_cannot_load_the_switch(host):
@@ -62,11 +63,11 @@ def test_the_switch_loads_no_library_while_the_process_exits(host):
         "constructed\nread x\n")
 
 
-def converse(ends, port, address=LOOPBACK, source=None):
+def converse(ends, port, address=LOOPBACK, source=None, before=()):
     """rstream on ordinary sockets, checking every byte."""
     command = ["rstream", "-T", "s", "-T", "b", "-T", "v", "-p", port, "-S", 2000, "-C", 1, "-I", 3000]
     server = ends.server.serve(port, *command, "-b", address)
-    assert_rstream_ran(ends.client.run(*command, "-s", address, *(["-b", source] if source else [])))
+    assert_rstream_ran(ends.client.run(*before, *command, "-s", address, *(["-b", source] if source else [])))
     assert_rstream_ran(server.finish())
 
 
@@ -106,6 +107,27 @@ def test_without_a_device_a_connection_stays(host):
         pytest.skip("this host has an RDMA adapter")
     ends = Ends(*(Role(host, name, options=["--sockets", "--no-device"]) for name in ("server", "client")))
     assert_stays_on_tcp(ends, "no RDMA device")
+
+
+INSTALL_FILTER_AND_EXEC = """
+import ctypes, os, struct, sys
+allow_all = ctypes.create_string_buffer(struct.pack("HBBI", 6, 0, 0, 0x7fff0000))
+prctl = ctypes.CDLL(None).prctl
+PR_SET_SECCOMP, PR_SET_NO_NEW_PRIVS = 22, 38
+assert prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0
+assert prctl(PR_SET_SECCOMP, 2, struct.pack("HP", 1, ctypes.addressof(allow_all))) == 0
+os.execvp(sys.argv[1], sys.argv[1:])"""
+
+
+def test_a_program_that_inherits_a_sandbox_is_left_alone_unless_the_command_was_in_it_too(host):
+    confined = ["/usr/bin/python3", "-c", INSTALL_FILTER_AND_EXEC]
+    ends = Ends(Role(host, "server"), Role(host, "client"))
+    converse(ends, host.free_port(), before=confined)
+    assert ends.server.carried_by("tcp") > ends.server.carried_by("rdma") == 0
+    assert ends.client.records("closed") == []
+    ends = Ends(Role(host, "second server"), Role(host, "second client"))
+    command = ["verbena", "run", "--sockets", "--sockets-log", ends.client.log, "--"]
+    ends.check(lambda: converse(ends, host.free_port(), before=[*confined, *command]))
 
 
 def test_a_connection_between_hosts_moves_if_both_allow_it(host):

@@ -1,32 +1,17 @@
 // Several threads on one socket.
 #include <atomic>
-#include <future>
 #include <list>
+#include <numeric>
 
 #include "sockets/connection.hpp"
+#include "sockets/forms.hpp"
+#include "sockets/sleeper.hpp"
 #include "sockets/waits.hpp"
 
 namespace verbena::test {
 namespace {
 
 constexpr int kThreadCount = 4;
-
-// A thread of the process that makes it, which by then sleeps in its work.
-class Sleeper {
- public:
-  explicit Sleeper(const std::function<long()>& work) {
-    result_ = std::async(std::launch::async, [this, work] {
-      id_ = gettid();
-      return work();
-    });
-    if (!eventually([this] { return id_ != 0 && is_asleep(id_); })) give_up("the thread never slept");
-  }
-  long result() { return result_.get(); }
-
- private:
-  std::atomic<pid_t> id_ = 0;
-  std::future<long> result_;
-};
 
 void in_threads(const std::function<void(int)>& work) {
   std::vector<std::jthread> threads;
@@ -135,6 +120,44 @@ TEST_P(Threads, ShutdownWakesAReaderAndAWriter) {
     EXPECT_EQ(reader.result(), 0);
     EXPECT_EQ(writer.result(), -EPIPE);
   });
+}
+
+TEST_P(Threads, AReadGoesOnAndKeepsTheSocketOpenWhenItsDescriptorIsClosed) {
+  static std::optional<Sleeper> reader;
+  b([](Socket& s) {
+    const Pipe pipe;
+    reader.emplace([copy = s]() mutable { return copy.try_receive(5, 0); });
+    must(close(s.fd));
+    checked(dup2(pipe.reader.get(), s.fd));
+    EXPECT_EQ(write(pipe.writer.get(), "wrong", 5), 5);
+  });
+  EXPECT_EQ(a.try_receive(1), -EAGAIN);
+  a.send(5);
+  EXPECT_EQ(server.run([] { return reader->result(); }), 5);
+  EXPECT_EQ(a.try_receive(1, 0), 0);
+}
+
+TEST_P(Threads, SplicesFromOneSocketGetEachByteOnce) {
+  static constexpr int kValues = 256, kRounds = 20'000;
+  const auto writing = a.start([](Socket& s) {
+    std::array<unsigned char, kValues> bytes{};
+    std::iota(bytes.begin(), bytes.end(), 0);
+    for (int round = 0; round < kRounds; ++round) EXPECT_EQ(write(s.fd, bytes.data(), bytes.size()), kValues);
+    must(shutdown(s.fd, SHUT_WR));
+  });
+  b([](Socket& s) {
+    std::array<std::atomic<int>, kValues> counts{};
+    in_threads([&](int) {
+      const Pipe pipe;
+      std::array<unsigned char, 1000> bytes{};
+      while (splice(s.fd, nullptr, pipe.writer.get(), nullptr, bytes.size(), 0) > 0) {
+        const long size = checked(read(pipe.reader.get(), bytes.data(), bytes.size()));
+        for (const unsigned char value : std::span{bytes}.first(size)) ++counts[value];
+      }
+    });
+    for (const auto& count : counts) EXPECT_EQ(count, kRounds);
+  });
+  writing.get();
 }
 
 TEST_P(Threads, AddingAReadySocketWakesAThreadInEpoll) {
