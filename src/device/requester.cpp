@@ -41,8 +41,9 @@ inline Verdict check_length(const SendRequest& request, ibv_qp_type type, std::u
 // Most requests are small, have one buffer and find nothing in their way. Going through a slot would double their cost.
 inline bool QueuePair::try_at_once(const ibv_send_wr& wr) {
   const std::uint32_t opcode = number_in(wr.opcode);
-  if ((opcode != IBV_WR_SEND && opcode != IBV_WR_SEND_WITH_IMM && opcode != IBV_WR_RDMA_WRITE) || wr.num_sge != 1 ||
-      wr.sg_list == nullptr ||
+  const bool is_send_or_write = opcode == IBV_WR_SEND || opcode == IBV_WR_SEND_WITH_IMM ||
+                                opcode == IBV_WR_RDMA_WRITE || opcode == IBV_WR_RDMA_WRITE_WITH_IMM;
+  if (!is_send_or_write || wr.num_sge != 1 || wr.sg_list == nullptr ||
       (wr.send_flags & ~unsigned{IBV_SEND_SIGNALED | IBV_SEND_SOLICITED | IBV_SEND_INLINE}) != 0 ||
       state() != IBV_QPS_RTS || !send_queue_.can_take_at_once(wr)) {
     return false;

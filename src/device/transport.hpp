@@ -39,7 +39,7 @@ class Link {
   // Carries out the request, whose own memory is `buffers`. After a verdict that means waiting it is called again
   // with the same request, and goes on from where it was.
   virtual Verdict execute(const SendRequest& request, const Buffers& buffers) = 0;
-  // A short cut for a SEND or plain RDMA WRITE of one small buffer, when nothing is waiting. It either does all of the
+  // A short cut for a SEND or RDMA WRITE of one small buffer, when nothing is waiting. It either does all of the
   // request or says false having done nothing, and then execute() gets it: every refusal comes from there.
   virtual bool try_at_once(const ibv_send_wr& wr, const std::byte* data, std::uint32_t length) = 0;
   // A link may answer execute() with faults::kInFlight, and then must do so for every request. They stay in their slots

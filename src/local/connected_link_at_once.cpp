@@ -4,7 +4,7 @@ namespace verbena::local {
 
 [[gnu::flatten]] bool ConnectedLink::try_at_once(const ibv_send_wr& wr, const std::byte* data, std::uint32_t length) {
   if (!is_plain_) return false;
-  const bool is_write = wr.opcode == IBV_WR_RDMA_WRITE;
+  const bool is_write = device::kOperations[wr.opcode].kind == device::Operation::Kind::write;
   const device::Visit visit{peer_->visitor(), destination_.gate.queue,
                             is_write ? device::key_index(wr.wr.rdma.rkey) : device::kAnyLkey};
   if (!peer_->presence().is_alive() || responder_->status.load() != validated_->first ||
@@ -30,7 +30,17 @@ inline bool ConnectedLink::write_at_once(const ibv_send_wr& wr, const std::byte*
   const std::uint64_t address = record->address_of(target.remote_addr);
   std::byte* memory = region.is_plain() ? peer_->find_whole_mapping(region, address, length) : nullptr;
   if (memory == nullptr || undelivered_.overlaps(*peer_, {address, address + length})) return false;
+  if (wr.opcode == IBV_WR_RDMA_WRITE) return copy_bytes_in_order(memory, data, length), true;
+
+  if (!destination_.receiver || destination_.receiver->next(self_) == nullptr) return false;
+  Receiver& receiver = *destination_.receiver;
+  const LaneEntry::Header header =
+      receiver.header_for(wr.opcode, wr.send_flags, length, wr.imm_data, requester_.number);
+  const std::scoped_lock locked{receiver.lane().lock()};
+  if (!receiver.lane().has_room(header)) return false;
   copy_bytes_in_order(memory, data, length);
+  receiver.lane().publish(header, [](std::byte*) {});
+  receiver.consume(true);
   return true;
 }
 

@@ -111,7 +111,8 @@ inline Verdict DatagramLink::send_to(std::uint32_t qp_number, const SendRequest&
 
 [[gnu::flatten]] bool DatagramLink::try_at_once(const ibv_send_wr& wr, const std::byte* data, std::uint32_t length) {
   const auto& to = wr.wr.ud;
-  if (wr.opcode == IBV_WR_RDMA_WRITE || to.ah == nullptr || length > device_.port_mtu()) return false;
+  const bool is_send = device::kOperations[wr.opcode].kind == device::Operation::Kind::send;
+  if (!is_send || to.ah == nullptr || length > device_.port_mtu()) return false;
   const device::Route& route = static_cast<const device::AddressHandle*>(to.ah)->route();
   if (!is_last(to.remote_qpn) || route.destination.is_multicast() || !arrives_here(route)) return false;
   const Datagram datagram{route, wr.opcode, wr.send_flags, length, wr.imm_data, to.remote_qkey};
