@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <utility>
 
 #include "os/clock.hpp"
 
@@ -15,6 +16,7 @@ class SpinPolicy {
     return is_trial_ ? kLongest : length_;
   }
 
+  bool is_hopeless() const { return length_ == kShortest && !is_trial_; }
   // Whether the last wait let another thread run, which may be the one to answer.
   bool is_sharing_core() const { return is_sharing_core_; }
 
@@ -50,19 +52,23 @@ class YieldPolicy {
   bool is_allowed(os::Instant now) const { return now >= rests_until_; }
 
   void learn(os::Instant began, os::Duration taken) {
-    if (taken < kLongYield || !is_allowed(began + taken)) return;
-    const bool is_habit = began - rests_until_ < kGoodRun;
-    rest_ = is_habit ? std::min(4 * rest_, kLongestRest) : kShortestRest;
-    rests_until_ = began + taken + rest_;
+    const os::Instant now = began + taken;
+    if (taken < kLongYield) {
+      gain_ += kGainOfAYield;
+    } else if (is_allowed(now)) {
+      rest_ = std::exchange(gain_, {}) < taken ? std::min(4 * rest_, kLongestRest) : kShortestRest;
+      rests_until_ = now + rest_ - now.time_since_epoch() % rest_;
+    }
   }
 
  private:
   static constexpr os::Duration kLongYield = std::chrono::microseconds{700};
-  static constexpr os::Duration kGoodRun = std::chrono::milliseconds{10};
+  static constexpr os::Duration kGainOfAYield = std::chrono::microseconds{5};
   static constexpr os::Duration kShortestRest = std::chrono::milliseconds{2};
-  static constexpr os::Duration kLongestRest = std::chrono::seconds{1};
+  static constexpr os::Duration kLongestRest = 256 * kShortestRest;
 
   os::Instant rests_until_{};
+  os::Duration gain_{};
   os::Duration rest_ = kShortestRest;
 };
 

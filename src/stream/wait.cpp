@@ -24,7 +24,7 @@ constexpr unsigned kQuickPolls = 256;
 constexpr int kPausesOfASlowPoll = 6;
 constexpr os::Duration kSleepWithoutBell = microseconds{1000};
 // A peer on a core of its own answers sooner than this.
-constexpr os::Duration kBeforeYielding = microseconds{3};
+constexpr os::Duration kBeforeYielding = microseconds{10};
 constexpr os::Duration kYieldWithoutSwitch = std::chrono::nanoseconds{1200};
 constexpr os::Duration kCostOfASwitch = microseconds{2};
 
@@ -159,6 +159,7 @@ std::optional<Wait::Outcome> Wait::spin(std::span<pollfd> others, os::Instant no
   Waiter& waiter = *waiter_;
   Engine& engine = *Engine::current();
   os::Instant end = now + waiter.spinning.next_length();
+  if (waiter.spinning.is_hopeless() && !yielding.is_allowed(now)) end = now;
   const os::Instant first_yield = waiter.spinning.is_sharing_core() ? now : now + kBeforeYielding;
   os::Instant next_look = now + kBetweenLooksAtKernel;
   bool has_lost_core = false, has_given_core = false;
