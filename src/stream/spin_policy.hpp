@@ -46,7 +46,9 @@ class SpinPolicy {
 
 // Whether a spinning thread offers its core to others. Among threads that soon wait again, that is much cheaper than
 // sleeping and waking. But one that computes keeps the core for its whole time slice, where a sleeper would have been
-// woken at once. So a long yield stops all yielding, for longer each time.
+// woken at once. So a long yield stops all yielding, for longer each time that the short ones have not made up for it.
+// A rest ends at a multiple of its length. Processes then try again together, as they must: the scheduler puts a
+// sleeper before those that yield, and so one that rests makes the others' yields long.
 class YieldPolicy {
  public:
   bool is_allowed(os::Instant now) const { return now >= rests_until_; }
@@ -56,7 +58,7 @@ class YieldPolicy {
     if (taken < kLongYield) {
       gain_ += kGainOfAYield;
     } else if (is_allowed(now)) {
-      rest_ = std::exchange(gain_, {}) < taken ? std::min(4 * rest_, kLongestRest) : kShortestRest;
+      rest_ = std::exchange(gain_, {}) < taken ? std::min(8 * rest_, kLongestRest) : kShortestRest;
       rests_until_ = now + rest_ - now.time_since_epoch() % rest_;
     }
   }
@@ -65,7 +67,7 @@ class YieldPolicy {
   static constexpr os::Duration kLongYield = std::chrono::microseconds{700};
   static constexpr os::Duration kGainOfAYield = std::chrono::microseconds{5};
   static constexpr os::Duration kShortestRest = std::chrono::milliseconds{2};
-  static constexpr os::Duration kLongestRest = 256 * kShortestRest;
+  static constexpr os::Duration kLongestRest = 512 * kShortestRest;
 
   os::Instant rests_until_{};
   os::Duration gain_{};
