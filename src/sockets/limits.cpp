@@ -61,25 +61,34 @@ struct ControlGroup {
   std::uint64_t unused_tasks = kUnlimited;
 };
 
-// The narrowest of the process's group and those above it, in version 2.
+// Narrows the limits by those of the group and of all above it. In version 1, each controller has a folder of its own.
+void narrow_by(ControlGroup& narrowest, const char* controller, std::string_view group) {
+  const auto number_in = [&](const char* file) {
+    std::array<char, PATH_MAX> path;
+    std::snprintf(path.data(), path.size(), "/sys/fs/cgroup/%s%.*s/%s", controller, static_cast<int>(group.size()),
+                  group.data(), file);
+    return os::number_in_file(path.data());
+  };
+  const char* const memory_file = controller[0] == '\0' ? "memory.max" : "memory.limit_in_bytes";
+  for (;; group = group.substr(0, group.rfind('/'))) {
+    narrowest.memory = std::min(narrowest.memory, number_in(memory_file).value_or(kUnlimited));
+    if (const auto most = number_in("pids.max")) {
+      narrowest.unused_tasks = std::min(narrowest.unused_tasks, less(*most, number_in("pids.current").value_or(0)));
+    }
+    if (group.empty()) return;
+  }
+}
+
+// Each line is NUMBER:CONTROLLER:/GROUP.
 ControlGroup read_control_group() {
   ControlGroup narrowest;
-  os::find_line("/proc/thread-self/cgroup", [&](std::string_view group) {
-    if (!group.starts_with("0::/")) return false;
-    group = group.substr(3, group.find_last_not_of("/\n") - 2);
-    const auto number_in = [&](const char* file) {
-      std::array<char, PATH_MAX> path;
-      std::snprintf(path.data(), path.size(), "/sys/fs/cgroup%.*s/%s", static_cast<int>(group.size()), group.data(),
-                    file);
-      return os::number_in_file(path.data());
-    };
-    for (;; group = group.substr(0, group.rfind('/'))) {
-      narrowest.memory = std::min(narrowest.memory, number_in("memory.max").value_or(kUnlimited));
-      if (const auto most = number_in("pids.max")) {
-        narrowest.unused_tasks = std::min(narrowest.unused_tasks, less(*most, number_in("pids.current").value_or(0)));
-      }
-      if (group.empty()) return true;
+  os::find_line("/proc/thread-self/cgroup", [&](std::string_view line) {
+    const std::size_t start = line.find(':') + 1, end = line.find(":/", start);
+    for (const char* controller : {"", "memory", "pids"}) {
+      if (end == line.npos || line.substr(start, end - start) != controller) continue;
+      narrow_by(narrowest, controller, line.substr(end + 1, line.find_last_not_of("/\n") - end));
     }
+    return false;
   });
   return narrowest;
 }

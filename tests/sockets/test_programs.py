@@ -130,6 +130,42 @@ def test_a_program_that_inherits_a_sandbox_is_left_alone_unless_the_command_was_
     ends.check(lambda: converse(ends, host.free_port(), before=[*confined, *command]))
 
 
+@pytest.mark.parametrize("version, file, tight, ample", [
+    ("0::", "memory.max", 64 << 20, "max"), ("0::", "pids.max", 20, 1000),
+    (":memory:", "memory/memory.limit_in_bytes", 64 << 20, 1 << 30), (":pids:", "pids/pids.max", 20, "max")])
+def test_a_connection_stays_near_a_limit_of_the_control_group(host, version, file, tight, ample):
+    host.need_namespace()
+    if version not in Path("/proc/self/cgroup").read_text():
+        pytest.skip("this host has no such control group")
+
+    def limited_to(value):
+        script = f"""mount -t tmpfs none /sys/fs/cgroup && mkdir /sys/fs/cgroup/memory /sys/fs/cgroup/pids &&
+            echo {value} >/sys/fs/cgroup/{file} && exec "$@" """
+        return ["unshare", "--map-current-user", "--mount", "--keep-caps", "sh", "-c", script, "sh"]
+    assert_stays_on_tcp(Ends(Role(host, "server"), Role(host, "client")), "near one of its limits",
+                        before=limited_to(tight))
+    ends = Ends(Role(host, "second server"), Role(host, "second client"))
+    ends.check(lambda: converse(ends, host.free_port(), before=limited_to(ample)))
+
+
+def test_a_connection_to_a_distant_host_stays(host):
+    host.need_namespace()
+    if not os.access("/dev/net/tun", os.W_OK) or not (BUILD / "bench" / "delayed_link").exists():
+        pytest.skip("it needs the benchmarks' delayed link, and the right to make a TUN device")
+    addresses, port, log = ["192.0.2.1", "192.0.2.2"], 7000, host.folder / "client.jsonl"
+    link = host.start_plain("unshare", "--map-root-user", BUILD / "bench" / "delayed_link", 1, *addresses)
+    networks = link.wait_for_output(r"(\S+) (\S+)\n").groups()
+
+    def start(end, options, *arguments):
+        return host.start_plain(
+            "nsenter", f"--target={link.pid}", "--user", "--preserve-credentials", f"--net={networks[end]}",
+            "verbena", "run", "--sockets=all", "--address", addresses[end], *options, "--",
+            "rstream", "-T", "s", "-T", "b", "-T", "v", "-p", port, "-S", 2000, "-C", 1, "-I", 100, *arguments)
+    start(1, [], "-b", addresses[1]).wait_for_tcp_port(port)
+    assert_rstream_ran(start(0, ["--sockets-log", log], "-s", addresses[1]).finish())
+    assert re.search('"moves":0,.*"why":"the peer is far away', log.read_text())
+
+
 def test_a_connection_between_hosts_moves_if_both_allow_it(host):
     ends = on_two_hosts(host)
     ends.check(lambda: converse(ends, host.free_port(), **TWO_HOSTS))
