@@ -86,7 +86,11 @@ static int changing_limit(int resource, const rlimit* own_limit, FunctionRef<int
   return result;
 }
 
-VERBENA_WRAP(int, setrlimit, (int resource, const rlimit* limit)) {
+// A sanitizer calls it before it can check any code, and before this library's constructors.
+VERBENA_WRAP(__attribute__((no_sanitize("address", "thread"))) int, setrlimit, (int resource, const rlimit* limit)) {
+  if (os::found_at_load<"setrlimit"> == nullptr) {
+    return reinterpret_cast<decltype(&wrapped_setrlimit)>(dlsym(RTLD_NEXT, "setrlimit"))(resource, limit);
+  }
   return changing_limit(resource, limit, [&] { return VERBENA_NEXT(setrlimit)(resource, limit); });
 }
 VERBENA_ALIAS(setrlimit64, setrlimit);
