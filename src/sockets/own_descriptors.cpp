@@ -10,6 +10,7 @@
 #include <bit>
 #include <mutex>
 
+#include "base/c_boundary.hpp"
 #include "base/descriptor_keeper.hpp"
 #include "base/saved_errno.hpp"
 #include "os/backoff.hpp"
@@ -105,7 +106,9 @@ class Keeper final : public DescriptorKeeper {
       kept = duplicate_to(fd, number, limit);
       number = next_free_below(number);
     }
-    syscall(SYS_close, fd);
+    const HiddenFromSwitch hidden;
+    const NoCancellation no_cancellation;
+    close(fd);  // ThreadSanitizer has seen the number being opened, and would take its next use for a race.
     if (kept < 0) return errno = EMFILE, -1;
     members[kept / kBits] |= bit_of(kept);
     lowest = std::min(lowest.load(), kept);
