@@ -28,7 +28,7 @@ void connect_anew(int fd, const sockaddr* name, socklen_t length) {
   tcp::reset(fd);
   tcp::option(fd, SOL_SOCKET, SO_ERROR);
   const sockaddr nowhere{.sa_family = AF_UNSPEC};
-  connect(fd, &nowhere, sizeof nowhere);  // Undoes the reset's shutdown.
+  std::ignore = connect(fd, &nowhere, sizeof nowhere);  // Undoes the reset's shutdown.
   const int status = fcntl(fd, F_GETFL);
   fcntl(fd, F_SETFL, status | O_NONBLOCK);
   std::ignore = connect(fd, name, length);

@@ -20,7 +20,7 @@ NEEDS_NO_WRAPPER = re.compile(r"""
 """, re.VERBOSE)
 
 # No header declares these. Verbena starts its agent by __clone, to get past its own wrapper.
-UNWRAPPED_ALIASES = {"_IO_fopen", "__backtrace_symbols_fd", "__clone", "__open", "__open64", "__pipe", "__secure_getenv"}
+UNWRAPPED = {"_IO_fopen", "__backtrace_symbols_fd", "__clone", "__open", "__open64", "__pipe", "__secure_getenv"}
 
 
 def functions_of(library):
@@ -50,7 +50,7 @@ def test_a_wrapped_function_is_wrapped_under_all_its_names(wrapped, exported):
     aliases = {function.name for function in exported if function.address in addresses}
     variants = {function.name for function in exported
                 if re.sub(r"^_+|(64)?(_chk|_2)?$", "", function.name) in wrapped}
-    assert (aliases | variants) - wrapped == UNWRAPPED_ALIASES
+    assert (aliases | variants) - wrapped == UNWRAPPED
 
 
 @pytest.mark.parametrize("function, shell", [("pidfd_spawn", "/bin/sh"), ("pidfd_spawnp", "sh")])

@@ -25,11 +25,6 @@ inline constexpr std::array<int (*)(int), 6> kCopiers{
 
 inline constexpr int kFirstSwept = 800;  // Above all that a test has open.
 
-struct Sweep {
-  const char* name;
-  void (*close_from)(int first);
-};
-
 template <class Close>
 void close_each_from(int first, Close close_one) {
   for (const int fd : open_descriptors()) {
@@ -37,13 +32,13 @@ void close_each_from(int first, Close close_one) {
   }
 }
 
-inline constexpr std::array<Sweep, 5> kSweeps{{
-    {"close", [](int first) { close_each_from(first, close); }},
-    {"SYS_close", [](int first) { close_each_from(first, [](int fd) { syscall(SYS_close, fd); }); }},
-    {"closefrom", [](int first) { closefrom(first); }},
-    {"close_range", [](int first) { must(close_range(first, UINT_MAX, 0)); }},
-    {"SYS_close_range", [](int first) { checked(syscall(SYS_close_range, first, UINT_MAX, 0)); }},
-}};
+inline constexpr std::array<void (*)(int), 5> kSweeps{
+    [](int first) { close_each_from(first, close); },
+    [](int first) { close_each_from(first, [](int fd) { syscall(SYS_close, fd); }); },
+    [](int first) { closefrom(first); },
+    [](int first) { must(close_range(first, UINT_MAX, 0)); },
+    [](int first) { checked(syscall(SYS_close_range, first, UINT_MAX, 0)); },
+};
 
 // Those among which Verbena's lie, from the top down. It raises the soft limit, so that they can be used.
 inline std::array<int, 48> highest_numbers() {

@@ -43,7 +43,7 @@ long reuse_number_of_copy(const Socket& s) {
 
 long sweep_copy_away(std::size_t sweep, const Socket& s) {
   const int copy = checked(fcntl(s.fd, F_DUPFD, kFirstSwept));
-  kSweeps.at(sweep).close_from(kFirstSwept);
+  kSweeps.at(sweep)(kFirstSwept);
   return outcome(fcntl(copy, F_GETFD));
 }
 

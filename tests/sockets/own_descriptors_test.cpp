@@ -25,11 +25,11 @@ TEST_P(OwnDescriptors, TheProgramGetsTheLowestNumbersWithoutAGap) {
 
 TEST_P(OwnDescriptors, NoWayToCloseReachesThem) {
   for (std::size_t sweep = 0; sweep < kSweeps.size(); ++sweep) {
-    SCOPED_TRACE(kSweeps[sweep].name);
+    SCOPED_TRACE(sweep);
     a.send(1000);
     b([=](Socket& s) {
       const int doomed = checked(fcntl(STDERR_FILENO, F_DUPFD, kFirstSwept));
-      kSweeps[sweep].close_from(kFirstSwept);
+      kSweeps.at(sweep)(kFirstSwept);
       EXPECT_EQ(outcome(fcntl(doomed, F_GETFD)), -EBADF);
       s.receive(1000);
     });
