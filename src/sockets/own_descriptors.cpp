@@ -1,6 +1,7 @@
 #include "sockets/own_descriptors.hpp"
 
 #include <fcntl.h>
+#include <pthread.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -34,6 +35,17 @@ std::mutex changing;
 
 std::atomic<int> openings{0}, sweeps{0};
 [[gnu::tls_model("initial-exec")]] thread_local constinit int nested_openings = 0;
+[[gnu::tls_model("initial-exec")]] thread_local constinit pid_t forking_process = 0;
+
+// Another thread may have been busy here at the fork. The device's handler closes descriptors in the child, and runs
+// before the switch's in a program that is linked with the verbs.
+void renew_if_forked() {
+  if (forking_process == 0 || forking_process == getpid()) [[likely]]
+    return;
+  forking_process = 0;
+  openings = sweeps = 0;
+  new (&changing) std::mutex;
+}
 
 std::uint64_t bit_of(int fd) { return std::uint64_t{1} << (fd % kBits); }
 
@@ -84,6 +96,7 @@ class Keeper final : public DescriptorKeeper {
   // Sweeps go first, since the program is waiting for them.
   void begin_opening() override {
     if (nested_openings++ != 0) return;
+    renew_if_forked();
     ++openings;
     wait_while([] {
       if (sweeps == 0) return false;
@@ -122,8 +135,8 @@ class Keeper final : public DescriptorKeeper {
     const HiddenFromSwitch hidden;
     const Opening opening;  // The number is the program's from the moment of the close.
     const std::scoped_lock lock{changing};
+    members[fd / kBits] &= ~bit_of(fd);  // First, or a forked child could keep a closed number from the program.
     syscall(SYS_close, fd);
-    members[fd / kBits] &= ~bit_of(fd);
     if (const int first = next(lowest); fd == lowest) lowest = first >= 0 ? first : kTop;
     return true;
   }
@@ -166,9 +179,12 @@ Sweep::Sweep() {
 
 Sweep::~Sweep() { --sweeps; }
 
-void renew_in_child() {
-  openings = sweeps = 0;
-  new (&changing) std::mutex;
+void watch_forks() {
+  const auto in_child = [] {
+    forking_process = forking_process != 0 ? -1 : 0;  // In a new namespace, the child may have its parent's id.
+    renew_if_forked();
+  };
+  pthread_atfork([] { forking_process = getpid(); }, [] { forking_process = 0; }, in_child);
 }
 
 }  // namespace verbena::sockets::own_descriptors

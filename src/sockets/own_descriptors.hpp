@@ -24,6 +24,6 @@ class Sweep {
   Sweep& operator=(const Sweep&) = delete;
 };
 
-void renew_in_child();
+void watch_forks();
 
 }  // namespace verbena::sockets::own_descriptors

@@ -21,17 +21,13 @@
 
 using namespace verbena;
 
-static void renew_in_child() {
-  sockets::own_descriptors::renew_in_child();
-  sockets::renew_withdrawal_in_child();
-}
-
 [[gnu::constructor]] static void start_switch() {
   const SavedErrno saved_errno;
   const Status started = without_exceptions([] {
     sockets::read_settings();
     if (!sockets::is_on()) return Status{};
-    pthread_atfork(nullptr, nullptr, renew_in_child);
+    sockets::own_descriptors::watch_forks();
+    pthread_atfork(nullptr, nullptr, sockets::renew_withdrawal_in_child);
     stream::watch_forks();
     pthread_atfork(nullptr, nullptr, sockets::EpollSet::forget_bells_in_child);
     sockets::inherit_at_load();

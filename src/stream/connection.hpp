@@ -70,7 +70,11 @@ struct Connection final : Entry {
   static Connection* find(int descriptor) { return from(Table::find(descriptor)); }
   bool is_in_a_call() const { return kernel_readers > 0 || kernel_writers > 0; }
 
-  int take_error() { return pending_error.load(std::memory_order_relaxed) != 0 ? pending_error.exchange(0) : 0; }
+  int take_error(int descriptor) {
+    const int error = pending_error.load(std::memory_order_relaxed) != 0 ? pending_error.exchange(0) : 0;
+    if (error != 0) tcp::option(descriptor, SOL_SOCKET, SO_ERROR);  // The kernel may have come to know of it too.
+    return error;
+  }
 
   // Takes the guard if the traffic calls for a review.
   void count_kernel_call(std::atomic<std::uint64_t>& counter, std::size_t bytes);

@@ -199,7 +199,7 @@ int get_option(int fd, int level, int name, void* value, const socklen_t* length
   Connection* connection = level == SOL_SOCKET && name == SO_ERROR ? Connection::find(fd) : nullptr;
   const int result = call();
   if (connection == nullptr || result != 0) return result;
-  if (const int error = connection->take_error()) std::memcpy(value, &error, *length);
+  if (const int error = connection->take_error(fd)) std::memcpy(value, &error, *length);
   return 0;
 }
 

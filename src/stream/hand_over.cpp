@@ -48,16 +48,18 @@ void cancel_offer(Connection& connection, Reason why) {
 // The kernel's own unread bytes come first.
 bool replay_remainder(Connection& connection) {
   const int fd = connection.fd;
-  const std::size_t in_kernel = tcp::unread(fd), in_remainder = connection.remainder->left(fd);
+  const std::size_t in_kernel = tcp::unread(fd),
+                    in_remainder = connection.remainder ? connection.remainder->left(fd) : 0;
   const std::unique_ptr<std::byte[]> bytes{new (std::nothrow) std::byte[in_kernel + in_remainder]};
   if (!bytes || !connection.state.endpoints) return false;
   iovec first{bytes.get(), in_kernel};
   if (in_kernel != 0 && tcp::receive(fd, {&first, 1}, 0) != static_cast<ssize_t>(in_kernel)) return false;
   const iovec second{bytes.get() + in_kernel, in_remainder};
   Buffers room{{&second, 1}};
-  const std::size_t size = in_kernel + connection.remainder->read(fd, room, 0);
-  const bool is_reset = (tcp::events(fd) & POLLERR) != 0 || connection.take_error() != 0;
+  const std::size_t size = in_kernel + (connection.remainder ? connection.remainder->read(fd, room, 0) : 0);
+  const bool is_reset = (tcp::events(fd) & POLLERR) != 0 || connection.pending_error != 0;
   if (!replay(fd, connection.state.endpoints->peer.address, {bytes.get(), size}, is_reset)) return false;
+  connection.pending_error = 0;
   connection.remainder.reset();
   connection.is_diverted = false;
   connection.state.is_pinned = true;
@@ -144,7 +146,9 @@ void return_to_kernel(Connection& connection, Reason why) {
   hand_over(connection, why);
   give_up_remainder(connection);
   // Whoever reads next would take a reset that only the switch knows of for the end of the stream.
-  if (connection.pending_error != 0 && tcp::unread(connection.fd) == 0) tcp::reset(connection.fd);
+  if (connection.pending_error != 0 && (tcp::unread(connection.fd) == 0 || !replay_remainder(connection))) {
+    tcp::reset(connection.fd);
+  }
 }
 
 void pin(Connection& connection, Reason why) {

@@ -142,15 +142,16 @@ void Outbound::end_as_link_has_failed() {
   if (!is_in_ring_) return;
   link_.fail();
   link_.poll();
-  if (link_.peer_is_shared()) return resend_from(within_copy(link_.peers_read_position()));
+  const std::uint64_t position = within_copy(link_.peers_read_position());
+  if (link_.peer_is_shared()) return resend_from(position);
   const bool is_delivered = link_.has_delivered_all_bytes();
-  const bool has_unread = within_copy(link_.peers_read_position()) < (is_delivered ? link_.sent() : delivered_);
+  const bool has_unread = position < (is_delivered ? link_.sent() : delivered_);
   if (is_delivered && !has_unread) return return_to_tcp();
   const os::Instant deadline = os::Clock::now() + (is_delivered ? kPatienceForNewsOfDeath : kPatienceOfAnEnd);
   for (os::Backoff backoff; os::Clock::now() < deadline; backoff.pause()) {
     if (link_.peer_has_left()) return end_as_peer_has_left();
     if (!link_.peer_has_died(tcp::events(fd_))) continue;
-    if (has_unread) reset_for_dead_peer();
+    if (has_unread) reset_for_dead_peer(position);
     shutdown(fd_, SHUT_WR);  // Later writes fail, as they would once these bytes had drawn a reset.
     return return_to_tcp();
   }
@@ -158,10 +159,13 @@ void Outbound::end_as_link_has_failed() {
   return_to_tcp();
 }
 
-// A reset that is made here empties the kernel's queue, where one from the peer leaves that to be read.
-void Outbound::reset_for_dead_peer() {
+// A reset that is made here empties the kernel's queue, where one from the peer leaves that to be read. So an unread
+// byte draws one from the peer's kernel, for poll() to report. After the FIN, reads would not show it.
+void Outbound::reset_for_dead_peer(std::uint64_t unread_from) {
   if ((tcp::events(fd_) & (POLLERR | POLLHUP)) != 0) return;
   if (tcp::unread(fd_) == 0) return tcp::reset(fd_);
+  const std::span<const std::byte> first{link_.outbound_ring() + unread_from % kRingSize, 1};
+  tcp::send_all(fd_, {&first, 1});
   socket_.pending_error = ECONNRESET;
 }
 

@@ -50,7 +50,7 @@ class Outbound {
  private:
   std::uint64_t within_copy(std::uint64_t position) const;
   std::uint64_t credit() const { return within_copy(link_.heard(Word::consumed)); }
-  void reset_for_dead_peer();
+  void reset_for_dead_peer(std::uint64_t unread_from);
   std::uint64_t progress() const { return link_.heard(Word::consumed) + link_.heard(Word::tcp_read); }
   bool announce(Phase phase);
   void resend_from(std::uint64_t position);

@@ -84,11 +84,8 @@ ssize_t counted_read(Connection& connection, int flags, PlainCall plain, std::op
 
 // What looks like the end of the stream may be a reset, whose error the switch has taken.
 ssize_t unless_reset(Connection& connection, int fd, ssize_t count) {
-  const int error = count == 0 ? connection.take_error() : 0;
-  if (error == 0) [[likely]]
-    return count;
-  tcp::option(fd, SOL_SOCKET, SO_ERROR);  // The kernel may have come to know of it too.
-  return result_of(0, -error);
+  const int error = count == 0 ? connection.take_error(fd) : 0;
+  return error == 0 ? count : result_of(0, -error);
 }
 
 ssize_t receive_diverted(Connection& connection, int given_fd, msghdr* message, int flags, PlainCall plain) {

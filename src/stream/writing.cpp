@@ -123,7 +123,7 @@ ssize_t write_from(Connection& connection, int given_fd, Source& source, int fla
       pthread_testcancel();
       if (const auto last = write_to_ring(connection, fd, source, flags, done, call)) return result_of(done, *last);
     }
-    if (const int error = done == 0 ? connection.take_error() : 0) return result_of(0, -error);
+    if (const int error = done == 0 ? connection.take_error(fd.get()) : 0) return result_of(0, -error);
     const ssize_t count = source.write_to_kernel(fd.get(), done == 0);
     call.reset();
     if (count <= 0) return done != 0 ? static_cast<ssize_t>(done) : count;

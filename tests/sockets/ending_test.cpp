@@ -3,6 +3,7 @@
 
 #include "sockets/connection.hpp"
 #include "sockets/forms.hpp"
+#include "sockets/heirs.hpp"
 
 namespace verbena::test {
 namespace {
@@ -123,7 +124,7 @@ TEST_P(Ending, ACrashAfterReadingAllIsTheEndOfTheStream) {
 
 // These bytes go before the move. A reset that the switch made in the kernel would drop them.
 TEST_P(Ending, TheResetOfACrashIsReportedOnceAndLosesNoByteBeforeIt) {
-  for (const int asker : {0, 1, 2}) {
+  for (const int asker : {0, 1, 2, 3}) {
     SCOPED_TRACE(asker);
     Process doomed{GetParam()};
     const Connection other{doomed, server};
@@ -131,17 +132,23 @@ TEST_P(Ending, TheResetOfACrashIsReportedOnceAndLosesNoByteBeforeIt) {
     const auto passes_kernel_by = [&] {
       const std::uint64_t before = other.carried_by_tcp();
       other.b.send(10);
-      other.a.receive(9);
+      other.a.receive(10);
       return !is_switched() || other.carried_by_tcp() == before;
     };
     ASSERT_TRUE(eventually(passes_kernel_by));
+    other.b.send(10);
     doomed.kill();
     other.b.await(0);
     EXPECT_NE(other.b.readiness() & POLLERR, 0);
+    if (asker == 3) {
+      EXPECT_EQ(other.b([](Socket& s) { return lend_to_plain_program(s, {.receives = 101}); }), ECONNRESET);
+      continue;
+    }
     if (asker == 0) other.b([](Socket& s) { EXPECT_EQ(s.take_error(), ECONNRESET); });
     if (asker == 1) other.b([](Socket& s) { EXPECT_EQ(s.try_send(1), -ECONNRESET); });
     other.b.receive(100);
     EXPECT_EQ(other.b.try_receive(1), asker == 2 ? -ECONNRESET : 0);
+    EXPECT_EQ(other.b.readiness() & POLLERR, 0);
     EXPECT_EQ(other.b.try_send(1), -EPIPE);
   }
 }

@@ -200,7 +200,7 @@ constexpr std::array<Way, 15> kWays{{
     {"ExecWithoutSwitch", [](Socket s, Turn t) { return by_fork_and_exec(s, t, no_environment.data()); }},
     {"Vfork", by_vfork_and_exec},
     {"Spawn", [](Socket s, Turn t) { return by_spawn(s, t, environ); }},
-    {"SpawnWithoutSwitch", [](Socket s, Turn t) { return by_spawn(s, t, no_environment.data()); }},
+    {"SpawnWithoutSwitch", lend_to_plain_program},
     {"System", [](Socket s, Turn t) { return by_shell(s, t, system); }, has_shell},
     {"Popen",
      [](Socket s, Turn t) { return by_shell(s, t, [](const char* line) { return pclose(popen(line, "r")); }); },
@@ -215,6 +215,8 @@ constexpr std::array<Way, 15> kWays{{
 }};
 
 }  // namespace
+
+int lend_to_plain_program(Socket socket, Turn turn) { return by_spawn(socket, turn, no_environment.data()); }
 
 std::span<const Way> ways() { return kWays; }
 

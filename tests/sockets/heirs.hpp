@@ -24,6 +24,7 @@ std::span<const Way> ways();
 
 // Lends the socket, and moves its places in the streams past the turn.
 int lend(std::size_t way, Socket& socket, Turn turn);
+int lend_to_plain_program(Socket socket, Turn turn);  // One of the ways.
 
 // The arguments of socket_heir.
 class HeirCommand {
