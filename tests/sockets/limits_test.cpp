@@ -73,7 +73,11 @@ TEST(Limits, ASoftLimitOnDescriptorsIsLeftAsItWasAndCostsNoMove) {
   });
   const Connection connection{client, server};
   connection.move();
-  EXPECT_EQ(server.run([] { return getdtablesize(); }), 20);
+  server.run([] {
+    rlimit limit{};
+    must(prlimit(0, RLIMIT_NOFILE, nullptr, &limit));
+    EXPECT_EQ(limit.rlim_cur, 20);
+  });
 }
 
 TEST(Limits, AThreadThatSleepsTakesNoDescriptor) {
