@@ -37,11 +37,8 @@ std::atomic<int> openings{0}, sweeps{0};
 [[gnu::tls_model("initial-exec")]] thread_local constinit int nested_openings = 0;
 [[gnu::tls_model("initial-exec")]] thread_local constinit pid_t forking_process = 0;
 
-// Another thread may have been busy here at the fork. The device's handler closes descriptors in the child, and runs
-// before the switch's in a program that is linked with the verbs.
-void renew_if_forked() {
-  if (forking_process == 0 || forking_process == getpid()) [[likely]]
-    return;
+// Another thread may have been busy here at the fork.
+void renew_in_child() {
   forking_process = 0;
   openings = sweeps = 0;
   new (&changing) std::mutex;
@@ -96,7 +93,9 @@ class Keeper final : public DescriptorKeeper {
   // Sweeps go first, since the program is waiting for them.
   void begin_opening() override {
     if (nested_openings++ != 0) return;
-    renew_if_forked();
+    // The device's handler of fork closes descriptors, and runs before the switch's in a program linked with the verbs.
+    if (forking_process != 0 && forking_process != getpid()) [[unlikely]]
+      renew_in_child();
     ++openings;
     wait_while([] {
       if (sweeps == 0) return false;
@@ -181,8 +180,7 @@ Sweep::~Sweep() { --sweeps; }
 
 void watch_forks() {
   const auto in_child = [] {
-    forking_process = forking_process != 0 ? -1 : 0;  // In a new namespace, the child may have its parent's id.
-    renew_if_forked();
+    if (forking_process != 0) renew_in_child();
   };
   pthread_atfork([] { forking_process = getpid(); }, [] { forking_process = 0; }, in_child);
 }

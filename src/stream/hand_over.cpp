@@ -2,7 +2,6 @@
 
 #include <pthread.h>
 
-#include "base/report.hpp"
 #include "os/backoff.hpp"
 #include "stream/engine.hpp"
 #include "stream/holders.hpp"
@@ -46,17 +45,17 @@ void cancel_offer(Connection& connection, Reason why) {
 }
 
 // The kernel's own unread bytes come first.
-bool replay_remainder(Connection& connection) {
+bool replay_unread(Connection& connection) {
   const int fd = connection.fd;
-  const std::size_t in_kernel = tcp::unread(fd),
-                    in_remainder = connection.remainder ? connection.remainder->left(fd) : 0;
+  Remainder* const remainder = connection.remainder.get();
+  const std::size_t in_kernel = tcp::unread(fd), in_remainder = remainder != nullptr ? remainder->left(fd) : 0;
   const std::unique_ptr<std::byte[]> bytes{new (std::nothrow) std::byte[in_kernel + in_remainder]};
   if (!bytes || !connection.state.endpoints) return false;
   iovec first{bytes.get(), in_kernel};
   if (in_kernel != 0 && tcp::receive(fd, {&first, 1}, 0) != static_cast<ssize_t>(in_kernel)) return false;
   const iovec second{bytes.get() + in_kernel, in_remainder};
   Buffers room{{&second, 1}};
-  const std::size_t size = in_kernel + (connection.remainder ? connection.remainder->read(fd, room, 0) : 0);
+  const std::size_t size = in_kernel + (remainder != nullptr ? remainder->read(fd, room, 0) : 0);
   const bool is_reset = (tcp::events(fd) & POLLERR) != 0 || connection.pending_error != 0;
   if (!replay(fd, connection.state.endpoints->peer.address, {bytes.get(), size}, is_reset)) return false;
   connection.pending_error = 0;
@@ -74,12 +73,11 @@ void give_up_remainder(Connection& connection) {
   for (os::Backoff backoff; remainder->is_awaited(connection.fd) && !remainder->is_overdue(); backoff.pause()) {
     if (Engine* engine = Engine::current()) engine->poll();
   }
-  if (!remainder->is_awaited(connection.fd) && (remainder->left(connection.fd) == 0 || replay_remainder(connection))) {
+  if (!remainder->is_awaited(connection.fd) && (remainder->left(connection.fd) == 0 || replay_unread(connection))) {
     return;
   }
-  report(Error{0, "a TCP connection is reset"},
-         Error{ECONNRESET, "its peer is stopped or dead, and its unread bytes cannot be handed over"});
-  tcp::reset(connection.fd);
+  tcp::reset(connection.fd,
+             Error{ECONNRESET, "its peer is stopped or dead, and its unread bytes cannot be handed over"});
 }
 
 void before_fork() {
@@ -146,7 +144,7 @@ void return_to_kernel(Connection& connection, Reason why) {
   hand_over(connection, why);
   give_up_remainder(connection);
   // Whoever reads next would take a reset that only the switch knows of for the end of the stream.
-  if (connection.pending_error != 0 && (tcp::unread(connection.fd) == 0 || !replay_remainder(connection))) {
+  if (connection.pending_error != 0 && (tcp::unread(connection.fd) == 0 || !replay_unread(connection))) {
     tcp::reset(connection.fd);
   }
 }

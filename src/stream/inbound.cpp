@@ -125,7 +125,7 @@ ssize_t Inbound::read_next(Buffers& into, int flags, bool is_first) {
 // The writer can then tell whether this process has died with bytes unread, and repeats no byte that has been read.
 void Inbound::report_position() {
   if (has_ended_ || link_.peer_has_left() || (in_ring() != 0 && !is_shared_)) return;
-  link_.tell_read_position(consumed_, is_shared_);
+  link_.tell_read_position(consumed_);
   if (is_shared_) link_.await_acknowledgement(kPatienceOfAReport, fd_);
 }
 

@@ -90,9 +90,8 @@ void Link::flush() {
   has_left_ = is_leaving_;
 }
 
-void Link::tell_read_position(std::uint64_t position, bool is_awaited) {
+void Link::tell_read_position(std::uint64_t position) {
   untold_read_position_ = position;
-  awaits_read_position_ = is_awaited;
   if (has_failed_ || is_leaving_) return;
   if (!can_send()) poll();
   if (!can_send() || !untold_read_position_) return;
@@ -105,6 +104,7 @@ void Link::tell_read_position(std::uint64_t position, bool is_awaited) {
                       .opcode = IBV_WR_RDMA_WRITE,
                       .send_flags = IBV_SEND_INLINE,
                       .wr = {.rdma = {peer_address_ + kReadPositionOffset, peer_rkey_}}};
+  const bool is_awaited = (told_[static_cast<std::size_t>(Word::flags)] & kIsShared) != 0;
   if (is_awaited) last_awaited_ = last_read_position_ = posted_;
   if (is_awaited || posted_ - completed_ >= kMostUnsignalled) request.send_flags |= IBV_SEND_SIGNALED;
   ibv_send_wr* refused = nullptr;
@@ -189,7 +189,7 @@ void Link::complete(const ibv_wc& completion) {
   }
   if ((completion.opcode & IBV_WC_RECV) == 0) {
     completed_ = static_cast<std::uint32_t>(completion.wr_id);
-    if (untold_read_position_ && can_send()) tell_read_position(*untold_read_position_, awaits_read_position_);
+    if (untold_read_position_ && can_send()) tell_read_position(*untold_read_position_);
   } else {
     // Bytes that came without a doorbell may have taken the position far past the last one that a doorbell gave.
     const std::uint64_t known = placed();

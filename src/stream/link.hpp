@@ -48,8 +48,8 @@ class Link {
   void tell(Word word, std::uint64_t value);
   void tell_flag(std::uint64_t flag) { tell(Word::flags, told_[static_cast<std::size_t>(Word::flags)] | flag); }
   void flush();
-  // This one goes out at once. Unless it `is_awaited`, it is not among those that await_acknowledgement() waits for.
-  void tell_read_position(std::uint64_t position, bool is_awaited);
+  // This one goes out at once. await_acknowledgement() waits for it only if this end has told kIsShared.
+  void tell_read_position(std::uint64_t position);
   bool has_delivered_read_position() const { return !untold_read_position_ && has_completed(last_read_position_); }
   // The last thing that this end says. It wakes the peer even if its program is not waiting.
   void leave();
@@ -98,7 +98,6 @@ class Link {
 
   std::uint64_t sent_ = 0;
   std::optional<std::uint64_t> untold_read_position_;
-  bool awaits_read_position_ = false;
   std::uint64_t placed_by_doorbell_ = 0;
   std::uint64_t doorbells_rung_ = 0;
   std::uint64_t doorbells_taken_ = 0;

@@ -1,6 +1,5 @@
 #include "stream/outbound.hpp"
 
-#include "base/report.hpp"
 #include "os/backoff.hpp"
 #include "stream/tcp.hpp"
 
@@ -16,7 +15,6 @@ constexpr std::size_t kMostUnsentOnTcp = 64 * 1024;
 
 constexpr milliseconds kPatienceOfAWrite{100};
 constexpr milliseconds kPatienceOfAnEnd{2000};
-constexpr milliseconds kPatienceForNewsOfDeath{500};
 
 // A program that keeps stalling would lose the patience each time, so it stays on TCP for longer and longer.
 constexpr milliseconds kShortSegment{500};
@@ -126,7 +124,7 @@ void Outbound::end() {
   if (announce(Phase::ended) || link_.peer_has_left()) return resend_from(position);
   link_.fail();
   if (position != link_.sent() && !link_.peer_has_died(tcp::events(fd_))) {
-    reset(Error{ETIMEDOUT, "the peer did not acknowledge its return to TCP"});
+    tcp::reset(fd_, Error{ETIMEDOUT, "the peer did not acknowledge its return to TCP"});
   }
   return_to_tcp();
 }
@@ -147,7 +145,7 @@ void Outbound::end_as_link_has_failed() {
   const bool is_delivered = link_.has_delivered_all_bytes();
   const bool has_unread = position < (is_delivered ? link_.sent() : delivered_);
   if (is_delivered && !has_unread) return return_to_tcp();
-  const os::Instant deadline = os::Clock::now() + (is_delivered ? kPatienceForNewsOfDeath : kPatienceOfAnEnd);
+  const os::Instant deadline = os::Clock::now() + (is_delivered ? tcp::kPatienceForNewsOfDeath : kPatienceOfAnEnd);
   for (os::Backoff backoff; os::Clock::now() < deadline; backoff.pause()) {
     if (link_.peer_has_left()) return end_as_peer_has_left();
     if (!link_.peer_has_died(tcp::events(fd_))) continue;
@@ -155,7 +153,7 @@ void Outbound::end_as_link_has_failed() {
     shutdown(fd_, SHUT_WR);  // Later writes fail, as they would once these bytes had drawn a reset.
     return return_to_tcp();
   }
-  if (!is_delivered) reset(Error{ETIMEDOUT, "the queue pair failed with bytes unacknowledged"});
+  if (!is_delivered) tcp::reset(fd_, Error{ETIMEDOUT, "the queue pair failed with bytes unacknowledged"});
   return_to_tcp();
 }
 
@@ -178,7 +176,7 @@ void Outbound::resend_from(std::uint64_t position) {
   if (size == 0 || link_.peer_will_reset()) return return_to_tcp();
   raise_doubt();
   if (const int error = tcp::send_all(fd_, pieces); error == ENOBUFS) {
-    reset(Error{ENOBUFS, "TCP has no room for {} unread bytes", size});
+    tcp::reset(fd_, Error{ENOBUFS, "TCP has no room for {} unread bytes", size});
   } else if (error != 0) {
     socket_.pending_error = error;
   }
@@ -189,11 +187,6 @@ void Outbound::return_to_tcp() {
   lift_doubt();
   is_in_ring_ = false;
   stalled_since_.reset();
-}
-
-void Outbound::reset(const Error& why) {
-  report(Error{0, "a TCP connection is reset"}, why);
-  tcp::reset(fd_);
 }
 
 }  // namespace verbena::stream

@@ -57,7 +57,6 @@ class Outbound {
   void return_to_tcp();
   void raise_doubt();
   void lift_doubt();
-  void reset(const Error& why);
 
   Link& link_;
   const Socket& socket_;

@@ -2,7 +2,6 @@
 
 #include <unistd.h>
 
-#include "base/report.hpp"
 #include "os/backoff.hpp"
 #include "stream/engine.hpp"
 #include "stream/hand_over.hpp"
@@ -49,9 +48,8 @@ void stop_standing_by(Connection& connection) {
     if (Engine* engine = Engine::current()) engine->gather();  // That process may be waiting for this one likewise.
   }
   if (holders::is_unsound(connection.fd)) {
-    report(Error{0, "a TCP connection is reset"},
-           Error{ECONNRESET, "another process had it on RDMA, and could not leave its unread bytes to the kernel"});
-    tcp::reset(connection.fd);
+    tcp::reset(connection.fd,
+               Error{ECONNRESET, "another process had it on RDMA, and could not leave its unread bytes to the kernel"});
     holders::set_unsound(connection.fd, false);
   }
   connection.stands_by = connection.is_diverted = false;

@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 
-#include "base/report.hpp"
 #include "os/backoff.hpp"
 #include "stream/tcp.hpp"
 
@@ -63,23 +62,21 @@ short Stream::attend() {
 
 void Stream::cut_off() {
   if (in.is_corrupt() && !link.has_failed()) {
-    report(Error{0, "a TCP connection is reset"}, Error{EPROTO, "the peer has named bytes outside its ring"});
-    tcp::reset(fd_);
+    tcp::reset(fd_, Error{EPROTO, "the peer has named bytes outside its ring"});
     link.fail();
   }
   link.peer_has_left() ? out.end_as_peer_has_left() : out.end_as_link_has_failed();
   link.poll();
   in.refresh();
   if (in.could_be_misled() && !link.peer_has_left() && !has_hung_up_at_segment()) {
-    report(Error{0, "a TCP connection is reset"}, Error{ECONNRESET, "the queue pair of a shared socket has failed"});
-    tcp::reset(fd_);
+    tcp::reset(fd_, Error{ECONNRESET, "the queue pair of a shared socket has failed"});
   }
   in.end_without_notice();
 }
 
-// As after the writer's death, which its kernel tells a moment after the link does.
+// As after the writer's death.
 bool Stream::has_hung_up_at_segment() {
-  const os::Instant deadline = os::Clock::now() + kPatienceForResend;
+  const os::Instant deadline = os::Clock::now() + tcp::kPatienceForNewsOfDeath;
   for (os::Backoff backoff; os::Clock::now() < deadline; backoff.pause()) {
     if ((tcp::events(fd_) & tcp::kHungUp) != 0) return !in.resend_has_begun();
   }
@@ -174,8 +171,7 @@ Stream::Departure Stream::go_on_leaving(bool is_closing) {
   if (expects_resend && waited > kPatienceForResend) return Departure::overdue;
   if (!has_begun && waited < (is_closing ? kPatienceForResend : kPatienceWithPeer)) return Departure::pending;
   if (is_closing) return Departure::complete;
-  report(Error{0, "a TCP connection is reset"}, Error{ETIMEDOUT, "the peer did not help to hand it over"});
-  tcp::reset(fd_);
+  tcp::reset(fd_, Error{ETIMEDOUT, "the peer did not help to hand it over"});
   return Departure::lost;
 }
 

@@ -12,6 +12,8 @@
 #include <climits>
 #include <cstring>
 
+#include "base/report.hpp"
+
 #include "stream/protocol.hpp"
 
 namespace verbena::stream::tcp {
@@ -256,6 +258,11 @@ void reset(int fd) {
   const sockaddr nowhere{.sa_family = AF_UNSPEC};
   syscall(SYS_connect, fd, &nowhere, sizeof nowhere);
   syscall(SYS_shutdown, fd, SHUT_RDWR);  // It fails, but poll() and read() then answer as after a peer's reset.
+}
+
+void reset(int fd, const Error& why) {
+  report(Error{0, "a TCP connection is reset"}, why);
+  reset(fd);
 }
 
 }  // namespace verbena::stream::tcp

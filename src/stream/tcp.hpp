@@ -8,6 +8,7 @@
 #include <span>
 #include <string>
 
+#include "base/error.hpp"
 #include "base/ip_address.hpp"
 #include "os/clock.hpp"
 
@@ -67,8 +68,13 @@ std::size_t discard(int fd, std::size_t most);
 int send_all(int fd, std::span<const std::span<const std::byte>> pieces);
 
 linger exchange_linger(int fd, linger wanted);
+// A dead peer's kernel hangs up a moment after its link has failed.
+inline constexpr std::chrono::milliseconds kPatienceForNewsOfDeath{500};
+
 inline constexpr linger kResetOnClose{.l_onoff = 1, .l_linger = 0};
 // Both ends, in every process, get ECONNRESET.
 void reset(int fd);
+// The same, where TCP itself would have gone on, and so the log is told why.
+void reset(int fd, const Error& why);
 
 }  // namespace verbena::stream::tcp

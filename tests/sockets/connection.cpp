@@ -8,6 +8,8 @@
 #include <filesystem>
 #include <fstream>
 
+#include "os/proc_file.hpp"
+
 namespace verbena::test {
 namespace {
 
@@ -139,10 +141,11 @@ bool is_asleep(pid_t thread) {
 
 std::vector<int> open_descriptors() {
   std::vector<int> fds;
-  for (const auto& entry : std::filesystem::directory_iterator{"/proc/self/fd"}) {
-    fds.push_back(std::stoi(entry.path().filename()));
-  }
-  std::ranges::sort(fds);
+  const auto add = [&fds](int fd) {
+    fds.push_back(fd);
+    return false;
+  };
+  if (!os::scan_descriptors(add).has_value()) give_up("the descriptors cannot be listed");
   return fds;
 }
 

@@ -4,6 +4,7 @@
 #include <future>
 
 #include "sockets/connection.hpp"
+#include "sockets/forked_client.hpp"
 #include "sockets/heirs.hpp"
 #include "sockets/waits.hpp"
 
@@ -243,21 +244,12 @@ constexpr std::array<int (*)(const char*, char* const*), 9> kExecs{
 TEST_P(Inheritance, EveryExecTakesAlongAConnectionThatThisVeryProcessHasMoved) {
   for (std::size_t exec = 0; exec < kExecs.size(); ++exec) {
     SCOPED_TRACE(exec);
-    const Listener listener = server.run([] { return Listener::at(Address::of("127.0.0.1")); });
-    const auto echoing = server.start([=] { return Socket::accept_from(listener).echo(); });
-    client.run([=, switched = is_switched()] {
-      const pid_t child = in_fork([&] {
-        Socket s = Socket::connect_to(listener.address);
-        if (switched) s.move_with_echo();
-        s.send(3000);
-        s.await_unread(3000);
-        must(fcntl(s.fd, F_SETFD, 0));
-        const HeirCommand command{s, {.receives = 3000}, std::to_string(s.fd)};
-        must(kExecs[exec](command.path(), command.arguments()));
-      });
-      EXPECT_EQ(exit_status_of(child), 0);
-    });
-    EXPECT_EQ(echoing.get(), 0);
+    const auto work = [exec](Socket& s) {
+      must(fcntl(s.fd, F_SETFD, 0));
+      const HeirCommand command{s, {.receives = kLeftUnread}, std::to_string(s.fd)};
+      must(kExecs[exec](command.path(), command.arguments()));
+    };
+    EXPECT_EQ(status_of_client(client, server, GetParam(), work), 0);
   }
 }
 
