@@ -8,9 +8,18 @@ set(VERBENA_LIB_DIR ${PROJECT_BINARY_DIR}/${VERBENA_INSTALL_LIB_DIR})
 add_custom_target(installed)
 add_custom_target(preloaded)
 
+# The sources of the current folder, with those for this system. A target has them all unless it lists some.
+macro(verbena_default_sources)
+  if(NOT ARG_SOURCES)
+    string(TOLOWER ${CMAKE_SYSTEM_NAME} system)
+    file(GLOB ARG_SOURCES CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp ${system}/*.cpp)
+  endif()
+endmacro()
+
 # A folder of src/ that is linked into the libraries and programs above it.
 function(verbena_layer name)
   cmake_parse_arguments(PARSE_ARGV 1 ARG "" "" "SOURCES;USES")
+  verbena_default_sources()
   add_library(${name} STATIC ${ARG_SOURCES})
   target_include_directories(${name} PUBLIC ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(${name} PUBLIC ${ARG_USES})
@@ -20,6 +29,7 @@ endfunction()
 # it is never unloaded, because the service thread and the fork handlers run its code.
 function(verbena_shared_library name)
   cmake_parse_arguments(PARSE_ARGV 1 ARG "" "EXPORTS;SOVERSION" "SOURCES;USES")
+  verbena_default_sources()
   add_library(${name} SHARED ${ARG_SOURCES})
   target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(${name} PRIVATE ${ARG_USES})

@@ -1,7 +1,7 @@
 include(support/Testing.cmake)
 
 # Sanitized libraries load only into sanitized programs, so tests of outside programs run in the release build alone.
-foreach(folder support unit conformance local connections system roce inside mistakes nd sockets clients stacks
-               containers guest survival)
+foreach(folder support unit conformance local connections agent roce tools diagnostics nd sockets clients stacks
+               containers guest stress)
   add_subdirectory(${folder})
 endforeach()

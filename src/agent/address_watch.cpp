@@ -17,7 +17,7 @@ os::Fd subscribe_to_address_changes() {
 
 }  // namespace
 
-AddressWatch::AddressWatch(os::EventLoop& loop, const fabric::Settings& settings, std::function<void()> on_change)
+AddressWatch::AddressWatch(os::EventLoop& loop, const config::Settings& settings, std::function<void()> on_change)
     : settings_(settings), on_change_(std::move(on_change)), netlink_(subscribe_to_address_changes()) {
   if (const auto initial = fabric::initial_gid_table(settings)) table_ = *initial;
   if (!netlink_) return;

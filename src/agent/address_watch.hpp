@@ -11,7 +11,7 @@ namespace verbena::agent {
 // The fabric's GID table, following the host's interfaces. Where netlink is forbidden it stays as it began.
 class AddressWatch {
  public:
-  AddressWatch(os::EventLoop& loop, const fabric::Settings& settings, std::function<void()> on_change);
+  AddressWatch(os::EventLoop& loop, const config::Settings& settings, std::function<void()> on_change);
 
   // Empty if the host has lost an address of a networked fabric, until a process declares the table that it knows.
   const fabric::GidTable& table() const { return table_; }
@@ -21,7 +21,7 @@ class AddressWatch {
  private:
   void follow_host(fabric::GidTable table);
 
-  const fabric::Settings& settings_;
+  const config::Settings& settings_;
   std::function<void()> on_change_;
   os::Fd netlink_;
   fabric::GidTable table_;

@@ -15,12 +15,12 @@ bool needs_repeating(const wire::CmMessage& message) {
 
 }  // namespace
 
-bool Estates::contains(fabric::ProcessId process) const {
+bool Estates::contains(shm::ProcessId process) const {
   const auto [first, last] = estates_.equal_range(process.slot());
   return std::any_of(first, last, [process](const auto& entry) { return entry.second.process == process; });
 }
 
-void Estates::open(fabric::ProcessId process, std::span<const fabric::ManagementDatagram> farewells, os::Instant now) {
+void Estates::open(shm::ProcessId process, std::span<const fabric::ManagementDatagram> farewells, os::Instant now) {
   Estate& estate = estates_.emplace(process.slot(), Estate{process, now})->second;
   for (const fabric::ManagementDatagram& farewell : farewells) {
     const auto packet = wire::decode(farewell.mad);

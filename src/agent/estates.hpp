@@ -16,20 +16,20 @@ class Estates {
   static constexpr std::chrono::milliseconds kFirstInterval{500};
   static constexpr unsigned kRepeats = 7;  // About a minute, as long as the RDMA CM repeats a message.
 
-  bool contains(fabric::ProcessId process) const;
-  void open(fabric::ProcessId process, std::span<const fabric::ManagementDatagram> farewells, os::Instant now);
+  bool contains(shm::ProcessId process) const;
+  void open(shm::ProcessId process, std::span<const fabric::ManagementDatagram> farewells, os::Instant now);
   void on_datagram(std::uint32_t slot, const fabric::ManagementDatagram& datagram);  // One that is for that slot.
 
   struct Due {
     std::vector<fabric::ManagementDatagram> repeats;
-    std::vector<fabric::ProcessId> settled;
+    std::vector<shm::ProcessId> settled;
   };
   Due take_due(os::Instant now);
   std::optional<os::Instant> deadline() const;
 
  private:
   struct Estate {
-    fabric::ProcessId process;
+    shm::ProcessId process;
     os::Instant deadline;
     unsigned repeats = 0;
     std::map<std::uint32_t, fabric::ManagementDatagram> unanswered;  // By the dead process's communication id.

@@ -10,7 +10,7 @@ namespace verbena::agent {
 namespace {
 
 using fabric::ManagementDatagram;
-using udp::Counter;
+using shm::Counter;
 
 constexpr std::uint32_t kManagementQp = 1;
 constexpr std::uint32_t kManagementQkey = 0x8001'0000;
@@ -25,7 +25,7 @@ constexpr auto kComplaintInterval = std::chrono::seconds{1};
 
 }  // namespace
 
-Result<std::unique_ptr<Gateway>> Gateway::create(const fabric::Settings& settings, os::EventLoop& loop,
+Result<std::unique_ptr<Gateway>> Gateway::create(const config::Settings& settings, os::EventLoop& loop,
                                                  Inside& inside) {
   std::unique_ptr<Gateway> gateway{new Gateway{settings, loop, inside}};
   VERBENA_TRY_LET(sender, udp::Sender::create(settings.instruments, gateway->counters_, false));
@@ -39,10 +39,10 @@ Result<std::unique_ptr<Gateway>> Gateway::create(const fabric::Settings& setting
 
 Gateway::~Gateway() {
   for (const udp::Socket& socket : sockets_) loop_.unwatch(socket.fd());
-  if (!sockets_.empty()) settings_.instruments.write_counters(udp::Counters::named(counters()));
+  if (!sockets_.empty()) shm::write_counters(settings_.instruments.counters, shm::Counters::named(counters()));
 }
 
-udp::Counters::Copy Gateway::counters() {
+shm::Counters::Copy Gateway::counters() {
   for (udp::Socket& socket : sockets_) counters_.add(Counter::dropped_socket_full, socket.take_overflows());
   return counters_.copy();
 }

@@ -25,14 +25,14 @@ class Gateway {
     ~Inside() = default;
   };
 
-  static Result<std::unique_ptr<Gateway>> create(const fabric::Settings& settings, os::EventLoop& loop, Inside& inside);
+  static Result<std::unique_ptr<Gateway>> create(const config::Settings& settings, os::EventLoop& loop, Inside& inside);
   ~Gateway();
   Gateway(const Gateway&) = delete;
   Gateway& operator=(const Gateway&) = delete;
 
   Status attach(std::span<udp::Socket> sockets);  // Once. They must outlive this.
 
-  udp::Counters::Copy counters();
+  shm::Counters::Copy counters();
   bool is_attached() const { return !sockets_.empty(); }
 
   void send(const fabric::ManagementDatagram& datagram);  // In order. It may be lost.
@@ -46,7 +46,7 @@ class Gateway {
     std::uint8_t hop_limit = 0;
   };
 
-  Gateway(const fabric::Settings& settings, os::EventLoop& loop, Inside& inside)
+  Gateway(const config::Settings& settings, os::EventLoop& loop, Inside& inside)
       : settings_(settings), loop_(loop), inside_(inside) {}
 
   void receive(udp::Socket& socket);
@@ -56,11 +56,11 @@ class Gateway {
   std::uint8_t hop_limit_to(const IpAddress& destination, const fabric::GidEntry& source);
   void add_to_sender(const fabric::ManagementDatagram& datagram);
 
-  const fabric::Settings& settings_;
+  const config::Settings& settings_;
   os::EventLoop& loop_;
   Inside& inside_;
   std::span<udp::Socket> sockets_;
-  udp::Counters counters_;
+  shm::Counters counters_;
   std::optional<udp::Sender> sender_;
   std::optional<udp::Receiver> receiver_;
   std::unique_ptr<os::Timer> pacing_timer_;

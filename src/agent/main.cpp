@@ -48,10 +48,10 @@ void widen_limits() {
 }
 
 // From the arguments of fabric::agent_command.
-Result<fabric::Settings> read_settings(std::span<char*> arguments) {
+Result<config::Settings> read_settings(std::span<char*> arguments) {
   for (char* assignment : arguments.first(arguments.size() - 1)) putenv(assignment);
-  setenv(fabric::kFabricVariable, arguments.back(), 1);
-  VERBENA_TRY_LET(settings, fabric::Settings::from_environment());
+  setenv(config::kFabricVariable, arguments.back(), 1);
+  VERBENA_TRY_LET(settings, config::Settings::from_environment());
   std::array<char, PATH_MAX> folder{};
   for (std::string* path : {&settings.instruments.capture, &settings.instruments.counters}) {
     if (path->empty() || path->starts_with('/') || getcwd(folder.data(), folder.size()) == nullptr) continue;

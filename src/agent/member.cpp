@@ -11,13 +11,13 @@ constexpr std::size_t kMaxQueuedDatagrams = 2 * fabric::ManagementPort::kMaxFare
 
 }  // namespace
 
-Result<std::unique_ptr<Member>> Member::create(fabric::ProcessId id, os::Fd process_file, os::Fd event_socket,
+Result<std::unique_ptr<Member>> Member::create(shm::ProcessId id, os::Fd process_file, os::Fd event_socket,
                                                os::EventLoop& loop) {
   struct stat status {};
-  if (fstat(process_file.get(), &status) != 0 || status.st_size != fabric::kProcessFileSize) {
-    return Error{EINVAL, "a process file has {} bytes, not {}", status.st_size, fabric::kProcessFileSize};
+  if (fstat(process_file.get(), &status) != 0 || status.st_size != shm::kProcessFileSize) {
+    return Error{EINVAL, "a process file has {} bytes, not {}", status.st_size, shm::kProcessFileSize};
   }
-  VERBENA_TRY_LET(presence, os::Mapping::shared(process_file.get(), fabric::kPresenceOffset, sizeof(fabric::Presence)));
+  VERBENA_TRY_LET(presence, os::Mapping::shared(process_file.get(), shm::kPresenceOffset, sizeof(shm::Presence)));
   std::unique_ptr<Member> member{new Member{id, loop}};
   member->process_file_ = std::move(process_file);
   member->presence_ = std::move(presence);

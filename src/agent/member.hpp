@@ -14,14 +14,14 @@ namespace verbena::agent {
 // A process of the fabric, as the agent knows it: its files and its event socket.
 class Member {
  public:
-  static Result<std::unique_ptr<Member>> create(fabric::ProcessId id, os::Fd process_file, os::Fd event_socket,
+  static Result<std::unique_ptr<Member>> create(shm::ProcessId id, os::Fd process_file, os::Fd event_socket,
                                                 os::EventLoop& loop);
   ~Member();
   Member(const Member&) = delete;
   Member& operator=(const Member&) = delete;
 
-  fabric::ProcessId id() const { return id_; }
-  fabric::Presence& presence() const { return *presence_.as<fabric::Presence>(); }
+  shm::ProcessId id() const { return id_; }
+  shm::Presence& presence() const { return *presence_.as<shm::Presence>(); }
   int process_file() const { return process_file_.get(); }
   const fabric::Channel& events() const { return events_; }
   // True by the time that its parent can reap it, though the event loop may not have said so yet.
@@ -39,13 +39,13 @@ class Member {
 
   bool is_ready = false;  // It has made its declarations.
   std::map<std::uint64_t, os::Fd> shared_files;
-  std::vector<fabric::ProcessId> acquaintances;
+  std::vector<shm::ProcessId> acquaintances;
   std::vector<std::uint32_t> group_snapshot;  // That it is listing.
 
  private:
-  Member(fabric::ProcessId id, os::EventLoop& loop) : id_(id), loop_(loop) {}
+  Member(shm::ProcessId id, os::EventLoop& loop) : id_(id), loop_(loop) {}
 
-  const fabric::ProcessId id_;
+  const shm::ProcessId id_;
   os::EventLoop& loop_;
   os::Fd process_file_;
   os::Mapping presence_;

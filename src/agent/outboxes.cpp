@@ -17,7 +17,7 @@ bool Outboxes::adopt(os::Fd file) {
   return true;
 }
 
-Result<int> Outboxes::grant(fabric::ProcessId process) {
+Result<int> Outboxes::grant(shm::ProcessId process) {
   if (files_.empty()) {
     VERBENA_TRY_LET(file, Outbox::create_file());
     files_.push_back(std::move(file));
@@ -27,17 +27,17 @@ Result<int> Outboxes::grant(fabric::ProcessId process) {
 }
 
 std::vector<Outboxes::Remains> Outboxes::take_remains(std::uint32_t slot,
-                                                      const std::function<bool(fabric::ProcessId)>& is_wanted) {
+                                                      const std::function<bool(shm::ProcessId)>& is_wanted) {
   std::vector<Remains> remains;
   for (const os::Fd& file : files_) {
-    const fabric::ProcessId owner = Outbox::owner(file.get(), slot);
-    if (owner == fabric::ProcessId{} || !is_wanted(owner)) continue;
+    const shm::ProcessId owner = Outbox::owner(file.get(), slot);
+    if (owner == shm::ProcessId{} || !is_wanted(owner)) continue;
     remains.push_back({owner, Outbox::take_queue(file.get(), slot), Outbox::farewells(file.get(), slot)});
   }
   return remains;
 }
 
-void Outboxes::erase(fabric::ProcessId owner) {
+void Outboxes::erase(shm::ProcessId owner) {
   for (const os::Fd& file : files_) {
     if (Outbox::owner(file.get(), owner.slot()) == owner) Outbox::erase(file.get(), owner.slot());
   }

@@ -16,16 +16,16 @@ class Outboxes {
   bool adopt(os::Fd file);
 
   // Returns the file in which `process` now has the outbox of its slot. Take a dead holder's remains first.
-  Result<int> grant(fabric::ProcessId process);
+  Result<int> grant(shm::ProcessId process);
 
   struct Remains {
-    fabric::ProcessId owner;
+    shm::ProcessId owner;
     std::vector<fabric::ManagementDatagram> queue;
     std::vector<fabric::ManagementDatagram> farewells;
   };
   // What those holders of the slot have left. Their farewells stay, for another agent, until erase().
-  std::vector<Remains> take_remains(std::uint32_t slot, const std::function<bool(fabric::ProcessId)>& is_wanted);
-  void erase(fabric::ProcessId owner);
+  std::vector<Remains> take_remains(std::uint32_t slot, const std::function<bool(shm::ProcessId)>& is_wanted);
+  void erase(shm::ProcessId owner);
 
  private:
   std::vector<os::Fd> files_;

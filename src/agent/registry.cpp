@@ -20,7 +20,7 @@ LeaseTable::Claim claim_of(const Member& member) {
 
 }  // namespace
 
-Registry::Registry(os::EventLoop& loop, fabric::Settings settings, fabric::SlotProbe slots,
+Registry::Registry(os::EventLoop& loop, config::Settings settings, fabric::SlotProbe slots,
                    std::function<void()> on_departure)
     : loop_(loop),
       settings_(std::move(settings)),
@@ -28,12 +28,12 @@ Registry::Registry(os::EventLoop& loop, fabric::Settings settings, fabric::SlotP
       on_departure_(std::move(on_departure)),
       addresses_(loop, settings_, [this] { broadcast(addresses()); }),
       leases_(os::random_bits()) {
-  for (std::uint32_t slot = 0; slot < fabric::kSlotCount; ++slot) {
+  for (std::uint32_t slot = 0; slot < shm::kSlotCount; ++slot) {
     if (slots_.is_held(slot)) inherited_slots_.insert(slot);
   }
 }
 
-Result<std::unique_ptr<Registry>> Registry::create(os::EventLoop& loop, const fabric::Settings& settings,
+Result<std::unique_ptr<Registry>> Registry::create(os::EventLoop& loop, const config::Settings& settings,
                                                    std::function<void()> on_departure) {
   VERBENA_TRY_LET(slots, fabric::SlotProbe::create(settings.fabric_key()));
   std::unique_ptr<Registry> registry{new Registry{loop, settings, std::move(slots), std::move(on_departure)}};
@@ -58,18 +58,18 @@ Member* Registry::holder_of(std::uint32_t slot) const {
   return found == members_.end() ? nullptr : found->second.get();
 }
 
-Member* Registry::find(fabric::ProcessId id) const {
+Member* Registry::find(shm::ProcessId id) const {
   Member* holder = holder_of(id.slot());
   return holder != nullptr && holder->id() == id ? holder : nullptr;
 }
 
 bool Registry::is_awaited(std::uint32_t slot) const { return inherited_slots_.contains(slot) && slots_.is_held(slot); }
 
-bool Registry::lives(fabric::ProcessId process) const {
+bool Registry::lives(shm::ProcessId process) const {
   return holder_of(process.slot()) != nullptr ? find(process) != nullptr : is_awaited(process.slot());
 }
 
-Result<os::Fd> Registry::join(fabric::ProcessId id, os::Fd process_file) {
+Result<os::Fd> Registry::join(shm::ProcessId id, os::Fd process_file) {
   VERBENA_TRY_LET(sockets, fabric::Channel::socket_pair());
   VERBENA_TRY_LET(member, Member::create(id, std::move(process_file), std::move(sockets.first), loop_));
   if (Member* same = find(id)) dismiss(*same);
@@ -89,7 +89,7 @@ void Registry::activate(Member& member) {
   inherited_slots_.erase(member.id().slot());
   member.notify(addresses());
   ++member.presence().multicast_epoch;  // Members of its groups may have died while no agent ran.
-  for (const fabric::ProcessId other : std::exchange(member.acquaintances, {})) {
+  for (const shm::ProcessId other : std::exchange(member.acquaintances, {})) {
     if (!lives(other)) member.notify(protocol::Death{other});
   }
   if (!member.activate([this, &member] { on_events_ready(member); })) dismiss(member);
@@ -136,7 +136,7 @@ std::unique_ptr<Member> Registry::remove(Member& member) {
 void Registry::dismiss(Member& member) { remove(member); }
 
 void Registry::bury(Member& member) {
-  member.presence().life |= FUTEX_OWNER_DIED;
+  member.presence().life |= shm::Presence::kDied;
   const auto dead = remove(member);
   while (const auto parcel = dead->events().receive(fabric::Channel::Wait::no)) carry(*parcel);
   inherited_slots_.erase(dead->id().slot());

@@ -25,18 +25,18 @@ class Registry final : private Router::Destinations, private Gateway::Inside {
     int file = -1;
   };
 
-  static Result<std::unique_ptr<Registry>> create(os::EventLoop& loop, const fabric::Settings& settings,
+  static Result<std::unique_ptr<Registry>> create(os::EventLoop& loop, const config::Settings& settings,
                                                   std::function<void()> on_departure);
 
   const fabric::GidTable& addresses() const { return addresses_.table(); }
   bool is_empty() const { return members_.empty(); }
   bool is_sending_farewells() const { return gateway_ && gateway_->has_departures(); }
-  Member* find(fabric::ProcessId id) const;
+  Member* find(shm::ProcessId id) const;
   // The slots that were held when this agent started, and whose holders it has yet to serve.
   const std::set<std::uint32_t>& inherited_slots() const { return inherited_slots_; }
 
   // Returns the process's end of its event socket.
-  Result<os::Fd> join(fabric::ProcessId id, os::Fd process_file);
+  Result<os::Fd> join(shm::ProcessId id, os::Fd process_file);
   // Starts to carry a ready member's datagrams and notices, and to watch for its death.
   void activate(Member& member);
   // Forgets a member that never became ready. It may be alive, and come again.
@@ -55,7 +55,7 @@ class Registry final : private Router::Destinations, private Gateway::Inside {
   std::optional<Response> serve_outsider(const fabric::protocol::Message& request);
 
  private:
-  Registry(os::EventLoop& loop, fabric::Settings settings, fabric::SlotProbe slots, std::function<void()> on_departure);
+  Registry(os::EventLoop& loop, config::Settings settings, fabric::SlotProbe slots, std::function<void()> on_departure);
 
   Response serve(Member& member, const fabric::protocol::OpenProcessFile& request);
   Response serve(Member& member, const fabric::protocol::UnshareFile& request);
@@ -78,14 +78,14 @@ class Registry final : private Router::Destinations, private Gateway::Inside {
   Response grant_outbox(const Member& member);
   void call_the_roll();
   // Sends what the slot's dead holders left unsent, and announces their deaths unless that is the caller's job.
-  void settle_estate(std::uint32_t slot, fabric::ProcessId announced = {});
+  void settle_estate(std::uint32_t slot, shm::ProcessId announced = {});
   void tend_estates();
-  void announce_death(fabric::ProcessId process);
+  void announce_death(shm::ProcessId process);
   void keep_notice(std::uint32_t slot, const fabric::protocol::Message& notice);
 
   Member* holder_of(std::uint32_t slot) const;
   bool is_awaited(std::uint32_t slot) const;  // Its holder lives, but has not made its declarations to this agent.
-  bool lives(fabric::ProcessId process) const;
+  bool lives(shm::ProcessId process) const;
   void on_events_ready(Member& member);
   void carry(const fabric::Parcel& parcel);
   void set_router_timer();
@@ -96,7 +96,7 @@ class Registry final : private Router::Destinations, private Gateway::Inside {
   void broadcast(const fabric::protocol::Message& notice);
   void advance_multicast_epoch();
   void share_outages_with(Member& newcomer);
-  void set_outages(fabric::Outages outages);
+  void set_outages(shm::Outages outages);
 
   bool owns(const IpAddress& address) const override { return addresses().index_of(address).has_value(); }
   bool deliver(std::uint32_t slot, const fabric::ManagementDatagram& datagram) override;
@@ -109,7 +109,7 @@ class Registry final : private Router::Destinations, private Gateway::Inside {
   void on_complaint(const Error& complaint) override;
 
   os::EventLoop& loop_;
-  const fabric::Settings settings_;
+  const config::Settings settings_;
   const fabric::SlotProbe slots_;
   const std::function<void()> on_departure_;
   std::map<std::uint32_t, std::unique_ptr<Member>> members_;  // By slot.
@@ -121,7 +121,7 @@ class Registry final : private Router::Destinations, private Gateway::Inside {
   Estates estates_;
   std::unique_ptr<os::Timer> estates_timer_;
   AddressWatch addresses_;
-  fabric::Outages outages_;
+  shm::Outages outages_;
   bool has_changed_outages_ = false;
   GroupTable groups_;
   LeaseTable leases_;

@@ -14,7 +14,7 @@ constexpr std::size_t kMaxKeptNotices = 16384;
 void Registry::resume_service() {
   open_gateway();
   if (std::exchange(has_unread_outboxes_, false)) {
-    for (std::uint32_t slot = 0; slot < fabric::kSlotCount; ++slot) settle_estate(slot);
+    for (std::uint32_t slot = 0; slot < shm::kSlotCount; ++slot) settle_estate(slot);
   }
   call_the_roll();
 }
@@ -30,8 +30,8 @@ void Registry::call_the_roll() {
   if (!inherited_slots_.empty()) roll_call_timer_->set(os::Clock::now() + kBetweenRollCalls);
 }
 
-void Registry::settle_estate(std::uint32_t slot, fabric::ProcessId announced) {
-  const auto is_newly_dead = [this](fabric::ProcessId owner) { return !lives(owner) && !estates_.contains(owner); };
+void Registry::settle_estate(std::uint32_t slot, shm::ProcessId announced) {
+  const auto is_newly_dead = [this](shm::ProcessId owner) { return !lives(owner) && !estates_.contains(owner); };
   for (const auto& [owner, queue, farewells] : outboxes_.take_remains(slot, is_newly_dead)) {
     estates_.open(owner, farewells, os::Clock::now());
     for (const fabric::ManagementDatagram& datagram : queue) carry({datagram});
@@ -44,11 +44,11 @@ void Registry::settle_estate(std::uint32_t slot, fabric::ProcessId announced) {
 void Registry::tend_estates() {
   const auto [repeats, settled] = estates_.take_due(os::Clock::now());
   for (const fabric::ManagementDatagram& datagram : repeats) carry({datagram});
-  for (const fabric::ProcessId process : settled) outboxes_.erase(process);
+  for (const shm::ProcessId process : settled) outboxes_.erase(process);
   if (const auto deadline = estates_.deadline()) estates_timer_->set(*deadline);
 }
 
-void Registry::announce_death(fabric::ProcessId process) {
+void Registry::announce_death(shm::ProcessId process) {
   const fabric::protocol::Death death{process};
   broadcast(death);
   for (const std::uint32_t slot : inherited_slots_) {

@@ -1,5 +1,6 @@
 // The part of the registry that only a networked fabric has.
 #include "agent/registry.hpp"
+#include "os/linux/descriptors.hpp"
 
 namespace verbena::agent {
 
@@ -39,7 +40,7 @@ void Registry::open_gateway() {
 }
 
 void Registry::vacate_seats() {
-  if (udp_port_) udp_port_->vacate_if([this](fabric::ProcessId holder) { return !lives(holder); });
+  if (udp_port_) udp_port_->vacate_if([this](shm::ProcessId holder) { return !lives(holder); });
 }
 
 Registry::Response Registry::serve(Member& member, const fabric::protocol::OpenUdpSocket& request) {

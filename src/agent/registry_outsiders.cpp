@@ -19,7 +19,7 @@ std::optional<Registry::Response> Registry::serve_outsider(const protocol::Messa
   }
   const auto* change = std::get_if<protocol::ChangeOutages>(&request);
   if (change == nullptr) return std::nullopt;
-  if (change->begin != fabric::Outages{} || change->end != fabric::Outages{}) {
+  if (change->begin != shm::Outages{} || change->end != shm::Outages{}) {
     has_changed_outages_ = true;
     set_outages(outages_.with(change->begin).without(change->end));
   }
@@ -30,11 +30,11 @@ std::optional<Registry::Response> Registry::serve_outsider(const protocol::Messa
 
 // What an earlier agent was told is still in the files of its processes.
 void Registry::share_outages_with(Member& newcomer) {
-  const fabric::Outages remembered = newcomer.presence().outages.load();
+  const shm::Outages remembered = newcomer.presence().outages.load();
   set_outages(has_changed_outages_ ? outages_ : outages_.with(remembered));
 }
 
-void Registry::set_outages(fabric::Outages outages) {
+void Registry::set_outages(shm::Outages outages) {
   outages_ = outages;
   for (const auto& [slot, member] : members_) {
     if (member->presence().outages.exchange(outages) != outages) member->notify(protocol::OutagesChanged{});

@@ -5,7 +5,7 @@ namespace {
 
 using fabric::ManagementDatagram;
 
-constexpr std::uint32_t slot_of(std::uint32_t communication_id) { return communication_id >> (32 - fabric::kSlotBits); }
+constexpr std::uint32_t slot_of(std::uint32_t communication_id) { return communication_id >> (32 - shm::kSlotBits); }
 
 bool settles_a_request(const wire::CmMessage& message) {
   return std::holds_alternative<wire::Rtu>(message) || std::holds_alternative<wire::Rej>(message) ||

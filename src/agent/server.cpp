@@ -18,7 +18,7 @@ constexpr auto kLinger = 100ms;  // Spares a script the start of an agent for ea
 
 }  // namespace
 
-Result<std::unique_ptr<Server>> Server::create(const fabric::Settings& settings, os::Fd listening_socket) {
+Result<std::unique_ptr<Server>> Server::create(const config::Settings& settings, os::Fd listening_socket) {
   std::unique_ptr<Server> server{new Server};
   Server* self = server.get();
   VERBENA_TRY_LET(loop, os::EventLoop::create());
@@ -102,7 +102,7 @@ void Server::close(int socket) {
 // A process waits for each answer, so there is always room to send it.
 Status Server::handle(Connection& connection, fabric::Parcel& parcel) {
   if (!connection.is_greeted) return greet(connection, parcel);
-  const bool is_outsider = connection.process == fabric::ProcessId{};
+  const bool is_outsider = connection.process == shm::ProcessId{};
   if (is_outsider && !awaited_slots_.empty() && !std::holds_alternative<protocol::Join>(parcel.message)) {
     connection.question = std::move(parcel);
     hold_back(connection);
@@ -135,7 +135,7 @@ Status Server::greet(Connection& connection, const fabric::Parcel& parcel) {
 Status Server::join(Connection& connection, fabric::Parcel& parcel) {
   VERBENA_TRY_LET(request, fabric::Channel::expect<protocol::Join>(parcel));
   const std::uint32_t slot = request.process.slot();
-  if (slot == 0 || slot == fabric::kSlotCount - 1) return Error{EINVAL, "slot {} is never given out", slot};
+  if (slot == 0 || slot == shm::kSlotCount - 1) return Error{EINVAL, "slot {} is never given out", slot};
   const auto event_socket = registry_->join(request.process, std::move(parcel.file));
   if (!event_socket) {
     const int error = parcel.file_was_lost ? EMFILE : event_socket.error().code();

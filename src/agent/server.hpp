@@ -17,7 +17,7 @@ namespace verbena::agent {
 // has declared what it holds, and only then answers requests and routes datagrams.
 class Server {
  public:
-  static Result<std::unique_ptr<Server>> create(const fabric::Settings& settings, os::Fd listening_socket);
+  static Result<std::unique_ptr<Server>> create(const config::Settings& settings, os::Fd listening_socket);
 
   void run();  // Returns soon after the last process has gone.
 
@@ -25,7 +25,7 @@ class Server {
   struct Connection {
     fabric::Channel channel;
     bool is_greeted = false;
-    fabric::ProcessId process;               // Once it has joined.
+    shm::ProcessId process;                  // Once it has joined.
     bool is_held_back = false;               // Not listened to until recovery ends.
     std::optional<fabric::Parcel> question;  // Of one that is held back and has not joined.
   };

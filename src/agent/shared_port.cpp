@@ -8,21 +8,23 @@
 #include <algorithm>
 #include <cstring>
 
+#include "base/byte_order.hpp"
 #include "fabric/rendezvous.hpp"
+#include "os/linux/descriptors.hpp"
 
 namespace verbena::agent {
 namespace {
 
-using fabric::ProcessId;
+using shm::ProcessId;
 
 // A socket without SO_REUSEPORT clashes with every other, also with one whose group the fabric would join.
-Status check_unused(const udp::Endpoint& endpoint) {
-  sockaddr_in ipv4{.sin_family = AF_INET, .sin_port = htons(endpoint.port)};
+Status check_unused(const IpEndpoint& endpoint) {
+  sockaddr_in ipv4{.sin_family = AF_INET, .sin_port = big_endian16(endpoint.port)};
   sockaddr_in6 ipv6{.sin6_family = AF_INET6, .sin6_port = ipv4.sin_port, .sin6_scope_id = endpoint.interface_index};
   std::memcpy(&ipv4.sin_addr, &endpoint.address.bytes[12], sizeof ipv4.sin_addr);
   std::memcpy(&ipv6.sin6_addr, &endpoint.address.bytes, sizeof ipv6.sin6_addr);
   const bool is_ipv4 = endpoint.address.is_ipv4();
-  VERBENA_TRY_LET(probe, os::Fd::adopt(socket(is_ipv4 ? AF_INET : AF_INET6, SOCK_DGRAM, 0), "socket"));
+  VERBENA_TRY_LET(probe, os::adopt_fd(socket(is_ipv4 ? AF_INET : AF_INET6, SOCK_DGRAM, 0), "socket"));
   const int outcome = is_ipv4 ? bind(probe.get(), reinterpret_cast<sockaddr*>(&ipv4), sizeof ipv4)
                               : bind(probe.get(), reinterpret_cast<sockaddr*>(&ipv6), sizeof ipv6);
   return outcome == 0 ? Status{} : Error::from_errno("bind");
@@ -32,8 +34,8 @@ Status check_unused(const udp::Endpoint& endpoint) {
 std::vector<sock_filter> steering_program(std::span<const ProcessId> holders) {
   constexpr std::uint32_t kWordOfDestQp = 4;
   std::vector<sock_filter> program{BPF_STMT(BPF_LD | BPF_W | BPF_ABS, kWordOfDestQp),
-                                   BPF_STMT(BPF_ALU | BPF_RSH | BPF_K, 24 - fabric::kSlotBits),
-                                   BPF_STMT(BPF_ALU | BPF_AND | BPF_K, fabric::kSlotCount - 1)};
+                                   BPF_STMT(BPF_ALU | BPF_RSH | BPF_K, 24 - shm::kSlotBits),
+                                   BPF_STMT(BPF_ALU | BPF_AND | BPF_K, shm::kSlotCount - 1)};
   for (std::uint32_t seat = 1; seat < holders.size(); ++seat) {
     if (holders[seat] == ProcessId{}) continue;
     program.push_back(BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, holders[seat].slot(), 0, 1));
@@ -45,7 +47,7 @@ std::vector<sock_filter> steering_program(std::span<const ProcessId> holders) {
 
 }  // namespace
 
-SharedPort::SharedPort(const fabric::Settings& settings, std::span<const fabric::GidEntry> addresses)
+SharedPort::SharedPort(const config::Settings& settings, std::span<const fabric::GidEntry> addresses)
     : instruments_(settings.instruments) {
   for (const auto& [address, interface] : addresses) endpoints_.push_back({address, settings.udp_port, interface});
 }
@@ -60,11 +62,11 @@ Status SharedPort::map_holders(const os::Fd& file) {
 
 Status SharedPort::open() {
   if (endpoints_.empty()) return Error{EADDRNOTAVAIL, "the host lacks an address of the fabric"};
-  VERBENA_TRY_LET(holders_file, os::Fd::adopt(memfd_create("verbena-seats", 0), "memfd_create"));
+  VERBENA_TRY_LET(holders_file, os::adopt_fd(memfd_create("verbena-seats", 0), "memfd_create"));
   VERBENA_TRY(map_holders(holders_file));
   std::vector<int> deposit{holders_file.get()};
   Vault::Files claims;
-  for (const udp::Endpoint& endpoint : endpoints_) {
+  for (const IpEndpoint& endpoint : endpoints_) {
     address_at_fault_ = static_cast<std::uint32_t>(claims.size());
     VERBENA_TRY_LET(claim, fabric::claim_udp_port(endpoint));
     VERBENA_TRY(check_unused(endpoint));
@@ -87,7 +89,7 @@ Status SharedPort::reopen(os::Fd keeper) {
   vault_ = std::move(vault);
   for (Vault::Files& files : std::span{deposits}.subspan(1)) {
     Seat& seat = seats_.emplace_back();
-    for (const udp::Endpoint& endpoint : endpoints_) seat.emplace_back(std::move(files.at(seat.size())), endpoint);
+    for (const IpEndpoint& endpoint : endpoints_) seat.emplace_back(std::move(files.at(seat.size())), endpoint);
   }
   return steer();
 }
@@ -97,7 +99,7 @@ Status SharedPort::add_seat() {
   if (seats_.size() == kMaxSeats) return Error{EUSERS, "the port has its limit of {} seats", kMaxSeats};
   Seat seat;
   std::vector<int> deposit;
-  for (const udp::Endpoint& endpoint : endpoints_) {
+  for (const IpEndpoint& endpoint : endpoints_) {
     address_at_fault_ = static_cast<std::uint32_t>(seat.size());
     VERBENA_TRY_LET(socket, udp::Socket::bind(endpoint, instruments_));
     deposit.push_back(socket.fd());

@@ -6,12 +6,13 @@
 
 #include "agent/vault.hpp"
 #include "fabric/protocol.hpp"
+#include "os/linux/descriptors.hpp"
 #include "os/mapping.hpp"
 #include "udp/socket.hpp"
 
 namespace verbena::agent {
 
-constexpr std::uint32_t slot_of_qp(std::uint32_t qp_number) { return qp_number >> (24 - fabric::kSlotBits); }
+constexpr std::uint32_t slot_of_qp(std::uint32_t qp_number) { return qp_number >> (24 - shm::kSlotBits); }
 
 // The fabric's UDP port: a SO_REUSEPORT group on each address, steered by the slot in the destination QP number.
 //
@@ -22,33 +23,33 @@ class SharedPort {
  public:
   using Seat = std::vector<udp::Socket>;  // In the order of the addresses.
 
-  SharedPort(const fabric::Settings& settings, std::span<const fabric::GidEntry> addresses);
+  SharedPort(const config::Settings& settings, std::span<const fabric::GidEntry> addresses);
 
   // One of these first. After an error the object is of no use.
   Status open();  // EBUSY if another fabric has the port, EADDRINUSE if anything else does.
   Status reopen(os::Fd keeper);
 
-  Status seat(fabric::ProcessId process);  // Harmless if it has one.
-  void vacate_if(const std::function<bool(fabric::ProcessId)>& is_gone);
+  Status seat(shm::ProcessId process);  // Harmless if it has one.
+  void vacate_if(const std::function<bool(shm::ProcessId)>& is_gone);
 
   // When the fabric ends. gVisor never frees the descriptors that lie in a closed socket's queue.
   void release() const { vault_->empty(); }
 
   int keeper() const { return vault_->keeper(); }
   Seat& own_seat() { return seats_[0]; }
-  const Seat* seat_of(fabric::ProcessId process) const;
+  const Seat* seat_of(shm::ProcessId process) const;
   std::uint32_t address_at_fault() const { return address_at_fault_; }  // In the last error, by its index.
 
  private:
   static constexpr std::size_t kMaxSeats = 1 + fabric::protocol::ShareUdpPort::kMaxProcesses;
 
-  std::span<fabric::ProcessId> holders() const { return {holders_.as<fabric::ProcessId>(), seats_.size()}; }
+  std::span<shm::ProcessId> holders() const { return {holders_.as<shm::ProcessId>(), seats_.size()}; }
   Status map_holders(const os::Fd& file);
   Status add_seat();
   Status steer() const;
 
-  const udp::Instruments& instruments_;
-  std::vector<udp::Endpoint> endpoints_;
+  const config::Instruments& instruments_;
+  std::vector<IpEndpoint> endpoints_;
   std::optional<Vault> vault_;  // The file of the holders and the claims on the port; then each seat.
   os::Mapping holders_;         // By seat.
   std::vector<Seat> seats_;

@@ -6,6 +6,8 @@
 #include <climits>
 #include <cstring>
 
+#include "os/linux/descriptors.hpp"
+
 namespace verbena::agent {
 namespace {
 

@@ -5,6 +5,7 @@
 
 #include "base/result.hpp"
 #include "os/fd.hpp"
+#include "os/linux/descriptors.hpp"
 
 namespace verbena::agent {
 

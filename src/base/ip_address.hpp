@@ -5,6 +5,7 @@
 #include <bit>
 #include <compare>
 #include <cstdint>
+#include <optional>
 #include <string>
 
 namespace verbena {
@@ -23,6 +24,8 @@ struct IpAddress {
     std::copy_n(sixteen, address.bytes.size(), address.bytes.begin());
     return address;
   }
+
+  static std::optional<IpAddress> parse(const std::string& text);
 
   constexpr bool is_ipv4() const {
     return halves()[0] == 0 && bytes[8] == 0 && bytes[9] == 0 && bytes[10] == 0xff && bytes[11] == 0xff;

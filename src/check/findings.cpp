@@ -5,9 +5,10 @@
 #include <atomic>
 #include <cstdlib>
 
-#include "base/c_boundary.hpp"
-#include "base/report_output.hpp"
 #include "check/symbols.hpp"
+#include "os/cancellation.hpp"
+#include "report/c_boundary.hpp"
+#include "report/report_output.hpp"
 
 namespace verbena::check {
 namespace {
@@ -38,7 +39,7 @@ void Findings::warn(const Error& subject, const Error& reason, const CallStack& 
 }
 
 std::vector<std::string> Findings::lines_of(const CallStack& stack) {
-  const NoCancellation no_cancellation;
+  const os::NoCancellation no_cancellation;
   std::vector<std::string> lines;
   for (const std::uintptr_t call : stack.calls()) {
     std::string& line = described_[call];

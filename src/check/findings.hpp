@@ -4,8 +4,8 @@
 #include <unordered_map>
 #include <vector>
 
-#include "base/call_stack.hpp"
 #include "base/error.hpp"
+#include "os/call_stack.hpp"
 
 namespace verbena::check {
 

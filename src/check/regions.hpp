@@ -2,8 +2,8 @@
 
 #include <unordered_map>
 
-#include "base/call_stack.hpp"
 #include "device/device.hpp"
+#include "os/call_stack.hpp"
 #include "os/range_index.hpp"
 
 namespace verbena::check {

@@ -9,10 +9,11 @@
 #include <memory>
 #include <vector>
 
-#include "base/call_stack.hpp"
-#include "base/checkers.hpp"
 #include "base/error.hpp"
+#include "os/call_stack.hpp"
+#include "os/checkers.hpp"
 #include "os/fd.hpp"
+#include "os/linux/descriptors.hpp"
 
 namespace verbena::check {
 namespace {
@@ -31,7 +32,7 @@ std::vector<Entry> read_entries(const os::Fd& file, std::uint64_t offset, std::u
 
 // From the file, since dladdr knows only exported names, and a program exports none.
 std::string function_at(const char* path, std::uintptr_t offset) {
-  const os::Fd file = os::Fd::open(path, O_RDONLY);
+  const os::Fd file = os::open_fd(path, O_RDONLY);
   const auto header = read_entries<ElfW(Ehdr)>(file, 0, sizeof(ElfW(Ehdr)));
   if (header.empty()) return {};
   const auto sections = read_entries<ElfW(Shdr)>(file, header[0].e_shoff, header[0].e_shnum * sizeof(ElfW(Shdr)));

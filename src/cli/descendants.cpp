@@ -4,7 +4,7 @@
 #include <fstream>
 #include <sstream>
 
-#include "base/option_text.hpp"
+#include "config/option_text.hpp"
 
 namespace verbena::cli {
 namespace {

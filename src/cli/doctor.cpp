@@ -13,9 +13,9 @@
 #include <fstream>
 
 #include "cli/options.hpp"
-#include "fabric/process_file.hpp"
 #include "os/doorbell.hpp"
 #include "os/memory_map.hpp"
+#include "shm/process_file.hpp"
 #include "udp/socket.hpp"
 
 namespace verbena::cli {
@@ -45,7 +45,7 @@ Finding try_installation() {
 }
 
 Finding try_shared_memory() {
-  if (const auto file = fabric::create_process_file(); !file) return broken(file.error());
+  if (const auto file = shm::create_process_file(); !file) return broken(file.error());
   const auto doorbell = os::Doorbell::create();
   return doorbell ? Finding{} : broken(doorbell.error());
 }

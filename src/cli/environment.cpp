@@ -5,7 +5,7 @@
 #include <cstdlib>
 #include <filesystem>
 
-#include "os/proc_file.hpp"
+#include "os/linux/proc_file.hpp"
 
 namespace verbena::cli {
 namespace {

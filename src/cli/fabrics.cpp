@@ -28,7 +28,7 @@ Result<std::vector<IpAddress>> RunningFabric::addresses() const {
 }
 
 Result<std::vector<RunningFabric>> find_fabrics(const Selection& selection) {
-  const std::optional<IpAddress> address = fabric::parse_ip_address(selection.address);
+  const std::optional<IpAddress> address = IpAddress::parse(selection.address);
   if (!selection.address.empty() && !address) {
     return Error{EINVAL, "--address is '{}', but must be an IP address", std::string_view{selection.address}};
   }

@@ -2,11 +2,11 @@
 
 #include <fmt/format.h>
 
-#include "base/option_text.hpp"
 #include "cli/process_reader.hpp"
+#include "config/identity.hpp"
+#include "config/option_text.hpp"
 #include "device/names.hpp"
 #include "device/process_view.hpp"
-#include "fabric/identity.hpp"
 #include "os/backoff.hpp"
 
 namespace verbena::cli {
@@ -25,17 +25,17 @@ Result<std::vector<RunningFabric>> fabrics_in_use(const Selection& selection) {
 }
 
 Result<std::uint8_t> device_bit(const std::string& name) {
-  for (std::uint32_t device = 0; device < fabric::kMaxDevices; ++device) {
-    if (name == fabric::device_name(device)) return static_cast<std::uint8_t>(1U << device);
+  for (std::uint32_t device = 0; device < config::kMaxDevices; ++device) {
+    if (name == config::device_name(device)) return static_cast<std::uint8_t>(1U << device);
   }
   return Error{EINVAL, "--device is '{}', but must be one of verbena0 to verbena{}", std::string_view{name},
-               fabric::kMaxDevices - 1};
+               config::kMaxDevices - 1};
 }
 
 void await_obedience(const os::Fd& file, os::Instant deadline) {
   const ProcessReader reader{file.get()};
   for (os::Backoff backoff;; backoff.pause()) {
-    const auto presence = reader.read<fabric::Presence>(fabric::kPresenceOffset);
+    const auto presence = reader.read<shm::Presence>(shm::kPresenceOffset);
     if (!presence->is_alive() || presence->obeyed_outages.load() == presence->outages.load()) return;
     if (os::Clock::now() < deadline) continue;
     return fmt::print(stderr, "verbena: warning: pid {} is stopped, and will notice when it goes on\n", presence->pid);
@@ -58,7 +58,7 @@ Result<std::vector<os::Fd>> files_with_qp(const Selection& selection, std::uint3
     for (os::Fd& file : files) {
       const ProcessReader reader{file.get()};
       const std::uint64_t record = device::kQpsOffset + device::index_of_number(number) * sizeof(device::QpRecord);
-      if (reader.read<fabric::Presence>(fabric::kPresenceOffset)->id.slot() == device::slot_of_number(number) &&
+      if (reader.read<shm::Presence>(shm::kPresenceOffset)->id.slot() == device::slot_of_number(number) &&
           reader.read<device::QpRecord>(record)->status.load().exists()) {
         found.push_back(std::move(file));
       }

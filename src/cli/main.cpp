@@ -7,7 +7,6 @@
 #include <cstring>
 #include <filesystem>
 
-#include "base/option_text.hpp"
 #include "cli/doctor.hpp"
 #include "cli/environment.hpp"
 #include "cli/fault.hpp"
@@ -16,8 +15,9 @@
 #include "cli/starter.hpp"
 #include "cli/stat.hpp"
 #include "cli/supervisor.hpp"
+#include "config/option_text.hpp"
+#include "config/settings.hpp"
 #include "device/imitation.hpp"
-#include "fabric/settings.hpp"
 
 namespace verbena::cli {
 namespace {
@@ -83,10 +83,10 @@ void set_all(const Variables& variables) {
 
 // The listing is read once, here, and programs get it condensed: it may be a pipe, or out of a descendant's reach.
 Status read_adapter(Variables& variables) {
-  if (!fabric::has_unread_adapter()) return {};
-  VERBENA_TRY_LET(settings, fabric::Settings::from_environment());
+  if (!config::has_unread_adapter()) return {};
+  VERBENA_TRY_LET(settings, config::Settings::from_environment());
   device::report_imitation(settings);
-  variables[fabric::kLikeVariable] = fabric::condense(*settings.like);
+  variables[config::kLikeVariable] = config::condense(*settings.like);
   set_all(variables);
   return {};
 }
@@ -141,7 +141,7 @@ int print_environment(const CLI::App& command) {
 int status_of(const Status& outcome) { return outcome ? 0 : fail(outcome.error().text(), EXIT_FAILURE); }
 
 void add_selection(CLI::App& command, Selection& selection) {
-  selection.name = fabric::value_of(fabric::kFabricVariable);
+  selection.name = config::value_of(config::kFabricVariable);
   command
       .add_option("--fabric", selection.name, "Only the fabric of this name (default: VERBENA_FABRIC, if it is set).")
       ->type_name("NAME");

@@ -1,9 +1,9 @@
 #include "cli/options.hpp"
 
-#include "base/option_text.hpp"
+#include "config/option_text.hpp"
+#include "config/settings.hpp"
+#include "config/variables.hpp"
 #include "fabric/interfaces.hpp"
-#include "fabric/settings.hpp"
-#include "fabric/variables.hpp"
 #include "udp/tap.hpp"
 
 namespace verbena::cli {
@@ -49,28 +49,28 @@ Status check_path(const char* source, std::string_view text) {
 }
 
 Status check_limits(const char* source, std::string_view text) {
-  fabric::Limits limits;
-  return fabric::override_limits(source, text, limits);
+  config::Limits limits;
+  return config::override_limits(source, text, limits);
 }
 
 constexpr Option kOptions[] = {
-    {"--fabric", "NAME", fabric::kFabricVariable, check_with<fabric::parse_fabric_name>,
+    {"--fabric", "NAME", config::kFabricVariable, check_with<config::parse_fabric_name>,
      "Programs share memory only with those of the same fabric."},
-    {"--map", "auto|always|never", fabric::kMapVariable, check_with<fabric::parse_map_policy>,
+    {"--map", "auto|always|never", config::kMapVariable, check_with<config::parse_map_policy>,
      "Whether registration moves private memory to shared pages.\n"
      "auto (the default), never: memory stays as it is\n"
      "always: faster, but safe only on the conditions in docs/memory.md"},
-    {"--link-layer", "ethernet|infiniband", fabric::kLinkLayerVariable, check_with<fabric::parse_link_layer>,
+    {"--link-layer", "ethernet|infiniband", config::kLinkLayerVariable, check_with<config::parse_link_layer>,
      "ethernet: a RoCEv2 port (the default)\n"
      "infiniband: a port with a LID, for programs that know no GIDs"},
-    {"--address", "IP|INTERFACE", fabric::kAddressVariable, check_with<fabric::parse_addresses>,
+    {"--address", "IP|INTERFACE", config::kAddressVariable, check_with<config::parse_addresses>,
      "Speak RoCEv2 with other hosts on this address of this host. Repeatable.\n"
      "RoCEv2 has no authentication: use it on a network that you trust.",
      Form::list},
-    {"--transport", "auto|roce", fabric::kTransportVariable, check_with<fabric::parse_transport>,
+    {"--transport", "auto|roce", config::kTransportVariable, check_with<config::parse_transport>,
      "auto: memory within the fabric, RoCEv2 beyond it (the default)\n"
      "roce: RoCEv2 always, on 127.0.0.1 unless there is an --address"},
-    {"--udp-port", "PORT", fabric::kUdpPortVariable, check_with<fabric::parse_udp_port>,
+    {"--udp-port", "PORT", config::kUdpPortVariable, check_with<config::parse_udp_port>,
      "The port of RoCEv2, the same on every host (default: 4791)."},
     {"--sockets", "", kSocketsVariable, check_reach,
      "Move the program's TCP connections onto RDMA where both ends can.\n"
@@ -91,9 +91,9 @@ constexpr Option kOptions[] = {
      "Find misuse of buffers and keys that hardware hides. Findings make the\n"
      "exit status 66. --check=SEED chooses other delays than those of seed 1.",
      Form::flag, "1"},
-    {"--capture", "FILE", fabric::kCaptureVariable, check_path,
+    {"--capture", "FILE", config::kCaptureVariable, check_path,
      "Append every packet to FILE, as pcapng. It implies --transport roce.", Form::path},
-    {"--fault", "NAME=VALUE", fabric::kFaultVariable, check_with<fabric::parse_faults>,
+    {"--fault", "NAME=VALUE", config::kFaultVariable, check_with<config::parse_faults>,
      "Make things go wrong. Repeatable. The first four imply --transport roce.\n"
      "loss=1%, reorder=1%, corrupt=1%: of the packets that each process sends\n"
      "delay=2ms: of each packet\n"
@@ -101,16 +101,16 @@ constexpr Option kOptions[] = {
      "fail=5:REM_ACCESS_ERR: each process's fifth send request fails so\n"
      "lose-cm=RTU: the first such CM message of each process is lost",
      Form::list},
-    {"--like", "FILE|NAME", fabric::kLikeVariable, check_path,
+    {"--like", "FILE|NAME", config::kLikeVariable, check_path,
      "Take on an adapter's limits, capabilities, MTU and link layer.\n"
      "FILE: the output of ibv_devinfo -v. FILE:DEVICE chooses one of several\n"
      "NAME: connectx6, connectx6-ib, e810 or rxe"},
-    {"--limits", "NAME=VALUE", fabric::kLimitsVariable, check_limits,
+    {"--limits", "NAME=VALUE", config::kLimitsVariable, check_limits,
      "Set single limits of the device, also over those of --like. Repeatable.\n"
      "inline=64, sge=4, wr=256, cqe=1024, mtu=1024, locked=64K, atomics=no\n"
      "max_qp=64, and the other limits by their names in ibv_devinfo -v",
      Form::list},
-    {"--devices", "N", fabric::kDevicesVariable, check_with<fabric::parse_device_count>,
+    {"--devices", "N", config::kDevicesVariable, check_with<config::parse_device_count>,
      "List N devices, from verbena0 (default: 1; at most 8)."}};
 
 }  // namespace
@@ -118,17 +118,17 @@ constexpr Option kOptions[] = {
 std::span<const Option> options() { return kOptions; }
 
 Result<Parts> check_environment() {
-  fabric::warn_of_unknown_variables();
+  config::warn_of_unknown_variables();
   for (const Option& option : kOptions) {
-    const std::string_view value = fabric::value_of(option.variable);
+    const std::string_view value = config::value_of(option.variable);
     if (!value.empty()) VERBENA_TRY(option.check(option.variable, value));
   }
-  VERBENA_TRY_LET(settings, fabric::Settings::from_environment());
+  VERBENA_TRY_LET(settings, config::Settings::from_environment());
   if (settings.is_networked()) VERBENA_TRY(fabric::initial_gid_table(settings));
   VERBENA_TRY(udp::Tap::open(settings.instruments.capture));
-  const Parts parts{.device = fabric::value_of(kNoDeviceVariable) != "1",
-                    .sockets = !fabric::value_of(kSocketsVariable).empty(),
-                    .checks = fabric::value_of(kCheckVariable).find_first_not_of('0') != std::string_view::npos};
+  const Parts parts{.device = config::value_of(kNoDeviceVariable) != "1",
+                    .sockets = !config::value_of(kSocketsVariable).empty(),
+                    .checks = config::value_of(kCheckVariable).find_first_not_of('0') != std::string_view::npos};
   if (parts.device || parts.sockets) return parts;
   return Error{EINVAL, "--no-device leaves nothing to do without --sockets"};
 }

@@ -14,9 +14,10 @@
 
 #include "cli/descendants.hpp"
 #include "cli/environment.hpp"
+#include "config/identity.hpp"
 #include "fabric/agent_launcher.hpp"
-#include "fabric/identity.hpp"
 #include "fabric/rendezvous.hpp"
+#include "os/linux/proc_file.hpp"
 #include "os/random.hpp"
 
 namespace verbena::cli {
@@ -79,7 +80,7 @@ void detach_from_program(int listening, std::span<char*> arguments) {
 }
 
 // The agent resolves these against the folder that it is started in.
-bool has_relative_path(const udp::Instruments& instruments) {
+bool has_relative_path(const config::Instruments& instruments) {
   const auto is_relative = [](const std::string& path) { return !path.empty() && !path.starts_with('/'); };
   return is_relative(instruments.capture) || is_relative(instruments.counters);
 }
@@ -92,7 +93,7 @@ bool adopts_orphans() {
 
 // The first child would be the init of a new PID namespace, which ends with it.
 bool has_unshared_pids() {
-  return fabric::namespace_inode("/proc/self/ns/pid") != fabric::namespace_inode("/proc/self/ns/pid_for_children") &&
+  return os::namespace_inode("/proc/self/ns/pid") != os::namespace_inode("/proc/self/ns/pid_for_children") &&
          faccessat(AT_FDCWD, "/proc/self/ns/pid_for_children", F_OK, AT_SYMLINK_NOFOLLOW) == 0;
 }
 
@@ -102,10 +103,10 @@ pid_t fork_unseen() { return static_cast<pid_t>(syscall(SYS_clone, 0, 0, 0, 0, 0
 }  // namespace
 
 void leave_starter(std::span<char*> arguments) {
-  const auto settings = fabric::Settings::from_environment();
+  const auto settings = config::Settings::from_environment();
   const auto folder = library_folder();
   if (!settings || !folder || has_unshared_pids()) return;
-  std::string mark{fabric::value_of(fabric::kStarterVariable)};
+  std::string mark{config::value_of(fabric::kStarterVariable)};
   if (mark.empty()) mark = fmt::format("{:016x}", os::random_bits());
   const std::vector<std::string> command = fabric::agent_command(*settings, *folder);
   // The name is taken if an outer `verbena run` has left a starter for the same settings.

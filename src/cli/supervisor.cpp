@@ -9,8 +9,9 @@
 
 #include <csignal>
 
-#include "base/report.hpp"
 #include "os/fd.hpp"
+#include "os/linux/descriptors.hpp"
+#include "report/report.hpp"
 
 namespace verbena::cli {
 namespace {
@@ -40,7 +41,7 @@ int relay_signals_until_end(pid_t child, const sigset_t& relayed) {
 }  // namespace
 
 Status supervise_findings() {
-  VERBENA_TRY_LET(findings, os::Fd::adopt(memfd_create("verbena-findings", MFD_CLOEXEC), "memfd_create"));
+  VERBENA_TRY_LET(findings, os::adopt_fd(memfd_create("verbena-findings", MFD_CLOEXEC), "memfd_create"));
   const pid_t parent = getpid();
   setenv(kFindingsVariable, fmt::format("/proc/{}/fd/{}", parent, findings.get()).c_str(), 1);
   sigset_t relayed, before;

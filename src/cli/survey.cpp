@@ -5,11 +5,12 @@
 #include <fstream>
 
 #include "cli/process_reader.hpp"
+#include "config/identity.hpp"
 #include "device/names.hpp"
 #include "device/receive_ring.hpp"
-#include "fabric/identity.hpp"
+#include "linux/stream/listing.hpp"
+#include "os/process.hpp"
 #include "roce/layout.hpp"
-#include "stream/listing.hpp"
 
 namespace verbena::cli {
 namespace {
@@ -64,7 +65,7 @@ Json describe_qp(const ProcessReader& reader, std::uint32_t number, const QpReco
   qp.counters.for_each([&](const char* name, std::uint64_t value) { counters[name] = value; });
   return {
       {"number", number},
-      {"device", fabric::device_name(qp.adapter)},
+      {"device", config::device_name(qp.adapter)},
       {"type", device::name_of(qp.type)},
       {"state", device::name_of(static_cast<ibv_qp_state>(status.state))},
       {"peer", peer},
@@ -111,12 +112,12 @@ std::string command_of(pid_t pid) {
   return name;
 }
 
-Json describe_process(const ProcessReader& reader, const fabric::Presence& presence) {
+Json describe_process(const ProcessReader& reader, const shm::Presence& presence) {
   // Its pid means something here only in the same namespace.
-  const bool is_visible = presence.pid_namespace == fabric::namespace_inode("/proc/self/ns/pid");
+  const bool is_visible = presence.pid_namespace == os::pid_namespace();
   Json qps = Json::array(), regions = Json::array(), counters = Json::object();
   const auto count = [&counters](std::string_view name, std::uint64_t value) { add_to(counters, name, value); };
-  reader.read<device::QpCounters>(fabric::kDeviceOffset + offsetof(device::Tables, of_destroyed_qps))->for_each(count);
+  reader.read<device::QpCounters>(shm::kDeviceOffset + offsetof(device::Tables, of_destroyed_qps))->for_each(count);
   reader.for_each<QpRecord>(device::kQpsOffset, device::kMaxQp, [&](std::uint32_t index, const QpRecord& qp) {
     if (!qp.status.load().exists()) return;
     qps.push_back(describe_qp(reader, presence.id.slot() << device::kQpIndexBits | index, qp));
@@ -126,7 +127,7 @@ Json describe_process(const ProcessReader& reader, const fabric::Presence& prese
                                      [&](std::uint32_t, const device::KeyRecord& key) {
                                        if (key.lkey != 0) regions.push_back(describe_region(key));
                                      });
-  for (const auto& [name, value] : reader.read<udp::Counters>(roce::kCountersOffset)->values()) {
+  for (const auto& [name, value] : reader.read<shm::Counters>(roce::kCountersOffset)->values()) {
     count(name, value);
   }
   Json process{
@@ -152,8 +153,8 @@ Result<Json> list_listeners(const RunningFabric& fabric) {
 
 Json devices_in(std::uint8_t set) {
   Json names = Json::array();
-  for (std::uint32_t device = 0; device < fabric::kMaxDevices; ++device) {
-    if ((set >> device & 1) != 0) names.push_back(fabric::device_name(device));
+  for (std::uint32_t device = 0; device < config::kMaxDevices; ++device) {
+    if ((set >> device & 1) != 0) names.push_back(config::device_name(device));
   }
   return names;
 }
@@ -169,12 +170,12 @@ Result<Json> survey(const RunningFabric& fabric) {
   for (const IpAddress& address : owned) addresses.push_back(address.text());
   for (const os::Fd& file : files) {
     const ProcessReader reader{file.get()};
-    const auto presence = reader.read<fabric::Presence>(fabric::kPresenceOffset);
+    const auto presence = reader.read<shm::Presence>(shm::kPresenceOffset);
     if (presence->is_alive()) processes.push_back(describe_process(reader, *presence));
   }
   std::ranges::sort(processes.get_ref<Json::array_t&>(), {},
                     [](const Json& process) { return process["pid"].get<int>(); });
-  for (const auto& [name, value] : udp::Counters::named(condition.counters)) add_to(agent_counters, name, value);
+  for (const auto& [name, value] : shm::Counters::named(condition.counters)) add_to(agent_counters, name, value);
   return Json{{"name", fabric.name},
               {"is_networked", fabric.is_networked},
               {"addresses", addresses},

@@ -7,7 +7,7 @@ target_link_libraries(verbena_cm_machine PUBLIC verbena_wire)
 
 verbena_shared_library(verbena_cm
   SOURCES callback_thread.cpp ib_cm.cpp id_core.cpp manager.cpp
-  USES verbena_cm_machine verbena_os ibverbs
+  USES verbena_cm_machine verbena_report ibverbs
   EXPORTS exports.map
   SOVERSION 1)
 target_include_directories(verbena_cm PUBLIC ${PROJECT_SOURCE_DIR}/include)

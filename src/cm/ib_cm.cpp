@@ -1,7 +1,7 @@
 #include <verbena/ib_cm.hpp>
 
-#include "base/c_boundary.hpp"
 #include "cm/id_core.hpp"
+#include "report/c_boundary.hpp"
 
 // The boundary of the public interface, where an Error becomes a Status.
 namespace verbena::ib_cm {

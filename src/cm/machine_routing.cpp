@@ -1,7 +1,7 @@
 #include "cm/from_wire.hpp"
 #include "cm/machine.hpp"
 #include "cm/to_wire.hpp"
-#include "fabric/identity.hpp"
+#include "config/identity.hpp"
 
 namespace verbena::cm {
 
@@ -93,7 +93,7 @@ std::optional<RejectReason> Machine::objection_to(const Datagram& datagram, cons
   const ib_cm::Req req = from_wire(wire);
   if (!answering_qp_type(wire) || req.qp_number == 0) return RejectReason::invalid_transport;
   if (wire.mtu.get() < IBV_MTU_256 || wire.mtu.get() > adapter_.mtu()) return RejectReason::invalid_mtu;
-  const bool known_pkey = (wire.pkey.get() | 0x8000) == fabric::kDefaultPkey;  // The top bit is only the membership.
+  const bool known_pkey = (wire.pkey.get() | 0x8000) == config::kDefaultPkey;  // The top bit is only the membership.
   // Answers and data take the path, so one that led elsewhere would aim them at a third party.
   const bool came_by_path =
       address_of(req.primary.remote) == datagram.source && address_of(req.primary.local) == datagram.destination;

@@ -1,9 +1,10 @@
 #include "cm/manager.hpp"
 
-#include "base/c_boundary.hpp"
 #include "cm/per_process.hpp"
-#include "fabric/identity.hpp"
+#include "config/identity.hpp"
+#include "os/cancellation.hpp"
 #include "os/random.hpp"
+#include "report/c_boundary.hpp"
 
 namespace verbena::cm {
 namespace {
@@ -14,7 +15,7 @@ Result<Adapter> adapter_of(ibv_context* context, const fabric::ManagementPort& p
   ibv_device_attr device{};
   ibv_port_attr link{};
   if (const int code = ibv_query_device(context, &device)) return Error{code, "ibv_query_device failed"};
-  if (const int code = ibv_query_port(context, fabric::kPortNumber, &link)) return Error{code, "ibv_query_port failed"};
+  if (const int code = ibv_query_port(context, config::kPortNumber, &link)) return Error{code, "ibv_query_port failed"};
   return Adapter{.ca_guid = port.ca_guid(),
                  .lid = link.link_layer == IBV_LINK_LAYER_INFINIBAND ? link.lid : std::uint16_t{0},
                  .max_responder_resources = static_cast<std::uint8_t>(device.max_qp_rd_atom),
@@ -155,7 +156,7 @@ Access::~Access() {
 }
 
 void Access::flush() noexcept {
-  const NoCancellation no_cancellation;
+  const os::NoCancellation no_cancellation;
   survive([this] { manager_.deliver_notices(*this); });
   survive([this] { manager_.send_outputs(); });
   machine().outputs().datagrams.clear();

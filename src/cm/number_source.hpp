@@ -2,14 +2,14 @@
 
 #include <cstdint>
 
-#include "fabric/process_file.hpp"
+#include "shm/process_file.hpp"
 
 namespace verbena::cm {
 
 // Communication ids and starting PSNs that only the holder of the seed can foresee.
 class NumberSource {
  public:
-  static constexpr std::uint32_t kIdBits = 32 - fabric::kSlotBits;
+  static constexpr std::uint32_t kIdBits = 32 - shm::kSlotBits;
 
   NumberSource(std::uint32_t slot, std::uint64_t seed) : slot_(slot), id_key_(mix(seed)), psn_key_(mix(~seed + slot)) {}
 

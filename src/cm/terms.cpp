@@ -1,6 +1,6 @@
 #include "cm/terms.hpp"
 
-#include "fabric/identity.hpp"
+#include "config/identity.hpp"
 
 namespace verbena::cm {
 namespace {
@@ -16,7 +16,7 @@ Status add_alternate(QpAttributes& attributes, const ib_cm::Path& path, const Ad
   VERBENA_TRY_LET(vector, address_vector(path, adapter));
   attributes.mask |= IBV_QP_ALT_PATH;
   attributes.values.alt_ah_attr = vector;
-  attributes.values.alt_port_num = fabric::kPortNumber;
+  attributes.values.alt_port_num = config::kPortNumber;
   attributes.values.alt_timeout = path.ack_timeout;
   return {};
 }
@@ -30,7 +30,7 @@ QpAttributes for_init(const Terms& terms) {
   QpAttributes init{{.qp_state = IBV_QPS_INIT, .qp_access_flags = IBV_ACCESS_REMOTE_WRITE},
                     IBV_QP_STATE | IBV_QP_ACCESS_FLAGS | IBV_QP_PKEY_INDEX | IBV_QP_PORT};
   if (terms.responder_resources != 0) init.values.qp_access_flags |= IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
-  init.values.port_num = fabric::kPortNumber;
+  init.values.port_num = config::kPortNumber;
   return init;
 }
 
@@ -81,7 +81,7 @@ Result<ibv_ah_attr> address_vector(const ib_cm::Path& path, const Adapter& adapt
                      .dlid = to_group_by_lid ? kFirstMulticastLid : adapter.lid,
                      .sl = path.service_level,
                      .is_global = 1,
-                     .port_num = fabric::kPortNumber};
+                     .port_num = config::kPortNumber};
 }
 
 Result<QpAttributes> attributes_for(ibv_qp_state state, const Terms& terms, const Adapter& adapter) {

@@ -2,7 +2,7 @@
 
 #include <initializer_list>
 
-#include "fabric/identity.hpp"
+#include "config/identity.hpp"
 
 namespace verbena::cm {
 namespace {
@@ -106,7 +106,7 @@ Result<wire::Req> to_wire(const ib_cm::Req& req, const Adapter& adapter) {
   wire.remote_response_timeout.set(req.remote_response_timeout);
   wire.local_response_timeout.set(req.local_response_timeout);
   wire.flow_control.set(req.flow_control);
-  wire.pkey.set(fabric::kDefaultPkey);
+  wire.pkey.set(config::kDefaultPkey);
   wire.mtu.set(std::min(req.mtu, adapter.mtu()));
   wire.max_retries.set(req.max_retries);
   if (req.qp_type == IBV_QPT_XRC_SEND) return wire;  // It receives nothing, and its peer sends nothing.
@@ -170,7 +170,7 @@ Result<wire::SidrReq> to_wire(const ib_cm::SidrReq& request, const Adapter& adap
   VERBENA_TRY(check_path(request.path, adapter));
   VERBENA_TRY(check_bounds({{"response_timeout", request.response_timeout, kMaxTimeout}}));
   VERBENA_TRY_LET(wire, with_bytes_of<wire::SidrReq>(request));
-  wire.pkey.set(fabric::kDefaultPkey);
+  wire.pkey.set(config::kDefaultPkey);
   wire.service_id.set(request.service_id);
   return wire;
 }

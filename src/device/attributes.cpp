@@ -2,9 +2,10 @@
 
 #include <bit>
 
+#include "base/byte_order.hpp"
+#include "config/identity.hpp"
 #include "device/connection_rules.hpp"
 #include "device/limits.hpp"
-#include "fabric/identity.hpp"
 #include "os/mapping.hpp"
 
 namespace verbena::device {
@@ -21,7 +22,7 @@ constexpr std::uint32_t kOdpAll = kOdpMessages | IBV_ODP_SUPPORT_WRITE | IBV_ODP
 constexpr std::uint8_t kWidth4x = 2, kSpeedEdr = 32, kLinkPolling = 2, kLinkUp = 5;
 constexpr std::uint64_t kClockInKilohertz = 1'000'000;  // It counts nanoseconds.
 
-constexpr fabric::Limits kOwnLimits{.max_qp = kMaxQp,
+constexpr config::Limits kOwnLimits{.max_qp = kMaxQp,
                                     .max_qp_wr = kMaxQpWr,
                                     .max_sge = kMaxSge,
                                     .max_sge_rd = kMaxSge,
@@ -44,8 +45,8 @@ constexpr fabric::Limits kOwnLimits{.max_qp = kMaxQp,
 
 }  // namespace
 
-fabric::Limits limits_in_force(fabric::Limits limits) {
-  for (const fabric::NumericLimit& limit : fabric::kNumericLimits)
+config::Limits limits_in_force(config::Limits limits) {
+  for (const config::NumericLimit& limit : config::kNumericLimits)
     limits.*limit.value = std::min(limits.*limit.value, kOwnLimits.*limit.value);
   limits.max_inline_data = std::min<std::uint64_t>(limits.max_inline_data, kMaxInlineData);
   limits.max_sge_rd = std::min(limits.max_sge_rd, limits.max_sge);
@@ -63,16 +64,16 @@ fabric::Limits limits_in_force(fabric::Limits limits) {
   return limits;
 }
 
-ibv_device_attr_ex device_attributes(const fabric::Settings& settings, std::uint32_t adapter) {
-  const std::uint64_t guid = htobe64(fabric::node_guid(settings, adapter));
-  const fabric::Limits limits = limits_in_force(settings.limits);
+ibv_device_attr_ex device_attributes(const config::Settings& settings, std::uint32_t adapter) {
+  const std::uint64_t guid = big_endian64(config::node_guid(settings, adapter));
+  const config::Limits limits = limits_in_force(settings.limits);
   const auto as_int = [](std::uint64_t limit) { return static_cast<int>(limit); };
   ibv_device_attr_ex attr{.orig_attr = {.node_guid = guid,
                                         .sys_image_guid = guid,
                                         .max_mr_size = limits.max_mr_size,
                                         .page_size_cap = ~std::uint64_t{os::page_size() - 1},
-                                        .vendor_id = fabric::kVendorId,
-                                        .vendor_part_id = fabric::kVendorPartId,
+                                        .vendor_id = config::kVendorId,
+                                        .vendor_part_id = config::kVendorPartId,
                                         .max_qp = as_int(limits.max_qp),
                                         .max_qp_wr = as_int(limits.max_qp_wr),
                                         .device_cap_flags = static_cast<std::uint32_t>(limits.device_cap_flags),
@@ -103,25 +104,25 @@ ibv_device_attr_ex device_attributes(const fabric::Settings& settings, std::uint
                           .device_cap_flags_ex = limits.device_cap_flags,
                           .xrc_odp_caps = limits.odp.xrc,
                           .phys_port_cnt_ex = 1};
-  std::string_view{fabric::kFirmwareVersion}.copy(attr.orig_attr.fw_ver, sizeof attr.orig_attr.fw_ver - 1);
+  std::string_view{config::kFirmwareVersion}.copy(attr.orig_attr.fw_ver, sizeof attr.orig_attr.fw_ver - 1);
   return attr;
 }
 
 Status check_port(std::uint32_t port) {
-  if (port != fabric::kPortNumber) return Error{EINVAL, "the device has no port {}, only port 1", port};
+  if (port != config::kPortNumber) return Error{EINVAL, "the device has no port {}, only port 1", port};
   return {};
 }
 
 Result<ibv_port_attr> port_attributes(const fabric::Session& session, bool is_down, std::uint32_t port) {
   VERBENA_TRY(check_port(port));
-  const bool is_roce = session.settings().link_layer == fabric::LinkLayer::ethernet;
-  const fabric::Limits limits = limits_in_force(session.settings().limits);
-  const std::uint16_t lid = is_roce ? 0 : fabric::kPortLid;
+  const bool is_roce = session.settings().link_layer == config::LinkLayer::ethernet;
+  const config::Limits limits = limits_in_force(session.settings().limits);
+  const std::uint16_t lid = is_roce ? 0 : config::kPortLid;
   return ibv_port_attr{
       .state = is_down ? IBV_PORT_DOWN : IBV_PORT_ACTIVE,
       .max_mtu = mtu_code(limits.max_mtu),
       .active_mtu = mtu_code(session.addresses().port_mtu()),
-      .gid_tbl_len = fabric::kGidTableLength,
+      .gid_tbl_len = config::kGidTableLength,
       .port_cap_flags = IBV_PORT_CM_SUP |
                         (limits.has(IBV_DEVICE_AUTO_PATH_MIG) ? std::uint32_t{IBV_PORT_AUTO_MIGR_SUP} : 0) |
                         (is_roce ? std::uint32_t{IBV_PORT_IP_BASED_GIDS} : 0),
@@ -139,13 +140,13 @@ Result<ibv_port_attr> port_attributes(const fabric::Session& session, bool is_do
 
 Result<ibv_gid_entry> gid_entry(const fabric::Session& session, std::uint32_t port, std::uint32_t index) {
   VERBENA_TRY(check_port(port));
-  if (index >= fabric::kGidTableLength) {
-    return Error{EINVAL, "GID index {} is not below gid_tbl_len, {}", static_cast<int>(index), fabric::kGidTableLength}
+  if (index >= config::kGidTableLength) {
+    return Error{EINVAL, "GID index {} is not below gid_tbl_len, {}", static_cast<int>(index), config::kGidTableLength}
         .as_answer();
   }
   const auto entry = session.addresses().entry(index);
   if (!entry) return Error{ENODATA, "GID index {} is free", index};
-  const bool is_roce = session.settings().link_layer == fabric::LinkLayer::ethernet;
+  const bool is_roce = session.settings().link_layer == config::LinkLayer::ethernet;
   return ibv_gid_entry{std::bit_cast<ibv_gid>(entry->address), index, port,
                        is_roce ? IBV_GID_TYPE_ROCE_V2 : IBV_GID_TYPE_IB, is_roce ? entry->interface_index : 0};
 }

@@ -8,10 +8,10 @@
 namespace verbena::device {
 
 // What --like and --limits ask for, as far as the device can give it.
-fabric::Limits limits_in_force(fabric::Limits limits);
+config::Limits limits_in_force(config::Limits limits);
 
 // `adapter` says which of the listed devices is asked.
-ibv_device_attr_ex device_attributes(const fabric::Settings& settings, std::uint32_t adapter);
+ibv_device_attr_ex device_attributes(const config::Settings& settings, std::uint32_t adapter);
 Result<ibv_port_attr> port_attributes(const fabric::Session& session, bool is_down, std::uint32_t port);
 // ENODATA for a free slot.
 Result<ibv_gid_entry> gid_entry(const fabric::Session& session, std::uint32_t port, std::uint32_t index);

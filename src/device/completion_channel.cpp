@@ -5,6 +5,7 @@
 
 #include "device/completion_queue.hpp"
 #include "device/context.hpp"
+#include "os/cancellation.hpp"
 
 namespace verbena::device {
 
@@ -72,7 +73,7 @@ void CompletionChannel::take_each(IntrusiveList<CompletionQueue>& list, void (Co
 }
 
 bool CompletionChannel::would_sleep() const {
-  const NoCancellation no_cancellation;
+  const os::NoCancellation no_cancellation;
   pollfd ring{.fd = fd, .events = POLLIN};
   return !is_nonblocking() && poll(&ring, 1, 0) == 0;
 }

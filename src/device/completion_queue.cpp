@@ -11,7 +11,7 @@ namespace {
 constexpr std::uint64_t kTimestampFlags =
     IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK;
 
-Status check_attributes(const ibv_cq_init_attr_ex& attr, std::uint32_t flags, const fabric::Limits& limits) {
+Status check_attributes(const ibv_cq_init_attr_ex& attr, std::uint32_t flags, const config::Limits& limits) {
   if (attr.comp_vector >= limits.num_comp_vectors) {
     return Error{EINVAL, "comp_vector {} is not below num_comp_vectors, {}", static_cast<int>(attr.comp_vector),
                  limits.num_comp_vectors};
@@ -277,7 +277,7 @@ void CompletionQueue::attend() {
   device().qps().for_each([this](QueuePair& qp) { qp.on_cq_error(*this); });
 }
 
-void CompletionQueue::on_process_death(fabric::ProcessId process) {
+void CompletionQueue::on_process_death(shm::ProcessId process) {
   {
     const std::scoped_lock locked{lock_};
     drain();

@@ -82,7 +82,7 @@ class CompletionQueue final : public CqHandle, public Object {
 
   // With the registries locked.
   void attend();
-  void on_process_death(fabric::ProcessId process);
+  void on_process_death(shm::ProcessId process);
   // Mellanox adapters also raise the event for what came before the arming, and UCX sleeps in its event loop without
   // polling again. So a non-blocking channel gets that event, late. Returns whether to look again.
   bool look_for_oversight();

@@ -1,7 +1,7 @@
 #include "device/connection_rules.hpp"
 
-#include "base/report.hpp"
 #include "device/names.hpp"
+#include "report/report.hpp"
 
 namespace verbena::device {
 

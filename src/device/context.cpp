@@ -3,6 +3,7 @@
 #include <fcntl.h>
 
 #include "device/live_objects.hpp"
+#include "os/linux/descriptors.hpp"
 
 namespace verbena::device {
 
@@ -11,8 +12,8 @@ Result<std::unique_ptr<Context>> Context::open(Device& device, std::uint32_t ada
   VERBENA_TRY_LET(doorbell, os::Doorbell::create_for_program());
   // There is no kernel to command, but programs duplicate this descriptor and change its flags. A chroot may lack the
   // device.
-  os::Fd command_file = os::Fd::open("/dev/null", O_RDWR);
-  if (!command_file) command_file = os::Fd::open("/", O_PATH);
+  os::Fd command_file = os::open_fd("/dev/null", O_RDWR);
+  if (!command_file) command_file = os::open_fd("/", O_PATH);
   if (!command_file) return Error::from_errno("open");
   std::unique_ptr<Context> context{new Context{device, adapter, std::move(doorbell), std::move(command_file)}};
   live_objects::add(context.get());

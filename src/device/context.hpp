@@ -3,10 +3,10 @@
 #include <map>
 #include <memory>
 
-#include "base/c_boundary.hpp"
 #include "device/async_events.hpp"
 #include "device/device.hpp"
 #include "device/object.hpp"
+#include "report/c_boundary.hpp"
 
 namespace verbena::device {
 

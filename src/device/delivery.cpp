@@ -1,12 +1,12 @@
 // The owner's half of receiving: from an arrival to a completion.
-#include "base/report.hpp"
+#include "config/identity.hpp"
 #include "device/completion_queue.hpp"
 #include "device/grh.hpp"
 #include "device/key_rules.hpp"
 #include "device/names.hpp"
 #include "device/queue_pair.hpp"
 #include "device/shared_receive_queue.hpp"
-#include "fabric/identity.hpp"
+#include "report/report.hpp"
 
 namespace verbena::device {
 namespace {
@@ -61,7 +61,7 @@ Verdict place_datagram(Device& device, std::uint32_t pd, const ReceiveRequest& r
     if (distrusts_buffers && !os::fault_in(buffer.address, buffer.length, true)) return std::nullopt;
   }
   const Route& route = *arrival.route;
-  const fabric::LinkLayer link_layer = device.link_layer();
+  const config::LinkLayer link_layer = device.link_layer();
   if (route.is_global) {
     const GrhArea grh = make_grh(route, link_layer, arrival.length, (wc.wc_flags & IBV_WC_WITH_IMM) != 0);
     buffers.scatter(0, reinterpret_cast<const std::byte*>(grh.data()), kGrhSize);
@@ -69,7 +69,7 @@ Verdict place_datagram(Device& device, std::uint32_t pd, const ReceiveRequest& r
   }
   buffers.scatter(kGrhSize, arrival.payload, arrival.length);
   wc.byte_len += kGrhSize;
-  wc.sl = link_layer == fabric::LinkLayer::ethernet ? network_header_type(route) : route.service_level;
+  wc.sl = link_layer == config::LinkLayer::ethernet ? network_header_type(route) : route.service_level;
   return std::nullopt;
 }
 
@@ -112,7 +112,7 @@ void CompletionQueue::deliver(const Arrival& arrival) {
                   .qp_num = arrival.qp_number,
                   .src_qp = arrival.source_qp,
                   .wc_flags = operation.receive_flags,
-                  .slid = host.link_layer() == fabric::LinkLayer::infiniband ? fabric::kPortLid : std::uint16_t{0}};
+                  .slid = host.link_layer() == config::LinkLayer::infiniband ? config::kPortLid : std::uint16_t{0}};
   if (is_datagram) {
     const std::uint32_t pd = srq != nullptr ? srq->record().pd : qp->record().pd;
     if (const Verdict fault = place_datagram(host, pd, *request, arrival, distrusts_buffers_, wc)) [[unlikely]] {

@@ -14,8 +14,7 @@ constexpr auto kFirstLook = std::chrono::microseconds{200};
 
 }  // namespace
 
-Status Departures::start(fabric::Session& session, const Tables& tables,
-                         std::function<void(fabric::ProcessId)> on_gone) {
+Status Departures::start(fabric::Session& session, const Tables& tables, std::function<void(shm::ProcessId)> on_gone) {
   tables_ = &tables;
   self_ = &session.presence();
   on_gone_ = std::move(on_gone);
@@ -24,7 +23,7 @@ Status Departures::start(fabric::Session& session, const Tables& tables,
   return {};
 }
 
-void Departures::add(fabric::ProcessId process) {
+void Departures::add(shm::ProcessId process) {
   const Departure departure{process, os::Clock::now()};
   if (is_gone(departure, departure.announced)) return on_gone_(process);
   pending_.push_back(departure);

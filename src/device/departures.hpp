@@ -13,15 +13,15 @@ namespace verbena::device {
 // For the service thread.
 class Departures {
  public:
-  Status start(fabric::Session& session, const Tables& tables, std::function<void(fabric::ProcessId)> on_gone);
+  Status start(fabric::Session& session, const Tables& tables, std::function<void(shm::ProcessId)> on_gone);
 
   // Calls `on_gone` once the process can touch nothing any more, which is usually at once.
-  void add(fabric::ProcessId process);
+  void add(shm::ProcessId process);
   void abandon() { timer_->abandon(); }
 
  private:
   struct Departure {
-    fabric::ProcessId process;
+    shm::ProcessId process;
     os::Instant announced;
   };
 
@@ -29,8 +29,8 @@ class Departures {
   void look();
 
   const Tables* tables_ = nullptr;
-  const fabric::Presence* self_ = nullptr;
-  std::function<void(fabric::ProcessId)> on_gone_;
+  const shm::Presence* self_ = nullptr;
+  std::function<void(shm::ProcessId)> on_gone_;
   std::unique_ptr<os::Timer> timer_;
   std::vector<Departure> pending_;  // Oldest first.
 };

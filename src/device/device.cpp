@@ -2,13 +2,15 @@
 
 #include <fcntl.h>
 
+#include "config/identity.hpp"
 #include "device/async_events.hpp"
 #include "device/attributes.hpp"
 #include "device/completion_queue.hpp"
 #include "device/queue_pair.hpp"
 #include "device/shared_receive_queue.hpp"
-#include "fabric/identity.hpp"
 #include "os/backoff.hpp"
+#include "os/linux/descriptors.hpp"
+#include "shm/wire_counters.hpp"
 
 namespace verbena::device {
 namespace {
@@ -22,7 +24,7 @@ constexpr std::size_t kFewCqsToSettle = 8;
 constexpr std::uint32_t kLeastRecordOfAQp = 256;  // In bytes, in any table.
 
 // The name and value of the attribute that limits a kind of object.
-std::pair<const char*, std::uint64_t> limit_of(ObjectKind kind, const fabric::Limits& limits) {
+std::pair<const char*, std::uint64_t> limit_of(ObjectKind kind, const config::Limits& limits) {
   switch (kind) {
     case ObjectKind::queue_pair: return {"max_qp", limits.max_qp};
     case ObjectKind::memory_window: return {"max_mw", limits.max_mw};
@@ -31,7 +33,7 @@ std::pair<const char*, std::uint64_t> limit_of(ObjectKind kind, const fabric::Li
     case ObjectKind::shared_receive_queue: return {"max_srq", limits.max_srq};
     case ObjectKind::completion_queue: return {"max_cq", limits.max_cq};
     case ObjectKind::protection_domain: return {"max_pd", limits.max_pd};
-    default: return {"", fabric::Limits::kNone};
+    default: return {"", config::Limits::kNone};
   }
 }
 
@@ -45,7 +47,7 @@ Status make_registry(std::optional<Registry<T>>& registry, std::uint32_t size, s
 
 }  // namespace
 
-Result<Device*> Device::open(const fabric::Settings& settings, const TransportMaker& make_transport) {
+Result<Device*> Device::open(const config::Settings& settings, const TransportMaker& make_transport) {
   os::BiasedLock::enable_bias();
   VERBENA_TRY_LET(ringer, os::Ringer::create());
   VERBENA_TRY_LET(doorbell, os::Doorbell::create());
@@ -67,12 +69,12 @@ Device::Device(std::unique_ptr<fabric::Session> session, os::Ringer ringer, os::
       multicast_groups_(*this) {}
 
 Status Device::set_up(const TransportMaker& make_transport) {
-  VERBENA_TRY_LET(file, os::Fd::make("fcntl", fcntl, session_->process_file(), F_DUPFD_CLOEXEC, 0));
+  VERBENA_TRY_LET(file, os::make_fd("fcntl", fcntl, session_->process_file(), F_DUPFD_CLOEXEC, 0));
   VERBENA_TRY_LET(view, ProcessView::open(std::move(file), ringer_));
   view_ = std::move(view);
   tables_ = &view_->tables();
   tables_->service_doorbell = doorbell_.address();
-  for (const std::uint32_t slot : {0U, fabric::kSlotCount - 1}) {
+  for (const std::uint32_t slot : {0U, shm::kSlotCount - 1}) {
     enrol_visitor(*tables_, slot, session_->presence(), doorbell_.address());
   }
   announced_outages_ = outages();
@@ -96,7 +98,7 @@ Status Device::set_up(const TransportMaker& make_transport) {
   };
   VERBENA_TRY(backlog_.start(
       session_->loop(), [this] { on_tick(); }, retry));
-  VERBENA_TRY(departures_.start(*session_, *tables_, [this](fabric::ProcessId process) { clean_up_after(process); }));
+  VERBENA_TRY(departures_.start(*session_, *tables_, [this](shm::ProcessId process) { clean_up_after(process); }));
   VERBENA_TRY_LET(timer, os::Timer::create(session_->loop(), [this] { look_for_oversights(); }));
   oversight_timer_ = std::move(timer);
   return session_->loop().watch(doorbell_.fd(), [this] { on_doorbell(); });
@@ -245,7 +247,7 @@ void Device::look_for_oversights() {
   });
 }
 
-void Device::on_process_death(fabric::ProcessId process) {
+void Device::on_process_death(shm::ProcessId process) {
   on_service_thread([&] {
     const auto lock = lock_registries();
     xrc_targets_.on_process_death(*this, process.slot());
@@ -253,7 +255,7 @@ void Device::on_process_death(fabric::ProcessId process) {
   on_service_thread([&] { departures_.add(process); });
 }
 
-void Device::clean_up_after(fabric::ProcessId process) {
+void Device::clean_up_after(shm::ProcessId process) {
   on_service_thread([&] {
     const auto lock = lock_registries();
     // The record is that of the slot's next holder if it has come to visit before the news did.
@@ -281,7 +283,7 @@ void Device::on_addresses_changed() {
     qps_->for_each([](QueuePair& qp) { qp.on_addresses_changed(); });
     backlog_.unpark_all();
     for (const auto& [events, adapter] : port_listeners_) {
-      events->raise({.element = {.port_num = fabric::kPortNumber}, .event_type = IBV_EVENT_GID_CHANGE});
+      events->raise({.element = {.port_num = config::kPortNumber}, .event_type = IBV_EVENT_GID_CHANGE});
     }
   });
 }
@@ -289,14 +291,14 @@ void Device::on_addresses_changed() {
 void Device::on_outages_changed() {
   on_service_thread([this] {
     const auto lock = lock_registries();
-    const fabric::Outages now = outages(), before = std::exchange(announced_outages_, now);
+    const shm::Outages now = outages(), before = std::exchange(announced_outages_, now);
     qps_->for_each([now](QueuePair& qp) { qp.on_outages(now); });
     backlog_.unpark_all();
     for (const auto& [events, adapter] : port_listeners_) {
       if (now.is_removed(adapter) && !before.is_removed(adapter)) {
         events->raise({.event_type = IBV_EVENT_DEVICE_FATAL});
       } else if (now.is_down(adapter) != before.is_down(adapter)) {
-        events->raise({.element = {.port_num = fabric::kPortNumber},
+        events->raise({.element = {.port_num = config::kPortNumber},
                        .event_type = now.is_down(adapter) ? IBV_EVENT_PORT_ERR : IBV_EVENT_PORT_ACTIVE});
       }
     }
@@ -307,14 +309,14 @@ void Device::before_exit() {
   if (watcher_) watcher_->before_exit();
 
   transport_->before_exit();
-  const udp::Instruments& instruments = session_->settings().instruments;
+  const config::Instruments& instruments = session_->settings().instruments;
   if (instruments.counters.empty()) return;
-  udp::CounterValues values = transport_->counters();
+  shm::CounterValues values = transport_->counters();
   const auto add = [&values](const char* name, std::uint64_t value) { values[name] += value; };
   const auto lock = lock_registries();
   tables_->of_destroyed_qps.for_each(add);
   qps_->for_each([&](const QueuePair& qp) { qp.record().counters.for_each(add); });
-  instruments.write_counters(values);
+  shm::write_counters(instruments.counters, values);
 }
 
 Status Device::check_usable() const {

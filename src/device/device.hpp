@@ -5,7 +5,6 @@
 #include <memory>
 #include <mutex>
 
-#include "base/c_boundary.hpp"
 #include "device/backlog.hpp"
 #include "device/departures.hpp"
 #include "device/key_table.hpp"
@@ -19,6 +18,7 @@
 #include "device/watcher.hpp"
 #include "device/xrc_targets.hpp"
 #include "fabric/session.hpp"
+#include "report/c_boundary.hpp"
 
 namespace verbena::device {
 
@@ -44,12 +44,12 @@ class Device final : fabric::Session::Observer {
   using TransportMaker = std::function<Result<std::unique_ptr<Transport>>(Device&)>;
 
   // The device then lasts as long as the process.
-  static Result<Device*> open(const fabric::Settings& settings, const TransportMaker& make_transport);
+  static Result<Device*> open(const config::Settings& settings, const TransportMaker& make_transport);
 
   fabric::Session& session() const { return *session_; }
-  fabric::LinkLayer link_layer() const { return link_layer_; }
+  config::LinkLayer link_layer() const { return link_layer_; }
   std::uint32_t port_mtu() const { return port_mtu_.load(std::memory_order_relaxed); }
-  const fabric::Limits& limits() const { return limits_; }
+  const config::Limits& limits() const { return limits_; }
   const os::Ringer& ringer() const { return ringer_; }
   const std::shared_ptr<ProcessView>& shared_view() const { return view_; }
   ProcessView& view() const { return *view_; }
@@ -59,7 +59,7 @@ class Device final : fabric::Session::Observer {
   VisitorRecord& requester_visitor() const { return tables_->visitors.front(); }
   VisitorRecord& responder_visitor() const { return tables_->visitors.back(); }
   const os::DoorbellAddress& doorbell() const { return doorbell_.address(); }
-  fabric::ProcessId process() const { return session_->presence().id; }
+  shm::ProcessId process() const { return session_->presence().id; }
   std::uint32_t slot() const { return process().slot(); }
   std::uint32_t number_of(std::uint32_t qp_or_srq_index) const { return slot() << kQpIndexBits | qp_or_srq_index; }
 
@@ -102,7 +102,7 @@ class Device final : fabric::Session::Observer {
   bool is_next_request_doomed() { return ++requests_posted_ == session_->settings().failed_request->number; }
   Fault doom() const;
 
-  fabric::Outages outages() const { return session_->presence().outages.load(); }
+  shm::Outages outages() const { return session_->presence().outages.load(); }
   void add_port_listener(AsyncEvents& events, std::uint32_t adapter);
   void remove_port_listener(AsyncEvents& events);
 
@@ -150,18 +150,18 @@ class Device final : fabric::Session::Observer {
   void on_doorbell();
   void on_tick();
   void look_for_oversights();
-  void on_process_death(fabric::ProcessId process) override;
-  void clean_up_after(fabric::ProcessId process);
+  void on_process_death(shm::ProcessId process) override;
+  void clean_up_after(shm::ProcessId process);
   void on_addresses_changed() override;
   void on_outages_changed() override;
 
   bool is_inherited_ = false;
   std::atomic<bool> is_wire_busy_{false};
-  fabric::LinkLayer link_layer_;
+  config::LinkLayer link_layer_;
   std::atomic<std::uint32_t> port_mtu_;
   Tables* tables_ = nullptr;
   std::unique_ptr<fabric::Session> session_;
-  fabric::Limits limits_;
+  config::Limits limits_;
   Consequence doom_{};
   os::Ringer ringer_;
   os::Doorbell doorbell_;
@@ -180,7 +180,7 @@ class Device final : fabric::Session::Observer {
   std::optional<Registry<CompletionQueue>> cqs_;
   std::optional<Registry<SharedReceiveQueue>> srqs_;
   std::map<AsyncEvents*, std::uint32_t> port_listeners_;  // And their adapters.
-  fabric::Outages announced_outages_;
+  shm::Outages announced_outages_;
   std::uint32_t latest_released_epoch_ = 0;
   Backlog backlog_;
   Departures departures_;

@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "device/context.hpp"
+#include "os/linux/descriptors.hpp"
 #include "os/random.hpp"
 
 namespace verbena::device {

@@ -7,6 +7,7 @@
 #include <cstring>
 #include <numeric>
 
+#include "base/byte_order.hpp"
 #include "base/internet_checksum.hpp"
 #include "device/attributes.hpp"
 
@@ -32,7 +33,7 @@ IpAddress from_ipv4(std::uint32_t address) {
 Result<Route> parse_grh(const ibv_grh& grh) {
   iphdr ipv4{};
   std::memcpy(&ipv4, reinterpret_cast<const std::uint8_t*>(&grh) + kIpv4At, sizeof ipv4);
-  const std::uint32_t first_word = ntohl(grh.version_tclass_flow);
+  const std::uint32_t first_word = big_endian32(grh.version_tclass_flow);
   // What precedes an IPv4 header is arbitrary, and may look like version 6.
   if (ipv4.version == 4 && (first_word >> 28 != 6 || (ipv4.ihl == 5 && checksum_of(ipv4) == 0))) {
     return Route{.source = from_ipv4(ipv4.saddr),
@@ -52,8 +53,8 @@ Result<Route> parse_grh(const ibv_grh& grh) {
 
 }  // namespace
 
-GrhArea make_grh(const Route& route, fabric::LinkLayer link_layer, std::uint32_t payload, bool has_immediate) {
-  const bool is_roce = link_layer == fabric::LinkLayer::ethernet;
+GrhArea make_grh(const Route& route, config::LinkLayer link_layer, std::uint32_t payload, bool has_immediate) {
+  const bool is_roce = link_layer == config::LinkLayer::ethernet;
   const std::uint32_t following =
       (is_roce ? kUdpHeader : 0) + kBth + kDeth + (has_immediate ? kImmediate : 0) + (payload + 3) / 4 * 4 + kIcrc;
   if (is_roce && route.source.is_ipv4() && route.destination.is_ipv4()) {
@@ -62,17 +63,17 @@ GrhArea make_grh(const Route& route, fabric::LinkLayer link_layer, std::uint32_t
     const std::uint32_t third = std::uint32_t{route.hop_limit} << 24 | IPPROTO_UDP << 16;
     const std::uint32_t source = to_ipv4(route.source), destination = to_ipv4(route.destination);
     const std::uint16_t check =
-        internet_checksum(std::uint64_t{first} + IP_DF + third + ntohl(source) + ntohl(destination));
-    return std::bit_cast<GrhArea>(std::array<std::uint32_t, kGrhSize / 4>{0, 0, 0, 0, 0, htonl(first), htonl(IP_DF),
-                                                                          htonl(third | check), source, destination});
+        internet_checksum(std::uint64_t{first} + IP_DF + third + big_endian32(source) + big_endian32(destination));
+    return std::bit_cast<GrhArea>(std::array<std::uint32_t, kGrhSize / 4>{
+        0, 0, 0, 0, 0, big_endian32(first), big_endian32(IP_DF), big_endian32(third | check), source, destination});
   }
-  return std::bit_cast<GrhArea>(
-      ibv_grh{.version_tclass_flow = htonl(6U << 28 | std::uint32_t{route.traffic_class} << 20 | route.flow_label),
-              .paylen = htons(following),
-              .next_hdr = is_roce ? std::uint8_t{IPPROTO_UDP} : kIbaTransport,
-              .hop_limit = route.hop_limit,
-              .sgid = std::bit_cast<ibv_gid>(route.source),
-              .dgid = std::bit_cast<ibv_gid>(route.destination)});
+  return std::bit_cast<GrhArea>(ibv_grh{
+      .version_tclass_flow = big_endian32(6U << 28 | std::uint32_t{route.traffic_class} << 20 | route.flow_label),
+      .paylen = big_endian16(following),
+      .next_hdr = is_roce ? std::uint8_t{IPPROTO_UDP} : kIbaTransport,
+      .hop_limit = route.hop_limit,
+      .sgid = std::bit_cast<ibv_gid>(route.source),
+      .dgid = std::bit_cast<ibv_gid>(route.destination)});
 }
 
 Result<ibv_ah_attr> address_of_sender(const fabric::Session& session, std::uint8_t port, const ibv_wc& wc,

@@ -1,13 +1,13 @@
 #include "device/imitation.hpp"
 
-#include "base/report.hpp"
 #include "device/attributes.hpp"
+#include "report/report.hpp"
 
 namespace verbena::device {
 namespace {
 
-using fabric::AdapterListing;
-using fabric::Limits;
+using config::AdapterListing;
+using config::Limits;
 using Lines = std::vector<std::string>;
 
 // Those that a program can act on.
@@ -36,7 +36,7 @@ void describe_choice(const AdapterListing& listing, Lines& lines) {
 void describe_shortfalls(const Limits& asked, Lines& lines) {
   const Limits given = limits_in_force(asked);
   Lines lower, lacking;
-  for (const fabric::NumericLimit& limit : fabric::kNumericLimits) {
+  for (const config::NumericLimit& limit : config::kNumericLimits) {
     if (asked.*limit.value != Limits::kNone && given.*limit.value < asked.*limit.value)
       lower.push_back(std::string{limit.name} + ' ' + std::to_string(given.*limit.value));
   }
@@ -52,7 +52,7 @@ void describe_shortfalls(const Limits& asked, Lines& lines) {
 
 }  // namespace
 
-void report_imitation(const fabric::Settings& settings) {
+void report_imitation(const config::Settings& settings) {
   if (!settings.like) return;
   const AdapterListing& listing = *settings.like;
   Lines lines;

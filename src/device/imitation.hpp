@@ -1,10 +1,10 @@
 #pragma once
 
-#include "fabric/settings.hpp"
+#include "config/settings.hpp"
 
 namespace verbena::device {
 
 // Says what the device cannot imitate of the adapter that --like names, if it names one.
-void report_imitation(const fabric::Settings& settings);
+void report_imitation(const config::Settings& settings);
 
 }  // namespace verbena::device

@@ -13,7 +13,7 @@ constexpr std::uint32_t kWriting =
 
 constexpr std::uint32_t kFlushAccess = 3U << 8;  // IBV_ACCESS_FLUSH_GLOBAL and _PERSISTENT, since rdma-core 45.
 
-Status check_device_allows(const MemoryRegion::Registration& asked, const fabric::Limits& limits) {
+Status check_device_allows(const MemoryRegion::Registration& asked, const config::Limits& limits) {
   if ((asked.access & kFlushAccess) != 0) return Error{EOPNOTSUPP, "the device has no FLUSH operation"};
   const bool is_on_demand = (asked.access & IBV_ACCESS_ON_DEMAND) != 0;
   if (is_on_demand && (limits.odp.general & IBV_ODP_SUPPORT) == 0)
@@ -26,7 +26,7 @@ Status check_device_allows(const MemoryRegion::Registration& asked, const fabric
   return Error{EINVAL, "{} bytes exceed the device's max_mr_size of {}", asked.length, limits.max_mr_size};
 }
 
-Status check_registration(const MemoryRegion::Registration& asked, const fabric::Limits& limits) {
+Status check_registration(const MemoryRegion::Registration& asked, const config::Limits& limits) {
   if ((asked.access & ~(kKnownAccess | kFlushAccess | IBV_ACCESS_OPTIONAL_RANGE)) != 0) {
     return Error{EINVAL, "access {x} has unknown bits", asked.access};
   }

@@ -7,7 +7,7 @@ namespace verbena::device {
 Status MulticastGroups::attach(const IpAddress& gid, std::uint16_t lid, const Requester& member) {
   const std::uint32_t qp_number = member.number;
   if (!gid.is_multicast()) return Error{EINVAL, "{} is not a multicast GID", gid};
-  if (device_.link_layer() == fabric::LinkLayer::infiniband && (lid < kFirstMulticastLid || lid == 0xffff)) {
+  if (device_.link_layer() == config::LinkLayer::infiniband && (lid < kFirstMulticastLid || lid == 0xffff)) {
     return Error{EINVAL, "{x} is not a multicast LID", lid};
   }
   const std::scoped_lock lock{mutex_};
@@ -27,7 +27,7 @@ Status MulticastGroups::attach(const IpAddress& gid, std::uint16_t lid, const Re
 }
 
 Status MulticastGroups::check_room_in(const IpAddress& gid) const {
-  const fabric::Limits& limits = device_.limits();
+  const config::Limits& limits = device_.limits();
   if (limits.max_mcast_grp == 0) return Error{EOPNOTSUPP, "the device has no multicast: its max_mcast_grp is 0"};
   const auto group = groups_.find(gid);
   if (group == groups_.end() && groups_.size() == limits.max_mcast_grp)

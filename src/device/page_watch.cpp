@@ -2,10 +2,11 @@
 
 #include <unistd.h>
 
-#include "base/c_boundary.hpp"
 #include "base/saved_errno.hpp"
-#include "os/page_map.hpp"
-#include "os/signals.hpp"
+#include "os/cancellation.hpp"
+#include "os/linux/page_map.hpp"
+#include "os/linux/signals.hpp"
+#include "report/c_boundary.hpp"
 
 namespace verbena::device {
 namespace {
@@ -203,7 +204,7 @@ std::vector<os::AddressRange> PageWatch::ranges_that_malloc_may_own() {
 // A page that had contents before the call and has none after it has been discarded.
 int PageWatch::call_malloc_trim(int (*trim)(std::size_t), std::size_t padding) {
   const std::uint64_t registrations_before = registrations();
-  const NoCancellation no_cancellation;
+  const os::NoCancellation no_cancellation;
   std::optional<os::PageMap> page_map;
   std::vector<os::AddressRange> touched;
   std::ignore = without_exceptions([&] {

@@ -5,7 +5,7 @@
 
 #include "device/fault.hpp"
 #include "device/watched_region.hpp"
-#include "os/distant_memory.hpp"
+#include "os/linux/distant_memory.hpp"
 #include "os/range_index.hpp"
 
 namespace verbena::device {

@@ -7,8 +7,8 @@
 namespace verbena::device {
 
 Result<std::shared_ptr<ProcessView>> ProcessView::open(os::Fd file, const os::Ringer& ringer) {
-  VERBENA_TRY_LET(presence, os::Mapping::shared(file.get(), fabric::kPresenceOffset, sizeof(fabric::Presence)));
-  VERBENA_TRY_LET(tables, os::Mapping::shared(file.get(), fabric::kDeviceOffset, sizeof(Tables)));
+  VERBENA_TRY_LET(presence, os::Mapping::shared(file.get(), shm::kPresenceOffset, sizeof(shm::Presence)));
+  VERBENA_TRY_LET(tables, os::Mapping::shared(file.get(), shm::kDeviceOffset, sizeof(Tables)));
   return std::make_shared<ProcessView>(std::move(file), ringer, std::move(presence), std::move(tables));
 }
 

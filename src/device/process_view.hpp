@@ -17,7 +17,7 @@ class ProcessView {
 
   int file() const { return file_.get(); }
   os::FileId file_id() const { return file_id_; }
-  const fabric::Presence& presence() const { return *presence_.as<fabric::Presence>(); }
+  const shm::Presence& presence() const { return *presence_.as<shm::Presence>(); }
   Tables& tables() const { return *tables_.as<Tables>(); }
   const QpRecords& qps() const { return qps_; }
   const SrqRecords& srqs() const { return srqs_; }

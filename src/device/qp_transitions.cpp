@@ -4,10 +4,10 @@
 #include <optional>
 
 #include "base/enum_value.hpp"
+#include "config/identity.hpp"
 #include "device/connection_rules.hpp"
 #include "device/limits.hpp"
 #include "device/names.hpp"
-#include "fabric/identity.hpp"
 
 namespace verbena::device {
 namespace {
@@ -67,7 +67,7 @@ std::optional<Attributes> attributes_of(ibv_qp_type type, ibv_qp_state from, ibv
   return std::nullopt;
 }
 
-Status check_values(const ibv_qp_attr& attr, std::uint32_t mask, const fabric::Limits& limits) {
+Status check_values(const ibv_qp_attr& attr, std::uint32_t mask, const config::Limits& limits) {
   struct Range {
     std::uint32_t attribute;
     const char* field;
@@ -75,7 +75,7 @@ Status check_values(const ibv_qp_attr& attr, std::uint32_t mask, const fabric::L
   };
   const Range ranges[] = {
       {IBV_QP_PKEY_INDEX, "pkey_index", attr.pkey_index, 0, 0},
-      {IBV_QP_PORT, "port_num", attr.port_num, fabric::kPortNumber, fabric::kPortNumber},
+      {IBV_QP_PORT, "port_num", attr.port_num, config::kPortNumber, config::kPortNumber},
       {IBV_QP_PATH_MTU, "path_mtu", number_in(attr.path_mtu), IBV_MTU_256, IBV_MTU_4096},
       {IBV_QP_DEST_QPN, "dest_qp_num", attr.dest_qp_num, 0, kMask24},
       {IBV_QP_TIMEOUT, "timeout", attr.timeout, 0, 31},
@@ -86,7 +86,7 @@ Status check_values(const ibv_qp_attr& attr, std::uint32_t mask, const fabric::L
       {IBV_QP_MAX_DEST_RD_ATOMIC, "max_dest_rd_atomic", attr.max_dest_rd_atomic, 0, limits.max_qp_rd_atom},
       {IBV_QP_PATH_MIG_STATE, "path_mig_state", number_in(attr.path_mig_state), IBV_MIG_MIGRATED, IBV_MIG_ARMED},
       {IBV_QP_ALT_PATH, "alt_pkey_index", attr.alt_pkey_index, 0, 0},
-      {IBV_QP_ALT_PATH, "alt_port_num", attr.alt_port_num, fabric::kPortNumber, fabric::kPortNumber},
+      {IBV_QP_ALT_PATH, "alt_port_num", attr.alt_port_num, config::kPortNumber, config::kPortNumber},
       {IBV_QP_ALT_PATH, "alt_timeout", attr.alt_timeout, 0, 31},
   };
   for (const Range& range : ranges) {
@@ -104,7 +104,7 @@ Status check_values(const ibv_qp_attr& attr, std::uint32_t mask, const fabric::L
 }  // namespace
 
 Result<std::uint32_t> check_transition(ibv_qp_type type, ibv_qp_state from, ibv_qp_state to, const ibv_qp_attr& attr,
-                                       std::uint32_t mask, const fabric::Limits& limits) {
+                                       std::uint32_t mask, const config::Limits& limits) {
   if ((mask & IBV_QP_RATE_LIMIT) != 0) return Error{EOPNOTSUPP, "the device cannot limit rates"};
   if (mask >= IBV_QP_DEST_QPN << 1) return Error{EOPNOTSUPP, "attr_mask {x} has unknown bits", mask};
   mask &= ~ignored_by(type);

@@ -3,7 +3,7 @@
 #include <infiniband/verbs.h>
 
 #include "base/result.hpp"
-#include "fabric/limits.hpp"
+#include "config/limits.hpp"
 
 // The rules of ibv_modify_qp.
 namespace verbena::device {
@@ -11,7 +11,7 @@ namespace verbena::device {
 // Checks that the move exists, and that `mask` has the attributes it requires, none that it does not take, and values
 // that the device can have. Returns the attributes that apply.
 Result<std::uint32_t> check_transition(ibv_qp_type type, ibv_qp_state from, ibv_qp_state to, const ibv_qp_attr& attr,
-                                       std::uint32_t mask, const fabric::Limits& limits);
+                                       std::uint32_t mask, const config::Limits& limits);
 
 // Copies the attributes in `mask` other than the state and the paths.
 void copy_attributes(const ibv_qp_attr& from, std::uint32_t mask, ibv_qp_attr& to);

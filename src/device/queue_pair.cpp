@@ -22,7 +22,7 @@ Status check_create_flags(ibv_qp_type type, std::uint32_t flags) {
       .as_answer();
 }
 
-Status check_supported(const ibv_qp_init_attr_ex& attr, const fabric::Limits& limits) {
+Status check_supported(const ibv_qp_init_attr_ex& attr, const config::Limits& limits) {
   const auto type = number_in(attr.qp_type);
   if (type != IBV_QPT_RC && type != IBV_QPT_UC && type != IBV_QPT_UD && type != IBV_QPT_XRC_SEND &&
       type != IBV_QPT_XRC_RECV) {
@@ -37,7 +37,7 @@ Status check_supported(const ibv_qp_init_attr_ex& attr, const fabric::Limits& li
   return check_create_flags(attr.qp_type, create_flags_of(attr));
 }
 
-Status check_capacities(const ibv_qp_cap& cap, const fabric::Limits& limits) {
+Status check_capacities(const ibv_qp_cap& cap, const config::Limits& limits) {
   const std::array<std::tuple<const char*, std::uint32_t, std::uint64_t>, 5> asked{{
       {"max_send_wr", cap.max_send_wr, limits.max_qp_wr},
       {"max_recv_wr", cap.max_recv_wr, limits.max_qp_wr},
@@ -286,7 +286,7 @@ void QueuePair::on_cq_error(const CompletionQueue& cq) {
   }
 }
 
-void QueuePair::on_outages(fabric::Outages outages) {
+void QueuePair::on_outages(shm::Outages outages) {
   const std::uint32_t adapter = owner().adapter();
   outages.is_down(adapter) ? record_->severed.fetch_or(QpRecord::kPortIsDown)
                            : record_->severed.fetch_and(static_cast<std::uint8_t>(~QpRecord::kPortIsDown));

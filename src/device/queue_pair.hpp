@@ -57,7 +57,7 @@ class QueuePair final : public ibv_qp_ex, public Object {
   std::optional<Backlog::LongWait> retry(bool may_park);
   void on_cq_error(const CompletionQueue& cq);
   void on_addresses_changed();
-  void on_outages(fabric::Outages outages);
+  void on_outages(shm::Outages outages);
 
  private:
   // From this size a transfer is long enough for another thread to deregister its memory meanwhile and free it.

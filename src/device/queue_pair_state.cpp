@@ -33,7 +33,7 @@ Status QueuePair::modify(const ibv_qp_attr& attr, std::uint32_t mask) {
 }
 
 void QueuePair::warn_of_what_adapters_refuse(ibv_qp_state to, const ibv_qp_attr& attr, std::uint32_t mask) const {
-  if ((mask & IBV_QP_ALT_PATH) != 0 && device().link_layer() == fabric::LinkLayer::ethernet)
+  if ((mask & IBV_QP_ALT_PATH) != 0 && device().link_layer() == config::LinkLayer::ethernet)
     warn_of_adapters("loading an alternate path",
                      Error{0, "Linux allows one only on InfiniBand, and gives EINVAL on RoCE"});
   if ((mask & IBV_QP_QKEY) != 0 && is_controlled_qkey(attr.qkey)) {

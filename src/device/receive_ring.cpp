@@ -2,7 +2,7 @@
 
 namespace verbena::device {
 
-std::optional<std::uint32_t> SrqRing::claim(fabric::ProcessId claimant, std::uint32_t qp_number) const {
+std::optional<std::uint32_t> SrqRing::claim(shm::ProcessId claimant, std::uint32_t qp_number) const {
   for (;;) {
     std::uint32_t number = record_->claimed.load();
     const Cell cell = header().cells[number % kMaxSrqWr].load();
@@ -19,7 +19,7 @@ std::optional<std::uint32_t> SrqRing::claim(fabric::ProcessId claimant, std::uin
   }
 }
 
-void SrqRing::abandon(std::uint32_t index, fabric::ProcessId claimant) const {
+void SrqRing::abandon(std::uint32_t index, shm::ProcessId claimant) const {
   std::uint32_t stamp = claimed_stamp(claimant);
   if (!at(index).stamp.compare_exchange_strong(stamp, kAbandoned)) return;
   record_->has_abandoned_request.store(true);

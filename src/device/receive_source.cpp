@@ -29,7 +29,7 @@ Status ReceiveSource::open_srq(ProcessView& owner, std::uint32_t srq) {
   return {};
 }
 
-void ReceiveSource::abandon(fabric::ProcessId self) {
+void ReceiveSource::abandon(shm::ProcessId self) {
   if (!claim_) return;
   if (qp_ != nullptr) qp_->unfinished_srq_request.store(0);
   srq_.abandon(*std::exchange(claim_, std::nullopt), self);

@@ -18,7 +18,7 @@ class ReceiveSource {
   std::uint32_t own_queue_slots() const { return qp_ != nullptr ? qp_->receive_ring.slots : 0; }
 
   // The request that the next message goes into, or null if none is posted. It is the same one until consume().
-  const ReceiveRequest* next(fabric::ProcessId self) {
+  const ReceiveRequest* next(shm::ProcessId self) {
     if (srq_index_ == QpRecord::kNoSrq) [[likely]]
       return ring_.posted(qp_->receives_taken.load(std::memory_order_relaxed));
     if (!claim_) claim_ = srq_.claim(self, qp_number_);
@@ -31,7 +31,7 @@ class ReceiveSource {
   // Goes on with a request of an SRQ that an earlier source has held.
   void resume(std::uint32_t claim) { claim_ = claim; }
   // Hands back a request of an SRQ that no message will complete.
-  void abandon(fabric::ProcessId self);
+  void abandon(shm::ProcessId self);
   bool has_claim() const { return claim_.has_value(); }
   std::uint16_t claim() const { return static_cast<std::uint16_t>(claim_.value_or(0)); }
 

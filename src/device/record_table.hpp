@@ -3,8 +3,8 @@
 #include <array>
 #include <atomic>
 
-#include "base/report.hpp"
 #include "os/mapping.hpp"
+#include "report/report.hpp"
 
 namespace verbena::device {
 

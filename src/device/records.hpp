@@ -11,8 +11,8 @@
 #include "base/cpu.hpp"
 #include "device/limits.hpp"
 #include "device/route.hpp"
-#include "fabric/process_file.hpp"
 #include "os/doorbell.hpp"
+#include "shm/process_file.hpp"
 
 // What a process shows of its objects, so that a peer can play its adapter. Zeros are an object that does not exist.
 // Plain fields belong to the owner, who changes them only while no visit (visit.hpp) can be reading them.
@@ -130,7 +130,7 @@ struct QpRecord {
   RingPlace receive_ring;
   ibv_qp_attr attr;  // All but the state, the PSNs and the paths.
   std::array<Path, 2> paths;
-  AtomicSet<fabric::kSlotCount> holders;  // The processes that have this XRC target open.
+  AtomicSet<shm::kSlotCount> holders;  // The processes that have this XRC target open.
 
   // The responder's progress. Requesters write it, so it has a line to itself.
   alignas(kCacheLine) std::atomic<std::uint32_t> expected_psn;
@@ -247,6 +247,6 @@ constexpr std::uint32_t key_index(std::uint32_t key) { return (key >> 8) % kMaxK
 
 constexpr std::uint32_t slot_of_number(std::uint32_t qp_or_srq) { return (qp_or_srq & kMask24) >> kQpIndexBits; }
 constexpr std::uint32_t index_of_number(std::uint32_t qp_or_srq) { return qp_or_srq % kMaxQp; }
-static_assert(kQpIndexBits + fabric::kSlotBits == 24);
+static_assert(kQpIndexBits + shm::kSlotBits == 24);
 
 }  // namespace verbena::device

@@ -1,11 +1,11 @@
 // The one path of a send request: into a slot, through the checks and the link, to its completion.
-#include "base/report.hpp"
 #include "device/connection_rules.hpp"
 #include "device/key_rules.hpp"
 #include "device/memory_region.hpp"
 #include "device/names.hpp"
 #include "device/poll_pacing.hpp"
 #include "device/queue_pair.hpp"
+#include "report/report.hpp"
 
 namespace verbena::device {
 namespace {

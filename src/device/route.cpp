@@ -1,18 +1,18 @@
 #include "device/route.hpp"
 
+#include "config/identity.hpp"
 #include "device/limits.hpp"
 #include "fabric/host_route.hpp"
-#include "fabric/identity.hpp"
 
 namespace verbena::device {
 namespace {
 
 bool is_infiniband(const fabric::Session& session) {
-  return session.settings().link_layer == fabric::LinkLayer::infiniband;
+  return session.settings().link_layer == config::LinkLayer::infiniband;
 }
 
 Status check_fields(const ibv_ah_attr& attr) {
-  if (attr.port_num != fabric::kPortNumber) {
+  if (attr.port_num != config::kPortNumber) {
     return Error{EINVAL, "the address vector names port {}, but the device has only port 1", attr.port_num};
   }
   if (attr.static_rate == 1 || attr.static_rate > IBV_RATE_1200_GBPS) {
@@ -38,7 +38,7 @@ Result<Route> route_as_given(const fabric::Session& session, const ibv_ah_attr& 
   }
   const auto source = session.addresses().entry(attr.grh.sgid_index);
   if (!source) {
-    return Error{attr.grh.sgid_index < fabric::kGidTableLength ? ENODATA : EINVAL,
+    return Error{attr.grh.sgid_index < config::kGidTableLength ? ENODATA : EINVAL,
                  "sgid_index {} is not a GID of the port; `ibv_devinfo -v` lists them", attr.grh.sgid_index};
   }
   route.source = source->address;
@@ -96,9 +96,9 @@ Result<Route> resolve_path(const fabric::Session& session, const ibv_ah_attr& at
 
 Status check_arrives_here(const fabric::Session& session, const Route& route) {
   const bool multicast = route.is_global && route.destination.is_multicast();
-  const bool has_known_lid = route.dlid == fabric::kPortLid || (multicast && route.dlid >= kFirstMulticastLid);
+  const bool has_known_lid = route.dlid == config::kPortLid || (multicast && route.dlid >= kFirstMulticastLid);
   if (is_infiniband(session) && !has_known_lid) {
-    return Error{EHOSTUNREACH, "no port has LID {}; this one's is {}", route.dlid, fabric::kPortLid};
+    return Error{EHOSTUNREACH, "no port has LID {}; this one's is {}", route.dlid, config::kPortLid};
   }
   if (!route.is_global) return {};
   if (!multicast && !session.addresses().owns(route.destination)) {

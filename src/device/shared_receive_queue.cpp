@@ -6,7 +6,7 @@
 namespace verbena::device {
 namespace {
 
-Status check_max_wr(std::uint32_t max_wr, const fabric::Limits& limits) {
+Status check_max_wr(std::uint32_t max_wr, const config::Limits& limits) {
   if (max_wr >= 1 && max_wr <= limits.max_srq_wr) return {};
   return Error{EINVAL, "max_wr {} is not between 1 and max_srq_wr, {}", max_wr, limits.max_srq_wr};
 }

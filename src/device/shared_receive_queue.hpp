@@ -29,7 +29,7 @@ class SharedReceiveQueue final : public ibv_srq, public Object, public WorkQueue
 
   // With the registries locked.
   void attend();
-  void flush_claims_of(fabric::ProcessId process) { reclaim(SrqRing::claimed_stamp(process)); }
+  void flush_claims_of(shm::ProcessId process) { reclaim(SrqRing::claimed_stamp(process)); }
 
  private:
   Status append(ibv_recv_wr*& wr);

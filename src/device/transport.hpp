@@ -10,6 +10,7 @@
 #include "device/process_view.hpp"
 #include "device/send_request.hpp"
 #include "os/memory_map.hpp"
+#include "shm/wire_counters.hpp"
 
 // What the device asks of whatever carries its messages.
 namespace verbena::device {
@@ -82,7 +83,7 @@ class Inbox {
   // Hands all that has arrived to CompletionQueue::deliver, each sender's in order.
   virtual void drain(CompletionQueue& cq) = 0;
   // Lets go of what a dead sender used. Its arrivals have been drained.
-  virtual void forget(fabric::ProcessId sender) = 0;
+  virtual void forget(shm::ProcessId sender) = 0;
 };
 
 // Keeps a region's pages within reach of peers.
@@ -111,7 +112,7 @@ class Transport {
   // Does what peers have asked for with kAttendTransport.
   virtual void serve() = 0;
   // After every inbox has forgotten the process.
-  virtual void on_process_death(fabric::ProcessId process) = 0;
+  virtual void on_process_death(shm::ProcessId process) = 0;
 
   // The rest of these do nothing unless there is a wire.
   //
@@ -125,7 +126,7 @@ class Transport {
   virtual void detach_from_group(const IpAddress& /*gid*/, std::uint32_t /*qp_number*/) {}
   virtual void discard_state_of(IndexRange /*free_qps*/) {}
   virtual void before_exit() {}
-  virtual udp::CounterValues counters() const { return {}; }
+  virtual shm::CounterValues counters() const { return {}; }
 
   // Around fork(). The child's transport is of no further use.
   // The first may take long and may wait for the service thread, so it comes before any lock that packets need.

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "base/report.hpp"
 #include "os/backoff.hpp"
+#include "report/report.hpp"
 
 namespace verbena::device {
 namespace {
@@ -28,7 +28,7 @@ void for_each_visit(Tables& tables, VisitFilter filter, auto on_visit) {
 
 }  // namespace
 
-VisitorRecord& enrol_visitor(Tables& host, std::uint32_t slot, const fabric::Presence& self,
+VisitorRecord& enrol_visitor(Tables& host, std::uint32_t slot, const shm::Presence& self,
                              const os::DoorbellAddress& service_doorbell) {
   VisitorRecord& visitor = host.visitors[slot];
   if (visitor.process.load() == self.id.value) return visitor;
@@ -47,7 +47,7 @@ bool is_visiting(const VisitorRecord& visitor) {
   return std::ranges::any_of(visitor.busy, [](const auto& word) { return (word.value.load() & Visit::kBusy) != 0; });
 }
 
-void dismiss_visitor(Tables& host, fabric::ProcessId visitor) {
+void dismiss_visitor(Tables& host, shm::ProcessId visitor) {
   // The slot stays in visitor_slots: its next holder may be enrolling at this moment.
   host.visitors[visitor.slot()].process.compare_exchange_strong(visitor.value, 0);
 }

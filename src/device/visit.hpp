@@ -12,13 +12,13 @@ inline constexpr std::uint32_t kNoKey = kMaxKeys;
 inline constexpr std::uint32_t kAnyLkey = kMaxKeys + 1;
 
 // Enters this process among the visitors of the one that `host` belongs to.
-VisitorRecord& enrol_visitor(Tables& host, std::uint32_t slot, const fabric::Presence& self,
+VisitorRecord& enrol_visitor(Tables& host, std::uint32_t slot, const shm::Presence& self,
                              const os::DoorbellAddress& service_doorbell);
 // Stronger than Presence::is_alive, which turns false while other threads of the process may still be running.
 bool is_dead(const VisitorRecord& visitor);
 bool is_visiting(const VisitorRecord& visitor);
 // Forgets a visitor that can touch nothing any more, and so ends the waits for it.
-void dismiss_visitor(Tables& host, fabric::ProcessId visitor);
+void dismiss_visitor(Tables& host, shm::ProcessId visitor);
 
 // While it lasts, whatever it names and has found valid stays valid. Keep it short: owners wait for it.
 class Visit {

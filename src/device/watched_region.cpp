@@ -4,7 +4,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "os/distant_memory.hpp"
+#include "os/linux/distant_memory.hpp"
 
 namespace verbena::device {
 namespace {

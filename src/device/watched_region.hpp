@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "device/buffers.hpp"
-#include "os/memory_listener.hpp"
+#include "os/linux/memory_listener.hpp"
 #include "os/memory_map.hpp"
 
 namespace verbena::device {

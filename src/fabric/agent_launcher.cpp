@@ -15,12 +15,14 @@
 #include <cstdlib>
 #include <system_error>
 
-#include "base/c_boundary.hpp"
-#include "fabric/identity.hpp"
+#include "config/identity.hpp"
 #include "fabric/rendezvous.hpp"
+#include "os/cancellation.hpp"
+#include "os/descriptor_keeper.hpp"
 #include "os/fd.hpp"
+#include "os/linux/signals.hpp"
 #include "os/mapping.hpp"
-#include "os/signals.hpp"
+#include "report/c_boundary.hpp"
 
 // glibc's other name for clone. ThreadSanitizer takes the usual one for a fork, which this is not.
 extern "C" int __clone(int (*function)(void*), void* stack, int flags, void* argument, ...);
@@ -109,12 +111,12 @@ std::string own_folder() {
   return slash == std::string::npos ? "." : file.substr(0, slash);
 }
 
-std::vector<std::string> agent_command(const Settings& settings, const std::string& folder) {
+std::vector<std::string> agent_command(const config::Settings& settings, const std::string& folder) {
   std::vector<std::string> command{folder + "/verbena-agent"};
   if (settings.is_networked()) {
-    for (const char* variable : {kAddressVariable, kTransportVariable, kUdpPortVariable, kFaultVariable,
-                                 kCaptureVariable, udp::kInstrumentsVariable}) {
-      command.push_back(variable + ('=' + std::string{value_of(variable)}));
+    for (const char* variable : {config::kAddressVariable, config::kTransportVariable, config::kUdpPortVariable,
+                                 config::kFaultVariable, config::kCaptureVariable, config::kInstrumentsVariable}) {
+      command.push_back(variable + ('=' + std::string{config::value_of(variable)}));
     }
   }
   command.push_back(settings.fabric);
@@ -124,11 +126,11 @@ std::vector<std::string> agent_command(const Settings& settings, const std::stri
 std::string starter_key(std::string_view mark, const std::vector<std::string>& command) {
   std::string text{mark};
   for (const std::string& argument : std::span{command}.subspan(1)) text.append(1, '\0').append(argument);
-  return std::to_string(hash_of(text));
+  return std::to_string(config::hash_of(text));
 }
 
 Status spawn_agent(const std::vector<std::string>& command) {
-  const NoCancellation no_cancellation;
+  const os::NoCancellation no_cancellation;
   os::Fd reading, writing;
   {
     const Opening opening;
@@ -144,8 +146,8 @@ Status spawn_agent(const std::vector<std::string>& command) {
 }
 
 Status launch_agent(const std::vector<std::string>& command) {
-  const NoCancellation no_cancellation;
-  const auto starter = connect_to_starter(starter_key(value_of(kStarterVariable), command));
+  const os::NoCancellation no_cancellation;
+  const auto starter = connect_to_starter(starter_key(config::value_of(kStarterVariable), command));
   if (starter) return await_status(command[0], *starter);
   return starter.error().code() == ESRCH ? spawn_agent(command) : starter.error();
 }

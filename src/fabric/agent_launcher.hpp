@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "base/result.hpp"
-#include "fabric/settings.hpp"
+#include "config/settings.hpp"
 
 namespace verbena::fabric {
 
@@ -19,7 +19,7 @@ inline constexpr const char* kStarterVariable = "_VERBENA_STARTER";
 std::string own_folder();
 
 // The agent's program, which lies in `folder`; the settings that concern it, as NAME=value; and the fabric's name.
-std::vector<std::string> agent_command(const Settings& settings, const std::string& folder = own_folder());
+std::vector<std::string> agent_command(const config::Settings& settings, const std::string& folder = own_folder());
 
 // A starter takes no arguments, so it gives a sandboxed program no say in what is run. Its name includes them instead.
 std::string starter_key(std::string_view mark, const std::vector<std::string>& command);

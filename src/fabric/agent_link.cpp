@@ -2,11 +2,12 @@
 
 #include <unistd.h>
 
-#include "base/c_boundary.hpp"
-#include "base/report.hpp"
 #include "fabric/agent_launcher.hpp"
 #include "fabric/rendezvous.hpp"
+#include "os/cancellation.hpp"
 #include "os/random.hpp"
+#include "report/c_boundary.hpp"
+#include "report/report.hpp"
 
 namespace verbena::fabric {
 namespace {
@@ -60,7 +61,7 @@ Status AgentLink::open_outbox() {
 }
 
 Status AgentLink::connect() {
-  const NoCancellation no_cancellation;
+  const os::NoCancellation no_cancellation;
   for (int attempt = 0; attempt < kAttempts; ++attempt) {
     if (attempt > 1) usleep(os::random_bits() % (200 * attempt));  // Breaks a tie between starters.
     auto agent = connect_to_agent(member_.fabric_key);
@@ -143,7 +144,7 @@ Result<std::vector<std::uint32_t>> AgentLink::list_group(const GroupName& group)
   }
 }
 
-void AgentLink::add_acquaintance(ProcessId process) {
+void AgentLink::add_acquaintance(shm::ProcessId process) {
   const std::scoped_lock lock{control_mutex_};
   declarations_.add_acquaintance(process);
 }

@@ -59,7 +59,7 @@ class AgentLink {
   struct Member {
     std::string fabric_key;
     std::vector<std::string> agent_command;
-    ProcessId process;
+    shm::ProcessId process;
     int process_file = -1;
     std::uint32_t most_mtu = kMaxPortMtu;
   };
@@ -75,7 +75,7 @@ class AgentLink {
   Result<std::vector<std::uint32_t>> list_group(const GroupName& group);  // As it was at one moment.
 
   // Makes sure that the listener hears of this process's death, even if no agent runs at the time.
-  void add_acquaintance(ProcessId process);
+  void add_acquaintance(shm::ProcessId process);
 
   void send(const ManagementDatagram& datagram);                               // Never waits.
   bool send(const protocol::Stray& stray, std::span<const std::byte> packet);  // False if there is no room.

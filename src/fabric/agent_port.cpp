@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "base/report.hpp"
+#include "report/report.hpp"
 
 namespace verbena::fabric {
 namespace {
@@ -22,7 +22,7 @@ bool may_bind_privileged_ports() {
 
 }  // namespace
 
-Result<std::unique_ptr<AgentPort>> AgentPort::create(const Presence& presence, const Settings& settings,
+Result<std::unique_ptr<AgentPort>> AgentPort::create(const shm::Presence& presence, const config::Settings& settings,
                                                      AgentLink& link, os::EventLoop& loop) {
   std::unique_ptr<AgentPort> port{new AgentPort{presence, settings, link}};
   const auto on_expiry = [self = port.get()] {

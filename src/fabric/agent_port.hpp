@@ -3,8 +3,8 @@
 #include <atomic>
 #include <memory>
 
+#include "config/identity.hpp"
 #include "fabric/agent_link.hpp"
-#include "fabric/identity.hpp"
 #include "fabric/management_port.hpp"
 #include "os/event_loop.hpp"
 
@@ -13,14 +13,14 @@ namespace verbena::fabric {
 // The management port of a process whose datagrams and leases go through the agent.
 class AgentPort final : public ManagementPort {
  public:
-  static Result<std::unique_ptr<AgentPort>> create(const Presence& presence, const Settings& settings, AgentLink& link,
-                                                   os::EventLoop& loop);
+  static Result<std::unique_ptr<AgentPort>> create(const shm::Presence& presence, const config::Settings& settings,
+                                                   AgentLink& link, os::EventLoop& loop);
 
-  ProcessId process() const override { return presence_.id; }
+  shm::ProcessId process() const override { return presence_.id; }
   std::uint64_t ca_guid() const override { return ca_guid_; }
   const AddressTable& addresses() const override { return link_.addresses(); }
   bool is_networked() const override { return is_networked_; }
-  Outages outages() const override { return presence_.outages.load(); }
+  shm::Outages outages() const override { return presence_.outages.load(); }
 
   void set_client(Client& client) override { client_ = &client; }
   void set_deadline(std::optional<os::Instant> deadline) override;
@@ -37,15 +37,15 @@ class AgentPort final : public ManagementPort {
   void abandon() { timer_->abandon(); }
 
  private:
-  AgentPort(const Presence& presence, const Settings& settings, AgentLink& link)
+  AgentPort(const shm::Presence& presence, const config::Settings& settings, AgentLink& link)
       : presence_(presence),
         devices_(settings.devices),
-        ca_guid_(node_guid(settings)),
+        ca_guid_(config::node_guid(settings)),
         is_networked_(settings.is_networked()),
         link_(link),
         message_to_lose_(settings.lost_message ? static_cast<std::uint16_t>(*settings.lost_message) : 0) {}
 
-  const Presence& presence_;
+  const shm::Presence& presence_;
   const std::uint32_t devices_;
   const std::uint64_t ca_guid_;
   const bool is_networked_;

@@ -7,7 +7,9 @@
 
 #include <cstring>
 
-#include "base/c_boundary.hpp"
+#include "os/cancellation.hpp"
+#include "os/descriptor_keeper.hpp"
+#include "report/c_boundary.hpp"
 
 namespace verbena::fabric {
 namespace {
@@ -67,7 +69,7 @@ void Channel::widen() const {
 
 Status Channel::send(const Message& message, Wait wait, int file, std::span<const std::byte> tail) const {
   if (!socket_) return closed();
-  const NoCancellation no_cancellation;
+  const os::NoCancellation no_cancellation;
   auto kind = static_cast<Kind>(message.index());
   const auto bytes = std::visit([](const auto& body) { return std::as_bytes(std::span{&body, 1}); }, message);
   std::array<iovec, 3> parts{{{&kind, sizeof kind},
@@ -94,7 +96,7 @@ Status Channel::send(const Message& message, Wait wait, int file, std::span<cons
 
 Result<Parcel> Channel::receive(Wait wait) const {
   if (!socket_) return closed();
-  const NoCancellation no_cancellation;
+  const os::NoCancellation no_cancellation;
   Kind kind = 0;
   // Longer than any message, so a packet that is cut short fits none.
   std::array<std::byte, sizeof(Message) + wire::kMaxPacketSize> bytes;

@@ -59,7 +59,7 @@ Status Declarations::declare_to(const Channel& agent) const {
   for (const auto& [group, member] : memberships_) {
     VERBENA_TRY(declare(protocol::EnterGroup{{.group = group, .member = member}}));
   }
-  for (const ProcessId process : acquaintances_) VERBENA_TRY(declare(protocol::Acquaintance{process}));
+  for (const shm::ProcessId process : acquaintances_) VERBENA_TRY(declare(protocol::Acquaintance{process}));
   return {};
 }
 

@@ -23,8 +23,8 @@ class Declarations {
 
   void keep_udp_port(os::Fd keeper) { udp_port_keeper_ = std::move(keeper); }
   void keep_outboxes(os::Fd file) { outboxes_ = std::move(file); }
-  void add_acquaintance(ProcessId process) { acquaintances_.insert(process); }
-  void remove_acquaintance(ProcessId process) { acquaintances_.erase(process); }
+  void add_acquaintance(shm::ProcessId process) { acquaintances_.insert(process); }
+  void remove_acquaintance(shm::ProcessId process) { acquaintances_.erase(process); }
 
   Status declare_to(const Channel& agent) const;
 
@@ -45,7 +45,7 @@ class Declarations {
   os::Fd outboxes_;
   std::map<std::uint64_t, std::variant<protocol::Bind, protocol::Listen>> leases_;  // A binding precedes its listener.
   std::set<std::pair<GroupName, std::uint32_t>> memberships_;
-  std::set<ProcessId> acquaintances_;
+  std::set<shm::ProcessId> acquaintances_;
 };
 
 }  // namespace verbena::fabric

@@ -24,7 +24,7 @@ void GidTable::follow(std::span<const GidEntry> addresses) {
     const auto found = std::ranges::find(addresses, slot.address, &GidEntry::address);
     slot = found == addresses.end() ? GidEntry{} : *found;
   }
-  const auto usable = std::span{slots_}.first(kGidTableLength - 1);
+  const auto usable = std::span{slots_}.first(config::kGidTableLength - 1);
   for (const GidEntry& added : addresses) {
     const auto free = std::ranges::find(usable, GidEntry{});
     if (free != usable.end() && !index_of(added.address)) *free = added;

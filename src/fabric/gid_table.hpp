@@ -5,8 +5,8 @@
 #include <span>
 #include <vector>
 
+#include "config/identity.hpp"
 #include "fabric/address_table.hpp"
-#include "fabric/identity.hpp"
 
 namespace verbena::fabric {
 
@@ -34,7 +34,7 @@ class GidTable {
   bool operator==(const GidTable&) const = default;
 
  private:
-  std::array<GidEntry, kGidTableLength> slots_{};  // A free slot has the zero address.
+  std::array<GidEntry, config::kGidTableLength> slots_{};  // A free slot has the zero address.
   Loopback loopback_ = Loopback::whole;
   std::uint32_t port_mtu_ = kMaxPortMtu;
 };

@@ -9,11 +9,12 @@
 #include <cstring>
 #include <span>
 
-#include "base/c_boundary.hpp"
 #include "base/saved_errno.hpp"
 #include "fabric/interfaces.hpp"
+#include "os/cancellation.hpp"
 #include "os/fd.hpp"
-#include "os/proc_file.hpp"
+#include "os/linux/descriptors.hpp"
+#include "os/linux/proc_file.hpp"
 #include "udp/socket.hpp"
 
 namespace verbena::fabric {
@@ -106,9 +107,9 @@ std::optional<std::uint64_t> ipv6_hop_limit_of(std::uint32_t interface_index) {
 }  // namespace
 
 Result<HostRoute> route_to(const IpAddress& destination, const std::optional<GidEntry>& source) {
-  const NoCancellation no_cancellation;
+  const os::NoCancellation no_cancellation;
   const SavedErrno saved_errno;
-  const os::Fd kernel = os::Fd::from(socket, AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE);
+  const os::Fd kernel = os::fd_from(socket, AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE);
   const RouteRequest request = request_for(destination, source);
   if (!kernel || send(kernel.get(), &request, request.header.nlmsg_len, 0) <= 0) return HostRoute{};
   // The kernel has answered by the time that send() returns.
@@ -125,7 +126,7 @@ Result<HostRoute> route_to(const IpAddress& destination, const std::optional<Gid
 
 std::uint8_t hop_limit_on(const HostRoute& route, const IpAddress& destination) {
   if (route.hop_limit != 0) return route.hop_limit;
-  const NoCancellation no_cancellation;
+  const os::NoCancellation no_cancellation;
   const SavedErrno saved_errno;
   const auto setting = destination.is_ipv4() ? os::number_in_file("/proc/sys/net/ipv4/ip_default_ttl")
                                              : ipv6_hop_limit_of(route.interface_index);

@@ -9,6 +9,7 @@
 #include <cstring>
 #include <memory>
 
+#include "os/descriptor_keeper.hpp"
 #include "os/fd.hpp"
 
 namespace verbena::fabric {
@@ -79,7 +80,7 @@ Result<Entries> addresses_of_interface(const std::string& name, Entries assigned
 }
 
 Result<Entries> addresses_named(const std::string& name, const Entries& assigned) {
-  const auto address = parse_ip_address(name);
+  const auto address = IpAddress::parse(name);
   if (!address) return addresses_of_interface(name, assigned);
   if (address->is_loopback()) return Entries{{*address, kLoopbackInterface}};
   const auto found = std::ranges::find(assigned, *address, &GidEntry::address);
@@ -104,13 +105,7 @@ std::uint32_t port_mtu_for(const Entries& entries) {
 
 }  // namespace
 
-std::optional<IpAddress> parse_ip_address(const std::string& text) {
-  if (in_addr ipv4{}; inet_pton(AF_INET, text.c_str(), &ipv4) == 1) return from_ipv4(ipv4);
-  if (IpAddress ipv6; inet_pton(AF_INET6, text.c_str(), ipv6.bytes.data()) == 1) return ipv6;
-  return std::nullopt;
-}
-
-Result<GidTable> initial_gid_table(const Settings& settings) {
+Result<GidTable> initial_gid_table(const config::Settings& settings) {
   const Entries assigned = assigned_addresses().value_or(Entries{});
   if (!settings.is_networked()) return GidTable::of(owned_when_host_only(assigned));
   Entries owned;
@@ -118,16 +113,16 @@ Result<GidTable> initial_gid_table(const Settings& settings) {
     VERBENA_TRY_LET(named, addresses_named(name, assigned));
     owned.insert(owned.end(), named.begin(), named.end());
   }
-  if (owned.size() >= kGidTableLength) {
+  if (owned.size() >= config::kGidTableLength) {
     return Error{EINVAL, "--address names {} addresses, but the GID table has room for {}", owned.size(),
-                 kGidTableLength - 1};
+                 config::kGidTableLength - 1};
   }
   GidTable table = GidTable::of(owned, GidTable::Loopback::as_listed);
   table.set_port_mtu(port_mtu_for(owned));
   return table;
 }
 
-void follow_host(const Settings& settings, GidTable& table) {
+void follow_host(const config::Settings& settings, GidTable& table) {
   if (settings.is_networked()) {
     table.set_port_mtu(port_mtu_for(table.addresses()));
   } else if (const auto assigned = assigned_addresses()) {

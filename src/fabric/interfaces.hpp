@@ -4,21 +4,19 @@
 #include <string>
 #include <vector>
 
+#include "config/settings.hpp"
 #include "fabric/gid_table.hpp"
-#include "fabric/settings.hpp"
 
 // What the host's network interfaces mean for a fabric. None of this opens a network socket.
 namespace verbena::fabric {
 
 inline constexpr std::uint32_t kLoopbackInterface = 1;  // Its index in every network namespace.
 
-std::optional<IpAddress> parse_ip_address(const std::string& text);
-
 // The table of a fabric that starts now. An error if the settings name what the host does not have.
-Result<GidTable> initial_gid_table(const Settings& settings);
+Result<GidTable> initial_gid_table(const config::Settings& settings);
 
 // Brings a table up to date. A host-only fabric follows the host's addresses. A networked one has bound its sockets,
 // so it keeps its addresses and follows only the MTU.
-void follow_host(const Settings& settings, GidTable& table);
+void follow_host(const config::Settings& settings, GidTable& table);
 
 }  // namespace verbena::fabric

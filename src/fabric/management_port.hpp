@@ -10,8 +10,8 @@
 #include "base/ip_address.hpp"
 #include "base/result.hpp"
 #include "fabric/address_table.hpp"
-#include "fabric/process_file.hpp"
 #include "os/clock.hpp"
+#include "shm/process_file.hpp"
 
 struct ibv_context;
 struct ibv_pd;
@@ -68,11 +68,11 @@ class ManagementPort {
 
   static constexpr std::uint32_t kMaxFarewells = 1U << 17;
 
-  virtual ProcessId process() const = 0;  // A communication id holds its slot in the top kSlotBits bits.
+  virtual shm::ProcessId process() const = 0;  // A communication id holds its slot in the top kSlotBits bits.
   virtual std::uint64_t ca_guid() const = 0;
   virtual const AddressTable& addresses() const = 0;
   virtual bool is_networked() const = 0;
-  virtual Outages outages() const = 0;
+  virtual shm::Outages outages() const = 0;
 
   virtual void set_client(Client& client) = 0;  // Once.
   virtual void set_deadline(std::optional<os::Instant> deadline) = 0;
@@ -95,7 +95,7 @@ class ManagementPort {
 };
 
 // QP1 is on the first device that has not been removed.
-inline std::uint32_t device_of_qp1(Outages outages) { return std::countr_one(outages.removed); }
+inline std::uint32_t device_of_qp1(shm::Outages outages) { return std::countr_one(outages.removed); }
 
 }  // namespace verbena::fabric
 

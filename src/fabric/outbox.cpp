@@ -14,7 +14,7 @@ namespace {
 
 constexpr std::uint32_t kQueueLength = 1U << 17;
 constexpr std::uint64_t kOutboxSpacing = 128 << 20;
-constexpr std::uint64_t kOutboxFileSize = kSlotCount * kOutboxSpacing;
+constexpr std::uint64_t kOutboxFileSize = shm::kSlotCount * kOutboxSpacing;
 
 struct alignas(8) Extent {
   std::uint32_t first;
@@ -37,7 +37,7 @@ bool read_at(int file, std::uint32_t slot, std::size_t offset, std::span<T> into
 }  // namespace
 
 struct Outbox::Layout {
-  ProcessId owner;  // Nobody, once an agent has settled its estate.
+  shm::ProcessId owner;  // Nobody, once an agent has settled its estate.
   struct Header {
     std::atomic<Extent> queued;
     std::atomic<std::uint32_t> farewell_limit;  // No index at or above it was ever set.
@@ -84,14 +84,14 @@ void Outbox::clear_farewell(std::uint32_t index) {
   layout().farewells.at(index).current.store(0, std::memory_order_release);
 }
 
-Result<os::Fd> Outbox::create_file() { return create_sparse_file("verbena-outboxes", kOutboxFileSize); }
+Result<os::Fd> Outbox::create_file() { return shm::create_sparse_file("verbena-outboxes", kOutboxFileSize); }
 
 bool Outbox::is_file(int file) {
   struct stat status {};
   return fstat(file, &status) == 0 && status.st_size == kOutboxFileSize;
 }
 
-Status Outbox::assign(int file, ProcessId process) {
+Status Outbox::assign(int file, shm::ProcessId process) {
   if (owner(file, process.slot()) == process) return {};
   erase(file, process.slot());  // The last owner's threads may have written while it was dying.
   const auto offset = static_cast<off_t>(process.slot() * kOutboxSpacing + offsetof(Layout, owner));
@@ -99,10 +99,10 @@ Status Outbox::assign(int file, ProcessId process) {
   return {};
 }
 
-ProcessId Outbox::owner(int file, std::uint32_t slot) {
-  ProcessId process;
+shm::ProcessId Outbox::owner(int file, std::uint32_t slot) {
+  shm::ProcessId process;
   const bool is_read = read_at(file, slot, offsetof(Layout, owner), std::span{&process, 1});
-  return is_read && process.slot() == slot ? process : ProcessId{};
+  return is_read && process.slot() == slot ? process : shm::ProcessId{};
 }
 
 void Outbox::erase(int file, std::uint32_t slot) {

@@ -28,8 +28,8 @@ class Outbox {
   // The rest is for the agent.
   static Result<os::Fd> create_file();
   static bool is_file(int file);
-  static Status assign(int file, ProcessId process);  // Leaves it as it is if it is that process's already.
-  static ProcessId owner(int file, std::uint32_t slot);
+  static Status assign(int file, shm::ProcessId process);  // Leaves it as it is if it is that process's already.
+  static shm::ProcessId owner(int file, std::uint32_t slot);
   static std::vector<ManagementDatagram> take_queue(int file, std::uint32_t slot);
   static std::vector<ManagementDatagram> farewells(int file, std::uint32_t slot);
   static void erase(int file, std::uint32_t slot);

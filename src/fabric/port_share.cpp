@@ -47,7 +47,7 @@ Result<protocol::Answer> ask_for_a_share(AgentLink& link) {
 
 }  // namespace
 
-Result<std::unique_ptr<PortShare>> PortShare::take(const Settings& settings, AgentLink& link) {
+Result<std::unique_ptr<PortShare>> PortShare::take(const config::Settings& settings, AgentLink& link) {
   VERBENA_TRY_LET(answer, ask_for_a_share(link));
   // A new agent has by now heard which addresses its predecessor bound.
   VERBENA_TRY(link.refresh_addresses());
@@ -59,7 +59,7 @@ Result<std::unique_ptr<PortShare>> PortShare::take(const Settings& settings, Age
   for (const auto& [address, interface_index] : addresses) {
     VERBENA_TRY_LET(reply, link.request(protocol::OpenUdpSocket{static_cast<std::uint32_t>(share->sockets_.size())}));
     if (reply.error != 0) return explain_refusal(reply.error, address, settings.udp_port);
-    share->sockets_.emplace_back(std::move(reply.file), udp::Endpoint{address, settings.udp_port, interface_index});
+    share->sockets_.emplace_back(std::move(reply.file), IpEndpoint{address, settings.udp_port, interface_index});
   }
   return share;
 }

@@ -11,7 +11,7 @@ namespace verbena::fabric {
 // The sockets that the agent has given this process, and the way through the agent for packets that are another's.
 class PortShare final : public UdpPort {
  public:
-  static Result<std::unique_ptr<PortShare>> take(const Settings& settings, AgentLink& link);
+  static Result<std::unique_ptr<PortShare>> take(const config::Settings& settings, AgentLink& link);
 
   std::span<udp::Socket> sockets() override { return sockets_; }
   void set_client(Client& client) override { client_ = &client; }

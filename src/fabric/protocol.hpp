@@ -6,8 +6,9 @@
 
 #include "fabric/gid_table.hpp"
 #include "fabric/management_port.hpp"
-#include "fabric/process_file.hpp"
 #include "fabric/session.hpp"
+#include "shm/process_file.hpp"
+#include "shm/wire_counters.hpp"
 #include "wire/icrc.hpp"
 
 // What a process and its agent say to each other, over two sockets.
@@ -32,7 +33,7 @@ struct Answer {
 };
 
 struct Join {  // With the process file.
-  ProcessId process;
+  shm::ProcessId process;
 };
 struct Ready {
   std::uint32_t reserved = 0;
@@ -56,7 +57,7 @@ struct UnshareFile {
   std::uint64_t number = 0;
 };
 struct OpenSharedFile {
-  ProcessId owner;
+  shm::ProcessId owner;
   std::uint64_t number = 0;
 };
 
@@ -158,8 +159,8 @@ struct NextListener {  // Answered with Listening.
   std::uint32_t position = 0;
 };
 struct ChangeOutages {  // Answered with the Condition, also if it changes nothing.
-  Outages begin;
-  Outages end;
+  shm::Outages begin;
+  shm::Outages end;
 };
 struct Listening {
   std::uint64_t service_id = 0;
@@ -169,8 +170,8 @@ struct Listening {
   std::uint16_t is_bound = 0;  // It is the RDMA CM's, and has an address.
 };
 struct Condition {
-  udp::Counters::Copy counters{};  // The agent's own.
-  Outages outages;
+  shm::Counters::Copy counters{};  // The agent's own.
+  shm::Outages outages;
   std::uint16_t is_networked = 0;
   std::uint32_t reserved = 0;
 };
@@ -179,10 +180,10 @@ struct OutagesChanged {  // A notice: see Presence::outages.
 };
 
 struct Death {  // A notice.
-  ProcessId process;
+  shm::ProcessId process;
 };
 struct Acquaintance {  // A declaration: asks for the Death of a process that may have died while no agent ran.
-  ProcessId process;
+  shm::ProcessId process;
 };
 
 using Message =

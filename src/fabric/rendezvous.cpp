@@ -9,7 +9,8 @@
 #include <fstream>
 #include <optional>
 
-#include "base/c_boundary.hpp"
+#include "os/cancellation.hpp"
+#include "os/linux/descriptors.hpp"
 #include "os/random.hpp"
 
 namespace verbena::fabric {
@@ -43,7 +44,7 @@ Name slot_name(std::uint32_t slot, const std::string& fabric) { return {"slot", 
 
 // Non-blocking, so that a stranger who never accepts cannot hold up a connect.
 Result<os::Fd> open_socket(int type) {
-  return os::Fd::make("socket", socket, AF_UNIX, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+  return os::make_fd("socket", socket, AF_UNIX, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
 }
 
 Result<os::Fd> find_agent(const std::string& fabric, std::optional<std::uint32_t> except = std::nullopt) {
@@ -73,7 +74,7 @@ bool is_own_user(int socket) {
 }
 
 Result<Channel> connect_to_agent(const std::string& fabric) {
-  const NoCancellation no_cancellation;
+  const os::NoCancellation no_cancellation;
   VERBENA_TRY_LET(socket, find_agent(fabric));
   if (fcntl(socket.get(), F_SETFL, 0) != 0) return Error::from_errno("fcntl");
   Channel channel{std::move(socket)};
@@ -125,7 +126,7 @@ Result<os::Fd> connect_to_starter(const std::string& key) {
 }
 
 Result<SlotClaim> claim_slot(const std::string& fabric) {
-  constexpr std::uint32_t kUsableSlots = kSlotCount - 2;
+  constexpr std::uint32_t kUsableSlots = shm::kSlotCount - 2;
   VERBENA_TRY_LET(socket, open_socket(SOCK_DGRAM));
   shutdown(socket.get(), SHUT_RD);
   // From a random place, so that the QP numbers of a process that has gone do not soon mean another.
@@ -138,7 +139,7 @@ Result<SlotClaim> claim_slot(const std::string& fabric) {
   return SlotClaim{1 + start};
 }
 
-Result<os::Fd> claim_udp_port(const udp::Endpoint& endpoint) {
+Result<os::Fd> claim_udp_port(const IpEndpoint& endpoint) {
   VERBENA_TRY_LET(socket, open_socket(SOCK_DGRAM));
   shutdown(socket.get(), SHUT_RD);
   if (Name{"udp", endpoint.port, endpoint.address.text()}.bind(socket)) return std::move(socket);

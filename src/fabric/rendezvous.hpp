@@ -37,7 +37,7 @@ struct SlotClaim {
 Result<SlotClaim> claim_slot(const std::string& fabric);
 
 // A second fabric of this user would join a port's SO_REUSEPORT group silently. EBUSY if one has claimed the port.
-Result<os::Fd> claim_udp_port(const udp::Endpoint& endpoint);
+Result<os::Fd> claim_udp_port(const IpEndpoint& endpoint);
 
 // Tells whether a slot is held, without disturbing its holder.
 class SlotProbe {

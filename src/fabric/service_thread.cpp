@@ -3,13 +3,15 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "base/c_boundary.hpp"
-#include "base/report.hpp"
+#include "os/cancellation.hpp"
+#include "os/descriptor_keeper.hpp"
+#include "report/c_boundary.hpp"
+#include "report/report.hpp"
 
 namespace verbena::fabric {
 
-Status ServiceThread::start(os::EventLoop& loop, Presence& presence) {
-  const NoCancellation no_cancellation;
+Status ServiceThread::start(os::EventLoop& loop, shm::Presence& presence) {
+  const os::NoCancellation no_cancellation;
   loop_ = &loop;
   presence_ = &presence;
   if (works_for_switch()) {

@@ -4,9 +4,9 @@
 #include <semaphore.h>
 
 #include "base/result.hpp"
-#include "fabric/process_file.hpp"
 #include "os/event_loop.hpp"
 #include "os/thread.hpp"
+#include "shm/process_file.hpp"
 
 namespace verbena::fabric {
 
@@ -14,7 +14,7 @@ namespace verbena::fabric {
 class ServiceThread {
  public:
   // Returns once it holds `presence.life`.
-  Status start(os::EventLoop& loop, Presence& presence);
+  Status start(os::EventLoop& loop, shm::Presence& presence);
   void stop();
   void abandon();  // As Session::abandon.
 
@@ -23,7 +23,7 @@ class ServiceThread {
   void hold_life();
 
   os::EventLoop* loop_ = nullptr;
-  Presence* presence_ = nullptr;
+  shm::Presence* presence_ = nullptr;
   os::Thread thread_;
   sem_t holds_life_{};
   std::unique_ptr<os::Timer> stop_timer_;  // Only the socket switch stops the thread.

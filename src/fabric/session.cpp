@@ -2,17 +2,19 @@
 
 #include <unistd.h>
 
-#include "base/c_boundary.hpp"
+#include "config/identity.hpp"
 #include "fabric/agent_launcher.hpp"
 #include "fabric/agent_link.hpp"
 #include "fabric/agent_port.hpp"
-#include "fabric/identity.hpp"
 #include "fabric/interfaces.hpp"
 #include "fabric/port_share.hpp"
 #include "fabric/rendezvous.hpp"
 #include "fabric/service_thread.hpp"
+#include "os/cancellation.hpp"
 #include "os/mapping.hpp"
+#include "os/process.hpp"
 #include "os/random.hpp"
+#include "report/c_boundary.hpp"
 
 namespace verbena::fabric {
 namespace {
@@ -23,7 +25,7 @@ Error unknown_to_agent(std::uint32_t slot) {
 
 class AgentSession final : public Session, private AgentLink::Listener {
  public:
-  explicit AgentSession(Settings settings) : settings_(std::move(settings)) {}
+  explicit AgentSession(config::Settings settings) : settings_(std::move(settings)) {}
 
   Status open() {
     if (settings_.is_networked()) VERBENA_TRY(initial_gid_table(settings_));  // The agent could not say what is wrong.
@@ -54,8 +56,8 @@ class AgentSession final : public Session, private AgentLink::Listener {
     slot_.reset();
   }
 
-  const Settings& settings() const override { return settings_; }
-  Presence& presence() override { return *presence_.as<Presence>(); }
+  const config::Settings& settings() const override { return settings_; }
+  shm::Presence& presence() override { return *presence_.as<shm::Presence>(); }
   int process_file() const override { return file_.get(); }
   os::EventLoop& loop() override { return *loop_; }
   const AddressTable& addresses() const override { return link_->addresses(); }
@@ -63,12 +65,12 @@ class AgentSession final : public Session, private AgentLink::Listener {
   UdpPort* udp_port() override { return udp_port_.get(); }
 
   Result<os::Fd> open_process_file(std::uint32_t slot) override {
-    const NoCancellation no_cancellation;
+    const os::NoCancellation no_cancellation;
     VERBENA_TRY_LET(reply, link_->request(protocol::OpenProcessFile{slot}));
     if (reply.error == EAGAIN) return unknown_to_agent(slot);
     if (reply.error != 0) return Error{reply.error, "no process of the fabric holds slot {}", slot};
-    ProcessId holder;
-    if (pread(reply.file.get(), &holder, sizeof holder, kPresenceOffset) > 0) link_->add_acquaintance(holder);
+    shm::ProcessId holder;
+    if (pread(reply.file.get(), &holder, sizeof holder, shm::kPresenceOffset) > 0) link_->add_acquaintance(holder);
     return std::move(reply.file);
   }
 
@@ -80,7 +82,7 @@ class AgentSession final : public Session, private AgentLink::Listener {
 
   void unshare_file(std::uint64_t number) override { std::ignore = link_->request(protocol::UnshareFile{number}); }
 
-  Result<os::Fd> open_shared_file(ProcessId owner, std::uint64_t number) override {
+  Result<os::Fd> open_shared_file(shm::ProcessId owner, std::uint64_t number) override {
     VERBENA_TRY_LET(reply, link_->request(protocol::OpenSharedFile{owner, number}));
     if (reply.error == EAGAIN) return unknown_to_agent(owner.slot());
     if (reply.error != 0) return Error{reply.error, "the process in slot {} shares no file {}", owner.slot(), number};
@@ -116,23 +118,23 @@ class AgentSession final : public Session, private AgentLink::Listener {
       return {};
     }
     return Error{EUSERS, "fabric '{}' is at its limit of {} processes", std::string_view{settings_.fabric},
-                 kSlotCount - 2};
+                 shm::kSlotCount - 2};
   }
 
   Status take_slot() {
-    VERBENA_TRY_LET(file, create_process_file());
-    VERBENA_TRY_LET(mapping, os::Mapping::shared(file.get(), kPresenceOffset, sizeof(Presence)));
+    VERBENA_TRY_LET(file, shm::create_process_file());
+    VERBENA_TRY_LET(mapping, os::Mapping::shared(file.get(), shm::kPresenceOffset, sizeof(shm::Presence)));
     VERBENA_TRY_LET(claim, claim_slot(settings_.fabric_key()));
     file_ = std::move(file);
     presence_ = std::move(mapping);
     slot_ = std::move(claim.socket);
-    presence().id = {os::random_bits() << kSlotBits | claim.slot};
-    presence().pid_namespace = namespace_inode("/proc/thread-self/ns/pid");
+    presence().id = {os::random_bits() << shm::kSlotBits | claim.slot};
+    presence().pid_namespace = os::pid_namespace();
     presence().pid = getpid();
     return {};
   }
 
-  void on_process_death(ProcessId process) override { observer_->on_process_death(process); }
+  void on_process_death(shm::ProcessId process) override { observer_->on_process_death(process); }
 
   void on_addresses_changed() override {
     observer_->on_addresses_changed();
@@ -140,7 +142,7 @@ class AgentSession final : public Session, private AgentLink::Listener {
   }
 
   void on_outages_changed() override {
-    const Outages outages = presence().outages.load();
+    const shm::Outages outages = presence().outages.load();
     observer_->on_outages_changed();
     if (auto* client = port_->client()) client->on_outages_changed();
     presence().obeyed_outages.store(outages);
@@ -154,7 +156,7 @@ class AgentSession final : public Session, private AgentLink::Listener {
     if (auto* client = udp_port_->client()) client->on_forwarded(envelope, packet);
   }
 
-  const Settings settings_;
+  const config::Settings settings_;
   os::Fd slot_;
   os::Fd file_;
   os::Mapping presence_;
@@ -168,8 +170,8 @@ class AgentSession final : public Session, private AgentLink::Listener {
 
 }  // namespace
 
-Result<std::unique_ptr<Session>> Session::join(const Settings& settings) {
-  const NoCancellation no_cancellation;
+Result<std::unique_ptr<Session>> Session::join(const config::Settings& settings) {
+  const os::NoCancellation no_cancellation;
   auto session = std::make_unique<AgentSession>(settings);
   VERBENA_TRY(session->open());
   return std::unique_ptr<Session>{std::move(session)};

@@ -6,13 +6,13 @@
 #include <vector>
 
 #include "base/result.hpp"
+#include "config/settings.hpp"
 #include "fabric/address_table.hpp"
 #include "fabric/management_port.hpp"
-#include "fabric/process_file.hpp"
-#include "fabric/settings.hpp"
 #include "fabric/udp_port.hpp"
 #include "os/event_loop.hpp"
 #include "os/fd.hpp"
+#include "shm/process_file.hpp"
 
 namespace verbena::fabric {
 
@@ -35,7 +35,7 @@ class Session {
   // Called on the service thread.
   class Observer {
    public:
-    virtual void on_process_death(ProcessId process) = 0;  // Of any other process of the fabric.
+    virtual void on_process_death(shm::ProcessId process) = 0;  // Of any other process of the fabric.
     virtual void on_addresses_changed() = 0;
     virtual void on_outages_changed() {}  // See Presence::outages.
 
@@ -44,7 +44,7 @@ class Session {
   };
 
   // Takes a slot, makes the process file and registers with the agent.
-  static Result<std::unique_ptr<Session>> join(const Settings& settings);
+  static Result<std::unique_ptr<Session>> join(const config::Settings& settings);
   virtual ~Session() = default;
 
   // Starts the service thread, which blocks all signals and runs loop(). Returns once it holds Presence::life.
@@ -53,8 +53,8 @@ class Session {
   // In a forked child: closes the parent's descriptors without taking a lock. The session is of no further use.
   virtual void abandon() = 0;
 
-  virtual const Settings& settings() const = 0;
-  virtual Presence& presence() = 0;
+  virtual const config::Settings& settings() const = 0;
+  virtual shm::Presence& presence() = 0;
   virtual int process_file() const = 0;
   virtual os::EventLoop& loop() = 0;
   virtual const AddressTable& addresses() const = 0;
@@ -69,7 +69,7 @@ class Session {
   virtual Status share_file(std::uint64_t number, os::Fd file) = 0;
   virtual void unshare_file(std::uint64_t number) = 0;
   // ENOENT if it is gone, EAGAIN as above.
-  virtual Result<os::Fd> open_shared_file(ProcessId owner, std::uint64_t number) = 0;
+  virtual Result<os::Fd> open_shared_file(shm::ProcessId owner, std::uint64_t number) = 0;
 
   // A process may be in a group under several member numbers. ENOENT or EEXIST if `must` does not hold.
   virtual Status enter_group(const GroupName& group, std::uint32_t member, GroupMust must) = 0;

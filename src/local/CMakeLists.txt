@@ -1,26 +1,2 @@
-verbena_layer(verbena_local
-  SOURCES
-    absences.cpp
-    connected_link.cpp
-    connected_link_at_once.cpp
-    connected_link_checks.cpp
-    coverage.cpp
-    cross_memory.cpp
-    datagram_link.cpp
-    exposures.cpp
-    lane_inbox.cpp
-    lane_writer.cpp
-    lent_files.cpp
-    local_transport.cpp
-    mapping_attributes.cpp
-    page_mover.cpp
-    page_moves.cpp
-    peer.cpp
-    pinned_pages.cpp
-    receiver.cpp
-    relay_client.cpp
-    relay_server.cpp
-    transfer.cpp
-    undelivered_payloads.cpp
-  USES verbena_device ${CMAKE_DL_LIBS})
+verbena_layer(verbena_local USES verbena_device ${CMAKE_DL_LIBS})
 verbena_data_path(verbena_local)

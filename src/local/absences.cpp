@@ -1,6 +1,6 @@
 #include "local/absences.hpp"
 
-#include "base/c_boundary.hpp"
+#include "os/cancellation.hpp"
 
 namespace verbena::local {
 namespace {
@@ -15,7 +15,7 @@ Absences::Absences(const std::string& fabric, std::uint32_t own_slot) : own_slot
 }
 
 void Absences::note(std::uint32_t slot) {
-  const NoCancellation no_cancellation;
+  const os::NoCancellation no_cancellation;
   // A probe that cannot see this process, as after a change of user, would not see a newcomer either.
   if (probe_ && probe_->is_held(own_slot_)) trusted_until_[slot] = os::coarse_now() + kBetweenQuestions;
 }
@@ -23,7 +23,7 @@ void Absences::note(std::uint32_t slot) {
 bool Absences::is_still_absent(std::uint32_t slot) {
   const auto found = trusted_until_.find(slot);
   if (found == trusted_until_.end()) return false;
-  const NoCancellation no_cancellation;
+  const os::NoCancellation no_cancellation;
   if (os::coarse_now() < found->second && !probe_->is_held(slot)) return true;
   trusted_until_.erase(found);
   return false;

@@ -71,7 +71,7 @@ class ConnectedLink final : public device::Link {
   std::shared_ptr<Peer> peer_;  // The process that made the peer's QP.
   device::QpRecord* responder_ = nullptr;
   std::uint32_t peer_number_ = 0;
-  fabric::ProcessId self_;
+  shm::ProcessId self_;
   bool is_xrc_;
   bool is_reliable_;
   bool is_plain_ = false;  // Validated, and with nothing about the connection that depends on the request.

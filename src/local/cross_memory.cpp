@@ -32,7 +32,7 @@ Result<os::Mapping> CrossMemory::make_guard_page() {
   return std::move(page);
 }
 
-CrossMemory::CrossMemory(const fabric::Presence& self, const fabric::Presence& peer, std::uint64_t guard_address)
+CrossMemory::CrossMemory(const shm::Presence& self, const shm::Presence& peer, std::uint64_t guard_address)
     : is_allowed_(self.pid_namespace == peer.pid_namespace), pid_(peer.pid), guard_address_(guard_address) {}
 
 CrossMemory::Outcome CrossMemory::copy(const device::Access& access, std::uint64_t remote, std::byte* local,

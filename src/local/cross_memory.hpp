@@ -3,8 +3,8 @@
 #include <atomic>
 
 #include "device/access.hpp"
-#include "fabric/process_file.hpp"
 #include "os/mapping.hpp"
+#include "shm/process_file.hpp"
 
 namespace verbena::local {
 
@@ -17,7 +17,7 @@ class CrossMemory {
 
   static Result<os::Mapping> make_guard_page();
 
-  CrossMemory(const fabric::Presence& self, const fabric::Presence& peer, std::uint64_t guard_address);
+  CrossMemory(const shm::Presence& self, const shm::Presence& peer, std::uint64_t guard_address);
 
   bool is_allowed() const { return is_allowed_.load(std::memory_order_relaxed); }
 

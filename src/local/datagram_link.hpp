@@ -53,7 +53,7 @@ class DatagramLink final : public device::Link {
   Destination* last_ = nullptr;
   // The last route that was found to lead here, and this QP's status then: that changes when addresses do.
   std::optional<std::pair<device::Route, device::QueueStatus>> good_route_;
-  fabric::ProcessId self_;
+  shm::ProcessId self_;
   std::unordered_map<std::uint32_t, Destination> destinations_;
   std::size_t kept_at_last_sweep_ = 0;
 

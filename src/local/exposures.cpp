@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "base/c_boundary.hpp"
 #include "local/page_moves.hpp"
+#include "report/c_boundary.hpp"
 
 namespace verbena::local {
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "base/report.hpp"
 #include "device/completion_queue.hpp"
+#include "report/report.hpp"
 
 namespace verbena::local {
 namespace {
@@ -24,7 +24,7 @@ void release_lane(const device::ProcessView& view, LocalTables& tables, std::uin
 
 }  // namespace
 
-void release_unpublished_lanes(device::Device& device, LocalTables& tables, fabric::ProcessId sender) {
+void release_unpublished_lanes(device::Device& device, LocalTables& tables, shm::ProcessId sender) {
   for (std::uint32_t index = 0; index < tables.lane_limit.load(); ++index) {
     const LocalTables::LaneUse& use = tables.lanes[index];
     if (use.sender.load() == sender.value && !use.is_stranded) release_lane(device.view(), tables, index);
@@ -139,7 +139,7 @@ inline void LaneInbox::consume(Reader& reader, device::CompletionQueue& cq) {
   if (header.data_bytes() != 0) lane.data_consumed.store(reader.data_consumed, std::memory_order_release);
 }
 
-void LaneInbox::forget(fabric::ProcessId sender) {
+void LaneInbox::forget(shm::ProcessId sender) {
   std::erase_if(readers_, [&](const Reader& reader) {
     if (tables_.lanes[reader.index].sender.load() != sender.value) return false;
     release_lane(view_, tables_, reader.index);

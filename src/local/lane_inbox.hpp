@@ -9,7 +9,7 @@
 namespace verbena::local {
 
 // Frees the lanes that a dead sender has claimed but that no CQ knows of. Needs Device::lock_registries.
-void release_unpublished_lanes(device::Device& device, LocalTables& tables, fabric::ProcessId sender);
+void release_unpublished_lanes(device::Device& device, LocalTables& tables, shm::ProcessId sender);
 
 // The owner's end of all lanes into one CQ. It looks only at those whose bit is set in the CQ's `active_lanes`: a
 // sender sets it during its visit, and a lane that has been idle for many polls loses it.
@@ -20,7 +20,7 @@ class LaneInbox final : public device::Inbox {
   ~LaneInbox() override;
 
   void drain(device::CompletionQueue& cq) override;
-  void forget(fabric::ProcessId sender) override;
+  void forget(shm::ProcessId sender) override;
 
  private:
   struct Reader {

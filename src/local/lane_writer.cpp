@@ -9,7 +9,7 @@ constexpr auto kPatienceBeforeWaking = std::chrono::microseconds{100};
 }  // namespace
 
 Result<std::shared_ptr<LaneWriter>> LaneWriter::open(device::ProcessView& owner, LocalTables& tables, std::uint32_t cq,
-                                                     fabric::ProcessId self) {
+                                                     shm::ProcessId self) {
   for (std::uint32_t index = tables.lanes_in_use.next_absent(0); index < kMaxLanes;
        index = tables.lanes_in_use.next_absent(index + 1)) {
     LocalTables::LaneUse& use = tables.lanes[index];

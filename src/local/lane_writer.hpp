@@ -11,7 +11,7 @@ namespace verbena::local {
 class LaneWriter {
  public:
   static Result<std::shared_ptr<LaneWriter>> open(device::ProcessView& owner, LocalTables& tables, std::uint32_t cq,
-                                                  fabric::ProcessId self);
+                                                  shm::ProcessId self);
   LaneWriter(device::ProcessView& owner, std::uint32_t cq, Lane& lane, std::uint32_t index);
 
   std::uint32_t cq_serial() const { return cq_serial_; }

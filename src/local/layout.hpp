@@ -22,14 +22,14 @@ inline constexpr std::uint32_t kMaxLanes = 49152;
 
 struct LocalTables {
   struct LaneUse {
-    std::atomic<std::uint64_t> sender;  // A fabric::ProcessId, or 0 while the lane is free.
+    std::atomic<std::uint64_t> sender;  // A shm::ProcessId, or 0 while the lane is free.
     std::uint32_t next;                 // In a CqRecord's `inbox`, a stack of new lanes: an index plus one.
     bool is_stranded;                   // The owner's note: its sender is dead, and it is still in such a stack.
   };
 
   std::atomic<std::uint64_t> guard_address;  // See CrossMemory.
   std::atomic<std::uint32_t> lane_limit;     // No lane at or above it was ever claimed.
-  alignas(kCacheLine) AtomicSet<fabric::kSlotCount> relays_in_use;
+  alignas(kCacheLine) AtomicSet<shm::kSlotCount> relays_in_use;
   AtomicSet<kMaxLanes> lanes_in_use;  // Only to shorten the search for a free one: `sender` decides.
   alignas(kCacheLine) std::array<ExtentRecord, kMaxExtents> extents;
   std::array<LaneUse, kMaxLanes> lanes;
@@ -38,7 +38,7 @@ struct LocalTables {
 inline constexpr std::uint64_t kRelaySpacing = 2 << 20;
 inline constexpr std::uint64_t kLaneSpacing = 512 << 10;
 inline constexpr std::uint64_t kRelaysOffset = device::kTransportOffset + device::kSegmentSize;
-inline constexpr std::uint64_t kLanesOffset = kRelaysOffset + fabric::kSlotCount * kRelaySpacing;
+inline constexpr std::uint64_t kLanesOffset = kRelaysOffset + shm::kSlotCount * kRelaySpacing;
 static_assert(kLanesOffset + kMaxLanes * kLaneSpacing <= device::kDeviceEnd);
 
 }  // namespace verbena::local

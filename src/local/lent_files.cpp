@@ -4,7 +4,8 @@
 #include <linux/magic.h>
 #include <sys/vfs.h>
 
-#include "os/proc_file.hpp"
+#include "os/linux/descriptors.hpp"
+#include "os/linux/proc_file.hpp"
 
 namespace verbena::local {
 namespace {
@@ -14,7 +15,7 @@ constexpr std::size_t kMostFiles = 128;
 
 os::Fd find_file(const os::MappedArea& area) {
   if (area.name.starts_with("/dev/zero") || area.name.starts_with("/SYSV")) return {};  // These have neither.
-  os::Fd file = os::Fd::open(area.name.c_str(), O_PATH);
+  os::Fd file = os::open_fd(area.name.c_str(), O_PATH);
   const auto is_found = [&] { return os::FileId::of(file.get()) == area.file; };
   if (is_found()) return file;
   os::scan_descriptors([&](int fd) {

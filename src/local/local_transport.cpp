@@ -43,7 +43,7 @@ class LocalTransport final : public device::Transport {
 
   void serve() override { relay_server_.serve(); }
 
-  void on_process_death(fabric::ProcessId process) override {
+  void on_process_death(shm::ProcessId process) override {
     release_unpublished_lanes(device_, tables_, process);
     peers_.forget(process);
   }

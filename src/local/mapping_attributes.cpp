@@ -9,7 +9,7 @@
 #include <iterator>
 #include <sstream>
 
-#include "os/proc_file.hpp"
+#include "os/linux/proc_file.hpp"
 
 namespace verbena::local {
 namespace {

@@ -2,11 +2,11 @@
 
 #include <sys/mman.h>
 
-#include "base/c_boundary.hpp"
 #include "local/mapping_attributes.hpp"
 #include "local/page_moves.hpp"
 #include "local/pinned_pages.hpp"
-#include "os/signals.hpp"
+#include "os/linux/signals.hpp"
+#include "report/c_boundary.hpp"
 
 namespace verbena::local {
 namespace {
@@ -54,7 +54,7 @@ class PageMover::MovedPages final : public Backing {
 
 PageMover::PageMover(device::Device& device)
     : device_(device),
-      is_enabled_(device.session().settings().map == fabric::MapPolicy::always && !is_under_memory_checker()) {}
+      is_enabled_(device.session().settings().map == config::MapPolicy::always && !is_under_memory_checker()) {}
 
 bool PageMover::is_movable(const os::MappedArea& area) const {
   if (!is_enabled_ || area.shared || area.protection != (PROT_READ | PROT_WRITE)) return false;
@@ -66,7 +66,7 @@ bool PageMover::is_movable(const os::MappedArea& area) const {
 
 std::shared_ptr<Backing> PageMover::move(os::AddressRange pages, const os::MappedArea& area, std::uint64_t& offset) {
   if (by_offset_.size() >= kMostMoves || pages.size() > kSpacing / 2 ||
-      next_offset_ + kSpacing > fabric::kProcessFileSize || may_have_pinned_pages()) {
+      next_offset_ + kSpacing > shm::kProcessFileSize || may_have_pinned_pages()) {
     return nullptr;
   }
   const std::optional<MappingAttributes> attributes = MappingAttributes::read(pages.begin);
@@ -161,9 +161,9 @@ std::vector<std::shared_ptr<Backing>> PageMover::moved_from(os::AddressRange ran
 }
 
 void PageMover::before_fork() const {
-  if (next_offset_ == fabric::kMovedPagesOffset) return;
+  if (next_offset_ == shm::kMovedPagesOffset) return;
   std::vector<MovedArea> moved;
-  for (const os::MappedArea& area : areas_mapping({fabric::kMovedPagesOffset, next_offset_}, os::kAllAddresses))
+  for (const os::MappedArea& area : areas_mapping({shm::kMovedPagesOffset, next_offset_}, os::kAllAddresses))
     moved.push_back({area.range, area.protection, device_.view().file(), area.offset});
   copy_pages_before_fork(moved);
 }

@@ -45,7 +45,7 @@ class PageMover {
 
   device::Device& device_;
   bool is_enabled_;
-  std::uint64_t next_offset_ = fabric::kMovedPagesOffset;
+  std::uint64_t next_offset_ = shm::kMovedPagesOffset;
   std::map<std::uint64_t, Move> by_offset_;
   std::set<std::uint64_t> unused_;  // They could not go back yet, because pages may have been pinned.
 };

@@ -6,9 +6,9 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "base/checkers.hpp"
-#include "base/report.hpp"
+#include "os/checkers.hpp"
 #include "os/mapping.hpp"
+#include "report/report.hpp"
 
 namespace verbena::local {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "os/page_map.hpp"
+#include "os/linux/page_map.hpp"
 
 // Moving private pages onto the process file and back, at the same addresses. All of it uses raw system calls, because
 // UCX and libfabric hook libc's and would take a move for the end of the very memory that they are registering.

@@ -2,7 +2,8 @@
 
 #include <fcntl.h>
 
-#include "base/c_boundary.hpp"
+#include "os/linux/descriptors.hpp"
+#include "report/c_boundary.hpp"
 
 namespace verbena::local {
 
@@ -88,7 +89,7 @@ Result<std::shared_ptr<Peer>> Peers::find_or_open(std::uint32_t slot) {
   return by_slot_[slot] = std::move(peer);
 }
 
-void Peers::forget(fabric::ProcessId process) {
+void Peers::forget(shm::ProcessId process) {
   const std::scoped_lock lock{mutex_};
   const auto known = by_slot_.find(process.slot());
   if (known != by_slot_.end() && known->second->presence().id == process) by_slot_.erase(known);

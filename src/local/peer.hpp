@@ -21,7 +21,7 @@ class Peer {
   const std::shared_ptr<device::ProcessView>& shared_view() const { return view_; }
   device::ProcessView& view() const { return *view_; }
   device::Tables& tables() const { return tables_; }
-  const fabric::Presence& presence() const { return presence_; }
+  const shm::Presence& presence() const { return presence_; }
   device::VisitorRecord& visitor() const { return visitor_; }
   bool is_self() const { return is_self_; }
 
@@ -72,7 +72,7 @@ class Peer {
 
   bool is_self_;
   device::Tables& tables_;
-  const fabric::Presence& presence_;
+  const shm::Presence& presence_;
   device::VisitorRecord& visitor_;
   LocalTables& local_tables_;
   os::Mapping extent_views_;
@@ -95,7 +95,7 @@ class Peers {
   // ESRCH if nobody holds the slot, and EAGAIN if its holder cannot be reached for now.
   Result<std::shared_ptr<Peer>> find(std::uint32_t slot);
   static bool is_absence(const Error& error) { return error.code() == ESRCH || error.code() == EAGAIN; }
-  void forget(fabric::ProcessId process);
+  void forget(shm::ProcessId process);
 
   void before_fork() { mutex_.lock(); }
   void after_fork_in_parent() { mutex_.unlock(); }

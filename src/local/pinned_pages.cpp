@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "os/proc_file.hpp"
+#include "os/linux/proc_file.hpp"
 
 namespace verbena::local {
 namespace {

@@ -3,7 +3,7 @@
 #include "device/access.hpp"
 #include "device/buffers.hpp"
 #include "local/layout.hpp"
-#include "os/memory_listener.hpp"
+#include "os/linux/memory_listener.hpp"
 
 // The third way to a peer's memory: the peer itself performs each access, in its polls or on its service thread. There
 // is one ring for each requesting process.

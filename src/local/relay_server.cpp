@@ -1,6 +1,6 @@
 #include "local/relay_server.hpp"
 
-#include "base/report.hpp"
+#include "report/report.hpp"
 
 namespace verbena::local {
 

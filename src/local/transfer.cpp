@@ -1,8 +1,8 @@
 #include "local/transfer.hpp"
 
-#include "base/checkers.hpp"
 #include "device/key_rules.hpp"
 #include "os/backoff.hpp"
+#include "os/checkers.hpp"
 
 namespace verbena::local {
 namespace {

@@ -1,5 +1,7 @@
 #include "nd/boundary.hpp"
 
+#include "report/report.hpp"
+
 namespace verbena::nd {
 namespace {
 

@@ -1,6 +1,8 @@
 // An endpoint's QP, through the life of each connection.
 #include "nd/endpoint.hpp"
 
+#include "report/report.hpp"
+
 namespace verbena::nd {
 namespace {
 

@@ -1,25 +1,25 @@
 #pragma once
 
-#include <endian.h>
 #include <rdma/rdma_cma.h>
 
 #include <memory>
 #include <vector>
 #include <verbena/nd_platform.hpp>
 
-#include "base/c_boundary.hpp"
+#include "base/byte_order.hpp"
 #include "os/biased_lock.hpp"
+#include "os/cancellation.hpp"
 #include "os/fd.hpp"
 
 // All that the provider asks of the operating system. Another system needs this file and platform_linux.cpp anew.
 namespace verbena::nd::platform {
 
 using FastLock = os::BiasedLock;
-using Uninterrupted = NoCancellation;  // The thread is not cancelled while it has one.
+using Uninterrupted = os::NoCancellation;  // The thread is not cancelled while it has one.
 
 // Each is its own inverse.
-inline std::uint32_t big_endian(std::uint32_t number) { return htobe32(number); }
-inline std::uint64_t big_endian(std::uint64_t number) { return htobe64(number); }
+inline std::uint32_t big_endian(std::uint32_t number) { return big_endian32(number); }
+inline std::uint64_t big_endian(std::uint64_t number) { return big_endian64(number); }
 
 inline std::uintptr_t this_thread() { return os::this_thread_token(); }
 std::int64_t this_process();

@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "nd/platform.hpp"
+#include "os/checkers.hpp"
 
 namespace verbena::nd {
 

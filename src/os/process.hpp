@@ -1,10 +1,27 @@
+// Who this process is, and whether another still runs.
 #pragma once
 
-#include <sys/types.h>
+#include <cstdint>
+#include <string>
+#include <string_view>
 
 namespace verbena::os {
 
+using Pid = std::int32_t;
+
+Pid process_id();
+// Pids mean the same to two processes if this is equal. 0 if it is unknown.
+std::uint64_t pid_namespace();
+// The user that the process acts as.
+std::uint32_t user_id();
+// Names the user, the network and the running system. Processes can meet in a fabric only if this is equal.
+std::string host_identity();
+
+// The value of an environment variable, followed by a null character. Empty if it is not set, or if the process has
+// more rights than the user who started it.
+std::string_view environment(const char* variable);
+
 // Whether every thread of a process has ended, whether or not it has been waited for. False if that cannot be told.
-bool has_exited(pid_t pid);
+bool has_exited(Pid pid);
 
 }  // namespace verbena::os

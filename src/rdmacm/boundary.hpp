@@ -1,7 +1,7 @@
 #pragma once
 
-#include "base/c_boundary.hpp"
 #include "rdmacm/id.hpp"
+#include "report/c_boundary.hpp"
 
 // What the exported functions share.
 namespace verbena::rdmacm {

@@ -4,8 +4,9 @@
 #include <sys/timerfd.h>
 #include <unistd.h>
 
-#include "base/c_boundary.hpp"
 #include "base/saved_errno.hpp"
+#include "os/cancellation.hpp"
+#include "os/linux/descriptors.hpp"
 #include "rdmacm/id.hpp"
 
 namespace verbena::rdmacm {
@@ -18,7 +19,7 @@ constexpr unsigned long kSetTicks =
 
 // The doorbell is a timer, because an eventfd is always writable and a pipe takes two descriptors.
 Result<std::shared_ptr<Channel>> Channel::create(Runtime& runtime) {
-  VERBENA_TRY_LET(doorbell, os::Fd::make("timerfd_create", timerfd_create, CLOCK_MONOTONIC, TFD_CLOEXEC));
+  VERBENA_TRY_LET(doorbell, os::make_fd("timerfd_create", timerfd_create, CLOCK_MONOTONIC, TFD_CLOEXEC));
   // A block of its own, so that the program's pointer is to its start and valgrind does not take it for lost.
   return std::shared_ptr<Channel>{std::make_unique<Channel>(runtime, std::move(doorbell))};
 }
@@ -75,7 +76,7 @@ void Channel::silence_if_empty() const {
 Channel::Waiter::~Waiter() {
   if (!channel_) return;
   const SavedErrno saved_errno;
-  const NoCancellation no_cancellation;
+  const os::NoCancellation no_cancellation;
   if (const auto access = channel_->runtime_.lock()) leave();
 }
 

@@ -21,7 +21,7 @@ class Device {
 
   Device(ibv_device* listed, std::uint32_t number) : listed_(listed), number_(number) {}
 
-  std::uint32_t number() const { return number_; }  // As in fabric::Outages.
+  std::uint32_t number() const { return number_; }  // As in shm::Outages.
   Result<ibv_context*> open();
   void close();
   ibv_context* context();  // Null until it is open.

@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "base/saved_errno.hpp"
+#include "os/cancellation.hpp"
 #include "rdmacm/boundary.hpp"
 #include "rdmacm/queues.hpp"
 #include "wire/rdma_cm_header.hpp"
@@ -49,7 +50,7 @@ Status fill_in(rdma_addrinfo& info, const addrinfo& found, const rdma_addrinfo& 
   const bool datagram = found.ai_socktype == SOCK_DGRAM;
   if (info.ai_qp_type == 0) info.ai_qp_type = datagram ? IBV_QPT_UD : IBV_QPT_RC;
   if (info.ai_port_space == 0) info.ai_port_space = datagram ? RDMA_PS_UDP : RDMA_PS_TCP;
-  VERBENA_TRY_LET(address, SocketAddress::from(found.ai_addr));
+  VERBENA_TRY_LET(address, CmAddress::from(found.ai_addr));
   constexpr int kNumericGid = RAI_FAMILY | RAI_NUMERICHOST;
   if (hints.ai_family == AF_IB && (hints.ai_flags & kNumericGid) == kNumericGid) {
     address.family = AF_IB;
@@ -88,7 +89,7 @@ Error no_service_records(const char* node, const char* service, const rdma_addri
 // Null for a length of 0.
 Result<sockaddr*> of_length(sockaddr* address, socklen_t length) {
   if (length == 0) return nullptr;
-  VERBENA_TRY_LET(parsed, SocketAddress::from(address));
+  VERBENA_TRY_LET(parsed, CmAddress::from(address));
   if (length == parsed.size()) return address;
   return Error{EINVAL, "an address of family {} has {} bytes, not {}", parsed.family, parsed.size(), length};
 }
@@ -132,7 +133,7 @@ int prepare_active(Id& id, const Ends& ends, const rdma_addrinfo& info, ibv_pd* 
 
 VERBENA_EXPORT int rdma_getaddrinfo(const char* node, const char* service, const rdma_addrinfo* hints,
                                     rdma_addrinfo** res) {
-  const NoCancellation no_cancellation;
+  const os::NoCancellation no_cancellation;
   const rdma_addrinfo wanted = hints != nullptr ? *hints : rdma_addrinfo{};
   addrinfo* found = nullptr;
   if ((wanted.ai_flags & kAskSubnetAdministrator) != 0) {
@@ -164,7 +165,7 @@ VERBENA_EXPORT void rdma_freeaddrinfo(rdma_addrinfo* res) {
 }
 
 VERBENA_EXPORT int rdma_create_ep(rdma_cm_id** id, rdma_addrinfo* res, ibv_pd* pd, ibv_qp_init_attr* qp_init_attr) {
-  const NoCancellation no_cancellation;  // Its events are there as soon as they are asked for.
+  const os::NoCancellation no_cancellation;  // Its events are there as soon as they are asked for.
   Ends ends;
   Id* created = pointer_or_null(__func__, [&]() -> Result<Id*> {
     VERBENA_TRY(check_given(id, "the place for the id"));

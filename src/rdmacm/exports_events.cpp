@@ -2,6 +2,7 @@
 #include <array>
 
 #include "base/enum_value.hpp"
+#include "os/cancellation.hpp"
 #include "rdmacm/boundary.hpp"
 #include "rdmacm/queues.hpp"
 
@@ -41,7 +42,7 @@ int await_event(Id& id) {
   int outcome = 0;
   do {
     {
-      const NoCancellation no_cancellation;
+      const os::NoCancellation no_cancellation;
       id.acknowledge_last_event();
     }
     outcome = rdma_get_cm_event(id.channel, &id.event);

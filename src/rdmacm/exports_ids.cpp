@@ -1,6 +1,7 @@
 // Ids, their addresses, their queues and their connections.
 #include <rdma/rdma_verbs.h>
 
+#include "base/byte_order.hpp"
 #include "base/enum_value.hpp"
 #include "rdmacm/boundary.hpp"
 #include "rdmacm/queues.hpp"
@@ -13,7 +14,7 @@ namespace {
 template <class Body>
 auto with_address(const sockaddr* address, Body body) {
   return [=](Id& id) -> Status {
-    VERBENA_TRY_LET(parsed, SocketAddress::from(address));
+    VERBENA_TRY_LET(parsed, CmAddress::from(address));
     return body(id, parsed);
   };
 }
@@ -47,7 +48,7 @@ Status check_own_qp(const Id& id, const ibv_ece* ece) {
 __be16 port_of(const char* call, rdma_cm_id* id, sockaddr* (*end_of)(rdma_cm_id*)) {
   __be16 port = 0;
   with_id(call, id, [&](Id&) -> Status {
-    if (const auto address = SocketAddress::from(end_of(id))) port = htons(address->port);
+    if (const auto address = CmAddress::from(end_of(id))) port = big_endian16(address->port);
     return {};
   });
   return port;
@@ -94,9 +95,9 @@ VERBENA_EXPORT int rdma_bind_addr(rdma_cm_id* id, sockaddr* addr) {
 
 // Resolving asks nobody over a network, so it never has to time out.
 VERBENA_EXPORT int rdma_resolve_addr(rdma_cm_id* id, sockaddr* src_addr, sockaddr* dst_addr, int /*timeout_ms*/) {
-  const auto resolve = [=](Id& self, const SocketAddress& peer) -> Status {
+  const auto resolve = [=](Id& self, const CmAddress& peer) -> Status {
     if (src_addr == nullptr) return self.resolve_address(std::nullopt, peer);
-    VERBENA_TRY_LET(source, SocketAddress::from(src_addr));
+    VERBENA_TRY_LET(source, CmAddress::from(src_addr));
     return self.resolve_address(source, peer);
   };
   return with_id_to_the_end(__func__, id, with_address(dst_addr, resolve));
@@ -197,14 +198,14 @@ VERBENA_EXPORT int rdma_disconnect(rdma_cm_id* id) {
 }
 
 VERBENA_EXPORT int rdma_join_multicast(rdma_cm_id* id, sockaddr* addr, void* context) {
-  const auto join = [=](Id& self, const SocketAddress& group) { return self.join(group, false, context); };
+  const auto join = [=](Id& self, const CmAddress& group) { return self.join(group, false, context); };
   return with_id_to_the_end(__func__, id, with_address(addr, join));
 }
 
 VERBENA_EXPORT int rdma_join_multicast_ex(rdma_cm_id* id, rdma_cm_join_mc_attr_ex* mc_join_attr, void* context) {
   const auto join = [=](Id& self, const rdma_cm_join_mc_attr_ex& attributes) -> Status {
     VERBENA_TRY(check_join(attributes));
-    VERBENA_TRY_LET(group, SocketAddress::from(attributes.addr));
+    VERBENA_TRY_LET(group, CmAddress::from(attributes.addr));
     return self.join(group, attributes.join_flags == RDMA_MC_JOIN_FLAG_SENDONLY_FULLMEMBER, context);
   };
   return with_id_to_the_end(__func__, id, with_attributes(mc_join_attr, join));

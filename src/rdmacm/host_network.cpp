@@ -5,6 +5,7 @@
 
 #include "fabric/interfaces.hpp"
 #include "os/fd.hpp"
+#include "os/linux/descriptors.hpp"
 
 namespace verbena::rdmacm {
 namespace {
@@ -25,7 +26,7 @@ Result<IpAddress> source_on(const HostRoute& route, const IpAddress& destination
                             const fabric::AddressTable& addresses) {
   IpAddress best;
   int best_fitness = 0;
-  for (std::uint32_t index = 0; index < fabric::kGidTableLength; ++index) {
+  for (std::uint32_t index = 0; index < config::kGidTableLength; ++index) {
     const auto entry = addresses.entry(index);
     if (!entry || fitness(*entry, route, destination) <= best_fitness) continue;
     best = entry->address;
@@ -37,7 +38,7 @@ Result<IpAddress> source_on(const HostRoute& route, const IpAddress& destination
 }
 
 bool is_ipv6_only_by_default() {
-  const os::Fd setting = os::Fd::open("/proc/sys/net/ipv6/bindv6only", O_RDONLY);
+  const os::Fd setting = os::open_fd("/proc/sys/net/ipv6/bindv6only", O_RDONLY);
   char value = '0';
   return setting && read(setting.get(), &value, 1) == 1 && value == '1';
 }

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "base/report.hpp"
+#include "report/report.hpp"
 
 namespace verbena::rdmacm {
 namespace {

@@ -12,8 +12,8 @@
 
 #include "cm/manager.hpp"
 #include "rdmacm/channel.hpp"
+#include "rdmacm/cm_address.hpp"
 #include "rdmacm/host_network.hpp"
-#include "rdmacm/socket_address.hpp"
 
 namespace verbena::rdmacm {
 
@@ -37,8 +37,8 @@ class Id final : public rdma_cm_id, cm::Consumer {
   Status post_later_event(std::uint32_t type, int status, std::uint64_t argument);
 
   // id_addresses.cpp
-  Status bind(const SocketAddress& address);
-  Status resolve_address(const std::optional<SocketAddress>& source, const SocketAddress& destination);
+  Status bind(const CmAddress& address);
+  Status resolve_address(const std::optional<CmAddress>& source, const CmAddress& destination);
   Result<Device*> held_device();  // That of `verbs`.
   Status resolve_route();
   Status set_route(const ibv_path_record& record);
@@ -69,8 +69,8 @@ class Id final : public rdma_cm_id, cm::Consumer {
   Result<ibv_ece> remote_ece();
 
   // id_multicast.cpp
-  Status join(const SocketAddress& group, bool send_only, void* join_context);
-  Status leave(const SocketAddress& group);
+  Status join(const CmAddress& group, bool send_only, void* join_context);
+  Status leave(const CmAddress& group);
 
   // What rdma_create_ep leaves for later calls.
   std::optional<ibv_qp_init_attr> qp_for_requests;
@@ -93,7 +93,7 @@ class Id final : public rdma_cm_id, cm::Consumer {
   };
 
   struct Membership {
-    SocketAddress group;
+    CmAddress group;
     std::uint64_t serial = 0;
     ibv_ah_attr vector{};
     bool send_only = false;
@@ -125,10 +125,10 @@ class Id final : public rdma_cm_id, cm::Consumer {
   void await(cm::Access& access, const char* subject, const std::function<std::uint64_t()>& unacknowledged);
   void remove(cm::Access& access);
 
-  Status take_address(SocketAddress address);
-  Result<Device*> device_for(const SocketAddress& address) const;
+  Status take_address(CmAddress address);
+  Result<Device*> device_for(const CmAddress& address) const;
   Status check_link_layer() const;
-  Status take_port(SocketAddress address);
+  Status take_port(CmAddress address);
   Status bind_again();
   Result<IpAddress> source_for(const IpAddress& destination) const;
   Result<IpAddress> source_for_remote(const IpAddress& peer, const HostRoute& host_route) const;
@@ -155,7 +155,7 @@ class Id final : public rdma_cm_id, cm::Consumer {
   Status negotiate_ece(ibv_qp* negotiating);
   Status attach_qp(std::uint64_t serial);
   void await_join_event(cm::Access& access, std::uint64_t serial);
-  Status check_joinable(const SocketAddress& group) const;
+  Status check_joinable(const CmAddress& group) const;
 
   bool is_datagram() const { return transport_ == IBV_QPT_UD; }
   bool has_exchange() const { return phase_ >= Phase::requested; }  // It has sent or received a request.
@@ -178,8 +178,8 @@ class Id final : public rdma_cm_id, cm::Consumer {
   // As in rdma-core, the public fields follow these only in a bind, and when an event is fetched.
   Device* device_ = nullptr;
   Device::IdsHold held_device_;  // Once `verbs` shows it.
-  SocketAddress source_;
-  SocketAddress destination_;
+  CmAddress source_;
+  CmAddress destination_;
   std::uint16_t port_space_;  // That of its service id, which with AF_IB may differ from `ps`.
   bool source_is_gone_ = false;
   cm::Lease port_;

@@ -1,9 +1,10 @@
 #include <infiniband/ib.h>
 
-#include "base/report.hpp"
+#include "base/byte_order.hpp"
 #include "cm/terms.hpp"
-#include "fabric/identity.hpp"
+#include "config/identity.hpp"
 #include "rdmacm/id.hpp"
+#include "report/report.hpp"
 #include "wire/rdma_cm_header.hpp"
 
 namespace verbena::rdmacm {
@@ -23,7 +24,7 @@ bool is_foreign_loopback(const IpAddress& address, Runtime& runtime) {
 }
 
 // The first of the id's port spaces that agrees with the bits of the service id that the address asks for.
-Result<std::uint16_t> port_space_for(const SocketAddress& address, rdma_port_space own) {
+Result<std::uint16_t> port_space_for(const CmAddress& address, rdma_port_space own) {
   for (const rdma_port_space space : {RDMA_PS_IB, RDMA_PS_TCP, RDMA_PS_UDP}) {
     const std::uint64_t difference = address.service_prefix ^ wire::rdma_cm_service_id(space, 0);
     if ((own == RDMA_PS_IB || own == space) && (difference & address.service_mask) == 0) return space;
@@ -32,30 +33,30 @@ Result<std::uint16_t> port_space_for(const SocketAddress& address, rdma_port_spa
                address.service_prefix};
 }
 
-Status check_scope(const SocketAddress& address, const fabric::AddressTable& addresses) {
+Status check_scope(const CmAddress& address, const fabric::AddressTable& addresses) {
   if (address.family != AF_INET6 || !address.address.is_link_local()) return {};
   if (address.scope_id == 0)
     return Error{EINVAL, "{} is link-local; name its interface in sin6_scope_id", address.address};
-  for (std::uint32_t index = 0; index < fabric::kGidTableLength; ++index) {
+  for (std::uint32_t index = 0; index < config::kGidTableLength; ++index) {
     if (addresses.entry(index) == fabric::GidEntry{address.address, address.scope_id}) return {};
   }
   return Error{ENODEV, "no device has {} on interface {}", address.address, address.scope_id}.as_answer();
 }
 
 // Both ends' packets carry it, and it chooses their UDP source port.
-std::uint32_t flow_label_of(const SocketAddress& source, const SocketAddress& destination) {
+std::uint32_t flow_label_of(const CmAddress& source, const CmAddress& destination) {
   const std::uint32_t chosen = source.flow_info & IB_GRH_FLOWLABEL_MASK;
   return chosen != 0 ? chosen : (source.port * 31U + destination.port) & IB_GRH_FLOWLABEL_MASK;
 }
 
 }  // namespace
 
-Status Id::bind(const SocketAddress& address) {
+Status Id::bind(const CmAddress& address) {
   VERBENA_TRY(take_address(address));
   return publish_addresses();
 }
 
-Status Id::take_address(SocketAddress address) {
+Status Id::take_address(CmAddress address) {
   VERBENA_TRY(lock_in({Phase::idle}, "the id has an address already"));
   VERBENA_TRY_LET(device, device_for(address));
   if (address.family == AF_IB) {
@@ -73,14 +74,14 @@ Status Id::take_address(SocketAddress address) {
   }
   VERBENA_TRY_LET(access, lock());
   device_ = device;
-  destination_ = SocketAddress::wildcard(address.family);
+  destination_ = CmAddress::wildcard(address.family);
   phase_ = Phase::bound;
   on_outages_changed(access);  // The device may have gone since it was chosen.
   return {};
 }
 
 // Null for an address that ties an id to no device. The agent refuses one that the host lacks.
-Result<Device*> Id::device_for(const SocketAddress& address) const {
+Result<Device*> Id::device_for(const CmAddress& address) const {
   const fabric::AddressTable& addresses = *runtime_.adapter().addresses;
   if (address.is_mapped_ipv4()) {
     return Error{EADDRNOTAVAIL, "no interface has {} as an IPv6 address; use AF_INET", address.address}.as_answer();
@@ -103,7 +104,7 @@ Status Id::check_link_layer() const {
 }
 
 // Asks the agent, so the lock is not held meanwhile.
-Status Id::take_port(SocketAddress address) {
+Status Id::take_port(CmAddress address) {
   if (!options_.one_family)
     options_.one_family = address.family == AF_INET || (address.family == AF_INET6 && is_ipv6_only_by_default());
   // The agent knows a wildcard for both families as IPv6's.
@@ -132,10 +133,10 @@ Status Id::bind_again() {
   return take_port(source_);
 }
 
-Status Id::resolve_address(const std::optional<SocketAddress>& source, const SocketAddress& destination) {
+Status Id::resolve_address(const std::optional<CmAddress>& source, const CmAddress& destination) {
   VERBENA_TRY(lock_in({Phase::idle, Phase::bound}, "the id has a destination already, or is listening"));
   if (source_.family == AF_UNSPEC) {
-    SocketAddress any = SocketAddress::wildcard(destination.family);
+    CmAddress any = CmAddress::wildcard(destination.family);
     any.scope_id = destination.scope_id;
     VERBENA_TRY(take_address(source.value_or(any)));
   }
@@ -207,7 +208,7 @@ Result<IpAddress> Id::source_for_remote(const IpAddress& peer, const HostRoute& 
 Result<IpAddress> Id::own_address_like(const IpAddress& address) const {
   const fabric::AddressTable& addresses = *runtime_.adapter().addresses;
   if (!address.is_multicast() && addresses.owns(loopback_like(address))) return loopback_like(address);
-  for (std::uint32_t index = 0; index < fabric::kGidTableLength; ++index) {
+  for (std::uint32_t index = 0; index < config::kGidTableLength; ++index) {
     const auto entry = addresses.entry(index);
     if (entry && entry->address.is_ipv4() == address.is_ipv4()) return entry->address;
   }
@@ -222,14 +223,14 @@ Status Id::publish_addresses() {
     destination_.store(route.addr.dst_storage);
     if (device_ == nullptr) return {};
     route.addr.addr.ibaddr = {cm::gid_of(source_.address), cm::gid_of(destination_.address),
-                              htons(fabric::kDefaultPkey)};
+                              big_endian16(config::kDefaultPkey)};
     if (held_device_) return {};
     device = device_;
   }
   VERBENA_TRY_LET(hold, device->hold_for_id());
   verbs = hold->context();
   pd = hold->pd();
-  port_num = fabric::kPortNumber;
+  port_num = config::kPortNumber;
   held_device_ = std::move(hold);
   return {};
 }
@@ -264,13 +265,13 @@ Status Id::set_route(const ibv_path_record& record) {
   VERBENA_TRY_HOLD(lock_in({Phase::address_resolved}, "a route is set once, after the address is resolved"));
   const int mtu = record.mtu & 0x3f;
   if (mtu < IBV_MTU_256 || mtu > runtime_.mtu()) return Error{EINVAL, "the path's MTU code, {}, is not usable", mtu};
-  const std::uint32_t label_and_hops = ntohl(record.flowlabel_hoplimit);
+  const std::uint32_t label_and_hops = big_endian32(record.flowlabel_hoplimit);
   path_ = {.local = record.sgid,
            .remote = record.dgid,
            .flow_label = (label_and_hops >> 8) & IB_GRH_FLOWLABEL_MASK,
            .traffic_class = record.tclass,
            .hop_limit = static_cast<std::uint8_t>(label_and_hops),
-           .service_level = static_cast<std::uint8_t>(ntohs(record.qosclass_sl) & 0xf),
+           .service_level = static_cast<std::uint8_t>(big_endian16(record.qosclass_sl) & 0xf),
            .ack_timeout = std::min<std::uint8_t>((record.packetlifetime & 0x3f) + 1, kMaxAckTimeout)};
   mtu_ = static_cast<ibv_mtu>(mtu);
   phase_ = Phase::route_resolved;
@@ -280,17 +281,17 @@ Status Id::set_route(const ibv_path_record& record) {
 
 void Id::publish_route() {
   const cm::Access access{runtime_.manager()};
-  const std::uint16_t lid = htons(runtime_.adapter().lid);
+  const std::uint16_t lid = big_endian16(runtime_.adapter().lid);
   path_record_ = {.dgid = path_.remote,
                   .sgid = path_.local,
                   .dlid = lid,
                   .slid = lid,
-                  .flow_label = htonl(path_.flow_label),
+                  .flow_label = big_endian32(path_.flow_label),
                   .hop_limit = path_.hop_limit,
                   .traffic_class = path_.traffic_class,
                   .reversible = 1,
                   .numb_path = 1,
-                  .pkey = htons(fabric::kDefaultPkey),
+                  .pkey = big_endian16(config::kDefaultPkey),
                   .sl = path_.service_level,
                   .mtu_selector = kSelectorExactly,
                   .mtu = static_cast<std::uint8_t>(mtu_),

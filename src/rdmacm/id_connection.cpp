@@ -1,6 +1,6 @@
-#include "base/report.hpp"
 #include "cm/terms.hpp"
 #include "rdmacm/id.hpp"
+#include "report/report.hpp"
 #include "wire/rdma_cm_header.hpp"
 
 namespace verbena::rdmacm {
@@ -14,7 +14,7 @@ Status check_depth(const char* name, std::uint8_t asked, std::uint8_t limit) {
   return Error{EINVAL, "{} is {}, and the device allows {}", name, asked, limit};
 }
 
-Error explain_ending(const rdma_cm_event& event, const SocketAddress& peer) {
+Error explain_ending(const rdma_cm_event& event, const CmAddress& peer) {
   using ib_cm::RejectReason;
   const auto is_rejected_for = [&](RejectReason reason) {
     return event.event == RDMA_CM_EVENT_REJECTED && event.status == static_cast<int>(reason);

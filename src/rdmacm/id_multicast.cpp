@@ -1,6 +1,6 @@
-#include "base/report.hpp"
 #include "cm/terms.hpp"
 #include "rdmacm/id.hpp"
+#include "report/report.hpp"
 
 namespace verbena::rdmacm {
 namespace {
@@ -11,7 +11,7 @@ constexpr int kNotSupported = 524;  // The kernel's ENOTSUPP, which libc has no 
 }  // namespace
 
 // An address that is no group's passes, and fails when a QP is attached to it.
-Status Id::check_joinable(const SocketAddress& group) const {
+Status Id::check_joinable(const CmAddress& group) const {
   if (device_ == nullptr) return Error{EINVAL, "an id that is bound to a wildcard has no device to join a group on"};
   if (!is_datagram()) return Error{EINVAL, "only a UD id can join a group, and this one has QP type {}", transport_};
   if (group.address.is_unspecified()) return Error{EINVAL, "{} is no multicast address", group.address};
@@ -22,7 +22,7 @@ Status Id::check_joinable(const SocketAddress& group) const {
   return {};
 }
 
-Status Id::join(const SocketAddress& group, bool send_only, void* join_context) {
+Status Id::join(const CmAddress& group, bool send_only, void* join_context) {
   VERBENA_TRY_HOLD(lock_in({Phase::bound, Phase::address_resolved},
                            "an id joins a group after it is bound or has resolved an address"));
   VERBENA_TRY(check_joinable(group));
@@ -54,7 +54,7 @@ Status Id::attach_qp(std::uint64_t serial) {
   return {};
 }
 
-Status Id::leave(const SocketAddress& group) {
+Status Id::leave(const CmAddress& group) {
   Membership left;
   {
     VERBENA_TRY_LET(access, lock());

@@ -14,7 +14,7 @@ constexpr std::uint8_t kMostHops = 0xff;
 
 Status Id::listen(int backlog) {
   VERBENA_TRY(lock_in({Phase::idle, Phase::bound}, "the id is listening already, or has a destination"));
-  if (source_.family == AF_UNSPEC) VERBENA_TRY(bind(SocketAddress::wildcard(AF_INET)));
+  if (source_.family == AF_UNSPEC) VERBENA_TRY(bind(CmAddress::wildcard(AF_INET)));
   fabric::ManagementPort::Listener listener{.service_id = wire::rdma_cm_service_id(port_space_, source_.port)};
   VERBENA_TRY(publish_addresses());
   VERBENA_TRY_LET(access, lock());
@@ -78,8 +78,8 @@ Status Id::describe_request(const Id& listener, const ib_cm::Event& request) {
   } else {
     const ib_cm::Bytes data = req != nullptr ? req->private_data : std::get<ib_cm::SidrReq>(request).private_data;
     VERBENA_TRY_LET(header, wire::decode_rdma_cm_header(data));
-    source_ = SocketAddress::of(header.destination, listener.source_.port);
-    destination_ = SocketAddress::of(header.source, header.source_port);
+    source_ = CmAddress::of(header.destination, listener.source_.port);
+    destination_ = CmAddress::of(header.source, header.source_port);
   }
   const IpAddress& bound = listener.source_.address;
   if (bound.is_unspecified() ? !runtime_.adapter().addresses->owns(source_.address) : bound != source_.address) {

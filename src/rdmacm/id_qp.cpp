@@ -1,4 +1,4 @@
-#include "fabric/identity.hpp"
+#include "config/identity.hpp"
 #include "rdmacm/id.hpp"
 
 namespace verbena::rdmacm {
@@ -6,7 +6,7 @@ namespace {
 
 // What Linux gives for UD, and for any id that has no peer yet: INIT's attributes, whichever state is asked for.
 ib_cm::QpAttributes without_peer(ibv_qp_state state, bool is_datagram) {
-  return {{.qp_state = state, .qkey = is_datagram ? RDMA_UDP_QKEY : 0U, .port_num = fabric::kPortNumber},
+  return {{.qp_state = state, .qkey = is_datagram ? RDMA_UDP_QKEY : 0U, .port_num = config::kPortNumber},
           IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | (is_datagram ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS)};
 }
 

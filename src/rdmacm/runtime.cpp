@@ -4,9 +4,9 @@
 
 #include <memory>
 
-#include "base/descriptor_keeper.hpp"
 #include "cm/per_process.hpp"
-#include "fabric/identity.hpp"
+#include "config/identity.hpp"
+#include "os/descriptor_keeper.hpp"
 
 namespace verbena::rdmacm {
 
@@ -43,8 +43,8 @@ Status Runtime::open() {
   VERBENA_TRY_LET(list, outcome_of("ibv_get_device_list", ibv_get_device_list(nullptr)));
   const std::unique_ptr<ibv_device*, void (*)(ibv_device**)> owner{list, ibv_free_device_list};
   ibv_device** listed = list;
-  for (std::uint32_t number = 0; number < fabric::kMaxDevices && *listed != nullptr; ++number) {
-    if (fabric::device_name(number) == (*listed)->name) devices_.emplace_back(*listed++, number);
+  for (std::uint32_t number = 0; number < config::kMaxDevices && *listed != nullptr; ++number) {
+    if (config::device_name(number) == (*listed)->name) devices_.emplace_back(*listed++, number);
   }
   // A process learns of a removal only when it has joined the fabric, which the first attempt makes it do.
   for (; !devices_.empty(); devices_.pop_front()) {

@@ -4,9 +4,9 @@
 
 #include <cstdlib>
 
-#include "base/descriptor_keeper.hpp"
-#include "base/option_text.hpp"
-#include "base/report.hpp"
+#include "config/option_text.hpp"
+#include "os/descriptor_keeper.hpp"
+#include "report/report.hpp"
 
 namespace verbena::rdmacm {
 namespace {

@@ -1,20 +1,2 @@
-verbena_layer(verbena_roce
-  SOURCES
-    acknowledgements.cpp
-    dispatcher.cpp
-    flow.cpp
-    groups.cpp
-    pause.cpp
-    protocol.cpp
-    reception.cpp
-    reliable_link.cpp
-    requester.cpp
-    requester_responses.cpp
-    responder.cpp
-    roce_transport.cpp
-    station.cpp
-    target.cpp
-    unreliable_link.cpp
-    xrc_claims.cpp
-  USES verbena_device verbena_udp)
+verbena_layer(verbena_roce USES verbena_device verbena_udp)
 verbena_data_path(verbena_roce)

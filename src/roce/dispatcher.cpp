@@ -7,7 +7,7 @@
 namespace verbena::roce {
 namespace {
 
-using udp::Counter;
+using shm::Counter;
 using wire::Function;
 using wire::Service;
 
@@ -176,13 +176,13 @@ inline void Dispatcher::take_request(const Addressee& qp, const udp::Received& r
   if (!acquire(responding)) return drop(Counter::dropped_busy);
   const auto release = [](Responding* held) { held->holder.store(0, std::memory_order_release); };
   const std::unique_ptr<Responding, decltype(release)> held{&responding};
-  Target{station_, xrc_claims_, qp, responding.state, received}.take(batches_ << fabric::kSlotBits | device_.slot());
+  Target{station_, xrc_claims_, qp, responding.state, received}.take(batches_ << shm::kSlotBits | device_.slot());
 }
 
 // It gives up on a holder that is stopped, and the requester tries again.
 bool Dispatcher::acquire(Responding& responding) const {
   const std::uint64_t self = device_.process().value;
-  fabric::ProcessId holder;
+  shm::ProcessId holder;
   for (os::Backoff backoff; !backoff.is_sleeping(); backoff.pause()) {
     holder = {};
     if (responding.holder.compare_exchange_strong(holder.value, self)) return true;

@@ -20,9 +20,9 @@ class Dispatcher {
   XrcClaims& xrc_claims() { return xrc_claims_; }
 
  private:
-  void drop(udp::Counter why) const { station_.counters().add(why); }
+  void drop(shm::Counter why) const { station_.counters().add(why); }
   // For a drop that means a mistake in a program.
-  [[gnu::cold, gnu::noinline]] void drop(udp::Counter counter, const udp::Received& received, const Error& why) const;
+  [[gnu::cold, gnu::noinline]] void drop(shm::Counter counter, const udp::Received& received, const Error& why) const;
   void forward(std::uint32_t slot, const udp::Received& received) const;
   void visit_qp(const std::shared_ptr<device::ProcessView>& home, std::uint32_t number, const udp::Received& received);
   void take_request(const Addressee& qp, const udp::Received& received);

@@ -25,7 +25,7 @@ void Groups::detach(const IpAddress& gid, std::uint32_t qp_number) {
 Status Groups::join(const IpAddress& gid, Group& group) {
   std::set<std::uint32_t> interfaces;
   for (const udp::Socket& unicast : session_.udp_port()->sockets()) {
-    const udp::Endpoint& own = unicast.endpoint();
+    const IpEndpoint& own = unicast.endpoint();
     if (!can_reach_group(own.address, gid) || !interfaces.insert(own.interface_index).second) continue;
     VERBENA_TRY_LET(socket, udp::Socket::join({gid, own.port, own.interface_index}, session_.settings().instruments));
     const int fd = group.sockets.emplace_back(std::move(socket)).fd();

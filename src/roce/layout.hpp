@@ -9,7 +9,7 @@ namespace verbena::roce {
 
 // The receiving half of a QP. That of an XRC target is run by whichever process has the packet's SRQ.
 struct alignas(1024) Responding {
-  std::atomic<std::uint64_t> holder;  // The fabric::ProcessId that is running an XRC target, or 0.
+  std::atomic<std::uint64_t> holder;  // The shm::ProcessId that is running an XRC target, or 0.
   os::Instant next_cnp;               // The earliest time for it. A UD QP uses nothing else here.
 
   struct State {

@@ -1,7 +1,7 @@
 #include "roce/reception.hpp"
 
-#include "base/c_boundary.hpp"
 #include "os/backoff.hpp"
+#include "report/c_boundary.hpp"
 
 namespace verbena::roce {
 namespace {
@@ -107,7 +107,7 @@ void Reception::receive_multicast(
     const Station::Turn turn{station_};
     for (const udp::Received& received : packets) {
       if (received.packet.service != wire::Service::ud || received.packet.dest_qp != device::kMulticastQpNumber) {
-        station_.counters().add(udp::Counter::dropped_no_qp);
+        station_.counters().add(shm::Counter::dropped_no_qp);
         continue;
       }
       for_each_member(received, [&](std::uint32_t qp_number) { dispatcher_.dispatch_to(qp_number, received); });
@@ -131,7 +131,7 @@ void Reception::on_forwarded(const wire::Envelope& envelope, std::span<const std
 
 void Reception::count_overflows() {
   for (udp::Socket& socket : sockets_)
-    station_.counters().add(udp::Counter::dropped_socket_full, socket.take_overflows());
+    station_.counters().add(shm::Counter::dropped_socket_full, socket.take_overflows());
 }
 
 void Reception::do_chores(bool has_nothing_to_do) {

@@ -5,7 +5,7 @@
 namespace verbena::roce {
 namespace {
 
-using udp::Counter;
+using shm::Counter;
 
 // An exchange of questions and answers has fewer messages than this unacknowledged, and must never wait.
 constexpr std::size_t kMessagesOfAStream = 3;
@@ -16,7 +16,7 @@ constexpr std::uint64_t kMostPacketsOfABurst = 64;
 
 }  // namespace
 
-Requester::Requester(Host& host, Flow& flow, udp::Counters& counters, std::size_t depth)
+Requester::Requester(Host& host, Flow& flow, shm::Counters& counters, std::size_t depth)
     : host_(host), flow_(flow), counters_(counters), works_(depth) {}
 
 void Requester::start_at(std::uint32_t psn) {

@@ -6,7 +6,7 @@
 #include "roce/flow.hpp"
 #include "roce/protocol.hpp"
 #include "roce/ring.hpp"
-#include "udp/counters.hpp"
+#include "shm/wire_counters.hpp"
 
 namespace verbena::roce {
 
@@ -46,7 +46,7 @@ class Requester final : Flow::Member {
   };
 
   // It will hold no more than `depth` requests, and allocates nothing later.
-  Requester(Host& host, Flow& flow, udp::Counters& counters, std::size_t depth);
+  Requester(Host& host, Flow& flow, shm::Counters& counters, std::size_t depth);
   ~Requester() { abandon(); }
   Requester(const Requester&) = delete;
   Requester& operator=(const Requester&) = delete;
@@ -138,7 +138,7 @@ class Requester final : Flow::Member {
 
   Host& host_;
   Flow& flow_;
-  udp::Counters& counters_;
+  shm::Counters& counters_;
 
   Ring<Work> works_;
   Ring<Awaited> awaited_{device::kMaxRdAtomic};

@@ -6,7 +6,7 @@ namespace {
 
 using namespace std::chrono_literals;
 using device::Fault;
-using udp::Counter;
+using shm::Counter;
 namespace faults = device::faults;
 
 // Adapters too have a least time-out. A responder that is a process may have to wait for a processor.

@@ -11,7 +11,7 @@ using device::Fault;
 using device::kMask24;
 using device::SendRequest;
 using device::Verdict;
-using udp::Counter;
+using shm::Counter;
 using wire::Function;
 namespace faults = device::faults;
 

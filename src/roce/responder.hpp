@@ -2,7 +2,7 @@
 
 #include "device/fault.hpp"
 #include "roce/protocol.hpp"
-#include "udp/counters.hpp"
+#include "shm/wire_counters.hpp"
 
 namespace verbena::roce {
 
@@ -75,7 +75,7 @@ class Responder {
     ~Host() = default;
   };
 
-  Responder(Host& host, ResponderState& state, udp::Counters& counters, ibv_mtu path_mtu)
+  Responder(Host& host, ResponderState& state, shm::Counters& counters, ibv_mtu path_mtu)
       : host_(host), state_(state), counters_(counters), path_mtu_(path_mtu) {}
 
   // The packet is of the QP's service, and from its peer.
@@ -102,7 +102,7 @@ class Responder {
 
   Host& host_;
   ResponderState& state_;
-  udp::Counters& counters_;
+  shm::Counters& counters_;
   ibv_mtu path_mtu_;
 };
 

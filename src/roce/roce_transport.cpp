@@ -10,7 +10,7 @@ namespace {
 
 class RoceTransport final : public device::Transport {
  public:
-  RoceTransport(device::Device& device, std::unique_ptr<device::Transport> in_memory, udp::Counters& counters,
+  RoceTransport(device::Device& device, std::unique_ptr<device::Transport> in_memory, shm::Counters& counters,
                 udp::Sender sender, udp::Receiver receiver)
       : session_(device.session()),
         in_memory_(std::move(in_memory)),
@@ -47,7 +47,7 @@ class RoceTransport final : public device::Transport {
   }
 
   void before_exit() override { reception_.before_exit(); }
-  udp::CounterValues counters() const override { return station_.counters().values(); }
+  shm::CounterValues counters() const override { return station_.counters().values(); }
 
   std::unique_ptr<device::Inbox> make_inbox(std::uint32_t cq) override { return in_memory_->make_inbox(cq); }
   std::unique_ptr<device::Exposure> expose(os::AddressRange range, std::span<const os::MappedArea> areas) override {
@@ -57,7 +57,7 @@ class RoceTransport final : public device::Transport {
     return in_memory_->view_of(slot);
   }
   void serve() override { in_memory_->serve(); }
-  void on_process_death(fabric::ProcessId process) override { in_memory_->on_process_death(process); }
+  void on_process_death(shm::ProcessId process) override { in_memory_->on_process_death(process); }
 
   void prepare_memory_for_fork() override { in_memory_->prepare_memory_for_fork(); }
   // The child has to find the groups whole.
@@ -89,10 +89,10 @@ class RoceTransport final : public device::Transport {
 
 Result<std::unique_ptr<device::Transport>> make_transport(device::Device& device,
                                                           std::unique_ptr<device::Transport> in_memory) {
-  const udp::Instruments& instruments = device.session().settings().instruments;
+  const config::Instruments& instruments = device.session().settings().instruments;
   const bool segments = std::ranges::all_of(device.session().udp_port()->sockets(), udp::Socket::can_segment_from,
                                             &udp::Socket::endpoint);
-  VERBENA_TRY_LET(counters, device.view().map<udp::Counters>(kCountersOffset));
+  VERBENA_TRY_LET(counters, device.view().map<shm::Counters>(kCountersOffset));
   VERBENA_TRY_LET(sender, udp::Sender::create(instruments, *counters, segments));
   VERBENA_TRY_LET(receiver, udp::Receiver::create(*counters));
   VERBENA_TRY(receiver.capture(instruments.capture, device.session().udp_port()->sockets()));

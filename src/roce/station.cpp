@@ -11,7 +11,7 @@ constexpr std::size_t kIdleDestinationsKept = 1024;
 
 }  // namespace
 
-Station::Station(device::Device& device, udp::Counters& counters, udp::Sender sender)
+Station::Station(device::Device& device, shm::Counters& counters, udp::Sender sender)
     : device_(device),
       counters_(counters),
       outlet_(device.session().udp_port()->sockets(), std::move(sender)),

@@ -65,12 +65,12 @@ class Station {
     std::unique_lock<std::mutex> lock_;
   };
 
-  Station(device::Device& device, udp::Counters& counters, udp::Sender sender);
+  Station(device::Device& device, shm::Counters& counters, udp::Sender sender);
   // `on_tick` runs on the service thread: often while packets come and go, and otherwise only for a QP's timer.
   Status start(std::function<void()> on_tick);
 
   device::Device& device() const { return device_; }  // Needs no turn.
-  udp::Counters& counters() const { return counters_; }
+  shm::Counters& counters() const { return counters_; }
   Outlet& outlet() { return outlet_; }
   Acknowledgements& acknowledgements() { return acknowledgements_; }
   device::PageCheck& pages() { return pages_; }
@@ -119,7 +119,7 @@ class Station {
   os::Instant next_timer() const { return timers_.empty() ? os::Instant::max() : timers_.begin()->first; }
 
   device::Device& device_;
-  udp::Counters& counters_;
+  shm::Counters& counters_;
   std::mutex mutex_;
   std::atomic<std::uint32_t> waiters_{0};
   Outlet outlet_;

@@ -2,11 +2,11 @@
 
 #include <bit>
 
-#include "base/report.hpp"
 #include "device/access.hpp"
 #include "device/completion_queue.hpp"
 #include "device/connection_rules.hpp"
 #include "device/names.hpp"
+#include "report/report.hpp"
 
 namespace verbena::roce {
 

@@ -93,7 +93,7 @@ Verdict UnreliableLink::send_packet(const Way& way, wire::Packet& packet, const 
       is_paced && (destination_->pause.holds(now) || throttle_->holds(way.envelope.destination, now));
   const bool was_paused = std::exchange(is_paused_, must_wait);
   if (is_paused_) {
-    if (!was_paused) station_.counters().add(udp::Counter::pauses);
+    if (!was_paused) station_.counters().add(shm::Counter::pauses);
     mark(way, packet, now);
     return device::Fault{device::faults::kPending, "the receiver has not yet taken the packets before it"};
   }

@@ -4,7 +4,7 @@
 #include <random>
 #include <vector>
 
-#include "udp/instruments.hpp"
+#include "config/instruments.hpp"
 #include "wire/icrc.hpp"
 
 namespace verbena::udp {
@@ -19,7 +19,7 @@ class Hazards {
     std::vector<std::byte> bytes;
   };
 
-  explicit Hazards(const Impairments& impairments) : impairments_(impairments), random_(impairments.seed) {}
+  explicit Hazards(const config::Impairments& impairments) : impairments_(impairments), random_(impairments.seed) {}
 
   bool loses_next() { return happens(impairments_.loss); }
   // Whether packets have to pass through hold() and take_due().
@@ -34,7 +34,7 @@ class Hazards {
   bool happens(double share) { return share != 0 && static_cast<double>(random_() >> 11) < share * 0x1p53; }
   void corrupt(Held& packet);
 
-  Impairments impairments_;
+  config::Impairments impairments_;
   std::mt19937_64 random_;
   std::multimap<os::Instant, Held> held_;
 };

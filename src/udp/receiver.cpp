@@ -4,8 +4,9 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/byte_order.hpp"
 #include "base/saved_errno.hpp"
-#include "udp/socket_address.hpp"
+#include "base/socket_address.hpp"
 
 namespace verbena::udp {
 namespace {
@@ -43,8 +44,8 @@ std::size_t read_control(msghdr& message, wire::Envelope& envelope) {
     if (is(SOL_UDP, UDP_GRO)) segment_size = value;
     if (is(IPPROTO_IP, IP_TTL) || is(IPPROTO_IPV6, IPV6_HOPLIMIT)) envelope.hop_limit = value;
     if (is(IPPROTO_IPV6, kIpv6FlowInfo)) {
-      envelope.flow_label = ntohl(value) & 0xf'ffff;
-      envelope.traffic_class = ntohl(value) >> 20;
+      envelope.flow_label = big_endian32(value) & 0xf'ffff;
+      envelope.traffic_class = big_endian32(value) >> 20;
     }
   }
   return segment_size;
@@ -52,12 +53,12 @@ std::size_t read_control(msghdr& message, wire::Envelope& envelope) {
 
 }  // namespace
 
-Result<Receiver> Receiver::create(Counters& counters) {
+Result<Receiver> Receiver::create(shm::Counters& counters) {
   VERBENA_TRY_LET(buffers, os::Mapping::anonymous(kMaxBatch * kBufferStride));
   return Receiver{std::move(buffers), counters};
 }
 
-Receiver::Receiver(os::Mapping buffers, Counters& counters) : buffers_(std::move(buffers)), counters_(&counters) {
+Receiver::Receiver(os::Mapping buffers, shm::Counters& counters) : buffers_(std::move(buffers)), counters_(&counters) {
   datagrams_.reserve(kMaxBatch);
   packets_.reserve(kMostPackets);
 }
@@ -102,21 +103,21 @@ std::size_t Receiver::read(Socket& socket) {
 std::span<Received> Receiver::open(std::size_t datagram) {
   const auto& [envelope, bytes, segment_size] = datagrams_[datagram];
   packets_.clear();
-  if (bytes.empty()) counters_->add(Counter::dropped_malformed);
+  if (bytes.empty()) counters_->add(shm::Counter::dropped_malformed);
   std::uint16_t likely_identification = 0;
   for (std::size_t at = 0; at < bytes.size(); at += segment_size) {
     const std::span packet = bytes.subspan(at, std::min(segment_size, bytes.size() - at));
     const auto parsed = wire::parse(packet);
     if (!parsed) [[unlikely]] {
-      counters_->add(Counter::dropped_malformed);
+      counters_->add(shm::Counter::dropped_malformed);
     } else if (const auto identification = verify(envelope, likely_identification, packet)) [[likely]] {
       likely_identification = *identification + 1;
       record(envelope, *identification, packet);
       packets_.push_back({&envelope, packet, parsed->packet, parsed->payload});
-      counters_->add(Counter::packets_received);
-      counters_->add(Counter::bytes_received, packet.size());
+      counters_->add(shm::Counter::packets_received);
+      counters_->add(shm::Counter::bytes_received, packet.size());
     } else {
-      counters_->add(Counter::dropped_icrc);
+      counters_->add(shm::Counter::dropped_icrc);
       record(envelope, likely_identification, packet);
       icrc_complaint_.emplace(EBADMSG,
                               "a packet from {} port {} has a wrong ICRC. It covers addresses and ports, so NAT breaks "

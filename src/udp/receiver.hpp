@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "os/mapping.hpp"
+#include "shm/wire_counters.hpp"
 #include "udp/socket.hpp"
 #include "udp/tap.hpp"
 #include "wire/icrc.hpp"
@@ -22,7 +23,7 @@ struct Received {
 // thread at a time; no call blocks or is a cancellation point.
 class Receiver {
  public:
-  static Result<Receiver> create(Counters& counters);
+  static Result<Receiver> create(shm::Counters& counters);
 
   // Records what comes from any other address than those of `own`, whose senders record it themselves.
   Status capture(const std::string& path, std::span<const Socket> own);
@@ -43,7 +44,7 @@ class Receiver {
     std::size_t segment_size;
   };
 
-  Receiver(os::Mapping buffers, Counters& counters);
+  Receiver(os::Mapping buffers, shm::Counters& counters);
 
   void record(const wire::Envelope& envelope, std::uint16_t identification, std::span<const std::byte> packet) const;
 
@@ -52,7 +53,7 @@ class Receiver {
   std::vector<Received> packets_;
   std::size_t batch_ = 1;
   std::optional<Error> icrc_complaint_;
-  Counters* counters_;
+  shm::Counters* counters_;
   Tap tap_;
   std::span<const Socket> own_;
 };

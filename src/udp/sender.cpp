@@ -7,9 +7,10 @@
 
 #include <bitset>
 
-#include "base/c_boundary.hpp"
+#include "base/byte_order.hpp"
 #include "base/saved_errno.hpp"
-#include "udp/socket_address.hpp"
+#include "base/socket_address.hpp"
+#include "report/c_boundary.hpp"
 
 namespace verbena::udp {
 namespace {
@@ -41,7 +42,7 @@ class Outgoing {
     } else {
       if (envelope.traffic_class != 0) add<int>(IPPROTO_IPV6, IPV6_TCLASS, envelope.traffic_class);
       if (names_hop_limit) add<int>(IPPROTO_IPV6, IPV6_HOPLIMIT, envelope.hop_limit);
-      if (envelope.flow_label != 0 && with_label) add(IPPROTO_IPV6, kIpv6FlowInfo, htonl(envelope.flow_label));
+      if (envelope.flow_label != 0 && with_label) add(IPPROTO_IPV6, kIpv6FlowInfo, big_endian32(envelope.flow_label));
     }
     return {&to_, to_.size(), &data_, 1, control_.data(), control_size_};
   }
@@ -72,13 +73,14 @@ bool wait_for_room(int fd) {
 
 }  // namespace
 
-Result<Sender> Sender::create(const Instruments& instruments, Counters& counters, bool segments) {
+Result<Sender> Sender::create(const config::Instruments& instruments, shm::Counters& counters, bool segments) {
   VERBENA_TRY_LET(buffer, os::Mapping::anonymous(kEnoughForOneCall + kMaxDatagramSize + wire::kMaxPacketSize));
   VERBENA_TRY_LET(tap, Tap::open(instruments.capture));
   return Sender{std::move(buffer), std::move(tap), instruments, counters, segments};
 }
 
-Sender::Sender(os::Mapping buffer, Tap tap, const Instruments& instruments, Counters& counters, bool segments)
+Sender::Sender(os::Mapping buffer, Tap tap, const config::Instruments& instruments, shm::Counters& counters,
+               bool segments)
     : buffer_(std::move(buffer)),
       segments_(segments && instruments.offload && !instruments.impairments.touch_packets()),
       counters_(&counters),
@@ -98,7 +100,7 @@ inline bool Sender::continues_datagram(const wire::Envelope& envelope, std::uint
 std::byte* Sender::add(const Socket& socket, const wire::Envelope& envelope, const wire::Packet& packet,
                        std::size_t payload_size) {
   if (hazards_.loses_next()) [[unlikely]] {
-    counters_->add(Counter::dropped_on_purpose);
+    counters_->add(shm::Counter::dropped_on_purpose);
     return buffer_.data() + used_;
   }
   const auto size = static_cast<std::uint32_t>(packet_size(packet, payload_size));
@@ -151,11 +153,11 @@ void Sender::send_through_hazards() {
     for (const Datagram& packet : datagrams_) {
       if (!hazards_.hold({packet.fd, packet.envelope, packet.interface_index, {packet.data, packet.data + packet.size}},
                          now))
-        counters_->add(Counter::dropped_busy);
+        counters_->add(shm::Counter::dropped_busy);
     }
     return Status{};
   });
-  if (!held) counters_->add(Counter::dropped_busy);
+  if (!held) counters_->add(shm::Counter::dropped_busy);
   while (auto due = hazards_.take_due(now)) {
     const auto size = static_cast<std::uint32_t>(due->bytes.size());
     const Datagram packet{due->fd, due->envelope, due->interface_index, 0, due->bytes.data(), size, size, 1};
@@ -197,9 +199,9 @@ std::size_t Sender::send(Batch batch) {
     sent += std::max(count, 0L);
   }
   for (const Datagram* datagram : batch.first(sent)) {
-    counters_->add(Counter::packets_sent, datagram->segments);
-    counters_->add(Counter::bytes_sent, datagram->size);
-    if (datagram->segments > 1) counters_->add(Counter::segmented_sends);
+    counters_->add(shm::Counter::packets_sent, datagram->segments);
+    counters_->add(shm::Counter::bytes_sent, datagram->size);
+    if (datagram->segments > 1) counters_->add(shm::Counter::segmented_sends);
   }
   return sent;
 }
@@ -235,7 +237,7 @@ void Sender::recover(const Datagram& datagram, int error) {
     }
     error = errno;
   }
-  counters_->add(Counter::dropped_send_error, lost);
+  counters_->add(shm::Counter::dropped_send_error, lost);
   if (lost == 0 || error == EAGAIN || error == ENOBUFS) return;
   errno = error;
   report(Error{0, "a packet from {} to {} was not sent", datagram.envelope.source, datagram.envelope.destination},

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "os/mapping.hpp"
+#include "shm/wire_counters.hpp"
 #include "udp/hazards.hpp"
 #include "udp/socket.hpp"
 #include "udp/tap.hpp"
@@ -17,7 +18,7 @@ namespace verbena::udp {
 class Sender {
  public:
   // With `segments`, packets of one size for one QP leave as one datagram that the kernel or the card splits.
-  static Result<Sender> create(const Instruments& instruments, Counters& counters, bool segments);
+  static Result<Sender> create(const config::Instruments& instruments, shm::Counters& counters, bool segments);
 
   // Returns the place for the payload, to be filled before the next call. The socket is that of the envelope's source.
   std::byte* add(const Socket& socket, const wire::Envelope& envelope, const wire::Packet& packet,
@@ -42,7 +43,7 @@ class Sender {
 
   using Batch = std::span<const Datagram* const>;  // One or more, all for one socket.
 
-  Sender(os::Mapping buffer, Tap tap, const Instruments& instruments, Counters& counters, bool segments);
+  Sender(os::Mapping buffer, Tap tap, const config::Instruments& instruments, shm::Counters& counters, bool segments);
   bool continues_datagram(const wire::Envelope& envelope, std::uint32_t dest_qp, std::size_t size) const;
   void seal(const Datagram& datagram);
   void send_through_hazards();
@@ -59,7 +60,7 @@ class Sender {
   std::uint32_t used_ = 0;
   bool segments_;
   bool labels_ = true;  // Whether the kernel lets packets have their IPv6 flow labels.
-  Counters* counters_;
+  shm::Counters* counters_;
   Tap tap_;
   Hazards hazards_;
 };

@@ -9,8 +9,10 @@
 
 #include <bit>
 
-#include "base/c_boundary.hpp"
-#include "udp/socket_address.hpp"
+#include "base/socket_address.hpp"
+#include "os/cancellation.hpp"
+#include "os/linux/descriptors.hpp"
+#include "report/c_boundary.hpp"
 
 namespace verbena::udp {
 namespace {
@@ -25,15 +27,15 @@ bool set_option(const os::Fd& fd, int level, int name, const Value& value) {
 
 Result<os::Fd> open_socket(const IpAddress& address) {
   const int family = address.is_ipv4() ? AF_INET : AF_INET6;
-  return os::Fd::make("socket", ::socket, family, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+  return os::make_fd("socket", ::socket, family, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 }
 
-ip_mreqn ipv4_request(const Endpoint& endpoint) {
+ip_mreqn ipv4_request(const IpEndpoint& endpoint) {
   return {.imr_multiaddr = SocketAddress::of(endpoint).ipv4.sin_addr,
           .imr_ifindex = static_cast<int>(endpoint.interface_index)};
 }
 
-Status prepare_to_send(const os::Fd& fd, const Endpoint& endpoint) {
+Status prepare_to_send(const os::Fd& fd, const IpEndpoint& endpoint) {
   const bool is_ipv4 = endpoint.address.is_ipv4();
   // Probing ignores the path MTU that ICMP has reported, which anyone can forge.
   const int level = is_ipv4 ? IPPROTO_IP : IPPROTO_IPV6;
@@ -52,7 +54,7 @@ Status prepare_to_send(const os::Fd& fd, const Endpoint& endpoint) {
   return {};
 }
 
-Status prepare_to_receive(const os::Fd& fd, bool is_ipv4, const Instruments& instruments) {
+Status prepare_to_receive(const os::Fd& fd, bool is_ipv4, const config::Instruments& instruments) {
   if (!set_option(fd, SOL_SOCKET, SO_REUSEPORT, 1)) return Error::from_errno("setsockopt");
   // It works without the rest.
   const int level = is_ipv4 ? IPPROTO_IP : IPPROTO_IPV6;
@@ -67,14 +69,14 @@ Status prepare_to_receive(const os::Fd& fd, bool is_ipv4, const Instruments& ins
   return {};
 }
 
-Status bind_to(const os::Fd& fd, const Endpoint& endpoint) {
+Status bind_to(const os::Fd& fd, const IpEndpoint& endpoint) {
   const auto address = SocketAddress::of(endpoint);
   return ::bind(fd.get(), &address.any, address.size()) == 0 ? Status{} : Error::from_errno("bind");
 }
 
 }  // namespace
 
-Result<Socket> Socket::bind(const Endpoint& endpoint, const Instruments& instruments) {
+Result<Socket> Socket::bind(const IpEndpoint& endpoint, const config::Instruments& instruments) {
   VERBENA_TRY_LET(fd, open_socket(endpoint.address));
   VERBENA_TRY(prepare_to_send(fd, endpoint));
   VERBENA_TRY(prepare_to_receive(fd, endpoint.address.is_ipv4(), instruments));
@@ -83,7 +85,7 @@ Result<Socket> Socket::bind(const Endpoint& endpoint, const Instruments& instrum
 }
 
 // Not SO_REUSEPORT: that could join the group of a fabric whose own port this is, and upset its steering.
-Result<Socket> Socket::bind_for_sending(const Endpoint& endpoint) {
+Result<Socket> Socket::bind_for_sending(const IpEndpoint& endpoint) {
   VERBENA_TRY_LET(fd, open_socket(endpoint.address));
   VERBENA_TRY(prepare_to_send(fd, endpoint));
   sock_filter drop_all = BPF_STMT(BPF_RET | BPF_K, 0);
@@ -95,7 +97,7 @@ Result<Socket> Socket::bind_for_sending(const Endpoint& endpoint) {
   return Socket{std::move(fd), endpoint};
 }
 
-Result<Socket> Socket::join(const Endpoint& group, const Instruments& instruments) {
+Result<Socket> Socket::join(const IpEndpoint& group, const config::Instruments& instruments) {
   VERBENA_TRY_LET(fd, open_socket(group.address));
   VERBENA_TRY(prepare_to_receive(fd, group.address.is_ipv4(), instruments));
   set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1);  // Members of a group may belong to different users.
@@ -108,12 +110,12 @@ Result<Socket> Socket::join(const Endpoint& group, const Instruments& instrument
   return Socket{std::move(fd), group};
 }
 
-Socket::Socket(os::Fd fd, const Endpoint& endpoint) : fd_(std::move(fd)), endpoint_(endpoint) { take_overflows(); }
+Socket::Socket(os::Fd fd, const IpEndpoint& endpoint) : fd_(std::move(fd)), endpoint_(endpoint) { take_overflows(); }
 
 // A kernel may accept the option and still send one large datagram.
-bool Socket::can_segment_from(const Endpoint& endpoint) {
+bool Socket::can_segment_from(const IpEndpoint& endpoint) {
   constexpr int kSegment = 16;
-  const NoCancellation no_cancellation;
+  const os::NoCancellation no_cancellation;
   const Result<os::Fd> fd = open_socket(endpoint.address);
   auto self = SocketAddress::of({endpoint.address, 0, endpoint.interface_index});
   socklen_t size = self.size();

@@ -22,7 +22,7 @@ std::size_t ports_for_each_of(std::size_t addresses) {
 std::vector<Socket> bind_source_ports(std::span<const Socket> shared, std::size_t ports) {
   std::vector<Socket> bound;
   for (const Socket& socket : shared) {
-    Endpoint endpoint = socket.endpoint();
+    IpEndpoint endpoint = socket.endpoint();
     for (std::size_t i = 0; i < ports; ++i) {
       endpoint.port = SourcePorts::kFirstPort + i;
       Result<Socket> opened = Socket::bind_for_sending(endpoint);

@@ -8,6 +8,8 @@
 
 #include <chrono>
 
+#include "os/linux/descriptors.hpp"
+
 namespace verbena::udp {
 namespace {
 
@@ -38,7 +40,7 @@ struct PacketBlock {
 Result<Tap> Tap::open(const std::string& path) {
   Tap tap;
   if (path.empty()) return tap;
-  tap.file_ = os::Fd::open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND, 0600);
+  tap.file_ = os::open_fd(path.c_str(), O_WRONLY | O_CREAT | O_APPEND, 0600);
   const int fd = tap.file_.get();
   const FileStart start;
   if (fd < 0 || flock(fd, LOCK_EX) != 0 || (lseek(fd, 0, SEEK_END) == 0 && write(fd, &start, sizeof start) < 0)) {

@@ -2,10 +2,10 @@
 
 #include <infiniband/verbs.h>
 
-#include "base/c_boundary.hpp"
 #include "base/saved_errno.hpp"
 #include "device/context.hpp"
 #include "device/live_objects.hpp"
+#include "report/c_boundary.hpp"
 
 // The header wraps these exported functions in macros of the same names.
 #undef ibv_query_port

@@ -2,9 +2,10 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "base/byte_order.hpp"
+#include "config/identity.hpp"
 #include "device/attributes.hpp"
 #include "device/queue_pair.hpp"
-#include "fabric/identity.hpp"
 #include "verbs/boundary.hpp"
 #include "verbs/process.hpp"
 
@@ -65,7 +66,7 @@ Result<ibv_gid_entry> gid_or_zeros(ibv_context* handle, std::uint32_t port, std:
 // rdma-core reads P_Keys from files, which is where the errno comes from.
 Status check_pkey_index(ibv_context* context, std::uint8_t port, int index) {
   VERBENA_TRY(check_given(context, "the context"));
-  if (port == fabric::kPortNumber && index == 0) return {};
+  if (port == config::kPortNumber && index == 0) return {};
   return Error{ENOENT, "the device has no P_Key at index {} of port {}, only at index 0 of port 1", index, port};
 }
 
@@ -109,8 +110,8 @@ void install_device_operations(verbs_context& operations) {
 VERBENA_EXPORT ibv_device** ibv_get_device_list(int* count) {
   if (count != nullptr) *count = 0;
   return pointer_or_null("ibv_get_device_list", [&]() -> Result<ibv_device**> {
-    VERBENA_TRY_LET(settings, fabric::Settings::from_environment());
-    std::array<ibv_device*, fabric::kMaxDevices + 1> present{};
+    VERBENA_TRY_LET(settings, config::Settings::from_environment());
+    std::array<ibv_device*, config::kMaxDevices + 1> present{};
     int listed = 0;
     for (std::uint32_t adapter = 0; adapter < settings.devices; ++adapter) {
       if (!known_outages().is_removed(adapter)) present[listed++] = &listed_device(adapter);
@@ -138,12 +139,12 @@ VERBENA_EXPORT int ibv_get_device_index(ibv_device* /*device*/) { return -1; }  
 VERBENA_EXPORT __be64 ibv_get_device_guid(ibv_device* listed) {
   std::uint64_t guid = 0;
   zero_or_errno("ibv_get_device_guid", [&]() -> Status {
-    VERBENA_TRY_LET(settings, fabric::Settings::from_environment());
+    VERBENA_TRY_LET(settings, config::Settings::from_environment());
     VERBENA_TRY_LET(adapter, adapter_of(listed));
-    guid = fabric::node_guid(settings, adapter);
+    guid = config::node_guid(settings, adapter);
     return {};
   });
-  return htobe64(guid);
+  return big_endian64(guid);
 }
 
 VERBENA_EXPORT ibv_context* ibv_open_device(ibv_device* listed) {
@@ -219,8 +220,8 @@ VERBENA_EXPORT ssize_t _ibv_query_gid_table(ibv_context* context, ibv_gid_entry*
   const int failure = zero_or_errno("ibv_query_gid_table", [&]() -> Status {
     VERBENA_TRY(check_given(entries, "entries"));
     if (flags != 0) return Error{EINVAL, "flags are {x}, but must be 0", flags};
-    for (std::uint32_t index = 0; index < fabric::kGidTableLength; ++index) {
-      VERBENA_TRY_LET(found, gid_or_zeros(context, fabric::kPortNumber, index));
+    for (std::uint32_t index = 0; index < config::kGidTableLength; ++index) {
+      VERBENA_TRY_LET(found, gid_or_zeros(context, config::kPortNumber, index));
       if (found.port_num == 0) continue;
       if (count == room) return Error{EINVAL, "the port has more GIDs than max_entries, {}", room};
       copy_out(found, reinterpret_cast<std::byte*>(entries) + count++ * size, size);
@@ -234,7 +235,7 @@ VERBENA_EXPORT int ibv_query_pkey(ibv_context* context, std::uint8_t port, int i
   return zero_or_minus_one("ibv_query_pkey", [&]() -> Status {
     VERBENA_TRY(check_pkey_index(context, port, index));
     VERBENA_TRY(check_given(pkey, "pkey"));
-    *pkey = htobe16(fabric::kDefaultPkey);
+    *pkey = big_endian16(config::kDefaultPkey);
     return {};
   });
 }
@@ -242,7 +243,8 @@ VERBENA_EXPORT int ibv_query_pkey(ibv_context* context, std::uint8_t port, int i
 VERBENA_EXPORT int ibv_get_pkey_index(ibv_context* context, std::uint8_t port, __be16 pkey) {
   return zero_or_minus_one("ibv_get_pkey_index", [&]() -> Status {
     VERBENA_TRY(check_pkey_index(context, port, 0));
-    if (be16toh(pkey) != fabric::kDefaultPkey) return Error{ENOENT, "the port does not have P_Key {x}", be16toh(pkey)};
+    if (big_endian16(pkey) != config::kDefaultPkey)
+      return Error{ENOENT, "the port does not have P_Key {x}", big_endian16(pkey)};
     return {};
   });
 }

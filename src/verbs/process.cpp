@@ -5,15 +5,15 @@
 #include <cstdio>
 #include <mutex>
 
-#include "base/c_boundary.hpp"
-#include "base/descriptor_keeper.hpp"
 #include "check/check.hpp"
+#include "config/identity.hpp"
+#include "config/variables.hpp"
 #include "device/context.hpp"
 #include "device/imitation.hpp"
 #include "device/live_objects.hpp"
-#include "fabric/identity.hpp"
-#include "fabric/variables.hpp"
 #include "local/local_transport.hpp"
+#include "os/descriptor_keeper.hpp"
+#include "report/c_boundary.hpp"
 #include "roce/roce_transport.hpp"
 
 namespace verbena::verbs {
@@ -81,15 +81,15 @@ ibv_device& listed_device(std::uint32_t adapter) {
     std::array<void*, 8> provider;
   };
   static std::array listings = [] {
-    std::array<Listing, fabric::kMaxDevices> made{};
+    std::array<Listing, config::kMaxDevices> made{};
     for (std::uint32_t index = 0; index < made.size(); ++index) {
       ibv_device& device = made[index].device = {.node_type = IBV_NODE_CA, .transport_type = IBV_TRANSPORT_IB};
-      fabric::device_name(index).copy(device.name, sizeof device.name - 1);
-      fabric::uverbs_name(index).copy(device.dev_name, sizeof device.dev_name - 1);
+      config::device_name(index).copy(device.name, sizeof device.name - 1);
+      config::uverbs_name(index).copy(device.dev_name, sizeof device.dev_name - 1);
       std::snprintf(device.dev_path, sizeof device.dev_path, "/sys/class/infiniband_verbs/%s",
-                    fabric::uverbs_name(index).c_str());
+                    config::uverbs_name(index).c_str());
       std::snprintf(device.ibdev_path, sizeof device.ibdev_path, "/sys/class/infiniband/%s",
-                    fabric::device_name(index).c_str());
+                    config::device_name(index).c_str());
     }
     return made;
   }();
@@ -97,25 +97,25 @@ ibv_device& listed_device(std::uint32_t adapter) {
 }
 
 Result<std::uint32_t> adapter_of(const ibv_device* listed) {
-  for (std::uint32_t adapter = 0; adapter < fabric::kMaxDevices; ++adapter) {
+  for (std::uint32_t adapter = 0; adapter < config::kMaxDevices; ++adapter) {
     if (listed == &listed_device(adapter)) return adapter;
   }
   return Error{ENODEV, "the device is not one from ibv_get_device_list"};
 }
 
-fabric::Outages known_outages() {
+shm::Outages known_outages() {
   const std::scoped_lock lock{opening};
-  return current != nullptr ? current->outages() : fabric::Outages{};
+  return current != nullptr ? current->outages() : shm::Outages{};
 }
 
 Result<device::Device*> process_device() {
   const std::scoped_lock lock{opening};
   if (current == nullptr) {
-    fabric::warn_of_unknown_variables();
-    VERBENA_TRY_LET(settings, fabric::Settings::from_environment());
+    config::warn_of_unknown_variables();
+    VERBENA_TRY_LET(settings, config::Settings::from_environment());
     VERBENA_TRY_LET(seed, check::seed_from_environment());
-    if (fabric::has_unread_adapter()) device::report_imitation(settings);
-    if (seed != 0) settings.map = fabric::MapPolicy::never;
+    if (config::has_unread_adapter()) device::report_imitation(settings);
+    if (seed != 0) settings.map = config::MapPolicy::never;
     VERBENA_TRY_LET(opened, device::Device::open(settings, make_transport));
     if (seed != 0) opened->set_watcher(check::make_checker(*opened, seed));
     current = opened;

@@ -10,7 +10,7 @@ ibv_device& listed_device(std::uint32_t adapter);
 Result<std::uint32_t> adapter_of(const ibv_device* listed);
 
 // None until the process has joined its fabric.
-fabric::Outages known_outages();
+shm::Outages known_outages();
 
 // Joins the fabric on the first call, and again on the first call in a forked child.
 Result<device::Device*> process_device();

@@ -1,6 +1,6 @@
 // Queue pairs.
+#include "config/identity.hpp"
 #include "device/queue_pair.hpp"
-#include "fabric/identity.hpp"
 #include "verbs/boundary.hpp"
 #include "verbs/request_builder.hpp"
 
@@ -130,7 +130,7 @@ VERBENA_EXPORT int ibv_detach_mcast(ibv_qp* handle, const ibv_gid* gid, std::uin
 // The device has no options to negotiate, so whatever is offered, none is what it accepts.
 VERBENA_EXPORT int ibv_query_ece(ibv_qp* handle, ibv_ece* ece) {
   return with_qp("ibv_query_ece", handle, ece, "ece", [](QueuePair&, ibv_ece& answer) {
-    answer = {.vendor_id = fabric::kVendorId};
+    answer = {.vendor_id = config::kVendorId};
     return Status{};
   });
 }
@@ -139,7 +139,7 @@ VERBENA_EXPORT int ibv_set_ece(ibv_qp* handle, ibv_ece* ece) {
   return with_qp("ibv_set_ece", handle, ece, "ece", [](QueuePair&, ibv_ece& offer) -> Status {
     if (offer.vendor_id == 0) return Error{EOPNOTSUPP, "the peer has offered no ECE"};
     if (offer.comp_mask != 0) return Error{EINVAL, "comp_mask is {x}, but must be 0", offer.comp_mask};
-    if (offer.vendor_id != fabric::kVendorId)
+    if (offer.vendor_id != config::kVendorId)
       return Error{EINVAL, "vendor_id {x} is not the device's", offer.vendor_id};
     offer.options = 0;
     return {};

@@ -1,11 +1,11 @@
 #include "wire/icrc.hpp"
 
-#include <endian.h>
 #include <netinet/in.h>
 #include <netinet/ip.h>
 
 #include <cstring>
 
+#include "base/byte_order.hpp"
 #include "base/internet_checksum.hpp"
 #include "wire/crc32.hpp"
 #include "wire/roce_packet.hpp"
@@ -50,7 +50,7 @@ void fill_ipv4_checksum(std::byte* header) {
   WordReader in{header};
   std::uint64_t sum = 0;
   for (std::size_t i = 0; i < kIpv4Size / 4; ++i) sum += in.word();
-  WordWriter{header + offsetof(iphdr, check)}.raw(htobe16(internet_checksum(sum)));
+  WordWriter{header + offsetof(iphdr, check)}.raw(big_endian16(internet_checksum(sum)));
 }
 
 std::uint32_t icrc_of(const Envelope& envelope, std::uint16_t identification, std::span<const std::byte> packet) {

@@ -1,10 +1,10 @@
 #pragma once
 
-#include <endian.h>
-
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+
+#include "base/byte_order.hpp"
 
 namespace verbena::wire {
 
@@ -18,8 +18,8 @@ class WordWriter {
     std::memcpy(at_, &word, sizeof word);
     at_ += sizeof word;
   }
-  void word(std::uint32_t value) { raw(htobe32(value)); }
-  void double_word(std::uint64_t value) { raw(htobe64(value)); }
+  void word(std::uint32_t value) { raw(big_endian32(value)); }
+  void double_word(std::uint64_t value) { raw(big_endian64(value)); }
   std::byte* position() const { return at_; }
 
  private:
@@ -37,8 +37,8 @@ class WordReader {
     at_ += sizeof word;
     return word;
   }
-  std::uint32_t word() { return be32toh(raw<std::uint32_t>()); }
-  std::uint64_t double_word() { return be64toh(raw<std::uint64_t>()); }
+  std::uint32_t word() { return big_endian32(raw<std::uint32_t>()); }
+  std::uint64_t double_word() { return big_endian64(raw<std::uint64_t>()); }
 
  private:
   const std::byte* at_;

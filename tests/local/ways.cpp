@@ -8,7 +8,7 @@
 #include <fstream>
 
 #include "os/address_range.hpp"
-#include "os/proc_file.hpp"
+#include "os/linux/proc_file.hpp"
 #include "support/cross_memory_filter.hpp"
 
 namespace verbena::test {

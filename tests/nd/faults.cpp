@@ -6,7 +6,7 @@
 #include <new>
 #include <utility>
 
-#include "base/c_boundary.hpp"
+#include "report/c_boundary.hpp"
 
 namespace verbena::test::faults {
 namespace {

@@ -64,7 +64,7 @@ void run_fuzzed(Input input) {
   const std::uint8_t choices = input.byte();
   const auto mtu = static_cast<ibv_mtu>(IBV_MTU_256 + choices % 2);
   const auto service = std::array{wire::Service::rc, wire::Service::uc, wire::Service::xrc}[choices / 2 % 3];
-  udp::Counters counters;
+  shm::Counters counters;
   Target target{noise(kFuzzedMemory), mtu, kFuzzedPsn, counters, check_encoding};
   target.receives = choices / 8 % 4;
   target.receive_size = 600;

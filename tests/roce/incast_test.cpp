@@ -68,8 +68,8 @@ TEST_P(Incast, KeepsTheReceiverBusyAndStarvesNobody) {
   const double total = std::reduce(messages.begin(), messages.end());
   const double goodput = total * kStreamedMessage / 4096 / static_cast<double>(crowd.duration / kReceiverTimePerPacket);
   const double least_share = std::ranges::min(messages) / total * static_cast<double>(streams.size());
-  const double dropped = static_cast<double>(world.counters[udp::Counter::dropped_socket_full]) /
-                         static_cast<double>(world.counters[udp::Counter::packets_sent]);
+  const double dropped = static_cast<double>(world.counters[shm::Counter::dropped_socket_full]) /
+                         static_cast<double>(world.counters[shm::Counter::packets_sent]);
   std::printf("goodput %.2f of the receiver's rate; the slowest has %.2f of an even share; %.2f of packets dropped\n",
               goodput, least_share, dropped);
   EXPECT_GT(goodput, 0.75);

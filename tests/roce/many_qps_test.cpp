@@ -35,9 +35,9 @@ class ManyQps : public testing::Test {
                                  [](const auto& each) { return each.initiator.requester.failure().has_value(); });
   }
   std::uint64_t resent_within(os::Duration duration) {
-    const std::uint64_t before = world.counters[udp::Counter::packets_resent];
+    const std::uint64_t before = world.counters[shm::Counter::packets_resent];
     world.run_for(duration);
-    return world.counters[udp::Counter::packets_resent] - before;
+    return world.counters[shm::Counter::packets_resent] - before;
   }
 
   World world{1};
@@ -64,7 +64,7 @@ TEST_F(ManyQpsOnABusyMachine, AllOutlastAStallOfTheReceiver) {
   }
   EXPECT_EQ(count_failed(), 0);
   EXPECT_EQ(count_finished(3), connections.size());
-  EXPECT_LT(world.counters[udp::Counter::packets_resent], 2 * connections.size());
+  EXPECT_LT(world.counters[shm::Counter::packets_resent], 2 * connections.size());
 }
 
 TEST_F(ManyQps, ProbeASilentPeerAtABoundedRateAndAllFailInTheEnd) {

@@ -51,7 +51,7 @@ class Requester : public testing::Test {
 
   os::Instant now{1h};
   os::Instant wake_time = os::Instant::max();
-  udp::Counters counters;
+  shm::Counters counters;
   roce::Flow flow;
   Transcript sent;
   std::vector<std::string> results;

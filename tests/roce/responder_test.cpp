@@ -38,7 +38,7 @@ class Responder : public testing::Test {
   static constexpr Packet kSend{.ack_req = true};
 
   wire::Service service = wire::Service::rc;
-  udp::Counters counters;
+  shm::Counters counters;
   Transcript sent;
   Target target{noise(4096), IBV_MTU_256, Transcript::kFirstPsn, counters, sent.recorder()};
 };

@@ -8,7 +8,7 @@ namespace verbena::test {
 namespace {
 
 using namespace std::chrono_literals;
-using udp::Counter;
+using shm::Counter;
 using Tally = std::map<std::string, std::uint64_t>;
 
 // How a QP's run ends. After its script it has two more requests, of which the first may be spoiled.

@@ -8,7 +8,7 @@
 #include <filesystem>
 #include <fstream>
 
-#include "os/proc_file.hpp"
+#include "os/linux/proc_file.hpp"
 
 namespace verbena::test {
 namespace {

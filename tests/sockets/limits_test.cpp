@@ -6,7 +6,7 @@
 
 #include <list>
 
-#include "os/proc_file.hpp"
+#include "os/linux/proc_file.hpp"
 #include "sockets/forked_client.hpp"
 #include "sockets/sleeper.hpp"
 

@@ -4,7 +4,7 @@
 
 #include <csignal>
 
-#include "base/c_boundary.hpp"
+#include "report/c_boundary.hpp"
 #include "support/checks.hpp"
 #include "support/child.hpp"
 #include "support/stderr.hpp"

@@ -8,6 +8,7 @@
 #include <atomic>
 
 #include "os/event_loop.hpp"
+#include "os/linux/descriptors.hpp"
 #include "os/mapping.hpp"
 #include "os/random.hpp"
 #include "support/checks.hpp"
@@ -35,7 +36,7 @@ TEST(Fd, ClosesWhatItLastOwnedAndKeepsErrno) {
 }
 
 TEST(Fd, AdoptsAFailureAsAnError) {
-  const auto fd = os::Fd::adopt(dup(-1), "dup");
+  const auto fd = os::adopt_fd(dup(-1), "dup");
   ASSERT_FALSE(fd);
   EXPECT_EQ(fd.error().code(), EBADF);
 }

@@ -20,7 +20,7 @@ std::uint64_t result_of(const SendRequest& request, std::uint64_t word) {
   return swaps ? request.remote.swap : word;
 }
 
-Target::Target(std::string_view contents, ibv_mtu path_mtu, std::uint32_t first_psn, udp::Counters& counters,
+Target::Target(std::string_view contents, ibv_mtu path_mtu, std::uint32_t first_psn, shm::Counters& counters,
                SendPacket send)
     : memory(contents),
       send_(std::move(send)),
@@ -105,7 +105,7 @@ void Target::complete_receive(const SendRequest& request) {
 }
 
 Initiator::Initiator(const roce::Requester::Terms& terms, std::uint32_t first_psn, roce::Flow& flow,
-                     udp::Counters& counters, SendPacket send)
+                     shm::Counters& counters, SendPacket send)
     : requester(*this, flow, counters, kDepth), send_(std::move(send)) {
   requester.terms = terms;
   requester.start_at(first_psn);

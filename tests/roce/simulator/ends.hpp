@@ -37,7 +37,7 @@ class Target final : roce::Responder::Host {
     bool operator==(const Effect&) const = default;
   };
 
-  Target(std::string_view contents, ibv_mtu path_mtu, std::uint32_t first_psn, udp::Counters& counters,
+  Target(std::string_view contents, ibv_mtu path_mtu, std::uint32_t first_psn, shm::Counters& counters,
          SendPacket send);
 
   void on_request(const wire::Packet& packet, wire::Payload payload);
@@ -87,7 +87,7 @@ class Initiator final : roce::Requester::Host {
  public:
   static constexpr std::size_t kDepth = 256;
 
-  Initiator(const roce::Requester::Terms& terms, std::uint32_t first_psn, roce::Flow& flow, udp::Counters& counters,
+  Initiator(const roce::Requester::Terms& terms, std::uint32_t first_psn, roce::Flow& flow, shm::Counters& counters,
             SendPacket send);
 
   // `memory` is what it sends, or what its response overwrites.

@@ -32,7 +32,7 @@ std::uint32_t Inbox::attach(Port port) {
 }
 
 void Inbox::arrive(const wire::Envelope& envelope, std::string bytes) {
-  if (true_size(bytes) > room_) return world_.counters.add(udp::Counter::dropped_socket_full);
+  if (true_size(bytes) > room_) return world_.counters.add(shm::Counter::dropped_socket_full);
   room_ -= true_size(bytes);
   waiting_.push_back({envelope, std::move(bytes)});
   if (batch_.empty()) read_batch();
@@ -54,7 +54,7 @@ void Inbox::handle_batch() {
   for (const auto& [envelope, bytes] : batch_) {
     const auto parsed = wire::parse(as_payload(bytes));
     if (!parsed || !wire::verify(envelope, 0, as_payload(bytes))) {
-      world_.counters.add(parsed ? udp::Counter::dropped_icrc : udp::Counter::dropped_malformed);
+      world_.counters.add(parsed ? shm::Counter::dropped_icrc : shm::Counter::dropped_malformed);
       continue;
     }
     served.push_back(parsed->packet.dest_qp);
@@ -74,7 +74,7 @@ Link::Link(World& world, const Weather& weather, Inbox& destination)
 void Link::send(std::uint32_t dest_qp, wire::Packet packet, wire::Payload payload) {
   packet.dest_qp = dest_qp;
   std::string bytes = sealed(envelope_, 0, encoded(packet, as_text(payload)));
-  world_.counters.add(udp::Counter::packets_sent);
+  world_.counters.add(shm::Counter::packets_sent);
   if (free_at_ < world_.now()) free_at_ = world_.now() + world_.up_to(weather_.jitter);
   free_at_ += time_for(bytes, weather_.time_per_full_packet);
   if (world_.happens(weather_.doubling)) carry(bytes);
@@ -83,7 +83,7 @@ void Link::send(std::uint32_t dest_qp, wire::Packet packet, wire::Payload payloa
 
 void Link::carry(std::string bytes) {
   if (world_.now() < cut_until_ || world_.happens(weather_.loss)) {
-    return world_.counters.add(udp::Counter::dropped_on_purpose);
+    return world_.counters.add(shm::Counter::dropped_on_purpose);
   }
   if (world_.happens(weather_.corruption)) {
     const std::size_t bit = world_.below(8 * bytes.size());

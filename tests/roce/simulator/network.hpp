@@ -28,7 +28,7 @@ class World {
     return choices.begin()[below(choices.size())];
   }
 
-  udp::Counters counters;  // Of all hosts together.
+  shm::Counters counters;  // Of all hosts together.
 
  private:
   std::mt19937_64 random_;

@@ -1,0 +1,1 @@
+verbena_layer(verbena_config USES verbena_report verbena_wire)

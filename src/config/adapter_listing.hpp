@@ -1,0 +1,31 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "config/limits.hpp"
+
+namespace verbena::config {
+
+// One port of one device, as `ibv_devinfo -v` describes it.
+struct AdapterListing {
+  std::string name;
+  Limits limits;
+  bool is_infiniband = false;  // Its link layer.
+
+  // What the user should be told of the text.
+  std::string foreign_transport;     // Such as iWARP. Empty for InfiniBand and RoCE.
+  std::vector<std::string> missing;  // The limits that it does not give.
+  std::vector<std::string> others;   // The other devices in it.
+  std::string port;                  // The one that was taken, if there are several.
+};
+
+// Reads the text as it was pasted: white space, prompts, quoting and unknown lines do not matter. It takes the device
+// named `wanted`, or else the first with an active port, or else the first. Errors name the line.
+Result<AdapterListing> parse_listing(std::string_view text, std::string_view wanted = {});
+
+// One line that parse_listing reads as the same adapter. It begins with kFirstField.
+std::string condense(const AdapterListing& listing);
+inline constexpr std::string_view kFirstField = "hca_id:";
+
+}  // namespace verbena::config

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+
+#include "config/settings.hpp"
+
+// What the device calls itself, in the verbs and in the sysfs view alike.
+namespace verbena::config {
+
+inline constexpr std::uint32_t kMaxDevices = 8;
+inline constexpr const char* kFirmwareVersion = "1.0.0";
+inline constexpr std::uint32_t kVendorId = 0x02'5642;  // A locally administered prefix, so no vendor's.
+inline constexpr std::uint32_t kVendorPartId = 1;
+inline constexpr std::uint8_t kPortNumber = 1;
+inline constexpr std::uint16_t kDefaultPkey = 0xffff;
+inline constexpr std::uint16_t kPortLid = 1;  // On the InfiniBand link layer. An Ethernet port has none.
+inline constexpr std::uint32_t kGidTableLength = 32;
+
+// In host byte order. The same in every process of a fabric, and different from host to host.
+std::uint64_t node_guid(const Settings& settings, std::uint32_t device = 0);
+
+inline std::string device_name(std::uint32_t device) { return "verbena" + std::to_string(device); }
+inline std::string uverbs_name(std::uint32_t device) { return "uverbs" + std::to_string(device); }
+
+std::uint64_t hash_of(std::string_view text);  // The same in every build.
+
+}  // namespace verbena::config

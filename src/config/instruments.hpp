@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "base/result.hpp"
+#include "os/clock.hpp"
+
+namespace verbena::config {
+
+inline constexpr const char* kInstrumentsVariable = "VERBENA_TESTING";
+
+// What --fault does to the packets that a process sends. The first three are shares of them.
+struct Impairments {
+  double loss = 0;
+  double reorder = 0;
+  double corrupt = 0;
+  os::Duration delay{};
+  std::uint64_t seed = 1;
+
+  bool touch_packets() const { return reorder != 0 || corrupt != 0 || delay != os::Duration{}; }
+  bool are_any() const { return loss != 0 || touch_packets(); }
+};
+
+// What is done to the wire, or recorded of it.
+struct Instruments {
+  Impairments impairments;
+  std::string capture;  // The file of --capture.
+
+  // For the project's own tests, as `name=value,...` in kInstrumentsVariable.
+  std::string counters;    // counters: a file that gets a line of JSON from each process as it exits.
+  int receive_buffer = 0;  // receive-buffer: the bytes that a socket may hold, or 0 for as many as it can get.
+  bool offload = true;     // offload: 0 turns off UDP_SEGMENT and UDP_GRO.
+
+  static Result<Instruments> from_environment();  // Those three.
+};
+
+}  // namespace verbena::config

@@ -1,0 +1,103 @@
+// The calls with which a process narrows what it may do, or parts from what it has shared.
+#include "linux/sockets/confining_calls.hpp"
+
+#include <linux/seccomp.h>
+#include <sched.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <array>
+#include <cstdarg>
+
+#include "linux/sockets/limits.hpp"
+#include "linux/sockets/own_descriptors.hpp"
+#include "linux/sockets/settings.hpp"
+#include "linux/sockets/withdrawal.hpp"
+#include "linux/stream/guard.hpp"
+#include "os/linux/interposing.hpp"
+
+using namespace verbena;
+
+// A filter may kill the process for any call that the program does not make itself. Without one, this is a probe.
+void sockets::before_seccomp(unsigned long operation, unsigned long flags, unsigned long filter) {
+  const bool confines = static_cast<unsigned>(operation) == SECCOMP_SET_MODE_STRICT
+                            ? static_cast<unsigned>(flags) == 0
+                            : static_cast<unsigned>(operation) == SECCOMP_SET_MODE_FILTER && filter != 0;
+  if (confines) turn_off(stream::Reason::sandbox);
+}
+
+void sockets::before_prctl(int option, unsigned long second, unsigned long third) {
+  if (option != PR_SET_SECCOMP) return;
+  before_seccomp(second == SECCOMP_MODE_STRICT ? SECCOMP_SET_MODE_STRICT : SECCOMP_SET_MODE_FILTER, 0, third);
+}
+
+// Some namespaces are open only to a process with one thread, and Verbena's threads would stay behind in the old ones.
+void sockets::before_unshare(unsigned long flags) {
+  (flags & CLONE_FILES) != 0 ? turn_off(stream::Reason::call) : withdraw(stream::Reason::namespaces);
+}
+
+// Such a child runs no handler of fork, and may share the table of descriptors or the switch's memory.
+void sockets::before_clone(unsigned long flags) {
+  if ((flags & CLONE_THREAD) != 0) return;
+  turn_off(stream::Reason::call);
+  note_uncounted_holder();
+}
+
+VERBENA_WRAP(int, prctl, (int option, ...)) {
+  va_list rest;
+  va_start(rest, option);
+  std::array<unsigned long, 4> all;
+  for (unsigned long& argument : all) argument = va_arg(rest, unsigned long);
+  va_end(rest);
+  sockets::before_prctl(option, all[0], all[1]);
+  return VERBENA_NEXT(prctl)(option, all[0], all[1], all[2], all[3]);
+}
+
+VERBENA_WRAP(int, unshare, (int flags)) {
+  sockets::before_unshare(flags);
+  return VERBENA_NEXT(unshare)(flags);
+}
+
+VERBENA_WRAP(int, setns, (int fd, int type)) {
+  sockets::before_unshare(0);
+  return VERBENA_NEXT(setns)(fd, type);
+}
+
+VERBENA_WRAP(int, clone, (int (*body)(void*), void* stack, int flags, void* argument, ...)) {
+  va_list rest;
+  va_start(rest, argument);
+  std::array<void*, 3> all;
+  for (void*& pointer : all) pointer = va_arg(rest, void*);
+  va_end(rest);
+  sockets::before_clone(flags);
+  return VERBENA_NEXT(clone)(body, stack, flags, argument, all[0], all[1], all[2]);
+}
+
+static int changing_limit(int resource, const rlimit* own_limit, FunctionRef<int()> call) {
+  if (stream::this_thread().depth != 0 || !sockets::is_on()) return call();
+  if (own_limit != nullptr) sockets::before_changing_limit(resource, *own_limit);
+  int result = 0;
+  {
+    const sockets::own_descriptors::Sweep sweep;
+    result = call();
+  }
+  if (result == 0 && own_limit != nullptr) sockets::review_limits();
+  return result;
+}
+
+// A sanitizer calls it before it can check any code, and before this library's constructors.
+VERBENA_WRAP(__attribute__((no_sanitize("address", "thread"))) int, setrlimit, (int resource, const rlimit* limit)) {
+  if (os::found_at_load<"setrlimit"> == nullptr) {
+    return reinterpret_cast<decltype(&wrapped_setrlimit)>(dlsym(RTLD_NEXT, "setrlimit"))(resource, limit);
+  }
+  return changing_limit(resource, limit, [&] { return VERBENA_NEXT(setrlimit)(resource, limit); });
+}
+VERBENA_ALIAS(setrlimit64, setrlimit);
+
+VERBENA_WRAP(int, prlimit, (pid_t process, int resource, const rlimit* limit, rlimit* before)) {
+  const bool is_own = process == 0 || (sockets::is_on() && process == getpid());
+  return changing_limit(resource, is_own ? limit : nullptr,
+                        [&] { return VERBENA_NEXT(prlimit)(process, resource, limit, before); });
+}
+VERBENA_ALIAS(prlimit64, prlimit);

@@ -1,0 +1,264 @@
+#include "linux/sockets/epoll_set.hpp"
+
+#include "linux/stream/engine.hpp"
+#include "linux/stream/hand_over.hpp"
+
+namespace verbena::sockets {
+namespace {
+
+using stream::Connection;
+using stream::Engine;
+using stream::Guard;
+using stream::Pool;
+using stream::Table;
+using stream::Timeout;
+
+// No pointer, and no number that a program would choose.
+constexpr std::uint64_t kBellData = 0xb7e1'5162'8aed'2a6b;
+
+int without_bell(std::span<epoll_event> events) {
+  const auto rings =
+      std::ranges::remove_if(events, [](const epoll_event& event) { return event.data.u64 == kBellData; });
+  return static_cast<int>(events.size() - rings.size());
+}
+
+Interest& as_interest(const std::unique_ptr<stream::Watcher>& watcher) { return static_cast<Interest&>(*watcher); }
+
+int failure_with(int code) {
+  errno = code;
+  return -1;
+}
+
+}  // namespace
+
+EpollSet* EpollSet::from(Entry* entry) {
+  return entry != nullptr && entry->kind == Kind::poll_set ? static_cast<EpollSet*>(entry) : nullptr;
+}
+
+void EpollSet::follow(int fd) {
+  if (stream::this_thread().depth != 0) return;
+  const Guard guard;
+  Table::try_to_add(fd, [&] { Table::add(fd, Pool<EpollSet>::get().take()); });
+}
+
+void EpollSet::on_close(int) {
+  if (!descriptors.empty()) return;
+  if (std::exchange(has_interests_, false)) {
+    Pool<Connection>::get().for_each_open([this](Connection& connection) {
+      std::erase_if(connection.watchers, [this](const auto& watcher) { return &as_interest(watcher).set == this; });
+    });
+  }
+  bell_.close();
+  holds_sets_ = is_nested_ = false;
+  ++serial_;
+  Pool<EpollSet>::get().give_back(*this);
+}
+
+int EpollSet::control_kernel(int operation, int fd, epoll_event* event) const {
+  return epoll_ctl(descriptors.front(), operation, fd, event) == 0 ? 0 : errno;
+}
+
+int EpollSet::control(int set_fd, int operation, int fd, epoll_event* event, stream::Call plain) {
+  stream::Entry* const target = Table::find(fd);
+  if (target == nullptr || target->kind == Kind::listener) return plain();
+  Guard guard;
+  EpollSet* const set = from(Table::at(set_fd));
+  Connection* const connection = Connection::from(Table::at(fd));
+  if (connection != nullptr) begin_to_use(*connection);
+  int error = 0;
+  if (set != nullptr && connection != nullptr && (event != nullptr || operation == EPOLL_CTL_DEL)) {
+    error = set->control(*connection, operation, fd, event);
+  } else if (plain() != 0) {
+    error = errno;
+  } else if (connection != nullptr) {
+    pin(*connection, stream::Reason::call);  // The instance came from another program.
+  } else if (EpollSet* inner = from(Table::at(fd))) {
+    inner->note_nested();
+    if (set != nullptr) set->holds_sets_ = true;
+  }
+  guard.unlock();
+  return error == 0 ? 0 : failure_with(error);
+}
+
+// 0, or an errno value.
+int EpollSet::control(Connection& connection, int operation, int fd, const epoll_event* given) {
+  epoll_event event = operation != EPOLL_CTL_DEL ? *given : epoll_event{};
+  auto& watchers = connection.watchers;
+  const auto known = std::ranges::find_if(
+      watchers, [&](const auto& each) { return each->fd() == fd && &as_interest(each).set == this; });
+  Interest* interest = known != watchers.end() ? &as_interest(*known) : nullptr;
+  const bool is_exclusive = (event.events & EPOLLEXCLUSIVE) != 0;
+
+  if (interest != nullptr && !interest->relies_on_kernel()) {
+    if (operation == EPOLL_CTL_ADD) return EEXIST;
+    const bool may_change =
+        operation == EPOLL_CTL_MOD && !is_exclusive && (interest->event().events & EPOLLEXCLUSIVE) == 0;
+    if (operation != EPOLL_CTL_DEL && !may_change) return EINVAL;
+    may_change ? interest->change(event) : static_cast<void>(watchers.erase(known));
+    return 0;
+  }
+
+  std::unique_ptr<Interest> made;
+  if (interest == nullptr && operation != EPOLL_CTL_DEL) {
+    try {
+      made = std::make_unique<Interest>(*this, connection, fd, event);
+      watchers.reserve(watchers.size() + 1);
+    } catch (const std::bad_alloc&) {
+      return ENOMEM;
+    }
+    interest = made.get();
+    has_interests_ = true;
+  }
+  const bool skips_kernel = made && connection.stream && operation == EPOLL_CTL_ADD && !is_exclusive && made->take();
+  if (const int error = skips_kernel ? 0 : control_kernel(operation, fd, &event)) return error;
+  if (operation == EPOLL_CTL_DEL) {
+    if (interest != nullptr) watchers.erase(known);
+    return 0;
+  }
+  if (made) watchers.push_back(std::move(made));
+  if (skips_kernel) return 0;
+  interest->change(event);
+  if (connection.stream && !interest->take_from_kernel()) pin(connection, stream::Reason::no_resources);
+  return 0;
+}
+
+bool EpollSet::add_taken() {
+  if (bell_.fd() < 0) {
+    epoll_event event{.events = EPOLLIN, .data = {.u64 = kBellData}};
+    if (!bell_.open() || control_kernel(EPOLL_CTL_ADD, bell_.fd(), &event) != 0) {
+      bell_.close();
+      return false;
+    }
+  }
+  if (taken_++ == 0 && is_nested_) Engine::current()->count_unseen_waiter(1);
+  return true;
+}
+
+void EpollSet::remove_taken(Interest& interest) {
+  queue_.remove(interest);
+  if (--taken_ != 0) return;
+  bell_.silence();
+  if (is_nested_) Engine::current()->count_unseen_waiter(-1);
+}
+
+void EpollSet::close_bells() {
+  Pool<EpollSet>::get().for_each_open([](EpollSet& set) { set.bell_.close(); });
+}
+
+void EpollSet::forget_bells_in_child() {
+  Pool<EpollSet>::get().for_each_open([](EpollSet& set) {
+    set.bell_.close();
+    set.kernel_waiters_ = 0;
+  });
+}
+
+void EpollSet::queue(Interest& interest) {
+  queue_.push_back(interest);
+  Engine::current()->wake(this);
+  if (!bell_.is_rung() && (is_nested_ || kernel_waiters_ > 0)) [[unlikely]]
+    update_bell();
+}
+
+void EpollSet::update_bell() {
+  if (taken_ == 0) return;
+  while (is_nested_ && !queue_.empty() && queue_.front().ready_events() == 0) {
+    queue_.remove(queue_.front());
+  }
+  const bool should_ring = kernel_waiters_ > 0 || (is_nested_ && !queue_.empty());
+  should_ring ? bell_.ring() : bell_.silence();
+}
+
+void EpollSet::note_nested() {
+  if (!is_nested_.exchange(true) && taken_ != 0) Engine::current()->count_unseen_waiter(1);
+  refresh_nested();
+}
+
+void EpollSet::refresh_nested() {
+  if (Engine::current() == nullptr) return;
+  Engine::current()->poll();
+  Engine::current()->gather_if_due(os::Clock::now());
+  Pool<EpollSet>::get().for_each_open([](EpollSet& set) { set.update_bell(); });
+}
+
+void EpollSet::on_poll() {
+  const Guard guard;
+  if (!descriptors.empty()) note_nested();
+}
+
+int EpollSet::collect_own(std::span<epoll_event> events) {
+  std::size_t count = 0;
+  for (std::size_t turns = queue_.size(); turns != 0 && count < events.size(); --turns) {
+    Interest& interest = queue_.front();
+    queue_.remove(interest);
+    const std::uint32_t ready = interest.ready_events();
+    if (ready != 0) events[count++] = {ready, interest.event().data};
+    if (ready != 0 && interest.note_reported()) queue_.push_back(interest);
+  }
+  return static_cast<int>(count);
+}
+
+// The two take turns at going first, so that neither starves when there is room for few events.
+int EpollSet::collect(int fd, std::span<epoll_event> events) {
+  kernel_goes_first_ = !kernel_goes_first_;
+  int count = kernel_goes_first_ ? 0 : collect_own(events);
+  if (const std::span<epoll_event> rest = events.subspan(count); !rest.empty()) {
+    const long found = syscall(SYS_epoll_pwait, fd, rest.data(), rest.size(), 0, nullptr, 0);
+    if (found < 0 && count == 0) return -errno;
+    count += without_bell(rest.first(std::max(found, 0L)));
+  }
+  if (kernel_goes_first_) count += collect_own(events.subspan(count));
+  if (bell_.is_rung()) update_bell();
+  return count;
+}
+
+// A count or a negative errno value. Empty, with the time that is left in `timeout`, if the kernel has everything.
+std::optional<int> EpollSet::wait_mixed(int fd, std::span<epoll_event> events, Timeout& timeout, const sigset_t* mask) {
+  pthread_testcancel();
+  Guard guard;
+  if (holds_sets_) refresh_nested();
+  if (taken_ == 0) return std::nullopt;
+  stream::Wait wait{guard, timeout, mask};
+  const std::uint64_t serial = serial_;
+  Engine::current()->poll();
+  for (bool has_gathered = false, kernel_was_quiet = false; serial_ == serial && taken_ != 0;) {
+    // The pause has been watching the kernel, and asking once more would delay each message by a system call.
+    if (std::exchange(kernel_was_quiet, false) && !bell_.is_rung()) {
+      if (const int count = collect_own(events)) return count;
+    }
+    if (const int count = collect(fd, events)) return count;
+    if (!std::exchange(has_gathered, true) && Engine::current()->gather_if_due(os::Clock::now()) && !queue_.empty())
+      continue;
+    if (taken_ == 0) break;
+    std::array<pollfd, 1 + stream::Wait::kSpareEntries> kernel{{{.fd = fd, .events = POLLIN}}};
+    const stream::Wait::Outcome outcome = wait.pause(this, kernel);
+    if (outcome != stream::Wait::Outcome::look_again) return outcome == stream::Wait::Outcome::timed_out ? 0 : -EINTR;
+    kernel_was_quiet = kernel[0].revents == 0;
+  }
+  timeout = wait.time_left();
+  return serial_ == serial ? std::nullopt : std::optional{-EBADF};
+}
+
+int EpollSet::wait(int set_fd, std::span<epoll_event> events, Timeout timeout, const sigset_t* mask, stream::Call plain,
+                   KernelWait wait_in_kernel) {
+  EpollSet* const set = from(Table::find(set_fd));
+  if (set == nullptr || events.empty()) return plain();
+  os::Instant began{};
+  for (bool is_first = true;; is_first = false) {
+    if (set->taken_ != 0 || set->holds_sets_) {
+      const Timeout whole = timeout;
+      if (const auto count = set->wait_mixed(set_fd, events, timeout, mask))
+        return *count >= 0 ? *count : failure_with(-*count);
+      is_first = is_first && timeout == whole;
+    }
+    const stream::KernelCall call{set->kernel_waiters_};
+    if (set->taken_ != 0) continue;
+    if (timeout > os::Duration{}) began = os::Clock::now();
+    const int found = is_first ? plain() : wait_in_kernel(timeout);
+    if (found <= 0) return found;
+    if (const int count = without_bell(events.first(found))) return count;
+    if (timeout > os::Duration{}) timeout = std::max(*timeout - (os::Clock::now() - began), os::Duration{});
+    if (timeout == os::Duration{} && set->taken_ == 0) return 0;
+  }
+}
+
+}  // namespace verbena::sockets

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <sys/epoll.h>
+
+#include "linux/sockets/interest.hpp"
+#include "linux/stream/bell.hpp"
+#include "linux/stream/descriptors.hpp"
+#include "linux/stream/wait.hpp"
+
+namespace verbena::sockets {
+
+// One of the program's epoll instances. The kernel goes on serving all that has no stream. For the rest it holds a
+// bell, which rings for threads that wait in the kernel and for whatever polls the instance itself.
+class EpollSet final : public stream::Entry {
+ public:
+  using KernelWait = FunctionRef<int(stream::Timeout)>;
+
+  EpollSet() : Entry(Kind::poll_set) {}
+
+  // These take the guard if they need it, and have the results of the calls that they stand for.
+  static void follow(int fd);
+  static int control(int set_fd, int operation, int fd, epoll_event* event, stream::Call plain);
+  static int wait(int set_fd, std::span<epoll_event> events, stream::Timeout timeout, const sigset_t* mask,
+                  stream::Call plain, KernelWait wait_in_kernel);
+  void on_poll() override;
+  static void forget_bells_in_child();
+
+  // The rest needs it.
+  static void close_bells();  // Once no connection has a stream.
+  bool is_in_a_call() const { return kernel_waiters_ > 0; }
+  void on_close(int fd) override;
+  int control_kernel(int operation, int fd, epoll_event* event) const;
+  bool add_taken();
+  void remove_taken(Interest& interest);
+  void queue(Interest& interest);
+
+ private:
+  static EpollSet* from(Entry* entry);
+  static void refresh_nested();
+  int control(stream::Connection& connection, int operation, int fd, const epoll_event* event);
+  void note_nested();
+  void update_bell();
+  std::optional<int> wait_mixed(int fd, std::span<epoll_event> events, stream::Timeout& timeout, const sigset_t* mask);
+  int collect(int fd, std::span<epoll_event> events);
+  int collect_own(std::span<epoll_event> events);
+
+  std::atomic<int> taken_{0};
+  std::atomic<int> kernel_waiters_{0};
+  std::atomic<bool> holds_sets_{false};
+  std::atomic<bool> is_nested_{false};
+  std::uint64_t serial_ = 0;
+  bool has_interests_ = false;
+  bool kernel_goes_first_ = false;
+  stream::Bell bell_;
+  InterestQueue queue_;  // Those that may be ready.
+};
+
+}  // namespace verbena::sockets

@@ -1,0 +1,139 @@
+#include "linux/sockets/heirs.hpp"
+
+#include <fcntl.h>
+
+#include <cstring>
+
+#include "linux/sockets/settings.hpp"
+#include "linux/sockets/withdrawal.hpp"
+#include "linux/stream/hand_over.hpp"
+#include "linux/stream/journal.hpp"
+#include "os/linux/proc_file.hpp"
+
+namespace verbena::sockets {
+namespace {
+
+using stream::Connection;
+using stream::Guard;
+using stream::Reason;
+using Connections = stream::Pool<Connection>;
+
+bool may_have_connections() { return stream::Table::limit() != 0 && stream::this_thread().depth == 0; }
+
+bool survives_exec(const Connection& connection) {
+  return connection.state.is_named_for_spawn ||
+         std::ranges::any_of(connection.descriptors, [](int fd) { return (fcntl(fd, F_GETFD) & FD_CLOEXEC) == 0; });
+}
+
+void give_survivors_away() {
+  stream::hand_over_all([](const Connection& connection) { return survives_exec(connection); }, Reason::exec);
+  Connections::get().for_each_open([](Connection& connection) {
+    if (survives_exec(connection)) give_away(connection, Reason::exec);
+  });
+}
+
+void take_survivors_back() {
+  const Guard guard;
+  Connections::get().for_each_open([](Connection& connection) {
+    if (survives_exec(connection)) take_back(connection);
+  });
+}
+
+// If the process goes on after all, so do the lines, with new counts.
+void write_last_lines() {
+  Connections::get().for_each_open([](Connection& connection) {
+    stream::journal::note(stream::journal::Event::closed, connection);
+    connection.state.is_worth_a_line = false;
+    connection.traffic.clear();
+  });
+}
+
+template <class Visit>
+void for_each_right(const msghdr& message, Visit visit) {
+  auto* const whole = const_cast<msghdr*>(&message);
+  if (message.msg_control == nullptr) return;
+  const auto* const end = static_cast<const unsigned char*>(message.msg_control) + message.msg_controllen;
+  for (cmsghdr* part = CMSG_FIRSTHDR(whole); part != nullptr; part = CMSG_NXTHDR(whole, part)) {
+    if (part->cmsg_level != SOL_SOCKET || part->cmsg_type != SCM_RIGHTS) continue;
+    for (std::size_t at = 0; CMSG_LEN(at + sizeof(int)) <= part->cmsg_len && CMSG_DATA(part) + at + sizeof(int) <= end;
+         at += sizeof(int)) {
+      int fd = -1;
+      std::memcpy(&fd, CMSG_DATA(part) + at, sizeof fd);
+      visit(fd);
+    }
+  }
+}
+
+}  // namespace
+
+int exec(stream::Call call) {
+  if (!may_have_connections()) return call();
+  {
+    const Guard guard;
+    stream::hand_over_all([](const Connection&) { return true; }, Reason::exec);
+    give_survivors_away();
+    write_last_lines();
+  }
+  const int result = call();
+  take_survivors_back();
+  return result;
+}
+
+void spawn(FunctionRef<bool()> call) {
+  note_uncounted_holder();
+  const bool has_any = may_have_connections();
+  if (has_any) {
+    const Guard guard;
+    give_survivors_away();
+  }
+  if (!call() && has_any) take_survivors_back();
+}
+
+void note_named_for_spawn(int fd) {
+  stream::with_connection(fd, [](Connection& connection) { connection.state.is_named_for_spawn = true; });
+}
+
+void inherit_at_load() {
+  os::scan_descriptors([](int fd) {
+    stream::follow_inherited(fd, true);
+    return false;
+  });
+}
+
+void let_go_of_all() {
+  if (!may_have_connections()) return;
+  const Guard guard;
+  write_last_lines();
+  stream::pin_all(Reason::exit);
+}
+
+void pin_all(Reason why) {
+  if (!is_on() || stream::this_thread().depth != 0) return;
+  const Guard guard;
+  stream::pin_all(why);
+}
+
+bool carries_connection(const msghdr& message) {
+  bool has_any = false;
+  if (stream::Table::limit() == 0) return false;
+  for_each_right(message, [&](int fd) { has_any = has_any || Connection::find(fd) != nullptr; });
+  return has_any;
+}
+
+ssize_t send_with_rights(const msghdr* message, stream::PlainCall plain) {
+  if (message != nullptr && message->msg_controllen != 0) note_uncounted_holder();
+  if (message == nullptr || !carries_connection(*message)) return plain();
+  for_each_right(*message, [](int fd) {
+    stream::with_connection(fd, [](Connection& connection) { give_away(connection, Reason::scm_rights); });
+  });
+  const ssize_t sent = plain();
+  if (sent < 0) for_each_right(*message, [](int fd) { stream::with_connection(fd, stream::take_back); });
+  return sent;
+}
+
+void inherit_rights(const msghdr& message) {
+  if (!is_on()) return;
+  for_each_right(message, [](int fd) { stream::follow_inherited(open_for_program([fd] { return fd; }), false); });
+}
+
+}  // namespace verbena::sockets

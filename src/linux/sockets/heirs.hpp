@@ -1,0 +1,28 @@
+#pragma once
+
+#include <sys/socket.h>
+
+#include "linux/stream/descriptors.hpp"
+#include "linux/stream/transfer.hpp"
+
+// The ways in which connections pass to other programs, and come from them.
+namespace verbena::sockets {
+
+// `call` returns only on failure.
+int exec(stream::Call call);
+// `call` starts a program that gets every descriptor but those that close on exec, and returns whether it has.
+void spawn(FunctionRef<bool()> call);
+// A descriptor that a file action passes on in any case.
+void note_named_for_spawn(int fd);
+void inherit_at_load();
+// For a process that is ending.
+void let_go_of_all();
+// For one that may from now on use any socket by calls that the switch does not see.
+void pin_all(stream::Reason why);
+
+// For messages on any other socket, which may carry descriptors.
+bool carries_connection(const msghdr& message);
+ssize_t send_with_rights(const msghdr* message, stream::PlainCall plain);
+void inherit_rights(const msghdr& message);
+
+}  // namespace verbena::sockets

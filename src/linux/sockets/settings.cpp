@@ -1,0 +1,99 @@
+#include "linux/sockets/settings.hpp"
+
+#include <sys/auxv.h>
+#include <unistd.h>
+
+#include <array>
+#include <charconv>
+#include <string>
+#include <vector>
+
+#include "linux/stream/guard.hpp"
+#include "linux/stream/host.hpp"
+#include "linux/stream/journal.hpp"
+#include "os/linux/proc_file.hpp"
+#include "report/report.hpp"
+
+namespace verbena::sockets {
+namespace {
+
+// A move costs about what this much traffic does on TCP.
+constexpr std::int64_t kBytesBeforeMove = 1024 * 1024;
+constexpr std::int64_t kCallsBeforeMove = 64;
+
+std::atomic<bool> switch_is_on{false};
+bool switch_has_been_on = false;
+std::atomic<bool> device_is_own{false};
+stream::host::Policy chosen_policy{false, true, kBytesBeforeMove, kBytesBeforeMove / kCallsBeforeMove};
+std::vector<std::string>* variables_at_load = nullptr;
+
+char* variable_at_load(const char* name) {
+  if (variables_at_load == nullptr) return nullptr;
+  const std::size_t length = std::string_view{name}.size();
+  for (std::string& variable : *variables_at_load) {
+    if (variable.starts_with(name) && variable[length] == '=') return &variable[length + 1];
+  }
+  return nullptr;
+}
+
+std::string_view value_at_load(const char* name) {
+  const char* value = variable_at_load(name);
+  return value != nullptr ? value : "";
+}
+
+Status parse_settings() {
+  const std::string_view reach = value_at_load("VERBENA_SOCKETS");
+  if (reach.empty()) return {};
+  if (reach != "fabric" && reach != "all")
+    return Error{EINVAL, "VERBENA_SOCKETS is '{}', but must be fabric or all", reach};
+  chosen_policy.crosses_fabrics = reach == "all";
+
+  if (const std::string_view after = value_at_load("VERBENA_SOCKETS_AFTER"); !after.empty()) {
+    std::uint64_t bytes = 0;
+    const auto [end, error] = std::from_chars(after.begin(), after.end(), bytes);
+    if (error != std::errc{} || end != after.end()) {
+      return Error{EINVAL, "VERBENA_SOCKETS_AFTER is '{}', but must be a number of bytes", after};
+    }
+    chosen_policy.traffic_before_move = static_cast<std::int64_t>(std::min<std::uint64_t>(bytes, INT64_MAX / 2));
+    chosen_policy.least_traffic_of_a_call = 0;
+  }
+  // Those that `verbena run` found, such as a container's, are taken to allow what Verbena needs.
+  const auto trusted_filters = os::number_after("", value_at_load("VERBENA_SOCKETS_FILTERS"));
+  if (trusted_filters && os::seccomp_filter_count() > *trusted_filters) return {};
+  switch_is_on = switch_has_been_on = true;
+
+  const std::string_view log = value_at_load("VERBENA_SOCKETS_LOG");
+  const stream::Guard guard;
+  const Status opened = log.empty() ? Status{} : stream::journal::open(log.data());
+  if (!opened) report(Error{0, "VERBENA_SOCKETS_LOG is '{}', which cannot be written", log}, opened.error());
+  return {};
+}
+
+}  // namespace
+
+void read_settings() {
+  if (getauxval(AT_SECURE) != 0 || environ == nullptr) return;
+  variables_at_load = new std::vector<std::string>;
+  for (char** each = environ; *each != nullptr; ++each) {
+    if (std::string_view{*each}.starts_with("VERBENA_")) variables_at_load->emplace_back(*each);
+  }
+  if (const Status parsed = parse_settings(); !parsed) report(Error{0, "sockets stay on TCP"}, parsed.error());
+}
+
+bool is_on() { return switch_is_on.load(std::memory_order_relaxed); }
+void set_off() { switch_is_on = false; }
+bool has_been_on() { return switch_has_been_on; }
+
+void note_device_is_own() { device_is_own = true; }
+
+// A peer that is killed makes a request fail. To a TCP program that is routine, and nothing for its standard error.
+std::optional<char*> variable_for_device(const char* name) {
+  static std::array<char, 2> yes{"1"};
+  const std::string_view asked{name};
+  if (!asked.starts_with("VERBENA_") || (!device_is_own && stream::this_thread().depth == 0)) return std::nullopt;
+  return device_is_own && asked == "VERBENA_QUIET" ? yes.data() : variable_at_load(name);
+}
+
+}  // namespace verbena::sockets
+
+const verbena::stream::host::Policy& verbena::stream::host::policy() { return sockets::chosen_policy; }

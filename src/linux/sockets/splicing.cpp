@@ -1,0 +1,170 @@
+#include "linux/sockets/splicing.hpp"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include "linux/stream/descriptors.hpp"
+#include "linux/stream/engine.hpp"
+#include "linux/stream/host.hpp"
+#include "linux/stream/wait.hpp"
+
+namespace verbena::sockets {
+namespace {
+
+constexpr std::size_t kLongestSplice = 64 * 1024;
+
+mode_t type_of(int fd) {
+  struct stat status {};
+  return fstat(fd, &status) == 0 ? status.st_mode & S_IFMT : 0;
+}
+
+bool allows(int fd, int access) {
+  const int mode = fcntl(fd, F_GETFL) & (O_ACCMODE | O_PATH);
+  return mode == access || mode == O_RDWR;
+}
+
+class FileSource final : public stream::Source {
+ public:
+  FileSource(int fd, off_t* offset, std::size_t count, KernelCopy in_kernel)
+      : fd_(fd), offset_(offset), left_(count), in_kernel_(in_kernel) {}
+
+  std::size_t left() const override { return left_; }
+
+  ssize_t fill(std::span<std::byte> space) override {
+    const ssize_t count = offset_ != nullptr ? syscall(SYS_pread64, fd_, space.data(), space.size(), *offset_)
+                                             : syscall(SYS_read, fd_, space.data(), space.size());
+    if (count < 0) return -errno;
+    if (offset_ != nullptr) *offset_ += count;
+    left_ -= count;
+    return count;
+  }
+
+  ssize_t write_to_kernel(int fd, bool) override { return in_kernel_(fd, left_); }
+
+ private:
+  int fd_;
+  off_t* offset_;
+  std::size_t left_;
+  KernelCopy in_kernel_;
+};
+
+// Takes only what the pipe has, since it is read with the guard held.
+class PipeSource final : public stream::Source {
+ public:
+  PipeSource(int fd, std::size_t count, KernelCopy in_kernel) : fd_(fd), left_(count), in_kernel_(in_kernel) {}
+
+  std::size_t left() const override { return left_; }
+
+  ssize_t fill(std::span<std::byte> space) override {
+    const iovec into{space.data(), space.size()};
+    const ssize_t count = syscall(SYS_vmsplice, fd_, &into, 1, SPLICE_F_NONBLOCK);
+    was_empty = count < 0 && errno == EAGAIN;
+    if (count < 0) return was_empty ? 0 : -errno;
+    left_ -= count;
+    return count;
+  }
+
+  ssize_t write_to_kernel(int fd, bool is_first) override { return is_first ? in_kernel_(fd, left_) : 0; }
+
+  bool was_empty = false;
+
+ private:
+  int fd_;
+  std::size_t left_;
+  KernelCopy in_kernel_;
+};
+
+// False, with errno set, if the call is to fail instead.
+bool await_pipe(int fd, short event, bool may_block) {
+  pollfd pipe{.fd = fd, .events = event};
+  if (stream::poll_kernel({&pipe, 1}) > 0) return true;
+  if (may_block && (fcntl(fd, F_GETFL) & O_NONBLOCK) == 0) return stream::host::ppoll(&pipe, 1, nullptr, nullptr) > 0;
+  errno = EAGAIN;
+  return false;
+}
+
+ssize_t from_pipe(int pipe, int to, std::size_t count, bool may_block, KernelCopy in_kernel) {
+  while (stream::Connection* connection = stream::Connection::find(to)) {
+    PipeSource source{pipe, count, in_kernel};
+    const ssize_t sent = stream::write_from(*connection, to, source, 0);
+    if (sent != 0 || !source.was_empty) return sent;
+    if (!await_pipe(pipe, POLLIN, may_block)) return -1;
+  }
+  return in_kernel(to, count);
+}
+
+// With the guard, so that no other reader comes between the look at the bytes and taking those that the pipe has taken.
+// vmsplice is the one way into a pipe that never blocks. The pipe keeps the pages, so they are used only once.
+// A count, or a negative errno value.
+ssize_t move_to_pipe(stream::Connection& connection, int pipe, std::size_t most) {
+  const auto pages = os::Mapping::anonymous(most);
+  if (!pages) return -ENOMEM;
+  const auto read = [&](std::size_t size, int flags) {
+    const iovec room{pages->data(), size};
+    stream::Buffers into{{&room, 1}};
+    return connection.stream ? connection.stream->read(into, flags) : connection.read_remainder(into, flags);
+  };
+  const ssize_t seen = read(most, MSG_PEEK);
+  if (seen <= 0) return seen == 0 ? -EAGAIN : seen;
+  const iovec bytes{pages->data(), static_cast<std::size_t>(seen)};
+  const ssize_t written = syscall(SYS_vmsplice, pipe, &bytes, 1, SPLICE_F_NONBLOCK);
+  if (written < 0) return -errno;
+  for (ssize_t left = written, taken = 1; left > 0 && taken > 0; left -= taken) taken = read(left, MSG_TRUNC);
+  return written;
+}
+
+bool has_bytes_outside_kernel(const stream::Connection& connection) {
+  if (connection.stream) return connection.stream->in.has_invited();
+  return connection.remainder && connection.remainder->left(connection.fd) != 0 &&
+         stream::tcp::unread(connection.fd) == 0;
+}
+
+ssize_t to_pipe(int from, int pipe, std::size_t count, bool may_block, KernelCopy in_kernel) {
+  for (;;) {
+    if (!await_pipe(pipe, POLLOUT, may_block)) return -1;
+    char first = 0;
+    if (const ssize_t seen = recv(from, &first, 1, MSG_PEEK); seen <= 0) return seen;
+    stream::Guard guard;
+    stream::Connection* connection = stream::Connection::from(stream::Table::at(from));
+    if (connection == nullptr || !has_bytes_outside_kernel(*connection)) {
+      std::optional<stream::KernelCall> call;
+      if (connection != nullptr) call.emplace(connection->kernel_readers);
+      guard.unlock();
+      return in_kernel(pipe, count);
+    }
+    const ssize_t moved = move_to_pipe(*connection, pipe, std::min(count, kLongestSplice));
+    if (connection->stream) stream::Engine::current()->adapter().mark(connection->stream->link);
+    guard.unlock();
+    if (moved >= 0) return moved;
+    if (moved != -EAGAIN) return errno = static_cast<int>(-moved), -1;
+  }
+}
+
+}  // namespace
+
+ssize_t send_file(int to, int from, off_t* offset, std::size_t count, KernelCopy in_kernel) {
+  stream::Connection* connection = stream::Connection::find(to);
+  if (connection == nullptr) return offset == nullptr ? splice(from, to, count, true, in_kernel) : in_kernel(to, count);
+  const mode_t type = type_of(from);
+  if (type == S_IFCHR) stream::pin(to, stream::Reason::call);  // Reading it may block.
+  if (type != S_IFREG && type != S_IFBLK) return in_kernel(to, count);
+  FileSource source{from, offset, count, in_kernel};
+  return stream::write_from(*connection, to, source, 0);
+}
+
+ssize_t splice(int from, int to, std::size_t count, bool pipe_may_block, KernelCopy in_kernel) {
+  const auto plain = [&] { return in_kernel(to, count); };
+  if (count == 0) return plain();
+  if (stream::Connection::find(to) != nullptr) {
+    if (type_of(from) != S_IFIFO || !allows(from, O_RDONLY)) return plain();
+    // The ring is filled by vmsplice, which would write to a descriptor that is open for both.
+    if (allows(from, O_WRONLY)) stream::pin(to, stream::Reason::call);
+    return from_pipe(from, to, count, pipe_may_block, in_kernel);
+  }
+  stream::Connection* connection = stream::Connection::find(from);
+  if (connection == nullptr) return plain();
+  if (const auto received = stream::read_in_kernel(*connection, from, 0, plain)) return *received;
+  return type_of(to) == S_IFIFO && allows(to, O_WRONLY) ? to_pipe(from, to, count, pipe_may_block, in_kernel) : plain();
+}
+
+}  // namespace verbena::sockets

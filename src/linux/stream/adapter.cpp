@@ -1,0 +1,128 @@
+#include "linux/stream/adapter.hpp"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "linux/stream/link.hpp"
+#include "os/cancellation.hpp"
+#include "os/linux/descriptors.hpp"
+
+namespace verbena::stream {
+namespace {
+
+constexpr int kCompletionsOfALink = kDoorbells + Adapter::kSendDepth;
+constexpr int kLinksAtFirst = 4;
+
+}  // namespace
+
+Result<std::unique_ptr<Adapter>> Adapter::open(ibv_context* context) {
+  std::unique_ptr<Adapter> adapter{new Adapter};
+  // In a file, so that peers map the rings even though the program has threads.
+  VERBENA_TRY_LET(rings, os::make_fd("memfd_create", memfd_create, kRingFileName, MFD_CLOEXEC));
+  VERBENA_TRY(checked("ftruncate", ftruncate(rings.get(), static_cast<off_t>(kMaxLinks * slot_size()))));
+  adapter->rings_ = std::move(rings);
+
+  std::unique_ptr<ibv_pd, int (*)(ibv_pd*)> pd{ibv_alloc_pd(context), ibv_dealloc_pd};
+  VERBENA_TRY(checked("ibv_alloc_pd", pd.get()));
+  std::unique_ptr<ibv_comp_channel, int (*)(ibv_comp_channel*)> channel{ibv_create_comp_channel(context),
+                                                                        ibv_destroy_comp_channel};
+  VERBENA_TRY(checked("ibv_create_comp_channel", channel.get()));
+  VERBENA_TRY(checked("fcntl", fcntl(channel->fd, F_SETFL, O_NONBLOCK)));
+  adapter->cq_ = ibv_create_cq(context, kLinksAtFirst * kCompletionsOfALink, nullptr, channel.get(), 0);
+  VERBENA_TRY(checked("ibv_create_cq", adapter->cq_));
+  adapter->pd_ = pd.release();
+  adapter->channel_ = channel.release();
+  return adapter;
+}
+
+Status Adapter::grow_cq() {
+  if (static_cast<int>(count_ + 1) * kCompletionsOfALink <= cq_->cqe) return {};
+  return checked("ibv_resize_cq", ibv_resize_cq(cq_, 2 * cq_->cqe));
+}
+
+Result<Adapter::Slot> Adapter::add(Link& link) {
+  if (is_full()) return Error{ENOBUFS, "the process has {} links already", kMaxLinks};
+  VERBENA_TRY(grow_cq());
+  const auto index = static_cast<std::uint32_t>(std::ranges::find(links_, nullptr) - links_.begin());
+  VERBENA_TRY_LET(memory, os::Mapping::shared(rings_.get(), index * slot_size(), slot_size()));
+  links_[index] = &link;
+  ++count_;
+  return Slot{++additions_ * kMaxLinks + index, std::move(memory)};
+}
+
+void Adapter::remove(std::uint32_t key) {
+  const std::uint32_t index = key % kMaxLinks;
+  poll();  // An adapter may keep the completions of a destroyed QP, and the CQ has no room to spare for them.
+  std::erase(marked_, std::exchange(links_[index], nullptr));
+  --count_;
+  fallocate(rings_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(index * slot_size()),
+            static_cast<off_t>(slot_size()));
+}
+
+void Adapter::poll() {
+  std::array<ibv_wc, 16> batch;
+  for (int count = batch.size(); count == batch.size();) {
+    count = ibv_poll_cq(cq_, batch.size(), batch.data());
+    for (int i = 0; i < count; ++i) {
+      const std::uint32_t key = batch[i].wr_id >> 32;
+      if (Link* link = links_[key % kMaxLinks]; link != nullptr && link->key() == key) link->complete(batch[i]);
+    }
+    if (count < 0) [[unlikely]] {
+      for (Link* link : links_) {
+        if (link != nullptr) link->fail();
+      }
+    }
+  }
+}
+
+void Adapter::mark(Link& link) {
+  if (!std::exchange(link.is_marked, true)) marked_.push_back(&link);
+}
+
+Link* Adapter::take_marked() {
+  if (marked_.empty()) return nullptr;
+  Link* link = marked_.back();
+  marked_.pop_back();
+  link->is_marked = false;
+  return link;
+}
+
+void Adapter::arm(bool urgent_only) { ibv_req_notify_cq(cq_, urgent_only ? 1 : 0); }
+
+// One at a time: the channel stays readable if there are more.
+void Adapter::take_events() {
+  const os::NoCancellation no_cancellation;
+  ibv_cq* cq = nullptr;
+  void* context = nullptr;
+  if (ibv_get_cq_event(channel_, &cq, &context) == 0) ibv_ack_cq_events(cq, 1);
+}
+
+// It leaves the CQ armed for any completion, which is right whoever else is waiting.
+void Adapter::sleep_unless(FunctionRef<bool()> is_done) {
+  arm(false);
+  poll();
+  if (is_done()) return;
+  pollfd channel{.fd = channel_fd(), .events = POLLIN};
+  timespec moment{.tv_nsec = 1'000'000};
+  if (syscall(SYS_ppoll, &channel, 1, &moment, nullptr, 0) == 1) take_events();
+  arm(false);
+  poll();
+}
+
+void Adapter::close() {
+  ibv_destroy_cq(cq_);
+  ibv_destroy_comp_channel(channel_);
+  ibv_dealloc_pd(pd_);
+}
+
+void Adapter::close_in_child() {
+  rings_.reset();
+  os::Fd{channel_->fd}.reset();
+}
+
+}  // namespace verbena::stream

@@ -1,0 +1,91 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "linux/stream/adapter.hpp"
+#include "linux/stream/bell.hpp"
+#include "os/clock.hpp"
+
+namespace verbena::stream {
+
+struct Connection;
+class Waiter;
+
+// Turns completions, the kernel's events and time into news for connections, and wakes the threads that wait for it.
+// Whichever thread is in a call does that. Of those that sleep, one watches the completion channel and fd(); when none
+// does, the mover's thread. It exists from a process's first link on, and all but open() and close() needs the guard.
+class Engine {
+ public:
+  static Engine* current() { return current_; }
+  // `mover_epoll` is where the mover's thread sleeps.
+  static Result<Engine*> open(ibv_context* context, int mover_epoll);
+  static void close();  // Once there is no link and no waiter.
+  static void abandon_in_child();
+
+  Adapter& adapter() { return *adapter_; }
+  int fd() const { return epoll_.get(); }
+
+  // Takes completions.
+  void poll() {
+    adapter_->poll();
+    attend_to_news();
+  }
+  void attend_to_news() {
+    if (adapter_->has_marked()) attend_to_marked();
+  }
+  void take_completion_event();
+  // Takes all that makes fd() readable.
+  void gather();
+  // The same, unless that was done a moment ago. Call it before saying that there is nothing. True if it looked.
+  bool gather_if_due(os::Instant now);
+  // For the mover's thread, with the pointer of one of the engine's entries in its epoll set.
+  void serve(const void* subject);
+
+  bool watch(Connection& connection);
+  void unwatch(Connection& connection);
+  // Has stalled writers and claims looked at in a few milliseconds.
+  void tick_soon();
+
+  void enlist(Waiter& waiter);
+  void delist(Waiter& waiter);
+  Waiter* first_waiter() const { return waiters_; }
+  // Wakes those who wait for `subject`, or for anything.
+  void wake(const void* subject);
+  void wake_all();
+  // Before an enlisted waiter sleeps. Returns whether it is the one to watch.
+  bool prepare_to_sleep(Waiter& waiter);
+  bool lend_bell(Waiter& waiter);  // Until it is delisted. False if the process has no descriptor to spare.
+  void note_awake(Waiter& waiter);
+  // For as long as someone waits where the engine cannot see it, the mover's thread takes every completion.
+  void count_unseen_waiter(int change);
+
+ private:
+  Engine() = default;
+  Status open_descriptors();
+  void attend_to_marked();
+  void arm();
+  void tick();
+  void let_mover_watch(bool watches);
+
+  static inline Engine* current_ = nullptr;
+
+  std::unique_ptr<Adapter> adapter_;
+  os::Fd epoll_;  // The connections' sockets, and the timer.
+  os::Fd timer_;
+  os::Fd all_news_;  // An epoll set of `epoll_` and the channel, which is how the mover's thread watches both.
+  os::Fd watch_timer_;
+  int mover_epoll_ = -1;
+  std::vector<Connection*> connections_;
+  std::vector<Bell> spare_bells_;
+  Waiter* waiters_ = nullptr;
+  Waiter* watching_ = nullptr;
+  int sleepers_ = 0;
+  int unseen_waiters_ = 0;
+  bool timer_is_set_ = false;
+  bool watch_timer_is_set_ = false;
+  bool mover_watches_ = true;
+  os::Instant gathered_{};
+};
+
+}  // namespace verbena::stream

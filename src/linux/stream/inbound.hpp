@@ -1,0 +1,92 @@
+#pragma once
+
+#include "linux/stream/buffers.hpp"
+#include "linux/stream/link.hpp"
+#include "linux/stream/traffic.hpp"
+
+namespace verbena::stream {
+
+// The reading half of a stream. It joins what comes over TCP and what comes through the ring into one run of bytes:
+// TCP up to the segment's offset, then the segment, and then TCP again, less what that repeats of the segment.
+class Inbound {
+ public:
+  // What stands between the reader and leaving the rest of the stream to the kernel.
+  enum class Parting : std::uint8_t { complete, resend_is_due, peer_is_busy };
+
+  Inbound(Link& link, const int& fd, Traffic& traffic, bool is_shared)
+      : link_(link), fd_(fd), traffic_(traffic), is_shared_(is_shared) {}
+
+  bool has_invited() const { return segment_ != 0; }
+  // Lets the peer use the ring. From here on, every read of the socket must be this object's.
+  void invite();
+
+  // Takes in what the peer has said, and drops repeated bytes. True if that has changed which bytes come next.
+  bool refresh();
+
+  // Never waits. A count, 0 for the end of the stream, or a negative errno value. Knows MSG_PEEK and MSG_TRUNC.
+  ssize_t read(Buffers& into, int flags);
+  // What FIONREAD gives.
+  std::size_t available() const;
+  bool is_readable(short tcp_events) const;
+
+  // Whether the next byte comes through the ring, with nothing behind it on TCP.
+  bool is_in_ring() const { return has_segment_ && !has_ended_ && tcp_read_ >= offset_; }
+  std::size_t in_ring() const { return has_segment_ ? placed_ - consumed_ : 0; }
+  std::uint64_t placed() const { return placed_; }
+  bool is_finished() const { return !has_segment_; }
+  // The peer has broken the protocol.
+  bool is_corrupt() const { return is_corrupt_; }
+
+  // When the link fails, the writer repeats for a shared socket all that it does not know to have been read, and cannot
+  // say so. Whether TCP's bytes behind the segment could be those, or new ones.
+  bool could_be_misled() const {
+    return is_shared_ && has_segment_ && !has_ended_ && (in_ring() != 0 || !link_.has_delivered_read_position());
+  }
+  // Nothing more will be heard. What is in the ring stays readable.
+  void end_without_notice();
+
+  void tell_position() { link_.tell(Word::consumed, consumed_); }
+  Parting parting() const;
+  bool resend_has_begun() const;
+  // Whether the segment has ended, and the kernel lacks some of its unread bytes.
+  bool resend_is_short() const;
+  std::uint64_t offset() const { return offset_; }
+  // Copies the ring's unread bytes, and leaves them unread.
+  void peek_at_ring(Buffers& into) { read_ring(into, MSG_PEEK); }
+  // From then on TCP may repeat bytes that have been read, or lack some that have not.
+  bool is_ending() const {
+    return has_segment_ && (has_ended_ || link_.heard(Word::phase) >= phase_word(segment_, Phase::ending));
+  }
+
+  // True while the kernel is known to have nothing to report but room to write.
+  bool tcp_is_quiet = false;
+
+ private:
+  bool hear();
+  bool drop_repeats();
+  void finish_segment();
+  std::uint64_t offset_of(std::uint64_t position) const { return offset_ + (position - resent_from_); }
+  void report_position();
+  ssize_t read_ring(Buffers& into, int flags);
+  ssize_t read_tcp(Buffers& into, std::size_t most, int flags);
+  ssize_t peek(Buffers& into, int flags);
+  ssize_t read_next(Buffers& into, int flags, bool is_first);
+
+  Link& link_;
+  const int& fd_;
+  Traffic& traffic_;
+  bool is_shared_;
+  std::uint64_t segment_ = 0;  // The one that is being read, or has been invited.
+  std::uint64_t tcp_read_ = 0;
+  std::uint64_t offset_ = 0;
+  std::uint64_t placed_ = 0;
+  std::uint64_t consumed_ = 0;
+  std::uint64_t resent_from_ = 0;
+  std::uint64_t unreported_ = 0;  // Bytes read since the writer last heard of progress.
+  bool has_segment_ = false;
+  bool has_ended_ = false;
+  bool is_deaf_ = false;
+  bool is_corrupt_ = false;
+};
+
+}  // namespace verbena::stream

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <atomic>
+#include <mutex>
+
+#include "linux/stream/bell.hpp"
+#include "linux/stream/rendezvous.hpp"
+#include "os/thread.hpp"
+
+namespace verbena::stream {
+
+// The thread that opens the device and makes and destroys links, so that no call of the program's waits for that. It
+// also answers a peer that is leaving while the program is in no call. It starts with the first offer, blocks all
+// signals, and sleeps when there is nothing to do.
+class Mover {
+ public:
+  // These two need the guard. Returns the offer's number.
+  static Result<std::uint64_t> offer(Connection& connection, const tcp::Endpoints& endpoints, bool is_opener);
+  // An offer has been withdrawn, or a link given up.
+  static void wake();
+  // Starts the thread and opens the device without an offer, and waits for that. Without the guard.
+  static void start_early();
+  static bool is_running() { return current_ != nullptr; }
+  // Closes the device and ends the thread. Without the guard, once no connection has a stream or an offer, and no
+  // thread waits in the engine.
+  static void stop();
+
+  // Keeps the thread out of the verbs and the dynamic linker, for a fork. Take it before the guard.
+  static std::mutex& at_work();
+  static void abandon_in_child();
+  // Waits until the thread is not opening the device, and keeps it from starting to. A dlopen during exit would run
+  // the constructors of finished libraries again.
+  static void before_exit();
+
+ private:
+  static Status ensure_running();
+  Status start();
+  void run();
+  Status work();
+  void pursue(const Offer& offer);
+  void open_device();
+  void close_device();
+
+  static inline std::atomic<Mover*> current_{nullptr};
+  static inline std::uint64_t last_offer_ = 0;
+  static inline std::atomic<bool> is_opening_{false};
+  static inline std::atomic<bool> is_exiting_{false};
+
+  os::Fd epoll_;
+  Bell bell_;
+  os::Thread thread_;
+  std::atomic<bool> is_told_to_open_{false};
+  bool is_told_to_stop_ = false;
+  bool has_stopped_ = false;
+  std::vector<Offer> new_offers_;
+  std::unique_ptr<Rendezvous> rendezvous_;
+  bool has_verbs_ = false;
+  Reason why_no_device_ = Reason::none;
+  std::optional<os::Instant> next_tidying_;
+  Mover* ancestors_ = nullptr;
+};
+
+}  // namespace verbena::stream

@@ -1,0 +1,192 @@
+#include "linux/stream/outbound.hpp"
+
+#include "linux/stream/tcp.hpp"
+#include "os/backoff.hpp"
+
+namespace verbena::stream {
+namespace {
+
+using std::chrono::milliseconds;
+
+// Pieces let the reader copy out while the writer copies in.
+constexpr std::size_t kLongestPiece = 32 * 1024;
+// The send buffer must keep room to take the ring's bytes again.
+constexpr std::size_t kMostUnsentOnTcp = 64 * 1024;
+
+constexpr milliseconds kPatienceOfAWrite{100};
+constexpr milliseconds kPatienceOfAnEnd{2000};
+
+// A program that keeps stalling would lose the patience each time, so it stays on TCP for longer and longer.
+constexpr milliseconds kShortSegment{500};
+constexpr milliseconds kShortestRest{50};
+constexpr milliseconds kLongestRest{6400};
+
+}  // namespace
+
+bool Outbound::try_to_begin() {
+  if (!link_.can_send() || link_.peer_has_left() || os::Clock::now() < rests_until_) return false;
+  const auto offset = tcp::bytes_written(fd_, socket_.is_opener);
+  if (!offset) return false;
+  is_in_ring_ = waits_for_tcp_ = true;
+  start_ = delivered_ = link_.sent();
+  began_ = os::Clock::now();
+  link_.tell(Word::tcp_offset, *offset);
+  link_.tell(Word::phase, phase_word(++segment_, Phase::open));
+  link_.flush();
+  return true;
+}
+
+// Whatever the peer says, this is a position whose bytes are still here.
+std::uint64_t Outbound::within_copy(std::uint64_t position) const {
+  const std::uint64_t sent = link_.sent();
+  return std::clamp(position, std::max(start_, sent - std::min(sent, kRingSize)), sent);
+}
+
+std::size_t Outbound::room() {
+  if (waits_for_tcp_ || doubt_) [[unlikely]] {
+    if (link_.has_delivered_all_bytes()) lift_doubt();
+    waits_for_tcp_ = waits_for_tcp_ && tcp::unsent(fd_) > kMostUnsentOnTcp;
+    if (waits_for_tcp_ || doubt_) return 0;
+  }
+  if (!link_.can_send()) link_.poll();
+  return link_.can_send() ? kRingSize - (link_.sent() - credit()) : 0;
+}
+
+std::span<std::byte> Outbound::next_space(std::size_t most) {
+  const std::size_t start = link_.sent() % kRingSize;
+  return {link_.outbound_ring() + start, std::min({most, room(), kRingSize - start, kLongestPiece})};
+}
+
+// A peer that is stopped acknowledges nothing over a wire, and must not hold up the call. Until it does, there is no
+// room, and the death of this process resets the connection rather than end it early.
+void Outbound::confirm() {
+  if (!is_in_ring_ || doubt_) return;
+  if (link_.await_acknowledgement(kPatienceOfAWrite, fd_) || link_.has_delivered_all_bytes()) [[likely]] {
+    delivered_ = link_.sent();
+  } else {
+    raise_doubt();
+  }
+}
+
+void Outbound::raise_doubt() {
+  if (doubt_) return;
+  doubt_ = tcp::exchange_linger(fd_, tcp::kResetOnClose);
+  socket_.mark_unsound();
+}
+
+void Outbound::note_new_linger() {
+  if (doubt_) doubt_ = tcp::exchange_linger(fd_, tcp::kResetOnClose);
+}
+
+void Outbound::lift_doubt() {
+  if (doubt_) tcp::exchange_linger(fd_, *std::exchange(doubt_, std::nullopt));
+}
+
+void Outbound::want_room() {
+  if (stalled_since_ && progress() == progress_at_stall_) return;
+  stalled_since_ = os::Clock::now();
+  progress_at_stall_ = progress();
+}
+
+bool Outbound::has_regained_room() {
+  if (doubt_ && link_.has_delivered_all_bytes()) lift_doubt();
+  if (!stalled_since_ || room() < kCreditStep) return false;
+  stalled_since_.reset();
+  return true;
+}
+
+void Outbound::end_if_stalled(os::Instant now) {
+  want_room();
+  if (now - *stalled_since_ < kPatienceWithReader || !link_.is_acknowledged()) return;
+  const bool is_habit = now - began_ < kShortSegment;
+  rests_until_ = now + (is_habit ? rest_ : os::Duration{});
+  rest_ = is_habit ? std::clamp<os::Duration>(2 * rest_, kShortestRest, kLongestRest) : os::Duration{};
+  end();
+}
+
+bool Outbound::announce(Phase phase) {
+  link_.tell(Word::phase, phase_word(segment_, phase));
+  link_.flush();
+  return link_.await_acknowledgement(kPatienceOfAnEnd, fd_);
+}
+
+// In two steps, for the reader may be leaving at this moment. Either this end hears that, and resends from just where
+// the reader stopped; or the reader hears of the first step, and stays for the second.
+void Outbound::end() {
+  if (!is_in_ring_) return;
+  if (link_.peer_has_left()) return end_as_peer_has_left();
+  if (!announce(Phase::ending) && !link_.peer_has_left()) return end_as_link_has_failed();
+  const std::uint64_t position = within_copy(link_.peers_read_position());
+  if (position != link_.sent()) raise_doubt();  // From here on the reader may leave the ring's bytes to TCP.
+  if (const auto offset = tcp::bytes_written(fd_, socket_.is_opener)) link_.tell(Word::tcp_offset, *offset);
+  link_.tell(Word::placed, link_.sent());
+  link_.tell(Word::resent_from, position);
+  if (announce(Phase::ended) || link_.peer_has_left()) return resend_from(position);
+  link_.fail();
+  if (position != link_.sent() && !link_.peer_has_died(tcp::events(fd_))) {
+    tcp::reset(fd_, Error{ETIMEDOUT, "the peer did not acknowledge its return to TCP"});
+  }
+  return_to_tcp();
+}
+
+void Outbound::end_as_peer_has_left() {
+  if (is_in_ring_) resend_from(credit());
+}
+
+// Bytes that were not acknowledged may have arrived or not. That is of no account only if the peer is dead, which its
+// kernel says a moment after the link does. A peer that dies with bytes unread owes this end a reset, but its kernel
+// knows nothing of those in the ring. A shared socket outlives that peer, and its next user wants the bytes.
+void Outbound::end_as_link_has_failed() {
+  if (!is_in_ring_) return;
+  link_.fail();
+  link_.poll();
+  const std::uint64_t position = within_copy(link_.peers_read_position());
+  if (link_.peer_is_shared()) return resend_from(position);
+  const bool is_delivered = link_.has_delivered_all_bytes();
+  const bool has_unread = position < (is_delivered ? link_.sent() : delivered_);
+  if (is_delivered && !has_unread) return return_to_tcp();
+  const os::Instant deadline = os::Clock::now() + (is_delivered ? tcp::kPatienceForNewsOfDeath : kPatienceOfAnEnd);
+  for (os::Backoff backoff; os::Clock::now() < deadline; backoff.pause()) {
+    if (link_.peer_has_left()) return end_as_peer_has_left();
+    if (!link_.peer_has_died(tcp::events(fd_))) continue;
+    if (has_unread) reset_for_dead_peer(position);
+    shutdown(fd_, SHUT_WR);  // Later writes fail, as they would once these bytes had drawn a reset.
+    return return_to_tcp();
+  }
+  if (!is_delivered) tcp::reset(fd_, Error{ETIMEDOUT, "the queue pair failed with bytes unacknowledged"});
+  return_to_tcp();
+}
+
+// A reset that is made here empties the kernel's queue, where one from the peer leaves that to be read. So an unread
+// byte draws one from the peer's kernel, for poll() to report. After the FIN, reads would not show it.
+void Outbound::reset_for_dead_peer(std::uint64_t unread_from) {
+  if ((tcp::events(fd_) & (POLLERR | POLLHUP)) != 0) return;
+  if (tcp::unread(fd_) == 0) return tcp::reset(fd_);
+  const std::span<const std::byte> first{link_.outbound_ring() + unread_from % kRingSize, 1};
+  tcp::send_all(fd_, {&first, 1});
+  socket_.pending_error = ECONNRESET;
+}
+
+void Outbound::resend_from(std::uint64_t position) {
+  const std::size_t size = link_.sent() - position;
+  const std::size_t start = position % kRingSize;
+  const std::size_t before_wrap = std::min(size, kRingSize - start);
+  const std::array<std::span<const std::byte>, 2> pieces{
+      {{link_.outbound_ring() + start, before_wrap}, {link_.outbound_ring(), size - before_wrap}}};
+  if (size == 0 || link_.peer_will_reset()) return return_to_tcp();
+  raise_doubt();
+  if (const int error = tcp::send_all(fd_, pieces); error == ENOBUFS) {
+    tcp::reset(fd_, Error{ENOBUFS, "TCP has no room for {} unread bytes", size});
+  } else if (error != 0) {
+    socket_.pending_error = error;
+  }
+  return_to_tcp();
+}
+
+void Outbound::return_to_tcp() {
+  lift_doubt();
+  is_in_ring_ = false;
+  stalled_since_.reset();
+}
+
+}  // namespace verbena::stream

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "linux/stream/inbound.hpp"
+
+namespace verbena::stream {
+
+// The last bytes of a peer that has died, and so cannot send them again over TCP. They and the place up to which they
+// have been read are shared with forked children, as the kernel's queue would be. The kernel has only the end of the
+// stream left, so it reports the socket as readable.
+class Remainder {
+ public:
+  // Each is null on failure. The second is for a peer that is stopped, and holds its bytes only in case it dies.
+  static std::unique_ptr<Remainder> of_dead_peer(Inbound& inbound, Traffic& traffic);
+  static std::unique_ptr<Remainder> in_reserve(Inbound& inbound);
+  ~Remainder();
+  Remainder(const Remainder&) = delete;
+  Remainder& operator=(const Remainder&) = delete;
+
+  // The peer has gone on and sent the bytes after all.
+  bool is_needless(int fd) const;
+  // Whether the peer may yet do so; and if it has been stopped for too long for an heir to count on that.
+  bool is_awaited(int fd) const { return due_at_ && cursor() == 0 && left(fd) == 0 && !is_needless(fd); }
+  bool is_overdue() const { return os::Clock::now() - made_ > std::chrono::seconds{3}; }
+  // How many are to be read once the kernel's have been.
+  std::size_t left(int fd) const;
+  // A count, or -EFAULT. Knows MSG_PEEK and MSG_TRUNC.
+  ssize_t read(int fd, Buffers& into, int flags);
+
+ private:
+  using Cursor = std::atomic<std::size_t>;
+
+  static std::unique_ptr<Remainder> with_room_for(std::size_t size);
+  Remainder() = default;
+  Cursor& cursor() const { return *static_cast<Cursor*>(memory_); }
+  std::byte* bytes() const { return static_cast<std::byte*>(memory_) + sizeof(Cursor); }
+
+  void* memory_ = nullptr;
+  std::size_t size_ = 0;
+  os::Instant made_ = os::Clock::now();
+  std::optional<std::uint64_t> due_at_;  // For one in reserve: the offset at which TCP is to bring the same bytes.
+};
+
+}  // namespace verbena::stream

@@ -1,0 +1,235 @@
+#include "linux/stream/rendezvous.hpp"
+
+#include <fcntl.h>
+
+#include <cstring>
+
+#include "linux/stream/engine.hpp"
+#include "linux/stream/reach.hpp"
+
+namespace verbena::stream {
+namespace {
+
+constexpr int kResolveMilliseconds = 2000;
+constexpr std::uint8_t kMostRetries = 7;
+// 2 s for each try. A peer in a debugger keeps its TCP connection, and should not soon lose its queue pair.
+constexpr std::uint8_t kAckTimeout = 19;
+constexpr int kRejectedByConsumer = 28;
+constexpr std::uint16_t kFirstUnprivilegedPort = 1024;
+// A queue pair outlives its leaving, so that what the peer was just then sending does not fail.
+constexpr auto kLinger = std::chrono::seconds{1};
+
+sockaddr* as_sockaddr(sockaddr_storage& storage) { return reinterpret_cast<sockaddr*>(&storage); }
+
+}  // namespace
+
+Result<std::unique_ptr<Rendezvous>> Rendezvous::open(int mover_epoll) {
+  rdma_event_channel* channel = rdma_create_event_channel();
+  VERBENA_TRY(checked("rdma_create_event_channel", channel));
+  fcntl(channel->fd, F_SETFL, O_NONBLOCK);
+  return std::unique_ptr<Rendezvous>{new Rendezvous{channel, mover_epoll}};
+}
+
+Rendezvous::~Rendezvous() {
+  attempts_.clear();
+  listeners_.clear();
+  rdma_destroy_event_channel(channel_);
+}
+
+void Rendezvous::abandon_in_child() { os::Fd{channel_->fd}.reset(); }
+
+void Rendezvous::refuse(const Offer& offer, Reason why, bool is_final) {
+  const Guard guard;
+  if (offer.is_open()) offer.connection->note_refusal(why, is_final);
+}
+
+// Not TCP's port space, where the same port may be a program's own.
+Result<Rendezvous::Id> Rendezvous::create_id() {
+  rdma_cm_id* id = nullptr;
+  VERBENA_TRY(checked("rdma_create_id", rdma_create_id(channel_, &id, nullptr, RDMA_PS_IB)));
+  return Id{id};
+}
+
+void Rendezvous::pursue(const Offer& offer) {
+  if (!(offer.is_opener ? listen(offer) : resolve(offer))) refuse(offer, Reason::no_resources);
+}
+
+Status Rendezvous::listen(const Offer& offer) {
+  if (!listeners_.contains(offer.endpoints.local)) {
+    VERBENA_TRY_LET(id, create_id());
+    sockaddr_storage address = offer.endpoints.local.to_sockaddr(scope_of(offer.endpoints.local.address));
+    VERBENA_TRY(checked("rdma_bind_addr", rdma_bind_addr(id.get(), as_sockaddr(address))));
+    VERBENA_TRY(checked("rdma_listen", rdma_listen(id.get(), 0)));
+    listeners_[offer.endpoints.local].id = std::move(id);
+  }
+  listeners_[offer.endpoints.local].offers.push_back(offer);
+  const Guard guard;
+  Reason& reason = offer.connection->state.reason;
+  if (offer.is_open() && offer.connection->state.moves == 0) reason = Reason::no_switch;
+  return {};
+}
+
+Status Rendezvous::resolve(const Offer& offer) {
+  VERBENA_TRY_LET(id, create_id());
+  // From the server's own port, which all its connections share. A free one might be the next client's.
+  int shares_port = 1;
+  VERBENA_TRY(checked("rdma_set_option", rdma_set_option(id.get(), RDMA_OPTION_ID, RDMA_OPTION_ID_REUSEADDR,
+                                                         &shares_port, sizeof shares_port)));
+  const tcp::Endpoint& local = offer.endpoints.local;
+  const std::uint32_t scope = scope_of(local.address);
+  sockaddr_storage from = tcp::Endpoint{local.address, std::max(local.port, kFirstUnprivilegedPort)}.to_sockaddr(scope);
+  sockaddr_storage to = offer.endpoints.peer.to_sockaddr(scope);
+  rdma_cm_id* const name = id.get();
+  VERBENA_TRY(
+      checked("rdma_resolve_addr", rdma_resolve_addr(name, as_sockaddr(from), as_sockaddr(to), kResolveMilliseconds)));
+  attempts_[name] = {std::move(id), offer};
+  return {};
+}
+
+void Rendezvous::take_events() {
+  for (rdma_cm_event* fetched = nullptr; rdma_get_cm_event(channel_, &fetched) == 0;) {
+    Event event{fetched->event, fetched->status, fetched->id};
+    const rdma_conn_param& terms = fetched->param.conn;
+    if (terms.private_data != nullptr && terms.private_data_len >= sizeof event.greeting) {
+      std::memcpy(&event.greeting, terms.private_data, sizeof event.greeting);
+    }
+    rdma_ack_cm_event(fetched);
+    if (event.type == RDMA_CM_EVENT_CONNECT_REQUEST) {
+      on_request(event);
+    } else if (const auto known = attempts_.find(event.id); known != attempts_.end() && !known->second.is_over) {
+      const Status advanced = advance(known->second, event);
+      if (!advanced) give_up(known->second, advanced.error().code() == ENOBUFS ? Reason::at_cap : Reason::no_resources);
+    }
+  }
+}
+
+std::optional<Offer> Rendezvous::take_offer(const tcp::Endpoints& endpoints) {
+  const auto listener = listeners_.find(endpoints.local);
+  if (listener == listeners_.end()) return std::nullopt;
+  std::vector<Offer>& offers = listener->second.offers;
+  const Guard guard;
+  const auto found =
+      std::ranges::find_if(offers, [&](const Offer& offer) { return offer.endpoints == endpoints && offer.is_open(); });
+  if (found == offers.end()) return std::nullopt;
+  const Offer offer = *found;
+  offers.erase(found);
+  return offer;
+}
+
+void Rendezvous::on_request(const Event& event) {
+  Id id{event.id};
+  tcp::Endpoints named{tcp::Endpoint::from(*rdma_get_local_addr(event.id)),
+                       tcp::Endpoint::from(*rdma_get_peer_addr(event.id))};
+  named.peer.port = event.greeting.tcp_port.get();
+  const auto offer = event.greeting.magic.get() == Greeting::kRequest ? take_offer(named) : std::nullopt;
+  if (!offer) {
+    rdma_reject(event.id, nullptr, 0);
+    return;
+  }
+  Attempt& attempt = attempts_[event.id] = {std::move(id), *offer};
+  const Status greeted = greet(attempt, &event.greeting);
+  if (!greeted) give_up(attempt, greeted.error().code() == ENOBUFS ? Reason::at_cap : Reason::no_resources);
+}
+
+Status Rendezvous::advance(Attempt& attempt, const Event& event) {
+  switch (event.type) {
+    case RDMA_CM_EVENT_ADDR_RESOLVED:
+      return checked("rdma_resolve_route", rdma_resolve_route(event.id, kResolveMilliseconds));
+    case RDMA_CM_EVENT_ROUTE_RESOLVED: return greet(attempt, nullptr);
+    case RDMA_CM_EVENT_ESTABLISHED:
+      if (!attempt.offer.is_opener) {
+        if (event.greeting.magic.get() != Greeting::kReply) return Error{EPROTO, "the peer is no switch"};
+        const Guard guard;
+        attempt.link->aim_at(event.greeting);
+      }
+      establish(attempt);
+      break;
+    case RDMA_CM_EVENT_ADDR_ERROR:
+    case RDMA_CM_EVENT_ROUTE_ERROR: give_up(attempt, Reason::outside_fabric); break;
+    case RDMA_CM_EVENT_REJECTED:
+      give_up(attempt, event.status == kRejectedByConsumer ? Reason::declined : Reason::no_switch);
+      break;
+    case RDMA_CM_EVENT_UNREACHABLE:
+      refuse(attempt.offer, Reason::no_switch, !attempt.offer.is_opener);  // A silent host is asked only once.
+      give_up(attempt, Reason::no_switch);
+      break;
+    case RDMA_CM_EVENT_ADDR_CHANGE: break;  // The queue pair fails, if that matters.
+    default: give_up(attempt, Reason::declined);
+  }
+  return {};
+}
+
+// Makes the link, and sends the request or answers it.
+Status Rendezvous::greet(Attempt& attempt, const Greeting* request) {
+  rdma_cm_id* const id = attempt.id.get();
+  if (Engine::current() == nullptr) VERBENA_TRY(Engine::open(id->verbs, mover_epoll_));
+  Adapter& adapter = Engine::current()->adapter();
+  if (adapter.pd()->context != id->verbs) return Error{EXDEV, "the process's links are on another device"};
+  std::uint8_t ack_timeout = kAckTimeout;
+  rdma_set_option(id, RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT, &ack_timeout, sizeof ack_timeout);
+  attempt.link = std::make_unique<Link>(adapter);
+  if (request != nullptr) attempt.link->aim_at(*request);
+  VERBENA_TRY(attempt.link->open(id));
+
+  const std::uint64_t magic = request != nullptr ? Greeting::kReply : Greeting::kRequest;
+  const Greeting greeting = attempt.link->greeting(magic, attempt.offer.endpoints.local.port);
+  // No READ is ever made, but an end that can answer none is not given the right to be written to.
+  rdma_conn_param terms{.private_data = &greeting,
+                        .private_data_len = sizeof greeting,
+                        .responder_resources = 1,
+                        .initiator_depth = 1,
+                        .retry_count = kMostRetries,
+                        .rnr_retry_count = kMostRetries};
+  return request != nullptr ? checked("rdma_accept", rdma_accept(id, &terms))
+                            : checked("rdma_connect", rdma_connect(id, &terms));
+}
+
+void Rendezvous::establish(Attempt& attempt) {
+  const Guard guard;
+  const Offer& offer = attempt.offer;
+  if (offer.is_open()) offer.connection->attach(*attempt.link, offer.endpoints, offer.is_opener);
+  if (attempt.link->connection == nullptr) attempt.link->leave();
+}
+
+void Rendezvous::give_up(Attempt& attempt, Reason why) {
+  refuse(attempt.offer, why);
+  attempt.is_over = true;
+  const Guard guard;
+  if (attempt.link) attempt.link->fail();
+}
+
+bool Rendezvous::is_needed(Attempt& attempt, os::Instant now) {
+  const Link* link = attempt.link.get();
+  if (link != nullptr && link->connection != nullptr) return true;
+  if (attempt.is_over) return false;
+  if (attempt.offer.is_open()) return true;
+  if (link == nullptr || link->has_failed() || link->peer_has_left()) return false;
+  if (!attempt.expiry) attempt.expiry = now + kLinger;
+  return now < *attempt.expiry;
+}
+
+std::optional<os::Instant> Rendezvous::tidy() {
+  std::vector<decltype(listeners_)::node_type> idle_listeners;
+  std::vector<decltype(attempts_)::node_type> idle_attempts;
+  idle_listeners.reserve(listeners_.size());
+  idle_attempts.reserve(attempts_.size());
+  std::optional<os::Instant> next;
+  const os::Instant now = os::Clock::now();
+  const Guard guard;  // Declared last, so that they are destroyed without it.
+  for (auto each = listeners_.begin(); each != listeners_.end();) {
+    const auto listener = each++;
+    std::erase_if(listener->second.offers, [](const Offer& offer) { return !offer.is_open(); });
+    if (listener->second.offers.empty()) idle_listeners.push_back(listeners_.extract(listener));
+  }
+  for (auto each = attempts_.begin(); each != attempts_.end();) {
+    const auto attempt = each++;
+    if (!is_needed(attempt->second, now)) {
+      idle_attempts.push_back(attempts_.extract(attempt));
+    } else if (const auto expiry = attempt->second.expiry) {
+      next = std::min(next.value_or(*expiry), *expiry);
+    }
+  }
+  return next;
+}
+
+}  // namespace verbena::stream

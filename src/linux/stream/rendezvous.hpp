@@ -1,0 +1,80 @@
+#pragma once
+
+#include <map>
+#include <memory>
+
+#include "linux/stream/connection.hpp"
+
+namespace verbena::stream {
+
+// A connection's readiness to move. It lapses when the connection no longer names it.
+struct Offer {
+  Connection* connection = nullptr;
+  std::uint64_t number = 0;
+  tcp::Endpoints endpoints;
+  bool is_opener = false;
+
+  bool is_open() const { return connection->state.offer == number; }  // Needs the guard.
+};
+
+// Makes links through the RDMA CM, and destroys them. The end that opened the TCP connection listens at its TCP address
+// and port, which are as good as its own, and the other end connects there and names its port. Only the mover's thread
+// uses this, without the guard.
+class Rendezvous {
+ public:
+  static Result<std::unique_ptr<Rendezvous>> open(int mover_epoll);
+  ~Rendezvous();
+  int fd() const { return channel_->fd; }
+
+  void pursue(const Offer& offer);
+  void take_events();
+  // Frees what is of no more use. Returns when to call again, if something is left to linger.
+  std::optional<os::Instant> tidy();
+
+  static void refuse(const Offer& offer, Reason why, bool is_final = false);
+  // Lets go of the parent's objects without destroying them.
+  void abandon_in_child();
+
+ private:
+  struct IdDeleter {
+    void operator()(rdma_cm_id* id) const { rdma_destroy_id(id); }
+  };
+  using Id = std::unique_ptr<rdma_cm_id, IdDeleter>;
+
+  struct Listener {
+    Id id;
+    std::vector<Offer> offers;
+  };
+  struct Attempt {
+    Id id;
+    Offer offer;
+    std::unique_ptr<Link> link;
+    bool is_over = false;
+    std::optional<os::Instant> expiry;
+  };
+  struct Event {
+    rdma_cm_event_type type;
+    int status;
+    rdma_cm_id* id;
+    Greeting greeting;
+  };
+
+  Rendezvous(rdma_event_channel* channel, int mover_epoll) : channel_(channel), mover_epoll_(mover_epoll) {}
+  Result<Id> create_id();
+  Status listen(const Offer& offer);
+  Status resolve(const Offer& offer);
+  void on_request(const Event& event);
+  std::optional<Offer> take_offer(const tcp::Endpoints& endpoints);
+  Status advance(Attempt& attempt, const Event& event);
+  Status greet(Attempt& attempt, const Greeting* request);
+  static void establish(Attempt& attempt);
+  static void give_up(Attempt& attempt, Reason why);
+  static bool is_needed(Attempt& attempt, os::Instant now);
+
+  rdma_event_channel* channel_;
+  int mover_epoll_;
+  std::map<tcp::Endpoint, Listener> listeners_;
+  std::map<rdma_cm_id*, Attempt> attempts_;
+};
+
+}  // namespace verbena::stream

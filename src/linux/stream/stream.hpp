@@ -1,0 +1,68 @@
+#pragma once
+
+#include "linux/stream/inbound.hpp"
+#include "linux/stream/outbound.hpp"
+
+namespace verbena::stream {
+
+// A TCP connection that has a link. No call waits for the peer's program.
+class Stream {
+ public:
+  enum class Departure : std::uint8_t {
+    pending,
+    complete,  // The kernel has, or will have, every unread byte and no other.
+    overdue,   // The peer has been told to resend, but seems to be stopped.
+    stranded,  // The peer is dead or has reset, and some unread bytes are only in the ring.
+    lost,      // The connection has been reset.
+  };
+
+  Stream(Link& own_link, const Socket& own_socket, Traffic& traffic);
+
+  // As Inbound::read().
+  ssize_t read(Buffers& into, int flags);
+
+  // Acts on what the peer has said. Returns the poll events that are new.
+  short attend();
+  // The same, after the kernel has reported these.
+  short attend_to_tcp(short events);
+  // As poll() would report, though it may leave out what is not wanted.
+  short readiness(short wanted);
+  std::size_t available();
+
+  // Whether the link is of no more use, and has nothing left to give.
+  bool is_spent() const { return is_cut_off() && in.is_finished() && !out.is_in_ring(); }
+  bool is_cut_off() const { return link.has_failed() || link.peer_has_left(); }
+
+  void shut_down_writing();
+
+  // Giving up the link: call the second until it is no longer pending, and let other streams be attended to meanwhile.
+  // The reader's unread bytes are wanted unless it is closing.
+  void begin_to_leave(bool is_closing);
+  Departure go_on_leaving(bool is_closing);
+  bool is_leaving() const { return leaving_since_.has_value(); }
+
+  void read_options();
+
+  const Socket socket;
+  Link& link;
+  Inbound in;
+  Outbound out;
+  bool is_nonblocking = false;
+  bool has_shut_down = false;
+  std::optional<os::Duration> receive_timeout;
+  std::optional<os::Duration> send_timeout;
+
+ private:
+  void cut_off();
+  bool has_hung_up_at_segment();
+  bool notice_death(short tcp_events);
+  void review_soundness();
+  short look_at_tcp();
+
+  const int& fd_;
+  std::uint64_t placed_when_attended_ = 0;
+  std::optional<os::Instant> leaving_since_;
+  bool peer_knows_of_leaving_ = false;
+};
+
+}  // namespace verbena::stream

@@ -1,0 +1,268 @@
+#include "linux/stream/tcp.hpp"
+
+#include <linux/sockios.h>
+#include <linux/tcp.h>
+#include <netinet/in.h>
+#include <sys/ioctl.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <array>
+#include <climits>
+#include <cstring>
+
+#include "report/report.hpp"
+
+#include "linux/stream/protocol.hpp"
+
+namespace verbena::stream::tcp {
+namespace {
+
+// <netinet/tcp.h> has these, but not all of tcp_info, and cannot be included beside the kernel's header.
+enum State : std::uint8_t { kEstablished = 1, kFinWait1 = 4, kFinWait2 = 5, kCloseWait = 8 };
+
+constexpr timespec kPatienceForRoom{.tv_sec = 2};
+
+std::size_t queue_length(int fd, unsigned long request) {
+  int length = 0;
+  return ioctl(fd, request, &length) == 0 && length > 0 ? length : 0;
+}
+
+std::optional<tcp_info> info_of(int fd) {
+  tcp_info info{};
+  socklen_t size = sizeof info;
+  if (getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &size) != 0) return std::nullopt;
+  if (size < offsetof(tcp_info, tcpi_bytes_retrans) + sizeof info.tcpi_bytes_retrans) return std::nullopt;
+  return info;
+}
+
+struct Snapshot {
+  tcp_info info;
+  std::size_t queued;
+};
+
+// A queue's length, with the counter that moves when it does.
+std::optional<Snapshot> snapshot(int fd, unsigned long queue, __u64 tcp_info::*counter) {
+  constexpr int kTries = 16;
+  std::optional<tcp_info> before = info_of(fd);
+  for (int tries = 0; before && tries < kTries; ++tries) {
+    const std::size_t queued = queue_length(fd, queue);
+    const std::optional<tcp_info> after = info_of(fd);
+    if (after && (*after).*counter == (*before).*counter) return Snapshot{*after, queued};
+    before = after;
+  }
+  return std::nullopt;
+}
+
+void set_option(int fd, int level, int name, int value) { setsockopt(fd, level, name, &value, sizeof value); }
+
+// Lifts the limits of the send buffer for a while.
+class Widened {
+ public:
+  explicit Widened(int fd) : fd_(fd) {
+    if (size_ < kWanted) set_option(fd, SOL_SOCKET, SO_SNDBUF, kWanted / 2);  // The kernel doubles it.
+    set_option(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, INT_MAX);
+  }
+  ~Widened() {
+    set_option(fd_, IPPROTO_TCP, TCP_NOTSENT_LOWAT, low_water_);
+    if (size_ >= kWanted) return;
+    set_option(fd_, SOL_SOCKET, SO_SNDBUF, size_ / 2);
+    if (locks_ >= 0) set_option(fd_, SOL_SOCKET, SO_BUF_LOCK, locks_);
+  }
+  Widened(const Widened&) = delete;
+  Widened& operator=(const Widened&) = delete;
+
+ private:
+  static constexpr int kWanted = 4 * kRingSize;
+
+  int fd_;
+  int size_ = option(fd_, SOL_SOCKET, SO_SNDBUF);
+  int locks_ = option(fd_, SOL_SOCKET, SO_BUF_LOCK);
+  int low_water_ = option(fd_, IPPROTO_TCP, TCP_NOTSENT_LOWAT);
+};
+
+bool await_room(int fd) {
+  pollfd room{.fd = fd, .events = POLLOUT};
+  timespec patience = kPatienceForRoom;
+  return TEMP_FAILURE_RETRY(syscall(SYS_ppoll, &room, 1, &patience, nullptr, 0)) == 1;
+}
+
+// Setting TCP_NODELAY sends what Nagle's rule or a cork holds back.
+void push(int fd) {
+  const int was = option(fd, IPPROTO_TCP, TCP_NODELAY);
+  set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
+  if (was == 0) set_option(fd, IPPROTO_TCP, TCP_NODELAY, 0);
+}
+
+}  // namespace
+
+Endpoint Endpoint::from(const sockaddr& address) {
+  if (address.sa_family == AF_INET6) {
+    const auto& six = reinterpret_cast<const sockaddr_in6&>(address);
+    return {IpAddress::from_bytes(six.sin6_addr.s6_addr), ntohs(six.sin6_port)};
+  }
+  const auto& four = reinterpret_cast<const sockaddr_in&>(address);
+  const auto* bytes = reinterpret_cast<const std::uint8_t*>(&four.sin_addr);
+  return {IpAddress::ipv4(bytes[0], bytes[1], bytes[2], bytes[3]), ntohs(four.sin_port)};
+}
+
+sockaddr_storage Endpoint::to_sockaddr(std::uint32_t scope_id) const {
+  sockaddr_storage storage{};
+  if (address.is_ipv4()) {
+    sockaddr_in four{.sin_family = AF_INET, .sin_port = htons(port)};
+    std::memcpy(&four.sin_addr, &address.bytes[12], sizeof four.sin_addr);
+    std::memcpy(&storage, &four, sizeof four);
+  } else {
+    sockaddr_in6 six{.sin6_family = AF_INET6, .sin6_port = htons(port), .sin6_scope_id = scope_id};
+    std::memcpy(&six.sin6_addr, address.bytes.data(), sizeof six.sin6_addr);
+    std::memcpy(&storage, &six, sizeof six);
+  }
+  return storage;
+}
+
+bool is_tcp(int domain, int type, int protocol) {
+  return (domain == AF_INET || domain == AF_INET6) && (type & ~(SOCK_NONBLOCK | SOCK_CLOEXEC)) == SOCK_STREAM &&
+         (protocol == 0 || protocol == IPPROTO_TCP);
+}
+
+bool is_tcp(int fd) {
+  const int domain = option(fd, SOL_SOCKET, SO_DOMAIN);
+  return domain > 0 && is_tcp(domain, option(fd, SOL_SOCKET, SO_TYPE), option(fd, SOL_SOCKET, SO_PROTOCOL));
+}
+
+std::optional<Endpoints> endpoints(int fd) {
+  sockaddr_storage local{}, peer{};
+  socklen_t local_size = sizeof local, peer_size = sizeof peer;
+  if (getpeername(fd, reinterpret_cast<sockaddr*>(&peer), &peer_size) != 0 ||
+      getsockname(fd, reinterpret_cast<sockaddr*>(&local), &local_size) != 0) {
+    return std::nullopt;
+  }
+  return Endpoints{Endpoint::from(reinterpret_cast<sockaddr&>(local)),
+                   Endpoint::from(reinterpret_cast<sockaddr&>(peer))};
+}
+
+std::uint64_t inode(int fd) {
+  struct stat status {};
+  return fstat(fd, &status) == 0 ? status.st_ino : 0;
+}
+
+int option(int fd, int level, int name) {
+  int value = 0;
+  socklen_t size = sizeof value;
+  return getsockopt(fd, level, name, &value, &size) == 0 ? value : -1;
+}
+
+std::optional<os::Duration> timeout(int fd, int name) {
+  constexpr time_t kAsGoodAsNever = INT_MAX;
+  timeval time{};
+  socklen_t size = sizeof time;
+  getsockopt(fd, SOL_SOCKET, name, &time, &size);
+  if ((time.tv_sec == 0 && time.tv_usec == 0) || time.tv_sec > kAsGoodAsNever) return std::nullopt;
+  return std::chrono::seconds{time.tv_sec} + std::chrono::microseconds{time.tv_usec};
+}
+
+short events(int fd) {
+  pollfd socket{.fd = fd, .events = POLLIN | POLLOUT | POLLPRI | POLLRDHUP};
+  timespec at_once{};
+  TEMP_FAILURE_RETRY(syscall(SYS_ppoll, &socket, 1, &at_once, nullptr, 0));
+  return socket.revents;
+}
+
+std::size_t unread(int fd) { return queue_length(fd, SIOCINQ); }
+// SIOCOUTQNSD says the same, but valgrind warns of it.
+std::size_t unsent(int fd) { return info_of(fd).value_or(tcp_info{}).tcpi_notsent_bytes; }
+
+// The opener's count of acknowledged bytes includes its SYN, and its count of sent bytes does not. The latter can only
+// be too high, when the host has dropped a packet on its way out.
+std::optional<bool> is_opener(int fd) {
+  const auto now = snapshot(fd, SIOCOUTQ, &tcp_info::tcpi_bytes_acked);
+  if (!now || now->info.tcpi_state != kEstablished) return std::nullopt;
+  const tcp_info& info = now->info;
+  return info.tcpi_bytes_acked + now->queued ==
+         info.tcpi_bytes_sent - info.tcpi_bytes_retrans + info.tcpi_notsent_bytes + 1;
+}
+
+std::optional<std::uint64_t> bytes_written(int fd, bool is_opener) {
+  const auto now = snapshot(fd, SIOCOUTQ, &tcp_info::tcpi_bytes_acked);
+  if (!now || (now->info.tcpi_state != kEstablished && now->info.tcpi_state != kCloseWait)) return std::nullopt;
+  return now->info.tcpi_bytes_acked + now->queued - (is_opener ? 1 : 0);
+}
+
+std::optional<std::uint64_t> bytes_read(int fd) {
+  const auto now = snapshot(fd, SIOCINQ, &tcp_info::tcpi_bytes_received);
+  if (!now) return std::nullopt;
+  const std::uint8_t state = now->info.tcpi_state;
+  if (state != kEstablished && state != kFinWait1 && state != kFinWait2) return std::nullopt;
+  return now->info.tcpi_bytes_received - now->queued;
+}
+
+os::Duration shortest_round_trip(int fd) {
+  return std::chrono::microseconds{info_of(fd).value_or(tcp_info{}).tcpi_min_rtt};
+}
+
+std::uint64_t bytes_arrived(int fd) { return info_of(fd).value_or(tcp_info{}).tcpi_bytes_received; }
+
+ssize_t receive(int fd, std::span<iovec> into, int flags) {
+  msghdr message{.msg_iov = into.data(), .msg_iovlen = into.size()};
+  const ssize_t count = syscall(SYS_recvmsg, fd, &message, flags | MSG_DONTWAIT);
+  return count < 0 ? -errno : count;
+}
+
+std::size_t discard(int fd, std::size_t most) {
+  // Asking for no more than is there leaves a pending error for the program.
+  const std::size_t wanted = std::min(most, unread(fd));
+  static std::array<std::byte, 256 << 10> untouched;  // The kernel needs none, but valgrind wants a real buffer.
+  std::size_t done = 0;
+  while (done < wanted) {
+    iovec part{untouched.data(), std::min(wanted - done, untouched.size())};
+    const ssize_t count = receive(fd, {&part, 1}, MSG_TRUNC);
+    if (count <= 0) break;
+    done += count;
+  }
+  return done;
+}
+
+int send_all(int fd, std::span<const std::span<const std::byte>> pieces) {
+  std::optional<Widened> widened;
+  for (std::span<const std::byte> piece : pieces) {
+    while (!piece.empty()) {
+      if ((events(fd) & (POLLERR | POLLHUP)) != 0) return 0;  // Nobody is left to miss them.
+      const ssize_t count =
+          syscall(SYS_sendto, fd, piece.data(), piece.size(), MSG_DONTWAIT | MSG_NOSIGNAL, nullptr, 0);
+      if (count > 0) {
+        piece = piece.subspan(count);
+      } else if (const int error = errno; error != EAGAIN) {
+        if ((events(fd) & POLLHUP) == 0) return ENOBUFS;
+        return error == EPIPE ? 0 : error;
+      } else if (!widened) {
+        widened.emplace(fd);
+      } else if (!await_room(fd)) {
+        return ENOBUFS;
+      }
+    }
+  }
+  push(fd);
+  return 0;
+}
+
+linger exchange_linger(int fd, linger wanted) {
+  linger before{};
+  socklen_t size = sizeof before;
+  getsockopt(fd, SOL_SOCKET, SO_LINGER, &before, &size);
+  setsockopt(fd, SOL_SOCKET, SO_LINGER, &wanted, sizeof wanted);
+  return before;
+}
+
+void reset(int fd) {
+  const sockaddr nowhere{.sa_family = AF_UNSPEC};
+  syscall(SYS_connect, fd, &nowhere, sizeof nowhere);
+  syscall(SYS_shutdown, fd, SHUT_RDWR);  // It fails, but poll() and read() then answer as after a peer's reset.
+}
+
+void reset(int fd, const Error& why) {
+  report(Error{0, "a TCP connection is reset"}, why);
+  reset(fd);
+}
+
+}  // namespace verbena::stream::tcp

@@ -1,0 +1,261 @@
+#include "linux/stream/wait.hpp"
+
+#include <pthread.h>
+
+#include <climits>
+
+#include "base/saved_errno.hpp"
+#include "linux/stream/engine.hpp"
+#include "linux/stream/host.hpp"
+#include "linux/stream/stand_ins.hpp"
+#include "os/backoff.hpp"
+
+namespace verbena::stream {
+namespace {
+
+using std::chrono::microseconds;
+
+// A gap this long between two looks at the clock means that the peer needed this very core to answer.
+constexpr os::Duration kSignOfLosingCore = microseconds{15};
+constexpr os::Duration kBetweenLooksAtKernel = microseconds{4};
+constexpr unsigned kPollsBetweenLooksAtClock = 16;
+// Later polls are fewer. A device may give the core away after many, and on a busy host that costs more than sleeping.
+constexpr unsigned kQuickPolls = 256;
+constexpr int kPausesOfASlowPoll = 6;
+constexpr os::Duration kSleepWithoutBell = microseconds{1000};
+// A peer on a core of its own answers sooner than this.
+constexpr os::Duration kBeforeYielding = microseconds{10};
+constexpr os::Duration kYieldWithoutSwitch = std::chrono::nanoseconds{1200};
+constexpr os::Duration kCostOfASwitch = microseconds{2};
+
+constinit YieldPolicy yielding;
+
+void free_waiter(void* waiter) {
+  const Guard guard;
+  Guard::await_posts();
+  this_thread().waiter = nullptr;
+  delete static_cast<Waiter*>(waiter);
+}
+
+bool restarts_calls(int signal) {
+  struct sigaction action {};
+  return sigaction(signal, nullptr, &action) != 0 || (action.sa_flags & SA_RESTART) != 0;
+}
+
+bool has_handler(int signal) {
+  struct sigaction action {};
+  return sigaction(signal, nullptr, &action) == 0 && action.sa_handler != SIG_DFL && action.sa_handler != SIG_IGN;
+}
+
+}  // namespace
+
+timespec to_timespec(os::Duration duration) {
+  const auto nanoseconds = std::max<std::int64_t>(std::chrono::nanoseconds{duration}.count(), 0);
+  return {nanoseconds / 1'000'000'000, nanoseconds % 1'000'000'000};
+}
+
+int poll_kernel(std::span<pollfd> fds) {
+  timespec at_once{};
+  return static_cast<int>(TEMP_FAILURE_RETRY(syscall(SYS_ppoll, fds.data(), fds.size(), &at_once, nullptr, 0)));
+}
+
+Waiter* Waiter::of_this_thread() {
+  Waiter*& waiter = this_thread().waiter;
+  if (waiter != nullptr) [[likely]]
+    return waiter;
+  static pthread_key_t key;
+  static const bool has_key = pthread_key_create(&key, free_waiter) == 0;
+  waiter = new (std::nothrow) Waiter;
+  if (has_key) pthread_setspecific(key, waiter);
+  return waiter;
+}
+
+void Waiter::renew_in_child() {
+  Waiter* waiter = this_thread().waiter;
+  if (waiter == nullptr) return;
+  waiter->~Waiter();
+  new (waiter) Waiter;
+}
+
+void Waiter::around_handler(int signal, FunctionRef<void()> handler) {
+  ThreadState& thread = this_thread();
+  Waiter* const waiter = thread.depth == 0 ? thread.waiter : nullptr;
+  const bool was_waiting = waiter != nullptr && waiter->is_enlisted;
+  const std::span<pollfd> entries = was_waiting ? waiter->own_entries : std::span<pollfd>{};
+  if (was_waiting) {
+    const Guard guard;
+    Engine::current()->delist(*waiter);
+  }
+  if (waiter != nullptr) stand_ins::close_own();
+  handler();
+  thread.handled_signals |= signal_bit(signal);
+  if (!was_waiting) return;
+  // The thread may be just about to sleep. poll() returns at once for a descriptor that is not open.
+  const SavedErrno saved_errno;
+  for (pollfd& entry : entries) entry.fd = INT_MAX;
+  sem_post(&waiter->alarm);
+}
+
+void Waiter::wake() {
+  if (std::exchange(is_woken, true) || !is_sleeping || this == this_thread().waiter) return;
+  if (own_entries.empty()) return Guard::post_on_unlock(alarm);
+  if (bell.fd() >= 0) bell.ring();
+}
+
+// Only a cancelled thread comes here asleep.
+Wait::~Wait() {
+  if (!is_asleep_) return;
+  guard_.lock();
+  if (waiter_->is_enlisted) Engine::current()->delist(*waiter_);
+}
+
+Wait::Outcome Wait::pause(const void* subject, std::span<pollfd> others, int descriptor) {
+  if (timeout_ && *timeout_ <= os::Duration::zero()) return Outcome::timed_out;
+  if (waiter_ == nullptr) {
+    waiter_ = Waiter::of_this_thread();
+    if (waiter_ == nullptr) return Outcome::interrupted;
+    this_thread().handled_signals.store(0, std::memory_order_relaxed);
+  }
+  const os::Instant now = os::Clock::now();
+  if (began_ == os::Instant{}) began_ = now;
+  std::array<pollfd, kSpareEntries> spare;
+  if (others.empty()) others = spare;
+  waiter_->subject = subject;
+  waiter_->descriptor = descriptor;
+  waiter_->is_woken = false;
+  Engine::current()->enlist(*waiter_);
+  std::optional<Outcome> outcome =
+      has_spun_in_vain_ ? std::nullopt : spin(others.first(others.size() - kSpareEntries), now);
+  if (!outcome) outcome = sleep(others);
+  if (waiter_->is_enlisted) Engine::current()->delist(*waiter_);
+  return *outcome;
+}
+
+Timeout Wait::time_left() const {
+  if (!timeout_ || began_ == os::Instant{}) return timeout_;
+  return std::max(*timeout_ - (os::Clock::now() - began_), os::Duration{});
+}
+
+std::optional<Wait::Outcome> Wait::outcome_at(os::Instant now) const {
+  if (!waiter_->is_enlisted || this_thread().handled_signals.load(std::memory_order_relaxed) != 0) {
+    return Outcome::interrupted;
+  }
+  if (timeout_ && now - began_ >= *timeout_) return Outcome::timed_out;
+  if (waiter_->is_woken) return Outcome::look_again;
+  return std::nullopt;
+}
+
+// Returns how long it took.
+os::Duration Wait::yield(os::Instant now) {
+  guard_.unlock();
+  os::yield_cpu();
+  guard_.lock();
+  const os::Duration taken = os::Clock::now() - now;
+  yielding.learn(now, taken);
+  return taken;
+}
+
+std::optional<Wait::Outcome> Wait::spin(std::span<pollfd> others, os::Instant now) {
+  Waiter& waiter = *waiter_;
+  Engine& engine = *Engine::current();
+  os::Instant end = now + waiter.spinning.next_length();
+  if (waiter.spinning.is_hopeless() && !yielding.is_allowed(now)) end = now;
+  const os::Instant first_yield = waiter.spinning.is_sharing_core() ? now : now + kBeforeYielding;
+  os::Instant next_look = now + kBetweenLooksAtKernel;
+  bool has_lost_core = false, has_given_core = false;
+  std::optional<Outcome> outcome;
+  for (unsigned polls = 1; !outcome && now < end; ++polls) {
+    const bool yields = now >= first_yield && yielding.is_allowed(now);
+    if (yields) {
+      const os::Duration taken = yield(now);
+      has_given_core = has_given_core || taken > kYieldWithoutSwitch;
+      now += taken;
+      end += std::max(taken - kCostOfASwitch, os::Duration{});  // What others used was not wasted.
+      if (!waiter.is_enlisted) return Outcome::interrupted;
+    }
+    if (!waiter.is_woken) engine.poll();
+    const bool looks_around = yields || polls % kPollsBetweenLooksAtClock == 0;
+    if (!yields && (waiter.is_woken ? polls > kPollsBetweenLooksAtClock : looks_around)) {
+      const os::Instant before = std::exchange(now, os::Clock::now());
+      has_lost_core = now - before > kSignOfLosingCore;
+    }
+    if (!waiter.is_woken && looks_around) {
+      engine.gather_if_due(now);
+      if (now >= next_look && !others.empty()) {
+        waiter.is_woken = poll_kernel(others) != 0 || waiter.is_woken;
+        next_look = os::Clock::now() + kBetweenLooksAtKernel;
+      }
+    }
+    if (!yields && !waiter.is_woken) guard_.give_way();
+    for (int i = 0; i < kPausesOfASlowPoll && polls > kQuickPolls && !waiter.is_woken; ++i) os::relax_cpu();
+    outcome = outcome_at(now);
+  }
+  has_spun_in_vain_ = !outcome;
+  waiter.spinning.learn(outcome == Outcome::look_again && !has_lost_core, has_given_core);
+  return outcome;
+}
+
+Wait::Outcome Wait::sleep(std::span<pollfd> others) {
+  Waiter& waiter = *waiter_;
+  for (Engine& engine = *Engine::current();;) {
+    const bool watches = engine.prepare_to_sleep(waiter);
+    if (const auto outcome = outcome_at(os::Clock::now())) return *outcome;
+    const bool polls = watches || others.size() > kSpareEntries || mask_ != nullptr;
+    if (!(polls ? sleep_in_poll(others, time_left(), watches) : sleep_on_semaphore(time_left()))) {
+      return Outcome::interrupted;
+    }
+    if (waiter.is_woken) return this_thread().handled_signals != 0 ? Outcome::interrupted : Outcome::look_again;
+  }
+}
+
+// A count, or a negative errno value.
+int Wait::without_guard(FunctionRef<int()> sleep) {
+  is_asleep_ = true;
+  guard_.unlock();
+  const int result = sleep() < 0 ? -errno : 0;
+  guard_.lock();
+  is_asleep_ = false;
+  waiter_->own_entries = {};
+  if (!waiter_->is_enlisted) return -EINTR;
+  Engine::current()->note_awake(*waiter_);
+  return result;
+}
+
+// Always with a time limit, because only such a wait is ended by every signal that has a handler.
+bool Wait::sleep_on_semaphore(Timeout left) {
+  const timespec until = to_timespec(os::Clock::now().time_since_epoch() + left.value_or(std::chrono::hours{24}));
+  return without_guard([&] { return sem_clockwait(&waiter_->alarm, CLOCK_MONOTONIC, &until); }) != -EINTR;
+}
+
+bool Wait::sleep_in_poll(std::span<pollfd> others, Timeout left, bool watches) {
+  Waiter& waiter = *waiter_;
+  Engine& engine = *Engine::current();
+  if (!engine.lend_bell(waiter)) left = std::min(left.value_or(kSleepWithoutBell), kSleepWithoutBell);
+  const timespec time = to_timespec(left.value_or(os::Duration{}));
+  const std::span<pollfd> own = waiter.own_entries = others.last(kSpareEntries);
+  own[0] = {.fd = waiter.bell.fd(), .events = POLLIN};
+  own[1] = {.fd = watches ? engine.adapter().channel_fd() : -1, .events = POLLIN};
+  own[2] = {.fd = watches ? engine.fd() : -1, .events = POLLIN};
+  const int error =
+      without_guard([&] { return host::ppoll(others.data(), others.size(), left ? &time : nullptr, mask_); });
+  if (error == -EINTR) return false;
+  waiter.bell.silence();
+  if (own[1].revents != 0) engine.take_completion_event();
+  if (own[2].revents != 0) engine.gather();
+  const auto is_ready = [](const pollfd& entry) { return entry.revents != 0; };
+  if (error != 0 || std::ranges::any_of(others.first(others.size() - kSpareEntries), is_ready)) waiter.is_woken = true;
+  return true;
+}
+
+// Where handlers are not seen, as under rsockets, any of them may be the one that ran.
+bool Wait::is_restartable() {
+  const std::uint64_t handled = this_thread().handled_signals.exchange(0);
+  if (timeout_ || waiter_ == nullptr) return false;
+  for (int signal = 1; signal < NSIG; ++signal) {
+    const bool may_have_run = handled != 0 ? (handled & signal_bit(signal)) != 0 : has_handler(signal);
+    if (may_have_run && !restarts_calls(signal)) return false;
+  }
+  return true;
+}
+
+}  // namespace verbena::stream

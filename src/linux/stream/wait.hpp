@@ -1,0 +1,91 @@
+#pragma once
+
+#include <poll.h>
+#include <semaphore.h>
+
+#include <csignal>
+#include <optional>
+#include <span>
+
+#include "base/function_ref.hpp"
+#include "linux/stream/bell.hpp"
+#include "linux/stream/guard.hpp"
+#include "linux/stream/spin_policy.hpp"
+#include "os/clock.hpp"
+
+namespace verbena::stream {
+
+using Timeout = std::optional<os::Duration>;  // Empty for never.
+
+// A thread, as one that waits. It lives on the heap, because a signal handler may jump out of any wait.
+class Waiter {
+ public:
+  // Needs the guard. Null if there is no memory.
+  static Waiter* of_this_thread();
+  static void renew_in_child();
+  // Runs the program's handler, which need not return, and ends the wait that the signal came in.
+  static void around_handler(int signal, FunctionRef<void()> handler);
+
+  Waiter() { sem_init(&alarm, 0, 0); }
+  void wake();
+
+  Waiter* next = nullptr;
+  const void* subject = nullptr;
+  int descriptor = -1;            // That of the read or write which waits.
+  std::atomic<int> stand_in{-1};  // See stand_ins.hpp.
+  bool is_enlisted = false;
+  bool is_sleeping = false;
+  bool is_woken = false;
+  // It sleeps on a semaphore, unless it has descriptors to watch. It then borrows a bell from the engine.
+  sem_t alarm{};
+  Bell bell;
+  std::span<pollfd> own_entries;
+  SpinPolicy spinning;
+};
+
+// The waiting of one call of the program's. It spins for a while, giving its core to whoever can use it, and then
+// sleeps.
+class Wait {
+ public:
+  enum class Outcome : std::uint8_t { look_again, timed_out, interrupted };
+  static constexpr std::size_t kSpareEntries = 3;
+
+  // `mask` is the signal mask to sleep with, if not the thread's.
+  Wait(Guard& guard, Timeout timeout, const sigset_t* mask = nullptr) : guard_(guard), timeout_(timeout), mask_(mask) {}
+  ~Wait();
+  Wait(const Wait&) = delete;
+  Wait& operator=(const Wait&) = delete;
+
+  // Returns once the engine has news of `subject` (of anything, if that is null) or the kernel has of `others`, whose
+  // last kSpareEntries are for this call to use. It lets go of the guard meanwhile, and is a cancellation point. There
+  // need be no engine afterwards.
+  Outcome pause(const void* subject, std::span<pollfd> others = {}, int descriptor = -1);
+  Timeout time_left() const;
+
+  // After an interruption: whether the kernel would begin a read or a write again.
+  bool is_restartable();
+
+ private:
+  std::optional<Outcome> spin(std::span<pollfd> others, os::Instant now);
+  os::Duration yield(os::Instant now);
+  Outcome sleep(std::span<pollfd> others);
+  // Each returns false if a signal has ended the wait.
+  bool sleep_on_semaphore(Timeout left);
+  bool sleep_in_poll(std::span<pollfd> others, Timeout left, bool watches);
+  int without_guard(FunctionRef<int()> sleep);
+  std::optional<Outcome> outcome_at(os::Instant now) const;
+
+  Guard& guard_;
+  Timeout timeout_;
+  const sigset_t* mask_;
+  Waiter* waiter_ = nullptr;
+  os::Instant began_{};
+  bool has_spun_in_vain_ = false;
+  bool is_asleep_ = false;
+};
+
+timespec to_timespec(os::Duration duration);
+// What the kernel has to say of these now. Needs no guard, and is no cancellation point.
+int poll_kernel(std::span<pollfd> fds);
+
+}  // namespace verbena::stream

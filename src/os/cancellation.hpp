@@ -1,0 +1,17 @@
+// Keeps a thread from being cancelled in the middle of Verbena's work.
+#pragma once
+
+namespace verbena::os {
+
+class NoCancellation {
+ public:
+  NoCancellation();
+  ~NoCancellation();
+  NoCancellation(const NoCancellation&) = delete;
+  NoCancellation& operator=(const NoCancellation&) = delete;
+
+ private:
+  int before_ = 0;
+};
+
+}  // namespace verbena::os

@@ -1,0 +1,10 @@
+#include "os/cancellation.hpp"
+
+#include <pthread.h>
+
+namespace verbena::os {
+
+NoCancellation::NoCancellation() { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &before_); }
+NoCancellation::~NoCancellation() { pthread_setcancelstate(before_, nullptr); }
+
+}  // namespace verbena::os

@@ -1,0 +1,139 @@
+#include "os/doorbell.hpp"
+
+#include <arpa/inet.h>
+#include <linux/filter.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include <charconv>
+#include <span>
+
+#include "os/linux/descriptors.hpp"
+#include "os/random.hpp"
+
+namespace verbena::os {
+namespace {
+
+struct Ring {
+  std::uint32_t secret;  // Big-endian, as the filter loads it.
+  std::uint32_t number;
+};
+
+struct SocketName {
+  explicit SocketName(std::uint64_t name) {
+    constexpr std::string_view kPrefix = "verbena/doorbell/";
+    char* digits = address.sun_path + 1 + kPrefix.copy(address.sun_path + 1, kPrefix.size());
+    const char* end = std::to_chars(digits, std::end(address.sun_path), name, 16).ptr;
+    length = static_cast<socklen_t>(end - reinterpret_cast<const char*>(&address));
+  }
+
+  sockaddr_un address{.sun_family = AF_UNIX};
+  socklen_t length;
+};
+
+Result<Fd> open_socket() { return make_fd("socket", socket, AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0); }
+
+// Keeps a stranger's datagram from making the descriptor readable. Best effort: wait() checks the secret too.
+void admit_only(int fd, std::uint32_t secret) {
+  std::array<sock_filter, 4> code{{
+      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0),
+      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, secret, 0, 1),
+      BPF_STMT(BPF_RET | BPF_K, sizeof(Ring)),
+      BPF_STMT(BPF_RET | BPF_K, 0),
+  }};
+  const sock_fprog program{code.size(), code.data()};
+  setsockopt(fd, SOL_SOCKET, SO_ATTACH_FILTER, &program, sizeof program);
+}
+
+bool send_to(int fd, const DoorbellAddress& doorbell, std::span<const std::byte> bytes) {
+  const SocketName name{doorbell.name};
+  return syscall(SYS_sendto, fd, bytes.data(), bytes.size(), MSG_DONTWAIT | MSG_NOSIGNAL, &name.address, name.length) >=
+         0;
+}
+
+bool send_ring(int fd, const DoorbellAddress& doorbell, std::uint32_t number) {
+  const Ring ring{htonl(doorbell.secret), number};
+  return send_to(fd, doorbell, std::as_bytes(std::span{&ring, 1}));
+}
+
+}  // namespace
+
+Result<Doorbell> Doorbell::create() {
+  VERBENA_TRY_LET(socket, open_socket());
+  const DoorbellAddress address{random_bits() | 1, static_cast<std::uint32_t>(random_bits())};
+  admit_only(socket.get(), address.secret);
+  const SocketName name{address.name};
+  if (bind(socket.get(), reinterpret_cast<const sockaddr*>(&name.address), name.length) != 0) {
+    return Error::from_errno("bind");
+  }
+  return Doorbell{std::move(socket), address};
+}
+
+// A socket is writable unless a quarter of its send buffer is in use, and a datagram uses it until it is read. A sink
+// holds as few as eleven. Each thread has its own, so that there is no lock for fork to find taken.
+Result<Doorbell> Doorbell::create_for_program() {
+  VERBENA_TRY_LET(doorbell, create());
+  if (works_for_switch()) return std::move(doorbell);  // The program never sees it.
+  thread_local std::weak_ptr<const Doorbell> latest_sink;
+  thread_local pid_t its_process = 0;
+  if (std::exchange(its_process, getpid()) != getpid()) latest_sink.reset();
+  if (auto sink = latest_sink.lock(); !sink || !doorbell.fill_send_buffer(sink)) {
+    VERBENA_TRY_LET(fresh, create());
+    latest_sink = sink = std::make_shared<const Doorbell>(std::move(fresh));
+    doorbell.fill_send_buffer(sink);
+  }
+  return std::move(doorbell);
+}
+
+bool Doorbell::fill_send_buffer(std::shared_ptr<const Doorbell> sink) {
+  const int least = 0;  // Linux makes that 4,608 bytes.
+  setsockopt(fd(), SOL_SOCKET, SO_SNDBUF, &least, sizeof least);
+  const std::array<Ring, 256> filling{Ring{htonl(sink->address_.secret)}};
+  if (!send_to(fd(), sink->address_, std::as_bytes(std::span{filling}))) return false;
+  sink_ = std::move(sink);
+  return true;
+}
+
+std::optional<std::uint32_t> Doorbell::wait(int fd, std::uint32_t secret) {
+  for (Ring ring{};;) {
+    const ssize_t size = read(fd, &ring, sizeof ring);
+    if (size < 0) return std::nullopt;
+    if (size == sizeof ring && ring.secret == htonl(secret)) return ring.number;
+  }
+}
+
+std::optional<std::uint32_t> Doorbell::take() const {
+  for (Ring ring{};;) {
+    const long size = syscall(SYS_recvfrom, fd(), &ring, sizeof ring, MSG_DONTWAIT, nullptr, nullptr);
+    if (size < 0) return std::nullopt;
+    if (size == sizeof ring && ring.secret == htonl(address_.secret)) return ring.number;
+  }
+}
+
+void Doorbell::silence() const {
+  while (take()) {
+  }
+}
+
+Result<Ringer> Ringer::create() {
+  VERBENA_TRY_LET(socket, open_socket());
+  return Ringer{std::move(socket)};
+}
+
+bool Ringer::ring(const DoorbellAddress& doorbell, std::uint32_t number) const {
+  if (send_ring(socket_.get(), doorbell, number)) return true;
+  if (errno != EAGAIN) return false;
+  // Unread rings count against the socket that sent them, so other doorbells may be what filled this one's buffer.
+  const auto fresh = open_socket();
+  return fresh && send_ring(fresh->get(), doorbell, number);
+}
+
+bool Ringer::is_gone(const DoorbellAddress& doorbell) {
+  const auto probe = open_socket();
+  const SocketName name{doorbell.name};
+  return probe && syscall(SYS_connect, probe->get(), &name.address, name.length) != 0 && errno == ECONNREFUSED;
+}
+
+}  // namespace verbena::os

@@ -1,0 +1,32 @@
+#include "os/fd.hpp"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "base/saved_errno.hpp"
+#include "os/cancellation.hpp"
+#include "os/linux/descriptors.hpp"
+
+namespace verbena::os {
+
+Result<Fd> adopt_fd(int fd, const char* call) {
+  if (fd < 0) return Error::from_errno(call);
+  return Fd{fd};
+}
+
+Fd open_fd(const char* path, int flags, int mode) {
+  const NoCancellation no_cancellation;
+  return fd_from(::open, path, flags | O_CLOEXEC, mode);
+}
+
+void Fd::reset(int fd) {
+  const int old = std::exchange(fd_, fd);
+  if (old < 0) return;
+  const NoCancellation no_cancellation;
+  const SavedErrno saved_errno;
+  if (descriptor_keeper() == nullptr || !descriptor_keeper()->close_if_kept(old)) close(old);
+}
+
+Fd reopen(int fd, int flags) { return open_fd(("/proc/thread-self/fd/" + std::to_string(fd)).c_str(), flags); }
+
+}  // namespace verbena::os

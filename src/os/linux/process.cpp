@@ -1,0 +1,46 @@
+#include "os/process.hpp"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <csignal>
+#include <cstdlib>
+
+#include "os/cancellation.hpp"
+#include "os/fd.hpp"
+#include "os/linux/descriptors.hpp"
+#include "os/linux/proc_file.hpp"
+
+namespace verbena::os {
+
+Pid process_id() { return getpid(); }
+std::uint64_t pid_namespace() { return namespace_inode("/proc/thread-self/ns/pid"); }
+std::uint32_t user_id() { return geteuid(); }
+
+// The boot id, because containers that share a network namespace share neither a host name nor a machine id.
+std::string host_identity() {
+  const NoCancellation no_cancellation;
+  std::array<char, 256> boot{};
+  const Fd file = open_fd("/proc/sys/kernel/random/boot_id", O_RDONLY);
+  if (!file || read(file.get(), boot.data(), boot.size() - 1) <= 0) gethostname(boot.data(), boot.size() - 1);
+  return std::to_string(user_id()) + '/' + std::to_string(namespace_inode("/proc/thread-self/ns/net")) + '/' +
+         boot.data();
+}
+
+std::string_view environment(const char* variable) {
+  const char* value = secure_getenv(variable);
+  return value == nullptr ? "" : value;
+}
+
+bool has_exited(Pid pid) {
+  const auto process = make_fd("pidfd_open", syscall, SYS_pidfd_open, pid, 0);
+  if (!process) return kill(pid, 0) != 0 && errno == ESRCH;
+  pollfd ended{.fd = process->get(), .events = POLLIN};
+  return poll(&ended, 1, 0) == 1;
+}
+
+}  // namespace verbena::os

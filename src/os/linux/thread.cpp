@@ -1,0 +1,136 @@
+#include "os/thread.hpp"
+
+#include <dlfcn.h>
+#include <link.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+
+#include <algorithm>
+#include <atomic>
+#include <memory>
+#include <span>
+
+#include "os/backoff.hpp"
+#include "os/cancellation.hpp"
+#include "os/descriptor_keeper.hpp"
+#include "os/linux/signals.hpp"
+#include "os/linux/thread_in_sight.hpp"
+#include "os/mapping.hpp"
+
+namespace verbena::os {
+namespace {
+
+constexpr std::size_t kOwnStackSize = std::size_t{1} << 20;
+constexpr std::size_t kGuardSize = std::size_t{64} << 10;  // Whole pages, whatever their size.
+
+// glibc counts its threads, and the one that takes the count to zero calls exit(0). Leaving Verbena's out of it makes
+// the program's own last thread do that, with no polling. glibc exports the count for debuggers. It is looked up at
+// load, because a thread may be started under a lock that must not wait for the loader's.
+unsigned* const exported_thread_count =
+    static_cast<unsigned*>(dlvsym(RTLD_DEFAULT, "__nptl_nthreads", "GLIBC_PRIVATE"));
+
+std::atomic_ref<unsigned> thread_count() {
+  static unsigned stand_in = 1;
+  return std::atomic_ref{exported_thread_count != nullptr ? *exported_thread_count : stand_in};
+}
+
+// A new thread is counted for a moment, so the program's last one could end unnoticed while one of Verbena's starts
+// another. This holds the count above zero for that time, and then makes up for it.
+class ExitDeferred {
+ public:
+  ExitDeferred() {
+    unsigned count = thread_count().load();
+    while (count != 0 && !thread_count().compare_exchange_weak(count, count + 1)) {
+    }
+    is_exiting_ = count == 0;
+  }
+  ~ExitDeferred() {
+    if (is_exiting_ || --thread_count() != 0 || exported_thread_count == nullptr) return;
+    // The exit handlers run on a thread that ends at once, for this one may hold locks that they need.
+    pthread_t last{};
+    const auto end = [](void*) -> void* { return nullptr; };
+    if (pthread_create(&last, nullptr, end, nullptr) == 0) pthread_detach(last);
+  }
+  ExitDeferred(const ExitDeferred&) = delete;
+  ExitDeferred& operator=(const ExitDeferred&) = delete;
+
+ private:
+  bool is_exiting_;
+};
+
+struct ThreadStart {
+  const char* name;
+  void (*body)(void*);
+  void* argument;
+  bool works_for_switch;
+};
+
+void* run_thread(void* argument) {
+  // When the thread ends, glibc takes it off the count.
+  struct CountedAgain {
+    ~CountedAgain() { ++thread_count(); }
+  } const at_end;
+  const ThreadStart start = *std::unique_ptr<ThreadStart>{static_cast<ThreadStart*>(argument)};
+  prctl(PR_SET_NAME, start.name);
+  keep_thread_in_sight();
+  if (start.works_for_switch) descriptor_keeper()->count_work_for_switch(1);
+  start.body(start.argument);
+  return nullptr;
+}
+
+// glibc takes the static thread-local storage out of each stack. This is at least as much, but for a small reserve.
+std::size_t thread_local_size() {
+  std::size_t size = 0;
+  dl_iterate_phdr(
+      [](dl_phdr_info* object, std::size_t, void* sum) {
+        for (const auto& segment : std::span{object->dlpi_phdr, object->dlpi_phnum}) {
+          if (segment.p_type == PT_TLS) *static_cast<std::size_t*>(sum) += segment.p_memsz + segment.p_align;
+        }
+        return 0;
+      },
+      &size);
+  return size;
+}
+
+}  // namespace
+
+Result<Thread> Thread::start(const char* name, ThreadRuns runs, void (*body)(void*), void* argument) {
+  auto start = std::make_unique<ThreadStart>(ThreadStart{name, body, argument, works_for_switch()});
+  pthread_attr_t attributes;
+  pthread_attr_init(&attributes);
+  const std::unique_ptr<pthread_attr_t, int (*)(pthread_attr_t*)> destroyed{&attributes, pthread_attr_destroy};
+  std::size_t usual = 0;
+  if (runs == ThreadRuns::callbacks) pthread_attr_getstacksize(&attributes, &usual);
+  const std::size_t size = page_ceiling(std::max(usual, kOwnStackSize) + thread_local_size());
+  VERBENA_TRY_LET(stack, Mapping::anonymous(kGuardSize + size));
+  if (mprotect(stack.data(), kGuardSize, PROT_NONE) != 0) return Error::from_errno("mprotect");
+  pthread_attr_setstack(&attributes, stack.data() + kGuardSize, size);
+  if (runs == ThreadRuns::callbacks) pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
+
+  const SignalsBlocked blocked{SignalsBlocked::Kind::all};
+  const ExitDeferred deferred;
+  Thread thread;
+  thread.stack_ = {stack.data(), stack.size()};
+  errno = pthread_create(&thread.handle_, &attributes, run_thread, start.get());
+  // A verb's EAGAIN would promise that trying again helps.
+  if (errno == EAGAIN) return Error{ENOMEM, "the process has no memory for another thread, or is at its limit of them"};
+  if (errno != 0) return Error::from_errno("pthread_create");
+  --thread_count();
+  std::ignore = start.release();
+  stack.release();
+  return thread;
+}
+
+// pthread_join returns a moment before the kernel is done with a thread, whose clock lasts until then.
+void Thread::join() const {
+  const NoCancellation no_cancellation;
+  clockid_t clock{};
+  const bool has_clock = pthread_getcpuclockid(handle_, &clock) == 0;
+  pthread_join(handle_, nullptr);
+  munmap(stack_.data(), stack_.size());
+  const Instant deadline = Clock::now() + std::chrono::seconds{1};  // A debugger may hold on to it.
+  timespec time{};
+  for (Backoff backoff; has_clock && clock_gettime(clock, &time) == 0 && Clock::now() < deadline;) backoff.pause();
+}
+
+}  // namespace verbena::os

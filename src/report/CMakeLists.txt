@@ -1,0 +1,1 @@
+verbena_layer(verbena_report USES verbena_os)

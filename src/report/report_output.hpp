@@ -1,0 +1,25 @@
+#pragma once
+
+#include "report/report.hpp"
+
+namespace verbena {
+
+struct Report {
+  Topic topic;
+  const Error& subject;
+  const Error& reason;
+  std::span<const std::string> details = {};
+  std::uint64_t count = 0;  // If it stands for repeats: how many there have been, the first included.
+  bool is_final = false;    // There will be no more.
+};
+
+// Formats it and writes it with one system call, so that processes can share a log.
+void write_report(const Report& report) noexcept;
+
+// False with errno set if the file cannot be opened. Keeps no descriptor, since programs close those they do not know.
+bool append_to_file(const char* path, std::string_view text);
+
+// One write, which raises neither SIGPIPE nor SIGXFSZ. 0, or an errno value.
+int write_without_signal(long descriptor, std::string_view text);
+
+}  // namespace verbena

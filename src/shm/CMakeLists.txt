@@ -1,0 +1,1 @@
+verbena_layer(verbena_shm USES verbena_report)

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <atomic>
+#include <compare>
+#include <cstdint>
+
+#include "os/fd.hpp"
+
+// Each process has one sparse memfd that holds all that it shares. The agent keeps a descriptor of it and hands that
+// to peers. A new file is all zeros, and zeros are a valid state of everything in it.
+namespace verbena::shm {
+
+// A slot is a process's number in its fabric, and the top bits of its QP numbers and communication ids. Slot 0 and the
+// last are never given out: they hold the special QP numbers 0, 1 and 0xffffff.
+inline constexpr std::uint32_t kSlotBits = 10;
+inline constexpr std::uint32_t kSlotCount = 1U << kSlotBits;
+
+// A slot, and above it random bits that tell its successive holders apart. Zero is nobody.
+struct ProcessId {
+  std::uint64_t value = 0;
+
+  constexpr std::uint32_t slot() const { return static_cast<std::uint32_t>(value % kSlotCount); }
+  constexpr auto operator<=>(const ProcessId&) const = default;
+};
+
+// What `verbena fault` has done to the fabric's devices, with a bit for each.
+struct alignas(2) Outages {
+  std::uint8_t ports_down = 0;
+  std::uint8_t removed = 0;
+
+  bool is_down(std::uint32_t device) const { return ((ports_down | removed) >> device & 1) != 0; }
+  bool is_removed(std::uint32_t device) const { return (removed >> device & 1) != 0; }
+  Outages with(Outages more) const {
+    return {static_cast<std::uint8_t>(ports_down | more.ports_down), static_cast<std::uint8_t>(removed | more.removed)};
+  }
+  Outages without(Outages ended) const {
+    return {static_cast<std::uint8_t>(ports_down & ~ended.ports_down),
+            static_cast<std::uint8_t>(removed & ~ended.removed)};
+  }
+  bool operator==(const Outages&) const = default;
+};
+
+// The start of the file.
+struct Presence {
+  static constexpr std::uint32_t kDied = 0x4000'0000;  // In `life`. It is Linux's FUTEX_OWNER_DIED.
+
+  ProcessId id;
+  std::uint64_t pid_namespace;  // Its inode number, or 0 if unknown.
+  std::int32_t pid;             // As the process itself sees it.
+  // A robust futex that the service thread holds: the kernel marks it on exit or exec, and so does the agent.
+  std::atomic<std::uint32_t> life;
+  // The agent adds one whenever a multicast group of the fabric changes, before it answers the process that changed it.
+  std::atomic<std::uint32_t> multicast_epoch;
+
+  // The agent sets it before it admits the process, and says when it has changed it.
+  std::atomic<Outages> outages;
+  std::atomic<Outages> obeyed_outages;  // Those that the process has acted on.
+
+  bool is_alive() const { return (life.load(std::memory_order_acquire) & kDied) == 0; }
+};
+
+inline constexpr std::uint64_t kPresenceOffset = 0;
+inline constexpr std::uint64_t kDeviceOffset = std::uint64_t{1} << 30;      // Laid out by device/.
+inline constexpr std::uint64_t kMovedPagesOffset = std::uint64_t{1} << 40;  // Laid out by local/.
+inline constexpr std::uint64_t kProcessFileSize = std::uint64_t{1} << 62;
+
+Result<os::Fd> create_sparse_file(const char* name, std::uint64_t size);
+inline Result<os::Fd> create_process_file() { return create_sparse_file("verbena", kProcessFileSize); }
+
+}  // namespace verbena::shm

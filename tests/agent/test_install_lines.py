@@ -1,0 +1,22 @@
+"""The manual's install lines name the libraries that ./dev installs, and those are all that the build looks for."""
+import os
+import re
+from pathlib import Path
+
+SOURCE = Path(os.environ["TEST_SOURCE_DIR"])
+LIBRARIES = set(re.search(r"^library_packages=\((.*?)\)", (SOURCE / "dev").read_text(), re.M | re.S)[1].split())
+
+
+def test_each_install_line_names_every_library():
+    lines = re.findall(r"apt-get install .*libibverbs-dev.*", (SOURCE / "docs" / "installing.md").read_text())
+    assert len(lines) >= 2
+    for line in lines:
+        assert {word for word in line.split() if word.endswith("-dev")} == LIBRARIES
+
+
+def test_each_cmake_package_of_the_product_is_among_them():
+    files = [SOURCE / "CMakeLists.txt", *SOURCE.glob("cmake/*.cmake"), *SOURCE.glob("src/**/CMakeLists.txt")]
+    packages = {name for file in files for name in re.findall(r"find_package\((\w+)", file.read_text())} - {"Threads"}
+    assert packages
+    for package in packages:
+        assert any(package.lower().replace("_", "-") in library for library in LIBRARIES), package

@@ -1,0 +1,81 @@
+#include "stress/processes.hpp"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+#include <filesystem>
+#include <fstream>
+#include <set>
+#include <sstream>
+
+#include "support/checks.hpp"
+
+namespace verbena::test {
+namespace {
+
+std::filesystem::path folder_of(pid_t pid) { return "/proc/" + std::to_string(pid); }
+
+// Empty if the process has gone.
+std::string text_of(const std::filesystem::path& file) {
+  std::string text;
+  std::getline(std::ifstream{file}, text, '\xff');
+  return text;
+}
+
+}  // namespace
+
+std::vector<pid_t> agents_of(const std::string& fabric) {
+  std::vector<pid_t> agents;
+  for (const auto& entry : std::filesystem::directory_iterator{"/proc"}) {
+    const pid_t pid = std::atoi(entry.path().filename().c_str());
+    if (pid == 0 || text_of(entry.path() / "comm") != "verbena-agent\n") continue;
+    if (text_of(entry.path() / "cmdline").ends_with('\0' + fabric + '\0')) agents.push_back(pid);
+  }
+  return agents;
+}
+
+pid_t the_agent_of(const std::string& fabric) {
+  std::vector<pid_t> agents;
+  if (!eventually([&] { return (agents = agents_of(fabric)).size() == 1; })) give_up("the fabric has no one agent");
+  return agents[0];
+}
+
+void kill_and_await(pid_t agent) {
+  kill(agent, SIGKILL);
+  if (!eventually([&] { return text_of(folder_of(agent) / "cmdline").empty(); })) give_up("the agent lives on");
+}
+
+std::int64_t count_descriptors(pid_t pid) {
+  return std::distance(std::filesystem::directory_iterator{folder_of(pid) / "fd"}, {});
+}
+
+// A process file counts once, because its tables are mapped in pieces as they are used.
+std::int64_t count_mappings(pid_t pid) {
+  std::istringstream lines{text_of(folder_of(pid) / "maps")};
+  std::set<std::string> distinct;
+  for (std::string line; std::getline(lines, line);) {
+    std::string range, permissions, offset, device, inode, name;
+    std::istringstream{line} >> range >> permissions >> offset >> device >> inode >> name;
+    distinct.insert(name == "/memfd:verbena" ? inode : range);
+  }
+  return std::ssize(distinct);
+}
+
+std::int64_t bytes_in_process_files(const std::vector<pid_t>& pids) {
+  std::int64_t bytes = 0;
+  std::set<ino_t> seen;
+  for (const pid_t pid : pids) {
+    for (const auto& entry : std::filesystem::directory_iterator{folder_of(pid) / "fd"}) {
+      std::error_code closed;
+      struct stat status {};
+      if (!std::filesystem::read_symlink(entry, closed).string().starts_with("/memfd:verbena ")) continue;
+      if (stat(entry.path().c_str(), &status) == 0 && seen.insert(status.st_ino).second)
+        bytes += status.st_blocks * S_BLKSIZE;
+    }
+  }
+  return bytes;
+}
+
+}  // namespace verbena::test
