@@ -13,8 +13,8 @@
 #include <fstream>
 
 #include "cli/options.hpp"
-#include "os/doorbell.hpp"
 #include "os/memory_map.hpp"
+#include "os/notifier.hpp"
 #include "shm/process_file.hpp"
 #include "udp/socket.hpp"
 
@@ -46,8 +46,8 @@ Finding try_installation() {
 
 Finding try_shared_memory() {
   if (const auto file = shm::create_process_file(); !file) return broken(file.error());
-  const auto doorbell = os::Doorbell::create();
-  return doorbell ? Finding{} : broken(doorbell.error());
+  const auto notifier = os::Notifier::create();
+  return notifier ? Finding{} : broken(notifier.error());
 }
 
 Finding try_memory_map() {

@@ -91,8 +91,8 @@ Status inflict(const Selection& selection, QpFault fault, const std::string& qp_
   if (files.empty()) return Error{ENOENT, "there is no QP {x}; `verbena stat` lists them", number};
   if (files.size() > 1)
     return Error{EINVAL, "{} fabrics have a QP {x}; choose one with --fabric or --address", files.size(), number};
-  VERBENA_TRY_LET(ringer, os::Ringer::create());
-  VERBENA_TRY_LET(view, device::ProcessView::open(std::move(files.front()), ringer));
+  VERBENA_TRY_LET(notifier_client, os::NotifierClient::create());
+  VERBENA_TRY_LET(view, device::ProcessView::open(std::move(files.front()), notifier_client));
   const std::uint32_t index = device::index_of_number(number);
   const device::QpRecord& qp = view->qps()[index];
   const device::QueueStatus status = qp.status.load();

@@ -7,7 +7,7 @@ void AsyncEvents::raise(const ibv_async_event& event, EventLedger* ledger) {
   std::list<Entry> added{{event, ledger}};  // So that running out of memory leaves no trace.
   by_object_.emplace(ledger, added.begin());
   queue_.splice(queue_.end(), added);
-  if (queue_.size() == 1) ringer_.ring(doorbell_.address());
+  if (queue_.size() == 1) notifier_client_.notify(notifier_.address());
 }
 
 std::optional<ibv_async_event> AsyncEvents::take() {
@@ -18,8 +18,8 @@ std::optional<ibv_async_event> AsyncEvents::take() {
   queue_.pop_front();
   if (entry.ledger != nullptr) entry.ledger->delivered();
   has_given_fatal_ |= entry.event.event_type == IBV_EVENT_DEVICE_FATAL;
-  doorbell_.silence();
-  if (!queue_.empty()) ringer_.ring(doorbell_.address());
+  notifier_.clear();
+  if (!queue_.empty()) notifier_client_.notify(notifier_.address());
   return entry.event;
 }
 
@@ -34,7 +34,7 @@ void AsyncEvents::discard(const EventLedger& ledger) {
   if (first == end) return;
   for (auto each = first; each != end; ++each) queue_.erase(each->second);
   by_object_.erase(first, end);
-  if (queue_.empty()) doorbell_.silence();
+  if (queue_.empty()) notifier_.clear();
 }
 
 }  // namespace verbena::device

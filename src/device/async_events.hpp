@@ -8,20 +8,21 @@
 #include <optional>
 
 #include "device/object.hpp"
-#include "os/doorbell.hpp"
+#include "os/notifier.hpp"
 
 namespace verbena::device {
 
 // A context's asynchronous events. The descriptor is readable while there are any. Thread-safe.
 class AsyncEvents {
  public:
-  AsyncEvents(os::Doorbell doorbell, const os::Ringer& ringer) : doorbell_(std::move(doorbell)), ringer_(ringer) {}
+  AsyncEvents(os::Notifier notifier, const os::NotifierClient& notifier_client)
+      : notifier_(std::move(notifier)), notifier_client_(notifier_client) {}
 
-  const os::Doorbell& doorbell() const { return doorbell_; }
+  const os::Notifier& notifier() const { return notifier_; }
 
   // `ledger` is that of the object which the event names, if it names one.
   void raise(const ibv_async_event& event, EventLedger* ledger = nullptr);
-  // To be called after taking a ring from the doorbell.
+  // To be called after taking a ring from the notifier.
   std::optional<ibv_async_event> take();
   // Whether the program has taken IBV_EVENT_DEVICE_FATAL and all else, so that a wait would be for ever.
   bool has_ended();
@@ -34,8 +35,8 @@ class AsyncEvents {
     EventLedger* ledger;
   };
 
-  os::Doorbell doorbell_;
-  const os::Ringer& ringer_;
+  os::Notifier notifier_;
+  const os::NotifierClient& notifier_client_;
   std::mutex mutex_;
   bool has_given_fatal_ = false;
   std::list<Entry> queue_;

@@ -39,7 +39,7 @@ class Backlog {
   void unpark_all();
   void schedule_next_tick();
 
-  void abandon() { timer_->abandon(); }
+  void after_fork_in_child() { timer_->after_fork_in_child(); }
 
  private:
   void retry_members();

@@ -13,8 +13,8 @@ CompletionChannel::CompletionChannel(Context& owner)
     : ibv_comp_channel{owner.handle()}, Object(owner, ObjectKind::completion_channel) {}
 
 Status CompletionChannel::open() {
-  VERBENA_TRY_LET(made, os::Doorbell::create_for_program());
-  fd = doorbell_.emplace(std::move(made)).fd();
+  VERBENA_TRY_LET(made, os::Notifier::create_for_program());
+  fd = notifier_.emplace(std::move(made)).fd();
   lost_rings_seen_ = device().tables().lost_rings.load();
   return {};
 }
@@ -114,7 +114,7 @@ bool CompletionChannel::note_unrung(std::uint32_t cq) {
 // The kernel may queue as few as ten rings. When there are more events, each is rung as the one before is taken, going
 // round the CQs so that none starves.
 void CompletionChannel::ring_afresh() {
-  while (const auto ring = doorbell_->take()) note_unrung(*ring);
+  while (const auto ring = notifier_->take()) note_unrung(*ring);
   while (!unrung_.empty()) {
     Member& member = unrung_.pop_front();
     const std::uint32_t waiting = member.events_waiting();

@@ -8,13 +8,13 @@
 
 #include "base/intrusive_list.hpp"
 #include "device/object.hpp"
-#include "os/doorbell.hpp"
+#include "os/notifier.hpp"
 
 namespace verbena::device {
 
 class CompletionQueue;
 
-// Events are counted in their CQs' records; the descriptor is a doorbell with one ring for each, naming the CQ.
+// Events are counted in their CQs' records; the descriptor is a notifier with one ring for each, naming the CQ.
 // Thread-safe.
 class CompletionChannel final : public ibv_comp_channel, public Object {
  public:
@@ -29,7 +29,7 @@ class CompletionChannel final : public ibv_comp_channel, public Object {
   explicit CompletionChannel(Context& owner);
   Status open();
 
-  const os::Doorbell& doorbell() const { return *doorbell_; }
+  const os::Notifier& notifier() const { return *notifier_; }
 
   void attach(CompletionQueue& cq);
   void detach(CompletionQueue& cq);  // Its events that have not been taken go with it.
@@ -61,7 +61,7 @@ class CompletionChannel final : public ibv_comp_channel, public Object {
   bool note_unrung(std::uint32_t cq);  // False if it is no member.
   void ring_afresh();
 
-  std::optional<os::Doorbell> doorbell_;
+  std::optional<os::Notifier> notifier_;
   std::mutex mutex_;
   std::map<std::uint32_t, Member> members_;
   IntrusiveList<Member> unrung_;  // Those that may have an event without a ring.

@@ -68,7 +68,7 @@ Status CompletionQueue::open(const ibv_cq_init_attr_ex& attr) {
   record_->notify.store(0);
   record_->serial = serial();
   record_->wants_timestamps = (attr.wc_flags & kTimestampFlags) != 0;
-  record_->channel = channel_ ? channel_->doorbell().address() : os::DoorbellAddress{};
+  record_->channel = channel_ ? channel_->notifier().address() : os::NotifierAddress{};
   is_plain_ = !channel_ && !record_->wants_timestamps;
   inbox_ = device().transport().make_inbox(index_);
   if (channel_) channel_->attach(*this);

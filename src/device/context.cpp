@@ -9,27 +9,27 @@ namespace verbena::device {
 
 Result<std::unique_ptr<Context>> Context::open(Device& device, std::uint32_t adapter) {
   if (device.outages().is_removed(adapter)) return Error{ENODEV, "`verbena fault` has removed device {}", adapter};
-  VERBENA_TRY_LET(doorbell, os::Doorbell::create_for_program());
+  VERBENA_TRY_LET(notifier, os::Notifier::create_for_program());
   // There is no kernel to command, but programs duplicate this descriptor and change its flags. A chroot may lack the
   // device.
   os::Fd command_file = os::open_fd("/dev/null", O_RDWR);
   if (!command_file) command_file = os::open_fd("/", O_PATH);
   if (!command_file) return Error::from_errno("open");
-  std::unique_ptr<Context> context{new Context{device, adapter, std::move(doorbell), std::move(command_file)}};
+  std::unique_ptr<Context> context{new Context{device, adapter, std::move(notifier), std::move(command_file)}};
   live_objects::add(context.get());
   return context;
 }
 
-Context::Context(Device& device, std::uint32_t adapter, os::Doorbell doorbell, os::Fd command_file)
+Context::Context(Device& device, std::uint32_t adapter, os::Notifier notifier, os::Fd command_file)
     : verbs_context{},
       device_(device),
       adapter_(adapter),
-      events_(std::move(doorbell), device.ringer()),
+      events_(std::move(notifier), device.notifier_client()),
       command_file_(std::move(command_file)) {
   sz = sizeof(verbs_context);
   context.abi_compat = __VERBS_ABI_IS_EXTENDED;
   context.cmd_fd = command_file_.get();
-  context.async_fd = events_.doorbell().fd();
+  context.async_fd = events_.notifier().fd();
   context.num_comp_vectors = static_cast<int>(device.limits().num_comp_vectors);
   device_.add_port_listener(events_, adapter);
 }

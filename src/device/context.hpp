@@ -47,7 +47,7 @@ class Context : public verbs_context {
   Status destroy(Object& object);
 
  private:
-  Context(Device& device, std::uint32_t adapter, os::Doorbell doorbell, os::Fd command_file);
+  Context(Device& device, std::uint32_t adapter, os::Notifier notifier, os::Fd command_file);
   Status adopt(std::unique_ptr<Object> object);
   void release(Object& object);
 

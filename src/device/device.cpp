@@ -49,33 +49,33 @@ Status make_registry(std::optional<Registry<T>>& registry, std::uint32_t size, s
 
 Result<Device*> Device::open(const config::Settings& settings, const TransportMaker& make_transport) {
   os::BiasedLock::enable_bias();
-  VERBENA_TRY_LET(ringer, os::Ringer::create());
-  VERBENA_TRY_LET(doorbell, os::Doorbell::create());
+  VERBENA_TRY_LET(notifier_client, os::NotifierClient::create());
+  VERBENA_TRY_LET(notifier, os::Notifier::create());
   VERBENA_TRY_LET(session, fabric::Session::join(settings));
-  std::unique_ptr<Device> device{new Device{std::move(session), std::move(ringer), std::move(doorbell)}};
+  std::unique_ptr<Device> device{new Device{std::move(session), std::move(notifier_client), std::move(notifier)}};
   VERBENA_TRY(device->set_up(make_transport));
   VERBENA_TRY(device->session_->start(*device));
   device->page_watch_.start();
   return device.release();
 }
 
-Device::Device(std::unique_ptr<fabric::Session> session, os::Ringer ringer, os::Doorbell doorbell)
+Device::Device(std::unique_ptr<fabric::Session> session, os::NotifierClient notifier_client, os::Notifier notifier)
     : link_layer_(session->settings().link_layer),
       port_mtu_(session->addresses().port_mtu()),
       session_(std::move(session)),
       limits_(limits_in_force(session_->settings().limits)),
-      ringer_(std::move(ringer)),
-      doorbell_(std::move(doorbell)),
+      notifier_client_(std::move(notifier_client)),
+      notifier_(std::move(notifier)),
       multicast_groups_(*this) {}
 
 Status Device::set_up(const TransportMaker& make_transport) {
   VERBENA_TRY_LET(file, os::make_fd("fcntl", fcntl, session_->process_file(), F_DUPFD_CLOEXEC, 0));
-  VERBENA_TRY_LET(view, ProcessView::open(std::move(file), ringer_));
+  VERBENA_TRY_LET(view, ProcessView::open(std::move(file), notifier_client_));
   view_ = std::move(view);
   tables_ = &view_->tables();
-  tables_->service_doorbell = doorbell_.address();
+  tables_->service_notifier = notifier_.address();
   for (const std::uint32_t slot : {0U, shm::kSlotCount - 1}) {
-    enrol_visitor(*tables_, slot, session_->presence(), doorbell_.address());
+    enrol_visitor(*tables_, slot, session_->presence(), notifier_.address());
   }
   announced_outages_ = outages();
   if (const auto& failed = session_->settings().failed_request) doom_ = {static_cast<ibv_wc_status>(failed->status)};
@@ -101,7 +101,7 @@ Status Device::set_up(const TransportMaker& make_transport) {
   VERBENA_TRY(departures_.start(*session_, *tables_, [this](shm::ProcessId process) { clean_up_after(process); }));
   VERBENA_TRY_LET(timer, os::Timer::create(session_->loop(), [this] { look_for_oversights(); }));
   oversight_timer_ = std::move(timer);
-  return session_->loop().watch(doorbell_.fd(), [this] { on_doorbell(); });
+  return session_->loop().watch(notifier_.fd(), [this] { on_notified(); });
 }
 
 void Device::release_qp(std::uint32_t index) {
@@ -209,9 +209,9 @@ void Device::settle_arrivals() {
   });
 }
 
-void Device::on_doorbell() {
+void Device::on_notified() {
   tables_->service_is_awake.store(true);
-  doorbell_.silence();
+  notifier_.clear();
   const auto woken = os::Clock::now();
   // The loop's other handlers, and whoever waits to pause it, get their turn however busy a peer keeps this one.
   for (auto until = woken, latest = woken + std::chrono::milliseconds{2};;) {
@@ -327,8 +327,8 @@ Status Device::check_usable() const {
 // This object itself stays, since another thread may be just telling the page watch of a call.
 void Device::leave_fabric() {
   PageWatch::stop();
-  backlog_.abandon();
-  departures_.abandon();
+  backlog_.after_fork_in_child();
+  departures_.after_fork_in_child();
   oversight_timer_.reset();
   transport_.reset();
   qps_.reset();
@@ -338,8 +338,8 @@ void Device::leave_fabric() {
   heap_.reset();
   view_.reset();
   memory_map_.close();
-  ringer_.close();
-  doorbell_.close();
+  notifier_client_.close();
+  notifier_.close();
   session_.reset();
 }
 
@@ -354,13 +354,13 @@ void Device::after_fork_in_child() {
   PageWatch::stop();
   transport_->after_fork_in_child();
   is_inherited_ = true;
-  backlog_.abandon();
-  departures_.abandon();
-  oversight_timer_->abandon();
-  session_->abandon();
-  view_->abandon();
-  doorbell_.close();
-  ringer_.close();
+  backlog_.after_fork_in_child();
+  departures_.after_fork_in_child();
+  oversight_timer_->after_fork_in_child();
+  session_->after_fork_in_child();
+  view_->after_fork_in_child();
+  notifier_.close();
+  notifier_client_.close();
   memory_map_.close();
 }
 

@@ -50,7 +50,7 @@ class Device final : fabric::Session::Observer {
   config::LinkLayer link_layer() const { return link_layer_; }
   std::uint32_t port_mtu() const { return port_mtu_.load(std::memory_order_relaxed); }
   const config::Limits& limits() const { return limits_; }
-  const os::Ringer& ringer() const { return ringer_; }
+  const os::NotifierClient& notifier_client() const { return notifier_client_; }
   const std::shared_ptr<ProcessView>& shared_view() const { return view_; }
   ProcessView& view() const { return *view_; }
   Tables& tables() const { return *tables_; }
@@ -58,7 +58,7 @@ class Device final : fabric::Session::Observer {
   // need both and its record as its own peer at once, so they take the two slots that no process holds.
   VisitorRecord& requester_visitor() const { return tables_->visitors.front(); }
   VisitorRecord& responder_visitor() const { return tables_->visitors.back(); }
-  const os::DoorbellAddress& doorbell() const { return doorbell_.address(); }
+  const os::NotifierAddress& notifier() const { return notifier_.address(); }
   shm::ProcessId process() const { return session_->presence().id; }
   std::uint32_t slot() const { return process().slot(); }
   std::uint32_t number_of(std::uint32_t qp_or_srq_index) const { return slot() << kQpIndexBits | qp_or_srq_index; }
@@ -141,13 +141,13 @@ class Device final : fabric::Session::Observer {
  private:
   enum class Patience : bool { none, wait_for_lock };
 
-  Device(std::unique_ptr<fabric::Session> session, os::Ringer ringer, os::Doorbell doorbell);
+  Device(std::unique_ptr<fabric::Session> session, os::NotifierClient notifier_client, os::Notifier notifier);
   Status set_up(const TransportMaker& make_transport);
 
   void attend(Patience patience);
   void attend_to_queues(std::size_t most_parked = kMaxQp);
   [[gnu::noinline]] void wake_qp(std::uint32_t number);
-  void on_doorbell();
+  void on_notified();
   void on_tick();
   void look_for_oversights();
   void on_process_death(shm::ProcessId process) override;
@@ -163,8 +163,8 @@ class Device final : fabric::Session::Observer {
   std::unique_ptr<fabric::Session> session_;
   config::Limits limits_;
   Consequence doom_{};
-  os::Ringer ringer_;
-  os::Doorbell doorbell_;
+  os::NotifierClient notifier_client_;
+  os::Notifier notifier_;
   std::shared_ptr<ProcessView> view_;
   os::MemoryMap memory_map_;
   PageWatch page_watch_{memory_map_};

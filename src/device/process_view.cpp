@@ -6,18 +6,19 @@
 
 namespace verbena::device {
 
-Result<std::shared_ptr<ProcessView>> ProcessView::open(os::Fd file, const os::Ringer& ringer) {
+Result<std::shared_ptr<ProcessView>> ProcessView::open(os::Fd file, const os::NotifierClient& notifier_client) {
   VERBENA_TRY_LET(presence, os::Mapping::shared(file.get(), shm::kPresenceOffset, sizeof(shm::Presence)));
   VERBENA_TRY_LET(tables, os::Mapping::shared(file.get(), shm::kDeviceOffset, sizeof(Tables)));
-  return std::make_shared<ProcessView>(std::move(file), ringer, std::move(presence), std::move(tables));
+  return std::make_shared<ProcessView>(std::move(file), notifier_client, std::move(presence), std::move(tables));
 }
 
-ProcessView::ProcessView(os::Fd file, const os::Ringer& ringer, os::Mapping presence, os::Mapping tables)
+ProcessView::ProcessView(os::Fd file, const os::NotifierClient& notifier_client, os::Mapping presence,
+                         os::Mapping tables)
     : presence_(std::move(presence)),
       tables_(std::move(tables)),
       file_(std::move(file)),
       file_id_(os::FileId::of(file_.get()).value_or(os::FileId{})),
-      ringer_(ringer) {}
+      notifier_client_(notifier_client) {}
 
 void ProcessView::discard(std::uint64_t offset, std::uint64_t size) const {
   syscall(SYS_fallocate, file(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset, size);
@@ -50,7 +51,7 @@ void ProcessView::ask_attention(Attention what) const {
 }
 
 void ProcessView::wake_service_thread() const {
-  if (!tables().service_is_awake.load()) ringer_.ring(tables().service_doorbell);
+  if (!tables().service_is_awake.load()) notifier_client_.notify(tables().service_notifier);
 }
 
 void ProcessView::fail_qp(std::uint32_t index, std::uint32_t epoch, std::uint32_t notices) const {
@@ -78,12 +79,12 @@ void ProcessView::cut_path(std::uint32_t index) const {
 }
 
 void ProcessView::ring_channel(std::uint32_t cq) const {
-  const os::DoorbellAddress& channel = cqs()[cq].channel;
-  if (ringer_.ring(channel, cq)) return;
+  const os::NotifierAddress& channel = cqs()[cq].channel;
+  if (notifier_client_.notify(channel, cq)) return;
   // Whoever takes the next ring sees the count and rings again. A second try covers a queue that emptied just before.
   tables().cqs_with_lost_rings.insert(cq);
   tables().lost_rings.fetch_add(1);
-  ringer_.ring(channel, cq);
+  notifier_client_.notify(channel, cq);
 }
 
 }  // namespace verbena::device

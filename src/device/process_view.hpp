@@ -12,8 +12,8 @@ namespace verbena::device {
 // A process's shared state as this process has it mapped: a peer's, or its own. Thread-safe.
 class ProcessView {
  public:
-  static Result<std::shared_ptr<ProcessView>> open(os::Fd file, const os::Ringer& ringer);
-  ProcessView(os::Fd file, const os::Ringer& ringer, os::Mapping presence, os::Mapping tables);
+  static Result<std::shared_ptr<ProcessView>> open(os::Fd file, const os::NotifierClient& notifier_client);
+  ProcessView(os::Fd file, const os::NotifierClient& notifier_client, os::Mapping presence, os::Mapping tables);
 
   int file() const { return file_.get(); }
   os::FileId file_id() const { return file_id_; }
@@ -73,7 +73,7 @@ class ProcessView {
   void ring_channel(std::uint32_t cq) const;
 
   // In a forked child, which has none of the mappings.
-  void abandon() { file_.reset(); }
+  void after_fork_in_child() { file_.reset(); }
 
  private:
   void ask_attention(Attention what) const;
@@ -82,7 +82,7 @@ class ProcessView {
   os::Mapping tables_;
   os::Fd file_;
   os::FileId file_id_;
-  const os::Ringer& ringer_;
+  const os::NotifierClient& notifier_client_;
   KeyRecords keys_{file_, kKeysOffset};
   QpRecords qps_{file_, kQpsOffset};
   SrqRecords srqs_{file_, kSrqsOffset};

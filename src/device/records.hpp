@@ -11,7 +11,7 @@
 #include "base/cpu.hpp"
 #include "device/limits.hpp"
 #include "device/route.hpp"
-#include "os/doorbell.hpp"
+#include "os/notifier.hpp"
 #include "shm/process_file.hpp"
 
 // What a process shows of its objects, so that a peer can play its adapter. Zeros are an object that does not exist.
@@ -199,7 +199,7 @@ struct CqRecord {
   std::atomic<std::uint32_t> inbox;  // The transport's: nonzero when it has something to set up.
   std::uint32_t serial;
   bool wants_timestamps;
-  os::DoorbellAddress channel;  // Its name is 0 if there is none.
+  os::NotifierAddress channel;  // Its name is 0 if there is none.
   std::atomic<std::uint32_t> notify;
   std::atomic<std::uint64_t> active_lanes;  // The transport's: where a poll has to look.
 };

@@ -23,7 +23,7 @@ struct VisitorRecord {
   };
 
   std::atomic<std::uint64_t> process;   // A shm::ProcessId.
-  std::atomic<std::uint64_t> doorbell;  // The name of its service thread's, which lasts exactly as long as it does.
+  std::atomic<std::uint64_t> notifier;  // The name of its service thread's, which lasts exactly as long as it does.
   std::atomic<std::uint64_t> pid_namespace;
   std::atomic<std::int32_t> pid;
   std::array<BusyWord, 8> busy;  // One for each thread that is visiting.
@@ -41,7 +41,7 @@ enum Attention : std::uint32_t {
 struct Tables {
   alignas(kCacheLine) std::atomic<std::uint32_t> attention;  // Every poll reads it.
   alignas(kCacheLine) std::atomic<bool> service_is_awake;
-  os::DoorbellAddress service_doorbell;
+  os::NotifierAddress service_notifier;
   std::atomic<std::uint32_t> lost_rings;  // Counts events that did not fit their completion channel's descriptor.
 
   QpCounters of_destroyed_qps;

@@ -29,11 +29,11 @@ void for_each_visit(Tables& tables, VisitFilter filter, auto on_visit) {
 }  // namespace
 
 VisitorRecord& enrol_visitor(Tables& host, std::uint32_t slot, const shm::Presence& self,
-                             const os::DoorbellAddress& service_doorbell) {
+                             const os::NotifierAddress& service_notifier) {
   VisitorRecord& visitor = host.visitors[slot];
   if (visitor.process.load() == self.id.value) return visitor;
   for (auto& word : visitor.busy) word.value.store(0);  // The slot's last holder may have died in a visit.
-  visitor.doorbell.store(service_doorbell.name);
+  visitor.notifier.store(service_notifier.name);
   visitor.pid_namespace.store(self.pid_namespace);
   visitor.pid.store(self.pid);
   visitor.process.store(self.id.value);
@@ -41,7 +41,7 @@ VisitorRecord& enrol_visitor(Tables& host, std::uint32_t slot, const shm::Presen
   return visitor;
 }
 
-bool is_dead(const VisitorRecord& visitor) { return os::Ringer::is_gone({.name = visitor.doorbell.load()}); }
+bool is_dead(const VisitorRecord& visitor) { return os::NotifierClient::is_gone({.name = visitor.notifier.load()}); }
 
 bool is_visiting(const VisitorRecord& visitor) {
   return std::ranges::any_of(visitor.busy, [](const auto& word) { return (word.value.load() & Visit::kBusy) != 0; });

@@ -13,7 +13,7 @@ inline constexpr std::uint32_t kAnyLkey = kMaxKeys + 1;
 
 // Enters this process among the visitors of the one that `host` belongs to.
 VisitorRecord& enrol_visitor(Tables& host, std::uint32_t slot, const shm::Presence& self,
-                             const os::DoorbellAddress& service_doorbell);
+                             const os::NotifierAddress& service_notifier);
 // Stronger than Presence::is_alive, which turns false while other threads of the process may still be running.
 bool is_dead(const VisitorRecord& visitor);
 bool is_visiting(const VisitorRecord& visitor);

@@ -227,10 +227,10 @@ void AgentLink::restore_connection() {
   }
 }
 
-void AgentLink::abandon() {
+void AgentLink::after_fork_in_child() {
   control_.close();
   events_.close();
-  retry_timer_->abandon();
+  retry_timer_->after_fork_in_child();
   declarations_.close_files();
 }
 

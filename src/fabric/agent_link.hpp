@@ -83,7 +83,7 @@ class AgentLink {
 
   Outbox& outbox() { return *outbox_; }
   const MirroredAddresses& addresses() const { return addresses_; }
-  void abandon();  // As Session::abandon.
+  void after_fork_in_child();
 
  private:
   AgentLink(Member member, os::EventLoop& loop, Listener& listener);

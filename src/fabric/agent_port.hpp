@@ -34,7 +34,7 @@ class AgentPort final : public ManagementPort {
   void release(std::uint64_t handle) override;
 
   Client* client() const { return client_; }  // Null until it is set.
-  void abandon() { timer_->abandon(); }
+  void after_fork_in_child() { timer_->after_fork_in_child(); }
 
  private:
   AgentPort(const shm::Presence& presence, const config::Settings& settings, AgentLink& link)

@@ -64,7 +64,7 @@ Result<std::unique_ptr<PortShare>> PortShare::take(const config::Settings& setti
   return share;
 }
 
-void PortShare::abandon() {
+void PortShare::after_fork_in_child() {
   for (udp::Socket& socket : sockets_) socket.close();
 }
 

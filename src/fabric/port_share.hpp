@@ -20,7 +20,7 @@ class PortShare final : public UdpPort {
   }
 
   Client* client() const { return client_; }  // Null until it is set.
-  void abandon();                             // As Session::abandon.
+  void after_fork_in_child();
 
  private:
   explicit PortShare(AgentLink& link) : link_(link) {}

@@ -31,8 +31,8 @@ void ServiceThread::stop() {
   thread_.join();
 }
 
-void ServiceThread::abandon() {
-  if (stop_timer_) stop_timer_->abandon();
+void ServiceThread::after_fork_in_child() {
+  if (stop_timer_) stop_timer_->after_fork_in_child();
 }
 
 // Where the call is refused the word stays zero, and the agent alone marks it.

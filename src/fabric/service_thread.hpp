@@ -16,7 +16,7 @@ class ServiceThread {
   // Returns once it holds `presence.life`.
   Status start(os::EventLoop& loop, shm::Presence& presence);
   void stop();
-  void abandon();  // As Session::abandon.
+  void after_fork_in_child();
 
  private:
   void run();

@@ -46,12 +46,12 @@ class AgentSession final : public Session, private AgentLink::Listener {
   }
   void stop() override { service_thread_.stop(); }
 
-  void abandon() override {
-    if (udp_port_) udp_port_->abandon();
-    port_->abandon();
-    link_->abandon();
-    service_thread_.abandon();
-    loop_->abandon();
+  void after_fork_in_child() override {
+    if (udp_port_) udp_port_->after_fork_in_child();
+    port_->after_fork_in_child();
+    link_->after_fork_in_child();
+    service_thread_.after_fork_in_child();
+    loop_->after_fork_in_child();
     file_.reset();
     slot_.reset();
   }

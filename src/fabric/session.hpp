@@ -51,7 +51,7 @@ class Session {
   virtual Status start(Observer& observer) = 0;
   virtual void stop() = 0;  // Returns once that thread has ended.
   // In a forked child: closes the parent's descriptors without taking a lock. The session is of no further use.
-  virtual void abandon() = 0;
+  virtual void after_fork_in_child() = 0;
 
   virtual const config::Settings& settings() const = 0;
   virtual shm::Presence& presence() = 0;

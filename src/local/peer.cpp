@@ -20,7 +20,7 @@ Peer::Peer(device::Device& device, std::shared_ptr<device::ProcessView> view, Lo
     : is_self_(view == device.shared_view()),
       tables_(view->tables()),
       presence_(view->presence()),
-      visitor_(enrol_visitor(tables_, device.slot(), device.session().presence(), device.doorbell())),
+      visitor_(enrol_visitor(tables_, device.slot(), device.session().presence(), device.notifier())),
       local_tables_(local_tables),
       extent_views_(std::move(extent_views)),
       device_(device),
@@ -82,7 +82,7 @@ Result<std::shared_ptr<Peer>> Peers::find_or_open(std::uint32_t slot) {
     auto file = device_.session().open_process_file(slot);
     if (!file && file.error().code() == ESRCH) absences_.note(slot);
     VERBENA_TRY(file);
-    VERBENA_TRY_LET(opened, device::ProcessView::open(std::move(*file), device_.ringer()));
+    VERBENA_TRY_LET(opened, device::ProcessView::open(std::move(*file), device_.notifier_client()));
     view = std::move(opened);
   }
   VERBENA_TRY_LET(peer, Peer::open(device_, std::move(view)));
@@ -96,8 +96,8 @@ void Peers::forget(shm::ProcessId process) {
 }
 
 void Peers::after_fork_in_child() {
-  for (const auto& [slot, peer] : by_slot_) peer->view().abandon();
-  absences_.abandon();
+  for (const auto& [slot, peer] : by_slot_) peer->view().after_fork_in_child();
+  absences_.after_fork_in_child();
 }
 
 }  // namespace verbena::local

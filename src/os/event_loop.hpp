@@ -33,7 +33,7 @@ class EventLoop {
   [[nodiscard]] std::unique_lock<std::mutex> pause();
 
   // In a forked child: lets go of the parent's descriptor. The loop is of no further use.
-  void abandon() { epoll_.reset(); }
+  void after_fork_in_child() { epoll_.reset(); }
 
  private:
   explicit EventLoop(Fd epoll) : epoll_(std::move(epoll)) {}
@@ -56,7 +56,7 @@ class Timer {
 
   void set(Instant deadline);  // Replaces the earlier setting.
   void cancel();
-  void abandon() { fd_.reset(); }  // As EventLoop::abandon.
+  void after_fork_in_child() { fd_.reset(); }
 
  private:
   Timer(EventLoop& loop, Fd fd) : loop_(loop), fd_(std::move(fd)) {}

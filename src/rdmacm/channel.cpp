@@ -17,20 +17,20 @@ constexpr unsigned long kSetTicks =
 
 }  // namespace
 
-// The doorbell is a timer, because an eventfd is always writable and a pipe takes two descriptors.
+// The notifier is a timer, because an eventfd is always writable and a pipe takes two descriptors.
 Result<std::shared_ptr<Channel>> Channel::create(Runtime& runtime) {
-  VERBENA_TRY_LET(doorbell, os::make_fd("timerfd_create", timerfd_create, CLOCK_MONOTONIC, TFD_CLOEXEC));
+  VERBENA_TRY_LET(notifier, os::make_fd("timerfd_create", timerfd_create, CLOCK_MONOTONIC, TFD_CLOEXEC));
   // A block of its own, so that the program's pointer is to its start and valgrind does not take it for lost.
-  return std::shared_ptr<Channel>{std::make_unique<Channel>(runtime, std::move(doorbell))};
+  return std::shared_ptr<Channel>{std::make_unique<Channel>(runtime, std::move(notifier))};
 }
 
-Channel::Channel(Runtime& runtime, os::Fd doorbell)
-    : rdma_event_channel{doorbell.get()}, runtime_(runtime), doorbell_(std::move(doorbell)) {}
+Channel::Channel(Runtime& runtime, os::Fd notifier)
+    : rdma_event_channel{notifier.get()}, runtime_(runtime), notifier_(std::move(notifier)) {}
 
 Status Channel::close() {
   auto access = runtime_.lock();
   if (std::exchange(closed_, true)) return Error{EBADF, "the channel has been destroyed already"};
-  if (!access || waiters_ == 0) doorbell_.reset();
+  if (!access || waiters_ == 0) notifier_.reset();
   if (!access) return {};
   for (Id* id : ids_) id->on_channel_closed(*access);
   if (self_) runtime_.keep_for_a_while(std::move(self_));
@@ -64,13 +64,13 @@ std::unique_ptr<Event> Channel::remove(Queue::iterator event) {
 void Channel::ring() const {
   constexpr itimerspec kAtOnce{.it_value = {.tv_nsec = 1}};
   const std::uint64_t ticks = 1;
-  if (!closed_ && ioctl(doorbell_.get(), kSetTicks, &ticks) != 0)
-    timerfd_settime(doorbell_.get(), 0, &kAtOnce, nullptr);
+  if (!closed_ && ioctl(notifier_.get(), kSetTicks, &ticks) != 0)
+    timerfd_settime(notifier_.get(), 0, &kAtOnce, nullptr);
 }
 
 void Channel::silence_if_empty() const {
   constexpr itimerspec kNever{};
-  if (queue_.empty() && !closed_) timerfd_settime(doorbell_.get(), 0, &kNever, nullptr);
+  if (queue_.empty() && !closed_) timerfd_settime(notifier_.get(), 0, &kNever, nullptr);
 }
 
 Channel::Waiter::~Waiter() {
@@ -82,7 +82,7 @@ Channel::Waiter::~Waiter() {
 
 void Channel::Waiter::enlist(Channel& channel) {
   channel_ = channel.shared_from_this();
-  fd_ = channel.doorbell_.get();
+  fd_ = channel.notifier_.get();
   ++channel.waiters_;
 }
 
@@ -98,7 +98,7 @@ void Channel::Waiter::leave() {
   if (!channel) return;
   --channel->waiters_;
   if (!channel->queue_.empty()) channel->ring();  // This thread's read() may have silenced it.
-  if (channel->closed_ && channel->waiters_ == 0) channel->doorbell_.reset();
+  if (channel->closed_ && channel->waiters_ == 0) channel->notifier_.reset();
 }
 
 }  // namespace verbena::rdmacm

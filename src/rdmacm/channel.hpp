@@ -21,7 +21,7 @@ class Channel : public rdma_event_channel, public std::enable_shared_from_this<C
   using Queue = std::list<std::unique_ptr<Event>>;
 
   static Result<std::shared_ptr<Channel>> create(Runtime& runtime);
-  Channel(Runtime& runtime, os::Fd doorbell);
+  Channel(Runtime& runtime, os::Fd notifier);
 
   // A channel that the program has made lives until it is closed and its ids are gone.
   void hand_to_program() { self_ = shared_from_this(); }
@@ -59,7 +59,7 @@ class Channel : public rdma_event_channel, public std::enable_shared_from_this<C
   void silence_if_empty() const;
 
   Runtime& runtime_;
-  os::Fd doorbell_;
+  os::Fd notifier_;
   const Credentials credentials_ = Credentials::note();
   std::unordered_set<Id*> ids_;
   Queue queue_;

@@ -55,7 +55,7 @@ void Groups::on_readable(const IpAddress& gid) {
   }
 }
 
-void Groups::abandon() {
+void Groups::after_fork_in_child() {
   for (auto& [gid, group] : groups_) {
     for (udp::Socket& socket : group.sockets) socket.close();
   }

@@ -15,7 +15,7 @@ class Groups {
 
   Status attach(const IpAddress& gid, const device::Requester& member);
   void detach(const IpAddress& gid, std::uint32_t qp_number);
-  void abandon();  // In a forked child.
+  void after_fork_in_child();
 
  private:
   struct Group {

@@ -46,9 +46,9 @@ class Outlet {
 
   os::Instant next_due() const { return sender_.next_due(); }
 
-  void abandon() {
-    sources_.abandon();
-    sender_.abandon();
+  void after_fork_in_child() {
+    sources_.after_fork_in_child();
+    sender_.after_fork_in_child();
   }
 
  private:

@@ -18,7 +18,7 @@ class Reception final : fabric::UdpPort::Client {
   void expect_sleep();
   std::unique_lock<std::mutex> settle();
   void before_exit();
-  void abandon() { receiver_.abandon(); }  // In a forked child.
+  void after_fork_in_child() { receiver_.after_fork_in_child(); }
 
   // Reads a multicast socket, whose packets go to the QPs that `for_each_member` names. Needs the lock.
   using MemberVisitor = std::function<void(std::uint32_t qp_number)>;

@@ -71,9 +71,9 @@ class RoceTransport final : public device::Transport {
   }
   void after_fork_in_child() override {
     in_memory_->after_fork_in_child();
-    groups_.abandon();
-    reception_.abandon();
-    station_.abandon();
+    groups_.after_fork_in_child();
+    reception_.after_fork_in_child();
+    station_.after_fork_in_child();
   }
 
  private:

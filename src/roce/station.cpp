@@ -122,9 +122,9 @@ void Station::schedule_next_tick(os::Instant now, bool look_again) {
   if (next != os::Instant::max()) tick_timer_->set(next);
 }
 
-void Station::abandon() {
-  tick_timer_->abandon();
-  outlet_.abandon();
+void Station::after_fork_in_child() {
+  tick_timer_->after_fork_in_child();
+  outlet_.after_fork_in_child();
 }
 
 }  // namespace verbena::roce

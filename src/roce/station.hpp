@@ -109,7 +109,7 @@ class Station {
 
   // For exit(), which may have interrupted a turn.
   bool is_free() { return std::unique_lock{mutex_, std::try_to_lock}.owns_lock(); }
-  void abandon();  // In a forked child.
+  void after_fork_in_child();
 
  private:
   static constexpr unsigned kQuietTicks = 20;

@@ -27,7 +27,7 @@ class Receiver {
 
   // Records what comes from any other address than those of `own`, whose senders record it themselves.
   Status capture(const std::string& path, std::span<const Socket> own);
-  void abandon() { tap_.close(); }  // In a forked child.
+  void after_fork_in_child() { tap_.close(); }
 
   // Takes some of the datagrams that are waiting, and says how many.
   std::size_t read(Socket& socket);

@@ -27,7 +27,7 @@ class Sender {
   // When flush() has next to be called for a packet that --fault delays.
   os::Instant next_due() const { return hazards_.next_due(); }
 
-  void abandon() { tap_.close(); }  // In a forked child.
+  void after_fork_in_child() { tap_.close(); }
 
  private:
   struct Datagram {

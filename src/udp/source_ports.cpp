@@ -52,7 +52,7 @@ SourcePorts::SourcePorts(std::span<const Socket> shared) {
   }
 }
 
-void SourcePorts::abandon() {
+void SourcePorts::after_fork_in_child() {
   for (Socket& socket : sockets_) socket.close();
 }
 

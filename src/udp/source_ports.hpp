@@ -27,7 +27,7 @@ class SourcePorts {
     return nullptr;
   }
 
-  void abandon();  // In a forked child.
+  void after_fork_in_child();
 
  private:
   struct Choices {

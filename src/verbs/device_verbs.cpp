@@ -258,7 +258,7 @@ VERBENA_EXPORT int ibv_get_async_event(ibv_context* handle, ibv_async_event* eve
     return check_given(event, "event");
   };
   if (zero_or_errno(kCall, catch_up) != 0) return -1;
-  for (device::AsyncEvents& events = Context::of(handle).events(); await_ring(kCall, events.doorbell());) {
+  for (device::AsyncEvents& events = Context::of(handle).events(); await_ring(kCall, events.notifier());) {
     if (const auto taken = events.take()) {
       *event = *taken;
       return 0;

@@ -35,7 +35,7 @@ class DyingPeer : public testing::Test {
       void* start = mmap(nullptr, sizeof(shm::Presence), PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
       ASSERT_NE(start, MAP_FAILED);
       auto& presence = *static_cast<shm::Presence*>(start);
-      if (presence.pid == requester.pid()) presence.life |= FUTEX_OWNER_DIED;
+      if (presence.pid == requester.pid()) presence.life |= shm::Presence::kDied;
       munmap(start, sizeof presence);
     }
     Child{}.run([] { const Node passing; });

@@ -66,7 +66,7 @@ void Engine::close() {
   if (engine) engine->adapter_->close();
 }
 
-void Engine::abandon_in_child() {
+void Engine::after_fork_in_child() {
   const std::unique_ptr<Engine> engine{std::exchange(current_, nullptr)};
   if (!engine) return;
   engine->adapter_->close_in_child();

@@ -21,7 +21,7 @@ class Engine {
   // `mover_epoll` is where the mover's thread sleeps.
   static Result<Engine*> open(ibv_context* context, int mover_epoll);
   static void close();  // Once there is no link and no waiter.
-  static void abandon_in_child();
+  static void after_fork_in_child();
 
   Adapter& adapter() { return *adapter_; }
   int fd() const { return epoll_.get(); }

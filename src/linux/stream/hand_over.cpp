@@ -100,8 +100,8 @@ void after_fork() {
 
 void after_fork_in_child() {
   Guard::forget_contenders();
-  Engine::abandon_in_child();
-  Mover::abandon_in_child();
+  Engine::after_fork_in_child();
+  Mover::after_fork_in_child();
   Waiter::renew_in_child();
   suspended_until = {};
   Pool<Connection>::get().for_each_open([](Connection& connection) {

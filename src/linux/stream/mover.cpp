@@ -77,12 +77,12 @@ std::mutex& Mover::at_work() {
   return mutex;
 }
 
-void Mover::abandon_in_child() {
+void Mover::after_fork_in_child() {
   Mover* mover = current_.exchange(nullptr);
   if (mover == nullptr) return;
   mover->epoll_.reset();
   mover->bell_.close();
-  if (mover->rendezvous_) mover->rendezvous_->abandon_in_child();
+  if (mover->rendezvous_) mover->rendezvous_->after_fork_in_child();
   mover->ancestors_ = std::exchange(abandoned_movers, mover);
 }
 

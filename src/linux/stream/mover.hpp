@@ -27,7 +27,7 @@ class Mover {
 
   // Keeps the thread out of the verbs and the dynamic linker, for a fork. Take it before the guard.
   static std::mutex& at_work();
-  static void abandon_in_child();
+  static void after_fork_in_child();
   // Waits until the thread is not opening the device, and keeps it from starting to. A dlopen during exit would run
   // the constructors of finished libraries again.
   static void before_exit();

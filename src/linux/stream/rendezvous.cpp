@@ -36,7 +36,7 @@ Rendezvous::~Rendezvous() {
   rdma_destroy_event_channel(channel_);
 }
 
-void Rendezvous::abandon_in_child() { os::Fd{channel_->fd}.reset(); }
+void Rendezvous::after_fork_in_child() { os::Fd{channel_->fd}.reset(); }
 
 void Rendezvous::refuse(const Offer& offer, Reason why, bool is_final) {
   const Guard guard;

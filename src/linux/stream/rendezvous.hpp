@@ -33,7 +33,7 @@ class Rendezvous {
 
   static void refuse(const Offer& offer, Reason why, bool is_final = false);
   // Lets go of the parent's objects without destroying them.
-  void abandon_in_child();
+  void after_fork_in_child();
 
  private:
   struct IdDeleter {

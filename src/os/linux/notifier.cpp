@@ -1,4 +1,4 @@
-#include "os/doorbell.hpp"
+#include "os/notifier.hpp"
 
 #include <arpa/inet.h>
 #include <linux/filter.h>
@@ -23,7 +23,7 @@ struct Ring {
 
 struct SocketName {
   explicit SocketName(std::uint64_t name) {
-    constexpr std::string_view kPrefix = "verbena/doorbell/";
+    constexpr std::string_view kPrefix = "verbena/notifier/";
     char* digits = address.sun_path + 1 + kPrefix.copy(address.sun_path + 1, kPrefix.size());
     const char* end = std::to_chars(digits, std::end(address.sun_path), name, 16).ptr;
     length = static_cast<socklen_t>(end - reinterpret_cast<const char*>(&address));
@@ -47,47 +47,47 @@ void admit_only(int fd, std::uint32_t secret) {
   setsockopt(fd, SOL_SOCKET, SO_ATTACH_FILTER, &program, sizeof program);
 }
 
-bool send_to(int fd, const DoorbellAddress& doorbell, std::span<const std::byte> bytes) {
-  const SocketName name{doorbell.name};
+bool send_to(int fd, const NotifierAddress& notifier, std::span<const std::byte> bytes) {
+  const SocketName name{notifier.name};
   return syscall(SYS_sendto, fd, bytes.data(), bytes.size(), MSG_DONTWAIT | MSG_NOSIGNAL, &name.address, name.length) >=
          0;
 }
 
-bool send_ring(int fd, const DoorbellAddress& doorbell, std::uint32_t number) {
-  const Ring ring{htonl(doorbell.secret), number};
-  return send_to(fd, doorbell, std::as_bytes(std::span{&ring, 1}));
+bool send_ring(int fd, const NotifierAddress& notifier, std::uint32_t number) {
+  const Ring ring{htonl(notifier.secret), number};
+  return send_to(fd, notifier, std::as_bytes(std::span{&ring, 1}));
 }
 
 }  // namespace
 
-Result<Doorbell> Doorbell::create() {
+Result<Notifier> Notifier::create() {
   VERBENA_TRY_LET(socket, open_socket());
-  const DoorbellAddress address{random_bits() | 1, static_cast<std::uint32_t>(random_bits())};
+  const NotifierAddress address{random_bits() | 1, static_cast<std::uint32_t>(random_bits())};
   admit_only(socket.get(), address.secret);
   const SocketName name{address.name};
   if (bind(socket.get(), reinterpret_cast<const sockaddr*>(&name.address), name.length) != 0) {
     return Error::from_errno("bind");
   }
-  return Doorbell{std::move(socket), address};
+  return Notifier{std::move(socket), address};
 }
 
 // A socket is writable unless a quarter of its send buffer is in use, and a datagram uses it until it is read. A sink
 // holds as few as eleven. Each thread has its own, so that there is no lock for fork to find taken.
-Result<Doorbell> Doorbell::create_for_program() {
-  VERBENA_TRY_LET(doorbell, create());
-  if (works_for_switch()) return std::move(doorbell);  // The program never sees it.
-  thread_local std::weak_ptr<const Doorbell> latest_sink;
+Result<Notifier> Notifier::create_for_program() {
+  VERBENA_TRY_LET(notifier, create());
+  if (works_for_switch()) return std::move(notifier);  // The program never sees it.
+  thread_local std::weak_ptr<const Notifier> latest_sink;
   thread_local pid_t its_process = 0;
   if (std::exchange(its_process, getpid()) != getpid()) latest_sink.reset();
-  if (auto sink = latest_sink.lock(); !sink || !doorbell.fill_send_buffer(sink)) {
+  if (auto sink = latest_sink.lock(); !sink || !notifier.fill_send_buffer(sink)) {
     VERBENA_TRY_LET(fresh, create());
-    latest_sink = sink = std::make_shared<const Doorbell>(std::move(fresh));
-    doorbell.fill_send_buffer(sink);
+    latest_sink = sink = std::make_shared<const Notifier>(std::move(fresh));
+    notifier.fill_send_buffer(sink);
   }
-  return std::move(doorbell);
+  return std::move(notifier);
 }
 
-bool Doorbell::fill_send_buffer(std::shared_ptr<const Doorbell> sink) {
+bool Notifier::fill_send_buffer(std::shared_ptr<const Notifier> sink) {
   const int least = 0;  // Linux makes that 4,608 bytes.
   setsockopt(fd(), SOL_SOCKET, SO_SNDBUF, &least, sizeof least);
   const std::array<Ring, 256> filling{Ring{htonl(sink->address_.secret)}};
@@ -96,7 +96,7 @@ bool Doorbell::fill_send_buffer(std::shared_ptr<const Doorbell> sink) {
   return true;
 }
 
-std::optional<std::uint32_t> Doorbell::wait(int fd, std::uint32_t secret) {
+std::optional<std::uint32_t> Notifier::wait(int fd, std::uint32_t secret) {
   for (Ring ring{};;) {
     const ssize_t size = read(fd, &ring, sizeof ring);
     if (size < 0) return std::nullopt;
@@ -104,7 +104,7 @@ std::optional<std::uint32_t> Doorbell::wait(int fd, std::uint32_t secret) {
   }
 }
 
-std::optional<std::uint32_t> Doorbell::take() const {
+std::optional<std::uint32_t> Notifier::take() const {
   for (Ring ring{};;) {
     const long size = syscall(SYS_recvfrom, fd(), &ring, sizeof ring, MSG_DONTWAIT, nullptr, nullptr);
     if (size < 0) return std::nullopt;
@@ -112,27 +112,27 @@ std::optional<std::uint32_t> Doorbell::take() const {
   }
 }
 
-void Doorbell::silence() const {
+void Notifier::clear() const {
   while (take()) {
   }
 }
 
-Result<Ringer> Ringer::create() {
+Result<NotifierClient> NotifierClient::create() {
   VERBENA_TRY_LET(socket, open_socket());
-  return Ringer{std::move(socket)};
+  return NotifierClient{std::move(socket)};
 }
 
-bool Ringer::ring(const DoorbellAddress& doorbell, std::uint32_t number) const {
-  if (send_ring(socket_.get(), doorbell, number)) return true;
+bool NotifierClient::notify(const NotifierAddress& notifier, std::uint32_t number) const {
+  if (send_ring(socket_.get(), notifier, number)) return true;
   if (errno != EAGAIN) return false;
-  // Unread rings count against the socket that sent them, so other doorbells may be what filled this one's buffer.
+  // Unread rings count against the socket that sent them, so other notifiers may be what filled this one's buffer.
   const auto fresh = open_socket();
-  return fresh && send_ring(fresh->get(), doorbell, number);
+  return fresh && send_ring(fresh->get(), notifier, number);
 }
 
-bool Ringer::is_gone(const DoorbellAddress& doorbell) {
+bool NotifierClient::is_gone(const NotifierAddress& notifier) {
   const auto probe = open_socket();
-  const SocketName name{doorbell.name};
+  const SocketName name{notifier.name};
   return probe && syscall(SYS_connect, probe->get(), &name.address, name.length) != 0 && errno == ECONNREFUSED;
 }
 

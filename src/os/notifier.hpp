@@ -1,0 +1,70 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+
+#include "base/result.hpp"
+#include "os/fd.hpp"
+
+namespace verbena::os {
+
+// What it takes to ring a notifier. Names are visible to every user, so a ring must also show the secret.
+struct NotifierAddress {
+  std::uint64_t name = 0;
+  std::uint32_t secret = 0;
+};
+
+// A descriptor that any thread or process can make readable knowing only its address, so that none has to be passed
+// around or kept open for each peer. Each ring carries a number. It is an abstract datagram socket.
+class Notifier {
+ public:
+  static Result<Notifier> create();
+  // One that never polls as writable, like the kernel's event descriptors. Every few take one more descriptor.
+  static Result<Notifier> create_for_program();
+
+  int fd() const { return socket_.get(); }
+  const NotifierAddress& address() const { return address_; }
+
+  // Takes one ring as read(2) would: it blocks unless the descriptor is non-blocking, is a cancellation point, and is
+  // empty, with errno set, on failure. Static, because the notifier may be destroyed during the wait.
+  static std::optional<std::uint32_t> wait(int fd, std::uint32_t secret);
+  // Takes one ring without blocking.
+  std::optional<std::uint32_t> take() const;
+  // Takes all rings without blocking.
+  void clear() const;
+
+  void close() {
+    socket_.reset();
+    sink_.reset();
+  }
+
+ private:
+  Notifier(Fd socket, NotifierAddress address) : socket_(std::move(socket)), address_(address) {}
+
+  bool fill_send_buffer(std::shared_ptr<const Notifier> sink);
+
+  Fd socket_;
+  NotifierAddress address_;
+  std::shared_ptr<const Notifier> sink_;  // It holds a datagram of this one's, unread.
+};
+
+// Rings notifiers. Thread-safe, never blocks, and is no cancellation point.
+class NotifierClient {
+ public:
+  static Result<NotifierClient> create();
+
+  // False if the notifier is gone, or has as many rings waiting as the kernel allows.
+  bool notify(const NotifierAddress& notifier, std::uint32_t number = 0) const;
+  // Whether the notifier is closed. As a process's descriptors outlive its last thread, this can prove it dead.
+  static bool is_gone(const NotifierAddress& notifier);
+
+  void close() { socket_.reset(); }
+
+ private:
+  explicit NotifierClient(Fd socket) : socket_(std::move(socket)) {}
+
+  Fd socket_;
+};
+
+}  // namespace verbena::os
