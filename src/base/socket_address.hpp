@@ -16,6 +16,11 @@ struct IpEndpoint {
   IpAddress address;
   std::uint16_t port = 0;
   std::uint32_t interface_index = 0;  // The scope of a link-local address.
+
+  std::string text() const {
+    return (address.is_ipv4() ? address.text() : "[" + address.text() + "]") + ":" + std::to_string(port);
+  }
+  auto operator<=>(const IpEndpoint&) const = default;
 };
 
 union SocketAddress {

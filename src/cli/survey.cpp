@@ -8,9 +8,9 @@
 #include "config/identity.hpp"
 #include "device/names.hpp"
 #include "device/receive_ring.hpp"
-#include "linux/stream/listing.hpp"
 #include "os/process.hpp"
 #include "roce/layout.hpp"
+#include "shm/socket_listing.hpp"
 
 namespace verbena::cli {
 namespace {
@@ -96,9 +96,9 @@ Json describe_region(const device::KeyRecord& region) {
 
 Json list_switched_sockets(pid_t pid) {
   Json sockets = Json::array();
-  for (const stream::ListedSocket& socket : stream::list_sockets(pid)) {
-    sockets.push_back({{"local", socket.local},
-                       {"peer", socket.peer},
+  for (const shm::SocketRecord& socket : shm::list_sockets(pid)) {
+    sockets.push_back({{"local", socket.local.text()},
+                       {"peer", socket.peer.text()},
                        {"qp", socket.qp_number},
                        {"rdma_sent", socket.rdma_sent},
                        {"rdma_received", socket.rdma_received}});

@@ -23,8 +23,8 @@ constexpr int kLinksAtFirst = 4;
 Result<std::unique_ptr<Adapter>> Adapter::open(ibv_context* context) {
   std::unique_ptr<Adapter> adapter{new Adapter};
   // In a file, so that peers map the rings even though the program has threads.
-  VERBENA_TRY_LET(rings, os::make_fd("memfd_create", memfd_create, kRingFileName, MFD_CLOEXEC));
-  VERBENA_TRY(checked("ftruncate", ftruncate(rings.get(), static_cast<off_t>(kMaxLinks * slot_size()))));
+  VERBENA_TRY_LET(rings, os::make_fd("memfd_create", memfd_create, shm::kSocketFileName, MFD_CLOEXEC));
+  VERBENA_TRY(checked("ftruncate", ftruncate(rings.get(), static_cast<off_t>(kMaxLinks * shm::socket_slot_size()))));
   adapter->rings_ = std::move(rings);
 
   std::unique_ptr<ibv_pd, int (*)(ibv_pd*)> pd{ibv_alloc_pd(context), ibv_dealloc_pd};
@@ -49,7 +49,7 @@ Result<Adapter::Slot> Adapter::add(Link& link) {
   if (is_full()) return Error{ENOBUFS, "the process has {} links already", kMaxLinks};
   VERBENA_TRY(grow_cq());
   const auto index = static_cast<std::uint32_t>(std::ranges::find(links_, nullptr) - links_.begin());
-  VERBENA_TRY_LET(memory, os::Mapping::shared(rings_.get(), index * slot_size(), slot_size()));
+  VERBENA_TRY_LET(memory, os::Mapping::shared(rings_.get(), index * shm::socket_slot_size(), shm::socket_slot_size()));
   links_[index] = &link;
   ++count_;
   return Slot{++additions_ * kMaxLinks + index, std::move(memory)};
@@ -60,8 +60,8 @@ void Adapter::remove(std::uint32_t key) {
   poll();  // An adapter may keep the completions of a destroyed QP, and the CQ has no room to spare for them.
   std::erase(marked_, std::exchange(links_[index], nullptr));
   --count_;
-  fallocate(rings_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(index * slot_size()),
-            static_cast<off_t>(slot_size()));
+  fallocate(rings_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+            static_cast<off_t>(index * shm::socket_slot_size()), static_cast<off_t>(shm::socket_slot_size()));
 }
 
 void Adapter::poll() {

@@ -157,7 +157,7 @@ void Connection::attach(Link& link, const tcp::Endpoints& endpoints, bool is_ope
     return note_refusal(Reason::no_resources, false);
   }
   link.connection = this;
-  link.label() = {traffic.rdma_sent, traffic.rdma_received, endpoints, link.qp_number()};
+  link.record() = {traffic.rdma_sent, traffic.rdma_received, endpoints.local, endpoints.peer, link.qp_number()};
   state.endpoints = endpoints;
   state.offer = 0;
   state.reason = Reason::none;
@@ -175,7 +175,7 @@ void Connection::detach(Reason why) {
   Engine& engine = *Engine::current();
   engine.unwatch(*this);
   stream->link.connection = nullptr;
-  stream->link.label().qp_number = 0;
+  stream->link.record().qp_number = 0;
   stream.reset();
   release_claim(*this);
   has_stream = false;

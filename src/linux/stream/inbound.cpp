@@ -142,7 +142,7 @@ ssize_t Inbound::read_ring(Buffers& into, int flags) {
   }
   if ((flags & MSG_PEEK) != 0) return static_cast<ssize_t>(size);
   consumed_ += size;
-  link_.label().rdma_received = traffic_.rdma_received += size;
+  link_.record().rdma_received = traffic_.rdma_received += size;
   report_position();
   if (has_ended_) drop_repeats();
   return static_cast<ssize_t>(size);

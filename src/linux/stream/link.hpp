@@ -8,7 +8,7 @@
 #include <span>
 
 #include "linux/stream/adapter.hpp"
-#include "linux/stream/ring_file.hpp"
+#include "linux/stream/tcp.hpp"
 #include "os/clock.hpp"
 
 namespace verbena::stream {
@@ -31,7 +31,9 @@ class Link {
 
   std::uint32_t key() const { return key_; }
   std::uint32_t qp_number() const { return qp_->qp_num; }
-  Label& label() const { return *reinterpret_cast<Label*>(memory_.data() + kLabelOffset); }
+  shm::SocketRecord& record() const {
+    return *reinterpret_cast<shm::SocketRecord*>(memory_.data() + shm::kSocketRecordOffset);
+  }
   std::byte* inbound_ring() const { return memory_.data() + kRingOffset; }
   std::byte* outbound_ring() const { return inbound_ring() + kRingSize; }
 

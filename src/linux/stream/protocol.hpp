@@ -4,12 +4,13 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "shm/socket_listing.hpp"
 #include "wire/big_endian.hpp"
 
 // What the two ends of a stream agree on. docs/sockets.md tells how they use it.
 namespace verbena::stream {
 
-inline constexpr std::size_t kRingSize = 256 * 1024;
+inline constexpr std::size_t kRingSize = shm::kSocketRingSize;
 inline constexpr std::size_t kCreditStep = kRingSize / 4;
 
 // A doorbell is an RDMA WRITE with immediate data, and takes one of the peer's receives.
@@ -51,7 +52,7 @@ inline constexpr std::uint64_t kIsShared = 8;     // Other processes hold its so
 inline constexpr std::size_t kReadPositionOffset = 256;
 
 // The memory that a peer writes to: the words, and at this offset the ring.
-inline constexpr std::size_t kRingOffset = 4096;
+inline constexpr std::size_t kRingOffset = shm::kSocketHeaderSize;
 
 // The private data of the request and of the reply. The request's addresses and port name the rest of the four-tuple.
 struct Greeting {

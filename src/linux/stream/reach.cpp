@@ -18,9 +18,9 @@ constexpr std::size_t kMostGids = 1024;
 constexpr auto kLongestRoundTrip = std::chrono::microseconds{250};
 
 bool belongs_to_host(const IpAddress& address) {
-  const sockaddr_storage name = tcp::Endpoint{address}.to_sockaddr();
-  const os::Fd probe = os::fd_from(socket, name.ss_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-  return !probe || bind(probe.get(), reinterpret_cast<const sockaddr*>(&name), sizeof name) == 0;
+  const SocketAddress name = SocketAddress::of({address});
+  const os::Fd probe = os::fd_from(socket, name.any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+  return !probe || bind(probe.get(), &name.any, name.size()) == 0;
 }
 
 bool is_on_this_host(const IpAddress& peer, const IpAddress& local) {

@@ -19,8 +19,6 @@ constexpr std::uint16_t kFirstUnprivilegedPort = 1024;
 // A queue pair outlives its leaving, so that what the peer was just then sending does not fail.
 constexpr auto kLinger = std::chrono::seconds{1};
 
-sockaddr* as_sockaddr(sockaddr_storage& storage) { return reinterpret_cast<sockaddr*>(&storage); }
-
 }  // namespace
 
 Result<std::unique_ptr<Rendezvous>> Rendezvous::open(int mover_epoll) {
@@ -55,14 +53,15 @@ void Rendezvous::pursue(const Offer& offer) {
 }
 
 Status Rendezvous::listen(const Offer& offer) {
-  if (!listeners_.contains(offer.endpoints.local)) {
+  const IpEndpoint& local = offer.endpoints.local;
+  if (!listeners_.contains(local)) {
     VERBENA_TRY_LET(id, create_id());
-    sockaddr_storage address = offer.endpoints.local.to_sockaddr(scope_of(offer.endpoints.local.address));
-    VERBENA_TRY(checked("rdma_bind_addr", rdma_bind_addr(id.get(), as_sockaddr(address))));
+    SocketAddress address = SocketAddress::of({local.address, local.port, scope_of(local.address)});
+    VERBENA_TRY(checked("rdma_bind_addr", rdma_bind_addr(id.get(), &address.any)));
     VERBENA_TRY(checked("rdma_listen", rdma_listen(id.get(), 0)));
-    listeners_[offer.endpoints.local].id = std::move(id);
+    listeners_[local].id = std::move(id);
   }
-  listeners_[offer.endpoints.local].offers.push_back(offer);
+  listeners_[local].offers.push_back(offer);
   const Guard guard;
   Reason& reason = offer.connection->state.reason;
   if (offer.is_open() && offer.connection->state.moves == 0) reason = Reason::no_switch;
@@ -75,13 +74,12 @@ Status Rendezvous::resolve(const Offer& offer) {
   int shares_port = 1;
   VERBENA_TRY(checked("rdma_set_option", rdma_set_option(id.get(), RDMA_OPTION_ID, RDMA_OPTION_ID_REUSEADDR,
                                                          &shares_port, sizeof shares_port)));
-  const tcp::Endpoint& local = offer.endpoints.local;
+  const auto& [local, peer] = offer.endpoints;
   const std::uint32_t scope = scope_of(local.address);
-  sockaddr_storage from = tcp::Endpoint{local.address, std::max(local.port, kFirstUnprivilegedPort)}.to_sockaddr(scope);
-  sockaddr_storage to = offer.endpoints.peer.to_sockaddr(scope);
+  SocketAddress from = SocketAddress::of({local.address, std::max(local.port, kFirstUnprivilegedPort), scope});
+  SocketAddress to = SocketAddress::of({peer.address, peer.port, scope});
   rdma_cm_id* const name = id.get();
-  VERBENA_TRY(
-      checked("rdma_resolve_addr", rdma_resolve_addr(name, as_sockaddr(from), as_sockaddr(to), kResolveMilliseconds)));
+  VERBENA_TRY(checked("rdma_resolve_addr", rdma_resolve_addr(name, &from.any, &to.any, kResolveMilliseconds)));
   attempts_[name] = {std::move(id), offer};
   return {};
 }
@@ -118,8 +116,7 @@ std::optional<Offer> Rendezvous::take_offer(const tcp::Endpoints& endpoints) {
 
 void Rendezvous::on_request(const Event& event) {
   Id id{event.id};
-  tcp::Endpoints named{tcp::Endpoint::from(*rdma_get_local_addr(event.id)),
-                       tcp::Endpoint::from(*rdma_get_peer_addr(event.id))};
+  tcp::Endpoints named = tcp::Endpoints::of(*rdma_get_local_addr(event.id), *rdma_get_peer_addr(event.id));
   named.peer.port = event.greeting.tcp_port.get();
   const auto offer = event.greeting.magic.get() == Greeting::kRequest ? take_offer(named) : std::nullopt;
   if (!offer) {

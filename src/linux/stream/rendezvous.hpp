@@ -73,7 +73,7 @@ class Rendezvous {
 
   rdma_event_channel* channel_;
   int mover_epoll_;
-  std::map<tcp::Endpoint, Listener> listeners_;
+  std::map<IpEndpoint, Listener> listeners_;
   std::map<rdma_cm_id*, Attempt> attempts_;
 };
 

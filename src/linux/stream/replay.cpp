@@ -5,8 +5,6 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include <cstring>
-
 #include "linux/stream/tcp.hpp"
 #include "os/cancellation.hpp"
 #include "os/fd.hpp"
@@ -14,16 +12,6 @@
 
 namespace verbena::stream {
 namespace {
-
-// An IPv6 socket names an IPv4 peer by the mapped address.
-sockaddr_storage name_in_family(int family, const IpAddress& address) {
-  sockaddr_storage name = tcp::Endpoint{address}.to_sockaddr();
-  if (family != AF_INET6) return name;
-  sockaddr_in6 six{.sin6_family = AF_INET6};
-  std::memcpy(&six.sin6_addr, address.bytes.data(), sizeof six.sin6_addr);
-  std::memcpy(&name, &six, sizeof six);
-  return name;
-}
 
 void connect_anew(int fd, const sockaddr* name, socklen_t length) {
   tcp::reset(fd);
@@ -41,9 +29,9 @@ void connect_anew(int fd, const sockaddr* name, socklen_t length) {
 bool replay(int fd, const IpAddress& peer, std::span<const std::byte> bytes, bool ends_in_reset) {
   const os::NoCancellation no_cancellation;
   const int family = tcp::option(fd, SOL_SOCKET, SO_DOMAIN);
-  sockaddr_storage storage = name_in_family(family, peer);
-  auto* const name = reinterpret_cast<sockaddr*>(&storage);
-  socklen_t length = sizeof storage;
+  SocketAddress address = family == AF_INET6 ? SocketAddress::as_ipv6({peer}) : SocketAddress::of({peer});
+  sockaddr* const name = &address.any;
+  socklen_t length = address.size();
   const os::Fd listener = os::fd_from(socket, family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
   if (!listener || bind(listener.get(), name, length) != 0 || listen(listener.get(), 1) != 0 ||
       getsockname(listener.get(), name, &length) != 0) {

@@ -10,7 +10,6 @@
 
 #include <array>
 #include <climits>
-#include <cstring>
 
 #include "report/report.hpp"
 
@@ -97,28 +96,10 @@ void push(int fd) {
 
 }  // namespace
 
-Endpoint Endpoint::from(const sockaddr& address) {
-  if (address.sa_family == AF_INET6) {
-    const auto& six = reinterpret_cast<const sockaddr_in6&>(address);
-    return {IpAddress::from_bytes(six.sin6_addr.s6_addr), ntohs(six.sin6_port)};
-  }
-  const auto& four = reinterpret_cast<const sockaddr_in&>(address);
-  const auto* bytes = reinterpret_cast<const std::uint8_t*>(&four.sin_addr);
-  return {IpAddress::ipv4(bytes[0], bytes[1], bytes[2], bytes[3]), ntohs(four.sin_port)};
-}
-
-sockaddr_storage Endpoint::to_sockaddr(std::uint32_t scope_id) const {
-  sockaddr_storage storage{};
-  if (address.is_ipv4()) {
-    sockaddr_in four{.sin_family = AF_INET, .sin_port = htons(port)};
-    std::memcpy(&four.sin_addr, &address.bytes[12], sizeof four.sin_addr);
-    std::memcpy(&storage, &four, sizeof four);
-  } else {
-    sockaddr_in6 six{.sin6_family = AF_INET6, .sin6_port = htons(port), .sin6_scope_id = scope_id};
-    std::memcpy(&six.sin6_addr, address.bytes.data(), sizeof six.sin6_addr);
-    std::memcpy(&storage, &six, sizeof six);
-  }
-  return storage;
+Endpoints Endpoints::of(const sockaddr& local, const sockaddr& peer) {
+  const SocketAddress own = SocketAddress::from(&local).value_or(SocketAddress{});
+  const SocketAddress other = SocketAddress::from(&peer).value_or(SocketAddress{});
+  return {{own.address(), own.port()}, {other.address(), other.port()}};
 }
 
 bool is_tcp(int domain, int type, int protocol) {
@@ -132,14 +113,10 @@ bool is_tcp(int fd) {
 }
 
 std::optional<Endpoints> endpoints(int fd) {
-  sockaddr_storage local{}, peer{};
+  SocketAddress local{}, peer{};
   socklen_t local_size = sizeof local, peer_size = sizeof peer;
-  if (getpeername(fd, reinterpret_cast<sockaddr*>(&peer), &peer_size) != 0 ||
-      getsockname(fd, reinterpret_cast<sockaddr*>(&local), &local_size) != 0) {
-    return std::nullopt;
-  }
-  return Endpoints{Endpoint::from(reinterpret_cast<sockaddr&>(local)),
-                   Endpoint::from(reinterpret_cast<sockaddr&>(peer))};
+  if (getpeername(fd, &peer.any, &peer_size) != 0 || getsockname(fd, &local.any, &local_size) != 0) return std::nullopt;
+  return Endpoints::of(local.any, peer.any);
 }
 
 std::uint64_t inode(int fd) {

@@ -9,27 +9,18 @@
 #include <string>
 
 #include "base/error.hpp"
-#include "base/ip_address.hpp"
+#include "base/socket_address.hpp"
 #include "os/clock.hpp"
 
 // The kernel's socket under a stream. Nothing here is a cancellation point, and only send_all() waits.
 namespace verbena::stream::tcp {
 
-struct Endpoint {
-  IpAddress address;
-  std::uint16_t port = 0;
-
-  static Endpoint from(const sockaddr& address);
-  sockaddr_storage to_sockaddr(std::uint32_t scope_id = 0) const;
-  std::string text() const {
-    return (address.is_ipv4() ? address.text() : "[" + address.text() + "]") + ":" + std::to_string(port);
-  }
-  auto operator<=>(const Endpoint&) const = default;
-};
-
+// A four-tuple. It leaves out the scope of a link-local address, which TCP and the RDMA CM may report differently.
 struct Endpoints {
-  Endpoint local;
-  Endpoint peer;
+  static Endpoints of(const sockaddr& local, const sockaddr& peer);
+
+  IpEndpoint local;
+  IpEndpoint peer;
   auto operator<=>(const Endpoints&) const = default;
 };
 

@@ -77,7 +77,7 @@ ssize_t fill_ring(Connection& connection, Source& source, std::size_t& done) {
     last = space.empty() ? -EAGAIN : source.fill(space);
     if (last <= 0) break;
     stream.out.send(last);
-    stream.link.label().rdma_sent = connection.traffic.rdma_sent += last;
+    stream.link.record().rdma_sent = connection.traffic.rdma_sent += last;
     done += last;
   } while (source.left() != 0);
   stream.out.confirm();
