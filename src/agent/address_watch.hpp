@@ -23,7 +23,7 @@ class AddressWatch {
 
   const config::Settings& settings_;
   std::function<void()> on_change_;
-  os::Fd netlink_;
+  os::Fd changes_;
   fabric::GidTable table_;
   bool has_inherited_ = false;
 };

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "fabric/host_route.hpp"
+#include "os/host_network.hpp"
 #include "wire/roce_flow.hpp"
 
 namespace verbena::agent {
@@ -115,9 +115,8 @@ void Gateway::send_a_burst() {
 
 std::uint8_t Gateway::hop_limit_to(const IpAddress& destination, const fabric::GidEntry& source) {
   if (!last_route_ || last_route_->source != source.address || last_route_->destination != destination) {
-    const auto route = fabric::route_to(destination, source);
-    last_route_ = {source.address, destination,
-                   fabric::hop_limit_on(route ? *route : fabric::HostRoute{}, destination)};
+    const auto route = os::route_to(destination, source);
+    last_route_ = {source.address, destination, os::hop_limit_on(route ? *route : os::HostRoute{}, destination)};
   }
   return last_route_->hop_limit;
 }

@@ -4,16 +4,11 @@
 #include <optional>
 
 #include "base/error.hpp"
-#include "base/ip_address.hpp"
+#include "os/host_network.hpp"
 
 namespace verbena::fabric {
 
-struct GidEntry {
-  IpAddress address;
-  std::uint32_t interface_index = 0;
-
-  bool operator==(const GidEntry&) const = default;
-};
+using GidEntry = os::InterfaceAddress;
 
 // The addresses that the fabric owns, and their places in the port's GID table. Thread-safe.
 class AddressTable {

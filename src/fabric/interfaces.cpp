@@ -1,16 +1,6 @@
 #include "fabric/interfaces.hpp"
 
-#include <arpa/inet.h>
-#include <ifaddrs.h>
-#include <net/if.h>
-#include <sys/ioctl.h>
-
 #include <algorithm>
-#include <cstring>
-#include <memory>
-
-#include "os/descriptor_keeper.hpp"
-#include "os/fd.hpp"
 
 namespace verbena::fabric {
 namespace {
@@ -23,33 +13,12 @@ constexpr std::array<GidEntry, 2> kLoopbacks{
 constexpr std::uint32_t kMinPortMtu = 256;
 constexpr std::uint32_t kRoomForHeaders = 96;  // What Linux allows for, so that both choose alike.
 
-IpAddress from_ipv4(const in_addr& address) {
-  IpAddress ipv4 = IpAddress::ipv4(0, 0, 0, 0);
-  std::memcpy(&ipv4.bytes[12], &address, sizeof address);
-  return ipv4;
-}
-
-std::optional<IpAddress> address_of(const sockaddr* address) {
-  if (address == nullptr) return std::nullopt;
-  if (address->sa_family == AF_INET) return from_ipv4(reinterpret_cast<const sockaddr_in*>(address)->sin_addr);
-  if (address->sa_family != AF_INET6) return std::nullopt;
-  return IpAddress::from_bytes(reinterpret_cast<const sockaddr_in6*>(address)->sin6_addr.s6_addr);
-}
-
 // IPv4 before IPv6. Empty if they cannot be listed.
 std::optional<Entries> assigned_addresses() {
-  const Opening opening;
-  ifaddrs* first = nullptr;
-  if (getifaddrs(&first) != 0) return std::nullopt;
-  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner{first, freeifaddrs};
-  Entries entries;
-  for (const bool ipv4 : {true, false}) {
-    for (const ifaddrs* each = first; each != nullptr; each = each->ifa_next) {
-      const auto address = address_of(each->ifa_addr);
-      if (address && address->is_ipv4() == ipv4) entries.push_back({*address, if_nametoindex(each->ifa_name)});
-    }
-  }
-  return entries;
+  auto listed = os::host_addresses(os::Interfaces::all);
+  if (!listed) return std::nullopt;
+  std::ranges::stable_partition(*listed, &IpAddress::is_ipv4, &GidEntry::address);
+  return std::move(*listed);
 }
 
 // 127.0.0.1, the other IPv4 addresses, ::1, and the other IPv6 addresses.
@@ -65,9 +34,8 @@ Entries owned_when_host_only(const Entries& assigned) {
 }
 
 Result<Entries> addresses_of_interface(const std::string& name, Entries assigned) {
-  const Opening opening;
-  const std::uint32_t index = if_nametoindex(name.c_str());
-  if (index == 0) {
+  const auto index = os::interface_named(name);
+  if (!index) {
     return Error{ENODEV, "--address is '{}', but must be an IP address or interface of this host: see `ip address`",
                  std::string_view{name}};
   }
@@ -91,14 +59,10 @@ Result<Entries> addresses_named(const std::string& name, const Entries& assigned
 
 // An interface that has gone sets no limit.
 std::uint32_t port_mtu_for(const Entries& entries) {
-  const Opening opening;
-  const os::Fd any_socket{socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0)};
   std::uint32_t mtu = kMaxPortMtu;
   for (const GidEntry& entry : entries) {
-    ifreq request{};
-    if (if_indextoname(entry.interface_index, request.ifr_name) == nullptr) continue;
-    if (ioctl(any_socket.get(), SIOCGIFMTU, &request) != 0) continue;
-    while (mtu > kMinPortMtu && mtu + kRoomForHeaders > static_cast<std::uint32_t>(request.ifr_mtu)) mtu /= 2;
+    const auto limit = os::interface_mtu(entry.interface_index);
+    while (limit && mtu > kMinPortMtu && mtu + kRoomForHeaders > *limit) mtu /= 2;
   }
   return mtu;
 }

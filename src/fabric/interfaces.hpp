@@ -10,7 +10,7 @@
 // What the host's network interfaces mean for a fabric. None of this opens a network socket.
 namespace verbena::fabric {
 
-inline constexpr std::uint32_t kLoopbackInterface = 1;  // Its index in every network namespace.
+using os::kLoopbackInterface;
 
 // The table of a fabric that starts now. An error if the settings name what the host does not have.
 Result<GidTable> initial_gid_table(const config::Settings& settings);

@@ -1,23 +1,23 @@
-#include "fabric/host_route.hpp"
+#include "os/host_network.hpp"
 
+#include <ifaddrs.h>
 #include <linux/rtnetlink.h>
 #include <net/if.h>
-#include <sys/socket.h>
+#include <sys/ioctl.h>
 
 #include <atomic>
 #include <cstdio>
 #include <cstring>
+#include <memory>
 #include <span>
 
 #include "base/saved_errno.hpp"
-#include "fabric/interfaces.hpp"
+#include "base/socket_address.hpp"
 #include "os/cancellation.hpp"
-#include "os/fd.hpp"
 #include "os/linux/descriptors.hpp"
 #include "os/linux/proc_file.hpp"
-#include "udp/socket.hpp"
 
-namespace verbena::fabric {
+namespace verbena::os {
 namespace {
 
 using Octets = std::span<const std::uint8_t>;
@@ -35,7 +35,7 @@ struct RouteRequest {
     std::memcpy(place + sizeof item, value, size);
     header.nlmsg_len += item.rta_len;
   }
-  // Returns its length in bits.
+  // Returns the address's length in bits.
   std::uint8_t add(std::uint16_t type, const IpAddress& address) {
     const Octets bytes = std::span{address.bytes}.last(address.is_ipv4() ? 4 : 16);
     add(type, bytes.data(), bytes.size());
@@ -52,7 +52,7 @@ struct RouteAnswer {
   std::array<std::uint8_t, 1024> attributes;
 };
 
-RouteRequest request_for(const IpAddress& destination, const std::optional<GidEntry>& source) {
+RouteRequest request_for(const IpAddress& destination, const std::optional<InterfaceAddress>& source) {
   RouteRequest request;
   request.route.rtm_family = destination.is_ipv4() ? AF_INET : AF_INET6;
   request.route.rtm_dst_len = request.add(RTA_DST, destination);
@@ -91,7 +91,7 @@ HostRoute route_in(const RouteAnswer& answer, std::size_t size) {
   return route;
 }
 
-// A missing route, and those of the types unreachable, prohibit and blackhole. Any other error is about the question.
+// A missing route, and those of the types unreachable, prohibit and blackhole. Any other error is about the request.
 bool means_no_route(int error) {
   return error == ENETUNREACH || error == EHOSTUNREACH || error == EACCES || error == EINVAL;
 }
@@ -101,15 +101,58 @@ std::optional<std::uint64_t> ipv6_hop_limit_of(std::uint32_t interface_index) {
   if (const Opening opening; if_indextoname(interface_index, name.data()) == nullptr) return std::nullopt;
   std::array<char, 64> path{};
   std::snprintf(path.data(), path.size(), "/proc/sys/net/ipv6/conf/%s/hop_limit", name.data());
-  return os::number_in_file(path.data());
+  return number_in_file(path.data());
 }
 
 }  // namespace
 
-Result<HostRoute> route_to(const IpAddress& destination, const std::optional<GidEntry>& source) {
-  const os::NoCancellation no_cancellation;
+Result<std::vector<InterfaceAddress>> host_addresses(Interfaces which) {
+  const NoCancellation no_cancellation;
+  const Opening opening;
+  ifaddrs* first = nullptr;
+  if (getifaddrs(&first) != 0) return Error::from_errno("getifaddrs");
+  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner{first, freeifaddrs};
+  std::vector<InterfaceAddress> found;
+  for (const ifaddrs* each = first; each != nullptr; each = each->ifa_next) {
+    const auto address = SocketAddress::from(each->ifa_addr);
+    const bool is_wanted = which == Interfaces::all || (each->ifa_flags & IFF_UP) != 0;
+    if (address && is_wanted) found.push_back({address->address(), if_nametoindex(each->ifa_name)});
+  }
+  return found;
+}
+
+std::optional<std::uint32_t> interface_named(const std::string& name) {
+  const Opening opening;
+  const std::uint32_t index = if_nametoindex(name.c_str());
+  return index != 0 ? std::optional{index} : std::nullopt;
+}
+
+std::optional<std::uint32_t> interface_mtu(std::uint32_t interface_index) {
+  const Opening opening;
+  const Fd any_socket{socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0)};
+  ifreq request{};
+  if (if_indextoname(interface_index, request.ifr_name) == nullptr) return std::nullopt;
+  if (ioctl(any_socket.get(), SIOCGIFMTU, &request) != 0) return std::nullopt;
+  return request.ifr_mtu;
+}
+
+Fd watch_interfaces() {
+  Fd netlink = fd_from(socket, AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC | SOCK_NONBLOCK, NETLINK_ROUTE);
+  const sockaddr_nl groups{.nl_family = AF_NETLINK, .nl_groups = RTMGRP_LINK | RTMGRP_IPV4_IFADDR | RTMGRP_IPV6_IFADDR};
+  if (netlink && bind(netlink.get(), reinterpret_cast<const sockaddr*>(&groups), sizeof groups) != 0) netlink.reset();
+  return netlink;
+}
+
+void clear_interface_changes(const Fd& watch) {
+  const NoCancellation no_cancellation;
+  while (recv(watch.get(), nullptr, 0, 0) >= 0 || errno == ENOBUFS) {
+  }
+}
+
+Result<HostRoute> route_to(const IpAddress& destination, const std::optional<InterfaceAddress>& source) {
+  const NoCancellation no_cancellation;
   const SavedErrno saved_errno;
-  const os::Fd kernel = os::fd_from(socket, AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE);
+  const Fd kernel = fd_from(socket, AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE);
   const RouteRequest request = request_for(destination, source);
   if (!kernel || send(kernel.get(), &request, request.header.nlmsg_len, 0) <= 0) return HostRoute{};
   // The kernel has answered by the time that send() returns.
@@ -126,11 +169,11 @@ Result<HostRoute> route_to(const IpAddress& destination, const std::optional<Gid
 
 std::uint8_t hop_limit_on(const HostRoute& route, const IpAddress& destination) {
   if (route.hop_limit != 0) return route.hop_limit;
-  const os::NoCancellation no_cancellation;
+  const NoCancellation no_cancellation;
   const SavedErrno saved_errno;
-  const auto setting = destination.is_ipv4() ? os::number_in_file("/proc/sys/net/ipv4/ip_default_ttl")
+  const auto setting = destination.is_ipv4() ? number_in_file("/proc/sys/net/ipv4/ip_default_ttl")
                                              : ipv6_hop_limit_of(route.interface_index);
-  return static_cast<std::uint8_t>(setting.value_or(udp::kUsualHopLimit));
+  return static_cast<std::uint8_t>(setting.value_or(kUsualHopLimit));
 }
 
 std::uint8_t hop_limit_within_host(const IpAddress& destination) {
@@ -140,4 +183,6 @@ std::uint8_t hop_limit_within_host(const IpAddress& destination) {
   return known.load();
 }
 
-}  // namespace verbena::fabric
+bool is_ipv6_only_by_default() { return number_in_file("/proc/sys/net/ipv6/bindv6only") == 1U; }
+
+}  // namespace verbena::os
