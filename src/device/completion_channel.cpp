@@ -1,11 +1,7 @@
 #include "device/completion_channel.hpp"
 
-#include <fcntl.h>
-#include <poll.h>
-
 #include "device/completion_queue.hpp"
 #include "device/context.hpp"
-#include "os/cancellation.hpp"
 
 namespace verbena::device {
 
@@ -58,7 +54,8 @@ void CompletionChannel::before_waiting() {
   lists.unlock();
   const std::scoped_lock lock{mutex_};
   take_each(with_leftovers_, &CompletionQueue::announce_leftovers);
-  if (has_overlooked && would_sleep()) take_each(overlooked_, &CompletionQueue::explain_overlooked);
+  if (has_overlooked && !notifier_->is_nonblocking() && !notifier_->is_readable())
+    take_each(overlooked_, &CompletionQueue::explain_overlooked);
 }
 
 // With `mutex_`, which keeps the CQs from being destroyed.
@@ -71,14 +68,6 @@ void CompletionChannel::take_each(IntrusiveList<CompletionQueue>& list, void (Co
     lists.lock();
   }
 }
-
-bool CompletionChannel::would_sleep() const {
-  const os::NoCancellation no_cancellation;
-  pollfd ring{.fd = fd, .events = POLLIN};
-  return !is_nonblocking() && poll(&ring, 1, 0) == 0;
-}
-
-bool CompletionChannel::is_nonblocking() const { return (fcntl(fd, F_GETFL) & O_NONBLOCK) != 0; }
 
 CompletionQueue* CompletionChannel::take_event(std::uint32_t ring) {
   const std::scoped_lock lock{mutex_};

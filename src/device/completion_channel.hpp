@@ -39,7 +39,6 @@ class CompletionChannel final : public ibv_comp_channel, public Object {
   // See CompletionQueue::explain_overlooked.
   void note_overlooked(Hooks& cq, bool has_overlooked);
   void before_waiting();
-  bool is_nonblocking() const;
 
   // The CQ whose event a ring announced, or null if there is none after all.
   CompletionQueue* take_event(std::uint32_t ring);
@@ -57,7 +56,6 @@ class CompletionChannel final : public ibv_comp_channel, public Object {
   };
 
   void take_each(IntrusiveList<CompletionQueue>& list, void (CompletionQueue::*visit)());
-  bool would_sleep() const;
   bool note_unrung(std::uint32_t cq);  // False if it is no member.
   void ring_afresh();
 

@@ -185,7 +185,7 @@ bool CompletionQueue::look_for_oversight() {
   const std::uint32_t now = polls();
   looks_without_poll_ = std::exchange(polls_at_look_, now) == now ? looks_without_poll_ + 1 : 0;
   if (looks_without_poll_ == 0) return true;
-  if (!channel_->is_nonblocking()) return false;
+  if (!channel_->notifier().is_nonblocking()) return false;
   if (watcher() != nullptr) {  // --check is for finding what relies on one make of adapter.
     if (looks_without_poll_ * Device::kBetweenLooksForOversights < kLongWait) return true;
     explain_overlooked();

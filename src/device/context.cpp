@@ -1,20 +1,14 @@
 #include "device/context.hpp"
 
-#include <fcntl.h>
-
 #include "device/live_objects.hpp"
-#include "os/linux/descriptors.hpp"
 
 namespace verbena::device {
 
 Result<std::unique_ptr<Context>> Context::open(Device& device, std::uint32_t adapter) {
   if (device.outages().is_removed(adapter)) return Error{ENODEV, "`verbena fault` has removed device {}", adapter};
   VERBENA_TRY_LET(notifier, os::Notifier::create_for_program());
-  // There is no kernel to command, but programs duplicate this descriptor and change its flags. A chroot may lack the
-  // device.
-  os::Fd command_file = os::open_fd("/dev/null", O_RDWR);
-  if (!command_file) command_file = os::open_fd("/", O_PATH);
-  if (!command_file) return Error::from_errno("open");
+  // There is no kernel to command, but programs duplicate this descriptor and change its flags.
+  VERBENA_TRY_LET(command_file, os::open_placeholder());
   std::unique_ptr<Context> context{new Context{device, adapter, std::move(notifier), std::move(command_file)}};
   live_objects::add(context.get());
   return context;

@@ -1,7 +1,5 @@
 #include "device/device.hpp"
 
-#include <fcntl.h>
-
 #include "config/identity.hpp"
 #include "device/async_events.hpp"
 #include "device/attributes.hpp"
@@ -9,7 +7,6 @@
 #include "device/queue_pair.hpp"
 #include "device/shared_receive_queue.hpp"
 #include "os/backoff.hpp"
-#include "os/linux/descriptors.hpp"
 #include "shm/wire_counters.hpp"
 
 namespace verbena::device {
@@ -69,7 +66,7 @@ Device::Device(std::unique_ptr<fabric::Session> session, os::NotifierClient noti
       multicast_groups_(*this) {}
 
 Status Device::set_up(const TransportMaker& make_transport) {
-  VERBENA_TRY_LET(file, os::make_fd("fcntl", fcntl, session_->process_file(), F_DUPFD_CLOEXEC, 0));
+  VERBENA_TRY_LET(file, os::duplicate(session_->process_file()));
   VERBENA_TRY_LET(view, ProcessView::open(std::move(file), notifier_client_));
   view_ = std::move(view);
   tables_ = &view_->tables();

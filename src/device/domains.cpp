@@ -1,13 +1,10 @@
 #include "device/domains.hpp"
 
-#include <fcntl.h>
-
 #include <bit>
 #include <cstdlib>
 #include <cstring>
 
 #include "device/context.hpp"
-#include "os/linux/descriptors.hpp"
 #include "os/random.hpp"
 
 namespace verbena::device {
@@ -24,11 +21,10 @@ ProtectionDomain::ProtectionDomain(Context& owner, ObjectKind kind) : ibv_pd{own
 }
 
 Result<ProtectionDomain::QueueMemory> ProtectionDomain::allocate_by_default(std::size_t size, ObjectKind user) {
-  void* memory = nullptr;
-  if (posix_memalign(&memory, kCacheLine, size) != 0) {
-    return Error{ENOMEM, "there is no memory for the {} bytes of the {}", size, name_of(user)};
-  }
-  return QueueMemory{static_cast<std::byte*>(memory), std::free};
+  constexpr std::align_val_t kAlignment{kCacheLine};
+  auto* memory = static_cast<std::byte*>(operator new(size, kAlignment, std::nothrow));
+  if (memory == nullptr) return Error{ENOMEM, "there is no memory for the {} bytes of the {}", size, name_of(user)};
+  return QueueMemory{memory, [](std::byte* block) { operator delete(block, kAlignment); }};
 }
 
 Status ParentDomain::open(const ibv_parent_domain_init_attr& attr) {
@@ -66,7 +62,6 @@ Status XrcDomain::open(const ibv_xrcd_init_attr& attr) {
     return Error{EINVAL, "comp_mask is {x}, but must name exactly fd and oflags", attr.comp_mask};
   }
   if (!device().limits().has(IBV_DEVICE_XRC)) return Error{EOPNOTSUPP, "the device's device_cap_flags show no XRC"};
-  const bool may_create = (attr.oflags & O_CREAT) != 0;
   if (attr.fd == -1) {
     id_ = os::random_bits() | 1;
     return {};
@@ -75,9 +70,10 @@ Status XrcDomain::open(const ibv_xrcd_init_attr& attr) {
   if (!file) return Error{EBADF, "fd {} is not open", attr.fd};
   const std::array<std::uint64_t, 2> key{file->device, file->inode};
   const fabric::GroupName group{fabric::GroupName::Kind::xrc_domain, std::bit_cast<std::array<std::uint8_t, 16>>(key)};
-  const auto must = !may_create                   ? fabric::GroupMust::exist
-                    : (attr.oflags & O_EXCL) != 0 ? fabric::GroupMust::not_exist
-                                                  : fabric::GroupMust::nothing;
+  const os::OpenFlags flags{attr.oflags};
+  const auto must = !flags.creates       ? fabric::GroupMust::exist
+                    : flags.is_exclusive ? fabric::GroupMust::not_exist
+                                         : fabric::GroupMust::nothing;
   if (const Status entered = device().session().enter_group(group, serial(), must); !entered) {
     // With the numbers that Linux gives.
     if (entered.error().code() == ENOENT) return Error{EAGAIN, "the file has no XRC domain, and O_CREAT is not set"};
@@ -86,7 +82,7 @@ Status XrcDomain::open(const ibv_xrcd_init_attr& attr) {
   }
   group_ = group;
   id_ = (key[0] * 0x9e37'79b9'7f4a'7c15 ^ key[1]) << 1 | 1;
-  file_ = os::reopen(attr.fd, O_PATH);
+  file_ = os::hold_file(attr.fd);
   return {};
 }
 

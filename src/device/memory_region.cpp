@@ -1,7 +1,5 @@
 #include "device/memory_region.hpp"
 
-#include <sys/mman.h>
-
 #include "device/context.hpp"
 
 namespace verbena::device {
@@ -50,7 +48,7 @@ Status check_areas(os::AddressRange range, std::span<const os::MappedArea> areas
   std::uint64_t checked = range.begin;
   for (const os::MappedArea& area : areas) {
     if (area.range.begin > checked) break;
-    if ((area.protection & (for_writing ? PROT_WRITE : PROT_READ)) == 0) {
+    if ((area.protection & (for_writing ? os::kMayWrite : os::kMayRead)) == 0) {
       return Error{EFAULT, "the memory at {x} is not {}", checked,
                    for_writing ? "writable, as the access flags need" : "readable"};
     }
@@ -126,8 +124,9 @@ Result<MemoryRegion::Pages> MemoryRegion::take_pages(const Registration& registr
   Pages pages{peers_may_touch ? device().transport().expose(range, areas) : nullptr};
   if (is_on_demand) return pages;
   if (pages.exposure && pages.exposure->has_moved_pages()) areas = device().memory_map().areas(range).value_or(areas);
-  pages.watch = device().page_watch().add({os::pages_touching(range), for_writing ? PROT_READ | PROT_WRITE : PROT_READ,
-                                           areas, device().view().file(), device().view().file_id()});
+  pages.watch =
+      device().page_watch().add({os::pages_touching(range), for_writing ? os::kMayRead | os::kMayWrite : os::kMayRead,
+                                 areas, device().view().file(), device().view().file_id()});
   return pages;
 }
 

@@ -1,9 +1,5 @@
 #include "device/process_view.hpp"
 
-#include <fcntl.h>
-#include <sys/syscall.h>
-#include <unistd.h>
-
 namespace verbena::device {
 
 Result<std::shared_ptr<ProcessView>> ProcessView::open(os::Fd file, const os::NotifierClient& notifier_client) {
@@ -19,10 +15,6 @@ ProcessView::ProcessView(os::Fd file, const os::NotifierClient& notifier_client,
       file_(std::move(file)),
       file_id_(os::FileId::of(file_.get()).value_or(os::FileId{})),
       notifier_client_(notifier_client) {}
-
-void ProcessView::discard(std::uint64_t offset, std::uint64_t size) const {
-  syscall(SYS_fallocate, file(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset, size);
-}
 
 void ProcessView::notify_qp(std::uint32_t index, std::uint32_t notices) const {
   qps()[index].notices.fetch_or(notices);

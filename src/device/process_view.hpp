@@ -35,7 +35,7 @@ class ProcessView {
     return reinterpret_cast<T*>(address);
   }
   // Turns whole pages back into zeros that take no memory.
-  void discard(std::uint64_t offset, std::uint64_t size) const;
+  void discard(std::uint64_t offset, std::uint64_t size) const { os::release_range(file(), offset, size); }
   // The same for the pages that lie wholly within some records of the table at `offset`.
   template <class Record>
   void discard_records(std::uint64_t offset, IndexRange records) const {

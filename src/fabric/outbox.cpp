@@ -84,7 +84,7 @@ void Outbox::clear_farewell(std::uint32_t index) {
   layout().farewells.at(index).current.store(0, std::memory_order_release);
 }
 
-Result<os::Fd> Outbox::create_file() { return shm::create_sparse_file("verbena-outboxes", kOutboxFileSize); }
+Result<os::Fd> Outbox::create_file() { return os::create_shared_file("verbena-outboxes", kOutboxFileSize); }
 
 bool Outbox::is_file(int file) {
   struct stat status {};

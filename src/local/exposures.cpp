@@ -75,7 +75,8 @@ Exposures::Exposures(device::Device& device, LocalTables& tables)
   const auto loop = reinterpret_cast<std::uint64_t>(&device.session().loop());
   unmovable_.add(os::pages_touching({loop, loop + sizeof(os::EventLoop)}));
   // The moves themselves use the thread's control block and errno. Other threads have theirs on their stacks.
-  for (const auto address : {os::this_thread_token(), reinterpret_cast<std::uint64_t>(&errno)}) {
+  for (const auto address :
+       {reinterpret_cast<std::uint64_t>(__builtin_thread_pointer()), reinterpret_cast<std::uint64_t>(&errno)}) {
     unmovable_.add(os::pages_touching({address, address + kCacheLine}));
   }
 }

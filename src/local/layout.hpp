@@ -27,7 +27,7 @@ struct LocalTables {
     bool is_stranded;                   // The owner's note: its sender is dead, and it is still in such a stack.
   };
 
-  std::atomic<std::uint64_t> guard_address;  // See CrossMemory.
+  std::atomic<std::uint64_t> guard_address;  // See os::CrossMemory.
   std::atomic<std::uint32_t> lane_limit;     // No lane at or above it was ever claimed.
   alignas(kCacheLine) AtomicSet<shm::kSlotCount> relays_in_use;
   AtomicSet<kMaxLanes> lanes_in_use;  // Only to shorten the search for a free one: `sender` decides.

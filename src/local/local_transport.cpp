@@ -71,7 +71,7 @@ class LocalTransport final : public device::Transport {
 
 Result<std::unique_ptr<device::Transport>> make_transport(device::Device& device) {
   VERBENA_TRY_LET(tables, device.view().map<LocalTables>(device::kTransportOffset));
-  VERBENA_TRY_LET(guard_page, CrossMemory::make_guard_page());
+  VERBENA_TRY_LET(guard_page, os::CrossMemory::make_guard_page());
   return std::make_unique<LocalTransport>(device, *tables, std::move(guard_page));
 }
 

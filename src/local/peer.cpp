@@ -1,8 +1,5 @@
 #include "local/peer.hpp"
 
-#include <fcntl.h>
-
-#include "os/linux/descriptors.hpp"
 #include "report/c_boundary.hpp"
 
 namespace verbena::local {
@@ -25,7 +22,8 @@ Peer::Peer(device::Device& device, std::shared_ptr<device::ProcessView> view, Lo
       extent_views_(std::move(extent_views)),
       device_(device),
       view_(std::move(view)),
-      cross_memory_(device.session().presence(), presence_, local_tables.guard_address.load()),
+      cross_memory_(presence_.pid, presence_.pid_namespace == device.session().presence().pid_namespace,
+                    local_tables.guard_address.load()),
       relay_(*view_, local_tables, device.slot()) {}
 
 Result<std::shared_ptr<LaneWriter>> Peer::lane_to(std::uint32_t cq) {
@@ -61,8 +59,7 @@ void Peer::map_extent(std::uint32_t index) {
 Result<os::Mapping> Peer::map_file_of(const ExtentRecord& extent) const {
   if (extent.file == 0) return os::Mapping::shared(view_->file(), extent.offset, extent.length, extent.writable);
   VERBENA_TRY_LET(path, device_.session().open_shared_file(presence_.id, extent.file));
-  const os::Fd file = os::reopen(path.get(), extent.writable ? O_RDWR : O_RDONLY);
-  if (!file) return Error::from_errno("open");
+  VERBENA_TRY_LET(file, os::open_held_file(path.get(), extent.writable));
   return os::Mapping::shared(file.get(), extent.offset, extent.length, extent.writable);
 }
 

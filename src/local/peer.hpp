@@ -5,9 +5,9 @@
 
 #include "device/device.hpp"
 #include "local/absences.hpp"
-#include "local/cross_memory.hpp"
 #include "local/lane_writer.hpp"
 #include "local/relay_client.hpp"
+#include "os/cross_memory.hpp"
 
 namespace verbena::local {
 
@@ -25,7 +25,7 @@ class Peer {
   device::VisitorRecord& visitor() const { return visitor_; }
   bool is_self() const { return is_self_; }
 
-  CrossMemory& cross_memory() { return cross_memory_; }
+  os::CrossMemory& cross_memory() { return cross_memory_; }
   RelayClient& relay() { return relay_; }
   // The rest is for use during a visit.
   Result<std::shared_ptr<LaneWriter>> lane_to(std::uint32_t cq);
@@ -78,7 +78,7 @@ class Peer {
   os::Mapping extent_views_;
   device::Device& device_;
   std::shared_ptr<device::ProcessView> view_;
-  CrossMemory cross_memory_;
+  os::CrossMemory cross_memory_;
   RelayClient relay_;
 
   std::mutex mutex_;

@@ -3,7 +3,6 @@
 #include "device/access.hpp"
 #include "device/buffers.hpp"
 #include "local/layout.hpp"
-#include "os/linux/memory_listener.hpp"
 
 // The third way to a peer's memory: the peer itself performs each access, in its polls or on its service thread. There
 // is one ring for each requesting process.

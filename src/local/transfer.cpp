@@ -48,10 +48,11 @@ Transfer::Step Transfer::advance(Peer& peer, const Gate& gate, const Message& me
 Transfer::Step Transfer::copy_across(Peer& peer, const Message& message, const device::Buffer& here,
                                      const device::Buffer& there) {
   const bool ends_message = message.length - issued_ - here.length < 8;
-  switch (peer.cross_memory().copy(message.access, there.address, here.data(), here.length, ends_message)) {
-    case CrossMemory::Outcome::done: done_ = issued_ += here.length; return Step::finished;
-    case CrossMemory::Outcome::forbidden: return Step::unfinished;
-    case CrossMemory::Outcome::unmapped: break;
+  switch (
+      peer.cross_memory().copy(message.access.returns_data(), there.address, here.data(), here.length, ends_message)) {
+    case os::CrossMemory::Outcome::done: done_ = issued_ += here.length; return Step::finished;
+    case os::CrossMemory::Outcome::forbidden: return Step::unfinished;
+    case os::CrossMemory::Outcome::unmapped: break;
   }
   const bool reads = message.access.returns_data();
   failure_ = std::make_unique<Failure>(os::fault_in(here.address, here.length, reads) ? Failure{there, true, !reads}

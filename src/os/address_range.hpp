@@ -22,4 +22,18 @@ struct AddressRange {
 
 inline constexpr AddressRange kAllAddresses{0, ~std::uint64_t{0}};
 
+// What has taken pages from their addresses.
+enum class Unmapping : std::uint8_t {
+  munmap,
+  mremap,
+  mapped_over,
+  shmdt,
+  brk,
+  free_unmapped,
+  free_discarded,
+  malloc_trim,
+  madvise_discarded,
+  madvise_removed,
+};
+
 }  // namespace verbena::os

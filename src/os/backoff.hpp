@@ -19,7 +19,10 @@ void sleep_for(Duration duration);
 // Spins at first, then yields, then sleeps: the other side may be running, waiting for this core, or stopped.
 class Backoff {
  public:
-  void pause();
+  void pause() {
+    if (is_sleeping()) return sleep_for(std::chrono::microseconds{200});
+    rounds_++ < kSpins ? relax_cpu() : yield_cpu();
+  }
   bool is_sleeping() const { return rounds_ >= kSpins + kYields; }
 
  private:

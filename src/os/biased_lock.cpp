@@ -1,14 +1,11 @@
 #include "os/biased_lock.hpp"
 
-#include <linux/membarrier.h>
-#include <sys/syscall.h>
-#include <unistd.h>
-
 #include <new>
 #include <utility>
 
 #include "base/cpu.hpp"
 #include "os/backoff.hpp"
+#include "os/thread.hpp"
 
 namespace verbena::os {
 namespace {
@@ -19,7 +16,7 @@ constexpr std::uint16_t kStreakForBias = 500;
 std::atomic<bool> bias_enabled{false};
 
 void fence_all_threads() {
-  if (syscall(SYS_membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED, 0, 0) == 0) return;
+  if (process_barrier()) return;
   // A sandbox has since forbidden the call. No store stays in a core's buffer for this long.
   bias_enabled.store(false);
   sleep_for(std::chrono::milliseconds{10});
@@ -27,9 +24,7 @@ void fence_all_threads() {
 
 }  // namespace
 
-void BiasedLock::enable_bias() {
-  bias_enabled.store(syscall(SYS_membarrier, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED, 0, 0) == 0);
-}
+void BiasedLock::enable_bias() { bias_enabled.store(enable_process_barrier()); }
 
 struct alignas(kCacheLine) BiasedLock::LaterFavourite {
   Favourite favourite;

@@ -6,7 +6,10 @@
 namespace verbena::os {
 
 // Identifies the calling thread among those that are alive, without a call.
-inline std::uintptr_t this_thread_token() { return reinterpret_cast<std::uintptr_t>(__builtin_thread_pointer()); }
+inline std::uintptr_t this_thread_token() {
+  [[gnu::tls_model("initial-exec")]] static thread_local constinit char token = 0;
+  return reinterpret_cast<std::uintptr_t>(&token);
+}
 
 // A lock that costs one thread no atomic instruction once it has been using it alone. That matters beyond the
 // instruction's own time: it would wait for every earlier store, and those go to cache lines that a peer is spinning

@@ -28,4 +28,16 @@ class Fd {
   int fd_ = -1;
 };
 
+Result<Fd> duplicate(int fd);
+// One that stands for nothing, for a program to duplicate or set flags on.
+Result<Fd> open_placeholder();
+
+// What the flags of open() ask for. ibv_open_xrcd takes them.
+struct OpenFlags {
+  explicit OpenFlags(int flags);
+
+  bool creates;
+  bool is_exclusive;
+};
+
 }  // namespace verbena::os

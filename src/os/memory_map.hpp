@@ -1,7 +1,5 @@
 #pragma once
 
-#include <sys/types.h>
-
 #include <atomic>
 #include <cstdint>
 #include <optional>
@@ -10,21 +8,17 @@
 
 #include "os/address_range.hpp"
 #include "os/fd.hpp"
+#include "os/shared_file.hpp"
 
 namespace verbena::os {
 
-struct FileId {
-  dev_t device = 0;
-  ino_t inode = 0;  // 0 for anonymous memory.
+// The bits of a protection.
+inline constexpr int kMayRead = 1, kMayWrite = 2, kMayExecute = 4;
 
-  static std::optional<FileId> of(int fd);
-  auto operator<=>(const FileId&) const = default;
-};
-
-// One line of /proc/self/maps.
+// One mapping: on Linux, a line of /proc/self/maps.
 struct MappedArea {
   AddressRange range;
-  int protection = 0;  // PROT_* bits.
+  int protection = 0;
   bool shared = false;
   FileId file;
   std::uint64_t offset = 0;

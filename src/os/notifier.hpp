@@ -1,3 +1,5 @@
+// A descriptor that any thread or process can make readable knowing only its address, so that none has to be passed
+// around or kept open for each peer. Completion channels are notifiers, and so is the wake-up of a service thread.
 #pragma once
 
 #include <cstdint>
@@ -9,14 +11,13 @@
 
 namespace verbena::os {
 
-// What it takes to ring a notifier. Names are visible to every user, so a ring must also show the secret.
+// Names are visible to every user, so a notification must also show the secret.
 struct NotifierAddress {
   std::uint64_t name = 0;
   std::uint32_t secret = 0;
 };
 
-// A descriptor that any thread or process can make readable knowing only its address, so that none has to be passed
-// around or kept open for each peer. Each ring carries a number. It is an abstract datagram socket.
+// The receiving end. Notifications queue up, and each carries a number.
 class Notifier {
  public:
   static Result<Notifier> create();
@@ -25,13 +26,14 @@ class Notifier {
 
   int fd() const { return socket_.get(); }
   const NotifierAddress& address() const { return address_; }
+  bool is_nonblocking() const;  // As the program has set the descriptor.
+  bool is_readable() const;
 
-  // Takes one ring as read(2) would: it blocks unless the descriptor is non-blocking, is a cancellation point, and is
-  // empty, with errno set, on failure. Static, because the notifier may be destroyed during the wait.
+  // Takes one notification as read(2) would: it blocks unless the descriptor is non-blocking, is a cancellation point,
+  // and is empty, with errno set, on failure. Static, because the notifier may be destroyed during the wait.
   static std::optional<std::uint32_t> wait(int fd, std::uint32_t secret);
-  // Takes one ring without blocking.
+  // These two take one notification, or all, without blocking.
   std::optional<std::uint32_t> take() const;
-  // Takes all rings without blocking.
   void clear() const;
 
   void close() {
@@ -49,12 +51,12 @@ class Notifier {
   std::shared_ptr<const Notifier> sink_;  // It holds a datagram of this one's, unread.
 };
 
-// Rings notifiers. Thread-safe, never blocks, and is no cancellation point.
+// The sending end, for any number of notifiers. Thread-safe, never blocks, and is no cancellation point.
 class NotifierClient {
  public:
   static Result<NotifierClient> create();
 
-  // False if the notifier is gone, or has as many rings waiting as the kernel allows.
+  // False if the notifier is gone, or has as many notifications waiting as the system allows.
   bool notify(const NotifierAddress& notifier, std::uint32_t number = 0) const;
   // Whether the notifier is closed. As a process's descriptors outlive its last thread, this can prove it dead.
   static bool is_gone(const NotifierAddress& notifier);

@@ -1,7 +1,6 @@
 #pragma once
 
-#include <pthread.h>
-
+#include <cstdint>
 #include <span>
 
 #include "base/result.hpp"
@@ -17,13 +16,18 @@ class Thread {
  public:
   static Result<Thread> start(const char* name, ThreadRuns runs, void (*body)(void*), void* argument);
 
-  bool is_current() const { return pthread_equal(handle_, pthread_self()) != 0; }
+  bool is_current() const;
   // For one that runs own code, and whose body returns. Afterwards the kernel no longer counts it.
   void join() const;
 
  private:
-  pthread_t handle_{};
+  std::uintptr_t handle_ = 0;
   std::span<std::byte> stack_;
 };
+
+// A full memory barrier in every running thread of the process. It has to be enabled first, which is quick while there
+// is only one thread. Both say false where the system refuses.
+bool enable_process_barrier();
+bool process_barrier();
 
 }  // namespace verbena::os

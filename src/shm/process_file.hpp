@@ -4,7 +4,7 @@
 #include <compare>
 #include <cstdint>
 
-#include "os/fd.hpp"
+#include "os/shared_file.hpp"
 
 // Each process has one sparse memfd that holds all that it shares. The agent keeps a descriptor of it and hands that
 // to peers. A new file is all zeros, and zeros are a valid state of everything in it.
@@ -64,7 +64,6 @@ inline constexpr std::uint64_t kDeviceOffset = std::uint64_t{1} << 30;      // L
 inline constexpr std::uint64_t kMovedPagesOffset = std::uint64_t{1} << 40;  // Laid out by local/.
 inline constexpr std::uint64_t kProcessFileSize = std::uint64_t{1} << 62;
 
-Result<os::Fd> create_sparse_file(const char* name, std::uint64_t size);
-inline Result<os::Fd> create_process_file() { return create_sparse_file("verbena", kProcessFileSize); }
+inline Result<os::Fd> create_process_file() { return os::create_shared_file("verbena", kProcessFileSize); }
 
 }  // namespace verbena::shm

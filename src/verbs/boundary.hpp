@@ -3,6 +3,7 @@
 #include <infiniband/verbs.h>
 
 #include "base/saved_errno.hpp"
+#include "device/attributes.hpp"
 #include "device/context.hpp"
 #include "device/live_objects.hpp"
 #include "report/c_boundary.hpp"
@@ -11,13 +12,6 @@
 #undef ibv_query_port
 #undef ibv_reg_mr
 #undef ibv_reg_mr_iova
-
-// Exports private_<name> as <name> of rdma-core's private interface, which has had each of these versions.
-#define VERBENA_PRIVATE_VERSION(name, version) ".symver private_" #name ", " #name version "\n"
-#define VERBENA_PRIVATE_SYMBOL(name)                                                                                \
-  asm(VERBENA_PRIVATE_VERSION(name, "@@IBVERBS_PRIVATE_34") VERBENA_PRIVATE_VERSION(name, "@IBVERBS_PRIVATE_57")    \
-          VERBENA_PRIVATE_VERSION(name, "@IBVERBS_PRIVATE_59") VERBENA_PRIVATE_VERSION(name, "@IBVERBS_PRIVATE_64") \
-              VERBENA_PRIVATE_VERSION(name, "@IBVERBS_PRIVATE_65"));
 
 namespace verbena::verbs {
 
@@ -72,6 +66,21 @@ inline Result<device::Context*> usable_context(ibv_context* context) {
   VERBENA_TRY(device::live_objects::check(opened, "the context"));
   VERBENA_TRY(opened->device().check_usable());
   return opened;
+}
+
+// A free slot reads as an entry of zeros: programs walk the table.
+inline Result<ibv_gid_entry> gid_or_zeros(ibv_context* handle, std::uint32_t port, std::uint32_t index) {
+  VERBENA_TRY_LET(context, usable_context(handle));
+  auto entry = device::gid_entry(context->device().session(), port, index);
+  if (!entry && entry.error().code() == ENODATA) return ibv_gid_entry{};
+  return entry;
+}
+
+// For the ibv_*_str functions.
+template <std::size_t N, class Enum>
+const char* look_up(const std::array<const char*, N>& names, const Enum& value) {
+  const std::uint32_t index = number_in(value);
+  return index < N ? names[index] : "unknown";
 }
 
 // A destroy verb.

@@ -6,12 +6,6 @@
 namespace verbena::verbs {
 namespace {
 
-template <std::size_t N, class Enum>
-const char* look_up(const std::array<const char*, N>& names, const Enum& value) {
-  const std::uint32_t index = number_in(value);
-  return index < N ? names[index] : "unknown";
-}
-
 struct Rate {
   ibv_rate code;
   int mbps;
@@ -103,27 +97,6 @@ VERBENA_EXPORT const char* ibv_wc_status_str(ibv_wc_status status) {
                                                       "TM error",
                                                       "TM software rendezvous"};
   return look_up(kNames, status);
-}
-
-VERBENA_PRIVATE_SYMBOL(ibv_wr_opcode_str)
-VERBENA_EXPORT const char* private_ibv_wr_opcode_str(ibv_wr_opcode opcode) {
-  static constexpr std::array<const char*, 16> kNames{"rdma-write",
-                                                      "rdma-write-with-imm",
-                                                      "send",
-                                                      "send-with-imm",
-                                                      "rdma-read",
-                                                      "atomic-cmp-and-swp",
-                                                      "atomic-fetch-and-add",
-                                                      "local-inv",
-                                                      "bind-mw",
-                                                      "send-with-inv",
-                                                      "tso",
-                                                      "driver1",
-                                                      "unknown",
-                                                      "unknown",
-                                                      "flush",
-                                                      "atomic-write"};
-  return look_up(kNames, opcode);
 }
 
 VERBENA_EXPORT int ibv_rate_to_mult(ibv_rate code) {

@@ -55,14 +55,6 @@ int query_clock(ibv_context* /*context*/, ibv_values_ex* values) {
   });
 }
 
-// A free slot reads as an entry of zeros: programs walk the table.
-Result<ibv_gid_entry> gid_or_zeros(ibv_context* handle, std::uint32_t port, std::uint32_t index) {
-  VERBENA_TRY_LET(context, usable_context(handle));
-  auto entry = device::gid_entry(context->device().session(), port, index);
-  if (!entry && entry.error().code() == ENODATA) return ibv_gid_entry{};
-  return entry;
-}
-
 // rdma-core reads P_Keys from files, which is where the errno comes from.
 Status check_pkey_index(ibv_context* context, std::uint8_t port, int index) {
   VERBENA_TRY(check_given(context, "the context"));
@@ -185,17 +177,6 @@ VERBENA_EXPORT int ibv_query_gid(ibv_context* context, std::uint8_t port, int in
     VERBENA_TRY(check_given(gid, "gid"));
     VERBENA_TRY_LET(entry, gid_or_zeros(context, port, index));
     *gid = entry.gid;
-    return {};
-  });
-}
-
-// Private, but ibv_devinfo and pyverbs use it. 1 is RoCEv2, and 0 anything else.
-VERBENA_PRIVATE_SYMBOL(ibv_query_gid_type)
-VERBENA_EXPORT int private_ibv_query_gid_type(ibv_context* context, std::uint8_t port, unsigned index, unsigned* type) {
-  return zero_or_minus_one("ibv_query_gid_type", [&]() -> Status {
-    VERBENA_TRY(check_given(type, "type"));
-    VERBENA_TRY_LET(entry, gid_or_zeros(context, port, index));
-    *type = entry.gid_type == IBV_GID_TYPE_ROCE_V2 ? 1 : 0;
     return {};
   });
 }

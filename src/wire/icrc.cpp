@@ -1,13 +1,10 @@
 #include "wire/icrc.hpp"
 
-#include <netinet/in.h>
-#include <netinet/ip.h>
-
 #include <cstring>
 
 #include "base/byte_order.hpp"
-#include "base/internet_checksum.hpp"
 #include "wire/crc32.hpp"
+#include "wire/ip_header.hpp"
 #include "wire/roce_packet.hpp"
 #include "wire/words.hpp"
 
@@ -32,13 +29,13 @@ struct VariantFields {
   const auto udp_length = static_cast<std::uint32_t>(kUdpSize + size);
   if (envelope.source.is_ipv4()) {
     out.word(0x45U << 24 | variant.traffic_class << 16 | (kIpv4Size + udp_length));
-    out.word(identification << 16 | IP_DF);
-    out.word(variant.hop_limit << 24 | IPPROTO_UDP << 16 | variant.checksum);
+    out.word(identification << 16 | kDontFragment);
+    out.word(variant.hop_limit << 24 | kUdpProtocol << 16 | variant.checksum);
     out.raw(WordReader{std::as_bytes(std::span{envelope.source.bytes}).last<4>().data()}.raw<std::uint32_t>());
     out.raw(WordReader{std::as_bytes(std::span{envelope.destination.bytes}).last<4>().data()}.raw<std::uint32_t>());
   } else {
     out.word(6U << 28 | variant.traffic_class << 20 | variant.flow_label);
-    out.word(udp_length << 16 | IPPROTO_UDP << 8 | variant.hop_limit);
+    out.word(udp_length << 16 | kUdpProtocol << 8 | variant.hop_limit);
     out.raw(envelope.source.bytes);
     out.raw(envelope.destination.bytes);
   }
@@ -50,7 +47,7 @@ void fill_ipv4_checksum(std::byte* header) {
   WordReader in{header};
   std::uint64_t sum = 0;
   for (std::size_t i = 0; i < kIpv4Size / 4; ++i) sum += in.word();
-  WordWriter{header + offsetof(iphdr, check)}.raw(big_endian16(internet_checksum(sum)));
+  WordWriter{header + offsetof(Ipv4Header, checksum)}.raw(big_endian16(internet_checksum(sum)));
 }
 
 std::uint32_t icrc_of(const Envelope& envelope, std::uint16_t identification, std::span<const std::byte> packet) {
@@ -94,11 +91,11 @@ std::size_t encode_network_headers(const Envelope& envelope, std::uint16_t ident
 }
 
 void seal(const Envelope& envelope, std::uint16_t identification, std::span<std::byte> packet) {
-  WordWriter{packet.last<kIcrcSize>().data()}.raw(htole32(icrc_of(envelope, identification, packet)));
+  WordWriter{packet.last<kIcrcSize>().data()}.raw(icrc_of(envelope, identification, packet));  // Little-endian.
 }
 
 std::optional<std::uint16_t> verify(const Envelope& envelope, std::uint16_t likely, std::span<const std::byte> packet) {
-  const std::uint32_t received = le32toh(WordReader{packet.last<kIcrcSize>().data()}.raw<std::uint32_t>());
+  const std::uint32_t received = WordReader{packet.last<kIcrcSize>().data()}.raw<std::uint32_t>();
   const std::uint32_t difference = received ^ icrc_of(envelope, likely, packet);
   if (difference == 0) return likely;
   if (!envelope.source.is_ipv4()) return std::nullopt;

@@ -27,6 +27,15 @@ void Fd::reset(int fd) {
   if (descriptor_keeper() == nullptr || !descriptor_keeper()->close_if_kept(old)) close(old);
 }
 
+Result<Fd> duplicate(int fd) { return make_fd("fcntl", fcntl, fd, F_DUPFD_CLOEXEC, 0); }
+
+Result<Fd> open_placeholder() {
+  Fd file = open_fd("/dev/null", O_RDWR);
+  return adopt_fd((file ? std::move(file) : open_fd("/", O_PATH)).release(), "open");  // A chroot may lack the device.
+}
+
+OpenFlags::OpenFlags(int flags) : creates((flags & O_CREAT) != 0), is_exclusive((flags & O_EXCL) != 0) {}
+
 Fd reopen(int fd, int flags) { return open_fd(("/proc/thread-self/fd/" + std::to_string(fd)).c_str(), flags); }
 
 }  // namespace verbena::os

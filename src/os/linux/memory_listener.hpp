@@ -8,20 +8,6 @@
 // How the preloaded libverbena-memory.so tells the device of the program's memory calls.
 namespace verbena::os {
 
-// What has taken pages from their addresses.
-enum class Unmapping : std::uint8_t {
-  munmap,
-  mremap,
-  mapped_over,
-  shmdt,
-  brk,
-  free_unmapped,
-  free_discarded,
-  malloc_trim,
-  madvise_discarded,
-  madvise_removed,
-};
-
 // Any thread may call it, also from inside an allocator or a signal handler. Every method keeps errno.
 class MemoryListener {
  public:

@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/sysmacros.h>
 #include <unistd.h>
@@ -32,6 +31,8 @@ struct AreaQuery {
 };
 constexpr unsigned long kQueryRequest = _IOWR('f', 17, AreaQuery);
 constexpr std::uint64_t kReadable = 1, kWritable = 2, kExecutable = 4, kShared = 8, kCoveringOrNext = 0x10;
+
+static_assert(kMayRead == PROT_READ && kMayWrite == PROT_WRITE && kMayExecute == PROT_EXEC);
 
 int protection_of(bool readable, bool writable, bool executable) {
   return (readable ? PROT_READ : 0) | (writable ? PROT_WRITE : 0) | (executable ? PROT_EXEC : 0);
@@ -71,12 +72,6 @@ bool try_populating() {
 }
 
 }  // namespace
-
-std::optional<FileId> FileId::of(int fd) {
-  struct stat status {};
-  if (fstat(fd, &status) != 0) return std::nullopt;
-  return FileId{status.st_dev, status.st_ino};
-}
 
 MemoryMap::MemoryMap() : maps_(open_fd(kMapsPath, O_RDONLY)) {}
 

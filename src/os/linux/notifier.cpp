@@ -1,7 +1,10 @@
+// A notifier is an abstract datagram socket.
 #include "os/notifier.hpp"
 
 #include <arpa/inet.h>
+#include <fcntl.h>
 #include <linux/filter.h>
+#include <poll.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/un.h>
@@ -10,13 +13,14 @@
 #include <charconv>
 #include <span>
 
+#include "os/cancellation.hpp"
 #include "os/linux/descriptors.hpp"
 #include "os/random.hpp"
 
 namespace verbena::os {
 namespace {
 
-struct Ring {
+struct Notification {
   std::uint32_t secret;  // Big-endian, as the filter loads it.
   std::uint32_t number;
 };
@@ -40,7 +44,7 @@ void admit_only(int fd, std::uint32_t secret) {
   std::array<sock_filter, 4> code{{
       BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0),
       BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, secret, 0, 1),
-      BPF_STMT(BPF_RET | BPF_K, sizeof(Ring)),
+      BPF_STMT(BPF_RET | BPF_K, sizeof(Notification)),
       BPF_STMT(BPF_RET | BPF_K, 0),
   }};
   const sock_fprog program{code.size(), code.data()};
@@ -53,9 +57,9 @@ bool send_to(int fd, const NotifierAddress& notifier, std::span<const std::byte>
          0;
 }
 
-bool send_ring(int fd, const NotifierAddress& notifier, std::uint32_t number) {
-  const Ring ring{htonl(notifier.secret), number};
-  return send_to(fd, notifier, std::as_bytes(std::span{&ring, 1}));
+bool send_notification(int fd, const NotifierAddress& notifier, std::uint32_t number) {
+  const Notification notification{htonl(notifier.secret), number};
+  return send_to(fd, notifier, std::as_bytes(std::span{&notification, 1}));
 }
 
 }  // namespace
@@ -90,25 +94,33 @@ Result<Notifier> Notifier::create_for_program() {
 bool Notifier::fill_send_buffer(std::shared_ptr<const Notifier> sink) {
   const int least = 0;  // Linux makes that 4,608 bytes.
   setsockopt(fd(), SOL_SOCKET, SO_SNDBUF, &least, sizeof least);
-  const std::array<Ring, 256> filling{Ring{htonl(sink->address_.secret)}};
+  const std::array<Notification, 256> filling{Notification{htonl(sink->address_.secret)}};
   if (!send_to(fd(), sink->address_, std::as_bytes(std::span{filling}))) return false;
   sink_ = std::move(sink);
   return true;
 }
 
+bool Notifier::is_nonblocking() const { return (fcntl(fd(), F_GETFL) & O_NONBLOCK) != 0; }
+
+bool Notifier::is_readable() const {
+  const NoCancellation no_cancellation;
+  pollfd readable{.fd = fd(), .events = POLLIN};
+  return poll(&readable, 1, 0) != 0;
+}
+
 std::optional<std::uint32_t> Notifier::wait(int fd, std::uint32_t secret) {
-  for (Ring ring{};;) {
-    const ssize_t size = read(fd, &ring, sizeof ring);
+  for (Notification notification{};;) {
+    const ssize_t size = read(fd, &notification, sizeof notification);
     if (size < 0) return std::nullopt;
-    if (size == sizeof ring && ring.secret == htonl(secret)) return ring.number;
+    if (size == sizeof notification && notification.secret == htonl(secret)) return notification.number;
   }
 }
 
 std::optional<std::uint32_t> Notifier::take() const {
-  for (Ring ring{};;) {
-    const long size = syscall(SYS_recvfrom, fd(), &ring, sizeof ring, MSG_DONTWAIT, nullptr, nullptr);
+  for (Notification notification{};;) {
+    const long size = syscall(SYS_recvfrom, fd(), &notification, sizeof notification, MSG_DONTWAIT, nullptr, nullptr);
     if (size < 0) return std::nullopt;
-    if (size == sizeof ring && ring.secret == htonl(address_.secret)) return ring.number;
+    if (size == sizeof notification && notification.secret == htonl(address_.secret)) return notification.number;
   }
 }
 
@@ -123,11 +135,12 @@ Result<NotifierClient> NotifierClient::create() {
 }
 
 bool NotifierClient::notify(const NotifierAddress& notifier, std::uint32_t number) const {
-  if (send_ring(socket_.get(), notifier, number)) return true;
+  if (send_notification(socket_.get(), notifier, number)) return true;
   if (errno != EAGAIN) return false;
-  // Unread rings count against the socket that sent them, so other notifiers may be what filled this one's buffer.
+  // Unread notifications count against the socket that sent them, so other notifiers may be what filled this one's
+  // buffer.
   const auto fresh = open_socket();
-  return fresh && send_ring(fresh->get(), notifier, number);
+  return fresh && send_notification(fresh->get(), notifier, number);
 }
 
 bool NotifierClient::is_gone(const NotifierAddress& notifier) {

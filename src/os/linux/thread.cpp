@@ -2,8 +2,12 @@
 
 #include <dlfcn.h>
 #include <link.h>
+#include <linux/membarrier.h>
+#include <pthread.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
@@ -121,6 +125,8 @@ Result<Thread> Thread::start(const char* name, ThreadRuns runs, void (*body)(voi
   return thread;
 }
 
+bool Thread::is_current() const { return handle_ == pthread_self(); }
+
 // pthread_join returns a moment before the kernel is done with a thread, whose clock lasts until then.
 void Thread::join() const {
   const NoCancellation no_cancellation;
@@ -132,5 +138,8 @@ void Thread::join() const {
   timespec time{};
   for (Backoff backoff; has_clock && clock_gettime(clock, &time) == 0 && Clock::now() < deadline;) backoff.pause();
 }
+
+bool enable_process_barrier() { return syscall(SYS_membarrier, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED, 0, 0) == 0; }
+bool process_barrier() { return syscall(SYS_membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED, 0, 0) == 0; }
 
 }  // namespace verbena::os

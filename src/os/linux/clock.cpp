@@ -6,17 +6,18 @@
 
 namespace verbena::os {
 
+Instant coarse_now() {
+  timespec now{};
+  clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+  return Instant{std::chrono::seconds{now.tv_sec} + std::chrono::nanoseconds{now.tv_nsec}};
+}
+
 void yield_cpu() { sched_yield(); }
 
 void sleep_for(Duration duration) {
   const auto nanoseconds = std::chrono::nanoseconds{duration}.count();
   const timespec time{nanoseconds / 1'000'000'000, nanoseconds % 1'000'000'000};
   syscall(SYS_clock_nanosleep, CLOCK_MONOTONIC, 0, &time, nullptr);
-}
-
-void Backoff::pause() {
-  if (is_sleeping()) return sleep_for(std::chrono::microseconds{200});
-  rounds_++ < kSpins ? relax_cpu() : yield_cpu();
 }
 
 }  // namespace verbena::os

@@ -1,4 +1,4 @@
-#include "local/cross_memory.hpp"
+#include "os/cross_memory.hpp"
 
 #include <sys/mman.h>
 #include <sys/syscall.h>
@@ -7,9 +7,10 @@
 
 #include <vector>
 
+#include "base/copy.hpp"
 #include "os/random.hpp"
 
-namespace verbena::local {
+namespace verbena::os {
 namespace {
 
 // Whether the kernel's copies for two parts of one call become visible in order.
@@ -21,23 +22,19 @@ constexpr bool kStoresKeepOrder = false;
 
 }  // namespace
 
-Result<os::Mapping> CrossMemory::make_guard_page() {
+Result<Mapping> CrossMemory::make_guard_page() {
   // Well below what the program maps, where a relative with the same layout has nothing either.
   constexpr std::uint64_t kSpread = std::uint64_t{1} << 37;
-  VERBENA_TRY_LET(nearby, os::Mapping::anonymous(os::page_size()));
-  const std::uint64_t below = kSpread + os::random_bits() % kSpread;
-  const std::uint64_t hint = os::page_floor(reinterpret_cast<std::uint64_t>(nearby.data()) - below);
-  VERBENA_TRY_LET(page, os::Mapping::anonymous(os::page_size(), hint));
+  VERBENA_TRY_LET(nearby, Mapping::anonymous(page_size()));
+  const std::uint64_t below = kSpread + random_bits() % kSpread;
+  const std::uint64_t hint = page_floor(reinterpret_cast<std::uint64_t>(nearby.data()) - below);
+  VERBENA_TRY_LET(page, Mapping::anonymous(page_size(), hint));
   madvise(page.data(), page.size(), MADV_DONTFORK);
   return std::move(page);
 }
 
-CrossMemory::CrossMemory(const shm::Presence& self, const shm::Presence& peer, std::uint64_t guard_address)
-    : is_allowed_(self.pid_namespace == peer.pid_namespace), pid_(peer.pid), guard_address_(guard_address) {}
-
-CrossMemory::Outcome CrossMemory::copy(const device::Access& access, std::uint64_t remote, std::byte* local,
-                                       std::uint32_t size, bool ends_message) {
-  const bool reads = access.returns_data();
+CrossMemory::Outcome CrossMemory::copy(bool reads, std::uint64_t remote, std::byte* local, std::uint32_t size,
+                                       bool ends_message) {
   const auto here = reinterpret_cast<std::uint64_t>(local);
   const bool is_slow = reads ? is_slow_to_copy(here, remote, size) : is_slow_to_copy(remote, here, size);
   return is_slow ? copy_by_way_of_buffer(reads, remote, local, size, ends_message)
@@ -89,4 +86,4 @@ CrossMemory::Outcome CrossMemory::call(bool reads, std::uint64_t remote, std::by
   return Outcome::forbidden;
 }
 
-}  // namespace verbena::local
+}  // namespace verbena::os

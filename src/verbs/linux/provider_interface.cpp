@@ -1,6 +1,50 @@
-// What vendors' libraries import. Programs link libmlx5 and libefa and bind every symbol at start, so these have to
-// exist; but no device is a vendor's, so only those that do nothing are ever called.
+// rdma-core's private interface. Its own tools use two of these functions, and vendors' libraries import the rest.
+// Programs link libmlx5 and libefa and bind every symbol at start, so those have to exist; but no device is a vendor's,
+// so only the ones that do nothing are ever called.
 #include "verbs/boundary.hpp"
+
+// Exports private_<name> as <name> of rdma-core's private interface, which has had each of these versions.
+#define VERBENA_PRIVATE_VERSION(name, version) ".symver private_" #name ", " #name version "\n"
+#define VERBENA_PRIVATE_SYMBOL(name)                                                                                \
+  asm(VERBENA_PRIVATE_VERSION(name, "@@IBVERBS_PRIVATE_34") VERBENA_PRIVATE_VERSION(name, "@IBVERBS_PRIVATE_57")    \
+          VERBENA_PRIVATE_VERSION(name, "@IBVERBS_PRIVATE_59") VERBENA_PRIVATE_VERSION(name, "@IBVERBS_PRIVATE_64") \
+              VERBENA_PRIVATE_VERSION(name, "@IBVERBS_PRIVATE_65"));
+
+namespace verbena::verbs {
+
+// For ibv_devinfo and pyverbs. 1 is RoCEv2, and 0 anything else.
+VERBENA_PRIVATE_SYMBOL(ibv_query_gid_type)
+VERBENA_EXPORT int private_ibv_query_gid_type(ibv_context* context, std::uint8_t port, unsigned index, unsigned* type) {
+  return zero_or_minus_one("ibv_query_gid_type", [&]() -> Status {
+    VERBENA_TRY(check_given(type, "type"));
+    VERBENA_TRY_LET(entry, gid_or_zeros(context, port, index));
+    *type = entry.gid_type == IBV_GID_TYPE_ROCE_V2 ? 1 : 0;
+    return {};
+  });
+}
+
+VERBENA_PRIVATE_SYMBOL(ibv_wr_opcode_str)
+VERBENA_EXPORT const char* private_ibv_wr_opcode_str(ibv_wr_opcode opcode) {
+  static constexpr std::array<const char*, 16> kNames{"rdma-write",
+                                                      "rdma-write-with-imm",
+                                                      "send",
+                                                      "send-with-imm",
+                                                      "rdma-read",
+                                                      "atomic-cmp-and-swp",
+                                                      "atomic-fetch-and-add",
+                                                      "local-inv",
+                                                      "bind-mw",
+                                                      "send-with-inv",
+                                                      "tso",
+                                                      "driver1",
+                                                      "unknown",
+                                                      "unknown",
+                                                      "flush",
+                                                      "atomic-write"};
+  return look_up(kNames, opcode);
+}
+
+}  // namespace verbena::verbs
 
 #define VERBENA_PROVIDER_NOTICE(name) \
   VERBENA_PRIVATE_SYMBOL(name)        \
