@@ -5,9 +5,6 @@
 // VERBENA_CHECK: finds the misuse of buffers and keys that an adapter hides.
 namespace verbena::check {
 
-// 0 if checking is off.
-Result<std::uint64_t> seed_from_environment();
-
 // The device must leave registered pages where they are, or they would seem to have been unmapped.
 std::unique_ptr<device::Watcher> make_checker(device::Device& device, std::uint64_t seed);
 

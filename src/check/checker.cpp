@@ -1,7 +1,6 @@
 #include "check/checker.hpp"
 
 #include "check/check.hpp"
-#include "config/option_text.hpp"
 #include "device/memory_region.hpp"
 
 namespace verbena::check {
@@ -17,13 +16,6 @@ const device::WorkQueue& receiving_side(const QueuePair& qp) {
 }
 
 }  // namespace
-
-Result<std::uint64_t> seed_from_environment() {
-  const std::string_view text = config::value_of("VERBENA_CHECK");
-  std::uint64_t seed = 0;
-  if (text.empty() || parse_number(text, seed)) return seed;
-  return Error{EINVAL, "VERBENA_CHECK is '{}', but must be a number: a seed, or 0 for no checking", text};
-}
 
 std::unique_ptr<device::Watcher> make_checker(device::Device& device, std::uint64_t seed) {
   return std::make_unique<Checker>(device, seed);

@@ -3,7 +3,7 @@ find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
 add_executable(verbena
-  descendants.cpp doctor.cpp environment.cpp fabrics.cpp fault.cpp main.cpp options.cpp program.cpp starter.cpp
+  descendants.cpp doctor.cpp environment.cpp fabrics.cpp fault.cpp main.cpp program.cpp starter.cpp
   stat.cpp supervisor.cpp survey.cpp)
 target_link_libraries(verbena PRIVATE verbena_device CLI11::CLI11 fmt::fmt-header-only nlohmann_json::nlohmann_json)
 set_target_properties(verbena PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${VERBENA_BIN_DIR})

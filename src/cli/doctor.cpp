@@ -12,7 +12,7 @@
 
 #include <fstream>
 
-#include "cli/options.hpp"
+#include "cli/environment.hpp"
 #include "os/memory_map.hpp"
 #include "os/notifier.hpp"
 #include "shm/process_file.hpp"

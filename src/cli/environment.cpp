@@ -5,7 +5,10 @@
 #include <cstdlib>
 #include <filesystem>
 
+#include "fabric/interfaces.hpp"
 #include "os/linux/proc_file.hpp"
+#include "os/process.hpp"
+#include "udp/tap.hpp"
 
 namespace verbena::cli {
 namespace {
@@ -85,6 +88,28 @@ std::string shell_quoted(const std::string& text) {
 
 }  // namespace
 
+Status check_option(const config::Option& option, OptionValue value) {
+  if (option.check != nullptr) return option.check(value);
+  config::Settings unused;
+  return option.store != nullptr ? option.store(value, unused) : Status{};
+}
+
+Result<Parts> check_environment() {
+  config::warn_of_unknown_variables();
+  for (const config::Option& option : config::kOptions) {
+    const std::string_view text = os::environment(option.variable);
+    if (!text.empty()) VERBENA_TRY(check_option(option, {option.variable, text}));
+  }
+  VERBENA_TRY_LET(settings, config::Settings::from_environment());
+  if (settings.is_networked()) VERBENA_TRY(fabric::initial_gid_table(settings));
+  VERBENA_TRY(udp::Tap::open(settings.instruments.capture));
+  const Parts parts{.device = os::environment(config::variable_of("--no-device")) != "1",
+                    .sockets = !os::environment(config::variable_of("--sockets")).empty(),
+                    .checks = config::is_checking()};
+  if (parts.device || parts.sockets) return parts;
+  return Error{EINVAL, "--no-device leaves nothing to do without --sockets"};
+}
+
 Result<fs::path> library_folder() {
   std::error_code error;
   const fs::path self = fs::read_symlink("/proc/self/exe", error);
@@ -105,7 +130,7 @@ Result<Variables> loader_variables(Parts parts) {
     VERBENA_TRY(check_present(folder, kSocketsLibrary));
     preload(variables, folder / kSocketsLibrary);
     // The switch stays off in a program that starts with more, since one of them may forbid its calls.
-    variables["VERBENA_SOCKETS_FILTERS"] = std::to_string(os::seccomp_filter_count());
+    variables[config::kSocketsFiltersVariable] = std::to_string(os::seccomp_filter_count());
   }
   // AddressSanitizer refuses to start behind a preloaded library, though this one replaces nothing that it needs.
   put_first(variables, "ASAN_OPTIONS", "verify_asan_link_order=0");

@@ -4,7 +4,7 @@
 #include <map>
 #include <string>
 
-#include "base/result.hpp"
+#include "config/options.hpp"
 
 namespace verbena::cli {
 
@@ -16,6 +16,10 @@ struct Parts {
   bool sockets = false;
   bool checks = false;
 };
+
+// Checks the variables of all options, whoever set them, so that a bad one is named before any program starts.
+Result<Parts> check_environment();
+Status check_option(const config::Option& option, OptionValue value);
 
 // Where the libraries and the agent lie.
 Result<std::filesystem::path> library_folder();

@@ -10,17 +10,17 @@
 #include "cli/doctor.hpp"
 #include "cli/environment.hpp"
 #include "cli/fault.hpp"
-#include "cli/options.hpp"
 #include "cli/program.hpp"
 #include "cli/starter.hpp"
 #include "cli/stat.hpp"
 #include "cli/supervisor.hpp"
-#include "config/option_text.hpp"
-#include "config/settings.hpp"
 #include "device/imitation.hpp"
+#include "os/process.hpp"
 
 namespace verbena::cli {
 namespace {
+
+using config::Option;
 
 // The statuses of env(1), which few programs use themselves.
 constexpr int kOwnFailure = 125;
@@ -33,9 +33,10 @@ int fail(const std::string& reason, int status = kOwnFailure) {
 }
 
 void add_options(CLI::App& command) {
-  for (const Option& option : options()) {
+  for (const Option& option : config::kOptions) {
+    if (option.name == nullptr) continue;
     const bool is_flag = option.form == Option::Form::flag;
-    CLI::Option* added = is_flag ? command.add_flag(fmt::format("{}{{{}}}", option.name, option.bare_value))
+    CLI::Option* added = is_flag ? command.add_flag(fmt::format("{}{{{}}}", option.name, option.values))
                                  : command.add_option(option.name)->type_name(option.values);
     added->description(fmt::format("{}\nThe same as setting {}.", option.help, option.variable))->take_all();
   }
@@ -45,13 +46,14 @@ void add_options(CLI::App& command) {
 Result<std::string> value_given(const Option& option, const std::vector<std::string>& given) {
   std::string value = given.back();
   if (option.form == Option::Form::list) value = fmt::to_string(fmt::join(given, ","));
-  VERBENA_TRY(option.check(option.name, value));
+  VERBENA_TRY(check_option(option, {option.name, value}));
   return option.form == Option::Form::path ? std::filesystem::absolute(value).native() : value;
 }
 
 Result<Variables> chosen_settings(const CLI::App& command) {
   Variables chosen;
-  for (const Option& option : options()) {
+  for (const Option& option : config::kOptions) {
+    if (option.name == nullptr) continue;
     const std::vector<std::string>& given = command.get_option(option.name)->results();
     if (given.empty()) continue;
     VERBENA_TRY_LET(value, value_given(option, given));
@@ -86,7 +88,7 @@ Status read_adapter(Variables& variables) {
   if (!config::has_unread_adapter()) return {};
   VERBENA_TRY_LET(settings, config::Settings::from_environment());
   device::report_imitation(settings);
-  variables[config::kLikeVariable] = config::condense(*settings.like);
+  variables[config::variable_of("--like")] = config::condense(*settings.like);
   set_all(variables);
   return {};
 }
@@ -141,7 +143,7 @@ int print_environment(const CLI::App& command) {
 int status_of(const Status& outcome) { return outcome ? 0 : fail(outcome.error().text(), EXIT_FAILURE); }
 
 void add_selection(CLI::App& command, Selection& selection) {
-  selection.name = config::value_of(config::kFabricVariable);
+  selection.name = os::environment(config::variable_of("--fabric"));
   command
       .add_option("--fabric", selection.name, "Only the fabric of this name (default: VERBENA_FABRIC, if it is set).")
       ->type_name("NAME");

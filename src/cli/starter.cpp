@@ -18,6 +18,7 @@
 #include "fabric/agent_launcher.hpp"
 #include "fabric/rendezvous.hpp"
 #include "os/linux/proc_file.hpp"
+#include "os/process.hpp"
 #include "os/random.hpp"
 
 namespace verbena::cli {
@@ -106,7 +107,7 @@ void leave_starter(std::span<char*> arguments) {
   const auto settings = config::Settings::from_environment();
   const auto folder = library_folder();
   if (!settings || !folder || has_unshared_pids()) return;
-  std::string mark{config::value_of(fabric::kStarterVariable)};
+  std::string mark{os::environment(fabric::kStarterVariable)};
   if (mark.empty()) mark = fmt::format("{:016x}", os::random_bits());
   const std::vector<std::string> command = fabric::agent_command(*settings, *folder);
   // The name is taken if an outer `verbena run` has left a starter for the same settings.

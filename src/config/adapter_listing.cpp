@@ -13,7 +13,7 @@ struct Word {
   std::size_t line;
 };
 
-// The word after each "name:". The first counts, since tag matching has a max_sge too.
+// The word after each "name:". If a name occurs twice the first counts: tag matching lists a max_sge of its own.
 using Fields = std::map<std::string_view, Word>;
 
 struct Port {
@@ -53,12 +53,12 @@ constexpr std::array<std::pair<std::string_view, std::uint32_t>, 8> kOdpFlags{{
 constexpr std::array<std::string_view, 3> kAtomicCaps{"ATOMIC_NONE", "ATOMIC_HCA", "ATOMIC_GLOB"};
 constexpr std::array<std::string_view, 4> kRequiredLimits{"max_qp", "max_qp_wr", "max_sge", "max_cqe"};
 
-// ibv_devinfo prints only ASCII. So all else separates words, as a web page's no-break spaces are meant to.
+// ibv_devinfo prints only ASCII. All else counts as a space, such as the no-break spaces of a paste from a web page.
 bool is_in_word(char letter) {
   return letter > ' ' && letter < 0x7f && letter != '"' && letter != '`' && letter != '>';
 }
 
-// A colon ends a word.
+// Splits the text into words. A colon ends a word, and is part of it.
 class Words {
  public:
   explicit Words(std::string_view text) : rest_(text) {}
@@ -75,7 +75,7 @@ class Words {
     return word;
   }
 
-  // What follows `name`, but on its line. Empty if nothing does.
+  // The word that follows `name` on the same line. Empty if there is none.
   Word value_of(const Word& name) const {
     const std::optional<Word> value = Words{*this}.next();
     return {value && value->line == name.line ? value->text : "", name.line};

@@ -1,3 +1,4 @@
+// Reads the output of `ibv_devinfo -v`, which --like takes as the description of an adapter.
 #pragma once
 
 #include <string>
@@ -7,17 +8,17 @@
 
 namespace verbena::config {
 
-// One port of one device, as `ibv_devinfo -v` describes it.
+// One port of one device.
 struct AdapterListing {
   std::string name;
   Limits limits;
   bool is_infiniband = false;  // Its link layer.
 
-  // What the user should be told of the text.
+  // For the warning that says what the device cannot imitate.
   std::string foreign_transport;     // Such as iWARP. Empty for InfiniBand and RoCE.
   std::vector<std::string> missing;  // The limits that it does not give.
   std::vector<std::string> others;   // The other devices in it.
-  std::string port;                  // The one that was taken, if there are several.
+  std::string port;                  // The port that was chosen, if the device has several.
 };
 
 // Reads the text as it was pasted: white space, prompts, quoting and unknown lines do not matter. It takes the device

@@ -1,12 +1,5 @@
 #include "config/adapters.hpp"
 
-#include <fcntl.h>
-#include <sys/syscall.h>
-#include <unistd.h>
-
-#include "os/fd.hpp"
-#include "os/linux/descriptors.hpp"
-
 namespace verbena::config {
 namespace {
 
@@ -47,21 +40,6 @@ constexpr std::array<std::string_view, 4> kBuiltIn{
     "active_mtu: 1024 link_layer: Ethernet max_msg_sz: 0x80000000",
 };
 
-constexpr std::size_t kLargestFile = 16 << 20;  // A thousand devices take less.
-
-// The file may be a pipe.
-Result<std::string> read_all(const os::Fd& file) {
-  std::string text;
-  for (std::array<char, 4096> block{}; text.size() <= kLargestFile;) {
-    const long size = syscall(SYS_read, file.get(), block.data(), block.size());
-    if (size == 0) return text;
-    if (size < 0 && errno != EINTR) return Error::from_errno("reading the --like file");
-    if (size > 0) text.append(block.data(), size);
-  }
-  return Error{EFBIG, "the --like file has more than {} MiB, so it is not the output of `ibv_devinfo -v`",
-               kLargestFile >> 20};
-}
-
 }  // namespace
 
 Result<AdapterListing> find_adapter(std::string_view name) {
@@ -70,17 +48,16 @@ Result<AdapterListing> find_adapter(std::string_view name) {
     if (auto built_in = parse_listing(listing, name); built_in) return built_in;
   }
   std::string_view device;
-  os::Fd file = os::open_fd(std::string{name}.c_str(), O_RDONLY);
-  if (const std::size_t colon = name.rfind(':'); !file && errno == ENOENT && colon != name.npos) {
+  Result<std::string> text = read_listing_file(std::string{name});
+  const auto is_missing = [&text] { return !text && text.error().code() == ENOENT; };
+  if (const std::size_t colon = name.rfind(':'); is_missing() && colon != name.npos) {
     device = name.substr(colon + 1);
-    file = os::open_fd(std::string{name.substr(0, colon)}.c_str(), O_RDONLY);
+    text = read_listing_file(std::string{name.substr(0, colon)});
   }
-  if (!file && errno == ENOENT)
+  if (is_missing())
     return Error{ENOENT, "--like names '{}', which is neither a file nor one of connectx6, connectx6-ib, e810 and rxe",
                  name};
-  if (!file) return Error::from_errno("opening the --like file");
-  VERBENA_TRY_LET(text, read_all(file));
-  return parse_listing(text, device);
+  return text ? parse_listing(*text, device) : text.error();
 }
 
 }  // namespace verbena::config

@@ -1,9 +1,7 @@
-#include "config/faults.hpp"
-
+// Parses the value of --fault.
 #include <infiniband/verbs.h>
-#include <strings.h>
 
-#include "config/option_text.hpp"
+#include "config/options.hpp"
 
 namespace verbena::config {
 namespace {
@@ -24,15 +22,16 @@ constexpr std::pair<std::string_view, ibv_wc_status> kSendErrors[] = {{"LOC_LEN_
                                                                       {"FATAL_ERR", IBV_WC_FATAL_ERR},
                                                                       {"GENERAL_ERR", IBV_WC_GENERAL_ERR}};
 
-// In the order of their attributes.
+// In the order of their attribute ids, which are consecutive.
 constexpr std::string_view kCmMessages[] = {"REQ",  "MRA",      "REJ",      "REP", "RTU", "DREQ",
                                             "DREP", "SIDR_REQ", "SIDR_REP", "LAP", "APR"};
 
+// Whether `text` is `word`, which is in capitals, in either case. It does not depend on the program's locale.
 bool is_word(std::string_view text, std::string_view word) {
-  return text.size() == word.size() && strncasecmp(text.data(), word.data(), word.size()) == 0;
+  return std::ranges::equal(text, word, {}, [](char c) { return c >= 'a' && c <= 'z' ? c - 'a' + 'A' : c; });
 }
 
-// DIGITS or DIGITS.DIGITS. Reading a double would load libm into every program.
+// DIGITS or DIGITS.DIGITS. std::from_chars for a double would load libm into every program.
 bool parse_decimal(std::string_view text, double& value) {
   const std::size_t point = std::min(text.find('.'), text.size());
   const std::string_view decimals = text.substr(std::min(point + 1, text.size()));
@@ -95,19 +94,19 @@ const char* what_a_fault_takes(std::string_view item) {
 
 }  // namespace
 
-Result<Faults> parse_faults(const char* source, std::string_view text) {
-  Faults faults;
-  const auto refused = first_refused_item(text, [&faults](std::string_view name, std::string_view value) {
-    if (name == "loss") return parse_share(value, faults.packets.loss);
-    if (name == "reorder") return parse_share(value, faults.packets.reorder);
-    if (name == "corrupt") return parse_share(value, faults.packets.corrupt);
-    if (name == "delay") return parse_delay(value, faults.packets.delay);
-    if (name == "seed") return parse_number(value, faults.packets.seed);
-    if (name == "fail") return parse_failed_request(value, faults.request);
-    return name == "lose-cm" && parse_message_kind(value, faults.lost_message);
+Status store_faults(OptionValue value, Settings& settings) {
+  Impairments& packets = settings.instruments.impairments;
+  const auto refused = value.first_refused_item([&](std::string_view name, std::string_view text) {
+    if (name == "loss") return parse_share(text, packets.loss);
+    if (name == "reorder") return parse_share(text, packets.reorder);
+    if (name == "corrupt") return parse_share(text, packets.corrupt);
+    if (name == "delay") return parse_delay(text, packets.delay);
+    if (name == "seed") return parse_number(text, packets.seed);
+    if (name == "fail") return parse_failed_request(text, settings.failed_request);
+    return name == "lose-cm" && parse_message_kind(text, settings.lost_message);
   });
-  if (refused) return Error{EINVAL, "{} has '{}', but takes {}", source, *refused, what_a_fault_takes(*refused)};
-  return faults;
+  if (!refused) return {};
+  return Error{EINVAL, "{} has '{}', but takes {}", value.source, *refused, what_a_fault_takes(*refused)};
 }
 
 }  // namespace verbena::config

@@ -3,6 +3,7 @@
 #include "os/process.hpp"
 
 namespace verbena::config {
+
 // FNV-1a, and a last round that carries the last byte into the top bits.
 std::uint64_t hash_of(std::string_view text) {
   std::uint64_t hash = 0xcbf2'9ce4'8422'2325;

@@ -1,15 +1,15 @@
+// The names and numbers by which the device identifies itself, in the verbs and in sysfs alike.
 #pragma once
 
 #include <cstdint>
 
 #include "config/settings.hpp"
 
-// What the device calls itself, in the verbs and in the sysfs view alike.
 namespace verbena::config {
 
 inline constexpr std::uint32_t kMaxDevices = 8;
 inline constexpr const char* kFirmwareVersion = "1.0.0";
-inline constexpr std::uint32_t kVendorId = 0x02'5642;  // A locally administered prefix, so no vendor's.
+inline constexpr std::uint32_t kVendorId = 0x02'5642;  // A locally administered prefix, which no vendor has.
 inline constexpr std::uint32_t kVendorPartId = 1;
 inline constexpr std::uint8_t kPortNumber = 1;
 inline constexpr std::uint16_t kDefaultPkey = 0xffff;
@@ -22,6 +22,6 @@ std::uint64_t node_guid(const Settings& settings, std::uint32_t device = 0);
 inline std::string device_name(std::uint32_t device) { return "verbena" + std::to_string(device); }
 inline std::string uverbs_name(std::uint32_t device) { return "uverbs" + std::to_string(device); }
 
-std::uint64_t hash_of(std::string_view text);  // The same in every build.
+std::uint64_t hash_of(std::string_view text);  // Unlike std::hash, the same in every build.
 
 }  // namespace verbena::config

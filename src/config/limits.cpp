@@ -2,8 +2,6 @@
 
 #include <bit>
 
-#include "config/option_text.hpp"
-
 namespace verbena::config {
 namespace {
 
@@ -53,15 +51,15 @@ bool parse_mtu(std::string_view text, std::uint32_t& bytes) {
   return parse_number(text, bytes) && std::has_single_bit(bytes) && bytes >= 256 && bytes <= 4096;
 }
 
-Status override_limits(const char* source, std::string_view text, Limits& limits) {
-  const auto refused = first_refused_item(
-      text, [&limits](std::string_view name, std::string_view value) { return override_limit(name, value, limits); });
+Status override_limits(OptionValue value, Limits& limits) {
+  const auto refused = value.first_refused_item(
+      [&limits](std::string_view name, std::string_view text) { return override_limit(name, text, limits); });
   if (!refused) return {};
   return Error{
       EINVAL,
       "{} has '{}', but takes inline=BYTES, sge=N, wr=N and cqe=N (each N from 1), mtu=256|512|1024|2048|4096, "
       "locked=BYTES (as 65536, 64K, 8M or 1G), atomics=yes|no, and the limits of `ibv_devinfo -v`, as in max_qp=64",
-      source, *refused};
+      value.source, *refused};
 }
 
 }  // namespace verbena::config

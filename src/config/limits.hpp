@@ -1,3 +1,5 @@
+// The limits that --like and --limits ask of the device, under the names that ibv_devinfo prints. Where the device
+// cannot give that much, its own limit holds.
 #pragma once
 
 #include <array>
@@ -5,12 +7,10 @@
 #include <limits>
 #include <string_view>
 
-#include "base/result.hpp"
+#include "config/option_text.hpp"
 
 namespace verbena::config {
 
-// What --like and --limits ask of the device, under the names that ibv_devinfo prints. What the device cannot give, it
-// lowers to its own limit.
 struct Limits {
   static constexpr std::uint64_t kNone = std::numeric_limits<std::uint64_t>::max();
 
@@ -47,7 +47,7 @@ struct Limits {
   OnDemandPaging odp;
   bool has_timestamps = true;
 
-  // No listing has these two.
+  // ibv_devinfo does not print these two.
   std::uint64_t max_inline_data = kNone;
   std::uint64_t locked_memory = kNone;  // Bytes that a process may register.
 
@@ -59,7 +59,7 @@ struct Limits {
 struct NumericLimit {
   const char* name;
   std::uint64_t Limits::*value;
-  bool may_be_zero;  // Then the device lacks the feature.
+  bool may_be_zero;  // Zero then means that the device lacks the feature.
 };
 
 #define VERBENA_LIMIT(name, may_be_zero) \
@@ -92,6 +92,6 @@ bool parse_limit(std::string_view text, std::uint64_t& number);
 bool parse_mtu(std::string_view text, std::uint32_t& bytes);
 
 // Sets the values that --limits names, and leaves the rest.
-Status override_limits(const char* source, std::string_view text, Limits& limits);
+Status override_limits(OptionValue value, Limits& limits);
 
 }  // namespace verbena::config

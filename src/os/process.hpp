@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace verbena::os {
 
@@ -20,6 +21,8 @@ std::string host_identity();
 // The value of an environment variable, followed by a null character. Empty if it is not set, or if the process has
 // more rights than the user who started it.
 std::string_view environment(const char* variable);
+// The names of the environment variables that begin with `prefix`.
+std::vector<std::string> environment_names(std::string_view prefix);
 
 // Whether every thread of a process has ended, whether or not it has been waited for. False if that cannot be told.
 bool has_exited(Pid pid);

@@ -1,3 +1,6 @@
+// Turns a Status or Result into each of rdma-core's return conventions. Each function runs `body`, reports a refusal,
+// and lets no exception out. A thread cannot be cancelled inside one, so a call that must be a cancellation point does
+// its waiting outside.
 #pragma once
 
 #include <exception>
@@ -8,9 +11,6 @@
 #include "os/checkers.hpp"
 #include "report/report.hpp"
 
-// One adapter for each of rdma-core's return conventions. Each runs `body`, which returns a Status or a Result,
-// reports a refusal, and lets no exception out. A thread cannot be cancelled inside one: a call that must be a
-// cancellation point does its waiting outside.
 namespace verbena {
 
 template <class Body>

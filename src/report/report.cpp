@@ -4,7 +4,6 @@
 
 #include <atomic>
 #include <cstdlib>
-#include <cstring>
 #include <new>
 
 #include "base/saved_errno.hpp"
@@ -15,9 +14,10 @@ namespace verbena {
 namespace {
 
 constexpr std::uint64_t kReportsInFull = 3;
-constexpr std::uint64_t kHabit = 100;
+constexpr std::uint64_t kRepeatsWithStackWalk = 100;
 
-// No lock, so that it works in a forked child whatever the parent's threads were doing.
+// Counts the repeats of one report. It has no lock, so that it works in a forked child whatever the parent's threads
+// were doing.
 struct Tally {
   struct Sample {
     Topic topic;
@@ -28,10 +28,10 @@ struct Tally {
   std::atomic<std::uint64_t> key;
   std::atomic<std::uint64_t> count;
   std::atomic<std::uint64_t> count_reported;
-  std::atomic<const Sample*> sample;  // From the first repeat that is held back.
+  std::atomic<const Sample*> sample;  // The first repeat that was not written, for the total at exit.
 };
 
-// The last one is for all that find no other.
+// A hash table with linear probing. When it is full, all further keys share the last entry.
 std::array<Tally, 512> tallies;
 
 Tally& tally_of(std::uint64_t key) {
@@ -79,16 +79,18 @@ Tally& tally_of(const char* source, Topic topic, const Report& message) {
   return tally_of(key);
 }
 
-// Topic::probe stands only if a library has asked. Finding out takes microseconds, so what has become a habit, such as
-// a full queue for flow control, is taken to have the same caller as before.
+// A refusal is a probe only if a library made the call, and not the program itself. Walking the stack takes
+// microseconds, so a frequent refusal, such as a full queue used for flow control, is taken to have the same caller.
 Topic topic_of_probe(const char* source, const Report& message) {
   for (const Topic topic : {Topic::probe, Topic::refusal}) {
-    if (tally_of(source, topic, message).count.load() >= kHabit) return topic;
+    if (tally_of(source, topic, message).count.load() >= kRepeatsWithStackWalk) return topic;
   }
   return CallStack::capture().begins_in_library() ? Topic::probe : Topic::refusal;
 }
 
 void report_unless_repeated(const char* source, Report message) {
+  const SavedErrno saved_errno;
+  if (message.topic == Topic::probe) message.topic = topic_of_probe(source, message);
   Tally& tally = tally_of(source, message.topic, message);
   const std::uint64_t count = ++tally.count, in_full = message.details.empty() ? kReportsInFull : 1;
   if (count > in_full && !is_power_of_ten(count)) {
@@ -100,22 +102,16 @@ void report_unless_repeated(const char* source, Report message) {
   write_report(message);
 }
 
-void report_from(const char* source, Report message) {
-  const SavedErrno saved_errno;
-  if (message.topic == Topic::probe) message.topic = topic_of_probe(source, message);
-  report_unless_repeated(source, message);
-}
-
 }  // namespace
 
 void report(Topic topic, const Error& subject, const Error& reason, std::span<const std::string> details) noexcept {
-  report_from(subject.rule(), {topic, subject, reason, details});
+  report_unless_repeated(subject.rule(), {topic, subject, reason, details});
 }
 
 void report_refusal(const char* call, const Error& error) noexcept {
-  const char* name = strerrorname_np(error.code());
+  const char* name = name_of_errno(error.code());
   const Error subject{0, "{} failed with {}", call, name != nullptr ? name : "an error"};
-  report_from(call, {error.is_answer() ? Topic::probe : Topic::refusal, subject, error});
+  report_unless_repeated(call, {error.is_answer() ? Topic::probe : Topic::refusal, subject, error});
 }
 
 }  // namespace verbena

@@ -1,3 +1,11 @@
+// Explanations, on standard error or where --quiet and --log send them:
+//
+//   verbena: ibv_create_cq failed with EINVAL
+//     cqe 0 is not between 1 and max_cqe, 4194303
+//
+// Reporting keeps errno and raises no SIGPIPE. Programs use some refusals as flow control, and any remote host can
+// cause drops, so only the first few reports of one kind are written. The rest are counted: at each power of ten, and
+// at exit.
 #pragma once
 
 #include <chrono>
@@ -5,28 +13,25 @@
 
 #include "base/error.hpp"
 
-// Explanations, on stderr or where VERBENA_QUIET and VERBENA_LOG send them:
-//
-//   verbena: ibv_create_cq failed with EINVAL
-//     cqe 0 is not between 1 and max_cqe, 4194303
-//
-// They keep errno and raise no SIGPIPE. Programs use some refusals as flow control and a stranger can cause drops, so
-// after the first few breaches of a rule the rest are summed up: at each power of ten, and at exit.
 namespace verbena {
 
 enum class Topic : std::uint8_t {
   refusal,
   failure,
-  drop,     // What an adapter would discard without a word.
-  wait,     // What has taken kLongWait.
-  probe,    // A "no" that libraries provoke in order to learn something. On stderr only if the program itself called.
-  warning,  // Of VERBENA_CHECK or VERBENA_LIKE.
-  finding,  // Of VERBENA_CHECK. Not silenced by VERBENA_QUIET.
+  drop,     // A packet or message that an adapter would discard silently.
+  wait,     // Something has been waiting for kLongWait.
+  probe,    // A refusal that a library provokes to learn what the device can do. It goes only to the log.
+  warning,  // From --check or --like.
+  finding,  // A bug that --check has found. --quiet does not silence it.
 };
 
 inline constexpr std::chrono::seconds kLongWait{2};
 
-inline constexpr int kFindingsStatus = 66;
+// config/options.hpp takes these two from here, because reporting lies below it.
+inline constexpr const char* kLogVariable = "VERBENA_LOG";
+inline constexpr const char* kQuietVariable = "VERBENA_QUIET";
+
+inline constexpr int kFindingsStatus = 66;  // The exit status of a program that has succeeded but has findings.
 // Set by `verbena run --check` to a file, which each finding makes a byte longer.
 inline constexpr const char* kFindingsVariable = "_VERBENA_FINDINGS";
 

@@ -1,3 +1,4 @@
+// Formats reports and writes them out, without disturbing the program that Verbena runs in.
 #pragma once
 
 #include "report/report.hpp"
@@ -10,16 +11,22 @@ struct Report {
   const Error& reason;
   std::span<const std::string> details = {};
   std::uint64_t count = 0;  // If it stands for repeats: how many there have been, the first included.
-  bool is_final = false;    // There will be no more.
+  bool is_final = false;    // The count is the total, at exit.
 };
 
 // Formats it and writes it with one system call, so that processes can share a log.
 void write_report(const Report& report) noexcept;
+
+// Each system has its own of the following.
 
 // False with errno set if the file cannot be opened. Keeps no descriptor, since programs close those they do not know.
 bool append_to_file(const char* path, std::string_view text);
 
 // One write, which raises neither SIGPIPE nor SIGXFSZ. 0, or an errno value.
 int write_without_signal(long descriptor, std::string_view text);
+void write_to_standard_error(std::string_view text);
+
+// Such as "EINVAL". Null for an unknown value.
+const char* name_of_errno(int code);
 
 }  // namespace verbena

@@ -1,5 +1,6 @@
 #include "shm/wire_counters.hpp"
 
+#include "report/json_line.hpp"
 #include "report/report_output.hpp"
 
 namespace verbena::shm {
@@ -18,10 +19,9 @@ CounterValues Counters::named(const Copy& copy) {
 
 void write_counters(const std::string& path, const CounterValues& values) {
   if (path.empty()) return;
-  std::string line;
-  for (const auto& [name, value] : values)
-    line += (line.empty() ? "{\"" : ", \"") + std::string{name} + "\": " + std::to_string(value);
-  append_to_file(path.c_str(), line + "}\n");
+  JsonLine line{" "};
+  for (const auto& [name, value] : values) line.add(name, value);
+  append_to_file(path.c_str(), line.text());
 }
 
 }  // namespace verbena::shm

@@ -7,7 +7,7 @@
 
 #include "check/check.hpp"
 #include "config/identity.hpp"
-#include "config/variables.hpp"
+#include "config/options.hpp"
 #include "device/context.hpp"
 #include "device/imitation.hpp"
 #include "device/live_objects.hpp"
@@ -113,7 +113,7 @@ Result<device::Device*> process_device() {
   if (current == nullptr) {
     config::warn_of_unknown_variables();
     VERBENA_TRY_LET(settings, config::Settings::from_environment());
-    VERBENA_TRY_LET(seed, check::seed_from_environment());
+    VERBENA_TRY_LET(seed, config::check_seed());
     if (config::has_unread_adapter()) device::report_imitation(settings);
     if (seed != 0) settings.map = config::MapPolicy::never;
     VERBENA_TRY_LET(opened, device::Device::open(settings, make_transport));

@@ -36,6 +36,15 @@ std::string_view environment(const char* variable) {
   return value == nullptr ? "" : value;
 }
 
+std::vector<std::string> environment_names(std::string_view prefix) {
+  std::vector<std::string> names;
+  for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
+    const std::string_view assignment = *entry;
+    if (assignment.starts_with(prefix)) names.emplace_back(assignment.substr(0, assignment.find('=')));
+  }
+  return names;
+}
+
 bool has_exited(Pid pid) {
   const auto process = make_fd("pidfd_open", syscall, SYS_pidfd_open, pid, 0);
   if (!process) return kill(pid, 0) != 0 && errno == ESRCH;

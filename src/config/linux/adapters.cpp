@@ -1,0 +1,26 @@
+#include "config/adapters.hpp"
+
+#include <fcntl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "os/linux/descriptors.hpp"
+
+namespace verbena::config {
+
+Result<std::string> read_listing_file(const std::string& path) {
+  constexpr std::size_t kLargestFile = 16 << 20;  // A thousand devices take less.
+  const os::Fd file = os::open_fd(path.c_str(), O_RDONLY);
+  if (!file) return Error::from_errno("opening the --like file");
+  std::string text;
+  for (std::array<char, 4096> block{}; text.size() <= kLargestFile;) {
+    const long size = syscall(SYS_read, file.get(), block.data(), block.size());
+    if (size == 0) return text;
+    if (size < 0 && errno != EINTR) return Error::from_errno("reading the --like file");
+    if (size > 0) text.append(block.data(), size);
+  }
+  return Error{EFBIG, "the --like file has more than {} MiB, so it is not the output of `ibv_devinfo -v`",
+               kLargestFile >> 20};
+}
+
+}  // namespace verbena::config
