@@ -1,10 +1,10 @@
 # The rules, apart from the sockets that drive them.
-verbena_layer(verbena_agent_rules SOURCES estates.cpp group_table.cpp lease_table.cpp router.cpp
+verbena_layer(verbena_agent_rules SOURCES teardown_retries.cpp group_table.cpp lease_table.cpp router.cpp
   USES verbena_fabric verbena_wire)
 
 verbena_layer(verbena_agent_core
   SOURCES address_watch.cpp gateway.cpp member.cpp outboxes.cpp registry.cpp registry_absentees.cpp registry_network.cpp
-          registry_outsiders.cpp server.cpp shared_port.cpp vault.cpp
+          registry_outsiders.cpp server.cpp shared_port.cpp fd_store.cpp
   USES verbena_agent_rules)
 
 add_executable(verbena-agent main.cpp)

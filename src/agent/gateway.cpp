@@ -19,9 +19,9 @@ constexpr std::uint32_t kManagementQkey = 0x8001'0000;
 // size can take them.
 constexpr std::size_t kBurst = 32;
 constexpr auto kBurstInterval = std::chrono::microseconds{500};
-constexpr std::size_t kMaxDepartures = fabric::ManagementPort::kMaxFarewells;
+constexpr std::size_t kMaxQueued = fabric::ManagementPort::kMaxFarewells;
 
-constexpr auto kComplaintInterval = std::chrono::seconds{1};
+constexpr auto kReportInterval = std::chrono::seconds{1};
 
 }  // namespace
 
@@ -60,22 +60,23 @@ void Gateway::receive(udp::Socket& socket) {
   for (std::size_t datagram = 0; datagram < count; ++datagram) {
     for (const udp::Received& received : receiver_->open(datagram)) take(slot_of_qp(received.packet.dest_qp), received);
   }
-  const auto complaint = receiver_->take_icrc_complaint();
-  if (!complaint || os::Clock::now() < next_complaint_) return;
-  next_complaint_ = os::Clock::now() + kComplaintInterval;
-  inside_.on_complaint(*complaint);
+  const auto error = receiver_->take_icrc_complaint();
+  if (!error || os::Clock::now() < next_report_) return;
+  next_report_ = os::Clock::now() + kReportInterval;
+  inside_.report_drop(*error);
 }
 
-void Gateway::take_stray(const fabric::protocol::Stray& stray, std::span<const std::byte> packet) {
-  const wire::Envelope envelope = stray.envelope();
-  if (const auto parsed = wire::parse(packet)) take(stray.slot, {&envelope, packet, parsed->packet, parsed->payload});
+void Gateway::take_forwarded(const fabric::protocol::Forwarded& forwarded, std::span<const std::byte> packet) {
+  const wire::Envelope envelope = forwarded.envelope();
+  if (const auto parsed = wire::parse(packet))
+    take(forwarded.slot, {&envelope, packet, parsed->packet, parsed->payload});
 }
 
 // An XRC request is passed to the process of its SRQ, so `slot` need not be that of its QP.
 void Gateway::take(std::uint32_t slot, const udp::Received& received) {
   if (received.packet.dest_qp == kManagementQp) return take_for_qp1(received);
-  const auto stray = fabric::protocol::Stray::of(slot, *received.envelope);
-  const int error = inside_.pass_on(stray, received.bytes);
+  const auto forwarded = fabric::protocol::Forwarded::of(slot, *received.envelope);
+  const int error = inside_.pass_on(forwarded, received.bytes);
   counters_.add(error == 0 ? Counter::forwarded : error == ESRCH ? Counter::dropped_no_qp : Counter::dropped_busy);
 }
 
@@ -99,18 +100,18 @@ void Gateway::take_for_qp1(const udp::Received& received) {
 }
 
 void Gateway::send(const ManagementDatagram& datagram) {
-  if (departures_.size() == kMaxDepartures) return counters_.add(Counter::dropped_busy);
-  if (departures_.empty()) pacing_timer_->set(next_burst_);
-  departures_.push_back(datagram);
+  if (send_queue_.size() == kMaxQueued) return counters_.add(Counter::dropped_busy);
+  if (send_queue_.empty()) pacing_timer_->set(next_burst_);
+  send_queue_.push_back(datagram);
 }
 
 void Gateway::send_a_burst() {
-  const std::size_t count = std::min(kBurst, departures_.size());
-  for (std::size_t sent = 0; sent < count; ++sent, departures_.pop_front()) add_to_sender(departures_.front());
+  const std::size_t count = std::min(kBurst, send_queue_.size());
+  for (std::size_t sent = 0; sent < count; ++sent, send_queue_.pop_front()) add_to_sender(send_queue_.front());
   sender_->flush();
   last_route_.reset();
   next_burst_ = os::Clock::now() + kBurstInterval * static_cast<int>(count) / static_cast<int>(kBurst);
-  if (has_departures()) pacing_timer_->set(departures_.empty() ? sender_->next_due() : next_burst_);
+  if (is_sending()) pacing_timer_->set(send_queue_.empty() ? sender_->next_due() : next_burst_);
 }
 
 std::uint8_t Gateway::hop_limit_to(const IpAddress& destination, const fabric::GidEntry& source) {

@@ -18,8 +18,8 @@ class Gateway {
     virtual void on_packets_read() = 0;  // Before the calls below that they lead to.
     virtual void on_arrival(const fabric::ManagementDatagram& datagram) = 0;
     // 0, ESRCH if no process has the slot, or EAGAIN if it has no room.
-    virtual int pass_on(const fabric::protocol::Stray& stray, std::span<const std::byte> packet) = 0;
-    virtual void on_complaint(const Error& complaint) = 0;
+    virtual int pass_on(const fabric::protocol::Forwarded& forwarded, std::span<const std::byte> packet) = 0;
+    virtual void report_drop(const Error& error) = 0;
 
    protected:
     ~Inside() = default;
@@ -36,8 +36,9 @@ class Gateway {
   bool is_attached() const { return !sockets_.empty(); }
 
   void send(const fabric::ManagementDatagram& datagram);  // In order. It may be lost.
-  bool has_departures() const { return !departures_.empty() || sender_->next_due() != os::Instant::max(); }
-  void take_stray(const fabric::protocol::Stray& stray, std::span<const std::byte> packet);  // From a process.
+  bool is_sending() const { return !send_queue_.empty() || sender_->next_due() != os::Instant::max(); }
+  void take_forwarded(const fabric::protocol::Forwarded& forwarded,
+                      std::span<const std::byte> packet);  // From a process.
 
  private:
   struct Route {
@@ -64,10 +65,10 @@ class Gateway {
   std::optional<udp::Sender> sender_;
   std::optional<udp::Receiver> receiver_;
   std::unique_ptr<os::Timer> pacing_timer_;
-  std::deque<fabric::ManagementDatagram> departures_;
+  std::deque<fabric::ManagementDatagram> send_queue_;
   std::optional<Route> last_route_;  // Within a burst, which mostly goes to one host.
   os::Instant next_burst_;
-  os::Instant next_complaint_;
+  os::Instant next_report_;
   std::uint32_t next_psn_ = 0;
 };
 

@@ -47,7 +47,7 @@ bool comparison_holds(const Listen& listen, std::span<const std::uint8_t> privat
 LeaseTable::Outcome LeaseTable::check_port(const Bind& wanted, const Binding* except) const {
   for (auto [each, end] = bindings_.equal_range(service_id_of(wanted)); each != end; ++each) {
     const int error = &each->second == except ? 0 : clash(wanted, each->second.bound);
-    if (error != 0) return {.error = error, .rival_slot = each->second.slot};
+    if (error != 0) return {.error = error, .holder_slot = each->second.slot};
   }
   return {.port = wanted.port};
 }
@@ -87,7 +87,7 @@ LeaseTable::Outcome LeaseTable::check_listener(const Listener& wanted, const Bin
     const Listener& other = each->second;
     const bool addresses_meet = !wanted.bound || !other.bound || clash(*wanted.bound, *other.bound) != 0;
     if (addresses_meet && comparisons_agree(wanted.listen, other.listen)) {
-      return {.error = EADDRINUSE, .rival_slot = other.slot};
+      return {.error = EADDRINUSE, .holder_slot = other.slot};
     }
   }
   return {};

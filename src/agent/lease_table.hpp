@@ -22,8 +22,8 @@ class LeaseTable {
 
   struct Outcome {
     int error = 0;
-    std::uint16_t port = 0;        // That a binding got.
-    std::uint32_t rival_slot = 0;  // Whose lease is in the way.
+    std::uint16_t port = 0;         // That a binding got.
+    std::uint32_t holder_slot = 0;  // Whose lease is in the way.
   };
 
   explicit LeaseTable(std::uint64_t seed) : rover_(seed % kEphemeralPorts) {}

@@ -22,7 +22,7 @@ Result<std::unique_ptr<Member>> Member::create(shm::ProcessId id, os::Fd process
   member->process_file_ = std::move(process_file);
   member->presence_ = std::move(presence);
   member->events_ = fabric::Channel{std::move(event_socket)};
-  member->events_.widen();
+  member->events_.enlarge_buffer();
   return member;
 }
 

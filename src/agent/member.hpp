@@ -39,7 +39,7 @@ class Member {
 
   bool is_ready = false;  // It has made its declarations.
   std::map<std::uint64_t, os::Fd> shared_files;
-  std::vector<shm::ProcessId> acquaintances;
+  std::vector<shm::ProcessId> watched_peers;
   std::vector<std::uint32_t> group_snapshot;  // That it is listing.
 
  private:

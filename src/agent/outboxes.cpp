@@ -32,7 +32,7 @@ std::vector<Outboxes::Remains> Outboxes::take_remains(std::uint32_t slot,
   for (const os::Fd& file : files_) {
     const shm::ProcessId owner = Outbox::owner(file.get(), slot);
     if (owner == shm::ProcessId{} || !is_wanted(owner)) continue;
-    remains.push_back({owner, Outbox::take_queue(file.get(), slot), Outbox::farewells(file.get(), slot)});
+    remains.push_back({owner, Outbox::take_queue(file.get(), slot), Outbox::teardown_messages(file.get(), slot)});
   }
   return remains;
 }

@@ -21,7 +21,7 @@ class Outboxes {
   struct Remains {
     shm::ProcessId owner;
     std::vector<fabric::ManagementDatagram> queue;
-    std::vector<fabric::ManagementDatagram> farewells;
+    std::vector<fabric::ManagementDatagram> teardown_messages;
   };
   // What those holders of the slot have left. Their farewells stay, for another agent, until erase().
   std::vector<Remains> take_remains(std::uint32_t slot, const std::function<bool(shm::ProcessId)>& is_wanted);

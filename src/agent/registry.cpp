@@ -43,10 +43,10 @@ Result<std::unique_ptr<Registry>> Registry::create(os::EventLoop& loop, const co
   };
   VERBENA_TRY_LET(timer, os::Timer::create(loop, on_expiry));
   registry->router_timer_ = std::move(timer);
-  VERBENA_TRY_LET(roll_call_timer, os::Timer::create(loop, [self = registry.get()] { self->call_the_roll(); }));
-  registry->roll_call_timer_ = std::move(roll_call_timer);
-  VERBENA_TRY_LET(estates_timer, os::Timer::create(loop, [self = registry.get()] { self->tend_estates(); }));
-  registry->estates_timer_ = std::move(estates_timer);
+  VERBENA_TRY_LET(poll_timer, os::Timer::create(loop, [self = registry.get()] { self->poll_slots(); }));
+  registry->poll_timer_ = std::move(poll_timer);
+  VERBENA_TRY_LET(retry_timer, os::Timer::create(loop, [self = registry.get()] { self->repeat_teardown_messages(); }));
+  registry->retry_timer_ = std::move(retry_timer);
   if (!settings.is_networked()) return registry;
   VERBENA_TRY_LET(gateway, Gateway::create(registry->settings_, loop, *registry));
   registry->gateway_ = std::move(gateway);
@@ -76,7 +76,7 @@ Result<os::Fd> Registry::join(shm::ProcessId id, os::Fd process_file) {
   if (Member* earlier = holder_of(id.slot())) {
     // One of the two lacks the slot's name, because another user had it.
     if (!earlier->has_died()) return Error{EBUSY, "slot {} is held", id.slot()};
-    bury(*earlier);
+    on_death(*earlier);
   }
   if (const auto kept = kept_notices_.extract(id.slot())) {
     for (const protocol::Message& notice : kept.mapped()) member->notify(notice);
@@ -89,7 +89,7 @@ void Registry::activate(Member& member) {
   inherited_slots_.erase(member.id().slot());
   member.notify(addresses());
   ++member.presence().multicast_epoch;  // Members of its groups may have died while no agent ran.
-  for (const shm::ProcessId other : std::exchange(member.acquaintances, {})) {
+  for (const shm::ProcessId other : std::exchange(member.watched_peers, {})) {
     if (!lives(other)) member.notify(protocol::Death{other});
   }
   if (!member.activate([this, &member] { on_events_ready(member); })) dismiss(member);
@@ -102,24 +102,25 @@ void Registry::set_router_timer() {
 
 void Registry::on_events_ready(Member& member) {
   member.flush();
-  std::vector<fabric::Parcel> parcels;
+  std::vector<fabric::ReceivedMessage> messages;
   bool has_ended = false;
-  while (parcels.size() < kEventsInOneTurn) {
-    auto parcel = member.events().receive(fabric::Channel::Wait::no);
-    has_ended = !parcel && parcel.error().code() == EPIPE;
-    if (!parcel) break;
-    parcels.push_back(std::move(*parcel));
+  while (messages.size() < kEventsInOneTurn) {
+    auto received = member.events().receive(fabric::Channel::Wait::no);
+    has_ended = !received && received.error().code() == EPIPE;
+    if (!received) break;
+    messages.push_back(std::move(*received));
   }
-  bury_the_dead(&member);
-  for (const fabric::Parcel& parcel : parcels) carry(parcel);
-  if (has_ended) bury(member);
+  reap_dead_members(&member);
+  for (const fabric::ReceivedMessage& received : messages) route(received);
+  if (has_ended) on_death(member);
 }
 
-void Registry::carry(const fabric::Parcel& parcel) {
-  if (const auto* datagram = std::get_if<fabric::ManagementDatagram>(&parcel.message)) {
+void Registry::route(const fabric::ReceivedMessage& received) {
+  if (const auto* datagram = std::get_if<fabric::ManagementDatagram>(&received.message)) {
     if (!outages_.is_down(fabric::device_of_qp1(outages_))) router_.send(*datagram, os::Clock::now());
-  } else if (const auto* stray = std::get_if<protocol::Stray>(&parcel.message); stray != nullptr && gateway_) {
-    gateway_->take_stray(*stray, parcel.tail);
+  } else if (const auto* forwarded = std::get_if<protocol::Forwarded>(&received.message);
+             forwarded != nullptr && gateway_) {
+    gateway_->take_forwarded(*forwarded, received.tail);
   }
   set_router_timer();
 }
@@ -135,21 +136,21 @@ std::unique_ptr<Member> Registry::remove(Member& member) {
 
 void Registry::dismiss(Member& member) { remove(member); }
 
-void Registry::bury(Member& member) {
+void Registry::on_death(Member& member) {
   member.presence().life |= shm::Presence::kDied;
   const auto dead = remove(member);
-  while (const auto parcel = dead->events().receive(fabric::Channel::Wait::no)) carry(*parcel);
+  while (const auto received = dead->events().receive(fabric::Channel::Wait::no)) route(*received);
   inherited_slots_.erase(dead->id().slot());
-  settle_estate(dead->id().slot(), dead->id());
+  flush_outboxes(dead->id().slot(), dead->id());
   router_.forget(dead->id().slot());
-  vacate_seats();
+  unassign_dead();
   announce_death(dead->id());
 }
 
-void Registry::bury_the_dead(const Member* except) {
+void Registry::reap_dead_members(const Member* except) {
   for (auto next = members_.begin(); next != members_.end();) {
     Member& member = *next++->second;
-    if (&member != except && member.has_died()) bury(member);
+    if (&member != except && member.has_died()) on_death(member);
   }
 }
 
@@ -162,7 +163,7 @@ void Registry::advance_multicast_epoch() {
 }
 
 bool Registry::deliver(std::uint32_t slot, const fabric::ManagementDatagram& datagram) {
-  estates_.on_datagram(slot, datagram);
+  retries_.on_datagram(slot, datagram);
   Member* holder = holder_of(slot);
   const bool is_flooded = holder != nullptr && !owns(datagram.source) && holder->backlog() >= kMaxBacklogFromPeers;
   if (holder != nullptr && !is_flooded) holder->notify(datagram);
@@ -172,8 +173,8 @@ bool Registry::deliver(std::uint32_t slot, const fabric::ManagementDatagram& dat
   return true;
 }
 
-Response Registry::serve(Member& member, fabric::Parcel& request) {
-  if (member.is_ready) bury_the_dead(&member);
+Response Registry::serve(Member& member, fabric::ReceivedMessage& request) {
+  if (member.is_ready) reap_dead_members(&member);
   if (const auto* share = std::get_if<protocol::ShareFile>(&request.message)) {
     if (!request.file) return answer(EMFILE);
     member.shared_files[share->number] = std::move(request.file);
@@ -239,7 +240,7 @@ Response Registry::serve(Member& member, const protocol::ListGroup& request) {
 }
 
 Response Registry::respond(const LeaseTable::Outcome& outcome) const {
-  const Member* rival = holder_of(outcome.rival_slot);
+  const Member* rival = holder_of(outcome.holder_slot);
   return {protocol::Answer{outcome.error, rival != nullptr ? std::uint32_t(rival->presence().pid) : outcome.port}};
 }
 
@@ -258,13 +259,13 @@ Response Registry::serve(Member& member, const protocol::Release& request) {
   return {};
 }
 
-Response Registry::serve(Member& member, const protocol::Acquaintance& declaration) {
-  member.acquaintances.push_back(declaration.process);
+Response Registry::serve(Member& member, const protocol::WatchPeer& replayed) {
+  member.watched_peers.push_back(replayed.process);
   return {};
 }
 
-Response Registry::serve(Member&, const fabric::GidTable& declaration) {
-  addresses_.inherit(declaration);
+Response Registry::serve(Member&, const fabric::GidTable& replayed) {
+  addresses_.inherit(replayed);
   return {};
 }
 

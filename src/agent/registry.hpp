@@ -6,13 +6,13 @@
 #include <set>
 
 #include "agent/address_watch.hpp"
-#include "agent/estates.hpp"
 #include "agent/gateway.hpp"
 #include "agent/group_table.hpp"
 #include "agent/lease_table.hpp"
 #include "agent/member.hpp"
 #include "agent/outboxes.hpp"
 #include "agent/router.hpp"
+#include "agent/teardown_retries.hpp"
 #include "fabric/rendezvous.hpp"
 
 namespace verbena::agent {
@@ -30,7 +30,7 @@ class Registry final : private Router::Destinations, private Gateway::Inside {
 
   const fabric::GidTable& addresses() const { return addresses_.table(); }
   bool is_empty() const { return members_.empty(); }
-  bool is_sending_farewells() const { return gateway_ && gateway_->has_departures(); }
+  bool is_sending() const { return gateway_ && gateway_->is_sending(); }
   Member* find(shm::ProcessId id) const;
   // The slots that were held when this agent started, and whose holders it has yet to serve.
   const std::set<std::uint32_t>& inherited_slots() const { return inherited_slots_; }
@@ -49,10 +49,10 @@ class Registry final : private Router::Destinations, private Gateway::Inside {
   void release_udp_port() const;
 
   // A request; or a declaration, if the member is not ready.
-  Response serve(Member& member, fabric::Parcel& request);
+  Response serve(Member& member, fabric::ReceivedMessage& request);
 
   // Empty unless it is a request from outside the fabric.
-  std::optional<Response> serve_outsider(const fabric::protocol::Message& request);
+  std::optional<Response> serve_admin(const fabric::protocol::Message& request);
 
  private:
   Registry(os::EventLoop& loop, config::Settings settings, fabric::SlotProbe slots, std::function<void()> on_departure);
@@ -66,20 +66,20 @@ class Registry final : private Router::Destinations, private Gateway::Inside {
   Response serve(Member& member, const fabric::protocol::Bind& request);
   Response serve(Member& member, const fabric::protocol::Listen& request);
   Response serve(Member& member, const fabric::protocol::Release& request);
-  Response serve(Member& member, const fabric::protocol::Acquaintance& declaration);
-  Response serve(Member& member, const fabric::GidTable& declaration);
+  Response serve(Member& member, const fabric::protocol::WatchPeer& replayed);
+  Response serve(Member& member, const fabric::GidTable& replayed);
   Response serve(Member& member, const fabric::protocol::OpenUdpSocket& request);
   Response share_udp_port(Member& member);
   void open_gateway();
-  void reopen_udp_port(os::Fd keeper);
-  void vacate_seats();
+  void reopen_udp_port(os::Fd handle);
+  void unassign_dead();
   Response respond(const LeaseTable::Outcome& outcome) const;
 
   Response grant_outbox(const Member& member);
-  void call_the_roll();
+  void poll_slots();
   // Sends what the slot's dead holders left unsent, and announces their deaths unless that is the caller's job.
-  void settle_estate(std::uint32_t slot, shm::ProcessId announced = {});
-  void tend_estates();
+  void flush_outboxes(std::uint32_t slot, shm::ProcessId announced = {});
+  void repeat_teardown_messages();
   void announce_death(shm::ProcessId process);
   void keep_notice(std::uint32_t slot, const fabric::protocol::Message& notice);
 
@@ -87,11 +87,11 @@ class Registry final : private Router::Destinations, private Gateway::Inside {
   bool is_awaited(std::uint32_t slot) const;  // Its holder lives, but has not made its declarations to this agent.
   bool lives(shm::ProcessId process) const;
   void on_events_ready(Member& member);
-  void carry(const fabric::Parcel& parcel);
+  void route(const fabric::ReceivedMessage& received);
   void set_router_timer();
-  void bury(Member& member);
+  void on_death(Member& member);
   // Call between receiving a message and acting on it, for its sender may know of a death that the agent does not.
-  void bury_the_dead(const Member* except);
+  void reap_dead_members(const Member* except);
   std::unique_ptr<Member> remove(Member& member);
   void broadcast(const fabric::protocol::Message& notice);
   void advance_multicast_epoch();
@@ -100,13 +100,13 @@ class Registry final : private Router::Destinations, private Gateway::Inside {
 
   bool owns(const IpAddress& address) const override { return addresses().index_of(address).has_value(); }
   bool deliver(std::uint32_t slot, const fabric::ManagementDatagram& datagram) override;
-  bool is_by_wire(const IpAddress& peer) const override { return gateway_ && (settings_.forces_roce || !owns(peer)); }
+  bool is_over_wire(const IpAddress& peer) const override { return gateway_ && (settings_.forces_roce || !owns(peer)); }
   void transmit(const fabric::ManagementDatagram& datagram) override { gateway_->send(datagram); }
 
-  void on_packets_read() override { bury_the_dead(nullptr); }
+  void on_packets_read() override { reap_dead_members(nullptr); }
   void on_arrival(const fabric::ManagementDatagram& datagram) override;
-  int pass_on(const fabric::protocol::Stray& stray, std::span<const std::byte> packet) override;
-  void on_complaint(const Error& complaint) override;
+  int pass_on(const fabric::protocol::Forwarded& forwarded, std::span<const std::byte> packet) override;
+  void report_drop(const Error& error) override;
 
   os::EventLoop& loop_;
   const config::Settings settings_;
@@ -115,11 +115,11 @@ class Registry final : private Router::Destinations, private Gateway::Inside {
   std::map<std::uint32_t, std::unique_ptr<Member>> members_;  // By slot.
   std::set<std::uint32_t> inherited_slots_;
   std::map<std::uint32_t, std::vector<fabric::protocol::Message>> kept_notices_;  // For those, until they join.
-  std::unique_ptr<os::Timer> roll_call_timer_;
+  std::unique_ptr<os::Timer> poll_timer_;
   Outboxes outboxes_;
   bool has_unread_outboxes_ = false;
-  Estates estates_;
-  std::unique_ptr<os::Timer> estates_timer_;
+  TeardownRetries retries_;
+  std::unique_ptr<os::Timer> retry_timer_;
   AddressWatch addresses_;
   shm::Outages outages_;
   bool has_changed_outages_ = false;

@@ -6,7 +6,7 @@ namespace verbena::agent {
 namespace {
 
 // The agent has no socket to such a process, whose end would tell of its death.
-constexpr auto kBetweenRollCalls = std::chrono::milliseconds{100};
+constexpr auto kPollInterval = std::chrono::milliseconds{100};
 constexpr std::size_t kMaxKeptNotices = 16384;
 
 }  // namespace
@@ -14,38 +14,38 @@ constexpr std::size_t kMaxKeptNotices = 16384;
 void Registry::resume_service() {
   open_gateway();
   if (std::exchange(has_unread_outboxes_, false)) {
-    for (std::uint32_t slot = 0; slot < shm::kSlotCount; ++slot) settle_estate(slot);
+    for (std::uint32_t slot = 0; slot < shm::kSlotCount; ++slot) flush_outboxes(slot);
   }
-  call_the_roll();
+  poll_slots();
 }
 
-void Registry::call_the_roll() {
+void Registry::poll_slots() {
   for (const std::uint32_t slot : std::set{inherited_slots_}) {
     if (holder_of(slot) != nullptr || slots_.is_held(slot)) continue;
     inherited_slots_.erase(slot);
     kept_notices_.erase(slot);
-    settle_estate(slot);
-    vacate_seats();
+    flush_outboxes(slot);
+    unassign_dead();
   }
-  if (!inherited_slots_.empty()) roll_call_timer_->set(os::Clock::now() + kBetweenRollCalls);
+  if (!inherited_slots_.empty()) poll_timer_->set(os::Clock::now() + kPollInterval);
 }
 
-void Registry::settle_estate(std::uint32_t slot, shm::ProcessId announced) {
-  const auto is_newly_dead = [this](shm::ProcessId owner) { return !lives(owner) && !estates_.contains(owner); };
-  for (const auto& [owner, queue, farewells] : outboxes_.take_remains(slot, is_newly_dead)) {
-    estates_.open(owner, farewells, os::Clock::now());
-    for (const fabric::ManagementDatagram& datagram : queue) carry({datagram});
-    for (const fabric::ManagementDatagram& datagram : farewells) carry({datagram});
+void Registry::flush_outboxes(std::uint32_t slot, shm::ProcessId announced) {
+  const auto is_newly_dead = [this](shm::ProcessId owner) { return !lives(owner) && !retries_.contains(owner); };
+  for (const auto& [owner, queue, teardown_messages] : outboxes_.take_remains(slot, is_newly_dead)) {
+    retries_.open(owner, teardown_messages, os::Clock::now());
+    for (const fabric::ManagementDatagram& datagram : queue) route({datagram});
+    for (const fabric::ManagementDatagram& datagram : teardown_messages) route({datagram});
     if (owner != announced) announce_death(owner);
-    tend_estates();
+    repeat_teardown_messages();
   }
 }
 
-void Registry::tend_estates() {
-  const auto [repeats, settled] = estates_.take_due(os::Clock::now());
-  for (const fabric::ManagementDatagram& datagram : repeats) carry({datagram});
-  for (const shm::ProcessId process : settled) outboxes_.erase(process);
-  if (const auto deadline = estates_.deadline()) estates_timer_->set(*deadline);
+void Registry::repeat_teardown_messages() {
+  const auto [repeats, finished] = retries_.take_due(os::Clock::now());
+  for (const fabric::ManagementDatagram& datagram : repeats) route({datagram});
+  for (const shm::ProcessId process : finished) outboxes_.erase(process);
+  if (const auto deadline = retries_.deadline()) retry_timer_->set(*deadline);
 }
 
 void Registry::announce_death(shm::ProcessId process) {
@@ -62,7 +62,7 @@ void Registry::keep_notice(std::uint32_t slot, const fabric::protocol::Message& 
 }
 
 Registry::Response Registry::grant_outbox(const Member& member) {
-  settle_estate(member.id().slot());
+  flush_outboxes(member.id().slot());
   const auto file = outboxes_.grant(member.id());
   return file ? Response{.file = *file} : Response{fabric::protocol::Answer{.error = file.error().code()}};
 }

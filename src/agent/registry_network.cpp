@@ -6,7 +6,7 @@ namespace verbena::agent {
 
 Registry::Response Registry::share_udp_port(Member& member) {
   const auto refusal = [](int error, const SharedPort& port) {
-    return Response{fabric::protocol::Answer{error, port.address_at_fault()}};
+    return Response{fabric::protocol::Answer{error, port.failed_address()}};
   };
   if (!udp_port_) {
     auto port = std::make_unique<SharedPort>(settings_, addresses().addresses());
@@ -18,17 +18,18 @@ Registry::Response Registry::share_udp_port(Member& member) {
     udp_port_ = std::move(port);
     open_gateway();
   }
-  vacate_seats();
-  if (const Status seated = udp_port_->seat(member.id()); !seated) return refusal(seated.error().code(), *udp_port_);
-  return {.file = udp_port_->keeper()};
+  unassign_dead();
+  if (const Status assigned = udp_port_->assign(member.id()); !assigned)
+    return refusal(assigned.error().code(), *udp_port_);
+  return {.file = udp_port_->handle()};
 }
 
-void Registry::reopen_udp_port(os::Fd keeper) {
+void Registry::reopen_udp_port(os::Fd handle) {
   if (udp_port_) return;
   auto port = std::make_unique<SharedPort>(settings_, addresses().addresses());
-  if (!port->reopen(std::move(keeper))) return;
+  if (!port->reopen(std::move(handle))) return;
   udp_port_ = std::move(port);
-  vacate_seats();
+  unassign_dead();
 }
 
 void Registry::release_udp_port() const {
@@ -36,36 +37,36 @@ void Registry::release_udp_port() const {
 }
 
 void Registry::open_gateway() {
-  if (udp_port_ && !gateway_->is_attached()) std::ignore = gateway_->attach(udp_port_->own_seat());
+  if (udp_port_ && !gateway_->is_attached()) std::ignore = gateway_->attach(udp_port_->own_sockets());
 }
 
-void Registry::vacate_seats() {
-  if (udp_port_) udp_port_->vacate_if([this](shm::ProcessId holder) { return !lives(holder); });
+void Registry::unassign_dead() {
+  if (udp_port_) udp_port_->unassign_if([this](shm::ProcessId holder) { return !lives(holder); });
 }
 
 Registry::Response Registry::serve(Member& member, const fabric::protocol::OpenUdpSocket& request) {
-  const SharedPort::Seat* seat = udp_port_ ? udp_port_->seat_of(member.id()) : nullptr;
-  if (seat == nullptr || request.address >= seat->size()) return {fabric::protocol::Answer{.error = ENOENT}};
-  return {.file = (*seat)[request.address].fd()};
+  const SharedPort::Sockets* sockets = udp_port_ ? udp_port_->sockets_of(member.id()) : nullptr;
+  if (sockets == nullptr || request.address >= sockets->size()) return {fabric::protocol::Answer{.error = ENOENT}};
+  return {.file = (*sockets)[request.address].fd()};
 }
 
 void Registry::on_arrival(const fabric::ManagementDatagram& datagram) {
   // Or else the network could keep the agent of a fabric that has ended from leaving.
-  if ((is_empty() && is_sending_farewells()) || outages_.is_down(fabric::device_of_qp1(outages_))) return;
+  if ((is_empty() && is_sending()) || outages_.is_down(fabric::device_of_qp1(outages_))) return;
   router_.receive(datagram, os::Clock::now());
   set_router_timer();
 }
 
-int Registry::pass_on(const fabric::protocol::Stray& stray, std::span<const std::byte> packet) {
-  Member* holder = holder_of(stray.slot);
+int Registry::pass_on(const fabric::protocol::Forwarded& forwarded, std::span<const std::byte> packet) {
+  Member* holder = holder_of(forwarded.slot);
   if (holder == nullptr) return ESRCH;
-  return holder->offer(stray, packet) ? 0 : EAGAIN;
+  return holder->offer(forwarded, packet) ? 0 : EAGAIN;
 }
 
-void Registry::on_complaint(const Error& complaint) {
-  const std::string text = complaint.text();
+void Registry::report_drop(const Error& error) {
+  const std::string text = error.text();
   for (const auto& [slot, member] : members_) {
-    member->offer(fabric::protocol::Complaint{}, std::as_bytes(std::span{text}));
+    member->offer(fabric::protocol::DropReport{}, std::as_bytes(std::span{text}));
   }
 }
 

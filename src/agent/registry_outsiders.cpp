@@ -5,9 +5,9 @@ namespace verbena::agent {
 
 namespace protocol = fabric::protocol;
 
-std::optional<Registry::Response> Registry::serve_outsider(const protocol::Message& request) {
+std::optional<Registry::Response> Registry::serve_admin(const protocol::Message& request) {
   if (const auto* next = std::get_if<protocol::NextProcess>(&request)) {
-    bury_the_dead(nullptr);
+    reap_dead_members(nullptr);
     const auto found = members_.lower_bound(next->slot);
     if (found == members_.end()) return Response{protocol::Answer{.error = ESRCH}};
     return Response{protocol::Answer{.value = found->first}, found->second->process_file()};

@@ -7,7 +7,7 @@ using fabric::ManagementDatagram;
 
 constexpr std::uint32_t slot_of(std::uint32_t communication_id) { return communication_id >> (32 - shm::kSlotBits); }
 
-bool settles_a_request(const wire::CmMessage& message) {
+bool ends_a_request(const wire::CmMessage& message) {
   return std::holds_alternative<wire::Rtu>(message) || std::holds_alternative<wire::Rej>(message) ||
          std::holds_alternative<wire::Dreq>(message) || std::holds_alternative<wire::SidrRep>(message);
 }
@@ -23,10 +23,10 @@ void Router::close_request(Requester requester) {
 }
 
 void Router::send(const ManagementDatagram& datagram, os::Instant now) {
-  if (!destinations_.is_by_wire(datagram.destination)) return receive(datagram, now);
+  if (!destinations_.is_over_wire(datagram.destination)) return receive(datagram, now);
   destinations_.transmit(datagram);
   const auto packet = wire::decode(datagram.mad);
-  if (packet && settles_a_request(packet->message)) {
+  if (packet && ends_a_request(packet->message)) {
     close_request(requester(datagram.destination, wire::receiver_id(packet->message)));
   }
 }
@@ -45,7 +45,7 @@ void Router::receive(const ManagementDatagram& datagram, os::Instant now) {
   } else if (!destinations_.deliver(slot_of(receiver), datagram)) {
     answer(datagram, wire::answer_of_nobody(*packet));
   }
-  if (!settles_a_request(packet->message)) return;
+  if (!ends_a_request(packet->message)) return;
   close_request(requester(datagram.source, sender));
   if (destinations_.owns(datagram.source)) close_request(requester(datagram.destination, receiver));
 }
@@ -63,12 +63,12 @@ void Router::route_request(const ManagementDatagram& datagram, const wire::CmPac
   }
   if (open_requests_.size() == kMaxOpenRequests) close_request(ages_.front());
   open_requests_[from] = {packet.transaction_id, request.service_id, kNobody, ages_.insert(ages_.end(), from)};
-  const WaitingRequest waiting{datagram, packet, now + kPatienceForAListener};
-  if (!settle(waiting, waiting_.size() == kMaxWaitingRequests)) waiting_.push_back(waiting);
+  const WaitingRequest waiting{datagram, packet, now + kListenerTimeout};
+  if (!try_to_finish(waiting, waiting_.size() == kMaxWaitingRequests)) waiting_.push_back(waiting);
 }
 
 // Returns whether the request needs to wait no longer: it has been delivered, refused or withdrawn.
-bool Router::settle(const WaitingRequest& waiting, bool is_due) {
+bool Router::try_to_finish(const WaitingRequest& waiting, bool is_due) {
   const auto& [datagram, packet, deadline] = waiting;
   const wire::ServiceRequest request = *wire::service_request(packet.message);
   const auto entry = open_requests_.find(requester(datagram.source, wire::sender_id(packet.message)));
@@ -89,11 +89,12 @@ bool Router::settle(const WaitingRequest& waiting, bool is_due) {
 }
 
 void Router::on_new_listener() {
-  std::erase_if(waiting_, [this](const WaitingRequest& waiting) { return settle(waiting, false); });
+  std::erase_if(waiting_, [this](const WaitingRequest& waiting) { return try_to_finish(waiting, false); });
 }
 
 void Router::on_deadline(os::Instant now) {
-  for (; !waiting_.empty() && waiting_.front().deadline <= now; waiting_.pop_front()) settle(waiting_.front(), true);
+  for (; !waiting_.empty() && waiting_.front().deadline <= now; waiting_.pop_front())
+    try_to_finish(waiting_.front(), true);
 }
 
 std::optional<os::Instant> Router::deadline() const {
@@ -109,10 +110,10 @@ void Router::route_withdrawal(const ManagementDatagram& datagram, std::uint32_t 
   for (const std::uint32_t slot : leases_.listening_slots()) destinations_.deliver(slot, datagram);
 }
 
-void Router::answer(const ManagementDatagram& question, const std::optional<wire::CmPacket>& packet) {
+void Router::answer(const ManagementDatagram& request, const std::optional<wire::CmPacket>& packet) {
   if (!packet) return;
-  const ManagementDatagram reply{question.destination, question.source, wire::encode(*packet), question.traffic_class};
-  if (destinations_.is_by_wire(reply.destination)) return destinations_.transmit(reply);
+  const ManagementDatagram reply{request.destination, request.source, wire::encode(*packet), request.traffic_class};
+  if (destinations_.is_over_wire(reply.destination)) return destinations_.transmit(reply);
   destinations_.deliver(slot_of(wire::receiver_id(packet->message)), reply);
 }
 

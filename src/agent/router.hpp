@@ -21,7 +21,7 @@ class Router {
     virtual bool owns(const IpAddress& address) const = 0;
     // Returns whether a process holds the slot.
     virtual bool deliver(std::uint32_t slot, const fabric::ManagementDatagram& datagram) = 0;
-    virtual bool is_by_wire(const IpAddress& peer) const = 0;
+    virtual bool is_over_wire(const IpAddress& peer) const = 0;
     virtual void transmit(const fabric::ManagementDatagram& datagram) = 0;
 
    protected:
@@ -30,7 +30,7 @@ class Router {
 
   // On an adapter, resolving a route and creating a QP give a server a head start of milliseconds, and programs such as
   // perftest lean on that. Here they take no time, so a request for a service that nobody offers waits this long.
-  static constexpr std::chrono::milliseconds kPatienceForAListener{100};
+  static constexpr std::chrono::milliseconds kListenerTimeout{100};
   // Beyond these, the oldest request is forgotten, and a new one does not wait.
   static constexpr std::size_t kMaxOpenRequests = 65536;
   static constexpr std::size_t kMaxWaitingRequests = 4096;
@@ -66,9 +66,9 @@ class Router {
   void close_request(Requester requester);
   void route_request(const fabric::ManagementDatagram& datagram, const wire::CmPacket& packet,
                      const wire::ServiceRequest& request, os::Instant now);
-  bool settle(const WaitingRequest& waiting, bool is_due);
+  bool try_to_finish(const WaitingRequest& waiting, bool is_due);
   void route_withdrawal(const fabric::ManagementDatagram& datagram, std::uint32_t sender_id);
-  void answer(const fabric::ManagementDatagram& question, const std::optional<wire::CmPacket>& packet);
+  void answer(const fabric::ManagementDatagram& request, const std::optional<wire::CmPacket>& packet);
 
   const LeaseTable& leases_;
   Destinations& destinations_;

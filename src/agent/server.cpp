@@ -12,8 +12,8 @@ namespace protocol = fabric::protocol;
 using namespace std::chrono_literals;
 using Wait = fabric::Channel::Wait;
 
-constexpr auto kPatienceForStoppedProcesses = 1s;  // After the last one that came back.
-constexpr auto kPatienceForTheStarter = 1s;
+constexpr auto kRecoveryTimeout = 1s;  // After the last one that came back.
+constexpr auto kFirstJoinTimeout = 1s;
 constexpr auto kLinger = 100ms;  // Spares a script the start of an agent for each command.
 
 }  // namespace
@@ -26,8 +26,8 @@ Result<std::unique_ptr<Server>> Server::create(const config::Settings& settings,
   VERBENA_TRY_LET(recovery_timer, os::Timer::create(*loop, [self] { self->end_recovery(); }));
   VERBENA_TRY_LET(idle_timer, os::Timer::create(*loop, [self] { self->leave_if_idle(); }));
   VERBENA_TRY(loop->watch(listening_socket.get(), [self] { self->accept_connections(); }));
-  recovery_timer->set(os::Clock::now() + kPatienceForStoppedProcesses);
-  idle_timer->set(os::Clock::now() + kPatienceForTheStarter);
+  recovery_timer->set(os::Clock::now() + kRecoveryTimeout);
+  idle_timer->set(os::Clock::now() + kFirstJoinTimeout);
   self->registry_ = std::move(registry);
   self->awaited_slots_ = self->registry_->inherited_slots();
   self->restock_descriptors();
@@ -48,7 +48,7 @@ void Server::linger() { idle_timer_->set(os::Clock::now() + kLinger); }
 // A process that connects just as the agent leaves is cut off, and starts another.
 void Server::leave_if_idle() {
   is_done_ = connections_.empty() && registry_->is_empty();
-  if (!is_done_ || !registry_->is_sending_farewells()) return;
+  if (!is_done_ || !registry_->is_sending()) return;
   is_done_ = false;
   linger();
 }
@@ -86,9 +86,9 @@ void Server::watch(int socket) {
 
 void Server::on_readable(int socket) {
   Connection& connection = connections_.at(socket);
-  auto parcel = connection.channel.receive(Wait::no);
-  if (!parcel && parcel.error().code() == EAGAIN) return;
-  if (!parcel || !handle(connection, *parcel)) close(socket);
+  auto received = connection.channel.receive(Wait::no);
+  if (!received && received.error().code() == EAGAIN) return;
+  if (!received || !handle(connection, *received)) close(socket);
 }
 
 void Server::close(int socket) {
@@ -100,49 +100,49 @@ void Server::close(int socket) {
 }
 
 // A process waits for each answer, so there is always room to send it.
-Status Server::handle(Connection& connection, fabric::Parcel& parcel) {
-  if (!connection.is_greeted) return greet(connection, parcel);
-  const bool is_outsider = connection.process == shm::ProcessId{};
-  if (is_outsider && !awaited_slots_.empty() && !std::holds_alternative<protocol::Join>(parcel.message)) {
-    connection.question = std::move(parcel);
+Status Server::handle(Connection& connection, fabric::ReceivedMessage& received) {
+  if (!connection.is_greeted) return greet(connection, received);
+  const bool is_admin = connection.process == shm::ProcessId{};
+  if (is_admin && !awaited_slots_.empty() && !std::holds_alternative<protocol::Join>(received.message)) {
+    connection.request = std::move(received);
     hold_back(connection);
     return {};
   }
-  if (std::holds_alternative<protocol::QueryAddresses>(parcel.message)) {
+  if (std::holds_alternative<protocol::QueryAddresses>(received.message)) {
     return connection.channel.send(registry_->addresses(), Wait::no);
   }
-  if (is_outsider) {
-    const auto response = registry_->serve_outsider(parcel.message);
-    return response ? connection.channel.send(response->message, Wait::no, response->file) : join(connection, parcel);
+  if (is_admin) {
+    const auto response = registry_->serve_admin(received.message);
+    return response ? connection.channel.send(response->message, Wait::no, response->file) : join(connection, received);
   }
   Member* member = registry_->find(connection.process);
   if (member == nullptr) return Error{ESRCH, "the process is dead"};
-  if (!member->is_ready && std::holds_alternative<protocol::Ready>(parcel.message))
+  if (!member->is_ready && std::holds_alternative<protocol::Ready>(received.message))
     return make_ready(connection, *member);
-  const auto response = registry_->serve(*member, parcel);
+  const auto response = registry_->serve(*member, received);
   return member->is_ready ? connection.channel.send(response.message, Wait::no, response.file) : Status{};
 }
 
 // A process of another version gets the answer too, so that it can say what is wrong.
-Status Server::greet(Connection& connection, const fabric::Parcel& parcel) {
-  VERBENA_TRY_LET(hello, fabric::Channel::expect<protocol::Hello>(parcel));
+Status Server::greet(Connection& connection, const fabric::ReceivedMessage& received) {
+  VERBENA_TRY_LET(hello, fabric::Channel::expect<protocol::Hello>(received));
   VERBENA_TRY(connection.channel.send(protocol::Hello{}, Wait::no));
   if (hello.version != protocol::kVersion) return Error{EPROTO, "the process has protocol version {}", hello.version};
   connection.is_greeted = true;
   return {};
 }
 
-Status Server::join(Connection& connection, fabric::Parcel& parcel) {
-  VERBENA_TRY_LET(request, fabric::Channel::expect<protocol::Join>(parcel));
+Status Server::join(Connection& connection, fabric::ReceivedMessage& received) {
+  VERBENA_TRY_LET(request, fabric::Channel::expect<protocol::Join>(received));
   const std::uint32_t slot = request.process.slot();
   if (slot == 0 || slot == shm::kSlotCount - 1) return Error{EINVAL, "slot {} is never given out", slot};
-  const auto event_socket = registry_->join(request.process, std::move(parcel.file));
+  const auto event_socket = registry_->join(request.process, std::move(received.file));
   if (!event_socket) {
-    const int error = parcel.file_was_lost ? EMFILE : event_socket.error().code();
+    const int error = received.file_was_lost ? EMFILE : event_socket.error().code();
     return connection.channel.send(protocol::Answer{.error = error}, Wait::no);
   }
   connection.process = request.process;
-  if (awaited_slots_.contains(slot)) recovery_timer_->set(os::Clock::now() + kPatienceForStoppedProcesses);
+  if (awaited_slots_.contains(slot)) recovery_timer_->set(os::Clock::now() + kRecoveryTimeout);
   return connection.channel.send(protocol::Answer{}, Wait::no, event_socket->get());
 }
 
@@ -177,7 +177,7 @@ void Server::end_recovery() {
   registry_->resume_service();
   for (const int socket : held_back) {
     Connection& connection = connections_.at(socket);
-    if (auto question = std::exchange(connection.question, {}); question && !handle(connection, *question)) {
+    if (auto request = std::exchange(connection.request, {}); request && !handle(connection, *request)) {
       close(socket);
     } else {
       watch(socket);

@@ -25,9 +25,9 @@ class Server {
   struct Connection {
     fabric::Channel channel;
     bool is_greeted = false;
-    shm::ProcessId process;                  // Once it has joined.
-    bool is_held_back = false;               // Not listened to until recovery ends.
-    std::optional<fabric::Parcel> question;  // Of one that is held back and has not joined.
+    shm::ProcessId process;                          // Once it has joined.
+    bool is_held_back = false;                       // Not listened to until recovery ends.
+    std::optional<fabric::ReceivedMessage> request;  // Of one that is held back and has not joined.
   };
 
   Server() = default;
@@ -36,9 +36,9 @@ class Server {
   void accept_connections();
   void watch(int socket);
   void on_readable(int socket);
-  Status handle(Connection& connection, fabric::Parcel& parcel);
-  Status greet(Connection& connection, const fabric::Parcel& parcel);
-  Status join(Connection& connection, fabric::Parcel& parcel);
+  Status handle(Connection& connection, fabric::ReceivedMessage& received);
+  Status greet(Connection& connection, const fabric::ReceivedMessage& received);
+  Status join(Connection& connection, fabric::ReceivedMessage& received);
   Status make_ready(Connection& connection, Member& member);
   void hold_back(Connection& connection);
   void close(int socket);

@@ -36,10 +36,10 @@ std::vector<sock_filter> steering_program(std::span<const ProcessId> holders) {
   std::vector<sock_filter> program{BPF_STMT(BPF_LD | BPF_W | BPF_ABS, kWordOfDestQp),
                                    BPF_STMT(BPF_ALU | BPF_RSH | BPF_K, 24 - shm::kSlotBits),
                                    BPF_STMT(BPF_ALU | BPF_AND | BPF_K, shm::kSlotCount - 1)};
-  for (std::uint32_t seat = 1; seat < holders.size(); ++seat) {
-    if (holders[seat] == ProcessId{}) continue;
-    program.push_back(BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, holders[seat].slot(), 0, 1));
-    program.push_back(BPF_STMT(BPF_RET | BPF_K, seat));
+  for (std::uint32_t index = 1; index < holders.size(); ++index) {
+    if (holders[index] == ProcessId{}) continue;
+    program.push_back(BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, holders[index].slot(), 0, 1));
+    program.push_back(BPF_STMT(BPF_RET | BPF_K, index));
   }
   program.push_back(BPF_STMT(BPF_RET | BPF_K, 0));
   return program;
@@ -53,7 +53,7 @@ SharedPort::SharedPort(const config::Settings& settings, std::span<const fabric:
 }
 
 Status SharedPort::map_holders(const os::Fd& file) {
-  constexpr std::size_t kSize = kMaxSeats * sizeof(ProcessId);
+  constexpr std::size_t kSize = kMaxIndexes * sizeof(ProcessId);
   if (ftruncate(file.get(), kSize) != 0) return Error::from_errno("ftruncate");
   VERBENA_TRY_LET(mapping, os::Mapping::shared(file.get(), 0, kSize));
   holders_ = std::move(mapping);
@@ -64,62 +64,62 @@ Status SharedPort::open() {
   if (endpoints_.empty()) return Error{EADDRNOTAVAIL, "the host lacks an address of the fabric"};
   VERBENA_TRY_LET(holders_file, os::adopt_fd(memfd_create("verbena-seats", 0), "memfd_create"));
   VERBENA_TRY(map_holders(holders_file));
-  std::vector<int> deposit{holders_file.get()};
-  Vault::Files claims;
+  std::vector<int> batch{holders_file.get()};
+  FdStore::Files claims;
   for (const IpEndpoint& endpoint : endpoints_) {
-    address_at_fault_ = static_cast<std::uint32_t>(claims.size());
+    failed_address_ = static_cast<std::uint32_t>(claims.size());
     VERBENA_TRY_LET(claim, fabric::claim_udp_port(endpoint));
     VERBENA_TRY(check_unused(endpoint));
-    deposit.push_back(claim.get());
+    batch.push_back(claim.get());
     claims.push_back(std::move(claim));
   }
-  VERBENA_TRY_LET(vault, Vault::create());
-  VERBENA_TRY(vault.deposit(deposit));
-  vault_ = std::move(vault);
-  return add_seat();
+  VERBENA_TRY_LET(store, FdStore::create());
+  VERBENA_TRY(store.add(batch));
+  store_ = std::move(store);
+  return add_sockets();
 }
 
-Status SharedPort::reopen(os::Fd keeper) {
-  std::vector<Vault::Files> deposits;
-  VERBENA_TRY_LET(vault, Vault::reopen(std::move(keeper), deposits));
-  if (deposits.size() < 2 || deposits.size() > 1 + kMaxSeats || deposits.back().size() != endpoints_.size()) {
+Status SharedPort::reopen(os::Fd handle) {
+  std::vector<FdStore::Files> batches;
+  VERBENA_TRY_LET(store, FdStore::reopen(std::move(handle), batches));
+  if (batches.size() < 2 || batches.size() > 1 + kMaxIndexes || batches.back().size() != endpoints_.size()) {
     return Error{EPROTO, "the vault is not that of a port on {} addresses", endpoints_.size()};
   }
-  VERBENA_TRY(map_holders(deposits[0][0]));
-  vault_ = std::move(vault);
-  for (Vault::Files& files : std::span{deposits}.subspan(1)) {
-    Seat& seat = seats_.emplace_back();
-    for (const IpEndpoint& endpoint : endpoints_) seat.emplace_back(std::move(files.at(seat.size())), endpoint);
+  VERBENA_TRY(map_holders(batches[0][0]));
+  store_ = std::move(store);
+  for (FdStore::Files& files : std::span{batches}.subspan(1)) {
+    Sockets& sockets = sockets_.emplace_back();
+    for (const IpEndpoint& endpoint : endpoints_) sockets.emplace_back(std::move(files.at(sockets.size())), endpoint);
   }
   return steer();
 }
 
 // If this fails, or the agent is killed, the sockets that close are the last of their groups.
-Status SharedPort::add_seat() {
-  if (seats_.size() == kMaxSeats) return Error{EUSERS, "the port has its limit of {} seats", kMaxSeats};
-  Seat seat;
-  std::vector<int> deposit;
+Status SharedPort::add_sockets() {
+  if (sockets_.size() == kMaxIndexes) return Error{EUSERS, "the port has its limit of {} seats", kMaxIndexes};
+  Sockets sockets;
+  std::vector<int> batch;
   for (const IpEndpoint& endpoint : endpoints_) {
-    address_at_fault_ = static_cast<std::uint32_t>(seat.size());
+    failed_address_ = static_cast<std::uint32_t>(sockets.size());
     VERBENA_TRY_LET(socket, udp::Socket::bind(endpoint, instruments_));
-    deposit.push_back(socket.fd());
-    seat.push_back(std::move(socket));
+    batch.push_back(socket.fd());
+    sockets.push_back(std::move(socket));
   }
-  VERBENA_TRY(vault_->deposit(deposit));
-  seats_.push_back(std::move(seat));
+  VERBENA_TRY(store_->add(batch));
+  sockets_.push_back(std::move(sockets));
   return steer();
 }
 
-const SharedPort::Seat* SharedPort::seat_of(ProcessId process) const {
+const SharedPort::Sockets* SharedPort::sockets_of(ProcessId process) const {
   const auto held = std::ranges::find(holders(), process);
-  return held == holders().end() ? nullptr : &seats_[held - holders().begin()];
+  return held == holders().end() ? nullptr : &sockets_[held - holders().begin()];
 }
 
-Status SharedPort::seat(ProcessId process) {
-  if (seat_of(process) != nullptr) return {};
+Status SharedPort::assign(ProcessId process) {
+  if (sockets_of(process) != nullptr) return {};
   const std::size_t index = std::ranges::find(holders().subspan(1), ProcessId{}) - holders().begin();
-  if (index == seats_.size()) VERBENA_TRY(add_seat());
-  for (const udp::Socket& socket : seats_[index]) {
+  if (index == sockets_.size()) VERBENA_TRY(add_sockets());
+  for (const udp::Socket& socket : sockets_[index]) {
     while (recv(socket.fd(), nullptr, 0, MSG_DONTWAIT) >= 0) {
     }
   }
@@ -127,7 +127,7 @@ Status SharedPort::seat(ProcessId process) {
   return steer();
 }
 
-void SharedPort::vacate_if(const std::function<bool(ProcessId)>& is_gone) {
+void SharedPort::unassign_if(const std::function<bool(ProcessId)>& is_gone) {
   bool has_changed = false;
   for (ProcessId& holder : holders()) {
     if (holder == ProcessId{} || !is_gone(holder)) continue;
@@ -140,7 +140,7 @@ void SharedPort::vacate_if(const std::function<bool(ProcessId)>& is_gone) {
 Status SharedPort::steer() const {
   std::vector<sock_filter> program = steering_program(holders());
   const sock_fprog filter{static_cast<unsigned short>(program.size()), program.data()};
-  for (const udp::Socket& socket : seats_[0]) {
+  for (const udp::Socket& socket : sockets_[0]) {
     if (setsockopt(socket.fd(), SOL_SOCKET, SO_ATTACH_REUSEPORT_CBPF, &filter, sizeof filter) != 0) {
       return Error::from_errno("setsockopt");
     }

@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "agent/vault.hpp"
+#include "agent/fd_store.hpp"
 #include "fabric/protocol.hpp"
 #include "os/linux/descriptors.hpp"
 #include "os/mapping.hpp"
@@ -21,39 +21,39 @@ constexpr std::uint32_t slot_of_qp(std::uint32_t qp_number) { return qp_number >
 // process keeps. Killing the agent therefore changes nothing, and its successor carries on from the vault.
 class SharedPort {
  public:
-  using Seat = std::vector<udp::Socket>;  // In the order of the addresses.
+  using Sockets = std::vector<udp::Socket>;  // In the order of the addresses.
 
   SharedPort(const config::Settings& settings, std::span<const fabric::GidEntry> addresses);
 
   // One of these first. After an error the object is of no use.
   Status open();  // EBUSY if another fabric has the port, EADDRINUSE if anything else does.
-  Status reopen(os::Fd keeper);
+  Status reopen(os::Fd handle);
 
-  Status seat(shm::ProcessId process);  // Harmless if it has one.
-  void vacate_if(const std::function<bool(shm::ProcessId)>& is_gone);
+  Status assign(shm::ProcessId process);  // Harmless if it has one.
+  void unassign_if(const std::function<bool(shm::ProcessId)>& is_gone);
 
   // When the fabric ends. gVisor never frees the descriptors that lie in a closed socket's queue.
-  void release() const { vault_->empty(); }
+  void release() const { store_->empty(); }
 
-  int keeper() const { return vault_->keeper(); }
-  Seat& own_seat() { return seats_[0]; }
-  const Seat* seat_of(shm::ProcessId process) const;
-  std::uint32_t address_at_fault() const { return address_at_fault_; }  // In the last error, by its index.
+  int handle() const { return store_->handle(); }
+  Sockets& own_sockets() { return sockets_[0]; }
+  const Sockets* sockets_of(shm::ProcessId process) const;
+  std::uint32_t failed_address() const { return failed_address_; }  // In the last error, by its index.
 
  private:
-  static constexpr std::size_t kMaxSeats = 1 + fabric::protocol::ShareUdpPort::kMaxProcesses;
+  static constexpr std::size_t kMaxIndexes = 1 + fabric::protocol::ShareUdpPort::kMaxProcesses;
 
-  std::span<shm::ProcessId> holders() const { return {holders_.as<shm::ProcessId>(), seats_.size()}; }
+  std::span<shm::ProcessId> holders() const { return {holders_.as<shm::ProcessId>(), sockets_.size()}; }
   Status map_holders(const os::Fd& file);
-  Status add_seat();
+  Status add_sockets();
   Status steer() const;
 
   const config::Instruments& instruments_;
   std::vector<IpEndpoint> endpoints_;
-  std::optional<Vault> vault_;  // The file of the holders and the claims on the port; then each seat.
-  os::Mapping holders_;         // By seat.
-  std::vector<Seat> seats_;
-  std::uint32_t address_at_fault_ = 0;
+  std::optional<FdStore> store_;  // The file of the holders and the claims on the port; then each seat.
+  os::Mapping holders_;           // By seat.
+  std::vector<Sockets> sockets_;
+  std::uint32_t failed_address_ = 0;
 };
 
 }  // namespace verbena::agent

@@ -31,7 +31,7 @@ namespace verbena::fabric {
 namespace {
 
 constexpr std::size_t kStackSize = 64 * 1024;
-constexpr int kPatienceMilliseconds = 30'000;
+constexpr int kStartTimeoutMilliseconds = 30'000;
 
 struct Launch {
   const char* const* arguments;
@@ -91,7 +91,7 @@ Status spawn(const std::vector<std::string>& command, const os::Fd& status_pipe)
 Status await_status(const std::string& path, const os::Fd& status_pipe) {
   pollfd readable{.fd = status_pipe.get(), .events = POLLIN};
   int status = 0;
-  if (TEMP_FAILURE_RETRY(poll(&readable, 1, kPatienceMilliseconds)) != 1) {
+  if (TEMP_FAILURE_RETRY(poll(&readable, 1, kStartTimeoutMilliseconds)) != 1) {
     return Error{ETIMEDOUT, "the agent {} did not come up", std::string_view{path}};
   }
   // An agent that ends without a word was killed, and the caller tries again as for one that gave way.

@@ -21,17 +21,17 @@ constexpr int kNoticesInOneTurn = 256;
 
 bool is_agent_gone(const Error& error) { return error.code() == EPIPE; }
 
-Error agent_keeps_going(const std::string& path) {
+Error agent_keeps_ending(const std::string& path) {
   return Error{EIO, "the agent {} ended each of the {} times that it was started", std::string_view{path}, kAttempts};
 }
 
-Result<AgentLink::Reply> reply_in(Parcel& parcel) {
-  if (parcel.file_was_lost) return Error{EMFILE, "the process has no descriptor free for a file from the agent"};
-  VERBENA_TRY_LET(answer, Channel::expect<protocol::Answer>(parcel));
-  return AgentLink::Reply{answer, std::move(parcel.file)};
+Result<AgentLink::Reply> reply_in(ReceivedMessage& received) {
+  if (received.file_was_lost) return Error{EMFILE, "the process has no descriptor free for a file from the agent"};
+  VERBENA_TRY_LET(answer, Channel::expect<protocol::Answer>(received));
+  return AgentLink::Reply{answer, std::move(received.file)};
 }
 
-Result<Parcel> round_trip(const Channel& agent, const protocol::Message& request, int file) {
+Result<ReceivedMessage> round_trip(const Channel& agent, const protocol::Message& request, int file) {
   VERBENA_TRY(agent.send(request, Wait::yes, file));
   return agent.receive(Wait::yes);
 }
@@ -56,7 +56,7 @@ Status AgentLink::open_outbox() {
   if (reply.error != 0) return Error{reply.error, "the agent cannot make a file for CM messages"};
   VERBENA_TRY_LET(outbox, Outbox::map(reply.file.get(), member_.process.slot()));
   outbox_ = std::move(outbox);
-  declarations_.keep_outboxes(std::move(reply.file));
+  replay_.keep_outboxes(std::move(reply.file));
   return {};
 }
 
@@ -73,16 +73,16 @@ Status AgentLink::connect() {
       return status;
     }
   }
-  return agent_keeps_going(member_.agent_command[0]);
+  return agent_keeps_ending(member_.agent_command[0]);
 }
 
 Status AgentLink::register_with(Channel agent) {
-  VERBENA_TRY_LET(parcel, round_trip(agent, protocol::Join{member_.process}, member_.process_file));
-  VERBENA_TRY_LET(joined, reply_in(parcel));
+  VERBENA_TRY_LET(received, round_trip(agent, protocol::Join{member_.process}, member_.process_file));
+  VERBENA_TRY_LET(joined, reply_in(received));
   if (joined.error == EBUSY) return Error{EBUSY, "another process has slot {}", member_.process.slot()};
   if (joined.error != 0) return Error{joined.error, "the agent has no room for another process"};
   if (addresses_.entry(0)) VERBENA_TRY(agent.send(addresses_.get(), Wait::yes));
-  VERBENA_TRY(declarations_.declare_to(agent));
+  VERBENA_TRY(replay_.replay_to(agent));
 
   // Ready comes last, because from then on the agent takes the closing of these sockets for the process's death.
   VERBENA_TRY(loop_.watch(joined.file.get(), [this] { on_events_ready(); }));
@@ -93,7 +93,7 @@ Status AgentLink::register_with(Channel agent) {
   control_ = std::move(agent);
   const std::scoped_lock lock{events_mutex_};
   events_ = Channel{std::move(joined.file)};
-  events_.widen();
+  events_.enlarge_buffer();
   awaits_room_ = false;
   flush_outbox();
   return {};
@@ -112,23 +112,23 @@ Status AgentLink::reconnect() {
   return status;
 }
 
-Result<Parcel> AgentLink::exchange(const protocol::Message& request, int file) {
+Result<ReceivedMessage> AgentLink::exchange(const protocol::Message& request, int file) {
   for (int attempt = 0; attempt < kAttempts; ++attempt) {
-    auto parcel = round_trip(control_, request, file);
-    if (parcel || !is_agent_gone(parcel.error())) return parcel;
+    auto received = round_trip(control_, request, file);
+    if (received || !is_agent_gone(received.error())) return received;
     VERBENA_TRY(reconnect());
   }
-  return agent_keeps_going(member_.agent_command[0]);
+  return agent_keeps_ending(member_.agent_command[0]);
 }
 
 Result<AgentLink::Reply> AgentLink::request(const protocol::Message& request, os::Fd file) {
   const std::scoped_lock lock{control_mutex_};
-  declarations_.withdraw(request);
-  VERBENA_TRY_LET(parcel, exchange(request, file.get()));
-  VERBENA_TRY_LET(reply, reply_in(parcel));
+  replay_.withdraw(request);
+  VERBENA_TRY_LET(received, exchange(request, file.get()));
+  VERBENA_TRY_LET(reply, reply_in(received));
   if (reply.error != 0) return std::move(reply);
-  declarations_.record(request, reply, std::move(file));
-  if (std::holds_alternative<protocol::ShareUdpPort>(request)) declarations_.keep_udp_port(std::move(reply.file));
+  replay_.record(request, reply, std::move(file));
+  if (std::holds_alternative<protocol::ShareUdpPort>(request)) replay_.keep_udp_port(std::move(reply.file));
   return std::move(reply);
 }
 
@@ -136,17 +136,17 @@ Result<std::vector<std::uint32_t>> AgentLink::list_group(const GroupName& group)
   const std::scoped_lock lock{control_mutex_};
   for (std::vector<std::uint32_t> members;;) {
     const protocol::ListGroup request{.group = group, .position = static_cast<std::uint32_t>(members.size())};
-    VERBENA_TRY_LET(parcel, exchange(request, -1));
-    VERBENA_TRY_LET(page, Channel::expect<protocol::Members>(parcel));
+    VERBENA_TRY_LET(received, exchange(request, -1));
+    VERBENA_TRY_LET(page, Channel::expect<protocol::Members>(received));
     if (page.total == protocol::Members::kNoSnapshot) members.clear();
     members.insert(members.end(), page.members.begin(), page.members.begin() + page.count);
     if (members.size() == page.total) return members;
   }
 }
 
-void AgentLink::add_acquaintance(shm::ProcessId process) {
+void AgentLink::watch_peer(shm::ProcessId process) {
   const std::scoped_lock lock{control_mutex_};
-  declarations_.add_acquaintance(process);
+  replay_.watch_peer(process);
 }
 
 void AgentLink::send(const ManagementDatagram& datagram) {
@@ -155,15 +155,15 @@ void AgentLink::send(const ManagementDatagram& datagram) {
   if (!awaits_room_) flush_outbox();
 }
 
-bool AgentLink::send(const protocol::Stray& stray, std::span<const std::byte> packet) {
+bool AgentLink::send(const protocol::Forwarded& forwarded, std::span<const std::byte> packet) {
   const std::scoped_lock lock{events_mutex_};
-  return !awaits_room_ && events_.send(stray, Wait::no, -1, packet);
+  return !awaits_room_ && events_.send(forwarded, Wait::no, -1, packet);
 }
 
 Status AgentLink::refresh_addresses() {
   const std::scoped_lock lock{control_mutex_};
-  VERBENA_TRY_LET(parcel, exchange(protocol::QueryAddresses{}, -1));
-  VERBENA_TRY_LET(table, Channel::expect<GidTable>(parcel));
+  VERBENA_TRY_LET(received, exchange(protocol::QueryAddresses{}, -1));
+  VERBENA_TRY_LET(table, Channel::expect<GidTable>(received));
   addresses_.set(table);
   return {};
 }
@@ -176,9 +176,9 @@ void AgentLink::flush_outbox() {
 }
 
 // An agent begins with a notice, so its socket stays readable until those of the last one have been taken.
-Result<Parcel> AgentLink::next_notice() {
+Result<ReceivedMessage> AgentLink::next_notice() {
   if (unread_.empty()) return events_.receive(Wait::no);
-  Parcel notice = std::move(unread_.front());
+  ReceivedMessage notice = std::move(unread_.front());
   unread_.pop_front();
   return notice;
 }
@@ -187,27 +187,27 @@ void AgentLink::on_events_ready() {
   std::unique_lock lock{events_mutex_};
   flush_outbox();
   for (int count = 0; count < kNoticesInOneTurn; ++count) {
-    const auto parcel = next_notice();
+    const auto received = next_notice();
     lock.unlock();
-    if (!parcel) {
-      if (is_agent_gone(parcel.error())) restore_connection();
+    if (!received) {
+      if (is_agent_gone(received.error())) restore_connection();
       return;
     }
-    dispatch(*parcel);
+    dispatch(*received);
     lock.lock();
   }
 }
 
-void AgentLink::dispatch(const Parcel& parcel) {
-  const protocol::Message& notice = parcel.message;
+void AgentLink::dispatch(const ReceivedMessage& received) {
+  const protocol::Message& notice = received.message;
   if (const auto* datagram = std::get_if<ManagementDatagram>(&notice)) {
     listener_.on_datagram(*datagram);
-  } else if (const auto* stray = std::get_if<protocol::Stray>(&notice)) {
-    listener_.on_stray(stray->envelope(), parcel.tail);
-  } else if (std::holds_alternative<protocol::Complaint>(notice)) {
-    const std::string_view text{reinterpret_cast<const char*>(parcel.tail.data()), parcel.tail.size()};
-    complaint_[text.copy(complaint_.data(), complaint_.size() - 1)] = '\0';
-    report(Error{0, "the fabric's agent dropped a packet"}, Error{0, complaint_.data()});
+  } else if (const auto* forwarded = std::get_if<protocol::Forwarded>(&notice)) {
+    listener_.on_stray(forwarded->envelope(), received.tail);
+  } else if (std::holds_alternative<protocol::DropReport>(notice)) {
+    const std::string_view text{reinterpret_cast<const char*>(received.tail.data()), received.tail.size()};
+    drop_report_[text.copy(drop_report_.data(), drop_report_.size() - 1)] = '\0';
+    report(Error{0, "the fabric's agent dropped a packet"}, Error{0, drop_report_.data()});
   } else if (const auto* table = std::get_if<GidTable>(&notice)) {
     if (addresses_.set(*table)) listener_.on_addresses_changed();
   } else if (std::holds_alternative<protocol::OutagesChanged>(notice)) {
@@ -215,7 +215,7 @@ void AgentLink::dispatch(const Parcel& parcel) {
   } else if (const auto* death = std::get_if<protocol::Death>(&notice)) {
     listener_.on_process_death(death->process);
     const std::scoped_lock lock{control_mutex_};
-    declarations_.remove_acquaintance(death->process);
+    replay_.unwatch_peer(death->process);
   }
 }
 
@@ -231,7 +231,7 @@ void AgentLink::after_fork_in_child() {
   control_.close();
   events_.close();
   retry_timer_->after_fork_in_child();
-  declarations_.close_files();
+  replay_.close_files();
 }
 
 }  // namespace verbena::fabric

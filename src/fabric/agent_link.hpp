@@ -8,8 +8,8 @@
 
 #include "fabric/address_table.hpp"
 #include "fabric/channel.hpp"
-#include "fabric/declarations.hpp"
 #include "fabric/outbox.hpp"
+#include "fabric/replay_state.hpp"
 #include "os/event_loop.hpp"
 
 namespace verbena::fabric {
@@ -17,7 +17,7 @@ namespace verbena::fabric {
 // The process's copy of the agent's GID table.
 class MirroredAddresses final : public AddressTable {
  public:
-  explicit MirroredAddresses(std::uint32_t most_mtu) : most_mtu_(most_mtu) {}
+  explicit MirroredAddresses(std::uint32_t max_mtu) : max_mtu_(max_mtu) {}
 
   std::optional<GidEntry> entry(std::uint32_t index) const override { return get().entry(index); }
   std::optional<std::uint32_t> index_of(const IpAddress& address) const override { return get().index_of(address); }
@@ -31,14 +31,14 @@ class MirroredAddresses final : public AddressTable {
   // Returns whether an entry changed.
   bool set(const GidTable& table) {
     const std::scoped_lock lock{mutex_};
-    port_mtu_ = std::min(table.port_mtu(), most_mtu_);
+    port_mtu_ = std::min(table.port_mtu(), max_mtu_);
     return !std::exchange(table_, table).has_entries_of(table);
   }
 
  private:
   mutable std::mutex mutex_;
   GidTable table_;
-  std::uint32_t most_mtu_;
+  std::uint32_t max_mtu_;
   std::atomic<std::uint32_t> port_mtu_ = kMaxPortMtu;
 };
 
@@ -61,7 +61,7 @@ class AgentLink {
     std::vector<std::string> agent_command;
     shm::ProcessId process;
     int process_file = -1;
-    std::uint32_t most_mtu = kMaxPortMtu;
+    std::uint32_t max_mtu = kMaxPortMtu;
   };
 
   struct Reply : protocol::Answer {
@@ -75,10 +75,10 @@ class AgentLink {
   Result<std::vector<std::uint32_t>> list_group(const GroupName& group);  // As it was at one moment.
 
   // Makes sure that the listener hears of this process's death, even if no agent runs at the time.
-  void add_acquaintance(shm::ProcessId process);
+  void watch_peer(shm::ProcessId process);
 
-  void send(const ManagementDatagram& datagram);                               // Never waits.
-  bool send(const protocol::Stray& stray, std::span<const std::byte> packet);  // False if there is no room.
+  void send(const ManagementDatagram& datagram);                                       // Never waits.
+  bool send(const protocol::Forwarded& forwarded, std::span<const std::byte> packet);  // False if there is no room.
   Status refresh_addresses();  // Only before the service thread runs, for it tells nobody.
 
   Outbox& outbox() { return *outbox_; }
@@ -90,34 +90,34 @@ class AgentLink {
   Status open_outbox();
 
   // With control_mutex_ held.
-  Result<Parcel> exchange(const protocol::Message& request, int file);
+  Result<ReceivedMessage> exchange(const protocol::Message& request, int file);
   Status connect();
   Status register_with(Channel agent);
   Status reconnect();
 
   // With events_mutex_ held.
   void flush_outbox();
-  Result<Parcel> next_notice();
+  Result<ReceivedMessage> next_notice();
 
   void on_events_ready();
-  void dispatch(const Parcel& parcel);
+  void dispatch(const ReceivedMessage& received);
   void restore_connection();
 
   const Member member_;
   os::EventLoop& loop_;
   Listener& listener_;
-  MirroredAddresses addresses_{member_.most_mtu};
+  MirroredAddresses addresses_{member_.max_mtu};
   std::unique_ptr<os::Timer> retry_timer_;
-  std::array<char, 512> complaint_{};  // At one address, by which report() knows a repeat.
+  std::array<char, 512> drop_report_{};  // At one address, by which report() knows a repeat.
 
   std::mutex control_mutex_;  // Taken before events_mutex_, and held while waiting for the agent.
   Channel control_;
-  Declarations declarations_;
+  ReplayState replay_;
 
   std::mutex events_mutex_;
   Channel events_;
-  std::deque<Parcel> unread_;     // From an agent that has died.
-  std::optional<Outbox> outbox_;  // Empty only within open().
+  std::deque<ReceivedMessage> unread_;  // From an agent that has died.
+  std::optional<Outbox> outbox_;        // Empty only within open().
   bool awaits_room_ = false;
 };
 

@@ -25,17 +25,17 @@ struct alignas(cmsghdr) ControlBuffer {
 
 template <class Body>
 constexpr std::size_t kMaxTail =
-    std::is_same_v<Body, protocol::Stray> || std::is_same_v<Body, protocol::Complaint> ? wire::kMaxPacketSize : 0;
+    std::is_same_v<Body, protocol::Forwarded> || std::is_same_v<Body, protocol::DropReport> ? wire::kMaxPacketSize : 0;
 
 template <std::size_t Index = 0>
-Status decode(Kind kind, std::span<const std::byte> bytes, Parcel& parcel) {
+Status decode(Kind kind, std::span<const std::byte> bytes, ReceivedMessage& received) {
   if constexpr (Index < std::variant_size_v<Message>) {
     using Body = std::variant_alternative_t<Index, Message>;
     static_assert(std::has_unique_object_representations_v<Body>, "padding would be sent uninitialised");
     const bool fits = bytes.size() >= sizeof(Body) && bytes.size() <= sizeof(Body) + kMaxTail<Body>;
-    if (kind != Index || !fits) return decode<Index + 1>(kind, bytes, parcel);
-    std::memcpy(static_cast<void*>(&parcel.message.emplace<Index>()), bytes.data(), sizeof(Body));
-    parcel.tail.assign(bytes.begin() + sizeof(Body), bytes.end());
+    if (kind != Index || !fits) return decode<Index + 1>(kind, bytes, received);
+    std::memcpy(static_cast<void*>(&received.message.emplace<Index>()), bytes.data(), sizeof(Body));
+    received.tail.assign(bytes.begin() + sizeof(Body), bytes.end());
     return {};
   } else {
     return Error{EPROTO, "no message of kind {} has {} bytes", kind, bytes.size()};
@@ -62,7 +62,7 @@ Result<std::pair<os::Fd, os::Fd>> Channel::socket_pair() {
   return std::pair{os::Fd{ends[0]}, os::Fd{ends[1]}};
 }
 
-void Channel::widen() const {
+void Channel::enlarge_buffer() const {
   constexpr int kBytes = 2 << 20;
   setsockopt(fd(), SOL_SOCKET, SO_SNDBUF, &kBytes, sizeof kBytes);
 }
@@ -94,7 +94,7 @@ Status Channel::send(const Message& message, Wait wait, int file, std::span<cons
   return {};
 }
 
-Result<Parcel> Channel::receive(Wait wait) const {
+Result<ReceivedMessage> Channel::receive(Wait wait) const {
   if (!socket_) return closed();
   const os::NoCancellation no_cancellation;
   Kind kind = 0;
@@ -117,11 +117,11 @@ Result<Parcel> Channel::receive(Wait wait) const {
     // end.
     if (errno == ECONNRESET && std::exchange(was_reset, true)) return closed();
   }
-  Parcel parcel{.file = os::Fd{opening.keep(file_of(header))}};
-  parcel.file_was_lost = (header.msg_flags & MSG_CTRUNC) != 0 || (file_of(header) >= 0 && !parcel.file);
+  ReceivedMessage received{.file = os::Fd{opening.keep(file_of(header))}};
+  received.file_was_lost = (header.msg_flags & MSG_CTRUNC) != 0 || (file_of(header) >= 0 && !received.file);
   if (static_cast<std::size_t>(size) < sizeof kind) return closed();
-  VERBENA_TRY(decode(kind, std::span{bytes}.first(size - sizeof kind), parcel));
-  return parcel;
+  VERBENA_TRY(decode(kind, std::span{bytes}.first(size - sizeof kind), received));
+  return received;
 }
 
 }  // namespace verbena::fabric

@@ -10,7 +10,7 @@
 namespace verbena::fabric {
 
 // A message and the descriptor that came with it.
-struct Parcel {
+struct ReceivedMessage {
   protocol::Message message;
   os::Fd file;
   bool file_was_lost = false;   // The receiver had no descriptor free.
@@ -28,22 +28,22 @@ class Channel {
   static Result<std::pair<os::Fd, os::Fd>> socket_pair();
 
   Status send(const protocol::Message& message, Wait wait, int file = -1, std::span<const std::byte> tail = {}) const;
-  Result<Parcel> receive(Wait wait) const;
+  Result<ReceivedMessage> receive(Wait wait) const;
 
   // Sends a request and waits for its answer, which must be an `Expected`.
   template <class Expected>
   Result<Expected> ask(const protocol::Message& request) const {
     VERBENA_TRY(send(request, Wait::yes));
-    VERBENA_TRY_LET(parcel, receive(Wait::yes));
-    return expect<Expected>(parcel);
+    VERBENA_TRY_LET(received, receive(Wait::yes));
+    return expect<Expected>(received);
   }
   template <class Expected>
-  static Result<Expected> expect(const Parcel& parcel) {
-    if (const auto* expected = std::get_if<Expected>(&parcel.message)) return *expected;
-    return Error{EPROTO, "the agent answered with a message of kind {}", parcel.message.index()};
+  static Result<Expected> expect(const ReceivedMessage& received) {
+    if (const auto* expected = std::get_if<Expected>(&received.message)) return *expected;
+    return Error{EPROTO, "the agent answered with a message of kind {}", received.message.index()};
   }
 
-  void widen() const;  // Lets as much wait unread as the system allows, up to a few megabytes.
+  void enlarge_buffer() const;  // Lets as much wait unread as the system allows, up to a few megabytes.
 
   int fd() const { return socket_.get(); }
   explicit operator bool() const { return static_cast<bool>(socket_); }

@@ -22,7 +22,7 @@ struct alignas(8) Extent {
 };
 
 // A new text goes into the spare copy, so that a kill half-way leaves the old one.
-struct Farewell {
+struct TeardownMessage {
   std::atomic<std::uint32_t> current;  // 0 for none, or one more than the copy's index.
   std::array<ManagementDatagram, 2> copies;
 };
@@ -40,9 +40,9 @@ struct Outbox::Layout {
   shm::ProcessId owner;  // Nobody, once an agent has settled its estate.
   struct Header {
     std::atomic<Extent> queued;
-    std::atomic<std::uint32_t> farewell_limit;  // No index at or above it was ever set.
+    std::atomic<std::uint32_t> teardown_limit;  // No index at or above it was ever set.
   } header;
-  std::array<Farewell, ManagementPort::kMaxFarewells> farewells;
+  std::array<TeardownMessage, ManagementPort::kMaxFarewells> teardown_messages;
   std::array<ManagementDatagram, kQueueLength> queue;
 };
 
@@ -71,17 +71,17 @@ void Outbox::pop() {
 }
 
 void Outbox::set_farewell(std::uint32_t index, const ManagementDatagram& datagram) {
-  auto& limit = layout().header.farewell_limit;
-  Farewell& farewell = layout().farewells.at(index);
+  auto& limit = layout().header.teardown_limit;
+  TeardownMessage& teardown = layout().teardown_messages.at(index);
   for (std::uint32_t seen = limit.load(); seen <= index && !limit.compare_exchange_weak(seen, index + 1);) {
   }
-  const std::uint32_t spare = farewell.current.load(std::memory_order_acquire) == 1 ? 1 : 0;
-  farewell.copies[spare] = datagram;
-  farewell.current.store(spare + 1, std::memory_order_release);
+  const std::uint32_t spare = teardown.current.load(std::memory_order_acquire) == 1 ? 1 : 0;
+  teardown.copies[spare] = datagram;
+  teardown.current.store(spare + 1, std::memory_order_release);
 }
 
 void Outbox::clear_farewell(std::uint32_t index) {
-  layout().farewells.at(index).current.store(0, std::memory_order_release);
+  layout().teardown_messages.at(index).current.store(0, std::memory_order_release);
 }
 
 Result<os::Fd> Outbox::create_file() { return os::create_shared_file("verbena-outboxes", kOutboxFileSize); }
@@ -124,16 +124,17 @@ std::vector<ManagementDatagram> Outbox::take_queue(int file, std::uint32_t slot)
   return datagrams;
 }
 
-std::vector<ManagementDatagram> Outbox::farewells(int file, std::uint32_t slot) {
+std::vector<ManagementDatagram> Outbox::teardown_messages(int file, std::uint32_t slot) {
   std::uint32_t limit = 0;
-  if (!read_at(file, slot, offsetof(Layout, header.farewell_limit), std::span{&limit, 1})) return {};
+  if (!read_at(file, slot, offsetof(Layout, header.teardown_limit), std::span{&limit, 1})) return {};
   std::vector<ManagementDatagram> datagrams;
-  std::vector<Farewell> batch(128);
+  std::vector<TeardownMessage> batch(128);
   for (std::size_t index = 0; index < std::min(limit, ManagementPort::kMaxFarewells); index += batch.size()) {
-    if (!read_at(file, slot, offsetof(Layout, farewells) + index * sizeof(Farewell), std::span{batch})) break;
-    for (const Farewell& farewell : batch) {
-      const std::uint32_t current = farewell.current;
-      if (current != 0) datagrams.push_back(farewell.copies[current == 1 ? 0 : 1]);
+    if (!read_at(file, slot, offsetof(Layout, teardown_messages) + index * sizeof(TeardownMessage), std::span{batch}))
+      break;
+    for (const TeardownMessage& teardown : batch) {
+      const std::uint32_t current = teardown.current;
+      if (current != 0) datagrams.push_back(teardown.copies[current == 1 ? 0 : 1]);
     }
   }
   return datagrams;

@@ -31,7 +31,7 @@ class Outbox {
   static Status assign(int file, shm::ProcessId process);  // Leaves it as it is if it is that process's already.
   static shm::ProcessId owner(int file, std::uint32_t slot);
   static std::vector<ManagementDatagram> take_queue(int file, std::uint32_t slot);
-  static std::vector<ManagementDatagram> farewells(int file, std::uint32_t slot);
+  static std::vector<ManagementDatagram> teardown_messages(int file, std::uint32_t slot);
   static void erase(int file, std::uint32_t slot);
 
  private:

@@ -8,8 +8,8 @@ namespace verbena::fabric {
 namespace {
 
 // A fabric that has just ended holds its port until its agent has left.
-constexpr auto kPatienceForThePort = std::chrono::seconds{2};
-constexpr auto kPauseBetweenTries = std::chrono::milliseconds{20};
+constexpr auto kPortTimeout = std::chrono::seconds{2};
+constexpr auto kPortRetryInterval = std::chrono::milliseconds{20};
 
 Error explain_refusal(int error, const IpAddress& address, std::uint16_t port) {
   switch (error) {
@@ -37,7 +37,7 @@ Error explain_refusal(int error, const IpAddress& address, std::uint16_t port) {
 }
 
 Result<protocol::Answer> ask_for_a_share(AgentLink& link) {
-  for (const auto deadline = os::Clock::now() + kPatienceForThePort;; os::sleep_for(kPauseBetweenTries)) {
+  for (const auto deadline = os::Clock::now() + kPortTimeout;; os::sleep_for(kPortRetryInterval)) {
     const bool is_last_try = os::Clock::now() >= deadline;
     VERBENA_TRY_LET(reply, link.request(protocol::ShareUdpPort{}));
     const bool is_taken = reply.error == EBUSY || reply.error == EADDRINUSE || reply.error == EAGAIN;

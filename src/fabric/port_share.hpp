@@ -16,7 +16,7 @@ class PortShare final : public UdpPort {
   std::span<udp::Socket> sockets() override { return sockets_; }
   void set_client(Client& client) override { client_ = &client; }
   bool forward(std::uint32_t slot, const wire::Envelope& envelope, std::span<const std::byte> packet) override {
-    return link_.send(protocol::Stray::of(slot, envelope), packet);
+    return link_.send(protocol::Forwarded::of(slot, envelope), packet);
   }
 
   Client* client() const { return client_; }  // Null until it is set.

@@ -117,7 +117,7 @@ struct ShareUdpPort {
 struct OpenUdpSocket {
   std::uint32_t address = 0;  // Its index in GidTable::addresses().
 };
-struct Stray {  // Both ways on the event socket, followed by the packet.
+struct Forwarded {  // Both ways on the event socket, followed by the packet.
   std::uint32_t slot = 0;
   IpAddress source;
   IpAddress destination;
@@ -127,7 +127,7 @@ struct Stray {  // Both ways on the event socket, followed by the packet.
   std::uint16_t traffic_class = 0;
   std::uint16_t hop_limit = 0;
 
-  static Stray of(std::uint32_t slot, const wire::Envelope& from) {
+  static Forwarded of(std::uint32_t slot, const wire::Envelope& from) {
     return {slot,
             from.source,
             from.destination,
@@ -147,7 +147,7 @@ struct Stray {  // Both ways on the event socket, followed by the packet.
             static_cast<std::uint8_t>(hop_limit)};
   }
 };
-struct Complaint {  // A notice, followed by words for the user: the agent has no stderr.
+struct DropReport {  // A notice, followed by words for the user: the agent has no stderr.
   std::uint32_t reserved = 0;
 };
 
@@ -182,14 +182,14 @@ struct OutagesChanged {  // A notice: see Presence::outages.
 struct Death {  // A notice.
   shm::ProcessId process;
 };
-struct Acquaintance {  // A declaration: asks for the Death of a process that may have died while no agent ran.
+struct WatchPeer {  // A declaration: asks for the Death of a process that may have died while no agent ran.
   shm::ProcessId process;
 };
 
 using Message =
     std::variant<Hello, Answer, Join, Ready, QueryAddresses, GidTable, OpenProcessFile, ShareFile, UnshareFile,
-                 OpenSharedFile, EnterGroup, LeaveGroup, ListGroup, Members, Bind, Listen, Release, Death, Acquaintance,
-                 ManagementDatagram, ShareUdpPort, OpenUdpSocket, Stray, Complaint, NextProcess, NextListener,
+                 OpenSharedFile, EnterGroup, LeaveGroup, ListGroup, Members, Bind, Listen, Release, Death, WatchPeer,
+                 ManagementDatagram, ShareUdpPort, OpenUdpSocket, Forwarded, DropReport, NextProcess, NextListener,
                  ChangeOutages, Listening, Condition, OutagesChanged, OpenOutbox>;
 
 }  // namespace verbena::fabric::protocol

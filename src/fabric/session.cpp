@@ -70,7 +70,7 @@ class AgentSession final : public Session, private AgentLink::Listener {
     if (reply.error == EAGAIN) return unknown_to_agent(slot);
     if (reply.error != 0) return Error{reply.error, "no process of the fabric holds slot {}", slot};
     shm::ProcessId holder;
-    if (pread(reply.file.get(), &holder, sizeof holder, shm::kPresenceOffset) > 0) link_->add_acquaintance(holder);
+    if (pread(reply.file.get(), &holder, sizeof holder, shm::kPresenceOffset) > 0) link_->watch_peer(holder);
     return std::move(reply.file);
   }
 

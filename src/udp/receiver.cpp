@@ -13,8 +13,8 @@ namespace {
 
 constexpr std::size_t kMaxBatch = 16;
 constexpr std::size_t kBufferStride =
-    65'536 + 320;                          // Not a power of two, so that small datagrams spread over the cache.
-constexpr std::size_t kMostPackets = 128;  // That a kernel merges.
+    65'536 + 320;                         // Not a power of two, so that small datagrams spread over the cache.
+constexpr std::size_t kMaxPackets = 128;  // That a kernel merges.
 
 struct Incoming {
   SocketAddress from;
@@ -60,12 +60,12 @@ Result<Receiver> Receiver::create(shm::Counters& counters) {
 
 Receiver::Receiver(os::Mapping buffers, shm::Counters& counters) : buffers_(std::move(buffers)), counters_(&counters) {
   datagrams_.reserve(kMaxBatch);
-  packets_.reserve(kMostPackets);
+  packets_.reserve(kMaxPackets);
 }
 
 Status Receiver::capture(const std::string& path, std::span<const Socket> own) {
-  VERBENA_TRY_LET(tap, Tap::open(path));
-  tap_ = std::move(tap);
+  VERBENA_TRY_LET(pcap, Tap::open(path));
+  pcap_ = std::move(pcap);
   own_ = own;
   return {};
 }
@@ -73,8 +73,8 @@ Status Receiver::capture(const std::string& path, std::span<const Socket> own) {
 inline void Receiver::record(const wire::Envelope& envelope, std::uint16_t identification,
                              std::span<const std::byte> packet) const {
   const auto is_source = [&](const Socket& socket) { return socket.endpoint().address == envelope.source; };
-  if (tap_.is_open() && std::ranges::none_of(own_, is_source)) [[unlikely]]
-    tap_.record(envelope, identification, packet);
+  if (pcap_.is_open() && std::ranges::none_of(own_, is_source)) [[unlikely]]
+    pcap_.record(envelope, identification, packet);
 }
 
 std::size_t Receiver::read(Socket& socket) {
@@ -119,11 +119,11 @@ std::span<Received> Receiver::open(std::size_t datagram) {
     } else {
       counters_->add(shm::Counter::dropped_icrc);
       record(envelope, likely_identification, packet);
-      icrc_complaint_.emplace(EBADMSG,
-                              "a packet from {} port {} has a wrong ICRC. It covers addresses and ports, so NAT breaks "
-                              "it: give both hosts addresses that reach each other untranslated, as with a container's "
-                              "host network",
-                              envelope.source, envelope.source_port);
+      icrc_error_.emplace(EBADMSG,
+                          "a packet from {} port {} has a wrong ICRC. It covers addresses and ports, so NAT breaks "
+                          "it: give both hosts addresses that reach each other untranslated, as with a container's "
+                          "host network",
+                          envelope.source, envelope.source_port);
     }
   }
   return packets_;

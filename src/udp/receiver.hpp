@@ -27,7 +27,7 @@ class Receiver {
 
   // Records what comes from any other address than those of `own`, whose senders record it themselves.
   Status capture(const std::string& path, std::span<const Socket> own);
-  void after_fork_in_child() { tap_.close(); }
+  void after_fork_in_child() { pcap_.close(); }
 
   // Takes some of the datagrams that are waiting, and says how many.
   std::size_t read(Socket& socket);
@@ -35,7 +35,7 @@ class Receiver {
   std::span<Received> open(std::size_t datagram);
 
   // Why the last packet that open() dropped for its ICRC may have been, in words for the user. Once.
-  std::optional<Error> take_icrc_complaint() { return std::exchange(icrc_complaint_, std::nullopt); }
+  std::optional<Error> take_icrc_complaint() { return std::exchange(icrc_error_, std::nullopt); }
 
  private:
   struct Datagram {
@@ -52,9 +52,9 @@ class Receiver {
   std::vector<Datagram> datagrams_;
   std::vector<Received> packets_;
   std::size_t batch_ = 1;
-  std::optional<Error> icrc_complaint_;
+  std::optional<Error> icrc_error_;
   shm::Counters* counters_;
-  Tap tap_;
+  Tap pcap_;
   std::span<const Socket> own_;
 };
 

@@ -67,25 +67,25 @@ class Outgoing {
 // A card that is slower than this process is the one pause that a socket does get.
 bool wait_for_room(int fd) {
   pollfd room{.fd = fd, .events = POLLOUT};
-  timespec patience{.tv_nsec = 5'000'000};
-  return syscall(SYS_ppoll, &room, 1, &patience, nullptr, 0) == 1;
+  timespec timeout{.tv_nsec = 5'000'000};
+  return syscall(SYS_ppoll, &room, 1, &timeout, nullptr, 0) == 1;
 }
 
 }  // namespace
 
 Result<Sender> Sender::create(const config::Instruments& instruments, shm::Counters& counters, bool segments) {
   VERBENA_TRY_LET(buffer, os::Mapping::anonymous(kEnoughForOneCall + kMaxDatagramSize + wire::kMaxPacketSize));
-  VERBENA_TRY_LET(tap, Tap::open(instruments.capture));
-  return Sender{std::move(buffer), std::move(tap), instruments, counters, segments};
+  VERBENA_TRY_LET(pcap, Tap::open(instruments.capture));
+  return Sender{std::move(buffer), std::move(pcap), instruments, counters, segments};
 }
 
-Sender::Sender(os::Mapping buffer, Tap tap, const config::Instruments& instruments, shm::Counters& counters,
+Sender::Sender(os::Mapping buffer, Tap pcap, const config::Instruments& instruments, shm::Counters& counters,
                bool segments)
     : buffer_(std::move(buffer)),
       segments_(segments && instruments.offload && !instruments.impairments.touch_packets()),
       counters_(&counters),
-      tap_(std::move(tap)),
-      hazards_(instruments.impairments) {
+      pcap_(std::move(pcap)),
+      faults_(instruments.impairments) {
   datagrams_.reserve(kMaxDatagramsPerCall);
 }
 
@@ -99,7 +99,7 @@ inline bool Sender::continues_datagram(const wire::Envelope& envelope, std::uint
 
 std::byte* Sender::add(const Socket& socket, const wire::Envelope& envelope, const wire::Packet& packet,
                        std::size_t payload_size) {
-  if (hazards_.loses_next()) [[unlikely]] {
+  if (faults_.loses_next()) [[unlikely]] {
     counters_->add(shm::Counter::dropped_on_purpose);
     return buffer_.data() + used_;
   }
@@ -118,7 +118,7 @@ void Sender::flush() {
   if (datagrams_.empty() && next_due() == os::Instant::max()) return;
   const SavedErrno saved_errno;
   for (const Datagram& datagram : datagrams_) seal(datagram);
-  hazards_.touch_packets() ? send_through_hazards() : send_by_socket();
+  faults_.touch_packets() ? send_through_injector() : send_by_socket();
   datagrams_.clear();
   used_ = 0;
 }
@@ -147,18 +147,18 @@ void Sender::send_all(Batch batch) {
   }
 }
 
-void Sender::send_through_hazards() {
+void Sender::send_through_injector() {
   const os::Instant now = os::Clock::now();
   const Status held = without_exceptions([&] {
     for (const Datagram& packet : datagrams_) {
-      if (!hazards_.hold({packet.fd, packet.envelope, packet.interface_index, {packet.data, packet.data + packet.size}},
-                         now))
+      if (!faults_.hold({packet.fd, packet.envelope, packet.interface_index, {packet.data, packet.data + packet.size}},
+                        now))
         counters_->add(shm::Counter::dropped_busy);
     }
     return Status{};
   });
   if (!held) counters_->add(shm::Counter::dropped_busy);
-  while (auto due = hazards_.take_due(now)) {
+  while (auto due = faults_.take_due(now)) {
     const auto size = static_cast<std::uint32_t>(due->bytes.size());
     const Datagram packet{due->fd, due->envelope, due->interface_index, 0, due->bytes.data(), size, size, 1};
     send_all(std::array{&packet});
@@ -170,7 +170,7 @@ void Sender::seal(const Datagram& datagram) {
   for (std::uint32_t segment = 0, at = 0; at < datagram.size; ++segment, at += datagram.segment_size) {
     const std::span packet{datagram.data + at, std::min(datagram.segment_size, datagram.size - at)};
     wire::seal(datagram.envelope, segment, packet);
-    if (tap_.is_open()) [[unlikely]]
+    if (pcap_.is_open()) [[unlikely]]
       record(datagram.envelope, segment, packet);
   }
 }
@@ -179,7 +179,7 @@ void Sender::seal(const Datagram& datagram) {
 void Sender::record(wire::Envelope envelope, std::uint16_t identification, std::span<const std::byte> packet) const {
   if (envelope.hop_limit == 0) envelope.hop_limit = default_hop_limit(envelope);
   if (!labels_) envelope.flow_label = 0;
-  tap_.record(envelope, identification, packet);
+  pcap_.record(envelope, identification, packet);
 }
 
 // How many it has sent. If that is not all, errno says why.

@@ -4,7 +4,7 @@
 
 #include "os/mapping.hpp"
 #include "shm/wire_counters.hpp"
-#include "udp/hazards.hpp"
+#include "udp/fault_injector.hpp"
 #include "udp/socket.hpp"
 #include "udp/tap.hpp"
 #include "wire/icrc.hpp"
@@ -25,9 +25,9 @@ class Sender {
                  std::size_t payload_size);
   void flush();
   // When flush() has next to be called for a packet that --fault delays.
-  os::Instant next_due() const { return hazards_.next_due(); }
+  os::Instant next_due() const { return faults_.next_due(); }
 
-  void after_fork_in_child() { tap_.close(); }
+  void after_fork_in_child() { pcap_.close(); }
 
  private:
   struct Datagram {
@@ -43,10 +43,10 @@ class Sender {
 
   using Batch = std::span<const Datagram* const>;  // One or more, all for one socket.
 
-  Sender(os::Mapping buffer, Tap tap, const config::Instruments& instruments, shm::Counters& counters, bool segments);
+  Sender(os::Mapping buffer, Tap pcap, const config::Instruments& instruments, shm::Counters& counters, bool segments);
   bool continues_datagram(const wire::Envelope& envelope, std::uint32_t dest_qp, std::size_t size) const;
   void seal(const Datagram& datagram);
-  void send_through_hazards();
+  void send_through_injector();
   void record(wire::Envelope envelope, std::uint16_t identification, std::span<const std::byte> packet) const;
   void send_by_socket();
   void send_all(Batch batch);
@@ -61,8 +61,8 @@ class Sender {
   bool segments_;
   bool labels_ = true;  // Whether the kernel lets packets have their IPv6 flow labels.
   shm::Counters* counters_;
-  Tap tap_;
-  Hazards hazards_;
+  Tap pcap_;
+  FaultInjector faults_;
 };
 
 }  // namespace verbena::udp

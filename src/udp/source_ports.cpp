@@ -9,13 +9,13 @@ namespace verbena::udp {
 namespace {
 
 // The descriptors are the program's, so it takes few of them, and only a small share of a low limit.
-constexpr rlim_t kMostSockets = 16, kShareOfLimit = 16;
+constexpr rlim_t kMaxSockets = 16, kShareOfLimit = 16;
 
 std::size_t ports_for_each_of(std::size_t addresses) {
   rlimit limit{};
   getrlimit(RLIMIT_NOFILE, &limit);
-  const std::size_t sockets = std::min(kMostSockets, limit.rlim_cur / kShareOfLimit);
-  return std::bit_floor(std::min(SourcePorts::kMostPorts, sockets / addresses));
+  const std::size_t sockets = std::min(kMaxSockets, limit.rlim_cur / kShareOfLimit);
+  return std::bit_floor(std::min(SourcePorts::kMaxPorts, sockets / addresses));
 }
 
 // None if descriptors run out: the last ones are needed for more than this.
@@ -41,13 +41,12 @@ std::vector<Socket> bind_source_ports(std::span<const Socket> shared, std::size_
 SourcePorts::SourcePorts(std::span<const Socket> shared) {
   const std::size_t ports = ports_for_each_of(shared.size());
   sockets_ = bind_source_ports(shared, ports);
-  for (const Socket& stand_in : shared) {
-    Choices& choices = choices_.emplace_back(Choices{stand_in.endpoint().address});
-    choices.sockets.fill(&stand_in);
+  for (const Socket& fallback : shared) {
+    Choices& choices = choices_.emplace_back(Choices{fallback.endpoint().address});
+    choices.sockets.fill(&fallback);
     for (const Socket& socket : sockets_) {
       if (socket.endpoint().address != choices.address) continue;
-      for (std::size_t i = socket.endpoint().port - kFirstPort; i < kMostPorts; i += ports)
-        choices.sockets[i] = &socket;
+      for (std::size_t i = socket.endpoint().port - kFirstPort; i < kMaxPorts; i += ports) choices.sockets[i] = &socket;
     }
   }
 }

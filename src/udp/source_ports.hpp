@@ -11,10 +11,10 @@ namespace verbena::udp {
 // has only one, so each address gets a few. They take no packets.
 class SourcePorts {
  public:
-  static constexpr std::size_t kMostPorts = 8;
+  static constexpr std::size_t kMaxPorts = 8;
   // The top of RoCEv2's range, where Linux gives out no ephemeral ports. All processes use the same ones, because those
   // of an XRC domain answer for one QP.
-  static constexpr std::uint16_t kFirstPort = 0x1'0000 - kMostPorts;
+  static constexpr std::uint16_t kFirstPort = 0x1'0000 - kMaxPorts;
 
   // `shared` has the fabric's own port on each address, and must outlive this. It stands in for a port that is taken.
   explicit SourcePorts(std::span<const Socket> shared);
@@ -22,7 +22,7 @@ class SourcePorts {
   // For a flow that an adapter would send from `port`. Always the same one, or null if the address is not the fabric's.
   const Socket* choose(const IpAddress& address, std::uint16_t port) const {
     for (const Choices& choices : choices_) {
-      if (choices.address == address) return choices.sockets[port % kMostPorts];
+      if (choices.address == address) return choices.sockets[port % kMaxPorts];
     }
     return nullptr;
   }
@@ -32,7 +32,7 @@ class SourcePorts {
  private:
   struct Choices {
     IpAddress address;
-    std::array<const Socket*, kMostPorts> sockets;
+    std::array<const Socket*, kMaxPorts> sockets;
   };
 
   std::vector<Socket> sockets_;

@@ -38,16 +38,16 @@ struct PacketBlock {
 }  // namespace
 
 Result<Tap> Tap::open(const std::string& path) {
-  Tap tap;
-  if (path.empty()) return tap;
-  tap.file_ = os::open_fd(path.c_str(), O_WRONLY | O_CREAT | O_APPEND, 0600);
-  const int fd = tap.file_.get();
+  Tap pcap;
+  if (path.empty()) return pcap;
+  pcap.file_ = os::open_fd(path.c_str(), O_WRONLY | O_CREAT | O_APPEND, 0600);
+  const int fd = pcap.file_.get();
   const FileStart start;
   if (fd < 0 || flock(fd, LOCK_EX) != 0 || (lseek(fd, 0, SEEK_END) == 0 && write(fd, &start, sizeof start) < 0)) {
     return Error{errno, "packets cannot be recorded in {}", std::string_view{path}};
   }
   flock(fd, LOCK_UN);
-  return tap;
+  return pcap;
 }
 
 void Tap::record(const wire::Envelope& envelope, std::uint16_t identification,

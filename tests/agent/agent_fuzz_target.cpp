@@ -26,9 +26,9 @@ constexpr auto message_sizes(std::index_sequence<Kinds...> /*kinds*/) {
 }
 constexpr auto kMessageSizes = message_sizes(std::make_index_sequence<std::variant_size_v<protocol::Message>>{});
 
-class AgentUnderFire {
+class FuzzedAgent {
  public:
-  enum class Act : std::uint8_t { request, request_with_file, from_outside, event, become_ready, die, count };
+  enum class Act : std::uint8_t { request, request_with_file, admin_request, event, become_ready, die, count };
 
   // A step is an act and a process in one byte, a kind of message, a number of bytes, and those. Zeros fill the rest.
   void step(std::span<const std::uint8_t>& input) {
@@ -46,7 +46,7 @@ class AgentUnderFire {
   // Whatever was said, what a process held goes with it.
   void check_that_nothing_is_left() {
     for (std::uint32_t slot = 1; slot <= processes_.size(); ++slot) perform(Act::die, slot, {});
-    const auto listener = registry_->serve_outsider(protocol::NextListener{});
+    const auto listener = registry_->serve_admin(protocol::NextListener{});
     if (!registry_->is_empty() || std::get<protocol::Listening>(listener.value().message).exists != 0) std::abort();
   }
 
@@ -77,11 +77,11 @@ class AgentUnderFire {
     if (act >= Act::event) return loop_->run_once();
 
     send(control_.first.get(), packet.data(), packet.size(), MSG_NOSIGNAL);
-    auto parcel = agents_end_.receive(Channel::Wait::no);
-    if (!parcel) return;
-    if (act == Act::request_with_file) parcel->file = or_abort(shm::create_process_file());
-    act == Act::from_outside ? static_cast<void>(registry_->serve_outsider(parcel->message))
-                             : static_cast<void>(registry_->serve(member, *parcel));
+    auto received = agents_end_.receive(Channel::Wait::no);
+    if (!received) return;
+    if (act == Act::request_with_file) received->file = or_abort(shm::create_process_file());
+    act == Act::admin_request ? static_cast<void>(registry_->serve_admin(received->message))
+                              : static_cast<void>(registry_->serve(member, *received));
     ++messages_served;
   }
 
@@ -96,7 +96,7 @@ class AgentUnderFire {
 }  // namespace
 
 unsigned fuzz_agent(std::span<const std::uint8_t> input) {
-  AgentUnderFire agent;
+  FuzzedAgent agent;
   while (input.size() >= 3) agent.step(input);
   agent.check_that_nothing_is_left();
   return agent.messages_served;

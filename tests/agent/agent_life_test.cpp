@@ -43,22 +43,22 @@ os::Fd squat(int counter) {
   return taken;
 }
 
-TEST(AgentLife, StartersThatRaceEndUpInOneFabric) {
-  constexpr int kStarters = kSanitized ? 16 : 64;
-  std::list<Child> starters;
-  for (int i = 0; i < kStarters; ++i) starters.emplace_back(std::vector{"VERBENA_FABRIC=" + fabric_of_this_test()});
-  for (Child& starter : starters) starter.run([] {});
+TEST(AgentLife, ProcessesThatRaceEndUpInOneFabric) {
+  constexpr int kProcesses = kSanitized ? 16 : 64;
+  std::list<Child> processes;
+  for (int i = 0; i < kProcesses; ++i) processes.emplace_back(std::vector{"VERBENA_FABRIC=" + fabric_of_this_test()});
+  for (Child& process : processes) process.run([] {});
   std::vector<Child::Pending<int>> binds;
-  for (Child& starter : starters) binds.push_back(starter.start([] { return error_of(Node::self().bind(5000)); }));
+  for (Child& process : processes) binds.push_back(process.start([] { return error_of(Node::self().bind(5000)); }));
   std::multiset<int> outcomes;
   for (const auto& bind : binds) outcomes.insert(bind.get());
   EXPECT_EQ(outcomes.count(0), 1);
-  EXPECT_EQ(outcomes.count(EADDRINUSE), kStarters - 1);
+  EXPECT_EQ(outcomes.count(EADDRINUSE), kProcesses - 1);
 }
 
-TEST(AgentLife, TakesNothingFromItsStarter) {
-  Child starter{{"VERBENA_FABRIC=" + fabric_of_this_test()}};
-  starter.run([] {
+TEST(AgentLife, InheritsNothingFromTheProcessThatStartsIt) {
+  Child process{{"VERBENA_FABRIC=" + fabric_of_this_test()}};
+  process.run([] {
     static std::atomic<int> interruptions;
     signal(SIGCHLD, [](int) { ++interruptions; });
     pthread_atfork([] { ++interruptions; }, nullptr, nullptr);

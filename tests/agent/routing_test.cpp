@@ -3,8 +3,8 @@
 
 #include <csignal>
 
-#include "agent/estates.hpp"
 #include "agent/router.hpp"
+#include "agent/teardown_retries.hpp"
 #include "node.hpp"
 #include "wire/cm_codec.hpp"
 #include "wire/rdma_cm_header.hpp"
@@ -117,7 +117,7 @@ struct RecordedDestinations final : agent::Router::Destinations {
     if (slot != 0) slots.push_back(slot);
     return slot != 0;
   }
-  bool is_by_wire(const IpAddress& peer) const override { return !owns(peer); }
+  bool is_over_wire(const IpAddress& peer) const override { return !owns(peer); }
   void transmit(const ManagementDatagram& datagram) override { transmitted.push_back(datagram); }
 
   std::vector<std::uint32_t> slots;
@@ -126,7 +126,7 @@ struct RecordedDestinations final : agent::Router::Destinations {
 
 TEST(Routing, ARequestWaitsBrieflyForItsListener) {
   constexpr ProcessId kClient{1}, kServer{2};
-  constexpr os::Instant kStart{}, kDue = kStart + agent::Router::kPatienceForAListener;
+  constexpr os::Instant kStart{}, kDue = kStart + agent::Router::kListenerTimeout;
   agent::LeaseTable leases{0};
   RecordedDestinations got;
   agent::Router router{leases, got};
@@ -182,7 +182,7 @@ TEST(Routing, AFloodOfRequestsHoldsBoundedMemoryAndGetsOneAnswerEach) {
   EXPECT_EQ(router.requests_held(), Router::kMaxOpenRequests);
 }
 
-TEST(Routing, ADeadProcessSendsWhatItHadQueuedAndThenItsFarewells) {
+TEST(Routing, ADeadProcessSendsWhatItHadQueuedAndThenItsTeardownMessages) {
   static constexpr std::uint32_t kQueued = 5000;
   Member sender, receiver;
   const pid_t agent = agent_of(fabric_of_this_test());
@@ -213,27 +213,27 @@ TEST(Routing, ADeadProcessSendsWhatItHadQueuedAndThenItsFarewells) {
   });
 }
 
-TEST(Routing, AFarewellIsRepeatedForAMinuteOrUntilItsDrep) {
+TEST(Routing, ATeardownMessageIsRepeatedForAMinuteOrUntilItsDrep) {
   constexpr ProcessId kDead{1};
   const std::uint32_t answered = id_in(kDead, 1), silent = id_in(kDead, 2), rejected = id_in(kDead, 3);
   wire::Rej rej{};
   rej.ids.local.set(rejected);
   rej.answered.set(wire::kAnswersRep);
-  agent::Estates estates;
-  estates.open(kDead,
+  agent::TeardownRetries retries;
+  retries.open(kDead,
                std::array{between<wire::Dreq>(answered, 9), between<wire::Dreq>(silent, 9), datagram_of(rej),
                           between<wire::Drep>(id_in(kDead, 4), 9)},
                {});
-  EXPECT_THAT(estates.take_due({}).repeats, testing::IsEmpty());
-  estates.on_datagram(kDead.slot(), between<wire::Drep>(9, answered));
-  estates.on_datagram(kDead.slot(), from_host(kPeer, between<wire::Drep>(9, silent)));
+  EXPECT_THAT(retries.take_due({}).repeats, testing::IsEmpty());
+  retries.on_datagram(kDead.slot(), between<wire::Drep>(9, answered));
+  retries.on_datagram(kDead.slot(), from_host(kPeer, between<wire::Drep>(9, silent)));
 
   std::map<std::uint32_t, unsigned> repeats;
   os::Instant now;
-  while (const auto deadline = estates.deadline()) {
-    const auto due = estates.take_due(now = *deadline);
+  while (const auto deadline = retries.deadline()) {
+    const auto due = retries.take_due(now = *deadline);
     for (const auto& repeat : due.repeats) ++repeats[wire::sender_id(must(wire::decode(repeat.mad)).message)];
-    EXPECT_NE(due.settled == std::vector{kDead}, estates.contains(kDead));
+    EXPECT_NE(due.finished == std::vector{kDead}, retries.contains(kDead));
   }
   EXPECT_THAT(repeats, testing::ElementsAre(testing::Pair(silent, 7), testing::Pair(rejected, 7)));
   EXPECT_EQ(now - os::Instant{}, std::chrono::milliseconds{63'500});

@@ -101,16 +101,16 @@ TEST(Session, GroupsFollowTheirMembers) {
 // The holder's sockets stay open in another process, so no event tells the agent of its death.
 TEST(Session, AReapedProcessIsDeadInEveryAnswer) {
   Member holder, asker;
-  const pid_t heir = holder.run([] {
+  const pid_t child = holder.run([] {
     EXPECT_TRUE(Node::self().bind(5000));
     EXPECT_TRUE(session().enter_group(kGroup, 1, GroupMust::nothing));
     EXPECT_TRUE(session().share_file(7, os::Fd{memfd_create("lent", 0)}));
     const auto pid = static_cast<pid_t>(syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0));
-    const timespec patience{.tv_sec = kPatience.count()};
-    if (pid == 0) syscall(SYS_exit, syscall(SYS_nanosleep, &patience, nullptr));
+    const timespec timeout{.tv_sec = kPatience.count()};
+    if (pid == 0) syscall(SYS_exit, syscall(SYS_nanosleep, &timeout, nullptr));
     return pid;
   });
-  ASSERT_GT(heir, 0);
+  ASSERT_GT(child, 0);
   holder.kill();
   asker.run([id = holder.id()] {
     EXPECT_THAT(must(session().group_members(kGroup)), testing::IsEmpty());
@@ -118,7 +118,7 @@ TEST(Session, AReapedProcessIsDeadInEveryAnswer) {
     EXPECT_EQ(error_of(session().open_process_file(id.slot())), ESRCH);
     EXPECT_TRUE(Node::self().bind(5000));
   });
-  kill(heir, SIGKILL);
+  kill(child, SIGKILL);
 }
 
 TEST(Session, AListingIsOfOneMoment) {

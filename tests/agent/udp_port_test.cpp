@@ -131,7 +131,7 @@ TEST_F(SharedUdpPort, GivesTheSocketsOfTheDeadToTheNextProcessEmpty) {
   const auto socket_inode = [] {
     return std::filesystem::read_symlink("/proc/self/fd/" + std::to_string(own_port().sockets()[0].fd())).native();
   };
-  Member keeper{on()}, first{on()};
+  Member bystander{on()}, first{on()};
   const std::string inode = first.run(socket_inode);
   send_to(first.id(), 1);
   first.kill();
@@ -151,7 +151,7 @@ TEST_F(SharedUdpPort, CountsPacketsForAnEmptySlot) {
   EXPECT_THAT(line, testing::ContainsRegex("\"dropped_no_qp\": ?7,"));
 }
 
-TEST_F(SharedUdpPort, ForwardsStraysInOrderAndHoldsFewForAStoppedProcess) {
+TEST_F(SharedUdpPort, ForwardsPacketsInOrderAndHoldsFewForAStoppedProcess) {
   static constexpr std::uint32_t kFlood = 4000;
   Member finder{on()}, owner{on()}, witness{on()};
   finder.run([id = owner.id()] {
@@ -207,13 +207,13 @@ TEST_F(SharedUdpPort, IsNotKeptByAForkedChild) {
   kill(forked, SIGKILL);
 }
 
-TEST_F(SharedUdpPort, CarriesAllFarewellsOfADeadProcessToAnotherHost) {
-  static constexpr std::uint32_t kFarewells = 100;
+TEST_F(SharedUdpPort, CarriesAllTeardownMessagesOfADeadProcessToAnotherHost) {
+  static constexpr std::uint32_t kMessages = 100;
   Member here{on("127.0.0.2")}, there{on("127.0.0.3")};
   const auto guid = [] { return Node::self().port().ca_guid(); };
   EXPECT_NE(here.run(guid), there.run(guid));
   here.run([slot = there.id().slot()] {
-    for (std::uint32_t index = 0; index < kFarewells; ++index) {
+    for (std::uint32_t index = 0; index < kMessages; ++index) {
       wire::Dreq dreq{};
       dreq.ids.local.set(index);
       dreq.ids.remote.set(slot << (32 - shm::kSlotBits));
@@ -223,7 +223,7 @@ TEST_F(SharedUdpPort, CarriesAllFarewellsOfADeadProcessToAnotherHost) {
   here.kill();
   there.run([] {
     std::uint32_t expected = 0;
-    for (const auto& datagram : Node::self().await_datagrams(kFarewells)) {
+    for (const auto& datagram : Node::self().await_datagrams(kMessages)) {
       EXPECT_EQ(datagram.source, kOwnAddresses[0]);
       EXPECT_EQ(wire::sender_id(must(wire::decode(datagram.mad)).message), expected++);
     }

@@ -1,23 +1,23 @@
-#include "udp/hazards.hpp"
+#include "udp/fault_injector.hpp"
 
 namespace verbena::udp {
 namespace {
 
-constexpr std::size_t kMostHeld = 16384;
-constexpr auto kOvertaking = std::chrono::microseconds{500};
+constexpr std::size_t kMaxHeld = 16384;
+constexpr auto kReorderDelay = std::chrono::microseconds{500};
 
 }  // namespace
 
-bool Hazards::hold(Held packet, os::Instant now) {
+bool FaultInjector::hold(Held packet, os::Instant now) {
   if (happens(impairments_.corrupt)) corrupt(packet);
-  const os::Instant due = now + impairments_.delay + (happens(impairments_.reorder) ? kOvertaking : os::Duration{});
-  if (held_.size() == kMostHeld) return false;
+  const os::Instant due = now + impairments_.delay + (happens(impairments_.reorder) ? kReorderDelay : os::Duration{});
+  if (held_.size() == kMaxHeld) return false;
   held_.emplace(due, std::move(packet));
   return true;
 }
 
 // A flip that the ICRC would let through is no fault of the wire's kind: it would be wrong data.
-void Hazards::corrupt(Held& packet) {
+void FaultInjector::corrupt(Held& packet) {
   std::uint64_t bit = random_();
   const auto flip = [&] { packet.bytes[bit / 8 % packet.bytes.size()] ^= std::byte{1} << bit % 8; };
   for (flip(); verify(packet.envelope, 0, packet.bytes); flip()) {
@@ -26,7 +26,7 @@ void Hazards::corrupt(Held& packet) {
   }
 }
 
-std::optional<Hazards::Held> Hazards::take_due(os::Instant now) {
+std::optional<FaultInjector::Held> FaultInjector::take_due(os::Instant now) {
   if (next_due() > now) return std::nullopt;
   return std::move(held_.extract(held_.begin()).mapped());
 }

@@ -10,23 +10,23 @@
 namespace verbena::agent {
 
 // Keeps files open, in order, for as long as anyone holds one descriptor: they lie unread in a Unix socket's queue.
-class Vault {
+class FdStore {
  public:
   using Files = std::vector<os::Fd>;
 
-  static Result<Vault> create();
+  static Result<FdStore> create();
   // Takes up the keeper of an earlier agent's vault, and appends a copy of each deposit to `deposits`.
-  static Result<Vault> reopen(os::Fd keeper, std::vector<Files>& deposits);
+  static Result<FdStore> reopen(os::Fd handle, std::vector<Files>& batches);
 
-  Status deposit(std::span<const int> files) const;  // All or none.
+  Status add(std::span<const int> files) const;  // All or none.
   void empty() const;
-  int keeper() const { return keeper_.get(); }
+  int handle() const { return handle_.get(); }
 
  private:
-  Vault(os::Fd keeper, os::Fd inlet) : keeper_(std::move(keeper)), inlet_(std::move(inlet)) {}
+  FdStore(os::Fd handle, os::Fd write_end) : handle_(std::move(handle)), write_end_(std::move(write_end)) {}
 
-  os::Fd keeper_;
-  os::Fd inlet_;  // The other end, which is the first thing in the queue.
+  os::Fd handle_;
+  os::Fd write_end_;  // The other end, which is the first thing in the queue.
 };
 
 }  // namespace verbena::agent

@@ -10,7 +10,7 @@
 namespace verbena::udp {
 
 // The bad network of --fault. What it does to a packet depends only on the seed and on how many came before.
-class Hazards {
+class FaultInjector {
  public:
   struct Held {
     int fd;
@@ -19,7 +19,8 @@ class Hazards {
     std::vector<std::byte> bytes;
   };
 
-  explicit Hazards(const config::Impairments& impairments) : impairments_(impairments), random_(impairments.seed) {}
+  explicit FaultInjector(const config::Impairments& impairments)
+      : impairments_(impairments), random_(impairments.seed) {}
 
   bool loses_next() { return happens(impairments_.loss); }
   // Whether packets have to pass through hold() and take_due().

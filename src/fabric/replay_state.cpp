@@ -1,12 +1,12 @@
-#include "fabric/declarations.hpp"
+#include "fabric/replay_state.hpp"
 
 namespace verbena::fabric {
 
-Declarations::~Declarations() {
+ReplayState::~ReplayState() {
   for (SharedFile* entry = files_; entry != nullptr;) delete std::exchange(entry, entry->next);
 }
 
-void Declarations::set_file(std::uint64_t number, os::Fd file) {
+void ReplayState::set_file(std::uint64_t number, os::Fd file) {
   SharedFile* free = nullptr;
   for (SharedFile* entry = files_; entry != nullptr; entry = entry->next) {
     if (entry->number == number) entry->file.reset();
@@ -18,13 +18,13 @@ void Declarations::set_file(std::uint64_t number, os::Fd file) {
   free->file = std::move(file);
 }
 
-void Declarations::close_files() {
-  udp_port_keeper_.reset();
+void ReplayState::close_files() {
+  udp_port_.reset();
   outboxes_.reset();
   for (SharedFile* entry = files_; entry != nullptr; entry = entry->next) entry->file.reset();
 }
 
-void Declarations::record(const protocol::Message& request, const protocol::Answer& answer, os::Fd file) {
+void ReplayState::record(const protocol::Message& request, const protocol::Answer& answer, os::Fd file) {
   if (const auto* share = std::get_if<protocol::ShareFile>(&request)) {
     set_file(share->number, std::move(file));
   } else if (const auto* enter = std::get_if<protocol::EnterGroup>(&request)) {
@@ -38,7 +38,7 @@ void Declarations::record(const protocol::Message& request, const protocol::Answ
   }
 }
 
-void Declarations::withdraw(const protocol::Message& request) {
+void ReplayState::withdraw(const protocol::Message& request) {
   if (const auto* unshare = std::get_if<protocol::UnshareFile>(&request)) {
     set_file(unshare->number, {});
   } else if (const auto* leave = std::get_if<protocol::LeaveGroup>(&request)) {
@@ -48,18 +48,18 @@ void Declarations::withdraw(const protocol::Message& request) {
   }
 }
 
-Status Declarations::declare_to(const Channel& agent) const {
-  const auto declare = [&](const auto& message) { return agent.send(message, Channel::Wait::yes); };
-  if (udp_port_keeper_) VERBENA_TRY(agent.send(protocol::ShareUdpPort{}, Channel::Wait::yes, udp_port_keeper_.get()));
+Status ReplayState::replay_to(const Channel& agent) const {
+  const auto replay = [&](const auto& message) { return agent.send(message, Channel::Wait::yes); };
+  if (udp_port_) VERBENA_TRY(agent.send(protocol::ShareUdpPort{}, Channel::Wait::yes, udp_port_.get()));
   if (outboxes_) VERBENA_TRY(agent.send(protocol::OpenOutbox{}, Channel::Wait::yes, outboxes_.get()));
   for (const SharedFile* entry = files_; entry != nullptr; entry = entry->next) {
     if (entry->file) VERBENA_TRY(agent.send(protocol::ShareFile{entry->number}, Channel::Wait::yes, entry->file.get()));
   }
-  for (const auto& [handle, lease] : leases_) VERBENA_TRY(std::visit(declare, lease));
+  for (const auto& [handle, lease] : leases_) VERBENA_TRY(std::visit(replay, lease));
   for (const auto& [group, member] : memberships_) {
-    VERBENA_TRY(declare(protocol::EnterGroup{{.group = group, .member = member}}));
+    VERBENA_TRY(replay(protocol::EnterGroup{{.group = group, .member = member}}));
   }
-  for (const shm::ProcessId process : acquaintances_) VERBENA_TRY(declare(protocol::Acquaintance{process}));
+  for (const shm::ProcessId process : watched_peers_) VERBENA_TRY(replay(protocol::WatchPeer{process}));
   return {};
 }
 

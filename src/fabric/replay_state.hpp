@@ -9,24 +9,24 @@
 namespace verbena::fabric {
 
 // What a process holds at its agent, kept so that it can tell a new one. One caller at a time.
-class Declarations {
+class ReplayState {
  public:
-  Declarations() = default;
-  ~Declarations();
-  Declarations(const Declarations&) = delete;
-  Declarations& operator=(const Declarations&) = delete;
+  ReplayState() = default;
+  ~ReplayState();
+  ReplayState(const ReplayState&) = delete;
+  ReplayState& operator=(const ReplayState&) = delete;
 
   // Notes a request that the agent has granted, and the file that went with it.
   void record(const protocol::Message& request, const protocol::Answer& answer, os::Fd file);
   // Notes a request that gives something up. That holds even if no agent hears it.
   void withdraw(const protocol::Message& request);
 
-  void keep_udp_port(os::Fd keeper) { udp_port_keeper_ = std::move(keeper); }
+  void keep_udp_port(os::Fd handle) { udp_port_ = std::move(handle); }
   void keep_outboxes(os::Fd file) { outboxes_ = std::move(file); }
-  void add_acquaintance(shm::ProcessId process) { acquaintances_.insert(process); }
-  void remove_acquaintance(shm::ProcessId process) { acquaintances_.erase(process); }
+  void watch_peer(shm::ProcessId process) { watched_peers_.insert(process); }
+  void unwatch_peer(shm::ProcessId process) { watched_peers_.erase(process); }
 
-  Status declare_to(const Channel& agent) const;
+  Status replay_to(const Channel& agent) const;
 
   // Safe in a forked child, whatever the parent's other threads were doing.
   void close_files();
@@ -41,11 +41,11 @@ class Declarations {
   void set_file(std::uint64_t number, os::Fd file);
 
   std::atomic<SharedFile*> files_ = nullptr;
-  os::Fd udp_port_keeper_;
+  os::Fd udp_port_;
   os::Fd outboxes_;
   std::map<std::uint64_t, std::variant<protocol::Bind, protocol::Listen>> leases_;  // A binding precedes its listener.
   std::set<std::pair<GroupName, std::uint32_t>> memberships_;
-  std::set<shm::ProcessId> acquaintances_;
+  std::set<shm::ProcessId> watched_peers_;
 };
 
 }  // namespace verbena::fabric

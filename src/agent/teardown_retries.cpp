@@ -1,0 +1,66 @@
+#include "agent/teardown_retries.hpp"
+
+#include <algorithm>
+
+#include "wire/cm_codec.hpp"
+
+namespace verbena::agent {
+namespace {
+
+// The other farewells answer a request. The peer repeats that, and the agent answers for nobody.
+bool needs_repeating(const wire::CmMessage& message) {
+  const auto* rej = std::get_if<wire::Rej>(&message);
+  return rej != nullptr ? rej->answered.get() != wire::kAnswersReq : std::holds_alternative<wire::Dreq>(message);
+}
+
+}  // namespace
+
+bool TeardownRetries::contains(shm::ProcessId process) const {
+  const auto [first, last] = retries_.equal_range(process.slot());
+  return std::any_of(first, last, [process](const auto& entry) { return entry.second.process == process; });
+}
+
+void TeardownRetries::open(shm::ProcessId process, std::span<const fabric::ManagementDatagram> teardown_messages,
+                           os::Instant now) {
+  Entry& dead = retries_.emplace(process.slot(), Entry{process, now})->second;
+  for (const fabric::ManagementDatagram& teardown : teardown_messages) {
+    const auto packet = wire::decode(teardown.mad);
+    if (packet && needs_repeating(packet->message)) dead.unanswered[wire::sender_id(packet->message)] = teardown;
+  }
+  if (!dead.unanswered.empty()) dead.deadline += kFirstInterval;
+}
+
+void TeardownRetries::on_datagram(std::uint32_t slot, const fabric::ManagementDatagram& datagram) {
+  const auto [first, last] = retries_.equal_range(slot);
+  if (first == last) return;
+  const auto packet = wire::decode(datagram.mad);
+  if (!packet || !std::holds_alternative<wire::Drep>(packet->message)) return;
+  for (auto entry = first; entry != last; ++entry) {
+    auto& unanswered = entry->second.unanswered;
+    const auto found = unanswered.find(wire::receiver_id(packet->message));
+    if (found != unanswered.end() && found->second.destination == datagram.source) unanswered.erase(found);
+  }
+}
+
+TeardownRetries::Due TeardownRetries::take_due(os::Instant now) {
+  Due due;
+  for (auto next = retries_.begin(); next != retries_.end();) {
+    const auto entry = next++;
+    Entry& dead = entry->second;
+    if (dead.deadline > now) continue;
+    for (const auto& [id, teardown] : dead.unanswered) due.repeats.push_back(teardown);
+    dead.deadline = now + kFirstInterval * (1 << ++dead.repeats);
+    if (!dead.unanswered.empty() && dead.repeats < kRepeats) continue;
+    due.finished.push_back(dead.process);
+    retries_.erase(entry);
+  }
+  return due;
+}
+
+std::optional<os::Instant> TeardownRetries::deadline() const {
+  if (retries_.empty()) return std::nullopt;
+  return std::ranges::min_element(retries_, {}, [](const auto& entry) { return entry.second.deadline; })
+      ->second.deadline;
+}
+
+}  // namespace verbena::agent
