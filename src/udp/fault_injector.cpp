@@ -16,7 +16,7 @@ bool FaultInjector::hold(Held packet, os::Instant now) {
   return true;
 }
 
-// A flip that the ICRC would let through is no fault of the wire's kind: it would be wrong data.
+// Flips a bit that the ICRC covers. Flipping any other would deliver a wrong packet, where a dropped one is wanted.
 void FaultInjector::corrupt(Held& packet) {
   std::uint64_t bit = random_();
   const auto flip = [&] { packet.bytes[bit / 8 % packet.bytes.size()] ^= std::byte{1} << bit % 8; };

@@ -1,3 +1,5 @@
+// Loses, corrupts, delays and reorders packets, as --fault asks. What it does to a packet depends only on the seed and
+// on how many came before.
 #pragma once
 
 #include <map>
@@ -9,7 +11,6 @@
 
 namespace verbena::udp {
 
-// The bad network of --fault. What it does to a packet depends only on the seed and on how many came before.
 class FaultInjector {
  public:
   struct Held {
@@ -24,7 +25,7 @@ class FaultInjector {
 
   bool loses_next() { return happens(impairments_.loss); }
   // Whether packets have to pass through hold() and take_due().
-  bool touch_packets() const { return impairments_.touch_packets(); }
+  bool holds_packets() const { return impairments_.touch_packets(); }
 
   // Takes a packet that has its ICRC. False if too many are held already.
   bool hold(Held packet, os::Instant now);

@@ -1,3 +1,4 @@
+// Takes datagrams from sockets, splits those that the kernel has merged, and drops and counts what is not RoCEv2.
 #pragma once
 
 #include <vector>
@@ -6,7 +7,6 @@
 #include "shm/wire_counters.hpp"
 #include "udp/socket.hpp"
 #include "udp/tap.hpp"
-#include "wire/icrc.hpp"
 #include "wire/roce_packet.hpp"
 
 namespace verbena::udp {
@@ -19,37 +19,30 @@ struct Received {
   wire::Payload payload;
 };
 
-// Takes datagrams from sockets, splits those that the kernel has merged, and drops and counts what is not RoCEv2. One
-// thread at a time; no call blocks or is a cancellation point.
+// One thread at a time. No call blocks or is a cancellation point.
 class Receiver {
  public:
   static Result<Receiver> create(shm::Counters& counters);
 
-  // Records what comes from any other address than those of `own`, whose senders record it themselves.
+  // Records packets in a file, except those from an address of `own`, which their senders record.
   Status capture(const std::string& path, std::span<const Socket> own);
   void after_fork_in_child() { pcap_.close(); }
 
   // Takes some of the datagrams that are waiting, and says how many.
   std::size_t read(Socket& socket);
-  // The packets of one of those. They last until the next call of either.
+  // The packets in one of those datagrams. They are valid until the next call of read() or open().
   std::span<Received> open(std::size_t datagram);
 
-  // Why the last packet that open() dropped for its ICRC may have been, in words for the user. Once.
+  // The explanation for the user, if open() has dropped a packet for its ICRC since the last call.
   std::optional<Error> take_icrc_complaint() { return std::exchange(icrc_error_, std::nullopt); }
 
  private:
-  struct Datagram {
-    wire::Envelope envelope;
-    std::span<const std::byte> bytes;
-    std::size_t segment_size;
-  };
-
   Receiver(os::Mapping buffers, shm::Counters& counters);
 
   void record(const wire::Envelope& envelope, std::uint16_t identification, std::span<const std::byte> packet) const;
 
   os::Mapping buffers_;
-  std::vector<Datagram> datagrams_;
+  std::vector<IncomingDatagram> datagrams_;
   std::vector<Received> packets_;
   std::size_t batch_ = 1;
   std::optional<Error> icrc_error_;

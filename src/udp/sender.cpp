@@ -1,15 +1,8 @@
 #include "udp/sender.hpp"
 
-#include <netinet/udp.h>
-#include <poll.h>
-#include <sys/syscall.h>
-#include <unistd.h>
-
 #include <bitset>
 
-#include "base/byte_order.hpp"
 #include "base/saved_errno.hpp"
-#include "base/socket_address.hpp"
 #include "report/c_boundary.hpp"
 
 namespace verbena::udp {
@@ -17,59 +10,8 @@ namespace {
 
 constexpr std::size_t kMaxSegments = 64;
 constexpr std::size_t kMaxDatagramSize = 65'535 - 48;
-constexpr std::size_t kMaxDatagramsPerCall = 32;
-// Beyond this the receiver is better off getting what there is, and the copy stays in the cache.
+// Sending once this much is gathered lets the receiver start early, and keeps the copy in the cache.
 constexpr std::size_t kEnoughForOneCall = 48 << 10;
-
-// What a socket gives a packet by itself. Saying so again would cost the kernel an allocation for the control messages.
-std::uint8_t default_hop_limit(const wire::Envelope& envelope) {
-  return envelope.destination.is_multicast() ? 1 : kUsualHopLimit;
-}
-
-// What sendmmsg needs of one datagram.
-class Outgoing {
- public:
-  msghdr prepare(const wire::Envelope& envelope, std::uint32_t interface_index, std::span<std::byte> bytes,
-                 std::uint16_t segment_size, bool with_label) {
-    to_ = SocketAddress::of({envelope.destination, envelope.destination_port, interface_index});
-    data_ = {bytes.data(), bytes.size()};
-    control_size_ = 0;
-    if (segment_size < bytes.size()) add(SOL_UDP, UDP_SEGMENT, segment_size);
-    const bool names_hop_limit = envelope.hop_limit != 0 && envelope.hop_limit != default_hop_limit(envelope);
-    if (envelope.destination.is_ipv4()) {
-      if (envelope.traffic_class != 0) add<int>(IPPROTO_IP, IP_TOS, envelope.traffic_class);
-      if (names_hop_limit) add<int>(IPPROTO_IP, IP_TTL, envelope.hop_limit);
-    } else {
-      if (envelope.traffic_class != 0) add<int>(IPPROTO_IPV6, IPV6_TCLASS, envelope.traffic_class);
-      if (names_hop_limit) add<int>(IPPROTO_IPV6, IPV6_HOPLIMIT, envelope.hop_limit);
-      if (envelope.flow_label != 0 && with_label) add(IPPROTO_IPV6, kIpv6FlowInfo, big_endian32(envelope.flow_label));
-    }
-    return {&to_, to_.size(), &data_, 1, control_.data(), control_size_};
-  }
-
- private:
-  template <class Value>
-  void add(int level, int type, Value value) {
-    std::byte* place = &control_[control_size_];
-    const cmsghdr header{CMSG_LEN(sizeof value), level, type};
-    std::memset(place, 0, CMSG_SPACE(sizeof value));
-    std::memcpy(place, &header, sizeof header);
-    std::memcpy(place + CMSG_LEN(0), &value, sizeof value);
-    control_size_ += CMSG_SPACE(sizeof value);
-  }
-
-  SocketAddress to_;
-  iovec data_;
-  alignas(cmsghdr) std::array<std::byte, 4 * CMSG_SPACE(sizeof(int))> control_;
-  std::size_t control_size_;
-};
-
-// A card that is slower than this process is the one pause that a socket does get.
-bool wait_for_room(int fd) {
-  pollfd room{.fd = fd, .events = POLLOUT};
-  timespec timeout{.tv_nsec = 5'000'000};
-  return syscall(SYS_ppoll, &room, 1, &timeout, nullptr, 0) == 1;
-}
 
 }  // namespace
 
@@ -86,10 +28,10 @@ Sender::Sender(os::Mapping buffer, Tap pcap, const config::Instruments& instrume
       counters_(&counters),
       pcap_(std::move(pcap)),
       faults_(instruments.impairments) {
-  datagrams_.reserve(kMaxDatagramsPerCall);
+  datagrams_.reserve(kMaxSendBatch);
 }
 
-// Only the last segment may be shorter, and the whole is steered by the first.
+// Only the last segment may be shorter, and all must be for one QP, since the first decides which socket gets them.
 inline bool Sender::continues_datagram(const wire::Envelope& envelope, std::uint32_t dest_qp, std::size_t size) const {
   if (!segments_ || datagrams_.empty()) return false;
   const Datagram& last = datagrams_.back();
@@ -105,7 +47,7 @@ std::byte* Sender::add(const Socket& socket, const wire::Envelope& envelope, con
   }
   const auto size = static_cast<std::uint32_t>(packet_size(packet, payload_size));
   if (!continues_datagram(envelope, packet.dest_qp, size)) {
-    if (used_ >= kEnoughForOneCall || datagrams_.size() == kMaxDatagramsPerCall) flush();
+    if (used_ >= kEnoughForOneCall || datagrams_.size() == kMaxSendBatch) flush();
     datagrams_.push_back(
         {socket.fd(), envelope, socket.endpoint().interface_index, packet.dest_qp, buffer_.data() + used_, 0, size, 0});
   }
@@ -118,15 +60,15 @@ void Sender::flush() {
   if (datagrams_.empty() && next_due() == os::Instant::max()) return;
   const SavedErrno saved_errno;
   for (const Datagram& datagram : datagrams_) seal(datagram);
-  faults_.touch_packets() ? send_through_injector() : send_by_socket();
+  faults_.holds_packets() ? send_through_injector() : send_by_socket();
   datagrams_.clear();
   used_ = 0;
 }
 
-// One call for each socket, however its datagrams lie among the others.
+// One batch for each socket, even if its datagrams are interleaved with those of others.
 void Sender::send_by_socket() {
-  std::array<const Datagram*, kMaxDatagramsPerCall> batch;
-  std::bitset<kMaxDatagramsPerCall> is_taken;
+  std::array<const Datagram*, kMaxSendBatch> batch;
+  std::bitset<kMaxSendBatch> is_taken;
   for (std::size_t first = 0; first < datagrams_.size(); ++first) {
     if (is_taken[first]) continue;
     std::size_t count = 0;
@@ -139,7 +81,7 @@ void Sender::send_by_socket() {
   }
 }
 
-void Sender::send_all(Batch batch) {
+void Sender::send_all(SendBatch batch) {
   for (; !batch.empty(); batch = batch.subspan(1)) {
     batch = batch.subspan(send(batch));
     if (batch.empty()) return;
@@ -165,7 +107,7 @@ void Sender::send_through_injector() {
   }
 }
 
-// The kernel numbers the segments of each datagram from 0.
+// Adds the ICRCs. They cover the IP identification, which the kernel counts from 0 in each datagram.
 void Sender::seal(const Datagram& datagram) {
   for (std::uint32_t segment = 0, at = 0; at < datagram.size; ++segment, at += datagram.segment_size) {
     const std::span packet{datagram.data + at, std::min(datagram.segment_size, datagram.size - at)};
@@ -175,29 +117,16 @@ void Sender::seal(const Datagram& datagram) {
   }
 }
 
-// With the headers that the kernel will give it.
+// Records the headers that the kernel will give the packet.
 void Sender::record(wire::Envelope envelope, std::uint16_t identification, std::span<const std::byte> packet) const {
   if (envelope.hop_limit == 0) envelope.hop_limit = default_hop_limit(envelope);
   if (!labels_) envelope.flow_label = 0;
   pcap_.record(envelope, identification, packet);
 }
 
-// How many it has sent. If that is not all, errno says why.
-std::size_t Sender::send(Batch batch) {
-  const int fd = batch.front()->fd;
-  std::array<Outgoing, kMaxDatagramsPerCall> outgoing;
-  std::array<mmsghdr, kMaxDatagramsPerCall> messages;
-  for (std::size_t i = 0; i < batch.size(); ++i) {
-    const Datagram& datagram = *batch[i];
-    messages[i].msg_hdr = outgoing[i].prepare(datagram.envelope, datagram.interface_index,
-                                              {datagram.data, datagram.size}, datagram.segment_size, labels_);
-  }
-  std::size_t sent = 0;
-  while (sent < batch.size()) {
-    const long count = syscall(SYS_sendmmsg, fd, &messages[sent], batch.size() - sent, MSG_DONTWAIT);
-    if (count < 0 && (errno != EAGAIN || !wait_for_room(fd))) break;
-    sent += std::max(count, 0L);
-  }
+// Returns how many it has sent. If that is not all, errno says why.
+std::size_t Sender::send(SendBatch batch) {
+  const std::size_t sent = send_batch(batch, labels_);
   for (const Datagram* datagram : batch.first(sent)) {
     counters_->add(shm::Counter::packets_sent, datagram->segments);
     counters_->add(shm::Counter::bytes_sent, datagram->size);
@@ -216,21 +145,17 @@ bool Sender::send_without_label(const Datagram& datagram, int error) {
   return false;
 }
 
-// If the packets go one by one where they would not go together, this path has no offload.
+// After a failed send. If its packets can be sent one by one, the path cannot segment, and offload is turned off.
 void Sender::recover(const Datagram& datagram, int error) {
   if (send_without_label(datagram, error)) return;
   std::uint32_t lost = datagram.segments;
   if (datagram.segments > 1 && (error == EIO || error == EINVAL || error == EMSGSIZE)) {
     for (std::uint32_t at = 0; at < datagram.size; at += datagram.segment_size, --lost) {
       const std::uint32_t size = std::min(datagram.segment_size, datagram.size - at);
-      const Datagram single{datagram.fd,
-                            datagram.envelope,
-                            datagram.interface_index,
-                            datagram.dest_qp,
-                            datagram.data + at,
-                            size,
-                            size,
-                            1};
+      Datagram single = datagram;
+      single.data += at;
+      single.size = single.segment_size = size;
+      single.segments = 1;
       seal(single);
       if (!send(single) && !send_without_label(single, errno)) break;
       segments_ = false;

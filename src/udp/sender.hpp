@@ -1,3 +1,5 @@
+// Gathers packets and sends them in as few system calls and datagrams as it can. Like a wire it may lose them, and then
+// it counts and reports why. Those of one socket keep their order.
 #pragma once
 
 #include <vector>
@@ -7,14 +9,11 @@
 #include "udp/fault_injector.hpp"
 #include "udp/socket.hpp"
 #include "udp/tap.hpp"
-#include "wire/icrc.hpp"
 #include "wire/roce_packet.hpp"
 
 namespace verbena::udp {
 
-// Gathers packets and sends them in as few system calls and datagrams as it can. Like a wire it may lose them, and then
-// it counts and reports why. Those of one socket keep their order. One thread at a time; no call is a cancellation
-// point.
+// One thread at a time. No call is a cancellation point.
 class Sender {
  public:
   // With `segments`, packets of one size for one QP leave as one datagram that the kernel or the card splits.
@@ -30,18 +29,7 @@ class Sender {
   void after_fork_in_child() { pcap_.close(); }
 
  private:
-  struct Datagram {
-    int fd;
-    wire::Envelope envelope;
-    std::uint32_t interface_index;
-    std::uint32_t dest_qp;
-    std::byte* data;
-    std::uint32_t size;
-    std::uint32_t segment_size;
-    std::uint32_t segments;
-  };
-
-  using Batch = std::span<const Datagram* const>;  // One or more, all for one socket.
+  using Datagram = OutgoingDatagram;
 
   Sender(os::Mapping buffer, Tap pcap, const config::Instruments& instruments, shm::Counters& counters, bool segments);
   bool continues_datagram(const wire::Envelope& envelope, std::uint32_t dest_qp, std::size_t size) const;
@@ -49,8 +37,8 @@ class Sender {
   void send_through_injector();
   void record(wire::Envelope envelope, std::uint16_t identification, std::span<const std::byte> packet) const;
   void send_by_socket();
-  void send_all(Batch batch);
-  std::size_t send(Batch batch);
+  void send_all(SendBatch batch);
+  std::size_t send(SendBatch batch);
   bool send(const Datagram& datagram) { return send(std::array{&datagram}) == 1; }
   bool send_without_label(const Datagram& datagram, int error);
   void recover(const Datagram& datagram, int error);

@@ -1,35 +1,67 @@
+// UDP sockets that are set up for RoCEv2, and send and receive in batches. They are unconnected and forbid
+// fragmentation, so that the IP identification, which the ICRC covers, is known. Each system implements this header.
 #pragma once
 
-#include "base/ip_address.hpp"
+#include <span>
+#include <vector>
+
 #include "base/result.hpp"
 #include "base/socket_address.hpp"
 #include "config/instruments.hpp"
-#include "os/fd.hpp"
+#include "os/host_network.hpp"
+#include "wire/icrc.hpp"
 
 namespace verbena::udp {
 
-// What every socket gives a unicast packet that names no other.
-inline constexpr std::uint8_t kUsualHopLimit = 64;
+inline constexpr std::size_t kMaxSendBatch = 32, kMaxReceiveBatch = 16;
+// Not a power of two, so that small datagrams spread over the cache.
+inline constexpr std::size_t kReceiveBufferSize = 65'536 + 320;
 
-// The control message that holds an IPv6 packet's traffic class and flow label. libc's headers lack it.
-inline constexpr int kIpv6FlowInfo = 11;
+// With segmentation offload, a datagram is a run of packets of `segment_size` bytes. The last may be shorter.
+struct OutgoingDatagram {
+  int fd;
+  wire::Envelope envelope;
+  std::uint32_t interface_index;
+  std::uint32_t dest_qp;
+  std::byte* data;
+  std::uint32_t size;
+  std::uint32_t segment_size;
+  std::uint32_t segments;
+};
+struct IncomingDatagram {
+  wire::Envelope envelope;
+  std::span<const std::byte> bytes;
+  std::size_t segment_size;
+};
 
-// A UDP socket that is set up for RoCEv2: unconnected and with don't-fragment, so that the IP identification is known.
+using SendBatch = std::span<const OutgoingDatagram* const>;  // One or more, all for one socket.
+// Returns how many it has sent. If that is not all, errno says why. It waits only briefly for room.
+std::size_t send_batch(SendBatch batch, bool with_flow_labels);
+
+// What a packet gets if its envelope has no hop limit.
+inline std::uint8_t default_hop_limit(const wire::Envelope& envelope) {
+  return envelope.destination.is_multicast() ? 1 : os::kUsualHopLimit;
+}
+
 class Socket {
  public:
-  // Joins the SO_REUSEPORT group of the endpoint, or begins it.
+  // Other sockets of this user can share the endpoint.
   static Result<Socket> bind(const IpEndpoint& endpoint, const config::Instruments& instruments);
-  // One that takes no packets. Others of its kind may have the same endpoint.
+  // It receives nothing. Others of its kind may have the same endpoint.
   static Result<Socket> bind_for_sending(const IpEndpoint& endpoint);
   // Gets a copy of all that is sent to a multicast address on that interface.
   static Result<Socket> join(const IpEndpoint& group, const config::Instruments& instruments);
   // Takes over one that another process has bound.
-  Socket(os::Fd fd, const IpEndpoint& endpoint);
+  Socket(os::Fd fd, const IpEndpoint& endpoint) : fd_(std::move(fd)), endpoint_(endpoint) { take_overflows(); }
+
+  // Whether the system splits a segmented send from that address. Finds out by trying one.
+  static bool can_segment_from(const IpEndpoint& endpoint);
+  static std::size_t limit();  // On the sockets and other files that the process may have open.
 
   int fd() const { return fd_.get(); }
   const IpEndpoint& endpoint() const { return endpoint_; }
-  // Whether the kernel splits a segmented send from that address, by trying one.
-  static bool can_segment_from(const IpEndpoint& endpoint);
+  // Appends up to `count` waiting datagrams to `into`. `buffers` has kReceiveBufferSize bytes for each.
+  void receive(std::byte* buffers, std::size_t count, std::vector<IncomingDatagram>& into) const;
   // How many datagrams have found it full since the last call.
   std::uint32_t take_overflows();
   void close() { fd_.reset(); }

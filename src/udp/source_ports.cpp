@@ -1,24 +1,20 @@
 #include "udp/source_ports.hpp"
 
-#include <sys/resource.h>
-
 #include <algorithm>
 #include <bit>
 
 namespace verbena::udp {
 namespace {
 
-// The descriptors are the program's, so it takes few of them, and only a small share of a low limit.
-constexpr rlim_t kMaxSockets = 16, kShareOfLimit = 16;
+// The sockets count against the program's limit on open files, so there are few, and fewer under a low limit.
+constexpr std::size_t kMaxSockets = 16, kShareOfLimit = 16;
 
 std::size_t ports_for_each_of(std::size_t addresses) {
-  rlimit limit{};
-  getrlimit(RLIMIT_NOFILE, &limit);
-  const std::size_t sockets = std::min(kMaxSockets, limit.rlim_cur / kShareOfLimit);
+  const std::size_t sockets = std::min(kMaxSockets, Socket::limit() / kShareOfLimit);
   return std::bit_floor(std::min(SourcePorts::kMaxPorts, sockets / addresses));
 }
 
-// None if descriptors run out: the last ones are needed for more than this.
+// Returns none if descriptors run out, because the process needs its last ones for other things.
 std::vector<Socket> bind_source_ports(std::span<const Socket> shared, std::size_t ports) {
   std::vector<Socket> bound;
   for (const Socket& socket : shared) {

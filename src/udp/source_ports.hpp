@@ -1,3 +1,5 @@
+// The sockets that a process's packets leave by. Switches choose among equal paths by the UDP source port, and a socket
+// has only one, so each address gets a few sockets. They receive nothing.
 #pragma once
 
 #include <span>
@@ -7,8 +9,6 @@
 
 namespace verbena::udp {
 
-// The sockets that a process's packets leave by. Switches choose among equal paths by the UDP source port, and a socket
-// has only one, so each address gets a few. They take no packets.
 class SourcePorts {
  public:
   static constexpr std::size_t kMaxPorts = 8;
@@ -16,10 +16,12 @@ class SourcePorts {
   // of an XRC domain answer for one QP.
   static constexpr std::uint16_t kFirstPort = 0x1'0000 - kMaxPorts;
 
-  // `shared` has the fabric's own port on each address, and must outlive this. It stands in for a port that is taken.
+  // `shared` has the fabric's own port on each address, and must outlive this. It is used in place of a port that is
+  // taken.
   explicit SourcePorts(std::span<const Socket> shared);
 
-  // For a flow that an adapter would send from `port`. Always the same one, or null if the address is not the fabric's.
+  // The socket for a flow that an adapter would send from `port`, always the same. Null if the address is not the
+  // fabric's.
   const Socket* choose(const IpAddress& address, std::uint16_t port) const {
     for (const Choices& choices : choices_) {
       if (choices.address == address) return choices.sockets[port % kMaxPorts];

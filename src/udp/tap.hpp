@@ -1,3 +1,4 @@
+// Appends packets to a pcapng file, each in one write, so that processes can share it and a crash leaves it whole.
 #pragma once
 
 #include <string>
@@ -8,7 +9,6 @@
 
 namespace verbena::udp {
 
-// Appends packets to a pcapng file, each in one write, so that processes can share it and a crash leaves it whole.
 class Tap {
  public:
   // With an empty path it records nothing.
