@@ -1,13 +1,9 @@
-# The rules, apart from the sockets that drive them.
-verbena_layer(verbena_agent_rules SOURCES teardown_retries.cpp group_table.cpp lease_table.cpp router.cpp
+verbena_layer(verbena_agent_core
+  SOURCES address_watch.cpp admin.cpp gateway.cpp group_table.cpp lease_table.cpp member.cpp outboxes.cpp recovery.cpp
+          registry.cpp router.cpp server.cpp teardown_retries.cpp linux/fd_store.cpp linux/shared_port.cpp
   USES verbena_fabric verbena_wire)
 
-verbena_layer(verbena_agent_core
-  SOURCES address_watch.cpp gateway.cpp member.cpp outboxes.cpp registry.cpp registry_absentees.cpp registry_network.cpp
-          registry_outsiders.cpp server.cpp shared_port.cpp fd_store.cpp
-  USES verbena_agent_rules)
-
-add_executable(verbena-agent main.cpp)
+add_executable(verbena-agent linux/main.cpp)
 target_link_libraries(verbena-agent PRIVATE verbena_agent_core)
 set_target_properties(verbena-agent PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${VERBENA_LIB_DIR})
 if(NOT VERBENA_SANITIZE)

@@ -8,7 +8,7 @@ AddressWatch::AddressWatch(os::EventLoop& loop, const config::Settings& settings
     : settings_(settings), on_change_(std::move(on_change)), changes_(os::watch_interfaces()) {
   if (const auto initial = fabric::initial_gid_table(settings)) table_ = *initial;
   if (!changes_) return;
-  // A notification only says that it is time to look, so none can be missed or misread.
+  // A notification is only a cue to list the addresses again, so losing one or failing to parse one does no harm.
   std::ignore = loop.watch(changes_.get(), [this] {
     os::clear_interface_changes(changes_);
     follow_host(table_);

@@ -9,7 +9,7 @@ constexpr std::uint64_t key_of(std::uint64_t slot, std::uint32_t member) { retur
 
 }  // namespace
 
-int GroupTable::enter(std::uint32_t slot, const fabric::protocol::Membership& membership) {
+int GroupTable::enter(std::uint32_t slot, const protocol::Membership& membership) {
   const bool exists = groups_.contains(membership.group);
   if (membership.must == GroupMust::exist && !exists) return ENOENT;
   if (membership.must == GroupMust::not_exist && exists) return EEXIST;
@@ -17,7 +17,7 @@ int GroupTable::enter(std::uint32_t slot, const fabric::protocol::Membership& me
   return 0;
 }
 
-void GroupTable::leave(std::uint32_t slot, const fabric::protocol::Membership& membership) {
+void GroupTable::leave(std::uint32_t slot, const protocol::Membership& membership) {
   const auto group = groups_.find(membership.group);
   if (group == groups_.end()) return;
   group->second.erase(key_of(slot, membership.member));

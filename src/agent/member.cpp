@@ -1,22 +1,16 @@
 #include "agent/member.hpp"
 
-#include <poll.h>
-#include <sys/stat.h>
-
 namespace verbena::agent {
 namespace {
 
-// Enough for every farewell of one process. Datagrams beyond it are lost as on a congested wire, and sent again.
-constexpr std::size_t kMaxQueuedDatagrams = 2 * fabric::ManagementPort::kMaxFarewells;
+// Enough for all teardown messages of one process. Datagrams beyond it are lost as on a congested wire, and sent again.
+constexpr std::size_t kMaxQueuedDatagrams = 2 * shm::Outbox::kMaxTeardownMessages;
 
 }  // namespace
 
 Result<std::unique_ptr<Member>> Member::create(shm::ProcessId id, os::Fd process_file, os::Fd event_socket,
                                                os::EventLoop& loop) {
-  struct stat status {};
-  if (fstat(process_file.get(), &status) != 0 || status.st_size != shm::kProcessFileSize) {
-    return Error{EINVAL, "a process file has {} bytes, not {}", status.st_size, shm::kProcessFileSize};
-  }
+  if (!os::is_shared_file(process_file.get(), shm::kProcessFileSize)) return Error{EINVAL, "no process file came"};
   VERBENA_TRY_LET(presence, os::Mapping::shared(process_file.get(), shm::kPresenceOffset, sizeof(shm::Presence)));
   std::unique_ptr<Member> member{new Member{id, loop}};
   member->process_file_ = std::move(process_file);
@@ -32,8 +26,7 @@ Member::~Member() {
 
 bool Member::has_died() const {
   if (presence().life != 0) return !presence().is_alive();
-  pollfd hang_up{.fd = events_.fd()};
-  return is_ready && poll(&hang_up, 1, 0) == 1;
+  return is_ready && events_.has_hung_up();  // Its service thread does not hold the word, or not yet.
 }
 
 Status Member::activate(os::EventLoop::Handler on_ready) {
@@ -43,13 +36,13 @@ Status Member::activate(os::EventLoop::Handler on_ready) {
   return {};
 }
 
-void Member::notify(const fabric::protocol::Message& notice) {
-  if (queued_.size() >= kMaxQueuedDatagrams && std::holds_alternative<fabric::ManagementDatagram>(notice)) return;
+void Member::notify(const protocol::Message& notice) {
+  if (queued_.size() >= kMaxQueuedDatagrams && std::holds_alternative<ManagementDatagram>(notice)) return;
   queued_.push_back(notice);
   if (!awaits_room_) flush();
 }
 
-bool Member::offer(const fabric::protocol::Message& notice, std::span<const std::byte> tail) {
+bool Member::offer(const protocol::Message& notice, std::span<const std::byte> tail) {
   return queued_.empty() && events_.send(notice, fabric::Channel::Wait::no, -1, tail);
 }
 
@@ -58,6 +51,20 @@ void Member::flush() {
   while (!queued_.empty() && events_.send(queued_.front(), fabric::Channel::Wait::no)) queued_.pop_front();
   const bool awaits_room = !queued_.empty();
   if (awaits_room != awaits_room_ && loop_.watch_for_writing(events_.fd(), awaits_room)) awaits_room_ = awaits_room;
+}
+
+Member* MemberTable::holder_of(std::uint32_t slot) const {
+  const auto found = by_slot.find(slot);
+  return found == by_slot.end() ? nullptr : found->second.get();
+}
+
+Member* MemberTable::find(shm::ProcessId id) const {
+  Member* holder = holder_of(id.slot());
+  return holder != nullptr && holder->id() == id ? holder : nullptr;
+}
+
+void MemberTable::broadcast(const protocol::Message& notice) const {
+  for (const auto& [slot, member] : by_slot) member->notify(notice);
 }
 
 }  // namespace verbena::agent

@@ -1,3 +1,4 @@
+// The processes of a fabric, as the agent knows them: their files, and the event channel to each.
 #pragma once
 
 #include <deque>
@@ -5,13 +6,20 @@
 #include <memory>
 #include <vector>
 
+#include "agent/protocol.hpp"
 #include "fabric/channel.hpp"
 #include "os/event_loop.hpp"
 #include "os/mapping.hpp"
 
 namespace verbena::agent {
 
-// A process of the fabric, as the agent knows it: its files and its event socket.
+struct Response {
+  static Response of(int error, std::uint32_t value = 0) { return {protocol::Answer{error, value}}; }
+
+  protocol::Message message = protocol::Answer{};
+  int file = -1;
+};
+
 class Member {
  public:
   static Result<std::unique_ptr<Member>> create(shm::ProcessId id, os::Fd process_file, os::Fd event_socket,
@@ -24,23 +32,23 @@ class Member {
   shm::Presence& presence() const { return *presence_.as<shm::Presence>(); }
   int process_file() const { return process_file_.get(); }
   const fabric::Channel& events() const { return events_; }
-  // True by the time that its parent can reap it, though the event loop may not have said so yet.
+  // True by the time that its parent can reap it, even if the event loop has yet to report that.
   bool has_died() const;
 
-  // Starts to watch the event socket.
+  // Starts to watch the event channel, and to send on it.
   Status activate(os::EventLoop::Handler on_ready);
 
-  // Never waits: what the socket has no room for is queued, so a stopped process holds up nobody.
-  void notify(const fabric::protocol::Message& notice);
+  // Never waits: what the channel has no room for is queued, so a stopped process holds up nobody.
+  void notify(const protocol::Message& notice);
   void flush();
   std::size_t backlog() const { return queued_.size(); }
-  // For what may be lost: says false instead of queueing it.
-  bool offer(const fabric::protocol::Message& notice, std::span<const std::byte> tail);
+  // For a notice that may be lost: returns false instead of queueing it.
+  bool offer(const protocol::Message& notice, std::span<const std::byte> tail);
 
-  bool is_ready = false;  // It has made its declarations.
+  bool is_ready = false;  // It has finished its replay.
   std::map<std::uint64_t, os::Fd> shared_files;
   std::vector<shm::ProcessId> watched_peers;
-  std::vector<std::uint32_t> group_snapshot;  // That it is listing.
+  std::vector<std::uint32_t> group_snapshot;  // The members of the group that it is listing.
 
  private:
   Member(shm::ProcessId id, os::EventLoop& loop) : id_(id), loop_(loop) {}
@@ -50,9 +58,17 @@ class Member {
   os::Fd process_file_;
   os::Mapping presence_;
   fabric::Channel events_;
-  std::deque<fabric::protocol::Message> queued_;
+  std::deque<protocol::Message> queued_;
   bool is_active_ = false;
   bool awaits_room_ = false;
+};
+
+struct MemberTable {
+  Member* holder_of(std::uint32_t slot) const;  // Null if there is none.
+  Member* find(shm::ProcessId id) const;
+  void broadcast(const protocol::Message& notice) const;
+
+  std::map<std::uint32_t, std::unique_ptr<Member>> by_slot;
 };
 
 }  // namespace verbena::agent

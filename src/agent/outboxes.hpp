@@ -1,34 +1,37 @@
+// Sends what dead processes have left in their outboxes (shm/outbox.hpp). Every process holds the outbox file open, so
+// it outlasts the agent. There are several files if an agent had to make one while all holders of the last were
+// stopped.
 #pragma once
 
-#include <functional>
-#include <vector>
-
-#include "fabric/outbox.hpp"
+#include "agent/recovery.hpp"
+#include "agent/teardown_retries.hpp"
 
 namespace verbena::agent {
 
-// The file with the outboxes of a fabric's processes. Each of them holds it open, so what a process has left unsent
-// outlasts both the process and the agent. There are several files if an agent had to make one while all who held the
-// last were stopped.
 class Outboxes {
  public:
-  // Takes a file that a process has declared. Returns whether it is new to this agent.
-  bool adopt(os::Fd file);
+  using Send = std::function<void(const ManagementDatagram&)>;
 
-  // Returns the file in which `process` now has the outbox of its slot. Take a dead holder's remains first.
-  Result<int> grant(shm::ProcessId process);
+  Outboxes(Recovery& recovery, Send send) : recovery_(recovery), send_(std::move(send)) {}
+  Status open(os::EventLoop& loop);
 
-  struct Remains {
-    shm::ProcessId owner;
-    std::vector<fabric::ManagementDatagram> queue;
-    std::vector<fabric::ManagementDatagram> teardown_messages;
-  };
-  // What those holders of the slot have left. Their farewells stay, for another agent, until erase().
-  std::vector<Remains> take_remains(std::uint32_t slot, const std::function<bool(shm::ProcessId)>& is_wanted);
-  void erase(shm::ProcessId owner);
+  Result<int> grant(shm::ProcessId process);  // Returns the file in which it now has the outbox of its slot.
+  void adopt(os::Fd file);                    // One that a process has replayed.
+  void flush_adopted();                       // Flushes every slot, if a file has been adopted since the last call.
+
+  // Sends what the slot's dead holders have left, and announces their deaths, except that of `announced`.
+  void flush(std::uint32_t slot, shm::ProcessId announced = {});
+  void on_datagram(std::uint32_t slot, const ManagementDatagram& datagram) { retries_.on_datagram(slot, datagram); }
 
  private:
+  void repeat_teardown_messages();
+
+  Recovery& recovery_;
+  const Send send_;
   std::vector<os::Fd> files_;
+  bool has_adopted_ = false;
+  TeardownRetries retries_;
+  std::unique_ptr<os::Timer> retry_timer_;
 };
 
 }  // namespace verbena::agent

@@ -5,14 +5,9 @@
 namespace verbena::agent {
 namespace {
 
-namespace protocol = fabric::protocol;
-using Response = Registry::Response;
-
 constexpr std::size_t kEventsInOneTurn = 64;
-// What other hosts can make the agent hold for a process that is stopped or slow.
+// How many notices other hosts can make the agent queue for a process that is stopped or slow.
 constexpr std::size_t kMaxBacklogFromPeers = 16384;
-
-Response answer(int error) { return {protocol::Answer{.error = error}}; }
 
 LeaseTable::Claim claim_of(const Member& member) {
   return member.is_ready ? LeaseTable::Claim::fresh : LeaseTable::Claim::restored;
@@ -20,79 +15,68 @@ LeaseTable::Claim claim_of(const Member& member) {
 
 }  // namespace
 
-Registry::Registry(os::EventLoop& loop, config::Settings settings, fabric::SlotProbe slots,
+Registry::Registry(os::EventLoop& loop, config::Settings settings, fabric::SlotProbe probe,
                    std::function<void()> on_departure)
     : loop_(loop),
       settings_(std::move(settings)),
-      slots_(std::move(slots)),
       on_departure_(std::move(on_departure)),
-      addresses_(loop, settings_, [this] { broadcast(addresses()); }),
-      leases_(os::random_bits()) {
-  for (std::uint32_t slot = 0; slot < shm::kSlotCount; ++slot) {
-    if (slots_.is_held(slot)) inherited_slots_.insert(slot);
-  }
-}
+      recovery_(members_, std::move(probe), [this](std::uint32_t slot) { on_slot_freed(slot); }),
+      leases_(os::random_bits()) {}
 
 Result<std::unique_ptr<Registry>> Registry::create(os::EventLoop& loop, const config::Settings& settings,
                                                    std::function<void()> on_departure) {
-  VERBENA_TRY_LET(slots, fabric::SlotProbe::create(settings.fabric_key()));
-  std::unique_ptr<Registry> registry{new Registry{loop, settings, std::move(slots), std::move(on_departure)}};
-  const auto on_expiry = [self = registry.get()] {
-    self->router_.on_deadline(os::Clock::now());
-    self->set_router_timer();
-  };
-  VERBENA_TRY_LET(timer, os::Timer::create(loop, on_expiry));
-  registry->router_timer_ = std::move(timer);
-  VERBENA_TRY_LET(poll_timer, os::Timer::create(loop, [self = registry.get()] { self->poll_slots(); }));
-  registry->poll_timer_ = std::move(poll_timer);
-  VERBENA_TRY_LET(retry_timer, os::Timer::create(loop, [self = registry.get()] { self->repeat_teardown_messages(); }));
-  registry->retry_timer_ = std::move(retry_timer);
-  if (!settings.is_networked()) return registry;
-  VERBENA_TRY_LET(gateway, Gateway::create(registry->settings_, loop, *registry));
-  registry->gateway_ = std::move(gateway);
+  VERBENA_TRY_LET(probe, fabric::SlotProbe::create(settings.fabric_key()));
+  std::unique_ptr<Registry> registry{new Registry{loop, settings, std::move(probe), std::move(on_departure)}};
+  VERBENA_TRY(registry->open());
   return registry;
 }
 
-Member* Registry::holder_of(std::uint32_t slot) const {
-  const auto found = members_.find(slot);
-  return found == members_.end() ? nullptr : found->second.get();
+Status Registry::open() {
+  const auto on_expiry = [this] {
+    router_.on_deadline(os::Clock::now());
+    set_router_timer();
+  };
+  VERBENA_TRY_LET(timer, os::Timer::create(loop_, on_expiry));
+  router_timer_ = std::move(timer);
+  VERBENA_TRY(recovery_.open(loop_));
+  VERBENA_TRY(outboxes_.open(loop_));
+  if (!settings_.is_networked()) return {};
+  Gateway::Handlers handlers{[this] { reap_dead_members(nullptr); }, std::bind_front(&Registry::on_arrival, this)};
+  return gateway_.emplace(settings_, loop_, members_, recovery_, std::move(handlers)).open();
 }
 
-Member* Registry::find(shm::ProcessId id) const {
-  Member* holder = holder_of(id.slot());
-  return holder != nullptr && holder->id() == id ? holder : nullptr;
+void Registry::resume_service() {
+  if (gateway_) gateway_->start_receiving();
+  outboxes_.flush_adopted();
+  recovery_.poll_slots();
 }
 
-bool Registry::is_awaited(std::uint32_t slot) const { return inherited_slots_.contains(slot) && slots_.is_held(slot); }
-
-bool Registry::lives(shm::ProcessId process) const {
-  return holder_of(process.slot()) != nullptr ? find(process) != nullptr : is_awaited(process.slot());
+void Registry::end_service() const {
+  if (gateway_) gateway_->release_port();
 }
 
 Result<os::Fd> Registry::join(shm::ProcessId id, os::Fd process_file) {
-  VERBENA_TRY_LET(sockets, fabric::Channel::socket_pair());
+  VERBENA_TRY_LET(sockets, fabric::Channel::create_pair());
   VERBENA_TRY_LET(member, Member::create(id, std::move(process_file), std::move(sockets.first), loop_));
-  if (Member* same = find(id)) dismiss(*same);
-  if (Member* earlier = holder_of(id.slot())) {
-    // One of the two lacks the slot's name, because another user had it.
+  if (Member* same = find(id)) remove(*same);
+  if (Member* earlier = members_.holder_of(id.slot())) {
+    // Two live processes can choose one slot only if another user held its name, so that one of them went without.
     if (!earlier->has_died()) return Error{EBUSY, "slot {} is held", id.slot()};
     on_death(*earlier);
   }
-  if (const auto kept = kept_notices_.extract(id.slot())) {
-    for (const protocol::Message& notice : kept.mapped()) member->notify(notice);
-  }
-  share_outages_with(*(members_[id.slot()] = std::move(member)));
+  recovery_.hand_over_notices(*member);
+  admin_.share_outages_with(*(members_.by_slot[id.slot()] = std::move(member)));
   return std::move(sockets.second);
 }
 
 void Registry::activate(Member& member) {
-  inherited_slots_.erase(member.id().slot());
+  recovery_.stop_awaiting(member.id().slot());
   member.notify(addresses());
   ++member.presence().multicast_epoch;  // Members of its groups may have died while no agent ran.
   for (const shm::ProcessId other : std::exchange(member.watched_peers, {})) {
-    if (!lives(other)) member.notify(protocol::Death{other});
+    if (!recovery_.is_alive(other)) member.notify(protocol::Death{other});
   }
-  if (!member.activate([this, &member] { on_events_ready(member); })) dismiss(member);
+  if (!member.activate([this, &member] { on_events_ready(member); })) remove(member);
 }
 
 void Registry::set_router_timer() {
@@ -116,8 +100,8 @@ void Registry::on_events_ready(Member& member) {
 }
 
 void Registry::route(const fabric::ReceivedMessage& received) {
-  if (const auto* datagram = std::get_if<fabric::ManagementDatagram>(&received.message)) {
-    if (!outages_.is_down(fabric::device_of_qp1(outages_))) router_.send(*datagram, os::Clock::now());
+  if (const auto* datagram = std::get_if<ManagementDatagram>(&received.message)) {
+    if (!admin_.is_qp1_down()) router_.send(*datagram, os::Clock::now());
   } else if (const auto* forwarded = std::get_if<protocol::Forwarded>(&received.message);
              forwarded != nullptr && gateway_) {
     gateway_->take_forwarded(*forwarded, received.tail);
@@ -127,82 +111,96 @@ void Registry::route(const fabric::ReceivedMessage& received) {
 
 std::unique_ptr<Member> Registry::remove(Member& member) {
   const std::uint32_t slot = member.id().slot();
-  auto removed = std::move(members_.extract(slot).mapped());
+  auto removed = std::move(members_.by_slot.extract(slot).mapped());
   leases_.release_all(slot);
   if (groups_.leave_all(slot)) advance_multicast_epoch();
   on_departure_();
   return removed;
 }
 
-void Registry::dismiss(Member& member) { remove(member); }
-
 void Registry::on_death(Member& member) {
   member.presence().life |= shm::Presence::kDied;
   const auto dead = remove(member);
   while (const auto received = dead->events().receive(fabric::Channel::Wait::no)) route(*received);
-  inherited_slots_.erase(dead->id().slot());
-  flush_outboxes(dead->id().slot(), dead->id());
+  recovery_.stop_awaiting(dead->id().slot());
+  on_slot_freed(dead->id().slot(), dead->id());
   router_.forget(dead->id().slot());
-  unassign_dead();
-  announce_death(dead->id());
+  recovery_.announce_death(dead->id());
+}
+
+void Registry::on_slot_freed(std::uint32_t slot, shm::ProcessId announced) {
+  outboxes_.flush(slot, announced);
+  if (gateway_) gateway_->unassign_dead();
 }
 
 void Registry::reap_dead_members(const Member* except) {
-  for (auto next = members_.begin(); next != members_.end();) {
+  for (auto next = members_.by_slot.begin(); next != members_.by_slot.end();) {
     Member& member = *next++->second;
     if (&member != except && member.has_died()) on_death(member);
   }
 }
 
-void Registry::broadcast(const protocol::Message& notice) {
-  for (const auto& [slot, member] : members_) member->notify(notice);
-}
-
 void Registry::advance_multicast_epoch() {
-  for (const auto& [slot, member] : members_) ++member->presence().multicast_epoch;
+  for (const auto& [slot, member] : members_.by_slot) ++member->presence().multicast_epoch;
 }
 
-bool Registry::deliver(std::uint32_t slot, const fabric::ManagementDatagram& datagram) {
-  retries_.on_datagram(slot, datagram);
-  Member* holder = holder_of(slot);
-  const bool is_flooded = holder != nullptr && !owns(datagram.source) && holder->backlog() >= kMaxBacklogFromPeers;
-  if (holder != nullptr && !is_flooded) holder->notify(datagram);
-  if (holder != nullptr) return true;
-  if (!is_awaited(slot)) return false;
-  keep_notice(slot, datagram);
+bool Registry::deliver(std::uint32_t slot, const ManagementDatagram& datagram) {
+  outboxes_.on_datagram(slot, datagram);
+  Member* holder = members_.holder_of(slot);
+  if (holder == nullptr) {
+    if (!recovery_.is_awaited(slot)) return false;
+    recovery_.keep_notice(slot, datagram);
+  } else if (owns(datagram.source) || holder->backlog() < kMaxBacklogFromPeers) {
+    holder->notify(datagram);
+  }
   return true;
+}
+
+void Registry::on_arrival(const ManagementDatagram& datagram) {
+  // Answering after the last process has gone could let the network keep the agent from leaving.
+  if ((is_empty() && is_sending()) || admin_.is_qp1_down()) return;
+  router_.receive(datagram, os::Clock::now());
+  set_router_timer();
+}
+
+std::optional<Response> Registry::serve_admin(const protocol::Message& request) {
+  if (std::holds_alternative<protocol::NextProcess>(request)) reap_dead_members(nullptr);
+  return admin_.serve(request);
 }
 
 Response Registry::serve(Member& member, fabric::ReceivedMessage& request) {
   if (member.is_ready) reap_dead_members(&member);
   if (const auto* share = std::get_if<protocol::ShareFile>(&request.message)) {
-    if (!request.file) return answer(EMFILE);
+    if (!request.file) return Response::of(EMFILE);
     member.shared_files[share->number] = std::move(request.file);
     return {};
   }
   if (std::holds_alternative<protocol::ShareUdpPort>(request.message) && gateway_) {
-    if (member.is_ready) return share_udp_port(member);
-    reopen_udp_port(std::move(request.file));
+    if (member.is_ready) return gateway_->share_port(member.id(), addresses());
+    gateway_->reopen_port(std::move(request.file), addresses());
     return {};
   }
   if (std::holds_alternative<protocol::OpenOutbox>(request.message)) {
-    if (member.is_ready) return grant_outbox(member);
-    has_unread_outboxes_ |= outboxes_.adopt(std::move(request.file));
+    if (member.is_ready) {
+      const auto file = outboxes_.grant(member.id());
+      return file ? Response{.file = *file} : Response::of(file.error().code());
+    }
+    outboxes_.adopt(std::move(request.file));
     return {};
   }
   const auto serve_body = [&](const auto& body) {
     if constexpr (requires { this->serve(member, body); }) {
       return serve(member, body);
     } else {
-      return answer(EPROTO);
+      return Response::of(EPROTO);
     }
   };
   return std::visit(serve_body, request.message);
 }
 
 Response Registry::serve(Member&, const protocol::OpenProcessFile& request) {
-  if (const Member* holder = holder_of(request.slot)) return {.file = holder->process_file()};
-  return answer(is_awaited(request.slot) ? EAGAIN : ESRCH);
+  if (const Member* holder = members_.holder_of(request.slot)) return {.file = holder->process_file()};
+  return Response::of(recovery_.is_awaited(request.slot) ? EAGAIN : ESRCH);
 }
 
 Response Registry::serve(Member& member, const protocol::UnshareFile& request) {
@@ -214,13 +212,13 @@ Response Registry::serve(Member&, const protocol::OpenSharedFile& request) {
   if (const Member* owner = find(request.owner); owner != nullptr && owner->shared_files.contains(request.number)) {
     return {.file = owner->shared_files.at(request.number).get()};
   }
-  return answer(is_awaited(request.owner.slot()) ? EAGAIN : ENOENT);
+  return Response::of(recovery_.is_awaited(request.owner.slot()) ? EAGAIN : ENOENT);
 }
 
 Response Registry::serve(Member& member, const protocol::EnterGroup& request) {
   const int error = groups_.enter(member.id().slot(), request);
   if (error == 0 && request.group.kind == fabric::GroupName::Kind::multicast) advance_multicast_epoch();
-  return answer(error);
+  return Response::of(error);
 }
 
 Response Registry::serve(Member& member, const protocol::LeaveGroup& request) {
@@ -240,8 +238,8 @@ Response Registry::serve(Member& member, const protocol::ListGroup& request) {
 }
 
 Response Registry::respond(const LeaseTable::Outcome& outcome) const {
-  const Member* rival = holder_of(outcome.holder_slot);
-  return {protocol::Answer{outcome.error, rival != nullptr ? std::uint32_t(rival->presence().pid) : outcome.port}};
+  const Member* holder = members_.holder_of(outcome.holder_slot);
+  return Response::of(outcome.error, holder != nullptr ? holder->presence().pid : outcome.port);
 }
 
 Response Registry::serve(Member& member, const protocol::Bind& request) {
@@ -267,6 +265,10 @@ Response Registry::serve(Member& member, const protocol::WatchPeer& replayed) {
 Response Registry::serve(Member&, const fabric::GidTable& replayed) {
   addresses_.inherit(replayed);
   return {};
+}
+
+Response Registry::serve(Member& member, const protocol::OpenUdpSocket& request) {
+  return gateway_ ? gateway_->socket_of(member.id(), request.address) : Response::of(ENOENT);
 }
 
 }  // namespace verbena::agent

@@ -1,135 +1,89 @@
+// The state of a fabric: its processes and what they hold. It serves their requests, routes their datagrams, and cleans
+// up after their deaths.
 #pragma once
 
-#include <functional>
-#include <map>
-#include <memory>
-#include <set>
-
 #include "agent/address_watch.hpp"
-#include "agent/gateway.hpp"
+#include "agent/admin.hpp"
 #include "agent/group_table.hpp"
-#include "agent/lease_table.hpp"
-#include "agent/member.hpp"
 #include "agent/outboxes.hpp"
 #include "agent/router.hpp"
-#include "agent/teardown_retries.hpp"
-#include "fabric/rendezvous.hpp"
 
 namespace verbena::agent {
 
-// The state of a fabric: its processes and what they hold.
-class Registry final : private Router::Destinations, private Gateway::Inside {
+class Registry final : private Router::Destinations {
  public:
-  struct Response {
-    fabric::protocol::Message message = fabric::protocol::Answer{};
-    int file = -1;
-  };
-
+  // `on_departure` is called whenever a member is removed.
   static Result<std::unique_ptr<Registry>> create(os::EventLoop& loop, const config::Settings& settings,
                                                   std::function<void()> on_departure);
 
   const fabric::GidTable& addresses() const { return addresses_.table(); }
-  bool is_empty() const { return members_.empty(); }
+  bool is_empty() const { return members_.by_slot.empty(); }
   bool is_sending() const { return gateway_ && gateway_->is_sending(); }
-  Member* find(shm::ProcessId id) const;
-  // The slots that were held when this agent started, and whose holders it has yet to serve.
-  const std::set<std::uint32_t>& inherited_slots() const { return inherited_slots_; }
+  Member* find(shm::ProcessId id) const { return members_.find(id); }
+  const std::set<std::uint32_t>& inherited_slots() const { return recovery_.inherited_slots(); }
 
-  // Returns the process's end of its event socket.
+  // Returns the process's end of its event channel.
   Result<os::Fd> join(shm::ProcessId id, os::Fd process_file);
-  // Starts to carry a ready member's datagrams and notices, and to watch for its death.
+  // Starts to pass a ready member's datagrams and notices, and to watch for its death.
   void activate(Member& member);
-  // Forgets a member that never became ready. It may be alive, and come again.
-  void dismiss(Member& member);
+  // Forgets a member without taking it for dead. One that never became ready may join again.
+  std::unique_ptr<Member> remove(Member& member);
 
-  // Starts to take packets, and to send those of processes that died unseen. Not before the declarations are in.
+  // Once the replays are in: starts to take packets, and to send for processes that died while no agent ran.
   void resume_service();
+  void end_service() const;
 
-  // Before the agent leaves. A process that is stopped, and has not reported to this agent, keeps the port.
-  void release_udp_port() const;
-
-  // A request; or a declaration, if the member is not ready.
+  // A request; or part of the replay, if the member is not ready.
   Response serve(Member& member, fabric::ReceivedMessage& request);
-
-  // Empty unless it is a request from outside the fabric.
-  std::optional<Response> serve_admin(const fabric::protocol::Message& request);
+  std::optional<Response> serve_admin(const protocol::Message& request);  // Empty unless it is an admin request.
 
  private:
-  Registry(os::EventLoop& loop, config::Settings settings, fabric::SlotProbe slots, std::function<void()> on_departure);
+  Registry(os::EventLoop& loop, config::Settings settings, fabric::SlotProbe probe, std::function<void()> on_departure);
+  Status open();
 
-  Response serve(Member& member, const fabric::protocol::OpenProcessFile& request);
-  Response serve(Member& member, const fabric::protocol::UnshareFile& request);
-  Response serve(Member& member, const fabric::protocol::OpenSharedFile& request);
-  Response serve(Member& member, const fabric::protocol::EnterGroup& request);
-  Response serve(Member& member, const fabric::protocol::LeaveGroup& request);
-  Response serve(Member& member, const fabric::protocol::ListGroup& request);
-  Response serve(Member& member, const fabric::protocol::Bind& request);
-  Response serve(Member& member, const fabric::protocol::Listen& request);
-  Response serve(Member& member, const fabric::protocol::Release& request);
-  Response serve(Member& member, const fabric::protocol::WatchPeer& replayed);
+  Response serve(Member& member, const protocol::OpenProcessFile& request);
+  Response serve(Member& member, const protocol::UnshareFile& request);
+  Response serve(Member& member, const protocol::OpenSharedFile& request);
+  Response serve(Member& member, const protocol::EnterGroup& request);
+  Response serve(Member& member, const protocol::LeaveGroup& request);
+  Response serve(Member& member, const protocol::ListGroup& request);
+  Response serve(Member& member, const protocol::Bind& request);
+  Response serve(Member& member, const protocol::Listen& request);
+  Response serve(Member& member, const protocol::Release& request);
+  Response serve(Member& member, const protocol::WatchPeer& replayed);
   Response serve(Member& member, const fabric::GidTable& replayed);
-  Response serve(Member& member, const fabric::protocol::OpenUdpSocket& request);
-  Response share_udp_port(Member& member);
-  void open_gateway();
-  void reopen_udp_port(os::Fd handle);
-  void unassign_dead();
+  Response serve(Member& member, const protocol::OpenUdpSocket& request);
   Response respond(const LeaseTable::Outcome& outcome) const;
 
-  Response grant_outbox(const Member& member);
-  void poll_slots();
-  // Sends what the slot's dead holders left unsent, and announces their deaths unless that is the caller's job.
-  void flush_outboxes(std::uint32_t slot, shm::ProcessId announced = {});
-  void repeat_teardown_messages();
-  void announce_death(shm::ProcessId process);
-  void keep_notice(std::uint32_t slot, const fabric::protocol::Message& notice);
-
-  Member* holder_of(std::uint32_t slot) const;
-  bool is_awaited(std::uint32_t slot) const;  // Its holder lives, but has not made its declarations to this agent.
-  bool lives(shm::ProcessId process) const;
   void on_events_ready(Member& member);
   void route(const fabric::ReceivedMessage& received);
+  void on_arrival(const ManagementDatagram& datagram);  // From the wire.
   void set_router_timer();
   void on_death(Member& member);
-  // Call between receiving a message and acting on it, for its sender may know of a death that the agent does not.
+  void on_slot_freed(std::uint32_t slot, shm::ProcessId announced = {});
+  // Call between receiving a message and acting on it, since its sender may know of a death that the agent does not.
   void reap_dead_members(const Member* except);
-  std::unique_ptr<Member> remove(Member& member);
-  void broadcast(const fabric::protocol::Message& notice);
   void advance_multicast_epoch();
-  void share_outages_with(Member& newcomer);
-  void set_outages(shm::Outages outages);
 
   bool owns(const IpAddress& address) const override { return addresses().index_of(address).has_value(); }
-  bool deliver(std::uint32_t slot, const fabric::ManagementDatagram& datagram) override;
+  bool deliver(std::uint32_t slot, const ManagementDatagram& datagram) override;
   bool is_over_wire(const IpAddress& peer) const override { return gateway_ && (settings_.forces_roce || !owns(peer)); }
-  void transmit(const fabric::ManagementDatagram& datagram) override { gateway_->send(datagram); }
-
-  void on_packets_read() override { reap_dead_members(nullptr); }
-  void on_arrival(const fabric::ManagementDatagram& datagram) override;
-  int pass_on(const fabric::protocol::Forwarded& forwarded, std::span<const std::byte> packet) override;
-  void report_drop(const Error& error) override;
+  void transmit(const ManagementDatagram& datagram) override { gateway_->send(datagram); }
 
   os::EventLoop& loop_;
   const config::Settings settings_;
-  const fabric::SlotProbe slots_;
   const std::function<void()> on_departure_;
-  std::map<std::uint32_t, std::unique_ptr<Member>> members_;  // By slot.
-  std::set<std::uint32_t> inherited_slots_;
-  std::map<std::uint32_t, std::vector<fabric::protocol::Message>> kept_notices_;  // For those, until they join.
-  std::unique_ptr<os::Timer> poll_timer_;
-  Outboxes outboxes_;
-  bool has_unread_outboxes_ = false;
-  TeardownRetries retries_;
-  std::unique_ptr<os::Timer> retry_timer_;
-  AddressWatch addresses_;
-  shm::Outages outages_;
-  bool has_changed_outages_ = false;
+  MemberTable members_;
+  AddressWatch addresses_{loop_, settings_, [this] { members_.broadcast(addresses()); }};
+  Recovery recovery_;
+  Outboxes outboxes_{recovery_, [this](const ManagementDatagram& datagram) { route({datagram}); }};
   GroupTable groups_;
   LeaseTable leases_;
   Router router_{leases_, *this};
   std::unique_ptr<os::Timer> router_timer_;
-  std::optional<os::Instant> router_deadline_;  // That the timer is set to.
-  std::unique_ptr<SharedPort> udp_port_;        // Null until a process asks for it, or declares it.
-  std::unique_ptr<Gateway> gateway_;            // Null in a host-only fabric.
+  std::optional<os::Instant> router_deadline_;  // What that timer is set to.
+  std::optional<Gateway> gateway_;              // Empty in a host-only fabric.
+  Admin admin_{members_, leases_, gateway_};
 };
 
 }  // namespace verbena::agent

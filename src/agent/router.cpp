@@ -3,8 +3,6 @@
 namespace verbena::agent {
 namespace {
 
-using fabric::ManagementDatagram;
-
 constexpr std::uint32_t slot_of(std::uint32_t communication_id) { return communication_id >> (32 - shm::kSlotBits); }
 
 bool ends_a_request(const wire::CmMessage& message) {
@@ -106,7 +104,7 @@ void Router::route_withdrawal(const ManagementDatagram& datagram, std::uint32_t 
     destinations_.deliver(open->second.slot, datagram);
     return;
   }
-  // The request may have gone through an earlier agent. Those who never saw it ignore this.
+  // The request may have gone through an earlier agent, so all listeners get the REJ. Those who never saw it ignore it.
   for (const std::uint32_t slot : leases_.listening_slots()) destinations_.deliver(slot, datagram);
 }
 
@@ -117,7 +115,7 @@ void Router::answer(const ManagementDatagram& request, const std::optional<wire:
   destinations_.deliver(slot_of(wire::receiver_id(packet->message)), reply);
 }
 
-// The requests that it made are withdrawn by its farewells.
+// Only the requests that went to it. Those that it made are withdrawn by its teardown messages.
 void Router::forget(std::uint32_t slot) {
   for (auto next = open_requests_.begin(); next != open_requests_.end();) {
     const auto& [from, open] = *next++;

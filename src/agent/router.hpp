@@ -1,28 +1,23 @@
+// Decides which process gets a CM message, and answers on behalf of those that are not there. Does no I/O.
 #pragma once
 
-#include <cstdint>
 #include <deque>
 #include <list>
-#include <map>
-#include <optional>
 
 #include "agent/lease_table.hpp"
-#include "fabric/management_port.hpp"
-#include "os/clock.hpp"
 #include "wire/cm_codec.hpp"
 
 namespace verbena::agent {
 
-// Decides which process gets a management datagram, and answers for those that are not there. Does no I/O.
 class Router {
  public:
   class Destinations {
    public:
     virtual bool owns(const IpAddress& address) const = 0;
     // Returns whether a process holds the slot.
-    virtual bool deliver(std::uint32_t slot, const fabric::ManagementDatagram& datagram) = 0;
+    virtual bool deliver(std::uint32_t slot, const ManagementDatagram& datagram) = 0;
     virtual bool is_over_wire(const IpAddress& peer) const = 0;
-    virtual void transmit(const fabric::ManagementDatagram& datagram) = 0;
+    virtual void transmit(const ManagementDatagram& datagram) = 0;
 
    protected:
     ~Destinations() = default;
@@ -37,8 +32,8 @@ class Router {
 
   Router(const LeaseTable& leases, Destinations& destinations) : leases_(leases), destinations_(destinations) {}
 
-  void send(const fabric::ManagementDatagram& datagram, os::Instant now);     // From a process of the fabric.
-  void receive(const fabric::ManagementDatagram& datagram, os::Instant now);  // For one, from anywhere.
+  void send(const ManagementDatagram& datagram, os::Instant now);     // From a process of the fabric.
+  void receive(const ManagementDatagram& datagram, os::Instant now);  // For a process of the fabric.
   void on_new_listener();
   void on_deadline(os::Instant now);  // Harmless if early.
   std::optional<os::Instant> deadline() const;
@@ -46,7 +41,7 @@ class Router {
   std::size_t requests_held() const { return open_requests_.size() + waiting_.size(); }
 
  private:
-  // A host, with the zero address for this one, and an id of that host's.
+  // The requesting host, with the zero address for this one, and the communication id that it chose.
   using Requester = std::pair<IpAddress, std::uint32_t>;
   // Where a request went. Its repeats and its withdrawal follow it, even if the listener has closed since.
   struct OpenRequest {
@@ -56,7 +51,7 @@ class Router {
     std::list<Requester>::iterator age;
   };
   struct WaitingRequest {
-    fabric::ManagementDatagram datagram;
+    ManagementDatagram datagram;
     wire::CmPacket packet;
     os::Instant deadline;
   };
@@ -64,11 +59,11 @@ class Router {
 
   Requester requester(const IpAddress& host, std::uint32_t id) const;
   void close_request(Requester requester);
-  void route_request(const fabric::ManagementDatagram& datagram, const wire::CmPacket& packet,
+  void route_request(const ManagementDatagram& datagram, const wire::CmPacket& packet,
                      const wire::ServiceRequest& request, os::Instant now);
   bool try_to_finish(const WaitingRequest& waiting, bool is_due);
-  void route_withdrawal(const fabric::ManagementDatagram& datagram, std::uint32_t sender_id);
-  void answer(const fabric::ManagementDatagram& request, const std::optional<wire::CmPacket>& packet);
+  void route_withdrawal(const ManagementDatagram& datagram, std::uint32_t sender_id);
+  void answer(const ManagementDatagram& request, const std::optional<wire::CmPacket>& packet);
 
   const LeaseTable& leases_;
   Destinations& destinations_;

@@ -1,37 +1,29 @@
 #include "agent/server.hpp"
 
-#include <sys/socket.h>
-#include <unistd.h>
-
-#include <vector>
-
 namespace verbena::agent {
 namespace {
 
-namespace protocol = fabric::protocol;
 using namespace std::chrono_literals;
 using Wait = fabric::Channel::Wait;
 
-constexpr auto kRecoveryTimeout = 1s;  // After the last one that came back.
+constexpr auto kRecoveryTimeout = 1s;  // For processes that are stopped, counted from the last one that reported.
 constexpr auto kFirstJoinTimeout = 1s;
 constexpr auto kLinger = 100ms;  // Spares a script the start of an agent for each command.
 
 }  // namespace
 
 Result<std::unique_ptr<Server>> Server::create(const config::Settings& settings, os::Fd listening_socket) {
-  std::unique_ptr<Server> server{new Server};
+  std::unique_ptr<Server> server{new Server{std::move(listening_socket)}};
   Server* self = server.get();
   VERBENA_TRY_LET(loop, os::EventLoop::create());
   VERBENA_TRY_LET(registry, Registry::create(*loop, settings, [self] { self->linger(); }));
   VERBENA_TRY_LET(recovery_timer, os::Timer::create(*loop, [self] { self->end_recovery(); }));
   VERBENA_TRY_LET(idle_timer, os::Timer::create(*loop, [self] { self->leave_if_idle(); }));
-  VERBENA_TRY(loop->watch(listening_socket.get(), [self] { self->accept_connections(); }));
+  VERBENA_TRY(loop->watch(self->listener_.fd(), [self] { self->accept_connection(); }));
   recovery_timer->set(os::Clock::now() + kRecoveryTimeout);
   idle_timer->set(os::Clock::now() + kFirstJoinTimeout);
   self->registry_ = std::move(registry);
   self->awaited_slots_ = self->registry_->inherited_slots();
-  self->restock_descriptors();
-  self->listening_socket_ = std::move(listening_socket);
   self->recovery_timer_ = std::move(recovery_timer);
   self->idle_timer_ = std::move(idle_timer);
   self->loop_ = std::move(loop);
@@ -40,41 +32,21 @@ Result<std::unique_ptr<Server>> Server::create(const config::Settings& settings,
 
 void Server::run() {
   while (!is_done_) loop_->run_once();
-  registry_->release_udp_port();
+  registry_->end_service();
 }
 
 void Server::linger() { idle_timer_->set(os::Clock::now() + kLinger); }
 
 // A process that connects just as the agent leaves is cut off, and starts another.
 void Server::leave_if_idle() {
-  is_done_ = connections_.empty() && registry_->is_empty();
-  if (!is_done_ || !registry_->is_sending()) return;
-  is_done_ = false;
-  linger();
+  const bool is_idle = connections_.empty() && registry_->is_empty();
+  is_done_ = is_idle && !registry_->is_sending();
+  if (is_idle && !is_done_) linger();
 }
 
-void Server::restock_descriptors() {
-  for (os::Fd* kept : {&spare_descriptor_, &courtesy_descriptor_}) {
-    if (!*kept) kept->reset(dup(STDIN_FILENO));
-  }
-}
-
-void Server::accept_connections() {
-  restock_descriptors();
-  const auto take = [this] { return os::Fd{accept(listening_socket_.get(), nullptr, nullptr)}; };
-  os::Fd socket = take();
-  if (!socket && errno == EMFILE && courtesy_descriptor_) {
-    // Its Join will fail, and so it learns why.
-    courtesy_descriptor_.reset();
-    socket = take();
-  }
-  if (!socket && errno == EMFILE) {
-    // Turn it away, or the socket would stay readable for ever.
-    spare_descriptor_.reset();
-    take().reset();
-    restock_descriptors();
-  }
-  if (!socket || !fabric::is_own_user(socket.get())) return;
+void Server::accept_connection() {
+  os::Fd socket = listener_.accept();
+  if (!socket) return;
   const int number = socket.get();
   connections_[number].channel = fabric::Channel{std::move(socket)};
   watch(number);
@@ -93,7 +65,7 @@ void Server::on_readable(int socket) {
 
 void Server::close(int socket) {
   Member* member = registry_->find(connections_.at(socket).process);
-  if (member != nullptr && !member->is_ready) registry_->dismiss(*member);
+  if (member != nullptr && !member->is_ready) registry_->remove(*member);
   loop_->unwatch(socket);
   connections_.erase(socket);
   linger();

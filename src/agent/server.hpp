@@ -1,20 +1,13 @@
-#pragma once
-
-#include <map>
-#include <memory>
-#include <optional>
-#include <set>
-
-#include "agent/registry.hpp"
-#include "fabric/channel.hpp"
-#include "os/event_loop.hpp"
-
-namespace verbena::agent {
-
 // Accepts the processes of a fabric, takes them through the protocol, and decides when the agent leaves.
 //
 // A new agent may replace one that was killed. So it first waits, for a while, until every process that holds a slot
-// has declared what it holds, and only then answers requests and routes datagrams.
+// has replayed what it holds, and only then answers requests and routes datagrams.
+#pragma once
+
+#include "agent/registry.hpp"
+
+namespace verbena::agent {
+
 class Server {
  public:
   static Result<std::unique_ptr<Server>> create(const config::Settings& settings, os::Fd listening_socket);
@@ -30,10 +23,9 @@ class Server {
     std::optional<fabric::ReceivedMessage> request;  // Of one that is held back and has not joined.
   };
 
-  Server() = default;
+  explicit Server(os::Fd listening_socket) : listener_(std::move(listening_socket)) {}
 
-  void restock_descriptors();
-  void accept_connections();
+  void accept_connection();
   void watch(int socket);
   void on_readable(int socket);
   Status handle(Connection& connection, fabric::ReceivedMessage& received);
@@ -48,9 +40,7 @@ class Server {
   void leave_if_idle();
 
   std::unique_ptr<os::EventLoop> loop_;
-  os::Fd listening_socket_;
-  os::Fd spare_descriptor_;  // These two make room for a connection when descriptors have run out.
-  os::Fd courtesy_descriptor_;
+  os::ControlListener listener_;
   std::unique_ptr<os::Timer> recovery_timer_;
   std::unique_ptr<os::Timer> idle_timer_;
   std::unique_ptr<Registry> registry_;

@@ -1,59 +1,36 @@
+// The fabric's UDP port, which the agent opens and shares out among the processes. The agent's own sockets get the
+// packets for QP1, and any that the system does not steer to their process. Each system implements this header.
 #pragma once
 
 #include <functional>
-#include <optional>
-#include <vector>
+#include <memory>
 
-#include "agent/fd_store.hpp"
-#include "fabric/protocol.hpp"
-#include "os/linux/descriptors.hpp"
-#include "os/mapping.hpp"
+#include "agent/protocol.hpp"
 #include "udp/socket.hpp"
 
 namespace verbena::agent {
 
-constexpr std::uint32_t slot_of_qp(std::uint32_t qp_number) { return qp_number >> (24 - shm::kSlotBits); }
-
-// The fabric's UDP port: a SO_REUSEPORT group on each address, steered by the slot in the destination QP number.
-//
-// A seat is the socket at one index of every group. Seat 0 is the agent's, and gets whatever has no other. Closing a
-// socket would renumber its group, so seats are reused, and all that the port is made of lies in a vault that every
-// process keeps. Killing the agent therefore changes nothing, and its successor carries on from the vault.
 class SharedPort {
  public:
   using Sockets = std::vector<udp::Socket>;  // In the order of the addresses.
 
-  SharedPort(const config::Settings& settings, std::span<const fabric::GidEntry> addresses);
+  static std::unique_ptr<SharedPort> create(const config::Settings& settings,
+                                            std::span<const fabric::GidEntry> addresses);
+  virtual ~SharedPort() = default;
 
-  // One of these first. After an error the object is of no use.
-  Status open();  // EBUSY if another fabric has the port, EADDRINUSE if anything else does.
-  Status reopen(os::Fd handle);
+  // Call one of these first. After an error the object is of no use.
+  virtual Status open() = 0;  // EBUSY if another fabric has the port, EADDRINUSE if anything else does.
+  virtual Status reopen(os::Fd handle) = 0;
+  // Keeps the port open while any process holds it, so that a new agent can reopen it.
+  virtual int handle() const = 0;
+  virtual void release() const = 0;  // When the fabric ends.
 
-  Status assign(shm::ProcessId process);  // Harmless if it has one.
-  void unassign_if(const std::function<bool(shm::ProcessId)>& is_gone);
+  virtual Status assign(shm::ProcessId process) = 0;  // Gives it sockets, unless it has them.
+  virtual void unassign_if(const std::function<bool(shm::ProcessId)>& is_gone) = 0;
+  virtual const Sockets* sockets_of(shm::ProcessId process) const = 0;  // Null if it has none.
+  virtual Sockets& own_sockets() = 0;
 
-  // When the fabric ends. gVisor never frees the descriptors that lie in a closed socket's queue.
-  void release() const { store_->empty(); }
-
-  int handle() const { return store_->handle(); }
-  Sockets& own_sockets() { return sockets_[0]; }
-  const Sockets* sockets_of(shm::ProcessId process) const;
-  std::uint32_t failed_address() const { return failed_address_; }  // In the last error, by its index.
-
- private:
-  static constexpr std::size_t kMaxIndexes = 1 + fabric::protocol::ShareUdpPort::kMaxProcesses;
-
-  std::span<shm::ProcessId> holders() const { return {holders_.as<shm::ProcessId>(), sockets_.size()}; }
-  Status map_holders(const os::Fd& file);
-  Status add_sockets();
-  Status steer() const;
-
-  const config::Instruments& instruments_;
-  std::vector<IpEndpoint> endpoints_;
-  std::optional<FdStore> store_;  // The file of the holders and the claims on the port; then each seat.
-  os::Mapping holders_;           // By seat.
-  std::vector<Sockets> sockets_;
-  std::uint32_t failed_address_ = 0;
+  std::uint32_t failed_address = 0;  // The index of the address that the last error was about.
 };
 
 }  // namespace verbena::agent

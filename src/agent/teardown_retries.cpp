@@ -7,7 +7,7 @@
 namespace verbena::agent {
 namespace {
 
-// The other farewells answer a request. The peer repeats that, and the agent answers for nobody.
+// Any other teardown message answers a request. If it is lost, the peer repeats the request and the router answers.
 bool needs_repeating(const wire::CmMessage& message) {
   const auto* rej = std::get_if<wire::Rej>(&message);
   return rej != nullptr ? rej->answered.get() != wire::kAnswersReq : std::holds_alternative<wire::Dreq>(message);
@@ -20,17 +20,17 @@ bool TeardownRetries::contains(shm::ProcessId process) const {
   return std::any_of(first, last, [process](const auto& entry) { return entry.second.process == process; });
 }
 
-void TeardownRetries::open(shm::ProcessId process, std::span<const fabric::ManagementDatagram> teardown_messages,
+void TeardownRetries::open(shm::ProcessId process, std::span<const ManagementDatagram> teardown_messages,
                            os::Instant now) {
   Entry& dead = retries_.emplace(process.slot(), Entry{process, now})->second;
-  for (const fabric::ManagementDatagram& teardown : teardown_messages) {
+  for (const ManagementDatagram& teardown : teardown_messages) {
     const auto packet = wire::decode(teardown.mad);
     if (packet && needs_repeating(packet->message)) dead.unanswered[wire::sender_id(packet->message)] = teardown;
   }
   if (!dead.unanswered.empty()) dead.deadline += kFirstInterval;
 }
 
-void TeardownRetries::on_datagram(std::uint32_t slot, const fabric::ManagementDatagram& datagram) {
+void TeardownRetries::on_datagram(std::uint32_t slot, const ManagementDatagram& datagram) {
   const auto [first, last] = retries_.equal_range(slot);
   if (first == last) return;
   const auto packet = wire::decode(datagram.mad);

@@ -1,27 +1,25 @@
+// Decides when to repeat the teardown messages of dead processes. One that is lost, on a wire or with an agent, would
+// leave its peer connected for ever. So they are repeated at doubling intervals, a DREQ until its DREP comes. No I/O.
 #pragma once
 
-#include <chrono>
 #include <map>
-#include <optional>
 #include <vector>
 
-#include "fabric/management_port.hpp"
+#include "agent/protocol.hpp"
 
 namespace verbena::agent {
 
-// The farewells of dead processes. One that is lost, on a wire or with an agent, would leave its peer connected for
-// ever, so they are repeated at doubling intervals: a DREQ until its DREP comes. Does no I/O.
 class TeardownRetries {
  public:
   static constexpr std::chrono::milliseconds kFirstInterval{500};
   static constexpr unsigned kRepeats = 7;  // About a minute, as long as the RDMA CM repeats a message.
 
   bool contains(shm::ProcessId process) const;
-  void open(shm::ProcessId process, std::span<const fabric::ManagementDatagram> teardown_messages, os::Instant now);
-  void on_datagram(std::uint32_t slot, const fabric::ManagementDatagram& datagram);  // One that is for that slot.
+  void open(shm::ProcessId process, std::span<const ManagementDatagram> teardown_messages, os::Instant now);
+  void on_datagram(std::uint32_t slot, const ManagementDatagram& datagram);  // One that is for that slot.
 
   struct Due {
-    std::vector<fabric::ManagementDatagram> repeats;
+    std::vector<ManagementDatagram> repeats;
     std::vector<shm::ProcessId> finished;
   };
   Due take_due(os::Instant now);
@@ -32,7 +30,7 @@ class TeardownRetries {
     shm::ProcessId process;
     os::Instant deadline;
     unsigned repeats = 0;
-    std::map<std::uint32_t, fabric::ManagementDatagram> unanswered;  // By the dead process's communication id.
+    std::map<std::uint32_t, ManagementDatagram> unanswered;  // By the dead process's communication id.
   };
 
   std::multimap<std::uint32_t, Entry> retries_;  // By slot.

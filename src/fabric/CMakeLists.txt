@@ -1,1 +1,1 @@
-verbena_layer(verbena_fabric USES verbena_udp verbena_os ${CMAKE_DL_LIBS})
+verbena_layer(verbena_fabric USES verbena_udp verbena_os)

@@ -1,3 +1,4 @@
+// The addresses that the fabric owns, and their places in the port's GID table. Thread-safe.
 #pragma once
 
 #include <cstdint>
@@ -10,7 +11,6 @@ namespace verbena::fabric {
 
 using GidEntry = os::InterfaceAddress;
 
-// The addresses that the fabric owns, and their places in the port's GID table. Thread-safe.
 class AddressTable {
  public:
   virtual ~AddressTable() = default;

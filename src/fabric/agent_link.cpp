@@ -1,12 +1,10 @@
 #include "fabric/agent_link.hpp"
 
-#include <unistd.h>
-
 #include "fabric/agent_launcher.hpp"
 #include "fabric/rendezvous.hpp"
+#include "os/backoff.hpp"
 #include "os/cancellation.hpp"
 #include "os/random.hpp"
-#include "report/c_boundary.hpp"
 #include "report/report.hpp"
 
 namespace verbena::fabric {
@@ -38,11 +36,8 @@ Result<ReceivedMessage> round_trip(const Channel& agent, const protocol::Message
 
 }  // namespace
 
-AgentLink::AgentLink(Member member, os::EventLoop& loop, Listener& listener)
-    : member_(std::move(member)), loop_(loop), listener_(listener) {}
-
-Result<std::unique_ptr<AgentLink>> AgentLink::open(Member member, os::EventLoop& loop, Listener& listener) {
-  std::unique_ptr<AgentLink> link{new AgentLink{std::move(member), loop, listener}};
+Result<std::unique_ptr<AgentLink>> AgentLink::open(Config config, os::EventLoop& loop, OnNotice on_notice) {
+  std::unique_ptr<AgentLink> link{new AgentLink{std::move(config), loop, std::move(on_notice)}};
   VERBENA_TRY_LET(timer, os::Timer::create(loop, [self = link.get()] { self->restore_connection(); }));
   link->retry_timer_ = std::move(timer);
   VERBENA_TRY(link->connect());
@@ -54,8 +49,9 @@ Result<std::unique_ptr<AgentLink>> AgentLink::open(Member member, os::EventLoop&
 Status AgentLink::open_outbox() {
   VERBENA_TRY_LET(reply, request(protocol::OpenOutbox{}));
   if (reply.error != 0) return Error{reply.error, "the agent cannot make a file for CM messages"};
-  VERBENA_TRY_LET(outbox, Outbox::map(reply.file.get(), member_.process.slot()));
-  outbox_ = std::move(outbox);
+  const std::uint64_t offset = config_.process.slot() * shm::kOutboxSpacing;
+  VERBENA_TRY_LET(mapping, os::Mapping::shared(reply.file.get(), offset, sizeof(shm::Outbox)));
+  outbox_ = std::move(mapping);
   replay_.keep_outboxes(std::move(reply.file));
   return {};
 }
@@ -63,28 +59,29 @@ Status AgentLink::open_outbox() {
 Status AgentLink::connect() {
   const os::NoCancellation no_cancellation;
   for (int attempt = 0; attempt < kAttempts; ++attempt) {
-    if (attempt > 1) usleep(os::random_bits() % (200 * attempt));  // Breaks a tie between starters.
-    auto agent = connect_to_agent(member_.fabric_key);
+    // Agents that start together may all give way to each other. A random pause breaks the tie.
+    if (attempt > 1) os::sleep_for(std::chrono::microseconds{os::random_bits() % (200 * attempt)});
+    auto agent = connect_to_agent(config_.fabric_key);
     const Status status = agent ? register_with(std::move(*agent)) : agent.error();
     if (status) return {};
     if (status.error().code() == ESRCH) {
-      VERBENA_TRY(launch_agent(member_.agent_command));
+      VERBENA_TRY(launch_agent(config_.agent_command));
     } else if (!is_agent_gone(status.error())) {
       return status;
     }
   }
-  return agent_keeps_ending(member_.agent_command[0]);
+  return agent_keeps_ending(config_.agent_command[0]);
 }
 
 Status AgentLink::register_with(Channel agent) {
-  VERBENA_TRY_LET(received, round_trip(agent, protocol::Join{member_.process}, member_.process_file));
+  VERBENA_TRY_LET(received, round_trip(agent, protocol::Join{config_.process}, config_.process_file));
   VERBENA_TRY_LET(joined, reply_in(received));
-  if (joined.error == EBUSY) return Error{EBUSY, "another process has slot {}", member_.process.slot()};
+  if (joined.error == EBUSY) return Error{EBUSY, "another process has slot {}", config_.process.slot()};
   if (joined.error != 0) return Error{joined.error, "the agent has no room for another process"};
   if (addresses_.entry(0)) VERBENA_TRY(agent.send(addresses_.get(), Wait::yes));
   VERBENA_TRY(replay_.replay_to(agent));
 
-  // Ready comes last, because from then on the agent takes the closing of these sockets for the process's death.
+  // Ready comes last, because from then on the agent takes the closing of the event channel for the process's death.
   VERBENA_TRY(loop_.watch(joined.file.get(), [this] { on_events_ready(); }));
   if (const auto ready = agent.ask<protocol::Answer>(protocol::Ready{}); !ready) {
     loop_.unwatch(joined.file.get());
@@ -118,7 +115,7 @@ Result<ReceivedMessage> AgentLink::exchange(const protocol::Message& request, in
     if (received || !is_agent_gone(received.error())) return received;
     VERBENA_TRY(reconnect());
   }
-  return agent_keeps_ending(member_.agent_command[0]);
+  return agent_keeps_ending(config_.agent_command[0]);
 }
 
 Result<AgentLink::Reply> AgentLink::request(const protocol::Message& request, os::Fd file) {
@@ -151,7 +148,7 @@ void AgentLink::watch_peer(shm::ProcessId process) {
 
 void AgentLink::send(const ManagementDatagram& datagram) {
   const std::scoped_lock lock{events_mutex_};
-  outbox_->push(datagram);
+  outbox().push(datagram);
   if (!awaits_room_) flush_outbox();
 }
 
@@ -170,12 +167,12 @@ Status AgentLink::refresh_addresses() {
 
 void AgentLink::flush_outbox() {
   if (!events_ || !outbox_) return;
-  while (outbox_->front() != nullptr && events_.send(*outbox_->front(), Wait::no)) outbox_->pop();
-  const bool awaits_room = outbox_->front() != nullptr;
+  while (outbox().front() != nullptr && events_.send(*outbox().front(), Wait::no)) outbox().pop();
+  const bool awaits_room = outbox().front() != nullptr;
   if (awaits_room != awaits_room_ && loop_.watch_for_writing(events_.fd(), awaits_room)) awaits_room_ = awaits_room;
 }
 
-// An agent begins with a notice, so its socket stays readable until those of the last one have been taken.
+// A new agent always sends a notice. That keeps its channel readable until those of the last agent have been taken.
 Result<ReceivedMessage> AgentLink::next_notice() {
   if (unread_.empty()) return events_.receive(Wait::no);
   ReceivedMessage notice = std::move(unread_.front());
@@ -199,27 +196,15 @@ void AgentLink::on_events_ready() {
 }
 
 void AgentLink::dispatch(const ReceivedMessage& received) {
-  const protocol::Message& notice = received.message;
-  if (const auto* datagram = std::get_if<ManagementDatagram>(&notice)) {
-    listener_.on_datagram(*datagram);
-  } else if (const auto* forwarded = std::get_if<protocol::Forwarded>(&notice)) {
-    listener_.on_stray(forwarded->envelope(), received.tail);
-  } else if (std::holds_alternative<protocol::DropReport>(notice)) {
-    const std::string_view text{reinterpret_cast<const char*>(received.tail.data()), received.tail.size()};
-    drop_report_[text.copy(drop_report_.data(), drop_report_.size() - 1)] = '\0';
-    report(Error{0, "the fabric's agent dropped a packet"}, Error{0, drop_report_.data()});
-  } else if (const auto* table = std::get_if<GidTable>(&notice)) {
-    if (addresses_.set(*table)) listener_.on_addresses_changed();
-  } else if (std::holds_alternative<protocol::OutagesChanged>(notice)) {
-    listener_.on_outages_changed();
-  } else if (const auto* death = std::get_if<protocol::Death>(&notice)) {
-    listener_.on_process_death(death->process);
+  const auto* table = std::get_if<GidTable>(&received.message);
+  if (table == nullptr || addresses_.set(*table)) on_notice_(received);
+  if (const auto* death = std::get_if<protocol::Death>(&received.message)) {
     const std::scoped_lock lock{control_mutex_};
     replay_.unwatch_peer(death->process);
   }
 }
 
-// Another thread may have found the agent gone and replaced it already, and any request shows whether it has.
+// Another thread may have replaced the agent already. A request reconnects only if that is still needed.
 void AgentLink::restore_connection() {
   const std::scoped_lock lock{control_mutex_};
   if (const auto answer = exchange(protocol::QueryAddresses{}, -1); !answer) {

@@ -1,16 +1,14 @@
+// A process's connection to its agent. When the agent dies, the link starts another and replays to it all that the
+// process holds. Thread-safe.
 #pragma once
 
 #include <deque>
 #include <memory>
 #include <mutex>
-#include <optional>
-#include <string>
 
-#include "fabric/address_table.hpp"
-#include "fabric/channel.hpp"
-#include "fabric/outbox.hpp"
 #include "fabric/replay_state.hpp"
 #include "os/event_loop.hpp"
+#include "os/mapping.hpp"
 
 namespace verbena::fabric {
 
@@ -42,21 +40,12 @@ class MirroredAddresses final : public AddressTable {
   std::atomic<std::uint32_t> port_mtu_ = kMaxPortMtu;
 };
 
-// A process's connection to its agent. When the agent dies, the link starts another and tells it all that the process
-// holds. Thread-safe.
 class AgentLink {
  public:
-  // Called on the event loop, with no lock of the link held.
-  class Listener : public Session::Observer {
-   public:
-    virtual void on_datagram(const ManagementDatagram& datagram) = 0;
-    virtual void on_stray(const wire::Envelope& envelope, std::span<const std::byte> packet) = 0;
+  // Called on the event loop, with no lock of the link held. A GidTable is passed on only if an entry has changed.
+  using OnNotice = std::function<void(const ReceivedMessage&)>;
 
-   protected:
-    ~Listener() = default;
-  };
-
-  struct Member {
+  struct Config {
     std::string fabric_key;
     std::vector<std::string> agent_command;
     shm::ProcessId process;
@@ -68,25 +57,26 @@ class AgentLink {
     os::Fd file;
   };
 
-  static Result<std::unique_ptr<AgentLink>> open(Member member, os::EventLoop& loop, Listener& listener);
+  static Result<std::unique_ptr<AgentLink>> open(Config config, os::EventLoop& loop, OnNotice on_notice);
 
   // Fails only if no agent answers: a refusal is in the Reply.
   Result<Reply> request(const protocol::Message& request, os::Fd file = {});
   Result<std::vector<std::uint32_t>> list_group(const GroupName& group);  // As it was at one moment.
 
-  // Makes sure that the listener hears of this process's death, even if no agent runs at the time.
+  // Makes sure that a notice of that process's death comes, even if no agent runs at the time.
   void watch_peer(shm::ProcessId process);
 
   void send(const ManagementDatagram& datagram);                                       // Never waits.
   bool send(const protocol::Forwarded& forwarded, std::span<const std::byte> packet);  // False if there is no room.
-  Status refresh_addresses();  // Only before the service thread runs, for it tells nobody.
+  Status refresh_addresses();  // Only before the service thread runs, since it makes no notice.
 
-  Outbox& outbox() { return *outbox_; }
+  shm::Outbox& outbox() { return *outbox_.as<shm::Outbox>(); }
   const MirroredAddresses& addresses() const { return addresses_; }
   void after_fork_in_child();
 
  private:
-  AgentLink(Member member, os::EventLoop& loop, Listener& listener);
+  AgentLink(Config config, os::EventLoop& loop, OnNotice on_notice)
+      : config_(std::move(config)), loop_(loop), on_notice_(std::move(on_notice)) {}
   Status open_outbox();
 
   // With control_mutex_ held.
@@ -103,12 +93,11 @@ class AgentLink {
   void dispatch(const ReceivedMessage& received);
   void restore_connection();
 
-  const Member member_;
+  const Config config_;
   os::EventLoop& loop_;
-  Listener& listener_;
-  MirroredAddresses addresses_{member_.max_mtu};
+  const OnNotice on_notice_;
+  MirroredAddresses addresses_{config_.max_mtu};
   std::unique_ptr<os::Timer> retry_timer_;
-  std::array<char, 512> drop_report_{};  // At one address, by which report() knows a repeat.
 
   std::mutex control_mutex_;  // Taken before events_mutex_, and held while waiting for the agent.
   Channel control_;
@@ -116,8 +105,8 @@ class AgentLink {
 
   std::mutex events_mutex_;
   Channel events_;
-  std::deque<ReceivedMessage> unread_;  // From an agent that has died.
-  std::optional<Outbox> outbox_;        // Empty only within open().
+  std::deque<ReceivedMessage> unread_;  // The last notices of an agent that has died.
+  os::Mapping outbox_;                  // Empty only within open().
   bool awaits_room_ = false;
 };
 

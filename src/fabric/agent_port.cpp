@@ -1,9 +1,5 @@
 #include "fabric/agent_port.hpp"
 
-#include <linux/capability.h>
-#include <sys/syscall.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <cstring>
 
@@ -14,42 +10,27 @@ namespace {
 
 constexpr std::uint16_t kFirstUnprivilegedPort = 1024;
 
-bool may_bind_privileged_ports() {
-  __user_cap_header_struct header{.version = _LINUX_CAPABILITY_VERSION_3};
-  std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> sets{};
-  return syscall(SYS_capget, &header, sets.data()) == 0 && (sets[0].effective & CAP_TO_MASK(CAP_NET_BIND_SERVICE)) != 0;
-}
-
 }  // namespace
 
-Result<std::unique_ptr<AgentPort>> AgentPort::create(const shm::Presence& presence, const config::Settings& settings,
-                                                     AgentLink& link, os::EventLoop& loop) {
-  std::unique_ptr<AgentPort> port{new AgentPort{presence, settings, link}};
-  const auto on_expiry = [self = port.get()] {
-    if (Client* client = self->client()) client->on_deadline();
+Status AgentPort::open(os::EventLoop& loop) {
+  const auto on_expiry = [this] {
+    if (Client* client = client_) client->on_deadline();
   };
   VERBENA_TRY_LET(timer, os::Timer::create(loop, on_expiry));
-  port->timer_ = std::move(timer);
-  return port;
-}
-
-void AgentPort::set_deadline(std::optional<os::Instant> deadline) {
-  if (deadline) {
-    timer_->set(*deadline);
-  } else {
-    timer_->cancel();
-  }
+  timer_ = std::move(timer);
+  return {};
 }
 
 void AgentPort::send(const ManagementDatagram& datagram) {
-  // The agent does not know how many devices there are. What ids say as the last one goes still leaves.
+  // Nothing is sent once every device is removed, which only the process can tell. It goes by the outages that it has
+  // applied, so that the messages which the last removal causes still leave.
   if (device_of_qp1(presence_.obeyed_outages.load()) >= devices_) return;
   wire::MadHeader header;
   std::memcpy(&header, datagram.mad.data(), sizeof header);
   if (std::uint16_t kind = header.attribute_id.get(); message_to_lose_.compare_exchange_strong(kind, 0)) {
     return report(Error{0, "a CM message to {} is lost", datagram.destination}, Error{0, "--fault asked for this"});
   }
-  // If the host has lost the source address, the path was right when it was chosen.
+  // No warning if the host has lost the source address as well: the path was right when it was chosen.
   if (!is_networked_ && !addresses().owns(datagram.destination) && addresses().owns(datagram.source)) {
     report(Error{0, "a CM message goes nowhere"}, beyond_a_host_only_fabric(datagram.destination));
   }
@@ -57,7 +38,7 @@ void AgentPort::send(const ManagementDatagram& datagram) {
 }
 
 void AgentPort::set_farewell(std::uint32_t index, const ManagementDatagram& datagram) {
-  link_.outbox().set_farewell(index, datagram);
+  link_.outbox().set_teardown_message(index, datagram);
 }
 
 Result<ManagementPort::Lease> AgentPort::bind(const PortBinding& binding) {
@@ -68,7 +49,7 @@ Result<ManagementPort::Lease> AgentPort::bind(const PortBinding& binding) {
                  is_networked_ ? "fabric, which has only those of --address" : "host"}
         .as_answer();
   }
-  if (binding.port != 0 && binding.port < kFirstUnprivilegedPort && !may_bind_privileged_ports()) {
+  if (binding.port != 0 && binding.port < kFirstUnprivilegedPort && !os::may_bind_privileged_ports()) {
     return Error{EACCES, "port {} is below {}, which takes CAP_NET_BIND_SERVICE", binding.port, kFirstUnprivilegedPort};
   }
   const protocol::Bind request{.handle = ++last_handle_,

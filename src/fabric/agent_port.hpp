@@ -1,20 +1,23 @@
+// The ManagementPort of a process, whose datagrams and leases go through the agent.
 #pragma once
 
 #include <atomic>
-#include <memory>
 
 #include "config/identity.hpp"
 #include "fabric/agent_link.hpp"
-#include "fabric/management_port.hpp"
-#include "os/event_loop.hpp"
 
 namespace verbena::fabric {
 
-// The management port of a process whose datagrams and leases go through the agent.
 class AgentPort final : public ManagementPort {
  public:
-  static Result<std::unique_ptr<AgentPort>> create(const shm::Presence& presence, const config::Settings& settings,
-                                                   AgentLink& link, os::EventLoop& loop);
+  AgentPort(const shm::Presence& presence, const config::Settings& settings, AgentLink& link)
+      : presence_(presence),
+        devices_(settings.devices),
+        ca_guid_(config::node_guid(settings)),
+        is_networked_(settings.is_networked()),
+        link_(link),
+        message_to_lose_(settings.lost_message ? static_cast<std::uint16_t>(*settings.lost_message) : 0) {}
+  Status open(os::EventLoop& loop);
 
   shm::ProcessId process() const override { return presence_.id; }
   std::uint64_t ca_guid() const override { return ca_guid_; }
@@ -23,11 +26,13 @@ class AgentPort final : public ManagementPort {
   shm::Outages outages() const override { return presence_.outages.load(); }
 
   void set_client(Client& client) override { client_ = &client; }
-  void set_deadline(std::optional<os::Instant> deadline) override;
+  void set_deadline(std::optional<os::Instant> deadline) override {
+    deadline ? timer_->set(*deadline) : timer_->cancel();
+  }
 
   void send(const ManagementDatagram& datagram) override;
   void set_farewell(std::uint32_t index, const ManagementDatagram& datagram) override;
-  void clear_farewell(std::uint32_t index) override { link_.outbox().clear_farewell(index); }
+  void clear_farewell(std::uint32_t index) override { link_.outbox().clear_teardown_message(index); }
 
   Result<Lease> bind(const PortBinding& binding) override;
   Result<Lease> listen(const Listener& listener) override;
@@ -37,20 +42,12 @@ class AgentPort final : public ManagementPort {
   void after_fork_in_child() { timer_->after_fork_in_child(); }
 
  private:
-  AgentPort(const shm::Presence& presence, const config::Settings& settings, AgentLink& link)
-      : presence_(presence),
-        devices_(settings.devices),
-        ca_guid_(config::node_guid(settings)),
-        is_networked_(settings.is_networked()),
-        link_(link),
-        message_to_lose_(settings.lost_message ? static_cast<std::uint16_t>(*settings.lost_message) : 0) {}
-
   const shm::Presence& presence_;
   const std::uint32_t devices_;
   const std::uint64_t ca_guid_;
   const bool is_networked_;
   AgentLink& link_;
-  std::atomic<std::uint16_t> message_to_lose_;  // An attribute, or 0.
+  std::atomic<std::uint16_t> message_to_lose_;  // The attribute id of the message that --fault drops once, or 0.
   std::unique_ptr<os::Timer> timer_;
   std::atomic<Client*> client_ = nullptr;
   std::atomic<std::uint64_t> last_handle_ = 0;

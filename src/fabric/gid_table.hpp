@@ -1,3 +1,4 @@
+// The port's GID table, as a value. The agent keeps the original, so that all processes agree on the indexes.
 #pragma once
 
 #include <array>
@@ -12,7 +13,6 @@ namespace verbena::fabric {
 
 inline constexpr std::uint32_t kMaxPortMtu = 4096;
 
-// The port's GID table, as a value. The agent keeps the original, so that all processes agree on the indexes.
 class GidTable {
  public:
   enum class Loopback : std::uint32_t { whole, as_listed };  // Whether 127.0.0.1 stands for all of 127.0.0.0/8.

@@ -11,7 +11,7 @@ constexpr std::array<GidEntry, 2> kLoopbacks{
     {{IpAddress::ipv4_loopback(), kLoopbackInterface}, {IpAddress::ipv6_loopback(), kLoopbackInterface}}};
 
 constexpr std::uint32_t kMinPortMtu = 256;
-constexpr std::uint32_t kRoomForHeaders = 96;  // What Linux allows for, so that both choose alike.
+constexpr std::uint32_t kRoomForHeaders = 96;  // As in Linux's RoCE drivers, so that both choose the same MTU.
 
 // IPv4 before IPv6. Empty if they cannot be listed.
 std::optional<Entries> assigned_addresses() {

@@ -1,13 +1,9 @@
+// Makes a fabric's GID table and port MTU from the host's network interfaces. None of this opens an IP socket.
 #pragma once
-
-#include <optional>
-#include <string>
-#include <vector>
 
 #include "config/settings.hpp"
 #include "fabric/gid_table.hpp"
 
-// What the host's network interfaces mean for a fabric. None of this opens a network socket.
 namespace verbena::fabric {
 
 using os::kLoopbackInterface;

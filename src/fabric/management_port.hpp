@@ -1,34 +1,24 @@
+// All that the connection manager needs of its process: QP1, a timer, and the ports and service ids that the agent
+// allots. It lives in libibverbs.so.1 and is used from the libraries above that, hence the pure interface.
 #pragma once
 
-#include <array>
 #include <bit>
-#include <cstddef>
-#include <cstdint>
 #include <optional>
 #include <span>
 
-#include "base/ip_address.hpp"
 #include "base/result.hpp"
 #include "fabric/address_table.hpp"
 #include "os/clock.hpp"
-#include "shm/process_file.hpp"
+#include "shm/outbox.hpp"
 
 struct ibv_context;
 struct ibv_pd;
 
 namespace verbena::fabric {
 
-// A management datagram as it travels on QP1.
-struct ManagementDatagram {
-  IpAddress source;
-  IpAddress destination;
-  std::array<std::uint8_t, 256> mad{};
-  std::uint8_t traffic_class = 0;
-};
+using shm::ManagementDatagram;
 
-// All that the connection manager needs of its process: QP1, a timer, and the names that the agent allots. It lives in
-// libibverbs.so.1 and is used from the libraries above, hence the pure interface. Thread-safe, and usable from a
-// Client.
+// Thread-safe, and usable from a Client.
 class ManagementPort {
  public:
   // Called on the service thread, with no lock of the port held.
@@ -66,7 +56,7 @@ class ManagementPort {
     std::uint16_t port = 0;  // Of a binding.
   };
 
-  static constexpr std::uint32_t kMaxFarewells = 1U << 17;
+  static constexpr std::uint32_t kMaxFarewells = shm::Outbox::kMaxTeardownMessages;
 
   virtual shm::ProcessId process() const = 0;  // A communication id holds its slot in the top kSlotBits bits.
   virtual std::uint64_t ca_guid() const = 0;
@@ -77,11 +67,11 @@ class ManagementPort {
   virtual void set_client(Client& client) = 0;  // Once.
   virtual void set_deadline(std::optional<os::Instant> deadline) = 0;
 
-  // Never blocks on the agent, and keeps order. Like a wire it may lose a datagram, but in memory only while
-  // the agent is away.
+  // Never blocks on the agent, and keeps order. Like a wire it may lose a datagram, but within a host only while no
+  // agent runs.
   virtual void send(const ManagementDatagram& datagram) = 0;
 
-  // Leaves a datagram for the agent to send if this process dies, at no more cost than a store.
+  // Leaves a datagram for the agent to send if this process dies. It only writes to shared memory.
   virtual void set_farewell(std::uint32_t index, const ManagementDatagram& datagram) = 0;
   virtual void clear_farewell(std::uint32_t index) = 0;
 
@@ -99,11 +89,13 @@ inline std::uint32_t device_of_qp1(shm::Outages outages) { return std::countr_on
 
 }  // namespace verbena::fabric
 
-// Exported by libibverbs.so.1 under the version VERBENA_PRIVATE. One port serves all contexts of a process; a
-// forked child gets a new one. Null, with errno set, for a context inherited through fork.
+// These are exported by libibverbs.so.1 under the version VERBENA_PRIVATE.
+//
+// One port serves all contexts of a process; a forked child gets a new one. Null, with errno set, for a context
+// inherited through fork.
 extern "C" verbena::fabric::ManagementPort* verbena_management_port(ibv_context* context);
-// Likewise. Closes the process's last context, destroys the port, and ends the device's thread and descriptors. False,
+// Closes the process's last context, destroys the port, and ends the device's thread and descriptors. False,
 // with nothing done, unless the socket switch alone has opened the device.
 extern "C" bool verbena_leave_fabric(ibv_context* last);
-// Likewise. Whether ibv_dealloc_pd would succeed.
+// Whether ibv_dealloc_pd would succeed.
 extern "C" bool verbena_is_pd_unused(ibv_pd* pd);

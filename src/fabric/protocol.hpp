@@ -1,25 +1,44 @@
+// What a process and its agent say to each other, over two channels.
+//
+// The control channel carries requests, each answered before the next: Hello, Join, the replay, Ready, and then any
+// request. In the replay a process tells a new agent what it held under the last one, in messages that get no answer
+// and are never refused.
+//
+// The event channel comes with the answer to Join. It carries datagrams both ways, and the agent's notices. When it
+// closes, the agent takes the process for dead.
 #pragma once
 
-#include <array>
-#include <cstdint>
 #include <variant>
 
 #include "fabric/gid_table.hpp"
 #include "fabric/management_port.hpp"
-#include "fabric/session.hpp"
-#include "shm/process_file.hpp"
 #include "shm/wire_counters.hpp"
 #include "wire/icrc.hpp"
 
-// What a process and its agent say to each other, over two sockets.
-//
-// The control socket carries requests, each answered before the next: Hello, Join, the process's declarations (which
-// get no answer and are never refused), Ready, and then any request. The event socket comes with the answer to Join. It
-// carries datagrams both ways and the agent's notices, and its end is the end of the process.
+namespace verbena::fabric {
+
+// A fabric-wide set that processes enter and leave. A process that dies leaves all of them.
+struct GroupName {
+  enum class Kind : std::uint8_t { multicast, xrc_domain };
+  Kind kind = Kind::multicast;
+  std::array<std::uint8_t, 16> key{};
+
+  auto operator<=>(const GroupName&) const = default;
+};
+
+enum class GroupMust : std::uint8_t { nothing, exist, not_exist };
+
+}  // namespace verbena::fabric
+
 namespace verbena::fabric::protocol {
 
 // Covers these messages and the layout of the process file.
 inline constexpr std::uint32_t kVersion = 5;
+
+// The base of a message with no content. An empty structure would be sent as one byte of padding.
+struct Empty {
+  std::uint32_t reserved = 0;
+};
 
 // The first message of both sides. It keeps its place and layout in every version.
 struct Hello {
@@ -29,24 +48,19 @@ struct Hello {
 // The answer to a request that has none of its own.
 struct Answer {
   std::int32_t error = 0;   // An errno value.
-  std::uint32_t value = 0;  // The port of a Bind; or the pid of the process that stands in the way.
+  std::uint32_t value = 0;  // The port that a Bind got, or the pid of the process that holds it.
 };
 
 struct Join {  // With the process file.
   shm::ProcessId process;
 };
-struct Ready {
-  std::uint32_t reserved = 0;
-};
+struct Ready : Empty {};
 
-struct QueryAddresses {  // Allowed before Join. Answered with the GidTable, which is also a notice and a declaration.
-  std::uint32_t reserved = 0;
-};
+struct QueryAddresses : Empty {
+};  // Allowed before Join. Answered with the GidTable, which is also a notice and is replayed.
 
-// Answered with the file of the fabric's outboxes, in which the process then has one. With that file, a declaration.
-struct OpenOutbox {
-  std::uint32_t reserved = 0;
-};
+// Answered with the fabric's outbox file, in which the process then has an outbox. Replayed with that file.
+struct OpenOutbox : Empty {};
 struct OpenProcessFile {
   std::uint32_t slot = 0;
 };
@@ -76,7 +90,7 @@ struct ListGroup {
   std::uint32_t position = 0;
 };
 struct Members {
-  static constexpr std::uint32_t kNoSnapshot = ~0U;  // As the total: an earlier agent took it.
+  static constexpr std::uint32_t kNoSnapshot = ~0U;  // As the total: the snapshot was lost with an earlier agent.
 
   std::uint32_t total = 0;
   std::uint32_t count = 0;
@@ -107,51 +121,36 @@ struct Release {
   std::uint64_t handle = 0;
 };
 
-// Answered with the descriptor that keeps the fabric's sockets open, which is also a declaration. After an error the
-// value is the index of the address at fault.
-struct ShareUdpPort {
+// Answered with a descriptor that keeps the fabric's sockets open, and replayed with it. After an error the value is
+// the index of the address that failed.
+struct ShareUdpPort : Empty {
   static constexpr std::uint32_t kMaxProcesses = 511;
-
-  std::uint32_t reserved = 0;
 };
 struct OpenUdpSocket {
   std::uint32_t address = 0;  // Its index in GidTable::addresses().
 };
-struct Forwarded {  // Both ways on the event socket, followed by the packet.
+struct Forwarded {  // Both ways on the event channel, followed by a packet that reached the wrong socket.
   std::uint32_t slot = 0;
   IpAddress source;
   IpAddress destination;
   std::uint16_t source_port = 0;
   std::uint16_t destination_port = 0;
   std::uint32_t flow_label = 0;
-  std::uint16_t traffic_class = 0;
-  std::uint16_t hop_limit = 0;
+  std::uint8_t traffic_class = 0;
+  std::uint8_t hop_limit = 0;
+  std::uint16_t reserved = 0;
 
   static Forwarded of(std::uint32_t slot, const wire::Envelope& from) {
-    return {slot,
-            from.source,
-            from.destination,
-            from.source_port,
-            from.destination_port,
-            from.flow_label,
-            from.traffic_class,
-            from.hop_limit};
+    const auto& [sender, receiver, sender_port, receiver_port, label, tos, hops] = from;
+    return {slot, sender, receiver, sender_port, receiver_port, label, tos, hops};
   }
   wire::Envelope envelope() const {
-    return {source,
-            destination,
-            source_port,
-            destination_port,
-            flow_label,
-            static_cast<std::uint8_t>(traffic_class),
-            static_cast<std::uint8_t>(hop_limit)};
+    return {source, destination, source_port, destination_port, flow_label, traffic_class, hop_limit};
   }
 };
-struct DropReport {  // A notice, followed by words for the user: the agent has no stderr.
-  std::uint32_t reserved = 0;
-};
+struct DropReport : Empty {};  // A notice, followed by text for the user, since the agent has no stderr.
 
-// The next three come from outside the fabric, before or instead of Join.
+// The next three are admin requests, such as those of `verbena stat`. They come before or instead of Join.
 struct NextProcess {  // Answered with the first slot from this one that is held, and its process file.
   std::uint32_t slot = 0;
 };
@@ -175,14 +174,12 @@ struct Condition {
   std::uint16_t is_networked = 0;
   std::uint32_t reserved = 0;
 };
-struct OutagesChanged {  // A notice: see Presence::outages.
-  std::uint32_t reserved = 0;
-};
+struct OutagesChanged : Empty {};  // A notice: see Presence::outages.
 
 struct Death {  // A notice.
   shm::ProcessId process;
 };
-struct WatchPeer {  // A declaration: asks for the Death of a process that may have died while no agent ran.
+struct WatchPeer {  // Only replayed: asks for the Death of a process that may have died while no agent ran.
   shm::ProcessId process;
 };
 

@@ -1,3 +1,4 @@
+// What a process holds at its agent, kept so that it can be replayed to a new agent. One caller at a time.
 #pragma once
 
 #include <atomic>
@@ -8,7 +9,6 @@
 
 namespace verbena::fabric {
 
-// What a process holds at its agent, kept so that it can tell a new one. One caller at a time.
 class ReplayState {
  public:
   ReplayState() = default;
@@ -18,7 +18,7 @@ class ReplayState {
 
   // Notes a request that the agent has granted, and the file that went with it.
   void record(const protocol::Message& request, const protocol::Answer& answer, os::Fd file);
-  // Notes a request that gives something up. That holds even if no agent hears it.
+  // Notes a request that gives something up. That counts even if no agent receives it.
   void withdraw(const protocol::Message& request);
 
   void keep_udp_port(os::Fd handle) { udp_port_ = std::move(handle); }
@@ -32,7 +32,7 @@ class ReplayState {
   void close_files();
 
  private:
-  // The list only grows, and at its head, so it is whole at every moment.
+  // The list only grows, and at its head, so a fork at any moment finds it consistent.
   struct SharedFile {
     SharedFile* next = nullptr;
     std::uint64_t number = 0;

@@ -1,14 +1,14 @@
+// A process's share of the fabric's UDP port. Packets are steered to its sockets by the slot in their destination QP
+// number, and those for QP1 to the agent. One may still reach the wrong process, which forwards it. Thread-safe.
 #pragma once
 
-#include <span>
+#include <vector>
 
+#include "fabric/agent_link.hpp"
 #include "udp/socket.hpp"
-#include "wire/icrc.hpp"
 
 namespace verbena::fabric {
 
-// A process's share of the fabric's UDP port. Packets are steered to its sockets by the slot in their destination QP
-// number, and those for QP1 to the agent; but one may arrive anywhere. Thread-safe.
 class UdpPort {
  public:
   class Client {
@@ -20,16 +20,25 @@ class UdpPort {
     ~Client() = default;
   };
 
+  explicit UdpPort(AgentLink& link) : link_(link) {}
+  Status open(const config::Settings& settings);
+  void after_fork_in_child();
+
   // One for each address of the fabric. They stay the same for the life of the process, also if the agent is killed.
-  virtual std::span<udp::Socket> sockets() = 0;
-  virtual void set_client(Client& client) = 0;  // Once, before the session starts.
+  std::span<udp::Socket> sockets() { return sockets_; }
+  void set_client(Client& client) { client_ = &client; }  // Once, before the session starts.
+  Client* client() const { return client_; }
 
-  // Passes a checked packet to the process in `slot`, or to the agent for slot 0. It keeps order and never blocks, and
-  // says false if it has no room.
-  virtual bool forward(std::uint32_t slot, const wire::Envelope& envelope, std::span<const std::byte> packet) = 0;
+  // Passes a checked packet through the agent to the process in `slot`, or to the agent itself for slot 0. It keeps
+  // order and never blocks. False if there is no room.
+  bool forward(std::uint32_t slot, const wire::Envelope& envelope, std::span<const std::byte> packet) {
+    return link_.send(protocol::Forwarded::of(slot, envelope), packet);
+  }
 
- protected:
-  ~UdpPort() = default;
+ private:
+  AgentLink& link_;
+  std::vector<udp::Socket> sockets_;
+  Client* client_ = nullptr;
 };
 
 }  // namespace verbena::fabric

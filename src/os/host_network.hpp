@@ -49,6 +49,8 @@ std::uint8_t hop_limit_on(const HostRoute& route, const IpAddress& destination);
 // The hop limit towards one of the host's own addresses. Only the first call for each IP version asks the system.
 std::uint8_t hop_limit_within_host(const IpAddress& destination);
 
+// Whether this process may bind ports below 1024.
+bool may_bind_privileged_ports();
 // Whether a new socket that is bound to the IPv6 wildcard refuses IPv4 peers.
 bool is_ipv6_only_by_default();
 

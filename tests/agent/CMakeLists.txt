@@ -19,4 +19,4 @@ if(NOT VERBENA_SANITIZE)
 endif()
 
 verbena_fuzzer(agent_fuzzer SOURCES agent_fuzz_target.cpp
-  LAYERS verbena_base verbena_os verbena_wire verbena_report verbena_config verbena_shm verbena_udp verbena_fabric verbena_agent_rules verbena_agent_core)
+  LAYERS verbena_base verbena_os verbena_wire verbena_report verbena_config verbena_shm verbena_udp verbena_fabric verbena_agent_core)

@@ -87,7 +87,7 @@ class FuzzedAgent {
 
   std::unique_ptr<os::EventLoop> loop_ = or_abort(os::EventLoop::create());
   std::unique_ptr<agent::Registry> registry_ = or_abort(agent::Registry::create(*loop_, {.fabric = "fuzzed"}, [] {}));
-  std::pair<os::Fd, os::Fd> control_ = or_abort(Channel::socket_pair());
+  std::pair<os::Fd, os::Fd> control_ = or_abort(Channel::create_pair());
   Channel agents_end_{std::move(control_.second)};
   std::array<Process, 3> processes_;
   std::uint64_t lives_ = 0;

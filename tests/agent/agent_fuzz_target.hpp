@@ -1,3 +1,4 @@
+// Runs the agent's registry on arbitrary input, for the fuzzer and for a test.
 #pragma once
 
 #include <cstdint>

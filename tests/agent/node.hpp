@@ -1,3 +1,4 @@
+// Processes that join a fabric without a device, for tests of the session and the agent.
 #pragma once
 
 #include <mutex>

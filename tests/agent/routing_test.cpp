@@ -77,7 +77,7 @@ TEST(Routing, ARequestGoesToTheListenerOfItsAddress) {
   EXPECT_EQ(receive<wire::Req>(first).local_id.get(), id_in(client.id(), 2));
 }
 
-TEST(Routing, TheAgentAnswersForNobody) {
+TEST(Routing, TheAgentAnswersWhereNoProcessWould) {
   Member client, server;
   const std::uint32_t id = id_in(client.id());
   send(client, request_from(id, IpAddress::ipv4(192, 0, 2, 99)));  // Not the fabric's, so it gets no answer.

@@ -33,8 +33,8 @@ def test_a_pipe_ends_with_its_program_though_the_agent_stays(host):
     pipeline.wait_for_output("async event FD")
     host.start("ibv_asyncwatch").wait_until_blocked()
     agents = host.agents()
-    starter = read_or_empty(f"/proc/{pipeline.pid}/task/{pipeline.pid}/children").split()[0]
-    os.kill(int(starter), signal.SIGTERM)
+    program = read_or_empty(f"/proc/{pipeline.pid}/task/{pipeline.pid}/children").split()[0]
+    os.kill(int(program), signal.SIGTERM)
     pipeline.finish()
     assert host.agents() == agents
 

@@ -6,7 +6,6 @@
 #include <unistd.h>
 
 #include "os/linux/descriptors.hpp"
-#include "os/linux/gather.hpp"
 
 namespace verbena::os {
 

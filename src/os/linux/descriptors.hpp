@@ -2,6 +2,10 @@
 // them out of the program's way.
 #pragma once
 
+#include <sys/uio.h>
+
+#include <span>
+
 #include "base/result.hpp"
 #include "os/descriptor_keeper.hpp"
 #include "os/fd.hpp"
@@ -30,5 +34,12 @@ Fd open_fd(const char* path, int flags, int mode = 0);
 // Opens the file behind `fd` anew; empty if that is not possible. O_PATH is the way to hold a file of the program's,
 // because closing any other descriptor of it would drop the program's record locks.
 Fd reopen(int fd, int flags);
+
+// Up to four spans, as the list that writev and sendmsg take.
+inline std::array<iovec, 4> gather(std::initializer_list<std::span<const std::byte>> pieces) {
+  std::array<iovec, 4> list{};
+  for (std::size_t i = 0; const auto each : pieces) list.at(i++) = {const_cast<std::byte*>(each.data()), each.size()};
+  return list;
+}
 
 }  // namespace verbena::os

@@ -1,9 +1,12 @@
 #include "os/host_network.hpp"
 
 #include <ifaddrs.h>
+#include <linux/capability.h>
 #include <linux/rtnetlink.h>
 #include <net/if.h>
 #include <sys/ioctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <atomic>
 #include <cstdio>
@@ -181,6 +184,12 @@ std::uint8_t hop_limit_within_host(const IpAddress& destination) {
   std::atomic<std::uint8_t>& known = by_version[destination.is_ipv4() ? 0 : 1];
   if (known.load() == 0) known.store(hop_limit_on({.interface_index = kLoopbackInterface}, destination));
   return known.load();
+}
+
+bool may_bind_privileged_ports() {
+  __user_cap_header_struct header{.version = _LINUX_CAPABILITY_VERSION_3};
+  std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> sets{};
+  return syscall(SYS_capget, &header, sets.data()) == 0 && (sets[0].effective & CAP_TO_MASK(CAP_NET_BIND_SERVICE)) != 0;
 }
 
 bool is_ipv6_only_by_default() { return number_in_file("/proc/sys/net/ipv6/bindv6only") == 1U; }

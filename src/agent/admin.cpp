@@ -1,20 +1,16 @@
-// The part of the registry that answers `verbena stat` and `verbena fault`.
-#include "agent/registry.hpp"
+#include "agent/admin.hpp"
 
 namespace verbena::agent {
 
-namespace protocol = fabric::protocol;
-
-std::optional<Registry::Response> Registry::serve_admin(const protocol::Message& request) {
+std::optional<Response> Admin::serve(const protocol::Message& request) {
   if (const auto* next = std::get_if<protocol::NextProcess>(&request)) {
-    reap_dead_members(nullptr);
-    const auto found = members_.lower_bound(next->slot);
-    if (found == members_.end()) return Response{protocol::Answer{.error = ESRCH}};
+    const auto found = members_.by_slot.lower_bound(next->slot);
+    if (found == members_.by_slot.end()) return Response::of(ESRCH);
     return Response{protocol::Answer{.value = found->first}, found->second->process_file()};
   }
   if (const auto* next = std::get_if<protocol::NextListener>(&request)) {
     auto [slot, listening] = leases_.listener_at(next->position);
-    if (const Member* holder = holder_of(slot)) listening.pid = holder->presence().pid;
+    if (const Member* holder = members_.holder_of(slot)) listening.pid = holder->presence().pid;
     return Response{listening};
   }
   const auto* change = std::get_if<protocol::ChangeOutages>(&request);
@@ -23,20 +19,21 @@ std::optional<Registry::Response> Registry::serve_admin(const protocol::Message&
     has_changed_outages_ = true;
     set_outages(outages_.with(change->begin).without(change->end));
   }
-  protocol::Condition condition{.outages = outages_, .is_networked = settings_.is_networked()};
+  protocol::Condition condition{.outages = outages_, .is_networked = gateway_.has_value()};
   if (gateway_) condition.counters = gateway_->counters();
   return Response{condition};
 }
 
-// What an earlier agent was told is still in the files of its processes.
-void Registry::share_outages_with(Member& newcomer) {
+// Outages outlive an agent in the process files. A new agent takes them from there, unless it has been told of newer
+// ones.
+void Admin::share_outages_with(Member& newcomer) {
   const shm::Outages remembered = newcomer.presence().outages.load();
   set_outages(has_changed_outages_ ? outages_ : outages_.with(remembered));
 }
 
-void Registry::set_outages(shm::Outages outages) {
+void Admin::set_outages(shm::Outages outages) {
   outages_ = outages;
-  for (const auto& [slot, member] : members_) {
+  for (const auto& [slot, member] : members_.by_slot) {
     if (member->presence().outages.exchange(outages) != outages) member->notify(protocol::OutagesChanged{});
   }
 }

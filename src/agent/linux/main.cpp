@@ -12,17 +12,17 @@
 #include <cstring>
 
 #include "agent/server.hpp"
-#include "fabric/agent_launcher.hpp"
 #include "fabric/rendezvous.hpp"
+#include "os/detached_process.hpp"
 
 namespace verbena::agent {
 namespace {
 
-using fabric::kAgentStatusFd;
+using os::kStartStatusFd;
 
-// Whatever the starter left open would keep its pipes from ending and its file systems from being unmounted.
+// Inherited descriptors would keep the program's pipes from ending and its file systems from being unmounted.
 void drop_inherited_files() {
-  closefrom(kAgentStatusFd + 1);
+  closefrom(kStartStatusFd + 1);
   for (const int standard : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
     close(standard);
     if (open("/dev/null", O_RDWR) < 0) open("/", O_PATH);
@@ -36,8 +36,8 @@ void reset_signals() {
   sigprocmask(SIG_SETMASK, &none, nullptr);
 }
 
-// It serves the whole fabric, so the starter's descriptor limit and choice of processors do not suit it.
-void widen_limits() {
+// It serves the whole fabric, so one program's descriptor limit and choice of processors do not suit it.
+void raise_limits() {
   rlimit files{};
   getrlimit(RLIMIT_NOFILE, &files);
   files.rlim_cur = files.rlim_max;
@@ -70,11 +70,11 @@ Result<std::unique_ptr<Server>> start(std::span<char*> arguments) {
 int run(std::span<char*> arguments) {
   drop_inherited_files();
   reset_signals();
-  widen_limits();
+  raise_limits();
   const auto server = start(arguments);
   const int status = server ? 0 : server.error().code();
-  std::ignore = write(kAgentStatusFd, &status, sizeof status);
-  close(kAgentStatusFd);
+  std::ignore = write(kStartStatusFd, &status, sizeof status);
+  close(kStartStatusFd);
   if (server) (*server)->run();
   return server ? 0 : 1;
 }
@@ -84,7 +84,7 @@ int run(std::span<char*> arguments) {
 
 int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape): the processes start another agent.
   struct stat status_pipe {};
-  if (argc < 2 || fstat(verbena::fabric::kAgentStatusFd, &status_pipe) != 0 || !S_ISFIFO(status_pipe.st_mode)) {
+  if (argc < 2 || fstat(verbena::os::kStartStatusFd, &status_pipe) != 0 || !S_ISFIFO(status_pipe.st_mode)) {
     std::fputs("verbena-agent is started by the programs that need it. See verbena --help.\n", stderr);
     return 2;
   }

@@ -1,12 +1,10 @@
-#include "agent/fd_store.hpp"
+#include "agent/linux/fd_store.hpp"
 
 #include <sys/socket.h>
 
 #include <array>
 #include <climits>
 #include <cstring>
-
-#include "os/linux/descriptors.hpp"
 
 namespace verbena::agent {
 namespace {
@@ -56,7 +54,7 @@ Result<FdStore> FdStore::reopen(os::Fd handle, std::vector<Files>& batches) {
     return Error::from_errno("setsockopt");
   }
   VERBENA_TRY_LET(write_end, peek_at_next(handle));
-  if (write_end.size() != 1) return Error{EPROTO, "a vault begins with {} files, not one", write_end.size()};
+  if (write_end.size() != 1) return Error{EPROTO, "a store begins with {} files, not one", write_end.size()};
   for (;;) {
     VERBENA_TRY_LET(files, peek_at_next(handle));
     if (files.empty()) return FdStore{std::move(handle), std::move(write_end[0])};
@@ -70,7 +68,7 @@ void FdStore::empty() const {
 }
 
 Status FdStore::add(std::span<const int> files) const {
-  if (files.size() > kMaxFilesInABatch) return Error{EINVAL, "{} files are too many for a deposit", files.size()};
+  if (files.size() > kMaxFilesInABatch) return Error{EINVAL, "{} files are too many for a batch", files.size()};
   Batch batch;
   batch.header.msg_controllen = CMSG_SPACE(files.size_bytes());
   cmsghdr* control = CMSG_FIRSTHDR(&batch.header);
@@ -79,7 +77,7 @@ Status FdStore::add(std::span<const int> files) const {
   control->cmsg_type = SCM_RIGHTS;
   std::memcpy(CMSG_DATA(control), files.data(), files.size_bytes());
   if (sendmsg(write_end_.get(), &batch.header, MSG_DONTWAIT) >= 0) return {};
-  return errno == EAGAIN ? Error{ENOBUFS, "the vault is full"} : Error::from_errno("sendmsg");
+  return errno == EAGAIN ? Error{ENOBUFS, "the store is full"} : Error::from_errno("sendmsg");
 }
 
 }  // namespace verbena::agent

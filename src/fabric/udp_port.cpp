@@ -1,6 +1,6 @@
-#include "fabric/port_share.hpp"
+#include "fabric/udp_port.hpp"
 
-#include <cstring>
+#include <system_error>
 
 #include "os/backoff.hpp"
 
@@ -32,7 +32,9 @@ Error explain_refusal(int error, const IpAddress& address, std::uint16_t port) {
       return Error{EUSERS, "a fabric with an address has room for {} processes", protocol::ShareUdpPort::kMaxProcesses};
     case ETOOMANYREFS:
       return Error{EMFILE, "the user's fabrics hold as many sockets as the limit on open files: see ulimit -Hn"};
-    default: return Error{error, "UDP port {} of {} cannot be opened: {}", port, address, strerrordesc_np(error)};
+    default:
+      return Error{error, "UDP port {} of {} cannot be opened: {}", port, address,
+                   std::string_view{std::generic_category().message(error)}};
   }
 }
 
@@ -47,24 +49,23 @@ Result<protocol::Answer> ask_for_a_share(AgentLink& link) {
 
 }  // namespace
 
-Result<std::unique_ptr<PortShare>> PortShare::take(const config::Settings& settings, AgentLink& link) {
-  VERBENA_TRY_LET(answer, ask_for_a_share(link));
-  // A new agent has by now heard which addresses its predecessor bound.
-  VERBENA_TRY(link.refresh_addresses());
-  const std::vector<GidEntry> addresses = link.addresses().get().addresses();
+Status UdpPort::open(const config::Settings& settings) {
+  VERBENA_TRY_LET(answer, ask_for_a_share(link_));
+  // If the agent is new, it has by now been told which addresses the last one bound.
+  VERBENA_TRY(link_.refresh_addresses());
+  const std::vector<GidEntry> addresses = link_.addresses().get().addresses();
   if (addresses.empty()) return Error{EADDRNOTAVAIL, "an address that --address names has just left the host"};
   if (answer.error != 0) return explain_refusal(answer.error, addresses.at(answer.value).address, settings.udp_port);
 
-  std::unique_ptr<PortShare> share{new PortShare{link}};
   for (const auto& [address, interface_index] : addresses) {
-    VERBENA_TRY_LET(reply, link.request(protocol::OpenUdpSocket{static_cast<std::uint32_t>(share->sockets_.size())}));
+    VERBENA_TRY_LET(reply, link_.request(protocol::OpenUdpSocket{static_cast<std::uint32_t>(sockets_.size())}));
     if (reply.error != 0) return explain_refusal(reply.error, address, settings.udp_port);
-    share->sockets_.emplace_back(std::move(reply.file), IpEndpoint{address, settings.udp_port, interface_index});
+    sockets_.emplace_back(std::move(reply.file), IpEndpoint{address, settings.udp_port, interface_index});
   }
-  return share;
+  return {};
 }
 
-void PortShare::after_fork_in_child() {
+void UdpPort::after_fork_in_child() {
   for (udp::Socket& socket : sockets_) socket.close();
 }
 
