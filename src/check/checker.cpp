@@ -46,7 +46,7 @@ void Checker::add_queue(const device::WorkQueue& key, Queue queue) {
 
 void Checker::add_qp(const QueuePair& qp) {
   if (qp.qp_base.send_cq == nullptr) return;  // An XRC target has no queues.
-  const device::QpRecord& record = qp.record();
+  const shm::QpRecord& record = qp.record();
   CqDemand& send_cq = cqs_.at(qp.qp_base.send_cq);
   add_queue(qp.send_queue(), {Queue::Kind::send, record.pd, qp.number(), record.cap.max_send_wr, &send_cq, {&qp}});
   send_queues_[qp.number()] = &queues_.at(&qp.send_queue());

@@ -2,7 +2,7 @@
 
 namespace verbena::check {
 
-using device::KeyRecord;
+using shm::KeyRecord;
 
 void Regions::add(std::uint32_t lkey) {
   const KeyRecord& record = device_.keys().record(lkey);

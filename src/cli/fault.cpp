@@ -2,12 +2,11 @@
 
 #include <fmt/format.h>
 
-#include "cli/process_reader.hpp"
 #include "config/identity.hpp"
 #include "config/option_text.hpp"
-#include "device/names.hpp"
-#include "device/process_view.hpp"
 #include "os/backoff.hpp"
+#include "report/names.hpp"
+#include "shm/inspector.hpp"
 
 namespace verbena::cli {
 namespace {
@@ -32,10 +31,9 @@ Result<std::uint8_t> device_bit(const std::string& name) {
                config::kMaxDevices - 1};
 }
 
-void await_obedience(const os::Fd& file, os::Instant deadline) {
-  const ProcessReader reader{file.get()};
+void await_obedience(const shm::Inspector& process, os::Instant deadline) {
   for (os::Backoff backoff;; backoff.pause()) {
-    const auto presence = reader.read<shm::Presence>(shm::kPresenceOffset);
+    const auto presence = process.presence();
     if (!presence->is_alive() || presence->obeyed_outages.load() == presence->outages.load()) return;
     if (os::Clock::now() < deadline) continue;
     return fmt::print(stderr, "verbena: warning: pid {} is stopped, and will notice when it goes on\n", presence->pid);
@@ -45,23 +43,24 @@ void await_obedience(const os::Fd& file, os::Instant deadline) {
 Result<std::uint32_t> parse_qp_number(std::string_view text) {
   std::uint32_t number = 0;
   const bool is_hexadecimal = text.starts_with("0x") || text.starts_with("0X");
-  if (parse_number(text.substr(is_hexadecimal ? 2 : 0), number, is_hexadecimal ? 16 : 10) && number <= device::kMask24)
+  if (parse_number(text.substr(is_hexadecimal ? 2 : 0), number, is_hexadecimal ? 16 : 10) && number <= kMask24)
     return number;
   return Error{EINVAL, "the QP is '{}', but must be a number of 24 bits, such as 0x1a2 or 418", text};
 }
 
-Result<std::vector<os::Fd>> files_with_qp(const Selection& selection, std::uint32_t number) {
+struct FoundQp {
+  shm::Inspector process;
+  std::unique_ptr<shm::QpRecord> record;
+};
+
+Result<std::vector<FoundQp>> find_qps(const Selection& selection, std::uint32_t number) {
   VERBENA_TRY_LET(fabrics, fabrics_in_use(selection));
-  std::vector<os::Fd> found;
+  std::vector<FoundQp> found;
   for (const RunningFabric& fabric : fabrics) {
     VERBENA_TRY_LET(files, fabric.process_files());
     for (os::Fd& file : files) {
-      const ProcessReader reader{file.get()};
-      const std::uint64_t record = device::kQpsOffset + device::index_of_number(number) * sizeof(device::QpRecord);
-      if (reader.read<shm::Presence>(shm::kPresenceOffset)->id.slot() == device::slot_of_number(number) &&
-          reader.read<device::QpRecord>(record)->status.load().exists()) {
-        found.push_back(std::move(file));
-      }
+      shm::Inspector process{std::move(file)};
+      if (auto record = process.find_qp(number)) found.push_back({std::move(process), std::move(record)});
     }
   }
   return found;
@@ -81,27 +80,23 @@ Status inflict(const Selection& selection, DeviceFault fault, const std::string&
   VERBENA_TRY(fabrics.front().agent.ask<fabric::protocol::Condition>(change));
   VERBENA_TRY_LET(files, fabrics.front().process_files());
   const os::Instant deadline = os::Clock::now() + kPatienceWithStoppedProcesses;
-  for (const os::Fd& file : files) await_obedience(file, deadline);
+  for (os::Fd& file : files) await_obedience(shm::Inspector{std::move(file)}, deadline);
   return {};
 }
 
 Status inflict(const Selection& selection, QpFault fault, const std::string& qp_number) {
   VERBENA_TRY_LET(number, parse_qp_number(qp_number));
-  VERBENA_TRY_LET(files, files_with_qp(selection, number));
-  if (files.empty()) return Error{ENOENT, "there is no QP {x}; `verbena stat` lists them", number};
-  if (files.size() > 1)
-    return Error{EINVAL, "{} fabrics have a QP {x}; choose one with --fabric or --address", files.size(), number};
-  VERBENA_TRY_LET(notifier_client, os::NotifierClient::create());
-  VERBENA_TRY_LET(view, device::ProcessView::open(std::move(files.front()), notifier_client));
-  const std::uint32_t index = device::index_of_number(number);
-  const device::QpRecord& qp = view->qps()[index];
-  const device::QueueStatus status = qp.status.load();
+  VERBENA_TRY_LET(found, find_qps(selection, number));
+  if (found.empty()) return Error{ENOENT, "there is no QP {x}; `verbena stat` lists them", number};
+  if (found.size() > 1)
+    return Error{EINVAL, "{} fabrics have a QP {x}; choose one with --fabric or --address", found.size(), number};
+  const auto& [process, qp] = found.front();
+  const shm::QueueStatus status = qp->status.load();
   if (fault == QpFault::path_cut ? !status.receives() : status.state == IBV_QPS_RESET) {
     return Error{EINVAL, "QP {x} is in {}, so there is nothing to break", number,
-                 device::name_of(static_cast<ibv_qp_state>(status.state))};
+                 name_of(static_cast<ibv_qp_state>(status.state))};
   }
-  fault == QpFault::path_cut ? view->cut_path(index) : view->fail_qp(index, status.epoch, device::kNoticeFatal);
-  return {};
+  return fault == QpFault::path_cut ? process.cut_path(number) : process.fail_qp(number, *qp);
 }
 
 }  // namespace verbena::cli

@@ -1,85 +1,59 @@
 #include "cli/survey.hpp"
 
-#include <fmt/format.h>
-
-#include <fstream>
-
-#include "cli/process_reader.hpp"
 #include "config/identity.hpp"
-#include "device/names.hpp"
-#include "device/receive_ring.hpp"
 #include "os/process.hpp"
-#include "roce/layout.hpp"
+#include "report/names.hpp"
+#include "shm/inspector.hpp"
 #include "shm/socket_listing.hpp"
 
 namespace verbena::cli {
 namespace {
 
-using device::QpRecord;
+using shm::QpRecord;
 namespace protocol = fabric::protocol;
 
 void add_to(Json& totals, std::string_view name, std::uint64_t value) {
   totals[std::string{name}] = totals.value(std::string{name}, std::uint64_t{0}) + value;
 }
 
-std::uint32_t receives_posted(const ProcessReader& reader, const QpRecord& qp) {
-  if (qp.srq != QpRecord::kNoSrq) {
-    const auto srq =
-        reader.read<device::SrqRecord>(device::kSrqsOffset + qp.srq % device::kMaxSrq * sizeof(device::SrqRecord));
-    return srq->posted - srq->claimed;
-  }
-  const device::RingPlace& ring = qp.receive_ring;
-  const auto is_posted = [&](std::uint32_t number) {
-    return reader.read<device::ReceiveRequest>(ring.offset + std::uint64_t{number % ring.slots} * ring.stride)->stamp ==
-           number + 1;
-  };
-  // Those that are posted follow each other, so the first that is not can be found by halving.
-  std::uint32_t least = 0;
-  for (std::uint32_t most = ring.slots; least < most;) {
-    const std::uint32_t middle = (least + most) / 2;
-    is_posted(qp.receives_taken + middle) ? least = middle + 1 : most = middle;
-  }
-  return least;
-}
-
 Json ways_of(const QpRecord& qp) {
   Json ways = Json::array();
-  if ((qp.ways_used & device::kByCrossMemory) != 0) ways.push_back("process_vm_writev");
-  if ((qp.ways_used & device::kByOwner) != 0) ways.push_back("owner copies");
+  if ((qp.ways_used & shm::kByCrossMemory) != 0) ways.push_back("process_vm_writev");
+  if ((qp.ways_used & shm::kByOwner) != 0) ways.push_back("owner copies");
   const bool uses_memory = !qp.uses_wire || qp.type == IBV_QPT_UD;
   if (ways.empty() && uses_memory && qp.counters.requests.value != 0) ways.push_back("mapped");
   return ways;
 }
 
-Json describe_qp(const ProcessReader& reader, std::uint32_t number, const QpRecord& qp) {
-  const device::QueueStatus status = qp.status.load();
+Json describe_qp(const shm::Inspector& inspector, std::uint32_t number, const QpRecord& qp) {
+  const shm::QueueStatus status = qp.status.load();
   const bool is_connected = qp.type != IBV_QPT_UD && status.state >= IBV_QPS_RTR && qp.path().as_given.port_num != 0;
   Json peer = nullptr, transport = nullptr, counters = Json::object();
   if (is_connected) {
-    const device::Route& route = qp.path().route;
+    const shm::Route& route = qp.path().route;
     peer = {{"qp", qp.attr.dest_qp_num}, {"address", route.is_global ? Json(route.destination.text()) : Json()}};
     transport = qp.uses_wire ? "roce" : "memory";
   } else if (qp.type == IBV_QPT_UD) {
     transport = qp.uses_wire ? "by destination" : "memory";
   }
   qp.counters.for_each([&](const char* name, std::uint64_t value) { counters[name] = value; });
-  return {
-      {"number", number},
-      {"device", config::device_name(qp.adapter)},
-      {"type", device::name_of(qp.type)},
-      {"state", device::name_of(static_cast<ibv_qp_state>(status.state))},
-      {"peer", peer},
-      {"transport", transport},
-      {"ways", ways_of(qp)},
-      {"sends_outstanding", qp.sends_outstanding.load()},
-      {"max_send_wr", qp.cap.max_send_wr},
-      {"receives_posted", status.state == IBV_QPS_ERR && qp.srq == QpRecord::kNoSrq ? 0 : receives_posted(reader, qp)},
-      {"max_recv_wr", qp.cap.max_recv_wr},
-      {"has_srq", qp.srq != QpRecord::kNoSrq},
-      {"counters", counters}};
+  return {{"number", number},
+          {"device", config::device_name(qp.adapter)},
+          {"type", name_of(qp.type)},
+          {"state", name_of(static_cast<ibv_qp_state>(status.state))},
+          {"peer", peer},
+          {"transport", transport},
+          {"ways", ways_of(qp)},
+          {"sends_outstanding", qp.sends_outstanding.load()},
+          {"max_send_wr", qp.cap.max_send_wr},
+          {"receives_posted",
+           status.state == IBV_QPS_ERR && qp.srq == QpRecord::kNoSrq ? 0 : inspector.receives_posted(qp)},
+          {"max_recv_wr", qp.cap.max_recv_wr},
+          {"has_srq", qp.srq != QpRecord::kNoSrq},
+          {"counters", counters}};
 }
 
-Json describe_region(const device::KeyRecord& region) {
+Json describe_region(const shm::KeyRecord& region) {
   Json access = Json::array();
   for (const auto& [right, name] : {std::pair{IBV_ACCESS_LOCAL_WRITE, "local_write"},
                                     {IBV_ACCESS_REMOTE_WRITE, "remote_write"},
@@ -94,7 +68,7 @@ Json describe_region(const device::KeyRecord& region) {
           {"access", access},           {"is_mapped_by_peers", region.placement.front() != 0}};
 }
 
-Json list_switched_sockets(pid_t pid) {
+Json list_switched_sockets(os::Pid pid) {
   Json sockets = Json::array();
   for (const shm::SocketRecord& socket : shm::list_sockets(pid)) {
     sockets.push_back({{"local", socket.local.text()},
@@ -106,32 +80,22 @@ Json list_switched_sockets(pid_t pid) {
   return sockets;
 }
 
-std::string command_of(pid_t pid) {
-  std::string name;
-  std::getline(std::ifstream{fmt::format("/proc/{}/comm", pid)}, name);
-  return name;
-}
-
-Json describe_process(const ProcessReader& reader, const shm::Presence& presence) {
+Json describe_process(const shm::Inspector& inspector, const shm::Presence& presence) {
   // Its pid means something here only in the same namespace.
   const bool is_visible = presence.pid_namespace == os::pid_namespace();
   Json qps = Json::array(), regions = Json::array(), counters = Json::object();
   const auto count = [&counters](std::string_view name, std::uint64_t value) { add_to(counters, name, value); };
-  reader.read<device::QpCounters>(shm::kDeviceOffset + offsetof(device::Tables, of_destroyed_qps))->for_each(count);
-  reader.for_each<QpRecord>(device::kQpsOffset, device::kMaxQp, [&](std::uint32_t index, const QpRecord& qp) {
-    if (!qp.status.load().exists()) return;
-    qps.push_back(describe_qp(reader, presence.id.slot() << device::kQpIndexBits | index, qp));
+  inspector.counters_of_destroyed_qps()->for_each(count);
+  inspector.for_each_qp([&](std::uint32_t number, const QpRecord& qp) {
+    qps.push_back(describe_qp(inspector, number, qp));
     qp.counters.for_each(count);
   });
-  reader.for_each<device::KeyRecord>(device::kKeysOffset, device::kMaxKeys,
-                                     [&](std::uint32_t, const device::KeyRecord& key) {
-                                       if (key.lkey != 0) regions.push_back(describe_region(key));
-                                     });
-  for (const auto& [name, value] : reader.read<shm::Counters>(roce::kCountersOffset)->values()) {
-    count(name, value);
-  }
-  Json process{
-      {"pid", presence.pid}, {"command", is_visible ? command_of(presence.pid) : ""}, {"qps", qps}, {"mrs", regions}};
+  inspector.for_each_region([&](const shm::KeyRecord& region) { regions.push_back(describe_region(region)); });
+  for (const auto& [name, value] : inspector.wire_counters()) count(name, value);
+  Json process{{"pid", presence.pid},
+               {"command", is_visible ? os::command_of(presence.pid) : ""},
+               {"qps", qps},
+               {"mrs", regions}};
   process["sockets"] = is_visible ? list_switched_sockets(presence.pid) : Json::array();
   process["counters"] = counters;
   return process;
@@ -168,10 +132,10 @@ Result<Json> survey(const RunningFabric& fabric) {
   VERBENA_TRY_LET(listeners, list_listeners(fabric));
   Json addresses = Json::array(), processes = Json::array(), agent_counters = Json::object();
   for (const IpAddress& address : owned) addresses.push_back(address.text());
-  for (const os::Fd& file : files) {
-    const ProcessReader reader{file.get()};
-    const auto presence = reader.read<shm::Presence>(shm::kPresenceOffset);
-    if (presence->is_alive()) processes.push_back(describe_process(reader, *presence));
+  for (os::Fd& file : files) {
+    const shm::Inspector inspector{std::move(file)};
+    const auto presence = inspector.presence();
+    if (presence->is_alive()) processes.push_back(describe_process(inspector, *presence));
   }
   std::ranges::sort(processes.get_ref<Json::array_t&>(), {},
                     [](const Json& process) { return process["pid"].get<int>(); });

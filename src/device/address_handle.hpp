@@ -19,13 +19,13 @@ class AddressHandle final : public ibv_ah, public Object {
     return {};
   }
 
-  const Route& route() const { return route_; }
+  const shm::Route& route() const { return route_; }
   std::uint32_t pd_number() const { return pd_number_; }
 
  private:
   Use<ProtectionDomain> domain_;
   std::uint32_t pd_number_ = 0;
-  Route route_;
+  shm::Route route_;
 };
 
 }  // namespace verbena::device

@@ -58,7 +58,7 @@ class Backlog {
   Retry retry_;
   std::set<std::pair<os::Instant, std::uint32_t>> schedule_;
   std::unordered_map<std::uint32_t, os::Instant> parked_;
-  AtomicSet<kMaxQp> qps_{};
+  AtomicSet<shm::kMaxQp> qps_{};
 };
 
 }  // namespace verbena::device

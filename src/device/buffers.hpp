@@ -3,8 +3,9 @@
 #include <algorithm>
 
 #include "base/copy.hpp"
-#include "device/records.hpp"
+#include "device/limits.hpp"
 #include "os/address_range.hpp"
+#include "shm/records.hpp"
 
 namespace verbena::device {
 
@@ -13,7 +14,7 @@ struct Buffer {
   std::uint64_t address;
   std::uint32_t length;
   std::uint32_t key;
-  const KeyRecord* record;  // Of the region, even if the key is a window's. Null for inline data.
+  const shm::KeyRecord* record;  // Of the region, even if the key is a window's. Null for inline data.
 
   os::AddressRange range() const { return {address, address + length}; }
   std::byte* data() const { return reinterpret_cast<std::byte*>(address); }  // In the owner only.

@@ -16,7 +16,7 @@ Status CompletionChannel::open() {
 }
 
 std::uint32_t CompletionChannel::Member::events_waiting() const {
-  return (cq->record().notify.load() - events_taken * CqRecord::kOneEvent) / CqRecord::kOneEvent;
+  return (cq->record().notify.load() - events_taken * shm::CqRecord::kOneEvent) / shm::CqRecord::kOneEvent;
 }
 
 void CompletionChannel::attach(CompletionQueue& cq) {
@@ -77,7 +77,7 @@ CompletionQueue* CompletionChannel::take_event(std::uint32_t ring) {
     cq = member->second.cq;
     cq->completion_events().delivered();
   }
-  Tables& tables = device().tables();
+  shm::Tables& tables = device().tables();
   if (const std::uint32_t lost = tables.lost_rings.load(); std::exchange(lost_rings_seen_, lost) != lost) {
     tables.cqs_with_lost_rings.for_each([&](std::uint32_t index) {
       if (note_unrung(index)) tables.cqs_with_lost_rings.erase(index);

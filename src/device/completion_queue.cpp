@@ -60,7 +60,7 @@ Status CompletionQueue::open(const ibv_cq_init_attr_ex& attr) {
 
   const auto registries = device().lock_registries();
   const auto index = device().cqs().reserve();
-  if (!index) return Error{ENOMEM, "the process already has max_cq = {} CQs", kMaxCq};
+  if (!index) return Error{ENOMEM, "the process already has max_cq = {} CQs", shm::kMaxCq};
   VERBENA_TRY(device().cqs().map_record(device().view().cqs(), *index));
   index_ = *index;
   record_ = &device().view().cqs()[index_];
@@ -222,7 +222,7 @@ void CompletionQueue::arm(bool solicited_only) {
   inbox_->drain(*this);  // What has already arrived is no news.
   note_leftovers(false);
   note_overlooked(count_ != 0 && (has_solicited_ || !solicited_only));
-  record_->notify.fetch_or(solicited_only ? CqRecord::kArmedForSolicited : CqRecord::kArmedForAny);
+  record_->notify.fetch_or(solicited_only ? shm::CqRecord::kArmedForSolicited : shm::CqRecord::kArmedForAny);
 }
 
 Status CompletionQueue::resize(int entries_wanted) {

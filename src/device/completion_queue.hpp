@@ -32,7 +32,7 @@ class CompletionQueue final : public CqHandle, public Object {
 
   static CompletionQueue* of(ibv_cq* cq) { return static_cast<CompletionQueue*>(reinterpret_cast<CqHandle*>(cq)); }
   std::uint32_t index() const { return index_; }
-  const CqRecord& record() const { return *record_; }
+  const shm::CqRecord& record() const { return *record_; }
   EventLedger& async_events() { return async_events_; }
   EventLedger& completion_events() { return completion_events_; }
   CompletionChannel::Hooks& channel_hooks() { return channel_hooks_; }
@@ -115,7 +115,7 @@ class CompletionQueue final : public CqHandle, public Object {
   Use<ProtectionDomain> parent_domain_;
   ProtectionDomain::QueueMemory memory_;
   std::uint32_t index_ = 0;
-  CqRecord* record_ = nullptr;
+  shm::CqRecord* record_ = nullptr;
   Use<CompletionChannel> channel_;
   CompletionChannel::Hooks channel_hooks_{*this};
   std::uint32_t polls_at_look_ = ~0U;  // These two are the service thread's.

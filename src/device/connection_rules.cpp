@@ -1,11 +1,12 @@
 #include "device/connection_rules.hpp"
 
-#include "device/names.hpp"
+#include "report/names.hpp"
 #include "report/report.hpp"
 
 namespace verbena::device {
 
-Verdict check_receives(std::uint32_t number, QueueStatus status, const QpRecord& responder, ibv_qp_type sender) {
+Verdict check_receives(std::uint32_t number, shm::QueueStatus status, const shm::QpRecord& responder,
+                       ibv_qp_type sender) {
   if (!status.exists())
     return Fault{faults::kNoAnswer, "the peer{pid} has no QP {x}; was it destroyed, or is its number wrong?", number};
   if (!status.receives()) {
@@ -20,12 +21,13 @@ Verdict check_receives(std::uint32_t number, QueueStatus status, const QpRecord&
   return std::nullopt;
 }
 
-Verdict check_not_severed(const QpRecord& requester, const QpRecord& responder) {
+Verdict check_not_severed(const shm::QpRecord& requester, const shm::QpRecord& responder) {
   if (!requester.is_severed() && !responder.is_severed(requester.primary_path())) return std::nullopt;
   return Fault{faults::kNoAnswer, "`verbena fault` has cut its path or taken a port down"};
 }
 
-Verdict check_connected_back(std::uint32_t requester_number, const QpRecord& requester, const QpRecord& responder) {
+Verdict check_connected_back(std::uint32_t requester_number, const shm::QpRecord& requester,
+                             const shm::QpRecord& responder) {
   if (responder.attr.dest_qp_num != requester_number) {
     return Fault{faults::kNoAnswer,
                  "the peer's QP {x}{pid} is connected to QP {x}, not to this one; check dest_qp_num at both ends",
@@ -33,7 +35,7 @@ Verdict check_connected_back(std::uint32_t requester_number, const QpRecord& req
   }
   // If one end has migrated, the other follows it onto that path.
   const std::uint32_t path = std::max(requester.migrations.load(), responder.migrations.load()) % 2;
-  const Route &there = requester.paths[path].route, &back = responder.paths[path].route;
+  const shm::Route &there = requester.paths[path].route, &back = responder.paths[path].route;
   if (!is_reverse_of(there, back) || responder.uses_wire.load()) {
     return Fault{
         faults::kNoAnswer,

@@ -29,18 +29,20 @@ constexpr std::chrono::microseconds rnr_delay(std::uint8_t code) {
 static_assert(rnr_delay(3).count() == 30 && rnr_delay(12).count() == 640 && rnr_delay(31).count() == 491'520);
 
 // Whether QP `number`, whose status is `status`, takes packets of a QP of type `sender` at all.
-Verdict check_receives(std::uint32_t number, QueueStatus status, const QpRecord& responder, ibv_qp_type sender);
+Verdict check_receives(std::uint32_t number, shm::QueueStatus status, const shm::QpRecord& responder,
+                       ibv_qp_type sender);
 
 // Whether `verbena fault` has left the way between the two whole.
-Verdict check_not_severed(const QpRecord& requester, const QpRecord& responder);
+Verdict check_not_severed(const shm::QpRecord& requester, const shm::QpRecord& responder);
 
 // Whether the responder is connected back to the requester.
-Verdict check_connected_back(std::uint32_t requester_number, const QpRecord& requester, const QpRecord& responder);
+Verdict check_connected_back(std::uint32_t requester_number, const shm::QpRecord& requester,
+                             const shm::QpRecord& responder);
 
 constexpr bool is_controlled_qkey(std::uint32_t qkey) { return (qkey >> 31) != 0; }
 
 // A controlled Q_Key in a request stands for the QP's own.
-inline std::uint32_t qkey_to_send(std::uint32_t requested, const QpRecord& sender) {
+inline std::uint32_t qkey_to_send(std::uint32_t requested, const shm::QpRecord& sender) {
   return is_controlled_qkey(requested) ? sender.attr.qkey : requested;
 }
 

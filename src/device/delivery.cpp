@@ -3,9 +3,9 @@
 #include "device/completion_queue.hpp"
 #include "device/grh.hpp"
 #include "device/key_rules.hpp"
-#include "device/names.hpp"
 #include "device/queue_pair.hpp"
 #include "device/shared_receive_queue.hpp"
+#include "report/names.hpp"
 #include "report/report.hpp"
 
 namespace verbena::device {
@@ -28,12 +28,12 @@ namespace {
 }
 
 // The sender has checked the keys, and deregistration waits for this copy, so they need only be translated.
-void place_payload(Device& device, const ReceiveRequest& request, const Arrival& arrival, bool distrusts_buffers) {
+void place_payload(Device& device, const shm::ReceiveRequest& request, const Arrival& arrival, bool distrusts_buffers) {
   std::uint32_t done = 0;
   for (const ibv_sge* sge = request.scatter_list().data(); done < arrival.length; ++sge) {
     const std::uint32_t part = std::min(sge->length, arrival.length - done);
     if (part == 0) continue;
-    const KeyRecord& region = device.view().keys()[key_index(sge->lkey)];
+    const shm::KeyRecord& region = device.view().keys()[shm::key_index(sge->lkey)];
     const Buffer buffer{region.address_of(sge->addr), part, sge->lkey, &region};
     if (region.is_plain() && (!distrusts_buffers || os::fault_in(buffer.address, part, true))) [[likely]] {
       copy_bytes(buffer.data(), arrival.payload + done, part);
@@ -44,7 +44,7 @@ void place_payload(Device& device, const ReceiveRequest& request, const Arrival&
   }
 }
 
-Verdict place_datagram(Device& device, std::uint32_t pd, const ReceiveRequest& request, const Arrival& arrival,
+Verdict place_datagram(Device& device, std::uint32_t pd, const shm::ReceiveRequest& request, const Arrival& arrival,
                        bool distrusts_buffers, ibv_wc& wc) {
   Buffers buffers;
   if (Verdict fault = check_scatter_list({&device.view().keys(), pd, 0}, request, kGrhSize + arrival.length, buffers)) {
@@ -60,7 +60,7 @@ Verdict place_datagram(Device& device, std::uint32_t pd, const ReceiveRequest& r
   for (const Buffer& buffer : buffers) {
     if (distrusts_buffers && !os::fault_in(buffer.address, buffer.length, true)) return std::nullopt;
   }
-  const Route& route = *arrival.route;
+  const shm::Route& route = *arrival.route;
   const config::LinkLayer link_layer = device.link_layer();
   if (route.is_global) {
     const GrhArea grh = make_grh(route, link_layer, arrival.length, (wc.wc_flags & IBV_WC_WITH_IMM) != 0);
@@ -81,15 +81,15 @@ Verdict place_datagram(Device& device, std::uint32_t pd, const ReceiveRequest& r
 
 void CompletionQueue::deliver(const Arrival& arrival) {
   Device& host = device();
-  SharedReceiveQueue* srq = arrival.srq == QpRecord::kNoSrq ? nullptr : host.srqs().find(arrival.srq);
+  SharedReceiveQueue* srq = arrival.srq == shm::QpRecord::kNoSrq ? nullptr : host.srqs().find(arrival.srq);
   const bool is_xrc = srq != nullptr && srq->is_xrc();  // Then the QP may be another process's.
-  QueuePair* qp = is_xrc ? nullptr : host.qps().find(index_of_number(arrival.qp_number));
+  QueuePair* qp = is_xrc ? nullptr : host.qps().find(shm::index_of_number(arrival.qp_number));
   const bool is_datagram = !is_xrc && arrival.route != nullptr;
   const bool is_too_late = is_datagram && qp->has_refused_datagram();
 
-  const ReceiveRequest* request = srq != nullptr ? srq->take(arrival.srq_request)
-                                  : is_too_late  ? nullptr
-                                                 : qp->receive_queue().take();
+  const shm::ReceiveRequest* request = srq != nullptr ? srq->take(arrival.srq_request)
+                                       : is_too_late  ? nullptr
+                                                      : qp->receive_queue().take();
   if (request == nullptr) [[unlikely]] {
     if (srq == nullptr) qp->return_receive_credit();  // Two senders of datagrams counted on the same request.
     return;

@@ -14,7 +14,8 @@ constexpr auto kFirstLook = std::chrono::microseconds{200};
 
 }  // namespace
 
-Status Departures::start(fabric::Session& session, const Tables& tables, std::function<void(shm::ProcessId)> on_gone) {
+Status Departures::start(fabric::Session& session, const shm::Tables& tables,
+                         std::function<void(shm::ProcessId)> on_gone) {
   tables_ = &tables;
   self_ = &session.presence();
   on_gone_ = std::move(on_gone);
@@ -31,7 +32,7 @@ void Departures::add(shm::ProcessId process) {
 }
 
 bool Departures::is_gone(const Departure& departure, os::Instant now) const {
-  const VisitorRecord& visitor = tables_->visitors[departure.process.slot()];
+  const shm::VisitorRecord& visitor = tables_->visitors[departure.process.slot()];
   if (visitor.process.load() != departure.process.value || is_dead(visitor)) return true;
   // A child that was made without fork()'s handlers may keep the descriptor that is_dead() goes by.
   if (now - departure.announced < kTimeToDie) return false;

@@ -3,8 +3,8 @@
 #include <functional>
 #include <vector>
 
-#include "device/tables.hpp"
 #include "fabric/session.hpp"
+#include "shm/tables.hpp"
 
 namespace verbena::device {
 
@@ -13,7 +13,7 @@ namespace verbena::device {
 // For the service thread.
 class Departures {
  public:
-  Status start(fabric::Session& session, const Tables& tables, std::function<void(shm::ProcessId)> on_gone);
+  Status start(fabric::Session& session, const shm::Tables& tables, std::function<void(shm::ProcessId)> on_gone);
 
   // Calls `on_gone` once the process can touch nothing any more, which is usually at once.
   void add(shm::ProcessId process);
@@ -28,7 +28,7 @@ class Departures {
   bool is_gone(const Departure& departure, os::Instant now) const;
   void look();
 
-  const Tables* tables_ = nullptr;
+  const shm::Tables* tables_ = nullptr;
   const shm::Presence* self_ = nullptr;
   std::function<void(shm::ProcessId)> on_gone_;
   std::unique_ptr<os::Timer> timer_;

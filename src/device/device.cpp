@@ -67,7 +67,7 @@ Device::Device(std::unique_ptr<fabric::Session> session, os::NotifierClient noti
 
 Status Device::set_up(const TransportMaker& make_transport) {
   VERBENA_TRY_LET(file, os::duplicate(session_->process_file()));
-  VERBENA_TRY_LET(view, ProcessView::open(std::move(file), notifier_client_));
+  VERBENA_TRY_LET(view, shm::ProcessView::open(std::move(file), notifier_client_));
   view_ = std::move(view);
   tables_ = &view_->tables();
   tables_->service_notifier = notifier_.address();
@@ -83,9 +83,9 @@ Status Device::set_up(const TransportMaker& make_transport) {
   const auto order = hides_numbers ? IndexPool::Order::random : IndexPool::Order::from_anywhere;
 
   // Peers hold QP and SRQ numbers for a long time, so those rest longest.
-  VERBENA_TRY(make_registry(qps_, kMaxQp, kMaxQp / 4, order));
-  VERBENA_TRY(make_registry(srqs_, kMaxSrq, kMaxSrq / 4, order));
-  VERBENA_TRY(make_registry(cqs_, kMaxCq, 64, IndexPool::Order::from_zero));
+  VERBENA_TRY(make_registry(qps_, shm::kMaxQp, shm::kMaxQp / 4, order));
+  VERBENA_TRY(make_registry(srqs_, shm::kMaxSrq, shm::kMaxSrq / 4, order));
+  VERBENA_TRY(make_registry(cqs_, shm::kMaxCq, 64, IndexPool::Order::from_zero));
 
   VERBENA_TRY_LET(transport, make_transport(*this));
   transport_ = std::move(transport);
@@ -105,8 +105,8 @@ void Device::release_qp(std::uint32_t index) {
   const std::uint32_t epoch = view_->qps()[index].status.load().epoch;
   if (static_cast<std::int32_t>(epoch - latest_released_epoch_) > 0) latest_released_epoch_ = epoch;
   qps_->unreserve(index);
-  const IndexRange free = qps_->free_around(index, os::page_size() / kLeastRecordOfAQp);
-  view_->discard_records<QpRecord>(kQpsOffset, free);
+  const shm::IndexRange free = qps_->free_around(index, os::page_size() / kLeastRecordOfAQp);
+  view_->discard_records<shm::QpRecord>(shm::kQpsOffset, free);
   transport_->discard_state_of(free);
 }
 
@@ -154,40 +154,41 @@ void Device::remove_port_listener(AsyncEvents& events) {
 
 void Device::attend(Patience patience) {
   std::atomic<std::uint32_t>& attention = tables_->attention;
-  if ((attention.load() & kAttendTransport) != 0) {
-    attention.fetch_and(~std::uint32_t{kAttendTransport});
+  if ((attention.load() & shm::kAttendTransport) != 0) {
+    attention.fetch_and(~std::uint32_t{shm::kAttendTransport});
     transport_->serve();
   }
-  if ((attention.load() & ~std::uint32_t{kAttendTransport}) == 0 && !backlog_.has_work()) return;
+  if ((attention.load() & ~std::uint32_t{shm::kAttendTransport}) == 0 && !backlog_.has_work()) return;
   const auto lock = patience == Patience::none ? std::unique_lock{registries_mutex_, std::try_to_lock}
                                                : std::unique_lock{registries_mutex_};
   if (lock) attend_to_queues(kMostParkedRetriesOfACall);
 }
 
 void Device::attend_to_queues(std::size_t most_parked) {
-  const std::uint32_t asked = tables_->attention.fetch_and(kAttendTransport);
+  const std::uint32_t asked = tables_->attention.fetch_and(shm::kAttendTransport);
   const auto attend_in = [](auto& registry) {
     return [&registry](std::uint32_t index) {
       if (auto* queue = registry.find(index)) queue->attend();
     };
   };
-  if ((asked & kAttendCqs) != 0) tables_->cqs_to_attend.take_each(attend_in(*cqs_));
-  if ((asked & kAttendSrqs) != 0) tables_->srqs_to_attend.take_each(attend_in(*srqs_));
-  if ((asked & kAttendQps) != 0) tables_->qps_to_attend.take_each(attend_in(*qps_));
+  if ((asked & shm::kAttendCqs) != 0) tables_->cqs_to_attend.take_each(attend_in(*cqs_));
+  if ((asked & shm::kAttendSrqs) != 0) tables_->srqs_to_attend.take_each(attend_in(*srqs_));
+  if ((asked & shm::kAttendQps) != 0) tables_->qps_to_attend.take_each(attend_in(*qps_));
   backlog_.retry(most_parked);
 }
 
 // If the waiter's process cannot be reached, its own timer retries the request.
 void Device::wake_qp(std::uint32_t number) {
   if (number == 0) return;
-  if (const auto view = transport_->view_of(slot_of_number(number))) (*view)->wake_qp(index_of_number(number));
+  if (const auto view = transport_->view_of(shm::slot_of_number(number)))
+    (*view)->wake_qp(shm::index_of_number(number));
 }
 
 // A sender lists a CQ during its visit, unless it finds it listed. So a CQ may be taken off the list and drained one
 // last time once the visits of that moment have ended. A few stay listed, so that their senders need not write.
 void Device::settle_arrivals() {
   const auto lock = lock_registries();
-  AtomicSet<kMaxCq>& listed = tables_->cqs_with_arrivals;
+  AtomicSet<shm::kMaxCq>& listed = tables_->cqs_with_arrivals;
   const auto settle = [this](std::uint32_t index) {
     if (CompletionQueue* cq = cqs_->find(index)) cq->settle();
   };
@@ -197,7 +198,7 @@ void Device::settle_arrivals() {
   });
   if (count <= kFewCqsToSettle) return;
 
-  AtomicSet<kMaxCq> taken{};
+  AtomicSet<shm::kMaxCq> taken{};
   listed.take_each([&](std::uint32_t index) { taken.insert(index); });
   const bool may_miss_an_arrival = is_visited(*tables_, VisitFilter::all());
   taken.for_each([&](std::uint32_t index) {
@@ -215,7 +216,7 @@ void Device::on_notified() {
     const std::uint32_t asked = tables_->attention.load();
     if (asked != 0) on_service_thread([this] { attend(Patience::wait_for_lock); });
     const auto now = os::Clock::now();
-    if ((asked & kAttendTransport) != 0) until = std::min(now + kServiceLinger, latest);
+    if ((asked & shm::kAttendTransport) != 0) until = std::min(now + kServiceLinger, latest);
     if (now >= until) break;
     if (asked == 0) os::yield_cpu();
   }
@@ -265,7 +266,7 @@ void Device::clean_up_after(shm::ProcessId process) {
         if (qp.state() == IBV_QPS_ERR) qp.attend();
       });
       srqs_->for_each([](SharedReceiveQueue& srq) { srq.attend(); });
-      tables_->attention.fetch_or(kAttendQps | kAttendCqs | kAttendSrqs);
+      tables_->attention.fetch_or(shm::kAttendQps | shm::kAttendCqs | shm::kAttendSrqs);
       attend_to_queues();
     }
     backlog_.unpark_all();  // Some may be waiting for it.

@@ -51,17 +51,17 @@ class Device final : fabric::Session::Observer {
   std::uint32_t port_mtu() const { return port_mtu_.load(std::memory_order_relaxed); }
   const config::Limits& limits() const { return limits_; }
   const os::NotifierClient& notifier_client() const { return notifier_client_; }
-  const std::shared_ptr<ProcessView>& shared_view() const { return view_; }
-  ProcessView& view() const { return *view_; }
-  Tables& tables() const { return *tables_; }
+  const std::shared_ptr<shm::ProcessView>& shared_view() const { return view_; }
+  shm::ProcessView& view() const { return *view_; }
+  shm::Tables& tables() const { return *tables_; }
   // Where threads say that they are using this process's own memory: for their requests, and for a peer's. A thread may
   // need both and its record as its own peer at once, so they take the two slots that no process holds.
-  VisitorRecord& requester_visitor() const { return tables_->visitors.front(); }
-  VisitorRecord& responder_visitor() const { return tables_->visitors.back(); }
+  shm::VisitorRecord& requester_visitor() const { return tables_->visitors.front(); }
+  shm::VisitorRecord& responder_visitor() const { return tables_->visitors.back(); }
   const os::NotifierAddress& notifier() const { return notifier_.address(); }
   shm::ProcessId process() const { return session_->presence().id; }
   std::uint32_t slot() const { return process().slot(); }
-  std::uint32_t number_of(std::uint32_t qp_or_srq_index) const { return slot() << kQpIndexBits | qp_or_srq_index; }
+  std::uint32_t number_of(std::uint32_t qp_or_srq_index) const { return slot() << shm::kQpIndexBits | qp_or_srq_index; }
 
   Transport& transport() const { return *transport_; }
   Watcher* watcher() const { return watcher_.get(); }  // Null unless VERBENA_CHECK is set.
@@ -145,7 +145,7 @@ class Device final : fabric::Session::Observer {
   Status set_up(const TransportMaker& make_transport);
 
   void attend(Patience patience);
-  void attend_to_queues(std::size_t most_parked = kMaxQp);
+  void attend_to_queues(std::size_t most_parked = shm::kMaxQp);
   [[gnu::noinline]] void wake_qp(std::uint32_t number);
   void on_notified();
   void on_tick();
@@ -159,13 +159,13 @@ class Device final : fabric::Session::Observer {
   std::atomic<bool> is_wire_busy_{false};
   config::LinkLayer link_layer_;
   std::atomic<std::uint32_t> port_mtu_;
-  Tables* tables_ = nullptr;
+  shm::Tables* tables_ = nullptr;
   std::unique_ptr<fabric::Session> session_;
   config::Limits limits_;
   Consequence doom_{};
   os::NotifierClient notifier_client_;
   os::Notifier notifier_;
-  std::shared_ptr<ProcessView> view_;
+  std::shared_ptr<shm::ProcessView> view_;
   os::MemoryMap memory_map_;
   PageWatch page_watch_{memory_map_};
   std::optional<QueueHeap> heap_;
@@ -184,7 +184,7 @@ class Device final : fabric::Session::Observer {
   std::uint32_t latest_released_epoch_ = 0;
   Backlog backlog_;
   Departures departures_;
-  AtomicSet<kMaxCq> overlooked_cqs_{};
+  AtomicSet<shm::kMaxCq> overlooked_cqs_{};
   std::unique_ptr<os::Timer> oversight_timer_;
   std::atomic<bool> is_oversight_timer_set_{false};
 

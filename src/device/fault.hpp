@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "base/error.hpp"
-#include "device/records.hpp"
+#include "shm/records.hpp"
 
 namespace verbena::device {
 
@@ -42,9 +42,9 @@ inline constexpr Consequence kReceiverNotReady{IBV_WC_RNR_RETRY_EXC_ERR};
 // No retry can help.
 inline constexpr Consequence kPeerDead{IBV_WC_RETRY_EXC_ERR};
 
-inline constexpr Consequence kRemoteAccess{IBV_WC_REM_ACCESS_ERR, true, IBV_WC_LOC_ACCESS_ERR, kNoticeAccessError};
-inline constexpr Consequence kForbiddenRequest{IBV_WC_REM_INV_REQ_ERR, true, IBV_WC_SUCCESS, kNoticeAccessError};
-inline constexpr Consequence kMalformedRequest{IBV_WC_REM_INV_REQ_ERR, true, IBV_WC_SUCCESS, kNoticeRequestError};
+inline constexpr Consequence kRemoteAccess{IBV_WC_REM_ACCESS_ERR, true, IBV_WC_LOC_ACCESS_ERR, shm::kNoticeAccessError};
+inline constexpr Consequence kForbiddenRequest{IBV_WC_REM_INV_REQ_ERR, true, IBV_WC_SUCCESS, shm::kNoticeAccessError};
+inline constexpr Consequence kMalformedRequest{IBV_WC_REM_INV_REQ_ERR, true, IBV_WC_SUCCESS, shm::kNoticeRequestError};
 inline constexpr Consequence kReceiveLength{IBV_WC_REM_INV_REQ_ERR, true, IBV_WC_LOC_LEN_ERR};
 inline constexpr Consequence kReceiveProtection{IBV_WC_REM_OP_ERR, true, IBV_WC_LOC_PROT_ERR};
 

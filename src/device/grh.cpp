@@ -25,31 +25,31 @@ std::uint32_t to_ipv4(const IpAddress& address) { return std::bit_cast<std::arra
 
 IpAddress from_ipv4(const wire::Bytes<4>& bytes) { return IpAddress::ipv4(bytes[0], bytes[1], bytes[2], bytes[3]); }
 
-Result<Route> parse_grh(const ibv_grh& grh) {
+Result<shm::Route> parse_grh(const ibv_grh& grh) {
   wire::Ipv4Header ipv4{};
   std::memcpy(&ipv4, reinterpret_cast<const std::uint8_t*>(&grh) + kIpv4At, sizeof ipv4);
   const std::uint32_t first_word = big_endian32(grh.version_tclass_flow);
   // What precedes an IPv4 header is arbitrary, and may look like version 6.
   if (ipv4.version_and_length >> 4 == 4 &&
       (first_word >> 28 != 6 || (ipv4.version_and_length == 0x45 && checksum_of(ipv4) == 0))) {
-    return Route{.source = from_ipv4(ipv4.source),
-                 .destination = from_ipv4(ipv4.destination),
-                 .traffic_class = ipv4.type_of_service,
-                 .hop_limit = ipv4.time_to_live};
+    return shm::Route{.source = from_ipv4(ipv4.source),
+                      .destination = from_ipv4(ipv4.destination),
+                      .traffic_class = ipv4.type_of_service,
+                      .hop_limit = ipv4.time_to_live};
   }
   if (first_word >> 28 != 6) return Error{EPROTONOSUPPORT, "the GRH area holds neither an IPv4 nor an IPv6 header"};
   if (grh.next_hdr != wire::kUdpProtocol && grh.next_hdr != kIbaTransport)
     return Error{EPROTONOSUPPORT, "the GRH's next header is {}, which is neither UDP nor a BTH", grh.next_hdr};
-  return Route{.source = IpAddress::from_bytes(grh.sgid.raw),
-               .destination = IpAddress::from_bytes(grh.dgid.raw),
-               .flow_label = first_word & IB_GRH_FLOWLABEL_MASK,
-               .traffic_class = static_cast<std::uint8_t>(first_word >> 20),
-               .hop_limit = grh.hop_limit};
+  return shm::Route{.source = IpAddress::from_bytes(grh.sgid.raw),
+                    .destination = IpAddress::from_bytes(grh.dgid.raw),
+                    .flow_label = first_word & IB_GRH_FLOWLABEL_MASK,
+                    .traffic_class = static_cast<std::uint8_t>(first_word >> 20),
+                    .hop_limit = grh.hop_limit};
 }
 
 }  // namespace
 
-GrhArea make_grh(const Route& route, config::LinkLayer link_layer, std::uint32_t payload, bool has_immediate) {
+GrhArea make_grh(const shm::Route& route, config::LinkLayer link_layer, std::uint32_t payload, bool has_immediate) {
   const bool is_roce = link_layer == config::LinkLayer::ethernet;
   const std::uint32_t following =
       (is_roce ? kUdpHeader : 0) + kBth + kDeth + (has_immediate ? kImmediate : 0) + (payload + 3) / 4 * 4 + kIcrc;

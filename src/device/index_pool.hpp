@@ -10,11 +10,6 @@
 
 namespace verbena::device {
 
-struct IndexRange {
-  std::uint32_t first;
-  std::uint32_t end;
-};
-
 // Gives out the indexes of a table. A freed one rests until `rest` others have been freed, so that a stale number finds
 // nothing rather than a stranger, while the part of the table that is touched stays small.
 class IndexPool {

@@ -1,14 +1,14 @@
 #include "device/key_rules.hpp"
 
-#include "device/names.hpp"
 #include "os/memory_map.hpp"
+#include "report/names.hpp"
 
 namespace verbena::device {
 namespace {
 
 // `use` is as in "it writes".
 Fault explain_range(const Consequence& kind, const char* use, const char* key_name, const ibv_sge& asked,
-                    const KeyRecord& record) {
+                    const shm::KeyRecord& record) {
   const auto missed = [&](const char* rule, std::uint64_t number) {
     return Fault{kind, rule, use, asked.length, asked.addr, key_name, asked.lkey, number};
   };
@@ -37,7 +37,7 @@ const char* lkey_name(const Consequence& kind) { return kind.at_responder ? "the
 }  // namespace
 
 Fault explain_lkey(const Consequence& kind, const Domain& domain, const ibv_sge& sge, std::uint32_t rights) {
-  const KeyRecord& record = domain.record_of(sge.lkey);
+  const shm::KeyRecord& record = domain.record_of(sge.lkey);
   const char* name = lkey_name(kind);
   if (is_rkey(domain, sge.lkey)) {
     return Fault{kind, "{} {x}{pid} is an rkey; an SGE takes mr->lkey, though on some adapters the two are equal", name,
@@ -60,7 +60,7 @@ Fault explain_lkey(const Consequence& kind, const Domain& domain, const ibv_sge&
 Fault explain_rkey(const Domain& domain, const SendRequest& request) {
   const Consequence& kind = faults::kRemoteAccess;
   const std::uint32_t rkey = request.remote.rkey;
-  const KeyRecord& record = domain.record_of(rkey);
+  const shm::KeyRecord& record = domain.record_of(rkey);
   if (rkey != 0 && record.lkey.load() == rkey) {
     return Fault{kind, "rkey {x} is an lkey of the target{pid}; the target must hand out mr->rkey", rkey};
   }
@@ -87,9 +87,9 @@ Fault explain_rkey(const Domain& domain, const SendRequest& request) {
 }
 
 Verdict check_invalidation(const Consequence& kind, const Domain& domain, std::uint32_t rkey) {
-  const KeyRecord& record = domain.record_of(rkey);
+  const shm::KeyRecord& record = domain.record_of(rkey);
   if (rkey == 0 || record.rkey.load() != rkey) return Fault{kind, "key {x} to invalidate is not valid", rkey};
-  if (record.kind != KeyRecord::Kind::window_type_2) {
+  if (record.kind != shm::KeyRecord::Kind::window_type_2) {
     return Fault{kind, "key {x} cannot be invalidated, because it is not a type 2 window's", rkey};
   }
   if (record.pd != domain.pd || record.qp_serial != domain.qp_serial) {

@@ -2,8 +2,8 @@
 
 #include "device/buffers.hpp"
 #include "device/fault.hpp"
-#include "device/receive_ring.hpp"
 #include "device/send_request.hpp"
+#include "shm/receive_ring.hpp"
 
 // The rules for keys, ranges and rights, for every transport. Each check adds what it allows to `buffers`. The passing
 // case is inline; finding the words for a failure is not.
@@ -11,18 +11,18 @@ namespace verbena::device {
 
 // Who is asking: the protection domain of the QP or SRQ, and the QP.
 struct Domain {
-  const KeyRecords* keys;
+  const shm::KeyRecords* keys;
   std::uint32_t pd;
   std::uint32_t qp_serial;
 
-  const KeyRecord& record_of(std::uint32_t key) const { return (*keys)[key_index(key)]; }
+  const shm::KeyRecord& record_of(std::uint32_t key) const { return (*keys)[shm::key_index(key)]; }
 };
 
-inline const KeyRecord& region_of(const KeyRecords& keys, const KeyRecord& key) {
-  return key.kind == KeyRecord::Kind::region ? key : keys[key_index(key.region)];
+inline const shm::KeyRecord& region_of(const shm::KeyRecords& keys, const shm::KeyRecord& key) {
+  return key.kind == shm::KeyRecord::Kind::region ? key : keys[shm::key_index(key.region)];
 }
 
-inline bool covers(const KeyRecord& record, std::uint64_t address, std::uint64_t length) {
+inline bool covers(const shm::KeyRecord& record, std::uint64_t address, std::uint64_t length) {
   const std::uint64_t offset = address - record.iova;
   return address >= record.iova && offset <= record.length && length <= record.length - offset;
 }
@@ -32,25 +32,25 @@ inline bool covers(const KeyRecord& record, std::uint64_t address, std::uint64_t
 [[gnu::cold]] Fault explain_rkey(const Domain& domain, const SendRequest& request);
 
 // The record of a key that allows the access, or null.
-inline const KeyRecord* find_lkey(const Domain& domain, const ibv_sge& sge, std::uint32_t rights) {
-  const KeyRecord& record = domain.record_of(sge.lkey);
+inline const shm::KeyRecord* find_lkey(const Domain& domain, const ibv_sge& sge, std::uint32_t rights) {
+  const shm::KeyRecord& record = domain.record_of(sge.lkey);
   const bool allows = sge.lkey != 0 && record.lkey.load() == sge.lkey && record.pd == domain.pd &&
                       (record.access & rights) == rights && covers(record, sge.addr, sge.length);
   return allows ? &record : nullptr;
 }
 
-inline const KeyRecord* find_rkey(const Domain& domain, std::uint32_t rkey, std::uint64_t address, std::uint64_t length,
-                                  std::uint32_t right) {
-  const KeyRecord& record = domain.record_of(rkey);
+inline const shm::KeyRecord* find_rkey(const Domain& domain, std::uint32_t rkey, std::uint64_t address,
+                                       std::uint64_t length, std::uint32_t right) {
+  const shm::KeyRecord& record = domain.record_of(rkey);
   const bool allows = rkey != 0 && record.rkey.load() == rkey && record.pd == domain.pd &&
                       (record.access & right) != 0 && covers(record, address, length) &&
-                      (record.kind != KeyRecord::Kind::window_type_2 || record.qp_serial == domain.qp_serial);
+                      (record.kind != shm::KeyRecord::Kind::window_type_2 || record.qp_serial == domain.qp_serial);
   return allows ? &record : nullptr;
 }
 
 inline bool admit_lkey(const Domain& domain, const ibv_sge& sge, std::uint32_t rights, Buffers& buffers) {
   if (sge.length == 0) return true;
-  const KeyRecord* record = find_lkey(domain, sge, rights);
+  const shm::KeyRecord* record = find_lkey(domain, sge, rights);
   if (record != nullptr) buffers.add({record->address_of(sge.addr), sge.length, sge.lkey, record});
   return record != nullptr;
 }
@@ -71,7 +71,7 @@ inline Verdict check_gather_list(const Domain& domain, const SendRequest& reques
 
 // As much of a receive request as a message of `length` bytes fills. Keys come before the length, as they do when the
 // message arrives packet by packet.
-inline Verdict check_scatter_list(const Domain& domain, const ReceiveRequest& request, std::uint32_t length,
+inline Verdict check_scatter_list(const Domain& domain, const shm::ReceiveRequest& request, std::uint32_t length,
                                   Buffers& buffers) {
   std::uint32_t left = length;
   for (const ibv_sge& whole : request.scatter_list()) {
@@ -92,7 +92,7 @@ inline Verdict check_scatter_list(const Domain& domain, const ReceiveRequest& re
 inline Verdict check_rkey(const Domain& domain, const SendRequest& request, Buffers& buffers) {
   if (request.length == 0) return std::nullopt;
   const SendRequest::Remote& remote = request.remote;
-  const KeyRecord* record =
+  const shm::KeyRecord* record =
       find_rkey(domain, remote.rkey, remote.address, request.length, request.operation->remote_right);
   if (record == nullptr) return explain_rkey(domain, request);
   buffers.add({record->address_of(remote.address), static_cast<std::uint32_t>(request.length), remote.rkey,

@@ -15,8 +15,8 @@ constexpr std::uint32_t identity_of(std::uint32_t rkey) { return rkey >> 8; }
 
 }  // namespace
 
-KeyTable::KeyTable(const ProcessView& view, IndexPool::Order order)
-    : tables_(view.tables()), records_(view.keys()), indexes_(kMaxKeys, 256, order, kRandomSpan) {}
+KeyTable::KeyTable(const shm::ProcessView& view, IndexPool::Order order)
+    : tables_(view.tables()), records_(view.keys()), indexes_(shm::kMaxKeys, 256, order, kRandomSpan) {}
 
 Result<std::uint32_t> KeyTable::reserve() {
   const std::scoped_lock lock{mutex_};
@@ -29,17 +29,17 @@ Result<std::uint32_t> KeyTable::reserve() {
   // Any generation but the last.
   const std::uint32_t generation = (generations_[index] + os::random_bits() % (kGenerations - 1)) % kGenerations + 1;
   generations_[index] = generation;
-  return (generation >> 8) << (8 + kKeyIndexBits) | index << 8 | (generation & 0xff);
+  return (generation >> 8) << (8 + shm::kKeyIndexBits) | index << 8 | (generation & 0xff);
 }
 
 void KeyTable::unreserve(std::uint32_t key) {
   const std::scoped_lock lock{mutex_};
-  indexes_.give_back(key_index(key));
+  indexes_.give_back(shm::key_index(key));
 }
 
 bool KeyTable::has_bound_window(std::uint32_t lkey) {
   const std::scoped_lock lock{mutex_};
-  const std::uint32_t region = key_index(lkey);
+  const std::uint32_t region = shm::key_index(lkey);
   // A peer's SEND with invalidate unbinds a window by clearing its key, and tells nobody.
   for (auto binding = bindings_.lower_bound({region, 0}); binding != bindings_.end() && binding->first == region;) {
     if (records_[binding->second].rkey.load() != 0) return true;
@@ -49,7 +49,7 @@ bool KeyTable::has_bound_window(std::uint32_t lkey) {
 }
 
 void KeyTable::revoke_region(std::uint32_t lkey) {
-  KeyRecord& region = record(lkey);
+  shm::KeyRecord& region = record(lkey);
   {
     const std::scoped_lock lock{mutex_};
     region.lkey.store(0);
@@ -57,18 +57,18 @@ void KeyTable::revoke_region(std::uint32_t lkey) {
   }
   // A window that has just been invalidated may still be in use under its own key.
   const bool had_windows = (region.access & IBV_ACCESS_MW_BIND) != 0;
-  wait_for_visits(tables_, had_windows ? VisitFilter::all() : VisitFilter::to_region(key_index(lkey)));
+  wait_for_visits(tables_, had_windows ? VisitFilter::all() : VisitFilter::to_region(shm::key_index(lkey)));
 }
 
-void KeyTable::add_window(std::uint32_t rkey, KeyRecord::Kind kind, std::uint32_t pd) {
+void KeyTable::add_window(std::uint32_t rkey, shm::KeyRecord::Kind kind, std::uint32_t pd) {
   const std::scoped_lock lock{mutex_};
   record(rkey).kind = kind;
   record(rkey).pd = pd;
-  windows_[key_index(rkey)] = {identity_of(rkey)};
+  windows_[shm::key_index(rkey)] = {identity_of(rkey)};
 }
 
 void KeyTable::revoke_window(std::uint32_t rkey) {
-  const std::uint32_t index = key_index(rkey);
+  const std::uint32_t index = shm::key_index(rkey);
   {
     const std::scoped_lock lock{mutex_};
     record(rkey).rkey.store(0);
@@ -80,20 +80,20 @@ void KeyTable::revoke_window(std::uint32_t rkey) {
 
 Verdict KeyTable::check_bind(const Domain& domain, const SendRequest::Bind& bind) const {
   const Consequence& kind = faults::kBind;
-  const auto found = windows_.find(key_index(bind.window));
+  const auto found = windows_.find(shm::key_index(bind.window));
   if (found == windows_.end() || found->second.identity != identity_of(bind.window)) {
     return Fault{kind, "window {x} has been deallocated", bind.window};
   }
-  const KeyRecord& window = record(bind.window);
+  const shm::KeyRecord& window = record(bind.window);
   if (window.pd != domain.pd) return Fault{kind, "window {x} belongs to another protection domain", bind.window};
-  if (window.kind == KeyRecord::Kind::window_type_2) {
+  if (window.kind == shm::KeyRecord::Kind::window_type_2) {
     if (window.rkey.load() != 0)
       return Fault{kind, "type 2 window {x} is still bound; invalidate it first", bind.window};
     if (bind.length == 0) return Fault{kind, "a type 2 window cannot be bound to 0 bytes"};
   }
   if (bind.length == 0) return std::nullopt;
 
-  const KeyRecord& region = record(bind.region_lkey);
+  const shm::KeyRecord& region = record(bind.region_lkey);
   if (bind.region_lkey == 0 || region.lkey.load() != bind.region_lkey || region.pd != domain.pd) {
     return Fault{kind, "lkey {x} is not a region of the QP's protection domain", bind.region_lkey};
   }
@@ -118,18 +118,18 @@ Verdict KeyTable::retire_key(std::uint32_t index) {
 
 Verdict KeyTable::bind(const Domain& domain, const SendRequest::Bind& bind) {
   const std::scoped_lock lock{mutex_};
-  const std::uint32_t index = key_index(bind.window);
+  const std::uint32_t index = shm::key_index(bind.window);
   if (Verdict fault = check_bind(domain, bind)) return fault;
   if (Verdict pending = retire_key(index)) return pending;
   if (bind.length == 0) return std::nullopt;
 
   std::uint32_t& bound_to = windows_.at(index).region;
   bindings_.erase({bound_to, index});
-  bound_to = key_index(bind.region_lkey);
+  bound_to = shm::key_index(bind.region_lkey);
   bindings_.emplace(bound_to, index);
 
-  const KeyRecord& region = record(bind.region_lkey);
-  KeyRecord& window = record(bind.window);
+  const shm::KeyRecord& region = record(bind.region_lkey);
+  shm::KeyRecord& window = record(bind.window);
   window.access = bind.access & kRemoteRights;
   window.qp_serial = domain.qp_serial;
   window.iova = (bind.access & IBV_ACCESS_ZERO_BASED) != 0 ? 0 : bind.address;
@@ -147,7 +147,7 @@ Verdict KeyTable::invalidate(const Domain& domain, std::uint32_t rkey, bool resu
   } else if (record(rkey).rkey.load() != 0) {
     return std::nullopt;  // It has been bound again, so the old key's users have left.
   }
-  return retire_key(key_index(rkey));
+  return retire_key(shm::key_index(rkey));
 }
 
 }  // namespace verbena::device

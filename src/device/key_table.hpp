@@ -8,26 +8,26 @@
 
 #include "device/index_pool.hpp"
 #include "device/key_rules.hpp"
-#include "device/process_view.hpp"
+#include "shm/process_view.hpp"
 
 namespace verbena::device {
 
 // The owner's side of the key records: who has which, and which windows are bound to which regions. Thread-safe.
 class KeyTable {
  public:
-  KeyTable(const ProcessView& view, IndexPool::Order order);
+  KeyTable(const shm::ProcessView& view, IndexPool::Order order);
 
   // An lkey that is not valid yet. The object limits leave one for every region and window.
   Result<std::uint32_t> reserve();
   void unreserve(std::uint32_t key);
-  KeyRecord& record(std::uint32_t key) const { return records_[key_index(key)]; }
+  shm::KeyRecord& record(std::uint32_t key) const { return records_[shm::key_index(key)]; }
 
   bool has_bound_window(std::uint32_t lkey);
   // Both return once no peer uses the key.
   void revoke_region(std::uint32_t lkey);
   void revoke_window(std::uint32_t rkey);
 
-  void add_window(std::uint32_t rkey, KeyRecord::Kind kind, std::uint32_t pd);
+  void add_window(std::uint32_t rkey, shm::KeyRecord::Kind kind, std::uint32_t pd);
   // The work requests. They never block: while a peer is using the old key, the verdict is faults::kPending.
   Verdict bind(const Domain& domain, const SendRequest::Bind& bind);
   Verdict invalidate(const Domain& domain, std::uint32_t rkey, bool resumed);
@@ -35,14 +35,14 @@ class KeyTable {
  private:
   struct Window {
     std::uint32_t identity;  // Its rkey without the program's eight bits.
-    std::uint32_t region = kMaxKeys;
+    std::uint32_t region = shm::kMaxKeys;
   };
 
   Verdict check_bind(const Domain& domain, const SendRequest::Bind& bind) const;
   Verdict retire_key(std::uint32_t index);
 
-  Tables& tables_;
-  const KeyRecords& records_;
+  shm::Tables& tables_;
+  const shm::KeyRecords& records_;
   std::mutex mutex_;
   IndexPool indexes_;
   std::vector<std::uint16_t> generations_;

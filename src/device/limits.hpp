@@ -2,29 +2,22 @@
 
 #include <cstdint>
 
+#include "shm/records.hpp"
+
 // The most that the device reports and allows. Counts of objects are for each process.
 namespace verbena::device {
 
-inline constexpr std::uint32_t kQpIndexBits = 14;  // The rest of a QP or SRQ number is the process's slot.
-inline constexpr std::uint32_t kMaxQp = 1U << kQpIndexBits;
 inline constexpr std::uint32_t kMaxQpWr = 32768;
 inline constexpr std::uint32_t kMaxSge = 32;
 inline constexpr std::uint32_t kMinInlineData = 16;  // Granted unasked: programs rely on every adapter doing so.
 inline constexpr std::uint32_t kMaxInlineData = 1024;
-inline constexpr std::uint32_t kMaxRdAtomic = 16;
 inline constexpr std::uint32_t kMaxMessageSize = 1U << 31;
 
-inline constexpr std::uint32_t kMaxCq = 32768;
 inline constexpr std::uint32_t kMaxCqe = (1U << 22) - 1;
 inline constexpr std::uint32_t kMaxCompletionVectors = 1024;  // They have no effect.
 
-inline constexpr std::uint32_t kMaxSrq = 4096;
-inline constexpr std::uint32_t kMaxSrqWr = 32768;
-
-inline constexpr std::uint32_t kKeyIndexBits = 18;
-inline constexpr std::uint32_t kMaxKeys = 1U << kKeyIndexBits;
 inline constexpr std::uint32_t kMaxMw = 65536;
-inline constexpr std::uint32_t kMaxMr = kMaxKeys - kMaxMw;
+inline constexpr std::uint32_t kMaxMr = shm::kMaxKeys - kMaxMw;
 inline constexpr std::uint32_t kMaxPd = 65536;
 inline constexpr std::uint32_t kMaxAh = 1U << 18;
 
@@ -33,7 +26,6 @@ inline constexpr std::uint32_t kMaxQpsInGroup = 256;
 inline constexpr std::uint32_t kMulticastQpNumber = 0xff'ffff;
 inline constexpr std::uint16_t kFirstMulticastLid = 0xc000;
 
-inline constexpr std::uint32_t kMask24 = 0xff'ffff;  // PSNs and QP numbers.
 inline constexpr std::uint32_t kGrhSize = 40;
 
 }  // namespace verbena::device

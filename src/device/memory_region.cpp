@@ -102,7 +102,7 @@ Status MemoryRegion::open(const Registration& registration) {
   key_ = key;
   handle = serial();
   lkey = key_;
-  rkey = key_ | kRemoteKeyBit;
+  rkey = key_ | shm::kRemoteKeyBit;
   publish(registration, std::move(pages));
   return {};
 }
@@ -146,18 +146,18 @@ void MemoryRegion::publish(const Registration& registration, Pages pages) {
   // Programs send buffers that they have filled only in part. An on-demand region may span the address space.
   if ((registration.access & IBV_ACCESS_ON_DEMAND) == 0) mark_defined(addr, length);
 
-  KeyRecord& record = device().keys().record(key_);
-  record.kind = KeyRecord::Kind::region;
+  shm::KeyRecord& record = device().keys().record(key_);
+  record.kind = shm::KeyRecord::Kind::region;
   record.pd = domain_->number();
   record.access = registration.access;
   record.iova = (registration.access & IBV_ACCESS_ZERO_BASED) != 0 ? 0 : registration.iova;
   record.length = registration.length;
   record.address = registration.address;
-  record.placement = pages_.exposure ? pages_.exposure->placement() : Placement{};
+  record.placement = pages_.exposure ? pages_.exposure->placement() : shm::Placement{};
   record.page_changes.store(0);
   if (pages_.watch) device().page_watch().publish_in(record, *pages_.watch);
   record.lkey.store(key_);
-  record.rkey.store(key_ | kRemoteKeyBit);
+  record.rkey.store(key_ | shm::kRemoteKeyBit);
   if (watcher() == nullptr) return;
   watcher()->on_registered(*this);
   warn_of_what_adapters_refuse(registration);
@@ -207,8 +207,9 @@ Status MemoryWindow::open(ProtectionDomain& domain, std::uint32_t type_number) {
   if (!device().limits().has(type_number == IBV_MW_TYPE_1 ? IBV_DEVICE_MEM_WINDOW : IBV_DEVICE_MEM_WINDOW_TYPE_2B))
     return Error{EOPNOTSUPP, "the device's device_cap_flags show no windows of type {}", type_number};
   VERBENA_TRY_LET(key, device().keys().reserve());
-  key_ = key | kRemoteKeyBit;
-  const auto kind = type_number == IBV_MW_TYPE_1 ? KeyRecord::Kind::window_type_1 : KeyRecord::Kind::window_type_2;
+  key_ = key | shm::kRemoteKeyBit;
+  const auto kind =
+      type_number == IBV_MW_TYPE_1 ? shm::KeyRecord::Kind::window_type_1 : shm::KeyRecord::Kind::window_type_2;
   device().keys().add_window(key_, kind, domain.number());
   domain_ = Use{&domain};
   pd = &domain;
@@ -228,7 +229,7 @@ Status prefetch(ProtectionDomain& pd, std::uint32_t advice, std::uint32_t flags,
   if ((flags & ~std::uint32_t{IBV_ADVISE_MR_FLAG_FLUSH}) != 0) return Error{EINVAL, "flags {x} are unknown", flags};
   const bool for_writing = advice == IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE;
   for (const ibv_sge& range : ranges) {
-    const KeyRecord& record = pd.device().keys().record(range.lkey);
+    const shm::KeyRecord& record = pd.device().keys().record(range.lkey);
     if (range.lkey == 0 || record.lkey.load() != range.lkey || !record.is_on_demand())
       return Error{ENOENT, "lkey {x} is not a region with on-demand paging", range.lkey};
     if (record.pd != pd.number()) return Error{EPERM, "lkey {x} belongs to another protection domain", range.lkey};

@@ -8,6 +8,7 @@
 
 #include "base/enum_value.hpp"
 #include "base/result.hpp"
+#include "report/names.hpp"
 
 namespace verbena::device {
 
@@ -109,6 +110,7 @@ class Use {
   T* object_ = nullptr;
 };
 
+using verbena::name_of;
 const char* name_of(ObjectKind kind);
 
 // EINVAL unless `object` is there and belongs to `context`. `role` is its name among the call's arguments.

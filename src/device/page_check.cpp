@@ -10,7 +10,7 @@ constexpr std::uint64_t kLookAhead = 64 << 10;
 // Asking about the area costs the same for any size. Faulting the pages in costs for each, but always has an answer.
 bool PageCheck::look_at(const Buffer& piece, Use use, bool goes_on) {
   const bool for_writing = use == Use::writing;
-  const KeyRecord& key = *piece.record;
+  const shm::KeyRecord& key = *piece.record;
   os::AddressRange& known = known_[static_cast<std::size_t>(use)];
   if (!without_area_.contains(piece.address)) {
     const auto area = map_.safe_area(piece.address, for_writing, own_file_);

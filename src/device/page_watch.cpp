@@ -97,12 +97,12 @@ void PageWatch::remove(WatchedRegion* region) {
   std::pmr::polymorphic_allocator<>{&heap_}.delete_object(region);
 }
 
-void PageWatch::publish_in(KeyRecord& record, WatchedRegion& region) {
+void PageWatch::publish_in(shm::KeyRecord& record, WatchedRegion& region) {
   const Lock lock{*this};
   region.publish_in(record);
 }
 
-const WatchedRegion* PageWatch::find(const KeyRecord& record, os::AddressRange part) const {
+const WatchedRegion* PageWatch::find(const shm::KeyRecord& record, os::AddressRange part) const {
   return regions_.find_if(part, [&](const WatchedRegion& region) { return region.record() == &record; });
 }
 
@@ -121,7 +121,7 @@ std::optional<Loss> PageWatch::redirect_all(Buffers& buffers) {
   return std::nullopt;
 }
 
-bool PageWatch::is_unmapped(const KeyRecord& region, os::AddressRange part) {
+bool PageWatch::is_unmapped(const shm::KeyRecord& region, os::AddressRange part) {
   if (!region.has_unmapped_pages()) return false;
   const Lock lock{*this};
   const WatchedRegion* watched = find(region, part);

@@ -29,7 +29,7 @@ class PageWatch final : public os::MemoryListener {
   static void stop();
 
   Handle add(const WatchedRegion::Registration& registration);
-  void publish_in(KeyRecord& record, WatchedRegion& region);
+  void publish_in(shm::KeyRecord& record, WatchedRegion& region);
 
   // For the owner, before it uses buffers. Replaces them by the places where their pages are now.
   std::optional<Loss> redirect(Buffers& buffers) {
@@ -46,7 +46,7 @@ class PageWatch final : public os::MemoryListener {
     return std::nullopt;
   }
   // Whether the program has unmapped any of this part of the region.
-  bool is_unmapped(const KeyRecord& region, os::AddressRange part);
+  bool is_unmapped(const shm::KeyRecord& region, os::AddressRange part);
 
   // Changes whenever registered memory gets advice. Empty if that cannot be known.
   std::optional<std::uint64_t> advice_count() const;
@@ -64,7 +64,7 @@ class PageWatch final : public os::MemoryListener {
 
   void remove(WatchedRegion* region);
   [[gnu::noinline]] std::optional<Loss> redirect_all(Buffers& buffers);
-  const WatchedRegion* find(const KeyRecord& record, os::AddressRange part) const;
+  const WatchedRegion* find(const shm::KeyRecord& record, os::AddressRange part) const;
   void for_each_region_in(os::AddressRange range, auto visit);
   std::vector<os::AddressRange> ranges_that_malloc_may_own();
   bool is_in_own_process() const;

@@ -7,7 +7,7 @@
 #include "config/identity.hpp"
 #include "device/connection_rules.hpp"
 #include "device/limits.hpp"
-#include "device/names.hpp"
+#include "report/names.hpp"
 
 namespace verbena::device {
 namespace {

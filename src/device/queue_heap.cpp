@@ -13,8 +13,9 @@ Result<QueueHeap::Block> QueueHeap::allocate(std::uint64_t size) {
   SizeClass& blocks = classes_.at(order);
   if (blocks.free.empty()) {
     const std::uint64_t offset = (end_ + size - 1) / size * size;  // Aligned, so it lies in one window.
-    if (offset + size > kWireOffset) {
-      return Error{ENOMEM, "the process's receive queues take up all {} GiB", (kWireOffset - kHeapOffset) >> 30};
+    if (offset + size > shm::kWireOffset) {
+      return Error{ENOMEM, "the process's receive queues take up all {} GiB",
+                   (shm::kWireOffset - shm::kHeapOffset) >> 30};
     }
     blocks.free.reserve(std::bit_ceil(++blocks.made));
     blocks.free.push_back(offset);

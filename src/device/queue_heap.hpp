@@ -5,7 +5,7 @@
 #include <mutex>
 #include <vector>
 
-#include "device/process_view.hpp"
+#include "shm/process_view.hpp"
 
 namespace verbena::device {
 
@@ -35,7 +35,7 @@ class QueueHeap {
     unsigned order_;  // The size is two to this power.
   };
 
-  explicit QueueHeap(ProcessView& view) : view_(view) {}
+  explicit QueueHeap(shm::ProcessView& view) : view_(view) {}
 
   Result<Block> allocate(std::uint64_t size);
 
@@ -45,10 +45,10 @@ class QueueHeap {
     std::size_t made = 0;
   };
 
-  ProcessView& view_;
+  shm::ProcessView& view_;
   std::mutex mutex_;
-  std::uint64_t end_ = kHeapOffset;
-  std::array<SizeClass, std::bit_width(kSegmentSize)> classes_;
+  std::uint64_t end_ = shm::kHeapOffset;
+  std::array<SizeClass, std::bit_width(shm::kSegmentSize)> classes_;
 };
 
 }  // namespace verbena::device

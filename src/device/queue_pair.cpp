@@ -1,7 +1,7 @@
 #include "device/queue_pair.hpp"
 
 #include "device/context.hpp"
-#include "device/names.hpp"
+#include "report/names.hpp"
 
 namespace verbena::device {
 namespace {
@@ -73,10 +73,10 @@ Status QueuePair::open(ibv_qp_init_attr_ex& attr) {
   device().xrc_targets().collect(device());
   auto reserved = device().qps().reserve();
   if (!reserved) {
-    device().xrc_targets().collect(device(), kMaxQp);
+    device().xrc_targets().collect(device(), shm::kMaxQp);
     reserved = device().qps().reserve();
   }
-  if (!reserved) return Error{ENOMEM, "the process already has max_qp = {} QPs", kMaxQp};
+  if (!reserved) return Error{ENOMEM, "the process already has max_qp = {} QPs", shm::kMaxQp};
   VERBENA_TRY(device().qps().map_record(device().view().qps(), *reserved));
   home_ = device().shared_view();
   requester_.number = qp_base.qp_num = device().number_of(*reserved);
@@ -87,8 +87,8 @@ Status QueuePair::open(ibv_qp_init_attr_ex& attr) {
     device().xrc_targets().note_created(index());
     device().xrc_targets().hold(device(), *record_);
   }
-  update_status(record_->status, [this](QueueStatus& status) {
-    status = {.flags = QueueStatus::kExists, .epoch = device().epoch_for_new_qp()};
+  update_status(record_->status, [this](shm::QueueStatus& status) {
+    status = {.flags = shm::QueueStatus::kExists, .epoch = device().epoch_for_new_qp()};
   });
   return {};
 }
@@ -141,12 +141,12 @@ void QueuePair::fill_record() {
   record_->serial = serial();
   record_->pd = pd_ ? pd_->number() : 0;
   record_->recv_cq = recv_cq_ ? recv_cq_->index() : 0;
-  record_->srq = srq_ ? srq_->index() : QpRecord::kNoSrq;
+  record_->srq = srq_ ? srq_->index() : shm::QpRecord::kNoSrq;
   record_->xrc_domain = xrc_domain_ ? xrc_domain_->id() : 0;
-  record_->receive_ring = receive_queue_ ? receive_queue_->place() : RingPlace{};
+  record_->receive_ring = receive_queue_ ? receive_queue_->place() : shm::RingPlace{};
   record_->cap = cap_;
   record_->adapter = owner().adapter();
-  record_->severed.store(device().outages().is_down(owner().adapter()) ? QpRecord::kPortIsDown : 0);
+  record_->severed.store(device().outages().is_down(owner().adapter()) ? shm::QpRecord::kPortIsDown : 0);
   record_->clear_connection();
   requester_.domain = {&device().view().keys(), record_->pd, serial()};
 }
@@ -158,7 +158,7 @@ Status QueuePair::open(const ibv_qp_open_attr& attr) {
   }
   VERBENA_TRY(take(xrc_domain_, owner(), static_cast<XrcDomain*>(attr.xrcd), "xrcd"));
   const Error not_found{EINVAL, "the XRC domain has no target QP {x}", attr.qp_num};
-  auto home = device().transport().view_of(slot_of_number(attr.qp_num));
+  auto home = device().transport().view_of(shm::slot_of_number(attr.qp_num));
   if (!home) return home.error().code() == ESRCH ? not_found : home.error();
   home_ = std::move(*home);
   requester_.number = qp_base.qp_num = attr.qp_num & kMask24;
@@ -222,13 +222,13 @@ Status QueuePair::post_receive(ibv_recv_wr*& wr) {
 // False while a peer that began before the QP failed may still complete a receive.
 bool QueuePair::flush_receives(std::uint32_t& flushed) {
   if (!recv_cq_) return true;
-  if (is_visited(device().tables(), VisitFilter::to_queue(QueueId::of_qp(index())))) return false;
+  if (is_visited(device().tables(), VisitFilter::to_queue(shm::QueueId::of_qp(index())))) return false;
   {
     const std::scoped_lock receiving{receive_lock_};
     const std::scoped_lock completing{recv_cq_->lock()};
     recv_cq_->drain();
     if (receive_queue_) {
-      while (const ReceiveRequest* request = receive_queue_->take()) {
+      while (const shm::ReceiveRequest* request = receive_queue_->take()) {
         push_flushed_receive(*recv_cq_, *receive_queue_, 0, *request, number());
         ++flushed;
       }
@@ -256,16 +256,17 @@ void QueuePair::raise(ibv_event_type event) {
 
 void QueuePair::announce_notices() {
   const std::uint32_t notices = record_->notices.exchange(0);
-  if ((notices & kNoticeFirstPacket) != 0 && !std::exchange(has_seen_first_packet_, true)) raise(IBV_EVENT_COMM_EST);
-  if ((notices & kNoticeRkeyToVet) != 0) {
+  if ((notices & shm::kNoticeFirstPacket) != 0 && !std::exchange(has_seen_first_packet_, true))
+    raise(IBV_EVENT_COMM_EST);
+  if ((notices & shm::kNoticeRkeyToVet) != 0) {
     const std::uint32_t rkey = record_->rkey_to_vet.load();
     const std::uint64_t address = record_->address_to_vet.load();
     record_->vetted.store({rkey, watcher()->vet_remote_use(rkey, {address, address + record_->length_to_vet.load()})});
   }
-  if ((notices & kNoticeMigrate) != 0) raise(IBV_EVENT_PATH_MIG);
-  if ((notices & kNoticeFatal) != 0) raise(IBV_EVENT_QP_FATAL);
-  if ((notices & (kNoticeAccessError | kNoticeRequestError)) == 0) return;
-  const bool is_access = (notices & kNoticeAccessError) != 0;
+  if ((notices & shm::kNoticeMigrate) != 0) raise(IBV_EVENT_PATH_MIG);
+  if ((notices & shm::kNoticeFatal) != 0) raise(IBV_EVENT_QP_FATAL);
+  if ((notices & (shm::kNoticeAccessError | shm::kNoticeRequestError)) == 0) return;
+  const bool is_access = (notices & shm::kNoticeAccessError) != 0;
   if (!record_->uses_wire.load()) {  // On a wire the responder has said why.
     report(Error{0, "QP {x} failed with {}", number(), is_access ? "IBV_EVENT_QP_ACCESS_ERR" : "IBV_EVENT_QP_REQ_ERR"},
            Error{0, "it refused a request from QP {x}, whose process has printed why", record_->attr.dest_qp_num});
@@ -280,22 +281,22 @@ void QueuePair::attend() {
 }
 
 void QueuePair::on_cq_error(const CompletionQueue& cq) {
-  const QueueStatus status = record_->status.load();
+  const shm::QueueStatus status = record_->status.load();
   if ((send_cq_.get() == &cq || recv_cq_.get() == &cq) && status.state != IBV_QPS_RESET) {
-    home_->fail_qp(index(), status.epoch, kNoticeFatal);
+    home_->fail_qp(index(), status.epoch, shm::kNoticeFatal);
   }
 }
 
 void QueuePair::on_outages(shm::Outages outages) {
   const std::uint32_t adapter = owner().adapter();
-  outages.is_down(adapter) ? record_->severed.fetch_or(QpRecord::kPortIsDown)
-                           : record_->severed.fetch_and(static_cast<std::uint8_t>(~QpRecord::kPortIsDown));
+  outages.is_down(adapter) ? record_->severed.fetch_or(shm::QpRecord::kPortIsDown)
+                           : record_->severed.fetch_and(static_cast<std::uint8_t>(~shm::QpRecord::kPortIsDown));
   on_addresses_changed();
   if (outages.is_removed(adapter)) home_->fail_qp(index(), record_->status.load().epoch, 0);
 }
 
 void QueuePair::on_addresses_changed() {
-  update_status(record_->status, [](QueueStatus&) {});  // Links check their routes again.
+  update_status(record_->status, [](shm::QueueStatus&) {});  // Links check their routes again.
 }
 
 }  // namespace verbena::device

@@ -31,7 +31,7 @@ class QueuePair final : public ibv_qp_ex, public Object {
   ibv_qp_state state() const {
     return static_cast<ibv_qp_state>(record_->status.load(std::memory_order_acquire).state);
   }
-  const QpRecord& record() const { return *record_; }
+  const shm::QpRecord& record() const { return *record_; }
   const Requester& requester() const { return requester_; }
   const WorkQueue& send_queue() const { return send_queue_; }
   CompletionQueue* recv_cq() const { return recv_cq_.get(); }
@@ -74,7 +74,7 @@ class QueuePair final : public ibv_qp_ex, public Object {
   Status take_resources(const ibv_qp_init_attr_ex& attr);
   Status make_queues(ibv_qp_init_attr_ex& attr);
   void fill_record();
-  std::uint32_t index() const { return index_of_number(number()); }
+  std::uint32_t index() const { return shm::index_of_number(number()); }
 
   void raise(ibv_event_type event);
   void wait_for_peers();
@@ -114,7 +114,7 @@ class QueuePair final : public ibv_qp_ex, public Object {
   void flush_unfinished_srq_request();
 
   os::BiasedLock send_lock_;
-  QpRecord* record_ = nullptr;
+  shm::QpRecord* record_ = nullptr;
   std::unique_ptr<Link> link_;
   Requester requester_;
   Wait wait_;
@@ -137,7 +137,7 @@ class QueuePair final : public ibv_qp_ex, public Object {
   Use<SharedReceiveQueue> srq_;
   Use<XrcDomain> xrc_domain_;
 
-  std::shared_ptr<ProcessView> home_;  // Another process's for an XRC target that was made there.
+  std::shared_ptr<shm::ProcessView> home_;  // Another process's for an XRC target that was made there.
   std::mutex modify_mutex_;
   ibv_qp_cap cap_{};
   bool signals_all_ = false;

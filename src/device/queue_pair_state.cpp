@@ -21,7 +21,7 @@ Status QueuePair::modify(const ibv_qp_attr& attr, std::uint32_t mask) {
   if (to == IBV_QPS_RESET) {
     reset(true);
   } else if (to == IBV_QPS_ERR) {
-    update_status(record_->status, [](QueueStatus& status) { status.state = IBV_QPS_ERR; });
+    update_status(record_->status, [](shm::QueueStatus& status) { status.state = IBV_QPS_ERR; });
   } else {
     VERBENA_TRY(change(from, to, attr, applicable));
   }
@@ -46,8 +46,9 @@ void QueuePair::warn_of_what_adapters_refuse(ibv_qp_state to, const ibv_qp_attr&
 
 Status QueuePair::change(ibv_qp_state from, ibv_qp_state to, const ibv_qp_attr& attr, std::uint32_t mask) {
   const auto has = [mask](std::uint32_t attribute) { return (mask & attribute) != 0; };
-  Result<Route> primary = has(IBV_QP_AV) ? resolve_path(device().session(), attr.ah_attr) : Route{};
-  Result<Route> alternate = has(IBV_QP_ALT_PATH) ? resolve_path(device().session(), attr.alt_ah_attr) : Route{};
+  Result<shm::Route> primary = has(IBV_QP_AV) ? resolve_path(device().session(), attr.ah_attr) : shm::Route{};
+  Result<shm::Route> alternate =
+      has(IBV_QP_ALT_PATH) ? resolve_path(device().session(), attr.alt_ah_attr) : shm::Route{};
   VERBENA_TRY(primary);
   VERBENA_TRY(alternate);
 
@@ -69,13 +70,13 @@ Status QueuePair::change(ibv_qp_state from, ibv_qp_state to, const ibv_qp_attr& 
   }
   sending.unlock();
 
-  update_status(record_->status, [](QueueStatus& status) { status.flags |= QueueStatus::kChanging; });
+  update_status(record_->status, [](shm::QueueStatus& status) { status.flags |= shm::QueueStatus::kChanging; });
   if (from >= IBV_QPS_RTR) wait_for_peers();
 
   sending.lock();
   copy_attributes(attr, mask, record_->attr);
   if (!device().limits().has_atomics()) record_->attr.qp_access_flags &= ~unsigned{IBV_ACCESS_REMOTE_ATOMIC};
-  Path& path = record_->paths[record_->primary_path()];
+  shm::Path& path = record_->paths[record_->primary_path()];
   if (has(IBV_QP_AV)) path = {*primary, attr.ah_attr, path.timeout};
   if (has(IBV_QP_TIMEOUT)) path.timeout = attr.timeout;
   if (has(IBV_QP_ALT_PATH)) {
@@ -94,9 +95,9 @@ Status QueuePair::change(ibv_qp_state from, ibv_qp_state to, const ibv_qp_attr& 
     if (!has(IBV_QP_EN_SQD_ASYNC_NOTIFY)) record_->attr.en_sqd_async_notify = 0;
   }
   if (to == IBV_QPS_RTS) is_draining_ = false;
-  update_status(record_->status, [&](QueueStatus& status) {
+  update_status(record_->status, [&](shm::QueueStatus& status) {
     if (status.state == from) status.state = to;  // Unless it has failed meanwhile.
-    status.flags &= ~QueueStatus::kChanging;
+    status.flags &= ~shm::QueueStatus::kChanging;
   });
   return {};
 }
@@ -106,12 +107,14 @@ std::unique_lock<std::mutex> QueuePair::settle_wire() {
   return record_->uses_wire.load() ? device().transport().settle() : std::unique_lock<std::mutex>{};
 }
 
-void QueuePair::wait_for_peers() { wait_for_visits(home_->tables(), VisitFilter::to_queue(QueueId::of_qp(index()))); }
+void QueuePair::wait_for_peers() {
+  wait_for_visits(home_->tables(), VisitFilter::to_queue(shm::QueueId::of_qp(index())));
+}
 
 void QueuePair::reset(bool exists) {
   const bool had_failed = state() == IBV_QPS_ERR;
-  update_status(record_->status, [exists](QueueStatus& status) {
-    status = {.flags = exists ? QueueStatus::kExists : std::uint8_t{0}, .epoch = status.epoch + 1};
+  update_status(record_->status, [exists](shm::QueueStatus& status) {
+    status = {.flags = exists ? shm::QueueStatus::kExists : std::uint8_t{0}, .epoch = status.epoch + 1};
   });
   wait_for_peers();
 
@@ -156,7 +159,7 @@ void QueuePair::query(ibv_qp_attr& attr, ibv_qp_init_attr& init_attr) {
   attr.sq_draining = is_draining_ ? 1 : 0;
   attr.path_mig_state = migration_state();
   if (type() == IBV_QPT_UD) attr.path_mtu = mtu_code(device().port_mtu());
-  const Path &path = record_->path(), &alternate = record_->paths[1 - record_->primary_path()];
+  const shm::Path &path = record_->path(), &alternate = record_->paths[1 - record_->primary_path()];
   attr.ah_attr = path.as_given;
   attr.ah_attr.grh.hop_limit = path.route.hop_limit;
   attr.timeout = path.timeout;

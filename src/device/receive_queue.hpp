@@ -2,7 +2,7 @@
 
 #include "device/completion_queue.hpp"
 #include "device/queue_heap.hpp"
-#include "device/receive_ring.hpp"
+#include "shm/receive_ring.hpp"
 
 namespace verbena::device {
 
@@ -17,7 +17,7 @@ inline Status check_receive(const ibv_recv_wr& wr, std::uint32_t max_sge) {
 }
 
 // Completes a receive request that no message has used.
-void push_flushed_receive(CompletionQueue& cq, WorkQueue& queue, std::uint32_t mark, const ReceiveRequest& request,
+void push_flushed_receive(CompletionQueue& cq, WorkQueue& queue, std::uint32_t mark, const shm::ReceiveRequest& request,
                           std::uint32_t qp_number);
 
 // A QP's own receive queue. One thread at a time posts; the rest needs the lock of the QP's receive CQ.
@@ -25,10 +25,10 @@ class ReceiveQueue final : public WorkQueue {
  public:
   static Result<std::unique_ptr<ReceiveQueue>> create(ProtectionDomain& pd, std::uint32_t max_wr,
                                                       std::uint32_t max_sge);
-  ReceiveQueue(QueueHeap::Block block, ProtectionDomain::QueueMemory copies, const RingPlace& place,
+  ReceiveQueue(QueueHeap::Block block, ProtectionDomain::QueueMemory copies, const shm::RingPlace& place,
                std::uint32_t max_wr, std::uint32_t max_sge);
 
-  const RingPlace& place() const { return place_; }
+  const shm::RingPlace& place() const { return place_; }
 
   Status post(const ibv_recv_wr& asked, Watcher* watcher) {
     VERBENA_TRY(check_receive(asked, max_sge_));
@@ -40,7 +40,7 @@ class ReceiveQueue final : public WorkQueue {
     const std::uint32_t number = posted_.load(std::memory_order_relaxed);
     copies_.at(number).fill(wr);
     posted_.store(number + 1, std::memory_order_release);
-    ReceiveRequest& request = ring_.at(number);
+    shm::ReceiveRequest& request = ring_.at(number);
     request.fill(wr);
     request.stamp.store(number + 1, std::memory_order_release);
     prefetch_to_write(&ring_.at(number + kSpareSlots));
@@ -48,7 +48,7 @@ class ReceiveQueue final : public WorkQueue {
   }
 
   // The oldest request that has not completed, if there is one. It counts as completed from now on.
-  const ReceiveRequest* take() {
+  const shm::ReceiveRequest* take() {
     return completed_ != posted_.load(std::memory_order_acquire) ? &copies_.at(completed_++) : nullptr;
   }
   bool has_completions() const { return completed_ != retired_.load(std::memory_order_acquire); }
@@ -63,14 +63,15 @@ class ReceiveQueue final : public WorkQueue {
   // The slots that are made ready for writing are never ones that a requester has yet to read.
   static constexpr std::uint32_t kSpareSlots = 12;
 
-  ReceiveRing ring_;
-  ReceiveRing copies_;  // A requester that reads a request takes its cache line, so completions are made from these.
+  shm::ReceiveRing ring_;
+  shm::ReceiveRing
+      copies_;  // A requester that reads a request takes its cache line, so completions are made from these.
   std::uint32_t max_wr_;
   std::uint32_t max_sge_;
   std::atomic<std::uint32_t> posted_{0};
   std::uint32_t completed_ = 0;
   std::atomic<std::uint32_t> retired_{0};
-  RingPlace place_;
+  shm::RingPlace place_;
   QueueHeap::Block block_;
   ProtectionDomain::QueueMemory copies_memory_;
 };

@@ -8,8 +8,8 @@ namespace verbena::device {
 // while the status of the QP, or of the XRC SRQ, stays the same.
 class ReceiveSource {
  public:
-  Status open_qp(ProcessView& owner, std::uint32_t qp_number);
-  Status open_xrc_srq(ProcessView& owner, std::uint32_t srq, std::uint32_t qp_number);
+  Status open_qp(shm::ProcessView& owner, std::uint32_t qp_number);
+  Status open_xrc_srq(shm::ProcessView& owner, std::uint32_t srq, std::uint32_t qp_number);
 
   const Domain& domain() const { return domain_; }
   std::uint32_t qp_number() const { return qp_number_; }
@@ -18,8 +18,8 @@ class ReceiveSource {
   std::uint32_t own_queue_slots() const { return qp_ != nullptr ? qp_->receive_ring.slots : 0; }
 
   // The request that the next message goes into, or null if none is posted. It is the same one until consume().
-  const ReceiveRequest* next(shm::ProcessId self) {
-    if (srq_index_ == QpRecord::kNoSrq) [[likely]]
+  const shm::ReceiveRequest* next(shm::ProcessId self) {
+    if (srq_index_ == shm::QpRecord::kNoSrq) [[likely]]
       return ring_.posted(qp_->receives_taken.load(std::memory_order_relaxed));
     if (!claim_) claim_ = srq_.claim(self, qp_number_);
     return claim_ ? &srq_.at(*claim_) : nullptr;
@@ -38,7 +38,7 @@ class ReceiveSource {
   // Once its arrival is published. A connected QP has one sender; a UD QP has many, who only count the requests and
   // leave it to the owner to match them with datagrams.
   void consume(bool is_only_sender) {
-    if (srq_index_ != QpRecord::kNoSrq) [[unlikely]] {
+    if (srq_index_ != shm::QpRecord::kNoSrq) [[unlikely]] {
       if (is_only_sender && qp_ != nullptr) qp_->unfinished_srq_request.store(0, std::memory_order_relaxed);
       return claim_.reset();
     }
@@ -56,16 +56,16 @@ class ReceiveSource {
  private:
   static constexpr std::uint32_t kReadAhead = 12;
 
-  Status open_srq(ProcessView& owner, std::uint32_t srq);
+  Status open_srq(shm::ProcessView& owner, std::uint32_t srq);
 
-  QpRecord* qp_ = nullptr;  // Null for XRC.
-  ReceiveRing ring_;
+  shm::QpRecord* qp_ = nullptr;  // Null for XRC.
+  shm::ReceiveRing ring_;
   Domain domain_{};
   std::uint32_t qp_number_ = 0;
   std::uint32_t cq_ = 0;
-  std::uint32_t srq_index_ = QpRecord::kNoSrq;
+  std::uint32_t srq_index_ = shm::QpRecord::kNoSrq;
   std::optional<std::uint32_t> claim_;
-  SrqRing srq_;
+  shm::SrqRing srq_;
 };
 
 }  // namespace verbena::device

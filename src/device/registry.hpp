@@ -6,6 +6,7 @@
 
 #include "device/index_pool.hpp"
 #include "os/mapping.hpp"
+#include "shm/tables.hpp"
 
 namespace verbena::device {
 
@@ -34,8 +35,8 @@ class Registry {
     return record.error();
   }
   // The free index and its free neighbours, up to `reach` on each side.
-  IndexRange free_around(std::uint32_t index, std::uint32_t reach) const {
-    IndexRange run{index, index + 1};
+  shm::IndexRange free_around(std::uint32_t index, std::uint32_t reach) const {
+    shm::IndexRange run{index, index + 1};
     while (run.first > 0 && index - run.first < reach && !is_reserved_[run.first - 1]) --run.first;
     while (run.end < is_reserved_.size() && run.end - index <= reach && !is_reserved_[run.end]) ++run.end;
     return run;

@@ -2,9 +2,9 @@
 #include "device/connection_rules.hpp"
 #include "device/key_rules.hpp"
 #include "device/memory_region.hpp"
-#include "device/names.hpp"
 #include "device/poll_pacing.hpp"
 #include "device/queue_pair.hpp"
+#include "report/names.hpp"
 #include "report/report.hpp"
 
 namespace verbena::device {
@@ -59,7 +59,7 @@ inline bool QueuePair::try_at_once(const ibv_send_wr& wr) {
   if (sge.length == 0 || sge.length >= kLongTransfer) return false;
   std::uint64_t address = sge.addr;
   if ((wr.send_flags & IBV_SEND_INLINE) == 0) {
-    const KeyRecord* record = find_lkey(requester_.domain, sge, 0);
+    const shm::KeyRecord* record = find_lkey(requester_.domain, sge, 0);
     if (record == nullptr || !record->is_plain()) return false;
     address = record->address_of(address);
   }
@@ -122,7 +122,7 @@ void QueuePair::show_new_rkeys(const ibv_send_wr* first, const ibv_send_wr* end,
   for (const ibv_send_wr* wr = first; wr != end; wr = wr->next) {
     if (wr->opcode != IBV_WR_BIND_MW) continue;
     auto& window = static_cast<MemoryWindow&>(*wr->bind_mw.mw);
-    window.rkey = with_low_byte(window.first_key(), wr->bind_mw.rkey);
+    window.rkey = shm::with_low_byte(window.first_key(), wr->bind_mw.rkey);
   }
 }
 
@@ -226,7 +226,7 @@ inline Verdict QueuePair::execute(SendRequest& request) {
   Buffers buffers;
   std::optional<Visit> own_memory;
   if (!request.is_inline() && (is_resumed || request.length >= kLongTransfer))
-    own_memory.emplace(device().requester_visitor(), QueueId::none(), kAnyLkey);
+    own_memory.emplace(device().requester_visitor(), shm::QueueId::none(), kAnyLkey);
   // An adapter looks at the buffers of a READ or atomic only when the answer comes, so the peer acts on it first.
   const auto fail_in_turn = [&](const Fault& own) -> Verdict {
     const Verdict of_peer = operation.returns_data() ? transmit(request, Buffers{}) : std::nullopt;
@@ -299,7 +299,7 @@ void QueuePair::fail(const SendRequest& request, const Fault& fault) {
          fault.why);
   stop_waiting();
   const bool is_unreliable = type() == IBV_QPT_UC || type() == IBV_QPT_UD;
-  update_status(record_->status, [&](QueueStatus& current) {
+  update_status(record_->status, [&](shm::QueueStatus& current) {
     if (current.receives()) current.state = is_unreliable ? IBV_QPS_SQE : IBV_QPS_ERR;
   });
   complete(status);

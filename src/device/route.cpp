@@ -27,9 +27,9 @@ bool is_same_port(const IpAddress& a, const IpAddress& b) {
   return a == b || (a.is_ipv4() && b.is_ipv4() && a.is_loopback() && b.is_loopback());
 }
 
-Result<Route> route_as_given(const fabric::Session& session, const ibv_ah_attr& attr) {
+Result<shm::Route> route_as_given(const fabric::Session& session, const ibv_ah_attr& attr) {
   VERBENA_TRY(check_fields(attr));
-  Route route{.dlid = is_infiniband(session) ? attr.dlid : std::uint16_t{0}, .service_level = attr.sl};
+  shm::Route route{.dlid = is_infiniband(session) ? attr.dlid : std::uint16_t{0}, .service_level = attr.sl};
   if (attr.is_global == 0) {
     if (is_infiniband(session)) return route;
     return Error{EINVAL,
@@ -60,29 +60,29 @@ Result<Route> route_as_given(const fabric::Session& session, const ibv_ah_attr& 
   return route;
 }
 
-bool is_routed_by_ip(const fabric::Session& session, const Route& route) {
+bool is_routed_by_ip(const fabric::Session& session, const shm::Route& route) {
   return !is_infiniband(session) && !route.destination.is_multicast();
 }
 
-bool stays_on_host(const fabric::Session& session, const Route& route) {
+bool stays_on_host(const fabric::Session& session, const shm::Route& route) {
   return route.destination.is_loopback() || session.addresses().owns(route.destination);
 }
 
 // A host-only fabric sends nothing, so its source address is beside the point: the first request explains that.
-Result<fabric::HostRoute> ask_host(const fabric::Session& session, const ibv_ah_attr& attr, const Route& route) {
+Result<fabric::HostRoute> ask_host(const fabric::Session& session, const ibv_ah_attr& attr, const shm::Route& route) {
   if (!session.settings().is_networked()) return fabric::route_to(route.destination);
   return fabric::route_to(route.destination, session.addresses().entry(attr.grh.sgid_index));
 }
 
 }  // namespace
 
-Result<Route> resolve_route(const fabric::Session& session, const ibv_ah_attr& attr) {
+Result<shm::Route> resolve_route(const fabric::Session& session, const ibv_ah_attr& attr) {
   VERBENA_TRY_LET(route, route_as_given(session, attr));
   if (is_routed_by_ip(session, route) && !stays_on_host(session, route)) VERBENA_TRY(ask_host(session, attr, route));
   return route;
 }
 
-Result<Route> resolve_path(const fabric::Session& session, const ibv_ah_attr& attr) {
+Result<shm::Route> resolve_path(const fabric::Session& session, const ibv_ah_attr& attr) {
   VERBENA_TRY_LET(route, route_as_given(session, attr));
   if (!is_routed_by_ip(session, route)) return route;
   if (stays_on_host(session, route)) {
@@ -94,7 +94,7 @@ Result<Route> resolve_path(const fabric::Session& session, const ibv_ah_attr& at
   return route;
 }
 
-Status check_arrives_here(const fabric::Session& session, const Route& route) {
+Status check_arrives_here(const fabric::Session& session, const shm::Route& route) {
   const bool multicast = route.is_global && route.destination.is_multicast();
   const bool has_known_lid = route.dlid == config::kPortLid || (multicast && route.dlid >= kFirstMulticastLid);
   if (is_infiniband(session) && !has_known_lid) {
@@ -115,7 +115,7 @@ Status check_arrives_here(const fabric::Session& session, const Route& route) {
   return {};
 }
 
-bool is_reverse_of(const Route& route, const Route& back) {
+bool is_reverse_of(const shm::Route& route, const shm::Route& back) {
   if (!route.is_global || !back.is_global) return true;  // LIDs alone, and the fabric has only one.
   return is_same_port(route.source, back.destination) && is_same_port(route.destination, back.source);
 }

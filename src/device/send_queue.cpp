@@ -2,7 +2,7 @@
 
 #include "device/device.hpp"
 #include "device/memory_region.hpp"
-#include "device/names.hpp"
+#include "report/names.hpp"
 
 namespace verbena::device {
 namespace {
@@ -24,7 +24,7 @@ Status copy_bind(const ibv_send_wr& wr, Posting posting, SendRequest& request) {
   request.bind = {.address = info.addr,
                   .length = info.length,
                   .window = window,
-                  .new_rkey = with_low_byte(window, wr.bind_mw.rkey),
+                  .new_rkey = shm::with_low_byte(window, wr.bind_mw.rkey),
                   .region_lkey = info.mr != nullptr ? info.mr->lkey : 0,
                   .access = info.mw_access_flags};
   return {};

@@ -4,6 +4,7 @@
 
 #include "device/operation.hpp"
 #include "device/route.hpp"
+#include "shm/access.hpp"
 
 namespace verbena::device {
 
@@ -20,7 +21,7 @@ struct SendRequest {
     std::uint32_t rkey;
   };
   struct Datagram {
-    Route route;
+    shm::Route route;
     std::uint32_t qp_number;
     std::uint32_t qkey;
     std::uint32_t address_handle;  // Its serial.
@@ -54,5 +55,17 @@ struct SendRequest {
   std::byte* trailer() { return reinterpret_cast<std::byte*>(this + 1); }
   std::span<const ibv_sge> gather_list() const { return {reinterpret_cast<const ibv_sge*>(this + 1), sge_count}; }
 };
+
+inline shm::Access access_of(const SendRequest& request) {
+  using Kind = shm::Access::Kind;
+  switch (request.operation->kind) {
+    case Operation::Kind::read: return {Kind::read};
+    case Operation::Kind::atomic_write: return {Kind::store};
+    case Operation::Kind::atomic:
+      return {request.operation->completion == IBV_WC_COMP_SWAP ? Kind::compare_swap : Kind::fetch_add,
+              request.remote.compare_add, request.remote.swap};
+    default: return {Kind::write};
+  }
+}
 
 }  // namespace verbena::device

@@ -38,8 +38,8 @@ Status SharedReceiveQueue::open(ibv_srq_init_attr_ex& attr) {
   max_wr_ = attr.attr.max_wr;
   max_sge_ = attr.attr.max_sge = std::max(attr.attr.max_sge, 1U);
   free_.reserve(max_wr_);
-  const std::uint32_t stride = ReceiveRequest::stride(max_sge_);
-  VERBENA_TRY_LET(block, device().heap().allocate(SrqRing::size(stride)));
+  const std::uint32_t stride = shm::ReceiveRequest::stride(max_sge_);
+  VERBENA_TRY_LET(block, device().heap().allocate(shm::SrqRing::size(stride)));
   block_.emplace(std::move(block));
   srq_context = attr.srq_context;
   pd = domain_.get();
@@ -47,27 +47,27 @@ Status SharedReceiveQueue::open(ibv_srq_init_attr_ex& attr) {
 
   const auto registries = device().lock_registries();
   const auto index = device().srqs().reserve();
-  if (!index) return Error{ENOMEM, "the process already has max_srq = {} SRQs", kMaxSrq};
+  if (!index) return Error{ENOMEM, "the process already has max_srq = {} SRQs", shm::kMaxSrq};
   VERBENA_TRY(device().srqs().map_record(device().view().srqs(), *index));
   index_ = *index;
   record_ = &device().view().srqs()[index_];
   record_->pd = domain_->number();
   record_->cq = xrc_cq_ ? xrc_cq_->index() : 0;
   record_->xrc_domain = xrc_domain_ ? xrc_domain_->id() : 0;
-  record_->ring = {block_->offset(), kMaxSrqWr, stride};
+  record_->ring = {block_->offset(), shm::kMaxSrqWr, stride};
   record_->limit = record_->claimed = record_->posted = 0;
   record_->limit_reached = false;
-  ring_ = SrqRing{device().view(), index_, block_->data()};
+  ring_ = shm::SrqRing{device().view(), index_, block_->data()};
   device().srqs().insert(index_, *this);
-  update_status(record_->status, [](QueueStatus& status) {
-    status = {IBV_QPS_RTR, QueueStatus::kExists, 0, status.epoch + 1};
+  update_status(record_->status, [](shm::QueueStatus& status) {
+    status = {IBV_QPS_RTR, shm::QueueStatus::kExists, 0, status.epoch + 1};
   });
   return {};
 }
 
 void SharedReceiveQueue::withdraw() {
-  update_status(record_->status, [](QueueStatus& status) { status = {.epoch = status.epoch + 1}; });
-  wait_for_visits(device().tables(), VisitFilter::to_queue(QueueId::of_srq(index_)));
+  update_status(record_->status, [](shm::QueueStatus& status) { status = {.epoch = status.epoch + 1}; });
+  wait_for_visits(device().tables(), VisitFilter::to_queue(shm::QueueId::of_srq(index_)));
   const auto registries = device().lock_registries();
   if (xrc_cq_) xrc_cq_->purge([this](const Completion& entry) { return entry.queue == this; });
   device().srqs().erase(index_);
@@ -101,9 +101,9 @@ inline Status SharedReceiveQueue::append(ibv_recv_wr*& wr) {
 void SharedReceiveQueue::publish(std::uint32_t request) {
   const std::uint32_t number = posted_++;
   ring_.header().claimed_for[request].store(0, std::memory_order_relaxed);
-  ring_.at(request).stamp.store(SrqRing::posted_stamp(number), std::memory_order_release);
+  ring_.at(request).stamp.store(shm::SrqRing::posted_stamp(number), std::memory_order_release);
   record_->posted.store(posted_, std::memory_order_release);
-  ring_.header().cells[number % kMaxSrqWr].store({number + 1, request}, std::memory_order_release);
+  ring_.header().cells[number % shm::kMaxSrqWr].store({number + 1, request}, std::memory_order_release);
 }
 
 Status SharedReceiveQueue::modify(const ibv_srq_attr& attr, std::uint32_t mask) {
@@ -131,11 +131,11 @@ ibv_srq_attr SharedReceiveQueue::query() {
   return {max_wr_, max_sge_, record_->limit.load()};
 }
 
-const ReceiveRequest* SharedReceiveQueue::take(std::uint32_t request) {
-  ReceiveRequest& taken = ring_.at(request);
+const shm::ReceiveRequest* SharedReceiveQueue::take(std::uint32_t request) {
+  shm::ReceiveRequest& taken = ring_.at(request);
   const std::uint32_t stamp = taken.stamp.load(std::memory_order_acquire);
-  if (!SrqRing::is_claimed(stamp)) return nullptr;
-  taken.stamp.store(SrqRing::kFree, std::memory_order_relaxed);
+  if (!shm::SrqRing::is_claimed(stamp)) return nullptr;
+  taken.stamp.store(shm::SrqRing::kFree, std::memory_order_relaxed);
   return &taken;
 }
 
@@ -146,14 +146,14 @@ void SharedReceiveQueue::retire(std::uint32_t request) {
 
 void SharedReceiveQueue::flush_claim(CompletionQueue& cq, std::uint32_t request, std::uint32_t qp_number) {
   if (ring_.header().claimed_for[request].load() != qp_number) return;
-  if (const ReceiveRequest* taken = take(request)) push_flushed_receive(cq, *this, request, *taken, qp_number);
+  if (const shm::ReceiveRequest* taken = take(request)) push_flushed_receive(cq, *this, request, *taken, qp_number);
 }
 
 void SharedReceiveQueue::reclaim(std::uint32_t stamp) {
   for (std::uint32_t request = 0; request < pool_size_.load(); ++request) {
     if (ring_.at(request).stamp.load() != stamp) continue;
     const std::uint32_t qp_number = ring_.header().claimed_for[request].load();
-    QueuePair* qp = qp_number != 0 && !is_xrc() ? device().qps().find(index_of_number(qp_number)) : nullptr;
+    QueuePair* qp = qp_number != 0 && !is_xrc() ? device().qps().find(shm::index_of_number(qp_number)) : nullptr;
     CompletionQueue* cq = qp != nullptr && qp->srq() == this ? qp->recv_cq() : xrc_cq_.get();
     if (cq == nullptr || qp_number == 0) {  // There is no QP to complete it for, and no byte of it has been written.
       const std::scoped_lock locked{lock_};
@@ -167,7 +167,7 @@ void SharedReceiveQueue::reclaim(std::uint32_t stamp) {
 }
 
 void SharedReceiveQueue::attend() {
-  if (record_->has_abandoned_request.exchange(false)) reclaim(SrqRing::kAbandoned);
+  if (record_->has_abandoned_request.exchange(false)) reclaim(shm::SrqRing::kAbandoned);
   if (record_->limit_reached.exchange(false)) {
     owner().events().raise({.element = {.srq = this}, .event_type = IBV_EVENT_SRQ_LIMIT_REACHED}, &events_);
   }

@@ -14,7 +14,7 @@ class SharedReceiveQueue final : public ibv_srq, public Object, public WorkQueue
 
   std::uint32_t index() const { return index_; }
   bool is_xrc() const { return static_cast<bool>(xrc_domain_); }
-  const SrqRecord& record() const { return *record_; }
+  const shm::SrqRecord& record() const { return *record_; }
   EventLedger& events() { return events_; }
 
   Status post(ibv_recv_wr*& wr);  // Leaves `wr` at the request that it refuses.
@@ -22,14 +22,14 @@ class SharedReceiveQueue final : public ibv_srq, public Object, public WorkQueue
   ibv_srq_attr query();
 
   // A claimed request, whose completion is being pushed; null if that has been done already.
-  const ReceiveRequest* take(std::uint32_t request);
+  const shm::ReceiveRequest* take(std::uint32_t request);
   void retire(std::uint32_t request) override;
   // Flushes a request if it is still claimed for the QP. Needs the CQ's lock, after a drain.
   void flush_claim(CompletionQueue& cq, std::uint32_t request, std::uint32_t qp_number);
 
   // With the registries locked.
   void attend();
-  void flush_claims_of(shm::ProcessId process) { reclaim(SrqRing::claimed_stamp(process)); }
+  void flush_claims_of(shm::ProcessId process) { reclaim(shm::SrqRing::claimed_stamp(process)); }
 
  private:
   Status append(ibv_recv_wr*& wr);
@@ -37,14 +37,14 @@ class SharedReceiveQueue final : public ibv_srq, public Object, public WorkQueue
   void reclaim(std::uint32_t stamp);
 
   os::BiasedLock lock_;
-  SrqRing ring_;
+  shm::SrqRing ring_;
   std::uint32_t max_wr_ = 0;
   std::uint32_t max_sge_ = 0;
   std::uint32_t posted_ = 0;
   std::atomic<std::uint32_t> pool_size_{0};  // How many requests of the pool have ever been used.
   std::vector<std::uint32_t> free_;          // Has room for them all, so that polling allocates nothing.
   std::uint32_t index_ = 0;
-  SrqRecord* record_ = nullptr;
+  shm::SrqRecord* record_ = nullptr;
   std::optional<QueueHeap::Block> block_;
   Use<ProtectionDomain> domain_;
   Use<XrcDomain> xrc_domain_;

@@ -7,9 +7,9 @@
 #include "device/buffers.hpp"
 #include "device/fault.hpp"
 #include "device/key_rules.hpp"
-#include "device/process_view.hpp"
 #include "device/send_request.hpp"
 #include "os/memory_map.hpp"
+#include "shm/process_view.hpp"
 #include "shm/wire_counters.hpp"
 
 // What the device asks of whatever carries its messages.
@@ -19,7 +19,7 @@ class CompletionQueue;
 
 // The sending side of a QP, as its link sees it.
 struct Requester {
-  const QpRecord* record = nullptr;
+  const shm::QpRecord* record = nullptr;
   Domain domain{};
   std::uint32_t number = 0;
   std::uint32_t next_psn = 0;
@@ -62,7 +62,7 @@ class Link {
 struct Arrival {
   const Operation* operation;
   const std::byte* payload;  // Null if the bytes are already in place.
-  const Route* route;        // Of a datagram, whose receive request nobody has checked yet. Otherwise null.
+  const shm::Route* route;   // Of a datagram, whose receive request nobody has checked yet. Otherwise null.
   const Error* reason;       // Of a failure, if this process knows it.
   std::uint64_t timestamp;
   ibv_wc_status status;
@@ -90,7 +90,7 @@ class Inbox {
 class Exposure {
  public:
   virtual ~Exposure() = default;
-  virtual Placement placement() const = 0;
+  virtual shm::Placement placement() const = 0;
   virtual bool has_moved_pages() const = 0;  // Then the areas that map the region have changed.
 };
 
@@ -100,14 +100,14 @@ class Transport {
   virtual ~Transport() = default;
 
   // Whether a QP with this primary route is to send and take packets. A UD QP has none.
-  virtual bool uses_wire(ibv_qp_type /*type*/, const Route& /*route*/) const { return false; }
+  virtual bool uses_wire(ibv_qp_type /*type*/, const shm::Route& /*route*/) const { return false; }
   // A link takes here what its requests need of the heap.
-  virtual std::unique_ptr<Link> make_link(Requester& requester, const Route& route, std::uint32_t dest_qp) = 0;
+  virtual std::unique_ptr<Link> make_link(Requester& requester, const shm::Route& route, std::uint32_t dest_qp) = 0;
   virtual std::unique_ptr<Inbox> make_inbox(std::uint32_t cq) = 0;
   // `areas` map all of `range`. There are none if the region follows the address space, or that cannot be read.
   virtual std::unique_ptr<Exposure> expose(os::AddressRange range, std::span<const os::MappedArea> areas) = 0;
   // The process that holds a slot.
-  virtual Result<std::shared_ptr<ProcessView>> view_of(std::uint32_t slot) = 0;
+  virtual Result<std::shared_ptr<shm::ProcessView>> view_of(std::uint32_t slot) = 0;
 
   // Does what peers have asked for with kAttendTransport.
   virtual void serve() = 0;
@@ -124,7 +124,7 @@ class Transport {
   virtual std::unique_lock<std::mutex> settle() { return {}; }
   virtual Status attach_to_group(const IpAddress& /*gid*/, const Requester& /*member*/) { return {}; }
   virtual void detach_from_group(const IpAddress& /*gid*/, std::uint32_t /*qp_number*/) {}
-  virtual void discard_state_of(IndexRange /*free_qps*/) {}
+  virtual void discard_state_of(shm::IndexRange /*free_qps*/) {}
   virtual void before_exit() {}
   virtual shm::CounterValues counters() const { return {}; }
 

@@ -11,13 +11,13 @@ namespace {
 constexpr std::uint32_t field(std::uint64_t word, unsigned from, unsigned to) {
   return static_cast<std::uint32_t>((word >> from) & ((std::uint64_t{1} << (to - from)) - 1));
 }
-static_assert(QueueId::none().value < 1U << (Visit::kKeyShift - Visit::kQueueShift));
+static_assert(shm::QueueId::none().value < 1U << (Visit::kKeyShift - Visit::kQueueShift));
 static_assert(kAnyLkey < 1U << (Visit::kCountShift - Visit::kKeyShift));
 
-void for_each_visit(Tables& tables, VisitFilter filter, auto on_visit) {
+void for_each_visit(shm::Tables& tables, VisitFilter filter, auto on_visit) {
   full_fence();
   tables.visitor_slots.for_each([&](std::uint32_t slot) {
-    VisitorRecord& visitor = tables.visitors[slot];
+    shm::VisitorRecord& visitor = tables.visitors[slot];
     if (visitor.process.load() == 0) return;
     for (const auto& word : visitor.busy) {
       const std::uint64_t seen = word.value.load();
@@ -28,9 +28,9 @@ void for_each_visit(Tables& tables, VisitFilter filter, auto on_visit) {
 
 }  // namespace
 
-VisitorRecord& enrol_visitor(Tables& host, std::uint32_t slot, const shm::Presence& self,
-                             const os::NotifierAddress& service_notifier) {
-  VisitorRecord& visitor = host.visitors[slot];
+shm::VisitorRecord& enrol_visitor(shm::Tables& host, std::uint32_t slot, const shm::Presence& self,
+                                  const os::NotifierAddress& service_notifier) {
+  shm::VisitorRecord& visitor = host.visitors[slot];
   if (visitor.process.load() == self.id.value) return visitor;
   for (auto& word : visitor.busy) word.value.store(0);  // The slot's last holder may have died in a visit.
   visitor.notifier.store(service_notifier.name);
@@ -41,18 +41,20 @@ VisitorRecord& enrol_visitor(Tables& host, std::uint32_t slot, const shm::Presen
   return visitor;
 }
 
-bool is_dead(const VisitorRecord& visitor) { return os::NotifierClient::is_gone({.name = visitor.notifier.load()}); }
+bool is_dead(const shm::VisitorRecord& visitor) {
+  return os::NotifierClient::is_gone({.name = visitor.notifier.load()});
+}
 
-bool is_visiting(const VisitorRecord& visitor) {
+bool is_visiting(const shm::VisitorRecord& visitor) {
   return std::ranges::any_of(visitor.busy, [](const auto& word) { return (word.value.load() & Visit::kBusy) != 0; });
 }
 
-void dismiss_visitor(Tables& host, shm::ProcessId visitor) {
+void dismiss_visitor(shm::Tables& host, shm::ProcessId visitor) {
   // The slot stays in visitor_slots: its next holder may be enrolling at this moment.
   host.visitors[visitor.slot()].process.compare_exchange_strong(visitor.value, 0);
 }
 
-void Visit::enter_any(VisitorRecord& visitor, QueueId queue, std::uint32_t key) {
+void Visit::enter_any(shm::VisitorRecord& visitor, shm::QueueId queue, std::uint32_t key) {
   for (os::Backoff backoff;; backoff.pause()) {
     for (auto& word : visitor.busy) {
       word_ = &word.value;
@@ -73,9 +75,9 @@ bool VisitFilter::matches(std::uint64_t busy_word) const {
   return true;
 }
 
-bool is_visited(Tables& tables, VisitFilter filter) {
+bool is_visited(shm::Tables& tables, VisitFilter filter) {
   bool visited = false;
-  for_each_visit(tables, filter, [&](const VisitorRecord& visitor, const auto& word, std::uint64_t seen) {
+  for_each_visit(tables, filter, [&](const shm::VisitorRecord& visitor, const auto& word, std::uint64_t seen) {
     // Most visits are over within a microsecond.
     for (int spin = 0; spin < 100 && word.load() == seen; ++spin) os::relax_cpu();
     visited = visited || (word.load() == seen && !is_dead(visitor));
@@ -83,8 +85,8 @@ bool is_visited(Tables& tables, VisitFilter filter) {
   return visited;
 }
 
-void wait_for_visits(Tables& tables, VisitFilter filter) {
-  for_each_visit(tables, filter, [](const VisitorRecord& visitor, const auto& word, std::uint64_t seen) {
+void wait_for_visits(shm::Tables& tables, VisitFilter filter) {
+  for_each_visit(tables, filter, [](const shm::VisitorRecord& visitor, const auto& word, std::uint64_t seen) {
     auto report_at = os::Clock::now() + std::chrono::seconds{1};
     for (os::Backoff backoff; word.load() == seen && visitor.process.load() != 0; backoff.pause()) {
       if (!backoff.is_sleeping()) continue;

@@ -1,29 +1,29 @@
 #pragma once
 
-#include "device/tables.hpp"
 #include "os/biased_lock.hpp"
+#include "shm/tables.hpp"
 
 // How an owner takes back a key or a queue from those who use it behind its back. A visitor names what it will use in a
 // busy word, and only then checks that it is valid. The owner marks it invalid, and only then reads the busy words.
 namespace verbena::device {
 
 // The key that a visit names: a record's index, or one of these.
-inline constexpr std::uint32_t kNoKey = kMaxKeys;
-inline constexpr std::uint32_t kAnyLkey = kMaxKeys + 1;
+inline constexpr std::uint32_t kNoKey = shm::kMaxKeys;
+inline constexpr std::uint32_t kAnyLkey = shm::kMaxKeys + 1;
 
 // Enters this process among the visitors of the one that `host` belongs to.
-VisitorRecord& enrol_visitor(Tables& host, std::uint32_t slot, const shm::Presence& self,
-                             const os::NotifierAddress& service_notifier);
+shm::VisitorRecord& enrol_visitor(shm::Tables& host, std::uint32_t slot, const shm::Presence& self,
+                                  const os::NotifierAddress& service_notifier);
 // Stronger than Presence::is_alive, which turns false while other threads of the process may still be running.
-bool is_dead(const VisitorRecord& visitor);
-bool is_visiting(const VisitorRecord& visitor);
+bool is_dead(const shm::VisitorRecord& visitor);
+bool is_visiting(const shm::VisitorRecord& visitor);
 // Forgets a visitor that can touch nothing any more, and so ends the waits for it.
-void dismiss_visitor(Tables& host, shm::ProcessId visitor);
+void dismiss_visitor(shm::Tables& host, shm::ProcessId visitor);
 
 // While it lasts, whatever it names and has found valid stays valid. Keep it short: owners wait for it.
 class Visit {
  public:
-  Visit(VisitorRecord& visitor, QueueId queue, std::uint32_t key) {
+  Visit(shm::VisitorRecord& visitor, shm::QueueId queue, std::uint32_t key) {
     // Thread tokens are at least a page apart.
     const std::size_t first = (os::this_thread_token() * 0x9e37'79b9'7f4a'7c15) >> 61;
     word_ = &visitor.busy[first].value;
@@ -39,13 +39,13 @@ class Visit {
   static constexpr unsigned kQueueShift = 1, kKeyShift = 16, kCountShift = 36;
 
  private:
-  bool try_enter(QueueId queue, std::uint32_t key) {
+  bool try_enter(shm::QueueId queue, std::uint32_t key) {
     std::uint64_t seen = word_->load(std::memory_order_relaxed);
     idle_ = seen + (std::uint64_t{1} << kCountShift);
     const std::uint64_t busy = idle_ | std::uint64_t{key} << kKeyShift | queue.value << kQueueShift | kBusy;
     return (seen & kBusy) == 0 && word_->compare_exchange_strong(seen, busy);
   }
-  [[gnu::noinline]] void enter_any(VisitorRecord& visitor, QueueId queue, std::uint32_t key);
+  [[gnu::noinline]] void enter_any(shm::VisitorRecord& visitor, shm::QueueId queue, std::uint32_t key);
 
   std::atomic<std::uint64_t>* word_;
   std::uint64_t idle_ = 0;
@@ -54,7 +54,7 @@ class Visit {
 // Which visits a revocation concerns.
 class VisitFilter {
  public:
-  static VisitFilter to_queue(QueueId queue) { return {Kind::queue, queue.value}; }
+  static VisitFilter to_queue(shm::QueueId queue) { return {Kind::queue, queue.value}; }
   static VisitFilter to_window(std::uint32_t index) { return {Kind::window, index}; }
   static VisitFilter to_region(std::uint32_t index) { return {Kind::region, index}; }
   static VisitFilter all() { return {Kind::all, 0}; }
@@ -70,9 +70,9 @@ class VisitFilter {
 };
 
 // Whether a live process is in such a visit. Never blocks.
-bool is_visited(Tables& tables, VisitFilter filter);
+bool is_visited(shm::Tables& tables, VisitFilter filter);
 
 // Waits out the visits that have begun. There is no time-out, for that would let a stopped peer corrupt memory later.
-void wait_for_visits(Tables& tables, VisitFilter filter);
+void wait_for_visits(shm::Tables& tables, VisitFilter filter);
 
 }  // namespace verbena::device

@@ -54,7 +54,7 @@ WatchedRegion::~WatchedRegion() {
   }
 }
 
-void WatchedRegion::publish_in(KeyRecord& record) {
+void WatchedRegion::publish_in(shm::KeyRecord& record) {
   record_ = &record;
   note_change(0);
 }
@@ -110,11 +110,11 @@ void WatchedRegion::after_unmapping(os::AddressRange range, Unmapping cause) {
       for_each_gap(piece, [&](os::AddressRange gap) {
         if (needs_zeros) map_zeros(gap);
         unmapped_[gap.begin] = {gap.end, cause, is_kept};
-        note_change(is_kept ? KeyRecord::kPagesElsewhere : KeyRecord::kPagesLost);
+        note_change(is_kept ? shm::KeyRecord::kPagesElsewhere : shm::KeyRecord::kPagesLost);
       });
     } catch (const std::bad_alloc&) {
       all_lost_ = cause;
-      note_change(KeyRecord::kPagesLost);
+      note_change(shm::KeyRecord::kPagesLost);
     }
   });
 }
@@ -125,7 +125,7 @@ void WatchedRegion::before_protecting(os::AddressRange range, int protection) {
     if (part != nullptr) make_alias(*part);
     const bool is_kept = part != nullptr && !part->alias.is_empty();
     if (is_kept) part->is_protected = true;
-    note_change(is_kept ? KeyRecord::kPagesElsewhere : KeyRecord::kPagesProtected);
+    note_change(is_kept ? shm::KeyRecord::kPagesElsewhere : shm::KeyRecord::kPagesProtected);
   });
 }
 

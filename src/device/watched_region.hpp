@@ -38,8 +38,8 @@ class WatchedRegion {
 
   os::AddressRange pages() const { return pages_; }
   std::uint64_t serial() const { return serial_; }
-  const KeyRecord* record() const { return record_; }
-  void publish_in(KeyRecord& record);  // From now on its `page_changes` follow this region.
+  const shm::KeyRecord* record() const { return record_; }
+  void publish_in(shm::KeyRecord& record);  // From now on its `page_changes` follow this region.
 
   void before_unmapping(os::AddressRange range);
   void after_unmapping(os::AddressRange range, os::Unmapping cause);
@@ -80,7 +80,7 @@ class WatchedRegion {
   UnmappedRanges unmapped_;                // By their first address. None overlap.
   std::optional<os::Unmapping> all_lost_;  // Set if there was no memory to note which pages.
   std::uint8_t changes_ = 0;
-  KeyRecord* record_ = nullptr;
+  shm::KeyRecord* record_ = nullptr;
 };
 
 }  // namespace verbena::device

@@ -5,25 +5,25 @@
 namespace verbena::device {
 namespace {
 
-void remove_holder(QpRecord& record, std::uint32_t slot) {
+void remove_holder(shm::QpRecord& record, std::uint32_t slot) {
   record.holders.erase(slot);
   if (!record.holders.empty()) return;
-  update_status(record.status, [](QueueStatus& status) { status = {.epoch = status.epoch + 1}; });
+  update_status(record.status, [](shm::QueueStatus& status) { status = {.epoch = status.epoch + 1}; });
 }
 
 }  // namespace
 
-void XrcTargets::hold(Device& device, QpRecord& record) {
+void XrcTargets::hold(Device& device, shm::QpRecord& record) {
   ++handles_[&record];
   record.holders.insert(device.slot());
 }
 
-void XrcTargets::let_go(Device& device, QpRecord& record, std::uint32_t number) {
+void XrcTargets::let_go(Device& device, shm::QpRecord& record, std::uint32_t number) {
   if (--handles_[&record] != 0) return;
   handles_.erase(&record);
   remove_holder(record, device.slot());
-  if (slot_of_number(number) != device.slot()) return;
-  const std::uint32_t index = index_of_number(number);
+  if (shm::slot_of_number(number) != device.slot()) return;
+  const std::uint32_t index = shm::index_of_number(number);
   if (auto held = held_.extract(index)) unheld_.insert(std::move(held));
   release_if_ended(device, index);
 }
@@ -38,7 +38,7 @@ void XrcTargets::collect(Device& device, std::size_t most) {
 
 void XrcTargets::release_if_ended(Device& device, std::uint32_t index) {
   if (device.view().qps()[index].status.load().exists() ||
-      is_visited(device.tables(), VisitFilter::to_queue(QueueId::of_qp(index)))) {
+      is_visited(device.tables(), VisitFilter::to_queue(shm::QueueId::of_qp(index)))) {
     return;
   }
   if (unheld_.erase(index) != 0) device.release_qp(index);
@@ -47,7 +47,7 @@ void XrcTargets::release_if_ended(Device& device, std::uint32_t index) {
 void XrcTargets::on_process_death(Device& device, std::uint32_t slot) {
   for (const auto* targets : {&held_, &unheld_}) {
     for (const std::uint32_t index : *targets) {
-      QpRecord& record = device.view().qps()[index];
+      shm::QpRecord& record = device.view().qps()[index];
       if (record.holders.contains(slot)) remove_holder(record, slot);
     }
   }

@@ -3,7 +3,7 @@
 #include <map>
 #include <set>
 
-#include "device/records.hpp"
+#include "shm/records.hpp"
 
 namespace verbena::device {
 
@@ -16,8 +16,8 @@ class XrcTargets {
   void note_created(std::uint32_t index) { held_.insert(index); }
 
   // For each handle that this process makes and destroys. The last one in the fabric ends the QP.
-  void hold(Device& device, QpRecord& record);
-  void let_go(Device& device, QpRecord& record, std::uint32_t number);
+  void hold(Device& device, shm::QpRecord& record);
+  void let_go(Device& device, shm::QpRecord& record, std::uint32_t number);
 
   // Frees the numbers of this process's targets that have ended. Nobody says when another process ends one, so each
   // call looks at a few more of those that this one has let go of.
@@ -31,7 +31,7 @@ class XrcTargets {
   std::set<std::uint32_t> held_;
   std::set<std::uint32_t> unheld_;
   std::uint32_t last_collected_ = 0;
-  std::map<const QpRecord*, std::uint32_t> handles_;
+  std::map<const shm::QpRecord*, std::uint32_t> handles_;
 };
 
 }  // namespace verbena::device

@@ -14,7 +14,7 @@ namespace faults = device::faults;
 
 // The key that a visit for this request has to name.
 std::uint32_t key_used_by(const SendRequest& request) {
-  return request.operation->kind == Operation::Kind::send ? device::kAnyLkey : device::key_index(request.remote.rkey);
+  return request.operation->kind == Operation::Kind::send ? device::kAnyLkey : shm::key_index(request.remote.rkey);
 }
 
 }  // namespace
@@ -32,7 +32,7 @@ inline Verdict ConnectedLink::run(const SendRequest& request, const device::Buff
   if (!peer_) [[unlikely]] {
     if (Verdict fault = find_peer()) return fault;
   }
-  const device::Access access = device::Access::of(request);
+  const shm::Access access = device::access_of(request);
   device::Buffers word;
   if (access.is_atomic()) [[unlikely]] {
     word.add({reinterpret_cast<std::uint64_t>(&word_), sizeof word_});
@@ -58,14 +58,14 @@ inline Verdict ConnectedLink::run(const SendRequest& request, const device::Buff
   if (access.is_atomic() && access.returns_data() && !buffers.empty()) [[unlikely]]
     buffers.scatter(0, word.begin()->data(), sizeof word_);
   if (is_xrc_) [[unlikely]] {
-    const device::Visit visit{peer_->visitor(), device::QueueId::of_qp(peer_index()), device::kNoKey};
+    const device::Visit visit{peer_->visitor(), shm::QueueId::of_qp(peer_index()), device::kNoKey};
     if (responder_->status.load().epoch == target_epoch_) responder_->expected_psn.store(psn_after(request.length));
   }
   return std::nullopt;
 }
 
 inline Verdict ConnectedLink::step(const SendRequest& request, const Transfer::Message& message, bool& finished) {
-  const device::Visit visit{peer_->visitor(), device::QueueId::of_qp(peer_index()), key_used_by(request)};
+  const device::Visit visit{peer_->visitor(), shm::QueueId::of_qp(peer_index()), key_used_by(request)};
   if (!peer_->presence().is_alive()) [[unlikely]] {
     return Fault{faults::kPeerDead, "the peer's process, pid {}, has ended", peer_->presence().pid};
   }
@@ -76,10 +76,10 @@ inline Verdict ConnectedLink::step(const SendRequest& request, const Transfer::M
 
 Verdict ConnectedLink::step_through_srq(const SendRequest& request, const Transfer::Message& message, bool& finished) {
   {
-    const device::Visit visit{peer_->visitor(), device::QueueId::of_qp(peer_index()), device::kNoKey};
+    const device::Visit visit{peer_->visitor(), shm::QueueId::of_qp(peer_index()), device::kNoKey};
     if (const Verdict fault = check_responder(request)) return refuse(request, *fault);
   }
-  if (const Verdict fault = aim_at_srq(request.srq_number & device::kMask24)) return refuse(request, *fault);
+  if (const Verdict fault = aim_at_srq(request.srq_number & kMask24)) return refuse(request, *fault);
   const device::Visit visit{destination_.peer->visitor(), destination_.gate.queue, key_used_by(request)};
   if (const Verdict fault = revalidate_srq()) return refuse(request, *fault);
   if (const Verdict fault = respond(request, message, finished)) return refuse(request, *fault);
@@ -111,7 +111,7 @@ inline Verdict ConnectedLink::respond(const SendRequest& request, const Transfer
     }
   }
   if (operation.takes_receive()) {
-    const device::ReceiveRequest* receive = nullptr;
+    const shm::ReceiveRequest* receive = nullptr;
     if (Verdict fault = find_receive(receive)) return fault;
     if (is_send) {
       if (Verdict fault = check_scatter_list(destination_.receiver->domain(), *receive, message.length, remote)) {
@@ -147,7 +147,7 @@ inline Verdict ConnectedLink::respond(const SendRequest& request, const Transfer
   return std::nullopt;
 }
 
-inline Verdict ConnectedLink::find_receive(const device::ReceiveRequest*& receive) {
+inline Verdict ConnectedLink::find_receive(const shm::ReceiveRequest*& receive) {
   if (!destination_.receiver) [[unlikely]] {
     if (Verdict fault = attach_receiver()) return fault;
   }
@@ -177,8 +177,8 @@ void ConnectedLink::let_receives_gather() {
 // the owner fetching a second cache line. Whether memory that is not plain is there, only the other ways can find out.
 inline bool ConnectedLink::travels_in_lane(std::uint32_t length, const device::Buffers& remote) {
   if (length == 0) return true;
-  if (length > Lane::kMaxPayload || transfer_.has_begun()) return false;
-  bool is_mapped = length > LaneEntry::kInlineBytes;
+  if (length > shm::Lane::kMaxPayload || transfer_.has_begun()) return false;
+  bool is_mapped = length > shm::LaneEntry::kInlineBytes;
   for (const device::Buffer& buffer : remote) {
     if (!buffer.record->is_plain()) [[unlikely]]
       return false;
@@ -192,15 +192,15 @@ inline bool ConnectedLink::travels_in_lane(std::uint32_t length, const device::B
 inline Verdict ConnectedLink::arrive(const SendRequest& request, const device::Buffers& payload,
                                      const device::Buffers* lane_target) {
   Receiver& receiver = *destination_.receiver;
-  LaneEntry::Header header = receiver.header_for(request, requester_.number);
-  if (lane_target != nullptr) header.flags |= LaneEntry::kHasPayload;
+  shm::LaneEntry::Header header = receiver.header_for(request, requester_.number);
+  if (lane_target != nullptr) header.flags |= shm::LaneEntry::kHasPayload;
   const std::scoped_lock locked{receiver.lane().lock()};
   if (!receiver.lane().has_room(header)) [[unlikely]]
     return wait_for_room();
   if (request.operation->receive_flags == IBV_WC_WITH_INV) [[unlikely]] {
     // Only this link can use the window, so there is no visit to wait for.
     std::uint32_t rkey = request.immediate;
-    destination_.peer->view().keys()[device::key_index(rkey)].rkey.compare_exchange_strong(rkey, 0);
+    destination_.peer->view().keys()[shm::key_index(rkey)].rkey.compare_exchange_strong(rkey, 0);
   }
   receiver.lane().publish(header, [&](std::byte* to) { payload.gather(to); });
   if (lane_target != nullptr) {

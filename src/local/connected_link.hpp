@@ -30,7 +30,7 @@ class ConnectedLink final : public device::Link {
   // Where memory and receives are reached: through the peer's QP, or for XRC through an SRQ of any process.
   struct Destination {
     std::shared_ptr<Peer> peer;
-    Gate gate{device::QueueId::none(), 0};
+    shm::Gate gate{shm::QueueId::none(), 0};
     device::Domain domain{};  // For rkeys.
     std::optional<Receiver> receiver;
     std::uint32_t srq_number = 0;
@@ -41,13 +41,13 @@ class ConnectedLink final : public device::Link {
   Verdict step_through_srq(const device::SendRequest& request, const Transfer::Message& message, bool& finished);
   Verdict check_responder(const device::SendRequest& request);
   Verdict respond(const device::SendRequest& request, const Transfer::Message& message, bool& finished);
-  Verdict find_receive(const device::ReceiveRequest*& receive);
+  Verdict find_receive(const shm::ReceiveRequest*& receive);
   void let_receives_gather();
   bool travels_in_lane(std::uint32_t length, const device::Buffers& remote);
   Verdict arrive(const device::SendRequest& request, const device::Buffers& payload,
                  const device::Buffers* lane_target);
   std::uint32_t psn_after(std::uint64_t length) const {
-    return (requester_.next_psn + device::packet_count(length, own_.attr.path_mtu)) & device::kMask24;
+    return (requester_.next_psn + device::packet_count(length, own_.attr.path_mtu)) & kMask24;
   }
   void forget_request();
 
@@ -55,7 +55,7 @@ class ConnectedLink final : public device::Link {
   bool send_at_once(const ibv_send_wr& wr, const std::byte* data, std::uint32_t length);
 
   Verdict find_peer();
-  Verdict revalidate(device::QueueStatus status, device::QueueStatus own_status);
+  Verdict revalidate(shm::QueueStatus status, shm::QueueStatus own_status);
   Verdict aim_at_srq(std::uint32_t srq_number);
   Verdict revalidate_srq();
   [[gnu::noinline]] Verdict have_vetted(const device::SendRequest& request, const device::Buffers& remote);
@@ -64,12 +64,12 @@ class ConnectedLink final : public device::Link {
   device::Fault wait_for_delivery(const device::Operation& operation) const;
   Verdict refuse(const device::SendRequest& request, const device::Fault& fault);
   Verdict interpret(const device::SendRequest& request, device::Fault fault);
-  std::uint32_t peer_index() const { return device::index_of_number(peer_number_); }
+  std::uint32_t peer_index() const { return shm::index_of_number(peer_number_); }
 
   device::Requester& requester_;
-  const device::QpRecord& own_;
+  const shm::QpRecord& own_;
   std::shared_ptr<Peer> peer_;  // The process that made the peer's QP.
-  device::QpRecord* responder_ = nullptr;
+  shm::QpRecord* responder_ = nullptr;
   std::uint32_t peer_number_ = 0;
   shm::ProcessId self_;
   bool is_xrc_;
@@ -79,7 +79,7 @@ class ConnectedLink final : public device::Link {
   Vetting vetting_ = Vetting::needless;  // Of the current request's rkey.
   bool is_admitted_ = false;  // The current request has passed the responder's checks and has its receive request.
   // The statuses under which the two QPs were found to match.
-  std::optional<std::pair<device::QueueStatus, device::QueueStatus>> validated_;
+  std::optional<std::pair<shm::QueueStatus, shm::QueueStatus>> validated_;
   Destination destination_;
   UndeliveredPayloads undelivered_;
   Transfer transfer_;

@@ -34,7 +34,7 @@ void ConnectedLink::connect() {
 
 Verdict ConnectedLink::find_peer() {
   const auto nobody = [this] {
-    const Status arrives = check_arrives_here(device_.session(), own_.path().route);
+    const Status arrives = device::check_arrives_here(device_.session(), own_.path().route);
     return Fault{faults::kNoAnswer, arrives ? Error{0,
                                                     "no process of this fabric has QP {x}; check dest_qp_num, and that "
                                                     "both ends have the same --fabric",
@@ -42,7 +42,7 @@ Verdict ConnectedLink::find_peer() {
                                             : arrives.error()};
   };
   if (os::Clock::now() < next_search_) return nobody();
-  auto found = peers_.find(device::slot_of_number(peer_number_));
+  auto found = peers_.find(shm::slot_of_number(peer_number_));
   if (!found) {
     next_search_ = os::Clock::now() + kBetweenSearches;
     return Peers::is_absence(found.error()) ? nobody() : Fault{faults::kOutOfResources, found.error()};
@@ -55,7 +55,7 @@ Verdict ConnectedLink::find_peer() {
   return std::nullopt;
 }
 
-Verdict ConnectedLink::revalidate(device::QueueStatus status, device::QueueStatus own_status) {
+Verdict ConnectedLink::revalidate(shm::QueueStatus status, shm::QueueStatus own_status) {
   validated_.reset();
   is_plain_ = false;
   if (status.epoch != target_epoch_) {
@@ -64,24 +64,24 @@ Verdict ConnectedLink::revalidate(device::QueueStatus status, device::QueueStatu
     target_epoch_ = status.epoch;
   }
   if (status.is_changing() && status.receives()) return Fault{faults::kPending, "the peer is modifying its QP"};
-  if (Verdict fault = check_receives(peer_number_, status, *responder_, own_.type)) return fault;
+  if (Verdict fault = device::check_receives(peer_number_, status, *responder_, own_.type)) return fault;
 
   const std::uint32_t own_migrations = own_.migrations.load(), peer_migrations = responder_->migrations.load();
   if (own_migrations < peer_migrations && own_.has_alternate_path.load()) {
-    device_.view().migrate_qp(device::index_of_number(requester_.number), own_migrations);
+    device_.view().migrate_qp(shm::index_of_number(requester_.number), own_migrations);
   }
-  if (const Status arrives = check_arrives_here(device_.session(), own_.path().route); !arrives) {
+  if (const Status arrives = device::check_arrives_here(device_.session(), own_.path().route); !arrives) {
     return Fault{faults::kNoAnswer, arrives.error()};
   }
-  if (Verdict fault = check_not_severed(own_, *responder_)) return fault;
-  if (Verdict fault = check_connected_back(requester_.number, own_, *responder_)) return fault;
+  if (Verdict fault = device::check_not_severed(own_, *responder_)) return fault;
+  if (Verdict fault = device::check_connected_back(requester_.number, own_, *responder_)) return fault;
   if (own_migrations > peer_migrations) peer_->view().migrate_qp(peer_index(), peer_migrations);
-  if (status.state == IBV_QPS_RTR) peer_->view().notify_qp(peer_index(), device::kNoticeFirstPacket);
+  if (status.state == IBV_QPS_RTR) peer_->view().notify_qp(peer_index(), shm::kNoticeFirstPacket);
 
   xrc_domain_ = responder_->xrc_domain;
   rnr_timer_ = responder_->attr.min_rnr_timer;
   if (!is_xrc_) {
-    destination_.gate = {device::QueueId::of_qp(peer_index()), status.epoch};
+    destination_.gate = {shm::QueueId::of_qp(peer_index()), status.epoch};
     destination_.domain = {&peer_->view().keys(), responder_->pd, responder_->serial};
   }
   validated_.emplace(status, own_status);
@@ -91,7 +91,7 @@ Verdict ConnectedLink::revalidate(device::QueueStatus status, device::QueueStatu
 }
 
 Verdict ConnectedLink::aim_at_srq(std::uint32_t srq_number) {
-  const std::uint32_t slot = device::slot_of_number(srq_number);
+  const std::uint32_t slot = shm::slot_of_number(srq_number);
   if (!peer_->presence().is_alive() && (slot == peer_->presence().id.slot() || !responder_->holders.contains(slot))) {
     return Fault{faults::kPeerDead, "the process of the peer's QP, pid {}, has ended", peer_->presence().pid};
   }
@@ -103,19 +103,19 @@ Verdict ConnectedLink::aim_at_srq(std::uint32_t srq_number) {
   auto found = peers_.find(slot);
   if (!found && found.error().code() == EAGAIN) return Fault{faults::kNoAnswer, found.error()};
   if (!found && !Peers::is_absence(found.error())) return Fault{faults::kOutOfResources, found.error()};
-  if (!found || device::index_of_number(srq_number) >= device::kMaxSrq) {
+  if (!found || shm::index_of_number(srq_number) >= shm::kMaxSrq) {
     return Fault{faults::kMalformedRequest, "there is no SRQ {x}", srq_number};
   }
   destination_.peer = std::move(*found);
   destination_.srq_number = srq_number;
-  destination_.gate.queue = device::QueueId::of_srq(device::index_of_number(srq_number));
+  destination_.gate.queue = shm::QueueId::of_srq(shm::index_of_number(srq_number));
   return std::nullopt;
 }
 
 Verdict ConnectedLink::revalidate_srq() {
-  const device::ProcessView& owner = destination_.peer->view();
-  const device::SrqRecord& srq = owner.srqs()[device::index_of_number(destination_.srq_number)];
-  const device::QueueStatus status = srq.status.load();
+  const shm::ProcessView& owner = destination_.peer->view();
+  const shm::SrqRecord& srq = owner.srqs()[shm::index_of_number(destination_.srq_number)];
+  const shm::QueueStatus status = srq.status.load();
   if (status.epoch != destination_.gate.epoch) {
     forget_request();
     destination_.receiver.reset();
@@ -136,9 +136,9 @@ Verdict ConnectedLink::have_vetted(const SendRequest& request, const device::Buf
     responder_->address_to_vet.store(remote.begin()->address);
     responder_->length_to_vet.store(remote.begin()->length);
     responder_->rkey_to_vet.store(rkey);
-    peer_->view().notify_qp(peer_index(), device::kNoticeRkeyToVet);
+    peer_->view().notify_qp(peer_index(), shm::kNoticeRkeyToVet);
   }
-  const device::QpRecord::Vetted answer = responder_->vetted.load();
+  const shm::QpRecord::Vetted answer = responder_->vetted.load();
   if (answer.rkey != rkey)
     return Fault{faults::kPending,
                  "the peer{pid} runs with --check, and has not yet looked at the rkey; is it stopped?"};
@@ -149,7 +149,7 @@ Verdict ConnectedLink::have_vetted(const SendRequest& request, const device::Buf
 
 Verdict ConnectedLink::attach_receiver() {
   Peer& peer = *destination_.peer;
-  auto receiver = is_xrc_ ? Receiver::of_xrc_srq(peer, device::index_of_number(destination_.srq_number), peer_number_)
+  auto receiver = is_xrc_ ? Receiver::of_xrc_srq(peer, shm::index_of_number(destination_.srq_number), peer_number_)
                           : Receiver::of_qp(peer, peer_number_);
   if (!receiver) return Fault{faults::kOutOfResources, receiver.error()};
   destination_.receiver = std::move(*receiver);
@@ -183,7 +183,7 @@ Verdict ConnectedLink::refuse(const SendRequest& request, const Fault& fault) {
     return fault;
   }
   Receiver& receiver = *destination_.receiver;
-  LaneEntry::Header header = receiver.header_for(request, requester_.number);
+  shm::LaneEntry::Header header = receiver.header_for(request, requester_.number);
   header.status = consequence.receive;
   const std::scoped_lock locked{receiver.lane().lock()};
   if (!receiver.lane().has_room(header)) return wait_for_room();
@@ -205,7 +205,7 @@ Verdict ConnectedLink::interpret(const SendRequest& request, Fault fault) {
     transfer_.reset();  // Other QPs may need the relay while this one retries.
     return fault;
   }
-  device::QpCounters& counters = own_.counters;
+  shm::QpCounters& counters = own_.counters;
   (fault.is(faults::kReceiverNotReady) ? counters.dropped_no_receive
    : is_silence                        ? counters.dropped_no_qp
                                        : counters.dropped_refused)
@@ -219,7 +219,7 @@ bool ConnectedLink::ask_to_be_woken() {
   if (transfer_.is_relaying()) return false;  // It is making progress, and other QPs may be waiting for the relay.
   if (!peer_) return true;
   if (responder_->status.load().exists()) responder_->waiter.store(requester_.number);
-  if (destination_.receiver && destination_.receiver->srq() != device::QpRecord::kNoSrq)
+  if (destination_.receiver && destination_.receiver->srq() != shm::QpRecord::kNoSrq)
     destination_.peer->view().srqs()[destination_.receiver->srq()].waiter.store(requester_.number);
   return true;
 }
@@ -234,7 +234,7 @@ void ConnectedLink::abandon() {
   forget_request();
   if (!destination_.receiver || !destination_.receiver->has_claim()) return;
   const device::Visit visit{destination_.peer->visitor(), destination_.gate.queue, device::kNoKey};
-  const device::QueueStatus status = destination_.peer->view().status_of(destination_.gate.queue);
+  const shm::QueueStatus status = destination_.peer->view().status_of(destination_.gate.queue);
   // Otherwise the owner flushes it with its queue.
   if (status.epoch == destination_.gate.epoch && status.receives()) destination_.receiver->abandon(self_);
   destination_.receiver.reset();

@@ -15,7 +15,7 @@ namespace faults = device::faults;
 constexpr auto kPatienceWithFullLane = std::chrono::milliseconds{500};
 constexpr std::size_t kMostDestinationsKept = 65536;
 
-Verdict drop(device::QpCounters::Count& count) {
+Verdict drop(shm::QpCounters::Count& count) {
   count.add();
   return std::nullopt;
 }
@@ -30,7 +30,7 @@ Verdict DatagramLink::execute(const SendRequest& request, const device::Buffers&
             is_multicast ? send_to_group(request, buffers) : send_to(datagram.qp_number, request, buffers)) {
       return fault;
     }
-  } else if (const Status arrives = check_arrives_here(device_.session(), datagram.route); !arrives) {
+  } else if (const Status arrives = device::check_arrives_here(device_.session(), datagram.route); !arrives) {
     counters().dropped_no_qp.add();
     device::report_drop(*request.operation, requester_.number, datagram.qp_number, arrives.error());
   }
@@ -38,11 +38,11 @@ Verdict DatagramLink::execute(const SendRequest& request, const device::Buffers&
   return std::nullopt;
 }
 
-inline bool DatagramLink::arrives_here(const device::Route& route) {
-  const device::QueueStatus status = requester_.record->status.load(std::memory_order_relaxed);
+inline bool DatagramLink::arrives_here(const shm::Route& route) {
+  const shm::QueueStatus status = requester_.record->status.load(std::memory_order_relaxed);
   if (good_route_ && good_route_->second == status && good_route_->first == route) [[likely]]
     return true;
-  if (requester_.record->is_severed() || !check_arrives_here(device_.session(), route)) return false;
+  if (requester_.record->is_severed() || !device::check_arrives_here(device_.session(), route)) return false;
   good_route_.emplace(route, status);
   return true;
 }
@@ -84,10 +84,10 @@ Result<DatagramLink::Destination*> DatagramLink::find(std::uint32_t qp_number) {
     destinations_.clear();
     kept_at_last_sweep_ = 0;
   }
-  auto peer = peers_.find(device::slot_of_number(qp_number));
+  auto peer = peers_.find(shm::slot_of_number(qp_number));
   if (!peer && Peers::is_absence(peer.error())) return nullptr;
   VERBENA_TRY(peer);
-  VERBENA_TRY((*peer)->view().qps().map(device::index_of_number(qp_number)));
+  VERBENA_TRY((*peer)->view().qps().map(shm::index_of_number(qp_number)));
   return last_ = &(destinations_[qp_number] = {qp_number, std::move(*peer)});
 }
 
@@ -113,7 +113,7 @@ inline Verdict DatagramLink::send_to(std::uint32_t qp_number, const SendRequest&
   const auto& to = wr.wr.ud;
   const bool is_send = device::kOperations[wr.opcode].kind == device::Operation::Kind::send;
   if (!is_send || to.ah == nullptr || length > device_.port_mtu()) return false;
-  const device::Route& route = static_cast<const device::AddressHandle*>(to.ah)->route();
+  const shm::Route& route = static_cast<const device::AddressHandle*>(to.ah)->route();
   if (!is_last(to.remote_qpn) || route.destination.is_multicast() || !arrives_here(route)) return false;
   const Datagram datagram{route, wr.opcode, wr.send_flags, length, wr.imm_data, to.remote_qkey};
   if (deliver(*last_, datagram, [&](std::byte* place) { copy_bytes(place, data, length); })) return false;
@@ -122,7 +122,7 @@ inline Verdict DatagramLink::send_to(std::uint32_t qp_number, const SendRequest&
 }
 
 // Members of a group often only send, so what they miss is no mistake.
-Verdict DatagramLink::explain_drop(device::QpCounters::Count& counter, const Destination& destination,
+Verdict DatagramLink::explain_drop(shm::QpCounters::Count& counter, const Destination& destination,
                                    const Datagram& datagram, Error why) const {
   why.set_process(destination.peer->presence().pid);
   if (!datagram.route.destination.is_multicast())
@@ -133,12 +133,12 @@ Verdict DatagramLink::explain_drop(device::QpCounters::Count& counter, const Des
 // A verdict means that nothing has been done.
 inline Verdict DatagramLink::deliver(Destination& destination, const Datagram& datagram, auto write_payload) {
   const std::uint32_t qp_number = destination.number;
-  const std::uint32_t index = device::index_of_number(qp_number);
-  const device::QpRecord& responder = destination.peer->view().qps()[index];
-  const device::Visit visit{destination.peer->visitor(), device::QueueId::of_qp(index), device::kNoKey};
-  if (const device::QueueStatus status = responder.status.load(); destination.validated != status) [[unlikely]] {
+  const std::uint32_t index = shm::index_of_number(qp_number);
+  const shm::QpRecord& responder = destination.peer->view().qps()[index];
+  const device::Visit visit{destination.peer->visitor(), shm::QueueId::of_qp(index), device::kNoKey};
+  if (const shm::QueueStatus status = responder.status.load(); destination.validated != status) [[unlikely]] {
     if (status.is_changing() && status.receives()) return Fault{faults::kPending, "the peer is modifying its QP"};
-    if (Verdict deaf = check_receives(qp_number, status, responder, IBV_QPT_UD))
+    if (Verdict deaf = device::check_receives(qp_number, status, responder, IBV_QPT_UD))
       return explain_drop(counters().dropped_no_qp, destination, datagram, deaf->why);
     if (responder.is_severed()) return drop(counters().dropped_no_qp);
     auto receiver = Receiver::of_qp(*destination.peer, qp_number);
@@ -146,7 +146,7 @@ inline Verdict DatagramLink::deliver(Destination& destination, const Datagram& d
     destination.receiver = std::move(*receiver);
     destination.validated = status;
   }
-  if (const std::uint32_t qkey = qkey_to_send(datagram.qkey, *requester_.record); qkey != responder.attr.qkey)
+  if (const std::uint32_t qkey = device::qkey_to_send(datagram.qkey, *requester_.record); qkey != responder.attr.qkey)
       [[unlikely]]
     return explain_drop(counters().dropped_qkey, destination, datagram,
                         device::explain_qkey(qkey, responder.attr.qkey));
@@ -154,9 +154,9 @@ inline Verdict DatagramLink::deliver(Destination& destination, const Datagram& d
   Receiver& receiver = *destination.receiver;
   LaneWriter& lane = receiver.lane();
   const std::scoped_lock locked{lane.lock()};
-  LaneEntry::Header header =
+  shm::LaneEntry::Header header =
       receiver.header_for(datagram.opcode, datagram.flags, datagram.length, datagram.immediate, requester_.number);
-  header.flags |= LaneEntry::kHasPayload;
+  header.flags |= shm::LaneEntry::kHasPayload;
   lane.note_route(header, datagram.route);
   if (!lane.has_room(header)) [[unlikely]] {
     if (lane.time_full() > kPatienceWithFullLane)

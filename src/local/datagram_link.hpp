@@ -22,12 +22,12 @@ class DatagramLink final : public device::Link {
   struct Destination {
     std::uint32_t number = 0;
     std::shared_ptr<Peer> peer;
-    std::optional<device::QueueStatus> validated;
+    std::optional<shm::QueueStatus> validated;
     std::optional<Receiver> receiver;
   };
 
   struct Datagram {
-    const device::Route& route;
+    const shm::Route& route;
     std::uint32_t opcode;
     std::uint32_t flags;
     std::uint32_t length;
@@ -38,13 +38,13 @@ class DatagramLink final : public device::Link {
   bool is_last(std::uint32_t qp_number) const {
     return last_ != nullptr && last_->number == qp_number && last_->peer->presence().is_alive();
   }
-  device::QpCounters& counters() const { return requester_.record->counters; }
-  void count_psn() { requester_.next_psn = (requester_.next_psn + 1) & device::kMask24; }
-  bool arrives_here(const device::Route& route);
+  shm::QpCounters& counters() const { return requester_.record->counters; }
+  void count_psn() { requester_.next_psn = (requester_.next_psn + 1) & kMask24; }
+  bool arrives_here(const shm::Route& route);
   device::Verdict send_to_group(const device::SendRequest& request, const device::Buffers& buffers);
   device::Verdict send_to(std::uint32_t qp_number, const device::SendRequest& request, const device::Buffers& buffers);
   device::Verdict deliver(Destination& destination, const Datagram& datagram, auto write_payload);
-  [[gnu::cold, gnu::noinline]] device::Verdict explain_drop(device::QpCounters::Count& counter,
+  [[gnu::cold, gnu::noinline]] device::Verdict explain_drop(shm::QpCounters::Count& counter,
                                                             const Destination& destination, const Datagram& datagram,
                                                             Error why) const;
   Result<Destination*> find(std::uint32_t qp_number);
@@ -52,7 +52,7 @@ class DatagramLink final : public device::Link {
   device::Requester& requester_;
   Destination* last_ = nullptr;
   // The last route that was found to lead here, and this QP's status then: that changes when addresses do.
-  std::optional<std::pair<device::Route, device::QueueStatus>> good_route_;
+  std::optional<std::pair<shm::Route, shm::QueueStatus>> good_route_;
   shm::ProcessId self_;
   std::unordered_map<std::uint32_t, Destination> destinations_;
   std::size_t kept_at_last_sweep_ = 0;

@@ -13,7 +13,7 @@ class Exposures::Extent {
  public:
   Extent(Exposures& owner, std::shared_ptr<Backing> backing, const ExtentKey& key, std::uint32_t index)
       : owner_(owner), backing_(std::move(backing)), key_(key), index_(index) {
-    ExtentRecord& record = owner_.tables_.extents[index_];
+    shm::ExtentRecord& record = owner_.tables_.extents[index_];
     record.address = key.range.begin;
     record.length = key.range.size();
     record.file = backing_->file_number();
@@ -49,8 +49,8 @@ class Exposures::Region final : public device::Exposure {
   }
 
   // The largest extents, if there are more than a key can list.
-  device::Placement placement() const override {
-    device::Placement listed{};
+  shm::Placement placement() const override {
+    shm::Placement listed{};
     auto largest = extents;
     std::sort(largest.begin(), largest.end(), [](const auto& a, const auto& b) { return a->size() > b->size(); });
     for (std::size_t i = 0; i < std::min(listed.size(), largest.size()); ++i) listed[i] = largest[i]->index() + 1;
@@ -69,7 +69,7 @@ class Exposures::Region final : public device::Exposure {
   Exposures& owner_;
 };
 
-Exposures::Exposures(device::Device& device, LocalTables& tables)
+Exposures::Exposures(device::Device& device, shm::LocalTables& tables)
     : device_(device), tables_(tables), mover_(device), lent_files_(device.session()) {
   // A paused service thread still writes to the lock that it waits for.
   const auto loop = reinterpret_cast<std::uint64_t>(&device.session().loop());
@@ -131,7 +131,7 @@ void Exposures::add_extent(std::shared_ptr<Backing> backing, const ExtentKey& ke
   }
   // The lowest free record, so that peers soon drop the mapping that they have for it.
   const auto* free = std::find_if(tables_.extents.begin(), tables_.extents.end(),
-                                  [](const ExtentRecord& record) { return record.id.load() == 0; });
+                                  [](const shm::ExtentRecord& record) { return record.id.load() == 0; });
   if (free == tables_.extents.end()) return;
   auto extent = std::make_shared<Extent>(*this, std::move(backing), key, free - tables_.extents.begin());
   extents_[key] = extent;

@@ -3,9 +3,9 @@
 #include <mutex>
 
 #include "local/coverage.hpp"
-#include "local/layout.hpp"
 #include "local/lent_files.hpp"
 #include "local/page_mover.hpp"
+#include "shm/local_tables.hpp"
 
 namespace verbena::local {
 
@@ -13,7 +13,7 @@ namespace verbena::local {
 // left they reach by the other two ways, so nothing here can make a registration fail. Thread-safe.
 class Exposures {
  public:
-  Exposures(device::Device& device, LocalTables& tables);
+  Exposures(device::Device& device, shm::LocalTables& tables);
 
   std::unique_ptr<device::Exposure> expose(os::AddressRange range, std::span<const os::MappedArea> areas);
 
@@ -38,7 +38,7 @@ class Exposures {
   void add_extent(std::shared_ptr<Backing> backing, const ExtentKey& key, Region& region);
 
   device::Device& device_;
-  LocalTables& tables_;
+  shm::LocalTables& tables_;
   std::mutex mutex_;
   PageMover mover_;
   LentFiles lent_files_;

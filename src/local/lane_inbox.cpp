@@ -15,8 +15,8 @@ constexpr std::uint32_t kFewLanes = 4;
 constexpr std::uint32_t kDrainsBetweenReviews = 4096;
 
 // One that its sender will not use again.
-void release_lane(const device::ProcessView& view, LocalTables& tables, std::uint32_t index) {
-  view.discard(lane_offset(index), kLaneSpacing);
+void release_lane(const shm::ProcessView& view, shm::LocalTables& tables, std::uint32_t index) {
+  view.discard(shm::lane_offset(index), shm::kLaneSpacing);
   tables.lanes[index].is_stranded = false;
   tables.lanes_in_use.erase(index);
   tables.lanes[index].sender.store(0);
@@ -24,9 +24,9 @@ void release_lane(const device::ProcessView& view, LocalTables& tables, std::uin
 
 }  // namespace
 
-void release_unpublished_lanes(device::Device& device, LocalTables& tables, shm::ProcessId sender) {
+void release_unpublished_lanes(device::Device& device, shm::LocalTables& tables, shm::ProcessId sender) {
   for (std::uint32_t index = 0; index < tables.lane_limit.load(); ++index) {
-    const LocalTables::LaneUse& use = tables.lanes[index];
+    const shm::LocalTables::LaneUse& use = tables.lanes[index];
     if (use.sender.load() == sender.value && !use.is_stranded) release_lane(device.view(), tables, index);
   }
 }
@@ -42,7 +42,7 @@ LaneInbox::~LaneInbox() {
 void LaneInbox::adopt_new_lanes() {
   while (unadopted_ != 0 || (unadopted_ = new_lanes_.exchange(0)) != 0) {
     const std::uint32_t index = unadopted_ - 1;
-    const auto lane = view_.map<Lane>(lane_offset(index));
+    const auto lane = view_.map<shm::Lane>(shm::lane_offset(index));
     if (!lane) return report(Error{0, "completions from a peer have to wait"}, lane.error());
     readers_.push_back({.lane = *lane, .index = index});
     unadopted_ = tables_.lanes[index].next;
@@ -51,7 +51,7 @@ void LaneInbox::adopt_new_lanes() {
 
 void LaneInbox::sort_readers() {
   sorted_for_ = active_lanes_.load();
-  const auto is_active = [this](const Reader& reader) { return (activity_bit(reader.index) & sorted_for_) != 0; };
+  const auto is_active = [this](const Reader& reader) { return (shm::activity_bit(reader.index) & sorted_for_) != 0; };
   active_count_ = std::partition(readers_.begin(), readers_.end(), is_active) - readers_.begin();
 }
 
@@ -62,7 +62,7 @@ void LaneInbox::retire_idle_lanes() {
   std::uint64_t idle = 0, busy = 0;
   for (Reader& reader : active_readers()) {
     const bool is_idle = std::exchange(reader.consumed_at_review, reader.consumed) == reader.consumed;
-    (is_idle ? idle : busy) |= activity_bit(reader.index);
+    (is_idle ? idle : busy) |= shm::activity_bit(reader.index);
   }
   idle &= ~busy;
   if (idle == 0) return;
@@ -91,7 +91,7 @@ void LaneInbox::drain(device::CompletionQueue& cq) {
 
 // For latency: each entry announces itself.
 void LaneInbox::follow(Reader& reader, device::CompletionQueue& cq) {
-  Lane& lane = *reader.lane;
+  shm::Lane& lane = *reader.lane;
   const std::uint32_t first = reader.consumed;
   do {
     if (reader.consumed - first == kEntriesOfABacklog && catch_up(reader, cq)) return;
@@ -102,7 +102,7 @@ void LaneInbox::follow(Reader& reader, device::CompletionQueue& cq) {
 
 // For throughput: knowing how many there are, it fetches entries together, and none that the sender has yet to write.
 bool LaneInbox::catch_up(Reader& reader, device::CompletionQueue& cq) {
-  Lane& lane = *reader.lane;
+  shm::Lane& lane = *reader.lane;
   const std::uint32_t end = lane.entries_produced.load();
   if (static_cast<std::int32_t>(end - reader.consumed) <= 0) return false;  // The count lags the stamps.
   if (reader.counted_looks == 0 || end - reader.consumed > 1) reader.counted_looks = kCountedLooks;
@@ -114,19 +114,19 @@ bool LaneInbox::catch_up(Reader& reader, device::CompletionQueue& cq) {
 }
 
 inline void LaneInbox::consume(Reader& reader, device::CompletionQueue& cq) {
-  Lane& lane = *reader.lane;
-  const LaneEntry& entry = lane.entry(reader.consumed++);
-  const LaneEntry::Header& header = entry.header;
+  shm::Lane& lane = *reader.lane;
+  const shm::LaneEntry& entry = lane.entry(reader.consumed++);
+  const shm::LaneEntry::Header& header = entry.header;
   const std::byte* payload = entry.payload.data();
   if (const std::uint32_t bytes = header.data_bytes(); bytes != 0) {
-    const std::uint32_t position = Lane::place_data(reader.data_consumed, bytes);
+    const std::uint32_t position = shm::Lane::place_data(reader.data_consumed, bytes);
     if (header.route_bytes() != 0) std::memcpy(&reader.route, lane.data_at(position), sizeof reader.route);
     payload = lane.data_at(position) + header.route_bytes();
     reader.data_consumed = position + bytes;
   }
   cq.deliver({.operation = &device::kOperations[header.opcode],
-              .payload = (header.flags & LaneEntry::kHasPayload) != 0 ? payload : nullptr,
-              .route = (header.flags & LaneEntry::kDatagram) != 0 ? &reader.route : nullptr,
+              .payload = (header.flags & shm::LaneEntry::kHasPayload) != 0 ? payload : nullptr,
+              .route = (header.flags & shm::LaneEntry::kDatagram) != 0 ? &reader.route : nullptr,
               .timestamp = cq.record().wants_timestamps ? lane.timestamp(reader.consumed - 1) : 0,
               .status = static_cast<ibv_wc_status>(header.status),
               .length = header.length,
@@ -135,7 +135,7 @@ inline void LaneInbox::consume(Reader& reader, device::CompletionQueue& cq) {
               .source_qp = header.source_qp,
               .srq = header.srq - 1U,
               .srq_request = header.srq_request,
-              .solicited = (header.flags & LaneEntry::kSolicited) != 0});
+              .solicited = (header.flags & shm::LaneEntry::kSolicited) != 0});
   if (header.data_bytes() != 0) lane.data_consumed.store(reader.data_consumed, std::memory_order_release);
 }
 
@@ -148,7 +148,7 @@ void LaneInbox::forget(shm::ProcessId sender) {
   sort_readers();
   for (std::uint32_t top : {unadopted_, new_lanes_.load()}) {
     for (; top != 0; top = tables_.lanes[top - 1].next) {
-      LocalTables::LaneUse& use = tables_.lanes[top - 1];
+      shm::LocalTables::LaneUse& use = tables_.lanes[top - 1];
       if (use.sender.load() == sender.value) use.is_stranded = true;
     }
   }

@@ -4,18 +4,18 @@
 
 #include "device/device.hpp"
 #include "device/transport.hpp"
-#include "local/lane.hpp"
+#include "shm/lane.hpp"
 
 namespace verbena::local {
 
 // Frees the lanes that a dead sender has claimed but that no CQ knows of. Needs Device::lock_registries.
-void release_unpublished_lanes(device::Device& device, LocalTables& tables, shm::ProcessId sender);
+void release_unpublished_lanes(device::Device& device, shm::LocalTables& tables, shm::ProcessId sender);
 
 // The owner's end of all lanes into one CQ. It looks only at those whose bit is set in the CQ's `active_lanes`: a
 // sender sets it during its visit, and a lane that has been idle for many polls loses it.
 class LaneInbox final : public device::Inbox {
  public:
-  LaneInbox(device::ProcessView& view, LocalTables& tables, std::uint32_t cq)
+  LaneInbox(shm::ProcessView& view, shm::LocalTables& tables, std::uint32_t cq)
       : new_lanes_(view.cqs()[cq].inbox), active_lanes_(view.cqs()[cq].active_lanes), view_(view), tables_(tables) {}
   ~LaneInbox() override;
 
@@ -24,13 +24,13 @@ class LaneInbox final : public device::Inbox {
 
  private:
   struct Reader {
-    Lane* lane;
+    shm::Lane* lane;
     std::uint32_t consumed;
     std::uint32_t data_consumed;
     std::uint32_t index;
     std::uint32_t counted_looks;  // For how many more empty looks it goes by the count of entries, not their stamps.
     std::uint32_t consumed_at_review;
-    device::Route route;
+    shm::Route route;
   };
 
   void adopt_new_lanes();
@@ -48,8 +48,8 @@ class LaneInbox final : public device::Inbox {
   std::uint32_t drains_since_review_ = 0;
   std::uint32_t unadopted_ = 0;  // The rest of a stack of new lanes, if there was no memory to adopt them all.
   std::vector<Reader> readers_;
-  device::ProcessView& view_;
-  LocalTables& tables_;
+  shm::ProcessView& view_;
+  shm::LocalTables& tables_;
 };
 
 }  // namespace verbena::local

@@ -8,13 +8,13 @@ constexpr auto kPatienceBeforeWaking = std::chrono::microseconds{100};
 
 }  // namespace
 
-Result<std::shared_ptr<LaneWriter>> LaneWriter::open(device::ProcessView& owner, LocalTables& tables, std::uint32_t cq,
-                                                     shm::ProcessId self) {
-  for (std::uint32_t index = tables.lanes_in_use.next_absent(0); index < kMaxLanes;
+Result<std::shared_ptr<LaneWriter>> LaneWriter::open(shm::ProcessView& owner, shm::LocalTables& tables,
+                                                     std::uint32_t cq, shm::ProcessId self) {
+  for (std::uint32_t index = tables.lanes_in_use.next_absent(0); index < shm::kMaxLanes;
        index = tables.lanes_in_use.next_absent(index + 1)) {
-    LocalTables::LaneUse& use = tables.lanes[index];
+    shm::LocalTables::LaneUse& use = tables.lanes[index];
     if (use.sender.load(std::memory_order_relaxed) != 0) continue;
-    VERBENA_TRY_LET(lane, owner.map<Lane>(lane_offset(index)));
+    VERBENA_TRY_LET(lane, owner.map<shm::Lane>(shm::lane_offset(index)));
     auto writer = std::make_shared<LaneWriter>(owner, cq, *lane, index);
     std::uint32_t limit = index;  // Lanes are tried in order, so the limit is at least this.
     tables.lane_limit.compare_exchange_strong(limit, index + 1);
@@ -26,13 +26,13 @@ Result<std::shared_ptr<LaneWriter>> LaneWriter::open(device::ProcessView& owner,
     }
     return writer;
   }
-  return Error{ENOMEM, "the peer's CQs already have {} senders between them", kMaxLanes};
+  return Error{ENOMEM, "the peer's CQs already have {} senders between them", shm::kMaxLanes};
 }
 
-LaneWriter::LaneWriter(device::ProcessView& owner, std::uint32_t cq, Lane& lane, std::uint32_t index)
+LaneWriter::LaneWriter(shm::ProcessView& owner, std::uint32_t cq, shm::Lane& lane, std::uint32_t index)
     : lane_(lane),
       active_lanes_(owner.cqs()[cq].active_lanes),
-      activity_bit_(activity_bit(index)),
+      activity_bit_(shm::activity_bit(index)),
       cqs_with_arrivals_(owner.tables().cqs_with_arrivals),
       has_channel_(owner.cqs()[cq].channel.name != 0),
       wants_timestamps_(owner.cqs()[cq].wants_timestamps),
@@ -61,12 +61,12 @@ bool LaneWriter::refresh_room(std::uint32_t bytes) {
   return false;
 }
 
-std::byte* LaneWriter::take_data(std::uint32_t bytes, const device::Route* new_route) {
-  const std::uint32_t position = Lane::place_data(data_produced_, bytes);
+std::byte* LaneWriter::take_data(std::uint32_t bytes, const shm::Route* new_route) {
+  const std::uint32_t position = shm::Lane::place_data(data_produced_, bytes);
   std::byte* data = lane_.data_at(position);
   if (new_route != nullptr) {
     std::memcpy(data, &route_.emplace(*new_route), sizeof *new_route);
-    data += LaneEntry::kRouteBytes;
+    data += shm::LaneEntry::kRouteBytes;
   }
   data_produced_ = position + bytes;
   return data;

@@ -3,16 +3,16 @@
 #include <optional>
 
 #include "device/completion_queue.hpp"
-#include "local/lane.hpp"
+#include "shm/lane.hpp"
 
 namespace verbena::local {
 
 // This process's end of a lane. Use it only during a visit to a queue of its CQ, and with its lock.
 class LaneWriter {
  public:
-  static Result<std::shared_ptr<LaneWriter>> open(device::ProcessView& owner, LocalTables& tables, std::uint32_t cq,
+  static Result<std::shared_ptr<LaneWriter>> open(shm::ProcessView& owner, shm::LocalTables& tables, std::uint32_t cq,
                                                   shm::ProcessId self);
-  LaneWriter(device::ProcessView& owner, std::uint32_t cq, Lane& lane, std::uint32_t index);
+  LaneWriter(shm::ProcessView& owner, std::uint32_t cq, shm::Lane& lane, std::uint32_t index);
 
   std::uint32_t cq_serial() const { return cq_serial_; }
   std::uint32_t cq() const { return cq_; }
@@ -21,23 +21,23 @@ class LaneWriter {
   os::BiasedLock& lock() { return lock_; }
 
   // Marks the header of a datagram. If that makes it kNewRoute, pass the route to publish().
-  void note_route(LaneEntry::Header& header, const device::Route& route) const {
-    header.flags |= LaneEntry::kDatagram | (route_ == route ? 0 : LaneEntry::kNewRoute);
+  void note_route(shm::LaneEntry::Header& header, const shm::Route& route) const {
+    header.flags |= shm::LaneEntry::kDatagram | (route_ == route ? 0 : shm::LaneEntry::kNewRoute);
   }
 
-  bool has_room(const LaneEntry::Header& header) {
+  bool has_room(const shm::LaneEntry::Header& header) {
     return fits(header.data_bytes()) || refresh_room(header.data_bytes());
   }
   // How long has_room() has been saying no.
   os::Duration time_full() const { return full_since_ ? os::Clock::now() - *full_since_ : os::Duration{}; }
 
   // `write_payload` gets the place for it, if the header says that there is one.
-  void publish(const LaneEntry::Header& header, auto write_payload, const device::Route* route = nullptr) {
+  void publish(const shm::LaneEntry::Header& header, auto write_payload, const shm::Route* route = nullptr) {
     // The owner stops looking at a lane or a CQ that has been idle.
     if ((active_lanes_.load() & activity_bit_) == 0 || !cqs_with_arrivals_.contains(cq_)) [[unlikely]]
       announce_activity();
-    LaneEntry& entry = lane_.entry(produced_);
-    if ((header.flags & LaneEntry::kHasPayload) != 0) {
+    shm::LaneEntry& entry = lane_.entry(produced_);
+    if ((header.flags & shm::LaneEntry::kHasPayload) != 0) {
       const std::uint32_t bytes = header.data_bytes();
       write_payload(bytes == 0 ? entry.payload.data() : take_data(bytes, header.route_bytes() != 0 ? route : nullptr));
     }
@@ -50,7 +50,7 @@ class LaneWriter {
     lane_.entries_produced.store(produced_, std::memory_order_release);
     prefetch_to_write(&lane_.entry(produced_ + kWriteAhead));
     if (has_channel_ || produced_ - entries_consumed_ > capacity_) [[unlikely]]
-      tell_owner((header.flags & LaneEntry::kSolicited) != 0 || header.status != IBV_WC_SUCCESS);
+      tell_owner((header.flags & shm::LaneEntry::kSolicited) != 0 || header.status != IBV_WC_SUCCESS);
   }
 
  private:
@@ -58,20 +58,21 @@ class LaneWriter {
   static constexpr std::uint32_t kWriteAhead = 12;
 
   bool fits(std::uint32_t bytes) const {
-    return produced_ - entries_consumed_ < Lane::kEntries &&
-           (bytes == 0 || Lane::place_data(data_produced_, bytes) + bytes - data_consumed_ <= Lane::kDataBytes);
+    return produced_ - entries_consumed_ < shm::Lane::kEntries &&
+           (bytes == 0 ||
+            shm::Lane::place_data(data_produced_, bytes) + bytes - data_consumed_ <= shm::Lane::kDataBytes);
   }
   [[gnu::noinline]] void announce_activity();
   void read_progress();
   [[gnu::noinline]] bool refresh_room(std::uint32_t bytes);
-  [[gnu::noinline]] std::byte* take_data(std::uint32_t bytes, const device::Route* new_route);
+  [[gnu::noinline]] std::byte* take_data(std::uint32_t bytes, const shm::Route* new_route);
   [[gnu::noinline]] void tell_owner(bool solicited);
 
   os::BiasedLock lock_;
-  Lane& lane_;
+  shm::Lane& lane_;
   std::atomic<std::uint64_t>& active_lanes_;
   std::uint64_t activity_bit_;
-  AtomicSet<device::kMaxCq>& cqs_with_arrivals_;
+  AtomicSet<shm::kMaxCq>& cqs_with_arrivals_;
   std::uint32_t produced_ = 0;
   std::uint32_t data_produced_ = 0;
   // As last read: reading them takes a line from the owner.
@@ -80,8 +81,8 @@ class LaneWriter {
   std::uint32_t capacity_ = 0;
   bool has_channel_;
   bool wants_timestamps_;
-  std::optional<device::Route> route_;
-  device::ProcessView& owner_;
+  std::optional<shm::Route> route_;
+  shm::ProcessView& owner_;
   std::uint32_t cq_;
   std::uint32_t cq_serial_;
   std::optional<os::Instant> full_since_;

@@ -11,7 +11,7 @@ namespace {
 
 class LocalTransport final : public device::Transport {
  public:
-  LocalTransport(device::Device& device, LocalTables& tables, os::Mapping guard_page)
+  LocalTransport(device::Device& device, shm::LocalTables& tables, os::Mapping guard_page)
       : device_(device),
         tables_(tables),
         guard_page_(std::move(guard_page)),
@@ -22,7 +22,7 @@ class LocalTransport final : public device::Transport {
     tables_.guard_address.store(is_under_valgrind() ? 1 : reinterpret_cast<std::uint64_t>(guard_page_.data()));
   }
 
-  std::unique_ptr<device::Link> make_link(device::Requester& requester, const device::Route& /*route*/,
+  std::unique_ptr<device::Link> make_link(device::Requester& requester, const shm::Route& /*route*/,
                                           std::uint32_t /*dest_qp*/) override {
     if (requester.record->type == IBV_QPT_UD) return std::make_unique<DatagramLink>(device_, peers_, requester);
     return std::make_unique<ConnectedLink>(device_, peers_, relay_server_, requester);
@@ -36,7 +36,7 @@ class LocalTransport final : public device::Transport {
     return exposures_.expose(range, areas);
   }
 
-  Result<std::shared_ptr<device::ProcessView>> view_of(std::uint32_t slot) override {
+  Result<std::shared_ptr<shm::ProcessView>> view_of(std::uint32_t slot) override {
     VERBENA_TRY_LET(peer, peers_.find(slot));
     return peer->shared_view();
   }
@@ -60,7 +60,7 @@ class LocalTransport final : public device::Transport {
 
  private:
   device::Device& device_;
-  LocalTables& tables_;
+  shm::LocalTables& tables_;
   os::Mapping guard_page_;
   Peers peers_;
   RelayServer relay_server_;
@@ -70,7 +70,7 @@ class LocalTransport final : public device::Transport {
 }  // namespace
 
 Result<std::unique_ptr<device::Transport>> make_transport(device::Device& device) {
-  VERBENA_TRY_LET(tables, device.view().map<LocalTables>(device::kTransportOffset));
+  VERBENA_TRY_LET(tables, device.view().map<shm::LocalTables>(shm::kTransportOffset));
   VERBENA_TRY_LET(guard_page, os::CrossMemory::make_guard_page());
   return std::make_unique<LocalTransport>(device, *tables, std::move(guard_page));
 }

@@ -4,20 +4,20 @@
 
 namespace verbena::local {
 
-Result<std::shared_ptr<Peer>> Peer::open(device::Device& device, std::shared_ptr<device::ProcessView> view) {
-  VERBENA_TRY_LET(local_tables, view->map<LocalTables>(device::kTransportOffset));
+Result<std::shared_ptr<Peer>> Peer::open(device::Device& device, std::shared_ptr<shm::ProcessView> view) {
+  VERBENA_TRY_LET(local_tables, view->map<shm::LocalTables>(shm::kTransportOffset));
   // Before this the peer has no QP, and what is read of it here would be out of date.
   if (local_tables->guard_address.load() == 0) return Error{EAGAIN, "the process has not opened the device yet"};
-  VERBENA_TRY_LET(extent_views, os::Mapping::anonymous(kMaxExtents * sizeof(ExtentView)));
+  VERBENA_TRY_LET(extent_views, os::Mapping::anonymous(shm::kMaxExtents * sizeof(ExtentView)));
   return std::make_shared<Peer>(device, std::move(view), *local_tables, std::move(extent_views));
 }
 
-Peer::Peer(device::Device& device, std::shared_ptr<device::ProcessView> view, LocalTables& local_tables,
+Peer::Peer(device::Device& device, std::shared_ptr<shm::ProcessView> view, shm::LocalTables& local_tables,
            os::Mapping extent_views)
     : is_self_(view == device.shared_view()),
       tables_(view->tables()),
       presence_(view->presence()),
-      visitor_(enrol_visitor(tables_, device.slot(), device.session().presence(), device.notifier())),
+      visitor_(device::enrol_visitor(tables_, device.slot(), device.session().presence(), device.notifier())),
       local_tables_(local_tables),
       extent_views_(std::move(extent_views)),
       device_(device),
@@ -47,7 +47,7 @@ void Peer::map_extent(std::uint32_t index) {
   const auto is_current = [&](std::uint32_t i) { return views[i].id.load() == local_tables_.extents[i].id.load(); };
   if (is_current(index)) return;
   std::erase_if(extent_mappings_, [&](const auto& entry) { return !is_current(entry.first); });
-  const ExtentRecord& extent = local_tables_.extents[index];
+  const shm::ExtentRecord& extent = local_tables_.extents[index];
   const auto base = without_exceptions([&]() -> Result<std::byte*> {
     VERBENA_TRY_LET(mapping, map_file_of(extent));
     return (extent_mappings_[index] = std::move(mapping)).data();
@@ -56,7 +56,7 @@ void Peer::map_extent(std::uint32_t index) {
   views[index].id.store(extent.id.load(), std::memory_order_release);
 }
 
-Result<os::Mapping> Peer::map_file_of(const ExtentRecord& extent) const {
+Result<os::Mapping> Peer::map_file_of(const shm::ExtentRecord& extent) const {
   if (extent.file == 0) return os::Mapping::shared(view_->file(), extent.offset, extent.length, extent.writable);
   VERBENA_TRY_LET(path, device_.session().open_shared_file(presence_.id, extent.file));
   VERBENA_TRY_LET(file, os::open_held_file(path.get(), extent.writable));
@@ -73,13 +73,13 @@ Result<std::shared_ptr<Peer>> Peers::find_or_open(std::uint32_t slot) {
     if (known->second->presence().is_alive()) return known->second;
     by_slot_.erase(known);
   }
-  std::shared_ptr<device::ProcessView> view = device_.shared_view();
+  std::shared_ptr<shm::ProcessView> view = device_.shared_view();
   if (slot != device_.slot()) {
     if (absences_.is_still_absent(slot)) return Error{ESRCH, "no process of the fabric holds slot {}", slot};
     auto file = device_.session().open_process_file(slot);
     if (!file && file.error().code() == ESRCH) absences_.note(slot);
     VERBENA_TRY(file);
-    VERBENA_TRY_LET(opened, device::ProcessView::open(std::move(*file), device_.notifier_client()));
+    VERBENA_TRY_LET(opened, shm::ProcessView::open(std::move(*file), device_.notifier_client()));
     view = std::move(opened);
   }
   VERBENA_TRY_LET(peer, Peer::open(device_, std::move(view)));

@@ -14,15 +14,15 @@ namespace verbena::local {
 // A process of the fabric, this one included, and the ways to its queues and memory. Thread-safe.
 class Peer {
  public:
-  static Result<std::shared_ptr<Peer>> open(device::Device& device, std::shared_ptr<device::ProcessView> view);
-  Peer(device::Device& device, std::shared_ptr<device::ProcessView> view, LocalTables& local_tables,
+  static Result<std::shared_ptr<Peer>> open(device::Device& device, std::shared_ptr<shm::ProcessView> view);
+  Peer(device::Device& device, std::shared_ptr<shm::ProcessView> view, shm::LocalTables& local_tables,
        os::Mapping extent_views);
 
-  const std::shared_ptr<device::ProcessView>& shared_view() const { return view_; }
-  device::ProcessView& view() const { return *view_; }
-  device::Tables& tables() const { return tables_; }
+  const std::shared_ptr<shm::ProcessView>& shared_view() const { return view_; }
+  shm::ProcessView& view() const { return *view_; }
+  shm::Tables& tables() const { return tables_; }
   const shm::Presence& presence() const { return presence_; }
-  device::VisitorRecord& visitor() const { return visitor_; }
+  shm::VisitorRecord& visitor() const { return visitor_; }
   bool is_self() const { return is_self_; }
 
   os::CrossMemory& cross_memory() { return cross_memory_; }
@@ -38,7 +38,7 @@ class Peer {
       return nullptr;
     for (const std::uint16_t number : buffer.record->placement) {
       if (number == 0) break;
-      const ExtentRecord& extent = local_tables_.extents[number - 1];
+      const shm::ExtentRecord& extent = local_tables_.extents[number - 1];
       const std::uint64_t offset = buffer.address - extent.address;
       if (offset < extent.length) {
         length = std::min<std::uint64_t>(length, extent.length - offset);
@@ -53,7 +53,7 @@ class Peer {
     return nullptr;
   }
 
-  std::byte* find_whole_mapping(const device::KeyRecord& record, std::uint64_t address, std::uint32_t length) {
+  std::byte* find_whole_mapping(const shm::KeyRecord& record, std::uint64_t address, std::uint32_t length) {
     std::uint32_t mapped = length;
     std::byte* memory = find_mapping({address, length, 0, &record}, mapped);
     return mapped == length ? memory : nullptr;
@@ -68,16 +68,16 @@ class Peer {
 
   Result<std::shared_ptr<LaneWriter>> open_lane_to(std::uint32_t cq);
   [[gnu::noinline]] void map_extent(std::uint32_t index);
-  Result<os::Mapping> map_file_of(const ExtentRecord& extent) const;
+  Result<os::Mapping> map_file_of(const shm::ExtentRecord& extent) const;
 
   bool is_self_;
-  device::Tables& tables_;
+  shm::Tables& tables_;
   const shm::Presence& presence_;
-  device::VisitorRecord& visitor_;
-  LocalTables& local_tables_;
+  shm::VisitorRecord& visitor_;
+  shm::LocalTables& local_tables_;
   os::Mapping extent_views_;
   device::Device& device_;
-  std::shared_ptr<device::ProcessView> view_;
+  std::shared_ptr<shm::ProcessView> view_;
   os::CrossMemory cross_memory_;
   RelayClient relay_;
 

@@ -14,18 +14,19 @@ class Receiver : public device::ReceiveSource {
   LaneWriter& lane() const { return *lane_; }
   const std::shared_ptr<LaneWriter>& shared_lane() const { return lane_; }
 
-  LaneEntry::Header header_for(std::uint32_t opcode, std::uint32_t send_flags, std::uint32_t length,
-                               std::uint32_t immediate, std::uint32_t source_qp) const {
-    return {.length = length,
-            .immediate = device::kOperations[opcode].receive_flags != 0 ? immediate : 0,
-            .qp_number = qp_number(),
-            .source_qp = source_qp,
-            .srq = static_cast<std::uint16_t>(srq() + 1),
-            .srq_request = claim(),
-            .opcode = static_cast<std::uint8_t>(opcode),
-            .flags = static_cast<std::uint8_t>((send_flags & IBV_SEND_SOLICITED) != 0 ? LaneEntry::kSolicited : 0)};
+  shm::LaneEntry::Header header_for(std::uint32_t opcode, std::uint32_t send_flags, std::uint32_t length,
+                                    std::uint32_t immediate, std::uint32_t source_qp) const {
+    return {
+        .length = length,
+        .immediate = device::kOperations[opcode].receive_flags != 0 ? immediate : 0,
+        .qp_number = qp_number(),
+        .source_qp = source_qp,
+        .srq = static_cast<std::uint16_t>(srq() + 1),
+        .srq_request = claim(),
+        .opcode = static_cast<std::uint8_t>(opcode),
+        .flags = static_cast<std::uint8_t>((send_flags & IBV_SEND_SOLICITED) != 0 ? shm::LaneEntry::kSolicited : 0)};
   }
-  LaneEntry::Header header_for(const device::SendRequest& request, std::uint32_t source_qp) const {
+  shm::LaneEntry::Header header_for(const device::SendRequest& request, std::uint32_t source_qp) const {
     return header_for(request.opcode(), request.flags, request.length, request.immediate, source_qp);
   }
 

@@ -5,7 +5,7 @@ namespace verbena::local {
 Result<bool> RelayClient::acquire() {
   if (is_held_.exchange(true, std::memory_order_acquire)) return false;
   if (relay_ == nullptr) {
-    const auto mapped = owner_.map<Relay>(relay_offset(slot_));
+    const auto mapped = owner_.map<shm::Relay>(shm::relay_offset(slot_));
     if (!mapped) {
       release();
       return mapped.error();
@@ -20,17 +20,18 @@ Result<bool> RelayClient::acquire() {
 }
 
 bool RelayClient::has_room() const {
-  const RelayChunk& next = relay_->chunk(asked_);
-  return asked_ - collected_ < Relay::kChunks && next.answered.load(std::memory_order_acquire) == next.asked.load();
+  const shm::RelayChunk& next = relay_->chunk(asked_);
+  return asked_ - collected_ < shm::Relay::kChunks &&
+         next.answered.load(std::memory_order_acquire) == next.asked.load();
 }
 
-void RelayClient::ask(const Gate& gate, const device::Access& access, const device::Buffer& remote,
+void RelayClient::ask(const shm::Gate& gate, const shm::Access& access, const device::Buffer& remote,
                       const std::byte* bytes) {
   if (!access.returns_data()) {
-    const auto copy = remote.length == Relay::kChunkBytes ? copy_bytes_past_cache : copy_bytes;
+    const auto copy = remote.length == shm::Relay::kChunkBytes ? copy_bytes_past_cache : copy_bytes;
     copy(relay_->data_of(asked_), bytes, remote.length);
   }
-  RelayChunk& chunk = relay_->chunk(asked_);
+  shm::RelayChunk& chunk = relay_->chunk(asked_);
   chunk.access = access;
   chunk.address = remote.address;
   chunk.length = remote.length;
@@ -43,11 +44,11 @@ void RelayClient::ask(const Gate& gate, const device::Access& access, const devi
 
 void RelayClient::call_for_attention() const {
   tables_.relays_in_use.insert(slot_);
-  owner_.tables().attention.fetch_or(device::kAttendTransport);
+  owner_.tables().attention.fetch_or(shm::kAttendTransport);
 }
 
-const RelayChunk* RelayClient::answered() const {
-  const RelayChunk& chunk = relay_->chunk(collected_);
+const shm::RelayChunk* RelayClient::answered() const {
+  const shm::RelayChunk& chunk = relay_->chunk(collected_);
   return !is_empty() && chunk.answered.load(std::memory_order_acquire) == collected_ + 1 ? &chunk : nullptr;
 }
 

@@ -1,13 +1,14 @@
 #pragma once
 
-#include "local/relay.hpp"
+#include "device/buffers.hpp"
+#include "shm/relay.hpp"
 
 namespace verbena::local {
 
 // This process's end of its relay to one peer. One transfer at a time holds it, and only that one may call the rest.
 class RelayClient {
  public:
-  RelayClient(device::ProcessView& owner, LocalTables& tables, std::uint32_t own_slot)
+  RelayClient(shm::ProcessView& owner, shm::LocalTables& tables, std::uint32_t own_slot)
       : owner_(owner), tables_(tables), slot_(own_slot) {}
 
   // False while another transfer holds it.
@@ -18,21 +19,21 @@ class RelayClient {
   bool has_room() const;
   bool is_empty() const { return collected_ == asked_; }
   // `bytes` are read now, if the access takes any.
-  void ask(const Gate& gate, const device::Access& access, const device::Buffer& remote, const std::byte* bytes);
+  void ask(const shm::Gate& gate, const shm::Access& access, const device::Buffer& remote, const std::byte* bytes);
 
   // The oldest chunk that has not been collected, if it has its answer.
-  const RelayChunk* answered() const;
+  const shm::RelayChunk* answered() const;
   const std::byte* answer_data() const { return relay_->data_of(collected_); }
   void collect() { ++collected_; }
 
  private:
   void call_for_attention() const;
 
-  device::ProcessView& owner_;
-  LocalTables& tables_;
+  shm::ProcessView& owner_;
+  shm::LocalTables& tables_;
   std::uint32_t slot_;
   std::atomic<bool> is_held_{false};
-  Relay* relay_ = nullptr;
+  shm::Relay* relay_ = nullptr;
   std::uint32_t asked_ = 0;
   std::uint32_t collected_ = 0;
 };

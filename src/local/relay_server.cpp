@@ -6,65 +6,66 @@ namespace verbena::local {
 
 void RelayServer::serve_if_asked() {
   std::atomic<std::uint32_t>& attention = device_.tables().attention;
-  if ((attention.load() & device::kAttendTransport) == 0) return;
-  attention.fetch_and(~std::uint32_t{device::kAttendTransport});
+  if ((attention.load() & shm::kAttendTransport) == 0) return;
+  attention.fetch_and(~std::uint32_t{shm::kAttendTransport});
   serve();
 }
 
 void RelayServer::serve() {
   const std::scoped_lock locked{lock_};
   tables_.relays_in_use.take_each([this](std::uint32_t slot) {
-    const auto relay = device_.view().map<Relay>(relay_offset(slot));
+    const auto relay = device_.view().map<shm::Relay>(shm::relay_offset(slot));
     if (relay) return serve(**relay);
     tables_.relays_in_use.insert(slot);
     report(Error{0, "a peer's request has to wait"}, relay.error());
   });
 }
 
-void RelayServer::serve(Relay& relay) {
+void RelayServer::serve(shm::Relay& relay) {
   // One lap at most: a chunk that is asked for later comes with a call for attention of its own.
   std::uint32_t number = relay.served.load(), end = number;
-  while (end - number < Relay::kChunks && relay.chunk(end).asked.load(std::memory_order_acquire) == end + 1) ++end;
+  while (end - number < shm::Relay::kChunks && relay.chunk(end).asked.load(std::memory_order_acquire) == end + 1) ++end;
   pages_.forget();  // They may have been asked for since the last look.
   for (; number != end; ++number) {
-    RelayChunk& chunk = relay.chunk(number);
+    shm::RelayChunk& chunk = relay.chunk(number);
     chunk.answer =
-        chunk.continues && relay.has_failed ? RelayChunk::Answer::revoked : perform(chunk, relay.data_of(number));
-    relay.has_failed = chunk.answer != RelayChunk::Answer::done;
+        chunk.continues && relay.has_failed ? shm::RelayChunk::Answer::revoked : perform(chunk, relay.data_of(number));
+    relay.has_failed = chunk.answer != shm::RelayChunk::Answer::done;
     relay.served.store(number + 1, std::memory_order_release);
     chunk.answered.store(number + 1, std::memory_order_release);
   }
 }
 
 // The requester has applied the rules. What is left to check is that nothing has been taken back since.
-RelayChunk::Answer RelayServer::perform(RelayChunk& chunk, std::byte* data) {
-  const std::uint32_t key = device::key_index(chunk.key);
+shm::RelayChunk::Answer RelayServer::perform(shm::RelayChunk& chunk, std::byte* data) {
+  const std::uint32_t key = shm::key_index(chunk.key);
   const device::Visit visit{device_.responder_visitor(), chunk.gate.queue, key};
-  const device::QueueStatus status = device_.view().status_of(chunk.gate.queue);
-  const device::KeyRecord& record = device_.view().keys()[key];
+  const shm::QueueStatus status = device_.view().status_of(chunk.gate.queue);
+  const shm::KeyRecord& record = device_.view().keys()[key];
   if (status.epoch != chunk.gate.epoch || !status.receives() ||
       (record.lkey.load() != chunk.key && record.rkey.load() != chunk.key)) {
-    return RelayChunk::Answer::revoked;
+    return shm::RelayChunk::Answer::revoked;
   }
   // Re-registration keeps the key.
   const std::uint32_t rights = chunk.access.changes_memory()
                                    ? IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC
                                    : IBV_ACCESS_REMOTE_READ;
-  if ((record.access & rights) == 0 || !covers(record, record.iova + (chunk.address - record.address), chunk.length)) {
-    return RelayChunk::Answer::revoked;
+  if ((record.access & rights) == 0 ||
+      !device::covers(record, record.iova + (chunk.address - record.address), chunk.length)) {
+    return shm::RelayChunk::Answer::revoked;
   }
   device::Buffers buffers;
-  buffers.add({chunk.address, chunk.length, chunk.key, &region_of(device_.view().keys(), record)});
+  buffers.add({chunk.address, chunk.length, chunk.key, &device::region_of(device_.view().keys(), record)});
   if (const std::optional<device::Loss> loss = device_.page_watch().redirect(buffers)) {
     chunk.cause = loss->cause;
-    return RelayChunk::Answer::lost;
+    return shm::RelayChunk::Answer::lost;
   }
   const auto use = chunk.access.changes_memory() ? device::PageCheck::Use::writing : device::PageCheck::Use::reading;
   for (const device::Buffer& piece : buffers) {
-    if (!pages_.is_usable(piece, use, false)) return RelayChunk::Answer::unmapped;
+    if (!pages_.is_usable(piece, use, false)) return shm::RelayChunk::Answer::unmapped;
     chunk.access.perform(piece.data(), std::exchange(data, data + piece.length), piece.length);
   }
-  return RelayChunk::Answer::done;
+  return shm::RelayChunk::Answer::done;
 }
 
 }  // namespace verbena::local

@@ -2,15 +2,15 @@
 
 #include "device/device.hpp"
 #include "device/page_check.hpp"
-#include "local/relay.hpp"
 #include "os/biased_lock.hpp"
+#include "shm/relay.hpp"
 
 namespace verbena::local {
 
 // The owner's end of its relays. Thread-safe.
 class RelayServer {
  public:
-  RelayServer(device::Device& device, LocalTables& tables)
+  RelayServer(device::Device& device, shm::LocalTables& tables)
       : device_(device), tables_(tables), pages_(device.memory_map(), device.view().file_id()) {}
 
   void serve();
@@ -18,11 +18,11 @@ class RelayServer {
   void serve_if_asked();
 
  private:
-  void serve(Relay& relay);
-  RelayChunk::Answer perform(RelayChunk& chunk, std::byte* data);
+  void serve(shm::Relay& relay);
+  shm::RelayChunk::Answer perform(shm::RelayChunk& chunk, std::byte* data);
 
   device::Device& device_;
-  LocalTables& tables_;
+  shm::LocalTables& tables_;
   os::BiasedLock lock_;
   device::PageCheck pages_;
 };

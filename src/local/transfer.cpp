@@ -16,7 +16,8 @@ constexpr auto kPatienceWithOwner = 200us;
 
 }  // namespace
 
-Transfer::Step Transfer::advance(Peer& peer, const Gate& gate, const Message& message, const device::Buffers& remote) {
+Transfer::Step Transfer::advance(Peer& peer, const shm::Gate& gate, const Message& message,
+                                 const device::Buffers& remote) {
   if (failure_) return Step::failed;
   for (const std::uint32_t start = issued_; issued_ < message.length;) {
     if (issued_ - start >= kMappedStep) return Step::unfinished;
@@ -27,7 +28,9 @@ Transfer::Step Transfer::advance(Peer& peer, const Gate& gate, const Message& me
                                                    there.record->has_unmapped_pages());
     if (!needs_owner && issued_ != done_) return Step::unfinished;  // Bytes land in order.
 
-    const std::uint32_t most = needs_owner ? Relay::kChunkBytes : memory != nullptr ? kMappedStep : kSystemCallStep;
+    const std::uint32_t most = needs_owner         ? shm::Relay::kChunkBytes
+                               : memory != nullptr ? kMappedStep
+                                                   : kSystemCallStep;
     here.length = there.length = std::min(there.length, most);
     if (memory != nullptr) {
       message.access.perform(memory, here.data(), here.length);
@@ -37,7 +40,7 @@ Transfer::Step Transfer::advance(Peer& peer, const Gate& gate, const Message& me
     const Step step =
         needs_owner ? ask_owner(peer, gate, message, here, there) : copy_across(peer, message, here, there);
     if (needs_owner || step == Step::finished) {
-      const std::uint8_t way = needs_owner ? device::kByOwner : device::kByCrossMemory;
+      const std::uint8_t way = needs_owner ? shm::kByOwner : shm::kByCrossMemory;
       ways_used_.store(ways_used_.load(std::memory_order_relaxed) | way, std::memory_order_relaxed);
     }
     if (step != Step::finished) return step;
@@ -60,8 +63,8 @@ Transfer::Step Transfer::copy_across(Peer& peer, const Message& message, const d
   return Step::failed;
 }
 
-Transfer::Step Transfer::ask_owner(Peer& peer, const Gate& gate, const Message& message, const device::Buffer& here,
-                                   const device::Buffer& there) {
+Transfer::Step Transfer::ask_owner(Peer& peer, const shm::Gate& gate, const Message& message,
+                                   const device::Buffer& here, const device::Buffer& there) {
   if (relay_ == nullptr) {
     const Result<bool> acquired = peer.relay().acquire();
     if (!acquired) {
@@ -71,7 +74,7 @@ Transfer::Step Transfer::ask_owner(Peer& peer, const Gate& gate, const Message& 
     if (!*acquired) return Step::waiting;
     relay_ = &peer.relay();
     last_progress_ = os::Clock::now();
-    if (message.length > Relay::kChunkBytes) peer.view().wake_service_thread();  // So that the two copies overlap.
+    if (message.length > shm::Relay::kChunkBytes) peer.view().wake_service_thread();  // So that the two copies overlap.
   }
   if (!relay_->has_room()) return Step::unfinished;
   relay_->ask(gate, message.access, there, here.data());
@@ -97,13 +100,13 @@ Transfer::Step Transfer::await_owner(const Peer& peer, const Message& message) {
 bool Transfer::collect_answers(const Message& message) {
   if (relay_->is_empty()) return relay_->has_room();  // It was full of an abandoned transfer's chunks.
   const std::uint32_t before = done_;
-  while (const RelayChunk* chunk = relay_->answered()) {
-    if (chunk->answer != RelayChunk::Answer::done) {
+  while (const shm::RelayChunk* chunk = relay_->answered()) {
+    if (chunk->answer != shm::RelayChunk::Answer::done) {
       // What has been revoked fails the next visit's checks, which know the words for it.
-      if (chunk->answer != RelayChunk::Answer::revoked) {
+      if (chunk->answer != shm::RelayChunk::Answer::revoked) {
         failure_ = std::make_unique<Failure>(
             Failure{{chunk->address, chunk->length, chunk->key}, true, message.access.changes_memory()});
-        if (chunk->answer == RelayChunk::Answer::lost) failure_->cause = chunk->cause;
+        if (chunk->answer == shm::RelayChunk::Answer::lost) failure_->cause = chunk->cause;
       }
       issued_ = done_;
       release_relay();

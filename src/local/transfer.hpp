@@ -15,7 +15,7 @@ class Transfer {
 
   // What moves. The buffers are checked anew for each step.
   struct Message {
-    device::Access access;
+    shm::Access access;
     std::uint32_t length;
     const device::Buffers& local;
   };
@@ -27,7 +27,7 @@ class Transfer {
   Transfer& operator=(const Transfer&) = delete;
 
   // During a visit in which `remote` has been checked.
-  Step advance(Peer& peer, const Gate& gate, const Message& message, const device::Buffers& remote);
+  Step advance(Peer& peer, const shm::Gate& gate, const Message& message, const device::Buffers& remote);
 
   // While this holds, call await_owner() before each advance().
   bool is_relaying() const { return relay_ != nullptr; }
@@ -59,7 +59,7 @@ class Transfer {
   };
 
   Step copy_across(Peer& peer, const Message& message, const device::Buffer& here, const device::Buffer& there);
-  Step ask_owner(Peer& peer, const Gate& gate, const Message& message, const device::Buffer& here,
+  Step ask_owner(Peer& peer, const shm::Gate& gate, const Message& message, const device::Buffer& here,
                  const device::Buffer& there);
   bool collect_answers(const Message& message);
   void release_relay();

@@ -8,7 +8,7 @@ constexpr std::uint32_t kMissesBetweenReads = 64;
 
 }  // namespace
 
-bool UndeliveredPayloads::change_lane(const std::shared_ptr<Peer>& peer, const Gate& gate,
+bool UndeliveredPayloads::change_lane(const std::shared_ptr<Peer>& peer, const shm::Gate& gate,
                                       const std::shared_ptr<LaneWriter>& lane) {
   if (added_ != 0 && any_waits_in(os::kAllAddresses)) return false;
   peer_ = peer;
@@ -27,7 +27,7 @@ bool UndeliveredPayloads::any_waits_in(os::AddressRange range) {
   const std::uint32_t consumed = lane_->read_consumed();
   // A queue that has been reset or destroyed has dropped its arrivals, and its lane may be another's.
   const bool is_same_queue = peer_->presence().is_alive() && peer_->view().status_of(gate_.queue).epoch == gate_.epoch;
-  const auto waits = [=](const Payload& payload) { return payload.entry - consumed - 1 < Lane::kEntries; };
+  const auto waits = [=](const Payload& payload) { return payload.entry - consumed - 1 < shm::Lane::kEntries; };
   if (!is_same_queue || !waits(recent_[(added_ - 1) % recent_.size()])) {
     added_ = 0;
     recent_ = {};

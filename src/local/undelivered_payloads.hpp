@@ -9,7 +9,7 @@ namespace verbena::local {
 class UndeliveredPayloads {
  public:
   // Before a payload goes into the lane. False if earlier ones still wait in another, as they can with XRC.
-  bool follow(const std::shared_ptr<Peer>& peer, const Gate& gate, const std::shared_ptr<LaneWriter>& lane) {
+  bool follow(const std::shared_ptr<Peer>& peer, const shm::Gate& gate, const std::shared_ptr<LaneWriter>& lane) {
     return (lane == lane_ && gate == gate_) || change_lane(peer, gate, lane);
   }
 
@@ -38,14 +38,14 @@ class UndeliveredPayloads {
     std::uint32_t entry = 0;  // Its number plus one.
   };
 
-  [[gnu::noinline]] bool change_lane(const std::shared_ptr<Peer>& peer, const Gate& gate,
+  [[gnu::noinline]] bool change_lane(const std::shared_ptr<Peer>& peer, const shm::Gate& gate,
                                      const std::shared_ptr<LaneWriter>& lane);
   [[gnu::noinline]] bool look_for(os::AddressRange range);
   bool any_waits_in(os::AddressRange range);
 
   std::uint64_t added_ = 0;  // Since there were last known to be none.
   std::shared_ptr<LaneWriter> lane_;
-  Gate gate_{device::QueueId::none(), 0};
+  shm::Gate gate_{shm::QueueId::none(), 0};
   std::array<Payload, 8> recent_;
   Payload older_;  // Spans all the rest, and has the newest of their entries.
   std::shared_ptr<Peer> peer_;

@@ -24,6 +24,8 @@ std::string_view environment(const char* variable);
 // The names of the environment variables that begin with `prefix`.
 std::vector<std::string> environment_names(std::string_view prefix);
 
+// The short name of the program that a process runs. Empty if that cannot be told.
+std::string command_of(Pid pid);
 // Whether every thread of a process has ended, whether or not it has been waited for. False if that cannot be told.
 bool has_exited(Pid pid);
 

@@ -22,13 +22,13 @@ bool suits(const wire::Packet& packet, ibv_qp_type type) {
   }
 }
 
-bool comes_by(const wire::Envelope& envelope, const device::Path& path) {
+bool comes_by(const wire::Envelope& envelope, const shm::Path& path) {
   return envelope.source == path.route.destination && envelope.destination == path.route.source;
 }
 
 // A packet without MigReq says that its sender has an alternate path, and one with it on that path that it has moved.
 bool is_from_peer(const Addressee& qp, const udp::Received& received) {
-  device::QpRecord& record = qp.record;
+  shm::QpRecord& record = qp.record;
   const bool is_on_primary = comes_by(*received.envelope, record.path());
   if (!record.has_alternate_path.load(std::memory_order_relaxed) || received.packet.service == Service::cnp) [[likely]]
     return is_on_primary;
@@ -40,7 +40,7 @@ bool is_from_peer(const Addressee& qp, const udp::Received& received) {
   if (!comes_by(*received.envelope, record.paths[1 - migrations % 2])) return is_on_primary;
   if (record.is_severed(1 - migrations % 2)) return is_on_primary;
   if (!is_on_primary || record.peer_has_alternate_path.load())
-    qp.home->migrate_qp(device::index_of_number(qp.number), migrations);
+    qp.home->migrate_qp(shm::index_of_number(qp.number), migrations);
   return true;
 }
 
@@ -69,7 +69,7 @@ void Dispatcher::begin_batch(Origin origin, os::Instant now) {
 
 [[gnu::flatten]] void Dispatcher::dispatch(const udp::Received& received) {
   const wire::Packet& packet = received.packet;
-  const std::uint32_t slot = device::slot_of_number(packet.dest_qp);
+  const std::uint32_t slot = shm::slot_of_number(packet.dest_qp);
   if (slot == device_.slot()) [[likely]]
     return visit_qp(device_.shared_view(), packet.dest_qp, received);
   if (origin_ != Origin::forwarded) return forward(slot, received);
@@ -95,16 +95,16 @@ void Dispatcher::drop(Counter counter, const udp::Received& received, const Erro
   station_.counters().add(has_gone ? Counter::forwarded : Counter::dropped_busy);
 }
 
-[[gnu::noinline, gnu::flatten]] void Dispatcher::visit_qp(const std::shared_ptr<device::ProcessView>& home,
+[[gnu::noinline, gnu::flatten]] void Dispatcher::visit_qp(const std::shared_ptr<shm::ProcessView>& home,
                                                           std::uint32_t number, const udp::Received& received) {
   const wire::Packet& packet = received.packet;
   if ((packet.pkey & kPartitionMask) != kPartitionMask) return drop(Counter::dropped_pkey);
-  const std::uint32_t index = device::index_of_number(number);
+  const std::uint32_t index = shm::index_of_number(number);
   // Finding another's view has enrolled this process there.
-  device::VisitorRecord& visitor =
+  shm::VisitorRecord& visitor =
       home == device_.shared_view() ? device_.responder_visitor() : home->tables().visitors[device_.slot()];
-  const device::Visit visit{visitor, device::QueueId::of_qp(index), device::kNoKey};
-  device::QpRecord& record = home->qps()[index];
+  const device::Visit visit{visitor, shm::QueueId::of_qp(index), device::kNoKey};
+  shm::QpRecord& record = home->qps()[index];
   const Addressee qp{home, number, record, record.status.load(),
                      origin_ == Origin::poll ? device::PageCheck::For::caller : device::PageCheck::For::peer};
   if (!qp.status.exists()) return drop(Counter::dropped_no_qp);
@@ -140,7 +140,7 @@ void Dispatcher::drop(Counter counter, const udp::Received& received, const Erro
   // It is this end's window that paces the responses.
   if (packet.function == Function::read_response) station_.slow_down(qp.number, received.envelope->source, now_);
 
-  const Result<Responding*> responding = map_responding(*qp.home, device::index_of_number(qp.number));
+  const Result<shm::Responding*> responding = map_responding(*qp.home, shm::index_of_number(qp.number));
   if (!responding || now_ < (*responding)->next_cnp) return;
   (*responding)->next_cnp = now_ + kCnpInterval;
   Way way = way_back(station_.outlet(), qp, received);
@@ -158,29 +158,29 @@ void Dispatcher::drop(Counter counter, const udp::Received& received, const Erro
 }
 
 inline void Dispatcher::take_request(const Addressee& qp, const udp::Received& received) {
-  const Result<Responding*> mapped = map_responding(*qp.home, device::index_of_number(qp.number));
+  const Result<shm::Responding*> mapped = map_responding(*qp.home, shm::index_of_number(qp.number));
   if (!mapped) return drop(Counter::dropped_busy);
-  Responding& responding = **mapped;
+  shm::Responding& responding = **mapped;
   if (received.packet.service == Service::xrc) return take_xrc_request(qp, responding, received);
   Target{station_, xrc_claims_, qp, responding.state, received}.take(batches_);
 }
 
-[[gnu::noinline]] void Dispatcher::take_xrc_request(const Addressee& qp, Responding& responding,
+[[gnu::noinline]] void Dispatcher::take_xrc_request(const Addressee& qp, shm::Responding& responding,
                                                     const udp::Received& received) {
   // If no process has the SRQ, it falls to this one to say so.
-  const std::uint32_t srq_slot = device::slot_of_number(received.packet.srq);
+  const std::uint32_t srq_slot = shm::slot_of_number(received.packet.srq);
   if (srq_slot != device_.slot() && qp.home == device_.shared_view()) {
     const auto owner = neighbours_.view_of(srq_slot);
     if (owner || owner.error().code() != ESRCH) return forward(srq_slot, received);
   }
   if (!acquire(responding)) return drop(Counter::dropped_busy);
-  const auto release = [](Responding* held) { held->holder.store(0, std::memory_order_release); };
-  const std::unique_ptr<Responding, decltype(release)> held{&responding};
+  const auto release = [](shm::Responding* held) { held->holder.store(0, std::memory_order_release); };
+  const std::unique_ptr<shm::Responding, decltype(release)> held{&responding};
   Target{station_, xrc_claims_, qp, responding.state, received}.take(batches_ << shm::kSlotBits | device_.slot());
 }
 
 // It gives up on a holder that is stopped, and the requester tries again.
-bool Dispatcher::acquire(Responding& responding) const {
+bool Dispatcher::acquire(shm::Responding& responding) const {
   const std::uint64_t self = device_.process().value;
   shm::ProcessId holder;
   for (os::Backoff backoff; !backoff.is_sleeping(); backoff.pause()) {
@@ -198,12 +198,12 @@ void Dispatcher::take_datagram(const Addressee& qp, const udp::Received& receive
   if (source.next(device_.process()) == nullptr)
     return drop(Counter::dropped_no_receive, received, device::explain_no_receive(qp.number));
   const wire::Envelope& envelope = *received.envelope;
-  const device::Route route{.source = envelope.source,
-                            .destination = envelope.destination,
-                            .flow_label = envelope.flow_label,
-                            .traffic_class = envelope.traffic_class,
-                            .hop_limit = envelope.hop_limit,
-                            .is_global = true};
+  const shm::Route route{.source = envelope.source,
+                         .destination = envelope.destination,
+                         .flow_label = envelope.flow_label,
+                         .traffic_class = envelope.traffic_class,
+                         .hop_limit = envelope.hop_limit,
+                         .is_global = true};
   const wire::Packet& packet = received.packet;
   const std::uint32_t claim = source.claim();
   source.consume(false);

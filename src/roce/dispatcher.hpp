@@ -24,10 +24,10 @@ class Dispatcher {
   // For a drop that means a mistake in a program.
   [[gnu::cold, gnu::noinline]] void drop(shm::Counter counter, const udp::Received& received, const Error& why) const;
   void forward(std::uint32_t slot, const udp::Received& received) const;
-  void visit_qp(const std::shared_ptr<device::ProcessView>& home, std::uint32_t number, const udp::Received& received);
+  void visit_qp(const std::shared_ptr<shm::ProcessView>& home, std::uint32_t number, const udp::Received& received);
   void take_request(const Addressee& qp, const udp::Received& received);
-  void take_xrc_request(const Addressee& qp, Responding& responding, const udp::Received& received);
-  bool acquire(Responding& responding) const;
+  void take_xrc_request(const Addressee& qp, shm::Responding& responding, const udp::Received& received);
+  bool acquire(shm::Responding& responding) const;
   void take_datagram(const Addressee& qp, const udp::Received& received) const;
   void answer_congestion_mark(const Addressee& qp, const udp::Received& received) const;
   void take_cnp(const Addressee& qp, const udp::Received& received) const;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "device/records.hpp"
+#include "shm/records.hpp"
 #include "udp/sender.hpp"
 #include "udp/source_ports.hpp"
 #include "wire/roce_flow.hpp"
@@ -22,11 +22,11 @@ class Outlet {
       : sources_(sockets), port_(sockets.front().endpoint().port), sender_(std::move(sender)) {}
 
   // For all that a connected QP sends, so that it stays in order. Switches may mark it, since the QP heeds CNPs.
-  Way connected_way(const device::Route& route, std::uint32_t own_qp, std::uint32_t peer_qp) const {
+  Way connected_way(const shm::Route& route, std::uint32_t own_qp, std::uint32_t peer_qp) const {
     return way_of(route, wire::ecn_capable(route.traffic_class), own_qp, peer_qp);
   }
   // A datagram has the program's ECN bits, but not a mark that ibv_init_ah_from_wc has copied from another.
-  Way datagram_way(const device::Route& route, std::uint32_t own_qp, std::uint32_t peer_qp) const {
+  Way datagram_way(const shm::Route& route, std::uint32_t own_qp, std::uint32_t peer_qp) const {
     const std::uint8_t given = route.traffic_class;
     return way_of(route, wire::is_marked(given) ? wire::ecn_capable(given) : given, own_qp, peer_qp);
   }
@@ -52,8 +52,7 @@ class Outlet {
   }
 
  private:
-  Way way_of(const device::Route& route, std::uint8_t traffic_class, std::uint32_t own_qp,
-             std::uint32_t peer_qp) const {
+  Way way_of(const shm::Route& route, std::uint8_t traffic_class, std::uint32_t own_qp, std::uint32_t peer_qp) const {
     const udp::Socket* socket = sources_.choose(route.source, wire::source_port_of(route.flow_label, own_qp, peer_qp));
     if (socket == nullptr) return {};
     return {socket,
@@ -69,7 +68,7 @@ class Outlet {
 };
 
 // What a connected QP adds to each of its packets. MigReq says that it has no alternate path loaded.
-inline void address_packet(wire::Packet& packet, const device::QpRecord& own, std::uint32_t dest_qp) {
+inline void address_packet(wire::Packet& packet, const shm::QpRecord& own, std::uint32_t dest_qp) {
   packet.dest_qp = dest_qp;
   packet.mig_req = !own.has_alternate_path.load(std::memory_order_relaxed);
 }
@@ -77,7 +76,7 @@ inline void address_packet(wire::Packet& packet, const device::QpRecord& own, st
 // A connected QP's paths, for use without its locks.
 class Paths {
  public:
-  void copy_from(const device::QpRecord& record, std::uint32_t own_qp, const Outlet& outlet) {
+  void copy_from(const shm::QpRecord& record, std::uint32_t own_qp, const Outlet& outlet) {
     dest_qp_ = record.attr.dest_qp_num;
     for (std::size_t i = 0; i < ways_.size(); ++i) {
       ways_[i] = outlet.connected_way(record.paths[i].route, own_qp, dest_qp_);
@@ -85,10 +84,10 @@ class Paths {
     }
   }
 
-  const Way& way(const device::QpRecord& record) const {
+  const Way& way(const shm::QpRecord& record) const {
     return record.is_severed() ? kNoWay : ways_[record.primary_path()];
   }
-  std::uint8_t timeout(const device::QpRecord& record) const { return timeouts_[record.primary_path()]; }
+  std::uint8_t timeout(const shm::QpRecord& record) const { return timeouts_[record.primary_path()]; }
   std::uint32_t dest_qp() const { return dest_qp_; }
 
  private:

@@ -27,7 +27,7 @@ std::optional<std::uint32_t> Pause::take_marker(os::Instant now) {
   }
   marked_ = sent_;
   last_marker_ = now;
-  return sent_ & device::kMask24;
+  return sent_ & kMask24;
 }
 
 void Pause::on_echo(std::uint32_t psn) {

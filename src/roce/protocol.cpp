@@ -36,7 +36,7 @@ ibv_wr_opcode work_opcode_of(const wire::Packet& packet) {
 wire::Packet packet_of(const device::SendRequest& request, wire::Service service, Segment segment) {
   const Operation& operation = *request.operation;
   wire::Packet packet{.service = service, .function = function_of(operation)};
-  if (service == wire::Service::xrc) packet.srq = request.srq_number & device::kMask24;
+  if (service == wire::Service::xrc) packet.srq = request.srq_number & kMask24;
   if (packet.function == Function::send || packet.function == Function::write) {
     packet.is_first = segment.offset == 0;
     packet.is_last = segment.offset + segment.size == request.length;

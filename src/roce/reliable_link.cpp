@@ -39,7 +39,7 @@ void ReliableLink::on_modified() {
 
 Verdict ReliableLink::execute(const SendRequest& request, const device::Buffers& /*buffers*/) {
   unlaunched_.push_back(&request);
-  qp_.next_psn = (qp_.next_psn + device::packet_count(request.length, own_.attr.path_mtu)) & device::kMask24;
+  qp_.next_psn = (qp_.next_psn + device::packet_count(request.length, own_.attr.path_mtu)) & kMask24;
   return device::in_flight();
 }
 
@@ -103,7 +103,7 @@ void ReliableLink::explain_if_long(const Requester::Wait& wait, os::Instant now)
 // The key may have been deregistered since the request was posted, so it is checked for each packet.
 inline Verdict ReliableLink::use_memory(const SendRequest& request, Segment segment, device::PageCheck::Use use,
                                         auto copy) {
-  const device::Visit visit{station_.device().responder_visitor(), device::QueueId::none(), device::kAnyLkey};
+  const device::Visit visit{station_.device().responder_visitor(), shm::QueueId::none(), device::kAnyLkey};
   device::Buffers buffers;
   if (Verdict fault = check_gather_list(qp_.domain, request, buffers)) return fault;
   if (Verdict fault = station_.device().page_watch().redirect(device::faults::kLocalProtection, buffers)) return fault;
@@ -134,13 +134,13 @@ Verdict ReliableLink::scatter(const SendRequest& request, std::uint32_t offset, 
 void ReliableLink::on_outcome() {
   finished_.store(requester_->finished(), std::memory_order_release);
   has_failed_.store(requester_->failure().has_value(), std::memory_order_release);
-  station_.device().backlog().add(device::index_of_number(qp_.number), false);
+  station_.device().backlog().add(shm::index_of_number(qp_.number), false);
   station_.note_news();
 }
 
 bool ReliableLink::migrate() {
   if (!own_.has_alternate_path.load() || !own_.peer_has_alternate_path.load()) return false;
-  station_.device().view().migrate_qp(device::index_of_number(qp_.number), own_.migrations.load());
+  station_.device().view().migrate_qp(shm::index_of_number(qp_.number), own_.migrations.load());
   requester_->terms.timeout = paths_.timeout(own_);
   return true;
 }

@@ -39,7 +39,7 @@ class ReliableLink final : public device::Link, Station::Sender, Requester::Host
 
   Station& station_;
   device::Requester& qp_;
-  const device::QpRecord& own_;
+  const shm::QpRecord& own_;
 
   // With the QP's send lock.
   std::vector<const device::SendRequest*> unlaunched_;

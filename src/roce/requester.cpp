@@ -89,7 +89,7 @@ inline bool Requester::is_held_back() const {
 // Never more than the program has posted: it may know that the responder takes fewer than max_rd_atomic.
 inline std::size_t Requester::read_depth() const {
   return std::clamp<std::size_t>(overlapping_works_, 1,
-                                 std::clamp<std::size_t>(terms.max_rd_atomic, 1, device::kMaxRdAtomic));
+                                 std::clamp<std::size_t>(terms.max_rd_atomic, 1, shm::kMaxRdAtomic));
 }
 
 // The packet with number `first`, and its payload. A READ asks for the responses up to `end`.
@@ -99,7 +99,7 @@ inline std::pair<wire::Packet, Segment> Requester::packet_for(const Work& work, 
   Segment segment = Segment::of(request.length, first - work.first, mtu());
   if (end - first > 1) segment.size = std::min(request.length - segment.offset, (end - first) * mtu());
   wire::Packet packet = packet_of(request, terms.service, segment);
-  packet.psn = first & device::kMask24;
+  packet.psn = first & kMask24;
   return {packet, request.operation->returns_data() ? Segment{} : segment};
 }
 

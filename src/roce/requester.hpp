@@ -141,7 +141,7 @@ class Requester final : Flow::Member {
   shm::Counters& counters_;
 
   Ring<Work> works_;
-  Ring<Awaited> awaited_{device::kMaxRdAtomic};
+  Ring<Awaited> awaited_{shm::kMaxRdAtomic};
   std::uint64_t unacknowledged_ = 0;  // The oldest packet that is, in the first work.
   std::uint64_t next_ = 0;            // To be sent, in the work at `cursor_`.
   std::uint64_t never_sent_ = 0;

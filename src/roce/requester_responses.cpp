@@ -235,7 +235,7 @@ void Requester::on_timeout(os::Instant now) {
   } else if (host_.migrate()) {
     restart_timers(now);
   } else if (stray_expectation_) {
-    return fail(device::explain_psn(unacknowledged_ & device::kMask24, *stray_expectation_));
+    return fail(device::explain_psn(unacknowledged_ & kMask24, *stray_expectation_));
   } else {
     return fail({faults::kNoAnswer,
                  "QP {x} has not answered in {} time-outs of {} ms; check dgid and dest_qp_num, and that it is in RTR",

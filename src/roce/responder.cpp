@@ -8,7 +8,6 @@ namespace verbena::roce {
 namespace {
 
 using device::Fault;
-using device::kMask24;
 using device::SendRequest;
 using device::Verdict;
 using shm::Counter;
@@ -96,7 +95,7 @@ void Responder::on_duplicate(const wire::Packet& packet) {
     if (state_.has_acknowledged) host_.acknowledge(ack, true);
     return;
   }
-  const ResponderState::Answered* answered = find_answered(packet);
+  const shm::ResponderState::Answered* answered = find_answered(packet);
   if (answered == nullptr) return;
   if (packet.function != Function::read_request) return send_result(packet, answered->original);
   // The requester may long have its data, and the key be gone, so a refusal is silent.
@@ -105,10 +104,11 @@ void Responder::on_duplicate(const wire::Packet& packet) {
   if (host_.admit(request, true) || send_data(packet, request, sent)) counters_.add(Counter::dropped_refused);
 }
 
-const ResponderState::Answered* Responder::find_answered(const wire::Packet& packet) const {
+const shm::ResponderState::Answered* Responder::find_answered(const wire::Packet& packet) const {
   // From the newest, since PSNs come round again.
   for (std::size_t age = state_.answered.size(); age-- != 0;) {
-    const ResponderState::Answered& answered = state_.answered[(state_.oldest_answered + age) % state_.answered.size()];
+    const shm::ResponderState::Answered& answered =
+        state_.answered[(state_.oldest_answered + age) % state_.answered.size()];
     const std::uint32_t skipped = (packet.psn - answered.psn) & kMask24;
     if (skipped >= answered.packets) continue;
     const std::uint32_t offset = skipped * mtu();
@@ -125,7 +125,7 @@ inline Verdict Responder::execute(const wire::Packet& packet, SendRequest& reque
 }
 
 inline Verdict Responder::check_form(const wire::Packet& packet, std::size_t size) const {
-  const ResponderState::Message& message = state_.message;
+  const shm::ResponderState::Message& message = state_.message;
   if (packet.is_first == message.is_open ||
       (message.is_open && (packet.function != message.function || packet.srq != message.srq))) [[unlikely]] {
     return Fault{faults::kMalformedRequest, "opcode {x} cannot follow the packet before it", opcode_of(packet)};
@@ -148,7 +148,7 @@ inline Verdict Responder::check_form(const wire::Packet& packet, std::size_t siz
 }
 
 inline Verdict Responder::take_segment(const wire::Packet& packet, SendRequest& request, wire::Payload payload) {
-  ResponderState::Message& message = state_.message;
+  shm::ResponderState::Message& message = state_.message;
   if (packet.is_first)
     message = {false, packet.function, packet.srq, 0, packet.dma_length, packet.rkey, packet.address};
   if (packet.function == Function::write) {
@@ -171,7 +171,7 @@ inline Verdict Responder::take_segment(const wire::Packet& packet, SendRequest& 
 }
 
 inline Verdict Responder::write_segment(const wire::Packet& packet, const SendRequest& request, wire::Payload payload) {
-  const ResponderState::Message& message = state_.message;
+  const shm::ResponderState::Message& message = state_.message;
   if (packet.is_first) {
     if (Verdict fault = host_.admit(request, false)) return fault;
   }
@@ -192,7 +192,8 @@ inline Verdict Responder::write_segment(const wire::Packet& packet, const SendRe
 // A READ, an atomic or an atomic write.
 Verdict Responder::answer(const wire::Packet& packet, SendRequest& request, wire::Payload payload) {
   if (Verdict fault = host_.admit(request, false)) return fault;
-  ResponderState::Answered answered{packet.psn, 1, packet.rkey, packet.dma_length, packet.address, 0, packet.function};
+  shm::ResponderState::Answered answered{packet.psn,     1, packet.rkey,    packet.dma_length,
+                                         packet.address, 0, packet.function};
   state_.msn = (state_.msn + 1) & kMask24;
   if (packet.function == Function::read_request) {
     const Verdict fault = send_data(packet, request, answered.packets);

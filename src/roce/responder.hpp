@@ -2,43 +2,10 @@
 
 #include "device/fault.hpp"
 #include "roce/protocol.hpp"
+#include "shm/responder_record.hpp"
 #include "shm/wire_counters.hpp"
 
 namespace verbena::roce {
-
-// All that the receiving half of a connected QP keeps between packets. It is plain data, because the processes of an
-// XRC domain take turns at it. It begins as zeros and the first PSN.
-struct ResponderState {
-  // The SEND or WRITE whose last packet has not come.
-  struct Message {
-    bool is_open;
-    wire::Function function;
-    std::uint32_t srq;
-    std::uint32_t offset;
-    std::uint32_t length;  // This and the next two are a WRITE's.
-    std::uint32_t rkey;
-    std::uint64_t address;
-  };
-  // A READ or atomic that may be asked for again.
-  struct Answered {
-    std::uint32_t psn;
-    std::uint32_t packets;  // 0 if the entry is unused.
-    std::uint32_t rkey;
-    std::uint32_t length;
-    std::uint64_t address;
-    std::uint64_t original;
-    wire::Function function;
-  };
-
-  std::uint32_t expected_psn;
-  std::uint32_t msn;
-  std::uint32_t acknowledged_psn;  // Of the newest packet of a SEND or WRITE.
-  bool has_acknowledged;
-  bool has_sent_nak;
-  std::uint8_t oldest_answered;
-  Message message;
-  std::array<Answered, device::kMaxRdAtomic> answered;
-};
 
 // Takes the request packets of an RC, XRC or UC QP: it runs each request once and in order, and answers. It does no
 // I/O and reads no clock.
@@ -75,7 +42,7 @@ class Responder {
     ~Host() = default;
   };
 
-  Responder(Host& host, ResponderState& state, shm::Counters& counters, ibv_mtu path_mtu)
+  Responder(Host& host, shm::ResponderState& state, shm::Counters& counters, ibv_mtu path_mtu)
       : host_(host), state_(state), counters_(counters), path_mtu_(path_mtu) {}
 
   // The packet is of the QP's service, and from its peer.
@@ -98,10 +65,10 @@ class Responder {
   Verdict answer(const wire::Packet& packet, device::SendRequest& request, wire::Payload payload);
   Verdict send_data(const wire::Packet& packet, const device::SendRequest& request, std::uint32_t& sent);
   void send_result(const wire::Packet& packet, std::uint64_t original);
-  const ResponderState::Answered* find_answered(const wire::Packet& packet) const;
+  const shm::ResponderState::Answered* find_answered(const wire::Packet& packet) const;
 
   Host& host_;
-  ResponderState& state_;
+  shm::ResponderState& state_;
   shm::Counters& counters_;
   ibv_mtu path_mtu_;
 };

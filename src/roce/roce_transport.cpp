@@ -20,11 +20,11 @@ class RoceTransport final : public device::Transport {
 
   Status start() { return reception_.start(); }
 
-  bool uses_wire(ibv_qp_type type, const device::Route& route) const override {
+  bool uses_wire(ibv_qp_type type, const shm::Route& route) const override {
     return type == IBV_QPT_UD || travels_on_wire(session_, route);
   }
 
-  std::unique_ptr<device::Link> make_link(device::Requester& requester, const device::Route& route,
+  std::unique_ptr<device::Link> make_link(device::Requester& requester, const shm::Route& route,
                                           std::uint32_t dest_qp) override {
     const ibv_qp_type type = requester.record->type;
     if (!uses_wire(type, route)) return in_memory_->make_link(requester, route, dest_qp);
@@ -42,8 +42,8 @@ class RoceTransport final : public device::Transport {
   }
   void detach_from_group(const IpAddress& gid, std::uint32_t qp_number) override { groups_.detach(gid, qp_number); }
 
-  void discard_state_of(device::IndexRange free_qps) override {
-    station_.device().view().discard_records<Responding>(kRespondingOffset, free_qps);
+  void discard_state_of(shm::IndexRange free_qps) override {
+    station_.device().view().discard_records<shm::Responding>(shm::kRespondingOffset, free_qps);
   }
 
   void before_exit() override { reception_.before_exit(); }
@@ -53,9 +53,7 @@ class RoceTransport final : public device::Transport {
   std::unique_ptr<device::Exposure> expose(os::AddressRange range, std::span<const os::MappedArea> areas) override {
     return in_memory_->expose(range, areas);
   }
-  Result<std::shared_ptr<device::ProcessView>> view_of(std::uint32_t slot) override {
-    return in_memory_->view_of(slot);
-  }
+  Result<std::shared_ptr<shm::ProcessView>> view_of(std::uint32_t slot) override { return in_memory_->view_of(slot); }
   void serve() override { in_memory_->serve(); }
   void on_process_death(shm::ProcessId process) override { in_memory_->on_process_death(process); }
 
@@ -92,7 +90,7 @@ Result<std::unique_ptr<device::Transport>> make_transport(device::Device& device
   const config::Instruments& instruments = device.session().settings().instruments;
   const bool segments = std::ranges::all_of(device.session().udp_port()->sockets(), udp::Socket::can_segment_from,
                                             &udp::Socket::endpoint);
-  VERBENA_TRY_LET(counters, device.view().map<shm::Counters>(kCountersOffset));
+  VERBENA_TRY_LET(counters, device.view().map<shm::Counters>(shm::kCountersOffset));
   VERBENA_TRY_LET(sender, udp::Sender::create(instruments, *counters, segments));
   VERBENA_TRY_LET(receiver, udp::Receiver::create(*counters));
   VERBENA_TRY(receiver.capture(instruments.capture, device.session().udp_port()->sockets()));

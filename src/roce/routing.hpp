@@ -10,7 +10,7 @@ inline bool can_reach_group(const IpAddress& source, const IpAddress& group) {
   return source.is_ipv4() == group.is_ipv4() && source != IpAddress::ipv6_loopback();
 }
 
-inline bool travels_on_wire(const fabric::Session& session, const device::Route& route) {
+inline bool travels_on_wire(const fabric::Session& session, const shm::Route& route) {
   if (route.destination.is_multicast()) return can_reach_group(route.source, route.destination);
   return session.settings().forces_roce || !session.addresses().owns(route.destination);
 }

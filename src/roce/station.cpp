@@ -35,13 +35,13 @@ const std::shared_ptr<Destination>& Station::destination(const IpAddress& addres
     std::erase_if(destinations_, [](const auto& entry) { return entry.second.use_count() <= 1; });
     destinations_after_sweep_ = destinations_.size();
   }
-  std::shared_ptr<Destination>& found = destinations_[{address, device::slot_of_number(qp_number)}];
+  std::shared_ptr<Destination>& found = destinations_[{address, shm::slot_of_number(qp_number)}];
   if (!found) found = std::make_shared<Destination>();
   return found;
 }
 
 Destination* Station::find_destination(const IpAddress& address, std::uint32_t qp_number) const {
-  const auto found = destinations_.find({address, device::slot_of_number(qp_number)});
+  const auto found = destinations_.find({address, shm::slot_of_number(qp_number)});
   return found != destinations_.end() ? found->second.get() : nullptr;
 }
 

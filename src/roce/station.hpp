@@ -7,9 +7,10 @@
 #include "device/page_check.hpp"
 #include "roce/acknowledgements.hpp"
 #include "roce/flow.hpp"
-#include "roce/layout.hpp"
 #include "roce/pause.hpp"
+#include "roce/responder.hpp"
 #include "roce/throttle.hpp"
+#include "shm/responder_record.hpp"
 
 namespace verbena::roce {
 

@@ -2,11 +2,11 @@
 
 #include <bit>
 
-#include "device/access.hpp"
 #include "device/completion_queue.hpp"
 #include "device/connection_rules.hpp"
-#include "device/names.hpp"
+#include "report/names.hpp"
 #include "report/report.hpp"
+#include "shm/access.hpp"
 
 namespace verbena::roce {
 
@@ -20,7 +20,7 @@ void report_dropped_packet(const udp::Received& received, const Error& why) {
          Error{0, "a packet from {} to QP {x} was dropped", received.envelope->source, received.packet.dest_qp}, why);
 }
 
-Target::Target(Station& station, XrcClaims& xrc_claims, const Addressee& qp, Responding::State& state,
+Target::Target(Station& station, XrcClaims& xrc_claims, const Addressee& qp, shm::Responding::State& state,
                const udp::Received& received)
     : station_(station),
       device_(station.device()),
@@ -36,7 +36,7 @@ void Target::take(std::uint64_t batch) {
     state_ = {.epoch = qp_.status.epoch, .responder = {.expected_psn = qp_.record.expected_psn.load()}};
   if (std::exchange(state_.batch, batch) != batch) state_.reads_in_batch = 0;
   if (!std::exchange(state_.has_seen_packet, true) && qp_.status.state == IBV_QPS_RTR) [[unlikely]]
-    qp_.home->notify_qp(device::index_of_number(qp_.number), device::kNoticeFirstPacket);
+    qp_.home->notify_qp(shm::index_of_number(qp_.number), shm::kNoticeFirstPacket);
   if (is_xrc()) [[unlikely]]
     enter_xrc_srq();
 
@@ -48,11 +48,11 @@ void Target::take(std::uint64_t batch) {
 }
 
 void Target::enter_xrc_srq() {
-  const std::uint32_t index = device::index_of_number(packet_.srq);
-  if (device::slot_of_number(packet_.srq) != device_.slot() || index >= device::kMaxSrq) return;
-  srq_visit_.emplace(device_.responder_visitor(), device::QueueId::of_srq(index), device::kNoKey);
-  const device::SrqRecord& srq = device_.view().srqs()[index];
-  const device::QueueStatus status = srq.status.load();
+  const std::uint32_t index = shm::index_of_number(packet_.srq);
+  if (shm::slot_of_number(packet_.srq) != device_.slot() || index >= shm::kMaxSrq) return;
+  srq_visit_.emplace(device_.responder_visitor(), shm::QueueId::of_srq(index), device::kNoKey);
+  const shm::SrqRecord& srq = device_.view().srqs()[index];
+  const shm::QueueStatus status = srq.status.load();
   if (!status.exists() || srq.xrc_domain != qp_.record.xrc_domain) return srq_visit_.reset();
   srq_epoch_ = status.epoch;
   domain_ = {&device_.view().keys(), srq.pd, 0};
@@ -93,8 +93,7 @@ Verdict Target::admit(const SendRequest& request, bool is_repeated) {
   if (Verdict fault = check_xrc_srq()) return fault;
   const std::uint32_t reads = request.operation->returns_data() && !is_repeated ? count_read() : 0;
   if (Verdict fault = check_request(request, qp_.record.attr, qp_.record.attr, reads)) return fault;
-  const device::Visit visit{device_.responder_visitor(), device::QueueId::none(),
-                            device::key_index(request.remote.rkey)};
+  const device::Visit visit{device_.responder_visitor(), shm::QueueId::none(), shm::key_index(request.remote.rkey)};
   device::Buffers buffers;
   if (Verdict fault = check_rkey(domain_, request, buffers)) return fault;
   if (device_.watcher() != nullptr && request.length != 0) [[unlikely]]
@@ -105,7 +104,7 @@ Verdict Target::admit(const SendRequest& request, bool is_repeated) {
 // The key may have been withdrawn since the message began, so it is checked for each packet.
 inline Verdict Target::use_memory(const SendRequest& part, device::PageCheck::Use use, bool goes_on, auto access) {
   if (Verdict fault = check_xrc_srq()) return fault;
-  const device::Visit visit{device_.responder_visitor(), device::QueueId::none(), device::key_index(part.remote.rkey)};
+  const device::Visit visit{device_.responder_visitor(), shm::QueueId::none(), shm::key_index(part.remote.rkey)};
   device::Buffers buffers;
   if (Verdict fault = check_rkey(domain_, part, buffers)) return fault;
   if (Verdict fault = device_.page_watch().redirect(faults::kRemoteAccess, buffers)) return fault;
@@ -137,7 +136,7 @@ Verdict Target::respond_with(wire::Packet& packet, const SendRequest& part) {
 Verdict Target::perform_atomic(const SendRequest& request, std::uint64_t& original) {
   original = request.remote.swap;  // For an atomic write.
   return use_memory(request, device::PageCheck::Use::writing, false, [&](const device::Buffers& word) {
-    device::Access::of(request).perform(word.begin()->data(), reinterpret_cast<std::byte*>(&original), sizeof original);
+    device::access_of(request).perform(word.begin()->data(), reinterpret_cast<std::byte*>(&original), sizeof original);
   });
 }
 
@@ -145,9 +144,8 @@ Verdict Target::find_receive() {
   if (Verdict fault = check_xrc_srq()) return fault;
   if (!source_) {
     device::ReceiveSource& source = source_.emplace();
-    const Status opened = is_xrc()
-                              ? source.open_xrc_srq(device_.view(), device::index_of_number(packet_.srq), qp_.number)
-                              : source.open_qp(device_.view(), qp_.number);
+    const Status opened = is_xrc() ? source.open_xrc_srq(device_.view(), shm::index_of_number(packet_.srq), qp_.number)
+                                   : source.open_qp(device_.view(), qp_.number);
     if (!opened) [[unlikely]] {
       source_.reset();
       return Fault{faults::kOutOfResources, opened.error()};
@@ -163,7 +161,7 @@ Verdict Target::find_receive() {
 
 Verdict Target::scatter(std::uint32_t offset, wire::Payload bytes) {
   const auto size = static_cast<std::uint32_t>(bytes.size());
-  const device::Visit visit{device_.responder_visitor(), device::QueueId::none(), device::kAnyLkey};
+  const device::Visit visit{device_.responder_visitor(), shm::QueueId::none(), device::kAnyLkey};
   device::Buffers buffers;
   if (Verdict fault = check_scatter_list(source_->domain(), *receive_, offset + size, buffers)) return fault;
   if (Verdict fault = device_.page_watch().redirect(faults::kReceiveProtection, buffers)) return fault;
@@ -177,9 +175,9 @@ Verdict Target::scatter(std::uint32_t offset, wire::Payload bytes) {
 
 // Only this QP can use the window, so there is no visit to wait for.
 Verdict Target::invalidate(std::uint32_t rkey) {
-  const device::Visit visit{device_.responder_visitor(), device::QueueId::none(), device::key_index(rkey)};
+  const device::Visit visit{device_.responder_visitor(), shm::QueueId::none(), shm::key_index(rkey)};
   if (Verdict fault = check_invalidation(faults::kRemoteAccess, domain_, rkey)) return fault;
-  device_.view().keys()[device::key_index(rkey)].rkey.compare_exchange_strong(rkey, 0);
+  device_.view().keys()[shm::key_index(rkey)].rkey.compare_exchange_strong(rkey, 0);
   return std::nullopt;
 }
 
@@ -213,7 +211,7 @@ void Target::refuse(const SendRequest& request, const Fault& fault) {
   const bool completes_receive =
       request.operation->takes_receive() && consequence.receive != IBV_WC_SUCCESS && !find_receive();
   // First, so that whoever polls the error finds the state too.
-  qp_.home->fail_qp(device::index_of_number(qp_.number), qp_.status.epoch, completes_receive ? 0 : consequence.notice);
+  qp_.home->fail_qp(shm::index_of_number(qp_.number), qp_.status.epoch, completes_receive ? 0 : consequence.notice);
   if (completes_receive) return deliver(request, consequence.receive, &fault.why);
   report(Error{0, "{} from QP {x} of {} was refused, and QP {x} has failed", request.operation->name,
                qp_.record.attr.dest_qp_num, received_.envelope->source, qp_.number},

@@ -9,10 +9,10 @@ namespace verbena::roce {
 
 // A QP that a packet is for, during a visit to it.
 struct Addressee {
-  const std::shared_ptr<device::ProcessView>& home;  // Another process's only for an XRC target.
+  const std::shared_ptr<shm::ProcessView>& home;  // Another process's only for an XRC target.
   std::uint32_t number;
-  device::QpRecord& record;
-  device::QueueStatus status;
+  shm::QpRecord& record;
+  shm::QueueStatus status;
   device::PageCheck::For reader;  // Of the socket.
 
   // Only of a connected one.
@@ -25,7 +25,7 @@ struct Addressee {
 // QP's receives. Needs the station's turn.
 class Target final : Responder::Host {
  public:
-  Target(Station& station, XrcClaims& xrc_claims, const Addressee& qp, Responding::State& state,
+  Target(Station& station, XrcClaims& xrc_claims, const Addressee& qp, shm::Responding::State& state,
          const udp::Received& received);
 
   // `batch` is the same for packets that were taken from a socket together.
@@ -60,7 +60,7 @@ class Target final : Responder::Host {
   device::Device& device_;
   XrcClaims& xrc_claims_;
   const Addressee& qp_;
-  Responding::State& state_;
+  shm::Responding::State& state_;
   const udp::Received& received_;
   const wire::Packet& packet_;
   device::Domain domain_;  // For rkeys.
@@ -68,7 +68,7 @@ class Target final : Responder::Host {
   std::optional<device::Visit> srq_visit_;  // If the packet names an XRC SRQ that it may use.
   std::uint32_t srq_epoch_ = 0;
   std::optional<device::ReceiveSource> source_;
-  const device::ReceiveRequest* receive_ = nullptr;
+  const shm::ReceiveRequest* receive_ = nullptr;
 };
 
 [[gnu::cold]] void report_dropped_packet(const udp::Received& received, const Error& why);

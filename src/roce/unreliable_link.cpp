@@ -35,7 +35,7 @@ bool UnreliableLink::try_at_once(const ibv_send_wr& wr, const std::byte* data, s
 Verdict UnreliableLink::execute(const SendRequest& request, const device::Buffers& buffers) {
   if (!in_memory_) return send_message(request, buffers);
   const fabric::Session& session = station_.device().session();
-  const device::Route& route = request.datagram.route;
+  const shm::Route& route = request.datagram.route;
   if (!travels_on_wire(session, route)) return in_memory_->execute(request, buffers);
   if (!route.destination.is_multicast() || session.settings().forces_roce) return send_datagram(request, buffers);
 
@@ -65,7 +65,7 @@ Verdict UnreliableLink::send_datagram(const SendRequest& request, const device::
   const SendRequest::Datagram& to = request.datagram;
   const Segment whole{0, static_cast<std::uint32_t>(request.length)};
   wire::Packet packet = packet_of(request, wire::Service::ud, whole);
-  packet.dest_qp = to.qp_number & device::kMask24;
+  packet.dest_qp = to.qp_number & kMask24;
   packet.source_qp = qp_.number;
   packet.qkey = device::qkey_to_send(to.qkey, own_);
   packet.mig_req = true;
@@ -102,7 +102,7 @@ Verdict UnreliableLink::send_packet(const Way& way, wire::Packet& packet, const 
           qp_.is_posting ? device::PageCheck::For::caller : device::PageCheck::For::peer)) {
     return fault;
   }
-  packet.psn = std::exchange(qp_.next_psn, (qp_.next_psn + 1) & device::kMask24);
+  packet.psn = std::exchange(qp_.next_psn, (qp_.next_psn + 1) & kMask24);
   buffers.gather(segment, station_.outlet().emit(way, packet, segment.size));
   if (!is_paced) return std::nullopt;
   destination_->pause.on_sent(segment.size);

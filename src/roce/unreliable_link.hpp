@@ -26,7 +26,7 @@ class UnreliableLink final : public device::Link {
 
   Station& station_;
   device::Requester& qp_;
-  const device::QpRecord& own_;
+  const shm::QpRecord& own_;
   std::unique_ptr<device::Link> in_memory_;
   Paths paths_;
   Throttle* throttle_;                        // The station's.

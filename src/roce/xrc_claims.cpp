@@ -12,7 +12,7 @@ void XrcClaims::hold(std::uint32_t qp_number, Claim claim) {
 void XrcClaims::sweep() {
   std::erase_if(claims_, [this](const auto& entry) {
     const auto& [key, claim] = entry;
-    const device::QueueStatus status = claim.home->qps()[device::index_of_number(key.first)].status.load();
+    const shm::QueueStatus status = claim.home->qps()[shm::index_of_number(key.first)].status.load();
     if (status.epoch == claim.qp_epoch && status.receives() && claim.home->presence().is_alive()) return false;
     abandon(key.first, claim);
     return true;
@@ -20,7 +20,7 @@ void XrcClaims::sweep() {
 }
 
 void XrcClaims::abandon(std::uint32_t qp_number, const Claim& claim) const {
-  const device::Visit visit{device_.responder_visitor(), device::QueueId::of_srq(claim.srq), device::kNoKey};
+  const device::Visit visit{device_.responder_visitor(), shm::QueueId::of_srq(claim.srq), device::kNoKey};
   device::ReceiveSource source;
   if (device_.view().srqs()[claim.srq].status.load().epoch != claim.srq_epoch ||
       !source.open_xrc_srq(device_.view(), claim.srq, qp_number)) {

@@ -11,7 +11,7 @@ namespace verbena::roce {
 class XrcClaims {
  public:
   struct Claim {
-    std::shared_ptr<device::ProcessView> home;  // Of the QP.
+    std::shared_ptr<shm::ProcessView> home;  // Of the QP.
     std::uint32_t qp_epoch;
     std::uint32_t srq;
     std::uint32_t srq_epoch;

@@ -55,7 +55,7 @@ void check_icrc(std::vector<std::byte> bytes, std::uint16_t identification) {
 
 // Chance would seldom hit the PSN, the key and the range, so most packets count theirs from the right ones.
 void aim(wire::Packet& packet) {
-  packet.psn = (packet.psn + kFuzzedPsn) & device::kMask24;
+  packet.psn = (packet.psn + kFuzzedPsn) & kMask24;
   packet.rkey ^= Target::kRkey;
   packet.address += Target::kAddress;
 }

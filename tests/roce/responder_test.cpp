@@ -104,7 +104,7 @@ TEST_F(Responder, IgnoresARepeatThatIsNotWithinTheRead) {
 }
 
 TEST_F(Responder, RemembersTheResultsOfAsManyAtomicsAsMayBeInFlight) {
-  constexpr std::int32_t kMost = device::kMaxRdAtomic;
+  constexpr std::int32_t kMost = shm::kMaxRdAtomic;
   target.memory.assign(8, '\0');
   for (std::int32_t number = 0; number <= kMost; ++number) give(number, add(10));
   for (std::int32_t number = 1; number <= kMost; ++number) {

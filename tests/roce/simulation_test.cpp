@@ -17,7 +17,7 @@ enum class Fate { succeeds, migrates, is_refused, fails_locally, is_abandoned };
 roce::Requester::Terms any_terms(World& world) {
   return {.service = world.one_of({wire::Service::rc, wire::Service::xrc}),
           .path_mtu = static_cast<ibv_mtu>(IBV_MTU_256 + world.below(5)),
-          .max_rd_atomic = world.one_of<std::uint8_t>({1, 2, 5, device::kMaxRdAtomic}),
+          .max_rd_atomic = world.one_of<std::uint8_t>({1, 2, 5, shm::kMaxRdAtomic}),
           .timeout = world.one_of<std::uint8_t>({14, 15, 18})};
 }
 
@@ -44,7 +44,7 @@ class Player {
                   : world.one_of({Fate::migrates, Fate::is_refused, Fate::fails_locally, Fate::is_abandoned})),
         script_(world, terms_, 1 + world.below(80)),
         depth_(world.one_of<std::size_t>({1, 4, 100})),
-        first_psn_(world.happens(0.5) ? device::kMask24 - world.below(100) : world.below(1 << 24)),
+        first_psn_(world.happens(0.5) ? kMask24 - world.below(100) : world.below(1 << 24)),
         connection_(world, path, terms_, first_psn_, script_.first_memory) {
     connection_.initiator.on_success = [this](const std::string& memory) { on_success(memory); };
     connection_.target.rnr_timer = 1 + world.below(16);
@@ -76,7 +76,7 @@ class Player {
             "the QP ended with the wrong status");
     ++tally[failure ? name_of_failure(status) : "succeeded"];
     tally["migrated"] += connection_.needs_spare_path && connection_.initiator.spare_paths == 0 ? 1 : 0;
-    tally["crossed the PSN wrap"] += first_psn_ + succeeded_ > device::kMask24 ? 1 : 0;
+    tally["crossed the PSN wrap"] += first_psn_ + succeeded_ > kMask24 ? 1 : 0;
     for (const Script::Step& step : script_.steps) ++tally[step.request.operation->name];
   }
 

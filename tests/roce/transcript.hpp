@@ -10,7 +10,7 @@ namespace verbena::test {
 class Transcript {
  public:
   static constexpr std::uint32_t kFirstPsn = 0xff'fffe;  // So that every exchange crosses the wrap.
-  static constexpr std::uint32_t psn(std::int32_t number) { return (kFirstPsn + number) & device::kMask24; }
+  static constexpr std::uint32_t psn(std::int32_t number) { return (kFirstPsn + number) & kMask24; }
 
   SendPacket recorder() {
     return [this](const wire::Packet& packet, wire::Payload payload) {

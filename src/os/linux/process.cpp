@@ -45,6 +45,15 @@ std::vector<std::string> environment_names(std::string_view prefix) {
   return names;
 }
 
+std::string command_of(Pid pid) {
+  std::string name;
+  find_line(("/proc/" + std::to_string(pid) + "/comm").c_str(), [&name](std::string_view line) {
+    name = line.substr(0, line.find('\n'));
+    return true;
+  });
+  return name;
+}
+
 bool has_exited(Pid pid) {
   const auto process = make_fd("pidfd_open", syscall, SYS_pidfd_open, pid, 0);
   if (!process) return kill(pid, 0) != 0 && errno == ESRCH;

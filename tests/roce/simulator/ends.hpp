@@ -70,7 +70,7 @@ class Target final : roce::Responder::Host {
   char* admitted(const device::SendRequest& part);
 
   SendPacket send_;
-  roce::ResponderState state_;
+  shm::ResponderState state_;
   roce::Responder responder_;
   std::string message_;
   wire::Packet acknowledgement_;

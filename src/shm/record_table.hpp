@@ -6,7 +6,7 @@
 #include "os/mapping.hpp"
 #include "report/report.hpp"
 
-namespace verbena::device {
+namespace verbena::shm {
 
 // A table of records in a process file. It is mapped a piece at a time as it is used, because the whole would take
 // 16 MiB of address space or more for each peer. Thread-safe.
@@ -57,4 +57,4 @@ class RecordTable {
   std::uint64_t offset_;
 };
 
-}  // namespace verbena::device
+}  // namespace verbena::shm

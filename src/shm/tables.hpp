@@ -1,10 +1,15 @@
 #pragma once
 
-#include "device/file_windows.hpp"
-#include "device/record_table.hpp"
-#include "device/records.hpp"
+#include "shm/file_windows.hpp"
+#include "shm/record_table.hpp"
+#include "shm/records.hpp"
 
-namespace verbena::device {
+namespace verbena::shm {
+
+struct IndexRange {
+  std::uint32_t first;
+  std::uint32_t end;
+};
 
 // Names a QP or an SRQ within its process.
 struct QueueId {
@@ -22,7 +27,7 @@ struct VisitorRecord {
     alignas(kCacheLine) std::atomic<std::uint64_t> value;
   };
 
-  std::atomic<std::uint64_t> process;   // A shm::ProcessId.
+  std::atomic<std::uint64_t> process;   // A ProcessId.
   std::atomic<std::uint64_t> notifier;  // The name of its service thread's, which lasts exactly as long as it does.
   std::atomic<std::uint64_t> pid_namespace;
   std::atomic<std::int32_t> pid;
@@ -46,14 +51,14 @@ struct Tables {
 
   QpCounters of_destroyed_qps;
 
-  alignas(kCacheLine) AtomicSet<shm::kSlotCount> visitor_slots;
+  alignas(kCacheLine) AtomicSet<kSlotCount> visitor_slots;
   AtomicSet<kMaxQp> qps_to_attend;
   AtomicSet<kMaxCq> cqs_to_attend;
   AtomicSet<kMaxSrq> srqs_to_attend;
   AtomicSet<kMaxCq> cqs_with_lost_rings;
   alignas(kCacheLine) AtomicSet<kMaxCq> cqs_with_arrivals;  // At least those. See Device::settle_arrivals.
 
-  std::array<VisitorRecord, shm::kSlotCount> visitors;
+  std::array<VisitorRecord, kSlotCount> visitors;
 };
 
 using QpRecords = RecordTable<QpRecord, kMaxQp>;
@@ -63,15 +68,15 @@ using KeyRecords = RecordTable<KeyRecord, kMaxKeys>;
 
 // Then come the records, the heap of receive rings, and a part for each transport. Only the pages in use exist.
 inline constexpr std::uint64_t kSegmentSize = FileWindows::kLargest;
-inline constexpr std::uint64_t kQpsOffset = shm::kDeviceOffset + (1 << 20);
+inline constexpr std::uint64_t kQpsOffset = kDeviceOffset + (1 << 20);
 inline constexpr std::uint64_t kSrqsOffset = kQpsOffset + kMaxQp * sizeof(QpRecord);
 inline constexpr std::uint64_t kCqsOffset = kSrqsOffset + kMaxSrq * sizeof(SrqRecord);
 inline constexpr std::uint64_t kKeysOffset = kCqsOffset + kMaxCq * sizeof(CqRecord);
-inline constexpr std::uint64_t kHeapOffset = shm::kDeviceOffset + kSegmentSize;
+inline constexpr std::uint64_t kHeapOffset = kDeviceOffset + kSegmentSize;
 inline constexpr std::uint64_t kTransportOffset = std::uint64_t{224} << 30;
 inline constexpr std::uint64_t kWireOffset = kTransportOffset - kSegmentSize;
 inline constexpr std::uint64_t kDeviceEnd = std::uint64_t{256} << 30;
-static_assert(shm::kDeviceOffset + sizeof(Tables) <= kQpsOffset);
-static_assert(kKeysOffset + kMaxKeys * sizeof(KeyRecord) <= kHeapOffset && kDeviceEnd <= shm::kMovedPagesOffset);
+static_assert(kDeviceOffset + sizeof(Tables) <= kQpsOffset);
+static_assert(kKeysOffset + kMaxKeys * sizeof(KeyRecord) <= kHeapOffset && kDeviceEnd <= kMovedPagesOffset);
 
-}  // namespace verbena::device
+}  // namespace verbena::shm

@@ -1,9 +1,11 @@
 #pragma once
 
-#include "base/copy.hpp"
-#include "device/send_request.hpp"
+#include <atomic>
+#include <cstring>
 
-namespace verbena::device {
+#include "base/copy.hpp"
+
+namespace verbena::shm {
 
 // What a request does to the responder's memory. Whichever process has the memory mapped performs it.
 struct Access {
@@ -12,17 +14,6 @@ struct Access {
   Kind kind;
   std::uint64_t compare_add;
   std::uint64_t swap;
-
-  static Access of(const SendRequest& request) {
-    switch (request.operation->kind) {
-      case Operation::Kind::read: return {Kind::read};
-      case Operation::Kind::atomic_write: return {Kind::store};
-      case Operation::Kind::atomic:
-        return {request.operation->completion == IBV_WC_COMP_SWAP ? Kind::compare_swap : Kind::fetch_add,
-                request.remote.compare_add, request.remote.swap};
-      default: return {Kind::write};
-    }
-  }
 
   bool returns_data() const { return kind >= Kind::read; }
   bool changes_memory() const { return kind != Kind::read; }
@@ -49,4 +40,4 @@ struct Access {
   }
 };
 
-}  // namespace verbena::device
+}  // namespace verbena::shm

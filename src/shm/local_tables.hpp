@@ -1,10 +1,10 @@
 #pragma once
 
-#include "device/process_view.hpp"
+#include "shm/process_view.hpp"
 
 // The local transport's share of a process file. All of it lies in the file of the process that receives, so that
 // nothing is lost when a sender dies, and all of it can be set up by the sender while that process is stopped.
-namespace verbena::local {
+namespace verbena::shm {
 
 // A stretch of the owner's address space that peers can map too. A region's Placement lists its extents, each as its
 // index plus one.
@@ -22,14 +22,14 @@ inline constexpr std::uint32_t kMaxLanes = 49152;
 
 struct LocalTables {
   struct LaneUse {
-    std::atomic<std::uint64_t> sender;  // A shm::ProcessId, or 0 while the lane is free.
+    std::atomic<std::uint64_t> sender;  // A ProcessId, or 0 while the lane is free.
     std::uint32_t next;                 // In a CqRecord's `inbox`, a stack of new lanes: an index plus one.
     bool is_stranded;                   // The owner's note: its sender is dead, and it is still in such a stack.
   };
 
   std::atomic<std::uint64_t> guard_address;  // See os::CrossMemory.
   std::atomic<std::uint32_t> lane_limit;     // No lane at or above it was ever claimed.
-  alignas(kCacheLine) AtomicSet<shm::kSlotCount> relays_in_use;
+  alignas(kCacheLine) AtomicSet<kSlotCount> relays_in_use;
   AtomicSet<kMaxLanes> lanes_in_use;  // Only to shorten the search for a free one: `sender` decides.
   alignas(kCacheLine) std::array<ExtentRecord, kMaxExtents> extents;
   std::array<LaneUse, kMaxLanes> lanes;
@@ -37,8 +37,8 @@ struct LocalTables {
 
 inline constexpr std::uint64_t kRelaySpacing = 2 << 20;
 inline constexpr std::uint64_t kLaneSpacing = 512 << 10;
-inline constexpr std::uint64_t kRelaysOffset = device::kTransportOffset + device::kSegmentSize;
-inline constexpr std::uint64_t kLanesOffset = kRelaysOffset + shm::kSlotCount * kRelaySpacing;
-static_assert(kLanesOffset + kMaxLanes * kLaneSpacing <= device::kDeviceEnd);
+inline constexpr std::uint64_t kRelaysOffset = kTransportOffset + kSegmentSize;
+inline constexpr std::uint64_t kLanesOffset = kRelaysOffset + kSlotCount * kRelaySpacing;
+static_assert(kLanesOffset + kMaxLanes * kLaneSpacing <= kDeviceEnd);
 
-}  // namespace verbena::local
+}  // namespace verbena::shm

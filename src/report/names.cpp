@@ -1,9 +1,9 @@
-#include "device/names.hpp"
+#include "report/names.hpp"
 
 #include <array>
 #include <bit>
 
-namespace verbena::device {
+namespace verbena {
 
 const char* name_of(ibv_qp_state state) {
   constexpr std::array kNames{"RESET", "INIT", "RTR", "RTS", "SQD", "SQE", "ERR"};
@@ -67,4 +67,4 @@ const char* name_of_qp_attribute(std::uint32_t mask) {
   return bit < kNames.size() ? kNames[bit] : "an unknown attribute";
 }
 
-}  // namespace verbena::device
+}  // namespace verbena

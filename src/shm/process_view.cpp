@@ -1,10 +1,10 @@
-#include "device/process_view.hpp"
+#include "shm/process_view.hpp"
 
-namespace verbena::device {
+namespace verbena::shm {
 
 Result<std::shared_ptr<ProcessView>> ProcessView::open(os::Fd file, const os::NotifierClient& notifier_client) {
-  VERBENA_TRY_LET(presence, os::Mapping::shared(file.get(), shm::kPresenceOffset, sizeof(shm::Presence)));
-  VERBENA_TRY_LET(tables, os::Mapping::shared(file.get(), shm::kDeviceOffset, sizeof(Tables)));
+  VERBENA_TRY_LET(presence, os::Mapping::shared(file.get(), kPresenceOffset, sizeof(Presence)));
+  VERBENA_TRY_LET(tables, os::Mapping::shared(file.get(), kDeviceOffset, sizeof(Tables)));
   return std::make_shared<ProcessView>(std::move(file), notifier_client, std::move(presence), std::move(tables));
 }
 
@@ -79,4 +79,4 @@ void ProcessView::ring_channel(std::uint32_t cq) const {
   notifier_client_.notify(channel, cq);
 }
 
-}  // namespace verbena::device
+}  // namespace verbena::shm

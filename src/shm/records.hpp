@@ -8,15 +8,39 @@
 #include <cstdint>
 
 #include "base/atomic_set.hpp"
+#include "base/byte_order.hpp"
 #include "base/cpu.hpp"
-#include "device/limits.hpp"
-#include "device/route.hpp"
+#include "base/ip_address.hpp"
 #include "os/notifier.hpp"
 #include "shm/process_file.hpp"
 
 // What a process shows of its objects, so that a peer can play its adapter. Zeros are an object that does not exist.
 // Plain fields belong to the owner, who changes them only while no visit (visit.hpp) can be reading them.
-namespace verbena::device {
+namespace verbena::shm {
+
+// The sizes of the tables, and so the most that a process can have.
+inline constexpr std::uint32_t kQpIndexBits = 14;  // The rest of a QP or SRQ number is the process's slot.
+inline constexpr std::uint32_t kMaxQp = 1U << kQpIndexBits;
+inline constexpr std::uint32_t kMaxRdAtomic = 16;
+inline constexpr std::uint32_t kMaxCq = 32768;
+inline constexpr std::uint32_t kMaxSrq = 4096;
+inline constexpr std::uint32_t kMaxSrqWr = 32768;
+inline constexpr std::uint32_t kKeyIndexBits = 18;
+inline constexpr std::uint32_t kMaxKeys = 1U << kKeyIndexBits;
+
+// An address vector that has been checked and resolved.
+struct Route {
+  IpAddress source;
+  IpAddress destination;
+  std::uint32_t flow_label = 0;
+  std::uint16_t dlid = 0;  // Only on the InfiniBand link layer, where a route need not be global.
+  std::uint8_t traffic_class = 0;
+  std::uint8_t hop_limit = 0;
+  std::uint8_t service_level = 0;
+  bool is_global = false;
+
+  bool operator==(const Route&) const = default;
+};
 
 // The state of a QP or SRQ in one word. A peer that finds it unchanged knows that all it has checked still holds.
 struct alignas(8) QueueStatus {
@@ -130,7 +154,7 @@ struct QpRecord {
   RingPlace receive_ring;
   ibv_qp_attr attr;  // All but the state, the PSNs and the paths.
   std::array<Path, 2> paths;
-  AtomicSet<shm::kSlotCount> holders;  // The processes that have this XRC target open.
+  AtomicSet<kSlotCount> holders;  // The processes that have this XRC target open.
 
   // The responder's progress. Requesters write it, so it has a line to itself.
   alignas(kCacheLine) std::atomic<std::uint32_t> expected_psn;
@@ -247,6 +271,6 @@ constexpr std::uint32_t key_index(std::uint32_t key) { return (key >> 8) % kMaxK
 
 constexpr std::uint32_t slot_of_number(std::uint32_t qp_or_srq) { return (qp_or_srq & kMask24) >> kQpIndexBits; }
 constexpr std::uint32_t index_of_number(std::uint32_t qp_or_srq) { return qp_or_srq % kMaxQp; }
-static_assert(kQpIndexBits + shm::kSlotBits == 24);
+static_assert(kQpIndexBits + kSlotBits == 24);
 
-}  // namespace verbena::device
+}  // namespace verbena::shm

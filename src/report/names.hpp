@@ -5,7 +5,7 @@
 #include <cstdint>
 
 // Constants as programs spell them, for explanations.
-namespace verbena::device {
+namespace verbena {
 
 const char* name_of(ibv_qp_state state);
 const char* name_of(ibv_qp_type type);
@@ -13,4 +13,4 @@ const char* name_of(ibv_wc_status status);
 const char* name_of_right(std::uint32_t right);
 const char* name_of_qp_attribute(std::uint32_t mask);  // Of its lowest bit.
 
-}  // namespace verbena::device
+}  // namespace verbena

@@ -1,8 +1,8 @@
-#include "device/file_windows.hpp"
+#include "shm/file_windows.hpp"
 
 #include <bit>
 
-namespace verbena::device {
+namespace verbena::shm {
 namespace {
 
 constexpr std::size_t kWindowsOfEachSize = 256;
@@ -32,4 +32,4 @@ Result<std::byte*> FileWindows::find_or_map(std::uint64_t offset, std::uint64_t 
   return window->mapping.data() + (offset - window->offset);
 }
 
-}  // namespace verbena::device
+}  // namespace verbena::shm

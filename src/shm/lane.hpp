@@ -1,10 +1,10 @@
 #pragma once
 
-#include "local/layout.hpp"
+#include "shm/local_tables.hpp"
 
 // A lane carries arrivals from one process to one CQ. With a single producer, a sender that is stopped or killed at any
 // instruction holds up nobody else. Its size has nothing to do with the CQ's: when it is full the owner drains it.
-namespace verbena::local {
+namespace verbena::shm {
 
 // One cache line, so that a small message costs one transfer between cores.
 struct LaneEntry {
@@ -41,7 +41,7 @@ struct LaneEntry {
   Header header;
   alignas(8) std::array<std::byte, kInlineBytes> payload;
 };
-static_assert(sizeof(LaneEntry) == kCacheLine && sizeof(device::Route) <= LaneEntry::kRouteBytes);
+static_assert(sizeof(LaneEntry) == kCacheLine && sizeof(Route) <= LaneEntry::kRouteBytes);
 
 struct Lane {
   static constexpr std::uint32_t kEntries = 1024;
@@ -73,4 +73,4 @@ constexpr std::uint64_t activity_bit(std::uint32_t index) { return std::uint64_t
 
 constexpr std::uint64_t lane_offset(std::uint32_t index) { return kLanesOffset + index * kLaneSpacing; }
 
-}  // namespace verbena::local
+}  // namespace verbena::shm

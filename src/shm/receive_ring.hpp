@@ -2,10 +2,10 @@
 
 #include <span>
 
-#include "device/process_view.hpp"
+#include "shm/process_view.hpp"
 
 // Receive requests in shared memory, as the owner writes them and requesters take them.
-namespace verbena::device {
+namespace verbena::shm {
 
 // Followed by its scatter list.
 struct ReceiveRequest {
@@ -60,7 +60,7 @@ class SrqRing {
   static constexpr std::uint32_t kFree = 0;
   static constexpr std::uint32_t kAbandoned = 2;
   static constexpr std::uint32_t posted_stamp(std::uint32_t number) { return number << 1 | 1; }
-  static constexpr std::uint32_t claimed_stamp(shm::ProcessId claimant) {
+  static constexpr std::uint32_t claimed_stamp(ProcessId claimant) {
     return static_cast<std::uint32_t>(claimant.value % (1U << 30) + 2) << 1;
   }
   static constexpr bool is_claimed(std::uint32_t stamp) { return stamp != kFree && stamp % 2 == 0; }
@@ -85,9 +85,9 @@ class SrqRing {
   }
 
   // The index of the oldest request, now held by `claimant`. Empty if none is posted.
-  [[gnu::noinline]] std::optional<std::uint32_t> claim(shm::ProcessId claimant, std::uint32_t qp_number) const;
+  [[gnu::noinline]] std::optional<std::uint32_t> claim(ProcessId claimant, std::uint32_t qp_number) const;
   // Hands a claimed request back to the owner, who flushes it.
-  void abandon(std::uint32_t index, shm::ProcessId claimant) const;
+  void abandon(std::uint32_t index, ProcessId claimant) const;
 
  private:
   void check_limit() const;
@@ -99,4 +99,4 @@ class SrqRing {
   std::uint32_t stride_ = 0;
 };
 
-}  // namespace verbena::device
+}  // namespace verbena::shm

@@ -1,16 +1,15 @@
 #pragma once
 
-#include "device/access.hpp"
-#include "device/buffers.hpp"
-#include "local/layout.hpp"
+#include "shm/access.hpp"
+#include "shm/local_tables.hpp"
 
 // The third way to a peer's memory: the peer itself performs each access, in its polls or on its service thread. There
 // is one ring for each requesting process.
-namespace verbena::local {
+namespace verbena::shm {
 
 // The queue through which memory is reached. The owner performs nothing once that has failed or been reset.
 struct Gate {
-  device::QueueId queue;
+  QueueId queue;
   std::uint32_t epoch;
 
   bool operator==(const Gate&) const = default;
@@ -22,7 +21,7 @@ struct RelayChunk {
   // Each holds the chunk's number plus one, and is written last by its side.
   alignas(kCacheLine) std::atomic<std::uint32_t> asked;
   std::atomic<std::uint32_t> answered;
-  device::Access access;
+  Access access;
   std::uint64_t address;
   std::uint32_t length;
   std::uint32_t key;
@@ -49,4 +48,4 @@ static_assert(sizeof(Relay) <= kRelaySpacing);
 
 constexpr std::uint64_t relay_offset(std::uint32_t slot) { return kRelaysOffset + slot * kRelaySpacing; }
 
-}  // namespace verbena::local
+}  // namespace verbena::shm

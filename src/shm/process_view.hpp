@@ -2,12 +2,11 @@
 
 #include <memory>
 
-#include "device/index_pool.hpp"
-#include "device/tables.hpp"
 #include "os/mapping.hpp"
 #include "os/memory_map.hpp"
+#include "shm/tables.hpp"
 
-namespace verbena::device {
+namespace verbena::shm {
 
 // A process's shared state as this process has it mapped: a peer's, or its own. Thread-safe.
 class ProcessView {
@@ -17,7 +16,7 @@ class ProcessView {
 
   int file() const { return file_.get(); }
   os::FileId file_id() const { return file_id_; }
-  const shm::Presence& presence() const { return *presence_.as<shm::Presence>(); }
+  const Presence& presence() const { return *presence_.as<Presence>(); }
   Tables& tables() const { return *tables_.as<Tables>(); }
   const QpRecords& qps() const { return qps_; }
   const SrqRecords& srqs() const { return srqs_; }
@@ -90,4 +89,4 @@ class ProcessView {
   FileWindows windows_{file_};
 };
 
-}  // namespace verbena::device
+}  // namespace verbena::shm

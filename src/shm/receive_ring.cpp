@@ -1,8 +1,8 @@
-#include "device/receive_ring.hpp"
+#include "shm/receive_ring.hpp"
 
-namespace verbena::device {
+namespace verbena::shm {
 
-std::optional<std::uint32_t> SrqRing::claim(shm::ProcessId claimant, std::uint32_t qp_number) const {
+std::optional<std::uint32_t> SrqRing::claim(ProcessId claimant, std::uint32_t qp_number) const {
   for (;;) {
     std::uint32_t number = record_->claimed.load();
     const Cell cell = header().cells[number % kMaxSrqWr].load();
@@ -19,7 +19,7 @@ std::optional<std::uint32_t> SrqRing::claim(shm::ProcessId claimant, std::uint32
   }
 }
 
-void SrqRing::abandon(std::uint32_t index, shm::ProcessId claimant) const {
+void SrqRing::abandon(std::uint32_t index, ProcessId claimant) const {
   std::uint32_t stamp = claimed_stamp(claimant);
   if (!at(index).stamp.compare_exchange_strong(stamp, kAbandoned)) return;
   record_->has_abandoned_request.store(true);
@@ -35,4 +35,4 @@ void SrqRing::check_limit() const {
   owner_->notify_srq(srq_);
 }
 
-}  // namespace verbena::device
+}  // namespace verbena::shm

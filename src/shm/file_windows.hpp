@@ -8,7 +8,7 @@
 #include "os/fd.hpp"
 #include "os/mapping.hpp"
 
-namespace verbena::device {
+namespace verbena::shm {
 
 // Maps the parts of a process file that are asked for, and keeps them mapped. The first windows are small, to spare
 // address space. Later ones grow, to stay far below the kernel's limit on mappings. Thread-safe.
@@ -44,4 +44,4 @@ class FileWindows {
   std::map<std::pair<std::uint64_t, std::uint64_t>, Window> windows_;  // By offset and size.
 };
 
-}  // namespace verbena::device
+}  // namespace verbena::shm

@@ -1,0 +1,69 @@
+#pragma once
+
+#include "os/clock.hpp"
+#include "shm/process_view.hpp"
+#include "wire/roce_opcodes.hpp"
+
+// This transport's part of a process file.
+namespace verbena::shm {
+
+// All that the receiving half of a connected QP keeps between packets. It is plain data, because the processes of an
+// XRC domain take turns at it. It begins as zeros and the first PSN.
+struct ResponderState {
+  // The SEND or WRITE whose last packet has not come.
+  struct Message {
+    bool is_open;
+    wire::Function function;
+    std::uint32_t srq;
+    std::uint32_t offset;
+    std::uint32_t length;  // This and the next two are a WRITE's.
+    std::uint32_t rkey;
+    std::uint64_t address;
+  };
+  // A READ or atomic that may be asked for again.
+  struct Answered {
+    std::uint32_t psn;
+    std::uint32_t packets;  // 0 if the entry is unused.
+    std::uint32_t rkey;
+    std::uint32_t length;
+    std::uint64_t address;
+    std::uint64_t original;
+    wire::Function function;
+  };
+
+  std::uint32_t expected_psn;
+  std::uint32_t msn;
+  std::uint32_t acknowledged_psn;  // Of the newest packet of a SEND or WRITE.
+  bool has_acknowledged;
+  bool has_sent_nak;
+  std::uint8_t oldest_answered;
+  Message message;
+  std::array<Answered, kMaxRdAtomic> answered;
+};
+
+// The receiving half of a QP. That of an XRC target is run by whichever process has the packet's SRQ.
+struct alignas(1024) Responding {
+  std::atomic<std::uint64_t> holder;  // The ProcessId that is running an XRC target, or 0.
+  os::Instant next_cnp;               // The earliest time for it. A UD QP uses nothing else here.
+
+  struct State {
+    std::uint32_t epoch;  // The QP's. Under another, the rest is left over.
+    bool has_seen_packet;
+    std::uint32_t claim;      // The request of an SRQ that an open message is filling, plus one.
+    std::uint32_t srq_epoch;  // Of an XRC SRQ then.
+    std::uint64_t batch;      // READs and atomics that come in one batch were in flight together.
+    std::uint32_t reads_in_batch;
+    ResponderState responder;
+  } state;
+};
+
+inline constexpr std::uint64_t kCountersOffset = kWireOffset;
+inline constexpr std::uint64_t kRespondingOffset = kCountersOffset + FileWindows::kSmallest;
+static_assert(std::has_single_bit(sizeof(Responding)) &&
+              kRespondingOffset + kMaxQp * sizeof(Responding) <= kTransportOffset);
+
+inline Result<Responding*> map_responding(ProcessView& view, std::uint32_t qp_index) {
+  return view.map<Responding>(kRespondingOffset + qp_index * sizeof(Responding));
+}
+
+}  // namespace verbena::shm
