@@ -30,7 +30,7 @@ void Checker::on_made(device::Object& object) {
   leaks_.add(object);
   if (srq != nullptr) {
     add_queue(*srq, {srq->is_xrc() ? Queue::Kind::xrc : Queue::Kind::shared, srq->record().pd,
-                     srq->device().number_of(srq->index()), srq_depth});
+                     srq->device().process().number_of(srq->index()), srq_depth});
   } else if (object.kind() == ObjectKind::queue_pair) {
     add_qp(static_cast<const QueuePair&>(object));
   } else if (object.kind() == ObjectKind::completion_queue) {

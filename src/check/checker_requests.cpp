@@ -127,8 +127,8 @@ device::Verdict Checker::before_attempt(const device::WorkQueue& key, std::uint3
   const std::scoped_lock lock{mutex_};
   Queue& queue = queues_.at(&key);
   Request* request = queue.find(queue.finished + 1 + in_flight);
-  if (request == nullptr) return std::nullopt;
-  if (os::Clock::now() < request->due) return device::Fault{device::faults::kHeld, "it is not due yet"};
+  if (request == nullptr) return device::Verdict::done();
+  if (os::Clock::now() < request->due) return device::Verdict::waiting("it is not due yet");
   if (request->stage == Stage::held) {
     inspect(*request);
     if (request->kind == Request::Kind::read) guards_.on_read_started(*request);
@@ -143,7 +143,7 @@ device::Verdict Checker::before_attempt(const device::WorkQueue& key, std::uint3
     const device::Buffer buffer{piece.range.begin, static_cast<std::uint32_t>(piece.range.size()), piece.region->lkey};
     return device::unreachable_memory(device::faults::kLocalProtection, buffer, request->kind == Request::Kind::read);
   }
-  return std::nullopt;
+  return device::Verdict::done();
 }
 
 void Checker::on_not_ready(const device::WorkQueue& key, std::uint8_t rnr_timer) {

@@ -33,7 +33,7 @@ std::vector<Piece> Regions::pieces_of(std::span<const ibv_sge> list, std::uint32
     if (sge.length == 0) continue;
     const auto region = by_lkey_.find(sge.lkey);
     if (region == by_lkey_.end()) return {};
-    const KeyRecord* record = device::find_lkey({&device_.view().keys(), pd, 0}, sge, rights);
+    const KeyRecord* record = device::find_lkey({&device_.process().view().keys(), pd, 0}, sge, rights);
     if (record == nullptr) return {};
     const std::uint64_t address = record->address_of(sge.addr);
     pieces.push_back({{address, address + sge.length}, region->second});
@@ -47,10 +47,10 @@ void Regions::note_use_by_peer(Region& region) {
 }
 
 std::uint32_t Regions::shadow_key_of(Region& region) {
-  if (region.shadow_key != 0 || !device_.count_object(device::ObjectKind::memory_region)) return region.shadow_key;
+  if (region.shadow_key != 0 || !device_.quotas().count(device::ObjectKind::memory_region)) return region.shadow_key;
   const auto key = device_.keys().reserve();
   if (!key) {
-    device_.uncount_object(device::ObjectKind::memory_region);
+    device_.quotas().uncount(device::ObjectKind::memory_region);
     return 0;
   }
   region.shadow_key = *key;
@@ -68,9 +68,9 @@ std::uint32_t Regions::shadow_key_of(Region& region) {
 
 void Regions::revoke_shadow_key(std::uint32_t key) const {
   device_.keys().revoke_region(key);
-  device_.settle_arrivals();
+  device_.queues().settle_arrivals();
   device_.keys().unreserve(key);
-  device_.uncount_object(device::ObjectKind::memory_region);
+  device_.quotas().uncount(device::ObjectKind::memory_region);
 }
 
 }  // namespace verbena::check

@@ -23,7 +23,7 @@ struct Region {
     return is_seen_unmapped(part) || !os::is_mapped(part.begin, part.size());
   }
   bool is_seen_unmapped(os::AddressRange part) const {
-    return device.page_watch().is_unmapped(device.keys().record(lkey), part);
+    return device.memory().is_unmapped(device.keys().record(lkey), part);
   }
 };
 

@@ -39,8 +39,6 @@ class Backlog {
   void unpark_all();
   void schedule_next_tick();
 
-  void after_fork_in_child() { timer_->after_fork_in_child(); }
-
  private:
   void retry_members();
   void retry_parked(std::size_t most);

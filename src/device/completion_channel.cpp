@@ -11,7 +11,7 @@ CompletionChannel::CompletionChannel(Context& owner)
 Status CompletionChannel::open() {
   VERBENA_TRY_LET(made, os::Notifier::create_for_program());
   fd = notifier_.emplace(std::move(made)).fd();
-  lost_rings_seen_ = device().tables().lost_rings.load();
+  lost_rings_seen_ = device().process().tables().lost_rings.load();
   return {};
 }
 
@@ -30,7 +30,7 @@ void CompletionChannel::detach(CompletionQueue& cq) {
   const auto member = members_.extract(cq.index());
   --refcnt;
   unrung_.remove(member.mapped().unrung);
-  device().tables().cqs_with_lost_rings.erase(cq.index());
+  device().process().tables().cqs_with_lost_rings.erase(cq.index());
   if (member.mapped().events_waiting() != 0) ring_afresh();
   const std::scoped_lock lists{lists_mutex_};
   with_leftovers_.remove(cq.channel_hooks().leftovers);
@@ -77,7 +77,7 @@ CompletionQueue* CompletionChannel::take_event(std::uint32_t ring) {
     cq = member->second.cq;
     cq->completion_events().delivered();
   }
-  shm::Tables& tables = device().tables();
+  shm::Tables& tables = device().process().tables();
   if (const std::uint32_t lost = tables.lost_rings.load(); std::exchange(lost_rings_seen_, lost) != lost) {
     tables.cqs_with_lost_rings.for_each([&](std::uint32_t index) {
       if (note_unrung(index)) tables.cqs_with_lost_rings.erase(index);
@@ -108,7 +108,7 @@ void CompletionChannel::ring_afresh() {
     Member& member = unrung_.pop_front();
     const std::uint32_t waiting = member.events_waiting();
     if (waiting > 1) unrung_.push_back(member.unrung);
-    if (waiting != 0) return device().view().ring_channel(member.cq->index());
+    if (waiting != 0) return device().process().view().ring_channel(member.cq->index());
   }
 }
 

@@ -1,6 +1,8 @@
 #include "device/completion_queue.hpp"
 
+#include "config/identity.hpp"
 #include "device/context.hpp"
+#include "device/delivery.hpp"
 #include "device/live_objects.hpp"
 #include "device/poll_pacing.hpp"
 #include "device/queue_pair.hpp"
@@ -28,6 +30,10 @@ Status check_attributes(const ibv_cq_init_attr_ex& attr, std::uint32_t flags, co
     return Error{EINVAL, "flags {x} are unknown", flags};
   }
   return {};
+}
+
+[[gnu::cold]] void report_failure(const ibv_wc& wc, const Error& why) {
+  report(Error{0, "receive (wr_id {}, QP {x}) failed with {}", wc.wr_id, wc.qp_num, name_of(wc.status)}, why);
 }
 
 }  // namespace
@@ -58,21 +64,21 @@ Status CompletionQueue::open(const ibv_cq_init_attr_ex& attr) {
   extended.cq_context = attr.cq_context;
   extended.cqe = static_cast<int>(capacity_);
 
-  const auto registries = device().lock_registries();
-  const auto index = device().cqs().reserve();
+  const std::scoped_lock registries{device().queues().mutex()};
+  const auto index = device().queues().cqs().reserve();
   if (!index) return Error{ENOMEM, "the process already has max_cq = {} CQs", shm::kMaxCq};
-  VERBENA_TRY(device().cqs().map_record(device().view().cqs(), *index));
+  VERBENA_TRY(device().queues().cqs().map_record(device().process().view().cqs(), *index));
   index_ = *index;
-  record_ = &device().view().cqs()[index_];
+  record_ = &device().process().view().cqs()[index_];
   record_->capacity.store(capacity_);
   record_->notify.store(0);
   record_->serial = serial();
   record_->wants_timestamps = (attr.wc_flags & kTimestampFlags) != 0;
   record_->channel = channel_ ? channel_->notifier().address() : os::NotifierAddress{};
   is_plain_ = !channel_ && !record_->wants_timestamps;
-  inbox_ = device().transport().make_inbox(index_);
+  inbox_ = device().local().make_inbox(index_);
   if (channel_) channel_->attach(*this);
-  device().cqs().insert(index_, *this);
+  device().queues().cqs().insert(index_, *this);
   return {};
 }
 
@@ -85,11 +91,11 @@ Result<ProtectionDomain::QueueMemory> CompletionQueue::allocate(std::int64_t ent
 }
 
 void CompletionQueue::withdraw() {
-  const auto registries = device().lock_registries();
-  device().cqs().erase(index_);
+  const std::scoped_lock registries{device().queues().mutex()};
+  device().queues().cqs().erase(index_);
   if (channel_) channel_->detach(*this);
   inbox_.reset();
-  device().cqs().unreserve(index_);
+  device().queues().cqs().unreserve(index_);
   owner().events().discard(async_events_);
 }
 
@@ -101,15 +107,15 @@ void CompletionQueue::wait_for_acknowledgements() {
 int CompletionQueue::poll(int most, ibv_wc* completions, std::uint64_t* timestamps) {
   PollPacing& pacing = PollPacing::of_this_thread();
   pacing.before_poll();
-  device().make_progress();
+  device().progress().make_progress();
   std::unique_lock locked{lock_};
   polls_.store(polls() + 1, std::memory_order_relaxed);
   const std::uint32_t waiting = count_;
   if (waiting == 0 || !pacing.is_in_stream()) inbox_->drain(*this);
   const std::uint32_t arrived = count_ - waiting;
-  if (count_ == 0 && device().is_wire_busy()) {
+  if (count_ == 0 && device().progress().is_wire_busy()) {
     locked.unlock();
-    device().transport().poll();
+    device().wire()->poll();
     locked.lock();
   }
   if (has_overrun_) [[unlikely]]
@@ -138,7 +144,60 @@ void CompletionQueue::drain() {
   distrusts_buffers_ = false;
 }
 
-void CompletionQueue::deliver_from_wire(const Arrival& arrival, PageCheck::For whom) {
+void CompletionQueue::deliver(const Arrival& arrival) {
+  Device& host = device();
+  SharedReceiveQueue* srq = arrival.srq == shm::QpRecord::kNoSrq ? nullptr : host.queues().srqs().find(arrival.srq);
+  const bool is_xrc = srq != nullptr && srq->is_xrc();  // Then the QP may be another process's.
+  QueuePair* qp = is_xrc ? nullptr : host.queues().qps().find(shm::index_of_number(arrival.qp_number));
+  const bool is_datagram = !is_xrc && arrival.route != nullptr;
+  const bool is_too_late = is_datagram && qp->has_refused_datagram();
+
+  const shm::ReceiveRequest* request = srq != nullptr ? srq->take(arrival.srq_request)
+                                       : is_too_late  ? nullptr
+                                                      : qp->receive_queue().take();
+  if (request == nullptr) [[unlikely]] {
+    if (srq == nullptr) qp->return_receive_credit();  // Two senders of datagrams counted on the same request.
+    return;
+  }
+  WorkQueue& queue = srq != nullptr ? static_cast<WorkQueue&>(*srq) : qp->receive_queue();
+  // The completions of a QP that is being reset are about to be purged, so its buffers are left alone.
+  if (is_too_late || (distrusts_buffers_ && !is_xrc && qp->state() == IBV_QPS_RESET)) [[unlikely]]
+    return push_flushed_receive(*this, queue, arrival.srq_request, *request, arrival.qp_number);
+
+  const Operation& operation = *arrival.operation;
+  const bool has_failed = arrival.status != IBV_WC_SUCCESS;
+  Completion& entry = push(queue, arrival.srq_request, arrival.solicited || has_failed);
+  entry.timestamp = arrival.timestamp;
+  ibv_wc& wc = entry.wc = {
+      .wr_id = request->wr_id,
+      .status = arrival.status,
+      .opcode = operation.kind == Operation::Kind::write ? IBV_WC_RECV_RDMA_WITH_IMM : IBV_WC_RECV,
+      .byte_len = arrival.length,
+      .imm_data = arrival.immediate,
+      .qp_num = arrival.qp_number,
+      .src_qp = arrival.source_qp,
+      .wc_flags = operation.receive_flags,
+      .slid = host.port().link_layer() == config::LinkLayer::infiniband ? config::kPortLid : std::uint16_t{0}};
+  const ReceiveBuffers buffers{host.memory(), host.process().view().keys(), *request, distrusts_buffers_};
+  if (is_datagram) {
+    const std::uint32_t pd = srq != nullptr ? srq->record().pd : qp->record().pd;
+    if (const MaybeFault fault = place_datagram(buffers, pd, host.port().link_layer(), arrival, wc)) [[unlikely]] {
+      wc.status = fault->consequence.receive;
+      report_failure(wc, fault->why);
+      if (!fault->is(faults::kReceiveLength)) qp->refuse_datagrams();  // Any stranger can send one that is too long.
+      announce(entry, true);
+    }
+  } else if (has_failed) [[unlikely]] {
+    report_failure(wc, arrival.reason != nullptr
+                           ? *arrival.reason
+                           : Error{0, "the message from QP {x} was refused; its sender has printed why", wc.src_qp});
+  } else if (arrival.payload != nullptr) {
+    place_payload(buffers, arrival);
+  }
+}
+
+void CompletionQueue::deliver_from_wire(Arrival arrival, PageCheck::For whom) {
+  if (record_->wants_timestamps) arrival.timestamp = timestamp_now();
   const std::scoped_lock locked{lock_};
   distrusts_buffers_ = whom == PageCheck::For::peer;
   deliver(arrival);
@@ -159,13 +218,13 @@ void CompletionQueue::make_room() {
   pop();
   if (ignores_overrun_ || has_overrun_) return;
   has_overrun_ = true;
-  device().view().notify_cq(index_);
+  device().process().view().notify_cq(index_);
 }
 
 void CompletionQueue::announce(Completion& entry, bool solicited) {
   if (record_->wants_timestamps) entry.timestamp = timestamp_now();
   has_solicited_ |= solicited;
-  if (channel_) device().view().raise_completion_event(index_, solicited, [] { return true; });
+  if (channel_) device().process().view().raise_completion_event(index_, solicited, [] { return true; });
 }
 
 void CompletionQueue::note_leftovers(bool has_leftovers) {
@@ -177,7 +236,7 @@ void CompletionQueue::note_overlooked(bool has_overlooked) {
   if (has_overlooked_.load(std::memory_order_relaxed) == has_overlooked) return;
   has_overlooked_.store(has_overlooked);
   channel_->note_overlooked(channel_hooks_, has_overlooked);
-  if (has_overlooked) device().look_for_oversight_soon(index_);
+  if (has_overlooked) device().progress().look_for_oversight_soon(index_);
 }
 
 bool CompletionQueue::look_for_oversight() {
@@ -187,12 +246,13 @@ bool CompletionQueue::look_for_oversight() {
   if (looks_without_poll_ == 0) return true;
   if (!channel_->notifier().is_nonblocking()) return false;
   if (watcher() != nullptr) {  // --check is for finding what relies on one make of adapter.
-    if (looks_without_poll_ * Device::kBetweenLooksForOversights < kLongWait) return true;
+    if (looks_without_poll_ * ProgressEngine::kBetweenLooksForOversights < kLongWait) return true;
     explain_overlooked();
     return false;
   }
   const std::scoped_lock locked{lock_};
-  if (has_overlooked_.load() && count_ != 0) device().view().raise_completion_event(index_, true, [] { return true; });
+  if (has_overlooked_.load() && count_ != 0)
+    device().process().view().raise_completion_event(index_, true, [] { return true; });
   note_overlooked(false);
   return false;
 }
@@ -212,12 +272,12 @@ void CompletionQueue::announce_leftovers() {
   const std::scoped_lock locked{lock_};
   is_listed_for_leftovers_ = false;
   if (std::exchange(has_leftovers_, false) && count_ != 0)
-    device().view().raise_completion_event(index_, false, [] { return true; });
+    device().process().view().raise_completion_event(index_, false, [] { return true; });
 }
 
 void CompletionQueue::arm(bool solicited_only) {
   if (!channel_) return;
-  if (device().is_wire_busy()) device().transport().expect_sleep();
+  if (device().progress().is_wire_busy()) device().wire()->expect_sleep();
   const std::scoped_lock locked{lock_};
   inbox_->drain(*this);  // What has already arrived is no news.
   note_leftovers(false);
@@ -274,7 +334,7 @@ void CompletionQueue::attend() {
                  capacity_});
   }
   owner().events().raise({.element = {.cq = &plain}, .event_type = IBV_EVENT_CQ_ERR}, &async_events_);
-  device().qps().for_each([this](QueuePair& qp) { qp.on_cq_error(*this); });
+  device().queues().qps().for_each([this](QueuePair& qp) { qp.on_cq_error(*this); });
 }
 
 void CompletionQueue::on_process_death(shm::ProcessId process) {

@@ -2,9 +2,9 @@
 
 #include "device/batch_lock.hpp"
 #include "device/completion_channel.hpp"
-#include "device/device.hpp"
 #include "device/domains.hpp"
 #include "device/page_check.hpp"
+#include "device/transport.hpp"
 #include "device/work_queue.hpp"
 #include "os/biased_lock.hpp"
 
@@ -17,9 +17,6 @@ struct CqHandle {
     ibv_cq_ex extended;
   };
 };
-
-// The device's clock: nanoseconds of os::Clock.
-inline std::uint64_t timestamp_now() { return std::chrono::nanoseconds{os::Clock::now().time_since_epoch()}.count(); }
 
 // Completions that the program can poll. The process's own are pushed; those that peers cause wait in the transport's
 // inbox until a poll, or anything else that has to know of them, drains it. Thread-safe.
@@ -75,7 +72,7 @@ class CompletionQueue final : public CqHandle, public Object {
   }
   void deliver(const Arrival& arrival);
 
-  void deliver_from_wire(const Arrival& arrival, PageCheck::For whom);
+  void deliver_from_wire(Arrival arrival, PageCheck::For whom);
   void settle();
   // Removes the completions of a queue that is reset or destroyed. No peer may be sending to it.
   void purge(const std::function<bool(const Completion&)>& is_of_queue);

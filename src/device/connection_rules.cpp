@@ -5,8 +5,8 @@
 
 namespace verbena::device {
 
-Verdict check_receives(std::uint32_t number, shm::QueueStatus status, const shm::QpRecord& responder,
-                       ibv_qp_type sender) {
+MaybeFault check_receives(std::uint32_t number, shm::QueueStatus status, const shm::QpRecord& responder,
+                          ibv_qp_type sender) {
   if (!status.exists())
     return Fault{faults::kNoAnswer, "the peer{pid} has no QP {x}; was it destroyed, or is its number wrong?", number};
   if (!status.receives()) {
@@ -21,13 +21,13 @@ Verdict check_receives(std::uint32_t number, shm::QueueStatus status, const shm:
   return std::nullopt;
 }
 
-Verdict check_not_severed(const shm::QpRecord& requester, const shm::QpRecord& responder) {
+MaybeFault check_not_severed(const shm::QpRecord& requester, const shm::QpRecord& responder) {
   if (!requester.is_severed() && !responder.is_severed(requester.primary_path())) return std::nullopt;
   return Fault{faults::kNoAnswer, "`verbena fault` has cut its path or taken a port down"};
 }
 
-Verdict check_connected_back(std::uint32_t requester_number, const shm::QpRecord& requester,
-                             const shm::QpRecord& responder) {
+MaybeFault check_connected_back(std::uint32_t requester_number, const shm::QpRecord& requester,
+                                const shm::QpRecord& responder) {
   if (responder.attr.dest_qp_num != requester_number) {
     return Fault{faults::kNoAnswer,
                  "the peer's QP {x}{pid} is connected to QP {x}, not to this one; check dest_qp_num at both ends",

@@ -29,15 +29,15 @@ constexpr std::chrono::microseconds rnr_delay(std::uint8_t code) {
 static_assert(rnr_delay(3).count() == 30 && rnr_delay(12).count() == 640 && rnr_delay(31).count() == 491'520);
 
 // Whether QP `number`, whose status is `status`, takes packets of a QP of type `sender` at all.
-Verdict check_receives(std::uint32_t number, shm::QueueStatus status, const shm::QpRecord& responder,
-                       ibv_qp_type sender);
+MaybeFault check_receives(std::uint32_t number, shm::QueueStatus status, const shm::QpRecord& responder,
+                          ibv_qp_type sender);
 
 // Whether `verbena fault` has left the way between the two whole.
-Verdict check_not_severed(const shm::QpRecord& requester, const shm::QpRecord& responder);
+MaybeFault check_not_severed(const shm::QpRecord& requester, const shm::QpRecord& responder);
 
 // Whether the responder is connected back to the requester.
-Verdict check_connected_back(std::uint32_t requester_number, const shm::QpRecord& requester,
-                             const shm::QpRecord& responder);
+MaybeFault check_connected_back(std::uint32_t requester_number, const shm::QpRecord& requester,
+                                const shm::QpRecord& responder);
 
 constexpr bool is_controlled_qkey(std::uint32_t qkey) { return (qkey >> 31) != 0; }
 
@@ -62,8 +62,8 @@ inline std::uint32_t qkey_to_send(std::uint32_t requested, const shm::QpRecord& 
 [[gnu::cold]] Fault explain_mtu(const SendRequest& request, ibv_mtu requester, ibv_mtu responder);
 
 // What a responder checks before it looks at keys. `reads_in_flight` includes this request.
-inline Verdict check_request(const SendRequest& request, const ibv_qp_attr& requester, const ibv_qp_attr& responder,
-                             std::uint32_t reads_in_flight) {
+inline MaybeFault check_request(const SendRequest& request, const ibv_qp_attr& requester, const ibv_qp_attr& responder,
+                                std::uint32_t reads_in_flight) {
   const Operation& operation = *request.operation;
   if ((responder.qp_access_flags & operation.remote_right) != operation.remote_right) [[unlikely]] {
     return explain_qp_right(request);

@@ -17,7 +17,6 @@ class Departures {
 
   // Calls `on_gone` once the process can touch nothing any more, which is usually at once.
   void add(shm::ProcessId process);
-  void after_fork_in_child() { timer_->after_fork_in_child(); }
 
  private:
   struct Departure {

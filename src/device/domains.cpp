@@ -74,7 +74,7 @@ Status XrcDomain::open(const ibv_xrcd_init_attr& attr) {
   const auto must = !flags.creates       ? fabric::GroupMust::exist
                     : flags.is_exclusive ? fabric::GroupMust::not_exist
                                          : fabric::GroupMust::nothing;
-  if (const Status entered = device().session().enter_group(group, serial(), must); !entered) {
+  if (const Status entered = device().process().session().enter_group(group, serial(), must); !entered) {
     // With the numbers that Linux gives.
     if (entered.error().code() == ENOENT) return Error{EAGAIN, "the file has no XRC domain, and O_CREAT is not set"};
     if (entered.error().code() == EEXIST) return Error{EINVAL, "the file has an XRC domain, and O_EXCL is set"};
@@ -87,7 +87,7 @@ Status XrcDomain::open(const ibv_xrcd_init_attr& attr) {
 }
 
 void XrcDomain::withdraw() {
-  if (group_) device().session().leave_group(*group_, serial());
+  if (group_) device().process().session().leave_group(*group_, serial());
 }
 
 }  // namespace verbena::device

@@ -12,13 +12,19 @@ namespace verbena::device {
 // What a kind of fault does at the two ends of a reliable connection. On UC and UD the requester never hears of the
 // responder's faults, and the responder drops the message unless the fault is in its own receive request.
 struct Consequence {
+  // Which of the QP's retry counts the requester uses up before the request fails.
+  enum class Retry : std::uint8_t { never, timeout, rnr };
+
   ibv_wc_status requester;
   bool at_responder = false;  // The responder's QP fails too.
   // If the message has a receive request, that completes with this status; if not, the notice becomes an event.
   ibv_wc_status receive = IBV_WC_SUCCESS;
   std::uint32_t notice = 0;
 
+  Retry retry = Retry::never;
+
   bool is_in_receive_request() const { return at_responder && notice == 0; }
+  bool operator==(const Consequence&) const = default;
 };
 
 namespace faults {
@@ -30,16 +36,8 @@ inline constexpr Consequence kBind{IBV_WC_MW_BIND_ERR};
 inline constexpr Consequence kBadResponse{IBV_WC_BAD_RESP_ERR};
 inline constexpr Consequence kOutOfResources{IBV_WC_GENERAL_ERR};
 
-// No fault: the request has to wait for something that will come, and is tried again until it does.
-inline constexpr Consequence kPending{IBV_WC_SUCCESS};
-// No fault either: the link has taken the request, and will tell how it ends.
-inline constexpr Consequence kInFlight{IBV_WC_SUCCESS};
-// Nor this: the watcher makes the request late.
-inline constexpr Consequence kHeld{IBV_WC_SUCCESS};
-// The request is tried again until the QP's retries for it are used up.
-inline constexpr Consequence kNoAnswer{IBV_WC_RETRY_EXC_ERR};
-inline constexpr Consequence kReceiverNotReady{IBV_WC_RNR_RETRY_EXC_ERR};
-// No retry can help.
+inline constexpr Consequence kNoAnswer{.requester = IBV_WC_RETRY_EXC_ERR, .retry = Consequence::Retry::timeout};
+inline constexpr Consequence kReceiverNotReady{.requester = IBV_WC_RNR_RETRY_EXC_ERR, .retry = Consequence::Retry::rnr};
 inline constexpr Consequence kPeerDead{IBV_WC_RETRY_EXC_ERR};
 
 inline constexpr Consequence kRemoteAccess{IBV_WC_REM_ACCESS_ERR, true, IBV_WC_LOC_ACCESS_ERR, shm::kNoticeAccessError};
@@ -54,23 +52,55 @@ inline constexpr Consequence kReceiveProtection{IBV_WC_REM_OP_ERR, true, IBV_WC_
 struct Fault {
   template <class... Values>
   [[gnu::cold, gnu::noinline]] Fault(const Consequence& kind, const char* rule, Values... values)
-      : consequence(&kind), why(0, rule, values...) {}
-  Fault(const Consequence& kind, const Error& reason) : consequence(&kind), why(reason) {}
+      : consequence(kind), why(0, rule, values...) {}
+  Fault(const Consequence& kind, const Error& reason) : consequence(kind), why(reason) {}
 
-  struct InFlight {};
-  explicit Fault(InFlight /*tag*/) : consequence(&faults::kInFlight), why(0, "it is in flight") {}
+  bool is(const Consequence& kind) const { return consequence == kind; }
 
-  bool is(const Consequence& kind) const { return consequence == &kind; }
-
-  const Consequence* consequence;
+  Consequence consequence;
   Error why;
   std::uint8_t rnr_timer = 0;  // The responder's code, with kReceiverNotReady.
 };
 
 // Empty if the rule holds.
-using Verdict = std::optional<Fault>;
+using MaybeFault = std::optional<Fault>;
 
-// Not cold, as faults are.
-inline Verdict in_flight() { return Verdict{std::in_place, Fault::InFlight{}}; }
+// How far an attempt at a work request has got.
+class [[nodiscard]] Verdict {
+ public:
+  enum class Kind : std::uint8_t {
+    done,
+    waiting,    // For something that will come. It is tried again until then.
+    in_flight,  // The link has taken it, and will tell how it ends.
+    failed,     // This attempt has. The fault says whether the QP's retries apply.
+  };
+
+  static Verdict done() { return Verdict{Kind::done}; }
+  static Verdict in_flight() { return Verdict{Kind::in_flight}; }
+  static Verdict waiting(const char* why) { return {Kind::waiting, Fault{{}, why}}; }
+  Verdict(const Fault& fault) : Verdict(Kind::failed, fault) {}
+
+  Kind kind() const { return kind_; }
+  bool is_done() const { return kind_ == Kind::done; }
+  bool is_waiting() const { return kind_ == Kind::waiting; }
+  bool has_failed() const { return kind_ == Kind::failed; }
+  const Fault& fault() const { return fault_; }  // If it has failed.
+  Error& why() { return fault_.why; }            // If it has failed or is waiting.
+  const Error& why() const { return fault_.why; }
+
+ private:
+  explicit Verdict(Kind kind) : kind_(kind) {}
+  Verdict(Kind kind, const Fault& fault) : kind_(kind), fault_(fault) {}
+
+  Kind kind_;
+  union {  // Left uninitialised where it is not used: clearing it would cost more than a small request.
+    Fault fault_;
+  };
+};
+
+// Returns the verdict from the calling function, unless it is "done".
+#define VERBENA_UNLESS_DONE(expression)                                                \
+  if (const device::Verdict verdict_ = (expression); !verdict_.is_done()) [[unlikely]] \
+  return verdict_
 
 }  // namespace verbena::device

@@ -86,7 +86,7 @@ Fault explain_rkey(const Domain& domain, const SendRequest& request) {
                        record);
 }
 
-Verdict check_invalidation(const Consequence& kind, const Domain& domain, std::uint32_t rkey) {
+MaybeFault check_invalidation(const Consequence& kind, const Domain& domain, std::uint32_t rkey) {
   const shm::KeyRecord& record = domain.record_of(rkey);
   if (rkey == 0 || record.rkey.load() != rkey) return Fault{kind, "key {x} to invalidate is not valid", rkey};
   if (record.kind != shm::KeyRecord::Kind::window_type_2) {
@@ -104,7 +104,7 @@ Fault unreachable_memory(const Consequence& kind, const Buffer& buffer, bool for
                buffer.key,    for_writing ? "for writing" : "for reading"};
 }
 
-Verdict check_pages_of(const Consequence& kind, const Buffer& buffer, bool for_writing) {
+MaybeFault check_pages_of(const Consequence& kind, const Buffer& buffer, bool for_writing) {
   if (os::fault_in(buffer.address, buffer.length, for_writing)) return std::nullopt;
   return unreachable_memory(kind, buffer, for_writing);
 }

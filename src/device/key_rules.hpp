@@ -56,7 +56,7 @@ inline bool admit_lkey(const Domain& domain, const ibv_sge& sge, std::uint32_t r
 }
 
 // The requester's own memory, or the request's copy of it.
-inline Verdict check_gather_list(const Domain& domain, const SendRequest& request, Buffers& buffers) {
+inline MaybeFault check_gather_list(const Domain& domain, const SendRequest& request, Buffers& buffers) {
   if (request.is_inline()) {
     const auto data = reinterpret_cast<std::uint64_t>(&request + 1);
     if (request.length != 0) buffers.add({data, static_cast<std::uint32_t>(request.length), 0, nullptr});
@@ -71,8 +71,8 @@ inline Verdict check_gather_list(const Domain& domain, const SendRequest& reques
 
 // As much of a receive request as a message of `length` bytes fills. Keys come before the length, as they do when the
 // message arrives packet by packet.
-inline Verdict check_scatter_list(const Domain& domain, const shm::ReceiveRequest& request, std::uint32_t length,
-                                  Buffers& buffers) {
+inline MaybeFault check_scatter_list(const Domain& domain, const shm::ReceiveRequest& request, std::uint32_t length,
+                                     Buffers& buffers) {
   std::uint32_t left = length;
   for (const ibv_sge& whole : request.scatter_list()) {
     const ibv_sge sge{whole.addr, std::min(whole.length, left), whole.lkey};
@@ -89,7 +89,7 @@ inline Verdict check_scatter_list(const Domain& domain, const shm::ReceiveReques
 }
 
 // The target of an RDMA or atomic request. An empty one has none, so its key and address are ignored.
-inline Verdict check_rkey(const Domain& domain, const SendRequest& request, Buffers& buffers) {
+inline MaybeFault check_rkey(const Domain& domain, const SendRequest& request, Buffers& buffers) {
   if (request.length == 0) return std::nullopt;
   const SendRequest::Remote& remote = request.remote;
   const shm::KeyRecord* record =
@@ -101,15 +101,15 @@ inline Verdict check_rkey(const Domain& domain, const SendRequest& request, Buff
 }
 
 // Whether a QP may invalidate `rkey`, for its own request or its peer's.
-Verdict check_invalidation(const Consequence& kind, const Domain& domain, std::uint32_t rkey);
+MaybeFault check_invalidation(const Consequence& kind, const Domain& domain, std::uint32_t rkey);
 
 // Memory that is on demand, or that the program has protected, is checked when it is used. For the owner only.
-[[gnu::cold, gnu::noinline]] Verdict check_pages_of(const Consequence& kind, const Buffer& buffer, bool for_writing);
-inline Verdict check_pages(const Consequence& kind, const Buffers& buffers, bool for_writing) {
+[[gnu::cold, gnu::noinline]] MaybeFault check_pages_of(const Consequence& kind, const Buffer& buffer, bool for_writing);
+inline MaybeFault check_pages(const Consequence& kind, const Buffers& buffers, bool for_writing) {
   for (const Buffer& buffer : buffers) {
     if (buffer.record == nullptr || !buffer.record->may_fault()) [[likely]]
       continue;
-    if (Verdict fault = check_pages_of(kind, buffer, for_writing)) return fault;
+    if (MaybeFault fault = check_pages_of(kind, buffer, for_writing)) return fault;
   }
   return std::nullopt;
 }

@@ -78,7 +78,7 @@ void KeyTable::revoke_window(std::uint32_t rkey) {
   wait_for_visits(tables_, VisitFilter::to_window(index));
 }
 
-Verdict KeyTable::check_bind(const Domain& domain, const SendRequest::Bind& bind) const {
+MaybeFault KeyTable::check_bind(const Domain& domain, const SendRequest::Bind& bind) const {
   const Consequence& kind = faults::kBind;
   const auto found = windows_.find(shm::key_index(bind.window));
   if (found == windows_.end() || found->second.identity != identity_of(bind.window)) {
@@ -112,16 +112,16 @@ Verdict KeyTable::check_bind(const Domain& domain, const SendRequest::Bind& bind
 
 Verdict KeyTable::retire_key(std::uint32_t index) {
   records_[index].rkey.store(0);
-  if (!is_visited(tables_, VisitFilter::to_window(index))) return std::nullopt;
-  return Fault{faults::kPending, "a peer is still using the window's old key"};
+  if (!is_visited(tables_, VisitFilter::to_window(index))) return Verdict::done();
+  return Verdict::waiting("a peer is still using the window's old key");
 }
 
 Verdict KeyTable::bind(const Domain& domain, const SendRequest::Bind& bind) {
   const std::scoped_lock lock{mutex_};
   const std::uint32_t index = shm::key_index(bind.window);
-  if (Verdict fault = check_bind(domain, bind)) return fault;
-  if (Verdict pending = retire_key(index)) return pending;
-  if (bind.length == 0) return std::nullopt;
+  if (MaybeFault fault = check_bind(domain, bind)) return *fault;
+  VERBENA_UNLESS_DONE(retire_key(index));
+  if (bind.length == 0) return Verdict::done();
 
   std::uint32_t& bound_to = windows_.at(index).region;
   bindings_.erase({bound_to, index});
@@ -137,15 +137,15 @@ Verdict KeyTable::bind(const Domain& domain, const SendRequest::Bind& bind) {
   window.address = region.address_of(bind.address);
   window.region = bind.region_lkey;
   window.rkey.store(bind.new_rkey);
-  return std::nullopt;
+  return Verdict::done();
 }
 
 Verdict KeyTable::invalidate(const Domain& domain, std::uint32_t rkey, bool resumed) {
   const std::scoped_lock lock{mutex_};
   if (!resumed) {
-    if (Verdict fault = check_invalidation(faults::kBind, domain, rkey)) return fault;
+    if (MaybeFault fault = check_invalidation(faults::kBind, domain, rkey)) return *fault;
   } else if (record(rkey).rkey.load() != 0) {
-    return std::nullopt;  // It has been bound again, so the old key's users have left.
+    return Verdict::done();  // It has been bound again, so the old key's users have left.
   }
   return retire_key(shm::key_index(rkey));
 }

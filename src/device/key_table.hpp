@@ -28,7 +28,7 @@ class KeyTable {
   void revoke_window(std::uint32_t rkey);
 
   void add_window(std::uint32_t rkey, shm::KeyRecord::Kind kind, std::uint32_t pd);
-  // The work requests. They never block: while a peer is using the old key, the verdict is faults::kPending.
+  // The work requests. They never block: while a peer is using the old key, they wait.
   Verdict bind(const Domain& domain, const SendRequest::Bind& bind);
   Verdict invalidate(const Domain& domain, std::uint32_t rkey, bool resumed);
 
@@ -38,7 +38,7 @@ class KeyTable {
     std::uint32_t region = shm::kMaxKeys;
   };
 
-  Verdict check_bind(const Domain& domain, const SendRequest::Bind& bind) const;
+  MaybeFault check_bind(const Domain& domain, const SendRequest::Bind& bind) const;
   Verdict retire_key(std::uint32_t index);
 
   shm::Tables& tables_;

@@ -65,14 +65,14 @@ Status check_areas(os::AddressRange range, std::span<const os::MappedArea> areas
 
 MemoryRegion::MemoryRegion(Context& owner) : ibv_mr{owner.handle()}, Object(owner, ObjectKind::memory_region) {}
 
-MemoryRegion::~MemoryRegion() { std::ignore = device().relock_memory(locked_, 0); }
+MemoryRegion::~MemoryRegion() { std::ignore = device().quotas().relock_memory(locked_, 0); }
 
 Status MemoryRegion::lock_pages_of(const Registration& registration) {
   const bool is_pinned = (registration.access & IBV_ACCESS_ON_DEMAND) == 0;
   const std::uint64_t bytes =
       is_pinned ? os::page_ceiling(registration.address + registration.length) - os::page_floor(registration.address)
                 : 0;
-  VERBENA_TRY(device().relock_memory(locked_, bytes));
+  VERBENA_TRY(device().quotas().relock_memory(locked_, bytes));
   locked_ = bytes;
   return {};
 }
@@ -83,7 +83,7 @@ void MemoryRegion::warn_of_what_adapters_refuse(const Registration& registration
                      Error{0, "a ConnectX ignores IBV_ACCESS_ZERO_BASED; use ibv_reg_mr_iova with an iova of 0"});
   }
   if ((registration.access & kWriting) == 0 || (registration.access & IBV_ACCESS_ON_DEMAND) != 0) return;
-  const auto areas = device().memory_map().areas({registration.address, registration.address + registration.length});
+  const auto areas = device().memory().map().areas({registration.address, registration.address + registration.length});
   for (const os::MappedArea& area : areas.value_or(std::vector<os::MappedArea>{})) {
     if (!area.shared || !os::is_written_back(area.file)) continue;
     return warn_of_adapters("registering a shared mapping of a file on disk",
@@ -113,20 +113,19 @@ Result<MemoryRegion::Pages> MemoryRegion::take_pages(const Registration& registr
   const bool for_writing = (registration.access & kWriting) != 0;
   std::vector<os::MappedArea> areas;
   if (!is_on_demand) {
-    if (auto found = device().memory_map().areas(range)) {
+    if (auto found = device().memory().map().areas(range)) {
       areas = std::move(*found);
-      VERBENA_TRY(check_areas(range, areas, for_writing, device().view().file_id()));
+      VERBENA_TRY(check_areas(range, areas, for_writing, device().process().view().file_id()));
     } else if (!os::is_mapped(range.begin, range.size())) {
       return Error{EFAULT, "not all of the {} bytes at {x} are mapped", range.size(), range.begin};
     }
   }
   const bool peers_may_touch = for_writing || (registration.access & IBV_ACCESS_REMOTE_READ) != 0;
-  Pages pages{peers_may_touch ? device().transport().expose(range, areas) : nullptr};
-  if (is_on_demand) return pages;
-  if (pages.exposure && pages.exposure->has_moved_pages()) areas = device().memory_map().areas(range).value_or(areas);
-  pages.watch =
-      device().page_watch().add({os::pages_touching(range), for_writing ? os::kMayRead | os::kMayWrite : os::kMayRead,
-                                 areas, device().view().file(), device().view().file_id()});
+  Pages pages{peers_may_touch && device().sharing() != nullptr ? device().sharing()->expose(range, areas) : nullptr};
+  PageWatch* watch = device().memory().watch();
+  if (is_on_demand || watch == nullptr) return pages;
+  if (pages.exposure && pages.exposure->has_moved_pages()) areas = device().memory().map().areas(range).value_or(areas);
+  pages.watch = watch->add(os::pages_touching(range), os::kMayRead | (for_writing ? os::kMayWrite : 0), areas);
   return pages;
 }
 
@@ -155,7 +154,7 @@ void MemoryRegion::publish(const Registration& registration, Pages pages) {
   record.address = registration.address;
   record.placement = pages_.exposure ? pages_.exposure->placement() : shm::Placement{};
   record.page_changes.store(0);
-  if (pages_.watch) device().page_watch().publish_in(record, *pages_.watch);
+  if (pages_.watch) device().memory().watch()->publish_in(record, *pages_.watch);
   record.lkey.store(key_);
   record.rkey.store(key_ | shm::kRemoteKeyBit);
   if (watcher() == nullptr) return;
@@ -171,9 +170,9 @@ Status MemoryRegion::check_unused() const {
 void MemoryRegion::revoke() {
   // Datagrams that have arrived need the key to be checked. Other messages may pass their check until it is revoked.
   const bool may_have_received = (registration_.access & IBV_ACCESS_LOCAL_WRITE) != 0;
-  if (may_have_received) device().settle_arrivals();
+  if (may_have_received) device().queues().settle_arrivals();
   device().keys().revoke_region(key_);
-  if (may_have_received) device().settle_arrivals();
+  if (may_have_received) device().queues().settle_arrivals();
   if (watcher() != nullptr) watcher()->on_revoked(*this);
 }
 

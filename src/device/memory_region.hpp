@@ -1,7 +1,7 @@
 #pragma once
 
+#include "device/address_space.hpp"
 #include "device/domains.hpp"
-#include "device/page_watch.hpp"
 #include "device/transport.hpp"
 
 namespace verbena::device {

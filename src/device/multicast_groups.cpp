@@ -1,13 +1,11 @@
 #include "device/multicast_groups.hpp"
 
-#include "device/device.hpp"
-
 namespace verbena::device {
 
 Status MulticastGroups::attach(const IpAddress& gid, std::uint16_t lid, const Requester& member) {
   const std::uint32_t qp_number = member.number;
   if (!gid.is_multicast()) return Error{EINVAL, "{} is not a multicast GID", gid};
-  if (device_.link_layer() == config::LinkLayer::infiniband && (lid < kFirstMulticastLid || lid == 0xffff)) {
+  if (session_.settings().link_layer == config::LinkLayer::infiniband && (lid < kFirstMulticastLid || lid == 0xffff)) {
     return Error{EINVAL, "{x} is not a multicast LID", lid};
   }
   const std::scoped_lock lock{mutex_};
@@ -16,10 +14,9 @@ Status MulticastGroups::attach(const IpAddress& gid, std::uint16_t lid, const Re
     return {};
   }
   VERBENA_TRY(check_room_in(gid));
-  VERBENA_TRY(device_.transport().attach_to_group(gid, member));
-  const Status entered =
-      device_.session().enter_group(multicast_group_name(gid), qp_number, fabric::GroupMust::nothing);
-  if (!entered) device_.transport().detach_from_group(gid, qp_number);
+  if (wire_ != nullptr) VERBENA_TRY(wire_->attach_to_group(gid, member));
+  const Status entered = session_.enter_group(multicast_group_name(gid), qp_number, fabric::GroupMust::nothing);
+  if (!entered && wire_ != nullptr) wire_->detach_from_group(gid, qp_number);
   VERBENA_TRY(entered);
   groups_[gid].insert(qp_number);
   attachments_[{qp_number, gid}] = {lid};
@@ -27,15 +24,14 @@ Status MulticastGroups::attach(const IpAddress& gid, std::uint16_t lid, const Re
 }
 
 Status MulticastGroups::check_room_in(const IpAddress& gid) const {
-  const config::Limits& limits = device_.limits();
-  if (limits.max_mcast_grp == 0) return Error{EOPNOTSUPP, "the device has no multicast: its max_mcast_grp is 0"};
+  if (limits_.max_mcast_grp == 0) return Error{EOPNOTSUPP, "the device has no multicast: its max_mcast_grp is 0"};
   const auto group = groups_.find(gid);
-  if (group == groups_.end() && groups_.size() == limits.max_mcast_grp)
-    return Error{ENOMEM, "the process is already in max_mcast_grp = {} groups", limits.max_mcast_grp};
-  if ((group != groups_.end() ? group->second.size() : 0) == limits.max_mcast_qp_attach)
-    return Error{ENOMEM, "the process already has max_mcast_qp_attach = {} QPs in group {}", limits.max_mcast_qp_attach,
-                 gid};
-  if (attachments_.size() == limits.max_total_mcast_qp_attach)
+  if (group == groups_.end() && groups_.size() == limits_.max_mcast_grp)
+    return Error{ENOMEM, "the process is already in max_mcast_grp = {} groups", limits_.max_mcast_grp};
+  if ((group != groups_.end() ? group->second.size() : 0) == limits_.max_mcast_qp_attach)
+    return Error{ENOMEM, "the process already has max_mcast_qp_attach = {} QPs in group {}",
+                 limits_.max_mcast_qp_attach, gid};
+  if (attachments_.size() == limits_.max_total_mcast_qp_attach)
     return Error{ENOMEM, "the process already has max_total_mcast_qp_attach = {} attachments", attachments_.size()};
   return {};
 }
@@ -67,8 +63,8 @@ const IpAddress* MulticastGroups::first_group_of(std::uint32_t qp_number) const 
 void MulticastGroups::leave(Groups::iterator group, std::uint32_t qp_number) {
   group->second.erase(qp_number);
   attachments_.erase({qp_number, group->first});
-  device_.session().leave_group(multicast_group_name(group->first), qp_number);
-  device_.transport().detach_from_group(group->first, qp_number);
+  session_.leave_group(multicast_group_name(group->first), qp_number);
+  if (wire_ != nullptr) wire_->detach_from_group(group->first, qp_number);
   if (group->second.empty()) groups_.erase(group);
 }
 

@@ -4,12 +4,10 @@
 #include <mutex>
 #include <set>
 
+#include "device/transport.hpp"
 #include "fabric/session.hpp"
 
 namespace verbena::device {
-
-class Device;
-struct Requester;
 
 inline fabric::GroupName multicast_group_name(const IpAddress& gid) {
   return {fabric::GroupName::Kind::multicast, gid.bytes};
@@ -19,7 +17,9 @@ inline fabric::GroupName multicast_group_name(const IpAddress& gid) {
 // Thread-safe.
 class MulticastGroups {
  public:
-  explicit MulticastGroups(Device& device) : device_(device) {}
+  // `wire` may be null.
+  MulticastGroups(fabric::Session& session, const config::Limits& limits, WireTransport* wire)
+      : session_(session), limits_(limits), wire_(wire) {}
 
   Status attach(const IpAddress& gid, std::uint16_t lid, const Requester& member);
   Status detach(const IpAddress& gid, std::uint16_t lid, std::uint32_t qp_number);
@@ -33,7 +33,9 @@ class MulticastGroups {
   const IpAddress* first_group_of(std::uint32_t qp_number) const;
   void leave(Groups::iterator group, std::uint32_t qp_number);
 
-  Device& device_;
+  fabric::Session& session_;
+  const config::Limits& limits_;
+  WireTransport* wire_;
   std::mutex mutex_;
   Groups groups_;
   // The same by QP, with the LIDs that were given. Linux counts an attachment for each, also on Ethernet.

@@ -33,7 +33,11 @@ void EventLedger::wait_until_settled(ObjectKind kind, const char* cure) {
 }
 
 Object::Object(Context& owner, ObjectKind kind)
-    : owner_(owner), device_(owner.device()), watcher_(device_.watcher()), kind_(kind), serial_(device_.next_serial()) {
+    : owner_(owner),
+      device_(owner.device()),
+      watcher_(device_.watcher()),
+      kind_(kind),
+      serial_(device_.quotas().next_serial()) {
   live_objects::add(this);
 }
 

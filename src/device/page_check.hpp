@@ -1,8 +1,7 @@
 #pragma once
 
-#include "device/key_rules.hpp"
+#include "device/address_space.hpp"
 #include "os/mapping.hpp"
-#include "os/memory_map.hpp"
 
 namespace verbena::device {
 
@@ -14,7 +13,7 @@ class PageCheck {
   // In its own post or poll, the program answers for the buffers that it has posted, as it does for its own accesses.
   enum class For : bool { peer, caller };
 
-  PageCheck(const os::MemoryMap& map, os::FileId own_file) : map_(map), own_file_(own_file) {}
+  explicit PageCheck(AddressSpace& memory) : map_(memory.map()), own_file_(memory.process_file()) {}
 
   // `goes_on` says that the memory which follows is about to be used too.
   bool is_usable(const Buffer& piece, Use use, bool goes_on) {
@@ -22,9 +21,9 @@ class PageCheck {
     return (piece.address >= known.begin && piece.address + piece.length <= known.end) || look_at(piece, use, goes_on);
   }
 
-  Verdict check(const Consequence& kind, const Buffers& buffers, Buffers::Range range, Use use, bool goes_on,
-                For whom) {
-    Verdict fault = std::nullopt;
+  MaybeFault check(const Consequence& kind, const Buffers& buffers, Buffers::Range range, Use use, bool goes_on,
+                   For whom) {
+    MaybeFault fault = std::nullopt;
     buffers.for_each_piece(range, [&](const Buffer& piece, std::uint32_t /*done*/) {
       if (piece.record == nullptr || (whom == For::caller && !piece.record->may_fault())) return;
       if (!is_usable(piece, use, goes_on)) [[unlikely]]

@@ -1,62 +1,15 @@
 #include "device/queue_pair.hpp"
 
+#include "device/connection_rules.hpp"
 #include "device/context.hpp"
+#include "device/qp_rules.hpp"
+#include "device/visit.hpp"
 #include "report/names.hpp"
 
 namespace verbena::device {
-namespace {
 
-constexpr std::uint32_t kKnownFields =
-    IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_XRCD | IBV_QP_INIT_ATTR_CREATE_FLAGS | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
-
-std::uint32_t create_flags_of(const ibv_qp_init_attr_ex& attr) {
-  return (attr.comp_mask & IBV_QP_INIT_ATTR_CREATE_FLAGS) != 0 ? attr.create_flags : 0;
-}
-
-Status check_create_flags(ibv_qp_type type, std::uint32_t flags) {
-  constexpr std::uint32_t kOfOtherDevices = IBV_QP_CREATE_SOURCE_QPN | IBV_QP_CREATE_PCI_WRITE_END_PADDING;
-  const std::uint32_t lacking = flags & ~(type == IBV_QPT_UD ? std::uint32_t{IBV_QP_CREATE_BLOCK_SELF_MCAST_LB} : 0);
-  if (lacking == 0) return {};
-  const bool is_valid = type == IBV_QPT_UD && (lacking & ~kOfOtherDevices) == 0;
-  return Error{is_valid ? EOPNOTSUPP : EINVAL, "a QP of type {} does not take create_flags {x}", name_of(type), lacking}
-      .as_answer();
-}
-
-Status check_supported(const ibv_qp_init_attr_ex& attr, const config::Limits& limits) {
-  const auto type = number_in(attr.qp_type);
-  if (type != IBV_QPT_RC && type != IBV_QPT_UC && type != IBV_QPT_UD && type != IBV_QPT_XRC_SEND &&
-      type != IBV_QPT_XRC_RECV) {
-    const bool exists = type == IBV_QPT_RAW_PACKET || type == IBV_QPT_DRIVER;
-    return Error{exists ? EOPNOTSUPP : EINVAL, "the device has no QPs of type {}, only RC, UC, UD and XRC", type};
-  }
-  if ((attr.comp_mask & ~kKnownFields) != 0) {
-    return Error{EOPNOTSUPP, "comp_mask {x} asks for segmentation offload, RSS or something unknown", attr.comp_mask};
-  }
-  if (type == IBV_QPT_XRC_SEND && !limits.has(IBV_DEVICE_XRC))
-    return Error{EOPNOTSUPP, "the device's device_cap_flags show no XRC"};
-  return check_create_flags(attr.qp_type, create_flags_of(attr));
-}
-
-Status check_capacities(const ibv_qp_cap& cap, const config::Limits& limits) {
-  const std::array<std::tuple<const char*, std::uint32_t, std::uint64_t>, 5> asked{{
-      {"max_send_wr", cap.max_send_wr, limits.max_qp_wr},
-      {"max_recv_wr", cap.max_recv_wr, limits.max_qp_wr},
-      {"max_send_sge", cap.max_send_sge, limits.max_sge},
-      {"max_recv_sge", cap.max_recv_sge, limits.max_sge},
-      {"max_inline_data", cap.max_inline_data, limits.max_inline_data},
-  }};
-  for (const auto& [field, value, limit] : asked) {
-    if (value > limit) {
-      // Verbs have no way to ask for the inline limit, so libraries search for it.
-      return Error{EINVAL, "{} {} exceeds the device's limit of {}; ask for less", field, value, limit}.as_answer();
-    }
-  }
-  return {};
-}
-
-}  // namespace
-
-QueuePair::QueuePair(Context& owner) : ibv_qp_ex{}, Object(owner, ObjectKind::queue_pair) {
+QueuePair::QueuePair(Context& owner)
+    : ibv_qp_ex{}, Object(owner, ObjectKind::queue_pair), sender_(device().send_engines(), *this, watcher()) {
   qp_base.context = owner.handle();
   qp_base.handle = serial();
 }
@@ -65,30 +18,31 @@ Status QueuePair::open(ibv_qp_init_attr_ex& attr) {
   VERBENA_TRY(check_supported(attr, device().limits()));
   qp_base.qp_type = attr.qp_type;
   qp_base.qp_context = attr.qp_context;
-  requester_.blocks_own_multicast = create_flags_of(attr) != 0;
+  sender_.requester().blocks_own_multicast = create_flags_of(attr) != 0;
   VERBENA_TRY(take_resources(attr));
   VERBENA_TRY(make_queues(attr));
 
-  const auto registries = device().lock_registries();
-  device().xrc_targets().collect(device());
-  auto reserved = device().qps().reserve();
+  const std::scoped_lock registries{device().queues().mutex()};
+  device().xrc_targets().collect();
+  auto reserved = device().queues().qps().reserve();
   if (!reserved) {
-    device().xrc_targets().collect(device(), shm::kMaxQp);
-    reserved = device().qps().reserve();
+    device().xrc_targets().collect(shm::kMaxQp);
+    reserved = device().queues().qps().reserve();
   }
   if (!reserved) return Error{ENOMEM, "the process already has max_qp = {} QPs", shm::kMaxQp};
-  VERBENA_TRY(device().qps().map_record(device().view().qps(), *reserved));
-  home_ = device().shared_view();
-  requester_.number = qp_base.qp_num = device().number_of(*reserved);
-  requester_.record = record_ = &device().view().qps()[index()];
+  VERBENA_TRY(device().queues().qps().map_record(device().process().view().qps(), *reserved));
+  home_ = device().process().shared_view();
+  sender_.requester().number = qp_base.qp_num = device().process().number_of(*reserved);
+  record_ = &device().process().view().qps()[index()];
+  sender_.set_record(*record_);
   fill_record();
-  device().qps().insert(index(), *this);
+  device().queues().qps().insert(index(), *this);
   if (type() == IBV_QPT_XRC_RECV) {
     device().xrc_targets().note_created(index());
-    device().xrc_targets().hold(device(), *record_);
+    device().xrc_targets().hold(*record_);
   }
   update_status(record_->status, [this](shm::QueueStatus& status) {
-    status = {.flags = shm::QueueStatus::kExists, .epoch = device().epoch_for_new_qp()};
+    status = {.flags = shm::QueueStatus::kExists, .epoch = device().queues().epoch_for_new_qp()};
   });
   return {};
 }
@@ -122,10 +76,7 @@ Status QueuePair::make_queues(ibv_qp_init_attr_ex& attr) {
     if (!has_receive_queue) cap_.max_recv_wr = cap_.max_recv_sge = 0;
     VERBENA_TRY(check_capacities(cap_, device().limits()));
     signals_all_ = attr.sq_sig_all != 0;
-    VERBENA_TRY(send_queue_.open(*pd_, type(), cap_, signals_all_));
-    may_be_doomed_ = device().session().settings().failed_request.has_value();
-    if (may_be_doomed_ || watcher() != nullptr || device().limits().max_msg_sz < kLongTransfer)
-      send_queue_.forbid_at_once();
+    VERBENA_TRY(sender_.open(*pd_, *send_cq_, type(), cap_, signals_all_));
   }
   if (has_receive_queue) {
     VERBENA_TRY_LET(queue, ReceiveQueue::create(*pd_, cap_.max_recv_wr, cap_.max_recv_sge));
@@ -146,9 +97,9 @@ void QueuePair::fill_record() {
   record_->receive_ring = receive_queue_ ? receive_queue_->place() : shm::RingPlace{};
   record_->cap = cap_;
   record_->adapter = owner().adapter();
-  record_->severed.store(device().outages().is_down(owner().adapter()) ? shm::QpRecord::kPortIsDown : 0);
+  record_->severed.store(device().port().outages().is_down(owner().adapter()) ? shm::QpRecord::kPortIsDown : 0);
   record_->clear_connection();
-  requester_.domain = {&device().view().keys(), record_->pd, serial()};
+  sender_.requester().domain = {&device().process().view().keys(), record_->pd, serial()};
 }
 
 Status QueuePair::open(const ibv_qp_open_attr& attr) {
@@ -158,18 +109,19 @@ Status QueuePair::open(const ibv_qp_open_attr& attr) {
   }
   VERBENA_TRY(take(xrc_domain_, owner(), static_cast<XrcDomain*>(attr.xrcd), "xrcd"));
   const Error not_found{EINVAL, "the XRC domain has no target QP {x}", attr.qp_num};
-  auto home = device().transport().view_of(shm::slot_of_number(attr.qp_num));
+  auto home = device().local().view_of(shm::slot_of_number(attr.qp_num));
   if (!home) return home.error().code() == ESRCH ? not_found : home.error();
   home_ = std::move(*home);
-  requester_.number = qp_base.qp_num = attr.qp_num & kMask24;
+  sender_.requester().number = qp_base.qp_num = attr.qp_num & kMask24;
   VERBENA_TRY_LET(record, home_->qps().map(index()));
-  requester_.record = record_ = record;
+  record_ = record;
+  sender_.set_record(*record_);
   qp_base.qp_type = IBV_QPT_XRC_RECV;
   qp_base.qp_context = attr.qp_context;
 
-  const auto registries = device().lock_registries();
+  const std::scoped_lock registries{device().queues().mutex()};
   if (!record_->status.load().exists() || record_->xrc_domain != xrc_domain_->id()) return not_found;
-  device().xrc_targets().hold(device(), *record_);
+  device().xrc_targets().hold(*record_);
   qp_base.state = IBV_QPS_UNKNOWN;  // Until it is queried.
   return {};
 }
@@ -185,14 +137,14 @@ void QueuePair::withdraw() {
   if (type() == IBV_QPT_UD) device().multicast_groups().detach_from_all(number());
   settle_wire();
   if (type() != IBV_QPT_XRC_RECV) reset(false);
-  device().wake(record_->waiter);
-  const auto registries = device().lock_registries();
-  if (device().qps().find(index()) == this) device().qps().erase(index());
+  device().progress().wake(record_->waiter);
+  const std::scoped_lock registries{device().queues().mutex()};
+  if (device().queues().qps().find(index()) == this) device().queues().qps().erase(index());
   if (type() == IBV_QPT_XRC_RECV) {
-    device().xrc_targets().let_go(device(), *record_, number());
+    device().xrc_targets().let_go(*record_, number());
   } else {
-    record_->counters.move_to(device().tables().of_destroyed_qps);
-    device().release_qp(index());
+    record_->counters.move_to(device().process().tables().of_destroyed_qps);
+    device().queues().release_qp(index());
   }
   owner().events().discard(events_);
 }
@@ -210,10 +162,10 @@ Status QueuePair::post_receive(ibv_recv_wr*& wr) {
     return {};
   }();
   locked.unlock();
-  device().wake(record_->waiter);
+  device().progress().wake(record_->waiter);
   if (now == IBV_QPS_ERR) [[unlikely]] {
-    const std::scoped_lock sending{send_lock_};
-    advance();
+    const std::scoped_lock sending{sender_.lock()};
+    sender_.advance();
   }
   if (!posted) return posted.error();
   return {};
@@ -222,7 +174,7 @@ Status QueuePair::post_receive(ibv_recv_wr*& wr) {
 // False while a peer that began before the QP failed may still complete a receive.
 bool QueuePair::flush_receives(std::uint32_t& flushed) {
   if (!recv_cq_) return true;
-  if (is_visited(device().tables(), VisitFilter::to_queue(shm::QueueId::of_qp(index())))) return false;
+  if (is_visited(device().process().tables(), VisitFilter::to_queue(shm::QueueId::of_qp(index())))) return false;
   {
     const std::scoped_lock receiving{receive_lock_};
     const std::scoped_lock completing{recv_cq_->lock()};
@@ -275,9 +227,15 @@ void QueuePair::announce_notices() {
 }
 
 void QueuePair::attend() {
-  const std::scoped_lock sending{send_lock_};
+  const std::scoped_lock sending{sender_.lock()};
   if (record_->notices.load() != 0) announce_notices();
-  advance();
+  sender_.advance();
+}
+
+std::optional<Backlog::LongWait> QueuePair::retry(bool may_park) {
+  const std::scoped_lock sending{sender_.lock()};
+  if (record_->notices.load() != 0) announce_notices();
+  return sender_.retry(may_park);
 }
 
 void QueuePair::on_cq_error(const CompletionQueue& cq) {
@@ -297,6 +255,194 @@ void QueuePair::on_outages(shm::Outages outages) {
 
 void QueuePair::on_addresses_changed() {
   update_status(record_->status, [](shm::QueueStatus&) {});  // Links check their routes again.
+}
+
+bool QueuePair::on_halt() {
+  const ibv_qp_state now = state();
+  if (now == IBV_QPS_SQD && std::exchange(is_draining_, false) && record_->attr.en_sqd_async_notify != 0) {
+    raise(IBV_EVENT_SQ_DRAINED);
+  }
+  if (now != IBV_QPS_SQE && now != IBV_QPS_ERR) return true;
+  if (record_->notices.load() != 0) announce_notices();  // The cause comes before its flushes.
+  is_draining_ = false;
+  std::uint32_t flushed = sender_.flush();
+  const bool is_finished = now == IBV_QPS_SQE || flush_receives(flushed);
+  if (flushed != 0 && flushes_are_news_.exchange(false)) {
+    report(Error{0, "QP {x} flushed {} request(s) with IBV_WC_WR_FLUSH_ERR", number(), flushed},
+           Error{0, "an earlier error has put it in {}, where all that is posted is flushed; mend that error",
+                 name_of(now)});
+  }
+  if (is_finished) flushes_are_news_.store(false);
+  return is_finished;
+}
+
+Status QueuePair::modify(const ibv_qp_attr& attr, std::uint32_t mask) {
+  const std::scoped_lock modifying{modify_mutex_};
+  VERBENA_TRY(owner().check_present());
+  std::unique_lock no_packets = settle_wire();
+  const ibv_qp_state from = state();
+  const bool names_state = (mask & IBV_QP_STATE) != 0;
+  if (const auto asked = number_in(attr.qp_state); names_state && asked > IBV_QPS_ERR) {
+    return Error{EINVAL, "there is no QP state {}", asked};
+  }
+  const ibv_qp_state to = names_state ? attr.qp_state : from;
+  VERBENA_TRY_LET(applicable, check_transition(type(), from, to, attr, mask, device().limits()));
+  if (to != IBV_QPS_ERR || from != IBV_QPS_ERR) flushes_are_news_.store(to != IBV_QPS_ERR);
+  if (to == IBV_QPS_RESET) {
+    reset(true);
+  } else if (to == IBV_QPS_ERR) {
+    update_status(record_->status, [](shm::QueueStatus& status) { status.state = IBV_QPS_ERR; });
+  } else {
+    VERBENA_TRY(change(from, to, attr, applicable));
+  }
+  if (names_state) qp_base.state = to;
+  if (watcher() != nullptr) warn_of_what_adapters_refuse(to, attr, applicable);
+  attend();
+  device().progress().wake(record_->waiter);
+  return {};
+}
+
+void QueuePair::warn_of_what_adapters_refuse(ibv_qp_state to, const ibv_qp_attr& attr, std::uint32_t mask) const {
+  if ((mask & IBV_QP_ALT_PATH) != 0 && device().port().link_layer() == config::LinkLayer::ethernet)
+    warn_of_adapters("loading an alternate path",
+                     Error{0, "Linux allows one only on InfiniBand, and gives EINVAL on RoCE"});
+  if ((mask & IBV_QP_QKEY) != 0 && is_controlled_qkey(attr.qkey)) {
+    warn_of_adapters(
+        "setting a controlled Q_Key",
+        Error{0, "Q_Key {x} has its top bit set, for which Linux gives EPERM without CAP_NET_RAW", attr.qkey});
+  }
+  if (to == IBV_QPS_SQD) warn_of_adapters("moving a QP to SQD", Error{0, "a ConnectX gives EINVAL"});
+}
+
+Status QueuePair::change(ibv_qp_state from, ibv_qp_state to, const ibv_qp_attr& attr, std::uint32_t mask) {
+  const auto has = [mask](std::uint32_t attribute) { return (mask & attribute) != 0; };
+  Result<shm::Route> primary = has(IBV_QP_AV) ? resolve_path(device().process().session(), attr.ah_attr) : shm::Route{};
+  Result<shm::Route> alternate =
+      has(IBV_QP_ALT_PATH) ? resolve_path(device().process().session(), attr.alt_ah_attr) : shm::Route{};
+  VERBENA_TRY(primary);
+  VERBENA_TRY(alternate);
+
+  std::unique_lock sending{sender_.lock()};
+  if (from == IBV_QPS_SQD && to == IBV_QPS_SQD && is_draining_) {
+    return Error{EINVAL, "QP {x} is still draining, so its attributes cannot change", number()};
+  }
+  const bool arms = has(IBV_QP_PATH_MIG_STATE) && attr.path_mig_state != IBV_MIG_MIGRATED;
+  const bool migrates = has(IBV_QP_PATH_MIG_STATE) && !arms && record_->has_alternate_path.load();
+  if (migrates && sender_.migration_state() != IBV_MIG_ARMED) {
+    return Error{EINVAL, "QP {x} cannot migrate: its peer has not loaded an alternate path", number()};
+  }
+  if (arms && !has(IBV_QP_ALT_PATH) && record_->paths[1 - record_->primary_path()].as_given.port_num == 0) {
+    return Error{EINVAL, "QP {x} has no alternate path to arm", number()};
+  }
+  if (from == IBV_QPS_INIT && to == IBV_QPS_RTR) choose_transport(*primary, attr.dest_qp_num);
+  sending.unlock();
+
+  update_status(record_->status, [](shm::QueueStatus& status) { status.flags |= shm::QueueStatus::kChanging; });
+  if (from >= IBV_QPS_RTR) wait_for_peers();
+
+  sending.lock();
+  copy_attributes(attr, mask, record_->attr);
+  if (!device().limits().has_atomics()) record_->attr.qp_access_flags &= ~unsigned{IBV_ACCESS_REMOTE_ATOMIC};
+  shm::Path& path = record_->paths[record_->primary_path()];
+  if (has(IBV_QP_AV)) path = {*primary, attr.ah_attr, path.timeout};
+  if (has(IBV_QP_TIMEOUT)) path.timeout = attr.timeout;
+  if (has(IBV_QP_ALT_PATH)) {
+    const std::uint32_t place = 1 - record_->primary_path();
+    record_->paths[place] = {*alternate, attr.alt_ah_attr, attr.alt_timeout};
+    record_->severed.fetch_and(~(1U << place));
+  }
+  if (has(IBV_QP_RQ_PSN)) record_->expected_psn.store(attr.rq_psn & kMask24);
+  if (has(IBV_QP_SQ_PSN)) sender_.requester().next_psn = attr.sq_psn & kMask24;
+  if (Link* link = sender_.link()) {
+    if (from == IBV_QPS_INIT) link->connect();
+    link->on_modified();
+  }
+  if (arms) record_->has_alternate_path.store(true);
+  if (migrates) home_->migrate_qp(index(), record_->migrations.load());
+  if (from == IBV_QPS_RTS && to == IBV_QPS_SQD) {
+    is_draining_ = true;
+    if (!has(IBV_QP_EN_SQD_ASYNC_NOTIFY)) record_->attr.en_sqd_async_notify = 0;
+  }
+  if (to == IBV_QPS_RTS) is_draining_ = false;
+  update_status(record_->status, [&](shm::QueueStatus& status) {
+    if (status.state == from) status.state = to;  // Unless it has failed meanwhile.
+    status.flags &= ~shm::QueueStatus::kChanging;
+  });
+  return {};
+}
+
+void QueuePair::choose_transport(const shm::Route& route, std::uint32_t dest_qp) {
+  WireTransport* wire = device().wire();
+  const bool is_datagram = type() == IBV_QPT_UD;  // Its transport depends on the destination, so it gets both.
+  const bool uses_wire = wire != nullptr && (is_datagram || wire->carries(route));
+  if (send_cq_) {
+    std::unique_ptr<Link> link = !uses_wire || is_datagram ? device().local().make_link(sender_.requester()) : nullptr;
+    sender_.set_link(uses_wire ? wire->make_link(sender_.requester(), route, dest_qp, std::move(link))
+                               : std::move(link));
+  }
+  record_->uses_wire.store(uses_wire);
+}
+
+// So that an acknowledgement which has come is seen, and one that is owed goes, before the QP changes.
+std::unique_lock<std::mutex> QueuePair::settle_wire() {
+  return record_->uses_wire.load() ? device().wire()->settle() : std::unique_lock<std::mutex>{};
+}
+
+void QueuePair::wait_for_peers() {
+  wait_for_visits(home_->tables(), VisitFilter::to_queue(shm::QueueId::of_qp(index())));
+}
+
+void QueuePair::reset(bool exists) {
+  const bool had_failed = state() == IBV_QPS_ERR;
+  update_status(record_->status, [exists](shm::QueueStatus& status) {
+    status = {.flags = exists ? shm::QueueStatus::kExists : std::uint8_t{0}, .epoch = status.epoch + 1};
+  });
+  wait_for_peers();
+
+  const std::scoped_lock sending{sender_.lock()};
+  sender_.stop_waiting();
+  sender_.set_link(nullptr);
+  if (srq_) {
+    const std::scoped_lock completing{recv_cq_->lock()};
+    recv_cq_->drain();
+    flush_unfinished_srq_request();
+  }
+  const std::scoped_lock receiving{receive_lock_};
+  const auto is_mine = [this](const Completion& entry) { return entry.wc.qp_num == number(); };
+  if (recv_cq_) recv_cq_->settle();
+  if (send_cq_ && sender_.queue().may_have_completions()) send_cq_->purge(is_mine);
+  if (srq_ || (receive_queue_ && receive_queue_->has_completions())) recv_cq_->purge(is_mine);
+  if (watcher() != nullptr) watcher()->on_reset(*this, had_failed);
+  sender_.clear();
+  if (receive_queue_ && exists) receive_queue_->clear();
+  record_->clear_connection();
+
+  is_draining_ = has_flushed_srq_ = has_seen_first_packet_ = has_refused_datagram_ = false;
+}
+
+void QueuePair::query(ibv_qp_attr& attr, ibv_qp_init_attr& init_attr) {
+  settle_wire();
+  if (recv_cq_ && type() == IBV_QPT_UD) recv_cq_->settle();  // A datagram that has arrived may fail the QP.
+  const std::scoped_lock modifying{modify_mutex_};
+  attend();
+  const std::scoped_lock sending{sender_.lock()};
+  attr = record_->attr;
+  attr.qp_state = attr.cur_qp_state = state();
+  attr.cap = cap_;
+  attr.sq_psn = sender_.requester().next_psn;
+  attr.rq_psn = record_->expected_psn.load();
+  attr.sq_draining = is_draining_ ? 1 : 0;
+  attr.path_mig_state = sender_.migration_state();
+  if (type() == IBV_QPT_UD) attr.path_mtu = mtu_code(device().port().mtu());
+  const shm::Path &path = record_->path(), &alternate = record_->paths[1 - record_->primary_path()];
+  attr.ah_attr = path.as_given;
+  attr.ah_attr.grh.hop_limit = path.route.hop_limit;
+  attr.timeout = path.timeout;
+  attr.alt_ah_attr = alternate.as_given;
+  attr.alt_ah_attr.grh.hop_limit = alternate.route.hop_limit;
+  attr.alt_port_num = alternate.as_given.port_num;
+  attr.alt_timeout = alternate.timeout;
+  init_attr = {qp_base.qp_context, qp_base.send_cq, qp_base.recv_cq, qp_base.srq, cap_, type(), signals_all_ ? 1 : 0};
 }
 
 }  // namespace verbena::device

@@ -2,6 +2,8 @@
 
 #include <bit>
 
+#include "device/device.hpp"
+
 namespace verbena::device {
 
 void push_flushed_receive(CompletionQueue& cq, WorkQueue& queue, std::uint32_t mark, const shm::ReceiveRequest& request,

@@ -2,6 +2,7 @@
 
 #include "device/completion_queue.hpp"
 #include "device/queue_heap.hpp"
+#include "device/watcher.hpp"
 #include "shm/receive_ring.hpp"
 
 namespace verbena::device {

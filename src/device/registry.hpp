@@ -5,18 +5,19 @@
 #include <vector>
 
 #include "device/index_pool.hpp"
-#include "os/mapping.hpp"
 #include "shm/tables.hpp"
 
 namespace verbena::device {
 
-// The objects behind one of the tables, by index. All but find() need Device::lock_registries.
+// The objects behind one of the tables, by index. All but find() need the lock of the QueueRegistry.
 template <class T>
 class Registry {
  public:
-  // `pointers` has room for one for each index.
-  Registry(os::Mapping pointers, IndexPool indexes)
-      : pointers_(std::move(pointers)), is_reserved_(indexes.capacity()), indexes_(std::move(indexes)) {}
+  // `pointers` is zeroed memory with room for one pointer for each index.
+  Registry(void* pointers, IndexPool indexes)
+      : pointers_(static_cast<std::atomic<T*>*>(pointers)),
+        is_reserved_(indexes.capacity()),
+        indexes_(std::move(indexes)) {}
 
   std::optional<std::uint32_t> reserve() {
     const auto index = indexes_.take();
@@ -57,9 +58,9 @@ class Registry {
   }
 
  private:
-  std::atomic<T*>& slot(std::uint32_t index) const { return pointers_.as<std::atomic<T*>>()[index]; }
+  std::atomic<T*>& slot(std::uint32_t index) const { return pointers_[index]; }
 
-  os::Mapping pointers_;
+  std::atomic<T*>* pointers_;
   std::vector<bool> is_reserved_;
   IndexPool indexes_;
   std::set<std::uint32_t> live_;

@@ -31,6 +31,7 @@ class SendQueue final : public WorkQueue {
   std::uint32_t take_at_once() { return completed_ = ++posted_; }
   bool is_signalled(std::uint32_t flags) const { return ((flags | forced_flags_) & IBV_SEND_SIGNALED) != 0; }
 
+  ibv_qp_type type() const { return type_; }
   std::uint32_t size() const { return posted_ - completed_; }
   bool is_empty() const { return posted_ == completed_; }
   SendRequest& front() const { return slot(first_); }

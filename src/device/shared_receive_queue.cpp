@@ -2,6 +2,7 @@
 
 #include "device/context.hpp"
 #include "device/queue_pair.hpp"
+#include "device/visit.hpp"
 
 namespace verbena::device {
 namespace {
@@ -45,20 +46,20 @@ Status SharedReceiveQueue::open(ibv_srq_init_attr_ex& attr) {
   pd = domain_.get();
   handle = serial();
 
-  const auto registries = device().lock_registries();
-  const auto index = device().srqs().reserve();
+  const std::scoped_lock registries{device().queues().mutex()};
+  const auto index = device().queues().srqs().reserve();
   if (!index) return Error{ENOMEM, "the process already has max_srq = {} SRQs", shm::kMaxSrq};
-  VERBENA_TRY(device().srqs().map_record(device().view().srqs(), *index));
+  VERBENA_TRY(device().queues().srqs().map_record(device().process().view().srqs(), *index));
   index_ = *index;
-  record_ = &device().view().srqs()[index_];
+  record_ = &device().process().view().srqs()[index_];
   record_->pd = domain_->number();
   record_->cq = xrc_cq_ ? xrc_cq_->index() : 0;
   record_->xrc_domain = xrc_domain_ ? xrc_domain_->id() : 0;
   record_->ring = {block_->offset(), shm::kMaxSrqWr, stride};
   record_->limit = record_->claimed = record_->posted = 0;
   record_->limit_reached = false;
-  ring_ = shm::SrqRing{device().view(), index_, block_->data()};
-  device().srqs().insert(index_, *this);
+  ring_ = shm::SrqRing{device().process().view(), index_, block_->data()};
+  device().queues().srqs().insert(index_, *this);
   update_status(record_->status, [](shm::QueueStatus& status) {
     status = {IBV_QPS_RTR, shm::QueueStatus::kExists, 0, status.epoch + 1};
   });
@@ -67,17 +68,17 @@ Status SharedReceiveQueue::open(ibv_srq_init_attr_ex& attr) {
 
 void SharedReceiveQueue::withdraw() {
   update_status(record_->status, [](shm::QueueStatus& status) { status = {.epoch = status.epoch + 1}; });
-  wait_for_visits(device().tables(), VisitFilter::to_queue(shm::QueueId::of_srq(index_)));
-  const auto registries = device().lock_registries();
+  wait_for_visits(device().process().tables(), VisitFilter::to_queue(shm::QueueId::of_srq(index_)));
+  const std::scoped_lock registries{device().queues().mutex()};
   if (xrc_cq_) xrc_cq_->purge([this](const Completion& entry) { return entry.queue == this; });
-  device().srqs().erase(index_);
-  device().srqs().unreserve(index_);
+  device().queues().srqs().erase(index_);
+  device().queues().srqs().unreserve(index_);
   owner().events().discard(events_);
 }
 
 Status SharedReceiveQueue::post(ibv_recv_wr*& wr) {
   const Status appended = append(wr);
-  device().wake(record_->waiter);
+  device().progress().wake(record_->waiter);
   return appended;
 }
 
@@ -153,7 +154,8 @@ void SharedReceiveQueue::reclaim(std::uint32_t stamp) {
   for (std::uint32_t request = 0; request < pool_size_.load(); ++request) {
     if (ring_.at(request).stamp.load() != stamp) continue;
     const std::uint32_t qp_number = ring_.header().claimed_for[request].load();
-    QueuePair* qp = qp_number != 0 && !is_xrc() ? device().qps().find(shm::index_of_number(qp_number)) : nullptr;
+    QueuePair* qp =
+        qp_number != 0 && !is_xrc() ? device().queues().qps().find(shm::index_of_number(qp_number)) : nullptr;
     CompletionQueue* cq = qp != nullptr && qp->srq() == this ? qp->recv_cq() : xrc_cq_.get();
     if (cq == nullptr || qp_number == 0) {  // There is no QP to complete it for, and no byte of it has been written.
       const std::scoped_lock locked{lock_};

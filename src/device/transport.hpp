@@ -16,11 +16,13 @@
 namespace verbena::device {
 
 class CompletionQueue;
+class Watcher;
 
 // The sending side of a QP, as its link sees it.
 struct Requester {
   const shm::QpRecord* record = nullptr;
   Domain domain{};
+  Watcher* watcher = nullptr;
   std::uint32_t number = 0;
   std::uint32_t next_psn = 0;
   std::uint32_t reads_in_flight = 0;  // How many an adapter could have outstanding, the current request included.
@@ -37,18 +39,19 @@ class Link {
   virtual void connect() = 0;
   // They have been set or changed.
   virtual void on_modified() {}
-  // Carries out the request, whose own memory is `buffers`. After a verdict that means waiting it is called again
-  // with the same request, and goes on from where it was. A READ or atomic without buffers has its answer discarded.
+  // Carries out the request, whose own memory is `buffers`. After "waiting", or a fault that is retried, it is called
+  // again with the same request, and goes on from where it was. A READ or atomic without buffers has its answer
+  // discarded.
   virtual Verdict execute(const SendRequest& request, const Buffers& buffers) = 0;
   // A short cut for a SEND or RDMA WRITE of one small buffer, when nothing is waiting. It either does all of the
   // request or says false having done nothing, and then execute() gets it: every refusal comes from there.
   virtual bool try_at_once(const ibv_send_wr& wr, const std::byte* data, std::uint32_t length) = 0;
-  // A link may answer execute() with faults::kInFlight, and then must do so for every request. They stay in their slots
+  // A link may answer execute() with "in flight", and then must do so for every request. They stay in their slots
   // until they have an outcome; launch() follows each run of them, and the link puts the QP in the device's backlog
   // when there is news.
   virtual void launch() {}
-  // How the oldest of them has ended, once for each, or faults::kInFlight.
-  virtual Verdict take_outcome() { return std::nullopt; }
+  // How the oldest of them has ended, once for each, or still "in flight".
+  virtual Verdict take_outcome() { return Verdict::done(); }
   // The request has waited long, and is about to be retried only now and then. The link asks the peer to wake the QP
   // when it has cause, if it can. False if the request has to be retried at every chance instead.
   virtual bool ask_to_be_woken() { return false; }
@@ -94,46 +97,60 @@ class Exposure {
   virtual bool has_moved_pages() const = 0;  // Then the areas that map the region have changed.
 };
 
-// Thread-safe.
-class Transport {
+// Lets peers map registered memory, which is the quickest way for them to reach it. Thread-safe.
+class MemorySharing {
  public:
-  virtual ~Transport() = default;
+  virtual ~MemorySharing() = default;
 
-  // Whether a QP with this primary route is to send and take packets. A UD QP has none.
-  virtual bool uses_wire(ibv_qp_type /*type*/, const shm::Route& /*route*/) const { return false; }
-  // A link takes here what its requests need of the heap.
-  virtual std::unique_ptr<Link> make_link(Requester& requester, const shm::Route& route, std::uint32_t dest_qp) = 0;
-  virtual std::unique_ptr<Inbox> make_inbox(std::uint32_t cq) = 0;
   // `areas` map all of `range`. There are none if the region follows the address space, or that cannot be read.
   virtual std::unique_ptr<Exposure> expose(os::AddressRange range, std::span<const os::MappedArea> areas) = 0;
-  // The process that holds a slot.
+  virtual void before_fork() = 0;
+  virtual void after_fork_in_parent() = 0;
+};
+
+// Finds the processes of the fabric. Thread-safe.
+class ProcessFinder {
+ public:
   virtual Result<std::shared_ptr<shm::ProcessView>> view_of(std::uint32_t slot) = 0;
 
+ protected:
+  ~ProcessFinder() = default;
+};
+
+// Carries messages between the processes of one fabric, through memory. Thread-safe.
+class LocalTransport : public ProcessFinder {
+ public:
+  virtual ~LocalTransport() = default;
+
+  virtual std::unique_ptr<Link> make_link(Requester& requester) = 0;
+  virtual std::unique_ptr<Inbox> make_inbox(std::uint32_t cq) = 0;
   // Does what peers have asked for with kAttendTransport.
   virtual void serve() = 0;
   // After every inbox has forgotten the process.
   virtual void on_process_death(shm::ProcessId process) = 0;
+};
 
-  // The rest of these do nothing unless there is a wire.
-  //
-  // From a poll that has found its CQ empty, while Device::is_wire_busy(). No lock is held.
-  virtual void poll() {}
+// Carries messages as RoCEv2 packets. Only a networked fabric has one. Thread-safe.
+class WireTransport {
+ public:
+  virtual ~WireTransport() = default;
+
+  // Whether a connected QP with this route is to use it.
+  virtual bool carries(const shm::Route& route) const = 0;
+  // Takes from the heap all that the link's requests will need. A UD QP also has a `local` link, for its own fabric.
+  virtual std::unique_ptr<Link> make_link(Requester& requester, const shm::Route& route, std::uint32_t dest_qp,
+                                          std::unique_ptr<Link> local) = 0;
+
+  // From a poll that has found its CQ empty, while ProgressEngine::is_wire_busy(). No lock is held.
+  virtual void poll() = 0;
   // The program has armed a CQ, so it may stop polling.
-  virtual void expect_sleep() {}
+  virtual void expect_sleep() = 0;
   // Takes the packets that have come and sends those that are held back. No more are taken while the result is held.
-  virtual std::unique_lock<std::mutex> settle() { return {}; }
-  virtual Status attach_to_group(const IpAddress& /*gid*/, const Requester& /*member*/) { return {}; }
-  virtual void detach_from_group(const IpAddress& /*gid*/, std::uint32_t /*qp_number*/) {}
-  virtual void discard_state_of(shm::IndexRange /*free_qps*/) {}
-  virtual void before_exit() {}
-  virtual shm::CounterValues counters() const { return {}; }
-
-  // Around fork(). The child's transport is of no further use.
-  // The first may take long and may wait for the service thread, so it comes before any lock that packets need.
-  virtual void prepare_memory_for_fork() = 0;
-  virtual void before_fork() = 0;
-  virtual void after_fork_in_parent() = 0;
-  virtual void after_fork_in_child() = 0;
+  virtual std::unique_lock<std::mutex> settle() = 0;
+  virtual Status attach_to_group(const IpAddress& gid, const Requester& member) = 0;
+  virtual void detach_from_group(const IpAddress& gid, std::uint32_t qp_number) = 0;
+  virtual void before_exit() = 0;
+  virtual shm::CounterValues counters() const = 0;
 };
 
 }  // namespace verbena::device

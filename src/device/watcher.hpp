@@ -33,7 +33,7 @@ class Watcher {
 
   virtual void before_inlining(os::AddressRange data) = 0;
   virtual void on_send_posted(const WorkQueue& queue, const SendRequest& request) = 0;
-  // Before each attempt at the request that follows the oldest `in_flight`. The verdict may be faults::kHeld.
+  // Before each attempt at the request that follows the oldest `in_flight`. "Waiting" makes the request late.
   virtual Verdict before_attempt(const WorkQueue& queue, std::uint32_t in_flight) = 0;
   virtual void on_not_ready(const WorkQueue& queue, std::uint8_t rnr_timer) = 0;
   virtual void on_send_finished(const WorkQueue& queue, bool succeeded) = 0;

@@ -4,6 +4,8 @@
 
 #include <cstdint>
 
+#include "os/clock.hpp"
+
 namespace verbena::device {
 
 // A queue whose slots are freed by polling, as on an adapter.
@@ -22,5 +24,8 @@ struct Completion {
   WorkQueue* queue;
   std::uint32_t mark;
 };
+
+// The device's clock: nanoseconds of os::Clock.
+inline std::uint64_t timestamp_now() { return std::chrono::nanoseconds{os::Clock::now().time_since_epoch()}.count(); }
 
 }  // namespace verbena::device

@@ -3,30 +3,32 @@
 #include <map>
 #include <set>
 
-#include "shm/records.hpp"
+#include "device/queue_registry.hpp"
 
 namespace verbena::device {
 
-class Device;
-
 // An XRC target QP belongs to its domain: it lasts while any process has it open, in the tables of the one that made
-// it. All methods need Device::lock_registries.
+// it. All methods need the lock of the QueueRegistry.
 class XrcTargets {
  public:
+  XrcTargets(const OwnProcess& process, QueueRegistry& queues) : process_(process), queues_(queues) {}
+
   void note_created(std::uint32_t index) { held_.insert(index); }
 
   // For each handle that this process makes and destroys. The last one in the fabric ends the QP.
-  void hold(Device& device, shm::QpRecord& record);
-  void let_go(Device& device, shm::QpRecord& record, std::uint32_t number);
+  void hold(shm::QpRecord& record);
+  void let_go(shm::QpRecord& record, std::uint32_t number);
 
   // Frees the numbers of this process's targets that have ended. Nobody says when another process ends one, so each
   // call looks at a few more of those that this one has let go of.
-  void collect(Device& device, std::size_t most = 4);
-  void on_process_death(Device& device, std::uint32_t slot);
+  void collect(std::size_t most = 4);
+  void on_process_death(std::uint32_t slot);
 
  private:
-  void release_if_ended(Device& device, std::uint32_t index);
+  void release_if_ended(std::uint32_t index);
 
+  const OwnProcess& process_;
+  QueueRegistry& queues_;
   // This process's targets, before and after it has first let go of them.
   std::set<std::uint32_t> held_;
   std::set<std::uint32_t> unheld_;

@@ -1,2 +1,2 @@
-verbena_layer(verbena_local USES verbena_device ${CMAKE_DL_LIBS})
+verbena_layer(verbena_local USES verbena_device)
 verbena_data_path(verbena_local)

@@ -16,7 +16,6 @@ class Absences {
 
   void note(std::uint32_t slot);
   bool is_still_absent(std::uint32_t slot);
-  void after_fork_in_child() { probe_.reset(); }
 
  private:
   std::optional<fabric::SlotProbe> probe_;

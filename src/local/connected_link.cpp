@@ -1,16 +1,20 @@
 #include "local/connected_link.hpp"
 
-#include "device/connection_rules.hpp"
+#include "device/watcher.hpp"
 #include "os/backoff.hpp"
 
 namespace verbena::local {
 namespace {
 
 using device::Fault;
+using device::MaybeFault;
 using device::Operation;
 using device::SendRequest;
 using device::Verdict;
 namespace faults = device::faults;
+
+// Each search for a process that is not there is a system call at least.
+constexpr auto kBetweenSearches = std::chrono::milliseconds{10};
 
 // The key that a visit for this request has to name.
 std::uint32_t key_used_by(const SendRequest& request) {
@@ -19,18 +23,107 @@ std::uint32_t key_used_by(const SendRequest& request) {
 
 }  // namespace
 
-Verdict ConnectedLink::execute(const SendRequest& request, const device::Buffers& buffers) {
-  if (const Verdict fault = run(request, buffers)) [[unlikely]] {
-    if (Verdict outcome = interpret(request, *fault)) return outcome;
+ConnectedLink::ConnectedLink(const device::AddressSpace& memory, Peers& peers, RelayServer& own_server,
+                             device::Requester& requester)
+    : requester_(requester),
+      own_(*requester.record),
+      self_(peers.self().id()),
+      is_xrc_(own_.type == IBV_QPT_XRC_SEND),
+      is_reliable_(own_.type != IBV_QPT_UC),
+      transfer_(own_server, own_.ways_used),
+      memory_(memory),
+      peers_(peers) {}
+
+// Finding the peer now keeps that off the first request, and lets its death be told from its never having been there.
+void ConnectedLink::connect() {
+  peer_number_ = own_.attr.dest_qp_num;
+  find_peer();
+  next_search_ = {};
+}
+
+// The fast path.
+
+[[gnu::flatten]] bool ConnectedLink::try_at_once(const ibv_send_wr& wr, const std::byte* data, std::uint32_t length) {
+  if (!is_plain_) return false;
+  const bool is_write = device::kOperations[wr.opcode].kind == device::Operation::Kind::write;
+  const device::Visit visit{peer_->visitor(), destination_.gate.queue,
+                            is_write ? shm::key_index(wr.wr.rdma.rkey) : device::kAnyLkey};
+  if (!peer_->presence().is_alive() || responder_->status.load() != validated_->first ||
+      own_.status.load(std::memory_order_relaxed) != validated_->second ||
+      responder_->expected_psn.load(std::memory_order_relaxed) != requester_.next_psn) {
+    return false;
   }
+  if (!(is_write ? write_at_once(wr, data, length) : send_at_once(wr, data, length))) {
+    if (destination_.receiver) destination_.receiver->hold();  // If it has claimed a request, execute() gets that.
+    return false;
+  }
+  requester_.next_psn = psn_after(length);
+  responder_->expected_psn.store(requester_.next_psn, std::memory_order_relaxed);
+  return true;
+}
+
+inline bool ConnectedLink::write_at_once(const ibv_send_wr& wr, const std::byte* data, std::uint32_t length) {
+  const auto& target = wr.wr.rdma;
+  if ((responder_->attr.qp_access_flags & IBV_ACCESS_REMOTE_WRITE) == 0) return false;
+  const auto* record = find_rkey(destination_.domain, target.rkey, target.remote_addr, length, IBV_ACCESS_REMOTE_WRITE);
+  if (record == nullptr) return false;
+  const shm::KeyRecord& region = device::region_of(*destination_.domain.keys, *record);
+  const std::uint64_t address = record->address_of(target.remote_addr);
+  std::byte* memory = region.is_plain() ? peer_->find_whole_mapping(region, address, length) : nullptr;
+  if (memory == nullptr || undelivered_.overlaps(*peer_, {address, address + length})) return false;
+  if (wr.opcode == IBV_WR_RDMA_WRITE) return copy_bytes_in_order(memory, data, length), true;
+
+  if (!destination_.receiver || destination_.receiver->next(self_) == nullptr) return false;
+  Receiver& receiver = *destination_.receiver;
+  const shm::LaneEntry::Header header =
+      receiver.header_for(wr.opcode, wr.send_flags, length, wr.imm_data, requester_.number);
+  const std::scoped_lock locked{receiver.lane().lock()};
+  if (!receiver.lane().has_room(header)) return false;
+  copy_bytes_in_order(memory, data, length);
+  receiver.lane().publish(header, [](std::byte*) {});
+  receiver.consume(true);
+  return true;
+}
+
+inline bool ConnectedLink::send_at_once(const ibv_send_wr& wr, const std::byte* data, std::uint32_t length) {
+  if (!destination_.receiver) return false;
+  Receiver& receiver = *destination_.receiver;
+  const shm::ReceiveRequest* receive = receiver.next(self_);
+  if (receive == nullptr || receive->scatter_list().empty()) return false;
+  const ibv_sge& sge = receive->scatter_list().front();
+  const auto* record = find_lkey(receiver.domain(), {sge.addr, length, sge.lkey}, IBV_ACCESS_LOCAL_WRITE);
+  if (sge.length < length || record == nullptr || !record->is_plain()) return false;
+  const os::AddressRange target{record->address_of(sge.addr), record->address_of(sge.addr) + length};
+
+  std::byte* memory =
+      length > shm::LaneEntry::kInlineBytes ? peer_->find_whole_mapping(*record, target.begin, length) : nullptr;
+  if (memory != nullptr ? undelivered_.overlaps(*peer_, target)
+                        : !undelivered_.follow(peer_, destination_.gate, receiver.shared_lane()))
+    return false;
+  shm::LaneEntry::Header header = receiver.header_for(wr.opcode, wr.send_flags, length, wr.imm_data, requester_.number);
+  if (memory == nullptr) header.flags |= shm::LaneEntry::kHasPayload;
+  const std::scoped_lock locked{receiver.lane().lock()};
+  if (length > shm::Lane::kMaxPayload || !receiver.lane().has_room(header)) return false;
+  if (memory != nullptr) copy_bytes_in_order(memory, data, length);
+  receiver.lane().publish(header, [&](std::byte* to) { copy_bytes(to, data, length); });
+  if (memory == nullptr) undelivered_.add(target);
+  receiver.consume(true);
+  return true;
+}
+
+// The path of every other request.
+
+Verdict ConnectedLink::execute(const SendRequest& request, const device::Buffers& buffers) {
+  if (const Verdict verdict = run(request, buffers); !verdict.is_done()) [[unlikely]]
+    VERBENA_UNLESS_DONE(interpret(request, verdict));
   requester_.next_psn = psn_after(request.length);
   forget_request();
-  return std::nullopt;
+  return Verdict::done();
 }
 
 inline Verdict ConnectedLink::run(const SendRequest& request, const device::Buffers& buffers) {
   if (!peer_) [[unlikely]] {
-    if (Verdict fault = find_peer()) return fault;
+    if (MaybeFault fault = find_peer()) return *fault;
   }
   const shm::Access access = device::access_of(request);
   device::Buffers word;
@@ -40,7 +133,7 @@ inline Verdict ConnectedLink::run(const SendRequest& request, const device::Buff
   }
   const device::Buffers& local = access.is_atomic() ? word : buffers;
   if (local.empty() && transfer_.has_begun()) [[unlikely]]
-    return std::nullopt;  // A READ whose buffers have gone meanwhile.
+    return Verdict::done();  // A READ whose buffers have gone meanwhile.
   const Transfer::Message message{access, local.empty() ? 0 : static_cast<std::uint32_t>(request.length), local};
 
   for (bool finished = false; !finished;) {
@@ -48,12 +141,10 @@ inline Verdict ConnectedLink::run(const SendRequest& request, const device::Buff
     if (transfer_.is_relaying()) [[unlikely]] {
       const Transfer::Step answer = transfer_.await_owner(*destination_.peer, message);
       if (answer == Transfer::Step::waiting)
-        return Fault{faults::kPending, "the peer{pid} has not yet copied the data; is it stopped?"};
+        return Verdict::waiting("the peer{pid} has not yet copied the data; is it stopped?");
       if (answer == Transfer::Step::finished && !request.operation->takes_receive()) break;
     }
-    if (Verdict fault = is_xrc_ ? step_through_srq(request, message, finished) : step(request, message, finished)) {
-      return fault;
-    }
+    VERBENA_UNLESS_DONE(is_xrc_ ? step_through_srq(request, message, finished) : step(request, message, finished));
   }
   if (access.is_atomic() && access.returns_data() && !buffers.empty()) [[unlikely]]
     buffers.scatter(0, word.begin()->data(), sizeof word_);
@@ -61,7 +152,7 @@ inline Verdict ConnectedLink::run(const SendRequest& request, const device::Buff
     const device::Visit visit{peer_->visitor(), shm::QueueId::of_qp(peer_index()), device::kNoKey};
     if (responder_->status.load().epoch == target_epoch_) responder_->expected_psn.store(psn_after(request.length));
   }
-  return std::nullopt;
+  return Verdict::done();
 }
 
 inline Verdict ConnectedLink::step(const SendRequest& request, const Transfer::Message& message, bool& finished) {
@@ -69,34 +160,35 @@ inline Verdict ConnectedLink::step(const SendRequest& request, const Transfer::M
   if (!peer_->presence().is_alive()) [[unlikely]] {
     return Fault{faults::kPeerDead, "the peer's process, pid {}, has ended", peer_->presence().pid};
   }
-  if (const Verdict fault = check_responder(request)) return refuse(request, *fault);
-  if (const Verdict fault = respond(request, message, finished)) return refuse(request, *fault);
-  return std::nullopt;
+  if (const Verdict verdict = check_responder(request); !verdict.is_done()) return refuse(request, verdict);
+  if (const Verdict verdict = respond(request, message, finished); !verdict.is_done()) return refuse(request, verdict);
+  return Verdict::done();
 }
 
 Verdict ConnectedLink::step_through_srq(const SendRequest& request, const Transfer::Message& message, bool& finished) {
   {
     const device::Visit visit{peer_->visitor(), shm::QueueId::of_qp(peer_index()), device::kNoKey};
-    if (const Verdict fault = check_responder(request)) return refuse(request, *fault);
+    if (const Verdict verdict = check_responder(request); !verdict.is_done()) return refuse(request, verdict);
   }
-  if (const Verdict fault = aim_at_srq(request.srq_number & kMask24)) return refuse(request, *fault);
+  if (const MaybeFault fault = aim_at_srq(request.srq_number & kMask24)) return refuse(request, *fault);
   const device::Visit visit{destination_.peer->visitor(), destination_.gate.queue, key_used_by(request)};
-  if (const Verdict fault = revalidate_srq()) return refuse(request, *fault);
-  if (const Verdict fault = respond(request, message, finished)) return refuse(request, *fault);
-  return std::nullopt;
+  if (const MaybeFault fault = revalidate_srq()) return refuse(request, *fault);
+  if (const Verdict verdict = respond(request, message, finished); !verdict.is_done()) return refuse(request, verdict);
+  return Verdict::done();
 }
 
 inline Verdict ConnectedLink::check_responder(const SendRequest& request) {
   const std::pair statuses{responder_->status.load(), own_.status.load(std::memory_order_relaxed)};
   if (validated_ != statuses) [[unlikely]] {
-    if (Verdict fault = revalidate(statuses.first, statuses.second)) return fault;
+    VERBENA_UNLESS_DONE(revalidate(statuses.first, statuses.second));
   }
-  if (is_admitted_) return std::nullopt;
+  if (is_admitted_) return Verdict::done();
   const std::uint32_t expected = responder_->expected_psn.load(std::memory_order_relaxed);
   if (expected != requester_.next_psn && is_reliable_) [[unlikely]] {
     return device::explain_psn(requester_.next_psn, expected);
   }
-  return check_request(request, own_.attr, responder_->attr, requester_.reads_in_flight);
+  if (MaybeFault fault = check_request(request, own_.attr, responder_->attr, requester_.reads_in_flight)) return *fault;
+  return Verdict::done();
 }
 
 inline Verdict ConnectedLink::respond(const SendRequest& request, const Transfer::Message& message, bool& finished) {
@@ -105,22 +197,22 @@ inline Verdict ConnectedLink::respond(const SendRequest& request, const Transfer
   Peer& peer = *destination_.peer;
   device::Buffers remote;
   if (!is_send) {
-    if (Verdict fault = check_rkey(destination_.domain, request, remote)) return fault;
+    if (MaybeFault fault = check_rkey(destination_.domain, request, remote)) return *fault;
     if (vetting_ != Vetting::needless) [[unlikely]] {
-      if (Verdict pending = have_vetted(request, remote)) return pending;
+      VERBENA_UNLESS_DONE(have_vetted(request, remote));
     }
   }
   if (operation.takes_receive()) {
     const shm::ReceiveRequest* receive = nullptr;
-    if (Verdict fault = find_receive(receive)) return fault;
+    if (MaybeFault fault = find_receive(receive)) return *fault;
     if (is_send) {
-      if (Verdict fault = check_scatter_list(destination_.receiver->domain(), *receive, message.length, remote)) {
-        return fault;
+      if (MaybeFault fault = check_scatter_list(destination_.receiver->domain(), *receive, message.length, remote)) {
+        return *fault;
       }
     }
     if (operation.receive_flags == IBV_WC_WITH_INV) [[unlikely]] {
-      if (Verdict fault = check_invalidation(faults::kRemoteAccess, destination_.domain, request.immediate))
-        return fault;
+      if (MaybeFault fault = check_invalidation(faults::kRemoteAccess, destination_.domain, request.immediate))
+        return *fault;
     }
   }
   const bool in_lane = is_send && travels_in_lane(message.length, remote);
@@ -128,7 +220,7 @@ inline Verdict ConnectedLink::respond(const SendRequest& request, const Transfer
     return wait_for_delivery(operation);
   const device::Consequence& unreachable = is_send ? faults::kReceiveProtection : faults::kRemoteAccess;
   if (peer.is_self()) {
-    if (Verdict fault = device_.reach(unreachable, remote, message.access.changes_memory())) return fault;
+    if (MaybeFault fault = memory_.prepare_access(unreachable, remote, message.access.changes_memory())) return *fault;
   }
   if (!is_admitted_ && !is_xrc_) responder_->expected_psn.store(psn_after(request.length), std::memory_order_relaxed);
   is_admitted_ = true;
@@ -137,19 +229,19 @@ inline Verdict ConnectedLink::respond(const SendRequest& request, const Transfer
   if (moved != Transfer::Step::finished) [[unlikely]] {
     if (moved == Transfer::Step::failed) return transfer_.explain_failure(unreachable);
     if (operation.takes_receive()) destination_.receiver->hold();
-    if (moved == Transfer::Step::waiting) return Fault{faults::kPending, "another QP is using the relay to the peer"};
-    return std::nullopt;
+    if (moved == Transfer::Step::waiting) return Verdict::waiting("another QP is using the relay to the peer");
+    return Verdict::done();
   }
   if (operation.takes_receive()) {
-    if (Verdict pending = arrive(request, message.local, in_lane ? &remote : nullptr)) return pending;
+    VERBENA_UNLESS_DONE(arrive(request, message.local, in_lane ? &remote : nullptr));
   }
   finished = true;
-  return std::nullopt;
+  return Verdict::done();
 }
 
-inline Verdict ConnectedLink::find_receive(const shm::ReceiveRequest*& receive) {
+inline MaybeFault ConnectedLink::find_receive(const shm::ReceiveRequest*& receive) {
   if (!destination_.receiver) [[unlikely]] {
-    if (Verdict fault = attach_receiver()) return fault;
+    if (MaybeFault fault = attach_receiver()) return fault;
   }
   if (receives_ran_out_) let_receives_gather();
   receive = destination_.receiver->next(self_);
@@ -207,7 +299,228 @@ inline Verdict ConnectedLink::arrive(const SendRequest& request, const device::B
     for (const device::Buffer& buffer : *lane_target) undelivered_.add(buffer.range());
   }
   receiver.consume(true);
+  return Verdict::done();
+}
+
+// What is looked at only when something has changed or gone wrong.
+
+MaybeFault ConnectedLink::find_peer() {
+  const auto nobody = [this] {
+    const Status arrives = device::check_arrives_here(peers_.self().session(), own_.path().route);
+    return Fault{faults::kNoAnswer, arrives ? Error{0,
+                                                    "no process of this fabric has QP {x}; check dest_qp_num, and that "
+                                                    "both ends have the same --fabric",
+                                                    peer_number_}
+                                            : arrives.error()};
+  };
+  if (os::Clock::now() < next_search_) return nobody();
+  auto found = peers_.find(shm::slot_of_number(peer_number_));
+  if (!found) {
+    next_search_ = os::Clock::now() + kBetweenSearches;
+    return Peers::is_absence(found.error()) ? nobody() : Fault{faults::kOutOfResources, found.error()};
+  }
+  const auto record = (*found)->view().qps().map(peer_index());
+  if (!record) return Fault{faults::kOutOfResources, record.error()};
+  peer_ = std::move(*found);
+  responder_ = *record;
+  if (!is_xrc_) destination_.peer = peer_;
   return std::nullopt;
+}
+
+Verdict ConnectedLink::revalidate(shm::QueueStatus status, shm::QueueStatus own_status) {
+  validated_.reset();
+  is_plain_ = false;
+  if (status.epoch != target_epoch_) {
+    forget_request();
+    if (!is_xrc_) destination_.receiver.reset();
+    target_epoch_ = status.epoch;
+  }
+  if (status.is_changing() && status.receives()) return Verdict::waiting("the peer is modifying its QP");
+  if (MaybeFault fault = device::check_receives(peer_number_, status, *responder_, own_.type)) return *fault;
+
+  const std::uint32_t own_migrations = own_.migrations.load(), peer_migrations = responder_->migrations.load();
+  if (own_migrations < peer_migrations && own_.has_alternate_path.load()) {
+    peers_.self().view().migrate_qp(shm::index_of_number(requester_.number), own_migrations);
+  }
+  if (const Status arrives = device::check_arrives_here(peers_.self().session(), own_.path().route); !arrives) {
+    return Fault{faults::kNoAnswer, arrives.error()};
+  }
+  if (MaybeFault fault = device::check_not_severed(own_, *responder_)) return *fault;
+  if (MaybeFault fault = device::check_connected_back(requester_.number, own_, *responder_)) return *fault;
+  if (own_migrations > peer_migrations) peer_->view().migrate_qp(peer_index(), peer_migrations);
+  if (status.state == IBV_QPS_RTR) peer_->view().notify_qp(peer_index(), shm::kNoticeFirstPacket);
+
+  xrc_domain_ = responder_->xrc_domain;
+  rnr_timer_ = responder_->attr.min_rnr_timer;
+  if (!is_xrc_) {
+    destination_.gate = {shm::QueueId::of_qp(peer_index()), status.epoch};
+    destination_.domain = {&peer_->view().keys(), responder_->pd, responder_->serial};
+  }
+  validated_.emplace(status, own_status);
+  vetting_ = responder_->is_watched && !is_xrc_ ? Vetting::due : Vetting::needless;
+  is_plain_ = vetting_ == Vetting::needless && !is_xrc_ && own_.attr.path_mtu == responder_->attr.path_mtu;
+  return Verdict::done();
+}
+
+MaybeFault ConnectedLink::aim_at_srq(std::uint32_t srq_number) {
+  const std::uint32_t slot = shm::slot_of_number(srq_number);
+  if (!peer_->presence().is_alive() && (slot == peer_->presence().id.slot() || !responder_->holders.contains(slot))) {
+    return Fault{faults::kPeerDead, "the process of the peer's QP, pid {}, has ended", peer_->presence().pid};
+  }
+  if (destination_.peer && destination_.srq_number == srq_number && destination_.peer->presence().is_alive()) {
+    return std::nullopt;
+  }
+  abandon();
+  destination_ = {};
+  auto found = peers_.find(slot);
+  if (!found && found.error().code() == EAGAIN) return Fault{faults::kNoAnswer, found.error()};
+  if (!found && !Peers::is_absence(found.error())) return Fault{faults::kOutOfResources, found.error()};
+  if (!found || shm::index_of_number(srq_number) >= shm::kMaxSrq) {
+    return Fault{faults::kMalformedRequest, "there is no SRQ {x}", srq_number};
+  }
+  destination_.peer = std::move(*found);
+  destination_.srq_number = srq_number;
+  destination_.gate.queue = shm::QueueId::of_srq(shm::index_of_number(srq_number));
+  return std::nullopt;
+}
+
+MaybeFault ConnectedLink::revalidate_srq() {
+  const shm::ProcessView& owner = destination_.peer->view();
+  const shm::SrqRecord& srq = owner.srqs()[shm::index_of_number(destination_.srq_number)];
+  const shm::QueueStatus status = srq.status.load();
+  if (status.epoch != destination_.gate.epoch) {
+    forget_request();
+    destination_.receiver.reset();
+    destination_.gate.epoch = status.epoch;
+  }
+  if (!status.exists() || srq.xrc_domain != xrc_domain_) {
+    return device::explain_xrc_srq(peer_number_, destination_.srq_number);
+  }
+  destination_.domain = {&owner.keys(), srq.pd, 0};
+  return std::nullopt;
+}
+
+Verdict ConnectedLink::have_vetted(const SendRequest& request, const device::Buffers& remote) {
+  const std::uint32_t rkey = request.remote.rkey;
+  if (vetting_ == Vetting::done || request.length == 0) return Verdict::done();
+  if (std::exchange(vetting_, Vetting::asked) == Vetting::due) {
+    responder_->vetted.store({});
+    responder_->address_to_vet.store(remote.begin()->address);
+    responder_->length_to_vet.store(remote.begin()->length);
+    responder_->rkey_to_vet.store(rkey);
+    peer_->view().notify_qp(peer_index(), shm::kNoticeRkeyToVet);
+  }
+  const shm::QpRecord::Vetted answer = responder_->vetted.load();
+  if (answer.rkey != rkey)
+    return Verdict::waiting("the peer{pid} runs with --check, and has not yet looked at the rkey; is it stopped?");
+  vetting_ = Vetting::done;
+  if (answer.is_sound == 0 && requester_.watcher != nullptr) requester_.watcher->on_stale_rkey(requester_.number, rkey);
+  return Verdict::done();
+}
+
+MaybeFault ConnectedLink::attach_receiver() {
+  Peer& peer = *destination_.peer;
+  auto receiver = is_xrc_ ? Receiver::of_xrc_srq(peer, shm::index_of_number(destination_.srq_number), peer_number_)
+                          : Receiver::of_qp(peer, peer_number_);
+  if (!receiver) return Fault{faults::kOutOfResources, receiver.error()};
+  destination_.receiver = std::move(*receiver);
+  return std::nullopt;
+}
+
+Verdict ConnectedLink::wait_for_room() const {
+  destination_.receiver->hold();
+  return Verdict::waiting("the peer{pid} has not yet made room for the completion; is it stopped?");
+}
+
+Verdict ConnectedLink::wait_for_delivery(const device::Operation& operation) const {
+  if (operation.takes_receive()) destination_.receiver->hold();
+  undelivered_.ask_for_delivery();
+  return Verdict::waiting("the peer{pid} has not yet placed an earlier SEND in the same bytes; is it stopped?");
+}
+
+// Does to the responder what the fault would. During the visit that found it.
+Verdict ConnectedLink::refuse(const SendRequest& request, const Verdict& verdict) {
+  if (!verdict.has_failed()) return verdict;
+  const device::Consequence& consequence = verdict.fault().consequence;
+  if (!consequence.at_responder || (!is_reliable_ && !consequence.is_in_receive_request())) return verdict;
+  // A WRITE is refused at its first packet, and takes its receive at its last.
+  const bool has_reached_receive =
+      request.operation->kind == device::Operation::Kind::send ||
+      (request.operation->takes_receive() && request.length <= device::mtu_bytes(own_.attr.path_mtu));
+  const bool completes_receive = has_reached_receive && consequence.receive != IBV_WC_SUCCESS &&
+                                 (destination_.receiver || !attach_receiver()) &&
+                                 destination_.receiver->next(self_) != nullptr;
+  if (!completes_receive) {
+    peer_->view().fail_qp(peer_index(), target_epoch_, consequence.notice);
+    return verdict;
+  }
+  Receiver& receiver = *destination_.receiver;
+  shm::LaneEntry::Header header = receiver.header_for(request, requester_.number);
+  header.status = consequence.receive;
+  const std::scoped_lock locked{receiver.lane().lock()};
+  if (!receiver.lane().has_room(header)) return wait_for_room();
+  peer_->view().fail_qp(peer_index(), target_epoch_, 0);  // First, so that whoever polls the error finds the state too.
+  receiver.lane().publish(header, [](std::byte*) {});
+  receiver.consume(true);
+  return verdict;
+}
+
+// What a fault means for the requester: nothing, if it is one that UC never hears of.
+Verdict ConnectedLink::interpret(const SendRequest& request, Verdict verdict) {
+  const auto is = [&verdict](const device::Consequence& kind) {
+    return verdict.has_failed() && verdict.fault().is(kind);
+  };
+  if (!is_reliable_ && is(faults::kReceiverNotReady)) verdict.why() = device::explain_no_receive(peer_number_);
+  const Peer* peer = destination_.peer ? destination_.peer.get() : peer_.get();
+  if (peer != nullptr && !is(faults::kLocalProtection)) verdict.why().set_process(peer->presence().pid);
+  if (verdict.is_waiting()) return verdict;
+  const Fault& fault = verdict.fault();
+  const bool is_silence =
+      fault.is(faults::kNoAnswer) || fault.is(faults::kReceiverNotReady) || fault.is(faults::kPeerDead);
+  if (is_reliable_ || !(is_silence || fault.consequence.at_responder)) {
+    transfer_.reset();  // Other QPs may need the relay while this one retries.
+    return verdict;
+  }
+  shm::QpCounters& counters = own_.counters;
+  (fault.is(faults::kReceiverNotReady) ? counters.dropped_no_receive
+   : is_silence                        ? counters.dropped_no_qp
+                                       : counters.dropped_refused)
+      .add();
+  device::report_drop(*request.operation, requester_.number, peer_number_, fault.why);
+  abandon();
+  return Verdict::done();
+}
+
+bool ConnectedLink::ask_to_be_woken() {
+  if (transfer_.is_relaying()) return false;  // It is making progress, and other QPs may be waiting for the relay.
+  if (!peer_) return true;
+  if (responder_->status.load().exists()) responder_->waiter.store(requester_.number);
+  if (destination_.receiver && destination_.receiver->srq() != shm::QpRecord::kNoSrq)
+    destination_.peer->view().srqs()[destination_.receiver->srq()].waiter.store(requester_.number);
+  return true;
+}
+
+void ConnectedLink::forget_request() {
+  is_admitted_ = false;
+  vetting_ = std::min(vetting_, Vetting::due);
+  transfer_.reset();
+}
+
+void ConnectedLink::abandon() {
+  forget_request();
+  if (!destination_.receiver || !destination_.receiver->has_claim()) return;
+  const device::Visit visit{destination_.peer->visitor(), destination_.gate.queue, device::kNoKey};
+  const shm::QueueStatus status = destination_.peer->view().status_of(destination_.gate.queue);
+  // Otherwise the owner flushes it with its queue.
+  if (status.epoch == destination_.gate.epoch && status.receives()) destination_.receiver->abandon(self_);
+  destination_.receiver.reset();
+}
+
+bool ConnectedLink::peer_can_migrate() {
+  if (!peer_ && find_peer()) return false;
+  const std::uint32_t own_migrations = own_.migrations.load(), peer_migrations = responder_->migrations.load();
+  return peer_migrations > own_migrations ||
+         (peer_migrations == own_migrations && responder_->has_alternate_path.load());
 }
 
 }  // namespace verbena::local

@@ -9,12 +9,11 @@ namespace verbena::local {
 
 // The link of an RC, UC or XRC QP. It plays the peer's adapter: it applies the responder's rules to the peer's records,
 // moves the bytes and reports the arrival, all without the peer running.
-//
-// connected_link.cpp has the path of a request, connected_link_at_once.cpp the short cut, and
-// connected_link_checks.cpp what is looked at only when something has changed or gone wrong.
+
 class ConnectedLink final : public device::Link {
  public:
-  ConnectedLink(device::Device& device, Peers& peers, RelayServer& own_server, device::Requester& requester);
+  ConnectedLink(const device::AddressSpace& memory, Peers& peers, RelayServer& own_server,
+                device::Requester& requester);
   ~ConnectedLink() override { abandon(); }
 
   void connect() override;
@@ -25,6 +24,7 @@ class ConnectedLink final : public device::Link {
   bool peer_can_migrate() override;
 
  private:
+  using MaybeFault = device::MaybeFault;
   using Verdict = device::Verdict;
 
   // Where memory and receives are reached: through the peer's QP, or for XRC through an SRQ of any process.
@@ -41,7 +41,7 @@ class ConnectedLink final : public device::Link {
   Verdict step_through_srq(const device::SendRequest& request, const Transfer::Message& message, bool& finished);
   Verdict check_responder(const device::SendRequest& request);
   Verdict respond(const device::SendRequest& request, const Transfer::Message& message, bool& finished);
-  Verdict find_receive(const shm::ReceiveRequest*& receive);
+  MaybeFault find_receive(const shm::ReceiveRequest*& receive);
   void let_receives_gather();
   bool travels_in_lane(std::uint32_t length, const device::Buffers& remote);
   Verdict arrive(const device::SendRequest& request, const device::Buffers& payload,
@@ -54,16 +54,16 @@ class ConnectedLink final : public device::Link {
   bool write_at_once(const ibv_send_wr& wr, const std::byte* data, std::uint32_t length);
   bool send_at_once(const ibv_send_wr& wr, const std::byte* data, std::uint32_t length);
 
-  Verdict find_peer();
+  MaybeFault find_peer();
   Verdict revalidate(shm::QueueStatus status, shm::QueueStatus own_status);
-  Verdict aim_at_srq(std::uint32_t srq_number);
-  Verdict revalidate_srq();
+  MaybeFault aim_at_srq(std::uint32_t srq_number);
+  MaybeFault revalidate_srq();
   [[gnu::noinline]] Verdict have_vetted(const device::SendRequest& request, const device::Buffers& remote);
-  Verdict attach_receiver();
-  device::Fault wait_for_room() const;
-  device::Fault wait_for_delivery(const device::Operation& operation) const;
-  Verdict refuse(const device::SendRequest& request, const device::Fault& fault);
-  Verdict interpret(const device::SendRequest& request, device::Fault fault);
+  MaybeFault attach_receiver();
+  Verdict wait_for_room() const;
+  Verdict wait_for_delivery(const device::Operation& operation) const;
+  Verdict refuse(const device::SendRequest& request, const Verdict& verdict);
+  Verdict interpret(const device::SendRequest& request, Verdict verdict);
   std::uint32_t peer_index() const { return shm::index_of_number(peer_number_); }
 
   device::Requester& requester_;
@@ -92,7 +92,7 @@ class ConnectedLink final : public device::Link {
   std::uint32_t target_epoch_ = 0;
   std::uint8_t rnr_timer_ = 0;
 
-  device::Device& device_;
+  const device::AddressSpace& memory_;
   Peers& peers_;
   os::Instant next_search_;
 };

@@ -2,11 +2,13 @@
 
 #include "device/address_handle.hpp"
 #include "device/connection_rules.hpp"
+#include "device/multicast_groups.hpp"
 
 namespace verbena::local {
 namespace {
 
 using device::Fault;
+using device::MaybeFault;
 using device::SendRequest;
 using device::Verdict;
 namespace faults = device::faults;
@@ -17,7 +19,7 @@ constexpr std::size_t kMostDestinationsKept = 65536;
 
 Verdict drop(shm::QpCounters::Count& count) {
   count.add();
-  return std::nullopt;
+  return Verdict::done();
 }
 
 }  // namespace
@@ -26,23 +28,20 @@ Verdict DatagramLink::execute(const SendRequest& request, const device::Buffers&
   const SendRequest::Datagram& datagram = request.datagram;
   if (arrives_here(datagram.route)) {
     const bool is_multicast = datagram.route.is_global && datagram.route.destination.is_multicast();
-    if (Verdict fault =
-            is_multicast ? send_to_group(request, buffers) : send_to(datagram.qp_number, request, buffers)) {
-      return fault;
-    }
-  } else if (const Status arrives = device::check_arrives_here(device_.session(), datagram.route); !arrives) {
+    VERBENA_UNLESS_DONE(is_multicast ? send_to_group(request, buffers) : send_to(datagram.qp_number, request, buffers));
+  } else if (const Status arrives = device::check_arrives_here(peers_.self().session(), datagram.route); !arrives) {
     counters().dropped_no_qp.add();
     device::report_drop(*request.operation, requester_.number, datagram.qp_number, arrives.error());
   }
   count_psn();
-  return std::nullopt;
+  return Verdict::done();
 }
 
 inline bool DatagramLink::arrives_here(const shm::Route& route) {
   const shm::QueueStatus status = requester_.record->status.load(std::memory_order_relaxed);
   if (good_route_ && good_route_->second == status && good_route_->first == route) [[likely]]
     return true;
-  if (requester_.record->is_severed() || !device::check_arrives_here(device_.session(), route)) return false;
+  if (requester_.record->is_severed() || !device::check_arrives_here(peers_.self().session(), route)) return false;
   good_route_.emplace(route, status);
   return true;
 }
@@ -51,23 +50,23 @@ Verdict DatagramLink::send_to_group(const SendRequest& request, const device::Bu
   if (request.datagram.qp_number != device::kMulticastQpNumber) {
     device::report_drop(*request.operation, requester_.number, request.datagram.qp_number,
                         Error{0, "its address is a multicast group's, which needs remote_qpn 0xffffff"});
-    return std::nullopt;
+    return Verdict::done();
   }
   const IpAddress& gid = request.datagram.route.destination;
-  const std::uint32_t epoch = device_.session().presence().multicast_epoch.load();
+  const std::uint32_t epoch = peers_.self().session().presence().multicast_epoch.load();
   auto group = groups_.find(gid);
   if (group == groups_.end() || (group->second.epoch != epoch && members_served_ == 0)) {
-    auto members = device_.session().group_members(device::multicast_group_name(gid));
+    auto members = peers_.self().session().group_members(device::multicast_group_name(gid));
     if (!members) return Fault{faults::kOutOfResources, members.error()};
     if (groups_.size() >= device::kMaxMulticastGroups) groups_.clear();
     group = groups_.insert_or_assign(gid, Group{epoch, std::move(*members)}).first;
   }
   for (const auto& members = group->second.members; members_served_ < members.size(); ++members_served_) {
     if (members[members_served_] == requester_.number && requester_.blocks_own_multicast) continue;
-    if (Verdict fault = send_to(members[members_served_], request, buffers)) return fault;
+    VERBENA_UNLESS_DONE(send_to(members[members_served_], request, buffers));
   }
   members_served_ = 0;
-  return std::nullopt;
+  return Verdict::done();
 }
 
 // Null if no process has that QP.
@@ -112,11 +111,11 @@ inline Verdict DatagramLink::send_to(std::uint32_t qp_number, const SendRequest&
 [[gnu::flatten]] bool DatagramLink::try_at_once(const ibv_send_wr& wr, const std::byte* data, std::uint32_t length) {
   const auto& to = wr.wr.ud;
   const bool is_send = device::kOperations[wr.opcode].kind == device::Operation::Kind::send;
-  if (!is_send || to.ah == nullptr || length > device_.port_mtu()) return false;
+  if (!is_send || to.ah == nullptr || length > port_.mtu()) return false;
   const shm::Route& route = static_cast<const device::AddressHandle*>(to.ah)->route();
   if (!is_last(to.remote_qpn) || route.destination.is_multicast() || !arrives_here(route)) return false;
   const Datagram datagram{route, wr.opcode, wr.send_flags, length, wr.imm_data, to.remote_qkey};
-  if (deliver(*last_, datagram, [&](std::byte* place) { copy_bytes(place, data, length); })) return false;
+  if (!deliver(*last_, datagram, [&](std::byte* place) { copy_bytes(place, data, length); }).is_done()) return false;
   count_psn();
   return true;
 }
@@ -130,15 +129,15 @@ Verdict DatagramLink::explain_drop(shm::QpCounters::Count& counter, const Destin
   return drop(counter);
 }
 
-// A verdict means that nothing has been done.
+// Unless it says "done", nothing has been done.
 inline Verdict DatagramLink::deliver(Destination& destination, const Datagram& datagram, auto write_payload) {
   const std::uint32_t qp_number = destination.number;
   const std::uint32_t index = shm::index_of_number(qp_number);
   const shm::QpRecord& responder = destination.peer->view().qps()[index];
   const device::Visit visit{destination.peer->visitor(), shm::QueueId::of_qp(index), device::kNoKey};
   if (const shm::QueueStatus status = responder.status.load(); destination.validated != status) [[unlikely]] {
-    if (status.is_changing() && status.receives()) return Fault{faults::kPending, "the peer is modifying its QP"};
-    if (Verdict deaf = device::check_receives(qp_number, status, responder, IBV_QPT_UD))
+    if (status.is_changing() && status.receives()) return Verdict::waiting("the peer is modifying its QP");
+    if (MaybeFault deaf = device::check_receives(qp_number, status, responder, IBV_QPT_UD))
       return explain_drop(counters().dropped_no_qp, destination, datagram, deaf->why);
     if (responder.is_severed()) return drop(counters().dropped_no_qp);
     auto receiver = Receiver::of_qp(*destination.peer, qp_number);
@@ -162,14 +161,14 @@ inline Verdict DatagramLink::deliver(Destination& destination, const Datagram& d
     if (lane.time_full() > kPatienceWithFullLane)
       return explain_drop(counters().dropped_refused, destination, datagram,
                           Error{0, "the receiver{pid} takes no datagrams; is it stopped?"});
-    return Fault{faults::kPending, "the peer has not yet made room for the datagram"};
+    return Verdict::waiting("the peer has not yet made room for the datagram");
   }
   if (receiver.next(self_) == nullptr) [[unlikely]]
     return explain_drop(counters().dropped_no_receive, destination, datagram, device::explain_no_receive(qp_number));
   header.srq_request = receiver.claim();
   lane.publish(header, write_payload, &datagram.route);
   receiver.consume(false);
-  return std::nullopt;
+  return Verdict::done();
 }
 
 }  // namespace verbena::local

@@ -3,6 +3,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "device/port.hpp"
 #include "local/receiver.hpp"
 
 namespace verbena::local {
@@ -10,8 +11,8 @@ namespace verbena::local {
 // The link of a UD QP. A datagram travels whole in the lane, and one that cannot be delivered is dropped in silence.
 class DatagramLink final : public device::Link {
  public:
-  DatagramLink(device::Device& device, Peers& peers, device::Requester& requester)
-      : requester_(requester), self_(device.process()), device_(device), peers_(peers) {}
+  DatagramLink(const device::Port& port, Peers& peers, device::Requester& requester)
+      : requester_(requester), self_(peers.self().id()), port_(port), peers_(peers) {}
 
   void connect() override {}
   device::Verdict execute(const device::SendRequest& request, const device::Buffers& buffers) override;
@@ -64,7 +65,7 @@ class DatagramLink final : public device::Link {
   std::map<IpAddress, Group> groups_;
   std::size_t members_served_ = 0;
 
-  device::Device& device_;
+  const device::Port& port_;
   Peers& peers_;
 };
 

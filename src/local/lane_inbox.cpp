@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "device/completion_queue.hpp"
+#include "device/visit.hpp"
 #include "report/report.hpp"
 
 namespace verbena::local {
@@ -24,10 +25,10 @@ void release_lane(const shm::ProcessView& view, shm::LocalTables& tables, std::u
 
 }  // namespace
 
-void release_unpublished_lanes(device::Device& device, shm::LocalTables& tables, shm::ProcessId sender) {
+void release_unpublished_lanes(const shm::ProcessView& view, shm::LocalTables& tables, shm::ProcessId sender) {
   for (std::uint32_t index = 0; index < tables.lane_limit.load(); ++index) {
     const shm::LocalTables::LaneUse& use = tables.lanes[index];
-    if (use.sender.load() == sender.value && !use.is_stranded) release_lane(device.view(), tables, index);
+    if (use.sender.load() == sender.value && !use.is_stranded) release_lane(view, tables, index);
   }
 }
 

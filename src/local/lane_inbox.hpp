@@ -2,14 +2,13 @@
 
 #include <vector>
 
-#include "device/device.hpp"
 #include "device/transport.hpp"
 #include "shm/lane.hpp"
 
 namespace verbena::local {
 
-// Frees the lanes that a dead sender has claimed but that no CQ knows of. Needs Device::lock_registries.
-void release_unpublished_lanes(device::Device& device, shm::LocalTables& tables, shm::ProcessId sender);
+// Frees the lanes that a dead sender has claimed but that no CQ knows of. Needs the lock of the QueueRegistry.
+void release_unpublished_lanes(const shm::ProcessView& view, shm::LocalTables& tables, shm::ProcessId sender);
 
 // The owner's end of all lanes into one CQ. It looks only at those whose bit is set in the CQ's `active_lanes`: a
 // sender sets it during its visit, and a lane that has been idle for many polls loses it.

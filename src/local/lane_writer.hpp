@@ -2,7 +2,8 @@
 
 #include <optional>
 
-#include "device/completion_queue.hpp"
+#include "device/work_queue.hpp"
+#include "os/biased_lock.hpp"
 #include "shm/lane.hpp"
 
 namespace verbena::local {

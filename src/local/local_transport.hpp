@@ -1,13 +1,14 @@
 #pragma once
 
-#include "device/device.hpp"
+#include "device/address_space.hpp"
+#include "device/own_process.hpp"
+#include "device/port.hpp"
+#include "device/transport.hpp"
 
 // Carries messages between the processes of one fabric through memory.
 namespace verbena::local {
 
-Result<std::unique_ptr<device::Transport>> make_transport(device::Device& device);
-
-// The first thing to do in a forked child: until then its heap may have holes.
-void restore_memory_in_child();
+Result<std::unique_ptr<device::LocalTransport>> make_transport(const device::OwnProcess& process,
+                                                               const device::Port& port, device::AddressSpace& memory);
 
 }  // namespace verbena::local

@@ -4,27 +4,28 @@
 
 namespace verbena::local {
 
-Result<std::shared_ptr<Peer>> Peer::open(device::Device& device, std::shared_ptr<shm::ProcessView> view) {
+Result<std::shared_ptr<Peer>> Peer::open(const device::OwnProcess& self, std::shared_ptr<shm::ProcessView> view) {
   VERBENA_TRY_LET(local_tables, view->map<shm::LocalTables>(shm::kTransportOffset));
   // Before this the peer has no QP, and what is read of it here would be out of date.
   if (local_tables->guard_address.load() == 0) return Error{EAGAIN, "the process has not opened the device yet"};
   VERBENA_TRY_LET(extent_views, os::Mapping::anonymous(shm::kMaxExtents * sizeof(ExtentView)));
-  return std::make_shared<Peer>(device, std::move(view), *local_tables, std::move(extent_views));
+  return std::make_shared<Peer>(self, std::move(view), *local_tables, std::move(extent_views));
 }
 
-Peer::Peer(device::Device& device, std::shared_ptr<shm::ProcessView> view, shm::LocalTables& local_tables,
+Peer::Peer(const device::OwnProcess& self, std::shared_ptr<shm::ProcessView> view, shm::LocalTables& local_tables,
            os::Mapping extent_views)
-    : is_self_(view == device.shared_view()),
+    : is_self_(view == self.shared_view()),
       tables_(view->tables()),
       presence_(view->presence()),
-      visitor_(device::enrol_visitor(tables_, device.slot(), device.session().presence(), device.notifier())),
+      visitor_(
+          device::enrol_visitor(tables_, self.slot(), self.session().presence(), self.service_notifier().address())),
       local_tables_(local_tables),
       extent_views_(std::move(extent_views)),
-      device_(device),
+      self_(self),
       view_(std::move(view)),
-      cross_memory_(presence_.pid, presence_.pid_namespace == device.session().presence().pid_namespace,
+      cross_memory_(presence_.pid, presence_.pid_namespace == self.session().presence().pid_namespace,
                     local_tables.guard_address.load()),
-      relay_(*view_, local_tables, device.slot()) {}
+      relay_(*view_, local_tables, self.slot()) {}
 
 Result<std::shared_ptr<LaneWriter>> Peer::lane_to(std::uint32_t cq) {
   return without_exceptions([&] { return open_lane_to(cq); });
@@ -35,7 +36,7 @@ Result<std::shared_ptr<LaneWriter>> Peer::open_lane_to(std::uint32_t cq) {
   std::shared_ptr<LaneWriter>& lane = lanes_[cq];
   VERBENA_TRY_LET(record, view_->cqs().map(cq));
   if (!lane || lane->cq_serial() != record->serial) {
-    VERBENA_TRY_LET(opened, LaneWriter::open(*view_, local_tables_, cq, device_.process()));
+    VERBENA_TRY_LET(opened, LaneWriter::open(*view_, local_tables_, cq, self_.id()));
     lane = std::move(opened);
   }
   return lane;
@@ -58,7 +59,7 @@ void Peer::map_extent(std::uint32_t index) {
 
 Result<os::Mapping> Peer::map_file_of(const shm::ExtentRecord& extent) const {
   if (extent.file == 0) return os::Mapping::shared(view_->file(), extent.offset, extent.length, extent.writable);
-  VERBENA_TRY_LET(path, device_.session().open_shared_file(presence_.id, extent.file));
+  VERBENA_TRY_LET(path, self_.session().open_shared_file(presence_.id, extent.file));
   VERBENA_TRY_LET(file, os::open_held_file(path.get(), extent.writable));
   return os::Mapping::shared(file.get(), extent.offset, extent.length, extent.writable);
 }
@@ -73,16 +74,16 @@ Result<std::shared_ptr<Peer>> Peers::find_or_open(std::uint32_t slot) {
     if (known->second->presence().is_alive()) return known->second;
     by_slot_.erase(known);
   }
-  std::shared_ptr<shm::ProcessView> view = device_.shared_view();
-  if (slot != device_.slot()) {
+  std::shared_ptr<shm::ProcessView> view = self_.shared_view();
+  if (slot != self_.slot()) {
     if (absences_.is_still_absent(slot)) return Error{ESRCH, "no process of the fabric holds slot {}", slot};
-    auto file = device_.session().open_process_file(slot);
+    auto file = self_.session().open_process_file(slot);
     if (!file && file.error().code() == ESRCH) absences_.note(slot);
     VERBENA_TRY(file);
-    VERBENA_TRY_LET(opened, shm::ProcessView::open(std::move(*file), device_.notifier_client()));
+    VERBENA_TRY_LET(opened, shm::ProcessView::open(std::move(*file), self_.notifier_client()));
     view = std::move(opened);
   }
-  VERBENA_TRY_LET(peer, Peer::open(device_, std::move(view)));
+  VERBENA_TRY_LET(peer, Peer::open(self_, std::move(view)));
   return by_slot_[slot] = std::move(peer);
 }
 
@@ -90,11 +91,6 @@ void Peers::forget(shm::ProcessId process) {
   const std::scoped_lock lock{mutex_};
   const auto known = by_slot_.find(process.slot());
   if (known != by_slot_.end() && known->second->presence().id == process) by_slot_.erase(known);
-}
-
-void Peers::after_fork_in_child() {
-  for (const auto& [slot, peer] : by_slot_) peer->view().after_fork_in_child();
-  absences_.after_fork_in_child();
 }
 
 }  // namespace verbena::local

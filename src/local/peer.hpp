@@ -3,7 +3,9 @@
 #include <map>
 #include <mutex>
 
-#include "device/device.hpp"
+#include "device/own_process.hpp"
+#include "device/transport.hpp"
+#include "device/visit.hpp"
 #include "local/absences.hpp"
 #include "local/lane_writer.hpp"
 #include "local/relay_client.hpp"
@@ -14,8 +16,8 @@ namespace verbena::local {
 // A process of the fabric, this one included, and the ways to its queues and memory. Thread-safe.
 class Peer {
  public:
-  static Result<std::shared_ptr<Peer>> open(device::Device& device, std::shared_ptr<shm::ProcessView> view);
-  Peer(device::Device& device, std::shared_ptr<shm::ProcessView> view, shm::LocalTables& local_tables,
+  static Result<std::shared_ptr<Peer>> open(const device::OwnProcess& self, std::shared_ptr<shm::ProcessView> view);
+  Peer(const device::OwnProcess& self, std::shared_ptr<shm::ProcessView> view, shm::LocalTables& local_tables,
        os::Mapping extent_views);
 
   const std::shared_ptr<shm::ProcessView>& shared_view() const { return view_; }
@@ -76,7 +78,7 @@ class Peer {
   shm::VisitorRecord& visitor_;
   shm::LocalTables& local_tables_;
   os::Mapping extent_views_;
-  device::Device& device_;
+  const device::OwnProcess& self_;
   std::shared_ptr<shm::ProcessView> view_;
   os::CrossMemory cross_memory_;
   RelayClient relay_;
@@ -89,22 +91,20 @@ class Peer {
 // The peers that this process has met and that are not known to be dead. Thread-safe.
 class Peers {
  public:
-  explicit Peers(device::Device& device)
-      : device_(device), absences_(device.session().settings().fabric_key(), device.slot()) {}
+  explicit Peers(const device::OwnProcess& self)
+      : self_(self), absences_(self.session().settings().fabric_key(), self.slot()) {}
+
+  const device::OwnProcess& self() const { return self_; }
 
   // ESRCH if nobody holds the slot, and EAGAIN if its holder cannot be reached for now.
   Result<std::shared_ptr<Peer>> find(std::uint32_t slot);
   static bool is_absence(const Error& error) { return error.code() == ESRCH || error.code() == EAGAIN; }
   void forget(shm::ProcessId process);
 
-  void before_fork() { mutex_.lock(); }
-  void after_fork_in_parent() { mutex_.unlock(); }
-  void after_fork_in_child();
-
  private:
   Result<std::shared_ptr<Peer>> find_or_open(std::uint32_t slot);
 
-  device::Device& device_;
+  const device::OwnProcess& self_;
   std::mutex mutex_;
   std::map<std::uint32_t, std::shared_ptr<Peer>> by_slot_;
   Absences absences_;

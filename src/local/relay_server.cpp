@@ -1,11 +1,12 @@
 #include "local/relay_server.hpp"
 
+#include "device/visit.hpp"
 #include "report/report.hpp"
 
 namespace verbena::local {
 
 void RelayServer::serve_if_asked() {
-  std::atomic<std::uint32_t>& attention = device_.tables().attention;
+  std::atomic<std::uint32_t>& attention = process_.tables().attention;
   if ((attention.load() & shm::kAttendTransport) == 0) return;
   attention.fetch_and(~std::uint32_t{shm::kAttendTransport});
   serve();
@@ -14,7 +15,7 @@ void RelayServer::serve_if_asked() {
 void RelayServer::serve() {
   const std::scoped_lock locked{lock_};
   tables_.relays_in_use.take_each([this](std::uint32_t slot) {
-    const auto relay = device_.view().map<shm::Relay>(shm::relay_offset(slot));
+    const auto relay = process_.view().map<shm::Relay>(shm::relay_offset(slot));
     if (relay) return serve(**relay);
     tables_.relays_in_use.insert(slot);
     report(Error{0, "a peer's request has to wait"}, relay.error());
@@ -39,9 +40,9 @@ void RelayServer::serve(shm::Relay& relay) {
 // The requester has applied the rules. What is left to check is that nothing has been taken back since.
 shm::RelayChunk::Answer RelayServer::perform(shm::RelayChunk& chunk, std::byte* data) {
   const std::uint32_t key = shm::key_index(chunk.key);
-  const device::Visit visit{device_.responder_visitor(), chunk.gate.queue, key};
-  const shm::QueueStatus status = device_.view().status_of(chunk.gate.queue);
-  const shm::KeyRecord& record = device_.view().keys()[key];
+  const device::Visit visit{process_.responder_visitor(), chunk.gate.queue, key};
+  const shm::QueueStatus status = process_.view().status_of(chunk.gate.queue);
+  const shm::KeyRecord& record = process_.view().keys()[key];
   if (status.epoch != chunk.gate.epoch || !status.receives() ||
       (record.lkey.load() != chunk.key && record.rkey.load() != chunk.key)) {
     return shm::RelayChunk::Answer::revoked;
@@ -55,8 +56,8 @@ shm::RelayChunk::Answer RelayServer::perform(shm::RelayChunk& chunk, std::byte* 
     return shm::RelayChunk::Answer::revoked;
   }
   device::Buffers buffers;
-  buffers.add({chunk.address, chunk.length, chunk.key, &device::region_of(device_.view().keys(), record)});
-  if (const std::optional<device::Loss> loss = device_.page_watch().redirect(buffers)) {
+  buffers.add({chunk.address, chunk.length, chunk.key, &device::region_of(process_.view().keys(), record)});
+  if (const std::optional<device::Loss> loss = memory_.redirect(buffers)) {
     chunk.cause = loss->cause;
     return shm::RelayChunk::Answer::lost;
   }

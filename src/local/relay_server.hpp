@@ -1,6 +1,6 @@
 #pragma once
 
-#include "device/device.hpp"
+#include "device/own_process.hpp"
 #include "device/page_check.hpp"
 #include "os/biased_lock.hpp"
 #include "shm/relay.hpp"
@@ -10,8 +10,8 @@ namespace verbena::local {
 // The owner's end of its relays. Thread-safe.
 class RelayServer {
  public:
-  RelayServer(device::Device& device, shm::LocalTables& tables)
-      : device_(device), tables_(tables), pages_(device.memory_map(), device.view().file_id()) {}
+  RelayServer(const device::OwnProcess& process, device::AddressSpace& memory, shm::LocalTables& tables)
+      : process_(process), memory_(memory), tables_(tables), pages_(memory) {}
 
   void serve();
   // For a thread that is waiting for a peer, which may be waiting for this process.
@@ -21,7 +21,8 @@ class RelayServer {
   void serve(shm::Relay& relay);
   shm::RelayChunk::Answer perform(shm::RelayChunk& chunk, std::byte* data);
 
-  device::Device& device_;
+  const device::OwnProcess& process_;
+  const device::AddressSpace& memory_;
   shm::LocalTables& tables_;
   os::BiasedLock lock_;
   device::PageCheck pages_;

@@ -1,5 +1,6 @@
 #include "local/transfer.hpp"
 
+#include "device/address_space.hpp"
 #include "device/key_rules.hpp"
 #include "os/backoff.hpp"
 #include "os/checkers.hpp"

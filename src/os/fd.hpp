@@ -11,22 +11,29 @@ namespace verbena::os {
 class Fd {
  public:
   Fd() = default;
-  explicit Fd(int fd) : fd_(fd) {}
-  Fd(Fd&& other) noexcept : fd_(other.release()) {}
+  explicit Fd(int fd) { reset(fd); }
+  Fd(Fd&& other) noexcept : fd_(std::exchange(other.fd_, -1)) {}
   Fd& operator=(Fd&& other) noexcept {
-    reset(other.release());
+    const Fd replaced{std::move(*this)};
+    fd_ = std::exchange(other.fd_, -1);
     return *this;
   }
   ~Fd() { reset(); }
 
   int get() const { return fd_; }
   explicit operator bool() const { return fd_ >= 0; }
-  int release() { return std::exchange(fd_, -1); }
+  int release();
   void reset(int fd = -1);
+  // For one that the program knows of: close_descriptors_in_child leaves it open.
+  void keep_in_child() const;
 
  private:
   int fd_ = -1;
 };
+
+// In a forked child. Closes what the Fds of this library own, since peers go by those descriptors to tell whether the
+// parent lives. None of those Fds may be used or destroyed afterwards.
+void close_descriptors_in_child();
 
 Result<Fd> duplicate(int fd);
 // One that stands for nothing, for a program to duplicate or set flags on.

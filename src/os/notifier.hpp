@@ -36,11 +36,6 @@ class Notifier {
   std::optional<std::uint32_t> take() const;
   void clear() const;
 
-  void close() {
-    socket_.reset();
-    sink_.reset();
-  }
-
  private:
   Notifier(Fd socket, NotifierAddress address) : socket_(std::move(socket)), address_(address) {}
 
@@ -60,8 +55,6 @@ class NotifierClient {
   bool notify(const NotifierAddress& notifier, std::uint32_t number = 0) const;
   // Whether the notifier is closed. As a process's descriptors outlive its last thread, this can prove it dead.
   static bool is_gone(const NotifierAddress& notifier);
-
-  void close() { socket_.reset(); }
 
  private:
   explicit NotifierClient(Fd socket) : socket_(std::move(socket)) {}

@@ -70,18 +70,18 @@ void Dispatcher::begin_batch(Origin origin, os::Instant now) {
 [[gnu::flatten]] void Dispatcher::dispatch(const udp::Received& received) {
   const wire::Packet& packet = received.packet;
   const std::uint32_t slot = shm::slot_of_number(packet.dest_qp);
-  if (slot == device_.slot()) [[likely]]
-    return visit_qp(device_.shared_view(), packet.dest_qp, received);
+  if (slot == device_.process.slot()) [[likely]]
+    return visit_qp(device_.process.shared_view(), packet.dest_qp, received);
   if (origin_ != Origin::forwarded) return forward(slot, received);
 
   // The process of an XRC target passes each request on to that of its SRQ.
   if (packet.service != Service::xrc || !packet.is_request()) return drop(Counter::dropped_no_qp);
-  const auto home = neighbours_.view_of(slot);
+  const auto home = device_.neighbours.view_of(slot);
   home ? visit_qp(*home, packet.dest_qp, received) : drop(Counter::dropped_no_qp);
 }
 
 void Dispatcher::dispatch_to(std::uint32_t qp_number, const udp::Received& received) {
-  visit_qp(device_.shared_view(), qp_number, received);
+  visit_qp(device_.process.shared_view(), qp_number, received);
 }
 
 void Dispatcher::drop(Counter counter, const udp::Received& received, const Error& why) const {
@@ -91,7 +91,7 @@ void Dispatcher::drop(Counter counter, const udp::Received& received, const Erro
 }
 
 [[gnu::noinline]] void Dispatcher::forward(std::uint32_t slot, const udp::Received& received) const {
-  const bool has_gone = device_.session().udp_port()->forward(slot, *received.envelope, received.bytes);
+  const bool has_gone = device_.process.session().udp_port()->forward(slot, *received.envelope, received.bytes);
   station_.counters().add(has_gone ? Counter::forwarded : Counter::dropped_busy);
 }
 
@@ -101,8 +101,8 @@ void Dispatcher::drop(Counter counter, const udp::Received& received, const Erro
   if ((packet.pkey & kPartitionMask) != kPartitionMask) return drop(Counter::dropped_pkey);
   const std::uint32_t index = shm::index_of_number(number);
   // Finding another's view has enrolled this process there.
-  shm::VisitorRecord& visitor =
-      home == device_.shared_view() ? device_.responder_visitor() : home->tables().visitors[device_.slot()];
+  shm::VisitorRecord& visitor = home == device_.process.shared_view() ? device_.process.responder_visitor()
+                                                                      : home->tables().visitors[device_.process.slot()];
   const device::Visit visit{visitor, shm::QueueId::of_qp(index), device::kNoKey};
   shm::QpRecord& record = home->qps()[index];
   const Addressee qp{home, number, record, record.status.load(),
@@ -135,7 +135,7 @@ void Dispatcher::drop(Counter counter, const udp::Received& received, const Erro
 [[gnu::noinline]] void Dispatcher::answer_congestion_mark(const Addressee& qp, const udp::Received& received) const {
   const wire::Packet& packet = received.packet;
   // All members of a group would answer at once. An XRC request has already been through its target's process.
-  if (received.envelope->destination.is_multicast() || qp.home != device_.shared_view()) return;
+  if (received.envelope->destination.is_multicast() || qp.home != device_.process.shared_view()) return;
   station_.counters().add(Counter::congestion_marks);
   // It is this end's window that paces the responses.
   if (packet.function == Function::read_response) station_.slow_down(qp.number, received.envelope->source, now_);
@@ -169,25 +169,26 @@ inline void Dispatcher::take_request(const Addressee& qp, const udp::Received& r
                                                     const udp::Received& received) {
   // If no process has the SRQ, it falls to this one to say so.
   const std::uint32_t srq_slot = shm::slot_of_number(received.packet.srq);
-  if (srq_slot != device_.slot() && qp.home == device_.shared_view()) {
-    const auto owner = neighbours_.view_of(srq_slot);
+  if (srq_slot != device_.process.slot() && qp.home == device_.process.shared_view()) {
+    const auto owner = device_.neighbours.view_of(srq_slot);
     if (owner || owner.error().code() != ESRCH) return forward(srq_slot, received);
   }
   if (!acquire(responding)) return drop(Counter::dropped_busy);
   const auto release = [](shm::Responding* held) { held->holder.store(0, std::memory_order_release); };
   const std::unique_ptr<shm::Responding, decltype(release)> held{&responding};
-  Target{station_, xrc_claims_, qp, responding.state, received}.take(batches_ << shm::kSlotBits | device_.slot());
+  Target{station_, xrc_claims_, qp, responding.state, received}.take(batches_ << shm::kSlotBits |
+                                                                     device_.process.slot());
 }
 
 // It gives up on a holder that is stopped, and the requester tries again.
 bool Dispatcher::acquire(shm::Responding& responding) const {
-  const std::uint64_t self = device_.process().value;
+  const std::uint64_t self = device_.process.id().value;
   shm::ProcessId holder;
   for (os::Backoff backoff; !backoff.is_sleeping(); backoff.pause()) {
     holder = {};
     if (responding.holder.compare_exchange_strong(holder.value, self)) return true;
   }
-  const auto view = neighbours_.view_of(holder.slot());
+  const auto view = device_.neighbours.view_of(holder.slot());
   const bool is_dead = view ? (*view)->presence().id != holder : view.error().code() == ESRCH;
   return is_dead && responding.holder.compare_exchange_strong(holder.value, self);
 }
@@ -195,7 +196,7 @@ bool Dispatcher::acquire(shm::Responding& responding) const {
 void Dispatcher::take_datagram(const Addressee& qp, const udp::Received& received) const {
   device::ReceiveSource source;
   if (!source.open_qp(*qp.home, qp.number)) return drop(Counter::dropped_busy);
-  if (source.next(device_.process()) == nullptr)
+  if (source.next(device_.process.id()) == nullptr)
     return drop(Counter::dropped_no_receive, received, device::explain_no_receive(qp.number));
   const wire::Envelope& envelope = *received.envelope;
   const shm::Route route{.source = envelope.source,
@@ -207,11 +208,10 @@ void Dispatcher::take_datagram(const Addressee& qp, const udp::Received& receive
   const wire::Packet& packet = received.packet;
   const std::uint32_t claim = source.claim();
   source.consume(false);
-  device::CompletionQueue& cq = *device_.cqs().find(source.cq());
+  device::CompletionQueue& cq = *device_.cqs.find(source.cq());
   cq.deliver_from_wire({.operation = request_of(packet).operation,
                         .payload = received.payload.data(),
                         .route = &route,
-                        .timestamp = cq.record().wants_timestamps ? device::timestamp_now() : 0,
                         .length = static_cast<std::uint32_t>(received.payload.size()),
                         .immediate = packet.immediate,
                         .qp_number = qp.number,

@@ -7,9 +7,7 @@ namespace verbena::roce {
 // Finds out whom a packet is for and whether it may have it, and hands it over. Needs the station's turn.
 class Dispatcher {
  public:
-  // `neighbours` gives the other processes of the fabric.
-  Dispatcher(Station& station, device::Transport& neighbours)
-      : station_(station), device_(station.device()), neighbours_(neighbours), xrc_claims_(device_) {}
+  explicit Dispatcher(Station& station) : station_(station), device_(station.device()), xrc_claims_(device_) {}
 
   enum class Origin : std::uint8_t { poll, socket, forwarded };
   void begin_batch(Origin origin, os::Instant now);
@@ -34,8 +32,7 @@ class Dispatcher {
   void take_marker(const Addressee& qp, const udp::Received& received) const;
 
   Station& station_;
-  device::Device& device_;
-  device::Transport& neighbours_;
+  const DeviceParts& device_;
   XrcClaims xrc_claims_;
   Origin origin_ = Origin::socket;
   os::Instant now_;

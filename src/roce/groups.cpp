@@ -55,10 +55,4 @@ void Groups::on_readable(const IpAddress& gid) {
   }
 }
 
-void Groups::after_fork_in_child() {
-  for (auto& [gid, group] : groups_) {
-    for (udp::Socket& socket : group.sockets) socket.close();
-  }
-}
-
 }  // namespace verbena::roce

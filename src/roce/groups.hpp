@@ -15,7 +15,6 @@ class Groups {
 
   Status attach(const IpAddress& gid, const device::Requester& member);
   void detach(const IpAddress& gid, std::uint32_t qp_number);
-  void after_fork_in_child();
 
  private:
   struct Group {

@@ -46,11 +46,6 @@ class Outlet {
 
   os::Instant next_due() const { return sender_.next_due(); }
 
-  void after_fork_in_child() {
-    sources_.after_fork_in_child();
-    sender_.after_fork_in_child();
-  }
-
  private:
   Way way_of(const shm::Route& route, std::uint8_t traffic_class, std::uint32_t own_qp, std::uint32_t peer_qp) const {
     const udp::Socket* socket = sources_.choose(route.source, wire::source_port_of(route.flow_label, own_qp, peer_qp));

@@ -25,21 +25,21 @@ void put_ack_first(std::span<udp::Received> packets) {
 
 }  // namespace
 
-Reception::Reception(Station& station, device::Transport& neighbours, udp::Receiver receiver)
+Reception::Reception(Station& station, udp::Receiver receiver)
     : station_(station),
-      sockets_(station.device().session().udp_port()->sockets()),
+      sockets_(station.device().process.session().udp_port()->sockets()),
       receiver_(std::move(receiver)),
-      dispatcher_(station, neighbours) {}
+      dispatcher_(station) {}
 
 Status Reception::start() {
-  station_.device().session().udp_port()->set_client(*this);
+  station_.device().process.session().udp_port()->set_client(*this);
   VERBENA_TRY(station_.start([this] { device::on_service_thread([this] { on_tick(); }); }));
   return watch();
 }
 
 Status Reception::watch() {
   for (udp::Socket& socket : sockets_) {
-    const Status watched = station_.device().session().loop().watch(
+    const Status watched = station_.device().process.session().loop().watch(
         socket.fd(), [this, &socket] { device::on_service_thread([&] { on_readable(socket); }); });
     if (!watched) unwatch();
     VERBENA_TRY(watched);
@@ -50,7 +50,7 @@ Status Reception::watch() {
 
 void Reception::unwatch() {
   is_watching_.store(false);
-  for (const udp::Socket& socket : sockets_) station_.device().session().loop().unwatch(socket.fd());
+  for (const udp::Socket& socket : sockets_) station_.device().process.session().loop().unwatch(socket.fd());
 }
 
 void Reception::keep_watch() {

@@ -10,15 +10,14 @@ namespace verbena::roce {
 // Thread-safe. Its lock comes before the device's registries and any QP's.
 class Reception final : fabric::UdpPort::Client {
  public:
-  Reception(Station& station, device::Transport& neighbours, udp::Receiver receiver);
+  Reception(Station& station, udp::Receiver receiver);
   Status start();
 
-  // As in device::Transport.
+  // As in device::WireTransport.
   void poll();
   void expect_sleep();
   std::unique_lock<std::mutex> settle();
   void before_exit();
-  void after_fork_in_child() { receiver_.after_fork_in_child(); }
 
   // Reads a multicast socket, whose packets go to the QPs that `for_each_member` names. Needs the lock.
   using MemberVisitor = std::function<void(std::uint32_t qp_number)>;

@@ -1,9 +1,11 @@
 #include "roce/reliable_link.hpp"
 
 #include "device/connection_rules.hpp"
+#include "device/visit.hpp"
 
 namespace verbena::roce {
 
+using device::MaybeFault;
 using device::SendRequest;
 using device::Verdict;
 
@@ -40,7 +42,7 @@ void ReliableLink::on_modified() {
 Verdict ReliableLink::execute(const SendRequest& request, const device::Buffers& /*buffers*/) {
   unlaunched_.push_back(&request);
   qp_.next_psn = (qp_.next_psn + device::packet_count(request.length, own_.attr.path_mtu)) & kMask24;
-  return device::in_flight();
+  return Verdict::in_flight();
 }
 
 void ReliableLink::launch() {
@@ -63,9 +65,9 @@ Verdict ReliableLink::take_outcome() {
   const bool has_failed = has_failed_.load(std::memory_order_acquire);
   if (outcomes_taken_ != finished_.load(std::memory_order_acquire)) {
     ++outcomes_taken_;
-    return std::nullopt;
+    return Verdict::done();
   }
-  return has_failed ? requester_->failure() : device::in_flight();
+  return has_failed ? *requester_->failure() : Verdict::in_flight();
 }
 
 void ReliableLink::abandon() {
@@ -87,7 +89,7 @@ void ReliableLink::on_time(os::Instant now) {
 }
 
 void ReliableLink::explain_if_long(const Requester::Wait& wait, os::Instant now) {
-  if (wait.rnr_timer && station_.device().watcher() != nullptr &&
+  if (wait.rnr_timer && station_.device().watcher != nullptr &&
       std::exchange(warned_packet_, wait.packet) != wait.packet)
     device::warn_of_rnr_timer(*wait.request, qp_.number, *wait.rnr_timer);
   if (std::exchange(awaited_packet_, wait.packet) != wait.packet) explain_at_ = now + kLongWait;
@@ -101,20 +103,21 @@ void ReliableLink::explain_if_long(const Requester::Wait& wait, os::Instant now)
 }
 
 // The key may have been deregistered since the request was posted, so it is checked for each packet.
-inline Verdict ReliableLink::use_memory(const SendRequest& request, Segment segment, device::PageCheck::Use use,
-                                        auto copy) {
-  const device::Visit visit{station_.device().responder_visitor(), shm::QueueId::none(), device::kAnyLkey};
+inline MaybeFault ReliableLink::use_memory(const SendRequest& request, Segment segment, device::PageCheck::Use use,
+                                           auto copy) {
+  const device::Visit visit{station_.device().process.responder_visitor(), shm::QueueId::none(), device::kAnyLkey};
   device::Buffers buffers;
-  if (Verdict fault = check_gather_list(qp_.domain, request, buffers)) return fault;
-  if (Verdict fault = station_.device().page_watch().redirect(device::faults::kLocalProtection, buffers)) return fault;
+  if (MaybeFault fault = check_gather_list(qp_.domain, request, buffers)) return fault;
+  if (MaybeFault fault = station_.device().memory.redirect(device::faults::kLocalProtection, buffers)) return fault;
   const bool goes_on = segment.offset + segment.size < request.length;
-  if (Verdict fault = station_.pages().check(device::faults::kLocalProtection, buffers, segment, use, goes_on, serves_))
+  if (MaybeFault fault =
+          station_.pages().check(device::faults::kLocalProtection, buffers, segment, use, goes_on, serves_))
     return fault;
   copy(buffers);
   return std::nullopt;
 }
 
-Verdict ReliableLink::transmit(wire::Packet& packet, const SendRequest& request, Segment payload) {
+MaybeFault ReliableLink::transmit(wire::Packet& packet, const SendRequest& request, Segment payload) {
   address_packet(packet, own_, paths_.dest_qp());
   if (request.operation->returns_data()) {  // Its buffers are not looked at until the answer comes.
     station_.outlet().emit(paths_.way(own_), packet, 0);
@@ -125,7 +128,7 @@ Verdict ReliableLink::transmit(wire::Packet& packet, const SendRequest& request,
   });
 }
 
-Verdict ReliableLink::scatter(const SendRequest& request, std::uint32_t offset, wire::Payload bytes) {
+MaybeFault ReliableLink::scatter(const SendRequest& request, std::uint32_t offset, wire::Payload bytes) {
   const auto size = static_cast<std::uint32_t>(bytes.size());
   return use_memory(request, {offset, size}, device::PageCheck::Use::writing,
                     [&](const device::Buffers& buffers) { buffers.scatter(offset, bytes.data(), size); });
@@ -134,13 +137,13 @@ Verdict ReliableLink::scatter(const SendRequest& request, std::uint32_t offset, 
 void ReliableLink::on_outcome() {
   finished_.store(requester_->finished(), std::memory_order_release);
   has_failed_.store(requester_->failure().has_value(), std::memory_order_release);
-  station_.device().backlog().add(shm::index_of_number(qp_.number), false);
+  station_.device().progress.backlog().add(shm::index_of_number(qp_.number), false);
   station_.note_news();
 }
 
 bool ReliableLink::migrate() {
   if (!own_.has_alternate_path.load() || !own_.peer_has_alternate_path.load()) return false;
-  station_.device().view().migrate_qp(shm::index_of_number(qp_.number), own_.migrations.load());
+  station_.device().process.view().migrate_qp(shm::index_of_number(qp_.number), own_.migrations.load());
   requester_->terms.timeout = paths_.timeout(own_);
   return true;
 }

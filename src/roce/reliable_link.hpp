@@ -27,15 +27,15 @@ class ReliableLink final : public device::Link, Station::Sender, Requester::Host
   void on_time(os::Instant now) override;
   void send_gathered(os::Instant now) override;
 
-  device::Verdict transmit(wire::Packet& packet, const device::SendRequest& request, Segment payload) override;
-  device::Verdict scatter(const device::SendRequest& request, std::uint32_t offset, wire::Payload bytes) override;
+  device::MaybeFault transmit(wire::Packet& packet, const device::SendRequest& request, Segment payload) override;
+  device::MaybeFault scatter(const device::SendRequest& request, std::uint32_t offset, wire::Payload bytes) override;
   void wake_at(os::Instant time) override { station_.wake_at(*this, time); }
   void on_outcome() override;
   bool migrate() override;
 
   void explain_if_long(const Requester::Wait& wait, os::Instant now);
-  device::Verdict use_memory(const device::SendRequest& request, Segment segment, device::PageCheck::Use use,
-                             auto copy);
+  device::MaybeFault use_memory(const device::SendRequest& request, Segment segment, device::PageCheck::Use use,
+                                auto copy);
 
   Station& station_;
   device::Requester& qp_;

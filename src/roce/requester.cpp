@@ -110,7 +110,7 @@ bool Requester::send_next(os::Instant now) {
   const std::uint64_t end = has_response(work) ? end_of_awaited(work) : next_ + 1;
   auto [packet, segment] = packet_for(work, next_, end);
   packet.ack_req = wants_acknowledgement(packet, segment.size);
-  if (const device::Verdict fault = host_.transmit(packet, request, segment)) [[unlikely]] {
+  if (const device::MaybeFault fault = host_.transmit(packet, request, segment)) [[unlikely]] {
     if (cursor_ == 0) fail(*fault);
     return false;
   }

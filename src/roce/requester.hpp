@@ -31,9 +31,10 @@ class Requester final : Flow::Member {
   class Host {
    public:
     // Sends a packet whose payload is that part of the request's memory, or sends nothing and says why.
-    virtual device::Verdict transmit(wire::Packet& packet, const device::SendRequest& request, Segment payload) = 0;
+    virtual device::MaybeFault transmit(wire::Packet& packet, const device::SendRequest& request, Segment payload) = 0;
     // Puts what a response has brought into the request's memory.
-    virtual device::Verdict scatter(const device::SendRequest& request, std::uint32_t offset, wire::Payload bytes) = 0;
+    virtual device::MaybeFault scatter(const device::SendRequest& request, std::uint32_t offset,
+                                       wire::Payload bytes) = 0;
     // Asks for on_time() by then. Calls at other times do no harm.
     virtual void wake_at(os::Instant time) = 0;
     // finished() or failure() has changed.
@@ -65,8 +66,8 @@ class Requester final : Flow::Member {
   // Forgets all requests. Others may be waiting for the room that this makes in the flow, so serve that afterwards.
   void abandon();
 
-  std::uint32_t finished() const { return finished_; }         // Counts the requests that have succeeded, in order.
-  const device::Verdict& failure() const { return failure_; }  // Of the one after those. Then it does nothing more.
+  std::uint32_t finished() const { return finished_; }            // Counts the requests that have succeeded, in order.
+  const device::MaybeFault& failure() const { return failure_; }  // Of the one after those. Then it does nothing more.
 
   // What the oldest request is waiting for, if any is.
   struct Wait {
@@ -151,7 +152,7 @@ class Requester final : Flow::Member {
   std::uint64_t charged_ = 0;
   std::uint64_t bytes_without_ack_req_ = 0;
   std::uint32_t finished_ = 0;
-  device::Verdict failure_;
+  device::MaybeFault failure_;
 
   // After long silence or an RNR NAK only the oldest packet goes, outside the window, until there is progress.
   bool is_probing_ = false;

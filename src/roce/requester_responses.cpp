@@ -85,7 +85,7 @@ void Requester::on_data(const wire::Packet& packet, std::uint64_t number, wire::
                  payload.size(), due.size, mtu()});
   }
   if (due.size != 0) {
-    if (const device::Verdict fault = host_.scatter(request, due.offset, payload)) return fail(*fault);
+    if (const device::MaybeFault fault = host_.scatter(request, due.offset, payload)) return fail(*fault);
   }
   advance(number + 1, now);
 }

@@ -8,8 +8,8 @@ namespace verbena::roce {
 namespace {
 
 using device::Fault;
+using device::MaybeFault;
 using device::SendRequest;
-using device::Verdict;
 using shm::Counter;
 using wire::Function;
 namespace faults = device::faults;
@@ -19,7 +19,7 @@ bool has_segments(const wire::Packet& packet) {
 }
 
 std::uint8_t syndrome_of(const Fault& fault) {
-  switch (fault.consequence->requester) {
+  switch (fault.consequence.requester) {
     case IBV_WC_REM_INV_REQ_ERR: return wire::syndrome::kInvalidRequest;
     case IBV_WC_REM_ACCESS_ERR: return wire::syndrome::kRemoteAccessError;
     default: return wire::syndrome::kRemoteOperationalError;
@@ -48,7 +48,7 @@ void Responder::on_reliable(const wire::Packet& packet, wire::Payload payload) {
     return send_nak(packet, wire::syndrome::kSequenceError);
   }
   SendRequest request = request_of(packet);
-  const Verdict fault = execute(packet, request, payload);
+  const MaybeFault fault = execute(packet, request, payload);
   if (!fault) [[likely]] {
     state_.has_sent_nak = false;
     if (!has_segments(packet)) return;
@@ -72,10 +72,10 @@ void Responder::on_unreliable(const wire::Packet& packet, wire::Payload payload)
   if (!packet.is_first && !state_.message.is_open) return counters_.add(Counter::dropped_out_of_sequence);
   state_.expected_psn = packet.psn;
   SendRequest request = request_of(packet);
-  if (const Verdict fault = execute(packet, request, payload)) [[unlikely]] {
+  if (const MaybeFault fault = execute(packet, request, payload)) [[unlikely]] {
     state_.message.is_open = false;
     counters_.add(fault->is(faults::kReceiverNotReady) ? Counter::dropped_no_receive : Counter::dropped_refused);
-    fault->consequence->is_in_receive_request() ? host_.refuse(request, *fault) : host_.explain_drop(*fault);
+    fault->consequence.is_in_receive_request() ? host_.refuse(request, *fault) : host_.explain_drop(*fault);
   }
 }
 
@@ -119,12 +119,12 @@ const shm::ResponderState::Answered* Responder::find_answered(const wire::Packet
   return nullptr;
 }
 
-inline Verdict Responder::execute(const wire::Packet& packet, SendRequest& request, wire::Payload payload) {
-  if (Verdict fault = check_form(packet, payload.size())) return fault;
+inline MaybeFault Responder::execute(const wire::Packet& packet, SendRequest& request, wire::Payload payload) {
+  if (MaybeFault fault = check_form(packet, payload.size())) return fault;
   return has_segments(packet) ? take_segment(packet, request, payload) : answer(packet, request, payload);
 }
 
-inline Verdict Responder::check_form(const wire::Packet& packet, std::size_t size) const {
+inline MaybeFault Responder::check_form(const wire::Packet& packet, std::size_t size) const {
   const shm::ResponderState::Message& message = state_.message;
   if (packet.is_first == message.is_open ||
       (message.is_open && (packet.function != message.function || packet.srq != message.srq))) [[unlikely]] {
@@ -147,17 +147,17 @@ inline Verdict Responder::check_form(const wire::Packet& packet, std::size_t siz
   return std::nullopt;
 }
 
-inline Verdict Responder::take_segment(const wire::Packet& packet, SendRequest& request, wire::Payload payload) {
+inline MaybeFault Responder::take_segment(const wire::Packet& packet, SendRequest& request, wire::Payload payload) {
   shm::ResponderState::Message& message = state_.message;
   if (packet.is_first)
     message = {false, packet.function, packet.srq, 0, packet.dma_length, packet.rkey, packet.address};
   if (packet.function == Function::write) {
-    if (Verdict fault = write_segment(packet, request, payload)) return fault;
+    if (MaybeFault fault = write_segment(packet, request, payload)) return fault;
   } else {
-    if (Verdict fault = host_.find_receive()) return fault;
-    if (Verdict fault = host_.scatter(message.offset, payload)) return fault;
+    if (MaybeFault fault = host_.find_receive()) return fault;
+    if (MaybeFault fault = host_.scatter(message.offset, payload)) return fault;
     if (packet.extra == wire::Extra::invalidate) {
-      if (Verdict fault = host_.invalidate(packet.immediate)) return fault;
+      if (MaybeFault fault = host_.invalidate(packet.immediate)) return fault;
     }
   }
   message.offset += payload.size();
@@ -170,10 +170,11 @@ inline Verdict Responder::take_segment(const wire::Packet& packet, SendRequest& 
   return std::nullopt;
 }
 
-inline Verdict Responder::write_segment(const wire::Packet& packet, const SendRequest& request, wire::Payload payload) {
+inline MaybeFault Responder::write_segment(const wire::Packet& packet, const SendRequest& request,
+                                           wire::Payload payload) {
   const shm::ResponderState::Message& message = state_.message;
   if (packet.is_first) {
-    if (Verdict fault = host_.admit(request, false)) return fault;
+    if (MaybeFault fault = host_.admit(request, false)) return fault;
   }
   const std::uint64_t end = message.offset + payload.size();
   if (packet.is_last ? end != message.length : end >= message.length) [[unlikely]] {
@@ -181,7 +182,7 @@ inline Verdict Responder::write_segment(const wire::Packet& packet, const SendRe
                  message.length, packet.is_last ? "last" : "further", end};
   }
   if (request.operation->takes_receive()) {
-    if (Verdict fault = host_.find_receive()) return fault;
+    if (MaybeFault fault = host_.find_receive()) return fault;
   }
   SendRequest part = request;
   part.length = payload.size();
@@ -190,18 +191,18 @@ inline Verdict Responder::write_segment(const wire::Packet& packet, const SendRe
 }
 
 // A READ, an atomic or an atomic write.
-Verdict Responder::answer(const wire::Packet& packet, SendRequest& request, wire::Payload payload) {
-  if (Verdict fault = host_.admit(request, false)) return fault;
+MaybeFault Responder::answer(const wire::Packet& packet, SendRequest& request, wire::Payload payload) {
+  if (MaybeFault fault = host_.admit(request, false)) return fault;
   shm::ResponderState::Answered answered{packet.psn,     1, packet.rkey,    packet.dma_length,
                                          packet.address, 0, packet.function};
   state_.msn = (state_.msn + 1) & kMask24;
   if (packet.function == Function::read_request) {
-    const Verdict fault = send_data(packet, request, answered.packets);
+    const MaybeFault fault = send_data(packet, request, answered.packets);
     state_.expected_psn = (packet.psn + answered.packets) & kMask24;  // A NAK takes the place of the next response.
     if (fault) return fault;
   } else {
     if (packet.function == Function::atomic_write) std::memcpy(&request.remote.swap, payload.data(), payload.size());
-    if (Verdict fault = host_.perform_atomic(request, answered.original)) return fault;
+    if (MaybeFault fault = host_.perform_atomic(request, answered.original)) return fault;
     state_.expected_psn = (packet.psn + 1) & kMask24;
     send_result(packet, answered.original);
   }
@@ -210,7 +211,7 @@ Verdict Responder::answer(const wire::Packet& packet, SendRequest& request, wire
   return std::nullopt;
 }
 
-Verdict Responder::send_data(const wire::Packet& packet, const SendRequest& request, std::uint32_t& sent) {
+MaybeFault Responder::send_data(const wire::Packet& packet, const SendRequest& request, std::uint32_t& sent) {
   const std::uint32_t packets = device::packet_count(request.length, path_mtu_);
   SendRequest part = request;
   for (sent = 0; sent < packets; ++sent) {
@@ -221,7 +222,7 @@ Verdict Responder::send_data(const wire::Packet& packet, const SendRequest& requ
     const Segment segment = Segment::of(request.length, sent, mtu());
     part.remote.address = request.remote.address + segment.offset;
     part.length = segment.size;
-    if (Verdict fault = host_.respond_with(data, part)) return fault;
+    if (MaybeFault fault = host_.respond_with(data, part)) return fault;
   }
   return std::nullopt;
 }

@@ -20,17 +20,17 @@ class Responder {
     virtual void acknowledge(wire::Packet& packet, bool is_due) = 0;
 
     // The checks of a whole RDMA or atomic request.
-    virtual device::Verdict admit(const device::SendRequest& request, bool is_repeated) = 0;
-    virtual device::Verdict write(const device::SendRequest& part, wire::Payload bytes) = 0;
+    virtual device::MaybeFault admit(const device::SendRequest& request, bool is_repeated) = 0;
+    virtual device::MaybeFault write(const device::SendRequest& part, wire::Payload bytes) = 0;
     // Sends a response whose payload is that memory, or sends nothing.
-    virtual device::Verdict respond_with(wire::Packet& packet, const device::SendRequest& part) = 0;
+    virtual device::MaybeFault respond_with(wire::Packet& packet, const device::SendRequest& part) = 0;
     // An atomic write has its value in `remote.swap`.
-    virtual device::Verdict perform_atomic(const device::SendRequest& request, std::uint64_t& original) = 0;
+    virtual device::MaybeFault perform_atomic(const device::SendRequest& request, std::uint64_t& original) = 0;
 
     // Finds the next receive request, or gives faults::kReceiverNotReady. It is the same one until it is completed.
-    virtual device::Verdict find_receive() = 0;
-    virtual device::Verdict scatter(std::uint32_t offset, wire::Payload bytes) = 0;
-    virtual device::Verdict invalidate(std::uint32_t rkey) = 0;
+    virtual device::MaybeFault find_receive() = 0;
+    virtual device::MaybeFault scatter(std::uint32_t offset, wire::Payload bytes) = 0;
+    virtual device::MaybeFault invalidate(std::uint32_t rkey) = 0;
     virtual void complete_receive(const device::SendRequest& request) = 0;
 
     // Does to the QP what the fault calls for. On RC and XRC it must get no more packets.
@@ -49,7 +49,7 @@ class Responder {
   void on_request(const wire::Packet& packet, wire::Payload payload);
 
  private:
-  using Verdict = device::Verdict;
+  using MaybeFault = device::MaybeFault;
 
   std::uint32_t mtu() const { return 128U << path_mtu_; }
   wire::Packet response(const wire::Packet& request, wire::Function function, std::uint8_t syndrome) const;
@@ -58,12 +58,12 @@ class Responder {
   void on_duplicate(const wire::Packet& packet);
   void send_nak(const wire::Packet& request, std::uint8_t syndrome);
 
-  Verdict execute(const wire::Packet& packet, device::SendRequest& request, wire::Payload payload);
-  Verdict check_form(const wire::Packet& packet, std::size_t size) const;
-  Verdict take_segment(const wire::Packet& packet, device::SendRequest& request, wire::Payload payload);
-  Verdict write_segment(const wire::Packet& packet, const device::SendRequest& request, wire::Payload payload);
-  Verdict answer(const wire::Packet& packet, device::SendRequest& request, wire::Payload payload);
-  Verdict send_data(const wire::Packet& packet, const device::SendRequest& request, std::uint32_t& sent);
+  MaybeFault execute(const wire::Packet& packet, device::SendRequest& request, wire::Payload payload);
+  MaybeFault check_form(const wire::Packet& packet, std::size_t size) const;
+  MaybeFault take_segment(const wire::Packet& packet, device::SendRequest& request, wire::Payload payload);
+  MaybeFault write_segment(const wire::Packet& packet, const device::SendRequest& request, wire::Payload payload);
+  MaybeFault answer(const wire::Packet& packet, device::SendRequest& request, wire::Payload payload);
+  MaybeFault send_data(const wire::Packet& packet, const device::SendRequest& request, std::uint32_t& sent);
   void send_result(const wire::Packet& packet, std::uint64_t original);
   const shm::ResponderState::Answered* find_answered(const wire::Packet& packet) const;
 

@@ -11,14 +11,14 @@ constexpr std::size_t kIdleDestinationsKept = 1024;
 
 }  // namespace
 
-Station::Station(device::Device& device, shm::Counters& counters, udp::Sender sender)
+Station::Station(const DeviceParts& device, shm::Counters& counters, udp::Sender sender)
     : device_(device),
       counters_(counters),
-      outlet_(device.session().udp_port()->sockets(), std::move(sender)),
-      pages_(device.memory_map(), device.view().file_id()) {}
+      outlet_(device.process.session().udp_port()->sockets(), std::move(sender)),
+      pages_(device.memory) {}
 
 Status Station::start(std::function<void()> on_tick) {
-  VERBENA_TRY_LET(timer, os::Timer::create(device_.session().loop(), std::move(on_tick)));
+  VERBENA_TRY_LET(timer, os::Timer::create(device_.process.session().loop(), std::move(on_tick)));
   tick_timer_ = std::move(timer);
   return {};
 }
@@ -103,28 +103,23 @@ void Station::send_gathered(os::Instant now) {
 }
 
 void Station::resume_waiting_work() {
-  if (has_news() && has_news_.exchange(false)) device_.resume_waiting_work();
+  if (has_news() && has_news_.exchange(false)) device_.progress.resume_waiting_work();
 }
 
 void Station::note_traffic() {
   has_had_traffic_ = true;
-  if (device_.is_wire_busy()) [[likely]]
+  if (device_.progress.is_wire_busy()) [[likely]]
     return;
-  device_.set_wire_busy(true);
+  device_.progress.set_wire_busy(true);
   tick_timer_->set(os::Clock::now() + kTick);
 }
 
 void Station::schedule_next_tick(os::Instant now, bool look_again) {
   quiet_ticks_ = std::exchange(has_had_traffic_, false) ? 0 : std::min(quiet_ticks_ + 1, kQuietTicks);
   if (quiet_ticks_ < kQuietTicks) return tick_timer_->set(now + kTick);
-  device_.set_wire_busy(false);
+  device_.progress.set_wire_busy(false);
   const os::Instant next = std::min(next_timer(), look_again ? now + kWhile : os::Instant::max());
   if (next != os::Instant::max()) tick_timer_->set(next);
-}
-
-void Station::after_fork_in_child() {
-  tick_timer_->after_fork_in_child();
-  outlet_.after_fork_in_child();
 }
 
 }  // namespace verbena::roce

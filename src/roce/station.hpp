@@ -3,12 +3,12 @@
 #include <map>
 #include <unordered_map>
 
-#include "device/device.hpp"
 #include "device/page_check.hpp"
 #include "roce/acknowledgements.hpp"
 #include "roce/flow.hpp"
 #include "roce/pause.hpp"
 #include "roce/responder.hpp"
+#include "roce/roce_transport.hpp"
 #include "roce/throttle.hpp"
 #include "shm/responder_record.hpp"
 
@@ -66,11 +66,11 @@ class Station {
     std::unique_lock<std::mutex> lock_;
   };
 
-  Station(device::Device& device, shm::Counters& counters, udp::Sender sender);
+  Station(const DeviceParts& device, shm::Counters& counters, udp::Sender sender);
   // `on_tick` runs on the service thread: often while packets come and go, and otherwise only for a QP's timer.
   Status start(std::function<void()> on_tick);
 
-  device::Device& device() const { return device_; }  // Needs no turn.
+  const DeviceParts& device() const { return device_; }  // Needs no turn.
   shm::Counters& counters() const { return counters_; }
   Outlet& outlet() { return outlet_; }
   Acknowledgements& acknowledgements() { return acknowledgements_; }
@@ -110,7 +110,6 @@ class Station {
 
   // For exit(), which may have interrupted a turn.
   bool is_free() { return std::unique_lock{mutex_, std::try_to_lock}.owns_lock(); }
-  void after_fork_in_child();
 
  private:
   static constexpr unsigned kQuietTicks = 20;
@@ -119,7 +118,7 @@ class Station {
   void set_timer(Sender& sender, os::Instant time);
   os::Instant next_timer() const { return timers_.empty() ? os::Instant::max() : timers_.begin()->first; }
 
-  device::Device& device_;
+  const DeviceParts device_;
   shm::Counters& counters_;
   std::mutex mutex_;
   std::atomic<std::uint32_t> waiters_{0};

@@ -11,8 +11,8 @@
 namespace verbena::roce {
 
 using device::Fault;
+using device::MaybeFault;
 using device::SendRequest;
-using device::Verdict;
 namespace faults = device::faults;
 
 void report_dropped_packet(const udp::Received& received, const Error& why) {
@@ -29,7 +29,7 @@ Target::Target(Station& station, XrcClaims& xrc_claims, const Addressee& qp, shm
       state_(state),
       received_(received),
       packet_(received.packet),
-      domain_{&device_.view().keys(), qp.record.pd, qp.record.serial} {}
+      domain_{&device_.process.view().keys(), qp.record.pd, qp.record.serial} {}
 
 void Target::take(std::uint64_t batch) {
   if (state_.epoch != qp_.status.epoch || !state_.has_seen_packet) [[unlikely]]
@@ -49,16 +49,16 @@ void Target::take(std::uint64_t batch) {
 
 void Target::enter_xrc_srq() {
   const std::uint32_t index = shm::index_of_number(packet_.srq);
-  if (shm::slot_of_number(packet_.srq) != device_.slot() || index >= shm::kMaxSrq) return;
-  srq_visit_.emplace(device_.responder_visitor(), shm::QueueId::of_srq(index), device::kNoKey);
-  const shm::SrqRecord& srq = device_.view().srqs()[index];
+  if (shm::slot_of_number(packet_.srq) != device_.process.slot() || index >= shm::kMaxSrq) return;
+  srq_visit_.emplace(device_.process.responder_visitor(), shm::QueueId::of_srq(index), device::kNoKey);
+  const shm::SrqRecord& srq = device_.process.view().srqs()[index];
   const shm::QueueStatus status = srq.status.load();
   if (!status.exists() || srq.xrc_domain != qp_.record.xrc_domain) return srq_visit_.reset();
   srq_epoch_ = status.epoch;
-  domain_ = {&device_.view().keys(), srq.pd, 0};
+  domain_ = {&device_.process.view().keys(), srq.pd, 0};
 }
 
-inline Verdict Target::check_xrc_srq() const {
+inline MaybeFault Target::check_xrc_srq() const {
   if (!is_xrc() || (srq_visit_ && (state_.claim == 0 || state_.srq_epoch == srq_epoch_))) return std::nullopt;
   return device::explain_xrc_srq(qp_.number, packet_.srq);
 }
@@ -89,34 +89,36 @@ std::uint32_t Target::count_read() {
   return agreed != 0 && reads <= std::bit_ceil(agreed) ? agreed : reads;
 }
 
-Verdict Target::admit(const SendRequest& request, bool is_repeated) {
-  if (Verdict fault = check_xrc_srq()) return fault;
+MaybeFault Target::admit(const SendRequest& request, bool is_repeated) {
+  if (MaybeFault fault = check_xrc_srq()) return fault;
   const std::uint32_t reads = request.operation->returns_data() && !is_repeated ? count_read() : 0;
-  if (Verdict fault = check_request(request, qp_.record.attr, qp_.record.attr, reads)) return fault;
-  const device::Visit visit{device_.responder_visitor(), shm::QueueId::none(), shm::key_index(request.remote.rkey)};
+  if (MaybeFault fault = check_request(request, qp_.record.attr, qp_.record.attr, reads)) return fault;
+  const device::Visit visit{device_.process.responder_visitor(), shm::QueueId::none(),
+                            shm::key_index(request.remote.rkey)};
   device::Buffers buffers;
-  if (Verdict fault = check_rkey(domain_, request, buffers)) return fault;
-  if (device_.watcher() != nullptr && request.length != 0) [[unlikely]]
-    device_.watcher()->vet_remote_use(request.remote.rkey, buffers.begin()->range());
-  return device_.page_watch().redirect(faults::kRemoteAccess, buffers);
+  if (MaybeFault fault = check_rkey(domain_, request, buffers)) return fault;
+  if (device_.watcher != nullptr && request.length != 0) [[unlikely]]
+    device_.watcher->vet_remote_use(request.remote.rkey, buffers.begin()->range());
+  return device_.memory.redirect(faults::kRemoteAccess, buffers);
 }
 
 // The key may have been withdrawn since the message began, so it is checked for each packet.
-inline Verdict Target::use_memory(const SendRequest& part, device::PageCheck::Use use, bool goes_on, auto access) {
-  if (Verdict fault = check_xrc_srq()) return fault;
-  const device::Visit visit{device_.responder_visitor(), shm::QueueId::none(), shm::key_index(part.remote.rkey)};
+inline MaybeFault Target::use_memory(const SendRequest& part, device::PageCheck::Use use, bool goes_on, auto access) {
+  if (MaybeFault fault = check_xrc_srq()) return fault;
+  const device::Visit visit{device_.process.responder_visitor(), shm::QueueId::none(),
+                            shm::key_index(part.remote.rkey)};
   device::Buffers buffers;
-  if (Verdict fault = check_rkey(domain_, part, buffers)) return fault;
-  if (Verdict fault = device_.page_watch().redirect(faults::kRemoteAccess, buffers)) return fault;
+  if (MaybeFault fault = check_rkey(domain_, part, buffers)) return fault;
+  if (MaybeFault fault = device_.memory.redirect(faults::kRemoteAccess, buffers)) return fault;
   const auto size = static_cast<std::uint32_t>(part.length);
-  if (Verdict fault =
+  if (MaybeFault fault =
           station_.pages().check(faults::kRemoteAccess, buffers, {0, size}, use, goes_on, device::PageCheck::For::peer))
     return fault;
   if (size != 0) access(buffers);
   return std::nullopt;
 }
 
-Verdict Target::write(const SendRequest& part, wire::Payload bytes) {
+MaybeFault Target::write(const SendRequest& part, wire::Payload bytes) {
   return use_memory(part, device::PageCheck::Use::writing, !packet_.is_last, [&](const device::Buffers& buffers) {
     const std::byte* from = bytes.data();
     for (const device::Buffer& piece : buffers)
@@ -124,49 +126,50 @@ Verdict Target::write(const SendRequest& part, wire::Payload bytes) {
   });
 }
 
-Verdict Target::respond_with(wire::Packet& packet, const SendRequest& part) {
+MaybeFault Target::respond_with(wire::Packet& packet, const SendRequest& part) {
   address_packet(packet, qp_.record, qp_.record.attr.dest_qp_num);
-  Verdict fault = use_memory(
+  MaybeFault fault = use_memory(
       part, device::PageCheck::Use::reading, !packet.is_last,
       [&](const device::Buffers& buffers) { buffers.gather(station_.outlet().emit(way(), packet, part.length)); });
   if (!fault && part.length == 0) station_.outlet().emit(way(), packet, 0);
   return fault;
 }
 
-Verdict Target::perform_atomic(const SendRequest& request, std::uint64_t& original) {
+MaybeFault Target::perform_atomic(const SendRequest& request, std::uint64_t& original) {
   original = request.remote.swap;  // For an atomic write.
   return use_memory(request, device::PageCheck::Use::writing, false, [&](const device::Buffers& word) {
     device::access_of(request).perform(word.begin()->data(), reinterpret_cast<std::byte*>(&original), sizeof original);
   });
 }
 
-Verdict Target::find_receive() {
-  if (Verdict fault = check_xrc_srq()) return fault;
+MaybeFault Target::find_receive() {
+  if (MaybeFault fault = check_xrc_srq()) return fault;
   if (!source_) {
     device::ReceiveSource& source = source_.emplace();
-    const Status opened = is_xrc() ? source.open_xrc_srq(device_.view(), shm::index_of_number(packet_.srq), qp_.number)
-                                   : source.open_qp(device_.view(), qp_.number);
+    const Status opened =
+        is_xrc() ? source.open_xrc_srq(device_.process.view(), shm::index_of_number(packet_.srq), qp_.number)
+                 : source.open_qp(device_.process.view(), qp_.number);
     if (!opened) [[unlikely]] {
       source_.reset();
       return Fault{faults::kOutOfResources, opened.error()};
     }
     if (state_.claim != 0) source.resume(state_.claim - 1);
   }
-  receive_ = source_->next(device_.process());
+  receive_ = source_->next(device_.process.id());
   if (receive_ != nullptr) return std::nullopt;
   Fault fault{faults::kReceiverNotReady, "QP {x} has no receive posted", qp_.number};
   fault.rnr_timer = qp_.record.attr.min_rnr_timer;
   return fault;
 }
 
-Verdict Target::scatter(std::uint32_t offset, wire::Payload bytes) {
+MaybeFault Target::scatter(std::uint32_t offset, wire::Payload bytes) {
   const auto size = static_cast<std::uint32_t>(bytes.size());
-  const device::Visit visit{device_.responder_visitor(), shm::QueueId::none(), device::kAnyLkey};
+  const device::Visit visit{device_.process.responder_visitor(), shm::QueueId::none(), device::kAnyLkey};
   device::Buffers buffers;
-  if (Verdict fault = check_scatter_list(source_->domain(), *receive_, offset + size, buffers)) return fault;
-  if (Verdict fault = device_.page_watch().redirect(faults::kReceiveProtection, buffers)) return fault;
-  if (Verdict fault = station_.pages().check(faults::kReceiveProtection, buffers, {offset, size},
-                                             device::PageCheck::Use::writing, !packet_.is_last, qp_.reader)) {
+  if (MaybeFault fault = check_scatter_list(source_->domain(), *receive_, offset + size, buffers)) return fault;
+  if (MaybeFault fault = device_.memory.redirect(faults::kReceiveProtection, buffers)) return fault;
+  if (MaybeFault fault = station_.pages().check(faults::kReceiveProtection, buffers, {offset, size},
+                                                device::PageCheck::Use::writing, !packet_.is_last, qp_.reader)) {
     return fault;
   }
   buffers.scatter(offset, bytes.data(), size);
@@ -174,20 +177,19 @@ Verdict Target::scatter(std::uint32_t offset, wire::Payload bytes) {
 }
 
 // Only this QP can use the window, so there is no visit to wait for.
-Verdict Target::invalidate(std::uint32_t rkey) {
-  const device::Visit visit{device_.responder_visitor(), shm::QueueId::none(), shm::key_index(rkey)};
-  if (Verdict fault = check_invalidation(faults::kRemoteAccess, domain_, rkey)) return fault;
-  device_.view().keys()[shm::key_index(rkey)].rkey.compare_exchange_strong(rkey, 0);
+MaybeFault Target::invalidate(std::uint32_t rkey) {
+  const device::Visit visit{device_.process.responder_visitor(), shm::QueueId::none(), shm::key_index(rkey)};
+  if (MaybeFault fault = check_invalidation(faults::kRemoteAccess, domain_, rkey)) return fault;
+  device_.process.view().keys()[shm::key_index(rkey)].rkey.compare_exchange_strong(rkey, 0);
   return std::nullopt;
 }
 
 void Target::complete_receive(const SendRequest& request) { deliver(request, IBV_WC_SUCCESS, nullptr); }
 
 inline void Target::deliver(const SendRequest& request, ibv_wc_status status, const Error* reason) {
-  device::CompletionQueue& cq = *device_.cqs().find(source_->cq());
+  device::CompletionQueue& cq = *device_.cqs.find(source_->cq());
   cq.deliver_from_wire({.operation = request.operation,
                         .reason = reason,
-                        .timestamp = cq.record().wants_timestamps ? device::timestamp_now() : 0,
                         .status = status,
                         .length = static_cast<std::uint32_t>(request.length),
                         .immediate = request.immediate,
@@ -207,7 +209,7 @@ void Target::explain_drop(const Fault& fault) {
 }
 
 void Target::refuse(const SendRequest& request, const Fault& fault) {
-  const device::Consequence& consequence = *fault.consequence;
+  const device::Consequence& consequence = fault.consequence;
   const bool completes_receive =
       request.operation->takes_receive() && consequence.receive != IBV_WC_SUCCESS && !find_receive();
   // First, so that whoever polls the error finds the state too.

@@ -32,17 +32,17 @@ class Target final : Responder::Host {
   void take(std::uint64_t batch);
 
  private:
-  using Verdict = device::Verdict;
+  using MaybeFault = device::MaybeFault;
 
   void respond(wire::Packet& packet) override;
   void acknowledge(wire::Packet& packet, bool is_due) override;
-  Verdict admit(const device::SendRequest& request, bool is_repeated) override;
-  Verdict write(const device::SendRequest& part, wire::Payload bytes) override;
-  Verdict respond_with(wire::Packet& packet, const device::SendRequest& part) override;
-  Verdict perform_atomic(const device::SendRequest& request, std::uint64_t& original) override;
-  Verdict find_receive() override;
-  Verdict scatter(std::uint32_t offset, wire::Payload bytes) override;
-  Verdict invalidate(std::uint32_t rkey) override;
+  MaybeFault admit(const device::SendRequest& request, bool is_repeated) override;
+  MaybeFault write(const device::SendRequest& part, wire::Payload bytes) override;
+  MaybeFault respond_with(wire::Packet& packet, const device::SendRequest& part) override;
+  MaybeFault perform_atomic(const device::SendRequest& request, std::uint64_t& original) override;
+  MaybeFault find_receive() override;
+  MaybeFault scatter(std::uint32_t offset, wire::Payload bytes) override;
+  MaybeFault invalidate(std::uint32_t rkey) override;
   void complete_receive(const device::SendRequest& request) override;
   void refuse(const device::SendRequest& request, const device::Fault& fault) override;
   void explain_drop(const device::Fault& fault) override;
@@ -50,14 +50,14 @@ class Target final : Responder::Host {
   bool is_xrc() const { return packet_.service == wire::Service::xrc; }
   Way way() const { return qp_.way(station_.outlet()); }
   void enter_xrc_srq();
-  Verdict check_xrc_srq() const;
+  MaybeFault check_xrc_srq() const;
   std::uint32_t count_read();
-  Verdict use_memory(const device::SendRequest& part, device::PageCheck::Use use, bool goes_on, auto access);
+  MaybeFault use_memory(const device::SendRequest& part, device::PageCheck::Use use, bool goes_on, auto access);
   void deliver(const device::SendRequest& request, ibv_wc_status status, const Error* reason);
   void keep_claim();
 
   Station& station_;
-  device::Device& device_;
+  const DeviceParts& device_;
   XrcClaims& xrc_claims_;
   const Addressee& qp_;
   shm::Responding::State& state_;

@@ -5,6 +5,7 @@
 
 namespace verbena::roce {
 
+using device::MaybeFault;
 using device::SendRequest;
 using device::Verdict;
 
@@ -29,19 +30,19 @@ void UnreliableLink::abandon() {
 
 bool UnreliableLink::try_at_once(const ibv_send_wr& wr, const std::byte* data, std::uint32_t length) {
   // It takes only what stays within the fabric.
-  return in_memory_ && !station_.device().session().settings().forces_roce && in_memory_->try_at_once(wr, data, length);
+  return in_memory_ && !station_.device().process.settings().forces_roce && in_memory_->try_at_once(wr, data, length);
 }
 
 Verdict UnreliableLink::execute(const SendRequest& request, const device::Buffers& buffers) {
   if (!in_memory_) return send_message(request, buffers);
-  const fabric::Session& session = station_.device().session();
+  const fabric::Session& session = station_.device().process.session();
   const shm::Route& route = request.datagram.route;
   if (!travels_on_wire(session, route)) return in_memory_->execute(request, buffers);
   if (!route.destination.is_multicast() || session.settings().forces_roce) return send_datagram(request, buffers);
 
   // A group has members both here and elsewhere.
   const std::uint32_t psn = qp_.next_psn;
-  if (Verdict waiting = in_memory_->execute(request, buffers)) return waiting;
+  VERBENA_UNLESS_DONE(in_memory_->execute(request, buffers));
   qp_.next_psn = psn;
   return send_datagram(request, buffers);
 }
@@ -55,10 +56,10 @@ Verdict UnreliableLink::send_message(const SendRequest& request, const device::B
     const Segment segment = Segment::of(request.length, packets_sent_, device::mtu_bytes(mtu));
     wire::Packet packet = packet_of(request, wire::Service::uc, segment);
     address_packet(packet, own_, paths_.dest_qp());
-    if (Verdict fault = send_packet(way, packet, buffers, segment)) return fault;
+    VERBENA_UNLESS_DONE(send_packet(way, packet, buffers, segment));
   }
   packets_sent_ = 0;
-  return std::nullopt;
+  return Verdict::done();
 }
 
 Verdict UnreliableLink::send_datagram(const SendRequest& request, const device::Buffers& buffers) {
@@ -95,19 +96,19 @@ Verdict UnreliableLink::send_packet(const Way& way, wire::Packet& packet, const 
   if (is_paused_) {
     if (!was_paused) station_.counters().add(shm::Counter::pauses);
     mark(way, packet, now);
-    return device::Fault{device::faults::kPending, "the receiver has not yet taken the packets before it"};
+    return Verdict::waiting("the receiver has not yet taken the packets before it");
   }
-  if (Verdict fault = station_.pages().check(
+  if (MaybeFault fault = station_.pages().check(
           device::faults::kLocalProtection, buffers, segment, device::PageCheck::Use::reading, !packet.is_last,
           qp_.is_posting ? device::PageCheck::For::caller : device::PageCheck::For::peer)) {
-    return fault;
+    return *fault;
   }
   packet.psn = std::exchange(qp_.next_psn, (qp_.next_psn + 1) & kMask24);
   buffers.gather(segment, station_.outlet().emit(way, packet, segment.size));
-  if (!is_paced) return std::nullopt;
+  if (!is_paced) return Verdict::done();
   destination_->pause.on_sent(segment.size);
   mark(way, packet, now);
-  return std::nullopt;
+  return Verdict::done();
 }
 
 void UnreliableLink::mark(const Way& way, const wire::Packet& beside, os::Instant now) {

@@ -20,14 +20,14 @@ void XrcClaims::sweep() {
 }
 
 void XrcClaims::abandon(std::uint32_t qp_number, const Claim& claim) const {
-  const device::Visit visit{device_.responder_visitor(), shm::QueueId::of_srq(claim.srq), device::kNoKey};
+  const device::Visit visit{device_.process.responder_visitor(), shm::QueueId::of_srq(claim.srq), device::kNoKey};
   device::ReceiveSource source;
-  if (device_.view().srqs()[claim.srq].status.load().epoch != claim.srq_epoch ||
-      !source.open_xrc_srq(device_.view(), claim.srq, qp_number)) {
+  if (device_.process.view().srqs()[claim.srq].status.load().epoch != claim.srq_epoch ||
+      !source.open_xrc_srq(device_.process.view(), claim.srq, qp_number)) {
     return;
   }
   source.resume(claim.request);
-  source.abandon(device_.process());
+  source.abandon(device_.process.id());
 }
 
 }  // namespace verbena::roce

@@ -2,7 +2,8 @@
 
 #include <map>
 
-#include "device/device.hpp"
+#include "device/visit.hpp"
+#include "roce/roce_transport.hpp"
 
 namespace verbena::roce {
 
@@ -18,7 +19,7 @@ class XrcClaims {
     std::uint32_t request;
   };
 
-  explicit XrcClaims(device::Device& device) : device_(device) {}
+  explicit XrcClaims(const DeviceParts& device) : device_(device) {}
 
   bool is_empty() const { return claims_.empty(); }
   void hold(std::uint32_t qp_number, Claim claim);
@@ -29,7 +30,7 @@ class XrcClaims {
  private:
   void abandon(std::uint32_t qp_number, const Claim& claim) const;
 
-  device::Device& device_;
+  const DeviceParts& device_;
   std::map<std::pair<std::uint32_t, std::uint32_t>, Claim> claims_;
 };
 

@@ -71,9 +71,6 @@ class ProcessView {
   }
   void ring_channel(std::uint32_t cq) const;
 
-  // In a forked child, which has none of the mappings.
-  void after_fork_in_child() { file_.reset(); }
-
  private:
   void ask_attention(Attention what) const;
 

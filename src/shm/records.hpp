@@ -178,6 +178,7 @@ struct QpRecord {
   std::atomic<std::uint64_t> address_to_vet;
   alignas(8) std::atomic<Vetted> vetted;
 
+  ibv_qp_state state() const { return static_cast<ibv_qp_state>(status.load(std::memory_order_acquire).state); }
   std::uint32_t primary_path() const { return migrations.load() % 2; }
   const Path& path() const { return paths[primary_path()]; }
 

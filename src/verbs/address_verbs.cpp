@@ -21,7 +21,7 @@ VERBENA_EXPORT int ibv_init_ah_from_wc(ibv_context* handle, std::uint8_t port, i
     VERBENA_TRY(check_given(attr, "ah_attr"));
     if (grh == nullptr && (wc->wc_flags & IBV_WC_GRH) == 0)
       report_crash("ibv_init_ah_from_wc", Error{0, "grh is null, and rdma-core reads it even without IBV_WC_GRH"});
-    VERBENA_TRY_LET(found, device::address_of_sender(context->device().session(), port, *wc, grh));
+    VERBENA_TRY_LET(found, device::address_of_sender(context->device().process().session(), port, *wc, grh));
     *attr = found;
     return {};
   });

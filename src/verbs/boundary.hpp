@@ -71,7 +71,7 @@ inline Result<device::Context*> usable_context(ibv_context* context) {
 // A free slot reads as an entry of zeros: programs walk the table.
 inline Result<ibv_gid_entry> gid_or_zeros(ibv_context* handle, std::uint32_t port, std::uint32_t index) {
   VERBENA_TRY_LET(context, usable_context(handle));
-  auto entry = device::gid_entry(context->device().session(), port, index);
+  auto entry = device::gid_entry(context->device().process().session(), port, index);
   if (!entry && entry.error().code() == ENODATA) return ibv_gid_entry{};
   return entry;
 }

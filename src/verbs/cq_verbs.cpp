@@ -161,7 +161,7 @@ VERBENA_EXPORT int ibv_get_cq_event(ibv_comp_channel* handle, ibv_cq** cq, void*
   auto* channel = static_cast<CompletionChannel*>(handle);
   const auto catch_up = [&]() -> Status {
     VERBENA_TRY(usable(channel, "the channel"));
-    channel->device().make_progress();
+    channel->device().progress().make_progress();
     channel->before_waiting();
     VERBENA_TRY(check_given(cq, "cq"));
     return check_given(cq_context, "cq_context");

@@ -26,8 +26,8 @@ int query_port(ibv_context* handle, std::uint8_t port, ibv_port_attr* attr, std:
     VERBENA_TRY_LET(context, usable_context(handle));
     VERBENA_TRY(check_given(attr, "port_attr"));
     VERBENA_TRY(context->check_present());
-    const bool is_down = context->device().outages().is_down(context->adapter());
-    VERBENA_TRY_LET(found, device::port_attributes(context->device().session(), is_down, port));
+    const bool is_down = context->device().port().outages().is_down(context->adapter());
+    VERBENA_TRY_LET(found, device::port_attributes(context->device().process().session(), is_down, port));
     copy_out(found, attr, size);
     return {};
   });
@@ -39,7 +39,7 @@ int query_device(ibv_context* handle, const ibv_query_device_ex_input* /*input*/
     VERBENA_TRY_LET(context, usable_context(handle));
     VERBENA_TRY(check_given(attr, "device_attr"));
     VERBENA_TRY(context->check_present());
-    copy_out(device::device_attributes(context->device().session().settings(), context->adapter()), attr, size);
+    copy_out(device::device_attributes(context->device().process().settings(), context->adapter()), attr, size);
     return {};
   });
 }
@@ -234,7 +234,7 @@ VERBENA_EXPORT int ibv_get_async_event(ibv_context* handle, ibv_async_event* eve
   constexpr const char* kCall = "ibv_get_async_event";
   const auto catch_up = [&]() -> Status {
     VERBENA_TRY_LET(context, usable_context(handle));
-    context->device().make_progress();
+    context->device().progress().make_progress();
     if (context->events().has_ended()) VERBENA_TRY(context->check_present());
     return check_given(event, "event");
   };
@@ -256,7 +256,7 @@ VERBENA_EXPORT void ibv_ack_async_event(ibv_async_event* event) {
 VERBENA_EXPORT fabric::ManagementPort* verbena_management_port(ibv_context* handle) {
   return pointer_or_null("verbena_management_port", [&]() -> Result<fabric::ManagementPort*> {
     VERBENA_TRY_LET(context, usable_context(handle));
-    return &context->device().session().management_port();
+    return &context->device().process().session().management_port();
   });
 }
 

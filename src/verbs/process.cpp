@@ -1,7 +1,5 @@
 #include "verbs/process.hpp"
 
-#include <pthread.h>
-
 #include <cstdio>
 #include <mutex>
 
@@ -12,7 +10,9 @@
 #include "device/imitation.hpp"
 #include "device/live_objects.hpp"
 #include "local/local_transport.hpp"
+#include "memory/memory.hpp"
 #include "os/descriptor_keeper.hpp"
+#include "os/fork.hpp"
 #include "report/c_boundary.hpp"
 #include "roce/roce_transport.hpp"
 
@@ -23,42 +23,50 @@ std::mutex opening;
 device::Device* current = nullptr;
 bool is_programs = false;  // Else only the socket switch has opened it.
 
+// Keeps for ever, and within a leak checker's reach, what must never be destroyed.
+void keep(const void* object) {
+  struct Kept {
+    const void* object;
+    Kept* older;
+  };
+  static Kept* newest = nullptr;
+  newest = new (std::nothrow) Kept{object, newest};
+}
+
+device::MemorySharing* sharing() { return current != nullptr ? current->sharing() : nullptr; }
+
 // A child's inherited objects point to the parent's device for as long as the child lives.
-struct Inherited {
-  device::Device* device;
-  Inherited* older;
-};
-Inherited* inherited = nullptr;
-
-void retire_device() {
-  inherited = new (std::nothrow) Inherited{std::exchange(current, nullptr), inherited};
-  is_programs = false;
-}
-
-void before_fork() {
-  opening.lock();
-  if (current != nullptr) current->before_fork();
-  device::live_objects::lock();
-}
-
-void after_fork_in_parent() {
-  device::live_objects::unlock();
-  if (current != nullptr) current->after_fork_in_parent();
-  opening.unlock();
-}
-
-void after_fork_in_child() {
-  local::restore_memory_in_child();
-  device::live_objects::unlock();
+void forget_device_in_child() {
   if (current != nullptr) {
     current->after_fork_in_child();
-    retire_device();
+    keep(std::exchange(current, nullptr));
   }
+  is_programs = false;
+  os::close_descriptors_in_child();
   opening.unlock();
 }
 
+constexpr std::array kForkHandlers{os::ForkHandler{.rank = LockRank::device_opening,
+                                                   .before = [] { opening.lock(); },
+                                                   .in_parent = [] { opening.unlock(); },
+                                                   .in_child = forget_device_in_child},
+                                   os::ForkHandler{.rank = LockRank::memory_sharing,
+                                                   .before =
+                                                       [] {
+                                                         if (sharing() != nullptr) sharing()->before_fork();
+                                                       },
+                                                   .in_parent =
+                                                       [] {
+                                                         if (sharing() != nullptr) sharing()->after_fork_in_parent();
+                                                       },
+                                                   .in_child = memory::restore_in_child},
+                                   os::ForkHandler{LockRank::live_objects, device::live_objects::lock,
+                                                   device::live_objects::unlock, device::live_objects::unlock}};
+
 // As the library loads, so that handlers registered later, which may use any memory, run after the child's here.
-[[gnu::constructor]] void watch_forks() { pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child); }
+[[gnu::constructor]] void watch_forks() {
+  for (const os::ForkHandler& handler : kForkHandlers) os::on_fork(handler);
+}
 
 // `opening` may be held by a thread that exit() has interrupted.
 [[gnu::destructor]] void before_exit() {
@@ -66,10 +74,21 @@ void after_fork_in_child() {
   if (lock && current != nullptr) current->before_exit();
 }
 
-Result<std::unique_ptr<device::Transport>> make_transport(device::Device& device) {
-  VERBENA_TRY_LET(memory, local::make_transport(device));
-  if (!device.session().settings().is_networked()) return std::move(memory);
-  return roce::make_transport(device, std::move(memory));
+// `seed` is that of --check, or 0.
+Result<device::Device*> open_device(const config::Settings& settings, std::uint64_t seed) {
+  VERBENA_TRY_LET(device, device::Device::create(settings));
+  const device::OwnProcess& process = device->process();
+  VERBENA_TRY_LET(sharing, memory::set_up(process, device->memory()));
+  VERBENA_TRY_LET(local, local::make_transport(process, device->port(), device->memory()));
+  device::Device::Backends backends{seed != 0 ? check::make_checker(*device, seed) : nullptr, std::move(sharing),
+                                    std::move(local)};
+  if (settings.is_networked()) {
+    VERBENA_TRY_LET(wire, roce::make_transport({process, device->memory(), device->queues().cqs(), device->progress(),
+                                                *backends.local, backends.watcher.get()}));
+    backends.wire = std::move(wire);
+  }
+  VERBENA_TRY(device->start(std::move(backends)));
+  return device.release();
 }
 
 }  // namespace
@@ -105,7 +124,7 @@ Result<std::uint32_t> adapter_of(const ibv_device* listed) {
 
 shm::Outages known_outages() {
   const std::scoped_lock lock{opening};
-  return current != nullptr ? current->outages() : shm::Outages{};
+  return current != nullptr ? current->port().outages() : shm::Outages{};
 }
 
 Result<device::Device*> process_device() {
@@ -116,8 +135,7 @@ Result<device::Device*> process_device() {
     VERBENA_TRY_LET(seed, config::check_seed());
     if (config::has_unread_adapter()) device::report_imitation(settings);
     if (seed != 0) settings.map = config::MapPolicy::never;
-    VERBENA_TRY_LET(opened, device::Device::open(settings, make_transport));
-    if (seed != 0) opened->set_watcher(check::make_checker(*opened, seed));
+    VERBENA_TRY_LET(opened, open_device(settings, seed));
     current = opened;
   }
   is_programs = is_programs || !works_for_switch();
@@ -127,11 +145,10 @@ Result<device::Device*> process_device() {
 bool leave_fabric(device::Context& last) {
   const std::scoped_lock lock{opening};
   if (is_programs) return false;
-  current->session().stop();
+  current->process().session().stop();
   delete &last;
-  current->before_exit();
-  current->leave_fabric();
-  retire_device();
+  keep(current->shut_down().release());
+  delete std::exchange(current, nullptr);
   return true;
 }
 

@@ -19,7 +19,7 @@ int get_srq_num(ibv_srq* handle, std::uint32_t* number) {
     VERBENA_TRY_LET(srq, usable(queue_of(handle), "srq"));
     VERBENA_TRY(check_given(number, "srq_num"));
     if (!srq->is_xrc()) return Error{EOPNOTSUPP, "only an XRC SRQ has a number"};
-    *number = srq->device().number_of(srq->index());
+    *number = srq->device().process().number_of(srq->index());
     return {};
   });
 }

@@ -46,7 +46,7 @@ class Requester : public testing::Test {
     return sent.take();
   }
   ibv_wc_status status() const {
-    return requester.failure() ? requester.failure()->consequence->requester : IBV_WC_SUCCESS;
+    return requester.failure() ? requester.failure()->consequence.requester : IBV_WC_SUCCESS;
   }
 
   os::Instant now{1h};

@@ -58,8 +58,8 @@ class Player {
     require(target.effects.size() <= script_.effects.size() &&
                 std::equal(target.effects.begin(), target.effects.end(), script_.effects.begin()),
             "the target did not run the requests once each and in order");
-    const device::Verdict& failure = connection_.initiator.requester.failure();
-    const ibv_wc_status status = failure ? failure->consequence->requester : IBV_WC_SUCCESS;
+    const device::MaybeFault& failure = connection_.initiator.requester.failure();
+    const ibv_wc_status status = failure ? failure->consequence.requester : IBV_WC_SUCCESS;
     if (fate_ == Fate::is_abandoned) {
       tally["abandoned midway"] += succeeded_ < posted_ ? 1 : 0;
       return require(!failure, "a request failed");

@@ -1,4 +1,4 @@
-#include "local/coverage.hpp"
+#include "memory/linux/coverage.hpp"
 
 #include <gmock/gmock.h>
 
@@ -24,7 +24,7 @@ TEST(Coverage, AgreesWithAListOfRanges) {
     const std::uint64_t begin = random() % 40;
     return os::AddressRange{begin, begin + 1 + random() % longest};
   };
-  local::Coverage coverage;
+  memory::Coverage coverage;
   std::vector<os::AddressRange> ranges;
   for (int step = 0; step < 5000; ++step) {
     if (random() % 12 >= ranges.size()) {

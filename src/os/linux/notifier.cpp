@@ -79,6 +79,7 @@ Result<Notifier> Notifier::create() {
 // holds as few as eleven. Each thread has its own, so that there is no lock for fork to find taken.
 Result<Notifier> Notifier::create_for_program() {
   VERBENA_TRY_LET(notifier, create());
+  notifier.socket_.keep_in_child();
   if (works_for_switch()) return std::move(notifier);  // The program never sees it.
   thread_local std::weak_ptr<const Notifier> latest_sink;
   thread_local pid_t its_process = 0;

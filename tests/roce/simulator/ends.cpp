@@ -5,8 +5,8 @@
 namespace verbena::test {
 
 using device::Fault;
+using device::MaybeFault;
 using device::SendRequest;
-using device::Verdict;
 
 SendRequest request_for(ibv_wr_opcode opcode, std::uint64_t length, std::uint64_t offset) {
   return {.length = length,
@@ -46,7 +46,7 @@ bool Target::covers(const SendRequest& request) const {
          (request.remote.rkey == kRkey && offset <= memory.size() && request.length <= memory.size() - offset);
 }
 
-Verdict Target::admit(const SendRequest& request, bool) {
+MaybeFault Target::admit(const SendRequest& request, bool) {
   if (covers(request)) return std::nullopt;
   return Fault{device::faults::kRemoteAccess, "the key or the range is wrong"};
 }
@@ -56,19 +56,19 @@ char* Target::admitted(const SendRequest& part) {
   return part.length == 0 ? memory.data() : &memory[part.remote.address - kAddress];
 }
 
-Verdict Target::write(const SendRequest& part, wire::Payload bytes) {
+MaybeFault Target::write(const SendRequest& part, wire::Payload bytes) {
   require(part.length == bytes.size(), "the responder writes another length than it names");
   as_text(bytes).copy(admitted(part), bytes.size());
   effects.push_back({&device::kOperations[IBV_WR_RDMA_WRITE], part.remote.address, part.length});
   return std::nullopt;
 }
 
-Verdict Target::respond_with(wire::Packet& packet, const SendRequest& part) {
+MaybeFault Target::respond_with(wire::Packet& packet, const SendRequest& part) {
   send_(packet, as_payload({admitted(part), part.length}));
   return std::nullopt;
 }
 
-Verdict Target::perform_atomic(const SendRequest& request, std::uint64_t& original) {
+MaybeFault Target::perform_atomic(const SendRequest& request, std::uint64_t& original) {
   require(request.length == sizeof original, "an atomic is not of one word");
   std::memcpy(&original, admitted(request), sizeof original);
   const std::uint64_t result = result_of(request, original);
@@ -77,14 +77,14 @@ Verdict Target::perform_atomic(const SendRequest& request, std::uint64_t& origin
   return std::nullopt;
 }
 
-Verdict Target::find_receive() {
+MaybeFault Target::find_receive() {
   if (receives != 0) return std::nullopt;
   Fault fault{device::faults::kReceiverNotReady, "no receive is posted"};
   fault.rnr_timer = rnr_timer;
   return fault;
 }
 
-Verdict Target::scatter(std::uint32_t offset, wire::Payload bytes) {
+MaybeFault Target::scatter(std::uint32_t offset, wire::Payload bytes) {
   require(receives != 0 && (offset == 0 || offset == message_.size()), "a SEND's bytes come out of order");
   if (offset + bytes.size() > receive_size) return Fault{device::faults::kReceiveLength, "the receive is too short"};
   message_.resize(offset);
@@ -92,7 +92,7 @@ Verdict Target::scatter(std::uint32_t offset, wire::Payload bytes) {
   return std::nullopt;
 }
 
-Verdict Target::invalidate(std::uint32_t rkey) {
+MaybeFault Target::invalidate(std::uint32_t rkey) {
   invalidated.push_back(rkey);
   return std::nullopt;
 }
@@ -124,13 +124,13 @@ std::span<char> Initiator::memory_of(const SendRequest& request, roce::Segment s
   return {&memory[segment.offset], segment.size};
 }
 
-Verdict Initiator::transmit(wire::Packet& packet, const SendRequest& request, roce::Segment payload) {
+MaybeFault Initiator::transmit(wire::Packet& packet, const SendRequest& request, roce::Segment payload) {
   if (request.wr_id == unreadable) return Fault{device::faults::kLocalProtection, "the lkey is wrong"};
   send_(packet, std::as_bytes(memory_of(request, payload)));
   return std::nullopt;
 }
 
-Verdict Initiator::scatter(const SendRequest& request, std::uint32_t offset, wire::Payload bytes) {
+MaybeFault Initiator::scatter(const SendRequest& request, std::uint32_t offset, wire::Payload bytes) {
   require(request.operation->returns_data(), "the requester overwrites memory that was only to be sent");
   as_text(bytes).copy(memory_of(request, {offset, static_cast<std::uint32_t>(bytes.size())}).data(), bytes.size());
   return std::nullopt;

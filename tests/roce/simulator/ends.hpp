@@ -49,20 +49,20 @@ class Target final : roce::Responder::Host {
   std::uint8_t rnr_timer = 1;
   std::vector<Effect> effects;
   std::vector<std::uint32_t> invalidated;
-  device::Verdict refusal;
+  device::MaybeFault refusal;
 
  private:
-  using Verdict = device::Verdict;
+  using MaybeFault = device::MaybeFault;
 
   void respond(wire::Packet& packet) override { send_(packet, {}); }
   void acknowledge(wire::Packet& packet, bool is_due) override;
-  Verdict admit(const device::SendRequest& request, bool is_repeated) override;
-  Verdict write(const device::SendRequest& part, wire::Payload bytes) override;
-  Verdict respond_with(wire::Packet& packet, const device::SendRequest& part) override;
-  Verdict perform_atomic(const device::SendRequest& request, std::uint64_t& original) override;
-  Verdict find_receive() override;
-  Verdict scatter(std::uint32_t offset, wire::Payload bytes) override;
-  Verdict invalidate(std::uint32_t rkey) override;
+  MaybeFault admit(const device::SendRequest& request, bool is_repeated) override;
+  MaybeFault write(const device::SendRequest& part, wire::Payload bytes) override;
+  MaybeFault respond_with(wire::Packet& packet, const device::SendRequest& part) override;
+  MaybeFault perform_atomic(const device::SendRequest& request, std::uint64_t& original) override;
+  MaybeFault find_receive() override;
+  MaybeFault scatter(std::uint32_t offset, wire::Payload bytes) override;
+  MaybeFault invalidate(std::uint32_t rkey) override;
   void complete_receive(const device::SendRequest& request) override;
   void refuse(const device::SendRequest&, const device::Fault& fault) override { refusal = fault; }
 
@@ -106,8 +106,8 @@ class Initiator final : roce::Requester::Host {
     std::string memory;
   };
 
-  device::Verdict transmit(wire::Packet& packet, const device::SendRequest& request, roce::Segment payload) override;
-  device::Verdict scatter(const device::SendRequest& request, std::uint32_t offset, wire::Payload bytes) override;
+  device::MaybeFault transmit(wire::Packet& packet, const device::SendRequest& request, roce::Segment payload) override;
+  device::MaybeFault scatter(const device::SendRequest& request, std::uint32_t offset, wire::Payload bytes) override;
   void wake_at(os::Instant time) override { on_wake_request(time); }
   void on_outcome() override;
   bool migrate() override { return spare_paths != 0 && spare_paths-- != 0; }

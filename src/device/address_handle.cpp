@@ -1,0 +1,19 @@
+#include "device/address_handle.hpp"
+
+#include "device/context.hpp"
+
+namespace verbena::device {
+
+AddressHandle::AddressHandle(Context& owner) : ibv_ah{owner.handle()}, Object(owner, ObjectKind::address_handle) {}
+
+Status AddressHandle::open(ProtectionDomain& domain, const ibv_ah_attr& attr) {
+  VERBENA_TRY_LET(resolved, resolve_route(device().process().session(), attr));
+  route_ = resolved;
+  domain_ = Use{&domain};
+  pd_number_ = domain.number();
+  pd = &domain;
+  handle = serial();
+  return {};
+}
+
+}  // namespace verbena::device

@@ -1,0 +1,43 @@
+// This process as a member of its fabric: its session, and the shared state that it shows to peers.
+#pragma once
+
+#include <memory>
+
+#include "fabric/session.hpp"
+#include "shm/process_view.hpp"
+
+namespace verbena::device {
+
+// Thread-safe.
+class OwnProcess {
+ public:
+  static Result<OwnProcess> join(const config::Settings& settings);
+
+  fabric::Session& session() const { return *session_; }
+  const config::Settings& settings() const { return session_->settings(); }
+  shm::ProcessId id() const { return session_->presence().id; }
+  std::uint32_t slot() const { return id().slot(); }
+  std::uint32_t number_of(std::uint32_t qp_or_srq_index) const { return slot() << shm::kQpIndexBits | qp_or_srq_index; }
+
+  const std::shared_ptr<shm::ProcessView>& shared_view() const { return view_; }
+  shm::ProcessView& view() const { return *view_; }
+  shm::Tables& tables() const { return *tables_; }
+  // Where threads say that they are using this process's own memory: for their requests, and for a peer's. A thread may
+  // need both and its record as its own peer at once, so they take the two slots that no process holds.
+  shm::VisitorRecord& requester_visitor() const { return tables_->visitors.front(); }
+  shm::VisitorRecord& responder_visitor() const { return tables_->visitors.back(); }
+
+  const os::Notifier& service_notifier() const { return service_notifier_; }
+  const os::NotifierClient& notifier_client() const { return *notifier_client_; }
+
+ private:
+  explicit OwnProcess(os::Notifier service_notifier) : service_notifier_(std::move(service_notifier)) {}
+
+  shm::Tables* tables_ = nullptr;
+  std::unique_ptr<fabric::Session> session_;
+  std::unique_ptr<os::NotifierClient> notifier_client_;  // Views refer to it.
+  os::Notifier service_notifier_;
+  std::shared_ptr<shm::ProcessView> view_;
+};
+
+}  // namespace verbena::device

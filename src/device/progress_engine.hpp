@@ -1,0 +1,70 @@
+// The work that no call of the program asks for: what peers have requested, and retries of requests that wait. Polls do
+// it while the program polls, and the service thread otherwise.
+#pragma once
+
+#include "device/backlog.hpp"
+#include "device/queue_registry.hpp"
+#include "device/transport.hpp"
+#include "report/c_boundary.hpp"
+
+namespace verbena::device {
+
+// The service thread has no caller to hand a failure to.
+void on_service_thread(auto work) {
+  const Status done = without_exceptions([&] {
+    work();
+    return Status{};
+  });
+  if (!done) report(Error{0, "the service thread left work undone"}, done.error());
+}
+
+// Thread-safe.
+class ProgressEngine {
+ public:
+  static constexpr std::chrono::milliseconds kBetweenLooksForOversights{10};
+
+  ProgressEngine(const OwnProcess& process, QueueRegistry& queues)
+      : tables_(process.tables()), process_(process), queues_(queues) {}
+  Status start(LocalTransport& local);
+
+  Backlog& backlog() { return backlog_; }
+
+  // Does nothing if another thread is at it.
+  void make_progress() {
+    if (tables_.attention.load(std::memory_order_relaxed) != 0 || backlog_.has_work()) [[unlikely]]
+      attend(false);
+  }
+  // Like make_progress, but waits for the lock.
+  void resume_waiting_work() { attend(true); }
+  // With the lock of the QueueRegistry.
+  void attend_to_queues(std::size_t most_parked = shm::kMaxQp);
+  // Wakes the QP that has left its number in `waiter` (Link::ask_to_be_woken). With no lock of a queue.
+  void wake(std::atomic<std::uint32_t>& waiter) {
+    if (waiter.load(std::memory_order_relaxed) != 0) [[unlikely]]
+      wake_qp(waiter.exchange(0));
+  }
+  // While packets come and go, polls look for them.
+  bool is_wire_busy() const { return is_wire_busy_.load(std::memory_order_relaxed); }
+  void set_wire_busy(bool is_busy) { is_wire_busy_.store(is_busy); }
+  // See CompletionQueue::look_for_oversight. The timer runs only while CQs are armed with completions in them.
+  void look_for_oversight_soon(std::uint32_t cq);
+
+ private:
+  void attend(bool waits_for_lock);
+  [[gnu::noinline]] void wake_qp(std::uint32_t number);
+  void on_notified();
+  void on_tick();
+  void look_for_oversights();
+
+  shm::Tables& tables_;
+  std::atomic<bool> is_wire_busy_{false};
+  Backlog backlog_;
+  const OwnProcess& process_;
+  QueueRegistry& queues_;
+  LocalTransport* local_ = nullptr;
+  AtomicSet<shm::kMaxCq> overlooked_cqs_{};
+  std::unique_ptr<os::Timer> oversight_timer_;
+  std::atomic<bool> is_oversight_timer_set_{false};
+};
+
+}  // namespace verbena::device

@@ -1,0 +1,44 @@
+// The process's QPs, SRQs and CQs, by the indexes that peers and packets name them with.
+#pragma once
+
+#include <mutex>
+
+#include "device/own_process.hpp"
+#include "device/registry.hpp"
+
+namespace verbena::device {
+
+class CompletionQueue;
+class QueuePair;
+class SharedReceiveQueue;
+
+class QueueRegistry {
+ public:
+  // Room for the registries' pointers.
+  static Result<os::Mapping> allocate();
+  QueueRegistry(const OwnProcess& process, os::Mapping pointers);
+
+  // It also keeps the queues from being destroyed.
+  std::mutex& mutex() { return mutex_; }
+  Registry<QueuePair>& qps() { return qps_; }
+  Registry<SharedReceiveQueue>& srqs() { return srqs_; }
+  Registry<CompletionQueue>& cqs() { return cqs_; }
+
+  // With the lock. A QP's record may be lost with its page, and the next one there must not be taken for it.
+  void release_qp(std::uint32_t index);
+  std::uint32_t epoch_for_new_qp() const { return latest_released_epoch_ + 1; }
+
+  // Without the lock. Returns once all that had arrived is in its receive buffers.
+  void settle_arrivals();
+
+ private:
+  Registry<QueuePair> qps_;
+  Registry<SharedReceiveQueue> srqs_;
+  Registry<CompletionQueue> cqs_;
+  os::Mapping pointers_;
+  const OwnProcess& process_;
+  std::mutex mutex_;
+  std::uint32_t latest_released_epoch_ = 0;
+};
+
+}  // namespace verbena::device

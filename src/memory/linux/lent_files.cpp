@@ -1,0 +1,64 @@
+#include "memory/linux/lent_files.hpp"
+
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <sys/vfs.h>
+
+#include "os/linux/descriptors.hpp"
+#include "os/linux/proc_file.hpp"
+
+namespace verbena::memory {
+namespace {
+
+// Each is a descriptor here and one in the agent.
+constexpr std::size_t kMostFiles = 128;
+
+os::Fd find_file(const os::MappedArea& area) {
+  if (area.name.starts_with("/dev/zero") || area.name.starts_with("/SYSV")) return {};  // These have neither.
+  os::Fd file = os::open_fd(area.name.c_str(), O_PATH);
+  const auto is_found = [&] { return os::FileId::of(file.get()) == area.file; };
+  if (is_found()) return file;
+  os::scan_descriptors([&](int fd) {
+    if (os::FileId::of(fd) != area.file) return false;
+    file = os::reopen(fd, O_PATH);
+    return is_found();  // Another thread may have reused the number.
+  });
+  return is_found() ? std::move(file) : os::Fd{};
+}
+
+// A file on a disk can fail under a mapping, and the signal would go to the peer.
+bool is_memory(int fd) {
+  struct statfs system {};
+  return fstatfs(fd, &system) == 0 && (system.f_type == TMPFS_MAGIC || system.f_type == HUGETLBFS_MAGIC);
+}
+
+}  // namespace
+
+class LentFiles::LentFile final : public Backing {
+ public:
+  LentFile(LentFiles& files, os::FileId id) : files_(files), id_(id), number_(++files.last_number_) {}
+  ~LentFile() override {
+    files_.by_id_.erase(id_);
+    files_.session_.unshare_file(number_);
+  }
+
+  std::uint64_t file_number() const override { return number_; }
+
+ private:
+  LentFiles& files_;
+  os::FileId id_;
+  std::uint64_t number_;
+};
+
+std::shared_ptr<Backing> LentFiles::lend(const os::MappedArea& area) {
+  if (const auto known = by_id_.find(area.file); known != by_id_.end()) return known->second.lock();
+  if (by_id_.size() >= kMostFiles) return nullptr;
+  os::Fd file = find_file(area);
+  if (!file || !is_memory(file.get())) return nullptr;
+  auto lent = std::make_shared<LentFile>(*this, area.file);
+  if (!session_.share_file(lent->file_number(), std::move(file))) return nullptr;
+  by_id_[area.file] = lent;
+  return lent;
+}
+
+}  // namespace verbena::memory

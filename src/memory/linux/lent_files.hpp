@@ -1,0 +1,29 @@
+#pragma once
+
+#include <map>
+#include <memory>
+
+#include "fabric/session.hpp"
+#include "memory/linux/backing.hpp"
+#include "os/memory_map.hpp"
+
+namespace verbena::memory {
+
+// Shared memory that the program has mapped itself, lent to the agent so that peers can map it too. Calls must not
+// overlap, and that includes letting go of a backing.
+class LentFiles {
+ public:
+  explicit LentFiles(fabric::Session& session) : session_(session) {}
+
+  // Null unless the area is shared memory of which the process still has a descriptor or the path.
+  std::shared_ptr<Backing> lend(const os::MappedArea& area);
+
+ private:
+  class LentFile;
+
+  fabric::Session& session_;
+  std::uint64_t last_number_ = 0;
+  std::map<os::FileId, std::weak_ptr<LentFile>> by_id_;
+};
+
+}  // namespace verbena::memory
