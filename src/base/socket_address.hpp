@@ -45,7 +45,8 @@ union SocketAddress {
   // Reads only as many bytes as the family has. Empty for null, and for any family but AF_INET and AF_INET6.
   static std::optional<SocketAddress> from(const sockaddr* address) {
     if (address == nullptr || (address->sa_family != AF_INET && address->sa_family != AF_INET6)) return std::nullopt;
-    SocketAddress copy{.ipv6 = {address->sa_family}};
+    SocketAddress copy{.ipv6 = {}};
+    copy.any.sa_family = address->sa_family;
     std::memcpy(&copy, address, copy.size());
     return copy;
   }

@@ -157,7 +157,7 @@ void Checker::on_revoked(const device::MemoryRegion& revoked) {
   region->is_registered = false;
 }
 
-bool Checker::vet_remote_use(std::uint32_t rkey, os::AddressRange memory) {
+bool Checker::check_remote_use(std::uint32_t rkey, os::AddressRange memory) {
   const std::scoped_lock lock{mutex_};
   ++news_;
   Region* const region = regions_.behind(rkey);

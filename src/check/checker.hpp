@@ -22,7 +22,7 @@ class Checker final : public device::Watcher {
   void warn(const Error& subject, const Error& reason) override;
   void on_registered(const device::MemoryRegion& region) override;
   void on_revoked(const device::MemoryRegion& region) override;
-  bool vet_remote_use(std::uint32_t rkey, os::AddressRange memory) override;
+  bool check_remote_use(std::uint32_t rkey, os::AddressRange memory) override;
   void on_stale_rkey(std::uint32_t qp_number, std::uint32_t rkey) override;
   void on_reset(const device::QueuePair& qp, bool had_failed) override;
 

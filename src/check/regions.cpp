@@ -68,7 +68,7 @@ std::uint32_t Regions::shadow_key_of(Region& region) {
 
 void Regions::revoke_shadow_key(std::uint32_t key) const {
   device_.keys().revoke_region(key);
-  device_.queues().settle_arrivals();
+  device_.queues().drain_arrivals();
   device_.keys().unreserve(key);
   device_.quotas().uncount(device::ObjectKind::memory_region);
 }

@@ -11,7 +11,7 @@
 namespace verbena::cli {
 namespace {
 
-constexpr auto kPatienceWithStoppedProcesses = std::chrono::seconds{5};
+constexpr auto kStoppedProcessTimeout = std::chrono::seconds{5};
 
 Result<std::vector<RunningFabric>> fabrics_in_use(const Selection& selection) {
   VERBENA_TRY_LET(fabrics, find_fabrics(selection));
@@ -31,7 +31,7 @@ Result<std::uint8_t> device_bit(const std::string& name) {
                config::kMaxDevices - 1};
 }
 
-void await_obedience(const shm::Inspector& process, os::Instant deadline) {
+void await_outages_applied(const shm::Inspector& process, os::Instant deadline) {
   for (os::Backoff backoff;; backoff.pause()) {
     const auto presence = process.presence();
     if (!presence->is_alive() || presence->obeyed_outages.load() == presence->outages.load()) return;
@@ -79,8 +79,8 @@ Status inflict(const Selection& selection, DeviceFault fault, const std::string&
                                      : change.end.ports_down) = bit;
   VERBENA_TRY(fabrics.front().agent.ask<fabric::protocol::Condition>(change));
   VERBENA_TRY_LET(files, fabrics.front().process_files());
-  const os::Instant deadline = os::Clock::now() + kPatienceWithStoppedProcesses;
-  for (os::Fd& file : files) await_obedience(shm::Inspector{std::move(file)}, deadline);
+  const os::Instant deadline = os::Clock::now() + kStoppedProcessTimeout;
+  for (os::Fd& file : files) await_outages_applied(shm::Inspector{std::move(file)}, deadline);
   return {};
 }
 
@@ -91,7 +91,7 @@ Status inflict(const Selection& selection, QpFault fault, const std::string& qp_
   if (found.size() > 1)
     return Error{EINVAL, "{} fabrics have a QP {x}; choose one with --fabric or --address", found.size(), number};
   const auto& [process, qp] = found.front();
-  const shm::QueueStatus status = qp->status.load();
+  const shm::StateWord status = qp->status.load();
   if (fault == QpFault::path_cut ? !status.receives() : status.state == IBV_QPS_RESET) {
     return Error{EINVAL, "QP {x} is in {}, so there is nothing to break", number,
                  name_of(static_cast<ibv_qp_state>(status.state))};

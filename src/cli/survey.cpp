@@ -18,15 +18,15 @@ void add_to(Json& totals, std::string_view name, std::uint64_t value) {
 
 Json ways_of(const QpRecord& qp) {
   Json ways = Json::array();
-  if ((qp.ways_used & shm::kByCrossMemory) != 0) ways.push_back("process_vm_writev");
-  if ((qp.ways_used & shm::kByOwner) != 0) ways.push_back("owner copies");
+  if ((qp.methods_used & shm::kByCrossMemory) != 0) ways.push_back("process_vm_writev");
+  if ((qp.methods_used & shm::kByRelay) != 0) ways.push_back("owner copies");
   const bool uses_memory = !qp.uses_wire || qp.type == IBV_QPT_UD;
   if (ways.empty() && uses_memory && qp.counters.requests.value != 0) ways.push_back("mapped");
   return ways;
 }
 
 Json describe_qp(const shm::Inspector& inspector, std::uint32_t number, const QpRecord& qp) {
-  const shm::QueueStatus status = qp.status.load();
+  const shm::StateWord status = qp.status.load();
   const bool is_connected = qp.type != IBV_QPT_UD && status.state >= IBV_QPS_RTR && qp.path().as_given.port_num != 0;
   Json peer = nullptr, transport = nullptr, counters = Json::object();
   if (is_connected) {

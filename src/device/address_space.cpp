@@ -22,7 +22,7 @@ const char* words_for(os::Unmapping cause) {
 
 }  // namespace
 
-Fault explain_loss(const Consequence& kind, const Loss& loss) {
+Fault explain_loss(const ErrorClass& kind, const Loss& loss) {
   return Fault{
       kind,
       "the {} bytes at {x} under key {x}{pid} touch memory that was {} while it was registered, and an adapter "

@@ -18,7 +18,7 @@ struct Loss {
   os::Unmapping cause;
 };
 
-Fault explain_loss(const Consequence& kind, const Loss& loss);
+Fault explain_loss(const ErrorClass& kind, const Loss& loss);
 
 // Follows the program's memory calls, and marks the key records of the regions that they touch. Thread-safe.
 class PageWatch {
@@ -65,13 +65,13 @@ class AddressSpace {
       return std::nullopt;
     return watch_->redirect(buffers);
   }
-  MaybeFault redirect(const Consequence& kind, Buffers& buffers) const {
+  MaybeFault redirect(const ErrorClass& kind, Buffers& buffers) const {
     if (const std::optional<Loss> loss = redirect(buffers)) [[unlikely]]
       return explain_loss(kind, *loss);
     return std::nullopt;
   }
   // Like redirect, and checks that the pages allow the access.
-  MaybeFault prepare_access(const Consequence& kind, Buffers& buffers, bool for_writing) const {
+  MaybeFault prepare_access(const ErrorClass& kind, Buffers& buffers, bool for_writing) const {
     const auto is_plain = [](const Buffer& buffer) { return buffer.record == nullptr || buffer.record->is_plain(); };
     if (std::ranges::all_of(buffers, is_plain)) [[likely]]
       return std::nullopt;

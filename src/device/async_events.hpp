@@ -21,18 +21,18 @@ class AsyncEvents {
   const os::Notifier& notifier() const { return notifier_; }
 
   // `ledger` is that of the object which the event names, if it names one.
-  void raise(const ibv_async_event& event, EventLedger* ledger = nullptr);
+  void raise(const ibv_async_event& event, EventCounter* counter = nullptr);
   // To be called after taking a ring from the notifier.
   std::optional<ibv_async_event> take();
   // Whether the program has taken IBV_EVENT_DEVICE_FATAL and all else, so that a wait would be for ever.
   bool has_ended();
   // Forgets the events of an object that is going away.
-  void discard(const EventLedger& ledger);
+  void discard(const EventCounter& counter);
 
  private:
   struct Entry {
     ibv_async_event event;
-    EventLedger* ledger;
+    EventCounter* counter;
   };
 
   os::Notifier notifier_;
@@ -40,7 +40,7 @@ class AsyncEvents {
   std::mutex mutex_;
   bool has_given_fatal_ = false;
   std::list<Entry> queue_;
-  std::multimap<const EventLedger*, std::list<Entry>::iterator> by_object_;  // Each object's in the queue's order.
+  std::multimap<const EventCounter*, std::list<Entry>::iterator> by_object_;  // Each object's in the queue's order.
 };
 
 }  // namespace verbena::device

@@ -11,7 +11,7 @@ CompletionChannel::CompletionChannel(Context& owner)
 Status CompletionChannel::open() {
   VERBENA_TRY_LET(made, os::Notifier::create_for_program());
   fd = notifier_.emplace(std::move(made)).fd();
-  lost_rings_seen_ = device().process().tables().lost_rings.load();
+  lost_notifications_seen_ = device().process().tables().lost_notifications.load();
   return {};
 }
 
@@ -29,12 +29,12 @@ void CompletionChannel::detach(CompletionQueue& cq) {
   const std::scoped_lock lock{mutex_};
   const auto member = members_.extract(cq.index());
   --refcnt;
-  unrung_.remove(member.mapped().unrung);
-  device().process().tables().cqs_with_lost_rings.erase(cq.index());
-  if (member.mapped().events_waiting() != 0) ring_afresh();
+  unnotified_.remove(member.mapped().unnotified);
+  device().process().tables().cqs_with_lost_notifications.erase(cq.index());
+  if (member.mapped().events_waiting() != 0) notify_afresh();
   const std::scoped_lock lists{lists_mutex_};
   with_leftovers_.remove(cq.channel_hooks().leftovers);
-  overlooked_.remove(cq.channel_hooks().overlooked);
+  with_missed_event_.remove(cq.channel_hooks().missed_event);
 }
 
 void CompletionChannel::note_leftovers(Hooks& cq) {
@@ -42,20 +42,20 @@ void CompletionChannel::note_leftovers(Hooks& cq) {
   with_leftovers_.push_back(cq.leftovers);
 }
 
-void CompletionChannel::note_overlooked(Hooks& cq, bool has_overlooked) {
+void CompletionChannel::note_missed_event(Hooks& cq, bool has_missed_event) {
   const std::scoped_lock lists{lists_mutex_};
-  has_overlooked ? overlooked_.push_back(cq.overlooked) : overlooked_.remove(cq.overlooked);
+  has_missed_event ? with_missed_event_.push_back(cq.missed_event) : with_missed_event_.remove(cq.missed_event);
 }
 
 void CompletionChannel::before_waiting() {
   std::unique_lock lists{lists_mutex_};
-  const bool has_overlooked = !overlooked_.empty();
-  if (with_leftovers_.empty() && !has_overlooked) return;
+  const bool has_missed_event = !with_missed_event_.empty();
+  if (with_leftovers_.empty() && !has_missed_event) return;
   lists.unlock();
   const std::scoped_lock lock{mutex_};
   take_each(with_leftovers_, &CompletionQueue::announce_leftovers);
-  if (has_overlooked && !notifier_->is_nonblocking() && !notifier_->is_readable())
-    take_each(overlooked_, &CompletionQueue::explain_overlooked);
+  if (has_missed_event && !notifier_->is_nonblocking() && !notifier_->is_readable())
+    take_each(with_missed_event_, &CompletionQueue::explain_missed_event);
 }
 
 // With `mutex_`, which keeps the CQs from being destroyed.
@@ -69,46 +69,47 @@ void CompletionChannel::take_each(IntrusiveList<CompletionQueue>& list, void (Co
   }
 }
 
-CompletionQueue* CompletionChannel::take_event(std::uint32_t ring) {
+CompletionQueue* CompletionChannel::take_event(std::uint32_t number) {
   const std::scoped_lock lock{mutex_};
   CompletionQueue* cq = nullptr;
-  if (const auto member = members_.find(ring); member != members_.end() && member->second.events_waiting() != 0) {
+  if (const auto member = members_.find(number); member != members_.end() && member->second.events_waiting() != 0) {
     ++member->second.events_taken;
     cq = member->second.cq;
     cq->completion_events().delivered();
   }
   shm::Tables& tables = device().process().tables();
-  if (const std::uint32_t lost = tables.lost_rings.load(); std::exchange(lost_rings_seen_, lost) != lost) {
-    tables.cqs_with_lost_rings.for_each([&](std::uint32_t index) {
-      if (note_unrung(index)) tables.cqs_with_lost_rings.erase(index);
+  if (const std::uint32_t lost = tables.lost_notifications.load();
+      std::exchange(lost_notifications_seen_, lost) != lost) {
+    tables.cqs_with_lost_notifications.for_each([&](std::uint32_t index) {
+      if (note_unnotified(index)) tables.cqs_with_lost_notifications.erase(index);
     });
   }
-  if (!unrung_.empty()) ring_afresh();
+  if (!unnotified_.empty()) notify_afresh();
   return cq;
 }
 
-void CompletionChannel::repair_rings_for(const CompletionQueue& cq) {
+void CompletionChannel::repair_notifications_for(const CompletionQueue& cq) {
   const std::scoped_lock lock{mutex_};
   if (members_.at(cq.index()).events_waiting() == 0) return;
-  note_unrung(cq.index());
-  ring_afresh();
+  note_unnotified(cq.index());
+  notify_afresh();
 }
 
-bool CompletionChannel::note_unrung(std::uint32_t cq) {
+bool CompletionChannel::note_unnotified(std::uint32_t cq) {
   const auto member = members_.find(cq);
-  if (member != members_.end()) unrung_.push_back(member->second.unrung);
+  if (member != members_.end()) unnotified_.push_back(member->second.unnotified);
   return member != members_.end();
 }
 
 // The kernel may queue as few as ten rings. When there are more events, each is rung as the one before is taken, going
 // round the CQs so that none starves.
-void CompletionChannel::ring_afresh() {
-  while (const auto ring = notifier_->take()) note_unrung(*ring);
-  while (!unrung_.empty()) {
-    Member& member = unrung_.pop_front();
+void CompletionChannel::notify_afresh() {
+  while (const auto number = notifier_->take()) note_unnotified(*number);
+  while (!unnotified_.empty()) {
+    Member& member = unnotified_.pop_front();
     const std::uint32_t waiting = member.events_waiting();
-    if (waiting > 1) unrung_.push_back(member.unrung);
-    if (waiting != 0) return device().process().view().ring_channel(member.cq->index());
+    if (waiting > 1) unnotified_.push_back(member.unnotified);
+    if (waiting != 0) return device().process().view().notify_channel(member.cq->index());
   }
 }
 

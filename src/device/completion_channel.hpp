@@ -20,10 +20,10 @@ class CompletionChannel final : public ibv_comp_channel, public Object {
  public:
   // A CQ's places in the lists of those that need a look before the program sleeps.
   struct Hooks {
-    explicit Hooks(CompletionQueue& cq) : leftovers(cq), overlooked(cq) {}
+    explicit Hooks(CompletionQueue& cq) : leftovers(cq), missed_event(cq) {}
 
     IntrusiveList<CompletionQueue>::Hook leftovers;
-    IntrusiveList<CompletionQueue>::Hook overlooked;
+    IntrusiveList<CompletionQueue>::Hook missed_event;
   };
 
   explicit CompletionChannel(Context& owner);
@@ -36,14 +36,14 @@ class CompletionChannel final : public ibv_comp_channel, public Object {
 
   // See CompletionQueue::announce_leftovers.
   void note_leftovers(Hooks& cq);
-  // See CompletionQueue::explain_overlooked.
-  void note_overlooked(Hooks& cq, bool has_overlooked);
+  // See CompletionQueue::explain_missed_event.
+  void note_missed_event(Hooks& cq, bool has_missed_event);
   void before_waiting();
 
   // The CQ whose event a ring announced, or null if there is none after all.
-  CompletionQueue* take_event(std::uint32_t ring);
+  CompletionQueue* take_event(std::uint32_t number);
   // For when a process may have died between counting an event and ringing.
-  void repair_rings_for(const CompletionQueue& cq);
+  void repair_notifications_for(const CompletionQueue& cq);
 
  private:
   struct Member {
@@ -52,22 +52,22 @@ class CompletionChannel final : public ibv_comp_channel, public Object {
 
     CompletionQueue* cq;
     std::uint32_t events_taken = 0;
-    IntrusiveList<Member>::Hook unrung{*this};
+    IntrusiveList<Member>::Hook unnotified{*this};
   };
 
   void take_each(IntrusiveList<CompletionQueue>& list, void (CompletionQueue::*visit)());
-  bool note_unrung(std::uint32_t cq);  // False if it is no member.
-  void ring_afresh();
+  bool note_unnotified(std::uint32_t cq);  // False if it is no member.
+  void notify_afresh();
 
   std::optional<os::Notifier> notifier_;
   std::mutex mutex_;
   std::map<std::uint32_t, Member> members_;
-  IntrusiveList<Member> unrung_;  // Those that may have an event without a ring.
-  std::uint32_t lost_rings_seen_ = 0;
+  IntrusiveList<Member> unnotified_;  // Those that may have an event without a ring.
+  std::uint32_t lost_notifications_seen_ = 0;
 
   std::mutex lists_mutex_;  // Taken with a CQ locked, and nothing is locked under it.
   IntrusiveList<CompletionQueue> with_leftovers_;
-  IntrusiveList<CompletionQueue> overlooked_;
+  IntrusiveList<CompletionQueue> with_missed_event_;
 };
 
 }  // namespace verbena::device

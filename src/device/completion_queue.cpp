@@ -90,7 +90,7 @@ Result<ProtectionDomain::QueueMemory> CompletionQueue::allocate(std::int64_t ent
   return parent_domain_ ? parent_domain_->allocate(size, kind()) : ProtectionDomain::allocate_by_default(size, kind());
 }
 
-void CompletionQueue::withdraw() {
+void CompletionQueue::shut_down() {
   const std::scoped_lock registries{device().queues().mutex()};
   device().queues().cqs().erase(index_);
   if (channel_) channel_->detach(*this);
@@ -100,8 +100,8 @@ void CompletionQueue::withdraw() {
 }
 
 void CompletionQueue::wait_for_acknowledgements() {
-  async_events_.wait_until_settled(kind());
-  completion_events_.wait_until_settled(kind(), "ibv_ack_cq_events");
+  async_events_.wait_until_acknowledged(kind());
+  completion_events_.wait_until_acknowledged(kind(), "ibv_ack_cq_events");
 }
 
 int CompletionQueue::poll(int most, ibv_wc* completions, std::uint64_t* timestamps) {
@@ -130,7 +130,7 @@ int CompletionQueue::poll(int most, ibv_wc* completions, std::uint64_t* timestam
   const bool has_more = count_ != 0;
   if (channel_) {
     note_leftovers(has_more && taken != 0);
-    note_overlooked(false);
+    note_missed_event(false);
     has_solicited_ = false;
   }
   locked.unlock();
@@ -139,9 +139,9 @@ int CompletionQueue::poll(int most, ibv_wc* completions, std::uint64_t* timestam
 }
 
 void CompletionQueue::drain() {
-  distrusts_buffers_ = true;
+  buffers_may_be_unmapped_ = true;
   inbox_->drain(*this);
-  distrusts_buffers_ = false;
+  buffers_may_be_unmapped_ = false;
 }
 
 void CompletionQueue::deliver(const Arrival& arrival) {
@@ -161,7 +161,7 @@ void CompletionQueue::deliver(const Arrival& arrival) {
   }
   WorkQueue& queue = srq != nullptr ? static_cast<WorkQueue&>(*srq) : qp->receive_queue();
   // The completions of a QP that is being reset are about to be purged, so its buffers are left alone.
-  if (is_too_late || (distrusts_buffers_ && !is_xrc && qp->state() == IBV_QPS_RESET)) [[unlikely]]
+  if (is_too_late || (buffers_may_be_unmapped_ && !is_xrc && qp->state() == IBV_QPS_RESET)) [[unlikely]]
     return push_flushed_receive(*this, queue, arrival.srq_request, *request, arrival.qp_number);
 
   const Operation& operation = *arrival.operation;
@@ -178,11 +178,11 @@ void CompletionQueue::deliver(const Arrival& arrival) {
       .src_qp = arrival.source_qp,
       .wc_flags = operation.receive_flags,
       .slid = host.port().link_layer() == config::LinkLayer::infiniband ? config::kPortLid : std::uint16_t{0}};
-  const ReceiveBuffers buffers{host.memory(), host.process().view().keys(), *request, distrusts_buffers_};
+  const ReceiveBuffers buffers{host.memory(), host.process().view().keys(), *request, buffers_may_be_unmapped_};
   if (is_datagram) {
     const std::uint32_t pd = srq != nullptr ? srq->record().pd : qp->record().pd;
     if (const MaybeFault fault = place_datagram(buffers, pd, host.port().link_layer(), arrival, wc)) [[unlikely]] {
-      wc.status = fault->consequence.receive;
+      wc.status = fault->error_class.receive;
       report_failure(wc, fault->why);
       if (!fault->is(faults::kReceiveLength)) qp->refuse_datagrams();  // Any stranger can send one that is too long.
       announce(entry, true);
@@ -199,9 +199,9 @@ void CompletionQueue::deliver(const Arrival& arrival) {
 void CompletionQueue::deliver_from_wire(Arrival arrival, PageCheck::For whom) {
   if (record_->wants_timestamps) arrival.timestamp = timestamp_now();
   const std::scoped_lock locked{lock_};
-  distrusts_buffers_ = whom == PageCheck::For::peer;
+  buffers_may_be_unmapped_ = whom == PageCheck::For::peer;
   deliver(arrival);
-  distrusts_buffers_ = false;
+  buffers_may_be_unmapped_ = false;
 }
 
 inline const Completion& CompletionQueue::pop() {
@@ -232,40 +232,40 @@ void CompletionQueue::note_leftovers(bool has_leftovers) {
   if (has_leftovers && !std::exchange(is_listed_for_leftovers_, true)) channel_->note_leftovers(channel_hooks_);
 }
 
-void CompletionQueue::note_overlooked(bool has_overlooked) {
-  if (has_overlooked_.load(std::memory_order_relaxed) == has_overlooked) return;
-  has_overlooked_.store(has_overlooked);
-  channel_->note_overlooked(channel_hooks_, has_overlooked);
-  if (has_overlooked) device().progress().look_for_oversight_soon(index_);
+void CompletionQueue::note_missed_event(bool has_missed_event) {
+  if (has_missed_event_.load(std::memory_order_relaxed) == has_missed_event) return;
+  has_missed_event_.store(has_missed_event);
+  channel_->note_missed_event(channel_hooks_, has_missed_event);
+  if (has_missed_event) device().progress().schedule_missed_event_check(index_);
 }
 
-bool CompletionQueue::look_for_oversight() {
-  if (!has_overlooked_.load()) return false;
+bool CompletionQueue::check_for_missed_event() {
+  if (!has_missed_event_.load()) return false;
   const std::uint32_t now = polls();
-  looks_without_poll_ = std::exchange(polls_at_look_, now) == now ? looks_without_poll_ + 1 : 0;
-  if (looks_without_poll_ == 0) return true;
+  checks_without_poll_ = std::exchange(polls_at_check_, now) == now ? checks_without_poll_ + 1 : 0;
+  if (checks_without_poll_ == 0) return true;
   if (!channel_->notifier().is_nonblocking()) return false;
   if (watcher() != nullptr) {  // --check is for finding what relies on one make of adapter.
-    if (looks_without_poll_ * ProgressEngine::kBetweenLooksForOversights < kLongWait) return true;
-    explain_overlooked();
+    if (checks_without_poll_ * ProgressEngine::kMissedEventCheckInterval < kLongWait) return true;
+    explain_missed_event();
     return false;
   }
   const std::scoped_lock locked{lock_};
-  if (has_overlooked_.load() && count_ != 0)
+  if (has_missed_event_.load() && count_ != 0)
     device().process().view().raise_completion_event(index_, true, [] { return true; });
-  note_overlooked(false);
+  note_missed_event(false);
   return false;
 }
 
-void CompletionQueue::explain_overlooked() {
+void CompletionQueue::explain_missed_event() {
   const std::scoped_lock locked{lock_};
-  if (has_overlooked_ && count_ != 0) {
+  if (has_missed_event_ && count_ != 0) {
     report(
         Topic::wait, Error{0, "the program waits for an event although CQ {} is not empty", index_},
         Error{0, "its {} completion(s) came before ibv_req_notify_cq, and raise no event; poll once more after arming",
               count_});
   }
-  note_overlooked(false);
+  note_missed_event(false);
 }
 
 void CompletionQueue::announce_leftovers() {
@@ -281,7 +281,7 @@ void CompletionQueue::arm(bool solicited_only) {
   const std::scoped_lock locked{lock_};
   inbox_->drain(*this);  // What has already arrived is no news.
   note_leftovers(false);
-  note_overlooked(count_ != 0 && (has_solicited_ || !solicited_only));
+  note_missed_event(count_ != 0 && (has_solicited_ || !solicited_only));
   record_->notify.fetch_or(solicited_only ? shm::CqRecord::kArmedForSolicited : shm::CqRecord::kArmedForAny);
 }
 
@@ -301,7 +301,7 @@ Status CompletionQueue::resize(int entries_wanted) {
   return {};
 }
 
-void CompletionQueue::settle() {
+void CompletionQueue::lock_and_drain() {
   const std::scoped_lock locked{lock_};
   drain();
 }
@@ -322,7 +322,7 @@ void CompletionQueue::purge(const std::function<bool(const Completion&)>& is_of_
   count_ = kept;
 }
 
-void CompletionQueue::attend() {
+void CompletionQueue::serve_requests() {
   {
     const std::scoped_lock locked{lock_};
     drain();
@@ -343,7 +343,7 @@ void CompletionQueue::on_process_death(shm::ProcessId process) {
     drain();
     inbox_->forget(process);
   }
-  if (channel_) channel_->repair_rings_for(*this);
+  if (channel_) channel_->repair_notifications_for(*this);
 }
 
 }  // namespace verbena::device

@@ -24,14 +24,14 @@ class CompletionQueue final : public CqHandle, public Object {
  public:
   explicit CompletionQueue(Context& owner);
   Status open(const ibv_cq_init_attr_ex& attr);
-  void withdraw() override;
+  void shut_down() override;
   void wait_for_acknowledgements() override;
 
   static CompletionQueue* of(ibv_cq* cq) { return static_cast<CompletionQueue*>(reinterpret_cast<CqHandle*>(cq)); }
   std::uint32_t index() const { return index_; }
   const shm::CqRecord& record() const { return *record_; }
-  EventLedger& async_events() { return async_events_; }
-  EventLedger& completion_events() { return completion_events_; }
+  EventCounter& async_events() { return async_events_; }
+  EventCounter& completion_events() { return completion_events_; }
   CompletionChannel::Hooks& channel_hooks() { return channel_hooks_; }
   std::uint32_t polls() const { return polls_.load(std::memory_order_relaxed); }
 
@@ -42,7 +42,7 @@ class CompletionQueue final : public CqHandle, public Object {
   // produced the rest later, and so with an event; here they all came at once.
   void announce_leftovers();
   // For one that is about to sleep although it has not polled since arming a CQ that was not empty.
-  void explain_overlooked();
+  void explain_missed_event();
   Status resize(int entries);
 
   // For the extended interface, whose polls last from one call to another.
@@ -73,23 +73,23 @@ class CompletionQueue final : public CqHandle, public Object {
   void deliver(const Arrival& arrival);
 
   void deliver_from_wire(Arrival arrival, PageCheck::For whom);
-  void settle();
+  void lock_and_drain();
   // Removes the completions of a queue that is reset or destroyed. No peer may be sending to it.
   void purge(const std::function<bool(const Completion&)>& is_of_queue);
 
   // With the registries locked.
-  void attend();
+  void serve_requests();
   void on_process_death(shm::ProcessId process);
   // Mellanox adapters also raise the event for what came before the arming, and UCX sleeps in its event loop without
   // polling again. So a non-blocking channel gets that event, late. Returns whether to look again.
-  bool look_for_oversight();
+  bool check_for_missed_event();
 
  private:
   Completion* entries() const { return reinterpret_cast<Completion*>(memory_.get()); }
   Result<ProtectionDomain::QueueMemory> allocate(std::int64_t entries);
   const Completion& pop();
   void note_leftovers(bool has_leftovers);
-  void note_overlooked(bool has_overlooked);
+  void note_missed_event(bool has_missed_event);
   [[gnu::noinline]] void make_room();
   [[gnu::noinline]] void announce(Completion& entry, bool solicited);
 
@@ -101,12 +101,12 @@ class CompletionQueue final : public CqHandle, public Object {
   std::atomic<std::uint32_t> polls_{0};
   bool is_plain_ = true;  // No channel and no timestamps.
   // In a drain that the program has not asked for. It may have unmapped a buffer that an adapter would be done with.
-  bool distrusts_buffers_ = false;
+  bool buffers_may_be_unmapped_ = false;
   bool ignores_overrun_ = false;
   bool has_leftovers_ = false;
   bool is_listed_for_leftovers_ = false;
   bool has_solicited_ = false;  // Since the last poll.
-  std::atomic<bool> has_overlooked_{false};
+  std::atomic<bool> has_missed_event_{false};
   bool has_overrun_ = false;
   bool overrun_is_reported_ = false;
   Use<ProtectionDomain> parent_domain_;
@@ -115,11 +115,11 @@ class CompletionQueue final : public CqHandle, public Object {
   shm::CqRecord* record_ = nullptr;
   Use<CompletionChannel> channel_;
   CompletionChannel::Hooks channel_hooks_{*this};
-  std::uint32_t polls_at_look_ = ~0U;  // These two are the service thread's.
-  std::uint32_t looks_without_poll_ = 0;
+  std::uint32_t polls_at_check_ = ~0U;  // These two are the service thread's.
+  std::uint32_t checks_without_poll_ = 0;
   Batch batch_{};
-  EventLedger async_events_;
-  EventLedger completion_events_;
+  EventCounter async_events_;
+  EventCounter completion_events_;
 };
 
 }  // namespace verbena::device

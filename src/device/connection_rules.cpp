@@ -5,7 +5,7 @@
 
 namespace verbena::device {
 
-MaybeFault check_receives(std::uint32_t number, shm::QueueStatus status, const shm::QpRecord& responder,
+MaybeFault check_receives(std::uint32_t number, shm::StateWord status, const shm::QpRecord& responder,
                           ibv_qp_type sender) {
   if (!status.exists())
     return Fault{faults::kNoAnswer, "the peer{pid} has no QP {x}; was it destroyed, or is its number wrong?", number};
@@ -21,8 +21,8 @@ MaybeFault check_receives(std::uint32_t number, shm::QueueStatus status, const s
   return std::nullopt;
 }
 
-MaybeFault check_not_severed(const shm::QpRecord& requester, const shm::QpRecord& responder) {
-  if (!requester.is_severed() && !responder.is_severed(requester.primary_path())) return std::nullopt;
+MaybeFault check_path_up(const shm::QpRecord& requester, const shm::QpRecord& responder) {
+  if (!requester.is_path_down() && !responder.is_path_down(requester.primary_path())) return std::nullopt;
   return Fault{faults::kNoAnswer, "`verbena fault` has cut its path or taken a port down"};
 }
 

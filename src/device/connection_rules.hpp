@@ -29,11 +29,11 @@ constexpr std::chrono::microseconds rnr_delay(std::uint8_t code) {
 static_assert(rnr_delay(3).count() == 30 && rnr_delay(12).count() == 640 && rnr_delay(31).count() == 491'520);
 
 // Whether QP `number`, whose status is `status`, takes packets of a QP of type `sender` at all.
-MaybeFault check_receives(std::uint32_t number, shm::QueueStatus status, const shm::QpRecord& responder,
+MaybeFault check_receives(std::uint32_t number, shm::StateWord status, const shm::QpRecord& responder,
                           ibv_qp_type sender);
 
 // Whether `verbena fault` has left the way between the two whole.
-MaybeFault check_not_severed(const shm::QpRecord& requester, const shm::QpRecord& responder);
+MaybeFault check_path_up(const shm::QpRecord& requester, const shm::QpRecord& responder);
 
 // Whether the responder is connected back to the requester.
 MaybeFault check_connected_back(std::uint32_t requester_number, const shm::QpRecord& requester,

@@ -35,7 +35,7 @@ Context::~Context() {
   device_.port().remove_listener(events_);
   while (!objects_.empty()) {
     Object& object = *objects_.begin()->second;
-    object.withdraw();
+    object.shut_down();
     release(object);
   }
 }
@@ -66,7 +66,7 @@ void Context::release(Object& object) {
 Status Context::destroy(Object& object) {
   if (device_.is_inherited()) return {};
   VERBENA_TRY(object.check_unused());
-  object.withdraw();
+  object.shut_down();
   object.wait_for_acknowledgements();
   release(object);
   return {};

@@ -1,6 +1,7 @@
 #include "device/device.hpp"
 
 #include "device/attributes.hpp"
+#include "device/hazard_guard.hpp"
 #include "device/queue_pair.hpp"
 
 namespace verbena::device {
@@ -26,7 +27,7 @@ Status Device::start(Backends backends) {
   multicast_groups_.emplace(session, limits_, wire());
   VERBENA_TRY(progress_.start(local()));
   VERBENA_TRY(
-      departures_.start(session, process_.tables(), [this](shm::ProcessId process) { clean_up_after(process); }));
+      dying_peers_.start(session, process_.tables(), [this](shm::ProcessId process) { clean_up_after(process); }));
   VERBENA_TRY(session.start(*this));
   if (PageWatch* watch = memory_->watch()) watch->start();
   return {};
@@ -44,7 +45,7 @@ void Device::on_process_death(shm::ProcessId process) {
     const std::scoped_lock lock{queues_.mutex()};
     xrc_targets_.on_process_death(process.slot());
   });
-  on_service_thread([&] { departures_.add(process); });
+  on_service_thread([&] { dying_peers_.add(process); });
 }
 
 void Device::clean_up_after(shm::ProcessId process) {
@@ -52,17 +53,17 @@ void Device::clean_up_after(shm::ProcessId process) {
     const std::scoped_lock lock{queues_.mutex()};
     shm::Tables& tables = process_.tables();
     // The record is that of the slot's next holder if it has come to visit before the news did.
-    if (tables.visitors[process.slot()].process.load() != 0) {
+    if (tables.accessors[process.slot()].process.load() != 0) {
       queues_.cqs().for_each([&](CompletionQueue& cq) { cq.on_process_death(process); });
       queues_.srqs().for_each([&](SharedReceiveQueue& srq) { srq.flush_claims_of(process); });
-      dismiss_visitor(tables, process);
+      unregister_accessor(tables, process);
       // It may have died between marking something and saying so.
       queues_.qps().for_each([](QueuePair& qp) {
-        if (qp.state() == IBV_QPS_ERR) qp.attend();
+        if (qp.state() == IBV_QPS_ERR) qp.serve_requests();
       });
-      queues_.srqs().for_each([](SharedReceiveQueue& srq) { srq.attend(); });
-      tables.attention.fetch_or(shm::kAttendQps | shm::kAttendCqs | shm::kAttendSrqs);
-      progress_.attend_to_queues();
+      queues_.srqs().for_each([](SharedReceiveQueue& srq) { srq.serve_requests(); });
+      tables.service_requests.fetch_or(shm::kServeQps | shm::kServeCqs | shm::kServeSrqs);
+      progress_.serve_queues();
     }
     progress_.backlog().unpark_all();  // Some may be waiting for it.
     local().on_process_death(process);

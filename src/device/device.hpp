@@ -5,7 +5,7 @@
 #include <memory>
 
 #include "device/address_space.hpp"
-#include "device/departures.hpp"
+#include "device/dying_peers.hpp"
 #include "device/key_table.hpp"
 #include "device/multicast_groups.hpp"
 #include "device/port.hpp"
@@ -79,7 +79,7 @@ class Device final : fabric::Session::Observer {
   XrcTargets xrc_targets_{process_, queues_};
   ProgressEngine progress_{process_, queues_};
   SendEngine::Shared send_engines_{process_, port_, limits_, *memory_, keys_, progress_.backlog()};
-  Departures departures_;
+  DyingPeers dying_peers_;
   Backends backends_;
   std::optional<MulticastGroups> multicast_groups_;
 };

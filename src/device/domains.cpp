@@ -86,7 +86,7 @@ Status XrcDomain::open(const ibv_xrcd_init_attr& attr) {
   return {};
 }
 
-void XrcDomain::withdraw() {
+void XrcDomain::shut_down() {
   if (group_) device().process().session().leave_group(*group_, serial());
 }
 

@@ -54,7 +54,7 @@ class XrcDomain final : public ibv_xrcd, public Object {
  public:
   explicit XrcDomain(Context& owner);
   Status open(const ibv_xrcd_init_attr& attr);
-  void withdraw() override;
+  void shut_down() override;
 
   std::uint64_t id() const { return id_; }  // The same in every process that has it open, and never 0.
 

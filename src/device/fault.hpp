@@ -11,7 +11,7 @@ namespace verbena::device {
 
 // What a kind of fault does at the two ends of a reliable connection. On UC and UD the requester never hears of the
 // responder's faults, and the responder drops the message unless the fault is in its own receive request.
-struct Consequence {
+struct ErrorClass {
   // Which of the QP's retry counts the requester uses up before the request fails.
   enum class Retry : std::uint8_t { never, timeout, rnr };
 
@@ -24,40 +24,40 @@ struct Consequence {
   Retry retry = Retry::never;
 
   bool is_in_receive_request() const { return at_responder && notice == 0; }
-  bool operator==(const Consequence&) const = default;
+  bool operator==(const ErrorClass&) const = default;
 };
 
 namespace faults {
 
-inline constexpr Consequence kLocalProtection{IBV_WC_LOC_PROT_ERR};
-inline constexpr Consequence kLocalLength{IBV_WC_LOC_LEN_ERR};
-inline constexpr Consequence kLocalOperation{IBV_WC_LOC_QP_OP_ERR};
-inline constexpr Consequence kBind{IBV_WC_MW_BIND_ERR};
-inline constexpr Consequence kBadResponse{IBV_WC_BAD_RESP_ERR};
-inline constexpr Consequence kOutOfResources{IBV_WC_GENERAL_ERR};
+inline constexpr ErrorClass kLocalProtection{IBV_WC_LOC_PROT_ERR};
+inline constexpr ErrorClass kLocalLength{IBV_WC_LOC_LEN_ERR};
+inline constexpr ErrorClass kLocalOperation{IBV_WC_LOC_QP_OP_ERR};
+inline constexpr ErrorClass kBind{IBV_WC_MW_BIND_ERR};
+inline constexpr ErrorClass kBadResponse{IBV_WC_BAD_RESP_ERR};
+inline constexpr ErrorClass kOutOfResources{IBV_WC_GENERAL_ERR};
 
-inline constexpr Consequence kNoAnswer{.requester = IBV_WC_RETRY_EXC_ERR, .retry = Consequence::Retry::timeout};
-inline constexpr Consequence kReceiverNotReady{.requester = IBV_WC_RNR_RETRY_EXC_ERR, .retry = Consequence::Retry::rnr};
-inline constexpr Consequence kPeerDead{IBV_WC_RETRY_EXC_ERR};
+inline constexpr ErrorClass kNoAnswer{.requester = IBV_WC_RETRY_EXC_ERR, .retry = ErrorClass::Retry::timeout};
+inline constexpr ErrorClass kReceiverNotReady{.requester = IBV_WC_RNR_RETRY_EXC_ERR, .retry = ErrorClass::Retry::rnr};
+inline constexpr ErrorClass kPeerDead{IBV_WC_RETRY_EXC_ERR};
 
-inline constexpr Consequence kRemoteAccess{IBV_WC_REM_ACCESS_ERR, true, IBV_WC_LOC_ACCESS_ERR, shm::kNoticeAccessError};
-inline constexpr Consequence kForbiddenRequest{IBV_WC_REM_INV_REQ_ERR, true, IBV_WC_SUCCESS, shm::kNoticeAccessError};
-inline constexpr Consequence kMalformedRequest{IBV_WC_REM_INV_REQ_ERR, true, IBV_WC_SUCCESS, shm::kNoticeRequestError};
-inline constexpr Consequence kReceiveLength{IBV_WC_REM_INV_REQ_ERR, true, IBV_WC_LOC_LEN_ERR};
-inline constexpr Consequence kReceiveProtection{IBV_WC_REM_OP_ERR, true, IBV_WC_LOC_PROT_ERR};
+inline constexpr ErrorClass kRemoteAccess{IBV_WC_REM_ACCESS_ERR, true, IBV_WC_LOC_ACCESS_ERR, shm::kNoticeAccessError};
+inline constexpr ErrorClass kForbiddenRequest{IBV_WC_REM_INV_REQ_ERR, true, IBV_WC_SUCCESS, shm::kNoticeAccessError};
+inline constexpr ErrorClass kMalformedRequest{IBV_WC_REM_INV_REQ_ERR, true, IBV_WC_SUCCESS, shm::kNoticeRequestError};
+inline constexpr ErrorClass kReceiveLength{IBV_WC_REM_INV_REQ_ERR, true, IBV_WC_LOC_LEN_ERR};
+inline constexpr ErrorClass kReceiveProtection{IBV_WC_REM_OP_ERR, true, IBV_WC_LOC_PROT_ERR};
 
 }  // namespace faults
 
 // Why a work request fails.
 struct Fault {
   template <class... Values>
-  [[gnu::cold, gnu::noinline]] Fault(const Consequence& kind, const char* rule, Values... values)
-      : consequence(kind), why(0, rule, values...) {}
-  Fault(const Consequence& kind, const Error& reason) : consequence(kind), why(reason) {}
+  [[gnu::cold, gnu::noinline]] Fault(const ErrorClass& kind, const char* rule, Values... values)
+      : error_class(kind), why(0, rule, values...) {}
+  Fault(const ErrorClass& kind, const Error& reason) : error_class(kind), why(reason) {}
 
-  bool is(const Consequence& kind) const { return consequence == kind; }
+  bool is(const ErrorClass& kind) const { return error_class == kind; }
 
-  Consequence consequence;
+  ErrorClass error_class;
   Error why;
   std::uint8_t rnr_timer = 0;  // The responder's code, with kReceiverNotReady.
 };

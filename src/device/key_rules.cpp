@@ -7,7 +7,7 @@ namespace verbena::device {
 namespace {
 
 // `use` is as in "it writes".
-Fault explain_range(const Consequence& kind, const char* use, const char* key_name, const ibv_sge& asked,
+Fault explain_range(const ErrorClass& kind, const char* use, const char* key_name, const ibv_sge& asked,
                     const shm::KeyRecord& record) {
   const auto missed = [&](const char* rule, std::uint64_t number) {
     return Fault{kind, rule, use, asked.length, asked.addr, key_name, asked.lkey, number};
@@ -30,16 +30,16 @@ Fault explain_range(const Consequence& kind, const char* use, const char* key_na
              : missed("{} {} bytes at {x}, but {} {x}{pid} ends at {x}", record.iova + record.length);
 }
 
-bool is_rkey(const Domain& domain, std::uint32_t key) { return key != 0 && domain.record_of(key).rkey.load() == key; }
+bool is_rkey(const KeyScope& scope, std::uint32_t key) { return key != 0 && scope.record_of(key).rkey.load() == key; }
 
-const char* lkey_name(const Consequence& kind) { return kind.at_responder ? "the receive's lkey" : "lkey"; }
+const char* lkey_name(const ErrorClass& kind) { return kind.at_responder ? "the receive's lkey" : "lkey"; }
 
 }  // namespace
 
-Fault explain_lkey(const Consequence& kind, const Domain& domain, const ibv_sge& sge, std::uint32_t rights) {
-  const shm::KeyRecord& record = domain.record_of(sge.lkey);
+Fault explain_lkey(const ErrorClass& kind, const KeyScope& scope, const ibv_sge& sge, std::uint32_t rights) {
+  const shm::KeyRecord& record = scope.record_of(sge.lkey);
   const char* name = lkey_name(kind);
-  if (is_rkey(domain, sge.lkey)) {
+  if (is_rkey(scope, sge.lkey)) {
     return Fault{kind, "{} {x}{pid} is an rkey; an SGE takes mr->lkey, though on some adapters the two are equal", name,
                  sge.lkey};
   }
@@ -47,7 +47,7 @@ Fault explain_lkey(const Consequence& kind, const Domain& domain, const ibv_sge&
     return Fault{kind, "{} {x}{pid} belongs to no registered region; was it deregistered, or never set?", name,
                  sge.lkey};
   }
-  if (record.pd != domain.pd)
+  if (record.pd != scope.pd)
     return Fault{kind, "{} {x}{pid} belongs to another protection domain; register the memory in the queue's", name,
                  sge.lkey};
   if ((record.access & rights) != rights) {
@@ -57,21 +57,21 @@ Fault explain_lkey(const Consequence& kind, const Domain& domain, const ibv_sge&
   return explain_range(kind, "an SGE has", name, sge, record);
 }
 
-Fault explain_rkey(const Domain& domain, const SendRequest& request) {
-  const Consequence& kind = faults::kRemoteAccess;
+Fault explain_rkey(const KeyScope& scope, const SendRequest& request) {
+  const ErrorClass& kind = faults::kRemoteAccess;
   const std::uint32_t rkey = request.remote.rkey;
-  const shm::KeyRecord& record = domain.record_of(rkey);
+  const shm::KeyRecord& record = scope.record_of(rkey);
   if (rkey != 0 && record.lkey.load() == rkey) {
     return Fault{kind, "rkey {x} is an lkey of the target{pid}; the target must hand out mr->rkey", rkey};
   }
-  if (!is_rkey(domain, rkey)) {
-    if (const std::uint32_t swapped = __builtin_bswap32(rkey); is_rkey(domain, swapped)) {
+  if (!is_rkey(scope, rkey)) {
+    if (const std::uint32_t swapped = __builtin_bswap32(rkey); is_rkey(scope, swapped)) {
       return Fault{kind, "rkey {x} is the target's{pid} rkey {x}, byte-swapped; convert it at both ends or at neither",
                    rkey, swapped};
     }
     return Fault{kind, "rkey {x} belongs to no region or bound window of the target{pid}; was it deregistered?", rkey};
   }
-  if (record.pd != domain.pd) {
+  if (record.pd != scope.pd) {
     return Fault{kind, "rkey {x}{pid} belongs to another protection domain than the target's queue", rkey};
   }
   if ((record.access & request.operation->remote_right) == 0) {
@@ -86,25 +86,25 @@ Fault explain_rkey(const Domain& domain, const SendRequest& request) {
                        record);
 }
 
-MaybeFault check_invalidation(const Consequence& kind, const Domain& domain, std::uint32_t rkey) {
-  const shm::KeyRecord& record = domain.record_of(rkey);
+MaybeFault check_invalidation(const ErrorClass& kind, const KeyScope& scope, std::uint32_t rkey) {
+  const shm::KeyRecord& record = scope.record_of(rkey);
   if (rkey == 0 || record.rkey.load() != rkey) return Fault{kind, "key {x} to invalidate is not valid", rkey};
   if (record.kind != shm::KeyRecord::Kind::window_type_2) {
     return Fault{kind, "key {x} cannot be invalidated, because it is not a type 2 window's", rkey};
   }
-  if (record.pd != domain.pd || record.qp_serial != domain.qp_serial) {
+  if (record.pd != scope.pd || record.qp_serial != scope.qp_serial) {
     return Fault{kind, "key {x} to invalidate was bound through another QP", rkey};
   }
   return std::nullopt;
 }
 
-Fault unreachable_memory(const Consequence& kind, const Buffer& buffer, bool for_writing) {
+Fault unreachable_memory(const ErrorClass& kind, const Buffer& buffer, bool for_writing) {
   return Fault{kind,          "{} bytes at {x} under key {x}{pid} are not mapped {}",
                buffer.length, buffer.address,
                buffer.key,    for_writing ? "for writing" : "for reading"};
 }
 
-MaybeFault check_pages_of(const Consequence& kind, const Buffer& buffer, bool for_writing) {
+MaybeFault check_pages_of(const ErrorClass& kind, const Buffer& buffer, bool for_writing) {
   if (os::fault_in(buffer.address, buffer.length, for_writing)) return std::nullopt;
   return unreachable_memory(kind, buffer, for_writing);
 }

@@ -10,7 +10,7 @@
 namespace verbena::device {
 
 // Who is asking: the protection domain of the QP or SRQ, and the QP.
-struct Domain {
+struct KeyScope {
   const shm::KeyRecords* keys;
   std::uint32_t pd;
   std::uint32_t qp_serial;
@@ -27,36 +27,36 @@ inline bool covers(const shm::KeyRecord& record, std::uint64_t address, std::uin
   return address >= record.iova && offset <= record.length && length <= record.length - offset;
 }
 
-[[gnu::cold, gnu::noinline]] Fault explain_lkey(const Consequence& kind, const Domain& domain, const ibv_sge& sge,
+[[gnu::cold, gnu::noinline]] Fault explain_lkey(const ErrorClass& kind, const KeyScope& scope, const ibv_sge& sge,
                                                 std::uint32_t rights);
-[[gnu::cold]] Fault explain_rkey(const Domain& domain, const SendRequest& request);
+[[gnu::cold]] Fault explain_rkey(const KeyScope& scope, const SendRequest& request);
 
 // The record of a key that allows the access, or null.
-inline const shm::KeyRecord* find_lkey(const Domain& domain, const ibv_sge& sge, std::uint32_t rights) {
-  const shm::KeyRecord& record = domain.record_of(sge.lkey);
-  const bool allows = sge.lkey != 0 && record.lkey.load() == sge.lkey && record.pd == domain.pd &&
+inline const shm::KeyRecord* find_lkey(const KeyScope& scope, const ibv_sge& sge, std::uint32_t rights) {
+  const shm::KeyRecord& record = scope.record_of(sge.lkey);
+  const bool allows = sge.lkey != 0 && record.lkey.load() == sge.lkey && record.pd == scope.pd &&
                       (record.access & rights) == rights && covers(record, sge.addr, sge.length);
   return allows ? &record : nullptr;
 }
 
-inline const shm::KeyRecord* find_rkey(const Domain& domain, std::uint32_t rkey, std::uint64_t address,
+inline const shm::KeyRecord* find_rkey(const KeyScope& scope, std::uint32_t rkey, std::uint64_t address,
                                        std::uint64_t length, std::uint32_t right) {
-  const shm::KeyRecord& record = domain.record_of(rkey);
-  const bool allows = rkey != 0 && record.rkey.load() == rkey && record.pd == domain.pd &&
+  const shm::KeyRecord& record = scope.record_of(rkey);
+  const bool allows = rkey != 0 && record.rkey.load() == rkey && record.pd == scope.pd &&
                       (record.access & right) != 0 && covers(record, address, length) &&
-                      (record.kind != shm::KeyRecord::Kind::window_type_2 || record.qp_serial == domain.qp_serial);
+                      (record.kind != shm::KeyRecord::Kind::window_type_2 || record.qp_serial == scope.qp_serial);
   return allows ? &record : nullptr;
 }
 
-inline bool admit_lkey(const Domain& domain, const ibv_sge& sge, std::uint32_t rights, Buffers& buffers) {
+inline bool admit_lkey(const KeyScope& scope, const ibv_sge& sge, std::uint32_t rights, Buffers& buffers) {
   if (sge.length == 0) return true;
-  const shm::KeyRecord* record = find_lkey(domain, sge, rights);
+  const shm::KeyRecord* record = find_lkey(scope, sge, rights);
   if (record != nullptr) buffers.add({record->address_of(sge.addr), sge.length, sge.lkey, record});
   return record != nullptr;
 }
 
 // The requester's own memory, or the request's copy of it.
-inline MaybeFault check_gather_list(const Domain& domain, const SendRequest& request, Buffers& buffers) {
+inline MaybeFault check_gather_list(const KeyScope& scope, const SendRequest& request, Buffers& buffers) {
   if (request.is_inline()) {
     const auto data = reinterpret_cast<std::uint64_t>(&request + 1);
     if (request.length != 0) buffers.add({data, static_cast<std::uint32_t>(request.length), 0, nullptr});
@@ -64,21 +64,21 @@ inline MaybeFault check_gather_list(const Domain& domain, const SendRequest& req
   }
   const std::uint32_t rights = request.operation->returns_data() ? IBV_ACCESS_LOCAL_WRITE : 0;
   for (const ibv_sge& sge : request.gather_list()) {
-    if (!admit_lkey(domain, sge, rights, buffers)) return explain_lkey(faults::kLocalProtection, domain, sge, rights);
+    if (!admit_lkey(scope, sge, rights, buffers)) return explain_lkey(faults::kLocalProtection, scope, sge, rights);
   }
   return std::nullopt;
 }
 
 // As much of a receive request as a message of `length` bytes fills. Keys come before the length, as they do when the
 // message arrives packet by packet.
-inline MaybeFault check_scatter_list(const Domain& domain, const shm::ReceiveRequest& request, std::uint32_t length,
+inline MaybeFault check_scatter_list(const KeyScope& scope, const shm::ReceiveRequest& request, std::uint32_t length,
                                      Buffers& buffers) {
   std::uint32_t left = length;
   for (const ibv_sge& whole : request.scatter_list()) {
     const ibv_sge sge{whole.addr, std::min(whole.length, left), whole.lkey};
     left -= sge.length;
-    if (!admit_lkey(domain, sge, IBV_ACCESS_LOCAL_WRITE, buffers)) {
-      return explain_lkey(faults::kReceiveProtection, domain, sge, IBV_ACCESS_LOCAL_WRITE);
+    if (!admit_lkey(scope, sge, IBV_ACCESS_LOCAL_WRITE, buffers)) {
+      return explain_lkey(faults::kReceiveProtection, scope, sge, IBV_ACCESS_LOCAL_WRITE);
     }
   }
   if (left == 0) [[likely]]
@@ -89,23 +89,23 @@ inline MaybeFault check_scatter_list(const Domain& domain, const shm::ReceiveReq
 }
 
 // The target of an RDMA or atomic request. An empty one has none, so its key and address are ignored.
-inline MaybeFault check_rkey(const Domain& domain, const SendRequest& request, Buffers& buffers) {
+inline MaybeFault check_rkey(const KeyScope& scope, const SendRequest& request, Buffers& buffers) {
   if (request.length == 0) return std::nullopt;
   const SendRequest::Remote& remote = request.remote;
   const shm::KeyRecord* record =
-      find_rkey(domain, remote.rkey, remote.address, request.length, request.operation->remote_right);
-  if (record == nullptr) return explain_rkey(domain, request);
+      find_rkey(scope, remote.rkey, remote.address, request.length, request.operation->remote_right);
+  if (record == nullptr) return explain_rkey(scope, request);
   buffers.add({record->address_of(remote.address), static_cast<std::uint32_t>(request.length), remote.rkey,
-               &region_of(*domain.keys, *record)});
+               &region_of(*scope.keys, *record)});
   return std::nullopt;
 }
 
 // Whether a QP may invalidate `rkey`, for its own request or its peer's.
-MaybeFault check_invalidation(const Consequence& kind, const Domain& domain, std::uint32_t rkey);
+MaybeFault check_invalidation(const ErrorClass& kind, const KeyScope& scope, std::uint32_t rkey);
 
 // Memory that is on demand, or that the program has protected, is checked when it is used. For the owner only.
-[[gnu::cold, gnu::noinline]] MaybeFault check_pages_of(const Consequence& kind, const Buffer& buffer, bool for_writing);
-inline MaybeFault check_pages(const Consequence& kind, const Buffers& buffers, bool for_writing) {
+[[gnu::cold, gnu::noinline]] MaybeFault check_pages_of(const ErrorClass& kind, const Buffer& buffer, bool for_writing);
+inline MaybeFault check_pages(const ErrorClass& kind, const Buffers& buffers, bool for_writing) {
   for (const Buffer& buffer : buffers) {
     if (buffer.record == nullptr || !buffer.record->may_fault()) [[likely]]
       continue;
@@ -115,6 +115,6 @@ inline MaybeFault check_pages(const Consequence& kind, const Buffers& buffers, b
 }
 
 // The fault of memory that is registered but that the owner's address space does not allow.
-Fault unreachable_memory(const Consequence& kind, const Buffer& buffer, bool for_writing);
+Fault unreachable_memory(const ErrorClass& kind, const Buffer& buffer, bool for_writing);
 
 }  // namespace verbena::device

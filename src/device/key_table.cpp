@@ -1,6 +1,6 @@
 #include "device/key_table.hpp"
 
-#include "device/visit.hpp"
+#include "device/hazard_guard.hpp"
 #include "os/random.hpp"
 
 namespace verbena::device {
@@ -57,7 +57,7 @@ void KeyTable::revoke_region(std::uint32_t lkey) {
   }
   // A window that has just been invalidated may still be in use under its own key.
   const bool had_windows = (region.access & IBV_ACCESS_MW_BIND) != 0;
-  wait_for_visits(tables_, had_windows ? VisitFilter::all() : VisitFilter::to_region(shm::key_index(lkey)));
+  wait_for_hazards(tables_, had_windows ? HazardFilter::all() : HazardFilter::to_region(shm::key_index(lkey)));
 }
 
 void KeyTable::add_window(std::uint32_t rkey, shm::KeyRecord::Kind kind, std::uint32_t pd) {
@@ -75,17 +75,17 @@ void KeyTable::revoke_window(std::uint32_t rkey) {
     bindings_.erase({windows_.at(index).region, index});
     windows_.erase(index);
   }
-  wait_for_visits(tables_, VisitFilter::to_window(index));
+  wait_for_hazards(tables_, HazardFilter::to_window(index));
 }
 
-MaybeFault KeyTable::check_bind(const Domain& domain, const SendRequest::Bind& bind) const {
-  const Consequence& kind = faults::kBind;
+MaybeFault KeyTable::check_bind(const KeyScope& scope, const SendRequest::Bind& bind) const {
+  const ErrorClass& kind = faults::kBind;
   const auto found = windows_.find(shm::key_index(bind.window));
   if (found == windows_.end() || found->second.identity != identity_of(bind.window)) {
     return Fault{kind, "window {x} has been deallocated", bind.window};
   }
   const shm::KeyRecord& window = record(bind.window);
-  if (window.pd != domain.pd) return Fault{kind, "window {x} belongs to another protection domain", bind.window};
+  if (window.pd != scope.pd) return Fault{kind, "window {x} belongs to another protection domain", bind.window};
   if (window.kind == shm::KeyRecord::Kind::window_type_2) {
     if (window.rkey.load() != 0)
       return Fault{kind, "type 2 window {x} is still bound; invalidate it first", bind.window};
@@ -94,7 +94,7 @@ MaybeFault KeyTable::check_bind(const Domain& domain, const SendRequest::Bind& b
   if (bind.length == 0) return std::nullopt;
 
   const shm::KeyRecord& region = record(bind.region_lkey);
-  if (bind.region_lkey == 0 || region.lkey.load() != bind.region_lkey || region.pd != domain.pd) {
+  if (bind.region_lkey == 0 || region.lkey.load() != bind.region_lkey || region.pd != scope.pd) {
     return Fault{kind, "lkey {x} is not a region of the QP's protection domain", bind.region_lkey};
   }
   if ((region.access & IBV_ACCESS_MW_BIND) == 0) return Fault{kind, "the region lacks IBV_ACCESS_MW_BIND"};
@@ -112,14 +112,14 @@ MaybeFault KeyTable::check_bind(const Domain& domain, const SendRequest::Bind& b
 
 Verdict KeyTable::retire_key(std::uint32_t index) {
   records_[index].rkey.store(0);
-  if (!is_visited(tables_, VisitFilter::to_window(index))) return Verdict::done();
+  if (!has_hazard(tables_, HazardFilter::to_window(index))) return Verdict::done();
   return Verdict::waiting("a peer is still using the window's old key");
 }
 
-Verdict KeyTable::bind(const Domain& domain, const SendRequest::Bind& bind) {
+Verdict KeyTable::bind(const KeyScope& scope, const SendRequest::Bind& bind) {
   const std::scoped_lock lock{mutex_};
   const std::uint32_t index = shm::key_index(bind.window);
-  if (MaybeFault fault = check_bind(domain, bind)) return *fault;
+  if (MaybeFault fault = check_bind(scope, bind)) return *fault;
   VERBENA_UNLESS_DONE(retire_key(index));
   if (bind.length == 0) return Verdict::done();
 
@@ -131,7 +131,7 @@ Verdict KeyTable::bind(const Domain& domain, const SendRequest::Bind& bind) {
   const shm::KeyRecord& region = record(bind.region_lkey);
   shm::KeyRecord& window = record(bind.window);
   window.access = bind.access & kRemoteRights;
-  window.qp_serial = domain.qp_serial;
+  window.qp_serial = scope.qp_serial;
   window.iova = (bind.access & IBV_ACCESS_ZERO_BASED) != 0 ? 0 : bind.address;
   window.length = bind.length;
   window.address = region.address_of(bind.address);
@@ -140,10 +140,10 @@ Verdict KeyTable::bind(const Domain& domain, const SendRequest::Bind& bind) {
   return Verdict::done();
 }
 
-Verdict KeyTable::invalidate(const Domain& domain, std::uint32_t rkey, bool resumed) {
+Verdict KeyTable::invalidate(const KeyScope& scope, std::uint32_t rkey, bool resumed) {
   const std::scoped_lock lock{mutex_};
   if (!resumed) {
-    if (MaybeFault fault = check_invalidation(faults::kBind, domain, rkey)) return *fault;
+    if (MaybeFault fault = check_invalidation(faults::kBind, scope, rkey)) return *fault;
   } else if (record(rkey).rkey.load() != 0) {
     return Verdict::done();  // It has been bound again, so the old key's users have left.
   }

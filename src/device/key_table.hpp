@@ -29,8 +29,8 @@ class KeyTable {
 
   void add_window(std::uint32_t rkey, shm::KeyRecord::Kind kind, std::uint32_t pd);
   // The work requests. They never block: while a peer is using the old key, they wait.
-  Verdict bind(const Domain& domain, const SendRequest::Bind& bind);
-  Verdict invalidate(const Domain& domain, std::uint32_t rkey, bool resumed);
+  Verdict bind(const KeyScope& scope, const SendRequest::Bind& bind);
+  Verdict invalidate(const KeyScope& scope, std::uint32_t rkey, bool resumed);
 
  private:
   struct Window {
@@ -38,7 +38,7 @@ class KeyTable {
     std::uint32_t region = shm::kMaxKeys;
   };
 
-  MaybeFault check_bind(const Domain& domain, const SendRequest::Bind& bind) const;
+  MaybeFault check_bind(const KeyScope& scope, const SendRequest::Bind& bind) const;
   Verdict retire_key(std::uint32_t index);
 
   shm::Tables& tables_;

@@ -121,17 +121,18 @@ Result<MemoryRegion::Pages> MemoryRegion::take_pages(const Registration& registr
     }
   }
   const bool peers_may_touch = for_writing || (registration.access & IBV_ACCESS_REMOTE_READ) != 0;
-  Pages pages{peers_may_touch && device().sharing() != nullptr ? device().sharing()->expose(range, areas) : nullptr};
+  Pages pages{peers_may_touch && device().sharing() != nullptr ? device().sharing()->share(range, areas) : nullptr};
   PageWatch* watch = device().memory().watch();
   if (is_on_demand || watch == nullptr) return pages;
-  if (pages.exposure && pages.exposure->has_moved_pages()) areas = device().memory().map().areas(range).value_or(areas);
+  if (pages.shared_mapping && pages.shared_mapping->has_moved_pages())
+    areas = device().memory().map().areas(range).value_or(areas);
   pages.watch = watch->add(os::pages_touching(range), os::kMayRead | (for_writing ? os::kMayWrite : 0), areas);
   return pages;
 }
 
 void MemoryRegion::release_pages() {
   pages_.watch.reset();
-  pages_.exposure.reset();
+  pages_.shared_mapping.reset();
 }
 
 void MemoryRegion::publish(const Registration& registration, Pages pages) {
@@ -152,7 +153,7 @@ void MemoryRegion::publish(const Registration& registration, Pages pages) {
   record.iova = (registration.access & IBV_ACCESS_ZERO_BASED) != 0 ? 0 : registration.iova;
   record.length = registration.length;
   record.address = registration.address;
-  record.placement = pages_.exposure ? pages_.exposure->placement() : shm::Placement{};
+  record.placement = pages_.shared_mapping ? pages_.shared_mapping->placement() : shm::Placement{};
   record.page_changes.store(0);
   if (pages_.watch) device().memory().watch()->publish_in(record, *pages_.watch);
   record.lkey.store(key_);
@@ -170,13 +171,13 @@ Status MemoryRegion::check_unused() const {
 void MemoryRegion::revoke() {
   // Datagrams that have arrived need the key to be checked. Other messages may pass their check until it is revoked.
   const bool may_have_received = (registration_.access & IBV_ACCESS_LOCAL_WRITE) != 0;
-  if (may_have_received) device().queues().settle_arrivals();
+  if (may_have_received) device().queues().drain_arrivals();
   device().keys().revoke_region(key_);
-  if (may_have_received) device().queues().settle_arrivals();
+  if (may_have_received) device().queues().drain_arrivals();
   if (watcher() != nullptr) watcher()->on_revoked(*this);
 }
 
-void MemoryRegion::withdraw() {
+void MemoryRegion::shut_down() {
   revoke();
   release_pages();
   device().keys().unreserve(key_);
@@ -218,7 +219,7 @@ Status MemoryWindow::open(ProtectionDomain& domain, std::uint32_t type_number) {
   return {};
 }
 
-void MemoryWindow::withdraw() {
+void MemoryWindow::shut_down() {
   device().keys().revoke_window(key_);
   device().keys().unreserve(key_);
 }

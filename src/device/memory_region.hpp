@@ -20,7 +20,7 @@ class MemoryRegion final : public ibv_mr, public Object {
   ~MemoryRegion() override;
   Status open(const Registration& registration);
   Status check_unused() const override;
-  void withdraw() override;
+  void shut_down() override;
 
   const Registration& registration() const { return registration_; }
   // Keeps the keys. If it fails, the region is as it was. Unless the address is given anew, it keeps its pages too.
@@ -29,7 +29,7 @@ class MemoryRegion final : public ibv_mr, public Object {
  private:
   // The region's hold on its memory. The watch goes first, since it may have moved pages mapped.
   struct Pages {
-    std::unique_ptr<Exposure> exposure;
+    std::unique_ptr<SharedMapping> shared_mapping;
     PageWatch::Handle watch;
   };
 
@@ -51,7 +51,7 @@ class MemoryWindow final : public ibv_mw, public Object {
  public:
   explicit MemoryWindow(Context& owner);
   Status open(ProtectionDomain& domain, std::uint32_t type_number);
-  void withdraw() override;
+  void shut_down() override;
 
   std::uint32_t first_key() const { return key_; }
 

@@ -2,7 +2,7 @@
 
 namespace verbena::device {
 
-Status MulticastGroups::attach(const IpAddress& gid, std::uint16_t lid, const Requester& member) {
+Status MulticastGroups::attach(const IpAddress& gid, std::uint16_t lid, const SendContext& member) {
   const std::uint32_t qp_number = member.number;
   if (!gid.is_multicast()) return Error{EINVAL, "{} is not a multicast GID", gid};
   if (session_.settings().link_layer == config::LinkLayer::infiniband && (lid < kFirstMulticastLid || lid == 0xffff)) {

@@ -21,7 +21,7 @@ class MulticastGroups {
   MulticastGroups(fabric::Session& session, const config::Limits& limits, WireTransport* wire)
       : session_(session), limits_(limits), wire_(wire) {}
 
-  Status attach(const IpAddress& gid, std::uint16_t lid, const Requester& member);
+  Status attach(const IpAddress& gid, std::uint16_t lid, const SendContext& member);
   Status detach(const IpAddress& gid, std::uint16_t lid, std::uint32_t qp_number);
   void detach_from_all(std::uint32_t qp_number);
   bool is_attached(std::uint32_t qp_number);

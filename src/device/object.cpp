@@ -7,29 +7,29 @@
 
 namespace verbena::device {
 
-void EventLedger::delivered() {
+void EventCounter::delivered() {
   const std::scoped_lock lock{mutex_};
   ++outstanding_;
 }
 
-void EventLedger::acknowledged(unsigned count) {
+void EventCounter::acknowledged(unsigned count) {
   const std::scoped_lock lock{mutex_};
   outstanding_ -= count;
   changed_.notify_all();
 }
 
-void EventLedger::wait_until_settled(ObjectKind kind, const char* cure) {
+void EventCounter::wait_until_acknowledged(ObjectKind kind, const char* ack_call) {
   std::unique_lock lock{mutex_};
-  const auto is_settled = [this] { return outstanding_ <= 0; };
+  const auto are_acknowledged = [this] { return outstanding_ <= 0; };
   if (outstanding_ < 0) {
     report(Error{0, "destroying the {} would never return with an adapter", name_of(kind)},
-           Error{0, "{} was given {} event(s) more than the program got; acknowledge each event once", cure,
+           Error{0, "{} was given {} event(s) more than the program got; acknowledge each event once", ack_call,
                  -outstanding_});
   }
-  if (changed_.wait_for(lock, kLongWait, is_settled)) return;
+  if (changed_.wait_for(lock, kLongWait, are_acknowledged)) return;
   report(Topic::wait, Error{0, "destroying the {} is waiting", name_of(kind)},
-         Error{0, "{} of its events are not acknowledged; call {} for each event first", outstanding_, cure});
-  changed_.wait(lock, is_settled);
+         Error{0, "{} of its events are not acknowledged; call {} for each event first", outstanding_, ack_call});
+  changed_.wait(lock, are_acknowledged);
 }
 
 Object::Object(Context& owner, ObjectKind kind)

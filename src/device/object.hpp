@@ -33,12 +33,12 @@ enum class ObjectKind : std::uint8_t {
 inline constexpr std::size_t kObjectKinds = static_cast<std::size_t>(ObjectKind::xrc_domain) + 1;
 
 // Counts the events of an object that the program has been given and has acknowledged.
-class EventLedger {
+class EventCounter {
  public:
   void delivered();
   void acknowledged(unsigned count);
   // For the destruction of an object of that kind. `cure` is the call that the program has left out.
-  void wait_until_settled(ObjectKind kind, const char* cure = "ibv_ack_async_event");
+  void wait_until_acknowledged(ObjectKind kind, const char* ack_call = "ibv_ack_async_event");
 
  private:
   std::mutex mutex_;
@@ -65,7 +65,7 @@ class Object {
   // EBUSY if the program has to undo something first.
   virtual Status check_unused() const;
   // Takes the object out of service: afterwards no peer or thread uses it, and it raises no event. May block.
-  virtual void withdraw() {}
+  virtual void shut_down() {}
   // Waits for the program to acknowledge the events it has been given.
   virtual void wait_for_acknowledgements() {}
 

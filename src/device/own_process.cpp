@@ -1,6 +1,6 @@
 #include "device/own_process.hpp"
 
-#include "device/visit.hpp"
+#include "device/hazard_guard.hpp"
 
 namespace verbena::device {
 
@@ -17,7 +17,7 @@ Result<OwnProcess> OwnProcess::join(const config::Settings& settings) {
   process.tables_ = &view->tables();
   view->tables().service_notifier = process.service_notifier_.address();
   for (const std::uint32_t slot : {0U, shm::kSlotCount - 1})
-    enrol_visitor(view->tables(), slot, view->presence(), process.service_notifier_.address());
+    register_accessor(view->tables(), slot, view->presence(), process.service_notifier_.address());
   return process;
 }
 

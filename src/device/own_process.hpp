@@ -24,8 +24,8 @@ class OwnProcess {
   shm::Tables& tables() const { return *tables_; }
   // Where threads say that they are using this process's own memory: for their requests, and for a peer's. A thread may
   // need both and its record as its own peer at once, so they take the two slots that no process holds.
-  shm::VisitorRecord& requester_visitor() const { return tables_->visitors.front(); }
-  shm::VisitorRecord& responder_visitor() const { return tables_->visitors.back(); }
+  shm::AccessorRecord& requester_accessor() const { return tables_->accessors.front(); }
+  shm::AccessorRecord& responder_accessor() const { return tables_->accessors.back(); }
 
   const os::Notifier& service_notifier() const { return service_notifier_; }
   const os::NotifierClient& notifier_client() const { return *notifier_client_; }

@@ -21,7 +21,7 @@ class PageCheck {
     return (piece.address >= known.begin && piece.address + piece.length <= known.end) || look_at(piece, use, goes_on);
   }
 
-  MaybeFault check(const Consequence& kind, const Buffers& buffers, Buffers::Range range, Use use, bool goes_on,
+  MaybeFault check(const ErrorClass& kind, const Buffers& buffers, Buffers::Range range, Use use, bool goes_on,
                    For whom) {
     MaybeFault fault = std::nullopt;
     buffers.for_each_piece(range, [&](const Buffer& piece, std::uint32_t /*done*/) {

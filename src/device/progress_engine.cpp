@@ -22,33 +22,33 @@ Status ProgressEngine::start(LocalTransport& local) {
   };
   VERBENA_TRY(backlog_.start(
       loop, [this] { on_tick(); }, retry));
-  VERBENA_TRY_LET(timer, os::Timer::create(loop, [this] { look_for_oversights(); }));
-  oversight_timer_ = std::move(timer);
+  VERBENA_TRY_LET(timer, os::Timer::create(loop, [this] { check_for_missed_events(); }));
+  missed_event_timer_ = std::move(timer);
   return loop.watch(process_.service_notifier().fd(), [this] { on_notified(); });
 }
 
-void ProgressEngine::attend(bool waits_for_lock) {
-  std::atomic<std::uint32_t>& attention = tables_.attention;
-  if ((attention.load() & shm::kAttendTransport) != 0) {
-    attention.fetch_and(~std::uint32_t{shm::kAttendTransport});
+void ProgressEngine::serve_requests(bool waits_for_lock) {
+  std::atomic<std::uint32_t>& service_requests = tables_.service_requests;
+  if ((service_requests.load() & shm::kServeRelays) != 0) {
+    service_requests.fetch_and(~std::uint32_t{shm::kServeRelays});
     local_->serve();
   }
-  if ((attention.load() & ~std::uint32_t{shm::kAttendTransport}) == 0 && !backlog_.has_work()) return;
+  if ((service_requests.load() & ~std::uint32_t{shm::kServeRelays}) == 0 && !backlog_.has_work()) return;
   const auto lock =
       waits_for_lock ? std::unique_lock{queues_.mutex()} : std::unique_lock{queues_.mutex(), std::try_to_lock};
-  if (lock) attend_to_queues(kMostParkedRetriesOfACall);
+  if (lock) serve_queues(kMostParkedRetriesOfACall);
 }
 
-void ProgressEngine::attend_to_queues(std::size_t most_parked) {
-  const std::uint32_t asked = tables_.attention.fetch_and(shm::kAttendTransport);
-  const auto attend_in = [](auto& registry) {
+void ProgressEngine::serve_queues(std::size_t most_parked) {
+  const std::uint32_t asked = tables_.service_requests.fetch_and(shm::kServeRelays);
+  const auto serve_in = [](auto& registry) {
     return [&registry](std::uint32_t index) {
-      if (auto* queue = registry.find(index)) queue->attend();
+      if (auto* queue = registry.find(index)) queue->serve_requests();
     };
   };
-  if ((asked & shm::kAttendCqs) != 0) tables_.cqs_to_attend.take_each(attend_in(queues_.cqs()));
-  if ((asked & shm::kAttendSrqs) != 0) tables_.srqs_to_attend.take_each(attend_in(queues_.srqs()));
-  if ((asked & shm::kAttendQps) != 0) tables_.qps_to_attend.take_each(attend_in(queues_.qps()));
+  if ((asked & shm::kServeCqs) != 0) tables_.cqs_to_serve.take_each(serve_in(queues_.cqs()));
+  if ((asked & shm::kServeSrqs) != 0) tables_.srqs_to_serve.take_each(serve_in(queues_.srqs()));
+  if ((asked & shm::kServeQps) != 0) tables_.qps_to_serve.take_each(serve_in(queues_.qps()));
   backlog_.retry(most_parked);
 }
 
@@ -64,35 +64,35 @@ void ProgressEngine::on_notified() {
   const auto woken = os::Clock::now();
   // The loop's other handlers, and whoever waits to pause it, get their turn however busy a peer keeps this one.
   for (auto until = woken, latest = woken + std::chrono::milliseconds{2};;) {
-    const std::uint32_t asked = tables_.attention.load();
+    const std::uint32_t asked = tables_.service_requests.load();
     if (asked != 0) on_service_thread([this] { resume_waiting_work(); });
     const auto now = os::Clock::now();
-    if ((asked & shm::kAttendTransport) != 0) until = std::min(now + kServiceLinger, latest);
+    if ((asked & shm::kServeRelays) != 0) until = std::min(now + kServiceLinger, latest);
     if (now >= until) break;
     if (asked == 0) os::yield_cpu();
   }
   tables_.service_is_awake.store(false);
-  if (tables_.attention.load() != 0) process_.view().wake_service_thread();
+  if (tables_.service_requests.load() != 0) process_.view().wake_service_thread();
 }
 
 void ProgressEngine::on_tick() {
   const std::scoped_lock lock{queues_.mutex()};
-  on_service_thread([this] { attend_to_queues(); });
+  on_service_thread([this] { serve_queues(); });
   backlog_.schedule_next_tick();
 }
 
-void ProgressEngine::look_for_oversight_soon(std::uint32_t cq) {
-  if (!overlooked_cqs_.contains(cq)) overlooked_cqs_.insert(cq);
-  if (is_oversight_timer_set_.load() || is_oversight_timer_set_.exchange(true)) return;
-  oversight_timer_->set(os::Clock::now() + kBetweenLooksForOversights);
+void ProgressEngine::schedule_missed_event_check(std::uint32_t cq) {
+  if (!cqs_with_missed_event_.contains(cq)) cqs_with_missed_event_.insert(cq);
+  if (is_missed_event_timer_set_.load() || is_missed_event_timer_set_.exchange(true)) return;
+  missed_event_timer_->set(os::Clock::now() + kMissedEventCheckInterval);
 }
 
-void ProgressEngine::look_for_oversights() {
-  is_oversight_timer_set_.store(false);
+void ProgressEngine::check_for_missed_events() {
+  is_missed_event_timer_set_.store(false);
   const std::scoped_lock lock{queues_.mutex()};
-  overlooked_cqs_.take_each([this](std::uint32_t index) {
+  cqs_with_missed_event_.take_each([this](std::uint32_t index) {
     CompletionQueue* cq = queues_.cqs().find(index);
-    if (cq != nullptr && cq->look_for_oversight()) look_for_oversight_soon(index);
+    if (cq != nullptr && cq->check_for_missed_event()) schedule_missed_event_check(index);
   });
 }
 

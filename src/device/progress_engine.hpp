@@ -21,7 +21,7 @@ void on_service_thread(auto work) {
 // Thread-safe.
 class ProgressEngine {
  public:
-  static constexpr std::chrono::milliseconds kBetweenLooksForOversights{10};
+  static constexpr std::chrono::milliseconds kMissedEventCheckInterval{10};
 
   ProgressEngine(const OwnProcess& process, QueueRegistry& queues)
       : tables_(process.tables()), process_(process), queues_(queues) {}
@@ -31,13 +31,13 @@ class ProgressEngine {
 
   // Does nothing if another thread is at it.
   void make_progress() {
-    if (tables_.attention.load(std::memory_order_relaxed) != 0 || backlog_.has_work()) [[unlikely]]
-      attend(false);
+    if (tables_.service_requests.load(std::memory_order_relaxed) != 0 || backlog_.has_work()) [[unlikely]]
+      serve_requests(false);
   }
   // Like make_progress, but waits for the lock.
-  void resume_waiting_work() { attend(true); }
+  void resume_waiting_work() { serve_requests(true); }
   // With the lock of the QueueRegistry.
-  void attend_to_queues(std::size_t most_parked = shm::kMaxQp);
+  void serve_queues(std::size_t most_parked = shm::kMaxQp);
   // Wakes the QP that has left its number in `waiter` (Link::ask_to_be_woken). With no lock of a queue.
   void wake(std::atomic<std::uint32_t>& waiter) {
     if (waiter.load(std::memory_order_relaxed) != 0) [[unlikely]]
@@ -46,15 +46,15 @@ class ProgressEngine {
   // While packets come and go, polls look for them.
   bool is_wire_busy() const { return is_wire_busy_.load(std::memory_order_relaxed); }
   void set_wire_busy(bool is_busy) { is_wire_busy_.store(is_busy); }
-  // See CompletionQueue::look_for_oversight. The timer runs only while CQs are armed with completions in them.
-  void look_for_oversight_soon(std::uint32_t cq);
+  // See CompletionQueue::check_for_missed_event. The timer runs only while CQs are armed with completions in them.
+  void schedule_missed_event_check(std::uint32_t cq);
 
  private:
-  void attend(bool waits_for_lock);
+  void serve_requests(bool waits_for_lock);
   [[gnu::noinline]] void wake_qp(std::uint32_t number);
   void on_notified();
   void on_tick();
-  void look_for_oversights();
+  void check_for_missed_events();
 
   shm::Tables& tables_;
   std::atomic<bool> is_wire_busy_{false};
@@ -62,9 +62,9 @@ class ProgressEngine {
   const OwnProcess& process_;
   QueueRegistry& queues_;
   LocalTransport* local_ = nullptr;
-  AtomicSet<shm::kMaxCq> overlooked_cqs_{};
-  std::unique_ptr<os::Timer> oversight_timer_;
-  std::atomic<bool> is_oversight_timer_set_{false};
+  AtomicSet<shm::kMaxCq> cqs_with_missed_event_{};
+  std::unique_ptr<os::Timer> missed_event_timer_;
+  std::atomic<bool> is_missed_event_timer_set_{false};
 };
 
 }  // namespace verbena::device

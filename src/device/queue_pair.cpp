@@ -2,8 +2,8 @@
 
 #include "device/connection_rules.hpp"
 #include "device/context.hpp"
+#include "device/hazard_guard.hpp"
 #include "device/qp_rules.hpp"
-#include "device/visit.hpp"
 #include "report/names.hpp"
 
 namespace verbena::device {
@@ -18,7 +18,7 @@ Status QueuePair::open(ibv_qp_init_attr_ex& attr) {
   VERBENA_TRY(check_supported(attr, device().limits()));
   qp_base.qp_type = attr.qp_type;
   qp_base.qp_context = attr.qp_context;
-  sender_.requester().blocks_own_multicast = create_flags_of(attr) != 0;
+  sender_.context().blocks_own_multicast = create_flags_of(attr) != 0;
   VERBENA_TRY(take_resources(attr));
   VERBENA_TRY(make_queues(attr));
 
@@ -32,7 +32,7 @@ Status QueuePair::open(ibv_qp_init_attr_ex& attr) {
   if (!reserved) return Error{ENOMEM, "the process already has max_qp = {} QPs", shm::kMaxQp};
   VERBENA_TRY(device().queues().qps().map_record(device().process().view().qps(), *reserved));
   home_ = device().process().shared_view();
-  sender_.requester().number = qp_base.qp_num = device().process().number_of(*reserved);
+  sender_.context().number = qp_base.qp_num = device().process().number_of(*reserved);
   record_ = &device().process().view().qps()[index()];
   sender_.set_record(*record_);
   fill_record();
@@ -41,8 +41,8 @@ Status QueuePair::open(ibv_qp_init_attr_ex& attr) {
     device().xrc_targets().note_created(index());
     device().xrc_targets().hold(*record_);
   }
-  update_status(record_->status, [this](shm::QueueStatus& status) {
-    status = {.flags = shm::QueueStatus::kExists, .epoch = device().queues().epoch_for_new_qp()};
+  update_status(record_->status, [this](shm::StateWord& status) {
+    status = {.flags = shm::StateWord::kExists, .epoch = device().queues().epoch_for_new_qp()};
   });
   return {};
 }
@@ -97,9 +97,9 @@ void QueuePair::fill_record() {
   record_->receive_ring = receive_queue_ ? receive_queue_->place() : shm::RingPlace{};
   record_->cap = cap_;
   record_->adapter = owner().adapter();
-  record_->severed.store(device().port().outages().is_down(owner().adapter()) ? shm::QpRecord::kPortIsDown : 0);
+  record_->paths_down.store(device().port().outages().is_down(owner().adapter()) ? shm::QpRecord::kPortIsDown : 0);
   record_->clear_connection();
-  sender_.requester().domain = {&device().process().view().keys(), record_->pd, serial()};
+  sender_.context().scope = {&device().process().view().keys(), record_->pd, serial()};
 }
 
 Status QueuePair::open(const ibv_qp_open_attr& attr) {
@@ -112,7 +112,7 @@ Status QueuePair::open(const ibv_qp_open_attr& attr) {
   auto home = device().local().view_of(shm::slot_of_number(attr.qp_num));
   if (!home) return home.error().code() == ESRCH ? not_found : home.error();
   home_ = std::move(*home);
-  sender_.requester().number = qp_base.qp_num = attr.qp_num & kMask24;
+  sender_.context().number = qp_base.qp_num = attr.qp_num & kMask24;
   VERBENA_TRY_LET(record, home_->qps().map(index()));
   record_ = record;
   sender_.set_record(*record_);
@@ -133,9 +133,9 @@ Status QueuePair::check_unused() const {
   return {};
 }
 
-void QueuePair::withdraw() {
+void QueuePair::shut_down() {
   if (type() == IBV_QPT_UD) device().multicast_groups().detach_from_all(number());
-  settle_wire();
+  flush_wire();
   if (type() != IBV_QPT_XRC_RECV) reset(false);
   device().progress().wake(record_->waiter);
   const std::scoped_lock registries{device().queues().mutex()};
@@ -174,7 +174,7 @@ Status QueuePair::post_receive(ibv_recv_wr*& wr) {
 // False while a peer that began before the QP failed may still complete a receive.
 bool QueuePair::flush_receives(std::uint32_t& flushed) {
   if (!recv_cq_) return true;
-  if (is_visited(device().process().tables(), VisitFilter::to_queue(shm::QueueId::of_qp(index())))) return false;
+  if (has_hazard(device().process().tables(), HazardFilter::to_queue(shm::QueueId::of_qp(index())))) return false;
   {
     const std::scoped_lock receiving{receive_lock_};
     const std::scoped_lock completing{recv_cq_->lock()};
@@ -210,10 +210,11 @@ void QueuePair::announce_notices() {
   const std::uint32_t notices = record_->notices.exchange(0);
   if ((notices & shm::kNoticeFirstPacket) != 0 && !std::exchange(has_seen_first_packet_, true))
     raise(IBV_EVENT_COMM_EST);
-  if ((notices & shm::kNoticeRkeyToVet) != 0) {
-    const std::uint32_t rkey = record_->rkey_to_vet.load();
-    const std::uint64_t address = record_->address_to_vet.load();
-    record_->vetted.store({rkey, watcher()->vet_remote_use(rkey, {address, address + record_->length_to_vet.load()})});
+  if ((notices & shm::kNoticeRkeyToCheck) != 0) {
+    const std::uint32_t rkey = record_->rkey_to_check.load();
+    const std::uint64_t address = record_->address_to_check.load();
+    record_->rkey_answer.store(
+        {rkey, watcher()->check_remote_use(rkey, {address, address + record_->length_to_check.load()})});
   }
   if ((notices & shm::kNoticeMigrate) != 0) raise(IBV_EVENT_PATH_MIG);
   if ((notices & shm::kNoticeFatal) != 0) raise(IBV_EVENT_QP_FATAL);
@@ -226,7 +227,7 @@ void QueuePair::announce_notices() {
   raise(is_access ? IBV_EVENT_QP_ACCESS_ERR : IBV_EVENT_QP_REQ_ERR);
 }
 
-void QueuePair::attend() {
+void QueuePair::serve_requests() {
   const std::scoped_lock sending{sender_.lock()};
   if (record_->notices.load() != 0) announce_notices();
   sender_.advance();
@@ -239,7 +240,7 @@ std::optional<Backlog::LongWait> QueuePair::retry(bool may_park) {
 }
 
 void QueuePair::on_cq_error(const CompletionQueue& cq) {
-  const shm::QueueStatus status = record_->status.load();
+  const shm::StateWord status = record_->status.load();
   if ((send_cq_.get() == &cq || recv_cq_.get() == &cq) && status.state != IBV_QPS_RESET) {
     home_->fail_qp(index(), status.epoch, shm::kNoticeFatal);
   }
@@ -247,14 +248,14 @@ void QueuePair::on_cq_error(const CompletionQueue& cq) {
 
 void QueuePair::on_outages(shm::Outages outages) {
   const std::uint32_t adapter = owner().adapter();
-  outages.is_down(adapter) ? record_->severed.fetch_or(shm::QpRecord::kPortIsDown)
-                           : record_->severed.fetch_and(static_cast<std::uint8_t>(~shm::QpRecord::kPortIsDown));
+  outages.is_down(adapter) ? record_->paths_down.fetch_or(shm::QpRecord::kPortIsDown)
+                           : record_->paths_down.fetch_and(static_cast<std::uint8_t>(~shm::QpRecord::kPortIsDown));
   on_addresses_changed();
   if (outages.is_removed(adapter)) home_->fail_qp(index(), record_->status.load().epoch, 0);
 }
 
 void QueuePair::on_addresses_changed() {
-  update_status(record_->status, [](shm::QueueStatus&) {});  // Links check their routes again.
+  update_status(record_->status, [](shm::StateWord&) {});  // Links check their routes again.
 }
 
 bool QueuePair::on_halt() {
@@ -267,19 +268,19 @@ bool QueuePair::on_halt() {
   is_draining_ = false;
   std::uint32_t flushed = sender_.flush();
   const bool is_finished = now == IBV_QPS_SQE || flush_receives(flushed);
-  if (flushed != 0 && flushes_are_news_.exchange(false)) {
+  if (flushed != 0 && reports_flushes_.exchange(false)) {
     report(Error{0, "QP {x} flushed {} request(s) with IBV_WC_WR_FLUSH_ERR", number(), flushed},
            Error{0, "an earlier error has put it in {}, where all that is posted is flushed; mend that error",
                  name_of(now)});
   }
-  if (is_finished) flushes_are_news_.store(false);
+  if (is_finished) reports_flushes_.store(false);
   return is_finished;
 }
 
 Status QueuePair::modify(const ibv_qp_attr& attr, std::uint32_t mask) {
   const std::scoped_lock modifying{modify_mutex_};
   VERBENA_TRY(owner().check_present());
-  std::unique_lock no_packets = settle_wire();
+  std::unique_lock no_packets = flush_wire();
   const ibv_qp_state from = state();
   const bool names_state = (mask & IBV_QP_STATE) != 0;
   if (const auto asked = number_in(attr.qp_state); names_state && asked > IBV_QPS_ERR) {
@@ -287,17 +288,17 @@ Status QueuePair::modify(const ibv_qp_attr& attr, std::uint32_t mask) {
   }
   const ibv_qp_state to = names_state ? attr.qp_state : from;
   VERBENA_TRY_LET(applicable, check_transition(type(), from, to, attr, mask, device().limits()));
-  if (to != IBV_QPS_ERR || from != IBV_QPS_ERR) flushes_are_news_.store(to != IBV_QPS_ERR);
+  if (to != IBV_QPS_ERR || from != IBV_QPS_ERR) reports_flushes_.store(to != IBV_QPS_ERR);
   if (to == IBV_QPS_RESET) {
     reset(true);
   } else if (to == IBV_QPS_ERR) {
-    update_status(record_->status, [](shm::QueueStatus& status) { status.state = IBV_QPS_ERR; });
+    update_status(record_->status, [](shm::StateWord& status) { status.state = IBV_QPS_ERR; });
   } else {
     VERBENA_TRY(change(from, to, attr, applicable));
   }
   if (names_state) qp_base.state = to;
   if (watcher() != nullptr) warn_of_what_adapters_refuse(to, attr, applicable);
-  attend();
+  serve_requests();
   device().progress().wake(record_->waiter);
   return {};
 }
@@ -337,7 +338,7 @@ Status QueuePair::change(ibv_qp_state from, ibv_qp_state to, const ibv_qp_attr& 
   if (from == IBV_QPS_INIT && to == IBV_QPS_RTR) choose_transport(*primary, attr.dest_qp_num);
   sending.unlock();
 
-  update_status(record_->status, [](shm::QueueStatus& status) { status.flags |= shm::QueueStatus::kChanging; });
+  update_status(record_->status, [](shm::StateWord& status) { status.flags |= shm::StateWord::kChanging; });
   if (from >= IBV_QPS_RTR) wait_for_peers();
 
   sending.lock();
@@ -349,10 +350,10 @@ Status QueuePair::change(ibv_qp_state from, ibv_qp_state to, const ibv_qp_attr& 
   if (has(IBV_QP_ALT_PATH)) {
     const std::uint32_t place = 1 - record_->primary_path();
     record_->paths[place] = {*alternate, attr.alt_ah_attr, attr.alt_timeout};
-    record_->severed.fetch_and(~(1U << place));
+    record_->paths_down.fetch_and(~(1U << place));
   }
   if (has(IBV_QP_RQ_PSN)) record_->expected_psn.store(attr.rq_psn & kMask24);
-  if (has(IBV_QP_SQ_PSN)) sender_.requester().next_psn = attr.sq_psn & kMask24;
+  if (has(IBV_QP_SQ_PSN)) sender_.context().next_psn = attr.sq_psn & kMask24;
   if (Link* link = sender_.link()) {
     if (from == IBV_QPS_INIT) link->connect();
     link->on_modified();
@@ -364,9 +365,9 @@ Status QueuePair::change(ibv_qp_state from, ibv_qp_state to, const ibv_qp_attr& 
     if (!has(IBV_QP_EN_SQD_ASYNC_NOTIFY)) record_->attr.en_sqd_async_notify = 0;
   }
   if (to == IBV_QPS_RTS) is_draining_ = false;
-  update_status(record_->status, [&](shm::QueueStatus& status) {
+  update_status(record_->status, [&](shm::StateWord& status) {
     if (status.state == from) status.state = to;  // Unless it has failed meanwhile.
-    status.flags &= ~shm::QueueStatus::kChanging;
+    status.flags &= ~shm::StateWord::kChanging;
   });
   return {};
 }
@@ -376,26 +377,25 @@ void QueuePair::choose_transport(const shm::Route& route, std::uint32_t dest_qp)
   const bool is_datagram = type() == IBV_QPT_UD;  // Its transport depends on the destination, so it gets both.
   const bool uses_wire = wire != nullptr && (is_datagram || wire->carries(route));
   if (send_cq_) {
-    std::unique_ptr<Link> link = !uses_wire || is_datagram ? device().local().make_link(sender_.requester()) : nullptr;
-    sender_.set_link(uses_wire ? wire->make_link(sender_.requester(), route, dest_qp, std::move(link))
-                               : std::move(link));
+    std::unique_ptr<Link> link = !uses_wire || is_datagram ? device().local().make_link(sender_.context()) : nullptr;
+    sender_.set_link(uses_wire ? wire->make_link(sender_.context(), route, dest_qp, std::move(link)) : std::move(link));
   }
   record_->uses_wire.store(uses_wire);
 }
 
 // So that an acknowledgement which has come is seen, and one that is owed goes, before the QP changes.
-std::unique_lock<std::mutex> QueuePair::settle_wire() {
-  return record_->uses_wire.load() ? device().wire()->settle() : std::unique_lock<std::mutex>{};
+std::unique_lock<std::mutex> QueuePair::flush_wire() {
+  return record_->uses_wire.load() ? device().wire()->flush() : std::unique_lock<std::mutex>{};
 }
 
 void QueuePair::wait_for_peers() {
-  wait_for_visits(home_->tables(), VisitFilter::to_queue(shm::QueueId::of_qp(index())));
+  wait_for_hazards(home_->tables(), HazardFilter::to_queue(shm::QueueId::of_qp(index())));
 }
 
 void QueuePair::reset(bool exists) {
   const bool had_failed = state() == IBV_QPS_ERR;
-  update_status(record_->status, [exists](shm::QueueStatus& status) {
-    status = {.flags = exists ? shm::QueueStatus::kExists : std::uint8_t{0}, .epoch = status.epoch + 1};
+  update_status(record_->status, [exists](shm::StateWord& status) {
+    status = {.flags = exists ? shm::StateWord::kExists : std::uint8_t{0}, .epoch = status.epoch + 1};
   });
   wait_for_peers();
 
@@ -409,7 +409,7 @@ void QueuePair::reset(bool exists) {
   }
   const std::scoped_lock receiving{receive_lock_};
   const auto is_mine = [this](const Completion& entry) { return entry.wc.qp_num == number(); };
-  if (recv_cq_) recv_cq_->settle();
+  if (recv_cq_) recv_cq_->lock_and_drain();
   if (send_cq_ && sender_.queue().may_have_completions()) send_cq_->purge(is_mine);
   if (srq_ || (receive_queue_ && receive_queue_->has_completions())) recv_cq_->purge(is_mine);
   if (watcher() != nullptr) watcher()->on_reset(*this, had_failed);
@@ -421,15 +421,15 @@ void QueuePair::reset(bool exists) {
 }
 
 void QueuePair::query(ibv_qp_attr& attr, ibv_qp_init_attr& init_attr) {
-  settle_wire();
-  if (recv_cq_ && type() == IBV_QPT_UD) recv_cq_->settle();  // A datagram that has arrived may fail the QP.
+  flush_wire();
+  if (recv_cq_ && type() == IBV_QPT_UD) recv_cq_->lock_and_drain();  // A datagram that has arrived may fail the QP.
   const std::scoped_lock modifying{modify_mutex_};
-  attend();
+  serve_requests();
   const std::scoped_lock sending{sender_.lock()};
   attr = record_->attr;
   attr.qp_state = attr.cur_qp_state = state();
   attr.cap = cap_;
-  attr.sq_psn = sender_.requester().next_psn;
+  attr.sq_psn = sender_.context().next_psn;
   attr.rq_psn = record_->expected_psn.load();
   attr.sq_draining = is_draining_ ? 1 : 0;
   attr.path_mig_state = sender_.migration_state();

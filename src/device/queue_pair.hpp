@@ -20,19 +20,19 @@ class QueuePair final : public ibv_qp_ex, public Object, SendEngine::Owner {
   Status open(ibv_qp_init_attr_ex& attr);
   Status open(const ibv_qp_open_attr& attr);  // Another handle of an XRC target.
   Status check_unused() const override;
-  void withdraw() override;
-  void wait_for_acknowledgements() override { events_.wait_until_settled(kind()); }
+  void shut_down() override;
+  void wait_for_acknowledgements() override { events_.wait_until_acknowledged(kind()); }
 
   static QueuePair* of(ibv_qp* qp) { return static_cast<QueuePair*>(reinterpret_cast<ibv_qp_ex*>(qp)); }
-  std::uint32_t number() const { return sender_.requester().number; }
+  std::uint32_t number() const { return sender_.context().number; }
   ibv_qp_type type() const { return qp_base.qp_type; }
   ibv_qp_state state() const { return record_->state(); }
   const shm::QpRecord& record() const { return *record_; }
-  const Requester& requester() const { return sender_.requester(); }
+  const SendContext& send_context() const { return sender_.context(); }
   const WorkQueue& send_queue() const { return sender_.queue(); }
   CompletionQueue* recv_cq() const { return recv_cq_.get(); }
   SharedReceiveQueue* srq() const { return srq_.get(); }
-  EventLedger& events() { return events_; }
+  EventCounter& events() { return events_; }
   std::unique_ptr<Extension>& extension() { return extension_; }
 
   Status modify(const ibv_qp_attr& attr, std::uint32_t mask);
@@ -49,7 +49,7 @@ class QueuePair final : public ibv_qp_ex, public Object, SendEngine::Owner {
   bool has_refused_datagram() const { return has_refused_datagram_; }
 
   // With the registries locked.
-  void attend();
+  void serve_requests();
   std::optional<Backlog::LongWait> retry(bool may_park);
   void on_cq_error(const CompletionQueue& cq);
   void on_addresses_changed();
@@ -63,7 +63,7 @@ class QueuePair final : public ibv_qp_ex, public Object, SendEngine::Owner {
 
   void raise(ibv_event_type event);
   void wait_for_peers();
-  std::unique_lock<std::mutex> settle_wire();
+  std::unique_lock<std::mutex> flush_wire();
 
   Status change(ibv_qp_state from, ibv_qp_state to, const ibv_qp_attr& attr, std::uint32_t mask);
   void warn_of_what_adapters_refuse(ibv_qp_state to, const ibv_qp_attr& attr, std::uint32_t mask) const;
@@ -82,7 +82,7 @@ class QueuePair final : public ibv_qp_ex, public Object, SendEngine::Owner {
   bool is_draining_ = false;  // These three need the send lock.
   bool has_flushed_srq_ = false;
   bool has_seen_first_packet_ = false;
-  std::atomic<bool> flushes_are_news_{true};  // The program has neither asked for them nor been told.
+  std::atomic<bool> reports_flushes_{true};  // The program has neither asked for them nor been told.
 
   shm::QpRecord* record_ = nullptr;
 
@@ -97,7 +97,7 @@ class QueuePair final : public ibv_qp_ex, public Object, SendEngine::Owner {
   std::mutex modify_mutex_;
   ibv_qp_cap cap_{};
   bool signals_all_ = false;
-  EventLedger events_;
+  EventCounter events_;
   std::unique_ptr<Extension> extension_;
 };
 

@@ -1,13 +1,13 @@
 #include "device/queue_registry.hpp"
 
 #include "device/completion_queue.hpp"
-#include "device/visit.hpp"
+#include "device/hazard_guard.hpp"
 #include "shm/responder_record.hpp"
 
 namespace verbena::device {
 namespace {
 
-constexpr std::size_t kFewCqsToSettle = 8;
+constexpr std::size_t kFewCqsToDrain = 8;
 constexpr std::uint32_t kLeastRecordOfAQp = 256;  // In bytes, in any table.
 
 // Peers hold QP and SRQ numbers for a long time, so those rest long. On a network they are also part of what stands
@@ -36,29 +36,30 @@ void QueueRegistry::release_qp(std::uint32_t index) {
   qps_.unreserve(index);
   const shm::IndexRange free = qps_.free_around(index, os::page_size() / kLeastRecordOfAQp);
   view.discard_records<shm::QpRecord>(shm::kQpsOffset, free);
-  if (process_.settings().is_networked()) view.discard_records<shm::Responding>(shm::kRespondingOffset, free);
+  if (process_.settings().is_networked())
+    view.discard_records<shm::ResponderRecord>(shm::kResponderRecordsOffset, free);
 }
 
 // A sender lists a CQ during its visit, unless it finds it listed. So a CQ may be taken off the list and drained one
 // last time once the visits of that moment have ended. A few stay listed, so that their senders need not write.
-void QueueRegistry::settle_arrivals() {
+void QueueRegistry::drain_arrivals() {
   const std::scoped_lock lock{mutex_};
   AtomicSet<shm::kMaxCq>& listed = process_.tables().cqs_with_arrivals;
-  const auto settle = [this](std::uint32_t index) {
-    if (CompletionQueue* cq = cqs_.find(index)) cq->settle();
+  const auto lock_and_drain = [this](std::uint32_t index) {
+    if (CompletionQueue* cq = cqs_.find(index)) cq->lock_and_drain();
   };
   std::size_t count = 0;
   listed.for_each([&](std::uint32_t index) {
-    if (++count <= kFewCqsToSettle) settle(index);
+    if (++count <= kFewCqsToDrain) lock_and_drain(index);
   });
-  if (count <= kFewCqsToSettle) return;
+  if (count <= kFewCqsToDrain) return;
 
   AtomicSet<shm::kMaxCq> taken{};
   listed.take_each([&](std::uint32_t index) { taken.insert(index); });
-  const bool may_miss_an_arrival = is_visited(process_.tables(), VisitFilter::all());
+  const bool may_miss_an_arrival = has_hazard(process_.tables(), HazardFilter::all());
   taken.for_each([&](std::uint32_t index) {
     if (may_miss_an_arrival) listed.insert(index);
-    settle(index);
+    lock_and_drain(index);
   });
 }
 

@@ -29,7 +29,7 @@ class QueueRegistry {
   std::uint32_t epoch_for_new_qp() const { return latest_released_epoch_ + 1; }
 
   // Without the lock. Returns once all that had arrived is in its receive buffers.
-  void settle_arrivals();
+  void drain_arrivals();
 
  private:
   Registry<QueuePair> qps_;

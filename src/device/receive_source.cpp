@@ -9,7 +9,7 @@ Status ReceiveSource::open_qp(shm::ProcessView& owner, std::uint32_t qp_number) 
   if (qp_->srq != shm::QpRecord::kNoSrq) return open_srq(owner, qp_->srq);
   VERBENA_TRY_LET(base, owner.map(qp_->receive_ring.offset, qp_->receive_ring.size()));
   ring_ = {base, qp_->receive_ring};
-  domain_ = {&owner.keys(), qp_->pd, qp_->serial};
+  scope_ = {&owner.keys(), qp_->pd, qp_->serial};
   return {};
 }
 
@@ -25,14 +25,14 @@ Status ReceiveSource::open_srq(shm::ProcessView& owner, std::uint32_t srq) {
   VERBENA_TRY_LET(base, owner.map(record.ring.offset, shm::SrqRing::size(record.ring.stride)));
   srq_ = {owner, srq, base};
   srq_index_ = srq;
-  domain_ = {&owner.keys(), record.pd, 0};
+  scope_ = {&owner.keys(), record.pd, 0};
   return {};
 }
 
-void ReceiveSource::abandon(shm::ProcessId self) {
+void ReceiveSource::cancel(shm::ProcessId self) {
   if (!claim_) return;
   if (qp_ != nullptr) qp_->unfinished_srq_request.store(0);
-  srq_.abandon(*std::exchange(claim_, std::nullopt), self);
+  srq_.cancel(*std::exchange(claim_, std::nullopt), self);
 }
 
 }  // namespace verbena::device

@@ -11,7 +11,7 @@ class ReceiveSource {
   Status open_qp(shm::ProcessView& owner, std::uint32_t qp_number);
   Status open_xrc_srq(shm::ProcessView& owner, std::uint32_t srq, std::uint32_t qp_number);
 
-  const Domain& domain() const { return domain_; }
+  const KeyScope& scope() const { return scope_; }
   std::uint32_t qp_number() const { return qp_number_; }
   std::uint32_t cq() const { return cq_; }
   std::uint32_t srq() const { return srq_index_; }  // Or QpRecord::kNoSrq.
@@ -31,7 +31,7 @@ class ReceiveSource {
   // Goes on with a request of an SRQ that an earlier source has held.
   void resume(std::uint32_t claim) { claim_ = claim; }
   // Hands back a request of an SRQ that no message will complete.
-  void abandon(shm::ProcessId self);
+  void cancel(shm::ProcessId self);
   bool has_claim() const { return claim_.has_value(); }
   std::uint16_t claim() const { return static_cast<std::uint16_t>(claim_.value_or(0)); }
 
@@ -60,7 +60,7 @@ class ReceiveSource {
 
   shm::QpRecord* qp_ = nullptr;  // Null for XRC.
   shm::ReceiveRing ring_;
-  Domain domain_{};
+  KeyScope scope_{};
   std::uint32_t qp_number_ = 0;
   std::uint32_t cq_ = 0;
   std::uint32_t srq_index_ = shm::QpRecord::kNoSrq;

@@ -1,9 +1,9 @@
 #include "device/send_engine.hpp"
 
 #include "device/connection_rules.hpp"
+#include "device/hazard_guard.hpp"
 #include "device/memory_region.hpp"
 #include "device/poll_pacing.hpp"
-#include "device/visit.hpp"
 #include "device/watcher.hpp"
 #include "report/names.hpp"
 #include "report/report.hpp"
@@ -42,7 +42,7 @@ Status SendEngine::open(ProtectionDomain& pd, CompletionQueue& cq, ibv_qp_type t
   VERBENA_TRY(send_queue_.open(pd, type, cap, signals_all));
   if (const auto& failure = shared_.process.settings().failed_request) injected_failure_ = &*failure;
   if (injected_failure_ != nullptr || watcher() != nullptr || shared_.limits.max_msg_sz < kLongTransfer)
-    send_queue_.forbid_at_once();
+    send_queue_.forbid_fast_path();
   return {};
 }
 
@@ -50,33 +50,33 @@ Status SendEngine::open(ProtectionDomain& pd, CompletionQueue& cq, ibv_qp_type t
   PollPacing::of_this_thread().on_send();
   const std::scoped_lock sending{lock_};
   const bool may_begin = posting == Posting::chain || wr == nullptr || wr->next == nullptr;
-  while (may_begin && wr != nullptr && try_at_once(*wr)) wr = wr->next;
+  while (may_begin && wr != nullptr && try_fast_path(*wr)) wr = wr->next;
   if (wr == nullptr) [[likely]]
     return {};
   return watcher() == nullptr ? enqueue(wr, posting) : enqueue_watched(wr, posting);
 }
 
 // Most requests are small, have one buffer and find nothing in their way. Going through a slot would double their cost.
-inline bool SendEngine::try_at_once(const ibv_send_wr& wr) {
+inline bool SendEngine::try_fast_path(const ibv_send_wr& wr) {
   const std::uint32_t opcode = number_in(wr.opcode);
   const bool is_send_or_write = opcode == IBV_WR_SEND || opcode == IBV_WR_SEND_WITH_IMM ||
                                 opcode == IBV_WR_RDMA_WRITE || opcode == IBV_WR_RDMA_WRITE_WITH_IMM;
   if (!is_send_or_write || wr.num_sge != 1 || wr.sg_list == nullptr ||
       (wr.send_flags & ~unsigned{IBV_SEND_SIGNALED | IBV_SEND_SOLICITED | IBV_SEND_INLINE}) != 0 ||
-      state() != IBV_QPS_RTS || !send_queue_.can_take_at_once(wr)) {
+      state() != IBV_QPS_RTS || !send_queue_.can_take_fast_path(wr)) {
     return false;
   }
   const ibv_sge& sge = *wr.sg_list;
   if (sge.length == 0 || sge.length >= kLongTransfer) return false;
   std::uint64_t address = sge.addr;
   if ((wr.send_flags & IBV_SEND_INLINE) == 0) {
-    const shm::KeyRecord* record = find_lkey(requester_.domain, sge, 0);
+    const shm::KeyRecord* record = find_lkey(context_.scope, sge, 0);
     if (record == nullptr || !record->is_plain()) return false;
     address = record->address_of(address);
   }
-  if (!link_->try_at_once(wr, reinterpret_cast<const std::byte*>(address), sge.length)) return false;
+  if (!link_->try_fast_path(wr, reinterpret_cast<const std::byte*>(address), sge.length)) return false;
   count_success(sge.length);
-  const std::uint32_t mark = send_queue_.take_at_once();
+  const std::uint32_t mark = send_queue_.count_fast_path();
   if (send_queue_.is_signalled(wr.send_flags))
     push_completion(mark, wr.wr_id, kOperations[opcode], sge.length, IBV_WC_SUCCESS);
   return true;
@@ -84,9 +84,9 @@ inline bool SendEngine::try_at_once(const ibv_send_wr& wr) {
 
 Status SendEngine::enqueue(ibv_send_wr*& wr, Posting posting) {
   const Status appended = append(wr, posting);
-  requester_.is_posting = true;
+  context_.is_posting = true;
   advance();
-  requester_.is_posting = false;
+  context_.is_posting = false;
   return appended;
 }
 
@@ -120,7 +120,7 @@ inline Status SendEngine::append(ibv_send_wr*& wr, Posting posting) {
     has_bind |= wr->opcode == IBV_WR_BIND_MW;
     send_queue_.back().polls_before = polls;
     if (injected_failure_ != nullptr && ++shared_.requests_posted == injected_failure_->number) [[unlikely]]
-      send_queue_.back().flags |= SendRequest::kDoomed;
+      send_queue_.back().flags |= SendRequest::kInjectsFailure;
   }
   if (has_bind) [[unlikely]]
     show_new_rkeys(first, nullptr, posting);
@@ -220,7 +220,7 @@ inline Verdict SendEngine::execute(SendRequest& request, bool& is_held) {
     if (!verdict.is_done()) return verdict;
   }
   const Operation& operation = *request.operation;
-  if ((request.flags & SendRequest::kDoomed) != 0) [[unlikely]] {
+  if ((request.flags & SendRequest::kInjectsFailure) != 0) [[unlikely]] {
     return Fault{{static_cast<ibv_wc_status>(injected_failure_->status)},
                  "--fault asked for this, as it is request {} of the process",
                  injected_failure_->number};
@@ -229,25 +229,25 @@ inline Verdict SendEngine::execute(SendRequest& request, bool& is_held) {
     return execute_locally(request);
   if (MaybeFault fault = check_form(request, send_queue_.type(), shared_)) return *fault;
   const bool is_resumed = is_waiting();
-  if ((request.flags & IBV_SEND_FENCE) != 0 && !is_resumed) requester_.reads_in_flight = 0;
+  if ((request.flags & IBV_SEND_FENCE) != 0 && !is_resumed) context_.reads_in_flight = 0;
   if (operation.returns_data() && !is_resumed) {
     const std::uint32_t depth = record_->attr.max_rd_atomic;
     if (depth == 0) return Fault{faults::kLocalOperation, "the QP's max_rd_atomic is 0"};
     // Through memory nothing is ever in flight. On an adapter, all that is posted without a poll in between could be.
     const bool has_polled = std::exchange(polls_at_last_read_, request.polls_before) != request.polls_before;
-    requester_.reads_in_flight = has_polled ? 1 : std::min(requester_.reads_in_flight + 1, depth);
+    context_.reads_in_flight = has_polled ? 1 : std::min(context_.reads_in_flight + 1, depth);
   }
 
   Buffers buffers;
-  std::optional<Visit> own_memory;
+  std::optional<HazardGuard> own_memory;
   if (!request.is_inline() && (is_resumed || request.length >= kLongTransfer))
-    own_memory.emplace(shared_.process.requester_visitor(), shm::QueueId::none(), kAnyLkey);
+    own_memory.emplace(shared_.process.requester_accessor(), shm::QueueId::none(), kAnyLkey);
   // An adapter looks at the buffers of a READ or atomic only when the answer comes, so the peer acts on it first.
   const auto fail_in_turn = [&](const Fault& own) -> Verdict {
     if (operation.returns_data()) VERBENA_UNLESS_DONE(transmit(request, Buffers{}));
     return own;
   };
-  if (MaybeFault fault = check_gather_list(requester_.domain, request, buffers)) return fail_in_turn(*fault);
+  if (MaybeFault fault = check_gather_list(context_.scope, request, buffers)) return fail_in_turn(*fault);
   if (MaybeFault fault = shared_.memory.prepare_access(faults::kLocalProtection, buffers, operation.returns_data()))
     return fail_in_turn(*fault);
   return transmit(request, buffers);
@@ -264,8 +264,8 @@ inline Verdict SendEngine::transmit(const SendRequest& request, const Buffers& b
 Verdict SendEngine::execute_locally(const SendRequest& request) {
   KeyTable& keys = shared_.keys;
   return request.operation->kind == Operation::Kind::bind
-             ? keys.bind(requester_.domain, request.bind)
-             : keys.invalidate(requester_.domain, request.immediate, is_waiting());
+             ? keys.bind(context_.scope, request.bind)
+             : keys.invalidate(context_.scope, request.immediate, is_waiting());
 }
 
 // How long an adapter would go on retrying. Empty for ever.
@@ -283,9 +283,9 @@ bool SendEngine::may_wait(const Verdict& verdict) {
   using enum Wait::Reason;
   Wait::Reason reason = peer;
   if (verdict.has_failed()) {
-    const Consequence::Retry retry = verdict.fault().consequence.retry;
-    if (retry == Consequence::Retry::never) return false;
-    reason = retry == Consequence::Retry::rnr ? no_receive : no_answer;
+    const ErrorClass::Retry retry = verdict.fault().error_class.retry;
+    if (retry == ErrorClass::Retry::never) return false;
+    reason = retry == ErrorClass::Retry::rnr ? no_receive : no_answer;
   }
   const std::optional<os::Duration> limit = retry_time(reason, verdict);
   const auto now = limit ? os::Clock::now() : os::coarse_now();
@@ -312,13 +312,13 @@ bool SendEngine::may_wait(const Verdict& verdict) {
 }
 
 void SendEngine::fail(const SendRequest& request, const Fault& fault) {
-  const ibv_wc_status status = fault.consequence.requester;
+  const ibv_wc_status status = fault.error_class.requester;
   report(Error{0, "{} (wr_id {}, QP {x}) failed with {}", request.operation->name, request.wr_id, number(),
                name_of(status)},
          fault.why);
   stop_waiting();
   const bool is_unreliable = send_queue_.type() == IBV_QPT_UC || send_queue_.type() == IBV_QPT_UD;
-  update_status(record_->status, [&](shm::QueueStatus& current) {
+  update_status(record_->status, [&](shm::StateWord& current) {
     if (current.receives()) current.state = is_unreliable ? IBV_QPS_SQE : IBV_QPS_ERR;
   });
   complete(status);
@@ -355,7 +355,7 @@ inline void SendEngine::push_completion(std::uint32_t mark, std::uint64_t id, co
 void SendEngine::stop_waiting() {
   wait_.reason = Wait::Reason::none;
   in_flight_ = 0;
-  if (link_) link_->abandon();
+  if (link_) link_->cancel();
 }
 
 std::uint32_t SendEngine::flush() {
@@ -367,7 +367,7 @@ std::uint32_t SendEngine::flush() {
 
 void SendEngine::clear() {
   send_queue_.clear();
-  requester_.next_psn = requester_.reads_in_flight = 0;
+  context_.next_psn = context_.reads_in_flight = 0;
 }
 
 ibv_mig_state SendEngine::migration_state() {

@@ -38,13 +38,13 @@ class SendEngine {
   };
 
   SendEngine(Shared& shared, Owner& owner, Watcher* watcher)
-      : requester_{.watcher = watcher}, shared_(shared), owner_(owner) {}
+      : context_{.watcher = watcher}, shared_(shared), owner_(owner) {}
   // An XRC target is never opened.
   Status open(ProtectionDomain& pd, CompletionQueue& cq, ibv_qp_type type, const ibv_qp_cap& cap, bool signals_all);
-  void set_record(shm::QpRecord& record) { requester_.record = record_ = &record; }
+  void set_record(shm::QpRecord& record) { context_.record = record_ = &record; }
 
-  Requester& requester() { return requester_; }
-  const Requester& requester() const { return requester_; }
+  SendContext& context() { return context_; }
+  const SendContext& context() const { return context_; }
   const SendQueue& queue() const { return send_queue_; }
 
   // Leaves `wr` at the request that it refuses. Those before it are posted, unless they are a batch.
@@ -80,13 +80,13 @@ class SendEngine {
     bool is_explained = false;
   };
 
-  Watcher* watcher() const { return requester_.watcher; }
-  std::uint32_t number() const { return requester_.number; }
+  Watcher* watcher() const { return context_.watcher; }
+  std::uint32_t number() const { return context_.number; }
   std::uint32_t index() const { return shm::index_of_number(number()); }
   ibv_qp_state state() const { return record_->state(); }
   bool is_waiting() const { return wait_.reason != Wait::Reason::none; }
 
-  bool try_at_once(const ibv_send_wr& wr);
+  bool try_fast_path(const ibv_send_wr& wr);
   [[gnu::noinline]] Status enqueue(ibv_send_wr*& wr, Posting posting);
   [[gnu::noinline]] Status enqueue_watched(ibv_send_wr*& wr, Posting posting);
   Status append(ibv_send_wr*& wr, Posting posting);
@@ -109,7 +109,7 @@ class SendEngine {
   os::BiasedLock lock_;
   shm::QpRecord* record_ = nullptr;
   std::unique_ptr<Link> link_;
-  Requester requester_;
+  SendContext context_;
   Wait wait_;
   std::uint32_t in_flight_ = 0;  // The oldest requests, which the link has taken.
   std::uint32_t polls_at_last_read_ = 0;

@@ -21,14 +21,14 @@ class SendQueue final : public WorkQueue {
   void remove_last(std::uint32_t count);
 
   // For a request that is done as soon as it is posted, and so needs a slot's count but not its bytes.
-  bool can_take_at_once(const ibv_send_wr& wr) const {
-    return is_empty() && posted_ - retired_.load(std::memory_order_relaxed) < room_at_once_ &&
+  bool can_take_fast_path(const ibv_send_wr& wr) const {
+    return is_empty() && posted_ - retired_.load(std::memory_order_relaxed) < fast_path_room_ &&
            ((wr.send_flags & IBV_SEND_INLINE) == 0 || wr.sg_list->length <= max_inline_) &&
            (type_ != IBV_QPT_UD ||
             (wr.wr.ud.ah != nullptr && static_cast<const AddressHandle*>(wr.wr.ud.ah)->pd_number() == pd_));
   }
-  void forbid_at_once() { room_at_once_ = 0; }
-  std::uint32_t take_at_once() { return completed_ = ++posted_; }
+  void forbid_fast_path() { fast_path_room_ = 0; }
+  std::uint32_t count_fast_path() { return completed_ = ++posted_; }
   bool is_signalled(std::uint32_t flags) const { return ((flags | forced_flags_) & IBV_SEND_SIGNALED) != 0; }
 
   ibv_qp_type type() const { return type_; }
@@ -65,7 +65,7 @@ class SendQueue final : public WorkQueue {
   std::atomic<std::uint32_t> retired_{0};
   std::uint32_t first_ = 0;
   std::uint32_t max_wr_ = 0;
-  std::uint32_t room_at_once_ = 0;
+  std::uint32_t fast_path_room_ = 0;
   std::uint32_t max_sge_ = 0;
   std::uint32_t max_read_sge_ = 0;
   std::uint32_t max_inline_ = 0;

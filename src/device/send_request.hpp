@@ -11,7 +11,7 @@ namespace verbena::device {
 // A slot of a send queue. Its gather list, or its inline data, follows it.
 struct SendRequest {
   // Among its flags.
-  static constexpr std::uint16_t kDoomed = 1U << 15;          // --fault is to fail it.
+  static constexpr std::uint16_t kInjectsFailure = 1U << 15;  // --fault is to fail it.
   static constexpr std::uint16_t kForeignAddress = 1U << 14;  // Its address handle is of another protection domain.
 
   struct Remote {  // RDMA and atomics.

@@ -1,8 +1,8 @@
 #include "device/shared_receive_queue.hpp"
 
 #include "device/context.hpp"
+#include "device/hazard_guard.hpp"
 #include "device/queue_pair.hpp"
-#include "device/visit.hpp"
 
 namespace verbena::device {
 namespace {
@@ -60,15 +60,15 @@ Status SharedReceiveQueue::open(ibv_srq_init_attr_ex& attr) {
   record_->limit_reached = false;
   ring_ = shm::SrqRing{device().process().view(), index_, block_->data()};
   device().queues().srqs().insert(index_, *this);
-  update_status(record_->status, [](shm::QueueStatus& status) {
-    status = {IBV_QPS_RTR, shm::QueueStatus::kExists, 0, status.epoch + 1};
+  update_status(record_->status, [](shm::StateWord& status) {
+    status = {IBV_QPS_RTR, shm::StateWord::kExists, 0, status.epoch + 1};
   });
   return {};
 }
 
-void SharedReceiveQueue::withdraw() {
-  update_status(record_->status, [](shm::QueueStatus& status) { status = {.epoch = status.epoch + 1}; });
-  wait_for_visits(device().process().tables(), VisitFilter::to_queue(shm::QueueId::of_srq(index_)));
+void SharedReceiveQueue::shut_down() {
+  update_status(record_->status, [](shm::StateWord& status) { status = {.epoch = status.epoch + 1}; });
+  wait_for_hazards(device().process().tables(), HazardFilter::to_queue(shm::QueueId::of_srq(index_)));
   const std::scoped_lock registries{device().queues().mutex()};
   if (xrc_cq_) xrc_cq_->purge([this](const Completion& entry) { return entry.queue == this; });
   device().queues().srqs().erase(index_);
@@ -168,8 +168,8 @@ void SharedReceiveQueue::reclaim(std::uint32_t stamp) {
   }
 }
 
-void SharedReceiveQueue::attend() {
-  if (record_->has_abandoned_request.exchange(false)) reclaim(shm::SrqRing::kAbandoned);
+void SharedReceiveQueue::serve_requests() {
+  if (record_->has_cancelled_request.exchange(false)) reclaim(shm::SrqRing::kCancelled);
   if (record_->limit_reached.exchange(false)) {
     owner().events().raise({.element = {.srq = this}, .event_type = IBV_EVENT_SRQ_LIMIT_REACHED}, &events_);
   }

@@ -9,13 +9,13 @@ class SharedReceiveQueue final : public ibv_srq, public Object, public WorkQueue
  public:
   explicit SharedReceiveQueue(Context& owner);
   Status open(ibv_srq_init_attr_ex& attr);
-  void withdraw() override;
-  void wait_for_acknowledgements() override { events_.wait_until_settled(kind()); }
+  void shut_down() override;
+  void wait_for_acknowledgements() override { events_.wait_until_acknowledged(kind()); }
 
   std::uint32_t index() const { return index_; }
   bool is_xrc() const { return static_cast<bool>(xrc_domain_); }
   const shm::SrqRecord& record() const { return *record_; }
-  EventLedger& events() { return events_; }
+  EventCounter& events() { return events_; }
 
   Status post(ibv_recv_wr*& wr);  // Leaves `wr` at the request that it refuses.
   Status modify(const ibv_srq_attr& attr, std::uint32_t mask);
@@ -28,7 +28,7 @@ class SharedReceiveQueue final : public ibv_srq, public Object, public WorkQueue
   void flush_claim(CompletionQueue& cq, std::uint32_t request, std::uint32_t qp_number);
 
   // With the registries locked.
-  void attend();
+  void serve_requests();
   void flush_claims_of(shm::ProcessId process) { reclaim(shm::SrqRing::claimed_stamp(process)); }
 
  private:
@@ -49,7 +49,7 @@ class SharedReceiveQueue final : public ibv_srq, public Object, public WorkQueue
   Use<ProtectionDomain> domain_;
   Use<XrcDomain> xrc_domain_;
   Use<CompletionQueue> xrc_cq_;
-  EventLedger events_;
+  EventCounter events_;
 };
 
 }  // namespace verbena::device

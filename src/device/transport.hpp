@@ -19,9 +19,9 @@ class CompletionQueue;
 class Watcher;
 
 // The sending side of a QP, as its link sees it.
-struct Requester {
+struct SendContext {
   const shm::QpRecord* record = nullptr;
-  Domain domain{};
+  KeyScope scope{};
   Watcher* watcher = nullptr;
   std::uint32_t number = 0;
   std::uint32_t next_psn = 0;
@@ -45,7 +45,7 @@ class Link {
   virtual Verdict execute(const SendRequest& request, const Buffers& buffers) = 0;
   // A short cut for a SEND or RDMA WRITE of one small buffer, when nothing is waiting. It either does all of the
   // request or says false having done nothing, and then execute() gets it: every refusal comes from there.
-  virtual bool try_at_once(const ibv_send_wr& wr, const std::byte* data, std::uint32_t length) = 0;
+  virtual bool try_fast_path(const ibv_send_wr& wr, const std::byte* data, std::uint32_t length) = 0;
   // A link may answer execute() with "in flight", and then must do so for every request. They stay in their slots
   // until they have an outcome; launch() follows each run of them, and the link puts the QP in the device's backlog
   // when there is news.
@@ -56,7 +56,7 @@ class Link {
   // when it has cause, if it can. False if the request has to be retried at every chance instead.
   virtual bool ask_to_be_woken() { return false; }
   // Gives up the requests that are waiting or in flight.
-  virtual void abandon() = 0;
+  virtual void cancel() = 0;
   // Whether the other end could follow a migration, if the link can see that for itself.
   virtual bool peer_can_migrate() { return false; }
 };
@@ -90,9 +90,9 @@ class Inbox {
 };
 
 // Keeps a region's pages within reach of peers.
-class Exposure {
+class SharedMapping {
  public:
-  virtual ~Exposure() = default;
+  virtual ~SharedMapping() = default;
   virtual shm::Placement placement() const = 0;
   virtual bool has_moved_pages() const = 0;  // Then the areas that map the region have changed.
 };
@@ -103,7 +103,7 @@ class MemorySharing {
   virtual ~MemorySharing() = default;
 
   // `areas` map all of `range`. There are none if the region follows the address space, or that cannot be read.
-  virtual std::unique_ptr<Exposure> expose(os::AddressRange range, std::span<const os::MappedArea> areas) = 0;
+  virtual std::unique_ptr<SharedMapping> share(os::AddressRange range, std::span<const os::MappedArea> areas) = 0;
   virtual void before_fork() = 0;
   virtual void after_fork_in_parent() = 0;
 };
@@ -122,9 +122,9 @@ class LocalTransport : public ProcessFinder {
  public:
   virtual ~LocalTransport() = default;
 
-  virtual std::unique_ptr<Link> make_link(Requester& requester) = 0;
+  virtual std::unique_ptr<Link> make_link(SendContext& context) = 0;
   virtual std::unique_ptr<Inbox> make_inbox(std::uint32_t cq) = 0;
-  // Does what peers have asked for with kAttendTransport.
+  // Does what peers have asked for with kServeRelays.
   virtual void serve() = 0;
   // After every inbox has forgotten the process.
   virtual void on_process_death(shm::ProcessId process) = 0;
@@ -138,7 +138,7 @@ class WireTransport {
   // Whether a connected QP with this route is to use it.
   virtual bool carries(const shm::Route& route) const = 0;
   // Takes from the heap all that the link's requests will need. A UD QP also has a `local` link, for its own fabric.
-  virtual std::unique_ptr<Link> make_link(Requester& requester, const shm::Route& route, std::uint32_t dest_qp,
+  virtual std::unique_ptr<Link> make_link(SendContext& context, const shm::Route& route, std::uint32_t dest_qp,
                                           std::unique_ptr<Link> local) = 0;
 
   // From a poll that has found its CQ empty, while ProgressEngine::is_wire_busy(). No lock is held.
@@ -146,8 +146,8 @@ class WireTransport {
   // The program has armed a CQ, so it may stop polling.
   virtual void expect_sleep() = 0;
   // Takes the packets that have come and sends those that are held back. No more are taken while the result is held.
-  virtual std::unique_lock<std::mutex> settle() = 0;
-  virtual Status attach_to_group(const IpAddress& gid, const Requester& member) = 0;
+  virtual std::unique_lock<std::mutex> flush() = 0;
+  virtual Status attach_to_group(const IpAddress& gid, const SendContext& member) = 0;
   virtual void detach_from_group(const IpAddress& gid, std::uint32_t qp_number) = 0;
   virtual void before_exit() = 0;
   virtual shm::CounterValues counters() const = 0;

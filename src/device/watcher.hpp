@@ -27,7 +27,7 @@ class Watcher {
   virtual void on_registered(const MemoryRegion& region) = 0;
   virtual void on_revoked(const MemoryRegion& region) = 0;  // The caller holds no lock, and this may wait for peers.
   // Before a peer's request uses a valid rkey. False if that memory has been unmapped.
-  virtual bool vet_remote_use(std::uint32_t rkey, os::AddressRange memory) = 0;
+  virtual bool check_remote_use(std::uint32_t rkey, os::AddressRange memory) = 0;
   // The same at the other end: the peer has said false of the QP's oldest request.
   virtual void on_stale_rkey(std::uint32_t qp_number, std::uint32_t rkey) = 0;
 

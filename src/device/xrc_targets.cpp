@@ -1,6 +1,6 @@
 #include "device/xrc_targets.hpp"
 
-#include "device/visit.hpp"
+#include "device/hazard_guard.hpp"
 
 namespace verbena::device {
 namespace {
@@ -8,7 +8,7 @@ namespace {
 void remove_holder(shm::QpRecord& record, std::uint32_t slot) {
   record.holders.erase(slot);
   if (!record.holders.empty()) return;
-  update_status(record.status, [](shm::QueueStatus& status) { status = {.epoch = status.epoch + 1}; });
+  update_status(record.status, [](shm::StateWord& status) { status = {.epoch = status.epoch + 1}; });
 }
 
 }  // namespace
@@ -38,7 +38,7 @@ void XrcTargets::collect(std::size_t most) {
 
 void XrcTargets::release_if_ended(std::uint32_t index) {
   if (process_.view().qps()[index].status.load().exists() ||
-      is_visited(process_.tables(), VisitFilter::to_queue(shm::QueueId::of_qp(index)))) {
+      has_hazard(process_.tables(), HazardFilter::to_queue(shm::QueueId::of_qp(index)))) {
     return;
   }
   if (unheld_.erase(index) != 0) queues_.release_qp(index);

@@ -24,13 +24,13 @@ std::uint32_t key_used_by(const SendRequest& request) {
 }  // namespace
 
 ConnectedLink::ConnectedLink(const device::AddressSpace& memory, Peers& peers, RelayServer& own_server,
-                             device::Requester& requester)
-    : requester_(requester),
-      own_(*requester.record),
+                             device::SendContext& context)
+    : context_(context),
+      own_(*context.record),
       self_(peers.self().id()),
       is_xrc_(own_.type == IBV_QPT_XRC_SEND),
       is_reliable_(own_.type != IBV_QPT_UC),
-      transfer_(own_server, own_.ways_used),
+      transfer_(own_server, own_.methods_used),
       memory_(memory),
       peers_(peers) {}
 
@@ -43,31 +43,31 @@ void ConnectedLink::connect() {
 
 // The fast path.
 
-[[gnu::flatten]] bool ConnectedLink::try_at_once(const ibv_send_wr& wr, const std::byte* data, std::uint32_t length) {
+[[gnu::flatten]] bool ConnectedLink::try_fast_path(const ibv_send_wr& wr, const std::byte* data, std::uint32_t length) {
   if (!is_plain_) return false;
   const bool is_write = device::kOperations[wr.opcode].kind == device::Operation::Kind::write;
-  const device::Visit visit{peer_->visitor(), destination_.gate.queue,
-                            is_write ? shm::key_index(wr.wr.rdma.rkey) : device::kAnyLkey};
+  const device::HazardGuard guard{peer_->accessor(), destination_.via.queue,
+                                  is_write ? shm::key_index(wr.wr.rdma.rkey) : device::kAnyLkey};
   if (!peer_->presence().is_alive() || responder_->status.load() != validated_->first ||
       own_.status.load(std::memory_order_relaxed) != validated_->second ||
-      responder_->expected_psn.load(std::memory_order_relaxed) != requester_.next_psn) {
+      responder_->expected_psn.load(std::memory_order_relaxed) != context_.next_psn) {
     return false;
   }
-  if (!(is_write ? write_at_once(wr, data, length) : send_at_once(wr, data, length))) {
+  if (!(is_write ? fast_write(wr, data, length) : fast_send(wr, data, length))) {
     if (destination_.receiver) destination_.receiver->hold();  // If it has claimed a request, execute() gets that.
     return false;
   }
-  requester_.next_psn = psn_after(length);
-  responder_->expected_psn.store(requester_.next_psn, std::memory_order_relaxed);
+  context_.next_psn = psn_after(length);
+  responder_->expected_psn.store(context_.next_psn, std::memory_order_relaxed);
   return true;
 }
 
-inline bool ConnectedLink::write_at_once(const ibv_send_wr& wr, const std::byte* data, std::uint32_t length) {
+inline bool ConnectedLink::fast_write(const ibv_send_wr& wr, const std::byte* data, std::uint32_t length) {
   const auto& target = wr.wr.rdma;
   if ((responder_->attr.qp_access_flags & IBV_ACCESS_REMOTE_WRITE) == 0) return false;
-  const auto* record = find_rkey(destination_.domain, target.rkey, target.remote_addr, length, IBV_ACCESS_REMOTE_WRITE);
+  const auto* record = find_rkey(destination_.scope, target.rkey, target.remote_addr, length, IBV_ACCESS_REMOTE_WRITE);
   if (record == nullptr) return false;
-  const shm::KeyRecord& region = device::region_of(*destination_.domain.keys, *record);
+  const shm::KeyRecord& region = device::region_of(*destination_.scope.keys, *record);
   const std::uint64_t address = record->address_of(target.remote_addr);
   std::byte* memory = region.is_plain() ? peer_->find_whole_mapping(region, address, length) : nullptr;
   if (memory == nullptr || undelivered_.overlaps(*peer_, {address, address + length})) return false;
@@ -75,37 +75,37 @@ inline bool ConnectedLink::write_at_once(const ibv_send_wr& wr, const std::byte*
 
   if (!destination_.receiver || destination_.receiver->next(self_) == nullptr) return false;
   Receiver& receiver = *destination_.receiver;
-  const shm::LaneEntry::Header header =
-      receiver.header_for(wr.opcode, wr.send_flags, length, wr.imm_data, requester_.number);
-  const std::scoped_lock locked{receiver.lane().lock()};
-  if (!receiver.lane().has_room(header)) return false;
+  const shm::RingEntry::Header header =
+      receiver.header_for(wr.opcode, wr.send_flags, length, wr.imm_data, context_.number);
+  const std::scoped_lock locked{receiver.ring().lock()};
+  if (!receiver.ring().has_room(header)) return false;
   copy_bytes_in_order(memory, data, length);
-  receiver.lane().publish(header, [](std::byte*) {});
+  receiver.ring().publish(header, [](std::byte*) {});
   receiver.consume(true);
   return true;
 }
 
-inline bool ConnectedLink::send_at_once(const ibv_send_wr& wr, const std::byte* data, std::uint32_t length) {
+inline bool ConnectedLink::fast_send(const ibv_send_wr& wr, const std::byte* data, std::uint32_t length) {
   if (!destination_.receiver) return false;
   Receiver& receiver = *destination_.receiver;
   const shm::ReceiveRequest* receive = receiver.next(self_);
   if (receive == nullptr || receive->scatter_list().empty()) return false;
   const ibv_sge& sge = receive->scatter_list().front();
-  const auto* record = find_lkey(receiver.domain(), {sge.addr, length, sge.lkey}, IBV_ACCESS_LOCAL_WRITE);
+  const auto* record = find_lkey(receiver.scope(), {sge.addr, length, sge.lkey}, IBV_ACCESS_LOCAL_WRITE);
   if (sge.length < length || record == nullptr || !record->is_plain()) return false;
   const os::AddressRange target{record->address_of(sge.addr), record->address_of(sge.addr) + length};
 
   std::byte* memory =
-      length > shm::LaneEntry::kInlineBytes ? peer_->find_whole_mapping(*record, target.begin, length) : nullptr;
+      length > shm::RingEntry::kInlineBytes ? peer_->find_whole_mapping(*record, target.begin, length) : nullptr;
   if (memory != nullptr ? undelivered_.overlaps(*peer_, target)
-                        : !undelivered_.follow(peer_, destination_.gate, receiver.shared_lane()))
+                        : !undelivered_.follow(peer_, destination_.via, receiver.shared_ring()))
     return false;
-  shm::LaneEntry::Header header = receiver.header_for(wr.opcode, wr.send_flags, length, wr.imm_data, requester_.number);
-  if (memory == nullptr) header.flags |= shm::LaneEntry::kHasPayload;
-  const std::scoped_lock locked{receiver.lane().lock()};
-  if (length > shm::Lane::kMaxPayload || !receiver.lane().has_room(header)) return false;
+  shm::RingEntry::Header header = receiver.header_for(wr.opcode, wr.send_flags, length, wr.imm_data, context_.number);
+  if (memory == nullptr) header.flags |= shm::RingEntry::kHasPayload;
+  const std::scoped_lock locked{receiver.ring().lock()};
+  if (length > shm::CompletionRing::kMaxPayload || !receiver.ring().has_room(header)) return false;
   if (memory != nullptr) copy_bytes_in_order(memory, data, length);
-  receiver.lane().publish(header, [&](std::byte* to) { copy_bytes(to, data, length); });
+  receiver.ring().publish(header, [&](std::byte* to) { copy_bytes(to, data, length); });
   if (memory == nullptr) undelivered_.add(target);
   receiver.consume(true);
   return true;
@@ -116,7 +116,7 @@ inline bool ConnectedLink::send_at_once(const ibv_send_wr& wr, const std::byte* 
 Verdict ConnectedLink::execute(const SendRequest& request, const device::Buffers& buffers) {
   if (const Verdict verdict = run(request, buffers); !verdict.is_done()) [[unlikely]]
     VERBENA_UNLESS_DONE(interpret(request, verdict));
-  requester_.next_psn = psn_after(request.length);
+  context_.next_psn = psn_after(request.length);
   forget_request();
   return Verdict::done();
 }
@@ -149,14 +149,14 @@ inline Verdict ConnectedLink::run(const SendRequest& request, const device::Buff
   if (access.is_atomic() && access.returns_data() && !buffers.empty()) [[unlikely]]
     buffers.scatter(0, word.begin()->data(), sizeof word_);
   if (is_xrc_) [[unlikely]] {
-    const device::Visit visit{peer_->visitor(), shm::QueueId::of_qp(peer_index()), device::kNoKey};
+    const device::HazardGuard guard{peer_->accessor(), shm::QueueId::of_qp(peer_index()), device::kNoKey};
     if (responder_->status.load().epoch == target_epoch_) responder_->expected_psn.store(psn_after(request.length));
   }
   return Verdict::done();
 }
 
 inline Verdict ConnectedLink::step(const SendRequest& request, const Transfer::Message& message, bool& finished) {
-  const device::Visit visit{peer_->visitor(), shm::QueueId::of_qp(peer_index()), key_used_by(request)};
+  const device::HazardGuard guard{peer_->accessor(), shm::QueueId::of_qp(peer_index()), key_used_by(request)};
   if (!peer_->presence().is_alive()) [[unlikely]] {
     return Fault{faults::kPeerDead, "the peer's process, pid {}, has ended", peer_->presence().pid};
   }
@@ -167,11 +167,11 @@ inline Verdict ConnectedLink::step(const SendRequest& request, const Transfer::M
 
 Verdict ConnectedLink::step_through_srq(const SendRequest& request, const Transfer::Message& message, bool& finished) {
   {
-    const device::Visit visit{peer_->visitor(), shm::QueueId::of_qp(peer_index()), device::kNoKey};
+    const device::HazardGuard guard{peer_->accessor(), shm::QueueId::of_qp(peer_index()), device::kNoKey};
     if (const Verdict verdict = check_responder(request); !verdict.is_done()) return refuse(request, verdict);
   }
   if (const MaybeFault fault = aim_at_srq(request.srq_number & kMask24)) return refuse(request, *fault);
-  const device::Visit visit{destination_.peer->visitor(), destination_.gate.queue, key_used_by(request)};
+  const device::HazardGuard guard{destination_.peer->accessor(), destination_.via.queue, key_used_by(request)};
   if (const MaybeFault fault = revalidate_srq()) return refuse(request, *fault);
   if (const Verdict verdict = respond(request, message, finished); !verdict.is_done()) return refuse(request, verdict);
   return Verdict::done();
@@ -184,10 +184,10 @@ inline Verdict ConnectedLink::check_responder(const SendRequest& request) {
   }
   if (is_admitted_) return Verdict::done();
   const std::uint32_t expected = responder_->expected_psn.load(std::memory_order_relaxed);
-  if (expected != requester_.next_psn && is_reliable_) [[unlikely]] {
-    return device::explain_psn(requester_.next_psn, expected);
+  if (expected != context_.next_psn && is_reliable_) [[unlikely]] {
+    return device::explain_psn(context_.next_psn, expected);
   }
-  if (MaybeFault fault = check_request(request, own_.attr, responder_->attr, requester_.reads_in_flight)) return *fault;
+  if (MaybeFault fault = check_request(request, own_.attr, responder_->attr, context_.reads_in_flight)) return *fault;
   return Verdict::done();
 }
 
@@ -197,35 +197,35 @@ inline Verdict ConnectedLink::respond(const SendRequest& request, const Transfer
   Peer& peer = *destination_.peer;
   device::Buffers remote;
   if (!is_send) {
-    if (MaybeFault fault = check_rkey(destination_.domain, request, remote)) return *fault;
-    if (vetting_ != Vetting::needless) [[unlikely]] {
-      VERBENA_UNLESS_DONE(have_vetted(request, remote));
+    if (MaybeFault fault = check_rkey(destination_.scope, request, remote)) return *fault;
+    if (rkey_check_ != RkeyCheck::needless) [[unlikely]] {
+      VERBENA_UNLESS_DONE(await_rkey_check(request, remote));
     }
   }
   if (operation.takes_receive()) {
     const shm::ReceiveRequest* receive = nullptr;
     if (MaybeFault fault = find_receive(receive)) return *fault;
     if (is_send) {
-      if (MaybeFault fault = check_scatter_list(destination_.receiver->domain(), *receive, message.length, remote)) {
+      if (MaybeFault fault = check_scatter_list(destination_.receiver->scope(), *receive, message.length, remote)) {
         return *fault;
       }
     }
     if (operation.receive_flags == IBV_WC_WITH_INV) [[unlikely]] {
-      if (MaybeFault fault = check_invalidation(faults::kRemoteAccess, destination_.domain, request.immediate))
+      if (MaybeFault fault = check_invalidation(faults::kRemoteAccess, destination_.scope, request.immediate))
         return *fault;
     }
   }
-  const bool in_lane = is_send && travels_in_lane(message.length, remote);
-  if (!in_lane && undelivered_.overlaps(peer, remote)) [[unlikely]]
+  const bool in_ring = is_send && travels_in_ring(message.length, remote);
+  if (!in_ring && undelivered_.overlaps(peer, remote)) [[unlikely]]
     return wait_for_delivery(operation);
-  const device::Consequence& unreachable = is_send ? faults::kReceiveProtection : faults::kRemoteAccess;
+  const device::ErrorClass& unreachable = is_send ? faults::kReceiveProtection : faults::kRemoteAccess;
   if (peer.is_self()) {
     if (MaybeFault fault = memory_.prepare_access(unreachable, remote, message.access.changes_memory())) return *fault;
   }
   if (!is_admitted_ && !is_xrc_) responder_->expected_psn.store(psn_after(request.length), std::memory_order_relaxed);
   is_admitted_ = true;
 
-  const auto moved = in_lane ? Transfer::Step::finished : transfer_.advance(peer, destination_.gate, message, remote);
+  const auto moved = in_ring ? Transfer::Step::finished : transfer_.advance(peer, destination_.via, message, remote);
   if (moved != Transfer::Step::finished) [[unlikely]] {
     if (moved == Transfer::Step::failed) return transfer_.explain_failure(unreachable);
     if (operation.takes_receive()) destination_.receiver->hold();
@@ -233,7 +233,7 @@ inline Verdict ConnectedLink::respond(const SendRequest& request, const Transfer
     return Verdict::done();
   }
   if (operation.takes_receive()) {
-    VERBENA_UNLESS_DONE(arrive(request, message.local, in_lane ? &remote : nullptr));
+    VERBENA_UNLESS_DONE(arrive(request, message.local, in_ring ? &remote : nullptr));
   }
   finished = true;
   return Verdict::done();
@@ -267,36 +267,36 @@ void ConnectedLink::let_receives_gather() {
 
 // Two copies, the second by the owner, beat a system call up to a good size; and a message that fits the entry saves
 // the owner fetching a second cache line. Whether memory that is not plain is there, only the other ways can find out.
-inline bool ConnectedLink::travels_in_lane(std::uint32_t length, const device::Buffers& remote) {
+inline bool ConnectedLink::travels_in_ring(std::uint32_t length, const device::Buffers& remote) {
   if (length == 0) return true;
-  if (length > shm::Lane::kMaxPayload || transfer_.has_begun()) return false;
-  bool is_mapped = length > shm::LaneEntry::kInlineBytes;
+  if (length > shm::CompletionRing::kMaxPayload || transfer_.has_begun()) return false;
+  bool is_mapped = length > shm::RingEntry::kInlineBytes;
   for (const device::Buffer& buffer : remote) {
     if (!buffer.record->is_plain()) [[unlikely]]
       return false;
     is_mapped =
         is_mapped && destination_.peer->find_whole_mapping(*buffer.record, buffer.address, buffer.length) != nullptr;
   }
-  return !is_mapped && undelivered_.follow(destination_.peer, destination_.gate, destination_.receiver->shared_lane());
+  return !is_mapped && undelivered_.follow(destination_.peer, destination_.via, destination_.receiver->shared_ring());
 }
 
-// `lane_target` is where the owner will put the payload, if that travels in the lane.
+// `payload_target` is where the owner will put the payload, if that travels in the lane.
 inline Verdict ConnectedLink::arrive(const SendRequest& request, const device::Buffers& payload,
-                                     const device::Buffers* lane_target) {
+                                     const device::Buffers* payload_target) {
   Receiver& receiver = *destination_.receiver;
-  shm::LaneEntry::Header header = receiver.header_for(request, requester_.number);
-  if (lane_target != nullptr) header.flags |= shm::LaneEntry::kHasPayload;
-  const std::scoped_lock locked{receiver.lane().lock()};
-  if (!receiver.lane().has_room(header)) [[unlikely]]
+  shm::RingEntry::Header header = receiver.header_for(request, context_.number);
+  if (payload_target != nullptr) header.flags |= shm::RingEntry::kHasPayload;
+  const std::scoped_lock locked{receiver.ring().lock()};
+  if (!receiver.ring().has_room(header)) [[unlikely]]
     return wait_for_room();
   if (request.operation->receive_flags == IBV_WC_WITH_INV) [[unlikely]] {
     // Only this link can use the window, so there is no visit to wait for.
     std::uint32_t rkey = request.immediate;
     destination_.peer->view().keys()[shm::key_index(rkey)].rkey.compare_exchange_strong(rkey, 0);
   }
-  receiver.lane().publish(header, [&](std::byte* to) { payload.gather(to); });
-  if (lane_target != nullptr) {
-    for (const device::Buffer& buffer : *lane_target) undelivered_.add(buffer.range());
+  receiver.ring().publish(header, [&](std::byte* to) { payload.gather(to); });
+  if (payload_target != nullptr) {
+    for (const device::Buffer& buffer : *payload_target) undelivered_.add(buffer.range());
   }
   receiver.consume(true);
   return Verdict::done();
@@ -327,7 +327,7 @@ MaybeFault ConnectedLink::find_peer() {
   return std::nullopt;
 }
 
-Verdict ConnectedLink::revalidate(shm::QueueStatus status, shm::QueueStatus own_status) {
+Verdict ConnectedLink::revalidate(shm::StateWord status, shm::StateWord own_status) {
   validated_.reset();
   is_plain_ = false;
   if (status.epoch != target_epoch_) {
@@ -340,25 +340,25 @@ Verdict ConnectedLink::revalidate(shm::QueueStatus status, shm::QueueStatus own_
 
   const std::uint32_t own_migrations = own_.migrations.load(), peer_migrations = responder_->migrations.load();
   if (own_migrations < peer_migrations && own_.has_alternate_path.load()) {
-    peers_.self().view().migrate_qp(shm::index_of_number(requester_.number), own_migrations);
+    peers_.self().view().migrate_qp(shm::index_of_number(context_.number), own_migrations);
   }
   if (const Status arrives = device::check_arrives_here(peers_.self().session(), own_.path().route); !arrives) {
     return Fault{faults::kNoAnswer, arrives.error()};
   }
-  if (MaybeFault fault = device::check_not_severed(own_, *responder_)) return *fault;
-  if (MaybeFault fault = device::check_connected_back(requester_.number, own_, *responder_)) return *fault;
+  if (MaybeFault fault = device::check_path_up(own_, *responder_)) return *fault;
+  if (MaybeFault fault = device::check_connected_back(context_.number, own_, *responder_)) return *fault;
   if (own_migrations > peer_migrations) peer_->view().migrate_qp(peer_index(), peer_migrations);
   if (status.state == IBV_QPS_RTR) peer_->view().notify_qp(peer_index(), shm::kNoticeFirstPacket);
 
   xrc_domain_ = responder_->xrc_domain;
   rnr_timer_ = responder_->attr.min_rnr_timer;
   if (!is_xrc_) {
-    destination_.gate = {shm::QueueId::of_qp(peer_index()), status.epoch};
-    destination_.domain = {&peer_->view().keys(), responder_->pd, responder_->serial};
+    destination_.via = {shm::QueueId::of_qp(peer_index()), status.epoch};
+    destination_.scope = {&peer_->view().keys(), responder_->pd, responder_->serial};
   }
   validated_.emplace(status, own_status);
-  vetting_ = responder_->is_watched && !is_xrc_ ? Vetting::due : Vetting::needless;
-  is_plain_ = vetting_ == Vetting::needless && !is_xrc_ && own_.attr.path_mtu == responder_->attr.path_mtu;
+  rkey_check_ = responder_->is_watched && !is_xrc_ ? RkeyCheck::due : RkeyCheck::needless;
+  is_plain_ = rkey_check_ == RkeyCheck::needless && !is_xrc_ && own_.attr.path_mtu == responder_->attr.path_mtu;
   return Verdict::done();
 }
 
@@ -370,7 +370,7 @@ MaybeFault ConnectedLink::aim_at_srq(std::uint32_t srq_number) {
   if (destination_.peer && destination_.srq_number == srq_number && destination_.peer->presence().is_alive()) {
     return std::nullopt;
   }
-  abandon();
+  cancel();
   destination_ = {};
   auto found = peers_.find(slot);
   if (!found && found.error().code() == EAGAIN) return Fault{faults::kNoAnswer, found.error()};
@@ -380,41 +380,41 @@ MaybeFault ConnectedLink::aim_at_srq(std::uint32_t srq_number) {
   }
   destination_.peer = std::move(*found);
   destination_.srq_number = srq_number;
-  destination_.gate.queue = shm::QueueId::of_srq(shm::index_of_number(srq_number));
+  destination_.via.queue = shm::QueueId::of_srq(shm::index_of_number(srq_number));
   return std::nullopt;
 }
 
 MaybeFault ConnectedLink::revalidate_srq() {
   const shm::ProcessView& owner = destination_.peer->view();
   const shm::SrqRecord& srq = owner.srqs()[shm::index_of_number(destination_.srq_number)];
-  const shm::QueueStatus status = srq.status.load();
-  if (status.epoch != destination_.gate.epoch) {
+  const shm::StateWord status = srq.status.load();
+  if (status.epoch != destination_.via.epoch) {
     forget_request();
     destination_.receiver.reset();
-    destination_.gate.epoch = status.epoch;
+    destination_.via.epoch = status.epoch;
   }
   if (!status.exists() || srq.xrc_domain != xrc_domain_) {
     return device::explain_xrc_srq(peer_number_, destination_.srq_number);
   }
-  destination_.domain = {&owner.keys(), srq.pd, 0};
+  destination_.scope = {&owner.keys(), srq.pd, 0};
   return std::nullopt;
 }
 
-Verdict ConnectedLink::have_vetted(const SendRequest& request, const device::Buffers& remote) {
+Verdict ConnectedLink::await_rkey_check(const SendRequest& request, const device::Buffers& remote) {
   const std::uint32_t rkey = request.remote.rkey;
-  if (vetting_ == Vetting::done || request.length == 0) return Verdict::done();
-  if (std::exchange(vetting_, Vetting::asked) == Vetting::due) {
-    responder_->vetted.store({});
-    responder_->address_to_vet.store(remote.begin()->address);
-    responder_->length_to_vet.store(remote.begin()->length);
-    responder_->rkey_to_vet.store(rkey);
-    peer_->view().notify_qp(peer_index(), shm::kNoticeRkeyToVet);
+  if (rkey_check_ == RkeyCheck::done || request.length == 0) return Verdict::done();
+  if (std::exchange(rkey_check_, RkeyCheck::asked) == RkeyCheck::due) {
+    responder_->rkey_answer.store({});
+    responder_->address_to_check.store(remote.begin()->address);
+    responder_->length_to_check.store(remote.begin()->length);
+    responder_->rkey_to_check.store(rkey);
+    peer_->view().notify_qp(peer_index(), shm::kNoticeRkeyToCheck);
   }
-  const shm::QpRecord::Vetted answer = responder_->vetted.load();
+  const shm::QpRecord::RkeyAnswer answer = responder_->rkey_answer.load();
   if (answer.rkey != rkey)
     return Verdict::waiting("the peer{pid} runs with --check, and has not yet looked at the rkey; is it stopped?");
-  vetting_ = Vetting::done;
-  if (answer.is_sound == 0 && requester_.watcher != nullptr) requester_.watcher->on_stale_rkey(requester_.number, rkey);
+  rkey_check_ = RkeyCheck::done;
+  if (answer.is_valid == 0 && context_.watcher != nullptr) context_.watcher->on_stale_rkey(context_.number, rkey);
   return Verdict::done();
 }
 
@@ -441,33 +441,33 @@ Verdict ConnectedLink::wait_for_delivery(const device::Operation& operation) con
 // Does to the responder what the fault would. During the visit that found it.
 Verdict ConnectedLink::refuse(const SendRequest& request, const Verdict& verdict) {
   if (!verdict.has_failed()) return verdict;
-  const device::Consequence& consequence = verdict.fault().consequence;
-  if (!consequence.at_responder || (!is_reliable_ && !consequence.is_in_receive_request())) return verdict;
+  const device::ErrorClass& error_class = verdict.fault().error_class;
+  if (!error_class.at_responder || (!is_reliable_ && !error_class.is_in_receive_request())) return verdict;
   // A WRITE is refused at its first packet, and takes its receive at its last.
   const bool has_reached_receive =
       request.operation->kind == device::Operation::Kind::send ||
       (request.operation->takes_receive() && request.length <= device::mtu_bytes(own_.attr.path_mtu));
-  const bool completes_receive = has_reached_receive && consequence.receive != IBV_WC_SUCCESS &&
+  const bool completes_receive = has_reached_receive && error_class.receive != IBV_WC_SUCCESS &&
                                  (destination_.receiver || !attach_receiver()) &&
                                  destination_.receiver->next(self_) != nullptr;
   if (!completes_receive) {
-    peer_->view().fail_qp(peer_index(), target_epoch_, consequence.notice);
+    peer_->view().fail_qp(peer_index(), target_epoch_, error_class.notice);
     return verdict;
   }
   Receiver& receiver = *destination_.receiver;
-  shm::LaneEntry::Header header = receiver.header_for(request, requester_.number);
-  header.status = consequence.receive;
-  const std::scoped_lock locked{receiver.lane().lock()};
-  if (!receiver.lane().has_room(header)) return wait_for_room();
+  shm::RingEntry::Header header = receiver.header_for(request, context_.number);
+  header.status = error_class.receive;
+  const std::scoped_lock locked{receiver.ring().lock()};
+  if (!receiver.ring().has_room(header)) return wait_for_room();
   peer_->view().fail_qp(peer_index(), target_epoch_, 0);  // First, so that whoever polls the error finds the state too.
-  receiver.lane().publish(header, [](std::byte*) {});
+  receiver.ring().publish(header, [](std::byte*) {});
   receiver.consume(true);
   return verdict;
 }
 
 // What a fault means for the requester: nothing, if it is one that UC never hears of.
 Verdict ConnectedLink::interpret(const SendRequest& request, Verdict verdict) {
-  const auto is = [&verdict](const device::Consequence& kind) {
+  const auto is = [&verdict](const device::ErrorClass& kind) {
     return verdict.has_failed() && verdict.fault().is(kind);
   };
   if (!is_reliable_ && is(faults::kReceiverNotReady)) verdict.why() = device::explain_no_receive(peer_number_);
@@ -477,7 +477,7 @@ Verdict ConnectedLink::interpret(const SendRequest& request, Verdict verdict) {
   const Fault& fault = verdict.fault();
   const bool is_silence =
       fault.is(faults::kNoAnswer) || fault.is(faults::kReceiverNotReady) || fault.is(faults::kPeerDead);
-  if (is_reliable_ || !(is_silence || fault.consequence.at_responder)) {
+  if (is_reliable_ || !(is_silence || fault.error_class.at_responder)) {
     transfer_.reset();  // Other QPs may need the relay while this one retries.
     return verdict;
   }
@@ -486,33 +486,33 @@ Verdict ConnectedLink::interpret(const SendRequest& request, Verdict verdict) {
    : is_silence                        ? counters.dropped_no_qp
                                        : counters.dropped_refused)
       .add();
-  device::report_drop(*request.operation, requester_.number, peer_number_, fault.why);
-  abandon();
+  device::report_drop(*request.operation, context_.number, peer_number_, fault.why);
+  cancel();
   return Verdict::done();
 }
 
 bool ConnectedLink::ask_to_be_woken() {
   if (transfer_.is_relaying()) return false;  // It is making progress, and other QPs may be waiting for the relay.
   if (!peer_) return true;
-  if (responder_->status.load().exists()) responder_->waiter.store(requester_.number);
+  if (responder_->status.load().exists()) responder_->waiter.store(context_.number);
   if (destination_.receiver && destination_.receiver->srq() != shm::QpRecord::kNoSrq)
-    destination_.peer->view().srqs()[destination_.receiver->srq()].waiter.store(requester_.number);
+    destination_.peer->view().srqs()[destination_.receiver->srq()].waiter.store(context_.number);
   return true;
 }
 
 void ConnectedLink::forget_request() {
   is_admitted_ = false;
-  vetting_ = std::min(vetting_, Vetting::due);
+  rkey_check_ = std::min(rkey_check_, RkeyCheck::due);
   transfer_.reset();
 }
 
-void ConnectedLink::abandon() {
+void ConnectedLink::cancel() {
   forget_request();
   if (!destination_.receiver || !destination_.receiver->has_claim()) return;
-  const device::Visit visit{destination_.peer->visitor(), destination_.gate.queue, device::kNoKey};
-  const shm::QueueStatus status = destination_.peer->view().status_of(destination_.gate.queue);
+  const device::HazardGuard guard{destination_.peer->accessor(), destination_.via.queue, device::kNoKey};
+  const shm::StateWord status = destination_.peer->view().status_of(destination_.via.queue);
   // Otherwise the owner flushes it with its queue.
-  if (status.epoch == destination_.gate.epoch && status.receives()) destination_.receiver->abandon(self_);
+  if (status.epoch == destination_.via.epoch && status.receives()) destination_.receiver->cancel(self_);
   destination_.receiver.reset();
 }
 

@@ -13,14 +13,14 @@ namespace verbena::local {
 class ConnectedLink final : public device::Link {
  public:
   ConnectedLink(const device::AddressSpace& memory, Peers& peers, RelayServer& own_server,
-                device::Requester& requester);
-  ~ConnectedLink() override { abandon(); }
+                device::SendContext& context);
+  ~ConnectedLink() override { cancel(); }
 
   void connect() override;
   device::Verdict execute(const device::SendRequest& request, const device::Buffers& buffers) override;
-  bool try_at_once(const ibv_send_wr& wr, const std::byte* data, std::uint32_t length) override;
+  bool try_fast_path(const ibv_send_wr& wr, const std::byte* data, std::uint32_t length) override;
   bool ask_to_be_woken() override;
-  void abandon() override;
+  void cancel() override;
   bool peer_can_migrate() override;
 
  private:
@@ -30,8 +30,8 @@ class ConnectedLink final : public device::Link {
   // Where memory and receives are reached: through the peer's QP, or for XRC through an SRQ of any process.
   struct Destination {
     std::shared_ptr<Peer> peer;
-    shm::Gate gate{shm::QueueId::none(), 0};
-    device::Domain domain{};  // For rkeys.
+    shm::QueueRef via{shm::QueueId::none(), 0};
+    device::KeyScope scope{};  // For rkeys.
     std::optional<Receiver> receiver;
     std::uint32_t srq_number = 0;
   };
@@ -43,22 +43,22 @@ class ConnectedLink final : public device::Link {
   Verdict respond(const device::SendRequest& request, const Transfer::Message& message, bool& finished);
   MaybeFault find_receive(const shm::ReceiveRequest*& receive);
   void let_receives_gather();
-  bool travels_in_lane(std::uint32_t length, const device::Buffers& remote);
+  bool travels_in_ring(std::uint32_t length, const device::Buffers& remote);
   Verdict arrive(const device::SendRequest& request, const device::Buffers& payload,
-                 const device::Buffers* lane_target);
+                 const device::Buffers* payload_target);
   std::uint32_t psn_after(std::uint64_t length) const {
-    return (requester_.next_psn + device::packet_count(length, own_.attr.path_mtu)) & kMask24;
+    return (context_.next_psn + device::packet_count(length, own_.attr.path_mtu)) & kMask24;
   }
   void forget_request();
 
-  bool write_at_once(const ibv_send_wr& wr, const std::byte* data, std::uint32_t length);
-  bool send_at_once(const ibv_send_wr& wr, const std::byte* data, std::uint32_t length);
+  bool fast_write(const ibv_send_wr& wr, const std::byte* data, std::uint32_t length);
+  bool fast_send(const ibv_send_wr& wr, const std::byte* data, std::uint32_t length);
 
   MaybeFault find_peer();
-  Verdict revalidate(shm::QueueStatus status, shm::QueueStatus own_status);
+  Verdict revalidate(shm::StateWord status, shm::StateWord own_status);
   MaybeFault aim_at_srq(std::uint32_t srq_number);
   MaybeFault revalidate_srq();
-  [[gnu::noinline]] Verdict have_vetted(const device::SendRequest& request, const device::Buffers& remote);
+  [[gnu::noinline]] Verdict await_rkey_check(const device::SendRequest& request, const device::Buffers& remote);
   MaybeFault attach_receiver();
   Verdict wait_for_room() const;
   Verdict wait_for_delivery(const device::Operation& operation) const;
@@ -66,7 +66,7 @@ class ConnectedLink final : public device::Link {
   Verdict interpret(const device::SendRequest& request, Verdict verdict);
   std::uint32_t peer_index() const { return shm::index_of_number(peer_number_); }
 
-  device::Requester& requester_;
+  device::SendContext& context_;
   const shm::QpRecord& own_;
   std::shared_ptr<Peer> peer_;  // The process that made the peer's QP.
   shm::QpRecord* responder_ = nullptr;
@@ -75,11 +75,11 @@ class ConnectedLink final : public device::Link {
   bool is_xrc_;
   bool is_reliable_;
   bool is_plain_ = false;  // Validated, and with nothing about the connection that depends on the request.
-  enum class Vetting : std::uint8_t { needless, due, asked, done };
-  Vetting vetting_ = Vetting::needless;  // Of the current request's rkey.
+  enum class RkeyCheck : std::uint8_t { needless, due, asked, done };
+  RkeyCheck rkey_check_ = RkeyCheck::needless;  // Of the current request's rkey.
   bool is_admitted_ = false;  // The current request has passed the responder's checks and has its receive request.
   // The statuses under which the two QPs were found to match.
-  std::optional<std::pair<shm::QueueStatus, shm::QueueStatus>> validated_;
+  std::optional<std::pair<shm::StateWord, shm::StateWord>> validated_;
   Destination destination_;
   UndeliveredPayloads undelivered_;
   Transfer transfer_;

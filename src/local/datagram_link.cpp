@@ -14,7 +14,7 @@ using device::Verdict;
 namespace faults = device::faults;
 
 // A receiver that has made no room for this long is stopped, and must not hold up datagrams to others.
-constexpr auto kPatienceWithFullLane = std::chrono::milliseconds{500};
+constexpr auto kFullRingTimeout = std::chrono::milliseconds{500};
 constexpr std::size_t kMostDestinationsKept = 65536;
 
 Verdict drop(shm::QpCounters::Count& count) {
@@ -31,24 +31,24 @@ Verdict DatagramLink::execute(const SendRequest& request, const device::Buffers&
     VERBENA_UNLESS_DONE(is_multicast ? send_to_group(request, buffers) : send_to(datagram.qp_number, request, buffers));
   } else if (const Status arrives = device::check_arrives_here(peers_.self().session(), datagram.route); !arrives) {
     counters().dropped_no_qp.add();
-    device::report_drop(*request.operation, requester_.number, datagram.qp_number, arrives.error());
+    device::report_drop(*request.operation, context_.number, datagram.qp_number, arrives.error());
   }
   count_psn();
   return Verdict::done();
 }
 
 inline bool DatagramLink::arrives_here(const shm::Route& route) {
-  const shm::QueueStatus status = requester_.record->status.load(std::memory_order_relaxed);
+  const shm::StateWord status = context_.record->status.load(std::memory_order_relaxed);
   if (good_route_ && good_route_->second == status && good_route_->first == route) [[likely]]
     return true;
-  if (requester_.record->is_severed() || !device::check_arrives_here(peers_.self().session(), route)) return false;
+  if (context_.record->is_path_down() || !device::check_arrives_here(peers_.self().session(), route)) return false;
   good_route_.emplace(route, status);
   return true;
 }
 
 Verdict DatagramLink::send_to_group(const SendRequest& request, const device::Buffers& buffers) {
   if (request.datagram.qp_number != device::kMulticastQpNumber) {
-    device::report_drop(*request.operation, requester_.number, request.datagram.qp_number,
+    device::report_drop(*request.operation, context_.number, request.datagram.qp_number,
                         Error{0, "its address is a multicast group's, which needs remote_qpn 0xffffff"});
     return Verdict::done();
   }
@@ -62,7 +62,7 @@ Verdict DatagramLink::send_to_group(const SendRequest& request, const device::Bu
     group = groups_.insert_or_assign(gid, Group{epoch, std::move(*members)}).first;
   }
   for (const auto& members = group->second.members; members_served_ < members.size(); ++members_served_) {
-    if (members[members_served_] == requester_.number && requester_.blocks_own_multicast) continue;
+    if (members[members_served_] == context_.number && context_.blocks_own_multicast) continue;
     VERBENA_UNLESS_DONE(send_to(members[members_served_], request, buffers));
   }
   members_served_ = 0;
@@ -96,7 +96,7 @@ inline Verdict DatagramLink::send_to(std::uint32_t qp_number, const SendRequest&
     const auto found = find(qp_number);
     if (!found) return Fault{faults::kOutOfResources, found.error()};
     if (*found == nullptr) {
-      device::report_drop(*request.operation, requester_.number, qp_number,
+      device::report_drop(*request.operation, context_.number, qp_number,
                           Error{0, "no process of this fabric has that QP; check remote_qpn"});
       return drop(counters().dropped_no_qp);
     }
@@ -108,7 +108,7 @@ inline Verdict DatagramLink::send_to(std::uint32_t qp_number, const SendRequest&
   return deliver(*last_, datagram, [&](std::byte* to) { buffers.gather(to); });
 }
 
-[[gnu::flatten]] bool DatagramLink::try_at_once(const ibv_send_wr& wr, const std::byte* data, std::uint32_t length) {
+[[gnu::flatten]] bool DatagramLink::try_fast_path(const ibv_send_wr& wr, const std::byte* data, std::uint32_t length) {
   const auto& to = wr.wr.ud;
   const bool is_send = device::kOperations[wr.opcode].kind == device::Operation::Kind::send;
   if (!is_send || to.ah == nullptr || length > port_.mtu()) return false;
@@ -125,7 +125,7 @@ Verdict DatagramLink::explain_drop(shm::QpCounters::Count& counter, const Destin
                                    const Datagram& datagram, Error why) const {
   why.set_process(destination.peer->presence().pid);
   if (!datagram.route.destination.is_multicast())
-    device::report_drop(device::kOperations[datagram.opcode], requester_.number, destination.number, why);
+    device::report_drop(device::kOperations[datagram.opcode], context_.number, destination.number, why);
   return drop(counter);
 }
 
@@ -134,31 +134,31 @@ inline Verdict DatagramLink::deliver(Destination& destination, const Datagram& d
   const std::uint32_t qp_number = destination.number;
   const std::uint32_t index = shm::index_of_number(qp_number);
   const shm::QpRecord& responder = destination.peer->view().qps()[index];
-  const device::Visit visit{destination.peer->visitor(), shm::QueueId::of_qp(index), device::kNoKey};
-  if (const shm::QueueStatus status = responder.status.load(); destination.validated != status) [[unlikely]] {
+  const device::HazardGuard guard{destination.peer->accessor(), shm::QueueId::of_qp(index), device::kNoKey};
+  if (const shm::StateWord status = responder.status.load(); destination.validated != status) [[unlikely]] {
     if (status.is_changing() && status.receives()) return Verdict::waiting("the peer is modifying its QP");
     if (MaybeFault deaf = device::check_receives(qp_number, status, responder, IBV_QPT_UD))
       return explain_drop(counters().dropped_no_qp, destination, datagram, deaf->why);
-    if (responder.is_severed()) return drop(counters().dropped_no_qp);
+    if (responder.is_path_down()) return drop(counters().dropped_no_qp);
     auto receiver = Receiver::of_qp(*destination.peer, qp_number);
     if (!receiver) return Fault{faults::kOutOfResources, receiver.error()};
     destination.receiver = std::move(*receiver);
     destination.validated = status;
   }
-  if (const std::uint32_t qkey = device::qkey_to_send(datagram.qkey, *requester_.record); qkey != responder.attr.qkey)
+  if (const std::uint32_t qkey = device::qkey_to_send(datagram.qkey, *context_.record); qkey != responder.attr.qkey)
       [[unlikely]]
     return explain_drop(counters().dropped_qkey, destination, datagram,
                         device::explain_qkey(qkey, responder.attr.qkey));
 
   Receiver& receiver = *destination.receiver;
-  LaneWriter& lane = receiver.lane();
-  const std::scoped_lock locked{lane.lock()};
-  shm::LaneEntry::Header header =
-      receiver.header_for(datagram.opcode, datagram.flags, datagram.length, datagram.immediate, requester_.number);
-  header.flags |= shm::LaneEntry::kHasPayload;
-  lane.note_route(header, datagram.route);
-  if (!lane.has_room(header)) [[unlikely]] {
-    if (lane.time_full() > kPatienceWithFullLane)
+  RingWriter& ring = receiver.ring();
+  const std::scoped_lock locked{ring.lock()};
+  shm::RingEntry::Header header =
+      receiver.header_for(datagram.opcode, datagram.flags, datagram.length, datagram.immediate, context_.number);
+  header.flags |= shm::RingEntry::kHasPayload;
+  ring.note_route(header, datagram.route);
+  if (!ring.has_room(header)) [[unlikely]] {
+    if (ring.time_full() > kFullRingTimeout)
       return explain_drop(counters().dropped_refused, destination, datagram,
                           Error{0, "the receiver{pid} takes no datagrams; is it stopped?"});
     return Verdict::waiting("the peer has not yet made room for the datagram");
@@ -166,7 +166,7 @@ inline Verdict DatagramLink::deliver(Destination& destination, const Datagram& d
   if (receiver.next(self_) == nullptr) [[unlikely]]
     return explain_drop(counters().dropped_no_receive, destination, datagram, device::explain_no_receive(qp_number));
   header.srq_request = receiver.claim();
-  lane.publish(header, write_payload, &datagram.route);
+  ring.publish(header, write_payload, &datagram.route);
   receiver.consume(false);
   return Verdict::done();
 }

@@ -11,19 +11,19 @@ namespace verbena::local {
 // The link of a UD QP. A datagram travels whole in the lane, and one that cannot be delivered is dropped in silence.
 class DatagramLink final : public device::Link {
  public:
-  DatagramLink(const device::Port& port, Peers& peers, device::Requester& requester)
-      : requester_(requester), self_(peers.self().id()), port_(port), peers_(peers) {}
+  DatagramLink(const device::Port& port, Peers& peers, device::SendContext& context)
+      : context_(context), self_(peers.self().id()), port_(port), peers_(peers) {}
 
   void connect() override {}
   device::Verdict execute(const device::SendRequest& request, const device::Buffers& buffers) override;
-  bool try_at_once(const ibv_send_wr& wr, const std::byte* data, std::uint32_t length) override;
-  void abandon() override { members_served_ = 0; }
+  bool try_fast_path(const ibv_send_wr& wr, const std::byte* data, std::uint32_t length) override;
+  void cancel() override { members_served_ = 0; }
 
  private:
   struct Destination {
     std::uint32_t number = 0;
     std::shared_ptr<Peer> peer;
-    std::optional<shm::QueueStatus> validated;
+    std::optional<shm::StateWord> validated;
     std::optional<Receiver> receiver;
   };
 
@@ -39,8 +39,8 @@ class DatagramLink final : public device::Link {
   bool is_last(std::uint32_t qp_number) const {
     return last_ != nullptr && last_->number == qp_number && last_->peer->presence().is_alive();
   }
-  shm::QpCounters& counters() const { return requester_.record->counters; }
-  void count_psn() { requester_.next_psn = (requester_.next_psn + 1) & kMask24; }
+  shm::QpCounters& counters() const { return context_.record->counters; }
+  void count_psn() { context_.next_psn = (context_.next_psn + 1) & kMask24; }
   bool arrives_here(const shm::Route& route);
   device::Verdict send_to_group(const device::SendRequest& request, const device::Buffers& buffers);
   device::Verdict send_to(std::uint32_t qp_number, const device::SendRequest& request, const device::Buffers& buffers);
@@ -50,10 +50,10 @@ class DatagramLink final : public device::Link {
                                                             Error why) const;
   Result<Destination*> find(std::uint32_t qp_number);
 
-  device::Requester& requester_;
+  device::SendContext& context_;
   Destination* last_ = nullptr;
   // The last route that was found to lead here, and this QP's status then: that changes when addresses do.
-  std::optional<std::pair<shm::Route, shm::QueueStatus>> good_route_;
+  std::optional<std::pair<shm::Route, shm::StateWord>> good_route_;
   shm::ProcessId self_;
   std::unordered_map<std::uint32_t, Destination> destinations_;
   std::size_t kept_at_last_sweep_ = 0;

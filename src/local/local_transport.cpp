@@ -2,7 +2,7 @@
 
 #include "local/connected_link.hpp"
 #include "local/datagram_link.hpp"
-#include "local/lane_inbox.hpp"
+#include "local/ring_inbox.hpp"
 #include "os/checkers.hpp"
 
 namespace verbena::local {
@@ -23,13 +23,13 @@ class LocalTransport final : public device::LocalTransport {
     tables_.guard_address.store(is_under_valgrind() ? 1 : reinterpret_cast<std::uint64_t>(guard_page_.data()));
   }
 
-  std::unique_ptr<device::Link> make_link(device::Requester& requester) override {
-    if (requester.record->type == IBV_QPT_UD) return std::make_unique<DatagramLink>(port_, peers_, requester);
-    return std::make_unique<ConnectedLink>(memory_, peers_, relay_server_, requester);
+  std::unique_ptr<device::Link> make_link(device::SendContext& context) override {
+    if (context.record->type == IBV_QPT_UD) return std::make_unique<DatagramLink>(port_, peers_, context);
+    return std::make_unique<ConnectedLink>(memory_, peers_, relay_server_, context);
   }
 
   std::unique_ptr<device::Inbox> make_inbox(std::uint32_t cq) override {
-    return std::make_unique<LaneInbox>(view_, tables_, cq);
+    return std::make_unique<RingInbox>(view_, tables_, cq);
   }
 
   Result<std::shared_ptr<shm::ProcessView>> view_of(std::uint32_t slot) override {
@@ -40,7 +40,7 @@ class LocalTransport final : public device::LocalTransport {
   void serve() override { relay_server_.serve(); }
 
   void on_process_death(shm::ProcessId process) override {
-    release_unpublished_lanes(view_, tables_, process);
+    release_unpublished_rings(view_, tables_, process);
     peers_.forget(process);
   }
 

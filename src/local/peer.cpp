@@ -17,8 +17,8 @@ Peer::Peer(const device::OwnProcess& self, std::shared_ptr<shm::ProcessView> vie
     : is_self_(view == self.shared_view()),
       tables_(view->tables()),
       presence_(view->presence()),
-      visitor_(
-          device::enrol_visitor(tables_, self.slot(), self.session().presence(), self.service_notifier().address())),
+      accessor_(device::register_accessor(tables_, self.slot(), self.session().presence(),
+                                          self.service_notifier().address())),
       local_tables_(local_tables),
       extent_views_(std::move(extent_views)),
       self_(self),
@@ -27,19 +27,19 @@ Peer::Peer(const device::OwnProcess& self, std::shared_ptr<shm::ProcessView> vie
                     local_tables.guard_address.load()),
       relay_(*view_, local_tables, self.slot()) {}
 
-Result<std::shared_ptr<LaneWriter>> Peer::lane_to(std::uint32_t cq) {
-  return without_exceptions([&] { return open_lane_to(cq); });
+Result<std::shared_ptr<RingWriter>> Peer::ring_to(std::uint32_t cq) {
+  return without_exceptions([&] { return open_ring_to(cq); });
 }
 
-Result<std::shared_ptr<LaneWriter>> Peer::open_lane_to(std::uint32_t cq) {
+Result<std::shared_ptr<RingWriter>> Peer::open_ring_to(std::uint32_t cq) {
   const std::scoped_lock lock{mutex_};
-  std::shared_ptr<LaneWriter>& lane = lanes_[cq];
+  std::shared_ptr<RingWriter>& ring = rings_[cq];
   VERBENA_TRY_LET(record, view_->cqs().map(cq));
-  if (!lane || lane->cq_serial() != record->serial) {
-    VERBENA_TRY_LET(opened, LaneWriter::open(*view_, local_tables_, cq, self_.id()));
-    lane = std::move(opened);
+  if (!ring || ring->cq_serial() != record->serial) {
+    VERBENA_TRY_LET(opened, RingWriter::open(*view_, local_tables_, cq, self_.id()));
+    ring = std::move(opened);
   }
-  return lane;
+  return ring;
 }
 
 void Peer::map_extent(std::uint32_t index) {
@@ -76,9 +76,9 @@ Result<std::shared_ptr<Peer>> Peers::find_or_open(std::uint32_t slot) {
   }
   std::shared_ptr<shm::ProcessView> view = self_.shared_view();
   if (slot != self_.slot()) {
-    if (absences_.is_still_absent(slot)) return Error{ESRCH, "no process of the fabric holds slot {}", slot};
+    if (free_slots_.is_still_free(slot)) return Error{ESRCH, "no process of the fabric holds slot {}", slot};
     auto file = self_.session().open_process_file(slot);
-    if (!file && file.error().code() == ESRCH) absences_.note(slot);
+    if (!file && file.error().code() == ESRCH) free_slots_.note(slot);
     VERBENA_TRY(file);
     VERBENA_TRY_LET(opened, shm::ProcessView::open(std::move(*file), self_.notifier_client()));
     view = std::move(opened);

@@ -3,12 +3,12 @@
 #include <map>
 #include <mutex>
 
+#include "device/hazard_guard.hpp"
 #include "device/own_process.hpp"
 #include "device/transport.hpp"
-#include "device/visit.hpp"
-#include "local/absences.hpp"
-#include "local/lane_writer.hpp"
+#include "local/free_slot_cache.hpp"
 #include "local/relay_client.hpp"
+#include "local/ring_writer.hpp"
 #include "os/cross_memory.hpp"
 
 namespace verbena::local {
@@ -24,13 +24,13 @@ class Peer {
   shm::ProcessView& view() const { return *view_; }
   shm::Tables& tables() const { return tables_; }
   const shm::Presence& presence() const { return presence_; }
-  shm::VisitorRecord& visitor() const { return visitor_; }
+  shm::AccessorRecord& accessor() const { return accessor_; }
   bool is_self() const { return is_self_; }
 
   os::CrossMemory& cross_memory() { return cross_memory_; }
   RelayClient& relay() { return relay_; }
   // The rest is for use during a visit.
-  Result<std::shared_ptr<LaneWriter>> lane_to(std::uint32_t cq);
+  Result<std::shared_ptr<RingWriter>> ring_to(std::uint32_t cq);
 
   // The first way: where this process has the start of `buffer` mapped, or null. Shortens `length` to the part of
   // which the same is true.
@@ -68,14 +68,14 @@ class Peer {
     std::byte* base;  // Null if it could not be mapped.
   };
 
-  Result<std::shared_ptr<LaneWriter>> open_lane_to(std::uint32_t cq);
+  Result<std::shared_ptr<RingWriter>> open_ring_to(std::uint32_t cq);
   [[gnu::noinline]] void map_extent(std::uint32_t index);
   Result<os::Mapping> map_file_of(const shm::ExtentRecord& extent) const;
 
   bool is_self_;
   shm::Tables& tables_;
   const shm::Presence& presence_;
-  shm::VisitorRecord& visitor_;
+  shm::AccessorRecord& accessor_;
   shm::LocalTables& local_tables_;
   os::Mapping extent_views_;
   const device::OwnProcess& self_;
@@ -85,14 +85,14 @@ class Peer {
 
   std::mutex mutex_;
   std::map<std::uint32_t, os::Mapping> extent_mappings_;
-  std::map<std::uint32_t, std::shared_ptr<LaneWriter>> lanes_;
+  std::map<std::uint32_t, std::shared_ptr<RingWriter>> rings_;
 };
 
 // The peers that this process has met and that are not known to be dead. Thread-safe.
 class Peers {
  public:
   explicit Peers(const device::OwnProcess& self)
-      : self_(self), absences_(self.session().settings().fabric_key(), self.slot()) {}
+      : self_(self), free_slots_(self.session().settings().fabric_key(), self.slot()) {}
 
   const device::OwnProcess& self() const { return self_; }
 
@@ -107,7 +107,7 @@ class Peers {
   const device::OwnProcess& self_;
   std::mutex mutex_;
   std::map<std::uint32_t, std::shared_ptr<Peer>> by_slot_;
-  Absences absences_;
+  FreeSlotCache free_slots_;
 };
 
 }  // namespace verbena::local

@@ -11,10 +11,10 @@ class Receiver : public device::ReceiveSource {
   [[gnu::noinline]] static Result<Receiver> of_qp(Peer& peer, std::uint32_t qp_number);
   static Result<Receiver> of_xrc_srq(Peer& peer, std::uint32_t srq, std::uint32_t qp_number);
 
-  LaneWriter& lane() const { return *lane_; }
-  const std::shared_ptr<LaneWriter>& shared_lane() const { return lane_; }
+  RingWriter& ring() const { return *ring_; }
+  const std::shared_ptr<RingWriter>& shared_ring() const { return ring_; }
 
-  shm::LaneEntry::Header header_for(std::uint32_t opcode, std::uint32_t send_flags, std::uint32_t length,
+  shm::RingEntry::Header header_for(std::uint32_t opcode, std::uint32_t send_flags, std::uint32_t length,
                                     std::uint32_t immediate, std::uint32_t source_qp) const {
     return {
         .length = length,
@@ -24,16 +24,16 @@ class Receiver : public device::ReceiveSource {
         .srq = static_cast<std::uint16_t>(srq() + 1),
         .srq_request = claim(),
         .opcode = static_cast<std::uint8_t>(opcode),
-        .flags = static_cast<std::uint8_t>((send_flags & IBV_SEND_SOLICITED) != 0 ? shm::LaneEntry::kSolicited : 0)};
+        .flags = static_cast<std::uint8_t>((send_flags & IBV_SEND_SOLICITED) != 0 ? shm::RingEntry::kSolicited : 0)};
   }
-  shm::LaneEntry::Header header_for(const device::SendRequest& request, std::uint32_t source_qp) const {
+  shm::RingEntry::Header header_for(const device::SendRequest& request, std::uint32_t source_qp) const {
     return header_for(request.opcode(), request.flags, request.length, request.immediate, source_qp);
   }
 
  private:
-  Status attach_lane(Peer& peer);
+  Status attach_ring(Peer& peer);
 
-  std::shared_ptr<LaneWriter> lane_;
+  std::shared_ptr<RingWriter> ring_;
 };
 
 }  // namespace verbena::local

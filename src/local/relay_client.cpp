@@ -13,7 +13,7 @@ Result<bool> RelayClient::acquire() {
     relay_ = *mapped;
     // Go on from where the slot's last holder stopped. It may have died before calling for attention.
     for (asked_ = relay_->served.load(); relay_->chunk(asked_).asked.load() == asked_ + 1;) ++asked_;
-    call_for_attention();
+    request_service();
   }
   collected_ = asked_;
   return true;
@@ -25,7 +25,7 @@ bool RelayClient::has_room() const {
          next.answered.load(std::memory_order_acquire) == next.asked.load();
 }
 
-void RelayClient::ask(const shm::Gate& gate, const shm::Access& access, const device::Buffer& remote,
+void RelayClient::ask(const shm::QueueRef& via, const shm::Access& access, const device::Buffer& remote,
                       const std::byte* bytes) {
   if (!access.returns_data()) {
     const auto copy = remote.length == shm::Relay::kChunkBytes ? copy_bytes_past_cache : copy_bytes;
@@ -36,15 +36,15 @@ void RelayClient::ask(const shm::Gate& gate, const shm::Access& access, const de
   chunk.address = remote.address;
   chunk.length = remote.length;
   chunk.key = remote.key;
-  chunk.gate = gate;
+  chunk.via = via;
   chunk.continues = !is_empty();
   chunk.asked.store(++asked_, std::memory_order_release);
-  call_for_attention();
+  request_service();
 }
 
-void RelayClient::call_for_attention() const {
+void RelayClient::request_service() const {
   tables_.relays_in_use.insert(slot_);
-  owner_.tables().attention.fetch_or(shm::kAttendTransport);
+  owner_.tables().service_requests.fetch_or(shm::kServeRelays);
 }
 
 const shm::RelayChunk* RelayClient::answered() const {

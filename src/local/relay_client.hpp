@@ -19,7 +19,7 @@ class RelayClient {
   bool has_room() const;
   bool is_empty() const { return collected_ == asked_; }
   // `bytes` are read now, if the access takes any.
-  void ask(const shm::Gate& gate, const shm::Access& access, const device::Buffer& remote, const std::byte* bytes);
+  void ask(const shm::QueueRef& via, const shm::Access& access, const device::Buffer& remote, const std::byte* bytes);
 
   // The oldest chunk that has not been collected, if it has its answer.
   const shm::RelayChunk* answered() const;
@@ -27,7 +27,7 @@ class RelayClient {
   void collect() { ++collected_; }
 
  private:
-  void call_for_attention() const;
+  void request_service() const;
 
   shm::ProcessView& owner_;
   shm::LocalTables& tables_;

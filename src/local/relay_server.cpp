@@ -1,14 +1,14 @@
 #include "local/relay_server.hpp"
 
-#include "device/visit.hpp"
+#include "device/hazard_guard.hpp"
 #include "report/report.hpp"
 
 namespace verbena::local {
 
 void RelayServer::serve_if_asked() {
-  std::atomic<std::uint32_t>& attention = process_.tables().attention;
-  if ((attention.load() & shm::kAttendTransport) == 0) return;
-  attention.fetch_and(~std::uint32_t{shm::kAttendTransport});
+  std::atomic<std::uint32_t>& service_requests = process_.tables().service_requests;
+  if ((service_requests.load() & shm::kServeRelays) == 0) return;
+  service_requests.fetch_and(~std::uint32_t{shm::kServeRelays});
   serve();
 }
 
@@ -40,10 +40,10 @@ void RelayServer::serve(shm::Relay& relay) {
 // The requester has applied the rules. What is left to check is that nothing has been taken back since.
 shm::RelayChunk::Answer RelayServer::perform(shm::RelayChunk& chunk, std::byte* data) {
   const std::uint32_t key = shm::key_index(chunk.key);
-  const device::Visit visit{process_.responder_visitor(), chunk.gate.queue, key};
-  const shm::QueueStatus status = process_.view().status_of(chunk.gate.queue);
+  const device::HazardGuard guard{process_.responder_accessor(), chunk.via.queue, key};
+  const shm::StateWord status = process_.view().status_of(chunk.via.queue);
   const shm::KeyRecord& record = process_.view().keys()[key];
-  if (status.epoch != chunk.gate.epoch || !status.receives() ||
+  if (status.epoch != chunk.via.epoch || !status.receives() ||
       (record.lkey.load() != chunk.key && record.rkey.load() != chunk.key)) {
     return shm::RelayChunk::Answer::revoked;
   }

@@ -12,12 +12,12 @@ using namespace std::chrono_literals;
 
 // An owner that is polling answers within the first; waking its service thread takes most of the second. After that it
 // is stopped or has no core, and the request waits like any other.
-constexpr auto kPatienceWithPoller = 2us;
-constexpr auto kPatienceWithOwner = 200us;
+constexpr auto kPollerTimeout = 2us;
+constexpr auto kOwnerTimeout = 200us;
 
 }  // namespace
 
-Transfer::Step Transfer::advance(Peer& peer, const shm::Gate& gate, const Message& message,
+Transfer::Step Transfer::advance(Peer& peer, const shm::QueueRef& via, const Message& message,
                                  const device::Buffers& remote) {
   if (failure_) return Step::failed;
   for (const std::uint32_t start = issued_; issued_ < message.length;) {
@@ -39,10 +39,10 @@ Transfer::Step Transfer::advance(Peer& peer, const shm::Gate& gate, const Messag
       continue;
     }
     const Step step =
-        needs_owner ? ask_owner(peer, gate, message, here, there) : copy_across(peer, message, here, there);
+        needs_owner ? ask_owner(peer, via, message, here, there) : copy_across(peer, message, here, there);
     if (needs_owner || step == Step::finished) {
-      const std::uint8_t way = needs_owner ? shm::kByOwner : shm::kByCrossMemory;
-      ways_used_.store(ways_used_.load(std::memory_order_relaxed) | way, std::memory_order_relaxed);
+      const std::uint8_t method = needs_owner ? shm::kByRelay : shm::kByCrossMemory;
+      methods_used_.store(methods_used_.load(std::memory_order_relaxed) | method, std::memory_order_relaxed);
     }
     if (step != Step::finished) return step;
   }
@@ -64,7 +64,7 @@ Transfer::Step Transfer::copy_across(Peer& peer, const Message& message, const d
   return Step::failed;
 }
 
-Transfer::Step Transfer::ask_owner(Peer& peer, const shm::Gate& gate, const Message& message,
+Transfer::Step Transfer::ask_owner(Peer& peer, const shm::QueueRef& via, const Message& message,
                                    const device::Buffer& here, const device::Buffer& there) {
   if (relay_ == nullptr) {
     const Result<bool> acquired = peer.relay().acquire();
@@ -78,7 +78,7 @@ Transfer::Step Transfer::ask_owner(Peer& peer, const shm::Gate& gate, const Mess
     if (message.length > shm::Relay::kChunkBytes) peer.view().wake_service_thread();  // So that the two copies overlap.
   }
   if (!relay_->has_room()) return Step::unfinished;
-  relay_->ask(gate, message.access, there, here.data());
+  relay_->ask(via, message.access, there, here.data());
   issued_ += here.length;
   return Step::finished;
 }
@@ -88,8 +88,8 @@ Transfer::Step Transfer::await_owner(const Peer& peer, const Message& message) {
     if (!peer.presence().is_alive())
       return collect_answers(message) && done_ == message.length ? Step::finished : Step::unfinished;
     const os::Duration idle = os::Clock::now() - last_progress_;
-    if (idle > kPatienceWithPoller && !std::exchange(has_woken, true)) peer.view().wake_service_thread();
-    if (idle > kPatienceWithOwner) return Step::waiting;
+    if (idle > kPollerTimeout && !std::exchange(has_woken, true)) peer.view().wake_service_thread();
+    if (idle > kOwnerTimeout) return Step::waiting;
     own_server_.serve_if_asked();
     has_woken ? os::yield_cpu() : os::relax_cpu();
   }
@@ -124,7 +124,7 @@ bool Transfer::collect_answers(const Message& message) {
   return done_ != before;
 }
 
-device::Fault Transfer::explain_failure(const device::Consequence& at_responder) const {
+device::Fault Transfer::explain_failure(const device::ErrorClass& at_responder) const {
   if (failure_->lack) return {device::faults::kOutOfResources, *failure_->lack};
   if (failure_->cause) return device::explain_loss(at_responder, {failure_->buffer, *failure_->cause});
   return device::unreachable_memory(failure_->is_remote ? at_responder : device::faults::kLocalProtection,

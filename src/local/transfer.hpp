@@ -20,14 +20,14 @@ class Transfer {
     const device::Buffers& local;
   };
 
-  Transfer(RelayServer& own_server, std::atomic<std::uint8_t>& ways_used)
-      : own_server_(own_server), ways_used_(ways_used) {}
+  Transfer(RelayServer& own_server, std::atomic<std::uint8_t>& methods_used)
+      : own_server_(own_server), methods_used_(methods_used) {}
   ~Transfer() { reset(); }
   Transfer(const Transfer&) = delete;
   Transfer& operator=(const Transfer&) = delete;
 
   // During a visit in which `remote` has been checked.
-  Step advance(Peer& peer, const shm::Gate& gate, const Message& message, const device::Buffers& remote);
+  Step advance(Peer& peer, const shm::QueueRef& via, const Message& message, const device::Buffers& remote);
 
   // While this holds, call await_owner() before each advance().
   bool is_relaying() const { return relay_ != nullptr; }
@@ -35,7 +35,7 @@ class Transfer {
   Step await_owner(const Peer& peer, const Message& message);
 
   // After `failed`. `at_responder` is what a fault in the peer's memory counts as.
-  device::Fault explain_failure(const device::Consequence& at_responder) const;
+  device::Fault explain_failure(const device::ErrorClass& at_responder) const;
 
   bool has_begun() const { return issued_ != 0 || failure_; }
 
@@ -59,7 +59,7 @@ class Transfer {
   };
 
   Step copy_across(Peer& peer, const Message& message, const device::Buffer& here, const device::Buffer& there);
-  Step ask_owner(Peer& peer, const shm::Gate& gate, const Message& message, const device::Buffer& here,
+  Step ask_owner(Peer& peer, const shm::QueueRef& via, const Message& message, const device::Buffer& here,
                  const device::Buffer& there);
   bool collect_answers(const Message& message);
   void release_relay();
@@ -71,7 +71,7 @@ class Transfer {
   std::unique_ptr<Failure> failure_;
   os::Instant last_progress_;
   RelayServer& own_server_;
-  std::atomic<std::uint8_t>& ways_used_;
+  std::atomic<std::uint8_t>& methods_used_;
 };
 
 }  // namespace verbena::local

@@ -8,12 +8,12 @@ constexpr std::uint32_t kMissesBetweenReads = 64;
 
 }  // namespace
 
-bool UndeliveredPayloads::change_lane(const std::shared_ptr<Peer>& peer, const shm::Gate& gate,
-                                      const std::shared_ptr<LaneWriter>& lane) {
+bool UndeliveredPayloads::change_ring(const std::shared_ptr<Peer>& peer, const shm::QueueRef& via,
+                                      const std::shared_ptr<RingWriter>& ring) {
   if (added_ != 0 && any_waits_in(os::kAllAddresses)) return false;
   peer_ = peer;
-  gate_ = gate;
-  lane_ = lane;
+  via_ = via;
+  ring_ = ring;
   return true;
 }
 
@@ -24,10 +24,12 @@ bool UndeliveredPayloads::look_for(os::AddressRange range) {
 }
 
 bool UndeliveredPayloads::any_waits_in(os::AddressRange range) {
-  const std::uint32_t consumed = lane_->read_consumed();
+  const std::uint32_t consumed = ring_->read_consumed();
   // A queue that has been reset or destroyed has dropped its arrivals, and its lane may be another's.
-  const bool is_same_queue = peer_->presence().is_alive() && peer_->view().status_of(gate_.queue).epoch == gate_.epoch;
-  const auto waits = [=](const Payload& payload) { return payload.entry - consumed - 1 < shm::Lane::kEntries; };
+  const bool is_same_queue = peer_->presence().is_alive() && peer_->view().status_of(via_.queue).epoch == via_.epoch;
+  const auto waits = [=](const Payload& payload) {
+    return payload.entry - consumed - 1 < shm::CompletionRing::kEntries;
+  };
   if (!is_same_queue || !waits(recent_[(added_ - 1) % recent_.size()])) {
     added_ = 0;
     recent_ = {};

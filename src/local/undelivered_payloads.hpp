@@ -9,8 +9,8 @@ namespace verbena::local {
 class UndeliveredPayloads {
  public:
   // Before a payload goes into the lane. False if earlier ones still wait in another, as they can with XRC.
-  bool follow(const std::shared_ptr<Peer>& peer, const shm::Gate& gate, const std::shared_ptr<LaneWriter>& lane) {
-    return (lane == lane_ && gate == gate_) || change_lane(peer, gate, lane);
+  bool follow(const std::shared_ptr<Peer>& peer, const shm::QueueRef& via, const std::shared_ptr<RingWriter>& ring) {
+    return (ring == ring_ && via == via_) || change_ring(peer, via, ring);
   }
 
   // With the lane's lock, for the entry that has just been published.
@@ -20,7 +20,7 @@ class UndeliveredPayloads {
       older_ = {{std::min(older_.target.begin, oldest.target.begin), std::max(older_.target.end, oldest.target.end)},
                 oldest.entry};
     }
-    oldest = {target, lane_->produced()};
+    oldest = {target, ring_->produced()};
   }
 
   bool overlaps(const Peer& peer, os::AddressRange range) {
@@ -30,7 +30,7 @@ class UndeliveredPayloads {
     return std::ranges::any_of(buffers, [&](const device::Buffer& buffer) { return overlaps(peer, buffer.range()); });
   }
 
-  void ask_for_delivery() const { peer_->view().notify_cq(lane_->cq()); }
+  void ask_for_delivery() const { peer_->view().notify_cq(ring_->cq()); }
 
  private:
   struct Payload {
@@ -38,14 +38,14 @@ class UndeliveredPayloads {
     std::uint32_t entry = 0;  // Its number plus one.
   };
 
-  [[gnu::noinline]] bool change_lane(const std::shared_ptr<Peer>& peer, const shm::Gate& gate,
-                                     const std::shared_ptr<LaneWriter>& lane);
+  [[gnu::noinline]] bool change_ring(const std::shared_ptr<Peer>& peer, const shm::QueueRef& via,
+                                     const std::shared_ptr<RingWriter>& ring);
   [[gnu::noinline]] bool look_for(os::AddressRange range);
   bool any_waits_in(os::AddressRange range);
 
   std::uint64_t added_ = 0;  // Since there were last known to be none.
-  std::shared_ptr<LaneWriter> lane_;
-  shm::Gate gate_{shm::QueueId::none(), 0};
+  std::shared_ptr<RingWriter> ring_;
+  shm::QueueRef via_{shm::QueueId::none(), 0};
   std::array<Payload, 8> recent_;
   Payload older_;  // Spans all the rest, and has the newest of their entries.
   std::shared_ptr<Peer> peer_;

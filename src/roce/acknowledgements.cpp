@@ -2,13 +2,13 @@
 
 namespace verbena::roce {
 
-void Acknowledgements::owe(std::uint32_t qp_number, const Way& way, const wire::Packet& ack, bool is_due,
+void Acknowledgements::owe(std::uint32_t qp_number, const Egress& egress, const wire::Packet& ack, bool is_due,
                            AckDelay* delay) {
   const auto found =
       std::find_if(owed_.rbegin(), owed_.rend(), [&](const Owed& owed) { return owed.qp_number == qp_number; });
   const bool is_known = found != owed_.rend();
   if (!is_known && owed_.size() == kMostOwed) send_all();
-  Owed& owed = is_known ? *found : owed_.emplace_back(Owed{.qp_number = qp_number, .delay = delay, .way = way});
+  Owed& owed = is_known ? *found : owed_.emplace_back(Owed{.qp_number = qp_number, .delay = delay, .egress = egress});
   owed.is_due |= is_due;
   owed.ack = ack;
 }
@@ -16,7 +16,7 @@ void Acknowledgements::owe(std::uint32_t qp_number, const Way& way, const wire::
 void Acknowledgements::send_if(auto condition) {
   std::erase_if(owed_, [&](Owed& owed) {
     if (!condition(owed)) return false;
-    if (owed.is_due || owed.held_since) outlet_.emit(owed.way, owed.ack);
+    if (owed.is_due || owed.held_since) tx_path_.emit(owed.egress, owed.ack);
     return true;
   });
 }

@@ -27,7 +27,7 @@ bool comes_by(const wire::Envelope& envelope, const shm::Path& path) {
 }
 
 // A packet without MigReq says that its sender has an alternate path, and one with it on that path that it has moved.
-bool is_from_peer(const Addressee& qp, const udp::Received& received) {
+bool is_from_peer(const DestinationQp& qp, const udp::Received& received) {
   shm::QpRecord& record = qp.record;
   const bool is_on_primary = comes_by(*received.envelope, record.path());
   if (!record.has_alternate_path.load(std::memory_order_relaxed) || received.packet.service == Service::cnp) [[likely]]
@@ -38,7 +38,7 @@ bool is_from_peer(const Addressee& qp, const udp::Received& received) {
   }
   const std::uint32_t migrations = record.migrations.load();
   if (!comes_by(*received.envelope, record.paths[1 - migrations % 2])) return is_on_primary;
-  if (record.is_severed(1 - migrations % 2)) return is_on_primary;
+  if (record.is_path_down(1 - migrations % 2)) return is_on_primary;
   if (!is_on_primary || record.peer_has_alternate_path.load())
     qp.home->migrate_qp(shm::index_of_number(qp.number), migrations);
   return true;
@@ -49,14 +49,14 @@ bool has_qkey(const wire::Packet& packet) {
 }
 
 // To the sender of a packet that the QP has taken.
-Way way_back(const Outlet& outlet, const Addressee& qp, const udp::Received& received) {
-  if (qp.record.type != IBV_QPT_UD) return qp.way(outlet);
+Egress egress_back(const TxPath& tx_path, const DestinationQp& qp, const udp::Received& received) {
+  if (qp.record.type != IBV_QPT_UD) return qp.egress(tx_path);
   const wire::Envelope& envelope = *received.envelope;
-  return outlet.datagram_way({.source = envelope.destination,
-                              .destination = envelope.source,
-                              .flow_label = envelope.flow_label,
-                              .traffic_class = envelope.traffic_class},
-                             qp.number, received.packet.source_qp);
+  return tx_path.datagram_egress({.source = envelope.destination,
+                                  .destination = envelope.source,
+                                  .flow_label = envelope.flow_label,
+                                  .traffic_class = envelope.traffic_class},
+                                 qp.number, received.packet.source_qp);
 }
 
 }  // namespace
@@ -71,17 +71,17 @@ void Dispatcher::begin_batch(Origin origin, os::Instant now) {
   const wire::Packet& packet = received.packet;
   const std::uint32_t slot = shm::slot_of_number(packet.dest_qp);
   if (slot == device_.process.slot()) [[likely]]
-    return visit_qp(device_.process.shared_view(), packet.dest_qp, received);
+    return dispatch_to_qp(device_.process.shared_view(), packet.dest_qp, received);
   if (origin_ != Origin::forwarded) return forward(slot, received);
 
   // The process of an XRC target passes each request on to that of its SRQ.
   if (packet.service != Service::xrc || !packet.is_request()) return drop(Counter::dropped_no_qp);
   const auto home = device_.neighbours.view_of(slot);
-  home ? visit_qp(*home, packet.dest_qp, received) : drop(Counter::dropped_no_qp);
+  home ? dispatch_to_qp(*home, packet.dest_qp, received) : drop(Counter::dropped_no_qp);
 }
 
 void Dispatcher::dispatch_to(std::uint32_t qp_number, const udp::Received& received) {
-  visit_qp(device_.process.shared_view(), qp_number, received);
+  dispatch_to_qp(device_.process.shared_view(), qp_number, received);
 }
 
 void Dispatcher::drop(Counter counter, const udp::Received& received, const Error& why) const {
@@ -92,21 +92,22 @@ void Dispatcher::drop(Counter counter, const udp::Received& received, const Erro
 
 [[gnu::noinline]] void Dispatcher::forward(std::uint32_t slot, const udp::Received& received) const {
   const bool has_gone = device_.process.session().udp_port()->forward(slot, *received.envelope, received.bytes);
-  station_.counters().add(has_gone ? Counter::forwarded : Counter::dropped_busy);
+  wire_.counters().add(has_gone ? Counter::forwarded : Counter::dropped_busy);
 }
 
-[[gnu::noinline, gnu::flatten]] void Dispatcher::visit_qp(const std::shared_ptr<shm::ProcessView>& home,
-                                                          std::uint32_t number, const udp::Received& received) {
+[[gnu::noinline, gnu::flatten]] void Dispatcher::dispatch_to_qp(const std::shared_ptr<shm::ProcessView>& home,
+                                                                std::uint32_t number, const udp::Received& received) {
   const wire::Packet& packet = received.packet;
   if ((packet.pkey & kPartitionMask) != kPartitionMask) return drop(Counter::dropped_pkey);
   const std::uint32_t index = shm::index_of_number(number);
   // Finding another's view has enrolled this process there.
-  shm::VisitorRecord& visitor = home == device_.process.shared_view() ? device_.process.responder_visitor()
-                                                                      : home->tables().visitors[device_.process.slot()];
-  const device::Visit visit{visitor, shm::QueueId::of_qp(index), device::kNoKey};
+  shm::AccessorRecord& accessor = home == device_.process.shared_view()
+                                      ? device_.process.responder_accessor()
+                                      : home->tables().accessors[device_.process.slot()];
+  const device::HazardGuard guard{accessor, shm::QueueId::of_qp(index), device::kNoKey};
   shm::QpRecord& record = home->qps()[index];
-  const Addressee qp{home, number, record, record.status.load(),
-                     origin_ == Origin::poll ? device::PageCheck::For::caller : device::PageCheck::For::peer};
+  const DestinationQp qp{home, number, record, record.status.load(),
+                         origin_ == Origin::poll ? device::PageCheck::For::caller : device::PageCheck::For::peer};
   if (!qp.status.exists()) return drop(Counter::dropped_no_qp);
   if (!qp.status.receives() || qp.status.is_changing()) return drop(Counter::dropped_qp_state);
   if (!suits(packet, record.type)) return drop(Counter::dropped_no_qp);
@@ -121,7 +122,7 @@ void Dispatcher::drop(Counter counter, const udp::Received& received, const Erro
               received.envelope->destination, record.path().route.source, record.path().route.destination});
   }
 
-  if (record.is_severed()) return drop(Counter::dropped_on_purpose);
+  if (record.is_path_down()) return drop(Counter::dropped_on_purpose);
 
   if (packet.service == Service::vendor) return take_marker(qp, received);
   if (packet.service == Service::cnp) return take_cnp(qp, received);
@@ -129,43 +130,44 @@ void Dispatcher::drop(Counter counter, const udp::Received& received, const Erro
     answer_congestion_mark(qp, received);
   if (packet.service == Service::ud) return take_datagram(qp, received);
   if (packet.is_request()) return take_request(qp, received);
-  if (Station::Sender* sender = station_.find(number)) sender->on_response(packet, received.payload, now_);
+  if (WireContext::Sender* sender = wire_.find(number)) sender->on_response(packet, received.payload, now_);
 }
 
-[[gnu::noinline]] void Dispatcher::answer_congestion_mark(const Addressee& qp, const udp::Received& received) const {
+[[gnu::noinline]] void Dispatcher::answer_congestion_mark(const DestinationQp& qp,
+                                                          const udp::Received& received) const {
   const wire::Packet& packet = received.packet;
   // All members of a group would answer at once. An XRC request has already been through its target's process.
   if (received.envelope->destination.is_multicast() || qp.home != device_.process.shared_view()) return;
-  station_.counters().add(Counter::congestion_marks);
+  wire_.counters().add(Counter::congestion_marks);
   // It is this end's window that paces the responses.
-  if (packet.function == Function::read_response) station_.slow_down(qp.number, received.envelope->source, now_);
+  if (packet.function == Function::read_response) wire_.slow_down(qp.number, received.envelope->source, now_);
 
-  const Result<shm::Responding*> responding = map_responding(*qp.home, shm::index_of_number(qp.number));
-  if (!responding || now_ < (*responding)->next_cnp) return;
-  (*responding)->next_cnp = now_ + kCnpInterval;
-  Way way = way_back(station_.outlet(), qp, received);
-  way.envelope.traffic_class = wire::kCnpTrafficClass;
-  station_.outlet().emit(way,
-                         {.service = Service::cnp,
-                          .function = Function::congestion_notification,
-                          .dest_qp = packet.service == Service::ud ? packet.source_qp : qp.record.attr.dest_qp_num});
-  station_.counters().add(Counter::congestion_notifications_sent);
+  const Result<shm::ResponderRecord*> record = map_responder_record(*qp.home, shm::index_of_number(qp.number));
+  if (!record || now_ < (*record)->next_cnp) return;
+  (*record)->next_cnp = now_ + kCnpInterval;
+  Egress egress = egress_back(wire_.tx_path(), qp, received);
+  egress.envelope.traffic_class = wire::kCnpTrafficClass;
+  wire_.tx_path().emit(egress,
+                       {.service = Service::cnp,
+                        .function = Function::congestion_notification,
+                        .dest_qp = packet.service == Service::ud ? packet.source_qp : qp.record.attr.dest_qp_num});
+  wire_.counters().add(Counter::congestion_notifications_sent);
 }
 
-[[gnu::noinline]] void Dispatcher::take_cnp(const Addressee& qp, const udp::Received& received) const {
-  station_.counters().add(Counter::congestion_notifications);
-  station_.slow_down(qp.number, received.envelope->source, now_);
+[[gnu::noinline]] void Dispatcher::take_cnp(const DestinationQp& qp, const udp::Received& received) const {
+  wire_.counters().add(Counter::congestion_notifications);
+  wire_.slow_down(qp.number, received.envelope->source, now_);
 }
 
-inline void Dispatcher::take_request(const Addressee& qp, const udp::Received& received) {
-  const Result<shm::Responding*> mapped = map_responding(*qp.home, shm::index_of_number(qp.number));
+inline void Dispatcher::take_request(const DestinationQp& qp, const udp::Received& received) {
+  const Result<shm::ResponderRecord*> mapped = map_responder_record(*qp.home, shm::index_of_number(qp.number));
   if (!mapped) return drop(Counter::dropped_busy);
-  shm::Responding& responding = **mapped;
-  if (received.packet.service == Service::xrc) return take_xrc_request(qp, responding, received);
-  Target{station_, xrc_claims_, qp, responding.state, received}.take(batches_);
+  shm::ResponderRecord& record = **mapped;
+  if (received.packet.service == Service::xrc) return take_xrc_request(qp, record, received);
+  ResponderContext{wire_, xrc_claims_, qp, record.state, received}.take(batches_);
 }
 
-[[gnu::noinline]] void Dispatcher::take_xrc_request(const Addressee& qp, shm::Responding& responding,
+[[gnu::noinline]] void Dispatcher::take_xrc_request(const DestinationQp& qp, shm::ResponderRecord& record,
                                                     const udp::Received& received) {
   // If no process has the SRQ, it falls to this one to say so.
   const std::uint32_t srq_slot = shm::slot_of_number(received.packet.srq);
@@ -173,27 +175,27 @@ inline void Dispatcher::take_request(const Addressee& qp, const udp::Received& r
     const auto owner = device_.neighbours.view_of(srq_slot);
     if (owner || owner.error().code() != ESRCH) return forward(srq_slot, received);
   }
-  if (!acquire(responding)) return drop(Counter::dropped_busy);
-  const auto release = [](shm::Responding* held) { held->holder.store(0, std::memory_order_release); };
-  const std::unique_ptr<shm::Responding, decltype(release)> held{&responding};
-  Target{station_, xrc_claims_, qp, responding.state, received}.take(batches_ << shm::kSlotBits |
-                                                                     device_.process.slot());
+  if (!acquire(record)) return drop(Counter::dropped_busy);
+  const auto release = [](shm::ResponderRecord* held) { held->holder.store(0, std::memory_order_release); };
+  const std::unique_ptr<shm::ResponderRecord, decltype(release)> held{&record};
+  ResponderContext{wire_, xrc_claims_, qp, record.state, received}.take(batches_ << shm::kSlotBits |
+                                                                        device_.process.slot());
 }
 
 // It gives up on a holder that is stopped, and the requester tries again.
-bool Dispatcher::acquire(shm::Responding& responding) const {
+bool Dispatcher::acquire(shm::ResponderRecord& record) const {
   const std::uint64_t self = device_.process.id().value;
   shm::ProcessId holder;
   for (os::Backoff backoff; !backoff.is_sleeping(); backoff.pause()) {
     holder = {};
-    if (responding.holder.compare_exchange_strong(holder.value, self)) return true;
+    if (record.holder.compare_exchange_strong(holder.value, self)) return true;
   }
   const auto view = device_.neighbours.view_of(holder.slot());
   const bool is_dead = view ? (*view)->presence().id != holder : view.error().code() == ESRCH;
-  return is_dead && responding.holder.compare_exchange_strong(holder.value, self);
+  return is_dead && record.holder.compare_exchange_strong(holder.value, self);
 }
 
-void Dispatcher::take_datagram(const Addressee& qp, const udp::Received& received) const {
+void Dispatcher::take_datagram(const DestinationQp& qp, const udp::Received& received) const {
   device::ReceiveSource source;
   if (!source.open_qp(*qp.home, qp.number)) return drop(Counter::dropped_busy);
   if (source.next(device_.process.id()) == nullptr)
@@ -222,19 +224,19 @@ void Dispatcher::take_datagram(const Addressee& qp, const udp::Received& receive
                        qp.reader);
 }
 
-[[gnu::noinline]] void Dispatcher::take_marker(const Addressee& qp, const udp::Received& received) const {
+[[gnu::noinline]] void Dispatcher::take_marker(const DestinationQp& qp, const udp::Received& received) const {
   const wire::Packet& packet = received.packet;
   const wire::Envelope& envelope = *received.envelope;
   if (packet.function == Function::marker_echo) {
-    Destination* destination = station_.find_destination(envelope.source, packet.source_qp);
+    Destination* destination = wire_.find_destination(envelope.source, packet.source_qp);
     if (destination == nullptr) return drop(Counter::dropped_stale_response);
-    destination->pause.on_echo(packet.psn);
-    return station_.note_news();
+    destination->pacer.on_echo(packet.psn);
+    return wire_.note_waiting_work();
   }
   wire::Packet echo{
       .service = Service::vendor, .function = Function::marker_echo, .psn = packet.psn, .source_qp = qp.number};
   address_packet(echo, qp.record, packet.source_qp);
-  station_.outlet().emit(way_back(station_.outlet(), qp, received), echo);
+  wire_.tx_path().emit(egress_back(wire_.tx_path(), qp, received), echo);
 }
 
 }  // namespace verbena::roce

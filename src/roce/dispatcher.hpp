@@ -1,13 +1,14 @@
 #pragma once
 
-#include "roce/target.hpp"
+#include "roce/responder_context.hpp"
 
 namespace verbena::roce {
 
 // Finds out whom a packet is for and whether it may have it, and hands it over. Needs the station's turn.
 class Dispatcher {
  public:
-  explicit Dispatcher(Station& station) : station_(station), device_(station.device()), xrc_claims_(device_) {}
+  explicit Dispatcher(WireContext& wire_context)
+      : wire_(wire_context), device_(wire_context.device()), xrc_claims_(device_) {}
 
   enum class Origin : std::uint8_t { poll, socket, forwarded };
   void begin_batch(Origin origin, os::Instant now);
@@ -18,20 +19,21 @@ class Dispatcher {
   XrcClaims& xrc_claims() { return xrc_claims_; }
 
  private:
-  void drop(shm::Counter why) const { station_.counters().add(why); }
+  void drop(shm::Counter why) const { wire_.counters().add(why); }
   // For a drop that means a mistake in a program.
   [[gnu::cold, gnu::noinline]] void drop(shm::Counter counter, const udp::Received& received, const Error& why) const;
   void forward(std::uint32_t slot, const udp::Received& received) const;
-  void visit_qp(const std::shared_ptr<shm::ProcessView>& home, std::uint32_t number, const udp::Received& received);
-  void take_request(const Addressee& qp, const udp::Received& received);
-  void take_xrc_request(const Addressee& qp, shm::Responding& responding, const udp::Received& received);
-  bool acquire(shm::Responding& responding) const;
-  void take_datagram(const Addressee& qp, const udp::Received& received) const;
-  void answer_congestion_mark(const Addressee& qp, const udp::Received& received) const;
-  void take_cnp(const Addressee& qp, const udp::Received& received) const;
-  void take_marker(const Addressee& qp, const udp::Received& received) const;
+  void dispatch_to_qp(const std::shared_ptr<shm::ProcessView>& home, std::uint32_t number,
+                      const udp::Received& received);
+  void take_request(const DestinationQp& qp, const udp::Received& received);
+  void take_xrc_request(const DestinationQp& qp, shm::ResponderRecord& record, const udp::Received& received);
+  bool acquire(shm::ResponderRecord& record) const;
+  void take_datagram(const DestinationQp& qp, const udp::Received& received) const;
+  void answer_congestion_mark(const DestinationQp& qp, const udp::Received& received) const;
+  void take_cnp(const DestinationQp& qp, const udp::Received& received) const;
+  void take_marker(const DestinationQp& qp, const udp::Received& received) const;
 
-  Station& station_;
+  WireContext& wire_;
   const DeviceParts& device_;
   XrcClaims xrc_claims_;
   Origin origin_ = Origin::socket;

@@ -4,8 +4,8 @@
 
 namespace verbena::roce {
 
-Status Groups::attach(const IpAddress& gid, const device::Requester& member) {
-  const auto lock = reception_.lock();
+Status Groups::attach(const IpAddress& gid, const device::SendContext& member) {
+  const auto lock = rx_path_.lock();
   const auto [group, is_new] = groups_.try_emplace(gid);
   if (const Status joined = is_new ? join(gid, group->second) : Status{}; !joined) {
     leave(gid);
@@ -16,7 +16,7 @@ Status Groups::attach(const IpAddress& gid, const device::Requester& member) {
 }
 
 void Groups::detach(const IpAddress& gid, std::uint32_t qp_number) {
-  const auto lock = reception_.lock();
+  const auto lock = rx_path_.lock();
   Group& group = groups_.at(gid);
   group.blocks_own.erase(qp_number);
   if (group.blocks_own.empty()) leave(gid);
@@ -40,12 +40,12 @@ void Groups::leave(const IpAddress& gid) {
 }
 
 void Groups::on_readable(const IpAddress& gid) {
-  const auto lock = reception_.lock();
+  const auto lock = rx_path_.lock();
   const auto found = groups_.find(gid);
   if (found == groups_.end()) return;
   Group& group = found->second;
   for (udp::Socket& socket : group.sockets) {
-    reception_.receive_multicast(socket, [&](const udp::Received& received, const Reception::MemberVisitor& visit) {
+    rx_path_.receive_multicast(socket, [&](const udp::Received& received, const RxPath::MemberVisitor& visit) {
       const bool is_from_fabric = session_.addresses().owns(received.envelope->source);
       if (is_from_fabric && !session_.settings().forces_roce) return;  // It has come through memory too.
       for (const auto& [number, blocks_own] : group.blocks_own) {

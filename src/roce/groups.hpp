@@ -3,7 +3,7 @@
 #include <list>
 #include <map>
 
-#include "roce/reception.hpp"
+#include "roce/rx_path.hpp"
 
 namespace verbena::roce {
 
@@ -11,9 +11,9 @@ namespace verbena::roce {
 // The service thread reads them. Thread-safe.
 class Groups {
  public:
-  Groups(fabric::Session& session, Reception& reception) : session_(session), reception_(reception) {}
+  Groups(fabric::Session& session, RxPath& rx_path) : session_(session), rx_path_(rx_path) {}
 
-  Status attach(const IpAddress& gid, const device::Requester& member);
+  Status attach(const IpAddress& gid, const device::SendContext& member);
   void detach(const IpAddress& gid, std::uint32_t qp_number);
 
  private:
@@ -27,7 +27,7 @@ class Groups {
   void on_readable(const IpAddress& gid);
 
   fabric::Session& session_;
-  Reception& reception_;  // Its lock guards the groups.
+  RxPath& rx_path_;  // Its lock guards the groups.
   std::map<IpAddress, Group> groups_;
 };
 

@@ -1,7 +1,7 @@
 #include "roce/reliable_link.hpp"
 
 #include "device/connection_rules.hpp"
-#include "device/visit.hpp"
+#include "device/hazard_guard.hpp"
 
 namespace verbena::roce {
 
@@ -9,33 +9,34 @@ using device::MaybeFault;
 using device::SendRequest;
 using device::Verdict;
 
-ReliableLink::ReliableLink(Station& station, device::Requester& qp, const IpAddress& peer, std::uint32_t dest_qp)
-    : station_(station), qp_(qp), own_(*qp.record) {
+ReliableLink::ReliableLink(WireContext& wire_context, device::SendContext& qp, const IpAddress& peer,
+                           std::uint32_t dest_qp)
+    : wire_(wire_context), qp_(qp), own_(*qp.record) {
   unlaunched_.reserve(own_.cap.max_send_wr);
   // They become members last: if memory runs out, they have to end within the turn.
-  const Station::Turn turn{station_};
-  std::shared_ptr<Destination> destination = station_.destination(peer, dest_qp);
+  const WireContext::Lock wire_lock{wire_};
+  std::shared_ptr<Destination> destination = wire_.destination(peer, dest_qp);
   Host& host = *this;
-  auto requester = std::make_unique<Requester>(host, destination->flow, station_.counters(), own_.cap.max_send_wr);
-  station_.add(qp_.number, *this);
+  auto requester = std::make_unique<Requester>(host, destination->congestion, wire_.counters(), own_.cap.max_send_wr);
+  wire_.add(qp_.number, *this);
   destination_ = std::move(destination);
   requester_ = std::move(requester);
 }
 
 ReliableLink::~ReliableLink() {
-  abandon();
-  const Station::Turn turn{station_};
-  station_.remove(qp_.number, *this);
+  cancel();
+  const WireContext::Lock wire_lock{wire_};
+  wire_.remove(qp_.number, *this);
   requester_.reset();
   destination_.reset();
 }
 
 void ReliableLink::on_modified() {
-  const Station::Turn turn{station_};
-  paths_.copy_from(own_, qp_.number, station_.outlet());
+  const WireContext::Lock wire_lock{wire_};
+  paths_.copy_from(own_, qp_.number, wire_.tx_path());
   const ibv_qp_attr& attr = own_.attr;
-  requester_->terms = {service_of(own_.type), attr.path_mtu,  attr.max_rd_atomic, paths_.timeout(own_),
-                       attr.retry_cnt,        attr.rnr_retry, attr.dest_qp_num};
+  requester_->attributes = {service_of(own_.type), attr.path_mtu,  attr.max_rd_atomic, paths_.timeout(own_),
+                            attr.retry_cnt,        attr.rnr_retry, attr.dest_qp_num};
   if (own_.status.load().state == IBV_QPS_RTR) requester_->start_at(qp_.next_psn);
 }
 
@@ -46,10 +47,10 @@ Verdict ReliableLink::execute(const SendRequest& request, const device::Buffers&
 }
 
 void ReliableLink::launch() {
-  const Station::Turn turn{station_};
+  const WireContext::Lock wire_lock{wire_};
   for (const SendRequest* request : unlaunched_) requester_->submit(*request);
   unlaunched_.clear();
-  if (requester_->should_gather()) return station_.gather(*this);
+  if (requester_->should_gather()) return wire_.gather(*this);
   if (qp_.is_posting) serves_ = device::PageCheck::For::caller;
   send_gathered(os::Clock::now());
   serves_ = device::PageCheck::For::peer;
@@ -58,7 +59,7 @@ void ReliableLink::launch() {
 void ReliableLink::send_gathered(os::Instant now) {
   requester_->launch(now);
   ack_delay.on_post(now);
-  station_.acknowledgements().send_of(qp_.number);
+  wire_.acknowledgements().send_of(qp_.number);
 }
 
 Verdict ReliableLink::take_outcome() {
@@ -70,16 +71,16 @@ Verdict ReliableLink::take_outcome() {
   return has_failed ? *requester_->failure() : Verdict::in_flight();
 }
 
-void ReliableLink::abandon() {
+void ReliableLink::cancel() {
   unlaunched_.clear();
-  const Station::Turn turn{station_};
-  station_.acknowledgements().send_of(qp_.number);
-  requester_->abandon();
-  destination_->flow.serve(os::Clock::now());
+  const WireContext::Lock wire_lock{wire_};
+  wire_.acknowledgements().send_of(qp_.number);
+  requester_->cancel();
+  destination_->congestion.serve(os::Clock::now());
 }
 
 void ReliableLink::on_response(const wire::Packet& packet, wire::Payload payload, os::Instant now) {
-  requester_->terms.timeout = paths_.timeout(own_);  // The peer may have caused a migration.
+  requester_->attributes.timeout = paths_.timeout(own_);  // The peer may have caused a migration.
   requester_->on_response(packet, payload, now);
 }
 
@@ -89,29 +90,27 @@ void ReliableLink::on_time(os::Instant now) {
 }
 
 void ReliableLink::explain_if_long(const Requester::Wait& wait, os::Instant now) {
-  if (wait.rnr_timer && station_.device().watcher != nullptr &&
-      std::exchange(warned_packet_, wait.packet) != wait.packet)
+  if (wait.rnr_timer && wire_.device().watcher != nullptr && std::exchange(warned_packet_, wait.packet) != wait.packet)
     device::warn_of_rnr_timer(*wait.request, qp_.number, *wait.rnr_timer);
   if (std::exchange(awaited_packet_, wait.packet) != wait.packet) explain_at_ = now + kLongWait;
   if (now < explain_at_) return;
   explain_at_ = os::Instant::max();
-  device::report_long_wait(*wait.request, qp_.number,
-                           wait.rnr_timer
-                               ? device::explain_not_ready(requester_->terms.dest_qp, requester_->terms.rnr_retry).why
-                               : Error{0, "QP {x} does not answer; check dgid and dest_qp_num, and that it is in RTR",
-                                       requester_->terms.dest_qp});
+  device::report_long_wait(
+      *wait.request, qp_.number,
+      wait.rnr_timer ? device::explain_not_ready(requester_->attributes.dest_qp, requester_->attributes.rnr_retry).why
+                     : Error{0, "QP {x} does not answer; check dgid and dest_qp_num, and that it is in RTR",
+                             requester_->attributes.dest_qp});
 }
 
 // The key may have been deregistered since the request was posted, so it is checked for each packet.
 inline MaybeFault ReliableLink::use_memory(const SendRequest& request, Segment segment, device::PageCheck::Use use,
                                            auto copy) {
-  const device::Visit visit{station_.device().process.responder_visitor(), shm::QueueId::none(), device::kAnyLkey};
+  const device::HazardGuard guard{wire_.device().process.responder_accessor(), shm::QueueId::none(), device::kAnyLkey};
   device::Buffers buffers;
-  if (MaybeFault fault = check_gather_list(qp_.domain, request, buffers)) return fault;
-  if (MaybeFault fault = station_.device().memory.redirect(device::faults::kLocalProtection, buffers)) return fault;
+  if (MaybeFault fault = check_gather_list(qp_.scope, request, buffers)) return fault;
+  if (MaybeFault fault = wire_.device().memory.redirect(device::faults::kLocalProtection, buffers)) return fault;
   const bool goes_on = segment.offset + segment.size < request.length;
-  if (MaybeFault fault =
-          station_.pages().check(device::faults::kLocalProtection, buffers, segment, use, goes_on, serves_))
+  if (MaybeFault fault = wire_.pages().check(device::faults::kLocalProtection, buffers, segment, use, goes_on, serves_))
     return fault;
   copy(buffers);
   return std::nullopt;
@@ -120,11 +119,11 @@ inline MaybeFault ReliableLink::use_memory(const SendRequest& request, Segment s
 MaybeFault ReliableLink::transmit(wire::Packet& packet, const SendRequest& request, Segment payload) {
   address_packet(packet, own_, paths_.dest_qp());
   if (request.operation->returns_data()) {  // Its buffers are not looked at until the answer comes.
-    station_.outlet().emit(paths_.way(own_), packet, 0);
+    wire_.tx_path().emit(paths_.egress(own_), packet, 0);
     return std::nullopt;
   }
   return use_memory(request, payload, device::PageCheck::Use::reading, [&](const device::Buffers& buffers) {
-    buffers.gather(payload, station_.outlet().emit(paths_.way(own_), packet, payload.size));
+    buffers.gather(payload, wire_.tx_path().emit(paths_.egress(own_), packet, payload.size));
   });
 }
 
@@ -137,14 +136,14 @@ MaybeFault ReliableLink::scatter(const SendRequest& request, std::uint32_t offse
 void ReliableLink::on_outcome() {
   finished_.store(requester_->finished(), std::memory_order_release);
   has_failed_.store(requester_->failure().has_value(), std::memory_order_release);
-  station_.device().progress.backlog().add(shm::index_of_number(qp_.number), false);
-  station_.note_news();
+  wire_.device().progress.backlog().add(shm::index_of_number(qp_.number), false);
+  wire_.note_waiting_work();
 }
 
 bool ReliableLink::migrate() {
   if (!own_.has_alternate_path.load() || !own_.peer_has_alternate_path.load()) return false;
-  station_.device().process.view().migrate_qp(shm::index_of_number(qp_.number), own_.migrations.load());
-  requester_->terms.timeout = paths_.timeout(own_);
+  wire_.device().process.view().migrate_qp(shm::index_of_number(qp_.number), own_.migrations.load());
+  requester_->attributes.timeout = paths_.timeout(own_);
   return true;
 }
 

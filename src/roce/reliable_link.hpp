@@ -1,35 +1,35 @@
 #pragma once
 
 #include "roce/requester.hpp"
-#include "roce/station.hpp"
+#include "roce/wire_context.hpp"
 
 namespace verbena::roce {
 
 // The link of an RC or XRC QP: it gives a Requester the QP's memory, a way out and timers.
-class ReliableLink final : public device::Link, Station::Sender, Requester::Host {
+class ReliableLink final : public device::Link, WireContext::Sender, Requester::Host {
  public:
-  ReliableLink(Station& station, device::Requester& qp, const IpAddress& peer, std::uint32_t dest_qp);
+  ReliableLink(WireContext& wire_context, device::SendContext& qp, const IpAddress& peer, std::uint32_t dest_qp);
   ~ReliableLink() override;
 
   void connect() override {}
   void on_modified() override;
   device::Verdict execute(const device::SendRequest& request, const device::Buffers& buffers) override;
-  bool try_at_once(const ibv_send_wr& /*wr*/, const std::byte* /*data*/, std::uint32_t /*length*/) override {
+  bool try_fast_path(const ibv_send_wr& /*wr*/, const std::byte* /*data*/, std::uint32_t /*length*/) override {
     return false;
   }
   void launch() override;
   device::Verdict take_outcome() override;
-  void abandon() override;
+  void cancel() override;
 
  private:
   void on_response(const wire::Packet& packet, wire::Payload payload, os::Instant now) override;
-  void on_congestion(os::Instant now) override { destination_->flow.on_loss(now); }
+  void on_congestion(os::Instant now) override { destination_->congestion.on_loss(now); }
   void on_time(os::Instant now) override;
   void send_gathered(os::Instant now) override;
 
   device::MaybeFault transmit(wire::Packet& packet, const device::SendRequest& request, Segment payload) override;
   device::MaybeFault scatter(const device::SendRequest& request, std::uint32_t offset, wire::Payload bytes) override;
-  void wake_at(os::Instant time) override { station_.wake_at(*this, time); }
+  void wake_at(os::Instant time) override { wire_.wake_at(*this, time); }
   void on_outcome() override;
   bool migrate() override;
 
@@ -37,8 +37,8 @@ class ReliableLink final : public device::Link, Station::Sender, Requester::Host
   device::MaybeFault use_memory(const device::SendRequest& request, Segment segment, device::PageCheck::Use use,
                                 auto copy);
 
-  Station& station_;
-  device::Requester& qp_;
+  WireContext& wire_;
+  device::SendContext& qp_;
   const shm::QpRecord& own_;
 
   // With the QP's send lock.

@@ -16,8 +16,8 @@ constexpr std::uint64_t kMostPacketsOfABurst = 64;
 
 }  // namespace
 
-Requester::Requester(Host& host, Flow& flow, shm::Counters& counters, std::size_t depth)
-    : host_(host), flow_(flow), counters_(counters), works_(depth) {}
+Requester::Requester(Host& host, CongestionWindow& congestion, shm::Counters& counters, std::size_t depth)
+    : host_(host), congestion_(congestion), counters_(counters), works_(depth) {}
 
 void Requester::start_at(std::uint32_t psn) {
   unacknowledged_ = next_ = never_sent_ = psn;
@@ -27,7 +27,7 @@ void Requester::start_at(std::uint32_t psn) {
 void Requester::submit(const device::SendRequest& request) {
   if (failure_) return;
   const std::uint64_t first = works_.empty() ? next_ : works_.back().end;
-  const std::uint64_t packets = device::packet_count(request.length, terms.path_mtu);
+  const std::uint64_t packets = device::packet_count(request.length, attributes.path_mtu);
   works_.push_back({&request, first, first + packets, end_position_});
   if (overlaps(works_.back())) ++overlapping_works_;
   end_position_ += request.length + packets * kPacketOverhead;
@@ -39,23 +39,23 @@ bool Requester::should_gather() const {
 }
 
 void Requester::launch(os::Instant now) {
-  if (cursor_ < works_.size() && !is_probing_) flow_.wait(*this);
-  flow_.serve(now);
+  if (cursor_ < works_.size() && !is_probing_) congestion_.wait(*this);
+  congestion_.serve(now);
 }
 
-void Requester::abandon() {
+void Requester::cancel() {
   works_.clear();
   awaited_.clear();
   cursor_ = overlapping_works_ = 0;
   unacknowledged_ = next_ = never_sent_;
   end_rnr_wait();
   recharge();
-  flow_.leave(*this);
+  congestion_.leave(*this);
 }
 
 void Requester::fail(const device::Fault& fault) {
   failure_ = fault;
-  abandon();
+  cancel();
   host_.on_outcome();
 }
 
@@ -66,17 +66,17 @@ inline std::uint64_t Requester::position_of(std::size_t work, std::uint64_t numb
 
 void Requester::recharge() {
   const std::uint64_t charge = is_probing_ ? 0 : position_of(cursor_, next_) - position_of(0, unacknowledged_);
-  flow_.recharge(std::exchange(charged_, charge), charge);
+  congestion_.recharge(std::exchange(charged_, charge), charge);
 }
 
 void Requester::take_turn(os::Instant now) {
   while (cursor_ < works_.size() && !is_probing_ && !is_held_back()) {
-    if (!flow_.has_room() && !is_within_burst()) return flow_.wait(*this);
+    if (!congestion_.has_room() && !is_within_burst()) return congestion_.wait(*this);
     if (!send_next(now)) return;
   }
 }
 
-inline bool Requester::is_within_burst() const { return bytes_without_ack_req_ != 0 && flow_.takes_bursts(); }
+inline bool Requester::is_within_burst() const { return bytes_without_ack_req_ != 0 && congestion_.takes_bursts(); }
 
 // By a fence, or by the limit on READs and atomics.
 inline bool Requester::is_held_back() const {
@@ -89,7 +89,7 @@ inline bool Requester::is_held_back() const {
 // Never more than the program has posted: it may know that the responder takes fewer than max_rd_atomic.
 inline std::size_t Requester::read_depth() const {
   return std::clamp<std::size_t>(overlapping_works_, 1,
-                                 std::clamp<std::size_t>(terms.max_rd_atomic, 1, shm::kMaxRdAtomic));
+                                 std::clamp<std::size_t>(attributes.max_rd_atomic, 1, shm::kMaxRdAtomic));
 }
 
 // The packet with number `first`, and its payload. A READ asks for the responses up to `end`.
@@ -98,7 +98,7 @@ inline std::pair<wire::Packet, Segment> Requester::packet_for(const Work& work, 
   const device::SendRequest& request = *work.request;
   Segment segment = Segment::of(request.length, first - work.first, mtu());
   if (end - first > 1) segment.size = std::min(request.length - segment.offset, (end - first) * mtu());
-  wire::Packet packet = packet_of(request, terms.service, segment);
+  wire::Packet packet = packet_of(request, attributes.service, segment);
   packet.psn = first & kMask24;
   return {packet, request.operation->returns_data() ? Segment{} : segment};
 }
@@ -139,18 +139,20 @@ const Requester::Awaited* Requester::awaited_with(std::uint64_t number) const {
 std::uint64_t Requester::end_of_awaited(const Work& work) {
   if (const Awaited* awaited = awaited_with(next_)) return awaited->end;
   const std::uint64_t packets =
-      std::min(flow_.window() / std::min<std::size_t>(read_depth(), 2), kLongestWireRead) / (mtu() + kPacketOverhead);
+      std::min(congestion_.window() / std::min<std::size_t>(read_depth(), 2), kLongestWireRead) /
+      (mtu() + kPacketOverhead);
   return std::min(work.end, next_ + std::max<std::uint64_t>(packets, 1));
 }
 
 inline bool Requester::wants_acknowledgement(const wire::Packet& packet, std::uint32_t size) {
   const std::uint64_t charge = size + kPacketOverhead;
   bytes_without_ack_req_ += charge;
-  const std::uint64_t burst = std::min(Flow::kBurst / mtu(), kMostPacketsOfABurst) * (mtu() + kPacketOverhead);
-  const bool ends_burst = flow_.takes_bursts()
+  const std::uint64_t burst =
+      std::min(CongestionWindow::kBurst / mtu(), kMostPacketsOfABurst) * (mtu() + kPacketOverhead);
+  const bool ends_burst = congestion_.takes_bursts()
                               ? bytes_without_ack_req_ >= burst
-                              : bytes_without_ack_req_ >= std::min(flow_.window() / 4, kMostBetweenAckReqs) ||
-                                    flow_.in_flight() + charge >= flow_.window();
+                              : bytes_without_ack_req_ >= std::min(congestion_.window() / 4, kMostBetweenAckReqs) ||
+                                    congestion_.in_flight() + charge >= congestion_.window();
   const bool wants = packet.is_last || is_probing_ || ends_burst;
   if (wants) bytes_without_ack_req_ = 0;
   return wants;

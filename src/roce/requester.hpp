@@ -3,7 +3,7 @@
 #include <random>
 
 #include "device/fault.hpp"
-#include "roce/flow.hpp"
+#include "roce/congestion_window.hpp"
 #include "roce/protocol.hpp"
 #include "roce/ring.hpp"
 #include "shm/wire_counters.hpp"
@@ -14,10 +14,10 @@ namespace verbena::roce {
 // packet that was lost. It does no I/O and reads no clock.
 //
 // requester.cpp has what goes out, and requester_responses.cpp what comes back or fails to.
-class Requester final : Flow::Member {
+class Requester final : CongestionWindow::Member {
  public:
   // The QP's attributes. They change only while nothing is outstanding, or in migrate().
-  struct Terms {
+  struct Attributes {
     wire::Service service = wire::Service::rc;
     ibv_mtu path_mtu = IBV_MTU_4096;
     std::uint8_t max_rd_atomic = 1;
@@ -47,12 +47,12 @@ class Requester final : Flow::Member {
   };
 
   // It will hold no more than `depth` requests, and allocates nothing later.
-  Requester(Host& host, Flow& flow, shm::Counters& counters, std::size_t depth);
-  ~Requester() { abandon(); }
+  Requester(Host& host, CongestionWindow& congestion, shm::Counters& counters, std::size_t depth);
+  ~Requester() { cancel(); }
   Requester(const Requester&) = delete;
   Requester& operator=(const Requester&) = delete;
 
-  Terms terms;
+  Attributes attributes;
   void start_at(std::uint32_t psn);  // Before the first request.
 
   // Takes a request, which must stay in place until it has an outcome. Nothing is sent before launch().
@@ -64,7 +64,7 @@ class Requester final : Flow::Member {
   void on_response(const wire::Packet& packet, wire::Payload payload, os::Instant now);
   void on_time(os::Instant now);
   // Forgets all requests. Others may be waiting for the room that this makes in the flow, so serve that afterwards.
-  void abandon();
+  void cancel();
 
   std::uint32_t finished() const { return finished_; }            // Counts the requests that have succeeded, in order.
   const device::MaybeFault& failure() const { return failure_; }  // Of the one after those. Then it does nothing more.
@@ -102,7 +102,7 @@ class Requester final : Flow::Member {
   }
   // It could be in flight together with a READ or atomic before it.
   static bool overlaps(const Work& work) { return has_response(work) && (work.request->flags & IBV_SEND_FENCE) == 0; }
-  std::uint32_t mtu() const { return 128U << terms.path_mtu; }
+  std::uint32_t mtu() const { return 128U << attributes.path_mtu; }
   std::uint64_t position_of(std::size_t work, std::uint64_t number) const;
   void recharge();
 
@@ -138,7 +138,7 @@ class Requester final : Flow::Member {
   void fail(const device::Fault& fault);
 
   Host& host_;
-  Flow& flow_;
+  CongestionWindow& congestion_;
   shm::Counters& counters_;
 
   Ring<Work> works_;

@@ -41,11 +41,11 @@ void Requester::on_response(const wire::Packet& packet, wire::Payload payload, o
     if (packet.syndrome == wire::syndrome::kSequenceError) stray_expectation_ = packet.psn;
     if (unanswered_probes_ != 0) {
       --unanswered_probes_;
-      flow_.on_needless_probe(now);
+      congestion_.on_needless_probe(now);
     }
     return counters_.add(Counter::dropped_stale_response);
   }
-  if (std::exchange(has_probed_, false)) flow_.on_probe_answered();
+  if (std::exchange(has_probed_, false)) congestion_.on_probe_answered();
   if (packet.function != wire::Function::acknowledge) {
     if (acknowledge_before(number, now)) on_data(packet, number, payload, now);
   } else if ((packet.syndrome & wire::syndrome::kKindMask) == wire::syndrome::kAck) {
@@ -63,7 +63,7 @@ bool Requester::acknowledge_before(std::uint64_t number, os::Instant now) {
   if (number <= most) return true;
   if (!std::exchange(has_gone_back_for_response_, true) && !is_probing_) {
     counters_.add(Counter::responses_missed);
-    flow_.on_loss(now);
+    congestion_.on_loss(now);
     go_back();
   }
   return false;
@@ -98,7 +98,7 @@ void Requester::on_nak(std::uint8_t syndrome, os::Instant now) {
   counters_.add(Counter::sequence_naks_received);
   if (rnr_wait_end_) return;  // It is for the packets that followed the refused one.
   // It spends no retry: a full socket drops what a lossless link would have held back.
-  flow_.on_loss(now);
+  congestion_.on_loss(now);
   is_probing_ = false;
   go_back();
   set_probe_timer(now);
@@ -107,24 +107,25 @@ void Requester::on_nak(std::uint8_t syndrome, os::Instant now) {
 void Requester::on_receiver_not_ready(std::uint8_t timer, os::Instant now) {
   counters_.add(Counter::rnr_naks_received);
   if (rnr_wait_end_) return;
-  if (terms.rnr_retry != device::kRetryForEver && rnr_retries_++ == terms.rnr_retry) {
-    return fail(device::explain_not_ready(terms.dest_qp, terms.rnr_retry));
+  if (attributes.rnr_retry != device::kRetryForEver && rnr_retries_++ == attributes.rnr_retry) {
+    return fail(device::explain_not_ready(attributes.dest_qp, attributes.rnr_retry));
   }
   if (!std::exchange(rnr_timer_, timer)) {
     not_ready_since_ = now;
-    flow_.count_not_ready(true);
+    congestion_.count_not_ready(true);
   }
   os::Duration delay = device::rnr_delay(timer);
-  if (terms.rnr_retry == device::kRetryForEver) delay = std::max(delay, flow_.least_rnr_delay(now - not_ready_since_));
+  if (attributes.rnr_retry == device::kRetryForEver)
+    delay = std::max(delay, congestion_.least_rnr_delay(now - not_ready_since_));
   rnr_wait_end_ = now + delay;
   is_probing_ = true;
   go_back();
-  flow_.cancel_probe(*this);
+  congestion_.cancel_probe(*this);
   ask_to_be_woken();
 }
 
 void Requester::end_rnr_wait() {
-  if (std::exchange(rnr_timer_, std::nullopt)) flow_.count_not_ready(false);
+  if (std::exchange(rnr_timer_, std::nullopt)) congestion_.count_not_ready(false);
   rnr_wait_end_.reset();
 }
 
@@ -141,11 +142,11 @@ void Requester::advance(std::uint64_t number, os::Instant now) {
   cursor_ = next_ < number ? 0 : cursor_ - done;
   next_ = std::max(next_, number);
 
-  if (timed_ && timed_->first < number) flow_.on_round_trip(now - std::exchange(timed_, std::nullopt)->second);
+  if (timed_ && timed_->first < number) congestion_.on_round_trip(now - std::exchange(timed_, std::nullopt)->second);
   const bool has_cut_read =
-      cursor_ < works_.size() && next_ != works_[cursor_].first && flow_.window() < kLongestWireRead;
-  flow_.on_acknowledged(position_of(0, number) - position, has_cut_read);
-  flow_.on_progress(waiting_since_, now);
+      cursor_ < works_.size() && next_ != works_[cursor_].first && congestion_.window() < kLongestWireRead;
+  congestion_.on_acknowledged(position_of(0, number) - position, has_cut_read);
+  congestion_.on_progress(waiting_since_, now);
   is_probing_ = has_gone_back_for_response_ = false;
   rnr_retries_ = 0;
   end_rnr_wait();
@@ -164,27 +165,27 @@ void Requester::restart_timers(os::Instant now) {
 void Requester::start_timers_at(os::Instant start) {
   timers_started_ = start;
   probes_ = retries_ = 0;
-  timeout_time_ = terms.timeout == 0 ? os::Instant::max() : start + timeout_of(terms.timeout);
+  timeout_time_ = attributes.timeout == 0 ? os::Instant::max() : start + timeout_of(attributes.timeout);
   set_probe_timer(start);
 }
 
 // The peer takes packets in order. While it is answering those that other QPs sent earlier, it is not silent.
 void Requester::allow_for_queue_at_peer() {
-  if (flow_.last_progress() > timers_started_ && !flow_.has_overtaken(waiting_since_) && !rnr_wait_end_)
-    start_timers_at(flow_.last_progress());
+  if (congestion_.last_progress() > timers_started_ && !congestion_.has_overtaken(waiting_since_) && !rnr_wait_end_)
+    start_timers_at(congestion_.last_progress());
 }
 
 // Each time-out gets several probes. The jitter keeps senders that have lost packets together from repeating that.
 void Requester::set_probe_timer(os::Instant now) {
-  os::Duration delay = probes_ == 0 ? flow_.first_probe_delay() : flow_.probe_delay();
+  os::Duration delay = probes_ == 0 ? congestion_.first_probe_delay() : congestion_.probe_delay();
   if (probes_ != 0) {
     os::Duration longest = kLongestProbeDelay;
-    if (terms.timeout != 0) longest = std::min(longest, timeout_of(terms.timeout) / 8);
+    if (attributes.timeout != 0) longest = std::min(longest, timeout_of(attributes.timeout) / 8);
     delay = std::max(delay, std::min(delay * (1 << probes_), longest));
     delay -= delay * static_cast<int>(jitter_() % 128) / 256;
   }
   probe_time_ = now + delay;
-  flow_.cancel_probe(*this);
+  congestion_.cancel_probe(*this);
   ask_to_be_woken();
 }
 
@@ -195,9 +196,9 @@ void Requester::ask_to_be_woken() {
 void Requester::on_time(os::Instant now) {
   if (unacknowledged_ == never_sent_) return;
   if (!waits_to_probe()) allow_for_queue_at_peer();
-  if (now >= next_timer()) flow_.wait_to_probe(*this);
+  if (now >= next_timer()) congestion_.wait_to_probe(*this);
   ask_to_be_woken();
-  flow_.serve(now);
+  congestion_.serve(now);
 }
 
 // A time-out counts only here, so no retry is spent without a packet, however long the turn has taken to come.
@@ -215,10 +216,10 @@ void Requester::take_turn_to_probe(os::Instant now) {
     counters_.add(Counter::probes);
     if (probes_ < kProbesForASlowPeer && !is_probing_ && next_ != unacknowledged_) {
       // Unlike a late ACK, this has outlasted a probe, and the peer is running.
-      if (probes_ == 1 && flow_.has_overtaken(waiting_since_)) flow_.on_loss(now);
+      if (probes_ == 1 && congestion_.has_overtaken(waiting_since_)) congestion_.on_loss(now);
       repeat_ends();
     } else {
-      if (!is_probing_) flow_.on_loss(now);
+      if (!is_probing_) congestion_.on_loss(now);
       probe(now);
     }
     probes_ = std::min<std::uint8_t>(probes_ + 1, kMostDoublings);
@@ -229,9 +230,9 @@ void Requester::take_turn_to_probe(os::Instant now) {
 
 void Requester::on_timeout(os::Instant now) {
   counters_.add(Counter::timeouts);
-  if (!is_probing_) flow_.on_loss(now);
-  if (retries_++ < terms.retry_cnt) {
-    timeout_time_ = now + timeout_of(terms.timeout);
+  if (!is_probing_) congestion_.on_loss(now);
+  if (retries_++ < attributes.retry_cnt) {
+    timeout_time_ = now + timeout_of(attributes.timeout);
   } else if (host_.migrate()) {
     restart_timers(now);
   } else if (stray_expectation_) {
@@ -239,7 +240,7 @@ void Requester::on_timeout(os::Instant now) {
   } else {
     return fail({faults::kNoAnswer,
                  "QP {x} has not answered in {} time-outs of {} ms; check dgid and dest_qp_num, and that it is in RTR",
-                 terms.dest_qp, retries_, timeout_of(terms.timeout) / 1ms});
+                 attributes.dest_qp, retries_, timeout_of(attributes.timeout) / 1ms});
   }
   probe(now);
 }

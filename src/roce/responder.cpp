@@ -19,7 +19,7 @@ bool has_segments(const wire::Packet& packet) {
 }
 
 std::uint8_t syndrome_of(const Fault& fault) {
-  switch (fault.consequence.requester) {
+  switch (fault.error_class.requester) {
     case IBV_WC_REM_INV_REQ_ERR: return wire::syndrome::kInvalidRequest;
     case IBV_WC_REM_ACCESS_ERR: return wire::syndrome::kRemoteAccessError;
     default: return wire::syndrome::kRemoteOperationalError;
@@ -75,7 +75,7 @@ void Responder::on_unreliable(const wire::Packet& packet, wire::Payload payload)
   if (const MaybeFault fault = execute(packet, request, payload)) [[unlikely]] {
     state_.message.is_open = false;
     counters_.add(fault->is(faults::kReceiverNotReady) ? Counter::dropped_no_receive : Counter::dropped_refused);
-    fault->consequence.is_in_receive_request() ? host_.refuse(request, *fault) : host_.explain_drop(*fault);
+    fault->error_class.is_in_receive_request() ? host_.refuse(request, *fault) : host_.explain_drop(*fault);
   }
 }
 

@@ -12,36 +12,36 @@ class RoceTransport final : public device::WireTransport {
  public:
   RoceTransport(const DeviceParts& device, shm::Counters& counters, udp::Sender sender, udp::Receiver receiver)
       : session_(device.process.session()),
-        station_(device, counters, std::move(sender)),
-        reception_(station_, std::move(receiver)),
-        groups_(session_, reception_) {}
+        wire_(device, counters, std::move(sender)),
+        rx_path_(wire_, std::move(receiver)),
+        groups_(session_, rx_path_) {}
 
-  Status start() { return reception_.start(); }
+  Status start() { return rx_path_.start(); }
 
   bool carries(const shm::Route& route) const override { return travels_on_wire(session_, route); }
-  std::unique_ptr<device::Link> make_link(device::Requester& requester, const shm::Route& route, std::uint32_t dest_qp,
+  std::unique_ptr<device::Link> make_link(device::SendContext& context, const shm::Route& route, std::uint32_t dest_qp,
                                           std::unique_ptr<device::Link> local) override {
-    const ibv_qp_type type = requester.record->type;
+    const ibv_qp_type type = context.record->type;
     if (type == IBV_QPT_UC || type == IBV_QPT_UD)
-      return std::make_unique<UnreliableLink>(station_, requester, std::move(local));
-    return std::make_unique<ReliableLink>(station_, requester, route.destination, dest_qp);
+      return std::make_unique<UnreliableLink>(wire_, context, std::move(local));
+    return std::make_unique<ReliableLink>(wire_, context, route.destination, dest_qp);
   }
-  void poll() override { reception_.poll(); }
-  void expect_sleep() override { reception_.expect_sleep(); }
-  std::unique_lock<std::mutex> settle() override { return reception_.settle(); }
-  Status attach_to_group(const IpAddress& gid, const device::Requester& member) override {
+  void poll() override { rx_path_.poll(); }
+  void expect_sleep() override { rx_path_.expect_sleep(); }
+  std::unique_lock<std::mutex> flush() override { return rx_path_.flush(); }
+  Status attach_to_group(const IpAddress& gid, const device::SendContext& member) override {
     return groups_.attach(gid, member);
   }
   void detach_from_group(const IpAddress& gid, std::uint32_t qp_number) override { groups_.detach(gid, qp_number); }
 
-  void before_exit() override { reception_.before_exit(); }
-  shm::CounterValues counters() const override { return station_.counters().values(); }
+  void before_exit() override { rx_path_.before_exit(); }
+  shm::CounterValues counters() const override { return wire_.counters().values(); }
 
  private:
   fabric::Session& session_;
 
-  Station station_;
-  Reception reception_;
+  WireContext wire_;
+  RxPath rx_path_;
   Groups groups_;
 };
 

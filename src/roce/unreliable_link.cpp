@@ -9,33 +9,34 @@ using device::MaybeFault;
 using device::SendRequest;
 using device::Verdict;
 
-UnreliableLink::UnreliableLink(Station& station, device::Requester& qp, std::unique_ptr<device::Link> in_memory)
-    : station_(station), qp_(qp), own_(*qp.record), in_memory_(std::move(in_memory)) {
-  const Station::Turn turn{station_};
-  throttle_ = &station_.add_throttle(qp_.number);
+UnreliableLink::UnreliableLink(WireContext& wire_context, device::SendContext& qp,
+                               std::unique_ptr<device::Link> in_memory)
+    : wire_(wire_context), qp_(qp), own_(*qp.record), in_memory_(std::move(in_memory)) {
+  const WireContext::Lock wire_lock{wire_};
+  throttle_ = &wire_.add_throttle(qp_.number);
 }
 
 UnreliableLink::~UnreliableLink() {
-  const Station::Turn turn{station_};
-  station_.remove_throttle(qp_.number);
+  const WireContext::Lock wire_lock{wire_};
+  wire_.remove_throttle(qp_.number);
   destination_.reset();
 }
 
-void UnreliableLink::on_modified() { paths_.copy_from(own_, qp_.number, station_.outlet()); }
+void UnreliableLink::on_modified() { paths_.copy_from(own_, qp_.number, wire_.tx_path()); }
 
-void UnreliableLink::abandon() {
+void UnreliableLink::cancel() {
   packets_sent_ = 0;
-  if (in_memory_) in_memory_->abandon();
+  if (in_memory_) in_memory_->cancel();
 }
 
-bool UnreliableLink::try_at_once(const ibv_send_wr& wr, const std::byte* data, std::uint32_t length) {
+bool UnreliableLink::try_fast_path(const ibv_send_wr& wr, const std::byte* data, std::uint32_t length) {
   // It takes only what stays within the fabric.
-  return in_memory_ && !station_.device().process.settings().forces_roce && in_memory_->try_at_once(wr, data, length);
+  return in_memory_ && !wire_.device().process.settings().forces_roce && in_memory_->try_fast_path(wr, data, length);
 }
 
 Verdict UnreliableLink::execute(const SendRequest& request, const device::Buffers& buffers) {
   if (!in_memory_) return send_message(request, buffers);
-  const fabric::Session& session = station_.device().process.session();
+  const fabric::Session& session = wire_.device().process.session();
   const shm::Route& route = request.datagram.route;
   if (!travels_on_wire(session, route)) return in_memory_->execute(request, buffers);
   if (!route.destination.is_multicast() || session.settings().forces_roce) return send_datagram(request, buffers);
@@ -48,15 +49,15 @@ Verdict UnreliableLink::execute(const SendRequest& request, const device::Buffer
 }
 
 Verdict UnreliableLink::send_message(const SendRequest& request, const device::Buffers& buffers) {
-  const Station::Turn turn{station_};
-  const Way& way = paths_.way(own_);
+  const WireContext::Lock wire_lock{wire_};
+  const Egress& egress = paths_.egress(own_);
   aim_at(own_.path().route.destination, paths_.dest_qp());
   const ibv_mtu mtu = own_.attr.path_mtu;
   for (; packets_sent_ < device::packet_count(request.length, mtu); ++packets_sent_) {
     const Segment segment = Segment::of(request.length, packets_sent_, device::mtu_bytes(mtu));
     wire::Packet packet = packet_of(request, wire::Service::uc, segment);
     address_packet(packet, own_, paths_.dest_qp());
-    VERBENA_UNLESS_DONE(send_packet(way, packet, buffers, segment));
+    VERBENA_UNLESS_DONE(send_packet(egress, packet, buffers, segment));
   }
   packets_sent_ = 0;
   return Verdict::done();
@@ -71,56 +72,57 @@ Verdict UnreliableLink::send_datagram(const SendRequest& request, const device::
   packet.qkey = device::qkey_to_send(to.qkey, own_);
   packet.mig_req = true;
 
-  const Station::Turn turn{station_};
+  const WireContext::Lock wire_lock{wire_};
   aim_at(to.route.destination, packet.dest_qp);
-  const Way way = own_.is_severed() ? kNoWay : station_.outlet().datagram_way(to.route, qp_.number, packet.dest_qp);
-  return send_packet(way, packet, buffers, whole);
+  const Egress egress =
+      own_.is_path_down() ? kNoEgress : wire_.tx_path().datagram_egress(to.route, qp_.number, packet.dest_qp);
+  return send_packet(egress, packet, buffers, whole);
 }
 
 void UnreliableLink::aim_at(const IpAddress& address, std::uint32_t qp_number) {
   destination_.reset();
   if (address.is_multicast()) return;
   try {
-    destination_ = station_.destination(address, qp_number);
+    destination_ = wire_.destination(address, qp_number);
   } catch (const std::bad_alloc&) {  // The packet still goes, unpaced.
   }
 }
 
-Verdict UnreliableLink::send_packet(const Way& way, wire::Packet& packet, const device::Buffers& buffers,
+Verdict UnreliableLink::send_packet(const Egress& egress, wire::Packet& packet, const device::Buffers& buffers,
                                     Segment segment) {
   const os::Instant now = os::Clock::now();
-  const bool is_paced = destination_ && way.socket != nullptr;
+  const bool is_paced = destination_ && egress.socket != nullptr;
   const bool must_wait =
-      is_paced && (destination_->pause.holds(now) || throttle_->holds(way.envelope.destination, now));
+      is_paced && (destination_->pacer.holds(now) || throttle_->holds(egress.envelope.destination, now));
   const bool was_paused = std::exchange(is_paused_, must_wait);
   if (is_paused_) {
-    if (!was_paused) station_.counters().add(shm::Counter::pauses);
-    mark(way, packet, now);
+    if (!was_paused) wire_.counters().add(shm::Counter::pauses);
+    mark(egress, packet, now);
     return Verdict::waiting("the receiver has not yet taken the packets before it");
   }
-  if (MaybeFault fault = station_.pages().check(
+  if (MaybeFault fault = wire_.pages().check(
           device::faults::kLocalProtection, buffers, segment, device::PageCheck::Use::reading, !packet.is_last,
           qp_.is_posting ? device::PageCheck::For::caller : device::PageCheck::For::peer)) {
     return *fault;
   }
   packet.psn = std::exchange(qp_.next_psn, (qp_.next_psn + 1) & kMask24);
-  buffers.gather(segment, station_.outlet().emit(way, packet, segment.size));
+  buffers.gather(segment, wire_.tx_path().emit(egress, packet, segment.size));
   if (!is_paced) return Verdict::done();
-  destination_->pause.on_sent(segment.size);
-  mark(way, packet, now);
+  destination_->pacer.on_sent(segment.size);
+  mark(egress, packet, now);
   return Verdict::done();
 }
 
-void UnreliableLink::mark(const Way& way, const wire::Packet& beside, os::Instant now) {
-  const std::optional<std::uint32_t> psn = destination_->pause.take_marker(now);
+void UnreliableLink::mark(const Egress& egress, const wire::Packet& beside, os::Instant now) {
+  const std::optional<std::uint32_t> psn = destination_->pacer.take_marker(now);
   if (!psn) return;
-  station_.outlet().emit(way, {.service = wire::Service::vendor,
-                               .function = wire::Function::marker,
-                               .mig_req = beside.mig_req,
-                               .dest_qp = beside.dest_qp,
-                               .psn = *psn,
-                               .qkey = beside.qkey,
-                               .source_qp = qp_.number});
+  wire_.tx_path().emit(egress, {.service = wire::Service::vendor,
+                                .function = wire::Function::marker,
+                                .mig_req = beside.mig_req,
+                                .dest_qp = beside.dest_qp,
+                                .psn = *psn,
+                                .qkey = beside.qkey,
+                                .source_qp = qp_.number});
 }
 
 }  // namespace verbena::roce

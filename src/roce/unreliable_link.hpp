@@ -1,6 +1,6 @@
 #pragma once
 
-#include "roce/station.hpp"
+#include "roce/wire_context.hpp"
 
 namespace verbena::roce {
 
@@ -8,24 +8,25 @@ namespace verbena::roce {
 class UnreliableLink final : public device::Link {
  public:
   // `in_memory` is a UD QP's link to the QPs of its own fabric.
-  UnreliableLink(Station& station, device::Requester& qp, std::unique_ptr<device::Link> in_memory);
+  UnreliableLink(WireContext& wire_context, device::SendContext& qp, std::unique_ptr<device::Link> in_memory);
   ~UnreliableLink() override;
 
   void connect() override {}
   void on_modified() override;
   device::Verdict execute(const device::SendRequest& request, const device::Buffers& buffers) override;
-  bool try_at_once(const ibv_send_wr& wr, const std::byte* data, std::uint32_t length) override;
-  void abandon() override;
+  bool try_fast_path(const ibv_send_wr& wr, const std::byte* data, std::uint32_t length) override;
+  void cancel() override;
 
  private:
   device::Verdict send_message(const device::SendRequest& request, const device::Buffers& buffers);
   device::Verdict send_datagram(const device::SendRequest& request, const device::Buffers& buffers);
-  device::Verdict send_packet(const Way& way, wire::Packet& packet, const device::Buffers& buffers, Segment segment);
+  device::Verdict send_packet(const Egress& egress, wire::Packet& packet, const device::Buffers& buffers,
+                              Segment segment);
   void aim_at(const IpAddress& address, std::uint32_t qp_number);
-  void mark(const Way& way, const wire::Packet& beside, os::Instant now);
+  void mark(const Egress& egress, const wire::Packet& beside, os::Instant now);
 
-  Station& station_;
-  device::Requester& qp_;
+  WireContext& wire_;
+  device::SendContext& qp_;
   const shm::QpRecord& own_;
   std::unique_ptr<device::Link> in_memory_;
   Paths paths_;

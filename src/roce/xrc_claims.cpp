@@ -12,22 +12,23 @@ void XrcClaims::hold(std::uint32_t qp_number, Claim claim) {
 void XrcClaims::sweep() {
   std::erase_if(claims_, [this](const auto& entry) {
     const auto& [key, claim] = entry;
-    const shm::QueueStatus status = claim.home->qps()[shm::index_of_number(key.first)].status.load();
+    const shm::StateWord status = claim.home->qps()[shm::index_of_number(key.first)].status.load();
     if (status.epoch == claim.qp_epoch && status.receives() && claim.home->presence().is_alive()) return false;
-    abandon(key.first, claim);
+    cancel(key.first, claim);
     return true;
   });
 }
 
-void XrcClaims::abandon(std::uint32_t qp_number, const Claim& claim) const {
-  const device::Visit visit{device_.process.responder_visitor(), shm::QueueId::of_srq(claim.srq), device::kNoKey};
+void XrcClaims::cancel(std::uint32_t qp_number, const Claim& claim) const {
+  const device::HazardGuard guard{device_.process.responder_accessor(), shm::QueueId::of_srq(claim.srq),
+                                  device::kNoKey};
   device::ReceiveSource source;
   if (device_.process.view().srqs()[claim.srq].status.load().epoch != claim.srq_epoch ||
       !source.open_xrc_srq(device_.process.view(), claim.srq, qp_number)) {
     return;
   }
   source.resume(claim.request);
-  source.abandon(device_.process.id());
+  source.cancel(device_.process.id());
 }
 
 }  // namespace verbena::roce

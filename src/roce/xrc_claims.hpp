@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "device/visit.hpp"
+#include "device/hazard_guard.hpp"
 #include "roce/roce_transport.hpp"
 
 namespace verbena::roce {
@@ -28,7 +28,7 @@ class XrcClaims {
   void sweep();
 
  private:
-  void abandon(std::uint32_t qp_number, const Claim& claim) const;
+  void cancel(std::uint32_t qp_number, const Claim& claim) const;
 
   const DeviceParts& device_;
   std::map<std::pair<std::uint32_t, std::uint32_t>, Claim> claims_;

@@ -18,27 +18,27 @@ struct ExtentRecord {
 };
 
 inline constexpr std::uint32_t kMaxExtents = 4096;
-inline constexpr std::uint32_t kMaxLanes = 49152;
+inline constexpr std::uint32_t kMaxRings = 49152;
 
 struct LocalTables {
-  struct LaneUse {
+  struct RingUse {
     std::atomic<std::uint64_t> sender;  // A ProcessId, or 0 while the lane is free.
     std::uint32_t next;                 // In a CqRecord's `inbox`, a stack of new lanes: an index plus one.
     bool is_stranded;                   // The owner's note: its sender is dead, and it is still in such a stack.
   };
 
   std::atomic<std::uint64_t> guard_address;  // See os::CrossMemory.
-  std::atomic<std::uint32_t> lane_limit;     // No lane at or above it was ever claimed.
+  std::atomic<std::uint32_t> ring_limit;     // No lane at or above it was ever claimed.
   alignas(kCacheLine) AtomicSet<kSlotCount> relays_in_use;
-  AtomicSet<kMaxLanes> lanes_in_use;  // Only to shorten the search for a free one: `sender` decides.
+  AtomicSet<kMaxRings> rings_in_use;  // Only to shorten the search for a free one: `sender` decides.
   alignas(kCacheLine) std::array<ExtentRecord, kMaxExtents> extents;
-  std::array<LaneUse, kMaxLanes> lanes;
+  std::array<RingUse, kMaxRings> rings;
 };
 
 inline constexpr std::uint64_t kRelaySpacing = 2 << 20;
-inline constexpr std::uint64_t kLaneSpacing = 512 << 10;
+inline constexpr std::uint64_t kRingSpacing = 512 << 10;
 inline constexpr std::uint64_t kRelaysOffset = kTransportOffset + kSegmentSize;
-inline constexpr std::uint64_t kLanesOffset = kRelaysOffset + kSlotCount * kRelaySpacing;
-static_assert(kLanesOffset + kMaxLanes * kLaneSpacing <= kDeviceEnd);
+inline constexpr std::uint64_t kRingsOffset = kRelaysOffset + kSlotCount * kRelaySpacing;
+static_assert(kRingsOffset + kMaxRings * kRingSpacing <= kDeviceEnd);
 
 }  // namespace verbena::shm

@@ -22,23 +22,23 @@ void ProcessView::notify_qp(std::uint32_t index, std::uint32_t notices) const {
 }
 
 void ProcessView::wake_qp(std::uint32_t index) const {
-  tables().qps_to_attend.insert(index);
-  ask_attention(kAttendQps);
+  tables().qps_to_serve.insert(index);
+  request_service(kServeQps);
 }
 
 void ProcessView::notify_cq(std::uint32_t index) const {
-  if (tables().cqs_to_attend.contains(index)) return;
-  tables().cqs_to_attend.insert(index);
-  ask_attention(kAttendCqs);
+  if (tables().cqs_to_serve.contains(index)) return;
+  tables().cqs_to_serve.insert(index);
+  request_service(kServeCqs);
 }
 
 void ProcessView::notify_srq(std::uint32_t index) const {
-  tables().srqs_to_attend.insert(index);
-  ask_attention(kAttendSrqs);
+  tables().srqs_to_serve.insert(index);
+  request_service(kServeSrqs);
 }
 
-void ProcessView::ask_attention(Attention what) const {
-  tables().attention.fetch_or(what);
+void ProcessView::request_service(ServiceRequest what) const {
+  tables().service_requests.fetch_or(what);
   wake_service_thread();
 }
 
@@ -47,9 +47,9 @@ void ProcessView::wake_service_thread() const {
 }
 
 void ProcessView::fail_qp(std::uint32_t index, std::uint32_t epoch, std::uint32_t notices) const {
-  std::atomic<QueueStatus>& status = qps()[index].status;
-  for (QueueStatus seen = status.load(); seen.epoch == epoch && seen.exists() && seen.state != IBV_QPS_ERR;) {
-    QueueStatus failed = seen;
+  std::atomic<StateWord>& status = qps()[index].status;
+  for (StateWord seen = status.load(); seen.epoch == epoch && seen.exists() && seen.state != IBV_QPS_ERR;) {
+    StateWord failed = seen;
     failed.state = IBV_QPS_ERR;
     if (status.compare_exchange_weak(seen, failed)) return notify_qp(index, notices);
   }
@@ -60,22 +60,22 @@ void ProcessView::migrate_qp(std::uint32_t index, std::uint32_t migrations) cons
   if (!record.migrations.compare_exchange_strong(migrations, migrations + 1)) return;
   record.has_alternate_path.store(false);
   record.peer_has_alternate_path.store(false);
-  update_status(record.status, [](QueueStatus&) {});
+  update_status(record.status, [](StateWord&) {});
   notify_qp(index, kNoticeMigrate);
 }
 
 void ProcessView::cut_path(std::uint32_t index) const {
   QpRecord& record = qps()[index];
-  record.severed.fetch_or(1U << record.primary_path());
-  update_status(record.status, [](QueueStatus&) {});
+  record.paths_down.fetch_or(1U << record.primary_path());
+  update_status(record.status, [](StateWord&) {});
 }
 
-void ProcessView::ring_channel(std::uint32_t cq) const {
+void ProcessView::notify_channel(std::uint32_t cq) const {
   const os::NotifierAddress& channel = cqs()[cq].channel;
   if (notifier_client_.notify(channel, cq)) return;
   // Whoever takes the next ring sees the count and rings again. A second try covers a queue that emptied just before.
-  tables().cqs_with_lost_rings.insert(cq);
-  tables().lost_rings.fetch_add(1);
+  tables().cqs_with_lost_notifications.insert(cq);
+  tables().lost_notifications.fetch_add(1);
   notifier_client_.notify(channel, cq);
 }
 

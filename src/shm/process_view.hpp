@@ -22,7 +22,7 @@ class ProcessView {
   const SrqRecords& srqs() const { return srqs_; }
   const CqRecords& cqs() const { return cqs_; }
   const KeyRecords& keys() const { return keys_; }
-  QueueStatus status_of(QueueId queue) const {
+  StateWord status_of(QueueId queue) const {
     return queue.value < kMaxQp ? qps_[queue.value].status.load() : srqs_[queue.value - kMaxQp].status.load();
   }
 
@@ -59,20 +59,20 @@ class ProcessView {
   // Makes a QP's primary path lose all that travels on it, in both directions, until it is replaced.
   void cut_path(std::uint32_t index) const;
 
-  // Raises the completion event if the CQ is armed for such a completion, and `is_news()` once that has been seen.
-  void raise_completion_event(std::uint32_t cq, bool solicited, auto is_news) const {
+  // Raises the completion event if the CQ is armed for such a completion, and `is_new()` once that has been seen.
+  void raise_completion_event(std::uint32_t cq, bool solicited, auto is_new) const {
     std::atomic<std::uint32_t>& notify = cqs()[cq].notify;
     const std::uint32_t arming = CqRecord::kArmedForAny | (solicited ? CqRecord::kArmedForSolicited : 0);
-    for (std::uint32_t seen = notify.load(); (seen & arming) != 0 && is_news();) {
+    for (std::uint32_t seen = notify.load(); (seen & arming) != 0 && is_new();) {
       if (notify.compare_exchange_strong(seen, seen - seen % CqRecord::kOneEvent + CqRecord::kOneEvent)) {
-        return ring_channel(cq);
+        return notify_channel(cq);
       }
     }
   }
-  void ring_channel(std::uint32_t cq) const;
+  void notify_channel(std::uint32_t cq) const;
 
  private:
-  void ask_attention(Attention what) const;
+  void request_service(ServiceRequest what) const;
 
   os::Mapping presence_;
   os::Mapping tables_;

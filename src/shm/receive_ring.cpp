@@ -19,10 +19,10 @@ std::optional<std::uint32_t> SrqRing::claim(ProcessId claimant, std::uint32_t qp
   }
 }
 
-void SrqRing::abandon(std::uint32_t index, ProcessId claimant) const {
+void SrqRing::cancel(std::uint32_t index, ProcessId claimant) const {
   std::uint32_t stamp = claimed_stamp(claimant);
-  if (!at(index).stamp.compare_exchange_strong(stamp, kAbandoned)) return;
-  record_->has_abandoned_request.store(true);
+  if (!at(index).stamp.compare_exchange_strong(stamp, kCancelled)) return;
+  record_->has_cancelled_request.store(true);
   owner_->notify_srq(srq_);
 }
 

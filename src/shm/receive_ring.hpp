@@ -58,7 +58,7 @@ class ReceiveRing {
 class SrqRing {
  public:
   static constexpr std::uint32_t kFree = 0;
-  static constexpr std::uint32_t kAbandoned = 2;
+  static constexpr std::uint32_t kCancelled = 2;
   static constexpr std::uint32_t posted_stamp(std::uint32_t number) { return number << 1 | 1; }
   static constexpr std::uint32_t claimed_stamp(ProcessId claimant) {
     return static_cast<std::uint32_t>(claimant.value % (1U << 30) + 2) << 1;
@@ -87,7 +87,7 @@ class SrqRing {
   // The index of the oldest request, now held by `claimant`. Empty if none is posted.
   [[gnu::noinline]] std::optional<std::uint32_t> claim(ProcessId claimant, std::uint32_t qp_number) const;
   // Hands a claimed request back to the owner, who flushes it.
-  void abandon(std::uint32_t index, ProcessId claimant) const;
+  void cancel(std::uint32_t index, ProcessId claimant) const;
 
  private:
   void check_limit() const;

@@ -43,7 +43,7 @@ struct Route {
 };
 
 // The state of a QP or SRQ in one word. A peer that finds it unchanged knows that all it has checked still holds.
-struct alignas(8) QueueStatus {
+struct alignas(8) StateWord {
   static constexpr std::uint8_t kExists = 1;
   static constexpr std::uint8_t kChanging = 2;  // The owner is writing the attributes.
 
@@ -55,16 +55,16 @@ struct alignas(8) QueueStatus {
   bool exists() const { return (flags & kExists) != 0; }
   bool is_changing() const { return (flags & kChanging) != 0; }
   bool receives() const { return state >= IBV_QPS_RTR && state <= IBV_QPS_SQE; }
-  bool operator==(const QueueStatus& other) const {
+  bool operator==(const StateWord& other) const {
     return std::bit_cast<std::uint64_t>(*this) == std::bit_cast<std::uint64_t>(other);
   }
 };
-static_assert(std::atomic<QueueStatus>::is_always_lock_free);
+static_assert(std::atomic<StateWord>::is_always_lock_free);
 
 // Applies `change` and counts a new version, whatever a peer does to the status meanwhile.
-void update_status(std::atomic<QueueStatus>& status, auto change) {
-  for (QueueStatus seen = status.load();;) {
-    QueueStatus next = seen;
+void update_status(std::atomic<StateWord>& status, auto change) {
+  for (StateWord seen = status.load();;) {
+    StateWord next = seen;
     change(next);
     ++next.version;
     if (status.compare_exchange_weak(seen, next)) return;
@@ -87,7 +87,7 @@ enum QpNotice : std::uint32_t {
   kNoticeRequestError = 1U << 2,
   kNoticeMigrate = 1U << 3,
   kNoticeFatal = 1U << 4,
-  kNoticeRkeyToVet = 1U << 5,
+  kNoticeRkeyToCheck = 1U << 5,
 };
 
 struct Path {
@@ -128,14 +128,14 @@ struct QpCounters {
 };
 
 // The ways to a peer's memory, besides mapping it.
-enum Way : std::uint8_t { kByCrossMemory = 1U << 0, kByOwner = 1U << 1 };
+enum CopyMethod : std::uint8_t { kByCrossMemory = 1U << 0, kByRelay = 1U << 1 };
 
 struct QpRecord {
   // The bits of `severed`: one for each of `paths`, and this.
   static constexpr std::uint8_t kPortIsDown = 1U << 2;
   static constexpr std::uint32_t kNoSrq = ~0U;
 
-  alignas(kCacheLine) std::atomic<QueueStatus> status;
+  alignas(kCacheLine) std::atomic<StateWord> status;
   std::atomic<std::uint32_t> notices;
   std::atomic<std::uint32_t> waiter;  // A QP to wake at the next receive or change of state, or 0.
   // Migration swaps the roles of the two paths, not their places: the primary is the one at `migrations % 2`.
@@ -143,7 +143,7 @@ struct QpRecord {
   std::atomic<bool> has_alternate_path;
   std::atomic<bool> uses_wire;                // From RTR on. A UD QP uses memory as well.
   std::atomic<bool> peer_has_alternate_path;  // As its packets say.
-  std::atomic<std::uint8_t> severed;
+  std::atomic<std::uint8_t> paths_down;
   std::uint8_t adapter;  // Which of the listed devices it was made on.
   ibv_qp_type type;
   std::uint32_t serial;  // Tells it from other QPs that have had its number.
@@ -163,36 +163,36 @@ struct QpRecord {
 
   // For `verbena stat`. Only the owner's sending side writes these.
   alignas(kCacheLine) mutable QpCounters counters;
-  mutable std::atomic<std::uint8_t> ways_used;
+  mutable std::atomic<std::uint8_t> methods_used;
   std::atomic<std::uint32_t> sends_outstanding;
   ibv_qp_cap cap;
 
   // If the owner has a watcher, a requester asks it before each use of an rkey, and waits for the answer.
-  struct Vetted {
+  struct RkeyAnswer {
     std::uint32_t rkey;
-    std::uint32_t is_sound;
+    std::uint32_t is_valid;
   };
   bool is_watched;
-  std::atomic<std::uint32_t> rkey_to_vet;
-  std::atomic<std::uint32_t> length_to_vet;
-  std::atomic<std::uint64_t> address_to_vet;
-  alignas(8) std::atomic<Vetted> vetted;
+  std::atomic<std::uint32_t> rkey_to_check;
+  std::atomic<std::uint32_t> length_to_check;
+  std::atomic<std::uint64_t> address_to_check;
+  alignas(8) std::atomic<RkeyAnswer> rkey_answer;
 
   ibv_qp_state state() const { return static_cast<ibv_qp_state>(status.load(std::memory_order_acquire).state); }
   std::uint32_t primary_path() const { return migrations.load() % 2; }
   const Path& path() const { return paths[primary_path()]; }
 
-  bool is_severed(std::uint32_t path) const {
-    return (severed.load(std::memory_order_relaxed) & (kPortIsDown | 1U << path)) != 0;
+  bool is_path_down(std::uint32_t path) const {
+    return (paths_down.load(std::memory_order_relaxed) & (kPortIsDown | 1U << path)) != 0;
   }
-  bool is_severed() const { return is_severed(primary_path()); }
+  bool is_path_down() const { return is_path_down(primary_path()); }
 
   void clear_connection() {
-    severed.fetch_and(kPortIsDown);
-    ways_used = 0;
+    paths_down.fetch_and(kPortIsDown);
+    methods_used = 0;
     sends_outstanding = 0;
     attr = {};
-    rkey_to_vet = 0;
+    rkey_to_check = 0;
     paths = {};
     has_alternate_path = uses_wire = peer_has_alternate_path = false;
     notices = migrations = expected_psn = receives_taken = unfinished_srq_request = 0;
@@ -200,7 +200,7 @@ struct QpRecord {
 };
 
 struct SrqRecord {
-  alignas(kCacheLine) std::atomic<QueueStatus> status;
+  alignas(kCacheLine) std::atomic<StateWord> status;
   std::uint32_t pd;
   std::uint32_t cq;  // Of an XRC SRQ.
   std::uint64_t xrc_domain;
@@ -208,7 +208,7 @@ struct SrqRecord {
   std::atomic<std::uint32_t> limit;   // 0 when not armed.
   std::atomic<std::uint32_t> waiter;  // A QP to wake at the next receive, or 0.
   std::atomic<bool> limit_reached;
-  std::atomic<bool> has_abandoned_request;
+  std::atomic<bool> has_cancelled_request;
 
   alignas(kCacheLine) std::atomic<std::uint32_t> claimed;
   alignas(kCacheLine) std::atomic<std::uint32_t> posted;
@@ -226,7 +226,7 @@ struct CqRecord {
   bool wants_timestamps;
   os::NotifierAddress channel;  // Its name is 0 if there is none.
   std::atomic<std::uint32_t> notify;
-  std::atomic<std::uint64_t> active_lanes;  // The transport's: where a poll has to look.
+  std::atomic<std::uint64_t> active_rings;  // The transport's: where a poll has to look.
 };
 
 // The transport's note of how peers can reach a region's pages.

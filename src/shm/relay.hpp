@@ -8,11 +8,11 @@
 namespace verbena::shm {
 
 // The queue through which memory is reached. The owner performs nothing once that has failed or been reset.
-struct Gate {
+struct QueueRef {
   QueueId queue;
   std::uint32_t epoch;
 
-  bool operator==(const Gate&) const = default;
+  bool operator==(const QueueRef&) const = default;
 };
 
 struct RelayChunk {
@@ -25,7 +25,7 @@ struct RelayChunk {
   std::uint64_t address;
   std::uint32_t length;
   std::uint32_t key;
-  Gate gate;
+  QueueRef via;
   bool continues;  // It belongs to the same message as the one before, and fails if that did.
   Answer answer;
   os::Unmapping cause;  // Why the memory is lost.

@@ -42,7 +42,7 @@ struct ResponderState {
 };
 
 // The receiving half of a QP. That of an XRC target is run by whichever process has the packet's SRQ.
-struct alignas(1024) Responding {
+struct alignas(1024) ResponderRecord {
   std::atomic<std::uint64_t> holder;  // The ProcessId that is running an XRC target, or 0.
   os::Instant next_cnp;               // The earliest time for it. A UD QP uses nothing else here.
 
@@ -58,12 +58,12 @@ struct alignas(1024) Responding {
 };
 
 inline constexpr std::uint64_t kCountersOffset = kWireOffset;
-inline constexpr std::uint64_t kRespondingOffset = kCountersOffset + FileWindows::kSmallest;
-static_assert(std::has_single_bit(sizeof(Responding)) &&
-              kRespondingOffset + kMaxQp * sizeof(Responding) <= kTransportOffset);
+inline constexpr std::uint64_t kResponderRecordsOffset = kCountersOffset + FileWindows::kSmallest;
+static_assert(std::has_single_bit(sizeof(ResponderRecord)) &&
+              kResponderRecordsOffset + kMaxQp * sizeof(ResponderRecord) <= kTransportOffset);
 
-inline Result<Responding*> map_responding(ProcessView& view, std::uint32_t qp_index) {
-  return view.map<Responding>(kRespondingOffset + qp_index * sizeof(Responding));
+inline Result<ResponderRecord*> map_responder_record(ProcessView& view, std::uint32_t qp_index) {
+  return view.map<ResponderRecord>(kResponderRecordsOffset + qp_index * sizeof(ResponderRecord));
 }
 
 }  // namespace verbena::shm

@@ -22,8 +22,8 @@ struct QueueId {
 };
 
 // Where another process, or this one, says what it is using at this instant.
-struct VisitorRecord {
-  struct BusyWord {
+struct AccessorRecord {
+  struct HazardSlot {
     alignas(kCacheLine) std::atomic<std::uint64_t> value;
   };
 
@@ -31,34 +31,35 @@ struct VisitorRecord {
   std::atomic<std::uint64_t> notifier;  // The name of its service thread's, which lasts exactly as long as it does.
   std::atomic<std::uint64_t> pid_namespace;
   std::atomic<std::int32_t> pid;
-  std::array<BusyWord, 8> busy;  // One for each thread that is visiting.
+  std::array<HazardSlot, 8> hazards;  // One for each thread that is visiting.
 };
 
 // What the owner is asked to look at.
-enum Attention : std::uint32_t {
-  kAttendQps = 1U << 0,
-  kAttendCqs = 1U << 1,
-  kAttendSrqs = 1U << 2,
-  kAttendTransport = 1U << 3,
+enum ServiceRequest : std::uint32_t {
+  kServeQps = 1U << 0,
+  kServeCqs = 1U << 1,
+  kServeSrqs = 1U << 2,
+  kServeRelays = 1U << 3,
 };
 
 // The start of the device's share of a process file.
 struct Tables {
-  alignas(kCacheLine) std::atomic<std::uint32_t> attention;  // Every poll reads it.
+  alignas(kCacheLine) std::atomic<std::uint32_t> service_requests;  // Every poll reads it.
   alignas(kCacheLine) std::atomic<bool> service_is_awake;
   os::NotifierAddress service_notifier;
-  std::atomic<std::uint32_t> lost_rings;  // Counts events that did not fit their completion channel's descriptor.
+  std::atomic<std::uint32_t>
+      lost_notifications;  // Counts events that did not fit their completion channel's descriptor.
 
   QpCounters of_destroyed_qps;
 
-  alignas(kCacheLine) AtomicSet<kSlotCount> visitor_slots;
-  AtomicSet<kMaxQp> qps_to_attend;
-  AtomicSet<kMaxCq> cqs_to_attend;
-  AtomicSet<kMaxSrq> srqs_to_attend;
-  AtomicSet<kMaxCq> cqs_with_lost_rings;
+  alignas(kCacheLine) AtomicSet<kSlotCount> accessor_slots;
+  AtomicSet<kMaxQp> qps_to_serve;
+  AtomicSet<kMaxCq> cqs_to_serve;
+  AtomicSet<kMaxSrq> srqs_to_serve;
+  AtomicSet<kMaxCq> cqs_with_lost_notifications;
   alignas(kCacheLine) AtomicSet<kMaxCq> cqs_with_arrivals;  // At least those. See Device::settle_arrivals.
 
-  std::array<VisitorRecord, kSlotCount> visitors;
+  std::array<AccessorRecord, kSlotCount> accessors;
 };
 
 using QpRecords = RecordTable<QpRecord, kMaxQp>;

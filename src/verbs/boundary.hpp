@@ -123,10 +123,10 @@ int post_list(const char* call, const device::Object& object, Request*& wr, Requ
 }
 
 // Waits for a ring as read(2) would, and reports a failure unless it is one that callers expect.
-inline std::optional<std::uint32_t> await_ring(const char* call, const os::Notifier& notifier) {
-  const auto ring = os::Notifier::wait(notifier.fd(), notifier.address().secret);
-  if (!ring && errno != EAGAIN && errno != EINTR) report_refusal(call, Error::from_errno("read"));
-  return ring;
+inline std::optional<std::uint32_t> await_notification(const char* call, const os::Notifier& notifier) {
+  const auto number = os::Notifier::wait(notifier.fd(), notifier.address().secret);
+  if (!number && errno != EAGAIN && errno != EINTR) report_refusal(call, Error::from_errno("read"));
+  return number;
 }
 
 }  // namespace verbena::verbs

@@ -167,8 +167,8 @@ VERBENA_EXPORT int ibv_get_cq_event(ibv_comp_channel* handle, ibv_cq** cq, void*
     return check_given(cq_context, "cq_context");
   };
   if (zero_or_errno(kCall, catch_up) != 0) return -1;
-  while (const auto ring = await_ring(kCall, channel->notifier())) {
-    if (CompletionQueue* source = channel->take_event(*ring)) {
+  while (const auto number = await_notification(kCall, channel->notifier())) {
+    if (CompletionQueue* source = channel->take_event(*number)) {
       *cq = &source->plain;
       *cq_context = source->plain.cq_context;
       return 0;

@@ -62,7 +62,7 @@ Status check_pkey_index(ibv_context* context, std::uint8_t port, int index) {
   return Error{ENOENT, "the device has no P_Key at index {} of port {}, only at index 0 of port 1", index, port};
 }
 
-device::EventLedger* ledger_of(const ibv_async_event& event) {
+device::EventCounter* counter_of(const ibv_async_event& event) {
   const auto is_own = [](const device::Object* object) {
     return is_live("ibv_ack_async_event", object, "the event's object") && !object->device().is_inherited();
   };
@@ -239,7 +239,7 @@ VERBENA_EXPORT int ibv_get_async_event(ibv_context* handle, ibv_async_event* eve
     return check_given(event, "event");
   };
   if (zero_or_errno(kCall, catch_up) != 0) return -1;
-  for (device::AsyncEvents& events = Context::of(handle).events(); await_ring(kCall, events.notifier());) {
+  for (device::AsyncEvents& events = Context::of(handle).events(); await_notification(kCall, events.notifier());) {
     if (const auto taken = events.take()) {
       *event = *taken;
       return 0;
@@ -250,7 +250,7 @@ VERBENA_EXPORT int ibv_get_async_event(ibv_context* handle, ibv_async_event* eve
 
 VERBENA_EXPORT void ibv_ack_async_event(ibv_async_event* event) {
   if (event == nullptr) return report_crash("ibv_ack_async_event", Error{0, "the event is null"});
-  if (device::EventLedger* ledger = ledger_of(*event)) ledger->acknowledged(1);
+  if (device::EventCounter* counter = counter_of(*event)) counter->acknowledged(1);
 }
 
 VERBENA_EXPORT fabric::ManagementPort* verbena_management_port(ibv_context* handle) {

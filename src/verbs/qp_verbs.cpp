@@ -116,7 +116,7 @@ VERBENA_EXPORT int ibv_attach_mcast(ibv_qp* handle, const ibv_gid* gid, std::uin
   return with_qp("ibv_attach_mcast", handle, gid, "gid", [&](QueuePair& qp, const ibv_gid& group) -> Status {
     VERBENA_TRY(qp.owner().check_present());
     VERBENA_TRY(check_takes_multicast(qp));
-    return qp.device().multicast_groups().attach(IpAddress::from_bytes(group.raw), lid, qp.requester());
+    return qp.device().multicast_groups().attach(IpAddress::from_bytes(group.raw), lid, qp.send_context());
   });
 }
 

@@ -30,7 +30,7 @@ if(NOT VERBENA_SANITIZE)
     PLAIN LABELS long TIMEOUT 400)
 endif()
 
-set(fuzzed flow protocol requester requester_responses responder)
+set(fuzzed congestion_window protocol requester requester_responses responder)
 list(TRANSFORM fuzzed REPLACE .+ ${PROJECT_SOURCE_DIR}/src/roce/\\0.cpp)
 verbena_fuzzer(roce_fuzzer SOURCES fuzz_target.cpp simulator/ends.cpp ${fuzzed} LAYERS verbena_wire
   UNINSTRUMENTED verbena_device verbena_fabric verbena_udp verbena_shm verbena_config verbena_report verbena_os verbena_base)

@@ -68,9 +68,9 @@ void run_fuzzed(Input input) {
   Target target{noise(kFuzzedMemory), mtu, kFuzzedPsn, counters, check_encoding};
   target.receives = choices / 8 % 4;
   target.receive_size = 600;
-  roce::Flow flow;
+  roce::CongestionWindow congestion;
   Initiator initiator{
-      {.path_mtu = mtu, .max_rd_atomic = 2, .rnr_retry = 2}, kFuzzedPsn, flow, counters, check_encoding};
+      {.path_mtu = mtu, .max_rd_atomic = 2, .rnr_retry = 2}, kFuzzedPsn, congestion, counters, check_encoding};
   for (int count = 0; count < 5; ++count) {
     const auto opcode = static_cast<ibv_wr_opcode>(input.byte() % (IBV_WR_ATOMIC_FETCH_AND_ADD + 1));
     const std::size_t length = opcode >= IBV_WR_ATOMIC_CMP_AND_SWP ? 8 : 8 * input.byte();
@@ -94,8 +94,8 @@ void run_fuzzed(Input input) {
       target.end_batch();
     }
   }
-  initiator.requester.abandon();
-  require(flow.in_flight() == 0, "part of the window is lost for good");
+  initiator.requester.cancel();
+  require(congestion.in_flight() == 0, "part of the window is lost for good");
 }
 
 }  // namespace

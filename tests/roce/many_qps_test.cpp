@@ -17,7 +17,7 @@ class ManyQps : public testing::Test {
       : near(world, 8 << 20, time_per_full_packet), far(world, 8 << 20, time_per_full_packet) {}
 
   void connect(std::size_t count) {
-    while (connections.size() < count) connections.emplace_back(world, path, roce::Requester::Terms{}, 0, "");
+    while (connections.size() < count) connections.emplace_back(world, path, roce::Requester::Attributes{}, 0, "");
   }
   void send_on(Connection& connection) { connection.post(request_for(IBV_WR_SEND, kMessage), noise(kMessage)); }
   void send_on_each() {

@@ -46,17 +46,17 @@ class Requester : public testing::Test {
     return sent.take();
   }
   ibv_wc_status status() const {
-    return requester.failure() ? requester.failure()->consequence.requester : IBV_WC_SUCCESS;
+    return requester.failure() ? requester.failure()->error_class.requester : IBV_WC_SUCCESS;
   }
 
   os::Instant now{1h};
   os::Instant wake_time = os::Instant::max();
   shm::Counters counters;
-  roce::Flow flow;
+  roce::CongestionWindow congestion;
   Transcript sent;
   std::vector<std::string> results;
   Initiator initiator{
-      {.path_mtu = IBV_MTU_256, .max_rd_atomic = 2}, Transcript::kFirstPsn, flow, counters, sent.recorder()};
+      {.path_mtu = IBV_MTU_256, .max_rd_atomic = 2}, Transcript::kFirstPsn, congestion, counters, sent.recorder()};
   roce::Requester& requester = initiator.requester;
 };
 
@@ -141,7 +141,7 @@ TEST_F(Requester, WaitsOutAnRnrNakThoughASequenceNakFollows) {
 }
 
 TEST_F(Requester, HasRnrRetriesAfreshForEachRequest) {
-  requester.terms.rnr_retry = 2;
+  requester.attributes.rnr_retry = 2;
   for (std::int32_t number = 0; number < 2; ++number) {
     if (number != 0) answer(number - 1);
     post(IBV_WR_SEND);
@@ -161,7 +161,7 @@ TEST_F(Requester, WaitsForAReceiveForEverWithSevenRnrRetries) {
 }
 
 TEST_F(Requester, GivesUpAfterItsRetriesHoweverOftenItHasProbed) {
-  requester.terms.retry_cnt = 2;
+  requester.attributes.retry_cnt = 2;
   post(IBV_WR_SEND);
   post(IBV_WR_SEND);
   wait(2 * device::ack_timeout(14));
@@ -183,7 +183,7 @@ TEST_F(Requester, NeverProbesWithTheEndOfAReadWhoseStartIsMissing) {
 }
 
 TEST_F(Requester, NeverGivesUpWithoutATimeOut) {
-  requester.terms.timeout = 0;
+  requester.attributes.timeout = 0;
   post(IBV_WR_SEND);
   wait(1min);
   answer(0);
@@ -218,7 +218,7 @@ TEST_P(RefusedRequester, FailsThatRequestAndFinishesThoseBeforeIt) {
   EXPECT_EQ(answer(1, GetParam().first), "");
   EXPECT_EQ(results.size(), 1);
   EXPECT_EQ(status(), GetParam().second);
-  EXPECT_EQ(flow.in_flight(), 0);
+  EXPECT_EQ(congestion.in_flight(), 0);
 }
 
 INSTANTIATE_TEST_SUITE_P(Nak, RefusedRequester,

@@ -14,7 +14,7 @@ using Tally = std::map<std::string, std::uint64_t>;
 // How a QP's run ends. After its script it has two more requests, of which the first may be spoiled.
 enum class Fate { succeeds, migrates, is_refused, fails_locally, is_abandoned };
 
-roce::Requester::Terms any_terms(World& world) {
+roce::Requester::Attributes any_terms(World& world) {
   return {.service = world.one_of({wire::Service::rc, wire::Service::xrc}),
           .path_mtu = static_cast<ibv_mtu>(IBV_MTU_256 + world.below(5)),
           .max_rd_atomic = world.one_of<std::uint8_t>({1, 2, 5, shm::kMaxRdAtomic}),
@@ -59,7 +59,7 @@ class Player {
                 std::equal(target.effects.begin(), target.effects.end(), script_.effects.begin()),
             "the target did not run the requests once each and in order");
     const device::MaybeFault& failure = connection_.initiator.requester.failure();
-    const ibv_wc_status status = failure ? failure->consequence.requester : IBV_WC_SUCCESS;
+    const ibv_wc_status status = failure ? failure->error_class.requester : IBV_WC_SUCCESS;
     if (fate_ == Fate::is_abandoned) {
       tally["abandoned midway"] += succeeded_ < posted_ ? 1 : 0;
       return require(!failure, "a request failed");
@@ -116,7 +116,7 @@ class Player {
       connection_.initiator.spare_paths = 1;
     } else if (fate_ == Fate::is_abandoned) {
       has_stopped_ = true;
-      connection_.abandon();
+      connection_.cancel();
     }
   }
 
@@ -129,7 +129,7 @@ class Player {
   }
 
   World& world_;
-  roce::Requester::Terms terms_;
+  roce::Requester::Attributes terms_;
   Fate fate_;
   Script script_;
   std::size_t depth_;
@@ -171,7 +171,7 @@ void simulate(std::uint64_t seed, Tally& tally) {
 
   require(world.run_for(10min), "the QPs never came to rest");
   for (const Player& player : players) player.check_end(tally);
-  require(path.flow.in_flight() == 0, "part of the window is lost for good");
+  require(path.congestion.in_flight() == 0, "part of the window is lost for good");
   for (const auto& [name, counter] : kTalliedCounters) tally[name] += world.counters[counter];
 }
 

@@ -24,11 +24,12 @@ TEST(Notifier, CarriesANumberForThoseWhoKnowItsSecret) {
 }
 
 TEST(Notifier, IsGoneOnceClosed) {
-  os::Notifier notifier = *os::Notifier::create();
-  EXPECT_FALSE(os::NotifierClient::is_gone(notifier.address()));
-  notifier.close();
-  EXPECT_TRUE(os::NotifierClient::is_gone(notifier.address()));
-  EXPECT_FALSE(os::NotifierClient::create()->notify(notifier.address()));
+  std::optional notifier = *os::Notifier::create();
+  const os::NotifierAddress address = notifier->address();
+  EXPECT_FALSE(os::NotifierClient::is_gone(address));
+  notifier.reset();
+  EXPECT_TRUE(os::NotifierClient::is_gone(address));
+  EXPECT_FALSE(os::NotifierClient::create()->notify(address));
 }
 
 TEST(NotifierClient, IsNotHeldUpByRingsThatOthersLeaveUnread) {

@@ -34,7 +34,7 @@ bool in_steps(os::EventLoop& loop, os::AddressRange pages, Direction direction, 
 
 }  // namespace
 
-class PageMover::MovedPages final : public Backing {
+class PageMover::MovedPages final : public BackingFile {
  public:
   MovedPages(PageMover& mover, std::uint64_t offset) : mover_(mover), offset_(offset) {}
   ~MovedPages() override {
@@ -67,7 +67,8 @@ bool PageMover::is_movable(const os::MappedArea& area) const {
   return area.name.empty() || area.name == "[heap]";
 }
 
-std::shared_ptr<Backing> PageMover::move(os::AddressRange pages, const os::MappedArea& area, std::uint64_t& offset) {
+std::shared_ptr<BackingFile> PageMover::move(os::AddressRange pages, const os::MappedArea& area,
+                                             std::uint64_t& offset) {
   if (by_offset_.size() >= kMostMoves || pages.size() > kSpacing / 2 ||
       next_offset_ + kSpacing > shm::kProcessFileSize || may_have_pinned_pages()) {
     return nullptr;
@@ -78,7 +79,7 @@ std::shared_ptr<Backing> PageMover::move(os::AddressRange pages, const os::Mappe
   offset = std::exchange(next_offset_, next_offset_ + kSpacing);
   Move& move = by_offset_[offset] = {pages, pages.begin == area.range.begin, attributes->reserves_no_swap(),
                                      watch_.advice_count()};
-  std::shared_ptr<Backing> backing = hold(offset, move);
+  std::shared_ptr<BackingFile> backing = hold(offset, move);
   const os::PageMap page_map;
   const bool is_moved = in_steps(loop_, pages, Direction::up, [&, file = view_.file(), offset](os::AddressRange part) {
     return move_onto_file(page_map, part, file, offset + (part.begin - pages.begin));
@@ -88,7 +89,7 @@ std::shared_ptr<Backing> PageMover::move(os::AddressRange pages, const os::Mappe
   return backing;
 }
 
-std::shared_ptr<Backing> PageMover::hold(std::uint64_t offset, Move& move) {
+std::shared_ptr<BackingFile> PageMover::hold(std::uint64_t offset, Move& move) {
   std::shared_ptr<MovedPages> backing = move.backing.lock();
   if (!backing) move.backing = backing = std::make_shared<MovedPages>(*this, offset);
   unused_.erase(offset);
@@ -148,13 +149,13 @@ bool PageMover::move_back(const os::MappedArea& area, const Move& move) {
   return is_back;
 }
 
-std::shared_ptr<Backing> PageMover::find(std::uint64_t offset) {
+std::shared_ptr<BackingFile> PageMover::find(std::uint64_t offset) {
   const auto found = by_offset_.find(offset - offset % kSpacing);
   return found == by_offset_.end() ? nullptr : hold(found->first, found->second);
 }
 
-std::vector<std::shared_ptr<Backing>> PageMover::moved_from(os::AddressRange range) {
-  std::vector<std::shared_ptr<Backing>> found;
+std::vector<std::shared_ptr<BackingFile>> PageMover::moved_from(os::AddressRange range) {
+  std::vector<std::shared_ptr<BackingFile>> found;
   found.reserve(by_offset_.size());  // A backing that was dropped in the loop would change the map.
   for (auto& [offset, move] : by_offset_) {
     if (move.origin.overlaps(range)) found.push_back(hold(offset, move));

@@ -5,7 +5,7 @@
 #include <set>
 
 #include "device/own_process.hpp"
-#include "memory/linux/backing.hpp"
+#include "memory/linux/backing_file.hpp"
 #include "memory/linux/page_watch.hpp"
 
 namespace verbena::memory {
@@ -19,12 +19,12 @@ class PageMover {
   bool is_enabled() const { return is_enabled_; }
   bool is_movable(const os::MappedArea& area) const;
   // Null if the pages, which lie in `area`, stay where they are.
-  std::shared_ptr<Backing> move(os::AddressRange pages, const os::MappedArea& area, std::uint64_t& offset);
+  std::shared_ptr<BackingFile> move(os::AddressRange pages, const os::MappedArea& area, std::uint64_t& offset);
 
   // What holds the pages at an offset of the process file, if they have been moved there.
-  std::shared_ptr<Backing> find(std::uint64_t offset);
+  std::shared_ptr<BackingFile> find(std::uint64_t offset);
   // All that were moved from within `range`.
-  std::vector<std::shared_ptr<Backing>> moved_from(os::AddressRange range);
+  std::vector<std::shared_ptr<BackingFile>> moved_from(os::AddressRange range);
 
   void before_fork() const;
 
@@ -38,7 +38,7 @@ class PageMover {
     std::weak_ptr<MovedPages> backing;
   };
 
-  std::shared_ptr<Backing> hold(std::uint64_t offset, Move& move);
+  std::shared_ptr<BackingFile> hold(std::uint64_t offset, Move& move);
   std::vector<os::MappedArea> areas_mapping(os::AddressRange offsets, os::AddressRange addresses) const;
   std::vector<os::MappedArea> areas_of(std::uint64_t offset, const Move& move) const;
   void release(std::uint64_t offset);

@@ -104,10 +104,10 @@ void Target::complete_receive(const SendRequest& request) {
                      std::exchange(message_, {})});
 }
 
-Initiator::Initiator(const roce::Requester::Terms& terms, std::uint32_t first_psn, roce::Flow& flow,
-                     shm::Counters& counters, SendPacket send)
-    : requester(*this, flow, counters, kDepth), send_(std::move(send)) {
-  requester.terms = terms;
+Initiator::Initiator(const roce::Requester::Attributes& attributes, std::uint32_t first_psn,
+                     roce::CongestionWindow& congestion, shm::Counters& counters, SendPacket send)
+    : requester(*this, congestion, counters, kDepth), send_(std::move(send)) {
+  requester.attributes = attributes;
   requester.start_at(first_psn);
 }
 

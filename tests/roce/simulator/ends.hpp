@@ -87,8 +87,8 @@ class Initiator final : roce::Requester::Host {
  public:
   static constexpr std::size_t kDepth = 256;
 
-  Initiator(const roce::Requester::Terms& terms, std::uint32_t first_psn, roce::Flow& flow, shm::Counters& counters,
-            SendPacket send);
+  Initiator(const roce::Requester::Attributes& attributes, std::uint32_t first_psn, roce::CongestionWindow& congestion,
+            shm::Counters& counters, SendPacket send);
 
   // `memory` is what it sends, or what its response overwrites.
   void submit(const device::SendRequest& request, std::string_view memory);

@@ -94,14 +94,14 @@ void Link::carry(std::string bytes) {
   world_.at(arrival, [this, bytes = std::move(bytes)]() mutable { destination_.arrive(envelope_, std::move(bytes)); });
 }
 
-Connection::Connection(World& world, Path& path, const roce::Requester::Terms& terms, std::uint32_t first_psn,
+Connection::Connection(World& world, Path& path, const roce::Requester::Attributes& attributes, std::uint32_t first_psn,
                        std::string_view memory)
-    : initiator(terms, first_psn, path.flow, world.counters,
+    : initiator(attributes, first_psn, path.congestion, world.counters,
                 [this](const wire::Packet& packet, wire::Payload payload) {
                   if (!needs_spare_path || initiator.spare_paths == 0)
                     path_.there.send(target_number_, packet, payload);
                 }),
-      target(memory, terms.path_mtu, first_psn, world.counters,
+      target(memory, attributes.path_mtu, first_psn, world.counters,
              [this](const wire::Packet& packet, wire::Payload payload) {
                path_.back.send(initiator_number_, packet, payload);
              }),
@@ -121,9 +121,9 @@ void Connection::post(const device::SendRequest& request, std::string_view memor
   if (!initiator.requester.should_gather()) initiator.requester.launch(world_.now());
 }
 
-void Connection::abandon() {
-  initiator.requester.abandon();
-  path_.flow.serve(world_.now());
+void Connection::cancel() {
+  initiator.requester.cancel();
+  path_.congestion.serve(world_.now());
 }
 
 void Connection::wake_at(os::Instant time) {

@@ -108,17 +108,17 @@ class Link {
 struct Path {
   Link there;
   Link back;
-  roce::Flow flow;
+  roce::CongestionWindow congestion;
 };
 
 // An initiator and a target at the two ends of a path, driven as the device drives them.
 class Connection {
  public:
-  Connection(World& world, Path& path, const roce::Requester::Terms& terms, std::uint32_t first_psn,
+  Connection(World& world, Path& path, const roce::Requester::Attributes& attributes, std::uint32_t first_psn,
              std::string_view memory);
 
   void post(const device::SendRequest& request, std::string_view memory);
-  void abandon();
+  void cancel();
 
   Initiator initiator;
   Target target;

@@ -6,10 +6,10 @@ namespace verbena::test {
 
 using Kind = device::Operation::Kind;
 
-Script::Script(World& world, const roce::Requester::Terms& terms, std::size_t length)
+Script::Script(World& world, const roce::Requester::Attributes& attributes, std::size_t length)
     : world_(world),
-      mtu_(128U << terms.path_mtu),
-      is_xrc_(terms.service == wire::Service::xrc),
+      mtu_(128U << attributes.path_mtu),
+      is_xrc_(attributes.service == wire::Service::xrc),
       has_long_messages_(world.happens(0.3)) {
   memory = first_memory = noise((has_long_messages_ ? 150 : 8) * mtu_, world.any());
   // Leaving kinds out makes the long runs of one kind that an even mix never has.

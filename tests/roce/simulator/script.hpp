@@ -14,7 +14,7 @@ class Script {
     std::size_t effects_after;  // How many the target has seen by its end.
   };
 
-  Script(World& world, const roce::Requester::Terms& terms, std::size_t length);
+  Script(World& world, const roce::Requester::Attributes& attributes, std::size_t length);
 
   std::string_view first_memory;
   std::vector<Step> steps;

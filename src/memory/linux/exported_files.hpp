@@ -4,26 +4,26 @@
 #include <memory>
 
 #include "fabric/session.hpp"
-#include "memory/linux/backing.hpp"
+#include "memory/linux/backing_file.hpp"
 #include "os/memory_map.hpp"
 
 namespace verbena::memory {
 
 // Shared memory that the program has mapped itself, lent to the agent so that peers can map it too. Calls must not
 // overlap, and that includes letting go of a backing.
-class LentFiles {
+class ExportedFiles {
  public:
-  explicit LentFiles(fabric::Session& session) : session_(session) {}
+  explicit ExportedFiles(fabric::Session& session) : session_(session) {}
 
   // Null unless the area is shared memory of which the process still has a descriptor or the path.
-  std::shared_ptr<Backing> lend(const os::MappedArea& area);
+  std::shared_ptr<BackingFile> export_file(const os::MappedArea& area);
 
  private:
-  class LentFile;
+  class ExportedFile;
 
   fabric::Session& session_;
   std::uint64_t last_number_ = 0;
-  std::map<os::FileId, std::weak_ptr<LentFile>> by_id_;
+  std::map<os::FileId, std::weak_ptr<ExportedFile>> by_id_;
 };
 
 }  // namespace verbena::memory

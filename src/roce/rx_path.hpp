@@ -2,21 +2,21 @@
 
 #include "fabric/udp_port.hpp"
 #include "roce/dispatcher.hpp"
-#include "roce/vigil.hpp"
+#include "roce/polling_policy.hpp"
 
 namespace verbena::roce {
 
 // Reads the sockets and runs the timers: in the program's polls if it makes any, and else on the service thread.
 // Thread-safe. Its lock comes before the device's registries and any QP's.
-class Reception final : fabric::UdpPort::Client {
+class RxPath final : fabric::UdpPort::Client {
  public:
-  Reception(Station& station, udp::Receiver receiver);
+  RxPath(WireContext& wire_context, udp::Receiver receiver);
   Status start();
 
   // As in device::WireTransport.
   void poll();
   void expect_sleep();
-  std::unique_lock<std::mutex> settle();
+  std::unique_lock<std::mutex> flush();
   void before_exit();
 
   // Reads a multicast socket, whose packets go to the QPs that `for_each_member` names. Needs the lock.
@@ -39,7 +39,7 @@ class Reception final : fabric::UdpPort::Client {
   bool poll_sockets();
   bool receive_all_waiting();
   void count_overflows();  // With a turn.
-  void do_chores(bool has_nothing_to_do);
+  void run_deferred_work(bool has_nothing_to_do);
 
   void on_readable(udp::Socket& socket);
   void on_forwarded(const wire::Envelope& envelope, std::span<const std::byte> bytes) override;
@@ -48,7 +48,7 @@ class Reception final : fabric::UdpPort::Client {
   void unwatch();
   void keep_watch();
 
-  Station& station_;
+  WireContext& wire_;
   std::span<udp::Socket> sockets_;
   std::atomic<std::uint32_t> polls_{0};
   std::atomic<bool> is_watching_{false};
@@ -60,7 +60,7 @@ class Reception final : fabric::UdpPort::Client {
   std::mutex mutex_;
   udp::Receiver receiver_;
   Dispatcher dispatcher_;
-  Vigil vigil_;
+  PollingPolicy policy_;
   std::size_t busy_socket_ = 0;
   std::size_t other_socket_ = 0;
 };

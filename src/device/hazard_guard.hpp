@@ -12,67 +12,67 @@ inline constexpr std::uint32_t kNoKey = shm::kMaxKeys;
 inline constexpr std::uint32_t kAnyLkey = shm::kMaxKeys + 1;
 
 // Enters this process among the visitors of the one that `host` belongs to.
-shm::VisitorRecord& enrol_visitor(shm::Tables& host, std::uint32_t slot, const shm::Presence& self,
-                                  const os::NotifierAddress& service_notifier);
+shm::AccessorRecord& register_accessor(shm::Tables& host, std::uint32_t slot, const shm::Presence& self,
+                                       const os::NotifierAddress& service_notifier);
 // Stronger than Presence::is_alive, which turns false while other threads of the process may still be running.
-bool is_dead(const shm::VisitorRecord& visitor);
-bool is_visiting(const shm::VisitorRecord& visitor);
+bool is_dead(const shm::AccessorRecord& accessor);
+bool holds_any_guard(const shm::AccessorRecord& accessor);
 // Forgets a visitor that can touch nothing any more, and so ends the waits for it.
-void dismiss_visitor(shm::Tables& host, shm::ProcessId visitor);
+void unregister_accessor(shm::Tables& host, shm::ProcessId accessor);
 
 // While it lasts, whatever it names and has found valid stays valid. Keep it short: owners wait for it.
-class Visit {
+class HazardGuard {
  public:
-  Visit(shm::VisitorRecord& visitor, shm::QueueId queue, std::uint32_t key) {
+  HazardGuard(shm::AccessorRecord& accessor, shm::QueueId queue, std::uint32_t key) {
     // Thread tokens are at least a page apart.
     const std::size_t first = (os::this_thread_token() * 0x9e37'79b9'7f4a'7c15) >> 61;
-    word_ = &visitor.busy[first].value;
+    slot_ = &accessor.hazards[first].value;
     if (!try_enter(queue, key)) [[unlikely]]
-      enter_any(visitor, queue, key);
+      enter_any(accessor, queue, key);
   }
-  ~Visit() { word_->store(idle_, std::memory_order_release); }
-  Visit(const Visit&) = delete;
-  Visit& operator=(const Visit&) = delete;
+  ~HazardGuard() { slot_->store(idle_, std::memory_order_release); }
+  HazardGuard(const HazardGuard&) = delete;
+  HazardGuard& operator=(const HazardGuard&) = delete;
 
   // A busy word, from the bottom: the busy bit, the queue, the key, and a count that tells one visit from the next.
-  static constexpr std::uint64_t kBusy = 1;
+  static constexpr std::uint64_t kInUse = 1;
   static constexpr unsigned kQueueShift = 1, kKeyShift = 16, kCountShift = 36;
 
  private:
   bool try_enter(shm::QueueId queue, std::uint32_t key) {
-    std::uint64_t seen = word_->load(std::memory_order_relaxed);
+    std::uint64_t seen = slot_->load(std::memory_order_relaxed);
     idle_ = seen + (std::uint64_t{1} << kCountShift);
-    const std::uint64_t busy = idle_ | std::uint64_t{key} << kKeyShift | queue.value << kQueueShift | kBusy;
-    return (seen & kBusy) == 0 && word_->compare_exchange_strong(seen, busy);
+    const std::uint64_t in_use = idle_ | std::uint64_t{key} << kKeyShift | queue.value << kQueueShift | kInUse;
+    return (seen & kInUse) == 0 && slot_->compare_exchange_strong(seen, in_use);
   }
-  [[gnu::noinline]] void enter_any(shm::VisitorRecord& visitor, shm::QueueId queue, std::uint32_t key);
+  [[gnu::noinline]] void enter_any(shm::AccessorRecord& accessor, shm::QueueId queue, std::uint32_t key);
 
-  std::atomic<std::uint64_t>* word_;
+  std::atomic<std::uint64_t>* slot_;
   std::uint64_t idle_ = 0;
 };
 
 // Which visits a revocation concerns.
-class VisitFilter {
+class HazardFilter {
  public:
-  static VisitFilter to_queue(shm::QueueId queue) { return {Kind::queue, queue.value}; }
-  static VisitFilter to_window(std::uint32_t index) { return {Kind::window, index}; }
-  static VisitFilter to_region(std::uint32_t index) { return {Kind::region, index}; }
-  static VisitFilter all() { return {Kind::all, 0}; }
+  static HazardFilter to_queue(shm::QueueId queue) { return {Kind::queue, queue.value}; }
+  static HazardFilter to_window(std::uint32_t index) { return {Kind::window, index}; }
+  static HazardFilter to_region(std::uint32_t index) { return {Kind::region, index}; }
+  static HazardFilter all() { return {Kind::all, 0}; }
 
-  bool matches(std::uint64_t busy_word) const;
+  bool matches(std::uint64_t hazard) const;
 
  private:
   enum class Kind : std::uint8_t { queue, window, region, all };
-  VisitFilter(Kind kind, std::uint32_t value) : kind_(kind), value_(value) {}
+  HazardFilter(Kind kind, std::uint32_t value) : kind_(kind), value_(value) {}
 
   Kind kind_;
   std::uint32_t value_;
 };
 
 // Whether a live process is in such a visit. Never blocks.
-bool is_visited(shm::Tables& tables, VisitFilter filter);
+bool has_hazard(shm::Tables& tables, HazardFilter filter);
 
 // Waits out the visits that have begun. There is no time-out, for that would let a stopped peer corrupt memory later.
-void wait_for_visits(shm::Tables& tables, VisitFilter filter);
+void wait_for_hazards(shm::Tables& tables, HazardFilter filter);
 
 }  // namespace verbena::device

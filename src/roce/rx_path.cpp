@@ -1,4 +1,4 @@
-#include "roce/reception.hpp"
+#include "roce/rx_path.hpp"
 
 #include "os/backoff.hpp"
 #include "report/c_boundary.hpp"
@@ -13,7 +13,7 @@ constexpr auto kLinger = 50us;
 constexpr auto kLongestHandler = 2ms;  // The service thread's other work gets its turn.
 // The service thread may be what keeps the program from polling, by taking its core or the turn that its post needs.
 constexpr auto kTimeSlice = 6ms;
-constexpr int kMostReadsToSettle = 256;
+constexpr int kMostReadsToFlush = 256;
 
 // An ACK that rides behind an answer was owed before that was posted, and its completion should come first too.
 void put_ack_first(std::span<udp::Received> packets) {
@@ -25,21 +25,21 @@ void put_ack_first(std::span<udp::Received> packets) {
 
 }  // namespace
 
-Reception::Reception(Station& station, udp::Receiver receiver)
-    : station_(station),
-      sockets_(station.device().process.session().udp_port()->sockets()),
+RxPath::RxPath(WireContext& wire_context, udp::Receiver receiver)
+    : wire_(wire_context),
+      sockets_(wire_context.device().process.session().udp_port()->sockets()),
       receiver_(std::move(receiver)),
-      dispatcher_(station) {}
+      dispatcher_(wire_context) {}
 
-Status Reception::start() {
-  station_.device().process.session().udp_port()->set_client(*this);
-  VERBENA_TRY(station_.start([this] { device::on_service_thread([this] { on_tick(); }); }));
+Status RxPath::start() {
+  wire_.device().process.session().udp_port()->set_client(*this);
+  VERBENA_TRY(wire_.start([this] { device::on_service_thread([this] { on_tick(); }); }));
   return watch();
 }
 
-Status Reception::watch() {
+Status RxPath::watch() {
   for (udp::Socket& socket : sockets_) {
-    const Status watched = station_.device().process.session().loop().watch(
+    const Status watched = wire_.device().process.session().loop().watch(
         socket.fd(), [this, &socket] { device::on_service_thread([&] { on_readable(socket); }); });
     if (!watched) unwatch();
     VERBENA_TRY(watched);
@@ -48,18 +48,18 @@ Status Reception::watch() {
   return {};
 }
 
-void Reception::unwatch() {
+void RxPath::unwatch() {
   is_watching_.store(false);
-  for (const udp::Socket& socket : sockets_) station_.device().process.session().loop().unwatch(socket.fd());
+  for (const udp::Socket& socket : sockets_) wire_.device().process.session().loop().unwatch(socket.fd());
 }
 
-void Reception::keep_watch() {
-  vigil_.on_need_for_service();
+void RxPath::keep_watch() {
+  policy_.on_need_for_service();
   if (is_watching_.load()) return;
   if (const Status watched = watch(); !watched) report(Error{0, "packets will be served late"}, watched.error());
 }
 
-Reception::Batch Reception::receive(udp::Socket& socket, Dispatcher::Origin origin) {
+RxPath::Batch RxPath::receive(udp::Socket& socket, Dispatcher::Origin origin) {
   Batch batch{.datagrams = receiver_.read(socket)};
   if (batch.datagrams == 0) return batch;
   dispatcher_.begin_batch(origin, os::Clock::now());
@@ -68,46 +68,46 @@ Reception::Batch Reception::receive(udp::Socket& socket, Dispatcher::Origin orig
   return batch;
 }
 
-void Reception::take(std::span<udp::Received> packets, Batch& batch) {
+void RxPath::take(std::span<udp::Received> packets, Batch& batch) {
   put_ack_first(packets);
   batch.promises_more |= packets.size() > 2;
-  std::optional<Station::Turn> turn{std::in_place, station_};
+  std::optional<WireContext::Lock> wire_lock{std::in_place, wire_};
   for (const udp::Received& received : packets) {
     const wire::Packet& packet = received.packet;
     if (packet.is_request()) {
       batch.has_one_sided |= packet.function != wire::Function::send;
       // After a READ or an atomic the program here has nothing to do that lingering could delay.
       batch.promises_more |= !packet.is_last || packet.function > wire::Function::write;
-      if (station_.has_news()) {  // Completions keep the order of their packets.
-        turn.reset();
-        station_.resume_waiting_work();
-        turn.emplace(station_);
+      if (wire_.has_waiting_work()) {  // Completions keep the order of their packets.
+        wire_lock.reset();
+        wire_.resume_waiting_work();
+        wire_lock.emplace(wire_);
       }
     }
     dispatcher_.dispatch(received);
   }
 }
 
-void Reception::end_batch() {
+void RxPath::end_batch() {
   {
-    const Station::Turn turn{station_};
-    station_.note_traffic();
-    station_.acknowledgements().end_batch(os::Clock::now());
+    const WireContext::Lock wire_lock{wire_};
+    wire_.note_traffic();
+    wire_.acknowledgements().end_batch(os::Clock::now());
   }
-  station_.resume_waiting_work();
+  wire_.resume_waiting_work();
   if (const auto complaint = receiver_.take_icrc_complaint()) report(Error{0, "dropping packets"}, *complaint);
 }
 
-void Reception::receive_multicast(
-    udp::Socket& socket, const std::function<void(const udp::Received&, const MemberVisitor&)>& for_each_member) {
+void RxPath::receive_multicast(udp::Socket& socket,
+                               const std::function<void(const udp::Received&, const MemberVisitor&)>& for_each_member) {
   const std::size_t datagrams = receiver_.read(socket);
   dispatcher_.begin_batch(Dispatcher::Origin::socket, os::Clock::now());
   for (std::size_t datagram = 0; datagram < datagrams; ++datagram) {
     const std::span<const udp::Received> packets = receiver_.open(datagram);
-    const Station::Turn turn{station_};
+    const WireContext::Lock wire_lock{wire_};
     for (const udp::Received& received : packets) {
       if (received.packet.service != wire::Service::ud || received.packet.dest_qp != device::kMulticastQpNumber) {
-        station_.counters().add(shm::Counter::dropped_no_qp);
+        wire_.counters().add(shm::Counter::dropped_no_qp);
         continue;
       }
       for_each_member(received, [&](std::uint32_t qp_number) { dispatcher_.dispatch_to(qp_number, received); });
@@ -116,7 +116,7 @@ void Reception::receive_multicast(
   end_batch();
 }
 
-void Reception::on_forwarded(const wire::Envelope& envelope, std::span<const std::byte> bytes) {
+void RxPath::on_forwarded(const wire::Envelope& envelope, std::span<const std::byte> bytes) {
   device::on_service_thread([&] {
     const auto parsed = wire::parse(bytes);
     if (!parsed) return;
@@ -129,27 +129,26 @@ void Reception::on_forwarded(const wire::Envelope& envelope, std::span<const std
   });
 }
 
-void Reception::count_overflows() {
-  for (udp::Socket& socket : sockets_)
-    station_.counters().add(shm::Counter::dropped_socket_full, socket.take_overflows());
+void RxPath::count_overflows() {
+  for (udp::Socket& socket : sockets_) wire_.counters().add(shm::Counter::dropped_socket_full, socket.take_overflows());
 }
 
-void Reception::do_chores(bool has_nothing_to_do) {
+void RxPath::run_deferred_work(bool has_nothing_to_do) {
   const os::Instant now = os::Clock::now();
-  const bool releases = has_nothing_to_do && station_.holds_back();
-  if (releases || station_.has_timer_due(now)) {
-    const Station::Turn turn{station_};
+  const bool releases = has_nothing_to_do && wire_.holds_back();
+  if (releases || wire_.has_timer_due(now)) {
+    const WireContext::Lock wire_lock{wire_};
     if (releases) {
-      station_.send_gathered(now);
-      station_.acknowledgements().send_all();
+      wire_.send_gathered(now);
+      wire_.acknowledgements().send_all();
     }
-    station_.run_timers(now);
+    wire_.run_timers(now);
   }
-  station_.resume_waiting_work();
+  wire_.resume_waiting_work();
 }
 
 // The one that last had packets, and one of the others in turn.
-inline bool Reception::poll_sockets() {
+inline bool RxPath::poll_sockets() {
   const auto brings_packets = [this](std::size_t socket) {
     return receive(sockets_[socket], Dispatcher::Origin::poll).datagrams != 0;
   };
@@ -160,42 +159,42 @@ inline bool Reception::poll_sockets() {
   return true;
 }
 
-void Reception::poll() {
+void RxPath::poll() {
   polls_.store(polls_.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
   const std::unique_lock lock{mutex_, std::try_to_lock};
   if (!lock) return;
   const bool has_received = poll_sockets();
-  do_chores(!has_received);
+  run_deferred_work(!has_received);
   if (!has_received) return;
-  expects_sleep_.exchange(false) ? vigil_.on_need_for_service() : vigil_.on_batch_for_poll();
-  if (is_watching_.load(std::memory_order_relaxed) && vigil_.may_leave_to_polls()) unwatch();
+  expects_sleep_.exchange(false) ? policy_.on_need_for_service() : policy_.on_batch_for_poll();
+  if (is_watching_.load(std::memory_order_relaxed) && policy_.may_leave_to_polls()) unwatch();
 }
 
-void Reception::expect_sleep() {
+void RxPath::expect_sleep() {
   expects_sleep_.store(true);
   if (is_watching_.load()) return;
   const std::scoped_lock lock{mutex_};
   keep_watch();
 }
 
-void Reception::on_readable(udp::Socket& socket) {
+void RxPath::on_readable(udp::Socket& socket) {
   const std::uint32_t polls = polls_.load(std::memory_order_relaxed);
   const os::Instant woken = os::Clock::now();
   const bool has_poller = std::exchange(polls_at_wake_, polls) != polls;
-  if (has_poller || station_.has_waiters()) program_seen_ = woken;
+  if (has_poller || wire_.has_waiters()) program_seen_ = woken;
   for (os::Instant until = woken;;) {
     const std::scoped_lock lock{mutex_};
     const Batch batch = receive(socket);
     if (batch.datagrams != 0) {
       const bool was_needed =
           expects_sleep_.exchange(false) || woken - program_seen_ > kTimeSlice || batch.has_one_sided;
-      was_needed ? vigil_.on_need_for_service() : vigil_.on_batch_for_poll();
-      if (is_watching_.load() && vigil_.may_leave_to_polls()) {
+      was_needed ? policy_.on_need_for_service() : policy_.on_batch_for_poll();
+      if (is_watching_.load() && policy_.may_leave_to_polls()) {
         polls_at_tick_ = polls - 1;  // The next tick may come before the program has run.
         return unwatch();
       }
     }
-    do_chores(false);
+    run_deferred_work(false);
     const os::Instant now = os::Clock::now();
     if (batch.promises_more && batch.has_one_sided && !has_poller)
       until = std::min(now + kLinger, woken + kLongestHandler);
@@ -203,59 +202,59 @@ void Reception::on_readable(udp::Socket& socket) {
   }
 }
 
-bool Reception::receive_all_waiting() {
+bool RxPath::receive_all_waiting() {
   bool has_received = false;
   for (udp::Socket& socket : sockets_) {
-    for (int reads = 0; reads < kMostReadsToSettle && receive(socket).datagrams != 0; ++reads) has_received = true;
+    for (int reads = 0; reads < kMostReadsToFlush && receive(socket).datagrams != 0; ++reads) has_received = true;
   }
   return has_received;
 }
 
-void Reception::on_tick() {
+void RxPath::on_tick() {
   const std::uint32_t polls = polls_.load(std::memory_order_relaxed);
   // One poll that sends a whole window can outlast a tick.
   const bool has_poller = std::exchange(polls_at_tick_, polls) != polls || !std::unique_lock{mutex_, std::try_to_lock};
-  if (!has_poller || station_.is_about_to_rest()) {
+  if (!has_poller || wire_.is_about_to_rest()) {
     const std::scoped_lock lock{mutex_};
     // Before the timers: what they wait for may have come.
     if (is_watching_.load()) {
       for (udp::Socket& socket : sockets_) receive(socket);
     } else {
       keep_watch();
-      if (receive_all_waiting()) vigil_.on_neglected_batch();
+      if (receive_all_waiting()) policy_.on_neglected_batch();
     }
-    do_chores(false);
+    run_deferred_work(false);
   }
   {
-    const Station::Turn turn{station_};
+    const WireContext::Lock wire_lock{wire_};
     const os::Instant now = os::Clock::now();
-    station_.send_gathered(now);
-    station_.acknowledgements().send_overdue(now);
+    wire_.send_gathered(now);
+    wire_.acknowledgements().send_overdue(now);
     dispatcher_.xrc_claims().sweep();
     count_overflows();
-    station_.schedule_next_tick(now, !dispatcher_.xrc_claims().is_empty() || !is_watching_.load());
+    wire_.schedule_next_tick(now, !dispatcher_.xrc_claims().is_empty() || !is_watching_.load());
   }
-  station_.resume_waiting_work();
+  wire_.resume_waiting_work();
 }
 
-std::unique_lock<std::mutex> Reception::settle() {
+std::unique_lock<std::mutex> RxPath::flush() {
   std::unique_lock lock{mutex_};
   receive_all_waiting();
-  do_chores(true);
+  run_deferred_work(true);
   return lock;
 }
 
 // exit() may have been called from a signal handler, in the middle of a turn that will then never end.
-void Reception::before_exit() {
+void RxPath::before_exit() {
   const os::Instant until = os::Clock::now() + 100ms;
-  for (os::Backoff backoff; !station_.is_free(); backoff.pause()) {
+  for (os::Backoff backoff; !wire_.is_free(); backoff.pause()) {
     if (os::Clock::now() > until) return;
   }
-  const Station::Turn turn{station_};
-  station_.acknowledgements().send_all();
-  Outlet& outlet = station_.outlet();
-  for (outlet.flush(); outlet.next_due() != os::Instant::max(); outlet.flush()) {
-    os::sleep_for(std::max(outlet.next_due() - os::Clock::now(), os::Duration{}));
+  const WireContext::Lock wire_lock{wire_};
+  wire_.acknowledgements().send_all();
+  TxPath& tx_path = wire_.tx_path();
+  for (tx_path.flush(); tx_path.next_due() != os::Instant::max(); tx_path.flush()) {
+    os::sleep_for(std::max(tx_path.next_due() - os::Clock::now(), os::Duration{}));
   }
   count_overflows();
 }

@@ -12,7 +12,7 @@ namespace verbena::roce {
 //
 // Probes and other retries go outside the window, so that a dead QP cannot block the rest. They take turns too, or
 // those of many QPs would bury a peer that is only slow, and the answers that they are waiting for.
-class Flow {
+class CongestionWindow {
  public:
   class Member {
    public:
@@ -28,7 +28,7 @@ class Flow {
     bool waits_to_probe() const { return probing_.is_linked(); }
 
    private:
-    friend Flow;
+    friend CongestionWindow;
     IntrusiveList<Member>::Hook waiting_{*this};
     IntrusiveList<Member>::Hook probing_{*this};
   };

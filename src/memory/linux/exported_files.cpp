@@ -1,4 +1,4 @@
-#include "memory/linux/lent_files.hpp"
+#include "memory/linux/exported_files.hpp"
 
 #include <fcntl.h>
 #include <linux/magic.h>
@@ -34,10 +34,10 @@ bool is_memory(int fd) {
 
 }  // namespace
 
-class LentFiles::LentFile final : public Backing {
+class ExportedFiles::ExportedFile final : public BackingFile {
  public:
-  LentFile(LentFiles& files, os::FileId id) : files_(files), id_(id), number_(++files.last_number_) {}
-  ~LentFile() override {
+  ExportedFile(ExportedFiles& files, os::FileId id) : files_(files), id_(id), number_(++files.last_number_) {}
+  ~ExportedFile() override {
     files_.by_id_.erase(id_);
     files_.session_.unshare_file(number_);
   }
@@ -45,20 +45,20 @@ class LentFiles::LentFile final : public Backing {
   std::uint64_t file_number() const override { return number_; }
 
  private:
-  LentFiles& files_;
+  ExportedFiles& files_;
   os::FileId id_;
   std::uint64_t number_;
 };
 
-std::shared_ptr<Backing> LentFiles::lend(const os::MappedArea& area) {
+std::shared_ptr<BackingFile> ExportedFiles::export_file(const os::MappedArea& area) {
   if (const auto known = by_id_.find(area.file); known != by_id_.end()) return known->second.lock();
   if (by_id_.size() >= kMostFiles) return nullptr;
   os::Fd file = find_file(area);
   if (!file || !is_memory(file.get())) return nullptr;
-  auto lent = std::make_shared<LentFile>(*this, area.file);
-  if (!session_.share_file(lent->file_number(), std::move(file))) return nullptr;
-  by_id_[area.file] = lent;
-  return lent;
+  auto exported = std::make_shared<ExportedFile>(*this, area.file);
+  if (!session_.share_file(exported->file_number(), std::move(file))) return nullptr;
+  by_id_[area.file] = exported;
+  return exported;
 }
 
 }  // namespace verbena::memory

@@ -3,27 +3,27 @@
 #include <vector>
 
 #include "device/transport.hpp"
-#include "shm/lane.hpp"
+#include "shm/completion_ring.hpp"
 
 namespace verbena::local {
 
 // Frees the lanes that a dead sender has claimed but that no CQ knows of. Needs the lock of the QueueRegistry.
-void release_unpublished_lanes(const shm::ProcessView& view, shm::LocalTables& tables, shm::ProcessId sender);
+void release_unpublished_rings(const shm::ProcessView& view, shm::LocalTables& tables, shm::ProcessId sender);
 
-// The owner's end of all lanes into one CQ. It looks only at those whose bit is set in the CQ's `active_lanes`: a
+// The owner's end of all lanes into one CQ. It looks only at those whose bit is set in the CQ's `active_rings`: a
 // sender sets it during its visit, and a lane that has been idle for many polls loses it.
-class LaneInbox final : public device::Inbox {
+class RingInbox final : public device::Inbox {
  public:
-  LaneInbox(shm::ProcessView& view, shm::LocalTables& tables, std::uint32_t cq)
-      : new_lanes_(view.cqs()[cq].inbox), active_lanes_(view.cqs()[cq].active_lanes), view_(view), tables_(tables) {}
-  ~LaneInbox() override;
+  RingInbox(shm::ProcessView& view, shm::LocalTables& tables, std::uint32_t cq)
+      : new_rings_(view.cqs()[cq].inbox), active_rings_(view.cqs()[cq].active_rings), view_(view), tables_(tables) {}
+  ~RingInbox() override;
 
   void drain(device::CompletionQueue& cq) override;
   void forget(shm::ProcessId sender) override;
 
  private:
   struct Reader {
-    shm::Lane* lane;
+    shm::CompletionRing* ring;
     std::uint32_t consumed;
     std::uint32_t data_consumed;
     std::uint32_t index;
@@ -32,17 +32,17 @@ class LaneInbox final : public device::Inbox {
     shm::Route route;
   };
 
-  void adopt_new_lanes();
+  void adopt_new_rings();
   std::span<Reader> active_readers() { return {readers_.data(), active_count_}; }
   [[gnu::noinline]] void sort_readers();
-  [[gnu::noinline]] void retire_idle_lanes();
+  [[gnu::noinline]] void retire_idle_rings();
   static bool catch_up(Reader& reader, device::CompletionQueue& cq);
   static void follow(Reader& reader, device::CompletionQueue& cq);
   static void consume(Reader& reader, device::CompletionQueue& cq);
 
-  std::atomic<std::uint32_t>& new_lanes_;
-  std::atomic<std::uint64_t>& active_lanes_;
-  std::uint64_t sorted_for_ = 0;  // The value of `active_lanes_` by which the active readers come first.
+  std::atomic<std::uint32_t>& new_rings_;
+  std::atomic<std::uint64_t>& active_rings_;
+  std::uint64_t sorted_for_ = 0;  // The value of `active_rings_` by which the active readers come first.
   std::uint32_t active_count_ = 0;
   std::uint32_t drains_since_review_ = 0;
   std::uint32_t unadopted_ = 0;  // The rest of a stack of new lanes, if there was no memory to adopt them all.

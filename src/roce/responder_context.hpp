@@ -1,32 +1,32 @@
 #pragma once
 
 #include "device/receive_source.hpp"
-#include "roce/station.hpp"
+#include "roce/wire_context.hpp"
 #include "roce/xrc_claims.hpp"
 #include "udp/receiver.hpp"
 
 namespace verbena::roce {
 
 // A QP that a packet is for, during a visit to it.
-struct Addressee {
+struct DestinationQp {
   const std::shared_ptr<shm::ProcessView>& home;  // Another process's only for an XRC target.
   std::uint32_t number;
   shm::QpRecord& record;
-  shm::QueueStatus status;
+  shm::StateWord status;
   device::PageCheck::For reader;  // Of the socket.
 
   // Only of a connected one.
-  Way way(const Outlet& outlet) const {
-    return outlet.connected_way(record.path().route, number, record.attr.dest_qp_num);
+  Egress egress(const TxPath& tx_path) const {
+    return tx_path.connected_egress(record.path().route, number, record.attr.dest_qp_num);
   }
 };
 
 // Takes one request packet for a connected QP: it gives a Responder the device's rules, this process's memory and the
 // QP's receives. Needs the station's turn.
-class Target final : Responder::Host {
+class ResponderContext final : Responder::Host {
  public:
-  Target(Station& station, XrcClaims& xrc_claims, const Addressee& qp, shm::Responding::State& state,
-         const udp::Received& received);
+  ResponderContext(WireContext& wire_context, XrcClaims& xrc_claims, const DestinationQp& qp,
+                   shm::ResponderRecord::State& state, const udp::Received& received);
 
   // `batch` is the same for packets that were taken from a socket together.
   void take(std::uint64_t batch);
@@ -48,7 +48,7 @@ class Target final : Responder::Host {
   void explain_drop(const device::Fault& fault) override;
 
   bool is_xrc() const { return packet_.service == wire::Service::xrc; }
-  Way way() const { return qp_.way(station_.outlet()); }
+  Egress egress() const { return qp_.egress(wire_.tx_path()); }
   void enter_xrc_srq();
   MaybeFault check_xrc_srq() const;
   std::uint32_t count_read();
@@ -56,16 +56,16 @@ class Target final : Responder::Host {
   void deliver(const device::SendRequest& request, ibv_wc_status status, const Error* reason);
   void keep_claim();
 
-  Station& station_;
+  WireContext& wire_;
   const DeviceParts& device_;
   XrcClaims& xrc_claims_;
-  const Addressee& qp_;
-  shm::Responding::State& state_;
+  const DestinationQp& qp_;
+  shm::ResponderRecord::State& state_;
   const udp::Received& received_;
   const wire::Packet& packet_;
-  device::Domain domain_;  // For rkeys.
+  device::KeyScope scope_;  // For rkeys.
 
-  std::optional<device::Visit> srq_visit_;  // If the packet names an XRC SRQ that it may use.
+  std::optional<device::HazardGuard> srq_guard_;  // If the packet names an XRC SRQ that it may use.
   std::uint32_t srq_epoch_ = 0;
   std::optional<device::ReceiveSource> source_;
   const shm::ReceiveRequest* receive_ = nullptr;

@@ -5,9 +5,9 @@
 namespace verbena::memory {
 
 // Keeps some of the program's memory in a file that peers can get at.
-class Backing {
+class BackingFile {
  public:
-  virtual ~Backing() = default;
+  virtual ~BackingFile() = default;
   virtual std::uint64_t file_number() const = 0;  // As in ExtentRecord.
 };
 

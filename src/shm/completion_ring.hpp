@@ -7,7 +7,7 @@
 namespace verbena::shm {
 
 // One cache line, so that a small message costs one transfer between cores.
-struct LaneEntry {
+struct RingEntry {
   static constexpr std::uint32_t kInlineBytes = 32;
   static constexpr std::uint32_t kRouteBytes = kCacheLine;
   enum Flags : std::uint8_t {
@@ -41,9 +41,9 @@ struct LaneEntry {
   Header header;
   alignas(8) std::array<std::byte, kInlineBytes> payload;
 };
-static_assert(sizeof(LaneEntry) == kCacheLine && sizeof(Route) <= LaneEntry::kRouteBytes);
+static_assert(sizeof(RingEntry) == kCacheLine && sizeof(Route) <= RingEntry::kRouteBytes);
 
-struct Lane {
+struct CompletionRing {
   static constexpr std::uint32_t kEntries = 1024;
   static constexpr std::uint32_t kDataBytes = 256 << 10;
   static constexpr std::uint32_t kMaxPayload = 64 << 10;
@@ -54,7 +54,7 @@ struct Lane {
     return bytes <= left ? position : position + left;
   }
 
-  LaneEntry& entry(std::uint32_t number) { return entries[number % kEntries]; }
+  RingEntry& entry(std::uint32_t number) { return entries[number % kEntries]; }
   std::uint64_t& timestamp(std::uint32_t number) { return timestamps[number % kEntries]; }
   std::byte* data_at(std::uint32_t position) { return &data[position % kDataBytes]; }
 
@@ -62,15 +62,15 @@ struct Lane {
   std::atomic<std::uint32_t> data_consumed;
   // Says what the stamps say, but all at once. The owner reads it only while it is behind.
   alignas(2 * kCacheLine) std::atomic<std::uint32_t> entries_produced;
-  alignas(2 * kCacheLine) std::array<LaneEntry, kEntries> entries;
+  alignas(2 * kCacheLine) std::array<RingEntry, kEntries> entries;
   std::array<std::byte, kDataBytes> data;
   std::array<std::uint64_t, kEntries> timestamps;  // Touched only for a CQ that wants them.
 };
-static_assert(sizeof(Lane) <= kLaneSpacing);
+static_assert(sizeof(CompletionRing) <= kRingSpacing);
 
-// A lane's bit in CqRecord::active_lanes, which it may share with others.
+// A lane's bit in CqRecord::active_rings, which it may share with others.
 constexpr std::uint64_t activity_bit(std::uint32_t index) { return std::uint64_t{1} << (index % 64); }
 
-constexpr std::uint64_t lane_offset(std::uint32_t index) { return kLanesOffset + index * kLaneSpacing; }
+constexpr std::uint64_t ring_offset(std::uint32_t index) { return kRingsOffset + index * kRingSpacing; }
 
 }  // namespace verbena::shm

@@ -10,12 +10,12 @@ namespace verbena::local {
 
 // The slots that the agent has lately found free, so that it is not asked again for each message to one of them.
 // A process takes its slot's name before it joins the fabric, so a look at that name never misses a newcomer.
-class Absences {
+class FreeSlotCache {
  public:
-  Absences(const std::string& fabric, std::uint32_t own_slot);
+  FreeSlotCache(const std::string& fabric, std::uint32_t own_slot);
 
   void note(std::uint32_t slot);
-  bool is_still_absent(std::uint32_t slot);
+  bool is_still_free(std::uint32_t slot);
 
  private:
   std::optional<fabric::SlotProbe> probe_;

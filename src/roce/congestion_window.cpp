@@ -1,4 +1,4 @@
-#include "roce/flow.hpp"
+#include "roce/congestion_window.hpp"
 
 #include <algorithm>
 
@@ -25,18 +25,18 @@ constexpr auto kBetweenRnrRetries = 250us;  // Of all members together, once the
 
 }  // namespace
 
-void Flow::leave(Member& member) {
+void CongestionWindow::leave(Member& member) {
   waiting_.remove(member.waiting_);
   cancel_probe(member);
 }
 
-void Flow::serve(os::Instant now) {
+void CongestionWindow::serve(os::Instant now) {
   if (!probing_.empty()) [[unlikely]]
     serve_probes(now);
   while (has_room() && !waiting_.empty()) waiting_.pop_front().take_turn(now);
 }
 
-void Flow::serve_probes(os::Instant now) {
+void CongestionWindow::serve_probes(os::Instant now) {
   probes_paid_until_ = std::max(probes_paid_until_, now - kProbesOfABurst * kBetweenProbes);
   while (!probing_.empty() && probes_paid_until_ + kBetweenProbes <= now) {
     probes_paid_until_ += kBetweenProbes;
@@ -45,7 +45,7 @@ void Flow::serve_probes(os::Instant now) {
   if (!probing_.empty()) probing_.front().serve_at(probes_paid_until_ + kBetweenProbes);
 }
 
-void Flow::on_needless_probe(os::Instant now) {
+void CongestionWindow::on_needless_probe(os::Instant now) {
   if (probing_.empty()) return;  // The probes of a few cost little.
   probes_paid_until_ = std::max(probes_paid_until_, now + kPauseAfterNeedlessProbe);
   // A probed packet measures no round trip, so a longer one would never be learnt without this (Karn's rule).
@@ -54,19 +54,19 @@ void Flow::on_needless_probe(os::Instant now) {
   next_back_off_ = now + backed_off_delay_;
 }
 
-void Flow::on_progress(os::Instant waiting_since, os::Instant now) {
+void CongestionWindow::on_progress(os::Instant waiting_since, os::Instant now) {
   newest_answered_ = std::max(newest_answered_, waiting_since);
   last_progress_ = now;
 }
 
 // The RNR timer is only a lower bound. An adapter retries for free, but here a crowd would keep both hosts busy.
-os::Duration Flow::least_rnr_delay(os::Duration waited) const {
+os::Duration CongestionWindow::least_rnr_delay(os::Duration waited) const {
   if (not_ready_ <= kFewNotReady) return {};
   return std::min<os::Duration>(waited / 2, not_ready_ * kBetweenRnrRetries);
 }
 
 // The window grows only while it is what holds senders back.
-void Flow::on_acknowledged(std::uint64_t bytes, bool would_send_more) {
+void CongestionWindow::on_acknowledged(std::uint64_t bytes, bool would_send_more) {
   until_bursts_ -= std::min(until_bursts_, bytes);
   if ((waiting_.empty() && !would_send_more) || is_queueing_ || !probing_.empty() || window_ >= kMaxWindow) return;
   if (window_ < slow_start_end_) {
@@ -79,7 +79,7 @@ void Flow::on_acknowledged(std::uint64_t bytes, bool would_send_more) {
   window_ += std::min(window_ / 8, kOnePacket);
 }
 
-void Flow::on_round_trip(os::Duration sample) {
+void CongestionWindow::on_round_trip(os::Duration sample) {
   if (least_round_trip_ == os::Duration::max()) {
     round_trip_ = sample;
     deviation_ = sample / 2;
@@ -92,7 +92,7 @@ void Flow::on_round_trip(os::Duration sample) {
 }
 
 // All that is lost within one round trip has one cause.
-void Flow::on_loss(os::Instant now) {
+void CongestionWindow::on_loss(os::Instant now) {
   if (now < recovery_end_) return;
   recovery_end_ = now + round_trip_;
   until_bursts_ = kLossFreeBeforeBursts;
@@ -100,9 +100,9 @@ void Flow::on_loss(os::Instant now) {
   acknowledged_since_growth_ = 0;
 }
 
-os::Duration Flow::first_probe_delay() const { return std::max(probe_delay(), backed_off_delay_); }
+os::Duration CongestionWindow::first_probe_delay() const { return std::max(probe_delay(), backed_off_delay_); }
 
-os::Duration Flow::probe_delay() const {
+os::Duration CongestionWindow::probe_delay() const {
   if (least_round_trip_ == os::Duration::max()) return kFirstProbeDelay;
   return std::max<os::Duration>(2 * round_trip_ + 4 * deviation_, kLeastProbeDelay);
 }

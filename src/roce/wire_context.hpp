@@ -5,24 +5,24 @@
 
 #include "device/page_check.hpp"
 #include "roce/acknowledgements.hpp"
-#include "roce/flow.hpp"
-#include "roce/pause.hpp"
+#include "roce/congestion_window.hpp"
 #include "roce/responder.hpp"
 #include "roce/roce_transport.hpp"
 #include "roce/throttle.hpp"
+#include "roce/unreliable_pacer.hpp"
 #include "shm/responder_record.hpp"
 
 namespace verbena::roce {
 
 // One socket of another host: a process there, if it runs Verbena.
 struct Destination {
-  Flow flow;
-  Pause pause;
+  CongestionWindow congestion;
+  UnreliablePacer pacer;
 };
 
 // What the QPs of a process share on the wire: its way out, their destinations and their timers. One lock guards this
 // and every requester and responder. Unless a method says otherwise it needs a Turn.
-class Station {
+class WireContext {
  public:
   class Sender;
   using Timers =
@@ -42,37 +42,37 @@ class Station {
     ~Sender() = default;
 
    private:
-    friend Station;
+    friend WireContext;
     Timers::iterator timer_;
     bool is_gathering_ = false;
   };
 
   // Holds the lock. All that is emitted meanwhile has left when it ends.
-  class Turn {
+  class Lock {
    public:
-    explicit Turn(Station& station) : station_(station), lock_(station.mutex_, std::try_to_lock) {
+    explicit Lock(WireContext& wire_context) : wire_(wire_context), lock_(wire_context.mutex_, std::try_to_lock) {
       if (lock_) [[likely]]
         return;
-      ++station.waiters_;
+      ++wire_context.waiters_;
       lock_.lock();
-      --station.waiters_;
+      --wire_context.waiters_;
     }
-    ~Turn() { station_.end_turn(); }
-    Turn(const Turn&) = delete;
-    Turn& operator=(const Turn&) = delete;
+    ~Lock() { wire_.before_unlocking(); }
+    Lock(const Lock&) = delete;
+    Lock& operator=(const Lock&) = delete;
 
    private:
-    Station& station_;
+    WireContext& wire_;
     std::unique_lock<std::mutex> lock_;
   };
 
-  Station(const DeviceParts& device, shm::Counters& counters, udp::Sender sender);
+  WireContext(const DeviceParts& device, shm::Counters& counters, udp::Sender sender);
   // `on_tick` runs on the service thread: often while packets come and go, and otherwise only for a QP's timer.
   Status start(std::function<void()> on_tick);
 
   const DeviceParts& device() const { return device_; }  // Needs no turn.
   shm::Counters& counters() const { return counters_; }
-  Outlet& outlet() { return outlet_; }
+  TxPath& tx_path() { return tx_path_; }
   Acknowledgements& acknowledgements() { return acknowledgements_; }
   device::PageCheck& pages() { return pages_; }
 
@@ -93,8 +93,8 @@ class Station {
 
   void note_traffic();
   // Some QP's waiting work can go on. Whoever ends the turn without a QP's lock calls resume_waiting_work().
-  void note_news() { has_news_.store(true); }
-  bool has_news() const { return has_news_.load(std::memory_order_relaxed); }
+  void note_waiting_work() { has_waiting_work_.store(true); }
+  bool has_waiting_work() const { return has_waiting_work_.load(std::memory_order_relaxed); }
   void resume_waiting_work();  // Without a turn.
 
   // These three need no turn.
@@ -114,7 +114,7 @@ class Station {
  private:
   static constexpr unsigned kQuietTicks = 20;
 
-  void end_turn();
+  void before_unlocking();
   void set_timer(Sender& sender, os::Instant time);
   os::Instant next_timer() const { return timers_.empty() ? os::Instant::max() : timers_.begin()->first; }
 
@@ -122,8 +122,8 @@ class Station {
   shm::Counters& counters_;
   std::mutex mutex_;
   std::atomic<std::uint32_t> waiters_{0};
-  Outlet outlet_;
-  Acknowledgements acknowledgements_{outlet_};
+  TxPath tx_path_;
+  Acknowledgements acknowledgements_{tx_path_};
   device::PageCheck pages_;
 
   std::map<std::pair<IpAddress, std::uint32_t>, std::shared_ptr<Destination>> destinations_;
@@ -134,7 +134,7 @@ class Station {
   Timers timers_;
   std::atomic<os::Instant> next_wake_time_{os::Instant::max()};
   std::atomic<bool> holds_back_{false};
-  std::atomic<bool> has_news_{false};
+  std::atomic<bool> has_waiting_work_{false};
 
   std::unique_ptr<os::Timer> tick_timer_;
   bool has_had_traffic_ = false;  // Since the last tick.

@@ -9,7 +9,7 @@ namespace verbena::roce {
 // more than the datagram. While it does not, a program that stops polling is served only at the next tick: such as the
 // target of a WRITE, which spins on its memory. So the sockets are left to polls only once those have been taking every
 // batch, and each tick that proves this wrong doubles the proof that is needed.
-class Vigil {
+class PollingPolicy {
  public:
   bool may_leave_to_polls() const { return streak_ >= needed_; }
 

@@ -4,7 +4,7 @@
 
 #include "device/transport.hpp"
 #include "memory/linux/coverage.hpp"
-#include "memory/linux/lent_files.hpp"
+#include "memory/linux/exported_files.hpp"
 #include "memory/linux/page_mover.hpp"
 #include "shm/local_tables.hpp"
 
@@ -12,12 +12,12 @@ namespace verbena::memory {
 
 // Makes as much of each region mappable by peers as is safe, and shows them where in the table of extents. What is
 // left they reach by the other two ways, so nothing here can make a registration fail. Thread-safe.
-class Exposures final : public device::MemorySharing {
+class SharedMappings final : public device::MemorySharing {
  public:
-  Exposures(const device::OwnProcess& process, const os::MemoryMap& map, const PageWatch& watch,
-            shm::LocalTables& tables);
+  SharedMappings(const device::OwnProcess& process, const os::MemoryMap& map, const PageWatch& watch,
+                 shm::LocalTables& tables);
 
-  std::unique_ptr<device::Exposure> expose(os::AddressRange range, std::span<const os::MappedArea> areas) override;
+  std::unique_ptr<device::SharedMapping> share(os::AddressRange range, std::span<const os::MappedArea> areas) override;
 
   void before_fork() override;
   void after_fork_in_parent() override;
@@ -27,7 +27,7 @@ class Exposures final : public device::MemorySharing {
   class Region;
   // The same pages at the same place, whichever region asks.
   struct ExtentKey {
-    const Backing* backing;
+    const BackingFile* backing;
     os::AddressRange range;
     std::uint64_t offset;
     bool writable;
@@ -35,15 +35,15 @@ class Exposures final : public device::MemorySharing {
     auto operator<=>(const ExtentKey&) const = default;
   };
 
-  void expose_shared(const os::MappedArea& area, Region& region);
-  void expose_private(os::AddressRange pages, const os::MappedArea& area, Region& region);
-  void add_extent(std::shared_ptr<Backing> backing, const ExtentKey& key, Region& region);
+  void share_shared_area(const os::MappedArea& area, Region& region);
+  void share_private(os::AddressRange pages, const os::MappedArea& area, Region& region);
+  void add_extent(std::shared_ptr<BackingFile> backing, const ExtentKey& key, Region& region);
 
   os::FileId process_file_;
   shm::LocalTables& tables_;
   std::mutex mutex_;
   PageMover mover_;
-  LentFiles lent_files_;
+  ExportedFiles exported_files_;
   Coverage unmovable_;  // Pages that a peer, or the service thread, may be writing at any moment.
   std::map<ExtentKey, std::weak_ptr<Extent>> extents_;
   std::uint64_t last_extent_id_ = 0;

@@ -10,7 +10,7 @@ namespace verbena::roce {
 // Holds UC and UD packets back where a lossless link would, since nothing acknowledges them. Markers go among them and
 // the receiver echoes each one that it takes from its socket. A receiver that does not, because it is stopped or is not
 // Verbena, gets packets at full speed until it does. It does no I/O and reads no clock.
-class Pause {
+class UnreliablePacer {
  public:
   // Whether another packet has to wait.
   bool holds(os::Instant now);

@@ -8,35 +8,35 @@
 namespace verbena::roce {
 
 // Where a QP's packets go: a route, as a socket and an envelope.
-struct Way {
+struct Egress {
   const udp::Socket* socket = nullptr;  // Null if they go nowhere.
   wire::Envelope envelope;
 };
 
-inline constexpr Way kNoWay;
+inline constexpr Egress kNoEgress;
 
 // Turns a QP's packets into datagrams on the right socket.
-class Outlet {
+class TxPath {
  public:
-  Outlet(std::span<const udp::Socket> sockets, udp::Sender sender)
+  TxPath(std::span<const udp::Socket> sockets, udp::Sender sender)
       : sources_(sockets), port_(sockets.front().endpoint().port), sender_(std::move(sender)) {}
 
   // For all that a connected QP sends, so that it stays in order. Switches may mark it, since the QP heeds CNPs.
-  Way connected_way(const shm::Route& route, std::uint32_t own_qp, std::uint32_t peer_qp) const {
-    return way_of(route, wire::ecn_capable(route.traffic_class), own_qp, peer_qp);
+  Egress connected_egress(const shm::Route& route, std::uint32_t own_qp, std::uint32_t peer_qp) const {
+    return egress_of(route, wire::ecn_capable(route.traffic_class), own_qp, peer_qp);
   }
   // A datagram has the program's ECN bits, but not a mark that ibv_init_ah_from_wc has copied from another.
-  Way datagram_way(const shm::Route& route, std::uint32_t own_qp, std::uint32_t peer_qp) const {
+  Egress datagram_egress(const shm::Route& route, std::uint32_t own_qp, std::uint32_t peer_qp) const {
     const std::uint8_t given = route.traffic_class;
-    return way_of(route, wire::is_marked(given) ? wire::ecn_capable(given) : given, own_qp, peer_qp);
+    return egress_of(route, wire::is_marked(given) ? wire::ecn_capable(given) : given, own_qp, peer_qp);
   }
 
   // Returns the place for the payload, to be filled before the next call.
-  std::byte* emit(const Way& way, const wire::Packet& packet, std::size_t payload_size = 0) {
+  std::byte* emit(const Egress& egress, const wire::Packet& packet, std::size_t payload_size = 0) {
     has_emitted_ = true;
-    if (way.socket == nullptr) [[unlikely]]
+    if (egress.socket == nullptr) [[unlikely]]
       return nowhere_.data();
-    return sender_.add(*way.socket, way.envelope, packet, payload_size);
+    return sender_.add(*egress.socket, egress.envelope, packet, payload_size);
   }
   // Says whether there was anything.
   bool flush() {
@@ -47,7 +47,8 @@ class Outlet {
   os::Instant next_due() const { return sender_.next_due(); }
 
  private:
-  Way way_of(const shm::Route& route, std::uint8_t traffic_class, std::uint32_t own_qp, std::uint32_t peer_qp) const {
+  Egress egress_of(const shm::Route& route, std::uint8_t traffic_class, std::uint32_t own_qp,
+                   std::uint32_t peer_qp) const {
     const udp::Socket* socket = sources_.choose(route.source, wire::source_port_of(route.flow_label, own_qp, peer_qp));
     if (socket == nullptr) return {};
     return {socket,
@@ -71,22 +72,22 @@ inline void address_packet(wire::Packet& packet, const shm::QpRecord& own, std::
 // A connected QP's paths, for use without its locks.
 class Paths {
  public:
-  void copy_from(const shm::QpRecord& record, std::uint32_t own_qp, const Outlet& outlet) {
+  void copy_from(const shm::QpRecord& record, std::uint32_t own_qp, const TxPath& tx_path) {
     dest_qp_ = record.attr.dest_qp_num;
-    for (std::size_t i = 0; i < ways_.size(); ++i) {
-      ways_[i] = outlet.connected_way(record.paths[i].route, own_qp, dest_qp_);
+    for (std::size_t i = 0; i < egresses_.size(); ++i) {
+      egresses_[i] = tx_path.connected_egress(record.paths[i].route, own_qp, dest_qp_);
       timeouts_[i] = record.paths[i].timeout;
     }
   }
 
-  const Way& way(const shm::QpRecord& record) const {
-    return record.is_severed() ? kNoWay : ways_[record.primary_path()];
+  const Egress& egress(const shm::QpRecord& record) const {
+    return record.is_path_down() ? kNoEgress : egresses_[record.primary_path()];
   }
   std::uint8_t timeout(const shm::QpRecord& record) const { return timeouts_[record.primary_path()]; }
   std::uint32_t dest_qp() const { return dest_qp_; }
 
  private:
-  std::array<Way, 2> ways_;
+  std::array<Egress, 2> egresses_;
   std::array<std::uint8_t, 2> timeouts_{};
   std::uint32_t dest_qp_ = 0;
 };

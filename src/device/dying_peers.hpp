@@ -11,7 +11,7 @@ namespace verbena::device {
 // The processes whose death has been announced, but which may still be using this one's memory. The agent goes by a
 // futex that the kernel marks when one thread ends, while another may still be inside process_vm_writev.
 // For the service thread.
-class Departures {
+class DyingPeers {
  public:
   Status start(fabric::Session& session, const shm::Tables& tables, std::function<void(shm::ProcessId)> on_gone);
 
@@ -19,19 +19,19 @@ class Departures {
   void add(shm::ProcessId process);
 
  private:
-  struct Departure {
+  struct DyingPeer {
     shm::ProcessId process;
     os::Instant announced;
   };
 
-  bool is_gone(const Departure& departure, os::Instant now) const;
+  bool is_gone(const DyingPeer& peer, os::Instant now) const;
   void look();
 
   const shm::Tables* tables_ = nullptr;
   const shm::Presence* self_ = nullptr;
   std::function<void(shm::ProcessId)> on_gone_;
   std::unique_ptr<os::Timer> timer_;
-  std::vector<Departure> pending_;  // Oldest first.
+  std::vector<DyingPeer> pending_;  // Oldest first.
 };
 
 }  // namespace verbena::device

@@ -1,4 +1,4 @@
-#include "local/absences.hpp"
+#include "local/free_slot_cache.hpp"
 
 #include "os/cancellation.hpp"
 
@@ -10,17 +10,17 @@ constexpr auto kBetweenQuestions = std::chrono::milliseconds{100};
 
 }  // namespace
 
-Absences::Absences(const std::string& fabric, std::uint32_t own_slot) : own_slot_(own_slot) {
+FreeSlotCache::FreeSlotCache(const std::string& fabric, std::uint32_t own_slot) : own_slot_(own_slot) {
   if (auto probe = fabric::SlotProbe::create(fabric)) probe_ = std::move(*probe);
 }
 
-void Absences::note(std::uint32_t slot) {
+void FreeSlotCache::note(std::uint32_t slot) {
   const os::NoCancellation no_cancellation;
   // A probe that cannot see this process, as after a change of user, would not see a newcomer either.
   if (probe_ && probe_->is_held(own_slot_)) trusted_until_[slot] = os::coarse_now() + kBetweenQuestions;
 }
 
-bool Absences::is_still_absent(std::uint32_t slot) {
+bool FreeSlotCache::is_still_free(std::uint32_t slot) {
   const auto found = trusted_until_.find(slot);
   if (found == trusted_until_.end()) return false;
   const os::NoCancellation no_cancellation;

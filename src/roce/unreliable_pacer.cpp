@@ -1,4 +1,4 @@
-#include "roce/pause.hpp"
+#include "roce/unreliable_pacer.hpp"
 
 namespace verbena::roce {
 namespace {
@@ -7,19 +7,19 @@ using namespace std::chrono_literals;
 
 constexpr std::uint64_t kUnechoedBytes = 176 << 10;  // Linux's default receive buffer, less a margin.
 constexpr auto kMarkerRepeat = 2ms;
-constexpr auto kPatienceWithStranger = 200ms;
-constexpr auto kPatienceWithEchoer = 500ms;
+constexpr auto kFirstEchoTimeout = 200ms;
+constexpr auto kEchoTimeout = 500ms;
 
 }  // namespace
 
-bool Pause::holds(os::Instant now) {
+bool UnreliablePacer::holds(os::Instant now) {
   if (is_silent_ || (sent_ - echoed_) * kUnit < kUnechoedBytes) return false;
   if (!held_since_) held_since_ = now;
-  is_silent_ = now - *held_since_ > (has_echoed_ ? kPatienceWithEchoer : kPatienceWithStranger);
+  is_silent_ = now - *held_since_ > (has_echoed_ ? kEchoTimeout : kFirstEchoTimeout);
   return !is_silent_;
 }
 
-std::optional<std::uint32_t> Pause::take_marker(os::Instant now) {
+std::optional<std::uint32_t> UnreliablePacer::take_marker(os::Instant now) {
   const bool is_repeat_due = now - last_marker_ >= kMarkerRepeat;
   const bool has_enough_behind = (sent_ - marked_) * kUnit >= kUnechoedBytes / 3;
   if (is_silent_ ? !(has_enough_behind && is_repeat_due) : !has_enough_behind && !(held_since_ && is_repeat_due)) {
@@ -30,7 +30,7 @@ std::optional<std::uint32_t> Pause::take_marker(os::Instant now) {
   return sent_ & kMask24;
 }
 
-void Pause::on_echo(std::uint32_t psn) {
+void UnreliablePacer::on_echo(std::uint32_t psn) {
   const std::int32_t behind = psn_distance(psn, sent_);
   if (behind < 0 || static_cast<std::uint64_t>(behind) >= sent_ - echoed_) return;
   echoed_ = sent_ - behind;

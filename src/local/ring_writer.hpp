@@ -4,54 +4,54 @@
 
 #include "device/work_queue.hpp"
 #include "os/biased_lock.hpp"
-#include "shm/lane.hpp"
+#include "shm/completion_ring.hpp"
 
 namespace verbena::local {
 
 // This process's end of a lane. Use it only during a visit to a queue of its CQ, and with its lock.
-class LaneWriter {
+class RingWriter {
  public:
-  static Result<std::shared_ptr<LaneWriter>> open(shm::ProcessView& owner, shm::LocalTables& tables, std::uint32_t cq,
+  static Result<std::shared_ptr<RingWriter>> open(shm::ProcessView& owner, shm::LocalTables& tables, std::uint32_t cq,
                                                   shm::ProcessId self);
-  LaneWriter(shm::ProcessView& owner, std::uint32_t cq, shm::Lane& lane, std::uint32_t index);
+  RingWriter(shm::ProcessView& owner, std::uint32_t cq, shm::CompletionRing& ring, std::uint32_t index);
 
   std::uint32_t cq_serial() const { return cq_serial_; }
   std::uint32_t cq() const { return cq_; }
   std::uint32_t produced() const { return produced_; }
-  std::uint32_t read_consumed() const { return lane_.entries_consumed.load(); }  // Needs neither visit nor lock.
+  std::uint32_t read_consumed() const { return ring_.entries_consumed.load(); }  // Needs neither visit nor lock.
   os::BiasedLock& lock() { return lock_; }
 
   // Marks the header of a datagram. If that makes it kNewRoute, pass the route to publish().
-  void note_route(shm::LaneEntry::Header& header, const shm::Route& route) const {
-    header.flags |= shm::LaneEntry::kDatagram | (route_ == route ? 0 : shm::LaneEntry::kNewRoute);
+  void note_route(shm::RingEntry::Header& header, const shm::Route& route) const {
+    header.flags |= shm::RingEntry::kDatagram | (route_ == route ? 0 : shm::RingEntry::kNewRoute);
   }
 
-  bool has_room(const shm::LaneEntry::Header& header) {
+  bool has_room(const shm::RingEntry::Header& header) {
     return fits(header.data_bytes()) || refresh_room(header.data_bytes());
   }
   // How long has_room() has been saying no.
   os::Duration time_full() const { return full_since_ ? os::Clock::now() - *full_since_ : os::Duration{}; }
 
   // `write_payload` gets the place for it, if the header says that there is one.
-  void publish(const shm::LaneEntry::Header& header, auto write_payload, const shm::Route* route = nullptr) {
+  void publish(const shm::RingEntry::Header& header, auto write_payload, const shm::Route* route = nullptr) {
     // The owner stops looking at a lane or a CQ that has been idle.
-    if ((active_lanes_.load() & activity_bit_) == 0 || !cqs_with_arrivals_.contains(cq_)) [[unlikely]]
+    if ((active_rings_.load() & activity_bit_) == 0 || !cqs_with_arrivals_.contains(cq_)) [[unlikely]]
       announce_activity();
-    shm::LaneEntry& entry = lane_.entry(produced_);
-    if ((header.flags & shm::LaneEntry::kHasPayload) != 0) {
+    shm::RingEntry& entry = ring_.entry(produced_);
+    if ((header.flags & shm::RingEntry::kHasPayload) != 0) {
       const std::uint32_t bytes = header.data_bytes();
       write_payload(bytes == 0 ? entry.payload.data() : take_data(bytes, header.route_bytes() != 0 ? route : nullptr));
     }
     if (wants_timestamps_) [[unlikely]]
-      lane_.timestamp(produced_) = device::timestamp_now();
+      ring_.timestamp(produced_) = device::timestamp_now();
     // By fields: copying the whole would load what has just been stored in pieces, which waits for all earlier stores.
     entry.header = {header.length,      header.immediate, header.qp_number, header.source_qp, header.srq,
                     header.srq_request, header.opcode,    header.flags,     header.status};
     entry.stamp.store(++produced_, std::memory_order_release);
-    lane_.entries_produced.store(produced_, std::memory_order_release);
-    prefetch_to_write(&lane_.entry(produced_ + kWriteAhead));
+    ring_.entries_produced.store(produced_, std::memory_order_release);
+    prefetch_to_write(&ring_.entry(produced_ + kWriteAhead));
     if (has_channel_ || produced_ - entries_consumed_ > capacity_) [[unlikely]]
-      tell_owner((header.flags & shm::LaneEntry::kSolicited) != 0 || header.status != IBV_WC_SUCCESS);
+      tell_owner((header.flags & shm::RingEntry::kSolicited) != 0 || header.status != IBV_WC_SUCCESS);
   }
 
  private:
@@ -59,9 +59,9 @@ class LaneWriter {
   static constexpr std::uint32_t kWriteAhead = 12;
 
   bool fits(std::uint32_t bytes) const {
-    return produced_ - entries_consumed_ < shm::Lane::kEntries &&
-           (bytes == 0 ||
-            shm::Lane::place_data(data_produced_, bytes) + bytes - data_consumed_ <= shm::Lane::kDataBytes);
+    return produced_ - entries_consumed_ < shm::CompletionRing::kEntries &&
+           (bytes == 0 || shm::CompletionRing::place_data(data_produced_, bytes) + bytes - data_consumed_ <=
+                              shm::CompletionRing::kDataBytes);
   }
   [[gnu::noinline]] void announce_activity();
   void read_progress();
@@ -70,8 +70,8 @@ class LaneWriter {
   [[gnu::noinline]] void tell_owner(bool solicited);
 
   os::BiasedLock lock_;
-  shm::Lane& lane_;
-  std::atomic<std::uint64_t>& active_lanes_;
+  shm::CompletionRing& ring_;
+  std::atomic<std::uint64_t>& active_rings_;
   std::uint64_t activity_bit_;
   AtomicSet<shm::kMaxCq>& cqs_with_arrivals_;
   std::uint32_t produced_ = 0;

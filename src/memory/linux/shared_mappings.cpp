@@ -1,4 +1,4 @@
-#include "memory/linux/exposures.hpp"
+#include "memory/linux/shared_mappings.hpp"
 
 #include <sys/mman.h>
 
@@ -10,9 +10,9 @@
 
 namespace verbena::memory {
 
-class Exposures::Extent {
+class SharedMappings::Extent {
  public:
-  Extent(Exposures& owner, std::shared_ptr<Backing> backing, const ExtentKey& key, std::uint32_t index)
+  Extent(SharedMappings& owner, std::shared_ptr<BackingFile> backing, const ExtentKey& key, std::uint32_t index)
       : owner_(owner), backing_(std::move(backing)), key_(key), index_(index) {
     shm::ExtentRecord& record = owner_.tables_.extents[index_];
     record.address = key.range.begin;
@@ -33,15 +33,15 @@ class Exposures::Extent {
   std::uint64_t size() const { return key_.range.size(); }
 
  private:
-  Exposures& owner_;
-  std::shared_ptr<Backing> backing_;
+  SharedMappings& owner_;
+  std::shared_ptr<BackingFile> backing_;
   ExtentKey key_;
   std::uint32_t index_;
 };
 
-class Exposures::Region final : public device::Exposure {
+class SharedMappings::Region final : public device::SharedMapping {
  public:
-  explicit Region(Exposures& owner) : owner_(owner) {}
+  explicit Region(SharedMappings& owner) : owner_(owner) {}
   ~Region() override {
     const std::scoped_lock lock{owner_.mutex_};
     if (covered) owner_.unmovable_.remove(*covered);
@@ -64,18 +64,18 @@ class Exposures::Region final : public device::Exposure {
   std::optional<os::AddressRange> covered;
   std::vector<std::shared_ptr<Extent>> extents;
   // Moved pages stay moved under a region that reaches them by another way: moving back could lose such a write.
-  std::vector<std::shared_ptr<Backing>> backings;
+  std::vector<std::shared_ptr<BackingFile>> backings;
 
  private:
-  Exposures& owner_;
+  SharedMappings& owner_;
 };
 
-Exposures::Exposures(const device::OwnProcess& process, const os::MemoryMap& map, const PageWatch& watch,
-                     shm::LocalTables& tables)
+SharedMappings::SharedMappings(const device::OwnProcess& process, const os::MemoryMap& map, const PageWatch& watch,
+                               shm::LocalTables& tables)
     : process_file_(process.view().file_id()),
       tables_(tables),
       mover_(process, map, watch),
-      lent_files_(process.session()) {
+      exported_files_(process.session()) {
   // A paused service thread still writes to the lock that it waits for.
   const auto loop = reinterpret_cast<std::uint64_t>(&process.session().loop());
   unmovable_.add(os::pages_touching({loop, loop + sizeof(os::EventLoop)}));
@@ -86,17 +86,18 @@ Exposures::Exposures(const device::OwnProcess& process, const os::MemoryMap& map
   }
 }
 
-std::unique_ptr<device::Exposure> Exposures::expose(os::AddressRange range, std::span<const os::MappedArea> areas) {
+std::unique_ptr<device::SharedMapping> SharedMappings::share(os::AddressRange range,
+                                                             std::span<const os::MappedArea> areas) {
   auto region = std::make_unique<Region>(*this);
   const std::scoped_lock lock{mutex_};
   if (areas.empty()) region->backings = mover_.moved_from(range);
   for (const os::MappedArea& area : areas) {
     if (area.shared) {
-      expose_shared(area, *region);
+      share_shared_area(area, *region);
     } else if (mover_.is_movable(area)) {
       const os::AddressRange whole_pages{os::page_ceiling(std::max(range.begin, area.range.begin)),
                                          os::page_floor(std::min(range.end, area.range.end))};
-      expose_private(whole_pages, area, *region);
+      share_private(whole_pages, area, *region);
     }
   }
   if (!mover_.is_enabled()) return region;
@@ -105,14 +106,14 @@ std::unique_ptr<device::Exposure> Exposures::expose(os::AddressRange range, std:
   return region;
 }
 
-void Exposures::expose_shared(const os::MappedArea& area, Region& region) {
-  auto backing = area.file == process_file_ ? mover_.find(area.offset) : lent_files_.lend(area);
+void SharedMappings::share_shared_area(const os::MappedArea& area, Region& region) {
+  auto backing = area.file == process_file_ ? mover_.find(area.offset) : exported_files_.export_file(area);
   if (!backing) return;
   const ExtentKey key{backing.get(), area.range, area.offset, (area.protection & PROT_WRITE) != 0};
   add_extent(std::move(backing), key, region);
 }
 
-void Exposures::expose_private(os::AddressRange pages, const os::MappedArea& area, Region& region) {
+void SharedMappings::share_private(os::AddressRange pages, const os::MappedArea& area, Region& region) {
   if (pages.is_empty()) return;
   const std::vector<os::AddressRange> gaps = unmovable_.gaps(pages);
   if (gaps.size() != 1 || gaps.front() != pages) {  // Another thread may have moved some since the areas were read.
@@ -128,7 +129,7 @@ void Exposures::expose_private(os::AddressRange pages, const os::MappedArea& are
   }
 }
 
-void Exposures::add_extent(std::shared_ptr<Backing> backing, const ExtentKey& key, Region& region) {
+void SharedMappings::add_extent(std::shared_ptr<BackingFile> backing, const ExtentKey& key, Region& region) {
   region.backings.push_back(backing);
   if (const auto known = extents_.find(key); known != extents_.end()) {
     region.extents.push_back(known->second.lock());
@@ -143,7 +144,7 @@ void Exposures::add_extent(std::shared_ptr<Backing> backing, const ExtentKey& ke
   region.extents.push_back(std::move(extent));
 }
 
-void Exposures::before_fork() {
+void SharedMappings::before_fork() {
   mutex_.lock();
   const Status copied = without_exceptions([this] {
     mover_.before_fork();
@@ -152,7 +153,7 @@ void Exposures::before_fork() {
   if (!copied) report(Error{0, "the child of this fork will lack registered pages"}, copied.error());
 }
 
-void Exposures::after_fork_in_parent() {
+void SharedMappings::after_fork_in_parent() {
   drop_copies_in_parent();
   mutex_.unlock();
 }
@@ -160,7 +161,7 @@ void Exposures::after_fork_in_parent() {
 Result<std::unique_ptr<device::MemorySharing>> set_up(const device::OwnProcess& process, device::AddressSpace& memory) {
   VERBENA_TRY_LET(tables, process.view().map<shm::LocalTables>(shm::kTransportOffset));
   auto watch = std::make_unique<PageWatch>(memory.map(), process.view());
-  auto sharing = std::make_unique<Exposures>(process, memory.map(), *watch, *tables);
+  auto sharing = std::make_unique<SharedMappings>(process, memory.map(), *watch, *tables);
   memory.set_watch(std::move(watch));
   return sharing;
 }

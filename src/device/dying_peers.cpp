@@ -1,0 +1,54 @@
+#include "device/dying_peers.hpp"
+
+#include <algorithm>
+
+#include "device/hazard_guard.hpp"
+#include "os/process.hpp"
+
+namespace verbena::device {
+namespace {
+
+// By then no thread of a dying process runs its own code any more, so none begins a visit.
+constexpr auto kTimeToDie = std::chrono::milliseconds{100};
+constexpr auto kFirstLook = std::chrono::microseconds{200};
+
+}  // namespace
+
+Status DyingPeers::start(fabric::Session& session, const shm::Tables& tables,
+                         std::function<void(shm::ProcessId)> on_gone) {
+  tables_ = &tables;
+  self_ = &session.presence();
+  on_gone_ = std::move(on_gone);
+  VERBENA_TRY_LET(timer, os::Timer::create(session.loop(), [this] { look(); }));
+  timer_ = std::move(timer);
+  return {};
+}
+
+void DyingPeers::add(shm::ProcessId process) {
+  const DyingPeer peer{process, os::Clock::now()};
+  if (is_gone(peer, peer.announced)) return on_gone_(process);
+  pending_.push_back(peer);
+  timer_->set(peer.announced + kFirstLook);
+}
+
+bool DyingPeers::is_gone(const DyingPeer& peer, os::Instant now) const {
+  const shm::AccessorRecord& accessor = tables_->accessors[peer.process.slot()];
+  if (accessor.process.load() != peer.process.value || is_dead(accessor)) return true;
+  // A child that was made without fork()'s handlers may keep the descriptor that is_dead() goes by.
+  if (now - peer.announced < kTimeToDie) return false;
+  const bool knows_pid = self_->pid_namespace != 0 && self_->pid_namespace == accessor.pid_namespace.load();
+  return !holds_any_guard(accessor) || (knows_pid && os::has_exited(accessor.pid.load()));
+}
+
+void DyingPeers::look() {
+  const os::Instant now = os::Clock::now();
+  std::erase_if(pending_, [&](const DyingPeer& peer) {
+    if (!is_gone(peer, now)) return false;
+    on_gone_(peer.process);
+    return true;
+  });
+  if (!pending_.empty())
+    timer_->set(now + std::clamp<os::Duration>(now - pending_.back().announced, kFirstLook, kTimeToDie));
+}
+
+}  // namespace verbena::device

@@ -1,0 +1,158 @@
+#include "local/ring_inbox.hpp"
+
+#include <algorithm>
+
+#include "device/completion_queue.hpp"
+#include "device/hazard_guard.hpp"
+#include "report/report.hpp"
+
+namespace verbena::local {
+namespace {
+
+constexpr std::uint32_t kEntriesOfABacklog = 3;
+constexpr std::uint32_t kCountedLooks = 8;
+constexpr std::uint32_t kReadAhead = 24;
+constexpr std::uint32_t kFewRings = 4;
+constexpr std::uint32_t kDrainsBetweenReviews = 4096;
+
+// One that its sender will not use again.
+void release_ring(const shm::ProcessView& view, shm::LocalTables& tables, std::uint32_t index) {
+  view.discard(shm::ring_offset(index), shm::kRingSpacing);
+  tables.rings[index].is_stranded = false;
+  tables.rings_in_use.erase(index);
+  tables.rings[index].sender.store(0);
+}
+
+}  // namespace
+
+void release_unpublished_rings(const shm::ProcessView& view, shm::LocalTables& tables, shm::ProcessId sender) {
+  for (std::uint32_t index = 0; index < tables.ring_limit.load(); ++index) {
+    const shm::LocalTables::RingUse& use = tables.rings[index];
+    if (use.sender.load() == sender.value && !use.is_stranded) release_ring(view, tables, index);
+  }
+}
+
+RingInbox::~RingInbox() {
+  active_rings_.store(0);
+  for (const Reader& reader : readers_) release_ring(view_, tables_, reader.index);
+  for (std::uint32_t top : {unadopted_, new_rings_.exchange(0)}) {
+    while (top != 0) release_ring(view_, tables_, std::exchange(top, tables_.rings[top - 1].next) - 1);
+  }
+}
+
+void RingInbox::adopt_new_rings() {
+  while (unadopted_ != 0 || (unadopted_ = new_rings_.exchange(0)) != 0) {
+    const std::uint32_t index = unadopted_ - 1;
+    const auto ring = view_.map<shm::CompletionRing>(shm::ring_offset(index));
+    if (!ring) return report(Error{0, "completions from a peer have to wait"}, ring.error());
+    readers_.push_back({.ring = *ring, .index = index});
+    unadopted_ = tables_.rings[index].next;
+  }
+}
+
+void RingInbox::sort_readers() {
+  sorted_for_ = active_rings_.load();
+  const auto is_active = [this](const Reader& reader) { return (shm::activity_bit(reader.index) & sorted_for_) != 0; };
+  active_count_ = std::partition(readers_.begin(), readers_.end(), is_active) - readers_.begin();
+}
+
+// A sender that found its bit set publishes before its visit ends. So once the visits of that moment are over, the rest
+// of this drain is the last look that the lanes need.
+void RingInbox::retire_idle_rings() {
+  drains_since_review_ = 0;
+  std::uint64_t idle = 0, busy = 0;
+  for (Reader& reader : active_readers()) {
+    const bool is_idle = std::exchange(reader.consumed_at_review, reader.consumed) == reader.consumed;
+    (is_idle ? idle : busy) |= shm::activity_bit(reader.index);
+  }
+  idle &= ~busy;
+  if (idle == 0) return;
+  active_rings_.fetch_and(~idle);
+  if (has_hazard(view_.tables(), device::HazardFilter::all())) active_rings_.fetch_or(idle);
+  // A sender that has come since this drain began may share a bit with an idle one.
+  if (new_rings_.load() != 0 || unadopted_ != 0) active_rings_.fetch_or(idle);
+}
+
+void RingInbox::drain(device::CompletionQueue& cq) {
+  if ((new_rings_.load() | unadopted_) != 0) [[unlikely]] {
+    adopt_new_rings();
+    sort_readers();
+  } else if (active_rings_.load() != sorted_for_) [[unlikely]] {
+    sort_readers();
+  }
+  if (active_count_ > kFewRings && ++drains_since_review_ >= kDrainsBetweenReviews) [[unlikely]]
+    retire_idle_rings();
+  for (Reader& reader : active_readers()) {
+    if (reader.counted_looks != 0 && (catch_up(reader, cq) || --reader.counted_looks != 0)) continue;
+    if (reader.ring->entry(reader.consumed).stamp.load() == reader.consumed + 1) follow(reader, cq);
+    // Following ends by finding the next entry empty, and should not have to wait for another core to learn that.
+    if (reader.counted_looks == 0) prefetch_to_read(&reader.ring->entry(reader.consumed + 1));
+  }
+}
+
+// For latency: each entry announces itself.
+void RingInbox::follow(Reader& reader, device::CompletionQueue& cq) {
+  shm::CompletionRing& ring = *reader.ring;
+  const std::uint32_t first = reader.consumed;
+  do {
+    if (reader.consumed - first == kEntriesOfABacklog && catch_up(reader, cq)) return;
+    consume(reader, cq);
+  } while (ring.entry(reader.consumed).stamp.load(std::memory_order_acquire) == reader.consumed + 1);
+  ring.entries_consumed.store(reader.consumed, std::memory_order_release);
+}
+
+// For throughput: knowing how many there are, it fetches entries together, and none that the sender has yet to write.
+bool RingInbox::catch_up(Reader& reader, device::CompletionQueue& cq) {
+  shm::CompletionRing& ring = *reader.ring;
+  const std::uint32_t end = ring.entries_produced.load();
+  if (static_cast<std::int32_t>(end - reader.consumed) <= 0) return false;  // The count lags the stamps.
+  if (reader.counted_looks == 0 || end - reader.consumed > 1) reader.counted_looks = kCountedLooks;
+  for (std::uint32_t fetched = reader.consumed; reader.consumed != end; consume(reader, cq)) {
+    for (; fetched != end && fetched - reader.consumed < kReadAhead; ++fetched) prefetch_to_read(&ring.entry(fetched));
+  }
+  ring.entries_consumed.store(reader.consumed, std::memory_order_release);
+  return true;
+}
+
+inline void RingInbox::consume(Reader& reader, device::CompletionQueue& cq) {
+  shm::CompletionRing& ring = *reader.ring;
+  const shm::RingEntry& entry = ring.entry(reader.consumed++);
+  const shm::RingEntry::Header& header = entry.header;
+  const std::byte* payload = entry.payload.data();
+  if (const std::uint32_t bytes = header.data_bytes(); bytes != 0) {
+    const std::uint32_t position = shm::CompletionRing::place_data(reader.data_consumed, bytes);
+    if (header.route_bytes() != 0) std::memcpy(&reader.route, ring.data_at(position), sizeof reader.route);
+    payload = ring.data_at(position) + header.route_bytes();
+    reader.data_consumed = position + bytes;
+  }
+  cq.deliver({.operation = &device::kOperations[header.opcode],
+              .payload = (header.flags & shm::RingEntry::kHasPayload) != 0 ? payload : nullptr,
+              .route = (header.flags & shm::RingEntry::kDatagram) != 0 ? &reader.route : nullptr,
+              .timestamp = cq.record().wants_timestamps ? ring.timestamp(reader.consumed - 1) : 0,
+              .status = static_cast<ibv_wc_status>(header.status),
+              .length = header.length,
+              .immediate = header.immediate,
+              .qp_number = header.qp_number,
+              .source_qp = header.source_qp,
+              .srq = header.srq - 1U,
+              .srq_request = header.srq_request,
+              .solicited = (header.flags & shm::RingEntry::kSolicited) != 0});
+  if (header.data_bytes() != 0) ring.data_consumed.store(reader.data_consumed, std::memory_order_release);
+}
+
+void RingInbox::forget(shm::ProcessId sender) {
+  std::erase_if(readers_, [&](const Reader& reader) {
+    if (tables_.rings[reader.index].sender.load() != sender.value) return false;
+    release_ring(view_, tables_, reader.index);
+    return true;
+  });
+  sort_readers();
+  for (std::uint32_t top : {unadopted_, new_rings_.load()}) {
+    for (; top != 0; top = tables_.rings[top - 1].next) {
+      shm::LocalTables::RingUse& use = tables_.rings[top - 1];
+      if (use.sender.load() == sender.value) use.is_stranded = true;
+    }
+  }
+}
+
+}  // namespace verbena::local
