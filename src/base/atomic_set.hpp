@@ -1,3 +1,4 @@
+// A set of small numbers that threads and processes change without a lock. All zeros is the empty set.
 #pragma once
 
 #include <algorithm>
@@ -8,7 +9,6 @@
 
 namespace verbena {
 
-// A set of small numbers that threads and processes change without a lock. All zeros is the empty set.
 template <std::uint32_t Size>
 class AtomicSet {
  public:
@@ -22,7 +22,7 @@ class AtomicSet {
     return any == 0;
   }
 
-  // The least number from `first` on that is no member, or else Size.
+  // The smallest number at or above `first` that is not in the set, or Size if there is none.
   std::uint32_t next_absent(std::uint32_t first) const {
     for (std::uint32_t word = first / 64; word < words_.size(); ++word) {
       const std::uint64_t skipped = word == first / 64 ? bit(first) - 1 : 0;
@@ -36,7 +36,7 @@ class AtomicSet {
     for (std::uint32_t word = 0; word < words_.size(); ++word) visit_bits(word, words_[word].load(), visit);
   }
 
-  // Removes each member and visits it.
+  // Removes each member and calls `visit` with it.
   void take_each(auto&& visit) {
     for (std::uint32_t word = 0; word < words_.size(); ++word) {
       if (words_[word].load() != 0) visit_bits(word, words_[word].exchange(0), visit);

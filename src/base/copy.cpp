@@ -11,8 +11,8 @@ namespace {
 // From about this size glibc, like the kernel, copies with `rep movsb`.
 constexpr std::size_t kSmallestStringCopy = 2048;
 
-// On AMD processors a vector loop is never slower than that, and is far quicker for some skews and for lines that are
-// not in this core's cache.
+// On AMD processors a vector loop is never slower than `rep movsb`, and is far quicker for some relative alignments and
+// for lines that are not in this core's cache.
 bool has_poor_string_copy(std::size_t size) {
   return size >= kSmallestStringCopy && __builtin_cpu_is("amd") && __builtin_cpu_supports("avx2");
 }

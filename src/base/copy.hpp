@@ -1,3 +1,4 @@
+// Copying of payloads: memmove without its slow cases, and with the store order that RDMA programs rely on.
 #pragma once
 
 #include <atomic>
@@ -15,8 +16,8 @@ bool is_slow_to_copy(std::uintptr_t to, std::uintptr_t from, std::size_t size);
 
 void copy_many_bytes(std::byte* to, const std::byte* from, std::size_t size);
 
-// For a large buffer that another core has read and is to read again. Writing to memory is quicker than taking each
-// line from that core. The bytes are visible to it before any later store.
+// Non-temporal copy, for a large buffer that another core has read and will read again: writing to memory is quicker
+// than taking each cache line from that core. The bytes are visible to it before any later store.
 void copy_bytes_past_cache(std::byte* to, const std::byte* from, std::size_t size);
 
 // memmove, without a call for small sizes and without libc's slow alignments.

@@ -1,3 +1,4 @@
+// Cache-line prefetches and memory fences.
 #pragma once
 
 #include <atomic>
@@ -7,10 +8,9 @@ namespace verbena {
 
 inline constexpr std::size_t kCacheLine = 64;
 
-// Asks for a line that another core has written, ahead of reading it.
 inline void prefetch_to_read(const void* address) { __builtin_prefetch(address, 0); }
 
-// Takes a line from the cores that have read it, ahead of writing it.
+// Takes a cache line from the cores that have read it, ahead of writing it.
 inline void prefetch_to_write(const void* address) {
 #if defined(__x86_64__)
   asm volatile("prefetchw (%0)" : : "r"(address));  // The builtin would need -mprfchw.

@@ -1,3 +1,4 @@
+// Reads a field of enum type as a number: a C caller may have put any value in it, which C++ may not read as the enum.
 #pragma once
 
 #include <cstdint>
@@ -5,7 +6,6 @@
 
 namespace verbena {
 
-// A C caller may have put any number in a field of enum type, and C++ may not read that as the enum.
 template <class Enum>
 std::uint32_t number_in(const Enum& field) {
   static_assert(sizeof field == sizeof(std::uint32_t));

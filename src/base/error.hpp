@@ -1,3 +1,11 @@
+// A refusal with its reason. The check that fails makes one, and only the C boundary turns it into errno or a status.
+//
+//   return Error{EINVAL, "cqe {} exceeds the device's max_cqe of {}", entries, kMaxCqe};
+//
+// "{}" stands for the next value and "{x}" for the same in hexadecimal. Nothing is allocated or formatted until
+// someone asks for the text, so a `const char*` value must be a literal. One std::string_view may be given; it is
+// copied. "{pid}" stands for " (pid 4312)" once set_process() has named the process concerned. The usual remedy, if
+// there is one, follows a semicolon.
 #pragma once
 
 #include <array>
@@ -12,14 +20,6 @@
 
 namespace verbena {
 
-// A refusal with its reason. The check that fails makes one, and only the C boundary turns it into errno or a status.
-//
-//   return Error{EINVAL, "cqe {} exceeds the device's max_cqe of {}", entries, kMaxCqe};
-//
-// "{}" stands for the next value and "{x}" for the same in hexadecimal. Nothing is allocated or formatted until
-// someone asks for the text, so a `const char*` value must be a literal. One std::string_view may be given; it is
-// copied. "{pid}" stands for " (pid 4312)" once someone has said which process the rule speaks of. The usual cure, if
-// there is one, follows a semicolon.
 class Error {
  public:
   static constexpr std::size_t kMaxValues = 6;
@@ -39,7 +39,7 @@ class Error {
 
   void set_process(std::int32_t pid) { pid_ = pid; }
 
-  // For a refusal that libraries provoke in order to learn what the device can do. "Not supported" always is one.
+  // Marks a refusal as expected: libraries provoke it to learn what the device can do. "Not supported" always is one.
   Error as_answer() const {
     Error marked = *this;
     marked.is_answer_ = true;

@@ -1,3 +1,4 @@
+// A callable that is only borrowed, for the length of a call. Unlike std::function it never allocates.
 #pragma once
 
 #include <type_traits>
@@ -8,7 +9,6 @@ namespace verbena {
 template <class Signature>
 class FunctionRef;
 
-// A callable that is only borrowed, for the length of a call. Unlike std::function it never allocates.
 template <class Returned, class... Arguments>
 class FunctionRef<Returned(Arguments...)> {
  public:

@@ -1,15 +1,15 @@
+// A queue of objects that carry their own links, so that joining and leaving take constant time and allocate nothing.
+// An object leaves its list before either is destroyed.
 #pragma once
 
 #include <cstddef>
 
 namespace verbena {
 
-// A queue of objects that carry their own links, so that joining and leaving take constant time and allocate nothing.
-// An object leaves its list before either is destroyed.
 template <class T>
 class IntrusiveList {
  public:
-  // An object has one for each list that it may be in.
+  // An object has one hook for each list that it may be in.
   class Hook {
    public:
     explicit Hook(T& owner) : owner_(&owner) {}
@@ -30,7 +30,7 @@ class IntrusiveList {
   std::size_t size() const { return size_; }
   T& front() const { return *first_->owner_; }
 
-  // An object that is in the list keeps its place.
+  // An object that is already in the list keeps its place.
   void push_back(Hook& hook) {
     if (hook.is_linked_) return;
     hook.is_linked_ = true;

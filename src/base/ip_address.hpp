@@ -1,3 +1,4 @@
+// An IP address in the form of a RoCEv2 GID: IPv6 as it is, IPv4 as ::ffff:a.b.c.d.
 #pragma once
 
 #include <algorithm>
@@ -10,7 +11,6 @@
 
 namespace verbena {
 
-// An IP address in the form of a RoCEv2 GID: IPv6 as it is, IPv4 as ::ffff:a.b.c.d.
 struct IpAddress {
   std::array<std::uint8_t, 16> bytes{};
 
@@ -32,7 +32,7 @@ struct IpAddress {
   }
   constexpr bool is_unspecified() const { return *this == IpAddress{} || *this == ipv4(0, 0, 0, 0); }
   constexpr bool is_loopback() const { return is_ipv4() ? bytes[12] == 127 : *this == ipv6_loopback(); }
-  constexpr bool is_link_local() const { return bytes[0] == 0xfe && (bytes[1] & 0xc0) == 0x80; }  // Of IPv6.
+  constexpr bool is_link_local() const { return bytes[0] == 0xfe && (bytes[1] & 0xc0) == 0x80; }  // IPv6 only.
   constexpr bool is_multicast() const { return is_ipv4() ? (bytes[12] & 0xf0) == 0xe0 : bytes[0] == 0xff; }
 
   std::string text() const;

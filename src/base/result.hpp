@@ -1,3 +1,4 @@
+// The return types of calls that can fail, and the macros that pass a failure on.
 #pragma once
 
 #include <optional>
@@ -29,10 +30,10 @@ class [[nodiscard]] Result {
   std::variant<T, Error> outcome_;
 };
 
-// Success (`return {};`), or the reason for failure.
+// Success (`return {};`), or an error.
 class [[nodiscard]] Status {
  public:
-  Status() : error_(std::nullopt) {}  // Not defaulted: `return {}` would then clear the room for the error too.
+  Status() : error_(std::nullopt) {}  // Not defaulted: `return {}` would then zero the error's storage too.
   Status(const Error& error) : error_(error) {}
 
   explicit operator bool() const { return !error_.has_value(); }

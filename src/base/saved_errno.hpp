@@ -1,10 +1,10 @@
+// Puts errno back as it was, for work that the program must not notice.
 #pragma once
 
 #include <cerrno>
 
 namespace verbena {
 
-// Puts errno back as it was, for work that the program must not notice.
 class SavedErrno {
  public:
   SavedErrno() = default;

@@ -1,8 +1,8 @@
+// `verbena fault`. Each call returns once the fabric's running processes have applied the fault.
 #pragma once
 
 #include "cli/fabrics.hpp"
 
-// `verbena fault`. Each returns once the fabric's running processes obey it.
 namespace verbena::cli {
 
 enum class DeviceFault : std::uint8_t { port_down, port_up, removal };

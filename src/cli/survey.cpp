@@ -81,7 +81,7 @@ Json list_switched_sockets(os::Pid pid) {
 }
 
 Json describe_process(const shm::Inspector& inspector, const shm::Presence& presence) {
-  // Its pid means something here only in the same namespace.
+  // The process's pid is meaningful here only if it is in the same pid namespace.
   const bool is_visible = presence.pid_namespace == os::pid_namespace();
   Json qps = Json::array(), regions = Json::array(), counters = Json::object();
   const auto count = [&counters](std::string_view name, std::uint64_t value) { add_to(counters, name, value); };

@@ -1,3 +1,4 @@
+// Gathers all that `verbena stat` shows of a fabric, in the form that --json prints.
 #pragma once
 
 #include <nlohmann/json.hpp>
@@ -8,7 +9,6 @@ namespace verbena::cli {
 
 using Json = nlohmann::ordered_json;
 
-// All that `verbena stat` shows of a fabric, as --json gives it.
 Result<Json> survey(const RunningFabric& fabric);
 
 }  // namespace verbena::cli

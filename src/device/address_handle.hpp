@@ -1,3 +1,4 @@
+// An address handle: a UD destination, resolved to a route when it is created.
 #pragma once
 
 #include "device/domains.hpp"

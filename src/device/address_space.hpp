@@ -32,16 +32,16 @@ class PageWatch {
 
   virtual ~PageWatch() = default;
 
-  // Once started it must never be destroyed: even after stop(), another thread may be just reporting a call.
+  // Once started it must never be destroyed: even after stop(), another thread may be in the middle of a call to it.
   virtual void start() = 0;
   virtual void stop() = 0;
 
   // `protection` is what the region's rights need, and `areas` map its pages.
   virtual Handle add(os::AddressRange pages, int protection, std::span<const os::MappedArea> areas) = 0;
-  virtual void publish_in(shm::KeyRecord& record, Region& region) = 0;  // Its `page_changes` then follow the region.
+  virtual void publish_in(shm::KeyRecord& record, Region& region) = 0;  // Keeps its `page_changes` up to date.
   virtual void remove(Region& region) = 0;
 
-  // These two are asked only about regions with unmapped pages.
+  // The next two are called only for regions with unmapped pages.
   virtual std::optional<Loss> redirect(Buffers& buffers) = 0;
   virtual bool is_unmapped(const shm::KeyRecord& region, os::AddressRange part) = 0;
 };
@@ -56,7 +56,7 @@ class AddressSpace {
   PageWatch* watch() const { return watch_.get(); }  // Null on a system that has none.
   void set_watch(std::unique_ptr<PageWatch> watch) { watch_ = std::move(watch); }
 
-  // Before this process uses buffers. Replaces them by the places where their pages are now.
+  // Call it before this process uses buffers: it replaces them by the places where their pages are now.
   std::optional<Loss> redirect(Buffers& buffers) const {
     const auto needs_it = [](const Buffer& buffer) {
       return buffer.record != nullptr && buffer.record->has_unmapped_pages();

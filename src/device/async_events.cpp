@@ -4,7 +4,7 @@ namespace verbena::device {
 
 void AsyncEvents::raise(const ibv_async_event& event, EventCounter* counter) {
   const std::scoped_lock lock{mutex_};
-  std::list<Entry> added{{event, counter}};  // So that running out of memory leaves no trace.
+  std::list<Entry> added{{event, counter}};  // Allocated first, so that running out of memory changes nothing.
   by_object_.emplace(counter, added.begin());
   queue_.splice(queue_.end(), added);
   if (queue_.size() == 1) notifier_client_.notify(notifier_.address());

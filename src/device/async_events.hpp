@@ -1,3 +1,4 @@
+// A context's asynchronous events. The descriptor is readable while there are any. Thread-safe.
 #pragma once
 
 #include <infiniband/verbs.h>
@@ -12,7 +13,6 @@
 
 namespace verbena::device {
 
-// A context's asynchronous events. The descriptor is readable while there are any. Thread-safe.
 class AsyncEvents {
  public:
   AsyncEvents(os::Notifier notifier, const os::NotifierClient& notifier_client)
@@ -20,11 +20,11 @@ class AsyncEvents {
 
   const os::Notifier& notifier() const { return notifier_; }
 
-  // `ledger` is that of the object which the event names, if it names one.
+  // `counter` belongs to the object that the event names, if it names one.
   void raise(const ibv_async_event& event, EventCounter* counter = nullptr);
-  // To be called after taking a ring from the notifier.
+  // Call it after taking a notification from the notifier.
   std::optional<ibv_async_event> take();
-  // Whether the program has taken IBV_EVENT_DEVICE_FATAL and all else, so that a wait would be for ever.
+  // Whether the program has taken IBV_EVENT_DEVICE_FATAL and every other event, so that a wait would never end.
   bool has_ended();
   // Forgets the events of an object that is going away.
   void discard(const EventCounter& counter);
@@ -40,7 +40,7 @@ class AsyncEvents {
   std::mutex mutex_;
   bool has_given_fatal_ = false;
   std::list<Entry> queue_;
-  std::multimap<const EventCounter*, std::list<Entry>::iterator> by_object_;  // Each object's in the queue's order.
+  std::multimap<const EventCounter*, std::list<Entry>::iterator> by_object_;  // Equal keys are in the queue's order.
 };
 
 }  // namespace verbena::device

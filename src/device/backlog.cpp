@@ -7,13 +7,13 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// Quick ticks go on for a while, so that a stream that waits briefly and often does not set the timer each time.
+// Quick ticks continue for a while, so that a stream that waits briefly and often does not set the timer each time.
 constexpr auto kQuickTick = 1ms;
 constexpr unsigned kQuickTicks = 20;
 constexpr auto kSlowTick = 10ms;
 
 constexpr std::size_t kFewWaiting = 8;
-constexpr auto kBetweenParkedRetries = 200us;  // Of all of them together, in the end.
+constexpr auto kBetweenParkedRetries = 200us;  // The pace that all parked QPs together slow down to.
 
 }  // namespace
 
@@ -48,7 +48,7 @@ void Backlog::retry_members() {
   });
 }
 
-// QPs often wait for the same thing, so while waits end the next QP is retried before its time.
+// QPs often wait for the same thing, so as long as retries succeed, the next QP is retried ahead of its time.
 void Backlog::retry_parked(std::size_t most) {
   const os::Instant now = os::Clock::now();
   for (bool has_ended = false; most != 0 && !schedule_.empty(); --most) {

@@ -1,3 +1,5 @@
+// The QPs whose send requests are waiting. Polls retry them at once; a timer serves a program that has stopped calling,
+// and runs only while something waits or lately did.
 #pragma once
 
 #include <memory>
@@ -11,9 +13,6 @@
 
 namespace verbena::device {
 
-// The QPs whose work is waiting. Polls retry them at once; the timer serves a program that has stopped calling, and
-// runs only while something waits or lately did.
-//
 // When more than a few wait, those that have waited long are parked: each is retried at a time of its own, ever more
 // seldom, so that together they cost a fixed share of a core. Their peers wake them sooner (Link::ask_to_be_woken).
 class Backlog {
@@ -22,7 +21,7 @@ class Backlog {
     os::Instant since;
     os::Instant deadline;  // When the request's retries run out.
   };
-  // What a retry has left of a QP's wait. Without a long wait, a QP that still waits has added itself again.
+  // Retries a QP, and returns a LongWait to have it parked. Otherwise a QP that still waits has added itself again.
   using Retry = std::function<std::optional<LongWait>(std::uint32_t qp, bool may_park)>;
 
   // `on_tick` is called on the loop, and calls retry() and schedule_next_tick().
@@ -34,7 +33,7 @@ class Backlog {
   }
   [[gnu::noinline]] void add(std::uint32_t qp, bool newly_waiting);
 
-  // These three need the registries locked, so that no poll has the members out.
+  // The next three need the QueueRegistry's lock, so that no poll is in the middle of retrying.
   void retry(std::size_t most_parked);
   void unpark_all();
   void schedule_next_tick();
@@ -49,7 +48,7 @@ class Backlog {
   std::atomic<bool> has_members_{false};
   std::atomic<bool> has_newcomer_{false};
   std::atomic<bool> ticks_quickly_{false};
-  std::atomic<os::Instant> next_due_{os::Instant::max()};  // Of a parked QP.
+  std::atomic<os::Instant> next_due_{os::Instant::max()};  // The earliest retry of a parked QP.
   unsigned ticks_since_newcomer_ = 0;
   os::Instant slow_tick_ = os::Instant::max();
   std::unique_ptr<os::Timer> timer_;

@@ -1,3 +1,5 @@
+// The lock of the extended interfaces (ibv_wr_start, ibv_start_poll), which the program takes in one call and releases
+// in another. It knows its holder, so that a call out of order can be refused.
 #pragma once
 
 #include <atomic>
@@ -6,8 +8,6 @@
 
 namespace verbena::device {
 
-// The lock of the extended interfaces, which the program takes in one call and releases in another. It knows its
-// holder, so that a call out of turn can be refused.
 class BatchLock {
  public:
   void lock() {
@@ -18,7 +18,7 @@ class BatchLock {
     holder_.store(0, std::memory_order_relaxed);
     lock_.unlock();
   }
-  // A program may end in one thread what it began in another.
+  // By any thread: a program may end a batch in another thread than the one that began it.
   bool is_held() const { return holder_.load(std::memory_order_relaxed) != 0; }
   bool is_mine() const { return holder_.load(std::memory_order_relaxed) == os::this_thread_token(); }
 

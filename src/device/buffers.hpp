@@ -1,3 +1,4 @@
+// The scatter or gather list of a message, after its keys have been checked and its addresses translated.
 #pragma once
 
 #include <algorithm>
@@ -9,12 +10,12 @@
 
 namespace verbena::device {
 
-// Memory that has passed the checks, by its address in the process that owns it.
+// `address` is in the process that owns the memory.
 struct Buffer {
   std::uint64_t address;
   std::uint32_t length;
   std::uint32_t key;
-  const shm::KeyRecord* record;  // Of the region, even if the key is a window's. Null for inline data.
+  const shm::KeyRecord* record;  // The region's record, even if the key is a window's. Null for inline data.
 
   os::AddressRange range() const { return {address, address + length}; }
   std::byte* data() const { return reinterpret_cast<std::byte*>(address); }  // In the owner only.
@@ -32,7 +33,7 @@ class Buffers {
   Buffers() {}  // NOLINT(modernize-use-equals-default): the list is large and need not be cleared.
 
   void add(const Buffer& buffer) { list_[count_++] = buffer; }
-  // The same, but joins it to the last if it can, and says false if there is no room.
+  // Like add, but merges adjacent buffers, and returns false if the list is full.
   bool append(const Buffer& buffer) {
     if (count_ != 0) {
       Buffer& last = list_[count_ - 1];
@@ -64,7 +65,7 @@ class Buffers {
     }
   }
 
-  // The rest is for the owner only.
+  // Only the process that owns the memory may call the next three.
   void gather(Range range, std::byte* to) const {
     for_each_piece(
         range, [to](const Buffer& piece, std::uint32_t done) { copy_bytes(to + done, piece.data(), piece.length); });

@@ -58,7 +58,7 @@ void CompletionChannel::before_waiting() {
     take_each(with_missed_event_, &CompletionQueue::explain_missed_event);
 }
 
-// With `mutex_`, which keeps the CQs from being destroyed.
+// The caller holds `mutex_`, which keeps the CQs from being destroyed.
 void CompletionChannel::take_each(IntrusiveList<CompletionQueue>& list, void (CompletionQueue::*visit)()) {
   std::unique_lock lists{lists_mutex_};
   for (std::size_t left = list.size(); left != 0 && !list.empty(); --left) {
@@ -101,8 +101,8 @@ bool CompletionChannel::note_unnotified(std::uint32_t cq) {
   return member != members_.end();
 }
 
-// The kernel may queue as few as ten rings. When there are more events, each is rung as the one before is taken, going
-// round the CQs so that none starves.
+// The kernel may queue as few as ten notifications. When there are more events, each is notified as the one before is
+// taken, going round the CQs so that none starves.
 void CompletionChannel::notify_afresh() {
   while (const auto number = notifier_->take()) note_unnotified(*number);
   while (!unnotified_.empty()) {

@@ -1,3 +1,5 @@
+// A completion channel. Events are counted in their CQs' records; the descriptor is a notifier that gets one
+// notification for each event, with the CQ's index. Thread-safe.
 #pragma once
 
 #include <infiniband/verbs.h>
@@ -14,11 +16,9 @@ namespace verbena::device {
 
 class CompletionQueue;
 
-// Events are counted in their CQs' records; the descriptor is a notifier with one ring for each, naming the CQ.
-// Thread-safe.
 class CompletionChannel final : public ibv_comp_channel, public Object {
  public:
-  // A CQ's places in the lists of those that need a look before the program sleeps.
+  // A CQ's links in the lists of CQs to check before the program sleeps.
   struct Hooks {
     explicit Hooks(CompletionQueue& cq) : leftovers(cq), missed_event(cq) {}
 
@@ -32,7 +32,7 @@ class CompletionChannel final : public ibv_comp_channel, public Object {
   const os::Notifier& notifier() const { return *notifier_; }
 
   void attach(CompletionQueue& cq);
-  void detach(CompletionQueue& cq);  // Its events that have not been taken go with it.
+  void detach(CompletionQueue& cq);  // Discards the CQ's events that have not been taken.
 
   // See CompletionQueue::announce_leftovers.
   void note_leftovers(Hooks& cq);
@@ -40,9 +40,9 @@ class CompletionChannel final : public ibv_comp_channel, public Object {
   void note_missed_event(Hooks& cq, bool has_missed_event);
   void before_waiting();
 
-  // The CQ whose event a ring announced, or null if there is none after all.
+  // The CQ whose event a notification announced, or null if it has none after all.
   CompletionQueue* take_event(std::uint32_t number);
-  // For when a process may have died between counting an event and ringing.
+  // For when a process may have died between counting an event and sending its notification.
   void repair_notifications_for(const CompletionQueue& cq);
 
  private:
@@ -56,13 +56,13 @@ class CompletionChannel final : public ibv_comp_channel, public Object {
   };
 
   void take_each(IntrusiveList<CompletionQueue>& list, void (CompletionQueue::*visit)());
-  bool note_unnotified(std::uint32_t cq);  // False if it is no member.
+  bool note_unnotified(std::uint32_t cq);  // False if the CQ is not attached to this channel.
   void notify_afresh();
 
   std::optional<os::Notifier> notifier_;
   std::mutex mutex_;
   std::map<std::uint32_t, Member> members_;
-  IntrusiveList<Member> unnotified_;  // Those that may have an event without a ring.
+  IntrusiveList<Member> unnotified_;  // The CQs that may have an event without a notification.
   std::uint32_t lost_notifications_seen_ = 0;
 
   std::mutex lists_mutex_;  // Taken with a CQ locked, and nothing is locked under it.

@@ -48,7 +48,7 @@ Status CompletionQueue::open(const ibv_cq_init_attr_ex& attr) {
   batch_.fields = attr.wc_flags;
   if (auto* channel = static_cast<CompletionChannel*>(attr.channel)) {
     VERBENA_TRY(live_objects::check(channel, "the channel"));
-    // Linux knows a channel by its descriptor.
+    // Linux knows a channel by its descriptor, hence EBADF.
     if (&channel->owner() != &owner()) return Error{EBADF, "the channel belongs to another context"};
     channel_ = Use{channel};
   }
@@ -147,7 +147,7 @@ void CompletionQueue::drain() {
 void CompletionQueue::deliver(const Arrival& arrival) {
   Device& host = device();
   SharedReceiveQueue* srq = arrival.srq == shm::QpRecord::kNoSrq ? nullptr : host.queues().srqs().find(arrival.srq);
-  const bool is_xrc = srq != nullptr && srq->is_xrc();  // Then the QP may be another process's.
+  const bool is_xrc = srq != nullptr && srq->is_xrc();  // If so, the QP may be another process's.
   QueuePair* qp = is_xrc ? nullptr : host.queues().qps().find(shm::index_of_number(arrival.qp_number));
   const bool is_datagram = !is_xrc && arrival.route != nullptr;
   const bool is_too_late = is_datagram && qp->has_refused_datagram();
@@ -156,7 +156,7 @@ void CompletionQueue::deliver(const Arrival& arrival) {
                                        : is_too_late  ? nullptr
                                                       : qp->receive_queue().take();
   if (request == nullptr) [[unlikely]] {
-    if (srq == nullptr) qp->return_receive_credit();  // Two senders of datagrams counted on the same request.
+    if (srq == nullptr) qp->return_receive_credit();  // Two UD senders counted on the same receive request.
     return;
   }
   WorkQueue& queue = srq != nullptr ? static_cast<WorkQueue&>(*srq) : qp->receive_queue();
@@ -184,7 +184,7 @@ void CompletionQueue::deliver(const Arrival& arrival) {
     if (const MaybeFault fault = place_datagram(buffers, pd, host.port().link_layer(), arrival, wc)) [[unlikely]] {
       wc.status = fault->error_class.receive;
       report_failure(wc, fault->why);
-      if (!fault->is(faults::kReceiveLength)) qp->refuse_datagrams();  // Any stranger can send one that is too long.
+      if (!fault->is(faults::kReceiveLength)) qp->refuse_datagrams();  // Any stranger can send too long a datagram.
       announce(entry, true);
     }
   } else if (has_failed) [[unlikely]] {
@@ -208,7 +208,7 @@ inline const Completion& CompletionQueue::pop() {
   Completion& entry = entries()[first_];
   if (watcher() != nullptr) [[unlikely]]
     watcher()->on_polled(entry);
-  // Starting over when empty keeps a large CQ in the cache.
+  // Restarting at entry 0 when empty keeps a large CQ in the cache.
   first_ = --count_ == 0 || first_ + 1 == capacity_ ? 0 : first_ + 1;
   entry.queue->retire(entry.mark);
   return entry;
@@ -245,7 +245,7 @@ bool CompletionQueue::check_for_missed_event() {
   checks_without_poll_ = std::exchange(polls_at_check_, now) == now ? checks_without_poll_ + 1 : 0;
   if (checks_without_poll_ == 0) return true;
   if (!channel_->notifier().is_nonblocking()) return false;
-  if (watcher() != nullptr) {  // --check is for finding what relies on one make of adapter.
+  if (watcher() != nullptr) {  // --check is for finding what relies on one make of adapter, so it gets no late event.
     if (checks_without_poll_ * ProgressEngine::kMissedEventCheckInterval < kLongWait) return true;
     explain_missed_event();
     return false;
@@ -279,7 +279,7 @@ void CompletionQueue::arm(bool solicited_only) {
   if (!channel_) return;
   if (device().progress().is_wire_busy()) device().wire()->expect_sleep();
   const std::scoped_lock locked{lock_};
-  inbox_->drain(*this);  // What has already arrived is no news.
+  inbox_->drain(*this);  // Completions that have already arrived must raise no event.
   note_leftovers(false);
   note_missed_event(count_ != 0 && (has_solicited_ || !solicited_only));
   record_->notify.fetch_or(solicited_only ? shm::CqRecord::kArmedForSolicited : shm::CqRecord::kArmedForAny);

@@ -1,3 +1,5 @@
+// A completion queue. The process's own completions are pushed; those that peers cause wait in the transport's inbox
+// until a poll, or anything else that has to know of them, drains it. Thread-safe.
 #pragma once
 
 #include "device/batch_lock.hpp"
@@ -18,8 +20,6 @@ struct CqHandle {
   };
 };
 
-// Completions that the program can poll. The process's own are pushed; those that peers cause wait in the transport's
-// inbox until a poll, or anything else that has to know of them, drains it. Thread-safe.
 class CompletionQueue final : public CqHandle, public Object {
  public:
   explicit CompletionQueue(Context& owner);
@@ -35,17 +35,17 @@ class CompletionQueue final : public CqHandle, public Object {
   CompletionChannel::Hooks& channel_hooks() { return channel_hooks_; }
   std::uint32_t polls() const { return polls_.load(std::memory_order_relaxed); }
 
-  // How many it took, or a negative errno value once the CQ has overrun.
+  // The number of completions taken, or a negative errno value once the CQ has overrun.
   int poll(int most, ibv_wc* completions, std::uint64_t* timestamps = nullptr);
   void arm(bool solicited_only);
-  // For a program that is about to sleep although its last poll since arming had no room for all. An adapter would have
-  // produced the rest later, and so with an event; here they all came at once.
+  // Raises an event for a program that is about to sleep although its last poll since arming left completions behind.
+  // An adapter would have produced those later, and so with an event; here they all came at once.
   void announce_leftovers();
-  // For one that is about to sleep although it has not polled since arming a CQ that was not empty.
+  // Warns a program that is about to sleep although it has not polled since arming a CQ that was not empty.
   void explain_missed_event();
   Status resize(int entries);
 
-  // For the extended interface, whose polls last from one call to another.
+  // The state between ibv_start_poll and ibv_end_poll.
   struct Batch {
     BatchLock lock;
     std::uint64_t fields;  // The wc_flags that the CQ was created with.
@@ -77,11 +77,11 @@ class CompletionQueue final : public CqHandle, public Object {
   // Removes the completions of a queue that is reset or destroyed. No peer may be sending to it.
   void purge(const std::function<bool(const Completion&)>& is_of_queue);
 
-  // With the registries locked.
+  // Needs the QueueRegistry's lock, as does on_process_death.
   void serve_requests();
   void on_process_death(shm::ProcessId process);
-  // Mellanox adapters also raise the event for what came before the arming, and UCX sleeps in its event loop without
-  // polling again. So a non-blocking channel gets that event, late. Returns whether to look again.
+  // Mellanox adapters also raise the event for completions that preceded the arming, and UCX sleeps in its event loop
+  // without polling again. So a non-blocking channel gets that event, late. Returns whether to check again.
   bool check_for_missed_event();
 
  private:
@@ -100,7 +100,7 @@ class CompletionQueue final : public CqHandle, public Object {
   std::uint32_t count_ = 0;
   std::atomic<std::uint32_t> polls_{0};
   bool is_plain_ = true;  // No channel and no timestamps.
-  // In a drain that the program has not asked for. It may have unmapped a buffer that an adapter would be done with.
+  // Set during a drain that the program has not asked for: it may have unmapped a buffer that an adapter had filled.
   bool buffers_may_be_unmapped_ = false;
   bool ignores_overrun_ = false;
   bool has_leftovers_ = false;
@@ -115,7 +115,7 @@ class CompletionQueue final : public CqHandle, public Object {
   shm::CqRecord* record_ = nullptr;
   Use<CompletionChannel> channel_;
   CompletionChannel::Hooks channel_hooks_{*this};
-  std::uint32_t polls_at_check_ = ~0U;  // These two are the service thread's.
+  std::uint32_t polls_at_check_ = ~0U;  // Only the service thread uses these two.
   std::uint32_t checks_without_poll_ = 0;
   Batch batch_{};
   EventCounter async_events_;

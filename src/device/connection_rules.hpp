@@ -1,3 +1,4 @@
+// The rules for two QPs that are meant to talk to each other, for every transport.
 #pragma once
 
 #include <bit>
@@ -6,19 +7,18 @@
 #include "device/fault.hpp"
 #include "device/send_request.hpp"
 
-// The rules for two QPs that are meant to talk to each other, for every transport.
 namespace verbena::device {
 
 constexpr std::uint32_t mtu_bytes(ibv_mtu mtu) { return 128U << mtu; }
 
 constexpr ibv_mtu mtu_code(std::uint32_t bytes) { return static_cast<ibv_mtu>(std::countr_zero(bytes / 128)); }
 
-// The PSNs that a message uses up.
+// The number of packets of a message, and so of the PSNs that it uses.
 constexpr std::uint32_t packet_count(std::uint64_t length, ibv_mtu mtu) {
   return length == 0 ? 1 : static_cast<std::uint32_t>((length - 1) >> (7 + mtu)) + 1;
 }
 
-inline constexpr std::uint8_t kRetryForEver = 7;  // Of rnr_retry.
+inline constexpr std::uint8_t kRetryForEver = 7;  // An rnr_retry of 7 means no limit.
 
 constexpr std::chrono::nanoseconds ack_timeout(std::uint8_t code) { return std::chrono::nanoseconds{4096LL << code}; }
 
@@ -28,11 +28,11 @@ constexpr std::chrono::microseconds rnr_delay(std::uint8_t code) {
 }
 static_assert(rnr_delay(3).count() == 30 && rnr_delay(12).count() == 640 && rnr_delay(31).count() == 491'520);
 
-// Whether QP `number`, whose status is `status`, takes packets of a QP of type `sender` at all.
+// Whether QP `number`, in the state `status`, accepts packets from a QP of type `sender` at all.
 MaybeFault check_receives(std::uint32_t number, shm::StateWord status, const shm::QpRecord& responder,
                           ibv_qp_type sender);
 
-// Whether `verbena fault` has left the way between the two whole.
+// Whether `verbena fault` has left the path between the two QPs up.
 MaybeFault check_path_up(const shm::QpRecord& requester, const shm::QpRecord& responder);
 
 // Whether the responder is connected back to the requester.
@@ -41,16 +41,16 @@ MaybeFault check_connected_back(std::uint32_t requester_number, const shm::QpRec
 
 constexpr bool is_controlled_qkey(std::uint32_t qkey) { return (qkey >> 31) != 0; }
 
-// A controlled Q_Key in a request stands for the QP's own.
+// A controlled Q_Key (top bit set) in a work request means that the QP's own Q_Key is sent.
 inline std::uint32_t qkey_to_send(std::uint32_t requested, const shm::QpRecord& sender) {
   return is_controlled_qkey(requested) ? sender.attr.qkey : requested;
 }
 
-// Says why a QP's message or packet was lost, where an adapter says nothing.
+// Reports why a QP's message or packet was dropped, which an adapter does silently.
 [[gnu::cold]] void report_drop(const Operation& operation, std::uint32_t from_qp, std::uint32_t to_qp,
                                const Error& why);
 [[gnu::cold]] void report_long_wait(const SendRequest& request, std::uint32_t qp_number, const Error& why);
-// For VERBENA_CHECK. Says nothing of a short one.
+// For --check. Reports nothing if the RNR timer is short.
 [[gnu::cold]] void warn_of_rnr_timer(const SendRequest& request, std::uint32_t qp_number, std::uint8_t timer);
 
 [[gnu::cold]] Fault explain_not_ready(std::uint32_t qp_number, std::uint8_t rnr_retry);

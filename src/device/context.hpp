@@ -1,3 +1,4 @@
+// A device context (ibv_open_device). It owns the objects made through it, and destroys those left when it closes.
 #pragma once
 
 #include <map>
@@ -10,7 +11,6 @@
 
 namespace verbena::device {
 
-// One opening of the device. It owns the objects made through it, and destroys those that are left when it closes.
 class Context : public verbs_context {
  public:
   static Result<std::unique_ptr<Context>> open(Device& device, std::uint32_t adapter);
@@ -22,7 +22,7 @@ class Context : public verbs_context {
   }
   ibv_context* handle() { return &context; }
   Device& device() const { return device_; }
-  // Which of the listed devices this is. They differ only in name, GUID and outages.
+  // The device's index in ibv_get_device_list. The listed devices differ only in name, GUID and outages.
   std::uint32_t adapter() const { return adapter_; }
   Status check_present() const;
   AsyncEvents& events() { return events_; }

@@ -5,7 +5,7 @@
 namespace verbena::device {
 namespace {
 
-// The message came before the program changed the region's memory. On an adapter its bytes would have gone into the
+// The message arrived before the program changed the region's memory. On an adapter its bytes would have gone into the
 // old pages, so those for a page that is lost are dropped.
 [[gnu::noinline]] void place_page_by_page(const AddressSpace& memory, Buffer rest, const std::byte* bytes) {
   while (rest.length != 0) {

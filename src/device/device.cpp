@@ -52,12 +52,12 @@ void Device::clean_up_after(shm::ProcessId process) {
   on_service_thread([&] {
     const std::scoped_lock lock{queues_.mutex()};
     shm::Tables& tables = process_.tables();
-    // The record is that of the slot's next holder if it has come to visit before the news did.
+    // The record may already belong to the slot's next holder, if that registered before this death was announced.
     if (tables.accessors[process.slot()].process.load() != 0) {
       queues_.cqs().for_each([&](CompletionQueue& cq) { cq.on_process_death(process); });
       queues_.srqs().for_each([&](SharedReceiveQueue& srq) { srq.flush_claims_of(process); });
       unregister_accessor(tables, process);
-      // It may have died between marking something and saying so.
+      // The process may have died between changing a record and posting the service request for it.
       queues_.qps().for_each([](QueuePair& qp) {
         if (qp.state() == IBV_QPS_ERR) qp.serve_requests();
       });
@@ -65,7 +65,7 @@ void Device::clean_up_after(shm::ProcessId process) {
       tables.service_requests.fetch_or(shm::kServeQps | shm::kServeCqs | shm::kServeSrqs);
       progress_.serve_queues();
     }
-    progress_.backlog().unpark_all();  // Some may be waiting for it.
+    progress_.backlog().unpark_all();  // Some QPs may be waiting for the dead process.
     local().on_process_death(process);
   });
 }

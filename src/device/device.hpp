@@ -1,4 +1,4 @@
-// The device as one process has it. It owns the parts that all contexts share, and passes on the fabric's news to them.
+// The device of one process. It owns the parts that all contexts share, and passes the fabric's events on to them.
 // Verbs objects find the parts here. Transports, and the parts themselves, are given only what they need.
 #pragma once
 
@@ -20,7 +20,7 @@ namespace verbena::device {
 
 class Device final : fabric::Session::Observer {
  public:
-  // What the layers above plug in. Only `local` is always there.
+  // What the layers above plug in. All but `local` may be null.
   struct Backends {
     std::unique_ptr<Watcher> watcher;
     std::unique_ptr<MemorySharing> sharing;
@@ -31,8 +31,8 @@ class Device final : fabric::Session::Observer {
   // Joins the fabric. Nothing runs, and no object may be made, until start().
   static Result<std::unique_ptr<Device>> create(const config::Settings& settings);
   Status start(Backends backends);
-  // Before destruction, with the service thread stopped and every context closed. The result must never be destroyed:
-  // see PageWatch::start.
+  // Call it before destruction, with the service thread stopped and every context closed. The result must never be
+  // destroyed: see PageWatch::start.
   std::unique_ptr<AddressSpace> shut_down();
 
   const OwnProcess& process() const { return process_; }

@@ -75,7 +75,7 @@ Status XrcDomain::open(const ibv_xrcd_init_attr& attr) {
                     : flags.is_exclusive ? fabric::GroupMust::not_exist
                                          : fabric::GroupMust::nothing;
   if (const Status entered = device().process().session().enter_group(group, serial(), must); !entered) {
-    // With the numbers that Linux gives.
+    // The errno values are those that Linux gives.
     if (entered.error().code() == ENOENT) return Error{EAGAIN, "the file has no XRC domain, and O_CREAT is not set"};
     if (entered.error().code() == EEXIST) return Error{EINVAL, "the file has an XRC domain, and O_EXCL is set"};
     return entered;

@@ -1,3 +1,4 @@
+// Protection, parent, thread and XRC domains.
 #pragma once
 
 #include <infiniband/verbs.h>
@@ -10,7 +11,7 @@
 
 namespace verbena::device {
 
-// Has nothing to do: every queue's locks are biased (os::BiasedLock), so a thread that has one to itself pays for none.
+// Has no effect: every queue's locks are biased (os::BiasedLock), so a thread that has one to itself pays for none.
 class ThreadDomain final : public ibv_td, public Object {
  public:
   explicit ThreadDomain(Context& owner);
@@ -24,7 +25,7 @@ class ProtectionDomain : public ibv_pd, public Object {
   explicit ProtectionDomain(Context& owner) : ProtectionDomain(owner, ObjectKind::protection_domain) {}
   Status open() { return {}; }
 
-  // What keys and queues must have in common.
+  // The number that keys and queues must share. A parent domain has that of its protection domain.
   virtual std::uint32_t number() const { return serial(); }
   // Memory for a queue that only this process sees.
   virtual Result<QueueMemory> allocate(std::size_t size, ObjectKind user) { return allocate_by_default(size, user); }

@@ -8,7 +8,7 @@
 namespace verbena::device {
 namespace {
 
-// By then no thread of a dying process runs its own code any more, so none begins a visit.
+// After this long no thread of a dying process runs its own code any more, so none takes a new guard.
 constexpr auto kTimeToDie = std::chrono::milliseconds{100};
 constexpr auto kFirstLook = std::chrono::microseconds{200};
 
@@ -34,7 +34,7 @@ void DyingPeers::add(shm::ProcessId process) {
 bool DyingPeers::is_gone(const DyingPeer& peer, os::Instant now) const {
   const shm::AccessorRecord& accessor = tables_->accessors[peer.process.slot()];
   if (accessor.process.load() != peer.process.value || is_dead(accessor)) return true;
-  // A child that was made without fork()'s handlers may keep the descriptor that is_dead() goes by.
+  // is_dead() may never become true: a child made without fork()'s handlers keeps the descriptor that it tests.
   if (now - peer.announced < kTimeToDie) return false;
   const bool knows_pid = self_->pid_namespace != 0 && self_->pid_namespace == accessor.pid_namespace.load();
   return !holds_any_guard(accessor) || (knows_pid && os::has_exited(accessor.pid.load()));

@@ -1,3 +1,6 @@
+// The processes whose death has been announced, but which may still be using this one's memory. The agent relies on a
+// futex that the kernel marks when one thread ends, while another may still be inside process_vm_writev. Only the
+// service thread uses it.
 #pragma once
 
 #include <functional>
@@ -8,9 +11,6 @@
 
 namespace verbena::device {
 
-// The processes whose death has been announced, but which may still be using this one's memory. The agent goes by a
-// futex that the kernel marks when one thread ends, while another may still be inside process_vm_writev.
-// For the service thread.
 class DyingPeers {
  public:
   Status start(fabric::Session& session, const shm::Tables& tables, std::function<void(shm::ProcessId)> on_gone);

@@ -1,3 +1,4 @@
+// How a work request can end: the classes of error, a fault with its reason, and the verdict on one attempt.
 #pragma once
 
 #include <infiniband/verbs.h>
@@ -16,8 +17,8 @@ struct ErrorClass {
   enum class Retry : std::uint8_t { never, timeout, rnr };
 
   ibv_wc_status requester;
-  bool at_responder = false;  // The responder's QP fails too.
-  // If the message has a receive request, that completes with this status; if not, the notice becomes an event.
+  bool at_responder = false;  // The responder's QP goes to the error state too.
+  // If the message has a receive request, that completes with `receive`; if not, `notice` raises an asynchronous event.
   ibv_wc_status receive = IBV_WC_SUCCESS;
   std::uint32_t notice = 0;
 
@@ -59,7 +60,7 @@ struct Fault {
 
   ErrorClass error_class;
   Error why;
-  std::uint8_t rnr_timer = 0;  // The responder's code, with kReceiverNotReady.
+  std::uint8_t rnr_timer = 0;  // With kReceiverNotReady, the responder's min_rnr_timer.
 };
 
 // Empty if the rule holds.
@@ -70,9 +71,9 @@ class [[nodiscard]] Verdict {
  public:
   enum class Kind : std::uint8_t {
     done,
-    waiting,    // For something that will come. It is tried again until then.
-    in_flight,  // The link has taken it, and will tell how it ends.
-    failed,     // This attempt has. The fault says whether the QP's retries apply.
+    waiting,    // The request is retried until what it waits for has come.
+    in_flight,  // The link has taken the request, and will report its outcome.
+    failed,     // This attempt failed. The fault says whether the QP's retries apply.
   };
 
   static Verdict done() { return Verdict{Kind::done}; }

@@ -54,7 +54,7 @@ GrhArea make_grh(const shm::Route& route, config::LinkLayer link_layer, std::uin
   const std::uint32_t following =
       (is_roce ? kUdpHeader : 0) + kBth + kDeth + (has_immediate ? kImmediate : 0) + (payload + 3) / 4 * 4 + kIcrc;
   if (is_roce && route.source.is_ipv4() && route.destination.is_ipv4()) {
-    // By words: reading back a header that has been stored by fields would wait for the stores.
+    // Built from whole words: reading back a header that has been stored by fields would wait for the stores.
     const std::uint32_t first = 0x45U << 24 | std::uint32_t{route.traffic_class} << 16 | (kIpv4Header + following);
     const std::uint32_t third = std::uint32_t{route.hop_limit} << 24 | wire::kUdpProtocol << 16;
     const std::uint32_t source = to_ipv4(route.source), destination = to_ipv4(route.destination);

@@ -1,9 +1,9 @@
+// The 40 bytes that begin a UD receive buffer: writing them, and finding the sender's address in them.
 #pragma once
 
 #include "device/limits.hpp"
 #include "device/route.hpp"
 
-// The 40 bytes that begin a UD receive buffer.
 namespace verbena::device {
 
 using GrhArea = std::array<std::uint8_t, kGrhSize>;

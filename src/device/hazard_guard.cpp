@@ -32,7 +32,7 @@ shm::AccessorRecord& register_accessor(shm::Tables& host, std::uint32_t slot, co
                                        const os::NotifierAddress& service_notifier) {
   shm::AccessorRecord& accessor = host.accessors[slot];
   if (accessor.process.load() == self.id.value) return accessor;
-  for (auto& word : accessor.hazards) word.value.store(0);  // The slot's last holder may have died in a visit.
+  for (auto& word : accessor.hazards) word.value.store(0);  // Its last holder may have died under a guard.
   accessor.notifier.store(service_notifier.name);
   accessor.pid_namespace.store(self.pid_namespace);
   accessor.pid.store(self.pid);
@@ -51,7 +51,7 @@ bool holds_any_guard(const shm::AccessorRecord& accessor) {
 }
 
 void unregister_accessor(shm::Tables& host, shm::ProcessId accessor) {
-  // The slot stays in accessor_slots: its next holder may be enrolling at this moment.
+  // The slot stays in accessor_slots: its next holder may be registering at this moment.
   host.accessors[accessor.slot()].process.compare_exchange_strong(accessor.value, 0);
 }
 
@@ -79,7 +79,7 @@ bool HazardFilter::matches(std::uint64_t hazard) const {
 bool has_hazard(shm::Tables& tables, HazardFilter filter) {
   bool is_guarded = false;
   for_each_hazard(tables, filter, [&](const shm::AccessorRecord& accessor, const auto& word, std::uint64_t seen) {
-    // Most visits are over within a microsecond.
+    // Most guards are released within a microsecond.
     for (int spin = 0; spin < 100 && word.load() == seen; ++spin) os::relax_cpu();
     is_guarded = is_guarded || (word.load() == seen && !is_dead(accessor));
   });

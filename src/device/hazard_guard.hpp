@@ -1,23 +1,24 @@
+// Hazard guards: how an owner revokes a key or a queue that other processes use without asking it. An accessor
+// publishes what it will use in a hazard slot, and only then checks that it is valid. The owner marks it invalid, and
+// only then reads the hazard slots.
 #pragma once
 
 #include "os/biased_lock.hpp"
 #include "shm/tables.hpp"
 
-// How an owner takes back a key or a queue from those who use it behind its back. A visitor names what it will use in a
-// busy word, and only then checks that it is valid. The owner marks it invalid, and only then reads the busy words.
 namespace verbena::device {
 
-// The key that a visit names: a record's index, or one of these.
+// The key that a guard names is a record's index, or one of these.
 inline constexpr std::uint32_t kNoKey = shm::kMaxKeys;
 inline constexpr std::uint32_t kAnyLkey = shm::kMaxKeys + 1;
 
-// Enters this process among the visitors of the one that `host` belongs to.
+// Registers this process as an accessor of the process that `host` belongs to.
 shm::AccessorRecord& register_accessor(shm::Tables& host, std::uint32_t slot, const shm::Presence& self,
                                        const os::NotifierAddress& service_notifier);
 // Stronger than Presence::is_alive, which turns false while other threads of the process may still be running.
 bool is_dead(const shm::AccessorRecord& accessor);
 bool holds_any_guard(const shm::AccessorRecord& accessor);
-// Forgets a visitor that can touch nothing any more, and so ends the waits for it.
+// Forgets an accessor that can touch nothing any more, and so ends the waits for it.
 void unregister_accessor(shm::Tables& host, shm::ProcessId accessor);
 
 // While it lasts, whatever it names and has found valid stays valid. Keep it short: owners wait for it.
@@ -34,7 +35,7 @@ class HazardGuard {
   HazardGuard(const HazardGuard&) = delete;
   HazardGuard& operator=(const HazardGuard&) = delete;
 
-  // A busy word, from the bottom: the busy bit, the queue, the key, and a count that tells one visit from the next.
+  // A hazard slot, from the lowest bit: in use, the queue, the key, and a count that tells one guard from the next.
   static constexpr std::uint64_t kInUse = 1;
   static constexpr unsigned kQueueShift = 1, kKeyShift = 16, kCountShift = 36;
 
@@ -51,7 +52,7 @@ class HazardGuard {
   std::uint64_t idle_ = 0;
 };
 
-// Which visits a revocation concerns.
+// Selects the guards that a revocation has to wait for.
 class HazardFilter {
  public:
   static HazardFilter to_queue(shm::QueueId queue) { return {Kind::queue, queue.value}; }
@@ -69,10 +70,10 @@ class HazardFilter {
   std::uint32_t value_;
 };
 
-// Whether a live process is in such a visit. Never blocks.
+// Whether a live process holds such a guard. Never blocks.
 bool has_hazard(shm::Tables& tables, HazardFilter filter);
 
-// Waits out the visits that have begun. There is no time-out, for that would let a stopped peer corrupt memory later.
+// Waits for the guards that are held now. There is no time-out, for that would let a stopped peer corrupt memory later.
 void wait_for_hazards(shm::Tables& tables, HazardFilter filter);
 
 }  // namespace verbena::device

@@ -10,7 +10,7 @@ using config::AdapterListing;
 using config::Limits;
 using Lines = std::vector<std::string>;
 
-// Those that a program can act on.
+// Only the capabilities that a program can act on.
 constexpr std::array<std::pair<std::uint32_t, const char*>, 7> kCapabilityNames{{
     {IBV_DEVICE_RESIZE_MAX_WR, "resizing of QPs"},
     {IBV_DEVICE_RAW_MULTI, "raw multicast"},

@@ -1,3 +1,5 @@
+// Allocates the indexes of a table. A freed one is not reused until `rest` others have been freed, so that a stale
+// number finds nothing rather than another object, while the part of the table that is touched stays small.
 #pragma once
 
 #include <algorithm>
@@ -10,14 +12,12 @@
 
 namespace verbena::device {
 
-// Gives out the indexes of a table. A freed one rests until `rest` others have been freed, so that a stale number finds
-// nothing rather than a stranger, while the part of the table that is touched stays small.
 class IndexPool {
  public:
-  // Of indexes that have never been used. Random ones touch more of the table.
+  // The order in which unused indexes are given out. Random ones touch more of the table.
   enum class Order : std::uint8_t { from_zero, from_anywhere, random };
 
-  // Random ones are drawn from one `span` of the table after another, beginning anywhere.
+  // Random indexes are drawn from one `span` of the table after another, beginning anywhere.
   IndexPool(std::uint32_t capacity, std::uint32_t rest, Order order = Order::from_zero, std::uint32_t span = ~0U)
       : capacity_(capacity),
         rest_(rest),
@@ -59,7 +59,7 @@ class IndexPool {
   std::uint32_t capacity_;
   std::uint32_t rest_;
   std::uint32_t first_;
-  std::uint32_t span_;  // It divides the capacity.
+  std::uint32_t span_;  // Must divide the capacity.
   bool is_random_;
   std::uint32_t fresh_ = 0;
   std::unordered_map<std::uint32_t, std::uint32_t> moved_;

@@ -6,7 +6,7 @@
 namespace verbena::device {
 namespace {
 
-// `use` is as in "it writes".
+// `use` begins the message, as "it writes" does.
 Fault explain_range(const ErrorClass& kind, const char* use, const char* key_name, const ibv_sge& asked,
                     const shm::KeyRecord& record) {
   const auto missed = [&](const char* rule, std::uint64_t number) {

@@ -1,3 +1,5 @@
+// The rules for keys, ranges and access rights, for every transport. Each check adds what it allows to `buffers`. The
+// passing case is inline; explaining a failure is not.
 #pragma once
 
 #include "device/buffers.hpp"
@@ -5,8 +7,6 @@
 #include "device/send_request.hpp"
 #include "shm/receive_ring.hpp"
 
-// The rules for keys, ranges and rights, for every transport. Each check adds what it allows to `buffers`. The passing
-// case is inline; finding the words for a failure is not.
 namespace verbena::device {
 
 // Who is asking: the protection domain of the QP or SRQ, and the QP.
@@ -55,7 +55,7 @@ inline bool admit_lkey(const KeyScope& scope, const ibv_sge& sge, std::uint32_t 
   return record != nullptr;
 }
 
-// The requester's own memory, or the request's copy of it.
+// Checks the lkeys of a send request. Inline data needs none.
 inline MaybeFault check_gather_list(const KeyScope& scope, const SendRequest& request, Buffers& buffers) {
   if (request.is_inline()) {
     const auto data = reinterpret_cast<std::uint64_t>(&request + 1);
@@ -69,8 +69,8 @@ inline MaybeFault check_gather_list(const KeyScope& scope, const SendRequest& re
   return std::nullopt;
 }
 
-// As much of a receive request as a message of `length` bytes fills. Keys come before the length, as they do when the
-// message arrives packet by packet.
+// Checks as much of a receive request as a message of `length` bytes fills. Keys are checked before the length, as they
+// are when the message arrives packet by packet.
 inline MaybeFault check_scatter_list(const KeyScope& scope, const shm::ReceiveRequest& request, std::uint32_t length,
                                      Buffers& buffers) {
   std::uint32_t left = length;
@@ -88,7 +88,7 @@ inline MaybeFault check_scatter_list(const KeyScope& scope, const shm::ReceiveRe
                length, request.wr_id, length - left};
 }
 
-// The target of an RDMA or atomic request. An empty one has none, so its key and address are ignored.
+// Checks the target of an RDMA or atomic request. A zero-length one has none, so its rkey and address are ignored.
 inline MaybeFault check_rkey(const KeyScope& scope, const SendRequest& request, Buffers& buffers) {
   if (request.length == 0) return std::nullopt;
   const SendRequest::Remote& remote = request.remote;
@@ -103,7 +103,7 @@ inline MaybeFault check_rkey(const KeyScope& scope, const SendRequest& request, 
 // Whether a QP may invalidate `rkey`, for its own request or its peer's.
 MaybeFault check_invalidation(const ErrorClass& kind, const KeyScope& scope, std::uint32_t rkey);
 
-// Memory that is on demand, or that the program has protected, is checked when it is used. For the owner only.
+// Memory that is on demand, or that the program has protected, is checked at each use. Only its owner can do that.
 [[gnu::cold, gnu::noinline]] MaybeFault check_pages_of(const ErrorClass& kind, const Buffer& buffer, bool for_writing);
 inline MaybeFault check_pages(const ErrorClass& kind, const Buffers& buffers, bool for_writing) {
   for (const Buffer& buffer : buffers) {

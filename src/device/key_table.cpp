@@ -6,7 +6,7 @@
 namespace verbena::device {
 namespace {
 
-constexpr std::uint32_t kGenerations = (1U << 13) - 1;  // From 1, so that no key is 0.
+constexpr std::uint32_t kGenerations = (1U << 13) - 1;  // Generations start at 1, so that no key is 0.
 // Keys that were spread over the whole table would make each peer map all of it.
 constexpr std::uint32_t kRandomSpan = 4096;
 constexpr std::uint32_t kRemoteRights = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
@@ -26,7 +26,7 @@ Result<std::uint32_t> KeyTable::reserve() {
     return mapped.error();
   }
   if (index >= generations_.size()) generations_.resize(index + 1);
-  // Any generation but the last.
+  // Any generation but the index's previous one.
   const std::uint32_t generation = (generations_[index] + os::random_bits() % (kGenerations - 1)) % kGenerations + 1;
   generations_[index] = generation;
   return (generation >> 8) << (8 + shm::kKeyIndexBits) | index << 8 | (generation & 0xff);

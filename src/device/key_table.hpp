@@ -1,3 +1,4 @@
+// The owner's side of the key records: who has which, and which windows are bound to which regions. Thread-safe.
 #pragma once
 
 #include <map>
@@ -12,7 +13,6 @@
 
 namespace verbena::device {
 
-// The owner's side of the key records: who has which, and which windows are bound to which regions. Thread-safe.
 class KeyTable {
  public:
   KeyTable(const shm::ProcessView& view, IndexPool::Order order);
@@ -23,12 +23,12 @@ class KeyTable {
   shm::KeyRecord& record(std::uint32_t key) const { return records_[shm::key_index(key)]; }
 
   bool has_bound_window(std::uint32_t lkey);
-  // Both return once no peer uses the key.
+  // Each returns once no peer is using the key.
   void revoke_region(std::uint32_t lkey);
   void revoke_window(std::uint32_t rkey);
 
   void add_window(std::uint32_t rkey, shm::KeyRecord::Kind kind, std::uint32_t pd);
-  // The work requests. They never block: while a peer is using the old key, they wait.
+  // The bind and local invalidate work requests. They never block: while a peer uses the old key, they say "waiting".
   Verdict bind(const KeyScope& scope, const SendRequest::Bind& bind);
   Verdict invalidate(const KeyScope& scope, std::uint32_t rkey, bool resumed);
 
@@ -48,7 +48,7 @@ class KeyTable {
   std::vector<std::uint16_t> generations_;
 
   std::map<std::uint32_t, Window> windows_;
-  std::set<std::pair<std::uint32_t, std::uint32_t>> bindings_;  // Each region with the windows last bound to it.
+  std::set<std::pair<std::uint32_t, std::uint32_t>> bindings_;  // (region, window), as last bound.
 };
 
 }  // namespace verbena::device

@@ -1,10 +1,10 @@
+// The device's limits, besides the table sizes in shm/records.hpp. Counts of objects are for each process.
 #pragma once
 
 #include <cstdint>
 
 #include "shm/records.hpp"
 
-// The most that the device reports and allows. Counts of objects are for each process.
 namespace verbena::device {
 
 inline constexpr std::uint32_t kMaxQpWr = 32768;

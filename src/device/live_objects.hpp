@@ -1,14 +1,14 @@
+// The contexts and objects that the program may still name. With an adapter a stale handle crashes or corrupts the
+// heap; here the control path looks it up first. Those inherited through fork stay listed. Thread-safe.
 #pragma once
 
 #include "base/result.hpp"
 
-// The contexts and objects that the program may still name. With an adapter a stale handle crashes or corrupts the
-// heap; here the control path looks it up first. Those inherited through fork stay listed. Thread-safe.
 namespace verbena::device::live_objects {
 
 void add(const void* object);
 void remove(const void* object);
-// EINVAL unless it is listed. `role` is its name among the call's arguments.
+// EINVAL unless `object` is listed. `role` is its name among the call's arguments.
 Status check(const void* object, const char* role);
 
 // Around fork. No other lock is taken under this one.

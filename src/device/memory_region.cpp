@@ -42,7 +42,7 @@ Status check_registration(const MemoryRegion::Registration& asked, const config:
   return check_device_allows(asked, limits);
 }
 
-// What pinning the pages would find out, without touching them.
+// Finds the errors that pinning the pages would find, without touching them.
 Status check_areas(os::AddressRange range, std::span<const os::MappedArea> areas, bool for_writing,
                    os::FileId own_file) {
   std::uint64_t checked = range.begin;
@@ -143,7 +143,7 @@ void MemoryRegion::publish(const Registration& registration, Pages pages) {
   pd = registration.pd;
   addr = reinterpret_cast<void*>(registration.address);
   length = registration.length;
-  // Programs send buffers that they have filled only in part. An on-demand region may span the address space.
+  // For memory checkers, as programs send partly filled buffers. An on-demand region may span the address space.
   if ((registration.access & IBV_ACCESS_ON_DEMAND) == 0) mark_defined(addr, length);
 
   shm::KeyRecord& record = device().keys().record(key_);
@@ -169,7 +169,7 @@ Status MemoryRegion::check_unused() const {
 }
 
 void MemoryRegion::revoke() {
-  // Datagrams that have arrived need the key to be checked. Other messages may pass their check until it is revoked.
+  // Drain before revoking, as datagrams are checked against the key on delivery, and again for what passed meanwhile.
   const bool may_have_received = (registration_.access & IBV_ACCESS_LOCAL_WRITE) != 0;
   if (may_have_received) device().queues().drain_arrivals();
   device().keys().revoke_region(key_);
@@ -240,7 +240,7 @@ Status prefetch(ProtectionDomain& pd, std::uint32_t advice, std::uint32_t flags,
       return Error{EFAULT, "{} bytes at {x} are not within lkey {x}", range.length, range.addr, range.lkey};
     }
     if (advice == IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT) continue;  // Pages that are present are already usable.
-    // Without the flag the work counts as asynchronous, and its failure is not reported.
+    // Without IBV_ADVISE_MR_FLAG_FLUSH the work counts as asynchronous, and its failure is not reported.
     if (!os::fault_in(record.address_of(range.addr), range.length, for_writing) && flags != 0) {
       return Error{EFAULT, "not all of the {} bytes at {x} are mapped", range.length, range.addr};
     }

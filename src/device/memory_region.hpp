@@ -1,3 +1,4 @@
+// Memory regions and memory windows.
 #pragma once
 
 #include "device/address_space.hpp"
@@ -27,7 +28,7 @@ class MemoryRegion final : public ibv_mr, public Object {
   Status reregister(const Registration& registration, bool has_new_address);
 
  private:
-  // The region's hold on its memory. The watch goes first, since it may have moved pages mapped.
+  // The region's hold on its memory. `watch` is destroyed first, since it may hold a second mapping of moved pages.
   struct Pages {
     std::unique_ptr<SharedMapping> shared_mapping;
     PageWatch::Handle watch;
@@ -42,7 +43,7 @@ class MemoryRegion final : public ibv_mr, public Object {
 
   Registration registration_{};
   std::uint32_t key_ = 0;
-  std::uint64_t locked_ = 0;  // What an adapter would have pinned.
+  std::uint64_t locked_ = 0;  // The bytes that an adapter would have pinned.
   Use<ProtectionDomain> domain_;
   Pages pages_;
 };

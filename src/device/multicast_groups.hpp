@@ -1,3 +1,4 @@
+// Which of this process's QPs are attached to which multicast groups. The fabric lists them by QP number. Thread-safe.
 #pragma once
 
 #include <map>
@@ -13,8 +14,6 @@ inline fabric::GroupName multicast_group_name(const IpAddress& gid) {
   return {fabric::GroupName::Kind::multicast, gid.bytes};
 }
 
-// Which of this process's QPs are attached to which groups. The members of the fabric's group are QP numbers.
-// Thread-safe.
 class MulticastGroups {
  public:
   // `wire` may be null.
@@ -38,7 +37,7 @@ class MulticastGroups {
   WireTransport* wire_;
   std::mutex mutex_;
   Groups groups_;
-  // The same by QP, with the LIDs that were given. Linux counts an attachment for each, also on Ethernet.
+  // The same attachments by QP, with their LIDs. Linux counts one attachment for each LID, also on Ethernet.
   std::map<std::pair<std::uint32_t, IpAddress>, std::set<std::uint16_t>> attachments_;
 };
 

@@ -1,3 +1,4 @@
+// What all verbs objects share: a context that owns them (see Context::make), use counts and event counts.
 #pragma once
 
 #include <atomic>
@@ -37,7 +38,7 @@ class EventCounter {
  public:
   void delivered();
   void acknowledged(unsigned count);
-  // For the destruction of an object of that kind. `cure` is the call that the program has left out.
+  // Blocks the destruction of an object of that kind. `ack_call` names the verb that the program may have forgotten.
   void wait_until_acknowledged(ObjectKind kind, const char* ack_call = "ibv_ack_async_event");
 
  private:
@@ -46,7 +47,6 @@ class EventCounter {
   std::int64_t outstanding_ = 0;
 };
 
-// What all verbs objects share. Their context owns them: see Context::make and Context::destroy.
 class Object {
  public:
   virtual ~Object();
@@ -59,7 +59,7 @@ class Object {
   ObjectKind kind() const { return kind_; }
   std::uint32_t serial() const { return serial_; }  // Never 0.
 
-  // Under --check: the call that is being made works here, but not with a ConnectX or without privileges.
+  // Under --check, warns that the current call works here, but not with a ConnectX or without privileges.
   void warn_of_adapters(const char* what, const Error& why) const;
 
   // EBUSY if the program has to undo something first.
@@ -78,7 +78,7 @@ class Object {
 
   Context& owner_;
   Device& device_;
-  Watcher* watcher_;  // The device's, at hand for the data path.
+  Watcher* watcher_;  // A copy of the device's pointer, for the data path.
   ObjectKind kind_;
   std::uint32_t serial_;
   std::atomic<std::uint32_t> users_{0};
@@ -116,7 +116,7 @@ const char* name_of(ObjectKind kind);
 // EINVAL unless `object` is there and belongs to `context`. `role` is its name among the call's arguments.
 Status check_belongs(const Context& context, const Object* object, const char* role);
 
-// Fills `use` with an object that passes that check.
+// Fills `use` with `object`, if that passes check_belongs.
 template <class T>
 Status take(Use<T>& use, const Context& context, T* object, const char* role) {
   VERBENA_TRY(check_belongs(context, object, role));

@@ -1,3 +1,4 @@
+// The table of send opcodes, with what the rules need to know of each.
 #pragma once
 
 #include <infiniband/verbs.h>
@@ -7,7 +8,6 @@
 
 namespace verbena::device {
 
-// What the rules need to know of a send opcode.
 struct Operation {
   enum class Kind : std::uint8_t { unsupported, send, write, read, atomic, atomic_write, bind, invalidate };
 
@@ -20,11 +20,11 @@ struct Operation {
   Kind kind = Kind::unsupported;
   std::uint32_t qp_types = 0;
   ibv_wc_opcode completion = IBV_WC_SEND;
-  std::uint32_t remote_right = 0;   // What it needs of its rkey and of the responder's QP.
+  std::uint32_t remote_right = 0;   // The access right that it needs of its rkey and of the responder's QP.
   std::uint32_t receive_flags = 0;  // The wc_flags of its receive completion.
 
   constexpr bool takes_receive() const { return kind == Kind::send || receive_flags != 0; }
-  // Such a request has a response, and counts against the read depth.
+  // Such a request has a response, and counts against max_rd_atomic.
   constexpr bool returns_data() const { return kind == Kind::read || kind == Kind::atomic; }
   constexpr bool is_local() const { return kind == Kind::bind || kind == Kind::invalidate; }
 };

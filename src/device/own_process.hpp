@@ -1,4 +1,4 @@
-// This process as a member of its fabric: its session, and the shared state that it shows to peers.
+// This process as a member of its fabric: its session, and the shared state that it shows to peers. Thread-safe.
 #pragma once
 
 #include <memory>
@@ -8,7 +8,6 @@
 
 namespace verbena::device {
 
-// Thread-safe.
 class OwnProcess {
  public:
   static Result<OwnProcess> join(const config::Settings& settings);
@@ -22,8 +21,8 @@ class OwnProcess {
   const std::shared_ptr<shm::ProcessView>& shared_view() const { return view_; }
   shm::ProcessView& view() const { return *view_; }
   shm::Tables& tables() const { return *tables_; }
-  // Where threads say that they are using this process's own memory: for their requests, and for a peer's. A thread may
-  // need both and its record as its own peer at once, so they take the two slots that no process holds.
+  // The hazard slots for using this process's own memory: for its own requests, and for a peer's. A thread may need
+  // both at once, and also its record as its own peer, so these take the two process slots that no process holds.
   shm::AccessorRecord& requester_accessor() const { return tables_->accessors.front(); }
   shm::AccessorRecord& responder_accessor() const { return tables_->accessors.back(); }
 

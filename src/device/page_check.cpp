@@ -7,7 +7,7 @@ constexpr std::uint64_t kLookAhead = 64 << 10;
 
 }  // namespace
 
-// Asking about the area costs the same for any size. Faulting the pages in costs for each, but always has an answer.
+// Querying the area costs the same for any size. Faulting pages in costs for each page, but always gives an answer.
 bool PageCheck::look_at(const Buffer& piece, Use use, bool goes_on) {
   const bool for_writing = use == Use::writing;
   const shm::KeyRecord& key = *piece.record;
@@ -25,7 +25,7 @@ bool PageCheck::look_at(const Buffer& piece, Use use, bool goes_on) {
     known = os::pages_touching({piece.address, piece.address + length});
     return true;
   };
-  const std::uint64_t offset = piece.address - key.address;  // Beyond the length if the pages are elsewhere.
+  const std::uint64_t offset = piece.address - key.address;  // Beyond the length if the buffer has been redirected.
   const std::uint64_t ahead = offset < key.length ? std::min(kLookAhead, key.length - offset) : 0;
   return (goes_on && !key.is_on_demand() && ahead > piece.length && faults_in(ahead)) || faults_in(piece.length);
 }

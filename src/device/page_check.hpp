@@ -1,3 +1,5 @@
+// Checks that registered memory is still mapped, since a program may unmap it in a way that PageWatch cannot see. A
+// peer's request must then fail, and not raise a signal in whichever thread happens to serve it.
 #pragma once
 
 #include "device/address_space.hpp"
@@ -5,17 +7,16 @@
 
 namespace verbena::device {
 
-// A program may have unmapped registered memory in a way that PageWatch cannot see. A peer's request must then fail,
-// and not raise a signal in whichever thread happens to serve it. One system call covers a run of accesses.
+// One system call covers a run of accesses.
 class PageCheck {
  public:
   enum class Use : bool { reading, writing };
-  // In its own post or poll, the program answers for the buffers that it has posted, as it does for its own accesses.
+  // In its own post or poll (`caller`), the program is responsible for keeping its posted buffers mapped.
   enum class For : bool { peer, caller };
 
   explicit PageCheck(AddressSpace& memory) : map_(memory.map()), own_file_(memory.process_file()) {}
 
-  // `goes_on` says that the memory which follows is about to be used too.
+  // `goes_on` hints that the memory after `piece` is about to be used too.
   bool is_usable(const Buffer& piece, Use use, bool goes_on) {
     const os::AddressRange& known = known_[static_cast<std::size_t>(use)];
     return (piece.address >= known.begin && piece.address + piece.length <= known.end) || look_at(piece, use, goes_on);
@@ -32,7 +33,7 @@ class PageCheck {
     return fault;
   }
 
-  // At the end of the run.
+  // Ends a run of accesses.
   void forget() { known_ = {}; }
 
  private:
@@ -41,7 +42,7 @@ class PageCheck {
   const os::MemoryMap& map_;
   os::FileId own_file_;
   std::array<os::AddressRange, 2> known_{};
-  os::AddressRange without_area_;  // Registered memory that safe_area() has not vouched for, and is not asked again.
+  os::AddressRange without_area_;  // Registered memory that safe_area() did not vouch for, so it is not asked again.
 };
 
 }  // namespace verbena::device

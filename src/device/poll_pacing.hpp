@@ -1,3 +1,4 @@
+// Keeps a thread's polling from slowing down the peer that it is waiting for.
 #pragma once
 
 #include <algorithm>
@@ -7,7 +8,6 @@
 
 namespace verbena::device {
 
-// Keeps a thread's polling from slowing down the peer that it is waiting for.
 class PollPacing {
  public:
   static PollPacing& of_this_thread() {

@@ -1,4 +1,4 @@
-// The device's one port: its MTU and outages, and the asynchronous events that announce their changes.
+// The device's one port: its MTU and outages, and the asynchronous events that announce their changes. Thread-safe.
 #pragma once
 
 #include <atomic>
@@ -10,7 +10,6 @@
 
 namespace verbena::device {
 
-// Thread-safe.
 class Port {
  public:
   explicit Port(fabric::Session& session)
@@ -23,7 +22,7 @@ class Port {
   void add_listener(AsyncEvents& events, std::uint32_t adapter);
   void remove_listener(AsyncEvents& events);
 
-  // On the service thread.
+  // The next three run on the service thread.
   void update_mtu() { mtu_.store(session_.addresses().port_mtu()); }
   void announce_gid_change();
   void announce_outages(shm::Outages now);
@@ -33,7 +32,7 @@ class Port {
   std::atomic<std::uint32_t> mtu_;
   fabric::Session& session_;
   std::mutex mutex_;
-  std::map<AsyncEvents*, std::uint32_t> listeners_;  // And their adapters.
+  std::map<AsyncEvents*, std::uint32_t> listeners_;  // Each with its device's index.
   shm::Outages announced_ = outages();
 };
 

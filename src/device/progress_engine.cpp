@@ -6,7 +6,7 @@
 namespace verbena::device {
 namespace {
 
-// After work for a peer more usually follows, and a wake-up costs the peer tens of microseconds.
+// The service thread lingers after relay work: more usually follows, and a wake-up costs the peer tens of microseconds.
 constexpr auto kServiceLinger = std::chrono::microseconds{60};
 
 constexpr std::size_t kMostParkedRetriesOfACall = 8;  // The service thread does the rest.
@@ -62,7 +62,7 @@ void ProgressEngine::on_notified() {
   tables_.service_is_awake.store(true);
   process_.service_notifier().clear();
   const auto woken = os::Clock::now();
-  // The loop's other handlers, and whoever waits to pause it, get their turn however busy a peer keeps this one.
+  // The loop is bounded, so that other handlers, and whoever waits to pause them, run however busy a peer keeps this.
   for (auto until = woken, latest = woken + std::chrono::milliseconds{2};;) {
     const std::uint32_t asked = tables_.service_requests.load();
     if (asked != 0) on_service_thread([this] { resume_waiting_work(); });

@@ -9,7 +9,7 @@
 
 namespace verbena::device {
 
-// The service thread has no caller to hand a failure to.
+// Runs `work` and reports its failure, since the service thread has no caller to return one to.
 void on_service_thread(auto work) {
   const Status done = without_exceptions([&] {
     work();
@@ -29,16 +29,16 @@ class ProgressEngine {
 
   Backlog& backlog() { return backlog_; }
 
-  // Does nothing if another thread is at it.
+  // Does nothing if another thread is already serving.
   void make_progress() {
     if (tables_.service_requests.load(std::memory_order_relaxed) != 0 || backlog_.has_work()) [[unlikely]]
       serve_requests(false);
   }
   // Like make_progress, but waits for the lock.
   void resume_waiting_work() { serve_requests(true); }
-  // With the lock of the QueueRegistry.
+  // Needs the QueueRegistry's lock.
   void serve_queues(std::size_t most_parked = shm::kMaxQp);
-  // Wakes the QP that has left its number in `waiter` (Link::ask_to_be_woken). With no lock of a queue.
+  // Wakes the QP that has left its number in `waiter` (Link::ask_to_be_woken). The caller must hold no queue's lock.
   void wake(std::atomic<std::uint32_t>& waiter) {
     if (waiter.load(std::memory_order_relaxed) != 0) [[unlikely]]
       wake_qp(waiter.exchange(0));

@@ -17,7 +17,7 @@ struct Attributes {
   std::uint32_t optional = 0;
 };
 
-// RC takes what UC does, and more.
+// The attributes of one state transition. RC takes those of UC, and `rc_extra`.
 struct Transition {
   ibv_qp_state from, to;
   Attributes ud, uc, rc_extra;
@@ -50,7 +50,7 @@ constexpr std::array<Transition, 9> kTransitions{{
 }};
 // clang-format on
 
-// What belongs to the side that an XRC QP lacks. Linux drops it from the mask, and programs pass RC's.
+// The attributes of the side that an XRC QP lacks. Programs pass RC's masks, and Linux drops these from them.
 constexpr std::uint32_t ignored_by(ibv_qp_type type) {
   return type == IBV_QPT_XRC_SEND ? kResponder : type == IBV_QPT_XRC_RECV ? kRequester : 0;
 }

@@ -1,3 +1,4 @@
+// Allocates zeroed blocks of the process file for receive rings. Thread-safe.
 #pragma once
 
 #include <array>
@@ -9,7 +10,6 @@
 
 namespace verbena::device {
 
-// Hands out zeroed blocks of this process's file for receive rings. Thread-safe.
 class QueueHeap {
  public:
   // Owns a block. The owner sees to it that no peer is still using it.

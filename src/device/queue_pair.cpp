@@ -220,7 +220,7 @@ void QueuePair::announce_notices() {
   if ((notices & shm::kNoticeFatal) != 0) raise(IBV_EVENT_QP_FATAL);
   if ((notices & (shm::kNoticeAccessError | shm::kNoticeRequestError)) == 0) return;
   const bool is_access = (notices & shm::kNoticeAccessError) != 0;
-  if (!record_->uses_wire.load()) {  // On a wire the responder has said why.
+  if (!record_->uses_wire.load()) {  // Over RoCEv2 the responder has already reported why.
     report(Error{0, "QP {x} failed with {}", number(), is_access ? "IBV_EVENT_QP_ACCESS_ERR" : "IBV_EVENT_QP_REQ_ERR"},
            Error{0, "it refused a request from QP {x}, whose process has printed why", record_->attr.dest_qp_num});
   }
@@ -255,7 +255,7 @@ void QueuePair::on_outages(shm::Outages outages) {
 }
 
 void QueuePair::on_addresses_changed() {
-  update_status(record_->status, [](shm::StateWord&) {});  // Links check their routes again.
+  update_status(record_->status, [](shm::StateWord&) {});  // A new version makes links check their routes.
 }
 
 bool QueuePair::on_halt() {
@@ -264,7 +264,7 @@ bool QueuePair::on_halt() {
     raise(IBV_EVENT_SQ_DRAINED);
   }
   if (now != IBV_QPS_SQE && now != IBV_QPS_ERR) return true;
-  if (record_->notices.load() != 0) announce_notices();  // The cause comes before its flushes.
+  if (record_->notices.load() != 0) announce_notices();  // The event comes before the flushed completions.
   is_draining_ = false;
   std::uint32_t flushed = sender_.flush();
   const bool is_finished = now == IBV_QPS_SQE || flush_receives(flushed);
@@ -383,7 +383,7 @@ void QueuePair::choose_transport(const shm::Route& route, std::uint32_t dest_qp)
   record_->uses_wire.store(uses_wire);
 }
 
-// So that an acknowledgement which has come is seen, and one that is owed goes, before the QP changes.
+// Before the QP changes, takes the acknowledgements that have arrived and sends those that are owed.
 std::unique_lock<std::mutex> QueuePair::flush_wire() {
   return record_->uses_wire.load() ? device().wire()->flush() : std::unique_lock<std::mutex>{};
 }

@@ -1,3 +1,4 @@
+// A QP of any type. Thread-safe. Its state and attributes are in its record, where peers read them and may fail it.
 #pragma once
 
 #include "device/receive_queue.hpp"
@@ -6,8 +7,6 @@
 
 namespace verbena::device {
 
-// A QP of any type. Its state and attributes are in its record, where peers read them and may mark it failed.
-// Thread-safe.
 class QueuePair final : public ibv_qp_ex, public Object, SendEngine::Owner {
  public:
   // State that the C boundary keeps with the QP.
@@ -18,7 +17,7 @@ class QueuePair final : public ibv_qp_ex, public Object, SendEngine::Owner {
 
   explicit QueuePair(Context& owner);
   Status open(ibv_qp_init_attr_ex& attr);
-  Status open(const ibv_qp_open_attr& attr);  // Another handle of an XRC target.
+  Status open(const ibv_qp_open_attr& attr);  // ibv_open_qp: another handle of an XRC target.
   Status check_unused() const override;
   void shut_down() override;
   void wait_for_acknowledgements() override { events_.wait_until_acknowledged(kind()); }
@@ -42,13 +41,13 @@ class QueuePair final : public ibv_qp_ex, public Object, SendEngine::Owner {
   Status post_send(ibv_send_wr*& wr, Posting posting) { return sender_.post(wr, posting); }
   Status post_receive(ibv_recv_wr*& wr);
 
-  // With the receive CQ locked.
+  // The next four need the receive CQ's lock.
   ReceiveQueue& receive_queue() const { return *receive_queue_; }
   void return_receive_credit() { record_->receives_taken.fetch_sub(1); }
   void refuse_datagrams();
   bool has_refused_datagram() const { return has_refused_datagram_; }
 
-  // With the registries locked.
+  // The rest needs the QueueRegistry's lock.
   void serve_requests();
   std::optional<Backlog::LongWait> retry(bool may_park);
   void on_cq_error(const CompletionQueue& cq);
@@ -70,19 +69,19 @@ class QueuePair final : public ibv_qp_ex, public Object, SendEngine::Owner {
   void choose_transport(const shm::Route& route, std::uint32_t dest_qp);
   void reset(bool exists);
 
-  // With the send lock.
+  // The next four need the send lock.
   bool on_halt() override;
   void announce_notices();
   bool flush_receives(std::uint32_t& flushed);
   void flush_unfinished_srq_request();
 
   Use<CompletionQueue> send_cq_;
-  Use<ProtectionDomain> pd_;  // The send queue's memory may be its allocator's.
+  Use<ProtectionDomain> pd_;  // Declared before `sender_`, whose memory may come from its allocator.
   SendEngine sender_;
   bool is_draining_ = false;  // These three need the send lock.
   bool has_flushed_srq_ = false;
   bool has_seen_first_packet_ = false;
-  std::atomic<bool> reports_flushes_{true};  // The program has neither asked for them nor been told.
+  std::atomic<bool> reports_flushes_{true};  // The program has neither asked for flushes nor been told of them.
 
   shm::QpRecord* record_ = nullptr;
 
@@ -93,7 +92,7 @@ class QueuePair final : public ibv_qp_ex, public Object, SendEngine::Owner {
   Use<SharedReceiveQueue> srq_;
   Use<XrcDomain> xrc_domain_;
 
-  std::shared_ptr<shm::ProcessView> home_;  // Another process's for an XRC target that was made there.
+  std::shared_ptr<shm::ProcessView> home_;  // The process with the record: another for an XRC target made there.
   std::mutex modify_mutex_;
   ibv_qp_cap cap_{};
   bool signals_all_ = false;

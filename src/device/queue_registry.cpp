@@ -8,10 +8,10 @@ namespace verbena::device {
 namespace {
 
 constexpr std::size_t kFewCqsToDrain = 8;
-constexpr std::uint32_t kLeastRecordOfAQp = 256;  // In bytes, in any table.
+constexpr std::uint32_t kLeastRecordOfAQp = 256;  // The smallest per-QP record of any table, in bytes.
 
-// Peers hold QP and SRQ numbers for a long time, so those rest long. On a network they are also part of what stands
-// between a stranger and this process's memory, so there they are hard to guess.
+// Peers hold QP and SRQ numbers for a long time, so those are reused late. On a network they are also part of what
+// stands between a stranger and this process's memory, so there they are hard to guess.
 IndexPool public_numbers(std::uint32_t count, const config::Settings& settings) {
   return {count, count / 4, settings.is_networked() ? IndexPool::Order::random : IndexPool::Order::from_anywhere};
 }
@@ -40,8 +40,8 @@ void QueueRegistry::release_qp(std::uint32_t index) {
     view.discard_records<shm::ResponderRecord>(shm::kResponderRecordsOffset, free);
 }
 
-// A sender lists a CQ during its visit, unless it finds it listed. So a CQ may be taken off the list and drained one
-// last time once the visits of that moment have ended. A few stay listed, so that their senders need not write.
+// A sender lists a CQ under its guard, unless it finds it listed. So a CQ may be taken off the list and drained one
+// last time once the guards of that moment are released. A few stay listed, so that their senders need not write.
 void QueueRegistry::drain_arrivals() {
   const std::scoped_lock lock{mutex_};
   AtomicSet<shm::kMaxCq>& listed = process_.tables().cqs_with_arrivals;

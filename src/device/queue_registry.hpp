@@ -14,21 +14,21 @@ class SharedReceiveQueue;
 
 class QueueRegistry {
  public:
-  // Room for the registries' pointers.
+  // Memory for the pointers of the three registries.
   static Result<os::Mapping> allocate();
   QueueRegistry(const OwnProcess& process, os::Mapping pointers);
 
-  // It also keeps the queues from being destroyed.
+  // Holding it also keeps the queues from being destroyed.
   std::mutex& mutex() { return mutex_; }
   Registry<QueuePair>& qps() { return qps_; }
   Registry<SharedReceiveQueue>& srqs() { return srqs_; }
   Registry<CompletionQueue>& cqs() { return cqs_; }
 
-  // With the lock. A QP's record may be lost with its page, and the next one there must not be taken for it.
+  // Both need the lock. A freed record may be discarded with its page, so the latest epoch is remembered here.
   void release_qp(std::uint32_t index);
   std::uint32_t epoch_for_new_qp() const { return latest_released_epoch_ + 1; }
 
-  // Without the lock. Returns once all that had arrived is in its receive buffers.
+  // Takes the lock. Returns once all that had arrived is in its receive buffers.
   void drain_arrivals();
 
  private:

@@ -1,4 +1,4 @@
-// How many objects, and how much registered memory, the process has, counted against the device's limits.
+// How many objects, and how much registered memory, the process has, counted against the device's limits. Thread-safe.
 #pragma once
 
 #include <array>
@@ -9,7 +9,6 @@
 
 namespace verbena::device {
 
-// Thread-safe.
 class Quotas {
  public:
   explicit Quotas(const config::Limits& limits) : limits_(limits) {}
@@ -17,7 +16,7 @@ class Quotas {
   std::uint32_t next_serial();  // Never 0.
   Status count(ObjectKind kind);
   void uncount(ObjectKind kind);
-  // For memory that an adapter would lock. `from` is what was counted for the same region before.
+  // Counts memory that an adapter would pin: `to` bytes in place of the `from` counted for the same region before.
   Status relock_memory(std::uint64_t from, std::uint64_t to);
 
  private:

@@ -1,3 +1,4 @@
+// A QP's own receive queue. One thread at a time posts; the rest needs the lock of the QP's receive CQ.
 #pragma once
 
 #include "device/completion_queue.hpp"
@@ -21,7 +22,6 @@ inline Status check_receive(const ibv_recv_wr& wr, std::uint32_t max_sge) {
 void push_flushed_receive(CompletionQueue& cq, WorkQueue& queue, std::uint32_t mark, const shm::ReceiveRequest& request,
                           std::uint32_t qp_number);
 
-// A QP's own receive queue. One thread at a time posts; the rest needs the lock of the QP's receive CQ.
 class ReceiveQueue final : public WorkQueue {
  public:
   static Result<std::unique_ptr<ReceiveQueue>> create(ProtectionDomain& pd, std::uint32_t max_wr,
@@ -57,16 +57,15 @@ class ReceiveQueue final : public WorkQueue {
     retired_.store(retired_.load(std::memory_order_relaxed) + 1, std::memory_order_release);
   }
 
-  // Once no peer is using it and none of its completions is left.
+  // Only when no peer is using the queue and none of its completions is left.
   void clear();
 
  private:
-  // The slots that are made ready for writing are never ones that a requester has yet to read.
+  // Extra slots, so that the one prefetched for writing is never one that a requester has yet to read.
   static constexpr std::uint32_t kSpareSlots = 12;
 
   shm::ReceiveRing ring_;
-  shm::ReceiveRing
-      copies_;  // A requester that reads a request takes its cache line, so completions are made from these.
+  shm::ReceiveRing copies_;  // Completions are made from these, since requesters take `ring_`'s cache lines.
   std::uint32_t max_wr_;
   std::uint32_t max_sge_;
   std::atomic<std::uint32_t> posted_{0};

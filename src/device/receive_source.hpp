@@ -1,11 +1,11 @@
+// The receive queue or SRQ that a responder takes requests from, as found under one hazard guard. It stays valid under
+// later guards while the state word of the QP, or of the XRC SRQ, is unchanged.
 #pragma once
 
 #include "device/key_rules.hpp"
 
 namespace verbena::device {
 
-// The receive queue or SRQ that a responder takes requests from, as found during one visit. It holds for later visits
-// while the status of the QP, or of the XRC SRQ, stays the same.
 class ReceiveSource {
  public:
   Status open_qp(shm::ProcessView& owner, std::uint32_t qp_number);
@@ -24,19 +24,19 @@ class ReceiveSource {
     if (!claim_) claim_ = srq_.claim(self, qp_number_);
     return claim_ ? &srq_.at(*claim_) : nullptr;
   }
-  // The message will take more than this visit, so the owner must be able to flush the request.
+  // Records the claim when the message will outlast this guard, so that the owner can flush the request.
   void hold() const {
     if (claim_ && qp_ != nullptr) qp_->unfinished_srq_request.store(*claim_ + 1);
   }
-  // Goes on with a request of an SRQ that an earlier source has held.
+  // Continues with an SRQ request that an earlier ReceiveSource has held.
   void resume(std::uint32_t claim) { claim_ = claim; }
-  // Hands back a request of an SRQ that no message will complete.
+  // Hands back an SRQ request that no message will complete.
   void cancel(shm::ProcessId self);
   bool has_claim() const { return claim_.has_value(); }
   std::uint16_t claim() const { return static_cast<std::uint16_t>(claim_.value_or(0)); }
 
-  // Once its arrival is published. A connected QP has one sender; a UD QP has many, who only count the requests and
-  // leave it to the owner to match them with datagrams.
+  // Call it once the arrival is published. A connected QP has one sender; a UD QP has many, who only count the requests
+  // and leave it to the owner to match them with datagrams.
   void consume(bool is_only_sender) {
     if (srq_index_ != shm::QpRecord::kNoSrq) [[unlikely]] {
       if (is_only_sender && qp_ != nullptr) qp_->unfinished_srq_request.store(0, std::memory_order_relaxed);

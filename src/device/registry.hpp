@@ -1,3 +1,4 @@
+// The objects behind one table of records, by index. All but find() need the QueueRegistry's lock.
 #pragma once
 
 #include <atomic>
@@ -9,7 +10,6 @@
 
 namespace verbena::device {
 
-// The objects behind one of the tables, by index. All but find() need the lock of the QueueRegistry.
 template <class T>
 class Registry {
  public:
@@ -35,7 +35,7 @@ class Registry {
     unreserve(index);
     return record.error();
   }
-  // The free index and its free neighbours, up to `reach` on each side.
+  // The run of unreserved indexes around the free `index`, up to `reach` on each side.
   shm::IndexRange free_around(std::uint32_t index, std::uint32_t reach) const {
     shm::IndexRange run{index, index + 1};
     while (run.first > 0 && index - run.first < reach && !is_reserved_[run.first - 1]) --run.first;

@@ -45,7 +45,7 @@ Result<shm::Route> route_as_given(const fabric::Session& session, const ibv_ah_a
   route.destination = IpAddress::from_bytes(attr.grh.dgid.raw);
   if (!is_infiniband(session)) {
     if (route.destination == IpAddress{}) return Error{EINVAL, "the destination GID is zero"};
-    const bool raw_multicast = route.destination.bytes[0] == 0xff;  // Adapters take one from either family.
+    const bool raw_multicast = route.destination.bytes[0] == 0xff;  // Adapters accept it from either IP version.
     if (route.source.is_ipv4() != route.destination.is_ipv4() && !raw_multicast) {
       return Error{
           EINVAL,
@@ -68,7 +68,7 @@ bool stays_on_host(const fabric::Session& session, const shm::Route& route) {
   return route.destination.is_loopback() || session.addresses().owns(route.destination);
 }
 
-// A host-only fabric sends nothing, so its source address is beside the point: the first request explains that.
+// A host-only fabric sends nothing, so it ignores the source address here: the first request explains the failure.
 Result<fabric::HostRoute> ask_host(const fabric::Session& session, const ibv_ah_attr& attr, const shm::Route& route) {
   if (!session.settings().is_networked()) return fabric::route_to(route.destination);
   return fabric::route_to(route.destination, session.addresses().entry(attr.grh.sgid_index));
@@ -116,7 +116,7 @@ Status check_arrives_here(const fabric::Session& session, const shm::Route& rout
 }
 
 bool is_reverse_of(const shm::Route& route, const shm::Route& back) {
-  if (!route.is_global || !back.is_global) return true;  // LIDs alone, and the fabric has only one.
+  if (!route.is_global || !back.is_global) return true;  // Only LIDs to compare, and the fabric has just one.
   return is_same_port(route.source, back.destination) && is_same_port(route.destination, back.source);
 }
 

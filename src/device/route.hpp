@@ -1,3 +1,4 @@
+// Turns address vectors into routes, and checks where a route leads.
 #pragma once
 
 #include <infiniband/verbs.h>
@@ -13,10 +14,10 @@ namespace verbena::device {
 
 // For an address handle. On Ethernet it fails if the host has no route to the destination.
 Result<shm::Route> resolve_route(const fabric::Session& session, const ibv_ah_attr& attr);
-// The same for a connected QP, whose hop limit on Ethernet is that of the host's route and not the program's.
+// Like resolve_route, for a connected QP. On Ethernet its hop limit is that of the host's route, not the program's.
 Result<shm::Route> resolve_path(const fabric::Session& session, const ibv_ah_attr& attr);
 
-// Why a packet on this route does not arrive at this fabric's port, if it does not.
+// Whether a packet on this route arrives at this fabric's port.
 Status check_arrives_here(const fabric::Session& session, const shm::Route& route);
 
 // Whether a QP whose own route is `back` takes packets that come by `route`.

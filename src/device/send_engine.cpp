@@ -13,7 +13,7 @@ namespace {
 
 constexpr auto kBriefWait = std::chrono::milliseconds{5};  // More than a step of the coarse clock.
 
-// What fails before anything is sent.
+// The local length and QP operation errors that are found before anything is sent.
 inline MaybeFault check_form(const SendRequest& request, ibv_qp_type type, const SendEngine::Shared& shared) {
   const Operation::Kind kind = request.operation->kind;
   if ((request.flags & SendRequest::kForeignAddress) != 0) [[unlikely]]
@@ -99,7 +99,7 @@ Status SendEngine::enqueue_watched(ibv_send_wr*& wr, Posting posting) {
   std::uint32_t known = send_queue_.size();
   const Status appended = append(wr, posting);
   while (known < send_queue_.size()) watcher()->on_send_posted(send_queue_, send_queue_.queued(known++));
-  shared_.backlog.add(index(), !std::exchange(is_in_backlog_, true));  // Nothing is carried out within a post.
+  shared_.backlog.add(index(), !std::exchange(is_in_backlog_, true));  // Under --check no post runs a request itself.
   return appended;
 }
 
@@ -127,7 +127,7 @@ inline Status SendEngine::append(ibv_send_wr*& wr, Posting posting) {
   return {};
 }
 
-// For a type 2 window some adapters do this and some do not, so under --check a program that counts on it fails.
+// Updates `rkey` in each bound ibv_mw. Only some adapters do that for type 2 windows, so --check does not.
 void SendEngine::show_new_rkeys(const ibv_send_wr* first, const ibv_send_wr* end, Posting posting) const {
   if (watcher() != nullptr && posting != Posting::type_1_bind) return;
   for (const ibv_send_wr* wr = first; wr != end; wr = wr->next) {
@@ -164,14 +164,14 @@ inline void SendEngine::note_outcome(bool is_finished) {
   record_->sends_outstanding.store(send_queue_.size(), std::memory_order_relaxed);
 }
 
-// A request that has begun is drained in SQD. A bind or invalidation that has begun has already withdrawn the old key,
+// A request that has begun is drained in SQD. A bind or invalidation that has begun has already revoked the old key,
 // which may be just what has failed the QP, so it is not flushed either.
 bool SendEngine::must_finish_request(ibv_qp_state now) const {
   if (!is_waiting()) return false;
   return now == IBV_QPS_SQD || (now == IBV_QPS_ERR && send_queue_.front().operation->is_local());
 }
 
-// False if something is left that time will let it do.
+// False if work is left that has to be retried later.
 inline bool SendEngine::run_send_queue() {
   if (in_flight_ != 0) take_outcomes();
   const std::uint32_t launched = in_flight_;
@@ -183,7 +183,7 @@ inline bool SendEngine::run_send_queue() {
     }
     if (send_queue_.size() == in_flight_) break;
     SendRequest& request = send_queue_.queued(in_flight_);
-    // What is done here, or fails here, waits for its turn.
+    // A local operation, like a failure below, waits for the requests in flight: completions keep their order.
     if (in_flight_ != 0 && request.operation->is_local()) break;
     const Verdict verdict = execute(request, is_held);
     if (verdict.is_done()) [[likely]] {
@@ -212,7 +212,7 @@ void SendEngine::take_outcomes() {
   }
 }
 
-// `is_held` says that it is the watcher that makes the request wait.
+// Sets `is_held` if it is the watcher that delays the request.
 inline Verdict SendEngine::execute(SendRequest& request, bool& is_held) {
   if (watcher() != nullptr) [[unlikely]] {
     const Verdict verdict = watcher()->before_attempt(send_queue_, in_flight_);
@@ -233,7 +233,7 @@ inline Verdict SendEngine::execute(SendRequest& request, bool& is_held) {
   if (operation.returns_data() && !is_resumed) {
     const std::uint32_t depth = record_->attr.max_rd_atomic;
     if (depth == 0) return Fault{faults::kLocalOperation, "the QP's max_rd_atomic is 0"};
-    // Through memory nothing is ever in flight. On an adapter, all that is posted without a poll in between could be.
+    // The local transport has nothing in flight. On an adapter, all that is posted between two polls could be.
     const bool has_polled = std::exchange(polls_at_last_read_, request.polls_before) != request.polls_before;
     context_.reads_in_flight = has_polled ? 1 : std::min(context_.reads_in_flight + 1, depth);
   }
@@ -242,7 +242,7 @@ inline Verdict SendEngine::execute(SendRequest& request, bool& is_held) {
   std::optional<HazardGuard> own_memory;
   if (!request.is_inline() && (is_resumed || request.length >= kLongTransfer))
     own_memory.emplace(shared_.process.requester_accessor(), shm::QueueId::none(), kAnyLkey);
-  // An adapter looks at the buffers of a READ or atomic only when the answer comes, so the peer acts on it first.
+  // An adapter checks the buffers of a READ or atomic only when the response comes, so the responder acts on it first.
   const auto fail_in_turn = [&](const Fault& own) -> Verdict {
     if (operation.returns_data()) VERBENA_UNLESS_DONE(transmit(request, Buffers{}));
     return own;
@@ -268,7 +268,7 @@ Verdict SendEngine::execute_locally(const SendRequest& request) {
              : keys.invalidate(context_.scope, request.immediate, is_waiting());
 }
 
-// How long an adapter would go on retrying. Empty for ever.
+// How long an adapter would go on retrying. Empty if there is no limit.
 std::optional<os::Duration> SendEngine::retry_time(Wait::Reason reason, const Verdict& verdict) const {
   const ibv_qp_attr& attr = record_->attr;
   const std::uint8_t timeout = record_->path().timeout;
@@ -278,7 +278,7 @@ std::optional<os::Duration> SendEngine::retry_time(Wait::Reason reason, const Ve
   return std::nullopt;
 }
 
-// For a verdict of "waiting" or "failed".
+// Takes a verdict of "waiting" or "failed". False if the request has to fail now.
 bool SendEngine::may_wait(const Verdict& verdict) {
   using enum Wait::Reason;
   Wait::Reason reason = peer;

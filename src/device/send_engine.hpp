@@ -39,7 +39,7 @@ class SendEngine {
 
   SendEngine(Shared& shared, Owner& owner, Watcher* watcher)
       : context_{.watcher = watcher}, shared_(shared), owner_(owner) {}
-  // An XRC target is never opened.
+  // Not called for an XRC target, which has no send queue.
   Status open(ProtectionDomain& pd, CompletionQueue& cq, ibv_qp_type type, const ibv_qp_cap& cap, bool signals_all);
   void set_record(shm::QpRecord& record) { context_.record = record_ = &record; }
 
@@ -60,9 +60,9 @@ class SendEngine {
   std::optional<Backlog::LongWait> retry(bool may_park);
   // Gives up the requests that are waiting or in flight.
   void stop_waiting();
-  // Completes all requests with IBV_WC_WR_FLUSH_ERR, and says how many.
+  // Completes all requests with IBV_WC_WR_FLUSH_ERR, and returns their number.
   std::uint32_t flush();
-  // Once none of its completions is left.
+  // Only when none of the queue's completions is left.
   void clear();
   ibv_mig_state migration_state();
 
@@ -111,10 +111,10 @@ class SendEngine {
   std::unique_ptr<Link> link_;
   SendContext context_;
   Wait wait_;
-  std::uint32_t in_flight_ = 0;  // The oldest requests, which the link has taken.
+  std::uint32_t in_flight_ = 0;  // How many of the oldest requests the link has taken.
   std::uint32_t polls_at_last_read_ = 0;
   bool is_in_backlog_ = false;
-  const config::FailedRequest* injected_failure_ = nullptr;  // Of --fault.
+  const config::FailedRequest* injected_failure_ = nullptr;  // Set by --fault.
   CompletionQueue* send_cq_ = nullptr;
   SendQueue send_queue_;
   Shared& shared_;

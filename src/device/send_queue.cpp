@@ -7,7 +7,7 @@
 namespace verbena::device {
 namespace {
 
-// Adapters ignore the others.
+// Adapters ignore unknown send flags.
 constexpr std::uint32_t kKnownFlags = IBV_SEND_FENCE | IBV_SEND_SIGNALED | IBV_SEND_SOLICITED | IBV_SEND_INLINE;
 
 Status copy_bind(const ibv_send_wr& wr, Posting posting, SendRequest& request) {

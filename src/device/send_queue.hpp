@@ -1,3 +1,5 @@
+// A QP's send queue: the requests that have been posted and have not completed, and the count of those whose completion
+// has not been polled. All but retire() needs the QP's send lock.
 #pragma once
 
 #include "device/address_handle.hpp"
@@ -9,8 +11,6 @@ namespace verbena::device {
 // The call that posts: ibv_post_send, ibv_wr_complete or ibv_bind_mw.
 enum class Posting : std::uint8_t { chain, batch, type_1_bind };
 
-// The requests that have been posted and have not completed, and the count of those whose completion has not been
-// polled. All but retire() needs the QP's send lock.
 class SendQueue final : public WorkQueue {
  public:
   Status open(ProtectionDomain& pd, ibv_qp_type type, const ibv_qp_cap& cap, bool signal_all);
@@ -20,7 +20,7 @@ class SendQueue final : public WorkQueue {
   // Takes back the newest requests, none of which has started.
   void remove_last(std::uint32_t count);
 
-  // For a request that is done as soon as it is posted, and so needs a slot's count but not its bytes.
+  // The fast path finishes a request within its post, so it counts against max_send_wr but is not copied into a slot.
   bool can_take_fast_path(const ibv_send_wr& wr) const {
     return is_empty() && posted_ - retired_.load(std::memory_order_relaxed) < fast_path_room_ &&
            ((wr.send_flags & IBV_SEND_INLINE) == 0 || wr.sg_list->length <= max_inline_) &&
@@ -43,13 +43,13 @@ class SendQueue final : public WorkQueue {
   // Returns the mark for its completion, which retires it together with the unsignalled ones before it.
   std::uint32_t pop_front() {
     ++completed_;
-    first_ = is_empty() || first_ + 1 == max_wr_ ? 0 : first_ + 1;  // Starting over keeps the slot in the cache.
+    first_ = is_empty() || first_ + 1 == max_wr_ ? 0 : first_ + 1;  // Restarting at slot 0 keeps it in the cache.
     return completed_;
   }
 
   bool may_have_completions() const { return completed_ != retired_.load(std::memory_order_relaxed); }
   void retire(std::uint32_t mark) override { retired_.store(mark, std::memory_order_relaxed); }
-  // Once none of its completions is left.
+  // Only when none of the queue's completions is left.
   void clear();
 
  private:

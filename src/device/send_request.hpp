@@ -1,3 +1,4 @@
+// A send work request, as it is stored in a slot of a send queue.
 #pragma once
 
 #include <span>
@@ -8,9 +9,9 @@
 
 namespace verbena::device {
 
-// A slot of a send queue. Its gather list, or its inline data, follows it.
+// Its gather list, or its inline data, follows it.
 struct SendRequest {
-  // Among its flags.
+  // Bits of `flags`, beside those of ibv_send_flags.
   static constexpr std::uint16_t kInjectsFailure = 1U << 15;  // --fault is to fail it.
   static constexpr std::uint16_t kForeignAddress = 1U << 14;  // Its address handle is of another protection domain.
 
@@ -24,9 +25,9 @@ struct SendRequest {
     shm::Route route;
     std::uint32_t qp_number;
     std::uint32_t qkey;
-    std::uint32_t address_handle;  // Its serial.
+    std::uint32_t address_handle;  // The handle's serial number.
   };
-  struct Bind {  // By keys, since the window and the region may be gone when it runs.
+  struct Bind {  // Names the window and the region by their keys, since they may be gone when it runs.
     std::uint64_t address;
     std::uint64_t length;
     std::uint32_t window;
@@ -42,7 +43,7 @@ struct SendRequest {
   std::uint32_t srq_number;
   std::uint16_t flags;
   std::uint16_t sge_count;
-  std::uint32_t polls_before;  // Of the send CQ, when it was posted.
+  std::uint32_t polls_before;  // The send CQ's count of polls when it was posted.
   union {
     Remote remote;
     Datagram datagram;

@@ -157,7 +157,7 @@ void SharedReceiveQueue::reclaim(std::uint32_t stamp) {
     QueuePair* qp =
         qp_number != 0 && !is_xrc() ? device().queues().qps().find(shm::index_of_number(qp_number)) : nullptr;
     CompletionQueue* cq = qp != nullptr && qp->srq() == this ? qp->recv_cq() : xrc_cq_.get();
-    if (cq == nullptr || qp_number == 0) {  // There is no QP to complete it for, and no byte of it has been written.
+    if (cq == nullptr || qp_number == 0) {  // Repost it: it has no QP to complete for, and is untouched.
       const std::scoped_lock locked{lock_};
       publish(request);
       continue;

@@ -1,10 +1,10 @@
+// A shared receive queue, basic or XRC. Thread-safe.
 #pragma once
 
 #include "device/receive_queue.hpp"
 
 namespace verbena::device {
 
-// Thread-safe.
 class SharedReceiveQueue final : public ibv_srq, public Object, public WorkQueue {
  public:
   explicit SharedReceiveQueue(Context& owner);
@@ -21,13 +21,13 @@ class SharedReceiveQueue final : public ibv_srq, public Object, public WorkQueue
   Status modify(const ibv_srq_attr& attr, std::uint32_t mask);
   ibv_srq_attr query();
 
-  // A claimed request, whose completion is being pushed; null if that has been done already.
+  // Takes a claimed request in order to complete it. Null if it has been completed already.
   const shm::ReceiveRequest* take(std::uint32_t request);
   void retire(std::uint32_t request) override;
   // Flushes a request if it is still claimed for the QP. Needs the CQ's lock, after a drain.
   void flush_claim(CompletionQueue& cq, std::uint32_t request, std::uint32_t qp_number);
 
-  // With the registries locked.
+  // Both need the QueueRegistry's lock.
   void serve_requests();
   void flush_claims_of(shm::ProcessId process) { reclaim(shm::SrqRing::claimed_stamp(process)); }
 

@@ -1,3 +1,4 @@
+// The interfaces between the device and the transports that carry its messages.
 #pragma once
 
 #include <memory>
@@ -12,7 +13,6 @@
 #include "shm/process_view.hpp"
 #include "shm/wire_counters.hpp"
 
-// What the device asks of whatever carries its messages.
 namespace verbena::device {
 
 class CompletionQueue;
@@ -30,27 +30,26 @@ struct SendContext {
   bool is_posting = false;  // The link is being called from the program's own post.
 };
 
-// A QP's way to its peer or peers, from RTR until it is reset. Calls on one link do not overlap.
+// Carries a QP's requests to its peer or peers, from RTR until it is reset. Calls on one link do not overlap.
 class Link {
  public:
   virtual ~Link() = default;
 
   // The QP's attributes now name its peer.
   virtual void connect() = 0;
-  // They have been set or changed.
+  // The QP's attributes have been set or changed.
   virtual void on_modified() {}
-  // Carries out the request, whose own memory is `buffers`. After "waiting", or a fault that is retried, it is called
-  // again with the same request, and goes on from where it was. A READ or atomic without buffers has its answer
-  // discarded.
+  // Executes the request, whose own memory is `buffers`. After "waiting", or a fault that is retried, it is called
+  // again with the same request, and resumes it. A READ or atomic without buffers has its response discarded.
   virtual Verdict execute(const SendRequest& request, const Buffers& buffers) = 0;
-  // A short cut for a SEND or RDMA WRITE of one small buffer, when nothing is waiting. It either does all of the
-  // request or says false having done nothing, and then execute() gets it: every refusal comes from there.
+  // The fast path, for a SEND or RDMA WRITE of one small buffer when nothing is waiting. It either does the whole
+  // request or returns false having sent nothing, and then execute() gets it: every refusal comes from there.
   virtual bool try_fast_path(const ibv_send_wr& wr, const std::byte* data, std::uint32_t length) = 0;
-  // A link may answer execute() with "in flight", and then must do so for every request. They stay in their slots
-  // until they have an outcome; launch() follows each run of them, and the link puts the QP in the device's backlog
-  // when there is news.
+  // A link may answer execute() with "in flight", and then must do so for every request. They stay in their slots until
+  // they have an outcome. launch() follows each run of them, and the link puts the QP in the backlog when an outcome is
+  // ready.
   virtual void launch() {}
-  // How the oldest of them has ended, once for each, or still "in flight".
+  // The outcome of the oldest request in flight, given once for each, or "in flight" if it has none yet.
   virtual Verdict take_outcome() { return Verdict::done(); }
   // The request has waited long, and is about to be retried only now and then. The link asks the peer to wake the QP
   // when it has cause, if it can. False if the request has to be retried at every chance instead.
@@ -65,8 +64,8 @@ class Link {
 struct Arrival {
   const Operation* operation;
   const std::byte* payload;  // Null if the bytes are already in place.
-  const shm::Route* route;   // Of a datagram, whose receive request nobody has checked yet. Otherwise null.
-  const Error* reason;       // Of a failure, if this process knows it.
+  const shm::Route* route;   // Set only for a datagram, whose receive request has not been checked yet.
+  const Error* reason;       // Why it failed, if this process knows.
   std::uint64_t timestamp;
   ibv_wc_status status;
   std::uint32_t length;
@@ -85,7 +84,7 @@ class Inbox {
 
   // Hands all that has arrived to CompletionQueue::deliver, each sender's in order.
   virtual void drain(CompletionQueue& cq) = 0;
-  // Lets go of what a dead sender used. Its arrivals have been drained.
+  // Frees what a dead sender used. Its arrivals have been drained.
   virtual void forget(shm::ProcessId sender) = 0;
 };
 
@@ -94,7 +93,7 @@ class SharedMapping {
  public:
   virtual ~SharedMapping() = default;
   virtual shm::Placement placement() const = 0;
-  virtual bool has_moved_pages() const = 0;  // Then the areas that map the region have changed.
+  virtual bool has_moved_pages() const = 0;  // If so, the areas that map the region have changed.
 };
 
 // Lets peers map registered memory, which is the quickest way for them to reach it. Thread-safe.
@@ -102,7 +101,7 @@ class MemorySharing {
  public:
   virtual ~MemorySharing() = default;
 
-  // `areas` map all of `range`. There are none if the region follows the address space, or that cannot be read.
+  // `areas` map all of `range`. They are empty for an on-demand region, or if the memory map cannot be read.
   virtual std::unique_ptr<SharedMapping> share(os::AddressRange range, std::span<const os::MappedArea> areas) = 0;
   virtual void before_fork() = 0;
   virtual void after_fork_in_parent() = 0;
@@ -126,7 +125,7 @@ class LocalTransport : public ProcessFinder {
   virtual std::unique_ptr<Inbox> make_inbox(std::uint32_t cq) = 0;
   // Does what peers have asked for with kServeRelays.
   virtual void serve() = 0;
-  // After every inbox has forgotten the process.
+  // Called after every inbox has forgotten the process.
   virtual void on_process_death(shm::ProcessId process) = 0;
 };
 
@@ -135,17 +134,17 @@ class WireTransport {
  public:
   virtual ~WireTransport() = default;
 
-  // Whether a connected QP with this route is to use it.
+  // Whether a connected QP with this route is to use this transport.
   virtual bool carries(const shm::Route& route) const = 0;
-  // Takes from the heap all that the link's requests will need. A UD QP also has a `local` link, for its own fabric.
+  // Allocates all that the link's requests will need. A UD QP also has a `local` link, for its own fabric.
   virtual std::unique_ptr<Link> make_link(SendContext& context, const shm::Route& route, std::uint32_t dest_qp,
                                           std::unique_ptr<Link> local) = 0;
 
-  // From a poll that has found its CQ empty, while ProgressEngine::is_wire_busy(). No lock is held.
+  // Called by a poll that has found its CQ empty, while ProgressEngine::is_wire_busy(). No lock is held.
   virtual void poll() = 0;
   // The program has armed a CQ, so it may stop polling.
   virtual void expect_sleep() = 0;
-  // Takes the packets that have come and sends those that are held back. No more are taken while the result is held.
+  // Processes the packets that have arrived and sends those held back. No more are processed while the result is held.
   virtual std::unique_lock<std::mutex> flush() = 0;
   virtual Status attach_to_group(const IpAddress& gid, const SendContext& member) = 0;
   virtual void detach_from_group(const IpAddress& gid, std::uint32_t qp_number) = 0;

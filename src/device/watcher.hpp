@@ -1,3 +1,5 @@
+// The hooks through which --check follows all that a program does with its objects. Without a watcher, each costs a
+// branch. Thread-safe, and unless noted a call takes no lock of the device.
 #pragma once
 
 #include "device/fault.hpp"
@@ -12,8 +14,6 @@ class MemoryRegion;
 class Object;
 class QueuePair;
 
-// Follows all that a program does with its objects, for VERBENA_CHECK. Without one, each of these costs a branch.
-// Thread-safe, and unless noted a call takes no lock of the device.
 class Watcher {
  public:
   virtual ~Watcher() = default;
@@ -22,23 +22,23 @@ class Watcher {
   virtual void on_destroyed(const Object& object) = 0;  // Also after a creation that has failed.
   virtual void on_closing(const Context& context) = 0;
   virtual void before_exit() = 0;
-  virtual void warn(const Error& subject, const Error& reason) = 0;  // Of the call that the program is making.
+  virtual void warn(const Error& subject, const Error& reason) = 0;  // About the program's current call.
 
   virtual void on_registered(const MemoryRegion& region) = 0;
   virtual void on_revoked(const MemoryRegion& region) = 0;  // The caller holds no lock, and this may wait for peers.
-  // Before a peer's request uses a valid rkey. False if that memory has been unmapped.
+  // Called at the responder before a peer's request uses a valid rkey. False if that memory has been unmapped.
   virtual bool check_remote_use(std::uint32_t rkey, os::AddressRange memory) = 0;
-  // The same at the other end: the peer has said false of the QP's oldest request.
+  // Called at the requester when the peer's check_remote_use has returned false for the QP's oldest request.
   virtual void on_stale_rkey(std::uint32_t qp_number, std::uint32_t rkey) = 0;
 
   virtual void before_inlining(os::AddressRange data) = 0;
   virtual void on_send_posted(const WorkQueue& queue, const SendRequest& request) = 0;
-  // Before each attempt at the request that follows the oldest `in_flight`. "Waiting" makes the request late.
+  // Before each attempt at the request that follows the oldest `in_flight`. A verdict of "waiting" delays it.
   virtual Verdict before_attempt(const WorkQueue& queue, std::uint32_t in_flight) = 0;
   virtual void on_not_ready(const WorkQueue& queue, std::uint8_t rnr_timer) = 0;
   virtual void on_send_finished(const WorkQueue& queue, bool succeeded) = 0;
 
-  // What to post in its place, valid until the thread's next call. An SRQ says which mark the completion will have.
+  // Returns the request to post instead, valid until the thread's next call. An SRQ passes the completion's `mark`.
   virtual const ibv_recv_wr& on_receive_posted(const WorkQueue& queue, const ibv_recv_wr& wr, std::uint32_t mark) = 0;
 
   // Before the program sees the entry, which this may change.

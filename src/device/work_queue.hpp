@@ -1,3 +1,4 @@
+// A CQ's entries, and their link to the work queues whose slots they free when polled, as on an adapter.
 #pragma once
 
 #include <infiniband/verbs.h>
@@ -8,7 +9,6 @@
 
 namespace verbena::device {
 
-// A queue whose slots are freed by polling, as on an adapter.
 class WorkQueue {
  public:
   // The program has polled the completion that carries `mark`. Called with that CQ locked.

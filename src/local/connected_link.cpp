@@ -16,7 +16,7 @@ namespace faults = device::faults;
 // Each search for a process that is not there is a system call at least.
 constexpr auto kBetweenSearches = std::chrono::milliseconds{10};
 
-// The key that a visit for this request has to name.
+// The key that a hazard guard for this request has to name.
 std::uint32_t key_used_by(const SendRequest& request) {
   return request.operation->kind == Operation::Kind::send ? device::kAnyLkey : shm::key_index(request.remote.rkey);
 }
@@ -34,7 +34,7 @@ ConnectedLink::ConnectedLink(const device::AddressSpace& memory, Peers& peers, R
       memory_(memory),
       peers_(peers) {}
 
-// Finding the peer now keeps that off the first request, and lets its death be told from its never having been there.
+// Finding the peer now keeps that cost off the first request, and tells a peer that dies from one that never existed.
 void ConnectedLink::connect() {
   peer_number_ = own_.attr.dest_qp_num;
   find_peer();
@@ -54,7 +54,7 @@ void ConnectedLink::connect() {
     return false;
   }
   if (!(is_write ? fast_write(wr, data, length) : fast_send(wr, data, length))) {
-    if (destination_.receiver) destination_.receiver->hold();  // If it has claimed a request, execute() gets that.
+    if (destination_.receiver) destination_.receiver->hold();  // execute() takes over any claimed SRQ request.
     return false;
   }
   context_.next_psn = psn_after(length);
@@ -133,11 +133,11 @@ inline Verdict ConnectedLink::run(const SendRequest& request, const device::Buff
   }
   const device::Buffers& local = access.is_atomic() ? word : buffers;
   if (local.empty() && transfer_.has_begun()) [[unlikely]]
-    return Verdict::done();  // A READ whose buffers have gone meanwhile.
+    return Verdict::done();  // A READ whose buffers are no longer valid.
   const Transfer::Message message{access, local.empty() ? 0 : static_cast<std::uint32_t>(request.length), local};
 
   for (bool finished = false; !finished;) {
-    // Answers come first: a peer that has seen the last byte may already have destroyed its QP.
+    // Collect the relay's answers first: a peer that has seen the last byte may already have destroyed its QP.
     if (transfer_.is_relaying()) [[unlikely]] {
       const Transfer::Step answer = transfer_.await_owner(*destination_.peer, message);
       if (answer == Transfer::Step::waiting)
@@ -256,8 +256,8 @@ inline MaybeFault ConnectedLink::find_receive(const shm::ReceiveRequest*& receiv
   return fault;
 }
 
-// A sender that takes each receive as soon as it is posted takes every cache line from under the receiver, which then
-// never gets ahead again. So the first retry waits until a part of the queue can have been filled.
+// A sender that takes each receive as soon as it is posted steals every cache line from the receiver, which then never
+// gets ahead again. So the first retry waits until the receiver has had time to refill part of its queue.
 void ConnectedLink::let_receives_gather() {
   constexpr auto kForEachSlot = std::chrono::nanoseconds{10};
   const std::uint32_t slots = std::min(destination_.receiver->own_queue_slots(), 1024U);
@@ -266,7 +266,7 @@ void ConnectedLink::let_receives_gather() {
 }
 
 // Two copies, the second by the owner, beat a system call up to a good size; and a message that fits the entry saves
-// the owner fetching a second cache line. Whether memory that is not plain is there, only the other ways can find out.
+// the owner fetching a second cache line. Memory that is not plain may be missing, which only a Transfer can find out.
 inline bool ConnectedLink::travels_in_ring(std::uint32_t length, const device::Buffers& remote) {
   if (length == 0) return true;
   if (length > shm::CompletionRing::kMaxPayload || transfer_.has_begun()) return false;
@@ -280,7 +280,7 @@ inline bool ConnectedLink::travels_in_ring(std::uint32_t length, const device::B
   return !is_mapped && undelivered_.follow(destination_.peer, destination_.via, destination_.receiver->shared_ring());
 }
 
-// `payload_target` is where the owner will put the payload, if that travels in the lane.
+// `payload_target` is where the owner will put the payload, if that travels in the completion ring.
 inline Verdict ConnectedLink::arrive(const SendRequest& request, const device::Buffers& payload,
                                      const device::Buffers* payload_target) {
   Receiver& receiver = *destination_.receiver;
@@ -290,7 +290,7 @@ inline Verdict ConnectedLink::arrive(const SendRequest& request, const device::B
   if (!receiver.ring().has_room(header)) [[unlikely]]
     return wait_for_room();
   if (request.operation->receive_flags == IBV_WC_WITH_INV) [[unlikely]] {
-    // Only this link can use the window, so there is no visit to wait for.
+    // Only this link can use the window, so there is no guard to wait for.
     std::uint32_t rkey = request.immediate;
     destination_.peer->view().keys()[shm::key_index(rkey)].rkey.compare_exchange_strong(rkey, 0);
   }
@@ -302,7 +302,7 @@ inline Verdict ConnectedLink::arrive(const SendRequest& request, const device::B
   return Verdict::done();
 }
 
-// What is looked at only when something has changed or gone wrong.
+// The slow paths, taken only when something has changed or gone wrong.
 
 MaybeFault ConnectedLink::find_peer() {
   const auto nobody = [this] {
@@ -438,12 +438,12 @@ Verdict ConnectedLink::wait_for_delivery(const device::Operation& operation) con
   return Verdict::waiting("the peer{pid} has not yet placed an earlier SEND in the same bytes; is it stopped?");
 }
 
-// Does to the responder what the fault would. During the visit that found it.
+// Applies the fault's effects to the responder. Called under the guard that the fault was found under.
 Verdict ConnectedLink::refuse(const SendRequest& request, const Verdict& verdict) {
   if (!verdict.has_failed()) return verdict;
   const device::ErrorClass& error_class = verdict.fault().error_class;
   if (!error_class.at_responder || (!is_reliable_ && !error_class.is_in_receive_request())) return verdict;
-  // A WRITE is refused at its first packet, and takes its receive at its last.
+  // A WRITE with immediate is refused at its first packet, but takes its receive request only at its last.
   const bool has_reached_receive =
       request.operation->kind == device::Operation::Kind::send ||
       (request.operation->takes_receive() && request.length <= device::mtu_bytes(own_.attr.path_mtu));
@@ -459,13 +459,13 @@ Verdict ConnectedLink::refuse(const SendRequest& request, const Verdict& verdict
   header.status = error_class.receive;
   const std::scoped_lock locked{receiver.ring().lock()};
   if (!receiver.ring().has_room(header)) return wait_for_room();
-  peer_->view().fail_qp(peer_index(), target_epoch_, 0);  // First, so that whoever polls the error finds the state too.
+  peer_->view().fail_qp(peer_index(), target_epoch_, 0);  // First, so that whoever polls the error sees ERR.
   receiver.ring().publish(header, [](std::byte*) {});
   receiver.consume(true);
   return verdict;
 }
 
-// What a fault means for the requester: nothing, if it is one that UC never hears of.
+// Turns a fault into the requester's verdict. UC never hears of the responder's faults, so those become "done".
 Verdict ConnectedLink::interpret(const SendRequest& request, Verdict verdict) {
   const auto is = [&verdict](const device::ErrorClass& kind) {
     return verdict.has_failed() && verdict.fault().is(kind);
@@ -511,7 +511,7 @@ void ConnectedLink::cancel() {
   if (!destination_.receiver || !destination_.receiver->has_claim()) return;
   const device::HazardGuard guard{destination_.peer->accessor(), destination_.via.queue, device::kNoKey};
   const shm::StateWord status = destination_.peer->view().status_of(destination_.via.queue);
-  // Otherwise the owner flushes it with its queue.
+  // If the queue has failed or been reset, the owner flushes the claimed request itself.
   if (status.epoch == destination_.via.epoch && status.receives()) destination_.receiver->cancel(self_);
   destination_.receiver.reset();
 }

@@ -1,3 +1,5 @@
+// The local link of an RC, UC or XRC QP. It acts as the peer's adapter: it applies the responder's rules to the peer's
+// records, moves the bytes and reports the arrival, all without the peer running.
 #pragma once
 
 #include "device/connection_rules.hpp"
@@ -6,9 +8,6 @@
 #include "local/undelivered_payloads.hpp"
 
 namespace verbena::local {
-
-// The link of an RC, UC or XRC QP. It plays the peer's adapter: it applies the responder's rules to the peer's records,
-// moves the bytes and reports the arrival, all without the peer running.
 
 class ConnectedLink final : public device::Link {
  public:
@@ -74,20 +73,20 @@ class ConnectedLink final : public device::Link {
   shm::ProcessId self_;
   bool is_xrc_;
   bool is_reliable_;
-  bool is_plain_ = false;  // Validated, and with nothing about the connection that depends on the request.
+  bool is_plain_ = false;  // The fast path may be used: the QPs match, and no check depends on the request.
   enum class RkeyCheck : std::uint8_t { needless, due, asked, done };
-  RkeyCheck rkey_check_ = RkeyCheck::needless;  // Of the current request's rkey.
+  RkeyCheck rkey_check_ = RkeyCheck::needless;  // The state of await_rkey_check for the current request.
   bool is_admitted_ = false;  // The current request has passed the responder's checks and has its receive request.
-  // The statuses under which the two QPs were found to match.
+  // The state words of the responder and of this QP when the two were found to match.
   std::optional<std::pair<shm::StateWord, shm::StateWord>> validated_;
   Destination destination_;
   UndeliveredPayloads undelivered_;
   Transfer transfer_;
-  bool is_starved_ = false;  // The last look found no receive.
+  bool is_starved_ = false;  // The last attempt found no receive posted.
   std::optional<os::Instant> receives_ran_out_;
   std::uint64_t word_ = 0;  // The requester's side of an atomic, whose buffer may be missing.
 
-  // What XRC needs of the target QP after its visit is over.
+  // What XRC needs of the target QP after the guard on it is released.
   std::uint64_t xrc_domain_ = 0;
   std::uint32_t target_epoch_ = 0;
   std::uint8_t rnr_timer_ = 0;

@@ -120,7 +120,7 @@ inline Verdict DatagramLink::send_to(std::uint32_t qp_number, const SendRequest&
   return true;
 }
 
-// Members of a group often only send, so what they miss is no mistake.
+// Members of a multicast group often only send, so a datagram that they miss is not reported.
 Verdict DatagramLink::explain_drop(shm::QpCounters::Count& counter, const Destination& destination,
                                    const Datagram& datagram, Error why) const {
   why.set_process(destination.peer->presence().pid);
@@ -129,7 +129,7 @@ Verdict DatagramLink::explain_drop(shm::QpCounters::Count& counter, const Destin
   return drop(counter);
 }
 
-// Unless it says "done", nothing has been done.
+// Has no effect unless it returns "done".
 inline Verdict DatagramLink::deliver(Destination& destination, const Datagram& datagram, auto write_payload) {
   const std::uint32_t qp_number = destination.number;
   const std::uint32_t index = shm::index_of_number(qp_number);

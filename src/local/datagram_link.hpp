@@ -1,3 +1,4 @@
+// The local link of a UD QP. A datagram travels whole in the completion ring, or is dropped without a completion error.
 #pragma once
 
 #include <unordered_map>
@@ -8,7 +9,6 @@
 
 namespace verbena::local {
 
-// The link of a UD QP. A datagram travels whole in the lane, and one that cannot be delivered is dropped in silence.
 class DatagramLink final : public device::Link {
  public:
   DatagramLink(const device::Port& port, Peers& peers, device::SendContext& context)
@@ -52,7 +52,7 @@ class DatagramLink final : public device::Link {
 
   device::SendContext& context_;
   Destination* last_ = nullptr;
-  // The last route that was found to lead here, and this QP's status then: that changes when addresses do.
+  // The last route that was found to lead here, and this QP's state word then, which changes when addresses do.
   std::optional<std::pair<shm::Route, shm::StateWord>> good_route_;
   shm::ProcessId self_;
   std::unordered_map<std::uint32_t, Destination> destinations_;

@@ -5,7 +5,7 @@
 namespace verbena::local {
 namespace {
 
-// A process goes without a name if another user holds them all, and then only the agent knows of it.
+// The cache expires: a process has no name if another user holds them all, and then only the agent knows of it.
 constexpr auto kBetweenQuestions = std::chrono::milliseconds{100};
 
 }  // namespace

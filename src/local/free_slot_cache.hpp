@@ -1,3 +1,5 @@
+// The slots that the agent has lately found free, so that it is not asked again for each message to one of them. A
+// process takes its slot's name before it joins the fabric, so probing that name never misses a newcomer.
 #pragma once
 
 #include <map>
@@ -8,8 +10,6 @@
 
 namespace verbena::local {
 
-// The slots that the agent has lately found free, so that it is not asked again for each message to one of them.
-// A process takes its slot's name before it joins the fabric, so a look at that name never misses a newcomer.
 class FreeSlotCache {
  public:
   FreeSlotCache(const std::string& fabric, std::uint32_t own_slot);

@@ -19,7 +19,7 @@ class LocalTransport final : public device::LocalTransport {
         guard_page_(std::move(guard_page)),
         peers_(process),
         relay_server_(process, memory, tables) {
-    // valgrind cannot see another process write. With a guard where nothing is mapped, peers ask this one to copy.
+    // valgrind cannot see another process write. A guard page that is not mapped makes peers use the relay.
     tables_.guard_address.store(is_under_valgrind() ? 1 : reinterpret_cast<std::uint64_t>(guard_page_.data()));
   }
 

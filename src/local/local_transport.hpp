@@ -1,3 +1,4 @@
+// The local transport, which carries messages between the processes of one fabric through memory.
 #pragma once
 
 #include "device/address_space.hpp"
@@ -5,7 +6,6 @@
 #include "device/port.hpp"
 #include "device/transport.hpp"
 
-// Carries messages between the processes of one fabric through memory.
 namespace verbena::local {
 
 Result<std::unique_ptr<device::LocalTransport>> make_transport(const device::OwnProcess& process,

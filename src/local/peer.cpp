@@ -6,7 +6,7 @@ namespace verbena::local {
 
 Result<std::shared_ptr<Peer>> Peer::open(const device::OwnProcess& self, std::shared_ptr<shm::ProcessView> view) {
   VERBENA_TRY_LET(local_tables, view->map<shm::LocalTables>(shm::kTransportOffset));
-  // Before this the peer has no QP, and what is read of it here would be out of date.
+  // Until it has set this the peer has no QP, and what is read of it here would be out of date.
   if (local_tables->guard_address.load() == 0) return Error{EAGAIN, "the process has not opened the device yet"};
   VERBENA_TRY_LET(extent_views, os::Mapping::anonymous(shm::kMaxExtents * sizeof(ExtentView)));
   return std::make_shared<Peer>(self, std::move(view), *local_tables, std::move(extent_views));
@@ -53,7 +53,7 @@ void Peer::map_extent(std::uint32_t index) {
     VERBENA_TRY_LET(mapping, map_file_of(extent));
     return (extent_mappings_[index] = std::move(mapping)).data();
   });
-  views[index].base = base ? *base : nullptr;  // The other ways reach the same pages.
+  views[index].base = base ? *base : nullptr;  // If null, a cross-memory call or the relay reaches the pages.
   views[index].id.store(extent.id.load(), std::memory_order_release);
 }
 

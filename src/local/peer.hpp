@@ -1,3 +1,4 @@
+// The processes of the fabric, this one included, and the means of reaching their queues and memory.
 #pragma once
 
 #include <map>
@@ -13,7 +14,7 @@
 
 namespace verbena::local {
 
-// A process of the fabric, this one included, and the ways to its queues and memory. Thread-safe.
+// Thread-safe.
 class Peer {
  public:
   static Result<std::shared_ptr<Peer>> open(const device::OwnProcess& self, std::shared_ptr<shm::ProcessView> view);
@@ -29,11 +30,11 @@ class Peer {
 
   os::CrossMemory& cross_memory() { return cross_memory_; }
   RelayClient& relay() { return relay_; }
-  // The rest is for use during a visit.
+  // Call the rest only under a hazard guard.
   Result<std::shared_ptr<RingWriter>> ring_to(std::uint32_t cq);
 
-  // The first way: where this process has the start of `buffer` mapped, or null. Shortens `length` to the part of
-  // which the same is true.
+  // Where this process has the start of `buffer` mapped, or null. Shortens `length` to the part for which that answer
+  // holds.
   std::byte* find_mapping(const device::Buffer& buffer, std::uint32_t& length) {
     if (is_self_) return buffer.data();
     if (buffer.record->has_lost_pages()) [[unlikely]]

@@ -1,3 +1,4 @@
+// A peer's receive queue or SRQ, with the completion ring to its CQ.
 #pragma once
 
 #include "device/receive_source.hpp"
@@ -5,7 +6,6 @@
 
 namespace verbena::local {
 
-// A peer's receive queue or SRQ, with the lane to its CQ.
 class Receiver : public device::ReceiveSource {
  public:
   [[gnu::noinline]] static Result<Receiver> of_qp(Peer& peer, std::uint32_t qp_number);

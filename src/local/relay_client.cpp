@@ -11,7 +11,7 @@ Result<bool> RelayClient::acquire() {
       return mapped.error();
     }
     relay_ = *mapped;
-    // Go on from where the slot's last holder stopped. It may have died before calling for attention.
+    // Continue where the slot's last holder stopped. It may have died before posting its service request.
     for (asked_ = relay_->served.load(); relay_->chunk(asked_).asked.load() == asked_ + 1;) ++asked_;
     request_service();
   }

@@ -1,3 +1,4 @@
+// This process's end of its relay to one peer. One transfer at a time acquires it, and only that one may use it.
 #pragma once
 
 #include "device/buffers.hpp"
@@ -5,7 +6,6 @@
 
 namespace verbena::local {
 
-// This process's end of its relay to one peer. One transfer at a time holds it, and only that one may call the rest.
 class RelayClient {
  public:
   RelayClient(shm::ProcessView& owner, shm::LocalTables& tables, std::uint32_t own_slot)
@@ -18,7 +18,7 @@ class RelayClient {
 
   bool has_room() const;
   bool is_empty() const { return collected_ == asked_; }
-  // `bytes` are read now, if the access takes any.
+  // `bytes` are copied now, if the access writes any.
   void ask(const shm::QueueRef& via, const shm::Access& access, const device::Buffer& remote, const std::byte* bytes);
 
   // The oldest chunk that has not been collected, if it has its answer.

@@ -23,10 +23,10 @@ void RelayServer::serve() {
 }
 
 void RelayServer::serve(shm::Relay& relay) {
-  // One lap at most: a chunk that is asked for later comes with a call for attention of its own.
+  // One lap at most: a chunk that is asked for later comes with a service request of its own.
   std::uint32_t number = relay.served.load(), end = number;
   while (end - number < shm::Relay::kChunks && relay.chunk(end).asked.load(std::memory_order_acquire) == end + 1) ++end;
-  pages_.forget();  // They may have been asked for since the last look.
+  pages_.forget();  // These chunks may be newer than the last page check.
   for (; number != end; ++number) {
     shm::RelayChunk& chunk = relay.chunk(number);
     chunk.answer =
@@ -37,7 +37,7 @@ void RelayServer::serve(shm::Relay& relay) {
   }
 }
 
-// The requester has applied the rules. What is left to check is that nothing has been taken back since.
+// The requester has applied the rules. What is left to check is that nothing has been revoked since.
 shm::RelayChunk::Answer RelayServer::perform(shm::RelayChunk& chunk, std::byte* data) {
   const std::uint32_t key = shm::key_index(chunk.key);
   const device::HazardGuard guard{process_.responder_accessor(), chunk.via.queue, key};
@@ -47,7 +47,7 @@ shm::RelayChunk::Answer RelayServer::perform(shm::RelayChunk& chunk, std::byte* 
       (record.lkey.load() != chunk.key && record.rkey.load() != chunk.key)) {
     return shm::RelayChunk::Answer::revoked;
   }
-  // Re-registration keeps the key.
+  // Re-registration keeps the key, so the rights and the range are checked again.
   const std::uint32_t rights = chunk.access.changes_memory()
                                    ? IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC
                                    : IBV_ACCESS_REMOTE_READ;

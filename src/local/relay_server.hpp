@@ -1,3 +1,4 @@
+// The owner's end of its relays. Thread-safe.
 #pragma once
 
 #include "device/own_process.hpp"
@@ -7,7 +8,6 @@
 
 namespace verbena::local {
 
-// The owner's end of its relays. Thread-safe.
 class RelayServer {
  public:
   RelayServer(const device::OwnProcess& process, device::AddressSpace& memory, shm::LocalTables& tables)

@@ -15,7 +15,7 @@ constexpr std::uint32_t kReadAhead = 24;
 constexpr std::uint32_t kFewRings = 4;
 constexpr std::uint32_t kDrainsBetweenReviews = 4096;
 
-// One that its sender will not use again.
+// Only for a ring that its sender will not use again.
 void release_ring(const shm::ProcessView& view, shm::LocalTables& tables, std::uint32_t index) {
   view.discard(shm::ring_offset(index), shm::kRingSpacing);
   tables.rings[index].is_stranded = false;
@@ -56,8 +56,8 @@ void RingInbox::sort_readers() {
   active_count_ = std::partition(readers_.begin(), readers_.end(), is_active) - readers_.begin();
 }
 
-// A sender that found its bit set publishes before its visit ends. So once the visits of that moment are over, the rest
-// of this drain is the last look that the lanes need.
+// A sender that found its bit set publishes before it releases its guard. So once the guards of that moment are gone,
+// the rest of this drain sees all that the idle rings will get without their bit being set again.
 void RingInbox::retire_idle_rings() {
   drains_since_review_ = 0;
   std::uint64_t idle = 0, busy = 0;
@@ -85,12 +85,12 @@ void RingInbox::drain(device::CompletionQueue& cq) {
   for (Reader& reader : active_readers()) {
     if (reader.counted_looks != 0 && (catch_up(reader, cq) || --reader.counted_looks != 0)) continue;
     if (reader.ring->entry(reader.consumed).stamp.load() == reader.consumed + 1) follow(reader, cq);
-    // Following ends by finding the next entry empty, and should not have to wait for another core to learn that.
+    // follow() ends by finding the next entry empty, and should not have to wait for another core to learn that.
     if (reader.counted_looks == 0) prefetch_to_read(&reader.ring->entry(reader.consumed + 1));
   }
 }
 
-// For latency: each entry announces itself.
+// For latency: reads entries by their stamps, one at a time.
 void RingInbox::follow(Reader& reader, device::CompletionQueue& cq) {
   shm::CompletionRing& ring = *reader.ring;
   const std::uint32_t first = reader.consumed;
@@ -101,7 +101,7 @@ void RingInbox::follow(Reader& reader, device::CompletionQueue& cq) {
   ring.entries_consumed.store(reader.consumed, std::memory_order_release);
 }
 
-// For throughput: knowing how many there are, it fetches entries together, and none that the sender has yet to write.
+// For throughput: reads the count, and so can prefetch entries together, but none that the sender has yet to write.
 bool RingInbox::catch_up(Reader& reader, device::CompletionQueue& cq) {
   shm::CompletionRing& ring = *reader.ring;
   const std::uint32_t end = ring.entries_produced.load();

@@ -1,3 +1,5 @@
+// The owner's end of all completion rings into one CQ. It reads only those whose bit is set in the CQ's `active_rings`:
+// a sender sets it under its hazard guard, and a ring that has been idle for many polls loses it.
 #pragma once
 
 #include <vector>
@@ -7,11 +9,9 @@
 
 namespace verbena::local {
 
-// Frees the lanes that a dead sender has claimed but that no CQ knows of. Needs the lock of the QueueRegistry.
+// Frees the rings that a dead sender has claimed but that no CQ knows of. Needs the QueueRegistry's lock.
 void release_unpublished_rings(const shm::ProcessView& view, shm::LocalTables& tables, shm::ProcessId sender);
 
-// The owner's end of all lanes into one CQ. It looks only at those whose bit is set in the CQ's `active_rings`: a
-// sender sets it during its visit, and a lane that has been idle for many polls loses it.
 class RingInbox final : public device::Inbox {
  public:
   RingInbox(shm::ProcessView& view, shm::LocalTables& tables, std::uint32_t cq)
@@ -27,7 +27,7 @@ class RingInbox final : public device::Inbox {
     std::uint32_t consumed;
     std::uint32_t data_consumed;
     std::uint32_t index;
-    std::uint32_t counted_looks;  // For how many more empty looks it goes by the count of entries, not their stamps.
+    std::uint32_t counted_looks;  // For how many more empty polls it reads `entries_produced`, not the stamps.
     std::uint32_t consumed_at_review;
     shm::Route route;
   };
@@ -42,10 +42,10 @@ class RingInbox final : public device::Inbox {
 
   std::atomic<std::uint32_t>& new_rings_;
   std::atomic<std::uint64_t>& active_rings_;
-  std::uint64_t sorted_for_ = 0;  // The value of `active_rings_` by which the active readers come first.
+  std::uint64_t sorted_for_ = 0;  // The value of `active_rings_` that `readers_` was sorted for, active ones first.
   std::uint32_t active_count_ = 0;
   std::uint32_t drains_since_review_ = 0;
-  std::uint32_t unadopted_ = 0;  // The rest of a stack of new lanes, if there was no memory to adopt them all.
+  std::uint32_t unadopted_ = 0;  // The rest of a stack of new rings, if there was no memory to adopt them all.
   std::vector<Reader> readers_;
   shm::ProcessView& view_;
   shm::LocalTables& tables_;

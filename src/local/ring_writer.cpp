@@ -16,7 +16,7 @@ Result<std::shared_ptr<RingWriter>> RingWriter::open(shm::ProcessView& owner, sh
     if (use.sender.load(std::memory_order_relaxed) != 0) continue;
     VERBENA_TRY_LET(ring, owner.map<shm::CompletionRing>(shm::ring_offset(index)));
     auto writer = std::make_shared<RingWriter>(owner, cq, *ring, index);
-    std::uint32_t limit = index;  // Lanes are tried in order, so the limit is at least this.
+    std::uint32_t limit = index;  // Rings are tried in order, so the limit is at least this.
     tables.ring_limit.compare_exchange_strong(limit, index + 1);
     if (std::uint64_t nobody = 0; !use.sender.compare_exchange_strong(nobody, self.value)) continue;
     tables.rings_in_use.insert(index);
@@ -82,7 +82,7 @@ void RingWriter::tell_owner(bool solicited) {
   if (produced_ - entries_consumed_ <= capacity_) return;
   read_progress();
   capacity_ = owner_.cqs()[cq_].capacity.load();
-  if (produced_ - entries_consumed_ > capacity_) owner_.notify_cq(cq_);  // It has overrun, and may never poll.
+  if (produced_ - entries_consumed_ > capacity_) owner_.notify_cq(cq_);  // It has overrun; the owner may never poll.
 }
 
 }  // namespace verbena::local

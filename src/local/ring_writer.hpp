@@ -1,3 +1,4 @@
+// The sender's end of a completion ring. Use it only under a hazard guard on a queue of its CQ, and with its lock.
 #pragma once
 
 #include <optional>
@@ -8,7 +9,6 @@
 
 namespace verbena::local {
 
-// This process's end of a lane. Use it only during a visit to a queue of its CQ, and with its lock.
 class RingWriter {
  public:
   static Result<std::shared_ptr<RingWriter>> open(shm::ProcessView& owner, shm::LocalTables& tables, std::uint32_t cq,
@@ -18,7 +18,7 @@ class RingWriter {
   std::uint32_t cq_serial() const { return cq_serial_; }
   std::uint32_t cq() const { return cq_; }
   std::uint32_t produced() const { return produced_; }
-  std::uint32_t read_consumed() const { return ring_.entries_consumed.load(); }  // Needs neither visit nor lock.
+  std::uint32_t read_consumed() const { return ring_.entries_consumed.load(); }  // Needs neither guard nor lock.
   os::BiasedLock& lock() { return lock_; }
 
   // Marks the header of a datagram. If that makes it kNewRoute, pass the route to publish().
@@ -29,12 +29,12 @@ class RingWriter {
   bool has_room(const shm::RingEntry::Header& header) {
     return fits(header.data_bytes()) || refresh_room(header.data_bytes());
   }
-  // How long has_room() has been saying no.
+  // How long has_room() has been returning false.
   os::Duration time_full() const { return full_since_ ? os::Clock::now() - *full_since_ : os::Duration{}; }
 
-  // `write_payload` gets the place for it, if the header says that there is one.
+  // If the header has kHasPayload, `write_payload` is called with the place for it.
   void publish(const shm::RingEntry::Header& header, auto write_payload, const shm::Route* route = nullptr) {
-    // The owner stops looking at a lane or a CQ that has been idle.
+    // The owner stops reading a ring or a CQ that has been idle.
     if ((active_rings_.load() & activity_bit_) == 0 || !cqs_with_arrivals_.contains(cq_)) [[unlikely]]
       announce_activity();
     shm::RingEntry& entry = ring_.entry(produced_);
@@ -44,7 +44,7 @@ class RingWriter {
     }
     if (wants_timestamps_) [[unlikely]]
       ring_.timestamp(produced_) = device::timestamp_now();
-    // By fields: copying the whole would load what has just been stored in pieces, which waits for all earlier stores.
+    // Field by field: a whole copy would load what has just been stored in pieces, and so wait for all earlier stores.
     entry.header = {header.length,      header.immediate, header.qp_number, header.source_qp, header.srq,
                     header.srq_request, header.opcode,    header.flags,     header.status};
     entry.stamp.store(++produced_, std::memory_order_release);
@@ -55,7 +55,7 @@ class RingWriter {
   }
 
  private:
-  // Far enough that a reader who has caught up is not looking there.
+  // Far enough ahead not to take a cache line from a reader that has caught up.
   static constexpr std::uint32_t kWriteAhead = 12;
 
   bool fits(std::uint32_t bytes) const {
@@ -76,7 +76,7 @@ class RingWriter {
   AtomicSet<shm::kMaxCq>& cqs_with_arrivals_;
   std::uint32_t produced_ = 0;
   std::uint32_t data_produced_ = 0;
-  // As last read: reading them takes a line from the owner.
+  // Cached copies, since reading the shared values takes a cache line from the owner.
   std::uint32_t entries_consumed_ = 0;
   std::uint32_t data_consumed_ = 0;
   std::uint32_t capacity_ = 0;

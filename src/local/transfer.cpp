@@ -10,8 +10,8 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// An owner that is polling answers within the first; waking its service thread takes most of the second. After that it
-// is stopped or has no core, and the request waits like any other.
+// An owner that is polling answers within kPollerTimeout; waking its service thread takes most of kOwnerTimeout. After
+// that it is stopped or has no core, and the request waits like any other.
 constexpr auto kPollerTimeout = 2us;
 constexpr auto kOwnerTimeout = 200us;
 
@@ -99,11 +99,11 @@ Transfer::Step Transfer::await_owner(const Peer& peer, const Message& message) {
 
 // Whether there is anything new for advance().
 bool Transfer::collect_answers(const Message& message) {
-  if (relay_->is_empty()) return relay_->has_room();  // It was full of an abandoned transfer's chunks.
+  if (relay_->is_empty()) return relay_->has_room();  // It was full of a cancelled transfer's chunks.
   const std::uint32_t before = done_;
   while (const shm::RelayChunk* chunk = relay_->answered()) {
     if (chunk->answer != shm::RelayChunk::Answer::done) {
-      // What has been revoked fails the next visit's checks, which know the words for it.
+      // A revoked key or queue fails the next step's checks, which explain it.
       if (chunk->answer != shm::RelayChunk::Answer::revoked) {
         failure_ = std::make_unique<Failure>(
             Failure{{chunk->address, chunk->length, chunk->key}, true, message.access.changes_memory()});
@@ -114,7 +114,7 @@ bool Transfer::collect_answers(const Message& message) {
       return true;
     }
     if (message.access.returns_data()) {
-      mark_defined(relay_->answer_data(), chunk->length);  // Whatever this process last put there.
+      mark_defined(relay_->answer_data(), chunk->length);  // A memory checker cannot see the owner's write.
       message.local.scatter(done_, relay_->answer_data(), chunk->length);
     }
     done_ += chunk->length;

@@ -1,3 +1,6 @@
+// Moves one message between this process's buffers and a peer's, in order, each part by the best method that it allows:
+// a mapping, a cross-memory call or the relay. It works in steps, so that no hazard guard is held for long, or while
+// waiting for the relay.
 #pragma once
 
 #include "device/fault.hpp"
@@ -6,14 +9,11 @@
 
 namespace verbena::local {
 
-// Moves one message between this process's buffers and a peer's, from first byte to last, each stretch by the best way
-// that it allows. It goes in steps, so that no visit is long and the owner's part in the third way is not waited for
-// inside one.
 class Transfer {
  public:
   enum class Step : std::uint8_t { finished, unfinished, waiting, failed };
 
-  // What moves. The buffers are checked anew for each step.
+  // The buffers are checked anew for each step.
   struct Message {
     shm::Access access;
     std::uint32_t length;
@@ -26,12 +26,12 @@ class Transfer {
   Transfer(const Transfer&) = delete;
   Transfer& operator=(const Transfer&) = delete;
 
-  // During a visit in which `remote` has been checked.
+  // Call it under a guard, with `remote` checked under the same guard.
   Step advance(Peer& peer, const shm::QueueRef& via, const Message& message, const device::Buffers& remote);
 
-  // While this holds, call await_owner() before each advance().
+  // While this is true, call await_owner() before each advance().
   bool is_relaying() const { return relay_ != nullptr; }
-  // Outside a visit. Waits a little for the owner; `unfinished` means that advance() has more to do or to say.
+  // Call it without a guard. Waits briefly for the owner; `unfinished` means that advance() has to be called again.
   Step await_owner(const Peer& peer, const Message& message);
 
   // After `failed`. `at_responder` is what a fault in the peer's memory counts as.
@@ -46,7 +46,7 @@ class Transfer {
   }
 
  private:
-  // What a visit copies at most: an owner who is revoking waits that long. A system call has more to make up for.
+  // The most that one guard covers, since a revoking owner waits that long. A system call needs more to pay off.
   static constexpr std::uint32_t kMappedStep = 256 << 10;
   static constexpr std::uint32_t kSystemCallStep = 1 << 20;
 
@@ -55,7 +55,7 @@ class Transfer {
     bool is_remote;
     bool for_writing;
     std::optional<os::Unmapping> cause;
-    std::optional<Error> lack;  // If it is this process that lacks something.
+    std::optional<Error> lack;  // Set if this process has run out of a resource.
   };
 
   Step copy_across(Peer& peer, const Message& message, const device::Buffer& here, const device::Buffer& there);
@@ -65,7 +65,7 @@ class Transfer {
   void release_relay();
   void clear_relay_and_failure();
 
-  std::uint32_t issued_ = 0;  // Ahead of `done_` by what the owner has been asked for.
+  std::uint32_t issued_ = 0;  // Ahead of `done_` by the bytes that are in the relay.
   std::uint32_t done_ = 0;
   RelayClient* relay_ = nullptr;
   std::unique_ptr<Failure> failure_;

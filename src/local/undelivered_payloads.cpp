@@ -25,7 +25,7 @@ bool UndeliveredPayloads::look_for(os::AddressRange range) {
 
 bool UndeliveredPayloads::any_waits_in(os::AddressRange range) {
   const std::uint32_t consumed = ring_->read_consumed();
-  // A queue that has been reset or destroyed has dropped its arrivals, and its lane may be another's.
+  // A queue that has been reset or destroyed has dropped its arrivals, and its ring may now be another's.
   const bool is_same_queue = peer_->presence().is_alive() && peer_->view().status_of(via_.queue).epoch == via_.epoch;
   const auto waits = [=](const Payload& payload) {
     return payload.entry - consumed - 1 < shm::CompletionRing::kEntries;

@@ -1,19 +1,19 @@
+// The receive buffers of the payloads that one QP has put in a completion ring, and that the owner may not have copied
+// out yet. A later request of the QP must not touch those bytes until then, or it would overtake the SEND.
 #pragma once
 
 #include "local/peer.hpp"
 
 namespace verbena::local {
 
-// Where the payloads will go that one QP has put in a lane, and that their owner may not have copied out yet. A later
-// request of the QP must not touch those bytes before it has, or it would overtake the SEND.
 class UndeliveredPayloads {
  public:
-  // Before a payload goes into the lane. False if earlier ones still wait in another, as they can with XRC.
+  // Call it before a payload goes into `ring`. False if earlier ones still wait in another ring, as they can with XRC.
   bool follow(const std::shared_ptr<Peer>& peer, const shm::QueueRef& via, const std::shared_ptr<RingWriter>& ring) {
     return (ring == ring_ && via == via_) || change_ring(peer, via, ring);
   }
 
-  // With the lane's lock, for the entry that has just been published.
+  // Records the entry that has just been published. Needs the ring's lock.
   void add(os::AddressRange target) {
     Payload& oldest = recent_[added_++ % recent_.size()];
     if (added_ > recent_.size()) {
@@ -35,7 +35,7 @@ class UndeliveredPayloads {
  private:
   struct Payload {
     os::AddressRange target{~std::uint64_t{0}, 0};
-    std::uint32_t entry = 0;  // Its number plus one.
+    std::uint32_t entry = 0;  // The ring entry's number plus one.
   };
 
   [[gnu::noinline]] bool change_ring(const std::shared_ptr<Peer>& peer, const shm::QueueRef& via,
@@ -43,11 +43,11 @@ class UndeliveredPayloads {
   [[gnu::noinline]] bool look_for(os::AddressRange range);
   bool any_waits_in(os::AddressRange range);
 
-  std::uint64_t added_ = 0;  // Since there were last known to be none.
+  std::uint64_t added_ = 0;  // Counted since all payloads were last known to be delivered.
   std::shared_ptr<RingWriter> ring_;
   shm::QueueRef via_{shm::QueueId::none(), 0};
   std::array<Payload, 8> recent_;
-  Payload older_;  // Spans all the rest, and has the newest of their entries.
+  Payload older_;  // Spans all earlier payloads, and has the newest of their entries.
   std::shared_ptr<Peer> peer_;
   std::uint32_t misses_ = 0;
 };

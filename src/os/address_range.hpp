@@ -1,3 +1,4 @@
+// Ranges of virtual addresses, and the calls by which a program can unmap them.
 #pragma once
 
 #include <algorithm>
@@ -22,7 +23,6 @@ struct AddressRange {
 
 inline constexpr AddressRange kAllAddresses{0, ~std::uint64_t{0}};
 
-// What has taken pages from their addresses.
 enum class Unmapping : std::uint8_t {
   munmap,
   mremap,

@@ -1,8 +1,8 @@
+// Ways to wait for another thread or process. None is a cancellation point.
 #pragma once
 
 #include "os/clock.hpp"
 
-// Ways to wait for another thread or process. None is a cancellation point.
 namespace verbena::os {
 
 inline void relax_cpu() {

@@ -10,14 +10,14 @@
 namespace verbena::os {
 namespace {
 
-// Long enough to pay for the membarrier that may end it.
+// Enough acquisitions to pay for the membarrier that may revoke the bias.
 constexpr std::uint16_t kStreakForBias = 500;
 
 std::atomic<bool> bias_enabled{false};
 
 void fence_all_threads() {
   if (process_barrier()) return;
-  // A sandbox has since forbidden the call. No store stays in a core's buffer for this long.
+  // A sandbox has since forbidden membarrier. Sleep instead: no store stays in a core's buffer for 10 ms.
   bias_enabled.store(false);
   sleep_for(std::chrono::milliseconds{10});
 }

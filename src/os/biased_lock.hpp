@@ -1,3 +1,4 @@
+// A lock that costs a thread no atomic instruction once it has been the only user for a while.
 #pragma once
 
 #include <atomic>
@@ -11,10 +12,9 @@ inline std::uintptr_t this_thread_token() {
   return reinterpret_cast<std::uintptr_t>(&token);
 }
 
-// A lock that costs one thread no atomic instruction once it has been using it alone. That matters beyond the
-// instruction's own time: it would wait for every earlier store, and those go to cache lines that a peer is spinning
-// on. Any other thread takes the bias away with a membarrier system call, after which this is an ordinary spin lock
-// until some thread has had it to itself again.
+// An atomic instruction costs more than its own time: it waits for every earlier store, and those go to cache lines
+// that a peer is spinning on. Any other thread takes the bias away with a membarrier system call, after which this is
+// an ordinary spin lock until some thread has had it to itself again.
 class BiasedLock {
  public:
   // Until this has been called, and where the kernel refuses, no lock is biased. Quick while there is only one thread.
@@ -30,7 +30,7 @@ class BiasedLock {
     if (Favourite* favourite = bias_.load(std::memory_order_acquire); favourite != nullptr && favourite->thread == self)
         [[likely]] {
       favourite->is_inside.store(true, std::memory_order_relaxed);
-      std::atomic_signal_fence(std::memory_order_seq_cst);  // The other half is the intruder's membarrier.
+      std::atomic_signal_fence(std::memory_order_seq_cst);  // Pairs with the revoking thread's membarrier.
       if (bias_.load(std::memory_order_acquire) == favourite) [[likely]] {
         held_ = &favourite->is_inside;
         return;
@@ -51,7 +51,7 @@ class BiasedLock {
   // Each thread that has had the bias keeps a flag of its own: one that was preempted in lock() may write it much
   // later.
   struct Favourite {
-    std::uintptr_t thread = 0;  // Set once.
+    std::uintptr_t thread = 0;  // Never changes once set.
     std::atomic<bool> is_inside{false};
   };
   struct LaterFavourite;

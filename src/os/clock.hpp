@@ -1,3 +1,4 @@
+// The monotonic clock.
 #pragma once
 
 #include <chrono>
@@ -8,7 +9,7 @@ using Clock = std::chrono::steady_clock;  // CLOCK_MONOTONIC, so readings compar
 using Instant = Clock::time_point;
 using Duration = Clock::duration;
 
-// Some milliseconds behind, for a fifth of the cost.
+// Lags Clock::now() by some milliseconds, for a fifth of the cost.
 Instant coarse_now();
 
 }  // namespace verbena::os

@@ -16,13 +16,13 @@ class CrossMemory {
 
   static Result<Mapping> make_guard_page();
 
-  // `knows_pid` if the peer's pid means the same in this process.
+  // `knows_pid` says that the peer is in this process's pid namespace.
   CrossMemory(Pid pid, bool knows_pid, std::uint64_t guard_address)
       : is_allowed_(knows_pid), pid_(pid), guard_address_(guard_address) {}
 
   bool is_allowed() const { return is_allowed_.load(std::memory_order_relaxed); }
 
-  // After `forbidden` it is no longer allowed, and the end of the message has not moved.
+  // After `forbidden`, is_allowed() is false and the end of the message has not been copied.
   Outcome copy(bool reads, std::uint64_t remote, std::byte* local, std::uint32_t size, bool ends_message);
 
  private:

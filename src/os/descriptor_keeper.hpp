@@ -1,6 +1,6 @@
+// How the socket switch keeps Verbena's descriptors out of the way of a program that knows nothing of them.
 #pragma once
 
-// How the socket switch keeps Verbena's descriptors out of the way of a program that knows nothing of them.
 namespace verbena {
 
 // A thread works for the switch if it is in one of the switch's calls, or was started by a thread that is.
@@ -9,10 +9,10 @@ class DescriptorKeeper {
   virtual bool works_for_switch() const = 0;
   virtual void count_work_for_switch(int change) = 0;
 
-  // A new descriptor has the lowest free number at first. Between these two, the program cannot close or overwrite it.
+  // A new descriptor gets the lowest free number. Between these two calls the program cannot close or overwrite it.
   virtual void begin_opening() = 0;
   virtual void end_opening() = 0;
-  // Moves it to a high number, and returns that. If there is no room, closes it and returns -1 with errno set.
+  // Moves `fd` to a high number, and returns that. If there is no room, closes it and returns -1 with errno set.
   virtual int keep(int fd) = 0;
   virtual bool is_kept(int fd) const = 0;
   virtual bool close_if_kept(int fd) = 0;
@@ -46,14 +46,14 @@ class Opening {
   Opening(const Opening&) = delete;
   Opening& operator=(const Opening&) = delete;
 
-  // For each that is to outlast this object. Passes on -1.
+  // Call it for each descriptor that outlives this object. Returns the new number, and passes on -1.
   int keep(int fd) const { return keeper_ != nullptr && fd >= 0 ? keeper_->keep(fd) : fd; }
 
  private:
   DescriptorKeeper* keeper_ = works_for_switch() ? descriptor_keeper() : nullptr;
 };
 
-// The switch takes no call of this thread's for the program's meanwhile.
+// While it exists, the switch treats this thread's calls as Verbena's own and not the program's.
 class HiddenFromSwitch {
  public:
   HiddenFromSwitch() { count(1); }

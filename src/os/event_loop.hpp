@@ -1,3 +1,4 @@
+// An event loop over descriptors, and its timers.
 #pragma once
 
 #include <atomic>
@@ -32,7 +33,7 @@ class EventLoop {
   // No handler runs while the result is held. One that is waiting to run goes first. Not for use inside a handler.
   [[nodiscard]] std::unique_lock<std::mutex> pause();
 
-  // In a forked child: lets go of the parent's descriptor. The loop is of no further use.
+  // Closes the parent's descriptor in a forked child. The loop cannot be used afterwards.
   void after_fork_in_child() { epoll_.reset(); }
 
  private:

@@ -24,19 +24,19 @@ class Fd {
   explicit operator bool() const { return fd_ >= 0; }
   int release();
   void reset(int fd = -1);
-  // For one that the program knows of: close_descriptors_in_child leaves it open.
+  // For a descriptor that the program knows of: close_descriptors_in_child leaves it open.
   void keep_in_child() const;
 
  private:
   int fd_ = -1;
 };
 
-// In a forked child. Closes what the Fds of this library own, since peers go by those descriptors to tell whether the
-// parent lives. None of those Fds may be used or destroyed afterwards.
+// For a forked child. Closes every descriptor that an Fd of this library owns, since peers use those to tell whether
+// the parent lives. None of those Fds may be used or destroyed afterwards.
 void close_descriptors_in_child();
 
 Result<Fd> duplicate(int fd);
-// One that stands for nothing, for a program to duplicate or set flags on.
+// A descriptor with nothing behind it, which a program can duplicate or set flags on.
 Result<Fd> open_placeholder();
 
 // What the flags of open() ask for. ibv_open_xrcd takes them.

@@ -1,3 +1,4 @@
+// Page arithmetic, and ownership of mapped memory.
 #pragma once
 
 #include <cstddef>

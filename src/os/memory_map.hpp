@@ -1,3 +1,4 @@
+// Queries about the calling process's address space.
 #pragma once
 
 #include <atomic>
@@ -12,7 +13,7 @@
 
 namespace verbena::os {
 
-// The bits of a protection.
+// The bits of MappedArea::protection.
 inline constexpr int kMayRead = 1, kMayWrite = 2, kMayExecute = 4;
 
 // One mapping: on Linux, a line of /proc/self/maps.
@@ -27,14 +28,14 @@ struct MappedArea {
   bool operator==(const MappedArea&) const = default;
 };
 
-// The calling process's address space. Thread-safe.
+// Thread-safe.
 class MemoryMap {
  public:
   MemoryMap();
 
   // The areas that overlap `range`, whole and in order. Empty where /proc is not mounted.
   std::optional<std::vector<MappedArea>> areas(AddressRange range) const;
-  // The same from the text of /proc/self/maps, which is all that Linux offers before 6.11.
+  // Like areas, but parses the text of /proc/self/maps, which is all that Linux offers before 6.11.
   static std::optional<std::vector<MappedArea>> areas_from_text(AddressRange range);
 
   // The area around `address`, if it allows the access and none of it can raise SIGBUS: it is anonymous, or part of
@@ -56,8 +57,8 @@ bool is_written_back(FileId file);
 // Whether every page of the range is mapped. Touches none.
 bool is_mapped(std::uint64_t address, std::uint64_t length);
 
-// Brings the pages in as an access would, but says false where that would raise a signal. Before Linux 5.14 it can only
-// tell whether they are mapped.
+// Faults the pages in as an access would, but returns false where that would raise a signal. Before Linux 5.14 it can
+// only tell whether they are mapped.
 bool fault_in(std::uint64_t address, std::uint64_t length, bool for_writing);
 
 }  // namespace verbena::os

@@ -21,18 +21,18 @@ struct NotifierAddress {
 class Notifier {
  public:
   static Result<Notifier> create();
-  // One that never polls as writable, like the kernel's event descriptors. Every few take one more descriptor.
+  // Never polls as writable, like the kernel's event descriptors. That takes one more descriptor for every few of them.
   static Result<Notifier> create_for_program();
 
   int fd() const { return socket_.get(); }
   const NotifierAddress& address() const { return address_; }
-  bool is_nonblocking() const;  // As the program has set the descriptor.
+  bool is_nonblocking() const;  // Whether the program has set O_NONBLOCK.
   bool is_readable() const;
 
   // Takes one notification as read(2) would: it blocks unless the descriptor is non-blocking, is a cancellation point,
   // and is empty, with errno set, on failure. Static, because the notifier may be destroyed during the wait.
   static std::optional<std::uint32_t> wait(int fd, std::uint32_t secret);
-  // These two take one notification, or all, without blocking.
+  // Without blocking, take() removes one notification and clear() removes all.
   std::optional<std::uint32_t> take() const;
   void clear() const;
 
@@ -43,7 +43,7 @@ class Notifier {
 
   Fd socket_;
   NotifierAddress address_;
-  std::shared_ptr<const Notifier> sink_;  // It holds a datagram of this one's, unread.
+  std::shared_ptr<const Notifier> sink_;  // Holds an unread datagram of ours, so that we never poll as writable.
 };
 
 // The sending end, for any number of notifiers. Thread-safe, never blocks, and is no cancellation point.

@@ -1,10 +1,10 @@
+// Random bits that others cannot predict. Getting them is not a cancellation point.
 #pragma once
 
 #include <cstdint>
 
 namespace verbena::os {
 
-// 64 bits that others cannot predict. Not a cancellation point.
 std::uint64_t random_bits();
 
 }  // namespace verbena::os

@@ -1,3 +1,5 @@
+// Finds the items whose address ranges overlap a given one. Ranges are kept in buckets by their order of size, so that
+// a search need look back no further than the longest range that a bucket can hold.
 #pragma once
 
 #include <bit>
@@ -9,8 +11,6 @@
 
 namespace verbena::os {
 
-// Finds the items whose ranges overlap a given one. Ranges are filed by their order of size, so that a search need
-// look back no further than the longest of each file.
 template <class Item>
 class RangeIndex {
  public:
@@ -22,7 +22,7 @@ class RangeIndex {
     if (const auto file = files_.find(order_of(range)); file != files_.end()) file->second.erase(key_of(range, item));
   }
 
-  // The first that passes the test, or null. An item is tested once for each of its ranges. Allocates nothing.
+  // The first overlapping item that passes `test`, or null. An item is tested once for each range. Allocates nothing.
   Item* find_if(AddressRange range, auto test) const {
     for (const auto& [order, file] : files_) {
       const std::uint64_t longest = ~std::uint64_t{0} >> (63 - order);

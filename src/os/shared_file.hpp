@@ -1,4 +1,5 @@
-// Memory that processes share, as a sparse file. It reads as zeros, and only the pages that are touched take memory.
+// Memory that processes share, as a sparse file. It reads as zeros, and only the pages that are touched take memory. No
+// call here is a cancellation point.
 #pragma once
 
 #include <compare>
@@ -10,15 +11,14 @@
 #include "base/result.hpp"
 #include "os/fd.hpp"
 
-// No call here is a cancellation point.
 namespace verbena::os {
 
-// It can never shrink, since that would crash all who map it.
+// The file can never shrink, since that would crash all who map it.
 Result<Fd> create_shared_file(const char* name, std::uint64_t size);
-// Whether a descriptor that another process has sent is of such a file.
+// Whether a descriptor from another process is of a file that create_shared_file made with this size.
 bool is_shared_file(int file, std::uint64_t size);
 
-// These give no memory to a page that they only read. False unless all bytes were copied.
+// Unlike a mapping, reading allocates no page. Both return false unless all bytes were copied.
 bool read_at(int file, std::uint64_t offset, std::span<std::byte> to);
 bool write_at(int file, std::uint64_t offset, std::span<const std::byte> from);
 // Turns a range back into zeros that take no memory.
@@ -37,7 +37,7 @@ struct FileId {
 
 // Keeps a file of the program's in existence, without opening it for I/O. Empty if that is not possible.
 Fd hold_file(int fd);
-// Opens a file that a process holds in that way.
+// Opens a file from the descriptor that hold_file returned, in this process or another.
 Result<Fd> open_held_file(int held, bool writable);
 
 }  // namespace verbena::os

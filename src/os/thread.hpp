@@ -1,3 +1,4 @@
+// Verbena's own threads, and a memory barrier across all threads of the process.
 #pragma once
 
 #include <cstdint>
@@ -10,14 +11,14 @@ namespace verbena::os {
 // Whose code a thread runs, which decides the size of its stack.
 enum class ThreadRuns : bool { own_code, callbacks };
 
-// One of Verbena's threads. It blocks all signals, its stack is not locked under mlockall, and the process ends with
-// its last other thread as if this one did not exist.
+// Blocks all signals. Its stack is not locked under mlockall, and the process ends with its last other thread as if
+// this one did not exist.
 class Thread {
  public:
   static Result<Thread> start(const char* name, ThreadRuns runs, void (*body)(void*), void* argument);
 
   bool is_current() const;
-  // For one that runs own code, and whose body returns. Afterwards the kernel no longer counts it.
+  // Only for ThreadRuns::own_code. On return the kernel no longer counts the thread.
   void join() const;
 
  private:
@@ -26,7 +27,7 @@ class Thread {
 };
 
 // A full memory barrier in every running thread of the process. It has to be enabled first, which is quick while there
-// is only one thread. Both say false where the system refuses.
+// is only one thread. Both return false where the system refuses.
 bool enable_process_barrier();
 bool process_barrier();
 

@@ -1,3 +1,6 @@
+// Decides whether a QP's ACK may wait for the program's reply and leave in the same datagram, which halves the system
+// calls of an exchange. The QP must have been replying promptly to each message, and for longer after each miss: a
+// sender that waits for its completion would wait for the ACK too.
 #pragma once
 
 #include <algorithm>
@@ -7,9 +10,6 @@
 
 namespace verbena::roce {
 
-// Decides whether a QP's ACK may wait for the program's answer and leave in its datagram, which halves the system calls
-// of an exchange. Only a QP that has been answering each message promptly earns that, and each disappointment makes it
-// harder: a sender that waits for its completion would wait for the ACK too.
 class AckDelay {
  public:
   static constexpr std::chrono::microseconds kPrompt{100};
@@ -39,7 +39,7 @@ class AckDelay {
   static constexpr std::uint64_t kLeastNeeded = 8, kMostNeeded = 1024, kForgiving = 128;
 
   std::optional<os::Instant> unanswered_since_;
-  std::uint64_t answers_ = 0;  // In a row.
+  std::uint64_t answers_ = 0;  // Prompt replies in a row.
   std::uint64_t needed_ = kLeastNeeded;
 };
 

@@ -1,3 +1,4 @@
+// The ACKs that responders owe: the newest of each QP, until a batch of packets ends or AckDelay lets one wait longer.
 #pragma once
 
 #include <vector>
@@ -7,13 +8,12 @@
 
 namespace verbena::roce {
 
-// The ACKs that responders owe: the newest of each QP, until a batch of packets ends or AckDelay lets one wait longer.
 class Acknowledgements {
  public:
   explicit Acknowledgements(TxPath& tx_path) : tx_path_(tx_path) { owed_.reserve(kMostOwed); }
 
   bool is_empty() const { return owed_.empty(); }
-  // `delay` is null for a QP that cannot post.
+  // `delay` is null for a QP that has no send queue.
   void owe(std::uint32_t qp_number, const Egress& egress, const wire::Packet& ack, bool is_due, AckDelay* delay);
   void end_batch(os::Instant now);
 
@@ -26,7 +26,7 @@ class Acknowledgements {
 
   struct Owed {
     std::uint32_t qp_number;
-    bool is_due;  // In this batch.
+    bool is_due;  // A packet of this batch has asked for it.
     std::optional<os::Instant> held_since;
     AckDelay* delay;
     Egress egress;

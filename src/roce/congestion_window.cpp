@@ -10,10 +10,10 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr std::uint64_t kOnePacket = wire::kMaxPayloadSize + kPacketOverhead;
-// One packet may always go. From here it takes several round trips without a loss before a second may, so that a crowd
-// of senders does not fill the socket with packets that follow a gap.
+// One packet may always be sent. From this size it takes several round trips without a loss before a second may, so
+// that a crowd of senders does not fill the socket with packets that follow a gap.
 constexpr std::uint64_t kLeastWindow = kOnePacket / 2;
-// A longer queue adds no speed, and a loss makes all of it go again.
+// A longer queue adds no speed, and a loss makes all of it be sent again.
 constexpr auto kEnoughQueueing = 200us;
 constexpr std::uint64_t kLossFreeBeforeBursts = 256 << 20;
 constexpr auto kLeastProbeDelay = 150us;
@@ -21,7 +21,7 @@ constexpr auto kFirstProbeDelay = 4ms;
 constexpr auto kLongestBackOff = 64ms;
 constexpr auto kPauseAfterNeedlessProbe = 5ms;
 constexpr std::int64_t kFewNotReady = 8;
-constexpr auto kBetweenRnrRetries = 250us;  // Of all members together, once they have waited long.
+constexpr auto kBetweenRnrRetries = 250us;  // For all members together, once they have waited long.
 
 }  // namespace
 
@@ -46,9 +46,9 @@ void CongestionWindow::serve_probes(os::Instant now) {
 }
 
 void CongestionWindow::on_needless_probe(os::Instant now) {
-  if (probing_.empty()) return;  // The probes of a few cost little.
+  if (probing_.empty()) return;  // When few members probe, that costs little.
   probes_paid_until_ = std::max(probes_paid_until_, now + kPauseAfterNeedlessProbe);
-  // A probed packet measures no round trip, so a longer one would never be learnt without this (Karn's rule).
+  // A retransmitted packet measures no round trip (Karn's rule), so a longer one is learnt only by backing off.
   if (now < next_back_off_) return;
   backed_off_delay_ = std::min<os::Duration>(2 * first_probe_delay(), kLongestBackOff);
   next_back_off_ = now + backed_off_delay_;
@@ -59,7 +59,7 @@ void CongestionWindow::on_progress(os::Instant waiting_since, os::Instant now) {
   last_progress_ = now;
 }
 
-// The RNR timer is only a lower bound. An adapter retries for free, but here a crowd would keep both hosts busy.
+// The RNR timer is only a lower bound. An adapter retries for free, but here many QPs would keep both hosts busy.
 os::Duration CongestionWindow::least_rnr_delay(os::Duration waited) const {
   if (not_ready_ <= kFewNotReady) return {};
   return std::min<os::Duration>(waited / 2, not_ready_ * kBetweenRnrRetries);
@@ -91,7 +91,7 @@ void CongestionWindow::on_round_trip(os::Duration sample) {
   is_queueing_ = sample > least_round_trip_ * 5 / 4 + kEnoughQueueing;
 }
 
-// All that is lost within one round trip has one cause.
+// Losses within one round trip have one cause, so the window shrinks once for them.
 void CongestionWindow::on_loss(os::Instant now) {
   if (now < recovery_end_) return;
   recovery_end_ = now + round_trip_;

@@ -1,3 +1,5 @@
+// The congestion window towards one socket of another host, shared in turn by all QPs that lead there. It also limits
+// the READ responses that they ask of that socket. Sizes are bytes. It does no I/O and reads no clock.
 #pragma once
 
 #include <cstdint>
@@ -7,11 +9,8 @@
 
 namespace verbena::roce {
 
-// The congestion window towards one socket of another host, which all QPs that lead there share, and take turns at.
-// It also limits the READ responses that they ask of that socket. Sizes are bytes. It does no I/O and reads no clock.
-//
-// Probes and other retries go outside the window, so that a dead QP cannot block the rest. They take turns too, or
-// those of many QPs would bury a peer that is only slow, and the answers that they are waiting for.
+// Probes and other retries go outside the window, so that a dead QP cannot block the rest. They are paced too, or those
+// of many QPs would swamp a peer that is only slow, and the answers that they are waiting for.
 class CongestionWindow {
  public:
   class Member {
@@ -20,7 +19,7 @@ class CongestionWindow {
     virtual void take_turn(os::Instant now) = 0;
     // Sends the probe that it has waited to send.
     virtual void take_turn_to_probe(os::Instant now) = 0;
-    // Asks for serve() by then.
+    // Asks for a call of serve() no later than `time`.
     virtual void serve_at(os::Instant time) = 0;
 
    protected:
@@ -47,14 +46,14 @@ class CongestionWindow {
   void wait_to_probe(Member& member) { probing_.push_back(member.probing_); }
   void cancel_probe(Member& member) { probing_.remove(member.probing_); }
   void leave(Member& member);
-  // Gives the turns that are due. Call it after any of the above.
+  // Lets the waiting members send. Call it after any of the methods above.
   void serve(os::Instant now);
 
   // A member that had probed has heard from its peer, so another may probe at once.
   void on_probe_answered() { probes_paid_until_ -= kBetweenProbes; }
-  // The answer to a probe has shown that it only kept the peer from other work.
+  // The answer to a probe has shown that nothing was lost, so the probe only kept the peer from other work.
   void on_needless_probe(os::Instant now);
-  // A member that had been waiting since then has had packets acknowledged.
+  // A member that had been waiting since `waiting_since` has had packets acknowledged.
   void on_progress(os::Instant waiting_since, os::Instant now);
   os::Instant last_progress() const { return last_progress_; }
   // Whether the peer has answered a member that began to wait later than this.
@@ -73,7 +72,7 @@ class CongestionWindow {
   os::Duration first_probe_delay() const;
 
  private:
-  // Half of what Linux's default receive buffer holds of packets that come singly.
+  // Half of what Linux's default receive buffer holds when packets arrive one to a datagram.
   static constexpr std::uint64_t kFirstWindow = 56 << 10;
   static constexpr std::uint64_t kMaxWindow = 8 << 20;
   // The pace of probes that get no answer, after a first burst.
@@ -86,7 +85,7 @@ class CongestionWindow {
   std::uint64_t window_ = kFirstWindow;
   std::uint64_t slow_start_end_ = kMaxWindow;
   std::uint64_t acknowledged_since_growth_ = 0;
-  std::uint64_t until_bursts_ = 0;  // What has yet to be acknowledged without a loss.
+  std::uint64_t until_bursts_ = 0;  // The bytes that have yet to be acknowledged without a loss.
   bool is_queueing_ = false;
   os::Duration least_round_trip_ = os::Duration::max();
   os::Duration round_trip_{};

@@ -11,7 +11,7 @@ using shm::Counter;
 using wire::Function;
 using wire::Service;
 
-constexpr std::uint16_t kPartitionMask = 0x7fff;  // The other bit is membership, and this port is a full member.
+constexpr std::uint16_t kPartitionMask = 0x7fff;  // The top bit of a P_Key is membership; this port is a full member.
 
 bool suits(const wire::Packet& packet, ibv_qp_type type) {
   switch (packet.service) {
@@ -26,7 +26,8 @@ bool comes_by(const wire::Envelope& envelope, const shm::Path& path) {
   return envelope.source == path.route.destination && envelope.destination == path.route.source;
 }
 
-// A packet without MigReq says that its sender has an alternate path, and one with it on that path that it has moved.
+// Follows automatic path migration. A packet without MigReq says that its sender has an alternate path loaded; one with
+// MigReq on the alternate path, that the sender has migrated.
 bool is_from_peer(const DestinationQp& qp, const udp::Received& received) {
   shm::QpRecord& record = qp.record;
   const bool is_on_primary = comes_by(*received.envelope, record.path());
@@ -48,7 +49,7 @@ bool has_qkey(const wire::Packet& packet) {
   return packet.service == Service::ud || packet.function == Function::marker;
 }
 
-// To the sender of a packet that the QP has taken.
+// The egress to the sender of a packet that the QP has accepted.
 Egress egress_back(const TxPath& tx_path, const DestinationQp& qp, const udp::Received& received) {
   if (qp.record.type != IBV_QPT_UD) return qp.egress(tx_path);
   const wire::Envelope& envelope = *received.envelope;
@@ -86,7 +87,7 @@ void Dispatcher::dispatch_to(std::uint32_t qp_number, const udp::Received& recei
 
 void Dispatcher::drop(Counter counter, const udp::Received& received, const Error& why) const {
   drop(counter);
-  // Members of a group often only send, so what they miss is no mistake.
+  // Members of a multicast group often only send, so a datagram that they miss is not reported.
   if (!received.envelope->destination.is_multicast()) report_dropped_packet(received, why);
 }
 
@@ -100,7 +101,7 @@ void Dispatcher::drop(Counter counter, const udp::Received& received, const Erro
   const wire::Packet& packet = received.packet;
   if ((packet.pkey & kPartitionMask) != kPartitionMask) return drop(Counter::dropped_pkey);
   const std::uint32_t index = shm::index_of_number(number);
-  // Finding another's view has enrolled this process there.
+  // Getting the view of another process has registered this one as an accessor there.
   shm::AccessorRecord& accessor = home == device_.process.shared_view()
                                       ? device_.process.responder_accessor()
                                       : home->tables().accessors[device_.process.slot()];
@@ -136,10 +137,10 @@ void Dispatcher::drop(Counter counter, const udp::Received& received, const Erro
 [[gnu::noinline]] void Dispatcher::answer_congestion_mark(const DestinationQp& qp,
                                                           const udp::Received& received) const {
   const wire::Packet& packet = received.packet;
-  // All members of a group would answer at once. An XRC request has already been through its target's process.
+  // No CNP for multicast, as all members would send one at once. A forwarded XRC request has had its CNP already.
   if (received.envelope->destination.is_multicast() || qp.home != device_.process.shared_view()) return;
   wire_.counters().add(Counter::congestion_marks);
-  // It is this end's window that paces the responses.
+  // This end's window paces READ responses, so it is the one to shrink.
   if (packet.function == Function::read_response) wire_.slow_down(qp.number, received.envelope->source, now_);
 
   const Result<shm::ResponderRecord*> record = map_responder_record(*qp.home, shm::index_of_number(qp.number));
@@ -169,7 +170,7 @@ inline void Dispatcher::take_request(const DestinationQp& qp, const udp::Receive
 
 [[gnu::noinline]] void Dispatcher::take_xrc_request(const DestinationQp& qp, shm::ResponderRecord& record,
                                                     const udp::Received& received) {
-  // If no process has the SRQ, it falls to this one to say so.
+  // If no process has the SRQ, this one sends the NAK.
   const std::uint32_t srq_slot = shm::slot_of_number(received.packet.srq);
   if (srq_slot != device_.process.slot() && qp.home == device_.process.shared_view()) {
     const auto owner = device_.neighbours.view_of(srq_slot);
@@ -182,7 +183,7 @@ inline void Dispatcher::take_request(const DestinationQp& qp, const udp::Receive
                                                                         device_.process.slot());
 }
 
-// It gives up on a holder that is stopped, and the requester tries again.
+// Gives up if the holder is stopped. The packet is then dropped, and the requester retries.
 bool Dispatcher::acquire(shm::ResponderRecord& record) const {
   const std::uint64_t self = device_.process.id().value;
   shm::ProcessId holder;

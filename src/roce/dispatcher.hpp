@@ -1,10 +1,10 @@
+// Finds the QP that a packet is for, checks that the QP may accept it, and hands it over. Needs the WireContext's lock.
 #pragma once
 
 #include "roce/responder_context.hpp"
 
 namespace verbena::roce {
 
-// Finds out whom a packet is for and whether it may have it, and hands it over. Needs the station's turn.
 class Dispatcher {
  public:
   explicit Dispatcher(WireContext& wire_context)
@@ -13,14 +13,14 @@ class Dispatcher {
   enum class Origin : std::uint8_t { poll, socket, forwarded };
   void begin_batch(Origin origin, os::Instant now);
   void dispatch(const udp::Received& received);
-  // For each QP that is attached to the packet's multicast group.
+  // Called for each QP that is attached to the packet's multicast group.
   void dispatch_to(std::uint32_t qp_number, const udp::Received& received);
 
   XrcClaims& xrc_claims() { return xrc_claims_; }
 
  private:
   void drop(shm::Counter why) const { wire_.counters().add(why); }
-  // For a drop that means a mistake in a program.
+  // Also reports the drop, for one that shows a mistake in a program.
   [[gnu::cold, gnu::noinline]] void drop(shm::Counter counter, const udp::Received& received, const Error& why) const;
   void forward(std::uint32_t slot, const udp::Received& received) const;
   void dispatch_to_qp(const std::shared_ptr<shm::ProcessView>& home, std::uint32_t number,

@@ -47,7 +47,7 @@ void Groups::on_readable(const IpAddress& gid) {
   for (udp::Socket& socket : group.sockets) {
     rx_path_.receive_multicast(socket, [&](const udp::Received& received, const RxPath::MemberVisitor& visit) {
       const bool is_from_fabric = session_.addresses().owns(received.envelope->source);
-      if (is_from_fabric && !session_.settings().forces_roce) return;  // It has come through memory too.
+      if (is_from_fabric && !session_.settings().forces_roce) return;  // The local transport has delivered it.
       for (const auto& [number, blocks_own] : group.blocks_own) {
         if (!blocks_own || !is_from_fabric || number != received.packet.source_qp) visit(number);
       }

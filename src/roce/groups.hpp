@@ -1,3 +1,5 @@
+// The IP multicast groups that this process's QPs are attached to, each with a socket on every interface of the fabric.
+// The service thread reads them. Thread-safe.
 #pragma once
 
 #include <list>
@@ -7,8 +9,6 @@
 
 namespace verbena::roce {
 
-// The IP multicast groups that this process's QPs are attached to, each with a socket on every interface of the fabric.
-// The service thread reads them. Thread-safe.
 class Groups {
  public:
   Groups(fabric::Session& session, RxPath& rx_path) : session_(session), rx_path_(rx_path) {}
@@ -19,7 +19,7 @@ class Groups {
  private:
   struct Group {
     std::list<udp::Socket> sockets;
-    std::map<std::uint32_t, bool> blocks_own;  // For each member.
+    std::map<std::uint32_t, bool> blocks_own;  // By QP number: whether it blocks multicast loopback.
   };
 
   Status join(const IpAddress& gid, Group& group);

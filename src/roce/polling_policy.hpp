@@ -1,3 +1,6 @@
+// Decides whether the service thread has to wait on the sockets. While it does, each datagram wakes it, which costs
+// more than the datagram. While it does not, a program that stops polling (such as the target of a WRITE, spinning on
+// its memory) is served only at the next tick.
 #pragma once
 
 #include <algorithm>
@@ -5,10 +8,8 @@
 
 namespace verbena::roce {
 
-// Decides whether the service thread has to wait on the sockets. While it does, each datagram wakes it, which costs
-// more than the datagram. While it does not, a program that stops polling is served only at the next tick: such as the
-// target of a WRITE, which spins on its memory. So the sockets are left to polls only once those have been taking every
-// batch, and each tick that proves this wrong doubles the proof that is needed.
+// The sockets are left to polls only after those have taken a streak of batches. Each tick that then finds a neglected
+// batch doubles the streak that is needed.
 class PollingPolicy {
  public:
   bool may_leave_to_polls() const { return streak_ >= needed_; }

@@ -1,10 +1,10 @@
+// What requesters and responders have in common: PSNs, segments, and the conversion between requests and packets.
 #pragma once
 
 #include "device/buffers.hpp"
 #include "device/send_request.hpp"
 #include "wire/roce_packet.hpp"
 
-// What requesters and responders have in common.
 namespace verbena::roce {
 
 // How far `psn` is ahead of `base`; negative if it is behind.

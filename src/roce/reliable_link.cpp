@@ -13,7 +13,7 @@ ReliableLink::ReliableLink(WireContext& wire_context, device::SendContext& qp, c
                            std::uint32_t dest_qp)
     : wire_(wire_context), qp_(qp), own_(*qp.record) {
   unlaunched_.reserve(own_.cap.max_send_wr);
-  // They become members last: if memory runs out, they have to end within the turn.
+  // The members are assigned last: if memory runs out, these objects must be destroyed while the lock is held.
   const WireContext::Lock wire_lock{wire_};
   std::shared_ptr<Destination> destination = wire_.destination(peer, dest_qp);
   Host& host = *this;
@@ -118,7 +118,7 @@ inline MaybeFault ReliableLink::use_memory(const SendRequest& request, Segment s
 
 MaybeFault ReliableLink::transmit(wire::Packet& packet, const SendRequest& request, Segment payload) {
   address_packet(packet, own_, paths_.dest_qp());
-  if (request.operation->returns_data()) {  // Its buffers are not looked at until the answer comes.
+  if (request.operation->returns_data()) {  // Its buffers are not checked until the response comes.
     wire_.tx_path().emit(paths_.egress(own_), packet, 0);
     return std::nullopt;
   }

@@ -1,3 +1,4 @@
+// The RoCEv2 link of an RC or XRC QP: it gives a Requester the QP's memory, the transmit path and timers.
 #pragma once
 
 #include "roce/requester.hpp"
@@ -5,7 +6,6 @@
 
 namespace verbena::roce {
 
-// The link of an RC or XRC QP: it gives a Requester the QP's memory, a way out and timers.
 class ReliableLink final : public device::Link, WireContext::Sender, Requester::Host {
  public:
   ReliableLink(WireContext& wire_context, device::SendContext& qp, const IpAddress& peer, std::uint32_t dest_qp);
@@ -41,14 +41,14 @@ class ReliableLink final : public device::Link, WireContext::Sender, Requester::
   device::SendContext& qp_;
   const shm::QpRecord& own_;
 
-  // With the QP's send lock.
+  // Guarded by the QP's send lock.
   std::vector<const device::SendRequest*> unlaunched_;
   std::uint32_t outcomes_taken_ = 0;
 
   std::atomic<std::uint32_t> finished_{0};
   std::atomic<bool> has_failed_{false};
 
-  // With the station's turn.
+  // Guarded by the WireContext's lock.
   device::PageCheck::For serves_ = device::PageCheck::For::peer;
   Paths paths_;
   std::optional<std::uint64_t> awaited_packet_;

@@ -7,7 +7,7 @@ namespace {
 
 using shm::Counter;
 
-// An exchange of questions and answers has fewer messages than this unacknowledged, and must never wait.
+// A request-reply exchange has fewer messages than this unacknowledged, and must never be held back for batching.
 constexpr std::size_t kMessagesOfAStream = 3;
 constexpr std::size_t kMessagesOfABatch = 32;
 constexpr std::uint64_t kBytesOfABatch = 48 << 10;
@@ -78,7 +78,7 @@ void Requester::take_turn(os::Instant now) {
 
 inline bool Requester::is_within_burst() const { return bytes_without_ack_req_ != 0 && congestion_.takes_bursts(); }
 
-// By a fence, or by the limit on READs and atomics.
+// Whether a fence, or the limit on outstanding READs and atomics, holds back the next packet.
 inline bool Requester::is_held_back() const {
   if (awaited_.empty() || next_ < never_sent_) return false;
   const Work& work = works_[cursor_];
@@ -103,7 +103,7 @@ inline std::pair<wire::Packet, Segment> Requester::packet_for(const Work& work, 
   return {packet, request.operation->returns_data() ? Segment{} : segment};
 }
 
-// False if its memory is at fault. That becomes the request's failure once those before it have finished.
+// False on a fault in the request's memory. The request fails with it once those before it have finished.
 bool Requester::send_next(os::Instant now) {
   const Work& work = works_[cursor_];
   const device::SendRequest& request = *work.request;
@@ -135,7 +135,7 @@ const Requester::Awaited* Requester::awaited_with(std::uint64_t number) const {
   return nullptr;
 }
 
-// A responder answers a repeated READ only within the bounds of the first, so those never change.
+// A responder answers a duplicate READ only within the bounds of the original, so those never change.
 std::uint64_t Requester::end_of_awaited(const Work& work) {
   if (const Awaited* awaited = awaited_with(next_)) return awaited->end;
   const std::uint64_t packets =
@@ -171,12 +171,13 @@ void Requester::probe(os::Instant now) {
   send_next(now);
 }
 
-// If all has arrived, the answer to the newest packet acknowledges it, and if not it shows the gap. A responder that
-// has already named a gap is silent until it is filled, hence the oldest. One that is only slow costs little.
+// Probes with the newest packet: if all has arrived, its answer acknowledges everything, and if not it shows the gap.
+// Later probes add the oldest, since a responder that has sent a sequence NAK is silent until the gap is filled. This
+// costs little if the responder is only slow.
 void Requester::repeat_ends() {
   timed_.reset();
   const Work& last = works_[cursor_ == works_.size() || next_ == works_[cursor_].first ? cursor_ - 1 : cursor_];
-  // Of a READ, all that is awaited: Soft-RoCE answers no repeat that begins before the last one did.
+  // For a READ, repeat all that is awaited: Soft-RoCE answers no duplicate that begins before the last one did.
   const std::uint64_t newest =
       has_response(last) ? std::max(awaited_with(next_ - 1)->first, unacknowledged_) : next_ - 1;
   if (probes_ != 0 && newest != unacknowledged_)

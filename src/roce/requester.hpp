@@ -1,3 +1,5 @@
+// The requester of an RC or XRC QP: it segments requests into packets, follows the responses, and goes back to the
+// first packet that was lost. It does no I/O and reads no clock.
 #pragma once
 
 #include <random>
@@ -10,10 +12,7 @@
 
 namespace verbena::roce {
 
-// The sending half of an RC or XRC QP: it cuts requests into packets, follows the responses, and goes back to the first
-// packet that was lost. It does no I/O and reads no clock.
-//
-// requester.cpp has what goes out, and requester_responses.cpp what comes back or fails to.
+// requester.cpp has what is sent, and requester_responses.cpp the responses and time-outs.
 class Requester final : CongestionWindow::Member {
  public:
   // The QP's attributes. They change only while nothing is outstanding, or in migrate().
@@ -27,19 +26,19 @@ class Requester final : CongestionWindow::Member {
     std::uint32_t dest_qp = 0;
   };
 
-  // No call may come back into the requester or its flow.
+  // No call may re-enter the requester or its congestion window.
   class Host {
    public:
-    // Sends a packet whose payload is that part of the request's memory, or sends nothing and says why.
+    // Sends a packet whose payload is that part of the request's memory, or sends nothing and returns the fault.
     virtual device::MaybeFault transmit(wire::Packet& packet, const device::SendRequest& request, Segment payload) = 0;
     // Puts what a response has brought into the request's memory.
     virtual device::MaybeFault scatter(const device::SendRequest& request, std::uint32_t offset,
                                        wire::Payload bytes) = 0;
-    // Asks for on_time() by then. Calls at other times do no harm.
+    // Asks for a call of on_time() no later than `time`. Calls at other times do no harm.
     virtual void wake_at(os::Instant time) = 0;
     // finished() or failure() has changed.
     virtual void on_outcome() = 0;
-    // The path has used up its retries. True if there is another.
+    // The path has used up its retries. True if the QP has migrated to an alternate path.
     virtual bool migrate() = 0;
 
    protected:
@@ -58,21 +57,21 @@ class Requester final : CongestionWindow::Member {
   // Takes a request, which must stay in place until it has an outcome. Nothing is sent before launch().
   void submit(const device::SendRequest& request);
   void launch(os::Instant now);
-  // Whether what has been submitted had better wait for company, since a response that will launch it is on its way.
+  // Whether submitted requests should wait to be batched, since a response that will launch them is on its way.
   bool should_gather() const;
 
   void on_response(const wire::Packet& packet, wire::Payload payload, os::Instant now);
   void on_time(os::Instant now);
-  // Forgets all requests. Others may be waiting for the room that this makes in the flow, so serve that afterwards.
+  // Forgets all requests. Call CongestionWindow::serve afterwards, since others may be waiting for the room.
   void cancel();
 
   std::uint32_t finished() const { return finished_; }            // Counts the requests that have succeeded, in order.
-  const device::MaybeFault& failure() const { return failure_; }  // Of the one after those. Then it does nothing more.
+  const device::MaybeFault& failure() const { return failure_; }  // Of the next one. The requester then stops.
 
   // What the oldest request is waiting for, if any is.
   struct Wait {
     const device::SendRequest* request;
-    std::uint64_t packet;                   // Changes with any progress.
+    std::uint64_t packet;                   // Changes whenever there is progress.
     std::optional<std::uint8_t> rnr_timer;  // If the last answer was an RNR NAK.
   };
   std::optional<Wait> wait() const {
@@ -88,7 +87,7 @@ class Requester final : CongestionWindow::Member {
     const device::SendRequest* request;
     std::uint64_t first;
     std::uint64_t end;
-    std::uint64_t position;  // What all earlier requests count for in the window.
+    std::uint64_t position;  // The bytes that all earlier requests count for in the window.
   };
   // One READ or atomic on the wire. A long READ is several, so that the window holds for its responses too.
   struct Awaited {
@@ -100,7 +99,7 @@ class Requester final : CongestionWindow::Member {
     return work.request->operation->returns_data() ||
            work.request->operation->kind == device::Operation::Kind::atomic_write;
   }
-  // It could be in flight together with a READ or atomic before it.
+  // Whether it could be in flight together with an earlier READ or atomic.
   static bool overlaps(const Work& work) { return has_response(work) && (work.request->flags & IBV_SEND_FENCE) == 0; }
   std::uint32_t mtu() const { return 128U << attributes.path_mtu; }
   std::uint64_t position_of(std::size_t work, std::uint64_t number) const;
@@ -114,7 +113,7 @@ class Requester final : CongestionWindow::Member {
   std::size_t read_depth() const;
   std::pair<wire::Packet, Segment> packet_for(const Work& work, std::uint64_t first, std::uint64_t end) const;
   bool send_next(os::Instant now);
-  const Awaited* awaited_with(std::uint64_t number) const;  // That of a READ or atomic; null if it is yet to be sent.
+  const Awaited* awaited_with(std::uint64_t number) const;  // The wire request with this packet; null if not yet sent.
   std::uint64_t end_of_awaited(const Work& work);
   bool wants_acknowledgement(const wire::Packet& packet, std::uint32_t size);
   void go_back();
@@ -143,8 +142,8 @@ class Requester final : CongestionWindow::Member {
 
   Ring<Work> works_;
   Ring<Awaited> awaited_{shm::kMaxRdAtomic};
-  std::uint64_t unacknowledged_ = 0;  // The oldest packet that is, in the first work.
-  std::uint64_t next_ = 0;            // To be sent, in the work at `cursor_`.
+  std::uint64_t unacknowledged_ = 0;  // The oldest unacknowledged packet. It is in the first work.
+  std::uint64_t next_ = 0;            // The next packet to send. It is in the work at `cursor_`.
   std::uint64_t never_sent_ = 0;
   std::size_t cursor_ = 0;
   std::size_t overlapping_works_ = 0;
@@ -154,7 +153,7 @@ class Requester final : CongestionWindow::Member {
   std::uint32_t finished_ = 0;
   device::MaybeFault failure_;
 
-  // After long silence or an RNR NAK only the oldest packet goes, outside the window, until there is progress.
+  // After long silence or an RNR NAK only the oldest packet is sent, outside the window, until there is progress.
   bool is_probing_ = false;
   bool has_probed_ = false;  // Since the last answer.
   bool has_gone_back_for_response_ = false;
@@ -170,7 +169,7 @@ class Requester final : CongestionWindow::Member {
   os::Instant probe_time_;
   os::Instant timeout_time_;
   std::optional<std::pair<std::uint64_t, os::Instant>> timed_;  // A packet whose round trip is being measured.
-  std::optional<std::uint32_t> stray_expectation_;              // From a sequence NAK for no packet of ours.
+  std::optional<std::uint32_t> stray_expectation_;              // The PSN of a sequence NAK for no packet of ours.
   std::minstd_rand jitter_;
 };
 

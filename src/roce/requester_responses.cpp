@@ -9,15 +9,15 @@ using device::Fault;
 using shm::Counter;
 namespace faults = device::faults;
 
-// Adapters too have a least time-out. A responder that is a process may have to wait for a processor.
+// Adapters too have a minimum ACK time-out. A responder that is a process may have to wait for a processor.
 constexpr std::uint8_t kLeastTimeout = 13;
 constexpr auto kLongestProbeDelay = 250ms;
 constexpr std::uint8_t kMostDoublings = 12;
 constexpr std::uint8_t kMostProbesRemembered = 16;
-// For this many, silence is more likely a peer that waits for a processor than a loss.
+// For this many probes, silence is more likely a peer that waits for a processor than a loss.
 constexpr std::uint8_t kProbesForASlowPeer = 7;
 
-// Zero for none.
+// Zero if the QP has no time-out.
 os::Duration timeout_of(std::uint8_t code) {
   return code == 0 ? os::Duration{} : device::ack_timeout(std::max(code, kLeastTimeout));
 }
@@ -56,7 +56,8 @@ void Requester::on_response(const wire::Packet& packet, wire::Payload payload, o
   launch(now);
 }
 
-// A response acknowledges all before it, except a READ or atomic: then that one's own response was lost.
+// A response implicitly acknowledges all earlier packets. If it passes a READ or atomic, it is an implied NAK instead:
+// that one's own response was lost.
 bool Requester::acknowledge_before(std::uint64_t number, os::Instant now) {
   const std::uint64_t most = awaited_.empty() ? number : std::max(awaited_.front().first, unacknowledged_);
   advance(std::min(number, most), now);
@@ -96,8 +97,8 @@ void Requester::on_nak(std::uint8_t syndrome, os::Instant now) {
   }
   if (syndrome != wire::syndrome::kSequenceError) return fail(explain_nak(syndrome));
   counters_.add(Counter::sequence_naks_received);
-  if (rnr_wait_end_) return;  // It is for the packets that followed the refused one.
-  // It spends no retry: a full socket drops what a lossless link would have held back.
+  if (rnr_wait_end_) return;  // The NAK is for the packets that followed the one that got the RNR NAK.
+  // A sequence NAK uses up no retry: a full socket drops what a lossless link would have held back.
   congestion_.on_loss(now);
   is_probing_ = false;
   go_back();
@@ -201,7 +202,7 @@ void Requester::on_time(os::Instant now) {
   congestion_.serve(now);
 }
 
-// A time-out counts only here, so no retry is spent without a packet, however long the turn has taken to come.
+// Time-outs are counted only here, so no retry is spent without a packet, however long the probe has had to wait.
 void Requester::take_turn_to_probe(os::Instant now) {
   has_probed_ = true;
   unanswered_probes_ = std::min<std::uint8_t>(unanswered_probes_ + 1, kMostProbesRemembered);
@@ -215,7 +216,7 @@ void Requester::take_turn_to_probe(os::Instant now) {
   } else {
     counters_.add(Counter::probes);
     if (probes_ < kProbesForASlowPeer && !is_probing_ && next_ != unacknowledged_) {
-      // Unlike a late ACK, this has outlasted a probe, and the peer is running.
+      // Unlike a late ACK, this silence has outlasted a probe while the peer answered others, so it is a loss.
       if (probes_ == 1 && congestion_.has_overtaken(waiting_since_)) congestion_.on_loss(now);
       repeat_ends();
     } else {

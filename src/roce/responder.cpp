@@ -61,12 +61,12 @@ void Responder::on_reliable(const wire::Packet& packet, wire::Payload payload) {
     send_nak(packet, wire::syndrome::kRnrNak | fault->rnr_timer);
   } else {
     counters_.add(Counter::dropped_refused);
-    host_.refuse(request, *fault);  // First, so that whoever hears of the error finds the state too.
+    host_.refuse(request, *fault);  // Before the NAK, so that whoever hears of the error finds the QP in ERR.
     send_nak(packet, syndrome_of(*fault));
   }
 }
 
-// After a gap it waits for the start of a message, and takes that one's PSN.
+// After a PSN gap, a UC responder drops packets until the start of a message, and resynchronises to its PSN.
 void Responder::on_unreliable(const wire::Packet& packet, wire::Payload payload) {
   if (packet.is_first || packet.psn != state_.expected_psn) state_.message.is_open = false;
   if (!packet.is_first && !state_.message.is_open) return counters_.add(Counter::dropped_out_of_sequence);
@@ -89,7 +89,7 @@ void Responder::send_nak(const wire::Packet& request, std::uint8_t syndrome) {
 void Responder::on_duplicate(const wire::Packet& packet) {
   counters_.add(Counter::duplicate_requests);
   if (has_segments(packet)) {
-    // Never a READ's PSN: a requester could take that for the READ's completion.
+    // The ACK never has a READ's PSN: a requester could take that for the READ's completion.
     wire::Packet ack = response(packet, Function::acknowledge, wire::syndrome::kAckWithoutCredits);
     ack.psn = state_.acknowledged_psn;
     if (state_.has_acknowledged) host_.acknowledge(ack, true);
@@ -98,14 +98,14 @@ void Responder::on_duplicate(const wire::Packet& packet) {
   const shm::ResponderState::Answered* answered = find_answered(packet);
   if (answered == nullptr) return;
   if (packet.function != Function::read_request) return send_result(packet, answered->original);
-  // The requester may long have its data, and the key be gone, so a refusal is silent.
+  // The requester may have had its data long ago, and the key be gone since, so a refused duplicate gets no NAK.
   const SendRequest request = request_of(packet);
   std::uint32_t sent = 0;
   if (host_.admit(request, true) || send_data(packet, request, sent)) counters_.add(Counter::dropped_refused);
 }
 
 const shm::ResponderState::Answered* Responder::find_answered(const wire::Packet& packet) const {
-  // From the newest, since PSNs come round again.
+  // Search from the newest, since PSNs wrap around.
   for (std::size_t age = state_.answered.size(); age-- != 0;) {
     const shm::ResponderState::Answered& answered =
         state_.answered[(state_.oldest_answered + age) % state_.answered.size()];

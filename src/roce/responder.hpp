@@ -1,3 +1,4 @@
+// The RC, XRC and UC responder: executes each request once, in PSN order, and answers. No I/O and no clock.
 #pragma once
 
 #include "device/fault.hpp"
@@ -7,8 +8,6 @@
 
 namespace verbena::roce {
 
-// Takes the request packets of an RC, XRC or UC QP: it runs each request once and in order, and answers. It does no
-// I/O and reads no clock.
 class Responder {
  public:
   // Memory, receives and the rules. A `part` is a request cut down to the range of one packet.
@@ -16,13 +15,13 @@ class Responder {
    public:
     // Sends a response without payload.
     virtual void respond(wire::Packet& packet) = 0;
-    // The same for an ACK, which can wait and be replaced by a later one. It need not go at all unless `is_due`.
+    // Sends an ACK, which may be delayed and coalesced with a later one. It need not be sent at all unless `is_due`.
     virtual void acknowledge(wire::Packet& packet, bool is_due) = 0;
 
     // The checks of a whole RDMA or atomic request.
     virtual device::MaybeFault admit(const device::SendRequest& request, bool is_repeated) = 0;
     virtual device::MaybeFault write(const device::SendRequest& part, wire::Payload bytes) = 0;
-    // Sends a response whose payload is that memory, or sends nothing.
+    // Sends a response whose payload is that memory, or sends nothing and returns the fault.
     virtual device::MaybeFault respond_with(wire::Packet& packet, const device::SendRequest& part) = 0;
     // An atomic write has its value in `remote.swap`.
     virtual device::MaybeFault perform_atomic(const device::SendRequest& request, std::uint64_t& original) = 0;
@@ -33,7 +32,7 @@ class Responder {
     virtual device::MaybeFault invalidate(std::uint32_t rkey) = 0;
     virtual void complete_receive(const device::SendRequest& request) = 0;
 
-    // Does to the QP what the fault calls for. On RC and XRC it must get no more packets.
+    // Applies the fault's effects to the QP. On RC and XRC it must then get no more packets.
     virtual void refuse(const device::SendRequest& request, const device::Fault& fault) = 0;
     // UC has lost a message, and neither program will get a completion that says so.
     virtual void explain_drop(const device::Fault& /*fault*/) {}

@@ -82,7 +82,7 @@ void ResponderContext::acknowledge(wire::Packet& packet, bool is_due) {
 }
 
 // Each READ is answered as it comes, so only those of one batch are known to have been in flight together. Soft-RoCE
-// rounds the agreed number up to a power of two.
+// rounds the agreed number up to a power of two, so that many are tolerated.
 std::uint32_t ResponderContext::count_read() {
   const std::uint32_t reads = ++state_.reads_in_batch, agreed = qp_.record.attr.max_dest_rd_atomic;
   return agreed != 0 && reads <= std::bit_ceil(agreed) ? agreed : reads;
@@ -101,7 +101,7 @@ MaybeFault ResponderContext::admit(const SendRequest& request, bool is_repeated)
   return device_.memory.redirect(faults::kRemoteAccess, buffers);
 }
 
-// The key may have been withdrawn since the message began, so it is checked for each packet.
+// The key may have been revoked since the message began, so it is checked for each packet.
 inline MaybeFault ResponderContext::use_memory(const SendRequest& part, device::PageCheck::Use use, bool goes_on,
                                                auto access) {
   if (MaybeFault fault = check_xrc_srq()) return fault;
@@ -176,7 +176,7 @@ MaybeFault ResponderContext::scatter(std::uint32_t offset, wire::Payload bytes) 
   return std::nullopt;
 }
 
-// Only this QP can use the window, so there is no visit to wait for.
+// Only this QP can use the window, so there is no guard to wait for.
 MaybeFault ResponderContext::invalidate(std::uint32_t rkey) {
   const device::HazardGuard guard{device_.process.responder_accessor(), shm::QueueId::none(), shm::key_index(rkey)};
   if (MaybeFault fault = check_invalidation(faults::kRemoteAccess, scope_, rkey)) return fault;
@@ -212,7 +212,7 @@ void ResponderContext::refuse(const SendRequest& request, const Fault& fault) {
   const device::ErrorClass& error_class = fault.error_class;
   const bool completes_receive =
       request.operation->takes_receive() && error_class.receive != IBV_WC_SUCCESS && !find_receive();
-  // First, so that whoever polls the error finds the state too.
+  // Fail the QP first, so that whoever polls the error finds it in ERR.
   qp_.home->fail_qp(shm::index_of_number(qp_.number), qp_.status.epoch, completes_receive ? 0 : error_class.notice);
   if (completes_receive) return deliver(request, error_class.receive, &fault.why);
   report(Error{0, "{} from QP {x} of {} was refused, and QP {x} has failed", request.operation->name,

@@ -1,3 +1,5 @@
+// Handles one request packet for a connected QP: it gives a Responder the device's rules, this process's memory and the
+// QP's receives. Needs the WireContext's lock.
 #pragma once
 
 #include "device/receive_source.hpp"
@@ -7,22 +9,20 @@
 
 namespace verbena::roce {
 
-// A QP that a packet is for, during a visit to it.
+// The QP that a packet is for. Valid only under the hazard guard on it.
 struct DestinationQp {
   const std::shared_ptr<shm::ProcessView>& home;  // Another process's only for an XRC target.
   std::uint32_t number;
   shm::QpRecord& record;
   shm::StateWord status;
-  device::PageCheck::For reader;  // Of the socket.
+  device::PageCheck::For reader;  // Who has read the socket: the program's poll, or not.
 
-  // Only of a connected one.
+  // Only for a connected QP.
   Egress egress(const TxPath& tx_path) const {
     return tx_path.connected_egress(record.path().route, number, record.attr.dest_qp_num);
   }
 };
 
-// Takes one request packet for a connected QP: it gives a Responder the device's rules, this process's memory and the
-// QP's receives. Needs the station's turn.
 class ResponderContext final : Responder::Host {
  public:
   ResponderContext(WireContext& wire_context, XrcClaims& xrc_claims, const DestinationQp& qp,

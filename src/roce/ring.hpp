@@ -1,3 +1,4 @@
+// A ring buffer that allocates only when it is made. The caller keeps within its capacity.
 #pragma once
 
 #include <bit>
@@ -5,7 +6,6 @@
 
 namespace verbena::roce {
 
-// A queue that allocates only when it is made. The caller keeps within its capacity.
 template <class T>
 class Ring {
  public:
@@ -20,7 +20,7 @@ class Ring {
   const T& back() const { return (*this)[size_ - 1]; }
 
   void push_back(const T& value) { slots_[(first_ + size_++) & mask_] = value; }
-  // Starting over when empty leaves most pages of a deep queue untouched.
+  // Restarting at slot 0 when empty leaves most pages of a deep queue untouched.
   void pop_front() { first_ = --size_ == 0 ? 0 : first_ + 1; }
   void clear() { first_ = size_ = 0; }
 

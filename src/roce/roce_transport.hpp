@@ -7,7 +7,7 @@
 
 namespace verbena::roce {
 
-// What it needs of the device.
+// What the transport needs of the device.
 struct DeviceParts {
   const device::OwnProcess& process;
   device::AddressSpace& memory;

@@ -1,3 +1,4 @@
+// Decides which routes use RoCEv2, and which stay in the local transport.
 #pragma once
 
 #include "device/route.hpp"

@@ -10,12 +10,12 @@ using namespace std::chrono_literals;
 
 // Going to sleep and being woken costs both ends more than waiting this long for the next datagram.
 constexpr auto kLinger = 50us;
-constexpr auto kLongestHandler = 2ms;  // The service thread's other work gets its turn.
-// The service thread may be what keeps the program from polling, by taking its core or the turn that its post needs.
+constexpr auto kLongestHandler = 2ms;  // So that the service thread's other work can run.
+// The service thread may be what keeps the program from polling, by taking its core or the lock that its post needs.
 constexpr auto kTimeSlice = 6ms;
 constexpr int kMostReadsToFlush = 256;
 
-// An ACK that rides behind an answer was owed before that was posted, and its completion should come first too.
+// An ACK that is piggybacked on a reply was owed before that was posted, so its completion should come first too.
 void put_ack_first(std::span<udp::Received> packets) {
   if (packets.size() < 2 || packets.back().packet.function != wire::Function::acknowledge) return;
   auto first = packets.end() - 1;
@@ -147,7 +147,7 @@ void RxPath::run_deferred_work(bool has_nothing_to_do) {
   wire_.resume_waiting_work();
 }
 
-// The one that last had packets, and one of the others in turn.
+// Polls the socket that last had packets, and one of the others in turn.
 inline bool RxPath::poll_sockets() {
   const auto brings_packets = [this](std::size_t socket) {
     return receive(sockets_[socket], Dispatcher::Origin::poll).datagrams != 0;
@@ -216,7 +216,7 @@ void RxPath::on_tick() {
   const bool has_poller = std::exchange(polls_at_tick_, polls) != polls || !std::unique_lock{mutex_, std::try_to_lock};
   if (!has_poller || wire_.is_about_to_rest()) {
     const std::scoped_lock lock{mutex_};
-    // Before the timers: what they wait for may have come.
+    // Receive before running the timers: what they wait for may have arrived.
     if (is_watching_.load()) {
       for (udp::Socket& socket : sockets_) receive(socket);
     } else {
@@ -244,7 +244,7 @@ std::unique_lock<std::mutex> RxPath::flush() {
   return lock;
 }
 
-// exit() may have been called from a signal handler, in the middle of a turn that will then never end.
+// exit() may have been called from a signal handler that interrupted the lock's holder, so the wait for it is bounded.
 void RxPath::before_exit() {
   const os::Instant until = os::Clock::now() + 100ms;
   for (os::Backoff backoff; !wire_.is_free(); backoff.pause()) {

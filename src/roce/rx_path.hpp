@@ -1,3 +1,5 @@
+// The receive path. It reads the sockets and runs the timers: in the program's polls if it makes any, and else on the
+// service thread. Thread-safe. Its lock is taken before the QueueRegistry's and any QP's.
 #pragma once
 
 #include "fabric/udp_port.hpp"
@@ -6,8 +8,6 @@
 
 namespace verbena::roce {
 
-// Reads the sockets and runs the timers: in the program's polls if it makes any, and else on the service thread.
-// Thread-safe. Its lock comes before the device's registries and any QP's.
 class RxPath final : fabric::UdpPort::Client {
  public:
   RxPath(WireContext& wire_context, udp::Receiver receiver);
@@ -38,7 +38,7 @@ class RxPath final : fabric::UdpPort::Client {
   void end_batch();
   bool poll_sockets();
   bool receive_all_waiting();
-  void count_overflows();  // With a turn.
+  void count_overflows();  // Needs the WireContext's lock.
   void run_deferred_work(bool has_nothing_to_do);
 
   void on_readable(udp::Socket& socket);
@@ -53,7 +53,7 @@ class RxPath final : fabric::UdpPort::Client {
   std::atomic<std::uint32_t> polls_{0};
   std::atomic<bool> is_watching_{false};
   std::atomic<bool> expects_sleep_{false};
-  std::uint32_t polls_at_tick_ = 0;  // These three are the service thread's.
+  std::uint32_t polls_at_tick_ = 0;  // Only the service thread uses these three.
   std::uint32_t polls_at_wake_ = 0;
   os::Instant program_seen_;
 

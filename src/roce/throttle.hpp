@@ -1,3 +1,4 @@
+// Slows a UC or UD QP, which has no window, while a host sends it CNPs.
 #pragma once
 
 #include <optional>
@@ -10,8 +11,8 @@ namespace verbena::roce {
 // The least time between two CNPs of one QP.
 inline constexpr std::chrono::microseconds kCnpInterval{50};
 
-// Slows a UC or UD QP, which has no window, while a host sends it CNPs: each stops its packets to that host until the
-// next could be due. One packet goes between two stops, however many come. It does no I/O and reads no clock.
+// Each CNP stops the QP's packets to that host until the next could be due. One packet is sent between two stops,
+// however many CNPs come. It does no I/O and reads no clock.
 class Throttle {
  public:
   void on_notification(const IpAddress& from) { congested_ = from; }

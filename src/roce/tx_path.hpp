@@ -1,3 +1,4 @@
+// The transmit path: turns a QP's packets into datagrams on the right socket.
 #pragma once
 
 #include "shm/records.hpp"
@@ -9,23 +10,22 @@ namespace verbena::roce {
 
 // Where a QP's packets go: a route, as a socket and an envelope.
 struct Egress {
-  const udp::Socket* socket = nullptr;  // Null if they go nowhere.
+  const udp::Socket* socket = nullptr;  // Null if they are to be dropped.
   wire::Envelope envelope;
 };
 
 inline constexpr Egress kNoEgress;
 
-// Turns a QP's packets into datagrams on the right socket.
 class TxPath {
  public:
   TxPath(std::span<const udp::Socket> sockets, udp::Sender sender)
       : sources_(sockets), port_(sockets.front().endpoint().port), sender_(std::move(sender)) {}
 
-  // For all that a connected QP sends, so that it stays in order. Switches may mark it, since the QP heeds CNPs.
+  // One egress for all that a connected QP sends, so that it stays in order. It is ECN-capable, as the QP heeds CNPs.
   Egress connected_egress(const shm::Route& route, std::uint32_t own_qp, std::uint32_t peer_qp) const {
     return egress_of(route, wire::ecn_capable(route.traffic_class), own_qp, peer_qp);
   }
-  // A datagram has the program's ECN bits, but not a mark that ibv_init_ah_from_wc has copied from another.
+  // A datagram has the program's ECN bits, but not a congestion mark that ibv_init_ah_from_wc has copied from another.
   Egress datagram_egress(const shm::Route& route, std::uint32_t own_qp, std::uint32_t peer_qp) const {
     const std::uint8_t given = route.traffic_class;
     return egress_of(route, wire::is_marked(given) ? wire::ecn_capable(given) : given, own_qp, peer_qp);
@@ -38,7 +38,7 @@ class TxPath {
       return nowhere_.data();
     return sender_.add(*egress.socket, egress.envelope, packet, payload_size);
   }
-  // Says whether there was anything.
+  // Returns whether anything was emitted since the last flush.
   bool flush() {
     sender_.flush();
     return std::exchange(has_emitted_, false);

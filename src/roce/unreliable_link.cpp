@@ -30,7 +30,7 @@ void UnreliableLink::cancel() {
 }
 
 bool UnreliableLink::try_fast_path(const ibv_send_wr& wr, const std::byte* data, std::uint32_t length) {
-  // It takes only what stays within the fabric.
+  // Only the local link has a fast path.
   return in_memory_ && !wire_.device().process.settings().forces_roce && in_memory_->try_fast_path(wr, data, length);
 }
 
@@ -41,7 +41,7 @@ Verdict UnreliableLink::execute(const SendRequest& request, const device::Buffer
   if (!travels_on_wire(session, route)) return in_memory_->execute(request, buffers);
   if (!route.destination.is_multicast() || session.settings().forces_roce) return send_datagram(request, buffers);
 
-  // A group has members both here and elsewhere.
+  // A group may have members both in this fabric and elsewhere, so the datagram goes both ways, with one PSN.
   const std::uint32_t psn = qp_.next_psn;
   VERBENA_UNLESS_DONE(in_memory_->execute(request, buffers));
   qp_.next_psn = psn;

@@ -1,10 +1,10 @@
+// The RoCEv2 link of a UC or UD QP. A request has completed once its packets have left.
 #pragma once
 
 #include "roce/wire_context.hpp"
 
 namespace verbena::roce {
 
-// The link of a UC or UD QP. A request has completed once its packets have left.
 class UnreliableLink final : public device::Link {
  public:
   // `in_memory` is a UD QP's link to the QPs of its own fabric.
@@ -30,9 +30,9 @@ class UnreliableLink final : public device::Link {
   const shm::QpRecord& own_;
   std::unique_ptr<device::Link> in_memory_;
   Paths paths_;
-  Throttle* throttle_;                        // The station's.
-  std::shared_ptr<Destination> destination_;  // Of the packet in hand, if that is paced.
-  std::uint32_t packets_sent_ = 0;            // Of the request in hand.
+  Throttle* throttle_;                        // Owned by the WireContext.
+  std::shared_ptr<Destination> destination_;  // Of the current packet, if that is paced.
+  std::uint32_t packets_sent_ = 0;            // Of the current request.
   bool is_paused_ = false;
 };
 

@@ -1,3 +1,5 @@
+// What the QPs of a process share on the wire: the transmit path, their destinations and their timers. One lock guards
+// this and every requester and responder. Unless noted, a method needs a Lock.
 #pragma once
 
 #include <map>
@@ -20,13 +22,10 @@ struct Destination {
   UnreliablePacer pacer;
 };
 
-// What the QPs of a process share on the wire: its way out, their destinations and their timers. One lock guards this
-// and every requester and responder. Unless a method says otherwise it needs a Turn.
 class WireContext {
  public:
   class Sender;
-  using Timers =
-      std::multimap<os::Instant, Sender*>;  // Each sender always has one, so that setting it allocates nothing.
+  using Timers = std::multimap<os::Instant, Sender*>;  // One for each sender, so setting it allocates nothing.
 
   // The sending half of an RC or XRC QP.
   class Sender {
@@ -47,7 +46,7 @@ class WireContext {
     bool is_gathering_ = false;
   };
 
-  // Holds the lock. All that is emitted meanwhile has left when it ends.
+  // Holds the lock. On release it sends all the packets that were emitted meanwhile.
   class Lock {
    public:
     explicit Lock(WireContext& wire_context) : wire_(wire_context), lock_(wire_context.mutex_, std::try_to_lock) {
@@ -70,7 +69,7 @@ class WireContext {
   // `on_tick` runs on the service thread: often while packets come and go, and otherwise only for a QP's timer.
   Status start(std::function<void()> on_tick);
 
-  const DeviceParts& device() const { return device_; }  // Needs no turn.
+  const DeviceParts& device() const { return device_; }  // Needs no lock.
   shm::Counters& counters() const { return counters_; }
   TxPath& tx_path() { return tx_path_; }
   Acknowledgements& acknowledgements() { return acknowledgements_; }
@@ -83,7 +82,7 @@ class WireContext {
   void remove(std::uint32_t qp_number, Sender& sender);
   Sender* find(std::uint32_t qp_number) const;
   void wake_at(Sender& sender, os::Instant time);
-  void gather(Sender& sender);  // It gets send_gathered() when the program next finds nothing to do.
+  void gather(Sender& sender);  // Calls its send_gathered() when the program next finds nothing to do.
 
   // Each UC and UD QP has one.
   Throttle& add_throttle(std::uint32_t qp_number) { return throttles_[qp_number]; }
@@ -92,23 +91,23 @@ class WireContext {
   void slow_down(std::uint32_t qp_number, const IpAddress& towards, os::Instant now);
 
   void note_traffic();
-  // Some QP's waiting work can go on. Whoever ends the turn without a QP's lock calls resume_waiting_work().
+  // Some QP's waiting work can go on. Whoever next unlocks while holding no QP's lock calls resume_waiting_work().
   void note_waiting_work() { has_waiting_work_.store(true); }
   bool has_waiting_work() const { return has_waiting_work_.load(std::memory_order_relaxed); }
-  void resume_waiting_work();  // Without a turn.
+  void resume_waiting_work();  // Call it without the lock.
 
-  // These three need no turn.
+  // These three need no lock.
   bool has_waiters() const { return waiters_.load(std::memory_order_relaxed) != 0; }
   bool holds_back() const { return holds_back_.load(std::memory_order_relaxed); }
   bool has_timer_due(os::Instant now) const { return now >= next_wake_time_.load(std::memory_order_relaxed); }
   void send_gathered(os::Instant now);
   void run_timers(os::Instant now);
 
-  bool is_about_to_rest() const { return quiet_ticks_ + 1 >= kQuietTicks; }  // On the service thread; needs no turn.
-  // `look_again` asks for a tick within a while even if there is nothing else to wait for.
+  bool is_about_to_rest() const { return quiet_ticks_ + 1 >= kQuietTicks; }  // Service thread only; no lock.
+  // `look_again` asks for a tick soon even if there is nothing else to wait for.
   void schedule_next_tick(os::Instant now, bool look_again);
 
-  // For exit(), which may have interrupted a turn.
+  // For exit(), which may have interrupted the lock's holder.
   bool is_free() { return std::unique_lock{mutex_, std::try_to_lock}.owns_lock(); }
 
  private:

@@ -1,3 +1,5 @@
+// The requests of this process's XRC SRQs that a message has begun to fill. Their QP may end in another process, which
+// cannot flush them, so they are checked now and then.
 #pragma once
 
 #include <map>
@@ -7,12 +9,10 @@
 
 namespace verbena::roce {
 
-// The requests of this process's XRC SRQs that a message has begun to fill. Their QP may end in another process, which
-// cannot flush them, so this looks now and then.
 class XrcClaims {
  public:
   struct Claim {
-    std::shared_ptr<shm::ProcessView> home;  // Of the QP.
+    std::shared_ptr<shm::ProcessView> home;  // The process that has the QP's record.
     std::uint32_t qp_epoch;
     std::uint32_t srq;
     std::uint32_t srq_epoch;
@@ -24,7 +24,7 @@ class XrcClaims {
   bool is_empty() const { return claims_.empty(); }
   void hold(std::uint32_t qp_number, Claim claim);
   void on_completed(std::uint32_t qp_number, std::uint32_t qp_epoch) { claims_.erase({qp_number, qp_epoch}); }
-  // Has those flushed whose QP no longer receives.
+  // Cancels the claims whose QP no longer receives, so that their requests are flushed.
   void sweep();
 
  private:

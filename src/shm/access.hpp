@@ -1,3 +1,4 @@
+// What a request does to the responder's memory. Whichever process has the memory mapped performs it.
 #pragma once
 
 #include <atomic>
@@ -7,7 +8,6 @@
 
 namespace verbena::shm {
 
-// What a request does to the responder's memory. Whichever process has the memory mapped performs it.
 struct Access {
   enum class Kind : std::uint8_t { write, store, read, compare_swap, fetch_add };
 
@@ -17,10 +17,10 @@ struct Access {
 
   bool returns_data() const { return kind >= Kind::read; }
   bool changes_memory() const { return kind != Kind::read; }
-  // It has to be one instruction on the word itself.
+  // Such an access must be one instruction on the target word itself.
   bool is_atomic() const { return kind != Kind::write && kind != Kind::read; }
 
-  // `bytes` is the requester's side.
+  // `memory` is the responder's, and `bytes` the requester's.
   void perform(std::byte* memory, std::byte* bytes, std::uint32_t size) const {
     if (kind == Kind::write) [[likely]]
       return copy_bytes_in_order(memory, bytes, size);

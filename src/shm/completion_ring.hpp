@@ -1,9 +1,9 @@
+// A completion ring carries arrivals from one process to one CQ. With a single producer, a sender that is stopped or
+// killed at any instruction holds up nobody else. Its size is independent of the CQ's: when full, the owner drains it.
 #pragma once
 
 #include "shm/local_tables.hpp"
 
-// A lane carries arrivals from one process to one CQ. With a single producer, a sender that is stopped or killed at any
-// instruction holds up nobody else. Its size has nothing to do with the CQ's: when it is full the owner drains it.
 namespace verbena::shm {
 
 // One cache line, so that a small message costs one transfer between cores.
@@ -14,7 +14,7 @@ struct RingEntry {
     kSolicited = 1 << 0,
     kHasPayload = 1 << 1,
     kDatagram = 1 << 2,
-    kNewRoute = 1 << 3,  // A Route precedes the payload, and holds for the lane's later datagrams too.
+    kNewRoute = 1 << 3,  // A Route precedes the payload, and holds for the ring's later datagrams too.
   };
 
   // No bit-fields: storing one reads the line first, and waits for it.
@@ -23,14 +23,14 @@ struct RingEntry {
     std::uint32_t immediate;
     std::uint32_t qp_number;
     std::uint32_t source_qp;
-    std::uint16_t srq;  // Its index plus one, or 0.
+    std::uint16_t srq;  // The SRQ's index plus one, or 0.
     std::uint16_t srq_request;
     std::uint8_t opcode;
     std::uint8_t flags;
     std::uint8_t status;
 
     std::uint32_t route_bytes() const { return (flags & kNewRoute) != 0 ? kRouteBytes : 0; }
-    // What it takes of the lane's data ring.
+    // How much of CompletionRing::data the entry uses.
     std::uint32_t data_bytes() const {
       const std::uint32_t bytes = route_bytes() + ((flags & kHasPayload) != 0 ? length : 0);
       return bytes <= kInlineBytes ? 0 : (bytes + kCacheLine - 1) / kCacheLine * kCacheLine;
@@ -48,7 +48,7 @@ struct CompletionRing {
   static constexpr std::uint32_t kDataBytes = 256 << 10;
   static constexpr std::uint32_t kMaxPayload = 64 << 10;
 
-  // Where data of this size goes when the ring is filled to `position`. It never wraps.
+  // Where `bytes` of data go when `data` is filled to `position`. A payload never wraps around.
   static constexpr std::uint32_t place_data(std::uint32_t position, std::uint32_t bytes) {
     const std::uint32_t left = kDataBytes - position % kDataBytes;
     return bytes <= left ? position : position + left;
@@ -60,7 +60,7 @@ struct CompletionRing {
 
   alignas(kCacheLine) std::atomic<std::uint32_t> entries_consumed;
   std::atomic<std::uint32_t> data_consumed;
-  // Says what the stamps say, but all at once. The owner reads it only while it is behind.
+  // Duplicates the stamps, in one word. The owner reads it only while it is behind.
   alignas(2 * kCacheLine) std::atomic<std::uint32_t> entries_produced;
   alignas(2 * kCacheLine) std::array<RingEntry, kEntries> entries;
   std::array<std::byte, kDataBytes> data;
@@ -68,7 +68,7 @@ struct CompletionRing {
 };
 static_assert(sizeof(CompletionRing) <= kRingSpacing);
 
-// A lane's bit in CqRecord::active_rings, which it may share with others.
+// A ring's bit in CqRecord::active_rings, which it may share with other rings.
 constexpr std::uint64_t activity_bit(std::uint32_t index) { return std::uint64_t{1} << (index % 64); }
 
 constexpr std::uint64_t ring_offset(std::uint32_t index) { return kRingsOffset + index * kRingSpacing; }

@@ -1,3 +1,5 @@
+// Maps the parts of a process file that are asked for, and keeps them mapped. The first windows are small, to spare
+// address space. Later ones grow, to stay far below the kernel's limit on mappings. Thread-safe.
 #pragma once
 
 #include <array>
@@ -10,8 +12,6 @@
 
 namespace verbena::shm {
 
-// Maps the parts of a process file that are asked for, and keeps them mapped. The first windows are small, to spare
-// address space. Later ones grow, to stay far below the kernel's limit on mappings. Thread-safe.
 class FileWindows {
  public:
   static constexpr std::uint64_t kSmallest = 256 << 10;

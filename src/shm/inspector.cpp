@@ -34,16 +34,14 @@ void Inspector::for_each_region(FunctionRef<void(const KeyRecord&)> visit) const
 
 std::uint32_t Inspector::receives_posted(const QpRecord& qp) const {
   if (qp.srq != QpRecord::kNoSrq) {
-    const auto srq =
-        read<SrqRecord>(kSrqsOffset + qp.srq % kMaxSrq * sizeof(SrqRecord));
+    const auto srq = read<SrqRecord>(kSrqsOffset + qp.srq % kMaxSrq * sizeof(SrqRecord));
     return srq->posted - srq->claimed;
   }
   const RingPlace& ring = qp.receive_ring;
   const auto is_posted = [&](std::uint32_t number) {
-    return read<ReceiveRequest>(ring.offset + std::uint64_t{number % ring.slots} * ring.stride)->stamp ==
-           number + 1;
+    return read<ReceiveRequest>(ring.offset + std::uint64_t{number % ring.slots} * ring.stride)->stamp == number + 1;
   };
-  // Those that are posted follow each other, so the first that is not can be found by halving.
+  // Posted requests are consecutive, so a binary search finds the first slot that is not posted.
   std::uint32_t least = 0;
   for (std::uint32_t most = ring.slots; least < most;) {
     const std::uint32_t middle = (least + most) / 2;
@@ -67,7 +65,8 @@ Status Inspector::change(auto through_view) const {
 }
 
 Status Inspector::fail_qp(std::uint32_t number, const QpRecord& qp) const {
-  return change([&](ProcessView& view) { view.fail_qp(index_of_number(number), qp.status.load().epoch, kNoticeFatal); });
+  return change(
+      [&](ProcessView& view) { view.fail_qp(index_of_number(number), qp.status.load().epoch, kNoticeFatal); });
 }
 
 Status Inspector::cut_path(std::uint32_t number) const {

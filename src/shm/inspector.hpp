@@ -25,7 +25,7 @@ class Inspector {
   std::unique_ptr<QpCounters> counters_of_destroyed_qps() const;
   CounterValues wire_counters() const;
 
-  // For a QP as find_qp() has shown it. Its owner is told.
+  // `qp` is the result of find_qp(). The QP's owner is notified.
   Status fail_qp(std::uint32_t number, const QpRecord& qp) const;
   Status cut_path(std::uint32_t number) const;
 

@@ -1,18 +1,18 @@
+// The local transport's share of a process file. All of it lies in the file of the process that receives, so that
+// nothing is lost when a sender dies, and all of it can be set up by the sender while that process is stopped.
 #pragma once
 
 #include "shm/process_view.hpp"
 
-// The local transport's share of a process file. All of it lies in the file of the process that receives, so that
-// nothing is lost when a sender dies, and all of it can be set up by the sender while that process is stopped.
 namespace verbena::shm {
 
-// A stretch of the owner's address space that peers can map too. A region's Placement lists its extents, each as its
+// A range of the owner's address space that peers can map too. A region's Placement lists its extents, each as its
 // index plus one.
 struct ExtentRecord {
   std::atomic<std::uint64_t> id;  // Never used twice; 0 while the record is free.
   std::uint64_t address;
   std::uint64_t length;
-  std::uint64_t file;  // The number of a shared file, or 0 for the process file.
+  std::uint64_t file;  // The number of an exported file, or 0 for the process file.
   std::uint64_t offset;
   bool writable;
 };
@@ -22,15 +22,15 @@ inline constexpr std::uint32_t kMaxRings = 49152;
 
 struct LocalTables {
   struct RingUse {
-    std::atomic<std::uint64_t> sender;  // A ProcessId, or 0 while the lane is free.
-    std::uint32_t next;                 // In a CqRecord's `inbox`, a stack of new lanes: an index plus one.
-    bool is_stranded;                   // The owner's note: its sender is dead, and it is still in such a stack.
+    std::atomic<std::uint64_t> sender;  // A ProcessId, or 0 while the ring is free.
+    std::uint32_t next;                 // Links the stack of new rings in CqRecord::inbox: an index plus one.
+    bool is_stranded;                   // Set by the owner: the sender is dead, and the ring is still in that stack.
   };
 
   std::atomic<std::uint64_t> guard_address;  // See os::CrossMemory.
-  std::atomic<std::uint32_t> ring_limit;     // No lane at or above it was ever claimed.
+  std::atomic<std::uint32_t> ring_limit;     // No ring at or above this index was ever claimed.
   alignas(kCacheLine) AtomicSet<kSlotCount> relays_in_use;
-  AtomicSet<kMaxRings> rings_in_use;  // Only to shorten the search for a free one: `sender` decides.
+  AtomicSet<kMaxRings> rings_in_use;  // A hint for finding a free ring: `sender` decides.
   alignas(kCacheLine) std::array<ExtentRecord, kMaxExtents> extents;
   std::array<RingUse, kMaxRings> rings;
 };

@@ -1,3 +1,5 @@
+// Each process has one sparse memfd that holds all that it shares. The agent keeps a descriptor of it and hands that to
+// peers. A new file is all zeros, and zeros are a valid state of everything in it.
 #pragma once
 
 #include <atomic>
@@ -6,8 +8,6 @@
 
 #include "os/shared_file.hpp"
 
-// Each process has one sparse memfd that holds all that it shares. The agent keeps a descriptor of it and hands that
-// to peers. A new file is all zeros, and zeros are a valid state of everything in it.
 namespace verbena::shm {
 
 // A slot is a process's number in its fabric, and the top bits of its QP numbers and communication ids. Slot 0 and the
@@ -46,13 +46,13 @@ struct Presence {
 
   ProcessId id;
   std::uint64_t pid_namespace;  // Its inode number, or 0 if unknown.
-  std::int32_t pid;             // As the process itself sees it.
+  std::int32_t pid;             // In the process's own pid namespace.
   // A robust futex that the service thread holds: the kernel marks it on exit or exec, and so does the agent.
   std::atomic<std::uint32_t> life;
-  // The agent adds one whenever a multicast group of the fabric changes, before it answers the process that changed it.
+  // The agent increments it whenever a multicast group changes, before it answers the process that made the change.
   std::atomic<std::uint32_t> multicast_epoch;
 
-  // The agent sets it before it admits the process, and says when it has changed it.
+  // The agent sets it before it admits the process, and sends a message when it changes it.
   std::atomic<Outages> outages;
   std::atomic<Outages> obeyed_outages;  // Those that the process has acted on.
 
@@ -60,8 +60,8 @@ struct Presence {
 };
 
 inline constexpr std::uint64_t kPresenceOffset = 0;
-inline constexpr std::uint64_t kDeviceOffset = std::uint64_t{1} << 30;      // Laid out by device/.
-inline constexpr std::uint64_t kMovedPagesOffset = std::uint64_t{1} << 40;  // Laid out by local/.
+inline constexpr std::uint64_t kDeviceOffset = std::uint64_t{1} << 30;      // Laid out in shm/tables.hpp.
+inline constexpr std::uint64_t kMovedPagesOffset = std::uint64_t{1} << 40;  // Managed by memory::PageMover.
 inline constexpr std::uint64_t kProcessFileSize = std::uint64_t{1} << 62;
 
 inline Result<os::Fd> create_process_file() { return os::create_shared_file("verbena", kProcessFileSize); }

@@ -73,7 +73,8 @@ void ProcessView::cut_path(std::uint32_t index) const {
 void ProcessView::notify_channel(std::uint32_t cq) const {
   const os::NotifierAddress& channel = cqs()[cq].channel;
   if (notifier_client_.notify(channel, cq)) return;
-  // Whoever takes the next ring sees the count and rings again. A second try covers a queue that emptied just before.
+  // The notifier's queue is full. Whoever takes the next notification sees the count and notifies again. The second try
+  // covers a queue that emptied just before the count changed.
   tables().cqs_with_lost_notifications.insert(cq);
   tables().lost_notifications.fetch_add(1);
   notifier_client_.notify(channel, cq);

@@ -1,3 +1,4 @@
+// A process's shared state as this process has it mapped: a peer's, or its own. Thread-safe.
 #pragma once
 
 #include <memory>
@@ -8,7 +9,6 @@
 
 namespace verbena::shm {
 
-// A process's shared state as this process has it mapped: a peer's, or its own. Thread-safe.
 class ProcessView {
  public:
   static Result<std::shared_ptr<ProcessView>> open(os::Fd file, const os::NotifierClient& notifier_client);
@@ -26,7 +26,7 @@ class ProcessView {
     return queue.value < kMaxQp ? qps_[queue.value].status.load() : srqs_[queue.value - kMaxQp].status.load();
   }
 
-  // Something in the heap or a transport's part. See FileWindows::map for its alignment.
+  // Maps part of the heap or of a transport's area. See FileWindows::map for the alignment that this needs.
   Result<std::byte*> map(std::uint64_t offset, std::uint64_t size) { return windows_.map(offset, size); }
   template <class T>
   Result<T*> map(std::uint64_t offset) {
@@ -35,7 +35,7 @@ class ProcessView {
   }
   // Turns whole pages back into zeros that take no memory.
   void discard(std::uint64_t offset, std::uint64_t size) const { os::release_range(file(), offset, size); }
-  // The same for the pages that lie wholly within some records of the table at `offset`.
+  // Discards the pages that lie wholly within these records of the table at `offset`.
   template <class Record>
   void discard_records(std::uint64_t offset, IndexRange records) const {
     const std::uint64_t begin = os::page_ceiling(offset + records.first * sizeof(Record));
@@ -43,9 +43,9 @@ class ProcessView {
     if (begin < end) discard(begin, end - begin);
   }
 
-  // Each makes the owner look, in its next poll or on its service thread.
+  // Each posts a service request, which the owner handles in its next poll or on its service thread.
   void notify_qp(std::uint32_t index, std::uint32_t notices) const;
-  void wake_qp(std::uint32_t index) const;  // Its record need not be mapped.
+  void wake_qp(std::uint32_t index) const;  // Unlike notify_qp, it does not need the QP's record mapped.
   void notify_cq(std::uint32_t index) const;
   void notify_srq(std::uint32_t index) const;
   void wake_service_thread() const;
@@ -59,7 +59,7 @@ class ProcessView {
   // Makes a QP's primary path lose all that travels on it, in both directions, until it is replaced.
   void cut_path(std::uint32_t index) const;
 
-  // Raises the completion event if the CQ is armed for such a completion, and `is_new()` once that has been seen.
+  // Raises the completion event if the CQ is armed for such a completion. `is_new()` is asked after the arming is seen.
   void raise_completion_event(std::uint32_t cq, bool solicited, auto is_new) const {
     std::atomic<std::uint32_t>& notify = cqs()[cq].notify;
     const std::uint32_t arming = CqRecord::kArmedForAny | (solicited ? CqRecord::kArmedForSolicited : 0);

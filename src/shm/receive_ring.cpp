@@ -10,7 +10,7 @@ std::optional<std::uint32_t> SrqRing::claim(ProcessId claimant, std::uint32_t qp
     if (ahead < 0) return std::nullopt;
     std::uint32_t stamp = posted_stamp(number);
     const bool won = ahead == 0 && at(cell.index).stamp.compare_exchange_strong(stamp, claimed_stamp(claimant));
-    // Losers move the count on too, since the winner may have stopped.
+    // Losers advance the count too, since the winner may have been stopped.
     record_->claimed.compare_exchange_strong(number, number + 1);
     if (!won) continue;
     header().claimed_for[cell.index].store(qp_number, std::memory_order_relaxed);

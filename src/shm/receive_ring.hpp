@@ -1,10 +1,10 @@
+// Receive requests in shared memory, as the owner writes them and requesters take them.
 #pragma once
 
 #include <span>
 
 #include "shm/process_view.hpp"
 
-// Receive requests in shared memory, as the owner writes them and requesters take them.
 namespace verbena::shm {
 
 // Followed by its scatter list.
@@ -26,7 +26,7 @@ struct ReceiveRequest {
   static constexpr std::uint32_t size(std::uint32_t max_sge) {
     return sizeof(ReceiveRequest) + max_sge * sizeof(ibv_sge);
   }
-  // Whole lines, so that posting one request does not take its neighbour from a requester's cache.
+  // Whole cache lines, so that posting one request does not take its neighbour from a requester's cache.
   static constexpr std::uint32_t stride(std::uint32_t max_sge) {
     return (size(max_sge) + kCacheLine - 1) / kCacheLine * kCacheLine;
   }
@@ -66,12 +66,12 @@ class SrqRing {
   static constexpr bool is_claimed(std::uint32_t stamp) { return stamp != kFree && stamp % 2 == 0; }
 
   struct alignas(8) Cell {
-    std::uint32_t number;  // Of the request, plus one.
-    std::uint32_t index;   // In the pool.
+    std::uint32_t number;  // The request's number plus one.
+    std::uint32_t index;   // The request's place in the pool.
   };
   struct Header {
     std::array<std::atomic<Cell>, kMaxSrqWr> cells;
-    std::array<std::atomic<std::uint32_t>, kMaxSrqWr> claimed_for;  // The QP's number, once the claimant has got to it.
+    std::array<std::atomic<std::uint32_t>, kMaxSrqWr> claimed_for;  // The QP's number, once the claimant stores it.
   };
   static constexpr std::uint64_t size(std::uint32_t stride) { return sizeof(Header) + kMaxSrqWr * stride; }
 

@@ -1,3 +1,5 @@
+// A table of records in a process file. It is mapped a piece at a time as it is used, because the whole would take 16
+// MiB of address space or more for each peer. Thread-safe.
 #pragma once
 
 #include <array>
@@ -8,8 +10,6 @@
 
 namespace verbena::shm {
 
-// A table of records in a process file. It is mapped a piece at a time as it is used, because the whole would take
-// 16 MiB of address space or more for each peer. Thread-safe.
 template <class Record, std::uint32_t kCount>
 class RecordTable {
  public:
@@ -17,7 +17,7 @@ class RecordTable {
 
   RecordTable(const os::Fd& file, std::uint64_t offset) : file_(file), offset_(offset) {}
 
-  // For the first use of a record, where failure can be told to someone.
+  // Use this for the first access to a record, where a failure can be returned to the caller.
   Result<Record*> map(std::uint32_t index) const {
     if (Record* piece = pieces_[index / kRecordsInAPiece].load(std::memory_order_acquire))
       return piece + index % kRecordsInAPiece;

@@ -1,3 +1,5 @@
+// The records in which a process shows its objects, so that a peer can act as its adapter. All zeros is an object that
+// does not exist. The owner changes plain fields only while no peer can be reading them (device/hazard_guard.hpp).
 #pragma once
 
 #include <infiniband/verbs.h>
@@ -14,8 +16,6 @@
 #include "os/notifier.hpp"
 #include "shm/process_file.hpp"
 
-// What a process shows of its objects, so that a peer can play its adapter. Zeros are an object that does not exist.
-// Plain fields belong to the owner, who changes them only while no visit (visit.hpp) can be reading them.
 namespace verbena::shm {
 
 // The sizes of the tables, and so the most that a process can have.
@@ -61,7 +61,7 @@ struct alignas(8) StateWord {
 };
 static_assert(std::atomic<StateWord>::is_always_lock_free);
 
-// Applies `change` and counts a new version, whatever a peer does to the status meanwhile.
+// Applies `change` and increments the version, whatever a peer does to the state word meanwhile.
 void update_status(std::atomic<StateWord>& status, auto change) {
   for (StateWord seen = status.load();;) {
     StateWord next = seen;
@@ -96,7 +96,7 @@ struct Path {
   std::uint8_t timeout;
 };
 
-// What a QP has sent through either transport, and what became of it in memory. The wire counts its own.
+// What a QP has sent through either transport, and its waits and drops in the local one. The wire counts its own.
 #define VERBENA_QP_COUNTERS(X) \
   X(requests)                  \
   X(request_bytes)             \
@@ -127,11 +127,11 @@ struct QpCounters {
   }
 };
 
-// The ways to a peer's memory, besides mapping it.
+// The methods of reaching a peer's memory, besides mapping it.
 enum CopyMethod : std::uint8_t { kByCrossMemory = 1U << 0, kByRelay = 1U << 1 };
 
 struct QpRecord {
-  // The bits of `severed`: one for each of `paths`, and this.
+  // The bits of `paths_down` are one for each of `paths`, and this one.
   static constexpr std::uint8_t kPortIsDown = 1U << 2;
   static constexpr std::uint32_t kNoSrq = ~0U;
 
@@ -141,8 +141,8 @@ struct QpRecord {
   // Migration swaps the roles of the two paths, not their places: the primary is the one at `migrations % 2`.
   std::atomic<std::uint32_t> migrations;
   std::atomic<bool> has_alternate_path;
-  std::atomic<bool> uses_wire;                // From RTR on. A UD QP uses memory as well.
-  std::atomic<bool> peer_has_alternate_path;  // As its packets say.
+  std::atomic<bool> uses_wire;                // Set from RTR on. A UD QP uses the local transport as well.
+  std::atomic<bool> peer_has_alternate_path;  // Learnt from MigReq in the peer's packets.
   std::atomic<std::uint8_t> paths_down;
   std::uint8_t adapter;  // Which of the listed devices it was made on.
   ibv_qp_type type;
@@ -156,10 +156,10 @@ struct QpRecord {
   std::array<Path, 2> paths;
   AtomicSet<kSlotCount> holders;  // The processes that have this XRC target open.
 
-  // The responder's progress. Requesters write it, so it has a line to itself.
+  // The responder's progress. Requesters write it, so it has a cache line to itself.
   alignas(kCacheLine) std::atomic<std::uint32_t> expected_psn;
   std::atomic<std::uint32_t> receives_taken;
-  std::atomic<std::uint32_t> unfinished_srq_request;  // Its index plus one.
+  std::atomic<std::uint32_t> unfinished_srq_request;  // Its index in the SRQ's pool plus one, or 0.
 
   // For `verbena stat`. Only the owner's sending side writes these.
   alignas(kCacheLine) mutable QpCounters counters;
@@ -167,7 +167,7 @@ struct QpRecord {
   std::atomic<std::uint32_t> sends_outstanding;
   ibv_qp_cap cap;
 
-  // If the owner has a watcher, a requester asks it before each use of an rkey, and waits for the answer.
+  // If the owner runs with --check, a requester asks it before each use of an rkey, and waits for the answer.
   struct RkeyAnswer {
     std::uint32_t rkey;
     std::uint32_t is_valid;
@@ -202,7 +202,7 @@ struct QpRecord {
 struct SrqRecord {
   alignas(kCacheLine) std::atomic<StateWord> status;
   std::uint32_t pd;
-  std::uint32_t cq;  // Of an XRC SRQ.
+  std::uint32_t cq;  // Only for an XRC SRQ.
   std::uint64_t xrc_domain;
   RingPlace ring;
   std::atomic<std::uint32_t> limit;   // 0 when not armed.
@@ -221,15 +221,15 @@ struct CqRecord {
   static constexpr std::uint32_t kOneEvent = 4;
 
   alignas(kCacheLine) std::atomic<std::uint32_t> capacity;
-  std::atomic<std::uint32_t> inbox;  // The transport's: nonzero when it has something to set up.
+  std::atomic<std::uint32_t> inbox;  // The top of a stack of new completion rings: an index plus one, or 0.
   std::uint32_t serial;
   bool wants_timestamps;
   os::NotifierAddress channel;  // Its name is 0 if there is none.
   std::atomic<std::uint32_t> notify;
-  std::atomic<std::uint64_t> active_rings;  // The transport's: where a poll has to look.
+  std::atomic<std::uint64_t> active_rings;  // The completion rings that a poll has to look at: see activity_bit.
 };
 
-// The transport's note of how peers can reach a region's pages.
+// The extents (ExtentRecord) through which peers can map a region's pages.
 using Placement = std::array<std::uint16_t, 8>;
 
 // A memory region or window. A key is 0 while it is not valid.
@@ -244,21 +244,21 @@ struct KeyRecord {
   std::atomic<std::uint32_t> rkey;
   std::uint32_t pd;
   std::uint32_t qp_serial;  // A type 2 window serves only the QP that bound it.
-  std::uint32_t region;     // The lkey of the region that a window is bound to.
+  std::uint32_t region;     // For a window, the lkey of the region that it is bound to.
   std::uint16_t access;
   Kind kind;
-  std::atomic<std::uint8_t> page_changes;  // This and `placement` are only a region's.
+  std::atomic<std::uint8_t> page_changes;  // Only for a region, as is `placement`.
   std::uint64_t iova;
   std::uint64_t length;
-  std::uint64_t address;  // In the owner.
+  std::uint64_t address;  // In the owner's address space.
   Placement placement;
 
   bool is_on_demand() const { return (access & IBV_ACCESS_ON_DEMAND) != 0; }
-  // Then only the owner knows which addresses still have the region's pages.
+  // If so, only the owner knows which addresses still have the region's pages.
   bool has_unmapped_pages() const { return (page_changes.load() & (kPagesElsewhere | kPagesLost)) != 0; }
   bool has_lost_pages() const { return (page_changes.load() & kPagesLost) != 0; }
   bool may_fault() const { return is_on_demand() || (page_changes.load() & kPagesProtected) != 0; }
-  // Whether the memory can be used without a look at its pages.
+  // Whether the memory can be used without checking its pages first.
   bool is_plain() const { return !is_on_demand() && page_changes.load() == 0; }
   std::uint64_t address_of(std::uint64_t io_address) const { return address + (io_address - iova); }
 };

@@ -1,10 +1,10 @@
+// The relay, the last resort for reaching a peer's memory: the peer itself performs each access, in its polls or on its
+// service thread. There is one relay for each requesting process.
 #pragma once
 
 #include "shm/access.hpp"
 #include "shm/local_tables.hpp"
 
-// The third way to a peer's memory: the peer itself performs each access, in its polls or on its service thread. There
-// is one ring for each requesting process.
 namespace verbena::shm {
 
 // The queue through which memory is reached. The owner performs nothing once that has failed or been reset.
@@ -18,7 +18,7 @@ struct QueueRef {
 struct RelayChunk {
   enum class Answer : std::uint8_t { done, revoked, unmapped, lost };
 
-  // Each holds the chunk's number plus one, and is written last by its side.
+  // `asked` and `answered` each hold the chunk's number plus one, and are written last by their side.
   alignas(kCacheLine) std::atomic<std::uint32_t> asked;
   std::atomic<std::uint32_t> answered;
   Access access;
@@ -26,9 +26,9 @@ struct RelayChunk {
   std::uint32_t length;
   std::uint32_t key;
   QueueRef via;
-  bool continues;  // It belongs to the same message as the one before, and fails if that did.
+  bool continues;  // It belongs to the same message as the chunk before, and fails if that one did.
   Answer answer;
-  os::Unmapping cause;  // Why the memory is lost.
+  os::Unmapping cause;  // With Answer::lost.
 };
 static_assert(sizeof(RelayChunk) == kCacheLine);
 
@@ -40,7 +40,7 @@ struct Relay {
   std::byte* data_of(std::uint32_t number) { return data[number % kChunks].data(); }
 
   std::atomic<std::uint32_t> served;
-  bool has_failed;  // The last chunk that was served.
+  bool has_failed;  // Whether the last chunk that was served failed.
   std::array<RelayChunk, kChunks> chunks;
   std::array<std::array<std::byte, kChunkBytes>, kChunks> data;
 };

@@ -1,3 +1,4 @@
+// The device's part of a process file: its fixed tables, and the offsets of all that follows them.
 #pragma once
 
 #include "shm/file_windows.hpp"
@@ -21,20 +22,19 @@ struct QueueId {
   bool operator==(const QueueId&) const = default;
 };
 
-// Where another process, or this one, says what it is using at this instant.
+// Where an accessor (another process, or this one) publishes what it is using at this instant: see HazardGuard.
 struct AccessorRecord {
   struct HazardSlot {
     alignas(kCacheLine) std::atomic<std::uint64_t> value;
   };
 
   std::atomic<std::uint64_t> process;   // A ProcessId.
-  std::atomic<std::uint64_t> notifier;  // The name of its service thread's, which lasts exactly as long as it does.
+  std::atomic<std::uint64_t> notifier;  // The name of its service notifier, which lasts exactly as long as the process.
   std::atomic<std::uint64_t> pid_namespace;
   std::atomic<std::int32_t> pid;
-  std::array<HazardSlot, 8> hazards;  // One for each thread that is visiting.
+  std::array<HazardSlot, 8> hazards;  // One for each thread that holds a guard.
 };
 
-// What the owner is asked to look at.
 enum ServiceRequest : std::uint32_t {
   kServeQps = 1U << 0,
   kServeCqs = 1U << 1,
@@ -42,13 +42,11 @@ enum ServiceRequest : std::uint32_t {
   kServeRelays = 1U << 3,
 };
 
-// The start of the device's share of a process file.
 struct Tables {
   alignas(kCacheLine) std::atomic<std::uint32_t> service_requests;  // Every poll reads it.
   alignas(kCacheLine) std::atomic<bool> service_is_awake;
   os::NotifierAddress service_notifier;
-  std::atomic<std::uint32_t>
-      lost_notifications;  // Counts events that did not fit their completion channel's descriptor.
+  std::atomic<std::uint32_t> lost_notifications;  // Counts completion events that did not fit their channel's notifier.
 
   QpCounters of_destroyed_qps;
 
@@ -57,7 +55,7 @@ struct Tables {
   AtomicSet<kMaxCq> cqs_to_serve;
   AtomicSet<kMaxSrq> srqs_to_serve;
   AtomicSet<kMaxCq> cqs_with_lost_notifications;
-  alignas(kCacheLine) AtomicSet<kMaxCq> cqs_with_arrivals;  // At least those. See Device::settle_arrivals.
+  alignas(kCacheLine) AtomicSet<kMaxCq> cqs_with_arrivals;  // A superset: see QueueRegistry::drain_arrivals.
 
   std::array<AccessorRecord, kSlotCount> accessors;
 };
@@ -67,7 +65,7 @@ using SrqRecords = RecordTable<SrqRecord, kMaxSrq>;
 using CqRecords = RecordTable<CqRecord, kMaxCq>;
 using KeyRecords = RecordTable<KeyRecord, kMaxKeys>;
 
-// Then come the records, the heap of receive rings, and a part for each transport. Only the pages in use exist.
+// After Tables come the records, the heap of receive rings, and an area for each transport. Only pages in use exist.
 inline constexpr std::uint64_t kSegmentSize = FileWindows::kLargest;
 inline constexpr std::uint64_t kQpsOffset = kDeviceOffset + (1 << 20);
 inline constexpr std::uint64_t kSrqsOffset = kQpsOffset + kMaxQp * sizeof(QpRecord);

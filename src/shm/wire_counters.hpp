@@ -1,3 +1,4 @@
+// Counts of what has happened to one process's packets.
 #pragma once
 
 #include <array>
@@ -30,8 +31,7 @@ enum class Counter : std::uint8_t {
 
 using CounterValues = std::map<std::string_view, std::uint64_t>;
 
-// What has happened to one process's packets. Zeros are the start, so it can lie in shared memory. Anyone may read,
-// but only one thread at a time may add to a given counter.
+// All zeros at first, so it can lie in shared memory. Anyone may read; one thread at a time may add to a given counter.
 class Counters {
  public:
   void add(Counter counter, std::uint64_t amount = 1) {
@@ -49,7 +49,7 @@ class Counters {
   std::array<std::atomic<std::uint64_t>, static_cast<std::size_t>(Counter::end)> values_{};
 };
 
-// Appends them as a line of JSON. Does nothing for an empty path.
+// Appends the counters to a file as a line of JSON. Does nothing for an empty path.
 void write_counters(const std::string& path, const CounterValues& values);
 
 }  // namespace verbena::shm

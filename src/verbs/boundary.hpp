@@ -1,3 +1,4 @@
+// What the files that implement the verbs share: checks of handles, and the conversion of errors to return values.
 #pragma once
 
 #include <infiniband/verbs.h>
@@ -8,7 +9,7 @@
 #include "device/live_objects.hpp"
 #include "report/c_boundary.hpp"
 
-// The header wraps these exported functions in macros of the same names.
+// verbs.h wraps these exported functions in macros of the same names.
 #undef ibv_query_port
 #undef ibv_reg_mr
 #undef ibv_reg_mr_iova
@@ -29,12 +30,12 @@ inline Status check_given(const void* pointer, const char* name) {
   return {};
 }
 
-// For a mistake that does no harm here.
+// Reports a mistake that does no harm here, but would with an adapter.
 inline void report_crash(const char* call, const Error& mistake) {
   report(Error{0, "{} would crash or corrupt memory with an adapter", call}, mistake);
 }
 
-// The same for a handle that is null or stale, in a call that has no way to fail.
+// Reports a handle that is null or stale, for a call that has no way to fail.
 inline bool is_live(const char* call, const device::Object* object, const char* name) {
   const Status live = device::live_objects::check(object, name);
   if (!live) report_crash(call, live.error());
@@ -49,7 +50,7 @@ Result<T*> usable(T* object, const char* name) {
   return object;
 }
 
-// The same for a call that needs the device to be there still.
+// Like usable, and also fails if `verbena fault` has removed the device.
 template <class T>
 Result<T*> changeable(T* object, const char* name) {
   VERBENA_TRY(usable(object, name));
@@ -68,7 +69,7 @@ inline Result<device::Context*> usable_context(ibv_context* context) {
   return opened;
 }
 
-// A free slot reads as an entry of zeros: programs walk the table.
+// An unused entry reads as zeros, since programs walk the whole table.
 inline Result<ibv_gid_entry> gid_or_zeros(ibv_context* handle, std::uint32_t port, std::uint32_t index) {
   VERBENA_TRY_LET(context, usable_context(handle));
   auto entry = device::gid_entry(context->device().process().session(), port, index);
@@ -83,7 +84,6 @@ const char* look_up(const std::array<const char*, N>& names, const Enum& value) 
   return index < N ? names[index] : "unknown";
 }
 
-// A destroy verb.
 inline int destroy(const char* call, device::Object* object) {
   return zero_or_errno(call, [&]() -> Status {
     VERBENA_TRY(device::live_objects::check(object, "the object"));
@@ -91,8 +91,8 @@ inline int destroy(const char* call, device::Object* object) {
   });
 }
 
-// zero_or_errno for the data path, which has no cancellation point to guard against and no time to spare. Like an
-// adapter's, it leaves errno alone.
+// Like zero_or_errno, for the data path, which has no cancellation point to guard against and no time to spare. As with
+// an adapter, errno is left alone.
 template <class Body>
 int posted_or_errno(const char* call, const device::Object& object, Body&& body) {
   const SavedErrno saved_errno;
@@ -108,7 +108,7 @@ int posted_or_errno(const char* call, const device::Object& object, Body&& body)
   }
 }
 
-// The same for a post, whose `body` leaves `wr` at the request that it refuses.
+// Like posted_or_errno, and sets `*bad_wr`. `body` leaves `wr` at the request that it refuses.
 template <class Request, class Body>
 int post_list(const char* call, const device::Object& object, Request*& wr, Request** bad_wr, Body&& body) {
   const int failure = posted_or_errno(call, object, body);
@@ -122,7 +122,7 @@ int post_list(const char* call, const device::Object& object, Request*& wr, Requ
   return failure;
 }
 
-// Waits for a ring as read(2) would, and reports a failure unless it is one that callers expect.
+// Waits for a notification as read(2) would, and reports a failure unless it is one that callers expect.
 inline std::optional<std::uint32_t> await_notification(const char* call, const os::Notifier& notifier) {
   const auto number = os::Notifier::wait(notifier.fd(), notifier.address().secret);
   if (!number && errno != EAGAIN && errno != EINTR) report_refusal(call, Error::from_errno("read"));

@@ -94,7 +94,7 @@ void install_readers(ibv_cq_ex& cq) {
     const std::uint64_t now = std::chrono::nanoseconds{std::chrono::system_clock::now().time_since_epoch()}.count();
     return now - (device::timestamp_now() - VERBENA_BATCH_WITH(COMPLETION_TIMESTAMP_WALLCLOCK).timestamp);
   };
-  // No CQ can have asked for the rest.
+  // No CQ can have asked for the remaining fields.
   cq.read_cvlan = [](ibv_cq_ex* handle) -> std::uint16_t { return VERBENA_BATCH_WITH(CVLAN), 0; };
   cq.read_flow_tag = [](ibv_cq_ex* handle) -> u32 { return VERBENA_BATCH_WITH(FLOW_TAG), 0; };
   cq.read_tm_info = [](ibv_cq_ex* handle, ibv_wc_tm_info* info) {

@@ -126,7 +126,7 @@ VERBENA_EXPORT const char* ibv_get_device_name(ibv_device* device) {
   return nullptr;
 }
 
-VERBENA_EXPORT int ibv_get_device_index(ibv_device* /*device*/) { return -1; }  // "The kernel has none for it."
+VERBENA_EXPORT int ibv_get_device_index(ibv_device* /*device*/) { return -1; }  // As without kernel support.
 
 VERBENA_EXPORT __be64 ibv_get_device_guid(ibv_device* listed) {
   std::uint64_t guid = 0;
@@ -192,7 +192,7 @@ VERBENA_EXPORT int _ibv_query_gid_ex(ibv_context* context, std::uint32_t port, s
     if (!is_free) copy_out(found, entry, size);
     return {};
   });
-  return is_free ? ENODATA : failure;  // An answer, so it is not reported.
+  return is_free ? ENODATA : failure;  // ENODATA is an expected answer, so it is not reported.
 }
 
 VERBENA_EXPORT ssize_t _ibv_query_gid_table(ibv_context* context, ibv_gid_entry* entries, std::size_t room,

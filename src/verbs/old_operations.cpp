@@ -20,7 +20,7 @@ int rereg_mr_or_errno(ibv_mr* mr, int flags, ibv_pd* pd, void* address, std::siz
   return ibv_rereg_mr(mr, flags, pd, address, length, access) == 0 ? 0 : errno;
 }
 
-void note_event() {}  // A provider is told of each event that the program takes. This one has no use for that.
+void note_event() {}  // rdma-core tells a provider of each event that the program takes, which is not needed here.
 
 }  // namespace
 

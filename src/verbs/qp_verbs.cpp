@@ -127,7 +127,7 @@ VERBENA_EXPORT int ibv_detach_mcast(ibv_qp* handle, const ibv_gid* gid, std::uin
   });
 }
 
-// The device has no options to negotiate, so whatever is offered, none is what it accepts.
+// The device has no ECE options, so it accepts an offer with none of them set.
 VERBENA_EXPORT int ibv_query_ece(ibv_qp* handle, ibv_ece* ece) {
   return with_qp("ibv_query_ece", handle, ece, "ece", [](QueuePair&, ibv_ece& answer) {
     answer = {.vendor_id = config::kVendorId};

@@ -139,7 +139,7 @@ class RequestBuilder final : public QueuePair::Extension {
     return static_cast<bool>(mistake_);
   }
 
-  // Only now have the vectors stopped moving.
+  // The pointers are filled in only now, when the vectors can no longer reallocate.
   ibv_send_wr* link_requests() {
     ibv_sge* list = sges_.data();
     for (ibv_send_wr& wr : requests_) {

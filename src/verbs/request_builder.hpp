@@ -1,8 +1,8 @@
+// The ibv_wr_* interface for posting send requests.
 #pragma once
 
 #include "device/queue_pair.hpp"
 
-// The ibv_wr_* interface.
 namespace verbena::verbs {
 
 // EOPNOTSUPP unless a QP of this type can do all of `send_ops_flags`.

@@ -1,5 +1,5 @@
 // Verbs for what the device does not have. The inline ones would fail by themselves on finding no entry in the
-// context's tables, but without a word.
+// context's tables, but without saying why.
 #include "verbs/boundary.hpp"
 
 namespace verbena::verbs {

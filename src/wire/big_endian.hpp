@@ -1,3 +1,4 @@
+// The types that wire layouts are made of. They hold only bytes: no padding, no alignment, no silent conversion.
 #pragma once
 
 #include <array>
@@ -5,7 +6,6 @@
 #include <cstdint>
 #include <type_traits>
 
-// The types that wire layouts are made of. They hold only bytes: no padding, no alignment, no silent conversion.
 namespace verbena::wire {
 
 template <std::size_t N>

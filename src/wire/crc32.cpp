@@ -34,7 +34,7 @@ VERBENA_FOLDS inline __m256i fold(__m256i sum, __m256i there) {
   return there ^ _mm256_clmulepi64_epi128(sum, factors, 0x00) ^ _mm256_clmulepi64_epi128(sum, factors, 0x11);
 }
 
-// Takes a multiple of kStride.
+// The size must be a multiple of kStride.
 VERBENA_FOLDS std::uint32_t crc32_by_folding(std::uint32_t so_far, std::span<const std::byte> bytes) {
   const std::byte* next = bytes.data();
   __m256i a = load(next, 0) ^ _mm256_set_epi64x(0, 0, 0, ~so_far);

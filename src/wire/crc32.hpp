@@ -1,3 +1,4 @@
+// Ethernet's CRC-32, on which the ICRC is built.
 #pragma once
 
 #include <cstddef>
@@ -6,7 +7,7 @@
 
 namespace verbena::wire {
 
-// Ethernet's CRC-32, continued from that of the bytes before.
+// Continues the CRC `so_far` of the bytes before.
 std::uint32_t crc32(std::uint32_t so_far, std::span<const std::byte> bytes);
 
 // Arithmetic modulo its polynomial, with x^0 as the top bit.

@@ -13,9 +13,9 @@ namespace {
 
 constexpr std::uint32_t kIpv4Size = 20, kUdpSize = 8;
 constexpr std::size_t kIdentificationAt = 4, kBthCongestionAt = 4;
-constexpr std::uint32_t kCrcOfEightOnes = 0x2144'df1c;  // The ICRC starts with them, in place of InfiniBand's LRH.
+constexpr std::uint32_t kCrcOfEightOnes = 0x2144'df1c;  // The ICRC starts with 8 bytes of ones in place of the LRH.
 
-// The fields that routers may change, which the ICRC takes for all ones.
+// The variant fields, which routers may change, and which the ICRC takes as all ones.
 struct VariantFields {
   std::uint32_t traffic_class = 0xff;
   std::uint32_t flow_label = 0xf'ffff;

@@ -1,3 +1,4 @@
+// The invariant CRC (ICRC), which also covers the IP and UDP headers that a UDP socket neither takes nor shows.
 #pragma once
 
 #include <optional>
@@ -5,10 +6,9 @@
 
 #include "base/ip_address.hpp"
 
-// The invariant CRC, which also covers the IP and UDP headers that a UDP socket neither takes nor shows.
 namespace verbena::wire {
 
-// What those headers say. Both addresses are of one family.
+// The fields of a packet's IP and UDP headers. Both addresses are of one family.
 struct Envelope {
   IpAddress source;
   IpAddress destination;
@@ -28,11 +28,11 @@ inline constexpr std::size_t kMaxNetworkHeadersSize = 48;
 std::size_t encode_network_headers(const Envelope& envelope, std::uint16_t identification, std::size_t size,
                                    std::span<std::byte, kMaxNetworkHeadersSize> to);
 
-// Fills in the last four bytes of `packet`. IPv6 has no identification.
+// Writes the ICRC into the last four bytes of `packet`. `identification` is the IPv4 header's, and unused for IPv6.
 void seal(const Envelope& envelope, std::uint16_t identification, std::span<std::byte> packet);
 
-// The identification under which the ICRC is right, if there is one. `likely` is the quickest to confirm. The packet
-// has at least a BTH and an ICRC, and at most kMaxPacketSize bytes.
+// The IPv4 identification under which the ICRC is right, if there is one. `likely` is the quickest to confirm. The
+// packet has at least a BTH and an ICRC, and at most kMaxPacketSize bytes.
 std::optional<std::uint16_t> verify(const Envelope& envelope, std::uint16_t likely, std::span<const std::byte> packet);
 
 }  // namespace verbena::wire

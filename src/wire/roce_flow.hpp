@@ -1,11 +1,11 @@
+// What a RoCEv2 packet tells switches in its IP and UDP headers: which flow it belongs to, and about congestion.
 #pragma once
 
 #include <cstdint>
 
-// What a RoCEv2 packet tells switches in its IP and UDP headers: which flow it belongs to, and about congestion.
 namespace verbena::wire {
 
-// The one that Linux has adapters send from. Both ends of a connection work out the same.
+// The UDP source port that Linux has adapters use. Both ends of a connection work out the same one.
 constexpr std::uint16_t source_port_of(std::uint32_t flow_label, std::uint32_t own_qp, std::uint32_t peer_qp) {
   if (flow_label == 0) {
     const std::uint64_t product = std::uint64_t{own_qp} * peer_qp, folded = product ^ product >> 20;
@@ -18,7 +18,7 @@ constexpr std::uint16_t source_port_of(std::uint32_t flow_label, std::uint32_t o
 namespace ecn {
 inline constexpr std::uint8_t kMask = 3;
 inline constexpr std::uint8_t kCapable = 2;    // ECT(0): a switch may mark the packet where it would have dropped it.
-inline constexpr std::uint8_t kCongested = 3;  // CE: one has.
+inline constexpr std::uint8_t kCongested = 3;  // CE: a switch has marked it.
 }  // namespace ecn
 
 constexpr bool is_marked(std::uint8_t traffic_class) { return (traffic_class & ecn::kMask) == ecn::kCongested; }

@@ -1,10 +1,10 @@
+// What each opcode means and which headers it has: the tables behind the codec.
 #pragma once
 
 #include <array>
 
 #include "wire/roce_packet.hpp"
 
-// What each opcode means and which headers it has: the tables behind the codec.
 namespace verbena::wire {
 
 // The headers that may follow the BTH, in their order.
@@ -27,7 +27,7 @@ struct OpcodeLayout {
   std::uint16_t max_payload = 0;
 };
 
-// An index for all that an opcode says of a Packet or a OpcodeLayout.
+// A table index that is unique to the fields which an opcode determines, for a Packet or an OpcodeLayout.
 inline constexpr std::size_t kKinds = 1 << 11;
 constexpr std::size_t kind_of(const auto& packet) {
   return static_cast<std::size_t>(packet.service) << 3 | static_cast<std::size_t>(packet.function) << 4 |

@@ -80,7 +80,7 @@ std::byte* encode(const Packet& packet, std::size_t payload_size, std::byte* to)
   out.word((packet.function == Function::congestion_notification ? kBecn : 0) | (packet.dest_qp & kLow24));
   out.word((packet.ack_req ? kAckReq : 0) | (packet.psn & kLow24));
   if (const unsigned headers = kLayouts[opcode].headers) write_extensions(packet, headers, out);
-  // The payload overwrites what is not pad of its last word.
+  // Zero the whole last word: the payload then overwrites all of it but the pad.
   if (pad != 0) WordWriter{out.position() + payload_size + pad - 4}.word(0);
   return out.position();
 }

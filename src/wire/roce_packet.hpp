@@ -1,3 +1,4 @@
+// RoCEv2 packets, from the BTH to the ICRC.
 #pragma once
 
 #include <cstddef>
@@ -5,7 +6,6 @@
 #include <optional>
 #include <span>
 
-// RoCEv2 packets, from the BTH to the ICRC.
 namespace verbena::wire {
 
 inline constexpr std::uint16_t kRocePort = 4791;
@@ -29,7 +29,7 @@ enum class Function : std::uint8_t {
   acknowledge,
   atomic_acknowledge,
   congestion_notification,  // 0x81
-  // Verbena's own, a BTH and a DETH each: the pause that UC and UD would get from a lossless link.
+  // Verbena's own, a BTH and a DETH each: see roce::UnreliablePacer.
   marker,       // 0xc0
   marker_echo,  // 0xc1
 };

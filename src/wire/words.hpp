@@ -1,3 +1,4 @@
+// Reads and writes packet headers as big-endian words, which is quicker than field by field.
 #pragma once
 
 #include <cstddef>
@@ -8,7 +9,6 @@
 
 namespace verbena::wire {
 
-// The headers of every packet are made of big-endian words, and taking those whole is quicker than field by field.
 class WordWriter {
  public:
   explicit WordWriter(std::byte* to) : at_(to) {}

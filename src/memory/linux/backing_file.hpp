@@ -1,10 +1,10 @@
+// A file that holds some of the program's memory, so that peers can map it.
 #pragma once
 
 #include <cstdint>
 
 namespace verbena::memory {
 
-// Keeps some of the program's memory in a file that peers can get at.
 class BackingFile {
  public:
   virtual ~BackingFile() = default;

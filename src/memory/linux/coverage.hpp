@@ -1,3 +1,4 @@
+// Counts how many of a set of ranges cover each address.
 #pragma once
 
 #include <map>
@@ -7,11 +8,10 @@
 
 namespace verbena::memory {
 
-// Counts how many of a set of ranges cover each address.
 class Coverage {
  public:
   void add(os::AddressRange range);
-  void remove(os::AddressRange range);  // One that was added. Allocates nothing.
+  void remove(os::AddressRange range);  // The range must have been added. Allocates nothing.
   // The parts of `range` that nothing covers.
   std::vector<os::AddressRange> gaps(os::AddressRange range) const;
 

@@ -10,11 +10,11 @@
 namespace verbena::memory {
 namespace {
 
-// Each is a descriptor here and one in the agent.
+// Each exported file takes a descriptor here and one in the agent.
 constexpr std::size_t kMostFiles = 128;
 
 os::Fd find_file(const os::MappedArea& area) {
-  if (area.name.starts_with("/dev/zero") || area.name.starts_with("/SYSV")) return {};  // These have neither.
+  if (area.name.starts_with("/dev/zero") || area.name.starts_with("/SYSV")) return {};  // No path or descriptor.
   os::Fd file = os::open_fd(area.name.c_str(), O_PATH);
   const auto is_found = [&] { return os::FileId::of(file.get()) == area.file; };
   if (is_found()) return file;

@@ -1,3 +1,5 @@
+// Shared memory that the program has mapped itself, exported through the agent so that peers can map it too. Calls must
+// not overlap, and that includes destroying a BackingFile.
 #pragma once
 
 #include <map>
@@ -9,8 +11,6 @@
 
 namespace verbena::memory {
 
-// Shared memory that the program has mapped itself, lent to the agent so that peers can map it too. Calls must not
-// overlap, and that includes letting go of a backing.
 class ExportedFiles {
  public:
   explicit ExportedFiles(fabric::Session& session) : session_(session) {}

@@ -1,3 +1,4 @@
+// What mlock, madvise and the like have set on a mapping. A mapping that replaces it loses all of that.
 #pragma once
 
 #include <optional>
@@ -8,15 +9,14 @@
 
 namespace verbena::memory {
 
-// What mlock, madvise and the like have set on a mapping. A mapping that takes its place has none of it.
 class MappingAttributes {
  public:
-  MappingAttributes() = default;  // None.
+  MappingAttributes() = default;
 
-  // Those of the mapping at `address`. It reads /proc/self/smaps, which costs in proportion to all that lies below.
+  // The attributes of the mapping at `address`. Reading /proc/self/smaps costs in proportion to all that lies below it.
   static std::optional<MappingAttributes> read(std::uint64_t address);
 
-  bool are_defaults() const;  // Of private memory from mmap, with or without MAP_NORESERVE.
+  bool are_defaults() const;  // As mmap gives private memory, with or without MAP_NORESERVE.
   bool reserves_no_swap() const { return flags_.contains("nr"); }
   void apply_to(os::AddressRange range) const;
 

@@ -62,7 +62,7 @@ PageMover::PageMover(const device::OwnProcess& process, const os::MemoryMap& map
 bool PageMover::is_movable(const os::MappedArea& area) const {
   if (!is_enabled_ || area.shared || area.protection != (PROT_READ | PROT_WRITE)) return false;
   if (area.range.contains(reinterpret_cast<std::uint64_t>(__builtin_frame_address(0)))) return false;
-  // What was moved back among threads is anonymous memory in all but name.
+  // Pages that move_back_among_threads has left on a private mapping of the process file count as anonymous.
   if (area.file.inode != 0) return area.file == view_.file_id();
   return area.name.empty() || area.name == "[heap]";
 }
@@ -104,7 +104,7 @@ std::vector<os::MappedArea> PageMover::areas_mapping(os::AddressRange offsets, o
   return areas;
 }
 
-// Pages that are not all where they were may have been taken anywhere by mremap.
+// If the pages are not all at their old addresses, mremap may have taken them anywhere, so search everywhere.
 std::vector<os::MappedArea> PageMover::areas_of(std::uint64_t offset, const Move& move) const {
   auto areas = areas_mapping({offset, offset + kSpacing}, move.origin);
   std::uint64_t end = move.origin.begin;
@@ -117,7 +117,7 @@ std::vector<os::MappedArea> PageMover::areas_of(std::uint64_t offset, const Move
 void PageMover::release(std::uint64_t released) {
   unused_.insert(released);
   if (may_have_pinned_pages()) {
-    by_offset_.at(released).advice_count.reset();  // Nothing watches it from now on.
+    by_offset_.at(released).advice_count.reset();  // No region watches these pages from now on.
     return;
   }
   for (const std::uint64_t offset : std::exchange(unused_, {})) {
@@ -156,7 +156,7 @@ std::shared_ptr<BackingFile> PageMover::find(std::uint64_t offset) {
 
 std::vector<std::shared_ptr<BackingFile>> PageMover::moved_from(os::AddressRange range) {
   std::vector<std::shared_ptr<BackingFile>> found;
-  found.reserve(by_offset_.size());  // A backing that was dropped in the loop would change the map.
+  found.reserve(by_offset_.size());  // A backing that was destroyed in the loop would change `by_offset_`.
   for (auto& [offset, move] : by_offset_) {
     if (move.origin.overlaps(range)) found.push_back(hold(offset, move));
   }

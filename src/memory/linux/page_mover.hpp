@@ -1,3 +1,5 @@
+// For --map always: decides which private pages go onto the process file, moves them, and moves them back when their
+// BackingFile is destroyed. Calls must not overlap, and that includes such a destruction.
 #pragma once
 
 #include <map>
@@ -10,8 +12,6 @@
 
 namespace verbena::memory {
 
-// For --map always: decides which private pages go onto the process file, moves them, and moves them back when their
-// backing is let go. Calls must not overlap, and that includes letting go.
 class PageMover {
  public:
   PageMover(const device::OwnProcess& process, const os::MemoryMap& map, const PageWatch& watch);
@@ -21,9 +21,9 @@ class PageMover {
   // Null if the pages, which lie in `area`, stay where they are.
   std::shared_ptr<BackingFile> move(os::AddressRange pages, const os::MappedArea& area, std::uint64_t& offset);
 
-  // What holds the pages at an offset of the process file, if they have been moved there.
+  // The backing of the pages that have been moved to this offset of the process file, or null.
   std::shared_ptr<BackingFile> find(std::uint64_t offset);
-  // All that were moved from within `range`.
+  // The backings of all pages that were moved from within `range`.
   std::vector<std::shared_ptr<BackingFile>> moved_from(os::AddressRange range);
 
   void before_fork() const;
@@ -34,7 +34,7 @@ class PageMover {
     os::AddressRange origin;
     bool began_its_area;
     bool reserved_no_swap;
-    std::optional<std::uint64_t> advice_count;  // The page watch's, while it shows that no advice has been missed.
+    std::optional<std::uint64_t> advice_count;  // The page watch's count at the move. Empty if madvise may be missed.
     std::weak_ptr<MovedPages> backing;
   };
 
@@ -51,7 +51,7 @@ class PageMover {
   bool is_enabled_;
   std::uint64_t next_offset_ = shm::kMovedPagesOffset;
   std::map<std::uint64_t, Move> by_offset_;
-  std::set<std::uint64_t> unused_;  // They could not go back yet, because pages may have been pinned.
+  std::set<std::uint64_t> unused_;  // Released, but not moved back yet because pages may have been pinned.
 };
 
 }  // namespace verbena::memory

@@ -17,7 +17,7 @@ namespace {
 constexpr int kReadWrite = PROT_READ | PROT_WRITE;
 constexpr int kAnonymous = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
 
-// The address, or 0.
+// Returns the address, or 0 on failure.
 std::uint64_t map(std::uint64_t address, std::uint64_t size, int flags, int file = -1, std::uint64_t offset = 0) {
   const long mapped =
       syscall(SYS_mmap, address, size, kReadWrite, flags | (address != 0 ? MAP_FIXED : 0), file, offset);
@@ -69,7 +69,7 @@ bool share_in_place(os::AddressRange pages, int file, std::uint64_t offset) {
   return true;
 }
 
-// In a mapping of their own, and found from a static variable, because the child may lack parts of its heap.
+// The list is in a mapping of its own, found from a static variable, because the child may lack parts of its heap.
 struct ForkCopy {
   os::AddressRange range;
   std::uint64_t copy;

@@ -1,11 +1,11 @@
+// Moving private pages onto the process file and back, at the same addresses. All of it uses raw system calls, because
+// UCX and libfabric hook libc's and would take a move for the end of the very memory that they are registering.
 #pragma once
 
 #include <span>
 
 #include "os/linux/page_map.hpp"
 
-// Moving private pages onto the process file and back, at the same addresses. All of it uses raw system calls, because
-// UCX and libfabric hook libc's and would take a move for the end of the very memory that they are registering.
 namespace verbena::memory {
 
 // Whether the calling thread is the only one besides the service thread.
@@ -25,7 +25,7 @@ struct MovedArea {
   }
 };
 
-// Nothing else may write to the pages during these two. They use no memory but the stack, since the pages may hold
+// Nothing else may write to the pages during either call. They use no memory but the stack, since the pages may hold
 // part of the heap. After a failure the pages are as they were.
 bool move_onto_file(const os::PageMap& page_map, os::AddressRange pages, int file, std::uint64_t offset);
 bool move_back_alone(MovedArea area, int mmap_flags);

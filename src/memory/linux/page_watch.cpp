@@ -13,7 +13,7 @@ namespace {
 
 using os::Unmapping;
 
-// Calls `test` with each count that the range has a share in, until it says true.
+// Calls `test` with the count of each MiB that the range touches, until it returns true.
 bool any_count(auto& counts, os::AddressRange range, auto test) {
   if (range.is_empty()) return false;
   const std::uint64_t first = range.begin >> 20, last = std::min((range.end - 1) >> 20, first + counts.size() - 1);
@@ -46,7 +46,7 @@ void PageWatch::stop() {
   if (verbena_set_memory_listener != nullptr) verbena_set_memory_listener(nullptr);
 }
 
-// A child of a raw clone runs no fork handler, and has neither the key records nor the lock's holder.
+// A child of a raw clone runs no fork handler, and has neither the key records nor the thread that may hold the lock.
 bool PageWatch::is_in_own_process() const { return getpid() == pid_; }
 
 PageWatch::Handle PageWatch::add(os::AddressRange pages, int protection, std::span<const os::MappedArea> areas) {
@@ -153,11 +153,11 @@ os::AddressRange PageWatch::segment_at(std::uint64_t address) {
   return segment;
 }
 
-// In order, with none that overlap. Beyond the program break, an arena's heaps have at most 64 MiB each.
+// Sorted and disjoint. Beyond the program break, an arena's heaps have at most 64 MiB each.
 std::vector<os::AddressRange> PageWatch::ranges_that_malloc_may_own() {
   const auto program_break = reinterpret_cast<std::uint64_t>(sbrk(0));
   std::vector<os::AddressRange> ranges;
-  for (std::size_t count = 1; ranges.size() < count;) {  // There is no growing the list under the lock.
+  for (std::size_t count = 1; ranges.size() < count;) {  // Retries, since the list cannot grow under the lock.
     ranges.resize(count);
     count = 0;
     for_each_region_in(os::kAllAddresses, [&](const WatchedRegion& region) {

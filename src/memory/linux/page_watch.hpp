@@ -1,3 +1,5 @@
+// Keeps a key from reaching memory that the program has mapped where its region used to be. It hears of the program's
+// memory calls from libverbena-memory.so, and marks the key records of the regions that they touch. Thread-safe.
 #pragma once
 
 #include <memory>
@@ -9,8 +11,6 @@
 
 namespace verbena::memory {
 
-// Keeps a key from reaching memory that the program has mapped where its region used to be. It hears of the program's
-// memory calls from libverbena-memory.so, and marks the key records of the regions that they touch. Thread-safe.
 class PageWatch final : public device::PageWatch, public os::MemoryListener {
  public:
   PageWatch(const os::MemoryMap& map, const shm::ProcessView& own) : map_(map), own_(own) {}
@@ -23,7 +23,7 @@ class PageWatch final : public device::PageWatch, public os::MemoryListener {
   std::optional<device::Loss> redirect(device::Buffers& buffers) override;
   bool is_unmapped(const shm::KeyRecord& region, os::AddressRange part) override;
 
-  // Changes whenever registered memory gets advice. Empty if that cannot be known.
+  // Changes whenever the program calls madvise on registered memory. Empty if that cannot be known.
   std::optional<std::uint64_t> advice_count() const;
 
   bool may_be_registered(os::AddressRange range) const override;

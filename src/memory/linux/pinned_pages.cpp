@@ -20,7 +20,7 @@ bool has_io_uring() {
   return os::scan_descriptors(is_ring).value_or(false);
 }
 
-// Most hosts have no such context at all, which spares the search through every mapping.
+// Most hosts have no AIO context at all, which spares the search through every mapping.
 bool has_aio_context() {
   return has_positive_number("/proc/sys/fs/aio-nr", "") &&
          os::find_line("/proc/thread-self/maps",

@@ -63,7 +63,7 @@ class SharedMappings::Region final : public device::SharedMapping {
   bool has_moved = false;
   std::optional<os::AddressRange> covered;
   std::vector<std::shared_ptr<Extent>> extents;
-  // Moved pages stay moved under a region that reaches them by another way: moving back could lose such a write.
+  // Keeps pages moved while peers reach them without a mapping: moving them back could lose such a write.
   std::vector<std::shared_ptr<BackingFile>> backings;
 
  private:
@@ -135,7 +135,7 @@ void SharedMappings::add_extent(std::shared_ptr<BackingFile> backing, const Exte
     region.extents.push_back(known->second.lock());
     return;
   }
-  // The lowest free record, so that peers soon drop the mapping that they have for it.
+  // The lowest free record is reused, so that peers soon drop the stale mapping that they have for it.
   const auto* free = std::find_if(tables_.extents.begin(), tables_.extents.end(),
                                   [](const shm::ExtentRecord& record) { return record.id.load() == 0; });
   if (free == tables_.extents.end()) return;

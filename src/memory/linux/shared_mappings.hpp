@@ -1,3 +1,5 @@
+// Makes as much of each region mappable by peers as is safe, and lists it in the table of extents. Peers reach the rest
+// by a cross-memory call or the relay, so nothing here can make a registration fail. Thread-safe.
 #pragma once
 
 #include <mutex>
@@ -10,8 +12,6 @@
 
 namespace verbena::memory {
 
-// Makes as much of each region mappable by peers as is safe, and shows them where in the table of extents. What is
-// left they reach by the other two ways, so nothing here can make a registration fail. Thread-safe.
 class SharedMappings final : public device::MemorySharing {
  public:
   SharedMappings(const device::OwnProcess& process, const os::MemoryMap& map, const PageWatch& watch,
@@ -25,7 +25,7 @@ class SharedMappings final : public device::MemorySharing {
  private:
   class Extent;
   class Region;
-  // The same pages at the same place, whichever region asks.
+  // Regions that have the same pages at the same address share one extent.
   struct ExtentKey {
     const BackingFile* backing;
     os::AddressRange range;

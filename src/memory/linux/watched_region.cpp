@@ -11,12 +11,12 @@ namespace {
 
 using os::Unmapping;
 
-// These leave a shared mapping, and its pages, as they are.
+// These causes leave a shared mapping, and its pages, as they are.
 bool only_discards(Unmapping cause) {
   return cause == Unmapping::madvise_discarded || cause == Unmapping::free_discarded || cause == Unmapping::malloc_trim;
 }
 
-// mremap of no bytes maps the same shared pages once more. That needs no descriptor, so it suits any kind.
+// mremap with an old size of 0 maps the same shared pages again. It needs no descriptor, so it suits any kind.
 os::AddressRange map_again(os::AddressRange shared) {
   const os::AddressRange place = os::map_distant(shared.size(), PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE);
   if (place.is_empty()) return {};
@@ -82,7 +82,7 @@ void WatchedRegion::for_each_gap(os::AddressRange range, auto visit) const {
 }
 
 void WatchedRegion::make_alias(SharedPart& part) const {
-  // After an attempt that failed, the address may have gone to other memory.
+  // If an earlier attempt failed, the range may have been unmapped and now hold other memory.
   if (!part.alias.is_empty() || (!part.own_file_offset && is_unmapped(part.range))) return;
   part.alias = part.own_file_offset
                    ? os::map_distant(part.range.size(), protection_, MAP_SHARED, own_file_, *part.own_file_offset)
@@ -104,7 +104,7 @@ void WatchedRegion::after_unmapping(os::AddressRange range, Unmapping cause) {
     const bool is_moved = part != nullptr && part->own_file_offset;
     const bool needs_zeros = is_moved && cause == Unmapping::madvise_discarded && !part->is_protected;
     if (part != nullptr && only_discards(cause) && !needs_zeros) return;
-    if (is_moved) make_alias(*part);  // `free` gives no warning.
+    if (is_moved) make_alias(*part);  // `free` does not call before_unmapping.
     try {
       const bool is_kept = part != nullptr && !part->alias.is_empty() && cause != Unmapping::madvise_removed;
       for_each_gap(piece, [&](os::AddressRange gap) {

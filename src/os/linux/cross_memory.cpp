@@ -23,7 +23,7 @@ constexpr bool kStoresKeepOrder = false;
 }  // namespace
 
 Result<Mapping> CrossMemory::make_guard_page() {
-  // Well below what the program maps, where a relative with the same layout has nothing either.
+  // Far below the program's mappings, where a process with the same layout (a forked one) has nothing mapped either.
   constexpr std::uint64_t kSpread = std::uint64_t{1} << 37;
   VERBENA_TRY_LET(nearby, Mapping::anonymous(page_size()));
   const std::uint64_t below = kSpread + random_bits() % kSpread;
@@ -41,7 +41,7 @@ CrossMemory::Outcome CrossMemory::copy(bool reads, std::uint64_t remote, std::by
                  : copy_directly(reads, remote, local, size, ends_message);
 }
 
-// Two copies at full speed are much quicker than the kernel's one.
+// For alignments at which the kernel's copy is slow: two copies at full speed are much quicker than that one.
 CrossMemory::Outcome CrossMemory::copy_by_way_of_buffer(bool reads, std::uint64_t remote, std::byte* local,
                                                         std::uint32_t size, bool ends_message) {
   constexpr std::uint32_t kPart = 256 << 10, kSlack = 4096;
@@ -51,7 +51,7 @@ CrossMemory::Outcome CrossMemory::copy_by_way_of_buffer(bool reads, std::uint64_
     const std::uint32_t left = size - done;
     const std::uint32_t part = left <= kPart           ? left
                                : left < kPart + kSlack ? kPart - kSlack
-                                                       : kPart;  // No tiny last one.
+                                                       : kPart;  // No tiny last part.
     if (!reads) copy_bytes(staged, local + done, part);
     const Outcome outcome = copy_directly(reads, remote + done, staged, part, ends_message && part == left);
     if (outcome != Outcome::done) return outcome;

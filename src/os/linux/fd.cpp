@@ -14,7 +14,7 @@ namespace {
 // Linux gives out no higher number unless fs.nr_open has been raised and a million others are open.
 constexpr int kMostNumbers = 1 << 20;
 
-// Without a lock or the heap, so that it is whole in a forked child and usable inside the program's allocator.
+// Uses no lock and no heap, so that it is consistent in a forked child and usable inside the program's allocator.
 constinit AtomicSet<kMostNumbers> owned{};
 constinit std::atomic<int> highest_owned{-1};
 

@@ -1,11 +1,10 @@
+// Macros for a preloaded library that interposes functions of the C library.
 #pragma once
 
 #include <dlfcn.h>
 
 #include <algorithm>
 #include <cstddef>
-
-// For a preloaded library that stands in for calls of the C library.
 
 static_assert(sizeof(void*) == 8, "each call and its 64-bit twin are taken to be one");
 
@@ -27,14 +26,14 @@ struct SymbolName {
   char text[N];
 };
 
-// Looked up at load, because dlsym is not safe in every place where these calls are.
+// Looked up at load, because these functions may be called where dlsym is not safe.
 template <SymbolName Name>
 inline void* const found_at_load = dlsym(RTLD_NEXT, Name.text);
 
 template <SymbolName Name>
 void* next_definition() {
   return found_at_load<Name> != nullptr ? found_at_load<Name>
-                                        : dlsym(RTLD_NEXT, Name.text);  // For an earlier constructor.
+                                        : dlsym(RTLD_NEXT, Name.text);  // If called from an earlier constructor.
 }
 
 }  // namespace verbena::os

@@ -11,7 +11,7 @@
 namespace verbena::os {
 namespace {
 
-// A mapping that grows keeps its flags, so one that is to stay unlocked starts as one page and is unlocked then.
+// Avoids mlockall(MCL_FUTURE): maps one page, unlocks it, and grows it, since a mapping that grows keeps its flags.
 void* map_unlocked(void* hint, std::size_t size, int protection, int flags, int fd, off_t offset) {
   void* page = mmap(hint, page_size(), PROT_NONE, flags, fd, offset);
   if (page != MAP_FAILED) {

@@ -1,3 +1,4 @@
+// How the preloaded libverbena-memory.so tells the device of the program's memory calls.
 #pragma once
 
 #include <atomic>
@@ -5,14 +6,13 @@
 
 #include "os/address_range.hpp"
 
-// How the preloaded libverbena-memory.so tells the device of the program's memory calls.
 namespace verbena::os {
 
 // Any thread may call it, also from inside an allocator or a signal handler. Every method keeps errno.
 class MemoryListener {
  public:
-  // Read it before a call and pass it to after_unmapping. A region that is registered later may lie in new memory at
-  // the same address, and is left alone. It is 0 until the first registration.
+  // Read it before a memory call and pass it to after_unmapping. A region that is registered later may lie in new
+  // memory at the same address, and is left alone. It is 0 until the first registration.
   std::uint64_t registrations() const { return registrations_.load(std::memory_order_acquire); }
 
   // False if no region touches the range. It takes no lock and makes no system call.
@@ -21,11 +21,11 @@ class MemoryListener {
   virtual void before_unmapping(AddressRange range) = 0;  // The call may still fail.
   virtual void after_unmapping(AddressRange range, Unmapping cause, std::uint64_t registrations_before) = 0;
   virtual void before_protecting(AddressRange range, int protection) = 0;
-  virtual void on_advice(AddressRange range) = 0;  // Of a kind that discards nothing.
+  virtual void on_advice(AddressRange range) = 0;  // For madvise that discards nothing.
 
-  // These two allocate.
+  // The next two may allocate.
   virtual AddressRange segment_at(std::uint64_t address) = 0;  // What shmdt would detach.
-  // Makes a call that does not say which pages it discards, and finds that out.
+  // Calls `trim`, which does not say which pages it discards, and works that out.
   virtual int call_malloc_trim(int (*trim)(std::size_t), std::size_t padding) = 0;
 
  protected:

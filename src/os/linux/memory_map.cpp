@@ -56,14 +56,14 @@ std::optional<MappedArea> parse_line(std::string_view line) {
   return area;
 }
 
-// Raw, because some programs hook libc's madvise and take it for a change of the mapping.
+// A raw system call, because some programs hook libc's madvise and take it for a change of the mapping.
 long on_pages(long call, std::uint64_t address, std::uint64_t length, int argument) {
   return syscall(call, page_floor(address), address + length - page_floor(address), argument);
 }
 
 constexpr int kPopulateRead = 22, kPopulateWrite = 23;
 
-// On a real page: gVisor accepts any advice for an empty range.
+// Probes a real page, because gVisor accepts any advice for an empty range.
 bool try_populating() {
   const char on_stack = 0;
   const auto address = reinterpret_cast<std::uint64_t>(&on_stack);

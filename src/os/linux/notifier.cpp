@@ -75,8 +75,9 @@ Result<Notifier> Notifier::create() {
   return Notifier{std::move(socket), address};
 }
 
-// A socket is writable unless a quarter of its send buffer is in use, and a datagram uses it until it is read. A sink
-// holds as few as eleven. Each thread has its own, so that there is no lock for fork to find taken.
+// A socket is writable unless a quarter of its send buffer is in use, and a datagram uses it until it is read. So each
+// notifier sends one to a sink that nobody reads, and that may hold as few as eleven. Each thread has its own sink, so
+// that fork cannot find a lock taken.
 Result<Notifier> Notifier::create_for_program() {
   VERBENA_TRY_LET(notifier, create());
   notifier.socket_.keep_in_child();
@@ -93,7 +94,7 @@ Result<Notifier> Notifier::create_for_program() {
 }
 
 bool Notifier::fill_send_buffer(std::shared_ptr<const Notifier> sink) {
-  const int least = 0;  // Linux makes that 4,608 bytes.
+  const int least = 0;  // Linux raises that to 4,608 bytes.
   setsockopt(fd(), SOL_SOCKET, SO_SNDBUF, &least, sizeof least);
   const std::array<Notification, 256> filling{Notification{htonl(sink->address_.secret)}};
   if (!send_to(fd(), sink->address_, std::as_bytes(std::span{filling}))) return false;

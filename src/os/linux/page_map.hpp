@@ -1,3 +1,4 @@
+// Tells which of this process's pages have been touched: those that are resident or swapped. It does not use the heap.
 #pragma once
 
 #include <fcntl.h>
@@ -13,10 +14,9 @@
 
 namespace verbena::os {
 
-// Tells which of this process's pages have been touched: those that are resident or swapped. It does not use the heap.
 class PageMap {
  public:
-  // Calls `visit` with each run of them, until it says false. False then, or if /proc cannot be read.
+  // Calls `visit` with each run of touched pages. False if `visit` returns false, or if /proc cannot be read.
   bool for_each_touched_run(AddressRange pages, auto visit) const {
     constexpr std::uint64_t kPresentOrSwapped = std::uint64_t{3} << 62;
     const std::uint64_t page = page_size();

@@ -1,3 +1,4 @@
+// Reading /proc. Nothing here allocates or is a cancellation point.
 #pragma once
 
 #include <cstdint>
@@ -7,12 +8,11 @@
 
 #include "base/function_ref.hpp"
 
-// Reading /proc. Nothing here allocates or is a cancellation point.
 namespace verbena::os {
 
 using LineTest = FunctionRef<bool(std::string_view)>;
 
-// Calls `test` with each line, which ends in a null character, until it says true. Empty if the file cannot be opened.
+// Calls `test` with each line, null-terminated, until it returns true. Empty if the file cannot be opened.
 std::optional<bool> scan_lines(const char* path, LineTest test);
 inline bool find_line(const char* path, LineTest test) { return scan_lines(path, test).value_or(false); }
 
@@ -20,7 +20,7 @@ inline bool find_line(const char* path, LineTest test) { return scan_lines(path,
 std::optional<std::uint64_t> number_after(std::string_view label, std::string_view line);
 std::optional<std::uint64_t> number_in_file(const char* path, std::string_view label = "");
 
-// Calls `test` with each open descriptor, from the lowest, until it says true. Empty if they cannot be listed.
+// Calls `test` with each open descriptor, from the lowest, until it returns true. Empty if they cannot be listed.
 std::optional<bool> scan_descriptors(FunctionRef<bool(int)> test);
 
 // The number of the namespace that a link under /proc names, or 0 if it cannot be read.

@@ -1,3 +1,4 @@
+// Blocks signals in this thread for a while. A thread or process started meanwhile inherits that.
 #pragma once
 
 #include <csignal>
@@ -5,12 +6,11 @@
 
 namespace verbena::os {
 
-// Blocks signals in this thread for a while. A thread or process started meanwhile inherits that.
 class SignalsBlocked {
  public:
   enum class Kind : bool {
     all,
-    // Not those that an instruction raises, such as a seccomp trap or a single step: blocked, they end the process.
+    // All but those that an instruction raises (a seccomp trap, a single step): blocked, those end the process.
     asynchronous
   };
 

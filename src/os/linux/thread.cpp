@@ -25,7 +25,7 @@ namespace verbena::os {
 namespace {
 
 constexpr std::size_t kOwnStackSize = std::size_t{1} << 20;
-constexpr std::size_t kGuardSize = std::size_t{64} << 10;  // Whole pages, whatever their size.
+constexpr std::size_t kGuardSize = std::size_t{64} << 10;  // A multiple of every page size.
 
 // glibc counts its threads, and the one that takes the count to zero calls exit(0). Leaving Verbena's out of it makes
 // the program's own last thread do that, with no polling. glibc exports the count for debuggers. It is looked up at
@@ -38,8 +38,8 @@ std::atomic_ref<unsigned> thread_count() {
   return std::atomic_ref{exported_thread_count != nullptr ? *exported_thread_count : stand_in};
 }
 
-// A new thread is counted for a moment, so the program's last one could end unnoticed while one of Verbena's starts
-// another. This holds the count above zero for that time, and then makes up for it.
+// glibc counts a new thread for a moment, so the program's last one could end unnoticed while one of Verbena's starts
+// another. This holds the count above zero for that time, and then triggers the exit if it has become due.
 class ExitDeferred {
  public:
   ExitDeferred() {
@@ -70,7 +70,7 @@ struct ThreadStart {
 };
 
 void* run_thread(void* argument) {
-  // When the thread ends, glibc takes it off the count.
+  // glibc decrements the count when the thread ends, so the thread has to be back in it by then.
   struct CountedAgain {
     ~CountedAgain() { ++thread_count(); }
   } const at_end;
@@ -82,7 +82,7 @@ void* run_thread(void* argument) {
   return nullptr;
 }
 
-// glibc takes the static thread-local storage out of each stack. This is at least as much, but for a small reserve.
+// glibc takes the static thread-local storage out of each stack. This is an upper bound, but for a small reserve.
 std::size_t thread_local_size() {
   std::size_t size = 0;
   dl_iterate_phdr(
@@ -127,14 +127,14 @@ Result<Thread> Thread::start(const char* name, ThreadRuns runs, void (*body)(voi
 
 bool Thread::is_current() const { return handle_ == pthread_self(); }
 
-// pthread_join returns a moment before the kernel is done with a thread, whose clock lasts until then.
+// pthread_join returns a moment before the kernel has reaped the thread, so wait until its CPU clock is gone too.
 void Thread::join() const {
   const NoCancellation no_cancellation;
   clockid_t clock{};
   const bool has_clock = pthread_getcpuclockid(handle_, &clock) == 0;
   pthread_join(handle_, nullptr);
   munmap(stack_.data(), stack_.size());
-  const Instant deadline = Clock::now() + std::chrono::seconds{1};  // A debugger may hold on to it.
+  const Instant deadline = Clock::now() + std::chrono::seconds{1};  // A debugger may delay the reaping.
   timespec time{};
   for (Backoff backoff; has_clock && clock_gettime(clock, &time) == 0 && Clock::now() < deadline;) backoff.pause();
 }

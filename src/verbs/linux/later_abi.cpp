@@ -129,7 +129,7 @@ VERBENA_LATER_VERB(1.18, int, ibv_export_buf_dmabuf_fd, (void* /*buffer*/)) {
   return -1;
 }
 
-// The answer is that there are none.
+// Reports that there are no completion counters.
 VERBENA_LATER_VERB(1.18, int, _ibv_query_comp_cntr_caps, (ibv_context * context, void* caps, std::size_t size)) {
   return zero_or_errno("ibv_query_comp_cntr_caps", [&]() -> Status {
     VERBENA_TRY(usable_context(context));
