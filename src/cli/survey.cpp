@@ -16,13 +16,13 @@ void add_to(Json& totals, std::string_view name, std::uint64_t value) {
   totals[std::string{name}] = totals.value(std::string{name}, std::uint64_t{0}) + value;
 }
 
-Json ways_of(const QpRecord& qp) {
-  Json ways = Json::array();
-  if ((qp.methods_used & shm::kByCrossMemory) != 0) ways.push_back("process_vm_writev");
-  if ((qp.methods_used & shm::kByRelay) != 0) ways.push_back("owner copies");
+Json methods_of(const QpRecord& qp) {
+  Json methods = Json::array();
+  if ((qp.methods_used & shm::kByCrossMemory) != 0) methods.push_back("process_vm_writev");
+  if ((qp.methods_used & shm::kByRelay) != 0) methods.push_back("owner copies");
   const bool uses_memory = !qp.uses_wire || qp.type == IBV_QPT_UD;
-  if (ways.empty() && uses_memory && qp.counters.requests.value != 0) ways.push_back("mapped");
-  return ways;
+  if (methods.empty() && uses_memory && qp.counters.requests.value != 0) methods.push_back("mapped");
+  return methods;
 }
 
 Json describe_qp(const shm::Inspector& inspector, std::uint32_t number, const QpRecord& qp) {
@@ -43,7 +43,7 @@ Json describe_qp(const shm::Inspector& inspector, std::uint32_t number, const Qp
           {"state", name_of(static_cast<ibv_qp_state>(status.state))},
           {"peer", peer},
           {"transport", transport},
-          {"ways", ways_of(qp)},
+          {"ways", methods_of(qp)},
           {"sends_outstanding", qp.sends_outstanding.load()},
           {"max_send_wr", qp.cap.max_send_wr},
           {"receives_posted",

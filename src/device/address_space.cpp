@@ -3,7 +3,7 @@
 namespace verbena::device {
 namespace {
 
-const char* words_for(os::Unmapping cause) {
+const char* describe_cause(os::Unmapping cause) {
   using os::Unmapping;
   switch (cause) {
     case Unmapping::munmap: return "unmapped by munmap";
@@ -30,7 +30,7 @@ Fault explain_loss(const ErrorClass& kind, const Loss& loss) {
       loss.buffer.length,
       loss.buffer.address,
       loss.buffer.key,
-      words_for(loss.cause)};
+      describe_cause(loss.cause)};
 }
 
 }  // namespace verbena::device

@@ -10,7 +10,7 @@ namespace {
 
 // After this long no thread of a dying process runs its own code any more, so none takes a new guard.
 constexpr auto kTimeToDie = std::chrono::milliseconds{100};
-constexpr auto kFirstLook = std::chrono::microseconds{200};
+constexpr auto kFirstCheck = std::chrono::microseconds{200};
 
 }  // namespace
 
@@ -19,7 +19,7 @@ Status DyingPeers::start(fabric::Session& session, const shm::Tables& tables,
   tables_ = &tables;
   self_ = &session.presence();
   on_gone_ = std::move(on_gone);
-  VERBENA_TRY_LET(timer, os::Timer::create(session.loop(), [this] { look(); }));
+  VERBENA_TRY_LET(timer, os::Timer::create(session.loop(), [this] { check_pending(); }));
   timer_ = std::move(timer);
   return {};
 }
@@ -28,7 +28,7 @@ void DyingPeers::add(shm::ProcessId process) {
   const DyingPeer peer{process, os::Clock::now()};
   if (is_gone(peer, peer.announced)) return on_gone_(process);
   pending_.push_back(peer);
-  timer_->set(peer.announced + kFirstLook);
+  timer_->set(peer.announced + kFirstCheck);
 }
 
 bool DyingPeers::is_gone(const DyingPeer& peer, os::Instant now) const {
@@ -40,7 +40,7 @@ bool DyingPeers::is_gone(const DyingPeer& peer, os::Instant now) const {
   return !holds_any_guard(accessor) || (knows_pid && os::has_exited(accessor.pid.load()));
 }
 
-void DyingPeers::look() {
+void DyingPeers::check_pending() {
   const os::Instant now = os::Clock::now();
   std::erase_if(pending_, [&](const DyingPeer& peer) {
     if (!is_gone(peer, now)) return false;
@@ -48,7 +48,7 @@ void DyingPeers::look() {
     return true;
   });
   if (!pending_.empty())
-    timer_->set(now + std::clamp<os::Duration>(now - pending_.back().announced, kFirstLook, kTimeToDie));
+    timer_->set(now + std::clamp<os::Duration>(now - pending_.back().announced, kFirstCheck, kTimeToDie));
 }
 
 }  // namespace verbena::device

@@ -25,7 +25,7 @@ class DyingPeers {
   };
 
   bool is_gone(const DyingPeer& peer, os::Instant now) const;
-  void look();
+  void check_pending();
 
   const shm::Tables* tables_ = nullptr;
   const shm::Presence* self_ = nullptr;

@@ -1,5 +1,5 @@
-// Allocates the indexes of a table. A freed one is not reused until `rest` others have been freed, so that a stale
-// number finds nothing rather than another object, while the part of the table that is touched stays small.
+// Allocates the indexes of a table. A freed one is not reused until `reuse_delay` others have been freed, so that a
+// stale number finds nothing rather than another object, while the part of the table that is touched stays small.
 #pragma once
 
 #include <algorithm>
@@ -18,9 +18,9 @@ class IndexPool {
   enum class Order : std::uint8_t { from_zero, from_anywhere, random };
 
   // Random indexes are drawn from one `span` of the table after another, beginning anywhere.
-  IndexPool(std::uint32_t capacity, std::uint32_t rest, Order order = Order::from_zero, std::uint32_t span = ~0U)
+  IndexPool(std::uint32_t capacity, std::uint32_t reuse_delay, Order order = Order::from_zero, std::uint32_t span = ~0U)
       : capacity_(capacity),
-        rest_(rest),
+        reuse_delay_(reuse_delay),
         first_(order != Order::from_zero ? os::random_bits() % capacity : 0),
         span_(std::min(span, capacity)),
         is_random_(order == Order::random) {}
@@ -28,7 +28,8 @@ class IndexPool {
   std::uint32_t capacity() const { return capacity_; }
 
   std::optional<std::uint32_t> take() {
-    if (fresh_ < capacity_ && freed_.size() <= rest_) return (first_ + (is_random_ ? draw() : fresh_++)) % capacity_;
+    if (fresh_ < capacity_ && freed_.size() <= reuse_delay_)
+      return (first_ + (is_random_ ? draw() : fresh_++)) % capacity_;
     if (freed_.empty()) return std::nullopt;
     const std::uint32_t index = freed_.front();
     freed_.pop_front();
@@ -57,7 +58,7 @@ class IndexPool {
   }
 
   std::uint32_t capacity_;
-  std::uint32_t rest_;
+  std::uint32_t reuse_delay_;
   std::uint32_t first_;
   std::uint32_t span_;  // Must divide the capacity.
   bool is_random_;

@@ -8,7 +8,7 @@ constexpr std::uint64_t kLookAhead = 64 << 10;
 }  // namespace
 
 // Querying the area costs the same for any size. Faulting pages in costs for each page, but always gives an answer.
-bool PageCheck::look_at(const Buffer& piece, Use use, bool goes_on) {
+bool PageCheck::probe(const Buffer& piece, Use use, bool goes_on) {
   const bool for_writing = use == Use::writing;
   const shm::KeyRecord& key = *piece.record;
   os::AddressRange& known = known_[static_cast<std::size_t>(use)];

@@ -19,7 +19,7 @@ class PageCheck {
   // `goes_on` hints that the memory after `piece` is about to be used too.
   bool is_usable(const Buffer& piece, Use use, bool goes_on) {
     const os::AddressRange& known = known_[static_cast<std::size_t>(use)];
-    return (piece.address >= known.begin && piece.address + piece.length <= known.end) || look_at(piece, use, goes_on);
+    return (piece.address >= known.begin && piece.address + piece.length <= known.end) || probe(piece, use, goes_on);
   }
 
   MaybeFault check(const ErrorClass& kind, const Buffers& buffers, Buffers::Range range, Use use, bool goes_on,
@@ -37,7 +37,7 @@ class PageCheck {
   void forget() { known_ = {}; }
 
  private:
-  bool look_at(const Buffer& piece, Use use, bool goes_on);
+  bool probe(const Buffer& piece, Use use, bool goes_on);
 
   const os::MemoryMap& map_;
   os::FileId own_file_;

@@ -44,7 +44,7 @@ void ConnectedLink::connect() {
 // The fast path.
 
 [[gnu::flatten]] bool ConnectedLink::try_fast_path(const ibv_send_wr& wr, const std::byte* data, std::uint32_t length) {
-  if (!is_plain_) return false;
+  if (!allows_fast_path_) return false;
   const bool is_write = device::kOperations[wr.opcode].kind == device::Operation::Kind::write;
   const device::HazardGuard guard{peer_->accessor(), destination_.via.queue,
                                   is_write ? shm::key_index(wr.wr.rdma.rkey) : device::kAnyLkey};
@@ -139,7 +139,7 @@ inline Verdict ConnectedLink::run(const SendRequest& request, const device::Buff
   for (bool finished = false; !finished;) {
     // Collect the relay's answers first: a peer that has seen the last byte may already have destroyed its QP.
     if (transfer_.is_relaying()) [[unlikely]] {
-      const Transfer::Step answer = transfer_.await_owner(*destination_.peer, message);
+      const Transfer::Step answer = transfer_.await_relay(*destination_.peer, message);
       if (answer == Transfer::Step::waiting)
         return Verdict::waiting("the peer{pid} has not yet copied the data; is it stopped?");
       if (answer == Transfer::Step::finished && !request.operation->takes_receive()) break;
@@ -170,7 +170,7 @@ Verdict ConnectedLink::step_through_srq(const SendRequest& request, const Transf
     const device::HazardGuard guard{peer_->accessor(), shm::QueueId::of_qp(peer_index()), device::kNoKey};
     if (const Verdict verdict = check_responder(request); !verdict.is_done()) return refuse(request, verdict);
   }
-  if (const MaybeFault fault = aim_at_srq(request.srq_number & kMask24)) return refuse(request, *fault);
+  if (const MaybeFault fault = select_srq(request.srq_number & kMask24)) return refuse(request, *fault);
   const device::HazardGuard guard{destination_.peer->accessor(), destination_.via.queue, key_used_by(request)};
   if (const MaybeFault fault = revalidate_srq()) return refuse(request, *fault);
   if (const Verdict verdict = respond(request, message, finished); !verdict.is_done()) return refuse(request, verdict);
@@ -329,7 +329,7 @@ MaybeFault ConnectedLink::find_peer() {
 
 Verdict ConnectedLink::revalidate(shm::StateWord status, shm::StateWord own_status) {
   validated_.reset();
-  is_plain_ = false;
+  allows_fast_path_ = false;
   if (status.epoch != target_epoch_) {
     forget_request();
     if (!is_xrc_) destination_.receiver.reset();
@@ -358,11 +358,11 @@ Verdict ConnectedLink::revalidate(shm::StateWord status, shm::StateWord own_stat
   }
   validated_.emplace(status, own_status);
   rkey_check_ = responder_->is_watched && !is_xrc_ ? RkeyCheck::due : RkeyCheck::needless;
-  is_plain_ = rkey_check_ == RkeyCheck::needless && !is_xrc_ && own_.attr.path_mtu == responder_->attr.path_mtu;
+  allows_fast_path_ = rkey_check_ == RkeyCheck::needless && !is_xrc_ && own_.attr.path_mtu == responder_->attr.path_mtu;
   return Verdict::done();
 }
 
-MaybeFault ConnectedLink::aim_at_srq(std::uint32_t srq_number) {
+MaybeFault ConnectedLink::select_srq(std::uint32_t srq_number) {
   const std::uint32_t slot = shm::slot_of_number(srq_number);
   if (!peer_->presence().is_alive() && (slot == peer_->presence().id.slot() || !responder_->holders.contains(slot))) {
     return Fault{faults::kPeerDead, "the process of the peer's QP, pid {}, has ended", peer_->presence().pid};

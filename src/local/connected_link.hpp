@@ -55,7 +55,7 @@ class ConnectedLink final : public device::Link {
 
   MaybeFault find_peer();
   Verdict revalidate(shm::StateWord status, shm::StateWord own_status);
-  MaybeFault aim_at_srq(std::uint32_t srq_number);
+  MaybeFault select_srq(std::uint32_t srq_number);
   MaybeFault revalidate_srq();
   [[gnu::noinline]] Verdict await_rkey_check(const device::SendRequest& request, const device::Buffers& remote);
   MaybeFault attach_receiver();
@@ -73,7 +73,7 @@ class ConnectedLink final : public device::Link {
   shm::ProcessId self_;
   bool is_xrc_;
   bool is_reliable_;
-  bool is_plain_ = false;  // The fast path may be used: the QPs match, and no check depends on the request.
+  bool allows_fast_path_ = false;  // The QPs match, and no check depends on the request.
   enum class RkeyCheck : std::uint8_t { needless, due, asked, done };
   RkeyCheck rkey_check_ = RkeyCheck::needless;  // The state of await_rkey_check for the current request.
   bool is_admitted_ = false;  // The current request has passed the responder's checks and has its receive request.

@@ -137,8 +137,8 @@ inline Verdict DatagramLink::deliver(Destination& destination, const Datagram& d
   const device::HazardGuard guard{destination.peer->accessor(), shm::QueueId::of_qp(index), device::kNoKey};
   if (const shm::StateWord status = responder.status.load(); destination.validated != status) [[unlikely]] {
     if (status.is_changing() && status.receives()) return Verdict::waiting("the peer is modifying its QP");
-    if (MaybeFault deaf = device::check_receives(qp_number, status, responder, IBV_QPT_UD))
-      return explain_drop(counters().dropped_no_qp, destination, datagram, deaf->why);
+    if (MaybeFault fault = device::check_receives(qp_number, status, responder, IBV_QPT_UD))
+      return explain_drop(counters().dropped_no_qp, destination, datagram, fault->why);
     if (responder.is_path_down()) return drop(counters().dropped_no_qp);
     auto receiver = Receiver::of_qp(*destination.peer, qp_number);
     if (!receiver) return Fault{faults::kOutOfResources, receiver.error()};

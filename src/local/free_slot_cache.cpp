@@ -6,7 +6,7 @@ namespace verbena::local {
 namespace {
 
 // The cache expires: a process has no name if another user holds them all, and then only the agent knows of it.
-constexpr auto kBetweenQuestions = std::chrono::milliseconds{100};
+constexpr auto kCacheLifetime = std::chrono::milliseconds{100};
 
 }  // namespace
 
@@ -17,7 +17,7 @@ FreeSlotCache::FreeSlotCache(const std::string& fabric, std::uint32_t own_slot) 
 void FreeSlotCache::note(std::uint32_t slot) {
   const os::NoCancellation no_cancellation;
   // A probe that cannot see this process, as after a change of user, would not see a newcomer either.
-  if (probe_ && probe_->is_held(own_slot_)) trusted_until_[slot] = os::coarse_now() + kBetweenQuestions;
+  if (probe_ && probe_->is_held(own_slot_)) trusted_until_[slot] = os::coarse_now() + kCacheLifetime;
 }
 
 bool FreeSlotCache::is_still_free(std::uint32_t slot) {

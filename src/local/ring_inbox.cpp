@@ -10,7 +10,7 @@ namespace verbena::local {
 namespace {
 
 constexpr std::uint32_t kEntriesOfABacklog = 3;
-constexpr std::uint32_t kCountedLooks = 8;
+constexpr std::uint32_t kCountedPolls = 8;
 constexpr std::uint32_t kReadAhead = 24;
 constexpr std::uint32_t kFewRings = 4;
 constexpr std::uint32_t kDrainsBetweenReviews = 4096;
@@ -83,10 +83,10 @@ void RingInbox::drain(device::CompletionQueue& cq) {
   if (active_count_ > kFewRings && ++drains_since_review_ >= kDrainsBetweenReviews) [[unlikely]]
     retire_idle_rings();
   for (Reader& reader : active_readers()) {
-    if (reader.counted_looks != 0 && (catch_up(reader, cq) || --reader.counted_looks != 0)) continue;
+    if (reader.counted_polls != 0 && (catch_up(reader, cq) || --reader.counted_polls != 0)) continue;
     if (reader.ring->entry(reader.consumed).stamp.load() == reader.consumed + 1) follow(reader, cq);
     // follow() ends by finding the next entry empty, and should not have to wait for another core to learn that.
-    if (reader.counted_looks == 0) prefetch_to_read(&reader.ring->entry(reader.consumed + 1));
+    if (reader.counted_polls == 0) prefetch_to_read(&reader.ring->entry(reader.consumed + 1));
   }
 }
 
@@ -106,7 +106,7 @@ bool RingInbox::catch_up(Reader& reader, device::CompletionQueue& cq) {
   shm::CompletionRing& ring = *reader.ring;
   const std::uint32_t end = ring.entries_produced.load();
   if (static_cast<std::int32_t>(end - reader.consumed) <= 0) return false;  // The count lags the stamps.
-  if (reader.counted_looks == 0 || end - reader.consumed > 1) reader.counted_looks = kCountedLooks;
+  if (reader.counted_polls == 0 || end - reader.consumed > 1) reader.counted_polls = kCountedPolls;
   for (std::uint32_t fetched = reader.consumed; reader.consumed != end; consume(reader, cq)) {
     for (; fetched != end && fetched - reader.consumed < kReadAhead; ++fetched) prefetch_to_read(&ring.entry(fetched));
   }

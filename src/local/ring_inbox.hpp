@@ -27,7 +27,7 @@ class RingInbox final : public device::Inbox {
     std::uint32_t consumed;
     std::uint32_t data_consumed;
     std::uint32_t index;
-    std::uint32_t counted_looks;  // For how many more empty polls it reads `entries_produced`, not the stamps.
+    std::uint32_t counted_polls;  // For how many more empty polls it reads `entries_produced`, not the stamps.
     std::uint32_t consumed_at_review;
     shm::Route route;
   };

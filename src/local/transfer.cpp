@@ -25,11 +25,11 @@ Transfer::Step Transfer::advance(Peer& peer, const shm::QueueRef& via, const Mes
     device::Buffer here = message.local.from(issued_), there = remote.from(issued_);
     there.length = std::min(there.length, here.length);
     std::byte* memory = peer.find_mapping(there, there.length);
-    const bool needs_owner = memory == nullptr && (message.access.is_atomic() || !peer.cross_memory().is_allowed() ||
+    const bool needs_relay = memory == nullptr && (message.access.is_atomic() || !peer.cross_memory().is_allowed() ||
                                                    there.record->has_unmapped_pages());
-    if (!needs_owner && issued_ != done_) return Step::unfinished;  // Bytes land in order.
+    if (!needs_relay && issued_ != done_) return Step::unfinished;  // Bytes land in order.
 
-    const std::uint32_t most = needs_owner         ? shm::Relay::kChunkBytes
+    const std::uint32_t most = needs_relay         ? shm::Relay::kChunkBytes
                                : memory != nullptr ? kMappedStep
                                                    : kSystemCallStep;
     here.length = there.length = std::min(there.length, most);
@@ -39,9 +39,9 @@ Transfer::Step Transfer::advance(Peer& peer, const shm::QueueRef& via, const Mes
       continue;
     }
     const Step step =
-        needs_owner ? ask_owner(peer, via, message, here, there) : copy_across(peer, message, here, there);
-    if (needs_owner || step == Step::finished) {
-      const std::uint8_t method = needs_owner ? shm::kByRelay : shm::kByCrossMemory;
+        needs_relay ? ask_relay(peer, via, message, here, there) : copy_by_system_call(peer, message, here, there);
+    if (needs_relay || step == Step::finished) {
+      const std::uint8_t method = needs_relay ? shm::kByRelay : shm::kByCrossMemory;
       methods_used_.store(methods_used_.load(std::memory_order_relaxed) | method, std::memory_order_relaxed);
     }
     if (step != Step::finished) return step;
@@ -49,8 +49,8 @@ Transfer::Step Transfer::advance(Peer& peer, const shm::QueueRef& via, const Mes
   return done_ == message.length ? Step::finished : Step::unfinished;
 }
 
-Transfer::Step Transfer::copy_across(Peer& peer, const Message& message, const device::Buffer& here,
-                                     const device::Buffer& there) {
+Transfer::Step Transfer::copy_by_system_call(Peer& peer, const Message& message, const device::Buffer& here,
+                                             const device::Buffer& there) {
   const bool ends_message = message.length - issued_ - here.length < 8;
   switch (
       peer.cross_memory().copy(message.access.returns_data(), there.address, here.data(), here.length, ends_message)) {
@@ -64,12 +64,12 @@ Transfer::Step Transfer::copy_across(Peer& peer, const Message& message, const d
   return Step::failed;
 }
 
-Transfer::Step Transfer::ask_owner(Peer& peer, const shm::QueueRef& via, const Message& message,
+Transfer::Step Transfer::ask_relay(Peer& peer, const shm::QueueRef& via, const Message& message,
                                    const device::Buffer& here, const device::Buffer& there) {
   if (relay_ == nullptr) {
     const Result<bool> acquired = peer.relay().acquire();
     if (!acquired) {
-      failure_ = std::make_unique<Failure>(Failure{.lack = acquired.error()});
+      failure_ = std::make_unique<Failure>(Failure{.resource_error = acquired.error()});
       return Step::failed;
     }
     if (!*acquired) return Step::waiting;
@@ -83,7 +83,7 @@ Transfer::Step Transfer::ask_owner(Peer& peer, const shm::QueueRef& via, const M
   return Step::finished;
 }
 
-Transfer::Step Transfer::await_owner(const Peer& peer, const Message& message) {
+Transfer::Step Transfer::await_relay(const Peer& peer, const Message& message) {
   for (bool has_woken = false; !collect_answers(message);) {
     if (!peer.presence().is_alive())
       return collect_answers(message) && done_ == message.length ? Step::finished : Step::unfinished;
@@ -125,7 +125,7 @@ bool Transfer::collect_answers(const Message& message) {
 }
 
 device::Fault Transfer::explain_failure(const device::ErrorClass& at_responder) const {
-  if (failure_->lack) return {device::faults::kOutOfResources, *failure_->lack};
+  if (failure_->resource_error) return {device::faults::kOutOfResources, *failure_->resource_error};
   if (failure_->cause) return device::explain_loss(at_responder, {failure_->buffer, *failure_->cause});
   return device::unreachable_memory(failure_->is_remote ? at_responder : device::faults::kLocalProtection,
                                     failure_->buffer, failure_->for_writing);

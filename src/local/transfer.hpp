@@ -29,10 +29,10 @@ class Transfer {
   // Call it under a guard, with `remote` checked under the same guard.
   Step advance(Peer& peer, const shm::QueueRef& via, const Message& message, const device::Buffers& remote);
 
-  // While this is true, call await_owner() before each advance().
+  // While this is true, call await_relay() before each advance().
   bool is_relaying() const { return relay_ != nullptr; }
   // Call it without a guard. Waits briefly for the owner; `unfinished` means that advance() has to be called again.
-  Step await_owner(const Peer& peer, const Message& message);
+  Step await_relay(const Peer& peer, const Message& message);
 
   // After `failed`. `at_responder` is what a fault in the peer's memory counts as.
   device::Fault explain_failure(const device::ErrorClass& at_responder) const;
@@ -55,11 +55,11 @@ class Transfer {
     bool is_remote;
     bool for_writing;
     std::optional<os::Unmapping> cause;
-    std::optional<Error> lack;  // Set if this process has run out of a resource.
+    std::optional<Error> resource_error;  // Set if this process has run out of a resource.
   };
 
-  Step copy_across(Peer& peer, const Message& message, const device::Buffer& here, const device::Buffer& there);
-  Step ask_owner(Peer& peer, const shm::QueueRef& via, const Message& message, const device::Buffer& here,
+  Step copy_by_system_call(Peer& peer, const Message& message, const device::Buffer& here, const device::Buffer& there);
+  Step ask_relay(Peer& peer, const shm::QueueRef& via, const Message& message, const device::Buffer& here,
                  const device::Buffer& there);
   bool collect_answers(const Message& message);
   void release_relay();

@@ -17,7 +17,7 @@ bool UndeliveredPayloads::change_ring(const std::shared_ptr<Peer>& peer, const s
   return true;
 }
 
-bool UndeliveredPayloads::look_for(os::AddressRange range) {
+bool UndeliveredPayloads::check_overlap(os::AddressRange range) {
   const auto overlaps_range = [range](const Payload& payload) { return payload.target.overlaps(range); };
   const bool is_hit = overlaps_range(older_) || std::ranges::any_of(recent_, overlaps_range);
   return (is_hit || ++misses_ % kMissesBetweenReads == 0) && any_waits_in(range);

@@ -24,7 +24,7 @@ class UndeliveredPayloads {
   }
 
   bool overlaps(const Peer& peer, os::AddressRange range) {
-    return added_ != 0 && &peer == peer_.get() && look_for(range);
+    return added_ != 0 && &peer == peer_.get() && check_overlap(range);
   }
   bool overlaps(const Peer& peer, const device::Buffers& buffers) {
     return std::ranges::any_of(buffers, [&](const device::Buffer& buffer) { return overlaps(peer, buffer.range()); });
@@ -40,7 +40,7 @@ class UndeliveredPayloads {
 
   [[gnu::noinline]] bool change_ring(const std::shared_ptr<Peer>& peer, const shm::QueueRef& via,
                                      const std::shared_ptr<RingWriter>& ring);
-  [[gnu::noinline]] bool look_for(os::AddressRange range);
+  [[gnu::noinline]] bool check_overlap(os::AddressRange range);
   bool any_waits_in(os::AddressRange range);
 
   std::uint64_t added_ = 0;  // Counted since all payloads were last known to be delivered.

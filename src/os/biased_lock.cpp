@@ -26,22 +26,22 @@ void fence_all_threads() {
 
 void BiasedLock::enable_bias() { bias_enabled.store(enable_process_barrier()); }
 
-struct alignas(kCacheLine) BiasedLock::LaterFavourite {
-  Favourite favourite;
-  LaterFavourite* next;
+struct alignas(kCacheLine) BiasedLock::LaterOwner {
+  BiasOwner owner;
+  LaterOwner* next;
 };
 
 BiasedLock::~BiasedLock() {
-  while (later_favourites_ != nullptr) delete std::exchange(later_favourites_, later_favourites_->next);
+  while (later_owners_ != nullptr) delete std::exchange(later_owners_, later_owners_->next);
 }
 
 void BiasedLock::lock_without_bias(std::uintptr_t self) {
   Backoff backoff;
   while (taken_.load(std::memory_order_relaxed) || taken_.exchange(true, std::memory_order_acquire)) backoff.pause();
-  if (const Favourite* favourite = bias_.load(std::memory_order_relaxed)) {
+  if (const BiasOwner* owner = bias_.load(std::memory_order_relaxed)) {
     bias_.store(nullptr);
     fence_all_threads();
-    while (favourite->is_inside.load(std::memory_order_acquire)) backoff.pause();
+    while (owner->is_inside.load(std::memory_order_acquire)) backoff.pause();
   }
   held_ = &taken_;
 
@@ -49,20 +49,20 @@ void BiasedLock::lock_without_bias(std::uintptr_t self) {
   last_holder_ = self;
   if (streak_ >= kStreakForBias && bias_enabled.load()) {
     streak_ = 0;
-    bias_.store(favourite_for(self), std::memory_order_release);
+    bias_.store(owner_for(self), std::memory_order_release);
   }
 }
 
-BiasedLock::Favourite* BiasedLock::favourite_for(std::uintptr_t thread) {
-  if (first_favourite_.thread == 0) first_favourite_.thread = thread;
-  if (first_favourite_.thread == thread) return &first_favourite_;
-  for (LaterFavourite* later = later_favourites_; later != nullptr; later = later->next) {
-    if (later->favourite.thread == thread) return &later->favourite;
+BiasedLock::BiasOwner* BiasedLock::owner_for(std::uintptr_t thread) {
+  if (first_owner_.thread == 0) first_owner_.thread = thread;
+  if (first_owner_.thread == thread) return &first_owner_;
+  for (LaterOwner* later = later_owners_; later != nullptr; later = later->next) {
+    if (later->owner.thread == thread) return &later->owner;
   }
-  auto* added = new (std::nothrow) LaterFavourite{{.thread = thread}, later_favourites_};
+  auto* added = new (std::nothrow) LaterOwner{{.thread = thread}, later_owners_};
   if (added == nullptr) return nullptr;
-  later_favourites_ = added;
-  return &added->favourite;
+  later_owners_ = added;
+  return &added->owner;
 }
 
 }  // namespace verbena::os

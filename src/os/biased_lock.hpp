@@ -27,15 +27,15 @@ class BiasedLock {
 
   void lock() {
     const std::uintptr_t self = this_thread_token();
-    if (Favourite* favourite = bias_.load(std::memory_order_acquire); favourite != nullptr && favourite->thread == self)
+    if (BiasOwner* owner = bias_.load(std::memory_order_acquire); owner != nullptr && owner->thread == self)
         [[likely]] {
-      favourite->is_inside.store(true, std::memory_order_relaxed);
+      owner->is_inside.store(true, std::memory_order_relaxed);
       std::atomic_signal_fence(std::memory_order_seq_cst);  // Pairs with the revoking thread's membarrier.
-      if (bias_.load(std::memory_order_acquire) == favourite) [[likely]] {
-        held_ = &favourite->is_inside;
+      if (bias_.load(std::memory_order_acquire) == owner) [[likely]] {
+        held_ = &owner->is_inside;
         return;
       }
-      favourite->is_inside.store(false, std::memory_order_release);
+      owner->is_inside.store(false, std::memory_order_release);
     }
     lock_without_bias(self);
   }
@@ -43,29 +43,29 @@ class BiasedLock {
   void unlock() { held_->store(false, std::memory_order_release); }
 
   bool favours_this_thread() const {
-    const Favourite* favourite = bias_.load(std::memory_order_acquire);
-    return favourite != nullptr && favourite->thread == this_thread_token();
+    const BiasOwner* owner = bias_.load(std::memory_order_acquire);
+    return owner != nullptr && owner->thread == this_thread_token();
   }
 
  private:
   // Each thread that has had the bias keeps a flag of its own: one that was preempted in lock() may write it much
   // later.
-  struct Favourite {
+  struct BiasOwner {
     std::uintptr_t thread = 0;  // Never changes once set.
     std::atomic<bool> is_inside{false};
   };
-  struct LaterFavourite;
+  struct LaterOwner;
 
   [[gnu::noinline]] void lock_without_bias(std::uintptr_t self);
-  Favourite* favourite_for(std::uintptr_t thread);  // Null if memory has run out.
+  BiasOwner* owner_for(std::uintptr_t thread);  // Null if memory has run out.
 
-  std::atomic<Favourite*> bias_{nullptr};  // Null unless the lock is biased.
+  std::atomic<BiasOwner*> bias_{nullptr};  // Null unless the lock is biased.
   std::atomic<bool>* held_ = nullptr;
-  Favourite first_favourite_;
+  BiasOwner first_owner_;
   std::atomic<bool> taken_{false};
   std::uint16_t streak_ = 0;
   std::uintptr_t last_holder_ = 0;
-  LaterFavourite* later_favourites_ = nullptr;
+  LaterOwner* later_owners_ = nullptr;
 };
 
 }  // namespace verbena::os

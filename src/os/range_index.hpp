@@ -15,19 +15,20 @@ template <class Item>
 class RangeIndex {
  public:
   RangeIndex() = default;
-  explicit RangeIndex(std::pmr::memory_resource* heap) : files_(heap) {}
+  explicit RangeIndex(std::pmr::memory_resource* heap) : buckets_(heap) {}
 
-  void add(AddressRange range, Item* item) { files_[order_of(range)].emplace(key_of(range, item), item); }
+  void add(AddressRange range, Item* item) { buckets_[order_of(range)].emplace(key_of(range, item), item); }
   void remove(AddressRange range, Item* item) {
-    if (const auto file = files_.find(order_of(range)); file != files_.end()) file->second.erase(key_of(range, item));
+    if (const auto bucket = buckets_.find(order_of(range)); bucket != buckets_.end())
+      bucket->second.erase(key_of(range, item));
   }
 
   // The first overlapping item that passes `test`, or null. An item is tested once for each range. Allocates nothing.
   Item* find_if(AddressRange range, auto test) const {
-    for (const auto& [order, file] : files_) {
+    for (const auto& [order, bucket] : buckets_) {
       const std::uint64_t longest = ~std::uint64_t{0} >> (63 - order);
-      auto entry = file.lower_bound({{range.begin - std::min(range.begin, longest), 0}, 0});
-      for (; entry != file.end() && entry->first.first.begin < range.end; ++entry) {
+      auto entry = bucket.lower_bound({{range.begin - std::min(range.begin, longest), 0}, 0});
+      for (; entry != bucket.end() && entry->first.first.begin < range.end; ++entry) {
         if (entry->first.first.overlaps(range) && test(*entry->second)) return entry->second;
       }
     }
@@ -51,7 +52,7 @@ class RangeIndex {
   static Key key_of(AddressRange range, Item* item) { return {range, reinterpret_cast<std::uintptr_t>(item)}; }
   static unsigned order_of(AddressRange range) { return std::bit_width(range.size() | 1) - 1; }
 
-  std::pmr::map<unsigned, std::pmr::map<Key, Item*>> files_;
+  std::pmr::map<unsigned, std::pmr::map<Key, Item*>> buckets_;
 };
 
 }  // namespace verbena::os

@@ -25,7 +25,7 @@ class AckDelay {
     if (!unanswered_since_) return;
     if (now - *unanswered_since_ > kPrompt) return on_silence(now);
     unanswered_since_.reset();
-    if (++answers_ % kForgiving == 0) needed_ = std::max(needed_ / 2, kLeastNeeded);
+    if (++answers_ % kHalvingInterval == 0) needed_ = std::max(needed_ / 2, kLeastNeeded);
   }
 
   void on_silence(os::Instant now) {
@@ -36,7 +36,7 @@ class AckDelay {
   }
 
  private:
-  static constexpr std::uint64_t kLeastNeeded = 8, kMostNeeded = 1024, kForgiving = 128;
+  static constexpr std::uint64_t kLeastNeeded = 8, kMostNeeded = 1024, kHalvingInterval = 128;
 
   std::optional<os::Instant> unanswered_since_;
   std::uint64_t answers_ = 0;  // Prompt replies in a row.

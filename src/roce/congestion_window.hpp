@@ -63,7 +63,7 @@ class CongestionWindow {
   // The least pause between the retries of a member that has waited this long for a receive, and will for ever.
   os::Duration least_rnr_delay(os::Duration waited) const;
 
-  // `would_send_more` if a larger window would have let the member send more, though it is not waiting for its turn.
+  // `would_send_more` says that a larger window would have let the member send more, though it is not waiting.
   void on_acknowledged(std::uint64_t bytes, bool would_send_more = false);
   void on_round_trip(os::Duration sample);
   void on_loss(os::Instant now);

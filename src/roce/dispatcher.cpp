@@ -13,7 +13,7 @@ using wire::Service;
 
 constexpr std::uint16_t kPartitionMask = 0x7fff;  // The top bit of a P_Key is membership; this port is a full member.
 
-bool suits(const wire::Packet& packet, ibv_qp_type type) {
+bool matches_qp_type(const wire::Packet& packet, ibv_qp_type type) {
   switch (packet.service) {
     case Service::xrc: return type == (packet.is_request() ? IBV_QPT_XRC_RECV : IBV_QPT_XRC_SEND);
     case Service::cnp: return true;
@@ -22,7 +22,7 @@ bool suits(const wire::Packet& packet, ibv_qp_type type) {
   }
 }
 
-bool comes_by(const wire::Envelope& envelope, const shm::Path& path) {
+bool arrives_on(const wire::Envelope& envelope, const shm::Path& path) {
   return envelope.source == path.route.destination && envelope.destination == path.route.source;
 }
 
@@ -30,7 +30,7 @@ bool comes_by(const wire::Envelope& envelope, const shm::Path& path) {
 // MigReq on the alternate path, that the sender has migrated.
 bool is_from_peer(const DestinationQp& qp, const udp::Received& received) {
   shm::QpRecord& record = qp.record;
-  const bool is_on_primary = comes_by(*received.envelope, record.path());
+  const bool is_on_primary = arrives_on(*received.envelope, record.path());
   if (!record.has_alternate_path.load(std::memory_order_relaxed) || received.packet.service == Service::cnp) [[likely]]
     return is_on_primary;
   if (!received.packet.mig_req) {
@@ -38,7 +38,7 @@ bool is_from_peer(const DestinationQp& qp, const udp::Received& received) {
     return is_on_primary;
   }
   const std::uint32_t migrations = record.migrations.load();
-  if (!comes_by(*received.envelope, record.paths[1 - migrations % 2])) return is_on_primary;
+  if (!arrives_on(*received.envelope, record.paths[1 - migrations % 2])) return is_on_primary;
   if (record.is_path_down(1 - migrations % 2)) return is_on_primary;
   if (!is_on_primary || record.peer_has_alternate_path.load())
     qp.home->migrate_qp(shm::index_of_number(qp.number), migrations);
@@ -111,7 +111,7 @@ void Dispatcher::drop(Counter counter, const udp::Received& received, const Erro
                          origin_ == Origin::poll ? device::PageCheck::For::caller : device::PageCheck::For::peer};
   if (!qp.status.exists()) return drop(Counter::dropped_no_qp);
   if (!qp.status.receives() || qp.status.is_changing()) return drop(Counter::dropped_qp_state);
-  if (!suits(packet, record.type)) return drop(Counter::dropped_no_qp);
+  if (!matches_qp_type(packet, record.type)) return drop(Counter::dropped_no_qp);
 
   if (record.type == IBV_QPT_UD) {
     if (has_qkey(packet) && packet.qkey != record.attr.qkey)

@@ -16,13 +16,13 @@ class PollingPolicy {
 
   // A poll has taken a batch, or was about to.
   void on_batch_for_poll() {
-    if (++streak_ % kForgiving == 0) needed_ = std::max(needed_ / 2, kLeastNeeded);
+    if (++streak_ % kHalvingInterval == 0) needed_ = std::max(needed_ / 2, kLeastNeeded);
   }
   void on_need_for_service() { streak_ = 0; }
   void on_neglected_batch() { needed_ = std::min(needed_ * 2, kMostNeeded); }
 
  private:
-  static constexpr std::uint64_t kLeastNeeded = 16, kMostNeeded = 4096, kForgiving = 8192;
+  static constexpr std::uint64_t kLeastNeeded = 16, kMostNeeded = 4096, kHalvingInterval = 8192;
 
   std::uint64_t streak_ = 0;
   std::uint64_t needed_ = kLeastNeeded;

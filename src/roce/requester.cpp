@@ -17,7 +17,7 @@ constexpr std::uint64_t kMostPacketsOfABurst = 64;
 }  // namespace
 
 Requester::Requester(Host& host, CongestionWindow& congestion, shm::Counters& counters, std::size_t depth)
-    : host_(host), congestion_(congestion), counters_(counters), works_(depth) {}
+    : host_(host), congestion_(congestion), counters_(counters), wqes_(depth) {}
 
 void Requester::start_at(std::uint32_t psn) {
   unacknowledged_ = next_ = never_sent_ = psn;
@@ -26,27 +26,27 @@ void Requester::start_at(std::uint32_t psn) {
 
 void Requester::submit(const device::SendRequest& request) {
   if (failure_) return;
-  const std::uint64_t first = works_.empty() ? next_ : works_.back().end;
+  const std::uint64_t first = wqes_.empty() ? next_ : wqes_.back().end;
   const std::uint64_t packets = device::packet_count(request.length, attributes.path_mtu);
-  works_.push_back({&request, first, first + packets, end_position_});
-  if (overlaps(works_.back())) ++overlapping_works_;
+  wqes_.push_back({&request, first, first + packets, end_position_});
+  if (overlaps(wqes_.back())) ++overlapping_wqes_;
   end_position_ += request.length + packets * kPacketOverhead;
 }
 
 bool Requester::should_gather() const {
-  return cursor_ >= kMessagesOfAStream && works_.size() - cursor_ < kMessagesOfABatch &&
+  return cursor_ >= kMessagesOfAStream && wqes_.size() - cursor_ < kMessagesOfABatch &&
          end_position_ - position_of(cursor_, next_) < kBytesOfABatch;
 }
 
 void Requester::launch(os::Instant now) {
-  if (cursor_ < works_.size() && !is_probing_) congestion_.wait(*this);
+  if (cursor_ < wqes_.size() && !is_probing_) congestion_.wait(*this);
   congestion_.serve(now);
 }
 
 void Requester::cancel() {
-  works_.clear();
+  wqes_.clear();
   awaited_.clear();
-  cursor_ = overlapping_works_ = 0;
+  cursor_ = overlapping_wqes_ = 0;
   unacknowledged_ = next_ = never_sent_;
   end_rnr_wait();
   recharge();
@@ -59,9 +59,9 @@ void Requester::fail(const device::Fault& fault) {
   host_.on_outcome();
 }
 
-inline std::uint64_t Requester::position_of(std::size_t work, std::uint64_t number) const {
-  if (work == works_.size()) return end_position_;
-  return works_[work].position + (number - works_[work].first) * (mtu() + kPacketOverhead);
+inline std::uint64_t Requester::position_of(std::size_t wqe, std::uint64_t number) const {
+  if (wqe == wqes_.size()) return end_position_;
+  return wqes_[wqe].position + (number - wqes_[wqe].first) * (mtu() + kPacketOverhead);
 }
 
 void Requester::recharge() {
@@ -70,7 +70,7 @@ void Requester::recharge() {
 }
 
 void Requester::take_turn(os::Instant now) {
-  while (cursor_ < works_.size() && !is_probing_ && !is_held_back()) {
+  while (cursor_ < wqes_.size() && !is_probing_ && !is_held_back()) {
     if (!congestion_.has_room() && !is_within_burst()) return congestion_.wait(*this);
     if (!send_next(now)) return;
   }
@@ -81,22 +81,22 @@ inline bool Requester::is_within_burst() const { return bytes_without_ack_req_ !
 // Whether a fence, or the limit on outstanding READs and atomics, holds back the next packet.
 inline bool Requester::is_held_back() const {
   if (awaited_.empty() || next_ < never_sent_) return false;
-  const Work& work = works_[cursor_];
-  return (next_ == work.first && (work.request->flags & IBV_SEND_FENCE) != 0) ||
-         (has_response(work) && awaited_.size() >= read_depth());
+  const Wqe& wqe = wqes_[cursor_];
+  return (next_ == wqe.first && (wqe.request->flags & IBV_SEND_FENCE) != 0) ||
+         (has_response(wqe) && awaited_.size() >= read_depth());
 }
 
 // Never more than the program has posted: it may know that the responder takes fewer than max_rd_atomic.
 inline std::size_t Requester::read_depth() const {
-  return std::clamp<std::size_t>(overlapping_works_, 1,
+  return std::clamp<std::size_t>(overlapping_wqes_, 1,
                                  std::clamp<std::size_t>(attributes.max_rd_atomic, 1, shm::kMaxRdAtomic));
 }
 
 // The packet with number `first`, and its payload. A READ asks for the responses up to `end`.
-inline std::pair<wire::Packet, Segment> Requester::packet_for(const Work& work, std::uint64_t first,
+inline std::pair<wire::Packet, Segment> Requester::packet_for(const Wqe& wqe, std::uint64_t first,
                                                               std::uint64_t end) const {
-  const device::SendRequest& request = *work.request;
-  Segment segment = Segment::of(request.length, first - work.first, mtu());
+  const device::SendRequest& request = *wqe.request;
+  Segment segment = Segment::of(request.length, first - wqe.first, mtu());
   if (end - first > 1) segment.size = std::min(request.length - segment.offset, (end - first) * mtu());
   wire::Packet packet = packet_of(request, attributes.service, segment);
   packet.psn = first & kMask24;
@@ -105,10 +105,10 @@ inline std::pair<wire::Packet, Segment> Requester::packet_for(const Work& work, 
 
 // False on a fault in the request's memory. The request fails with it once those before it have finished.
 bool Requester::send_next(os::Instant now) {
-  const Work& work = works_[cursor_];
-  const device::SendRequest& request = *work.request;
-  const std::uint64_t end = has_response(work) ? end_of_awaited(work) : next_ + 1;
-  auto [packet, segment] = packet_for(work, next_, end);
+  const Wqe& wqe = wqes_[cursor_];
+  const device::SendRequest& request = *wqe.request;
+  const std::uint64_t end = has_response(wqe) ? end_of_awaited(wqe) : next_ + 1;
+  auto [packet, segment] = packet_for(wqe, next_, end);
   packet.ack_req = wants_acknowledgement(packet, segment.size);
   if (const device::MaybeFault fault = host_.transmit(packet, request, segment)) [[unlikely]] {
     if (cursor_ == 0) fail(*fault);
@@ -118,12 +118,12 @@ bool Requester::send_next(os::Instant now) {
   if (next_ < never_sent_) {
     counters_.add(Counter::packets_resent);
   } else {
-    if (has_response(work)) awaited_.push_back({next_, end});
+    if (has_response(wqe)) awaited_.push_back({next_, end});
     if (packet.ack_req && !timed_) timed_.emplace(end - 1, now);
     if (std::exchange(never_sent_, end) == unacknowledged_) restart_timers(now);
   }
   next_ = end;
-  if (end == work.end) ++cursor_;
+  if (end == wqe.end) ++cursor_;
   recharge();
   return true;
 }
@@ -136,12 +136,12 @@ const Requester::Awaited* Requester::awaited_with(std::uint64_t number) const {
 }
 
 // A responder answers a duplicate READ only within the bounds of the original, so those never change.
-std::uint64_t Requester::end_of_awaited(const Work& work) {
+std::uint64_t Requester::end_of_awaited(const Wqe& wqe) {
   if (const Awaited* awaited = awaited_with(next_)) return awaited->end;
   const std::uint64_t packets =
       std::min(congestion_.window() / std::min<std::size_t>(read_depth(), 2), kLongestWireRead) /
       (mtu() + kPacketOverhead);
-  return std::min(work.end, next_ + std::max<std::uint64_t>(packets, 1));
+  return std::min(wqe.end, next_ + std::max<std::uint64_t>(packets, 1));
 }
 
 inline bool Requester::wants_acknowledgement(const wire::Packet& packet, std::uint32_t size) {
@@ -176,19 +176,19 @@ void Requester::probe(os::Instant now) {
 // costs little if the responder is only slow.
 void Requester::repeat_ends() {
   timed_.reset();
-  const Work& last = works_[cursor_ == works_.size() || next_ == works_[cursor_].first ? cursor_ - 1 : cursor_];
+  const Wqe& last = wqes_[cursor_ == wqes_.size() || next_ == wqes_[cursor_].first ? cursor_ - 1 : cursor_];
   // For a READ, repeat all that is awaited: Soft-RoCE answers no duplicate that begins before the last one did.
   const std::uint64_t newest =
       has_response(last) ? std::max(awaited_with(next_ - 1)->first, unacknowledged_) : next_ - 1;
   if (probes_ != 0 && newest != unacknowledged_)
-    repeat(works_.front(), unacknowledged_, has_response(works_.front()) ? awaited_.front().end : unacknowledged_ + 1);
+    repeat(wqes_.front(), unacknowledged_, has_response(wqes_.front()) ? awaited_.front().end : unacknowledged_ + 1);
   repeat(last, newest, next_);
 }
 
-void Requester::repeat(const Work& work, std::uint64_t first, std::uint64_t end) {
-  auto [packet, payload] = packet_for(work, first, end);
+void Requester::repeat(const Wqe& wqe, std::uint64_t first, std::uint64_t end) {
+  auto [packet, payload] = packet_for(wqe, first, end);
   packet.ack_req = true;
-  if (!host_.transmit(packet, *work.request, payload)) counters_.add(Counter::packets_resent);
+  if (!host_.transmit(packet, *wqe.request, payload)) counters_.add(Counter::packets_resent);
 }
 
 }  // namespace verbena::roce

@@ -76,14 +76,14 @@ class Requester final : CongestionWindow::Member {
   };
   std::optional<Wait> wait() const {
     if (unacknowledged_ == never_sent_) return std::nullopt;
-    return Wait{works_.front().request, unacknowledged_, rnr_timer_};
+    return Wait{wqes_.front().request, unacknowledged_, rnr_timer_};
   }
 
  private:
   static constexpr std::uint64_t kLongestWireRead = 512 << 10;
 
   // Packets are numbered like PSNs, but in 64 bits.
-  struct Work {
+  struct Wqe {
     const device::SendRequest* request;
     std::uint64_t first;
     std::uint64_t end;
@@ -95,14 +95,14 @@ class Requester final : CongestionWindow::Member {
     std::uint64_t end;
   };
 
-  static bool has_response(const Work& work) {
-    return work.request->operation->returns_data() ||
-           work.request->operation->kind == device::Operation::Kind::atomic_write;
+  static bool has_response(const Wqe& wqe) {
+    return wqe.request->operation->returns_data() ||
+           wqe.request->operation->kind == device::Operation::Kind::atomic_write;
   }
   // Whether it could be in flight together with an earlier READ or atomic.
-  static bool overlaps(const Work& work) { return has_response(work) && (work.request->flags & IBV_SEND_FENCE) == 0; }
+  static bool overlaps(const Wqe& wqe) { return has_response(wqe) && (wqe.request->flags & IBV_SEND_FENCE) == 0; }
   std::uint32_t mtu() const { return 128U << attributes.path_mtu; }
-  std::uint64_t position_of(std::size_t work, std::uint64_t number) const;
+  std::uint64_t position_of(std::size_t wqe, std::uint64_t number) const;
   void recharge();
 
   void take_turn(os::Instant now) override;
@@ -111,15 +111,15 @@ class Requester final : CongestionWindow::Member {
   bool is_within_burst() const;
   bool is_held_back() const;
   std::size_t read_depth() const;
-  std::pair<wire::Packet, Segment> packet_for(const Work& work, std::uint64_t first, std::uint64_t end) const;
+  std::pair<wire::Packet, Segment> packet_for(const Wqe& wqe, std::uint64_t first, std::uint64_t end) const;
   bool send_next(os::Instant now);
   const Awaited* awaited_with(std::uint64_t number) const;  // The wire request with this packet; null if not yet sent.
-  std::uint64_t end_of_awaited(const Work& work);
+  std::uint64_t end_of_awaited(const Wqe& wqe);
   bool wants_acknowledgement(const wire::Packet& packet, std::uint32_t size);
   void go_back();
   void probe(os::Instant now);
   void repeat_ends();
-  void repeat(const Work& work, std::uint64_t first, std::uint64_t end);
+  void repeat(const Wqe& wqe, std::uint64_t first, std::uint64_t end);
 
   void on_data(const wire::Packet& packet, std::uint64_t number, wire::Payload payload, os::Instant now);
   void on_nak(std::uint8_t syndrome, os::Instant now);
@@ -140,13 +140,13 @@ class Requester final : CongestionWindow::Member {
   CongestionWindow& congestion_;
   shm::Counters& counters_;
 
-  Ring<Work> works_;
+  Ring<Wqe> wqes_;
   Ring<Awaited> awaited_{shm::kMaxRdAtomic};
-  std::uint64_t unacknowledged_ = 0;  // The oldest unacknowledged packet. It is in the first work.
-  std::uint64_t next_ = 0;            // The next packet to send. It is in the work at `cursor_`.
+  std::uint64_t unacknowledged_ = 0;  // The oldest unacknowledged packet. It is in the first WQE.
+  std::uint64_t next_ = 0;            // The next packet to send. It is in the WQE at `cursor_`.
   std::uint64_t never_sent_ = 0;
   std::size_t cursor_ = 0;
-  std::size_t overlapping_works_ = 0;
+  std::size_t overlapping_wqes_ = 0;
   std::uint64_t end_position_ = 0;
   std::uint64_t charged_ = 0;
   std::uint64_t bytes_without_ack_req_ = 0;

@@ -71,15 +71,15 @@ bool Requester::acknowledge_before(std::uint64_t number, os::Instant now) {
 }
 
 void Requester::on_data(const wire::Packet& packet, std::uint64_t number, wire::Payload payload, os::Instant now) {
-  const Work& work = works_.front();
-  const device::SendRequest& request = *work.request;
+  const Wqe& wqe = wqes_.front();
+  const device::SendRequest& request = *wqe.request;
   const bool is_atomic = request.operation->kind == device::Operation::Kind::atomic;
-  if (!has_response(work) || is_atomic != (packet.function == wire::Function::atomic_acknowledge)) {
+  if (!has_response(wqe) || is_atomic != (packet.function == wire::Function::atomic_acknowledge)) {
     return fail({faults::kBadResponse, "the peer's response for PSN {x} is of another kind of request", packet.psn});
   }
   if (is_atomic) payload = std::as_bytes(std::span{&packet.original, 1});
   const Segment due =
-      request.operation->returns_data() ? Segment::of(request.length, number - work.first, mtu()) : Segment{};
+      request.operation->returns_data() ? Segment::of(request.length, number - wqe.first, mtu()) : Segment{};
   if (payload.size() != due.size) {
     return fail({faults::kBadResponse,
                  "a response has {} bytes where {} are due; this QP's path MTU is {}, and the peer's must be the same",
@@ -135,9 +135,9 @@ void Requester::advance(std::uint64_t number, os::Instant now) {
   const std::uint64_t position = position_of(0, unacknowledged_);
   unacknowledged_ = number;
   std::size_t done = 0;
-  for (; !works_.empty() && works_.front().end <= number; ++done) {
-    if (overlaps(works_.front())) --overlapping_works_;
-    works_.pop_front();
+  for (; !wqes_.empty() && wqes_.front().end <= number; ++done) {
+    if (overlaps(wqes_.front())) --overlapping_wqes_;
+    wqes_.pop_front();
   }
   while (!awaited_.empty() && awaited_.front().end <= number) awaited_.pop_front();
   cursor_ = next_ < number ? 0 : cursor_ - done;
@@ -145,7 +145,7 @@ void Requester::advance(std::uint64_t number, os::Instant now) {
 
   if (timed_ && timed_->first < number) congestion_.on_round_trip(now - std::exchange(timed_, std::nullopt)->second);
   const bool has_cut_read =
-      cursor_ < works_.size() && next_ != works_[cursor_].first && congestion_.window() < kLongestWireRead;
+      cursor_ < wqes_.size() && next_ != wqes_[cursor_].first && congestion_.window() < kLongestWireRead;
   congestion_.on_acknowledged(position_of(0, number) - position, has_cut_read);
   congestion_.on_progress(waiting_since_, now);
   is_probing_ = has_gone_back_for_response_ = false;

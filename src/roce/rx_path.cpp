@@ -53,7 +53,7 @@ void RxPath::unwatch() {
   for (const udp::Socket& socket : sockets_) wire_.device().process.session().loop().unwatch(socket.fd());
 }
 
-void RxPath::keep_watch() {
+void RxPath::resume_watching() {
   policy_.on_need_for_service();
   if (is_watching_.load()) return;
   if (const Status watched = watch(); !watched) report(Error{0, "packets will be served late"}, watched.error());
@@ -174,7 +174,7 @@ void RxPath::expect_sleep() {
   expects_sleep_.store(true);
   if (is_watching_.load()) return;
   const std::scoped_lock lock{mutex_};
-  keep_watch();
+  resume_watching();
 }
 
 void RxPath::on_readable(udp::Socket& socket) {
@@ -214,13 +214,13 @@ void RxPath::on_tick() {
   const std::uint32_t polls = polls_.load(std::memory_order_relaxed);
   // One poll that sends a whole window can outlast a tick.
   const bool has_poller = std::exchange(polls_at_tick_, polls) != polls || !std::unique_lock{mutex_, std::try_to_lock};
-  if (!has_poller || wire_.is_about_to_rest()) {
+  if (!has_poller || wire_.is_about_to_idle()) {
     const std::scoped_lock lock{mutex_};
     // Receive before running the timers: what they wait for may have arrived.
     if (is_watching_.load()) {
       for (udp::Socket& socket : sockets_) receive(socket);
     } else {
-      keep_watch();
+      resume_watching();
       if (receive_all_waiting()) policy_.on_neglected_batch();
     }
     run_deferred_work(false);

@@ -46,7 +46,7 @@ class RxPath final : fabric::UdpPort::Client {
   void on_tick();
   Status watch();
   void unwatch();
-  void keep_watch();
+  void resume_watching();
 
   WireContext& wire_;
   std::span<udp::Socket> sockets_;

@@ -10,8 +10,8 @@ using device::SendRequest;
 using device::Verdict;
 
 UnreliableLink::UnreliableLink(WireContext& wire_context, device::SendContext& qp,
-                               std::unique_ptr<device::Link> in_memory)
-    : wire_(wire_context), qp_(qp), own_(*qp.record), in_memory_(std::move(in_memory)) {
+                               std::unique_ptr<device::Link> local_link)
+    : wire_(wire_context), qp_(qp), own_(*qp.record), local_link_(std::move(local_link)) {
   const WireContext::Lock wire_lock{wire_};
   throttle_ = &wire_.add_throttle(qp_.number);
 }
@@ -26,24 +26,24 @@ void UnreliableLink::on_modified() { paths_.copy_from(own_, qp_.number, wire_.tx
 
 void UnreliableLink::cancel() {
   packets_sent_ = 0;
-  if (in_memory_) in_memory_->cancel();
+  if (local_link_) local_link_->cancel();
 }
 
 bool UnreliableLink::try_fast_path(const ibv_send_wr& wr, const std::byte* data, std::uint32_t length) {
   // Only the local link has a fast path.
-  return in_memory_ && !wire_.device().process.settings().forces_roce && in_memory_->try_fast_path(wr, data, length);
+  return local_link_ && !wire_.device().process.settings().forces_roce && local_link_->try_fast_path(wr, data, length);
 }
 
 Verdict UnreliableLink::execute(const SendRequest& request, const device::Buffers& buffers) {
-  if (!in_memory_) return send_message(request, buffers);
+  if (!local_link_) return send_message(request, buffers);
   const fabric::Session& session = wire_.device().process.session();
   const shm::Route& route = request.datagram.route;
-  if (!travels_on_wire(session, route)) return in_memory_->execute(request, buffers);
+  if (!travels_on_wire(session, route)) return local_link_->execute(request, buffers);
   if (!route.destination.is_multicast() || session.settings().forces_roce) return send_datagram(request, buffers);
 
   // A group may have members both in this fabric and elsewhere, so the datagram goes both ways, with one PSN.
   const std::uint32_t psn = qp_.next_psn;
-  VERBENA_UNLESS_DONE(in_memory_->execute(request, buffers));
+  VERBENA_UNLESS_DONE(local_link_->execute(request, buffers));
   qp_.next_psn = psn;
   return send_datagram(request, buffers);
 }
@@ -51,7 +51,7 @@ Verdict UnreliableLink::execute(const SendRequest& request, const device::Buffer
 Verdict UnreliableLink::send_message(const SendRequest& request, const device::Buffers& buffers) {
   const WireContext::Lock wire_lock{wire_};
   const Egress& egress = paths_.egress(own_);
-  aim_at(own_.path().route.destination, paths_.dest_qp());
+  set_destination(own_.path().route.destination, paths_.dest_qp());
   const ibv_mtu mtu = own_.attr.path_mtu;
   for (; packets_sent_ < device::packet_count(request.length, mtu); ++packets_sent_) {
     const Segment segment = Segment::of(request.length, packets_sent_, device::mtu_bytes(mtu));
@@ -73,13 +73,13 @@ Verdict UnreliableLink::send_datagram(const SendRequest& request, const device::
   packet.mig_req = true;
 
   const WireContext::Lock wire_lock{wire_};
-  aim_at(to.route.destination, packet.dest_qp);
+  set_destination(to.route.destination, packet.dest_qp);
   const Egress egress =
       own_.is_path_down() ? kNoEgress : wire_.tx_path().datagram_egress(to.route, qp_.number, packet.dest_qp);
   return send_packet(egress, packet, buffers, whole);
 }
 
-void UnreliableLink::aim_at(const IpAddress& address, std::uint32_t qp_number) {
+void UnreliableLink::set_destination(const IpAddress& address, std::uint32_t qp_number) {
   destination_.reset();
   if (address.is_multicast()) return;
   try {
@@ -97,7 +97,7 @@ Verdict UnreliableLink::send_packet(const Egress& egress, wire::Packet& packet, 
   const bool was_paused = std::exchange(is_paused_, must_wait);
   if (is_paused_) {
     if (!was_paused) wire_.counters().add(shm::Counter::pauses);
-    mark(egress, packet, now);
+    send_marker_if_due(egress, packet, now);
     return Verdict::waiting("the receiver has not yet taken the packets before it");
   }
   if (MaybeFault fault = wire_.pages().check(
@@ -109,11 +109,11 @@ Verdict UnreliableLink::send_packet(const Egress& egress, wire::Packet& packet, 
   buffers.gather(segment, wire_.tx_path().emit(egress, packet, segment.size));
   if (!is_paced) return Verdict::done();
   destination_->pacer.on_sent(segment.size);
-  mark(egress, packet, now);
+  send_marker_if_due(egress, packet, now);
   return Verdict::done();
 }
 
-void UnreliableLink::mark(const Egress& egress, const wire::Packet& beside, os::Instant now) {
+void UnreliableLink::send_marker_if_due(const Egress& egress, const wire::Packet& beside, os::Instant now) {
   const std::optional<std::uint32_t> psn = destination_->pacer.take_marker(now);
   if (!psn) return;
   wire_.tx_path().emit(egress, {.service = wire::Service::vendor,

@@ -7,8 +7,8 @@ namespace verbena::roce {
 
 class UnreliableLink final : public device::Link {
  public:
-  // `in_memory` is a UD QP's link to the QPs of its own fabric.
-  UnreliableLink(WireContext& wire_context, device::SendContext& qp, std::unique_ptr<device::Link> in_memory);
+  // `local_link` is a UD QP's link to the QPs of its own fabric.
+  UnreliableLink(WireContext& wire_context, device::SendContext& qp, std::unique_ptr<device::Link> local_link);
   ~UnreliableLink() override;
 
   void connect() override {}
@@ -22,13 +22,13 @@ class UnreliableLink final : public device::Link {
   device::Verdict send_datagram(const device::SendRequest& request, const device::Buffers& buffers);
   device::Verdict send_packet(const Egress& egress, wire::Packet& packet, const device::Buffers& buffers,
                               Segment segment);
-  void aim_at(const IpAddress& address, std::uint32_t qp_number);
-  void mark(const Egress& egress, const wire::Packet& beside, os::Instant now);
+  void set_destination(const IpAddress& address, std::uint32_t qp_number);
+  void send_marker_if_due(const Egress& egress, const wire::Packet& beside, os::Instant now);
 
   WireContext& wire_;
   device::SendContext& qp_;
   const shm::QpRecord& own_;
-  std::unique_ptr<device::Link> in_memory_;
+  std::unique_ptr<device::Link> local_link_;
   Paths paths_;
   Throttle* throttle_;                        // Owned by the WireContext.
   std::shared_ptr<Destination> destination_;  // Of the current packet, if that is paced.

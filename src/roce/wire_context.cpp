@@ -6,7 +6,7 @@ namespace verbena::roce {
 namespace {
 
 constexpr auto kTick = std::chrono::milliseconds{1};
-constexpr auto kWhile = std::chrono::milliseconds{100};
+constexpr auto kIdleTick = std::chrono::milliseconds{100};
 constexpr std::size_t kIdleDestinationsKept = 1024;
 
 }  // namespace
@@ -114,11 +114,11 @@ void WireContext::note_traffic() {
   tick_timer_->set(os::Clock::now() + kTick);
 }
 
-void WireContext::schedule_next_tick(os::Instant now, bool look_again) {
+void WireContext::schedule_next_tick(os::Instant now, bool needs_tick) {
   quiet_ticks_ = std::exchange(has_had_traffic_, false) ? 0 : std::min(quiet_ticks_ + 1, kQuietTicks);
   if (quiet_ticks_ < kQuietTicks) return tick_timer_->set(now + kTick);
   device_.progress.set_wire_busy(false);
-  const os::Instant next = std::min(next_timer(), look_again ? now + kWhile : os::Instant::max());
+  const os::Instant next = std::min(next_timer(), needs_tick ? now + kIdleTick : os::Instant::max());
   if (next != os::Instant::max()) tick_timer_->set(next);
 }
 

@@ -103,9 +103,9 @@ class WireContext {
   void send_gathered(os::Instant now);
   void run_timers(os::Instant now);
 
-  bool is_about_to_rest() const { return quiet_ticks_ + 1 >= kQuietTicks; }  // Service thread only; no lock.
-  // `look_again` asks for a tick soon even if there is nothing else to wait for.
-  void schedule_next_tick(os::Instant now, bool look_again);
+  bool is_about_to_idle() const { return quiet_ticks_ + 1 >= kQuietTicks; }  // Service thread only; no lock.
+  // `needs_tick` asks for a tick soon even if there is nothing else to wait for.
+  void schedule_next_tick(os::Instant now, bool needs_tick);
 
   // For exit(), which may have interrupted the lock's holder.
   bool is_free() { return std::unique_lock{mutex_, std::try_to_lock}.owns_lock(); }
