@@ -8,8 +8,8 @@
 #include <unordered_map>
 
 #include "base/atomic_set.hpp"
-#include "device/limits.hpp"
 #include "os/event_loop.hpp"
+#include "shm/records.hpp"
 
 namespace verbena::device {
 

@@ -2,7 +2,6 @@
 
 #include <bit>
 #include <cstdlib>
-#include <cstring>
 
 #include "device/context.hpp"
 #include "os/random.hpp"

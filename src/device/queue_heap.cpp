@@ -1,7 +1,6 @@
 #include "device/queue_heap.hpp"
 
 #include <algorithm>
-#include <bit>
 #include <cstring>
 
 namespace verbena::device {

@@ -3,9 +3,6 @@
 
 #include <infiniband/verbs.h>
 
-#include <cstdint>
-
-#include "base/ip_address.hpp"
 #include "base/result.hpp"
 #include "fabric/session.hpp"
 #include "shm/records.hpp"

@@ -5,7 +5,7 @@
 #include "device/fault.hpp"
 #include "device/send_request.hpp"
 #include "device/work_queue.hpp"
-#include "os/memory_map.hpp"
+#include "os/address_range.hpp"
 
 namespace verbena::device {
 

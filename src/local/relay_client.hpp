@@ -2,6 +2,7 @@
 #pragma once
 
 #include "device/buffers.hpp"
+#include "shm/process_view.hpp"
 #include "shm/relay.hpp"
 
 namespace verbena::local {

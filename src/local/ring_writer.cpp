@@ -1,5 +1,7 @@
 #include "local/ring_writer.hpp"
 
+#include <cstring>
+
 namespace verbena::local {
 namespace {
 

@@ -6,6 +6,7 @@
 #include "device/work_queue.hpp"
 #include "os/biased_lock.hpp"
 #include "shm/completion_ring.hpp"
+#include "shm/process_view.hpp"
 
 namespace verbena::local {
 

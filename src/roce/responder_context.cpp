@@ -4,7 +4,6 @@
 
 #include "device/completion_queue.hpp"
 #include "device/connection_rules.hpp"
-#include "report/names.hpp"
 #include "report/report.hpp"
 #include "shm/access.hpp"
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "device/receive_source.hpp"
+#include "roce/responder.hpp"
 #include "roce/wire_context.hpp"
 #include "roce/xrc_claims.hpp"
 #include "udp/receiver.hpp"

@@ -1,7 +1,7 @@
 #include "roce/rx_path.hpp"
 
 #include "os/backoff.hpp"
-#include "report/c_boundary.hpp"
+#include "report/report.hpp"
 
 namespace verbena::roce {
 namespace {

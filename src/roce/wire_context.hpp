@@ -8,11 +8,9 @@
 #include "device/page_check.hpp"
 #include "roce/acknowledgements.hpp"
 #include "roce/congestion_window.hpp"
-#include "roce/responder.hpp"
 #include "roce/roce_transport.hpp"
 #include "roce/throttle.hpp"
 #include "roce/unreliable_pacer.hpp"
-#include "shm/responder_record.hpp"
 
 namespace verbena::roce {
 

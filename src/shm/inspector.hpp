@@ -3,7 +3,6 @@
 
 #include <cstdint>
 #include <memory>
-#include <optional>
 
 #include "base/function_ref.hpp"
 #include "shm/records.hpp"

@@ -2,7 +2,7 @@
 // nothing is lost when a sender dies, and all of it can be set up by the sender while that process is stopped.
 #pragma once
 
-#include "shm/process_view.hpp"
+#include "shm/tables.hpp"
 
 namespace verbena::shm {
 

@@ -4,7 +4,6 @@
 #include <memory>
 
 #include "os/mapping.hpp"
-#include "os/memory_map.hpp"
 #include "shm/tables.hpp"
 
 namespace verbena::shm {

@@ -3,7 +3,7 @@
 
 #include "os/clock.hpp"
 #include "shm/process_view.hpp"
-#include "wire/roce_opcodes.hpp"
+#include "wire/roce_packet.hpp"
 
 namespace verbena::shm {
 

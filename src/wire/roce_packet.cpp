@@ -8,7 +8,6 @@
 namespace verbena::wire {
 namespace {
 
-constexpr std::uint32_t kLow24 = 0xff'ffff;
 // The flags of the BTH's three words.
 constexpr std::uint32_t kSolicited = 1U << 23, kMigReq = 1U << 22, kVersion = 0xfU << 16, kPadShift = 20;
 constexpr std::uint32_t kBecn = 1U << 30;
@@ -19,9 +18,9 @@ constexpr std::size_t pad_of(std::size_t payload_size) { return -payload_size % 
 void write_extensions(const Packet& packet, unsigned headers, WordWriter& out) {
   if (headers & header::kDeth) {
     out.word(packet.qkey);
-    out.word(packet.source_qp & kLow24);
+    out.word(packet.source_qp & kMask24);
   }
-  if (headers & header::kXrceth) out.word(packet.srq & kLow24);
+  if (headers & header::kXrceth) out.word(packet.srq & kMask24);
   if (headers & (header::kReth | header::kAtomicEth)) {
     out.double_word(packet.address);
     out.word(packet.rkey);
@@ -31,7 +30,7 @@ void write_extensions(const Packet& packet, unsigned headers, WordWriter& out) {
     out.double_word(packet.swap_add);
     out.double_word(packet.compare);
   }
-  if (headers & header::kAeth) out.word(std::uint32_t{packet.syndrome} << 24 | (packet.msn & kLow24));
+  if (headers & header::kAeth) out.word(std::uint32_t{packet.syndrome} << 24 | (packet.msn & kMask24));
   if (headers & header::kAtomicAckEth) out.double_word(packet.original);
   if (headers & header::kImmDt) out.raw(packet.immediate);
   if (headers & header::kIeth) out.word(packet.immediate);
@@ -41,9 +40,9 @@ void write_extensions(const Packet& packet, unsigned headers, WordWriter& out) {
 void read_extensions(WordReader& in, unsigned headers, Packet& packet) {
   if (headers & header::kDeth) {
     packet.qkey = in.word();
-    packet.source_qp = in.word() & kLow24;
+    packet.source_qp = in.word() & kMask24;
   }
-  if (headers & header::kXrceth) packet.srq = in.word() & kLow24;
+  if (headers & header::kXrceth) packet.srq = in.word() & kMask24;
   if (headers & (header::kReth | header::kAtomicEth)) {
     packet.address = in.double_word();
     packet.rkey = in.word();
@@ -56,7 +55,7 @@ void read_extensions(WordReader& in, unsigned headers, Packet& packet) {
   if (headers & header::kAeth) {
     const std::uint32_t aeth = in.word();
     packet.syndrome = static_cast<std::uint8_t>(aeth >> 24 & 0x7f);  // The top bit is reserved.
-    packet.msn = aeth & kLow24;
+    packet.msn = aeth & kMask24;
   }
   if (headers & header::kAtomicAckEth) packet.original = in.double_word();
   if (headers & header::kImmDt) packet.immediate = in.raw<std::uint32_t>();
@@ -77,8 +76,8 @@ std::byte* encode(const Packet& packet, std::size_t payload_size, std::byte* to)
   WordWriter out{to};
   out.word(opcode << 24 | (packet.solicited ? kSolicited : 0) | (packet.mig_req ? kMigReq : 0) | pad << kPadShift |
            packet.pkey);
-  out.word((packet.function == Function::congestion_notification ? kBecn : 0) | (packet.dest_qp & kLow24));
-  out.word((packet.ack_req ? kAckReq : 0) | (packet.psn & kLow24));
+  out.word((packet.function == Function::congestion_notification ? kBecn : 0) | (packet.dest_qp & kMask24));
+  out.word((packet.ack_req ? kAckReq : 0) | (packet.psn & kMask24));
   if (const unsigned headers = kLayouts[opcode].headers) write_extensions(packet, headers, out);
   // Zero the whole last word: the payload then overwrites all of it but the pad.
   if (pad != 0) WordWriter{out.position() + payload_size + pad - 4}.word(0);
@@ -105,8 +104,8 @@ std::optional<ParsedPacket> parse(std::span<const std::byte> bytes) {
                                    .mig_req = (first & kMigReq) != 0,
                                    .ack_req = (third & kAckReq) != 0,
                                    .pkey = static_cast<std::uint16_t>(first),
-                                   .dest_qp = second & kLow24,
-                                   .psn = third & kLow24},
+                                   .dest_qp = second & kMask24,
+                                   .psn = third & kMask24},
                         .payload = bytes.subspan(layout.headers_size, bytes.size() - overhead)};
   if (layout.headers != 0) read_extensions(in, layout.headers, parsed->packet);
   return parsed;

@@ -39,7 +39,7 @@ enum class Extra : std::uint8_t { none, immediate, invalidate };
 
 namespace syndrome {
 inline constexpr std::uint8_t kKindMask = 0x60;
-inline constexpr std::uint8_t kAck = 0x00, kRnrNak = 0x20, kNak = 0x60;  // The kinds. The low five bits are a code.
+inline constexpr std::uint8_t kAck = 0x00, kRnrNak = 0x20;  // Kinds of syndrome. The low five bits are a code.
 inline constexpr std::uint8_t kAckWithoutCredits = 0x1f;
 inline constexpr std::uint8_t kSequenceError = 0x60, kInvalidRequest = 0x61, kRemoteAccessError = 0x62,
                               kRemoteOperationalError = 0x63;

@@ -4,7 +4,7 @@
 #include <map>
 #include <vector>
 
-#include "os/memory_map.hpp"
+#include "os/address_range.hpp"
 
 namespace verbena::memory {
 

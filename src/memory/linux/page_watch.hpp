@@ -2,11 +2,11 @@
 // memory calls from libverbena-memory.so, and marks the key records of the regions that they touch. Thread-safe.
 #pragma once
 
-#include <memory>
 #include <mutex>
 
 #include "memory/linux/watched_region.hpp"
 #include "os/linux/distant_memory.hpp"
+#include "os/linux/memory_listener.hpp"
 #include "os/range_index.hpp"
 
 namespace verbena::memory {

@@ -8,7 +8,6 @@
 #include <vector>
 
 #include "device/address_space.hpp"
-#include "os/linux/memory_listener.hpp"
 #include "os/memory_map.hpp"
 
 namespace verbena::memory {

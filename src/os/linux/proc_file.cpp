@@ -8,6 +8,7 @@
 
 #include <array>
 #include <climits>
+#include <cstdlib>
 #include <cstring>
 
 #include "os/fd.hpp"

@@ -12,7 +12,6 @@
 #include <algorithm>
 #include <atomic>
 #include <memory>
-#include <span>
 
 #include "os/backoff.hpp"
 #include "os/cancellation.hpp"

@@ -1,6 +1,6 @@
 // The symbols of libibverbs 1.0, whose structures were laid out otherwise, and of its way to load drivers. They exist
 // so that whatever names them still loads. The program finds no device, and so has nothing to pass to the others.
-#include "verbs/boundary.hpp"
+#include "report/c_boundary.hpp"
 
 namespace {
 
