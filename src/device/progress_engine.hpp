@@ -1,5 +1,5 @@
 // The work that no call of the program asks for: what peers have requested, and retries of requests that wait. Polls do
-// it while the program polls, and the service thread otherwise.
+// it while the program polls, and the service thread otherwise. Thread-safe.
 #pragma once
 
 #include "device/backlog.hpp"
@@ -18,7 +18,6 @@ void on_service_thread(auto work) {
   if (!done) report(Error{0, "the service thread left work undone"}, done.error());
 }
 
-// Thread-safe.
 class ProgressEngine {
  public:
   static constexpr std::chrono::milliseconds kMissedEventCheckInterval{10};

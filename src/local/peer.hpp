@@ -1,4 +1,4 @@
-// The processes of the fabric, this one included, and the means of reaching their queues and memory.
+// The processes of the fabric, this one included, and the means of reaching their queues and memory. Thread-safe.
 #pragma once
 
 #include <map>
@@ -14,7 +14,6 @@
 
 namespace verbena::local {
 
-// Thread-safe.
 class Peer {
  public:
   static Result<std::shared_ptr<Peer>> open(const device::OwnProcess& self, std::shared_ptr<shm::ProcessView> view);
@@ -89,7 +88,7 @@ class Peer {
   std::map<std::uint32_t, std::shared_ptr<RingWriter>> rings_;
 };
 
-// The peers that this process has met and that are not known to be dead. Thread-safe.
+// The peers that this process has met and that are not known to be dead.
 class Peers {
  public:
   explicit Peers(const device::OwnProcess& self)

@@ -1,4 +1,4 @@
-// Queries about the calling process's address space.
+// Queries about the calling process's address space. Thread-safe.
 #pragma once
 
 #include <atomic>
@@ -28,7 +28,6 @@ struct MappedArea {
   bool operator==(const MappedArea&) const = default;
 };
 
-// Thread-safe.
 class MemoryMap {
  public:
   MemoryMap();
