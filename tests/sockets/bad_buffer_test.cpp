@@ -5,7 +5,7 @@
 
 #include <csetjmp>
 
-#include "sockets/forked_client.hpp"
+#include "sockets/connection.hpp"
 
 namespace verbena::test {
 namespace {

@@ -36,7 +36,7 @@ std::vector<std::string> environment_for(Path path, std::optional<std::size_t> m
 
 std::pair<Socket, Socket> connect_ends(Process& client, Process& server, const char* listen_at,
                                        const char* connect_to) {
-  const Listener listener = server.run([address = Address::of(listen_at)] { return Listener::at(address); });
+  const Listener listener = server.listen(listen_at);
   const Address target = Address::of(connect_to != nullptr ? connect_to : listen_at, listener.address.port());
   const Socket connected = client.run([target] {
     start_watchdog();
@@ -74,31 +74,6 @@ void Process::await_sleep() const {
 
 std::string Process::log() const { return contents_of(log_path_); }
 
-void Side::send(std::size_t size) const {
-  socket_([=](Socket& s) { s.send(size); });
-}
-void Side::receive(std::size_t size) const {
-  socket_([=](Socket& s) { s.receive(size); });
-}
-void Side::close() const {
-  socket_([](Socket& s) { s.close(); });
-}
-void Side::shutdown(int how) const {
-  socket_([=](Socket& s) { must(::shutdown(s.fd, how)); });
-}
-void Side::await(short events) const {
-  socket_([=](Socket& s) { s.await(events); });
-}
-short Side::readiness() const {
-  return socket_([](Socket& s) { return s.readiness(); });
-}
-long Side::try_receive(std::size_t size, int flags) const {
-  return socket_([=](Socket& s) { return s.try_receive(size, flags); });
-}
-long Side::try_send(std::size_t size) const {
-  return socket_([=](Socket& s) { return s.try_send(size); });
-}
-
 Connection::Connection(Process& client, Process& server, const char* listen_at, const char* connect_to)
     : Connection(client, server, connect_ends(client, server, listen_at, connect_to)) {}
 
@@ -112,13 +87,13 @@ void Connection::round_trip(std::size_t size) const {
   a.receive(size);
 }
 
+std::uint64_t Connection::tcp_bytes_after_round_trips(int count) const {
+  for (int trip = 0; trip < count; ++trip) round_trip();
+  return carried_by_tcp();
+}
+
 void Connection::move() const {
-  const bool moved = eventually([this] {
-    const std::uint64_t before = carried_by_tcp();
-    round_trip(100);
-    return carried_by_tcp() == before;
-  });
-  if (!moved) give_up("the connection stayed on TCP");
+  repeat_until_moved([this] { round_trip(100); }, [this] { return carried_by_tcp(); });
 }
 
 std::uint64_t Connection::carried_by_tcp() const {

@@ -2,9 +2,7 @@
 
 #include <gmock/gmock.h>
 
-#include <optional>
-#include <string>
-#include <vector>
+#include <future>
 
 #include "sockets/socket.hpp"
 #include "support/child.hpp"
@@ -26,6 +24,9 @@ class Process : public Child {
   explicit Process(Path path, std::optional<std::size_t> move_after = kAtOnce);
   ~Process();
 
+  Listener listen(const char* ip = "127.0.0.1", int flags = 0) {
+    return run([address = Address::of(ip), flags] { return Listener::at(address, flags); });
+  }
   void await_sleep() const;  // Of the thread that does the test's work.
   std::string log() const;
 
@@ -57,14 +58,30 @@ class Side {
     return pending;
   }
 
-  void send(std::size_t size) const;
-  void receive(std::size_t size) const;
-  void close() const;
-  void shutdown(int how) const;
-  void await(short events) const;
-  short readiness() const;
-  long try_receive(std::size_t size, int flags = MSG_DONTWAIT) const;
-  long try_send(std::size_t size) const;
+  void send(std::size_t size) const {
+    socket_([=](Socket& s) { s.send(size); });
+  }
+  void receive(std::size_t size) const {
+    socket_([=](Socket& s) { s.receive(size); });
+  }
+  void close() const {
+    socket_([](Socket& s) { s.close(); });
+  }
+  void shutdown(int how) const {
+    socket_([=](Socket& s) { must(::shutdown(s.fd, how)); });
+  }
+  void await(short events) const {
+    socket_([=](Socket& s) { s.await(events); });
+  }
+  short readiness() const {
+    return socket_([](Socket& s) { return s.readiness(); });
+  }
+  long try_receive(std::size_t size, int flags = MSG_DONTWAIT) const {
+    return socket_([=](Socket& s) { return s.try_receive(size, flags); });
+  }
+  long try_send(std::size_t size) const {
+    return socket_([=](Socket& s) { return s.try_send(size); });
+  }
 
   Process& process;
 
@@ -79,7 +96,8 @@ class Connection {
   Connection(Process& client, Process& server, const std::pair<Socket, Socket>& ends);
 
   void round_trip(std::size_t size = 1) const;
-  void move() const;  // Makes round trips until they pass the kernel by.
+  std::uint64_t tcp_bytes_after_round_trips(int count) const;  // Of one byte each way. It counts earlier traffic too.
+  void move() const;                                           // Makes round trips until they pass the kernel by.
   std::uint64_t carried_by_tcp() const;
 
   Side a, b;  // The client and the server.
@@ -112,5 +130,43 @@ int take_signal_count();
 // Runs `work` in a forked child, which exits with 0 unless it throws.
 pid_t in_fork(const std::function<void()>& work);
 int exit_status_of(pid_t pid);
+
+// A thread of the process that makes it, which by then sleeps in its work.
+class Sleeper {
+ public:
+  explicit Sleeper(const std::function<long()>& work) {
+    result_ = std::async(std::launch::async, [this, work] {
+      id_ = gettid();
+      return work();
+    });
+    if (!eventually([this] { return id_ != 0 && is_asleep(id_); })) give_up("the thread never slept");
+  }
+  long result() { return result_.get(); }
+
+ private:
+  std::atomic<pid_t> id_ = 0;
+  std::future<long> result_;
+};
+
+inline constexpr std::size_t kLeftUnread = 3000;
+
+// For work that ends its process, or spoils it. A forked child connects to an echo server, moves the connection, and
+// begins `work` with kLeftUnread bytes waiting. Returns the child's wait status.
+template <class Work>
+int status_of_client(Process& client, Process& server, Path path, const Work& work) {
+  const Listener listener = server.listen();
+  const auto echoing = server.start([=] { return Socket::accept_from(listener).echo(); });
+  const int status = client.run([=] {
+    return exit_status_of(in_fork([&] {
+      Socket s = Socket::connect_to(listener.address);
+      if (path == Path::Switched) s.move_with_echo();
+      s.send(kLeftUnread);
+      s.await_unread(kLeftUnread);
+      work(s);
+    }));
+  });
+  EXPECT_EQ(echoing.get(), 0);
+  return status;
+}
 
 }  // namespace verbena::test

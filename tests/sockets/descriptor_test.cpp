@@ -1,7 +1,6 @@
 // Making, copying, changing and closing descriptors.
 #include <sys/ioctl.h>
 
-#include "sockets/connection.hpp"
 #include "sockets/descriptor_forms.hpp"
 #include "sockets/forms.hpp"
 
@@ -83,7 +82,7 @@ TEST_P(Descriptors, EveryWayToSetNonblockingHoldsForAllCopies) {
 }
 
 TEST_P(Descriptors, AnAcceptedSocketBlocksUnlessAccept4SaysOtherwise) {
-  const Listener listener = server.run([] { return Listener::at(Address::of("127.0.0.1"), SOCK_NONBLOCK); });
+  const Listener listener = server.listen("127.0.0.1", SOCK_NONBLOCK);
   EXPECT_EQ(server.run([=] { return outcome(accept(listener.fd, nullptr, nullptr)); }), -EAGAIN);
   for (const int flags : {0, +SOCK_NONBLOCK}) {
     const Socket connected = client.run([=] { return Socket::connect_to(listener.address); });
@@ -99,7 +98,7 @@ TEST_P(Descriptors, AnAcceptedSocketBlocksUnlessAccept4SaysOtherwise) {
 }
 
 TEST_P(Descriptors, AConnectThatDoesNotBlockSucceedsOrIsRefused) {
-  const Listener listener = server.run([] { return Listener::at(Address::of("127.0.0.1")); });
+  const Listener listener = server.listen();
   const auto connect_to = [&](const Address& address, int error) {
     return client.run([=] {
       const Socket s{checked(socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK, 0)), {2}};

@@ -5,7 +5,6 @@
 #include <deque>
 #include <random>
 
-#include "sockets/connection.hpp"
 #include "sockets/descriptor_forms.hpp"
 #include "sockets/forms.hpp"
 #include "sockets/waits.hpp"

@@ -129,13 +129,11 @@ TEST_P(Ending, TheResetOfACrashIsReportedOnceAndLosesNoByteBeforeIt) {
     Process doomed{GetParam()};
     const Connection other{doomed, server};
     other.a.send(100);
-    const auto passes_kernel_by = [&] {
-      const std::uint64_t before = other.carried_by_tcp();
+    const auto to_client = [&] {
       other.b.send(10);
       other.a.receive(10);
-      return !is_switched() || other.carried_by_tcp() == before;
     };
-    ASSERT_TRUE(eventually(passes_kernel_by));
+    repeat_until_moved(to_client, [&] { return is_switched() ? other.carried_by_tcp() : 0; });
     other.b.send(10);
     doomed.kill();
     other.b.await(0);

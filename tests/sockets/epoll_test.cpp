@@ -100,7 +100,7 @@ TEST_P(Epolling, ControlKnowsWhatHasBeenAdded) {
 }
 
 TEST_P(Epolling, ARegistrationFromBeforeTheConnectionStillHolds) {
-  const Listener listener = client.run([] { return Listener::at(Address::of("127.0.0.1")); });
+  const Listener listener = client.listen();
   const Side early{server, server.run([=] {
                      const Socket s{checked(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)), {2}};
                      the_epoll().add(s.fd, EPOLLIN);
@@ -109,15 +109,14 @@ TEST_P(Epolling, ARegistrationFromBeforeTheConnectionStillHolds) {
                    })};
   const Side accepted{client, client.run([=] { return Socket::accept_from(listener); })};
   const auto by_tcp = [](Socket& s) { return s.received_by_tcp(); };
-  EXPECT_TRUE(eventually([&] {
-    const std::uint64_t before = early(by_tcp);
+  const auto transfer = [&] {
     accepted.send(1);
     early([](Socket& s) {
       EXPECT_EQ(the_epoll().events_of(s.fd, kPatienceMs), EPOLLIN);
       s.receive(1);
     });
-    return !is_switched() || early(by_tcp) == before;
-  }));
+  };
+  repeat_until_moved(transfer, [&] { return is_switched() ? early(by_tcp) : 0; });
   EXPECT_EQ(early([](Socket& s) { return the_epoll().control(EPOLL_CTL_MOD, s.fd, EPOLLOUT); }), 0);
   EXPECT_EQ(early([](Socket& s) { return the_epoll().events_of(s.fd); }), EPOLLOUT);
 }

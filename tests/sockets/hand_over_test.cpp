@@ -1,10 +1,7 @@
 // A connection changes hands in mid-stream, and no byte is lost, doubled or reordered.
 #include <fcntl.h>
 
-#include <future>
-
 #include "sockets/connection.hpp"
-#include "sockets/forked_client.hpp"
 #include "sockets/heirs.hpp"
 #include "sockets/waits.hpp"
 

@@ -7,8 +7,7 @@
 #include <list>
 
 #include "os/linux/proc_file.hpp"
-#include "sockets/forked_client.hpp"
-#include "sockets/sleeper.hpp"
+#include "sockets/connection.hpp"
 
 namespace verbena::test {
 namespace {
@@ -31,8 +30,7 @@ std::size_t in_use(const char* label) { return kKiB * os::number_in_file("/proc/
 
 void expect_to_stay_near_limit(const Connection& connection) {
   const std::uint64_t before = connection.carried_by_tcp();
-  for (int trip = 0; trip < 200; ++trip) connection.round_trip();
-  EXPECT_EQ(connection.carried_by_tcp() - before, 400);
+  EXPECT_EQ(connection.tcp_bytes_after_round_trips(200) - before, 400);
   connection.b.close();
   EXPECT_THAT(connection.b.process.log(), testing::ContainsRegex(R"("closed".*near one of its limits)"));
 }

@@ -14,7 +14,7 @@ void repeat_for(std::chrono::nanoseconds time, const Step& step) {
 
 struct MidMove : testing::Test {
   Process client{Path::Switched}, server{Path::Switched};
-  Listener listener = server.run([] { return Listener::at(Address::of("127.0.0.1")); });
+  Listener listener = server.listen();
 
   Socket connect() {
     return client.run([address = listener.address] { return Socket::connect_to(address); });

@@ -13,10 +13,6 @@ using testing::ContainsRegex;
 using testing::HasSubstr;
 using testing::Not;
 
-void make_round_trips(const Connection& connection, int count) {
-  for (int trip = 0; trip < count; ++trip) connection.round_trip();
-}
-
 TEST(Moving, HappensForEachFamilyAndForEveryLocalAddress) {
   Process client{Path::Switched}, server{Path::Switched};
   Connection{client, server, "127.0.0.9"}.move();
@@ -38,10 +34,9 @@ TEST(Moving, HappensWithinOneProcess) {
 TEST(Moving, WaitsByDefaultForSomeTraffic) {
   Process client{Path::Switched, kByDefault}, server{Path::Switched, kByDefault};
   const Connection brief{client, server}, busy{client, server};
-  make_round_trips(brief, 5);
+  EXPECT_EQ(brief.tcp_bytes_after_round_trips(5), 10);
   busy.move();
-  make_round_trips(brief, 5);
-  EXPECT_EQ(brief.carried_by_tcp(), 20);
+  EXPECT_EQ(brief.tcp_bytes_after_round_trips(5), 20);
   brief.a.close();
   EXPECT_THAT(client.log(), ContainsRegex(R"("closed".*"moves":0,"rdma_sent":0,"rdma_received":0,)"
                                           R"("tcp_sent":10,"tcp_received":10,"why":"too little traffic)"));
@@ -86,8 +81,7 @@ TEST(Moving, StopsAtTheCapOnRingMemoryAndGoesOnWhenThereIsRoom) {
   for (const Connection& connection : connections) connection.move();
 
   const Connection beyond{client, server};
-  make_round_trips(beyond, 200);
-  EXPECT_EQ(beyond.carried_by_tcp(), 400);
+  EXPECT_EQ(beyond.tcp_bytes_after_round_trips(200), 400);
   beyond.a.close();
   beyond.b.close();
   EXPECT_THAT(client.log() + server.log(), HasSubstr(R"("why":"ring memory is at its cap)"));
@@ -103,8 +97,7 @@ TEST(Moving, APeerWithoutTheSwitchSeesNoExtraByte) {
   for (const bool client_has_it : {true, false}) {
     Process with{Path::Switched}, without{Path::Kernel};
     const Connection connection{client_has_it ? with : without, client_has_it ? without : with};
-    make_round_trips(connection, 200);
-    EXPECT_EQ(connection.carried_by_tcp(), 400);
+    EXPECT_EQ(connection.tcp_bytes_after_round_trips(200), 400);
     EXPECT_THAT(with.log(), Not(HasSubstr(R"("event":"moved")")));
   }
 }
@@ -138,8 +131,7 @@ TEST(Moving, DoesNotHappenBesideARingThatWasMadeUnseen) {
   });
   if (error != 0) GTEST_SKIP() << "io_uring cannot be used here";
   const Connection connection{client, server};
-  make_round_trips(connection, 200);
-  EXPECT_EQ(connection.carried_by_tcp(), 400);
+  EXPECT_EQ(connection.tcp_bytes_after_round_trips(200), 400);
   connection.a.close();
   EXPECT_TRUE(eventually([&] {
     const Connection next{client, server};
@@ -152,15 +144,14 @@ TEST(Moving, DoesNotHappenBesideARingThatWasMadeUnseen) {
 // A Go program's sockets are like that.
 TEST(Moving, DoesNotHappenToASocketThatWasMadeUnseen) {
   Process client{Path::Switched}, server{Path::Switched};
-  const Listener listener = server.run([] { return Listener::at(Address::of("127.0.0.1")); });
+  const Listener listener = server.listen();
   const Socket unseen = client.run([=] {
     const Socket s{static_cast<int>(checked(syscall(SYS_socket, AF_INET, SOCK_STREAM, 0))), {2}};
     checked(syscall(SYS_connect, s.fd, listener.address.get(), listener.address.length));
     return s;
   });
   const Connection connection{client, server, {unseen, server.run([=] { return Socket::accept_from(listener); })}};
-  make_round_trips(connection, 200);
-  EXPECT_EQ(connection.carried_by_tcp(), 400);
+  EXPECT_EQ(connection.tcp_bytes_after_round_trips(200), 400);
 }
 
 TEST(Moving, LeavesOtherKindsOfSocketAlone) {

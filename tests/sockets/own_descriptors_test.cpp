@@ -3,7 +3,6 @@
 #include <rdma/rdma_cma.h>
 #include <sys/mman.h>
 
-#include "sockets/connection.hpp"
 #include "sockets/descriptor_forms.hpp"
 
 namespace verbena::test {

@@ -6,7 +6,7 @@
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
-#include "sockets/forked_client.hpp"
+#include "sockets/connection.hpp"
 
 namespace verbena::test {
 namespace {

@@ -152,13 +152,11 @@ long Socket::echo() {
 }
 
 void Socket::move_with_echo() {
-  const bool moved = eventually([this] {
-    const std::uint64_t before = received_by_tcp();
+  const auto round_trip = [this] {
     send(100);
     receive(100);
-    return received_by_tcp() == before;
-  });
-  if (!moved) give_up("the connection stayed on TCP");
+  };
+  repeat_until_moved(round_trip, [this] { return received_by_tcp(); });
 }
 
 short Socket::readiness(short events, int timeout_ms) const {

@@ -31,6 +31,17 @@ Number checked(Number result, std::source_location where = std::source_location:
 // Ends this process if a call hangs, so that its test fails and the others still run. Starting it again puts that off.
 void start_watchdog();
 
+// Repeats `transfer` until a count of the bytes that TCP has carried stays the same across it.
+template <class Transfer, class Count>
+void repeat_until_moved(const Transfer& transfer, const Count& tcp_bytes) {
+  const bool has_moved = eventually([&] {
+    const std::uint64_t before = tcp_bytes();
+    transfer();
+    return tcp_bytes() == before;
+  });
+  if (!has_moved) give_up("the connection stayed on TCP");
+}
+
 struct Address {
   sockaddr_storage storage{};
   socklen_t length = sizeof storage;

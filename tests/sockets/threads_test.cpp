@@ -1,11 +1,9 @@
 // Several threads on one socket.
-#include <atomic>
 #include <list>
 #include <numeric>
 
 #include "sockets/connection.hpp"
 #include "sockets/forms.hpp"
-#include "sockets/sleeper.hpp"
 #include "sockets/waits.hpp"
 
 namespace verbena::test {
@@ -81,7 +79,7 @@ TEST_P(Threads, ManyWritersAndReadersLoseAndDoubleNothing) {
 }
 
 TEST_P(Threads, EachHasAConnectionOfItsOwnThatComesAndGoes) {
-  const Listener listener = server.run([] { return Listener::at(Address::of("127.0.0.1")); });
+  const Listener listener = server.listen();
   constexpr int kConnections = 10, kRoundTrips = 60;
   const auto serving = server.start([=] {
     in_threads([&](int) {

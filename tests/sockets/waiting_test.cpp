@@ -79,7 +79,7 @@ TEST_P(Waiting, SocketsAndOtherDescriptorsAreReportedTogether) {
 }
 
 TEST_P(Waiting, AnotherDescriptorEndsTheSleep) {
-  const Listener listener = server.run([] { return Listener::at(Address::of("127.0.0.1")); });
+  const Listener listener = server.listen();
   for_each_form([&](std::size_t form) {
     const auto waiting = b.block_in([=](Socket& s) {
       Wait wait{{{s.fd, POLLIN}, {listener.fd, POLLIN}}, kPatienceMs};

@@ -7,7 +7,7 @@ add_custom_command(OUTPUT ${generated}
   VERBATIM)
 
 verbena_shared_library(verbena-forward
-  SOURCES forwarding.cpp loading.cpp ${generated}
+  SOURCES forwarding.cpp ${generated}
   EXPORTS ${CMAKE_CURRENT_BINARY_DIR}/exports.map
   USES ${CMAKE_DL_LIBS})
 target_include_directories(verbena-forward PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

@@ -6,7 +6,7 @@
 #include <cstring>
 #include <utility>
 
-#include "linux/memory_hooks/thread_heaps.hpp"
+#include "linux/memory_hooks/glibc_heap.hpp"
 #include "os/checkers.hpp"
 
 namespace verbena::memory_hooks {

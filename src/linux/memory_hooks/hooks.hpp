@@ -14,6 +14,9 @@
   asm(".symver wrapped_" #name ", " #name "@" VERBENA_LIBC_VERSION);        \
   type wrapped_##name parameters
 
+// glibc's record of where the heap ends. Reading it costs less than sbrk(0), which others may have hooked.
+extern "C" [[gnu::visibility("default")]] void* __curbrk;
+
 namespace verbena::memory_hooks {
 
 inline std::atomic<os::MemoryListener*> listener{nullptr};
@@ -39,13 +42,6 @@ inline std::uint64_t round_up_to_page(std::uint64_t address) { return (address +
 inline os::AddressRange pages_at(const void* start, std::size_t size) {
   return {address_of(start), round_up_to_page(address_of(start) + size)};
 }
-
-}  // namespace verbena::memory_hooks
-
-// glibc's record of where the heap ends. Reading it costs less than sbrk(0), which others may have hooked.
-extern "C" [[gnu::visibility("default")]] void* __curbrk;
-
-namespace verbena::memory_hooks {
 
 // Reports the pages by which the heap has shrunk while this lasted.
 class BreakWatch {

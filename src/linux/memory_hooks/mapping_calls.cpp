@@ -3,7 +3,6 @@
 #include <sys/shm.h>
 
 #include <cerrno>
-#include <cstdarg>
 
 #include "linux/memory_hooks/hooks.hpp"
 
@@ -46,10 +45,7 @@ VERBENA_HOOK(void*, mmap64, (void* start, std::size_t size, int protection, int 
 }
 
 VERBENA_HOOK(void*, mremap, (void* start, std::size_t size, std::size_t new_size, int flags, ...)) {
-  va_list rest;
-  va_start(rest, flags);
-  void* target = (flags & (MREMAP_FIXED | kDontUnmap)) != 0 ? va_arg(rest, void*) : nullptr;
-  va_end(rest);
+  VERBENA_VARIADIC_ARGUMENT(void*, target, flags, (flags & (MREMAP_FIXED | kDontUnmap)) != 0);
   const auto next = [=] { return VERBENA_NEXT(mremap)(start, size, new_size, flags, target); };
   const Call call;
   if (!call) return next();

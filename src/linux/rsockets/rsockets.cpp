@@ -5,12 +5,11 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include <cstdarg>
-
 #include "linux/stream/hand_over.hpp"
 #include "linux/stream/host.hpp"
 #include "linux/stream/polling.hpp"
 #include "linux/stream/transfer.hpp"
+#include "os/linux/interposing.hpp"
 #include "report/c_boundary.hpp"
 
 using namespace verbena;
@@ -37,10 +36,10 @@ int refuse_rsocket_call(const char* call, const Error& error) {
   return -1;
 }
 
-template <class Body>
-auto with_rsocket(const char* call, int socket, Body body) -> decltype(body()) {
-  if (stream::Table::at(socket) != nullptr) return body();
-  return refuse_rsocket_call(call, Error{EBADF, "descriptor {} is no rsocket", socket});
+bool is_rsocket(const char* call, int socket) {
+  if (stream::Table::at(socket) != nullptr) return true;
+  refuse(call, Error{EBADF, "descriptor {} is no rsocket", socket});
+  return false;
 }
 
 int followed_or_closed(const char* call, int fd, bool (*follow)(int)) {
@@ -67,9 +66,7 @@ Status check_room_for_int(const void* value, socklen_t length) {
 }
 
 int no_mapping(const char* call, int socket) {
-  return with_rsocket(call, socket, [&] {
-    return refuse_rsocket_call(call, Error{ENOTSUP, "rsockets have no riomap"});
-  });
+  return is_rsocket(call, socket) ? refuse_rsocket_call(call, Error{ENOTSUP, "rsockets have no riomap"}) : -1;
 }
 
 }  // namespace
@@ -89,40 +86,39 @@ VERBENA_EXPORT int rsocket(int domain, int type, int protocol) {
 }
 
 VERBENA_EXPORT int rbind(int socket, const sockaddr* addr, socklen_t addrlen) {
-  return with_rsocket(__func__, socket, [&] { return bind(socket, addr, addrlen); });
+  return is_rsocket(__func__, socket) ? bind(socket, addr, addrlen) : -1;
 }
 
 VERBENA_EXPORT int rlisten(int socket, int backlog) {
-  const int result = with_rsocket(__func__, socket, [&] { return listen(socket, backlog); });
+  const int result = is_rsocket(__func__, socket) ? listen(socket, backlog) : -1;
   if (result == 0) stream::follow_listen(socket);
   return result;
 }
 
 VERBENA_EXPORT int raccept(int socket, sockaddr* addr, socklen_t* addrlen) {
-  const int fd = with_rsocket(__func__, socket, [&] { return accept(socket, addr, addrlen); });
+  const int fd = is_rsocket(__func__, socket) ? accept(socket, addr, addrlen) : -1;
   return followed_or_closed(__func__, fd, stream::follow_accepted);
 }
 
 VERBENA_EXPORT int rconnect(int socket, const sockaddr* addr, socklen_t addrlen) {
-  return with_rsocket(__func__, socket, [&] {
-    return stream::connect(socket, addr, addrlen, [&] { return connect(socket, addr, addrlen); });
-  });
+  if (!is_rsocket(__func__, socket)) return -1;
+  return stream::connect(socket, addr, addrlen, [&] { return connect(socket, addr, addrlen); });
 }
 
 VERBENA_EXPORT int rshutdown(int socket, int how) {
-  return with_rsocket(__func__, socket,
-                      [&] { return stream::shut_down(socket, how, [&] { return shutdown(socket, how); }); });
+  if (!is_rsocket(__func__, socket)) return -1;
+  return stream::shut_down(socket, how, [&] { return shutdown(socket, how); });
 }
 
 VERBENA_EXPORT int rclose(int socket) {
-  return with_rsocket(__func__, socket, [&] { return stream::close(socket, [&] { return close(socket); }); });
+  if (!is_rsocket(__func__, socket)) return -1;
+  return stream::close(socket, [&] { return close(socket); });
 }
 
 VERBENA_EXPORT ssize_t rrecvfrom(int socket, void* buf, size_t len, int flags, sockaddr* src_addr, socklen_t* addrlen) {
-  return with_rsocket(__func__, socket, [&] {
-    return stream::receive_bytes(socket, buf, len, flags, src_addr, addrlen,
-                                 [&] { return recvfrom(socket, buf, len, flags, src_addr, addrlen); });
-  });
+  if (!is_rsocket(__func__, socket)) return -1;
+  return stream::receive_bytes(socket, buf, len, flags, src_addr, addrlen,
+                               [&] { return recvfrom(socket, buf, len, flags, src_addr, addrlen); });
 }
 
 VERBENA_EXPORT ssize_t rrecv(int socket, void* buf, size_t len, int flags) {
@@ -130,15 +126,13 @@ VERBENA_EXPORT ssize_t rrecv(int socket, void* buf, size_t len, int flags) {
 }
 
 VERBENA_EXPORT ssize_t rrecvmsg(int socket, msghdr* msg, int flags) {
-  return with_rsocket(__func__, socket, [&] {
-    return stream::receive_message(socket, msg, flags, [&] { return recvmsg(socket, msg, flags); });
-  });
+  if (!is_rsocket(__func__, socket)) return -1;
+  return stream::receive_message(socket, msg, flags, [&] { return recvmsg(socket, msg, flags); });
 }
 
 VERBENA_EXPORT ssize_t rreadv(int socket, const iovec* iov, int iovcnt) {
-  return with_rsocket(__func__, socket, [&] {
-    return stream::read_vector(socket, iov, iovcnt, 0, [&] { return readv(socket, iov, iovcnt); });
-  });
+  if (!is_rsocket(__func__, socket)) return -1;
+  return stream::read_vector(socket, iov, iovcnt, 0, [&] { return readv(socket, iov, iovcnt); });
 }
 
 VERBENA_EXPORT ssize_t rread(int socket, void* buf, size_t count) {
@@ -149,9 +143,8 @@ VERBENA_EXPORT ssize_t rread(int socket, void* buf, size_t count) {
 // A peer that has gone is an error, and no signal.
 VERBENA_EXPORT ssize_t rsendmsg(int socket, const msghdr* msg, int flags) {
   const int quietly = flags | MSG_NOSIGNAL;
-  return with_rsocket(__func__, socket, [&] {
-    return stream::send_message(socket, msg, quietly, [&] { return sendmsg(socket, msg, quietly); });
-  });
+  if (!is_rsocket(__func__, socket)) return -1;
+  return stream::send_message(socket, msg, quietly, [&] { return sendmsg(socket, msg, quietly); });
 }
 
 VERBENA_EXPORT ssize_t rsend(int socket, const void* buf, size_t len, int flags) {
@@ -181,11 +174,11 @@ VERBENA_EXPORT int rselect(int nfds, fd_set* readfds, fd_set* writefds, fd_set* 
 }
 
 VERBENA_EXPORT int rgetpeername(int socket, sockaddr* addr, socklen_t* addrlen) {
-  return with_rsocket(__func__, socket, [&] { return getpeername(socket, addr, addrlen); });
+  return is_rsocket(__func__, socket) ? getpeername(socket, addr, addrlen) : -1;
 }
 
 VERBENA_EXPORT int rgetsockname(int socket, sockaddr* addr, socklen_t* addrlen) {
-  return with_rsocket(__func__, socket, [&] { return getsockname(socket, addr, addrlen); });
+  return is_rsocket(__func__, socket) ? getsockname(socket, addr, addrlen) : -1;
 }
 
 VERBENA_EXPORT int rsetsockopt(int socket, int level, int optname, const void* optval, socklen_t optlen) {
@@ -193,11 +186,9 @@ VERBENA_EXPORT int rsetsockopt(int socket, int level, int optname, const void* o
     VERBENA_TRY(rdma_option(optname));
     return check_room_for_int(optval, optlen);
   };
-  return with_rsocket(__func__, socket, [&] {
-    if (level == SOL_RDMA) return zero_or_minus_one("rsetsockopt", check_rdma_option);
-    return stream::set_option(socket, level, optname,
-                              [&] { return setsockopt(socket, level, optname, optval, optlen); });
-  });
+  if (!is_rsocket(__func__, socket)) return -1;
+  if (level == SOL_RDMA) return zero_or_minus_one("rsetsockopt", check_rdma_option);
+  return stream::set_option(socket, level, optname, [&] { return setsockopt(socket, level, optname, optval, optlen); });
 }
 
 VERBENA_EXPORT int rgetsockopt(int socket, int level, int optname, void* optval, socklen_t* optlen) {
@@ -207,21 +198,16 @@ VERBENA_EXPORT int rgetsockopt(int socket, int level, int optname, void* optval,
     std::memcpy(optval, &value, *optlen = sizeof value);
     return {};
   };
-  return with_rsocket(__func__, socket, [&] {
-    if (level == SOL_RDMA) return zero_or_minus_one("rgetsockopt", get_rdma_option);
-    return stream::get_option(socket, level, optname, optval, optlen,
-                              [&] { return getsockopt(socket, level, optname, optval, optlen); });
-  });
+  if (!is_rsocket(__func__, socket)) return -1;
+  if (level == SOL_RDMA) return zero_or_minus_one("rgetsockopt", get_rdma_option);
+  return stream::get_option(socket, level, optname, optval, optlen,
+                            [&] { return getsockopt(socket, level, optname, optval, optlen); });
 }
 
 VERBENA_EXPORT int rfcntl(int socket, int cmd, ...) {
-  va_list rest;
-  va_start(rest, cmd);
-  void* const argument = va_arg(rest, void*);  // Whatever it is, as the C library takes it.
-  va_end(rest);
-  return with_rsocket(__func__, socket, [&] {
-    return stream::control(socket, cmd, argument, [&] { return fcntl(socket, cmd, argument); });
-  });
+  VERBENA_VARIADIC_ARGUMENT(void*, argument, cmd, true);  // Whatever it is, as the C library takes it.
+  if (!is_rsocket(__func__, socket)) return -1;
+  return stream::control(socket, cmd, argument, [&] { return fcntl(socket, cmd, argument); });
 }
 
 VERBENA_EXPORT off_t riomap(int socket, void*, size_t, int, int, off_t) { return no_mapping(__func__, socket); }

@@ -1,20 +1,14 @@
 // The calls with which a process narrows what it may do, or parts from what it has shared.
-#include "linux/sockets/confining_calls.hpp"
 
 #include <linux/seccomp.h>
 #include <sched.h>
 #include <sys/prctl.h>
-#include <sys/resource.h>
-#include <unistd.h>
 
 #include <array>
 #include <cstdarg>
 
-#include "linux/sockets/limits.hpp"
-#include "linux/sockets/own_descriptors.hpp"
-#include "linux/sockets/settings.hpp"
+#include "linux/sockets/system_call.hpp"
 #include "linux/sockets/withdrawal.hpp"
-#include "linux/stream/guard.hpp"
 #include "os/linux/interposing.hpp"
 
 using namespace verbena;
@@ -73,31 +67,3 @@ VERBENA_WRAP(int, clone, (int (*body)(void*), void* stack, int flags, void* argu
   sockets::before_clone(flags);
   return VERBENA_NEXT(clone)(body, stack, flags, argument, all[0], all[1], all[2]);
 }
-
-static int changing_limit(int resource, const rlimit* own_limit, FunctionRef<int()> call) {
-  if (stream::this_thread().depth != 0 || !sockets::is_on()) return call();
-  if (own_limit != nullptr) sockets::before_changing_limit(resource, *own_limit);
-  int result = 0;
-  {
-    const sockets::own_descriptors::Sweep sweep;
-    result = call();
-  }
-  if (result == 0 && own_limit != nullptr) sockets::review_limits();
-  return result;
-}
-
-// A sanitizer calls it before it can check any code, and before this library's constructors.
-VERBENA_WRAP(__attribute__((no_sanitize("address", "thread"))) int, setrlimit, (int resource, const rlimit* limit)) {
-  if (os::found_at_load<"setrlimit"> == nullptr) {
-    return reinterpret_cast<decltype(&wrapped_setrlimit)>(dlsym(RTLD_NEXT, "setrlimit"))(resource, limit);
-  }
-  return changing_limit(resource, limit, [&] { return VERBENA_NEXT(setrlimit)(resource, limit); });
-}
-VERBENA_ALIAS(setrlimit64, setrlimit);
-
-VERBENA_WRAP(int, prlimit, (pid_t process, int resource, const rlimit* limit, rlimit* before)) {
-  const bool is_own = process == 0 || (sockets::is_on() && process == getpid());
-  return changing_limit(resource, is_own ? limit : nullptr,
-                        [&] { return VERBENA_NEXT(prlimit)(process, resource, limit, before); });
-}
-VERBENA_ALIAS(prlimit64, prlimit);

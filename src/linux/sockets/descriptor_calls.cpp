@@ -6,14 +6,12 @@
 #include <unistd.h>
 
 #include <climits>
-#include <cstdarg>
 #include <cstdio>
 
 #include "base/saved_errno.hpp"
-#include "linux/sockets/closing.hpp"
-#include "linux/sockets/confining_calls.hpp"
 #include "linux/sockets/own_descriptors.hpp"
 #include "linux/sockets/settings.hpp"
+#include "linux/sockets/system_call.hpp"
 #include "linux/sockets/withdrawal.hpp"
 #include "linux/stream/descriptors.hpp"
 #include "os/cancellation.hpp"
@@ -75,7 +73,7 @@ static int duplicate(int fd, stream::Call call) {
 }
 
 static int duplicate_onto(int fd, int target, stream::Call call) {
-  if (stream::this_thread().depth != 0) return call();
+  if (stream::is_internal_call()) return call();
   sockets::note_uncounted_holder();
   for (bool is_taken = true; sockets::vacate(target); is_taken = true) {
     const auto unless_taken = [&] {
@@ -105,10 +103,7 @@ VERBENA_WRAP(int, dup3, (int fd, int target, int flags)) {
 
 // These two take their last argument as a pointer whatever it is, as the C library does.
 VERBENA_WRAP(int, fcntl, (int fd, int command, ...)) {
-  va_list rest;
-  va_start(rest, command);
-  void* const argument = va_arg(rest, void*);
-  va_end(rest);
+  VERBENA_VARIADIC_ARGUMENT(void*, argument, command, true);
   const auto plain = [&] { return VERBENA_NEXT(fcntl)(fd, command, argument); };
   return command == F_DUPFD || command == F_DUPFD_CLOEXEC ? duplicate(fd, plain)
                                                           : stream::control(fd, command, argument, plain);
@@ -117,10 +112,7 @@ VERBENA_ALIAS(__fcntl, fcntl);
 VERBENA_ALIAS(fcntl64, fcntl);
 
 VERBENA_WRAP(int, ioctl, (int fd, unsigned long request, ...)) {
-  va_list rest;
-  va_start(rest, request);
-  void* const argument = va_arg(rest, void*);
-  va_end(rest);
+  VERBENA_VARIADIC_ARGUMENT(void*, argument, request, true);
   const auto plain = [&] { return VERBENA_NEXT(ioctl)(fd, request, argument); };
   if (request == FIONBIO || request == FIOASYNC) return stream::set_status(fd, request == FIOASYNC, plain);
   return request == FIONREAD ? stream::count_unread(fd, static_cast<int*>(argument), plain) : plain();
@@ -128,7 +120,7 @@ VERBENA_WRAP(int, ioctl, (int fd, unsigned long request, ...)) {
 
 VERBENA_WRAP(int, close, (int fd)) {
   const auto plain = [&] { return VERBENA_NEXT(close)(fd); };
-  if (stream::this_thread().depth != 0) return plain();
+  if (stream::is_internal_call()) return plain();
   if (own::contains(fd)) return errno = EBADF, -1;  // As far as the program knows, it is not open.
   if (stream::Table::at(fd) != nullptr) return stream::close(fd, plain);
   const own::Sweep sweep;

@@ -1,7 +1,10 @@
 #include "linux/sockets/epoll_set.hpp"
 
+#include <sys/syscall.h>
+#include <unistd.h>
+
 #include "linux/stream/engine.hpp"
-#include "linux/stream/hand_over.hpp"
+#include "linux/stream/polling.hpp"
 
 namespace verbena::sockets {
 namespace {
@@ -22,21 +25,87 @@ int without_bell(std::span<epoll_event> events) {
   return static_cast<int>(events.size() - rings.size());
 }
 
-Interest& as_interest(const std::unique_ptr<stream::Watcher>& watcher) { return static_cast<Interest&>(*watcher); }
-
-int failure_with(int code) {
-  errno = code;
-  return -1;
-}
-
 }  // namespace
+
+// A connection's entry in the interest list of an epoll instance. It is in the kernel's list while the connection has
+// no stream, and otherwise the EpollSet emulates it.
+class Interest final : public stream::Watcher {
+ public:
+  Interest(EpollSet& own_set, Connection& connection, int fd, const epoll_event& event)
+      : set(own_set), connection_(connection), fd_(fd), event_(event) {}
+  ~Interest() override {
+    if (is_taken_) set.remove_taken(*this);
+  }
+  static Interest& of(const std::unique_ptr<stream::Watcher>& watcher) { return static_cast<Interest&>(*watcher); }
+
+  int fd() const override { return fd_; }
+  bool relies_on_kernel() const override { return !is_taken_; }
+  const epoll_event& event() const { return event_; }
+
+  // The kernel does not say whether a one-shot has fired, so that stays where it is until the program arms it again.
+  void on_attach() override {
+    if ((event_.events & EPOLLONESHOT) == 0) take_from_kernel();
+  }
+
+  // Each returns whether it is emulated now.
+  bool emulate() {
+    is_taken_ = set.add_taken();
+    if (is_taken_) set.queue(*this);
+    return is_taken_;
+  }
+
+  bool take_from_kernel() {
+    if (!emulate()) return false;
+    if (set.control_kernel(EPOLL_CTL_DEL, fd_, nullptr) != 0) is_armed_ = false;  // A forked twin has taken it out.
+    return true;
+  }
+
+  void on_detach() override {
+    if (!std::exchange(is_taken_, false)) return;
+    epoll_event event{.events = is_armed_ ? event_.events : EPOLLONESHOT, .data = event_.data};
+    set.control_kernel(EPOLL_CTL_ADD, fd_, &event);
+    set.remove_taken(*this);
+  }
+
+  void on_events(short events) override {
+    const auto news = static_cast<std::uint16_t>(stream::with_synonyms(events));
+    if (is_taken_ && is_armed_ && (news & (event_.events | EPOLLERR | EPOLLHUP)) != 0) set.queue(*this);
+  }
+
+  void change(const epoll_event& event) {
+    event_ = event;
+    is_armed_ = true;
+    if (is_taken_) set.queue(*this);
+  }
+
+  std::uint32_t ready_events() {
+    if (!is_armed_ || connection_.stream->is_leaving()) return 0;
+    return static_cast<std::uint16_t>(stream::events_for(connection_, static_cast<short>(event_.events)));
+  }
+
+  // Once epoll_wait() has reported it. Returns whether it stays in the ready list.
+  bool note_reported() {
+    if ((event_.events & EPOLLONESHOT) != 0) is_armed_ = false;
+    return (event_.events & (EPOLLONESHOT | EPOLLET)) == 0;
+  }
+
+  EpollSet& set;
+  IntrusiveList<Interest>::Hook in_queue{*this};
+
+ private:
+  Connection& connection_;
+  int fd_;
+  epoll_event event_;
+  bool is_taken_ = false;
+  bool is_armed_ = true;
+};
 
 EpollSet* EpollSet::from(Entry* entry) {
   return entry != nullptr && entry->kind == Kind::poll_set ? static_cast<EpollSet*>(entry) : nullptr;
 }
 
 void EpollSet::follow(int fd) {
-  if (stream::this_thread().depth != 0) return;
+  if (stream::is_internal_call()) return;
   const Guard guard;
   Table::try_to_add(fd, [&] { Table::add(fd, Pool<EpollSet>::get().take()); });
 }
@@ -44,8 +113,8 @@ void EpollSet::follow(int fd) {
 void EpollSet::on_close(int) {
   if (!descriptors.empty()) return;
   if (std::exchange(has_interests_, false)) {
-    Pool<Connection>::get().for_each_open([this](Connection& connection) {
-      std::erase_if(connection.watchers, [this](const auto& watcher) { return &as_interest(watcher).set == this; });
+    Connection::for_each([this](Connection& connection) {
+      std::erase_if(connection.watchers, [this](const auto& watcher) { return &Interest::of(watcher).set == this; });
     });
   }
   bell_.close();
@@ -63,21 +132,20 @@ int EpollSet::control(int set_fd, int operation, int fd, epoll_event* event, str
   if (target == nullptr || target->kind == Kind::listener) return plain();
   Guard guard;
   EpollSet* const set = from(Table::at(set_fd));
-  Connection* const connection = Connection::from(Table::at(fd));
-  if (connection != nullptr) begin_to_use(*connection);
+  Connection* const connection = Connection::use(fd);
   int error = 0;
   if (set != nullptr && connection != nullptr && (event != nullptr || operation == EPOLL_CTL_DEL)) {
     error = set->control(*connection, operation, fd, event);
   } else if (plain() != 0) {
     error = errno;
   } else if (connection != nullptr) {
-    pin(*connection, stream::Reason::call);  // The instance came from another program.
+    connection->pin(stream::Reason::call);  // The instance came from another program.
   } else if (EpollSet* inner = from(Table::at(fd))) {
     inner->note_nested();
     if (set != nullptr) set->holds_sets_ = true;
   }
   guard.unlock();
-  return error == 0 ? 0 : failure_with(error);
+  return stream::libc_result(-error);
 }
 
 // 0, or an errno value.
@@ -85,8 +153,8 @@ int EpollSet::control(Connection& connection, int operation, int fd, const epoll
   epoll_event event = operation != EPOLL_CTL_DEL ? *given : epoll_event{};
   auto& watchers = connection.watchers;
   const auto known = std::ranges::find_if(
-      watchers, [&](const auto& each) { return each->fd() == fd && &as_interest(each).set == this; });
-  Interest* interest = known != watchers.end() ? &as_interest(*known) : nullptr;
+      watchers, [&](const auto& each) { return each->fd() == fd && &Interest::of(each).set == this; });
+  Interest* interest = known != watchers.end() ? &Interest::of(*known) : nullptr;
   const bool is_exclusive = (event.events & EPOLLEXCLUSIVE) != 0;
 
   if (interest != nullptr && !interest->relies_on_kernel()) {
@@ -109,7 +177,7 @@ int EpollSet::control(Connection& connection, int operation, int fd, const epoll
     interest = made.get();
     has_interests_ = true;
   }
-  const bool skips_kernel = made && connection.stream && operation == EPOLL_CTL_ADD && !is_exclusive && made->take();
+  const bool skips_kernel = made && connection.stream && operation == EPOLL_CTL_ADD && !is_exclusive && made->emulate();
   if (const int error = skips_kernel ? 0 : control_kernel(operation, fd, &event)) return error;
   if (operation == EPOLL_CTL_DEL) {
     if (interest != nullptr) watchers.erase(known);
@@ -118,7 +186,7 @@ int EpollSet::control(Connection& connection, int operation, int fd, const epoll
   if (made) watchers.push_back(std::move(made));
   if (skips_kernel) return 0;
   interest->change(event);
-  if (connection.stream && !interest->take_from_kernel()) pin(connection, stream::Reason::no_resources);
+  if (connection.stream && !interest->take_from_kernel()) connection.pin(stream::Reason::no_resources);
   return 0;
 }
 
@@ -135,9 +203,9 @@ bool EpollSet::add_taken() {
 }
 
 void EpollSet::remove_taken(Interest& interest) {
-  queue_.remove(interest);
+  queue_.remove(interest.in_queue);
   if (--taken_ != 0) return;
-  bell_.silence();
+  bell_.clear();
   if (is_nested_) Engine::current()->count_unseen_waiter(-1);
 }
 
@@ -153,19 +221,17 @@ void EpollSet::forget_bells_in_child() {
 }
 
 void EpollSet::queue(Interest& interest) {
-  queue_.push_back(interest);
+  queue_.push_back(interest.in_queue);
   Engine::current()->wake(this);
-  if (!bell_.is_rung() && (is_nested_ || kernel_waiters_ > 0)) [[unlikely]]
+  if (!bell_.is_set() && (is_nested_ || kernel_waiters_ > 0)) [[unlikely]]
     update_bell();
 }
 
 void EpollSet::update_bell() {
   if (taken_ == 0) return;
-  while (is_nested_ && !queue_.empty() && queue_.front().ready_events() == 0) {
-    queue_.remove(queue_.front());
-  }
+  while (is_nested_ && !queue_.empty() && queue_.front().ready_events() == 0) queue_.pop_front();
   const bool should_ring = kernel_waiters_ > 0 || (is_nested_ && !queue_.empty());
-  should_ring ? bell_.ring() : bell_.silence();
+  should_ring ? bell_.set() : bell_.clear();
 }
 
 void EpollSet::note_nested() {
@@ -188,11 +254,10 @@ void EpollSet::on_poll() {
 int EpollSet::collect_own(std::span<epoll_event> events) {
   std::size_t count = 0;
   for (std::size_t turns = queue_.size(); turns != 0 && count < events.size(); --turns) {
-    Interest& interest = queue_.front();
-    queue_.remove(interest);
+    Interest& interest = queue_.pop_front();
     const std::uint32_t ready = interest.ready_events();
     if (ready != 0) events[count++] = {ready, interest.event().data};
-    if (ready != 0 && interest.note_reported()) queue_.push_back(interest);
+    if (ready != 0 && interest.note_reported()) queue_.push_back(interest.in_queue);
   }
   return static_cast<int>(count);
 }
@@ -207,7 +272,7 @@ int EpollSet::collect(int fd, std::span<epoll_event> events) {
     count += without_bell(rest.first(std::max(found, 0L)));
   }
   if (kernel_goes_first_) count += collect_own(events.subspan(count));
-  if (bell_.is_rung()) update_bell();
+  if (bell_.is_set()) update_bell();
   return count;
 }
 
@@ -222,7 +287,7 @@ std::optional<int> EpollSet::wait_mixed(int fd, std::span<epoll_event> events, T
   Engine::current()->poll();
   for (bool has_gathered = false, kernel_was_quiet = false; serial_ == serial && taken_ != 0;) {
     // The pause has been watching the kernel, and asking once more would delay each message by a system call.
-    if (std::exchange(kernel_was_quiet, false) && !bell_.is_rung()) {
+    if (std::exchange(kernel_was_quiet, false) && !bell_.is_set()) {
       if (const int count = collect_own(events)) return count;
     }
     if (const int count = collect(fd, events)) return count;
@@ -246,8 +311,7 @@ int EpollSet::wait(int set_fd, std::span<epoll_event> events, Timeout timeout, c
   for (bool is_first = true;; is_first = false) {
     if (set->taken_ != 0 || set->holds_sets_) {
       const Timeout whole = timeout;
-      if (const auto count = set->wait_mixed(set_fd, events, timeout, mask))
-        return *count >= 0 ? *count : failure_with(-*count);
+      if (const auto count = set->wait_mixed(set_fd, events, timeout, mask)) return stream::libc_result(*count);
       is_first = is_first && timeout == whole;
     }
     const stream::KernelCall call{set->kernel_waiters_};

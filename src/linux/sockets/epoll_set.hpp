@@ -2,12 +2,14 @@
 
 #include <sys/epoll.h>
 
-#include "linux/sockets/interest.hpp"
-#include "linux/stream/bell.hpp"
+#include "base/intrusive_list.hpp"
 #include "linux/stream/descriptors.hpp"
 #include "linux/stream/wait.hpp"
+#include "os/event.hpp"
 
 namespace verbena::sockets {
+
+class Interest;
 
 // One of the program's epoll instances. The kernel goes on serving all that has no stream. For the rest it holds a
 // bell, which rings for threads that wait in the kernel and for whatever polls the instance itself.
@@ -51,8 +53,8 @@ class EpollSet final : public stream::Entry {
   std::uint64_t serial_ = 0;
   bool has_interests_ = false;
   bool kernel_goes_first_ = false;
-  stream::Bell bell_;
-  InterestQueue queue_;  // Those that may be ready.
+  os::Event bell_;
+  IntrusiveList<Interest> queue_;  // Those that may be ready.
 };
 
 }  // namespace verbena::sockets

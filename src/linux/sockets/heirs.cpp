@@ -7,7 +7,6 @@
 #include "linux/sockets/settings.hpp"
 #include "linux/sockets/withdrawal.hpp"
 #include "linux/stream/hand_over.hpp"
-#include "linux/stream/journal.hpp"
 #include "os/linux/proc_file.hpp"
 
 namespace verbena::sockets {
@@ -16,34 +15,39 @@ namespace {
 using stream::Connection;
 using stream::Guard;
 using stream::Reason;
-using Connections = stream::Pool<Connection>;
 
-bool may_have_connections() { return stream::Table::limit() != 0 && stream::this_thread().depth == 0; }
+bool may_have_connections() { return stream::Table::limit() != 0 && !stream::is_internal_call(); }
 
 bool survives_exec(const Connection& connection) {
-  return connection.state.is_named_for_spawn ||
+  return connection.is_named_for_spawn ||
          std::ranges::any_of(connection.descriptors, [](int fd) { return (fcntl(fd, F_GETFD) & FD_CLOEXEC) == 0; });
 }
 
+void give_away(Connection& connection, Reason why) {
+  connection.return_to_kernel(why);
+  connection.sharing.begin_transfer();
+}
+
+void take_back(Connection& connection) { connection.sharing.end_transfer(); }
+
 void give_survivors_away() {
-  stream::hand_over_all([](const Connection& connection) { return survives_exec(connection); }, Reason::exec);
-  Connections::get().for_each_open([](Connection& connection) {
+  stream::hand_over_all(Reason::exec, [](const Connection& connection) { return survives_exec(connection); });
+  Connection::for_each([](Connection& connection) {
     if (survives_exec(connection)) give_away(connection, Reason::exec);
   });
 }
 
 void take_survivors_back() {
   const Guard guard;
-  Connections::get().for_each_open([](Connection& connection) {
+  Connection::for_each([](Connection& connection) {
     if (survives_exec(connection)) take_back(connection);
   });
 }
 
 // If the process goes on after all, so do the lines, with new counts.
 void write_last_lines() {
-  Connections::get().for_each_open([](Connection& connection) {
-    stream::journal::note(stream::journal::Event::closed, connection);
-    connection.state.is_worth_a_line = false;
+  Connection::for_each([](Connection& connection) {
+    connection.log_closed();
     connection.traffic.clear();
   });
 }
@@ -70,7 +74,7 @@ int exec(stream::Call call) {
   if (!may_have_connections()) return call();
   {
     const Guard guard;
-    stream::hand_over_all([](const Connection&) { return true; }, Reason::exec);
+    stream::hand_over_all(Reason::exec);
     give_survivors_away();
     write_last_lines();
   }
@@ -90,7 +94,7 @@ void spawn(FunctionRef<bool()> call) {
 }
 
 void note_named_for_spawn(int fd) {
-  stream::with_connection(fd, [](Connection& connection) { connection.state.is_named_for_spawn = true; });
+  stream::with_connection(fd, [](Connection& connection) { connection.is_named_for_spawn = true; });
 }
 
 void inherit_at_load() {
@@ -108,7 +112,7 @@ void let_go_of_all() {
 }
 
 void pin_all(Reason why) {
-  if (!is_on() || stream::this_thread().depth != 0) return;
+  if (!is_programs_call()) return;
   const Guard guard;
   stream::pin_all(why);
 }
@@ -127,7 +131,7 @@ ssize_t send_with_rights(const msghdr* message, stream::PlainCall plain) {
     stream::with_connection(fd, [](Connection& connection) { give_away(connection, Reason::scm_rights); });
   });
   const ssize_t sent = plain();
-  if (sent < 0) for_each_right(*message, [](int fd) { stream::with_connection(fd, stream::take_back); });
+  if (sent < 0) for_each_right(*message, [](int fd) { stream::with_connection(fd, take_back); });
   return sent;
 }
 

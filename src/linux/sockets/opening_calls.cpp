@@ -4,7 +4,6 @@
 #include <sys/socket.h>
 
 #include <csignal>
-#include <cstdarg>
 #include <cstdio>
 
 #include "linux/sockets/withdrawal.hpp"
@@ -30,8 +29,6 @@ int pair_opened_by(const int* ends, Call call) {
   return opened_by([&] { return call() == 0 ? ends[1] : -1; }) >= 0 ? 0 : -1;
 }
 
-bool takes_mode(int flags) { return (flags & O_CREAT) != 0 || (flags & O_TMPFILE) == O_TMPFILE; }
-
 }  // namespace
 
 // NOLINTBEGIN(bugprone-macro-parentheses)
@@ -39,13 +36,10 @@ bool takes_mode(int flags) { return (flags & O_CREAT) != 0 || (flags & O_TMPFILE
   VERBENA_WRAP(type, name, parameters) {                            \
     return opened_by([&] { return VERBENA_NEXT(name) arguments; }); \
   }
-#define VERBENA_OPENS_WITH_MODE(name, parameters, arguments)          \
-  VERBENA_WRAP(int, name, parameters) {                               \
-    va_list rest;                                                     \
-    va_start(rest, flags);                                            \
-    const mode_t mode = takes_mode(flags) ? va_arg(rest, mode_t) : 0; \
-    va_end(rest);                                                     \
-    return opened_by([&] { return VERBENA_NEXT(name) arguments; });   \
+#define VERBENA_OPENS_WITH_MODE(name, parameters, arguments)                    \
+  VERBENA_WRAP(int, name, parameters) {                                         \
+    VERBENA_VARIADIC_ARGUMENT(mode_t, mode, flags, os::open_takes_mode(flags)); \
+    return opened_by([&] { return VERBENA_NEXT(name) arguments; });             \
   }
 // NOLINTEND(bugprone-macro-parentheses)
 

@@ -87,7 +87,7 @@ void wait_while(Condition holds) {
 
 class Keeper final : public DescriptorKeeper {
  public:
-  bool works_for_switch() const override { return stream::this_thread().depth != 0; }
+  bool works_for_switch() const override { return stream::is_internal_call(); }
   void count_work_for_switch(int change) override { stream::this_thread().depth += change; }
 
   // Sweeps go first, since the program is waiting for them.

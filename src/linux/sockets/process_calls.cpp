@@ -60,7 +60,7 @@ VERBENA_WRAP(char*, secure_getenv, (const char* name)) {
 
 static int forking(stream::Call call) {
   sockets::note_uncounted_holder();
-  if (!sockets::is_on() || stream::this_thread().depth != 0) return call();
+  if (!sockets::is_programs_call()) return call();
   stream::begin_fork();
   const pid_t before = getpid();
   const int result = call();
@@ -95,7 +95,7 @@ VERBENA_WRAP(pid_t, forkpty, (int* master, char* name, const termios* modes, con
 
 // Without the handlers of fork, the child would not be counted among the holders of its sockets.
 VERBENA_WRAP(pid_t, _Fork, ()) {
-  if (sockets::is_on() && stream::this_thread().depth == 0) return wrapped_fork();
+  if (sockets::is_programs_call()) return wrapped_fork();
   sockets::note_uncounted_holder();
   return VERBENA_NEXT(_Fork)();
 }

@@ -81,6 +81,7 @@ void read_settings() {
 }
 
 bool is_on() { return switch_is_on.load(std::memory_order_relaxed); }
+bool is_programs_call() { return is_on() && !stream::is_internal_call(); }
 void set_off() { switch_is_on = false; }
 bool has_been_on() { return switch_has_been_on; }
 
@@ -90,7 +91,7 @@ void note_device_is_own() { device_is_own = true; }
 std::optional<char*> variable_for_device(const char* name) {
   static std::array<char, 2> yes{"1"};
   const std::string_view asked{name};
-  if (!asked.starts_with("VERBENA_") || (!device_is_own && stream::this_thread().depth == 0)) return std::nullopt;
+  if (!asked.starts_with("VERBENA_") || (!device_is_own && !stream::is_internal_call())) return std::nullopt;
   return device_is_own && asked == "VERBENA_QUIET" ? yes.data() : variable_at_load(name);
 }
 

@@ -8,6 +8,8 @@ namespace verbena::sockets {
 void read_settings();
 // False before that, and unless VERBENA_SOCKETS asks for the switch. Nothing is then followed.
 bool is_on();
+// It is on, and the caller is not the switch's own code.
+bool is_programs_call();
 void set_off();
 bool has_been_on();
 

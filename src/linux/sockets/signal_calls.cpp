@@ -1,6 +1,8 @@
 // The program's signal handlers run through the switch, for two reasons. A handler may read, write, close or jump
 // away, so a signal that comes while the guard is held is put off until it is let go, as one that comes during a system
 // call is. And a wait has to know which signal ended it, to choose between EINTR and going on.
+#include "linux/sockets/signal_calls.hpp"
+
 #include <sys/syscall.h>
 #include <ucontext.h>
 #include <unistd.h>
@@ -8,7 +10,6 @@
 #include <csignal>
 
 #include "base/saved_errno.hpp"
-#include "linux/sockets/fault_signals.hpp"
 #include "linux/sockets/settings.hpp"
 #include "linux/stream/wait.hpp"
 #include "os/linux/interposing.hpp"
@@ -52,7 +53,7 @@ void postpone(int signal, siginfo_t* info, ucontext_t& interrupted) {
 }
 
 void handle_signal(int signal, siginfo_t* info, void* context) {
-  if (stream::this_thread().depth != 0) return postpone(signal, info, *static_cast<ucontext_t*>(context));
+  if (stream::is_internal_call()) return postpone(signal, info, *static_cast<ucontext_t*>(context));
   const auto handler = reinterpret_cast<Handler>(program_handlers[signal].load() & ~kTakesInfo);
   stream::Waiter::around_handler(signal, [&] { handler(signal, info, context); });
 }
@@ -65,6 +66,61 @@ void show_as_given(struct sigaction& action, std::uintptr_t given) {
   if (action.sa_sigaction != handle_signal) return;
   action.sa_sigaction = reinterpret_cast<Handler>(given & ~kTakesInfo);
   if ((given & kTakesInfo) == 0) action.sa_flags &= ~SA_SIGINFO;
+}
+
+// A handler that reads the current one is not disturbed by the next change.
+struct ProgramsAction {
+  std::array<struct sigaction, 2> copies;
+  std::atomic<int> current;
+
+  const struct sigaction& get() const { return copies[current]; }
+  void set(const struct sigaction& action) {
+    copies[1 - current] = action;
+    current = 1 - current;
+  }
+};
+
+std::array<ProgramsAction, 2> programs_actions{};
+bool is_catching = false;
+
+ProgramsAction& programs_action(int signal) { return programs_actions[signal == SIGBUS ? 1 : 0]; }
+
+void handle_fault(int signal, siginfo_t* info, void* context) {
+  const bool is_sent = info->si_code <= 0;
+  if (sigjmp_buf* recovery = stream::this_thread().recovery; recovery != nullptr && !is_sent) {
+    pthread_sigmask(SIG_SETMASK, &static_cast<ucontext_t*>(context)->uc_sigmask, nullptr);
+    siglongjmp(*recovery, 1);
+  }
+  const struct sigaction action = programs_action(signal).get();
+  const struct sigaction by_default {};
+  if (action.sa_handler == SIG_IGN && is_sent) return;
+  if (action.sa_handler == SIG_DFL || action.sa_handler == SIG_IGN) {
+    VERBENA_NEXT(sigaction)
+    (signal, &by_default, nullptr);  // The instruction faults again, and the core dump shows that.
+    if (is_sent) syscall(SYS_rt_tgsigqueueinfo, getpid(), gettid(), signal, info);
+    return;
+  }
+  if ((action.sa_flags & SA_RESETHAND) != 0) programs_action(signal).set(by_default);
+  (action.sa_flags & SA_SIGINFO) != 0 ? action.sa_sigaction(signal, info, context) : action.sa_handler(signal);
+}
+
+int catch_for(int signal, const struct sigaction& action) {
+  struct sigaction own = action;
+  own.sa_sigaction = handle_fault;
+  own.sa_flags = static_cast<int>((own.sa_flags | SA_SIGINFO) & ~SA_RESETHAND);
+  programs_action(signal).set(action);
+  return VERBENA_NEXT(sigaction)(signal, &own, nullptr);
+}
+
+// The program's sigaction() for SIGSEGV or SIGBUS. It sees its own handlers, and they get all faults but the switch's.
+int exchange_fault_action(int signal, const struct sigaction* action, struct sigaction* before) {
+  std::optional<stream::Guard> guard;
+  if (!stream::is_internal_call()) guard.emplace();  // Else this is a handler of a fault in the switch itself.
+  if (!is_catching) return VERBENA_NEXT(sigaction)(signal, action, before);
+  const struct sigaction given = programs_action(signal).get();
+  const int result = action != nullptr ? catch_for(signal, *action) : 0;
+  if (before != nullptr) *before = given;
+  return result;
 }
 
 // The older calls differ in their flags and masks. The C library sets those, and then the handler is exchanged.
@@ -82,9 +138,18 @@ sighandler_t install_by(sighandler_t (*older_call)(int, sighandler_t), int signa
 
 }  // namespace
 
+void sockets::begin_catching_faults() {
+  const stream::Guard guard;
+  if (std::exchange(is_catching, true)) return;
+  for (const int signal : {SIGSEGV, SIGBUS}) {
+    struct sigaction action {};
+    if (VERBENA_NEXT(sigaction)(signal, nullptr, &action) == 0) catch_for(signal, action);
+  }
+}
+
 VERBENA_WRAP(int, sigaction, (int signal, const struct sigaction* action, struct sigaction* before)) {
-  if (sockets::has_been_on() && sockets::fault_signals::includes(signal)) {
-    return sockets::fault_signals::exchange(signal, action, before);
+  if (sockets::has_been_on() && (signal == SIGSEGV || signal == SIGBUS)) {
+    return exchange_fault_action(signal, action, before);
   }
   if (!sockets::has_been_on() || signal <= 0 || signal >= NSIG || is_fault(signal)) {
     return VERBENA_NEXT(sigaction)(signal, action, before);
@@ -104,10 +169,6 @@ VERBENA_WRAP(int, sigaction, (int signal, const struct sigaction* action, struct
   return result;
 }
 VERBENA_ALIAS(__sigaction, sigaction);
-
-int sockets::fault_signals::set_in_kernel(int signal, const struct sigaction* action, struct sigaction* before) {
-  return VERBENA_NEXT(sigaction)(signal, action, before);
-}
 
 VERBENA_WRAP(sighandler_t, signal, (int signal, sighandler_t handler)) {
   return install_by(VERBENA_NEXT(signal), signal, handler);

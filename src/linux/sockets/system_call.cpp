@@ -1,4 +1,6 @@
 // syscall(), through which a program can make any of the calls that the switch follows.
+#include "linux/sockets/system_call.hpp"
+
 #include <fcntl.h>
 #include <linux/sched.h>
 #include <poll.h>
@@ -8,8 +10,6 @@
 
 #include <cstdarg>
 
-#include "linux/sockets/closing.hpp"
-#include "linux/sockets/confining_calls.hpp"
 #include "linux/sockets/heirs.hpp"
 #include "linux/sockets/settings.hpp"
 #include "linux/sockets/withdrawal.hpp"
@@ -110,7 +110,7 @@ VERBENA_WRAP(__attribute__((no_sanitize("address", "thread"))) long, syscall, (l
   for (long& argument : all) argument = va_arg(rest, long);
   va_end(rest);
   const auto plain = [&] { return VERBENA_NEXT(syscall)(number, all[0], all[1], all[2], all[3], all[4], all[5]); };
-  if (stream::this_thread().depth != 0) return plain();
+  if (stream::is_internal_call()) return plain();
   before_system_call(number, all);
   if (!sockets::is_on()) return plain();
   const std::optional<long> result = follow(number, all, plain);

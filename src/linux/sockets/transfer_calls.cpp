@@ -5,7 +5,6 @@
 #include <climits>
 
 #include "linux/sockets/heirs.hpp"
-#include "linux/sockets/splicing.hpp"
 #include "linux/stream/host.hpp"
 #include "linux/stream/polling.hpp"
 #include "os/linux/interposing.hpp"
@@ -65,8 +64,7 @@ VERBENA_WRAP(int, recvmmsg, (int fd, mmsghdr* messages, unsigned count, int flag
   }
   // Unlike the other calls, this one reports a reset before the bytes that came first.
   if (const int error = (flags & MSG_ERRQUEUE) == 0 ? stream::tcp::option(fd, SOL_SOCKET, SO_ERROR) : 0; error > 0) {
-    errno = error;
-    return -1;
+    return stream::libc_result(-error);
   }
   const stream::Timeout whole = stream::timeout_of(timeout);
   const os::Instant began = os::Clock::now();
@@ -148,19 +146,4 @@ VERBENA_WRAP(int, sendmmsg, (int fd, mmsghdr* messages, unsigned count, int flag
     if (each.msg_len < stream::Buffers{{each.msg_hdr.msg_iov, each.msg_hdr.msg_iovlen}}.left()) break;
   }
   return sent;
-}
-
-VERBENA_WRAP(ssize_t, sendfile, (int to, int from, off_t* offset, size_t count)) {
-  return sockets::send_file(to, from, offset, count,
-                            [&](int fd, std::size_t size) { return VERBENA_NEXT(sendfile)(fd, from, offset, size); });
-}
-VERBENA_ALIAS(sendfile64, sendfile);
-
-VERBENA_WRAP(ssize_t, splice, (int from, off_t* from_offset, int to, off_t* to_offset, size_t count, unsigned flags)) {
-  const auto plain = [&](int fd, std::size_t size) {
-    return VERBENA_NEXT(splice)(from, from_offset, fd, to_offset, size, flags);
-  };
-  if (from_offset != nullptr || to_offset != nullptr)
-    return plain(to, count);  // Neither a pipe nor a socket takes one.
-  return sockets::splice(from, to, count, (flags & SPLICE_F_NONBLOCK) == 0, plain);
 }

@@ -14,21 +14,31 @@ using namespace verbena;
 struct io_uring;
 struct io_uring_params;
 
-VERBENA_WRAP(FILE*, fdopen, (int fd, const char* mode)) {
-  stream::pin(fd, stream::Reason::stdio);
-  return VERBENA_NEXT(fdopen)(fd, mode);
-}
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define VERBENA_UNFOLLOWED(type, name, parameters, arguments, socket, why) \
+  VERBENA_WRAP(type, name, parameters) {                                   \
+    stream::pin(socket, stream::Reason::why);                              \
+    return VERBENA_NEXT(name) arguments;                                   \
+  }
+#define VERBENA_MAKES_IO_URING(name, parameters, arguments)   \
+  VERBENA_WRAP(int, name, parameters) {                       \
+    const auto next = in_liburing(VERBENA_NEXT(name), #name); \
+    return next != nullptr ? next arguments : -ENOSYS;        \
+  }
+// NOLINTEND(bugprone-macro-parentheses)
+
+VERBENA_UNFOLLOWED(FILE*, fdopen, (int fd, const char* mode), (fd, mode), fd, stdio)
+VERBENA_UNFOLLOWED(int, vdprintf, (int fd, const char* format, va_list values), (fd, format, values), fd, stdio)
+VERBENA_UNFOLLOWED(int, __vdprintf_chk, (int fd, int level, const char* format, va_list values),
+                   (fd, level, format, values), fd, stdio)
+VERBENA_UNFOLLOWED(void, backtrace_symbols_fd, (void* const* frames, int count, int fd), (frames, count, fd), fd, call)
+VERBENA_UNFOLLOWED(int, eventfd_read, (int fd, std::uint64_t* value), (fd, value), fd, call)
+VERBENA_UNFOLLOWED(int, eventfd_write, (int fd, std::uint64_t value), (fd, value), fd, call)
+VERBENA_UNFOLLOWED(int, aio_read, (aiocb * request), (request), request->aio_fildes, call)
+VERBENA_UNFOLLOWED(int, aio_write, (aiocb * request), (request), request->aio_fildes, call)
 VERBENA_ALIAS(_IO_fdopen, fdopen);
-
-VERBENA_WRAP(int, vdprintf, (int fd, const char* format, va_list values)) {
-  stream::pin(fd, stream::Reason::stdio);
-  return VERBENA_NEXT(vdprintf)(fd, format, values);
-}
-
-VERBENA_WRAP(int, __vdprintf_chk, (int fd, int level, const char* format, va_list values)) {
-  stream::pin(fd, stream::Reason::stdio);
-  return VERBENA_NEXT(__vdprintf_chk)(fd, level, format, values);
-}
+VERBENA_ALIAS(aio_read64, aio_read);
+VERBENA_ALIAS(aio_write64, aio_write);
 
 VERBENA_WRAP(int, dprintf, (int fd, const char* format, ...)) {
   va_list values;
@@ -46,33 +56,6 @@ VERBENA_WRAP(int, __dprintf_chk, (int fd, int level, const char* format, ...)) {
   return result;
 }
 
-VERBENA_WRAP(void, backtrace_symbols_fd, (void* const* addresses, int count, int fd)) {
-  stream::pin(fd, stream::Reason::call);
-  VERBENA_NEXT(backtrace_symbols_fd)(addresses, count, fd);
-}
-
-VERBENA_WRAP(int, eventfd_read, (int fd, std::uint64_t* value)) {
-  stream::pin(fd, stream::Reason::call);
-  return VERBENA_NEXT(eventfd_read)(fd, value);
-}
-
-VERBENA_WRAP(int, eventfd_write, (int fd, std::uint64_t value)) {
-  stream::pin(fd, stream::Reason::call);
-  return VERBENA_NEXT(eventfd_write)(fd, value);
-}
-
-VERBENA_WRAP(int, aio_read, (aiocb * request)) {
-  stream::pin(request->aio_fildes, stream::Reason::call);
-  return VERBENA_NEXT(aio_read)(request);
-}
-VERBENA_ALIAS(aio_read64, aio_read);
-
-VERBENA_WRAP(int, aio_write, (aiocb * request)) {
-  stream::pin(request->aio_fildes, stream::Reason::call);
-  return VERBENA_NEXT(aio_write)(request);
-}
-VERBENA_ALIAS(aio_write64, aio_write);
-
 VERBENA_WRAP(int, lio_listio, (int mode, aiocb* const* requests, int count, sigevent* notice)) {
   for (int i = 0; i < count; ++i) {
     if (requests[i] != nullptr) stream::pin(requests[i]->aio_fildes, stream::Reason::call);
@@ -89,17 +72,7 @@ static Function* in_liburing(Function* next, const char* name) {
   return library != nullptr ? reinterpret_cast<Function*>(dlsym(library, name)) : next;
 }
 
-VERBENA_WRAP(int, io_uring_setup, (unsigned entries, io_uring_params* parameters)) {
-  const auto next = in_liburing(VERBENA_NEXT(io_uring_setup), "io_uring_setup");
-  return next != nullptr ? next(entries, parameters) : -ENOSYS;
-}
-
-VERBENA_WRAP(int, io_uring_queue_init, (unsigned entries, io_uring* ring, unsigned flags)) {
-  const auto next = in_liburing(VERBENA_NEXT(io_uring_queue_init), "io_uring_queue_init");
-  return next != nullptr ? next(entries, ring, flags) : -ENOSYS;
-}
-
-VERBENA_WRAP(int, io_uring_queue_init_params, (unsigned entries, io_uring* ring, io_uring_params* parameters)) {
-  const auto next = in_liburing(VERBENA_NEXT(io_uring_queue_init_params), "io_uring_queue_init_params");
-  return next != nullptr ? next(entries, ring, parameters) : -ENOSYS;
-}
+VERBENA_MAKES_IO_URING(io_uring_setup, (unsigned entries, io_uring_params* parameters), (entries, parameters))
+VERBENA_MAKES_IO_URING(io_uring_queue_init, (unsigned entries, io_uring* ring, unsigned flags), (entries, ring, flags))
+VERBENA_MAKES_IO_URING(io_uring_queue_init_params, (unsigned entries, io_uring* ring, io_uring_params* parameters),
+                       (entries, ring, parameters))

@@ -3,8 +3,8 @@
 #include <dlfcn.h>
 #include <rdma/rdma_cma.h>
 
-#include "linux/sockets/fault_signals.hpp"
 #include "linux/sockets/settings.hpp"
+#include "linux/sockets/signal_calls.hpp"
 #include "linux/stream/host.hpp"
 #include "os/descriptor_keeper.hpp"
 #include "report/report.hpp"
@@ -78,6 +78,6 @@ bool verbena::stream::host::load_verbs() {
   VERBENA_VERBS(VERBENA_LOOK_UP)
   if (!program_has_verbs) sockets::note_device_is_own();
   loaded_close_devices = reinterpret_cast<void (*)()>(dlsym(library, "verbena_close_devices"));
-  sockets::fault_signals::begin_catching();
+  sockets::begin_catching_faults();
   return is_loaded = true;
 }

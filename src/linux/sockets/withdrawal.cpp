@@ -8,13 +8,11 @@
 #include "linux/sockets/settings.hpp"
 #include "linux/stream/engine.hpp"
 #include "linux/stream/hand_over.hpp"
-#include "linux/stream/holders.hpp"
 #include "linux/stream/journal.hpp"
 #include "linux/stream/mover.hpp"
 #include "os/backoff.hpp"
 #include "os/cancellation.hpp"
 #include "os/linux/signals.hpp"
-#include "report/c_boundary.hpp"
 
 namespace verbena::sockets {
 namespace {
@@ -27,8 +25,6 @@ std::mutex withdrawing;
 // It doubles, so a program that lives at a limit does not keep opening and closing the device.
 os::Duration rest = std::chrono::seconds{1};
 std::atomic<bool> shares_sockets_while_off{false};
-
-bool is_programs_call() { return is_on() && stream::this_thread().depth == 0; }
 
 // They find that their connections have returned, and go on in the kernel.
 void await_waiters(Guard& guard) {
@@ -46,10 +42,10 @@ void await_waiters(Guard& guard) {
 // the session that could move the connection begins.
 void let_go_of(Connection& connection, Reason why) {
   const bool keeps_count =
-      why == Reason::sandbox && connection.descriptors.size() == 1 && !connection.state.has_foreign_holder;
-  connection.state.reason = why;
-  if (!keeps_count) stream::holders::lose_count(connection.fd);
-  if (connection.state.inode != 0) shares_sockets_while_off = true;
+      why == Reason::sandbox && connection.descriptors.size() == 1 && !connection.sharing.has_foreign_holder();
+  connection.set_reason(why);
+  if (!keeps_count) connection.sharing.lose_count();
+  if (connection.sharing.is_shared()) shares_sockets_while_off = true;
 }
 
 // Returns whether Verbena has made room.
@@ -89,17 +85,17 @@ void turn_off(Reason why) {
   withdraw(why);
   guard.lock();
   set_off();
-  stream::Pool<Connection>::get().for_each_open([why](Connection& connection) { let_go_of(connection, why); });
+  Connection::for_each([why](Connection& connection) { let_go_of(connection, why); });
   stream::Table::clear();
   stream::journal::give_up_descriptor();
 }
 
 void note_uncounted_holder() {
-  if (shares_sockets_while_off.load(std::memory_order_relaxed)) stream::holders::lose_count_of_children();
+  if (shares_sockets_while_off.load(std::memory_order_relaxed)) stream::Sharing::lose_count_of_children();
 }
 
 bool vacate(int fd) {
-  if (!own_descriptors::contains(fd) || stream::this_thread().depth != 0) return true;
+  if (!own_descriptors::contains(fd) || stream::is_internal_call()) return true;
   if (const Guard guard; stream::journal::vacate(fd)) return true;
   withdraw(Reason::descriptor);
   return !own_descriptors::contains(fd);

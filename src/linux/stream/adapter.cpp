@@ -1,9 +1,7 @@
 #include "linux/stream/adapter.hpp"
 
 #include <fcntl.h>
-#include <poll.h>
 #include <sys/mman.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -20,34 +18,24 @@ constexpr int kLinksAtFirst = 4;
 
 }  // namespace
 
-Result<std::unique_ptr<Adapter>> Adapter::open(ibv_context* context) {
-  std::unique_ptr<Adapter> adapter{new Adapter};
+Status Adapter::open(ibv_context* context) {
+  marked_.reserve(kMaxLinks);
   // In a file, so that peers map the rings even though the program has threads.
   VERBENA_TRY_LET(rings, os::make_fd("memfd_create", memfd_create, shm::kSocketFileName, MFD_CLOEXEC));
   VERBENA_TRY(checked("ftruncate", ftruncate(rings.get(), static_cast<off_t>(kMaxLinks * shm::socket_slot_size()))));
-  adapter->rings_ = std::move(rings);
-
-  std::unique_ptr<ibv_pd, int (*)(ibv_pd*)> pd{ibv_alloc_pd(context), ibv_dealloc_pd};
-  VERBENA_TRY(checked("ibv_alloc_pd", pd.get()));
-  std::unique_ptr<ibv_comp_channel, int (*)(ibv_comp_channel*)> channel{ibv_create_comp_channel(context),
-                                                                        ibv_destroy_comp_channel};
-  VERBENA_TRY(checked("ibv_create_comp_channel", channel.get()));
-  VERBENA_TRY(checked("fcntl", fcntl(channel->fd, F_SETFL, O_NONBLOCK)));
-  adapter->cq_ = ibv_create_cq(context, kLinksAtFirst * kCompletionsOfALink, nullptr, channel.get(), 0);
-  VERBENA_TRY(checked("ibv_create_cq", adapter->cq_));
-  adapter->pd_ = pd.release();
-  adapter->channel_ = channel.release();
-  return adapter;
-}
-
-Status Adapter::grow_cq() {
-  if (static_cast<int>(count_ + 1) * kCompletionsOfALink <= cq_->cqe) return {};
-  return checked("ibv_resize_cq", ibv_resize_cq(cq_, 2 * cq_->cqe));
+  rings_ = std::move(rings);
+  VERBENA_TRY(checked("ibv_alloc_pd", pd_ = ibv_alloc_pd(context)));
+  VERBENA_TRY(checked("ibv_create_comp_channel", channel_ = ibv_create_comp_channel(context)));
+  VERBENA_TRY(checked("fcntl", fcntl(channel_->fd, F_SETFL, O_NONBLOCK)));
+  return checked("ibv_create_cq",
+                 cq_ = ibv_create_cq(context, kLinksAtFirst * kCompletionsOfALink, nullptr, channel_, 0));
 }
 
 Result<Adapter::Slot> Adapter::add(Link& link) {
-  if (is_full()) return Error{ENOBUFS, "the process has {} links already", kMaxLinks};
-  VERBENA_TRY(grow_cq());
+  if (count_ == kMaxLinks) return Error{ENOBUFS, "the process has {} links already", kMaxLinks};
+  if (static_cast<int>(count_ + 1) * kCompletionsOfALink > cq_->cqe) {
+    VERBENA_TRY(checked("ibv_resize_cq", ibv_resize_cq(cq_, 2 * cq_->cqe)));
+  }
   const auto index = static_cast<std::uint32_t>(std::ranges::find(links_, nullptr) - links_.begin());
   VERBENA_TRY_LET(memory, os::Mapping::shared(rings_.get(), index * shm::socket_slot_size(), shm::socket_slot_size()));
   links_[index] = &link;
@@ -108,16 +96,15 @@ void Adapter::sleep_unless(FunctionRef<bool()> is_done) {
   poll();
   if (is_done()) return;
   pollfd channel{.fd = channel_fd(), .events = POLLIN};
-  timespec moment{.tv_nsec = 1'000'000};
-  if (syscall(SYS_ppoll, &channel, 1, &moment, nullptr, 0) == 1) take_events();
+  if (tcp::poll_kernel({&channel, 1}, {.tv_nsec = 1'000'000}) == 1) take_events();
   arm(false);
   poll();
 }
 
 void Adapter::close() {
-  ibv_destroy_cq(cq_);
-  ibv_destroy_comp_channel(channel_);
-  ibv_dealloc_pd(pd_);
+  if (cq_ != nullptr) ibv_destroy_cq(cq_);
+  if (channel_ != nullptr) ibv_destroy_comp_channel(channel_);
+  if (pd_ != nullptr) ibv_dealloc_pd(pd_);
 }
 
 void Adapter::close_in_child() {

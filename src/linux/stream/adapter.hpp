@@ -3,7 +3,6 @@
 #include <infiniband/verbs.h>
 
 #include <array>
-#include <memory>
 #include <vector>
 
 #include "base/function_ref.hpp"
@@ -29,13 +28,12 @@ class Adapter {
     os::Mapping memory;
   };
 
-  static Result<std::unique_ptr<Adapter>> open(ibv_context* context);
+  Status open(ibv_context* context);  // Call close() even if it fails.
 
   ibv_pd* pd() const { return pd_; }
   ibv_cq* cq() const { return cq_; }
   int channel_fd() const { return channel_->fd; }
   std::size_t link_count() const { return count_; }
-  bool is_full() const { return count_ == kMaxLinks; }
 
   Result<Slot> add(Link& link);
   void remove(std::uint32_t key);
@@ -57,9 +55,6 @@ class Adapter {
   void close_in_child();
 
  private:
-  Adapter() { marked_.reserve(kMaxLinks); }
-  Status grow_cq();
-
   ibv_pd* pd_ = nullptr;
   ibv_comp_channel* channel_ = nullptr;
   ibv_cq* cq_ = nullptr;

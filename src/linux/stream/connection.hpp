@@ -1,13 +1,9 @@
 #pragma once
 
-#include <memory>
-#include <optional>
-
 #include "linux/stream/reason.hpp"
 #include "linux/stream/remainder.hpp"
 #include "linux/stream/stream.hpp"
 #include "linux/stream/table.hpp"
-#include "linux/stream/tcp.hpp"
 
 namespace verbena::stream {
 
@@ -23,50 +19,13 @@ class Watcher {
   virtual void on_events(short events) = 0;
 };
 
-// A TCP socket of the program's. Without a stream it is the kernel's alone, and its calls only count traffic.
-struct Connection final : Entry {
-  // What calls that go straight to the kernel use, without the guard. Each counts itself and then looks at
-  // `is_diverted`; a direction takes to the ring only once that is set and its count is zero. A poll looks at
-  // `has_stream` instead, since the kernel's readiness is right for a remainder.
-  std::atomic<bool> is_diverted{false};
-  std::atomic<bool> has_stream{false};
-  std::atomic<bool> stands_by{false};    // See sharing.hpp.
-  std::atomic<int> pending_error{0};     // See Socket.
-  std::atomic<std::uint64_t> serial{0};  // Changes when the entry is closed.
-  std::atomic<int> kernel_readers{0};
-  std::atomic<int> kernel_writers{0};
-  std::atomic<std::int64_t> traffic_until_review{0};
-  Traffic traffic;
-
-  int fd = -1;  // One of the descriptors.
-  std::unique_ptr<Stream> stream;
-  std::unique_ptr<Remainder> remainder;
-  std::vector<std::unique_ptr<Watcher>> watchers;
-
-  // What starts afresh with each socket.
-  struct State {
-    std::optional<tcp::Endpoints> endpoints;
-    std::uint64_t inode = 0;  // Known once another process may have held it.
-    std::uint64_t offer = 0;  // Names the offer to move that is open.
-    os::Instant next_offer{};
-    std::uint32_t moves = 0;
-    os::Instant active_at{};  // These two are for a claim.
-    std::uint64_t carried_when_active = 0;
-    std::uint8_t refusals = 0;
-    Reason reason = Reason::little_traffic;
-    bool is_pinned = false;  // To TCP, for good.
-    bool is_counting = false;
-    bool is_worth_a_line = false;
-    bool has_sent_by_link = false;
-    bool is_named_for_spawn = false;
-    bool has_claim = false;
-    bool has_foreign_holder = false;  // One that is no relative by fork.
-  } state;
-
+class Connection final : public Entry {
+ public:
   Connection() : Entry(Kind::connection) {}
   static Connection* from(Entry* entry) {
     return entry != nullptr && entry->kind == Kind::connection ? static_cast<Connection*>(entry) : nullptr;
   }
+  static Connection* at(int descriptor) { return from(Table::at(descriptor)); }
   static Connection* find(int descriptor) { return from(Table::find(descriptor)); }
   bool is_in_a_call() const { return kernel_readers > 0 || kernel_writers > 0; }
 
@@ -79,29 +38,97 @@ struct Connection final : Entry {
   // Takes the guard if the traffic calls for a review.
   void count_kernel_call(std::atomic<std::uint64_t>& counter, std::size_t bytes);
 
-  // The rest needs the guard.
+  // The rest needs the lock.
   static Connection& open(int descriptor);
+  // Like at(), for a call that uses the socket.
+  static Connection* use(int descriptor) {
+    Connection* connection = at(descriptor);
+    if (connection != nullptr) connection->begin_to_use();
+    return connection;
+  }
+  void begin_to_use() {
+    if (sharing.is_passive.load(std::memory_order_relaxed)) [[unlikely]]
+      activate();
+  }
+  template <class Visit>
+  static void for_each(Visit visit) {
+    Pool<Connection>::get().for_each_open(visit);
+  }
   void on_close(int descriptor) override;
   void note_connected();
+  void log_closed();  // Nothing more is logged unless there is more traffic.
+  void set_reason(Reason why) { state_.reason = why; }
 
+  // Moving to RDMA. The connection makes a numbered offer, which the upgrade thread answers with a link or a refusal.
+  std::uint64_t offer() const { return state_.offer; }  // 0 if none is open.
+  void note_listening();
   void attach(Link& link, const tcp::Endpoints& endpoints, bool is_opener);
   void note_refusal(Reason why, bool is_final);
-  // Gives up the stream, which must be spent or have left.
-  void detach(Reason why);
-  void withdraw_offer();
-  void count_afresh();
-
-  // Lets the peer write to the ring, as soon as every reader would notice.
+  // Lets the peer write to the ring, unless a reader is in the kernel and would not notice.
   void invite_if_possible();
+  void note_segment_begun();
+
   short readiness(short wanted);
   ssize_t read_remainder(Buffers& into, int flags);
-  // Passes the stream's news to those who wait for it.
+  // Passes the stream's new poll events to watchers and waiters.
   void announce(short events);
 
+  // Returning to TCP. After a hand-over the connection may move again. The kernel then has every unread byte, except
+  // those of a dead or stopped peer, which this process and its forked children can still read.
+  void begin_hand_over(Reason why);
+  void finish_hand_over(Reason why);
+  void hand_over(Reason why);
+  // Like hand_over(), for a reader that sees only the kernel. It gets those bytes too, or a reset.
+  void return_to_kernel(Reason why);
+  void pin(Reason why);  // Like return_to_kernel(), and the connection never moves again.
+  void before_shutdown(int how);
+  void before_fork();
+  void after_fork_in_child();
+
+  // Calls that go straight to the kernel use these without the lock. Each counts itself and then tests `is_diverted`,
+  // and a direction starts to use the ring only once that is set and its count is zero. poll() tests `has_stream`
+  // instead, since the kernel's readiness is right while there are only saved bytes.
+  std::atomic<bool> is_diverted{false};
+  std::atomic<bool> has_stream{false};
+  std::atomic<int> pending_error{0};     // See Socket.
+  std::atomic<std::uint64_t> serial{0};  // Changes when the entry is closed.
+  std::atomic<int> kernel_readers{0};
+  std::atomic<int> kernel_writers{0};
+  Traffic traffic;
+
+  int fd = -1;                      // One of the descriptors.
+  bool is_named_for_spawn = false;  // By a file action, so that it is inherited even if it closes on exec.
+  std::unique_ptr<Stream> stream;
+  std::unique_ptr<Remainder> remainder;
+  std::vector<std::unique_ptr<Watcher>> watchers;
+  Sharing sharing{fd};
+
  private:
+  void activate();
+  void log(const char* event);
   void review();
   std::optional<Reason> obstacle() const;
-  void finish();
+  void count_afresh();
+  void withdraw_offer();
+  void finish_leaving(Reason why, bool is_closing);
+  void detach(Reason why);
+  void drop_remainder();
+  bool replay_unread();
+
+  std::atomic<std::int64_t> traffic_until_review_{0};
+  // What starts afresh with each socket.
+  struct State {
+    std::optional<tcp::Endpoints> endpoints;
+    std::uint64_t offer = 0;
+    os::Instant next_offer{};
+    std::uint32_t moves = 0;
+    std::uint8_t refusals = 0;
+    Reason reason = Reason::little_traffic;
+    bool is_pinned = false;
+    bool is_counting = false;
+    bool is_worth_a_line = false;
+    bool has_sent_by_link = false;
+  } state_;
 };
 
 // Counts a call that goes straight to the kernel, for as long as it may be there.

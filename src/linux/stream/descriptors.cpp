@@ -9,13 +9,11 @@
 
 #include "base/saved_errno.hpp"
 #include "linux/stream/engine.hpp"
-#include "linux/stream/hand_over.hpp"
-#include "linux/stream/holders.hpp"
 #include "linux/stream/host.hpp"
 #include "linux/stream/journal.hpp"
-#include "linux/stream/stand_ins.hpp"
+#include "linux/stream/wait.hpp"
 #include "os/cancellation.hpp"
-#include "report/c_boundary.hpp"
+#include "os/linux/descriptors.hpp"
 
 namespace verbena::stream {
 namespace {
@@ -26,33 +24,81 @@ Entry& listeners() {
   return *entry;
 }
 
-Connection* connection_with_inode(std::uint64_t inode) {
-  Connection* found = nullptr;
-  Pool<Connection>::get().for_each_open([&](Connection& each) {
-    if (each.state.inode == inode) found = &each;
-  });
-  return found;
+// Closing a descriptor drops the process's record locks on the socket. This takes them again, through one that stays.
+class Relock {
+ public:
+  explicit Relock(int staying) : staying_(staying) {
+    if (const Connection* connection = Connection::at(staying);
+        connection != nullptr && connection->sharing.is_shared()) {
+      sharing_ = &connection->sharing;
+      if (!sharing_->is_passive) Sharing::set_relocking(staying_, is_announced_ = true);
+    }
+  }
+  ~Relock() {
+    if (sharing_ != nullptr) sharing_->take_locks(staying_);
+    if (is_announced_) Sharing::set_relocking(staying_, false);
+  }
+  Relock(const Relock&) = delete;
+  Relock& operator=(const Relock&) = delete;
+
+  // Whether there are locks to keep, so that the descriptor has to be closed within this object's life.
+  explicit operator bool() const { return sharing_ != nullptr; }
+
+ private:
+  const Sharing* sharing_ = nullptr;
+  int staying_;
+  bool is_announced_ = false;
+};
+
+// Another descriptor of the same connection, or -1.
+int other_descriptor(int fd) {
+  const Connection* connection = Connection::at(fd);
+  if (connection == nullptr || connection->descriptors.size() < 2) return -1;
+  return connection->descriptors[connection->descriptors[0] == fd ? 1 : 0];
 }
 
-// The result of a call that is made with the guard, which would hide its errno.
-struct Outcome {
-  explicit Outcome(int result = 0) : value(result), error(errno) {}
-  int hand_back(Guard& guard) const {
-    guard.unlock();
-    if (value < 0) errno = error;
-    return value;
-  }
+std::vector<int>& held_fds() {
+  static auto* const fds = new std::vector<int>;
+  return *fds;
+}
 
-  int value;
-  int error;
-};
+// The last descriptor's close() may linger, and so comes after the guard.
+os::Fd remove_held_fd(int fd) {
+  std::erase(held_fds(), fd);
+  const Relock relock{other_descriptor(fd)};
+  Table::remove(fd);
+  os::Fd removed{fd};
+  if (relock) removed.reset();
+  return removed;
+}
+
+// Before the program closes `fd`. See close_held_fd().
+void provide_for(int fd) {
+  Connection* connection = Connection::at(fd);
+  if (connection == nullptr || Engine::current() == nullptr) return;
+  for (Waiter* waiter = Engine::current()->first_waiter(); waiter != nullptr; waiter = waiter->next) {
+    if (waiter->descriptor != fd) continue;
+    const Relock relock{fd};
+    os::Fd twin = os::fd_from(fcntl, fd, F_DUPFD_CLOEXEC, 0);
+    const bool is_added = Table::try_to_add(twin.get(), [&] {
+      held_fds().reserve(held_fds().size() + 1);
+      Table::add(twin.get(), *connection);
+    });
+    if (!is_added) {
+      waiter->wake();
+      continue;
+    }
+    held_fds().push_back(twin.get());
+    waiter->stand_in = waiter->descriptor = twin.release();
+  }
+}
 
 void add_twin(Entry& entry, int fd) {
   const bool is_added = Table::try_to_add(fd, [&] { Table::add(fd, entry); });
   Connection* connection = Connection::from(&entry);
   if (connection == nullptr) return;
-  if (!is_added) pin(*connection, Reason::no_resources);
-  if (fd <= STDERR_FILENO) return_to_kernel(*connection, Reason::stdio);
+  if (!is_added) connection->pin(Reason::no_resources);
+  if (fd <= STDERR_FILENO) connection->return_to_kernel(Reason::stdio);
 }
 
 // These change what a read or a write does in ways that only the kernel can.
@@ -67,17 +113,16 @@ template <class Amend>
 int call_and_amend(int fd, Call call, Amend amend) {
   if (Connection::find(fd) == nullptr) return call();
   Guard guard;
-  Connection* connection = Connection::from(Table::at(fd));
-  if (connection != nullptr) begin_to_use(*connection);
-  const Outcome outcome{call()};
-  if (connection != nullptr && outcome.value >= 0) amend(*connection);
-  return outcome.hand_back(guard);
+  Connection* connection = Connection::use(fd);
+  const int result = guard.keep_errno(call());
+  if (connection != nullptr && result >= 0) amend(*connection);
+  return result;
 }
 
 }  // namespace
 
 bool follow_new_socket(int fd) {
-  if (this_thread().depth != 0) return false;
+  if (is_internal_call()) return false;
   const Guard guard;
   return Table::try_to_add(fd, [&] { Connection::open(fd); });
 }
@@ -107,83 +152,80 @@ int connect(int fd, const sockaddr* peer, socklen_t length, Call call) {
 }
 
 void follow_inherited(int fd, bool is_at_load) {
-  if (const SavedErrno saved_errno; this_thread().depth != 0 || !tcp::is_tcp(fd)) return;
+  if (const SavedErrno saved_errno; is_internal_call() || !tcp::is_tcp(fd)) return;
   const Guard guard;
   Table::try_to_add(fd, [&] {
     if (tcp::option(fd, SOL_SOCKET, SO_ACCEPTCONN) == 1) return Table::add(fd, listeners());
-    Connection* twin = connection_with_inode(tcp::inode(fd));
-    if (twin == nullptr) {
-      Connection& connection = Connection::open(fd);
-      connection.state.has_foreign_holder = !is_at_load;
-      return inherit(connection);
-    }
-    add_twin(*twin, fd);
-    if (!is_at_load) take_back(*twin);  // Duplicates that come through exec have one promise between them.
+    const std::uint64_t inode = tcp::inode(fd);
+    Connection* known = nullptr;
+    Connection::for_each([&](Connection& each) { known = each.sharing.inode() == inode ? &each : known; });
+    if (known == nullptr) return Connection::open(fd).sharing.inherit(!is_at_load);
+    add_twin(*known, fd);
+    if (!is_at_load) known->sharing.end_transfer();  // Duplicates that come through exec are one transfer.
   });
 }
 
 int duplicate(int fd, int target, Call call) {
   if (fd == target || (Table::find(fd) == nullptr && Table::find(target) == nullptr)) return call();
   Guard guard;
-  Outcome outcome;
+  int result = 0;
   {
     const bool replaces = target >= 0 && fcntl(fd, F_GETFD) >= 0;
-    if (replaces) stand_ins::provide_for(target);
-    const KeptHolding holding{target};
+    if (replaces) provide_for(target);
+    const Relock relock{other_descriptor(target)};
     if (replaces) Table::remove(target);
-    outcome = Outcome{call()};
+    result = guard.keep_errno(call());
   }
-  if (Entry* entry = Table::at(fd); entry != nullptr && outcome.value >= 0) add_twin(*entry, outcome.value);
-  return outcome.hand_back(guard);
+  if (Entry* entry = Table::at(fd); entry != nullptr && result >= 0) add_twin(*entry, result);
+  return result;
 }
 
 int close(int fd, Call call) {
-  if (Table::find(fd) == nullptr) return call();
-  Guard guard;
-  std::optional<Outcome> outcome;
-  stand_ins::provide_for(fd);
-  {
-    const KeptHolding holding{fd};
+  if (Table::find(fd) != nullptr) {
+    Guard guard;
+    provide_for(fd);
+    const Relock relock{other_descriptor(fd)};
     Table::remove(fd);
-    if (holding) {
+    if (relock) {
       const os::NoCancellation no_cancellation;
-      outcome.emplace(call());
+      return guard.keep_errno(call());
     }
   }
-  if (outcome) return outcome->hand_back(guard);
-  guard.unlock();
-  return call();  // It may linger.
+  return call();  // Without the lock, since it may linger.
 }
 
 void forget(int fd) {
   if (Table::find(fd) == nullptr) return;
   const Guard guard;
-  stand_ins::provide_for(fd);
-  Connection* connection = Connection::from(Table::at(fd));
-  // The process is about to lose its locks.
-  if (connection != nullptr && connection->state.inode != 0 && connection->descriptors.size() > 1) {
-    pin(*connection, Reason::call);
-  }
+  provide_for(fd);
+  Connection* connection = Connection::at(fd);
+  // The caller's close will drop the record locks, and nothing can take them again.
+  if (connection != nullptr && connection->sharing.is_shared() && other_descriptor(fd) >= 0)
+    connection->pin(Reason::call);
   Table::remove(fd);
+}
+
+void close_held_fd() {
+  Waiter* waiter = this_thread().waiter;
+  if (waiter == nullptr || waiter->stand_in < 0) [[likely]]
+    return;
+  os::Fd removed;
+  const Guard guard;
+  if (const int fd = waiter->stand_in.exchange(-1); fd >= 0) removed = remove_held_fd(fd);
+}
+
+void close_held_fds_in_child() {
+  while (!held_fds().empty()) remove_held_fd(held_fds().back());
 }
 
 int shut_down(int fd, int how, Call call) {
   if (Connection::find(fd) == nullptr) return call();
   Guard guard;
-  Connection* connection = Connection::from(Table::at(fd));
-  if (connection != nullptr) begin_to_use(*connection);
-  if (connection != nullptr && connection->stream) {
-    if (how == SHUT_WR) connection->stream->shut_down_writing();
-    // What the kernel does with bytes that come afterwards is best left to it.
-    if (how == SHUT_RD || how == SHUT_RDWR) hand_over(*connection, Reason::half_closed);
-  }
-  if (connection != nullptr && !connection->stream) {
-    connection->withdraw_offer();  // A FIN that no word has announced would tell the peer that this end is dead.
-    if (how == SHUT_RD || how == SHUT_RDWR) connection->state.is_pinned = true;
-  }
-  const Outcome outcome{call()};
+  Connection* connection = Connection::use(fd);
+  if (connection != nullptr) connection->before_shutdown(how);
+  const int result = guard.keep_errno(call());
   if (connection != nullptr && connection->stream) connection->announce(connection->stream->attend_to_tcp(POLLOUT));
-  return outcome.hand_back(guard);
+  return result;
 }
 
 int set_option(int fd, int level, int name, Call call) {
@@ -227,7 +269,7 @@ int count_unread(int fd, int* count, Call call) {
 }
 
 void pin(int fd, Reason why) {
-  with_connection(fd, [&](Connection& connection) { pin(connection, why); });
+  with_connection(fd, [&](Connection& connection) { connection.pin(why); });
 }
 
 }  // namespace verbena::stream

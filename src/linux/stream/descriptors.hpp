@@ -4,7 +4,6 @@
 
 #include "base/function_ref.hpp"
 #include "linux/stream/connection.hpp"
-#include "linux/stream/sharing.hpp"
 
 // Following descriptors through the calls that make, copy, change and close them. Each takes the guard if it has to,
 // keeps errno, and passes on a result of -1. `Call` makes the C library's own call.
@@ -12,15 +11,20 @@ namespace verbena::stream {
 
 using Call = FunctionRef<int()>;
 
+// Turns a negative errno value into -1 with errno set, and passes on a count.
+template <class Number>
+Number libc_result(Number result) {
+  if (result >= 0) return result;
+  errno = static_cast<int>(-result);
+  return -1;
+}
+
 // Runs `body` with the guard, if `fd` is a connection.
 template <class Body>
 void with_connection(int fd, Body body) {
   if (Connection::find(fd) == nullptr) return;
   const Guard guard;
-  Connection* connection = Connection::from(Table::at(fd));
-  if (connection == nullptr) return;
-  begin_to_use(*connection);
-  body(*connection);
+  if (Connection* connection = Connection::use(fd)) body(*connection);
 }
 
 // False if there is no memory for it, or the number is too high. The socket is then the kernel's alone.
@@ -36,6 +40,11 @@ int duplicate(int fd, int target, Call call);
 int close(int fd, Call call);
 // For a descriptor that the caller is about to close by other means.
 void forget(int fd);
+
+// In the kernel, a blocked read or write goes on when another thread closes its descriptor, and keeps the socket open.
+// Here the call is given a duplicate to hold. This closes it, when the call ends or a signal interrupts it.
+void close_held_fd();
+void close_held_fds_in_child();  // With the lock.
 
 int shut_down(int fd, int how, Call call);
 int set_option(int fd, int level, int name, Call call);

@@ -1,10 +1,11 @@
 #include "linux/stream/engine.hpp"
 
 #include <sys/epoll.h>
+#include <sys/syscall.h>
 #include <sys/timerfd.h>
+#include <unistd.h>
 
 #include "linux/stream/connection.hpp"
-#include "linux/stream/sharing.hpp"
 #include "linux/stream/wait.hpp"
 #include "os/linux/descriptors.hpp"
 
@@ -19,68 +20,69 @@ constexpr itimerspec kBetweenTicks{.it_value = {.tv_nsec = 10'000'000}};
 constexpr itimerspec kLongestWithoutWatch{.it_value = {.tv_nsec = 4'000'000}};
 constexpr std::size_t kMostSpareBells = 32;
 
-Result<os::Fd> make_epoll() { return os::make_fd("epoll_create1", epoll_create1, EPOLL_CLOEXEC); }
 Result<os::Fd> make_timer() {
   return os::make_fd("timerfd_create", timerfd_create, CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
 }
 
-Status add_to(int epoll, int fd, std::uint32_t events, void* subject) {
+}  // namespace
+
+Result<os::Fd> make_epoll() { return os::make_fd("epoll_create1", epoll_create1, EPOLL_CLOEXEC); }
+
+Status add_to_epoll(int epoll, int fd, std::uint32_t events, void* subject) {
   epoll_event event{.events = events, .data = {.ptr = subject}};
   return checked("epoll_ctl", epoll_ctl(epoll, EPOLL_CTL_ADD, fd, &event));
 }
 
-}  // namespace
-
-Result<Engine*> Engine::open(ibv_context* context, int mover_epoll) {
+Status Engine::open(ibv_context* context, int mover_epoll) {
   std::unique_ptr<Engine> engine{new Engine};
   engine->connections_.reserve(Adapter::kMaxLinks);
   engine->spare_bells_.reserve(kMostSpareBells);
   engine->mover_epoll_ = mover_epoll;
-  VERBENA_TRY(engine->open_descriptors());
-  VERBENA_TRY_LET(adapter, Adapter::open(context));
-  engine->adapter_ = std::move(adapter);
-  if (const Status added = add_to(engine->all_news_.get(), engine->adapter_->channel_fd(), EPOLLIN, nullptr); !added) {
-    engine->adapter_->close();
-    return added.error();
+  if (const Status opened = engine->open_parts(context); !opened) {
+    engine->adapter_.close();
+    return opened;
   }
   const Guard guard;
   engine->arm();
-  return current_ = engine.release();
+  current_ = engine.release();
+  return {};
 }
 
-Status Engine::open_descriptors() {
+Status Engine::open_parts(ibv_context* context) {
   for (os::Fd* each : {&epoll_, &all_news_, &timer_, &watch_timer_}) {
     VERBENA_TRY_LET(made, each == &epoll_ || each == &all_news_ ? make_epoll() : make_timer());
     *each = std::move(made);
   }
-  VERBENA_TRY(add_to(fd(), timer_.get(), EPOLLIN | EPOLLET, &timer_));
-  VERBENA_TRY(add_to(all_news_.get(), fd(), EPOLLIN, this));
-  VERBENA_TRY(add_to(mover_epoll_, watch_timer_.get(), EPOLLIN | EPOLLET, &watch_timer_));
-  return add_to(mover_epoll_, all_news_.get(), EPOLLIN, &all_news_);
+  VERBENA_TRY(add_to_epoll(fd(), timer_.get(), EPOLLIN | EPOLLET, &timer_));
+  VERBENA_TRY(add_to_epoll(all_news_.get(), fd(), EPOLLIN, this));
+  VERBENA_TRY(add_to_epoll(mover_epoll_, watch_timer_.get(), EPOLLIN | EPOLLET, &watch_timer_));
+  VERBENA_TRY(add_to_epoll(mover_epoll_, all_news_.get(), EPOLLIN, &all_news_));
+  VERBENA_TRY(adapter_.open(context));
+  return add_to_epoll(all_news_.get(), adapter_.channel_fd(), EPOLLIN, nullptr);
 }
 
 void Engine::close() {
   Guard guard;
   const std::unique_ptr<Engine> engine{std::exchange(current_, nullptr)};
   guard.unlock();
-  if (engine) engine->adapter_->close();
+  if (engine) engine->adapter_.close();
 }
 
 void Engine::after_fork_in_child() {
   const std::unique_ptr<Engine> engine{std::exchange(current_, nullptr)};
   if (!engine) return;
-  engine->adapter_->close_in_child();
+  engine->adapter_.close_in_child();
   for (Waiter* waiter = engine->waiters_; waiter != nullptr; waiter = waiter->next) waiter->bell.close();
 }
 
 void Engine::attend_to_marked() {
-  while (Link* link = adapter_->take_marked()) {
+  while (Link* link = adapter_.take_marked()) {
     if (Connection* connection = link->connection) connection->announce(connection->stream->attend());
   }
 }
 
 void Engine::take_completion_event() {
-  adapter_->take_events();
+  adapter_.take_events();
   arm();
   poll();
 }
@@ -117,7 +119,8 @@ bool Engine::gather_if_due(os::Instant now) {
 }
 
 bool Engine::watch(Connection& connection) {
-  if (!add_to(fd(), connection.fd, EPOLLIN | EPOLLOUT | EPOLLPRI | EPOLLRDHUP | EPOLLET, &connection)) return false;
+  if (!add_to_epoll(fd(), connection.fd, EPOLLIN | EPOLLOUT | EPOLLPRI | EPOLLRDHUP | EPOLLET, &connection))
+    return false;
   connections_.push_back(&connection);
   return true;
 }
@@ -139,8 +142,8 @@ void Engine::tick() {
   for (std::size_t i = connections_.size(); (i = std::min(i, connections_.size())) > 0;) {
     Connection& connection = *connections_[--i];
     if (connection.stream->is_leaving()) continue;
-    if (connection.state.has_claim) review_claim(connection, now);
-    if (connection.state.has_claim) tick_soon();
+    if (connection.sharing.should_release_claim(connection.traffic.total(), now)) connection.hand_over(Reason::shared);
+    if (connection.sharing.has_claim()) tick_soon();
     if (!connection.stream || !connection.stream->out.wants_room()) continue;
     Outbound& out = connection.stream->out;
     if (!out.has_regained_room()) out.end_if_stalled(now);
@@ -148,7 +151,7 @@ void Engine::tick() {
   }
 }
 
-void Engine::arm() { adapter_->arm(sleepers_ + unseen_waiters_ == 0); }
+void Engine::arm() { adapter_.arm(sleepers_ + unseen_waiters_ == 0); }
 
 void Engine::enlist(Waiter& waiter) {
   delist(waiter);  // The handler of a signal that was not seen may be the caller.
@@ -197,7 +200,7 @@ bool Engine::lend_bell(Waiter& waiter) {
   if (spare_bells_.empty()) return static_cast<bool>(waiter.bell.open());
   waiter.bell = std::move(spare_bells_.back());
   spare_bells_.pop_back();
-  waiter.bell.silence();
+  waiter.bell.clear();
   return true;
 }
 
@@ -209,7 +212,7 @@ void Engine::count_unseen_waiter(int change) {
   unseen_waiters_ += change;
   let_mover_watch(watching_ == nullptr);
   arm();
-  adapter_->poll();
+  adapter_.poll();
 }
 
 void Engine::let_mover_watch(bool watches) {

@@ -4,13 +4,16 @@
 #include <vector>
 
 #include "linux/stream/adapter.hpp"
-#include "linux/stream/bell.hpp"
 #include "os/clock.hpp"
+#include "os/event.hpp"
 
 namespace verbena::stream {
 
-struct Connection;
+class Connection;
 class Waiter;
+
+Result<os::Fd> make_epoll();
+Status add_to_epoll(int epoll, int fd, std::uint32_t events, void* subject);
 
 // Turns completions, the kernel's events and time into news for connections, and wakes the threads that wait for it.
 // Whichever thread is in a call does that. Of those that sleep, one watches the completion channel and fd(); when none
@@ -18,21 +21,22 @@ class Waiter;
 class Engine {
  public:
   static Engine* current() { return current_; }
+  static std::size_t link_count() { return current_ != nullptr ? current_->adapter_.link_count() : 0; }
   // `mover_epoll` is where the mover's thread sleeps.
-  static Result<Engine*> open(ibv_context* context, int mover_epoll);
+  static Status open(ibv_context* context, int mover_epoll);
   static void close();  // Once there is no link and no waiter.
   static void after_fork_in_child();
 
-  Adapter& adapter() { return *adapter_; }
+  Adapter& adapter() { return adapter_; }
   int fd() const { return epoll_.get(); }
 
   // Takes completions.
   void poll() {
-    adapter_->poll();
+    adapter_.poll();
     attend_to_news();
   }
   void attend_to_news() {
-    if (adapter_->has_marked()) attend_to_marked();
+    if (adapter_.has_marked()) attend_to_marked();
   }
   void take_completion_event();
   // Takes all that makes fd() readable.
@@ -62,7 +66,7 @@ class Engine {
 
  private:
   Engine() = default;
-  Status open_descriptors();
+  Status open_parts(ibv_context* context);
   void attend_to_marked();
   void arm();
   void tick();
@@ -70,14 +74,14 @@ class Engine {
 
   static inline Engine* current_ = nullptr;
 
-  std::unique_ptr<Adapter> adapter_;
+  Adapter adapter_;
   os::Fd epoll_;  // The connections' sockets, and the timer.
   os::Fd timer_;
   os::Fd all_news_;  // An epoll set of `epoll_` and the channel, which is how the mover's thread watches both.
   os::Fd watch_timer_;
   int mover_epoll_ = -1;
   std::vector<Connection*> connections_;
-  std::vector<Bell> spare_bells_;
+  std::vector<os::Event> spare_bells_;
   Waiter* waiters_ = nullptr;
   Waiter* watching_ = nullptr;
   int sleepers_ = 0;

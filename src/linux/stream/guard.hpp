@@ -3,6 +3,7 @@
 #include <semaphore.h>
 
 #include <atomic>
+#include <cerrno>
 #include <csetjmp>
 #include <cstdint>
 
@@ -25,6 +26,8 @@ inline ThreadState& this_thread() {
   return state;
 }
 
+inline bool is_internal_call() { return this_thread().depth != 0; }
+
 constexpr std::uint64_t signal_bit(int signal) { return std::uint64_t{1} << (signal - 1); }
 
 // Holds the one lock over all connections of the process. It is never held while waiting for a peer's program, nor over
@@ -42,6 +45,11 @@ class Guard {
   void unlock();
   // For a holder that is only spinning: lets in other threads and signal handlers, if there are any.
   void give_way();
+  // Passes on the result of a call of the C library. If that has failed, unlocking restores its errno instead.
+  int keep_errno(int result) {
+    if (result < 0) errno_ = errno;
+    return result;
+  }
 
   // The thread that this wakes would otherwise find the lock held.
   static void post_on_unlock(sem_t& semaphore);

@@ -7,22 +7,8 @@
 // an heir needs nothing from this process. These need the guard, but for those of fork.
 namespace verbena::stream {
 
-using Selection = FunctionRef<bool(const Connection&)>;
-
-// The connection may move again, after more traffic. Forked children can read on even if the peer has died.
-void hand_over(Connection& connection, Reason why);
-void hand_over_all(Selection is_wanted, Reason why);
-// The same, for a reader that sees only the kernel; and that for good.
-void return_to_kernel(Connection& connection, Reason why);
-void pin(Connection& connection, Reason why);
-// Before the last descriptor is closed.
-void close_stream(Connection& connection);
-
-// For a process that may have no switch, and until then for nobody. take_back() is for when it did not get the socket.
-void give_away(Connection& connection, Reason why);
-void take_back(Connection& connection);
-// The receiving side of that.
-void inherit(Connection& connection);
+void hand_over_all(Reason why, FunctionRef<bool(const Connection&)> is_wanted);
+void hand_over_all(Reason why);
 
 // From now on every new socket stays on TCP too.
 void pin_all(Reason why);

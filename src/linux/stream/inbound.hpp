@@ -2,7 +2,7 @@
 
 #include "linux/stream/buffers.hpp"
 #include "linux/stream/link.hpp"
-#include "linux/stream/traffic.hpp"
+#include "linux/stream/socket.hpp"
 
 namespace verbena::stream {
 

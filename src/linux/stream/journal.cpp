@@ -6,7 +6,6 @@
 #include <climits>
 #include <cstdio>
 
-#include "linux/stream/connection.hpp"
 #include "os/linux/descriptors.hpp"
 #include "report/c_boundary.hpp"
 #include "report/report_output.hpp"
@@ -18,18 +17,16 @@ std::array<char, PATH_MAX> file_path{};
 // While it is -1, each line opens the file. It is no os::Fd, since lines are written until the very end of exit.
 int file = -1;
 
-Status write_line(Event event, const Connection& connection) {
-  static constexpr std::array kNames{"moved", "returned", "closed"};
-  const Traffic& traffic = connection.traffic;
+Status write_line(const Record& record) {
+  const auto& [event, endpoints, moves, traffic, why] = record;
   std::array<char, 512> line;
   std::snprintf(line.data(), line.size(),
                 R"({"event":"%s","pid":%d,"local":"%s","peer":"%s","moves":%u,"rdma_sent":%lu,"rdma_received":%lu,)"
                 R"("tcp_sent":%lu,"tcp_received":%lu,"why":"%s"})"
                 "\n",
-                kNames[static_cast<std::size_t>(event)], getpid(), connection.state.endpoints->local.text().c_str(),
-                connection.state.endpoints->peer.text().c_str(), connection.state.moves, traffic.rdma_sent,
-                traffic.rdma_received, traffic.tcp_sent.load(), traffic.tcp_received.load(),
-                sentence_for(connection.state.reason));
+                event, getpid(), endpoints.local.text().c_str(), endpoints.peer.text().c_str(), moves,
+                traffic.rdma_sent, traffic.rdma_received, traffic.tcp_sent.load(), traffic.tcp_received.load(),
+                sentence_for(why));
   if (file < 0) return append_to_file(file_path.data(), line.data()) ? Status{} : Error::from_errno("open");
   errno = write_without_signal(file, line.data());
   // A sandbox may forbid writing to files, and that is nothing to complain of on the program's standard error.
@@ -58,11 +55,8 @@ bool vacate(int fd) {
 
 void give_up_descriptor() { const os::Fd old{std::exchange(file, -1)}; }
 
-void note(Event event, Connection& connection) {
-  if (!is_open() || !connection.state.is_worth_a_line) return;
-  if (!connection.state.endpoints) connection.state.endpoints = tcp::endpoints(connection.fd);
-  if (!connection.state.endpoints) return;  // It was never connected.
-  const Status written = without_exceptions([&] { return write_line(event, connection); });
+void write(const Record& record) {
+  const Status written = without_exceptions([&] { return write_line(record); });
   if (!written) report(Error{0, "a line is missing from the log of sockets"}, written.error());
 }
 

@@ -1,17 +1,20 @@
 #pragma once
 
-#include <cstdint>
-
 #include "base/result.hpp"
-
-namespace verbena::stream {
-struct Connection;
-}
+#include "linux/stream/reason.hpp"
+#include "linux/stream/socket.hpp"
+#include "linux/stream/tcp.hpp"
 
 // The file in which a user finds what became of each connection: one JSON object a line.
 namespace verbena::stream::journal {
 
-enum class Event : std::uint8_t { moved, returned, closed };
+struct Record {
+  const char* event;
+  const tcp::Endpoints& endpoints;
+  std::uint32_t moves;
+  const Traffic& traffic;
+  Reason why;
+};
 
 // Before the program starts. It may later lose the right to open the file.
 Status open(const char* path);
@@ -22,6 +25,6 @@ bool is_open();
 // If `fd` is the file's descriptor, exchanges it for another.
 bool vacate(int fd);
 void give_up_descriptor();
-void note(Event event, Connection& connection);
+void write(const Record& record);
 
 }  // namespace verbena::stream::journal

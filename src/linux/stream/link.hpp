@@ -13,7 +13,7 @@
 
 namespace verbena::stream {
 
-struct Connection;
+class Connection;
 
 // A connection's queue pair and memory: the ring that the peer writes, a copy of the ring that this end writes, and
 // the words. It moves bytes and words, and knows nothing of what they mean. Only open() and the destructor are called

@@ -8,7 +8,6 @@
 #include "linux/stream/host.hpp"
 #include "linux/stream/reach.hpp"
 #include "os/backoff.hpp"
-#include "os/linux/descriptors.hpp"
 #include "report/c_boundary.hpp"
 
 namespace verbena::stream {
@@ -19,12 +18,6 @@ constexpr auto kPatienceWithOpening = std::chrono::seconds{1};
 
 // Keeps the movers of a forked child's ancestors reachable, or a leak checker would report them.
 Mover* abandoned_movers = nullptr;
-
-// The engine's entries are those with a pointer.
-Status watch_input(int epoll, int fd) {
-  epoll_event event{.events = EPOLLIN};
-  return checked("epoll_ctl", epoll_ctl(epoll, EPOLL_CTL_ADD, fd, &event));
-}
 
 }  // namespace
 
@@ -57,7 +50,7 @@ Result<std::uint64_t> Mover::offer(Connection& connection, const tcp::Endpoints&
 }
 
 void Mover::wake() {
-  if (Mover* mover = current_) mover->bell_.ring();
+  if (Mover* mover = current_) mover->bell_.set();
 }
 
 void Mover::stop() {
@@ -94,10 +87,10 @@ void Mover::before_exit() {
 
 Status Mover::start() {
   [[maybe_unused]] static const int once = std::atexit(before_exit);  // It runs before any library's destructor.
-  VERBENA_TRY_LET(epoll, os::make_fd("epoll_create1", epoll_create1, EPOLL_CLOEXEC));
+  VERBENA_TRY_LET(epoll, make_epoll());
   epoll_ = std::move(epoll);
   VERBENA_TRY(bell_.open());
-  VERBENA_TRY(watch_input(epoll_.get(), bell_.fd()));
+  VERBENA_TRY(add_to_epoll(epoll_.get(), bell_.fd(), EPOLLIN, nullptr));
   const auto body = [](void* self) { static_cast<Mover*>(self)->run(); };
   VERBENA_TRY_LET(thread, os::Thread::start("verbena-sockets", os::ThreadRuns::own_code, body, this));
   thread_ = thread;
@@ -119,7 +112,7 @@ void Mover::run() {
     bool has_work = count <= 0;
     for (const epoll_event& event : std::span{events}.first(std::max(count, 0))) {
       has_work = has_work || event.data.ptr == nullptr;
-      if (event.data.ptr == nullptr) continue;
+      if (event.data.ptr == nullptr) continue;  // Only the engine's entries have a pointer.
       const Guard guard;
       Engine::current()->serve(event.data.ptr);
     }
@@ -134,7 +127,7 @@ Status Mover::work() {
   std::vector<Offer> offers;
   {
     const Guard guard;
-    bell_.silence();
+    bell_.clear();
     has_stopped_ = is_told_to_stop_;
     offers.swap(new_offers_);
     std::erase_if(offers, [](const Offer& offer) { return !offer.is_open(); });
@@ -173,7 +166,8 @@ void Mover::open_device() {
     if (!has_verbs_) return Status{};
     auto rendezvous = Rendezvous::open(epoll_.get());
     if (!rendezvous && rendezvous.error().code() == EMFILE) why_no_device_ = Reason::near_limit;
-    if (rendezvous && watch_input(epoll_.get(), (*rendezvous)->fd())) rendezvous_ = std::move(*rendezvous);
+    if (rendezvous && add_to_epoll(epoll_.get(), (*rendezvous)->fd(), EPOLLIN, nullptr))
+      rendezvous_ = std::move(*rendezvous);
     return Status{};
   });
   is_opening_ = false;

@@ -3,8 +3,8 @@
 #include <atomic>
 #include <mutex>
 
-#include "linux/stream/bell.hpp"
 #include "linux/stream/rendezvous.hpp"
+#include "os/event.hpp"
 #include "os/thread.hpp"
 
 namespace verbena::stream {
@@ -47,7 +47,7 @@ class Mover {
   static inline std::atomic<bool> is_exiting_{false};
 
   os::Fd epoll_;
-  Bell bell_;
+  os::Event bell_;
   os::Thread thread_;
   std::atomic<bool> is_told_to_open_{false};
   bool is_told_to_stop_ = false;

@@ -71,7 +71,7 @@ void Outbound::confirm() {
 void Outbound::raise_doubt() {
   if (doubt_) return;
   doubt_ = tcp::exchange_linger(fd_, tcp::kResetOnClose);
-  socket_.mark_unsound();
+  socket_.set_inconsistent(true);
 }
 
 void Outbound::note_new_linger() {

@@ -35,7 +35,7 @@ class KernelPoll {
       if (!suffices_) continue;
       counted_.push_back(connection);
       ++connection->kernel_readers;
-      if (connection->stands_by) with_connection(each.fd, [](Connection&) {});
+      if (connection->sharing.is_passive) with_connection(each.fd, [](Connection&) {});
       suffices_ = !connection->has_stream;
     }
   }
@@ -53,8 +53,7 @@ class KernelPoll {
 };
 
 Connection* connection_with_stream(int fd) {
-  Connection* connection = Connection::from(Table::at(fd));
-  if (connection != nullptr) begin_to_use(*connection);
+  Connection* connection = Connection::use(fd);
   return connection != nullptr && connection->stream ? connection : nullptr;
 }
 
@@ -66,7 +65,7 @@ int look(std::span<pollfd> fds, std::pmr::vector<pollfd>& others) {
     each.revents = connection != nullptr ? events_for(*connection, each.events) : short{0};
     if (connection == nullptr && each.fd >= 0) others.push_back(each);
   }
-  if (!others.empty() && poll_kernel(others) < 0) return -errno;
+  if (!others.empty() && tcp::poll_kernel(others) < 0) return -errno;
   auto answer = others.begin();
   int ready = 0;
   for (pollfd& each : fds) {
@@ -103,15 +102,11 @@ std::optional<int> poll_streams(std::span<pollfd> fds, Timeout& timeout, const s
 // A negative errno value becomes -1.
 template <class Body>
 int with_errno(Body body) {
-  int result = -ENOMEM;
   try {
-    result = body();
+    return libc_result(body());
   } catch (const std::bad_alloc&) {
-    // It is the kernel's answer too.
+    return libc_result(-ENOMEM);  // As the kernel answers.
   }
-  if (result >= 0) return result;
-  errno = -result;
-  return -1;
 }
 
 struct Answer {
@@ -179,7 +174,7 @@ int count_selected(std::span<pollfd> fds) {
 
 // Sets `is_own` unless the kernel has answered.
 int select_mixed(const DescriptorSets& given, Timeout timeout, const sigset_t* mask, Call plain, bool& is_own) {
-  if (given.count <= 0 || Table::limit() == 0 || this_thread().depth != 0) return plain();
+  if (given.count <= 0 || Table::limit() == 0 || is_internal_call()) return plain();
   return with_errno([&] {
     const std::array<fd_set*, 3> sets{given.read, given.write, given.except};
     Arena arena;
@@ -219,7 +214,7 @@ short events_for(Connection& connection, short wanted) {
 }
 
 int poll(pollfd* fds, nfds_t count, Timeout timeout, const sigset_t* mask, Call plain) {
-  if (fds == nullptr || count > Table::kSize || Table::limit() == 0 || this_thread().depth != 0) return plain();
+  if (fds == nullptr || count > Table::kSize || Table::limit() == 0 || is_internal_call()) return plain();
   return with_errno([&] {
     Arena arena;
     return poll_mixed({fds, count}, timeout, mask, arena, plain, [](int found) { return found; }).count;

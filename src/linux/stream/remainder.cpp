@@ -1,10 +1,49 @@
 #include "linux/stream/remainder.hpp"
 
+#include <fcntl.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
-#include "linux/stream/tcp.hpp"
+#include "os/cancellation.hpp"
+#include "os/linux/descriptors.hpp"
 
 namespace verbena::stream {
+namespace {
+
+void connect_anew(int fd, const sockaddr* name, socklen_t length) {
+  tcp::reset(fd);
+  tcp::option(fd, SOL_SOCKET, SO_ERROR);
+  const sockaddr nowhere{.sa_family = AF_UNSPEC};
+  std::ignore = connect(fd, &nowhere, sizeof nowhere);  // Undoes the reset's shutdown.
+  const int status = fcntl(fd, F_GETFL);
+  fcntl(fd, F_SETFL, status | O_NONBLOCK);
+  std::ignore = connect(fd, name, length);
+  fcntl(fd, F_SETFL, status);
+}
+
+bool send_from_listener(int fd, const IpAddress& peer, std::span<const std::byte> bytes, bool ends_in_reset) {
+  const os::NoCancellation no_cancellation;
+  const int family = tcp::option(fd, SOL_SOCKET, SO_DOMAIN);
+  SocketAddress address = family == AF_INET6 ? SocketAddress::as_ipv6({peer}) : SocketAddress::of({peer});
+  sockaddr* const name = &address.any;
+  socklen_t length = address.size();
+  const os::Fd listener = os::fd_from(socket, family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+  if (!listener || bind(listener.get(), name, length) != 0 || listen(listener.get(), 1) != 0 ||
+      getsockname(listener.get(), name, &length) != 0) {
+    return false;
+  }
+  connect_anew(fd, name, length);
+  pollfd request{.fd = listener.get(), .events = POLLIN};
+  constexpr int kPatienceMilliseconds = 1000;
+  TEMP_FAILURE_RETRY(poll(&request, 1, kPatienceMilliseconds));
+  const os::Fd sender = os::fd_from(accept4, listener.get(), nullptr, nullptr, SOCK_CLOEXEC);
+  const auto own = tcp::endpoints(fd), senders = tcp::endpoints(sender.get());
+  if (!own || !senders || senders->peer != own->local) return false;  // A stranger may have connected first.
+  if (ends_in_reset) tcp::exchange_linger(sender.get(), tcp::kResetOnClose);
+  return tcp::send_all(sender.get(), {&bytes, 1}) == 0;
+}
+
+}  // namespace
 
 std::unique_ptr<Remainder> Remainder::with_room_for(std::size_t size) {
   std::unique_ptr<Remainder> made{new (std::nothrow) Remainder};
@@ -67,6 +106,18 @@ ssize_t Remainder::read(int fd, Buffers& into, int flags) {
   } while ((flags & MSG_PEEK) == 0 && !cursor().compare_exchange_weak(start, start + size));
   into.skip(size);
   return static_cast<ssize_t>(size);
+}
+
+bool replay(int fd, const IpAddress& peer, Remainder* saved, bool has_pending_error) {
+  const std::size_t in_kernel = tcp::unread(fd), in_saved = saved != nullptr ? saved->left(fd) : 0;
+  const std::unique_ptr<std::byte[]> bytes{new (std::nothrow) std::byte[in_kernel + in_saved]};
+  if (!bytes) return false;
+  iovec first{bytes.get(), in_kernel};
+  if (in_kernel != 0 && tcp::receive(fd, {&first, 1}, 0) != static_cast<ssize_t>(in_kernel)) return false;
+  const iovec second{bytes.get() + in_kernel, in_saved};
+  Buffers room{{&second, 1}};
+  const std::size_t size = in_kernel + (saved != nullptr ? saved->read(fd, room, 0) : 0);
+  return send_from_listener(fd, peer, {bytes.get(), size}, (tcp::events(fd) & POLLERR) != 0 || has_pending_error);
 }
 
 }  // namespace verbena::stream

@@ -43,4 +43,9 @@ class Remainder {
   std::optional<std::uint64_t> due_at_;  // For one in reserve: the offset at which TCP is to bring the same bytes.
 };
 
+// Puts the kernel's unread bytes, and then the saved ones, where a reader without the switch will find them. Only the
+// network can fill a socket's queue, so the socket is connected anew, to a listener at the peer's address that sends
+// them and closes. Its ports change. False if that address is not this host's, or anything else fails.
+bool replay(int fd, const IpAddress& peer, Remainder* saved, bool has_pending_error);
+
 }  // namespace verbena::stream

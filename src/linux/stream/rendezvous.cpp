@@ -19,6 +19,10 @@ constexpr std::uint16_t kFirstUnprivilegedPort = 1024;
 // A queue pair outlives its leaving, so that what the peer was just then sending does not fail.
 constexpr auto kLinger = std::chrono::seconds{1};
 
+Reason reason_for(const Status& failure) {
+  return failure.error().code() == ENOBUFS ? Reason::at_cap : Reason::no_resources;
+}
+
 }  // namespace
 
 Result<std::unique_ptr<Rendezvous>> Rendezvous::open(int mover_epoll) {
@@ -63,8 +67,7 @@ Status Rendezvous::listen(const Offer& offer) {
   }
   listeners_[local].offers.push_back(offer);
   const Guard guard;
-  Reason& reason = offer.connection->state.reason;
-  if (offer.is_open() && offer.connection->state.moves == 0) reason = Reason::no_switch;
+  if (offer.is_open()) offer.connection->note_listening();
   return {};
 }
 
@@ -95,8 +98,8 @@ void Rendezvous::take_events() {
     if (event.type == RDMA_CM_EVENT_CONNECT_REQUEST) {
       on_request(event);
     } else if (const auto known = attempts_.find(event.id); known != attempts_.end() && !known->second.is_over) {
-      const Status advanced = advance(known->second, event);
-      if (!advanced) give_up(known->second, advanced.error().code() == ENOBUFS ? Reason::at_cap : Reason::no_resources);
+      if (const Status advanced = advance(known->second, event); !advanced)
+        give_up(known->second, reason_for(advanced));
     }
   }
 }
@@ -124,8 +127,7 @@ void Rendezvous::on_request(const Event& event) {
     return;
   }
   Attempt& attempt = attempts_[event.id] = {std::move(id), *offer};
-  const Status greeted = greet(attempt, &event.greeting);
-  if (!greeted) give_up(attempt, greeted.error().code() == ENOBUFS ? Reason::at_cap : Reason::no_resources);
+  if (const Status accepted = greet(attempt, &event.greeting); !accepted) give_up(attempt, reason_for(accepted));
 }
 
 Status Rendezvous::advance(Attempt& attempt, const Event& event) {

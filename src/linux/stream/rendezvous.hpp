@@ -14,7 +14,7 @@ struct Offer {
   tcp::Endpoints endpoints;
   bool is_opener = false;
 
-  bool is_open() const { return connection->state.offer == number; }  // Needs the guard.
+  bool is_open() const { return connection->offer() == number; }  // Needs the guard.
 };
 
 // Makes links through the RDMA CM, and destroys them. The end that opened the TCP connection listens at its TCP address

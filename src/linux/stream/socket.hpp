@@ -3,9 +3,24 @@
 #include <atomic>
 #include <utility>
 
-#include "linux/stream/holders.hpp"
+#include "linux/stream/sharing.hpp"
 
 namespace verbena::stream {
+
+// The bytes of the program's calls on one connection, by the way that they took.
+struct Traffic {
+  // Calls that go straight to the kernel count without the guard.
+  std::atomic<std::uint64_t> tcp_sent{0};
+  std::atomic<std::uint64_t> tcp_received{0};
+  std::uint64_t rdma_sent = 0;
+  std::uint64_t rdma_received = 0;
+
+  std::uint64_t total() const { return tcp_sent + tcp_received + rdma_sent + rdma_received; }
+  void clear() {
+    tcp_sent = tcp_received = 0;
+    rdma_sent = rdma_received = 0;
+  }
+};
 
 // What a stream knows of the program's socket.
 struct Socket {
@@ -14,13 +29,11 @@ struct Socket {
   bool is_shared;  // With processes that stand by.
   // An error that the next call is to report, though the kernel does not have it. Only the kernel can set its own.
   std::atomic<int>& pending_error;
-  mutable bool is_marked_unsound = false;
+  Sharing& sharing;
+  mutable bool is_inconsistent = false;
 
-  void mark_unsound() const {
-    if (is_shared && !std::exchange(is_marked_unsound, true)) holders::set_unsound(fd, true);
-  }
-  void mark_sound() const {
-    if (std::exchange(is_marked_unsound, false)) holders::set_unsound(fd, false);
+  void set_inconsistent(bool is) const {
+    if (is_shared && std::exchange(is_inconsistent, is) != is) sharing.set_inconsistent(is);
   }
 };
 

@@ -33,9 +33,8 @@ ssize_t Stream::read(Buffers& into, int flags) {
 
 // Whether the other holders of the socket could go on with it, were this process to die now.
 void Stream::review_soundness() {
-  if (!socket.is_shared) [[likely]]
-    return;
-  in.is_ending() || out.is_in_doubt() ? socket.mark_unsound() : socket.mark_sound();
+  if (socket.is_shared) [[unlikely]]
+    socket.set_inconsistent(in.is_ending() || out.is_in_doubt());
 }
 
 // True if that is what the events mean, and it is news.

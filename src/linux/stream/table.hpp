@@ -70,7 +70,7 @@ class Table {
     return page != nullptr ? (*page)[fd % kPageSize].load(std::memory_order_acquire) : nullptr;
   }
   // As at(), for a call that may be this library's own.
-  static Entry* find(int fd) { return this_thread().depth == 0 ? at(fd) : nullptr; }
+  static Entry* find(int fd) { return !is_internal_call() ? at(fd) : nullptr; }
   // Every descriptor that has had an entry is below this.
   static int limit() { return limit_.load(std::memory_order_relaxed); }
 

@@ -11,9 +11,8 @@
 #include <array>
 #include <climits>
 
-#include "report/report.hpp"
-
 #include "linux/stream/protocol.hpp"
+#include "report/report.hpp"
 
 namespace verbena::stream::tcp {
 namespace {
@@ -81,12 +80,6 @@ class Widened {
   int low_water_ = option(fd_, IPPROTO_TCP, TCP_NOTSENT_LOWAT);
 };
 
-bool await_room(int fd) {
-  pollfd room{.fd = fd, .events = POLLOUT};
-  timespec patience = kPatienceForRoom;
-  return TEMP_FAILURE_RETRY(syscall(SYS_ppoll, &room, 1, &patience, nullptr, 0)) == 1;
-}
-
 // Setting TCP_NODELAY sends what Nagle's rule or a cork holds back.
 void push(int fd) {
   const int was = option(fd, IPPROTO_TCP, TCP_NODELAY);
@@ -139,10 +132,13 @@ std::optional<os::Duration> timeout(int fd, int name) {
   return std::chrono::seconds{time.tv_sec} + std::chrono::microseconds{time.tv_usec};
 }
 
+int poll_kernel(std::span<pollfd> fds, timespec timeout) {
+  return static_cast<int>(TEMP_FAILURE_RETRY(syscall(SYS_ppoll, fds.data(), fds.size(), &timeout, nullptr, 0)));
+}
+
 short events(int fd) {
   pollfd socket{.fd = fd, .events = POLLIN | POLLOUT | POLLPRI | POLLRDHUP};
-  timespec at_once{};
-  TEMP_FAILURE_RETRY(syscall(SYS_ppoll, &socket, 1, &at_once, nullptr, 0));
+  poll_kernel({&socket, 1});
   return socket.revents;
 }
 
@@ -214,7 +210,7 @@ int send_all(int fd, std::span<const std::span<const std::byte>> pieces) {
         return error == EPIPE ? 0 : error;
       } else if (!widened) {
         widened.emplace(fd);
-      } else if (!await_room(fd)) {
+      } else if (pollfd room{.fd = fd, .events = POLLOUT}; poll_kernel({&room, 1}, kPatienceForRoom) != 1) {
         return ENOBUFS;
       }
     }

@@ -33,6 +33,8 @@ std::uint64_t inode(int fd);
 
 int option(int fd, int level, int name);  // -1 if there is none.
 std::optional<os::Duration> timeout(int fd, int name);
+// ppoll() past the switch, for descriptors of any kind. Signals do not end it.
+int poll_kernel(std::span<pollfd> fds, timespec timeout = {});
 short events(int fd);
 std::size_t unread(int fd);
 std::size_t unsent(int fd);

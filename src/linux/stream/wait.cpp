@@ -5,9 +5,9 @@
 #include <climits>
 
 #include "base/saved_errno.hpp"
+#include "linux/stream/descriptors.hpp"
 #include "linux/stream/engine.hpp"
 #include "linux/stream/host.hpp"
-#include "linux/stream/stand_ins.hpp"
 #include "os/backoff.hpp"
 
 namespace verbena::stream {
@@ -54,11 +54,6 @@ timespec to_timespec(os::Duration duration) {
   return {nanoseconds / 1'000'000'000, nanoseconds % 1'000'000'000};
 }
 
-int poll_kernel(std::span<pollfd> fds) {
-  timespec at_once{};
-  return static_cast<int>(TEMP_FAILURE_RETRY(syscall(SYS_ppoll, fds.data(), fds.size(), &at_once, nullptr, 0)));
-}
-
 Waiter* Waiter::of_this_thread() {
   Waiter*& waiter = this_thread().waiter;
   if (waiter != nullptr) [[likely]]
@@ -86,7 +81,7 @@ void Waiter::around_handler(int signal, FunctionRef<void()> handler) {
     const Guard guard;
     Engine::current()->delist(*waiter);
   }
-  if (waiter != nullptr) stand_ins::close_own();
+  if (waiter != nullptr) close_held_fd();
   handler();
   thread.handled_signals |= signal_bit(signal);
   if (!was_waiting) return;
@@ -99,7 +94,7 @@ void Waiter::around_handler(int signal, FunctionRef<void()> handler) {
 void Waiter::wake() {
   if (std::exchange(is_woken, true) || !is_sleeping || this == this_thread().waiter) return;
   if (own_entries.empty()) return Guard::post_on_unlock(alarm);
-  if (bell.fd() >= 0) bell.ring();
+  if (bell.fd() >= 0) bell.set();
 }
 
 // Only a cancelled thread comes here asleep.
@@ -182,7 +177,7 @@ std::optional<Wait::Outcome> Wait::spin(std::span<pollfd> others, os::Instant no
     if (!waiter.is_woken && looks_around) {
       engine.gather_if_due(now);
       if (now >= next_look && !others.empty()) {
-        waiter.is_woken = poll_kernel(others) != 0 || waiter.is_woken;
+        waiter.is_woken = tcp::poll_kernel(others) != 0 || waiter.is_woken;
         next_look = os::Clock::now() + kBetweenLooksAtKernel;
       }
     }
@@ -239,7 +234,7 @@ bool Wait::sleep_in_poll(std::span<pollfd> others, Timeout left, bool watches) {
   const int error =
       without_guard([&] { return host::ppoll(others.data(), others.size(), left ? &time : nullptr, mask_); });
   if (error == -EINTR) return false;
-  waiter.bell.silence();
+  waiter.bell.clear();
   if (own[1].revents != 0) engine.take_completion_event();
   if (own[2].revents != 0) engine.gather();
   const auto is_ready = [](const pollfd& entry) { return entry.revents != 0; };

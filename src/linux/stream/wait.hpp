@@ -8,10 +8,10 @@
 #include <span>
 
 #include "base/function_ref.hpp"
-#include "linux/stream/bell.hpp"
 #include "linux/stream/guard.hpp"
 #include "linux/stream/spin_policy.hpp"
 #include "os/clock.hpp"
+#include "os/event.hpp"
 
 namespace verbena::stream {
 
@@ -38,7 +38,7 @@ class Waiter {
   bool is_woken = false;
   // It sleeps on a semaphore, unless it has descriptors to watch. It then borrows a bell from the engine.
   sem_t alarm{};
-  Bell bell;
+  os::Event bell;
   std::span<pollfd> own_entries;
   SpinPolicy spinning;
 };
@@ -85,7 +85,5 @@ class Wait {
 };
 
 timespec to_timespec(os::Duration duration);
-// What the kernel has to say of these now. Needs no guard, and is no cancellation point.
-int poll_kernel(std::span<pollfd> fds);
 
 }  // namespace verbena::stream

@@ -2,8 +2,10 @@
 #pragma once
 
 #include <dlfcn.h>
+#include <fcntl.h>
 
 #include <algorithm>
+#include <cstdarg>
 #include <cstddef>
 
 static_assert(sizeof(void*) == 8, "each call and its 64-bit twin are taken to be one");
@@ -18,7 +20,16 @@ static_assert(sizeof(void*) == 8, "each call and its 64-bit twin are taken to be
 // The definition that the wrapper of `name` hides.
 #define VERBENA_NEXT(name) reinterpret_cast<decltype(&wrapped_##name)>(verbena::os::next_definition<#name>())
 
+// Declares `name` as the one variadic argument, which follows the parameter `last`; or as zero, unless `is_given`.
+#define VERBENA_VARIADIC_ARGUMENT(type, name, last, is_given)                                                        \
+  va_list rest;                                                                                                      \
+  va_start(rest, last);                                                                                              \
+  const auto name = (is_given) ? va_arg(rest, type) : static_cast<type>(0); /* NOLINT(bugprone-macro-parentheses) */ \
+  va_end(rest)
+
 namespace verbena::os {
+
+constexpr bool open_takes_mode(int flags) { return (flags & O_CREAT) != 0 || (flags & O_TMPFILE) == O_TMPFILE; }
 
 template <std::size_t N>
 struct SymbolName {

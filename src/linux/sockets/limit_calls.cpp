@@ -1,5 +1,4 @@
 // The program's limits are the program's. Of each, Verbena takes at most a small share.
-#include "linux/sockets/limits.hpp"
 
 #include <sys/resource.h>
 #include <sys/sysinfo.h>
@@ -16,6 +15,7 @@
 #include "linux/stream/host.hpp"
 #include "linux/stream/mover.hpp"
 #include "linux/stream/reach.hpp"
+#include "os/linux/interposing.hpp"
 #include "os/linux/proc_file.hpp"
 
 namespace verbena::sockets {
@@ -113,12 +113,9 @@ bool fits_limits(std::size_t links) {
          soft_limit(RLIMIT_FSIZE) == kUnlimited;
 }
 
-}  // namespace
-
 // A server that forbids itself new tasks, as HAProxy does, could not start Verbena's threads later.
 void before_changing_limit(int resource, const rlimit& limit) {
-  if (resource != RLIMIT_NPROC || limit.rlim_cur > 1 || getuid() == 0 || !is_on() || stream::Table::limit() == 0)
-    return;
+  if (resource != RLIMIT_NPROC || limit.rlim_cur > 1 || getuid() == 0 || stream::Table::limit() == 0) return;
   stream::Guard guard;
   const bool may_move = !stream::why_none_may_move() && !stream::host::is_near_limit(stream::Table::limit(), 0);
   guard.unlock();
@@ -126,13 +123,42 @@ void before_changing_limit(int resource, const rlimit& limit) {
 }
 
 void review_limits() {
-  if (!is_on() || stream::this_thread().depth != 0 || !stream::Mover::is_running()) return;
+  if (!stream::Mover::is_running()) return;
   stream::Guard guard;
-  const bool fits =
-      fits_limits(stream::Engine::current() != nullptr ? stream::Engine::current()->adapter().link_count() : 0);
+  const bool fits = fits_limits(stream::Engine::link_count());
   guard.unlock();
   if (!fits) withdraw(stream::Reason::near_limit);
 }
+
+int changing_limit(int resource, const rlimit* own_limit, FunctionRef<int()> call) {
+  if (!is_programs_call()) return call();
+  if (own_limit != nullptr) before_changing_limit(resource, *own_limit);
+  int result = 0;
+  {
+    const own_descriptors::Sweep sweep;
+    result = call();
+  }
+  if (result == 0 && own_limit != nullptr) review_limits();
+  return result;
+}
+
+}  // namespace
+
+// A sanitizer calls it before it can check any code, and before this library's constructors.
+VERBENA_WRAP(__attribute__((no_sanitize("address", "thread"))) int, setrlimit, (int resource, const rlimit* limit)) {
+  if (os::found_at_load<"setrlimit"> == nullptr) {
+    return reinterpret_cast<decltype(&wrapped_setrlimit)>(dlsym(RTLD_NEXT, "setrlimit"))(resource, limit);
+  }
+  return changing_limit(resource, limit, [&] { return VERBENA_NEXT(setrlimit)(resource, limit); });
+}
+VERBENA_ALIAS(setrlimit64, setrlimit);
+
+VERBENA_WRAP(int, prlimit, (pid_t process, int resource, const rlimit* limit, rlimit* before)) {
+  const bool is_own = process == 0 || (is_on() && process == getpid());
+  return changing_limit(resource, is_own ? limit : nullptr,
+                        [&] { return VERBENA_NEXT(prlimit)(process, resource, limit, before); });
+}
+VERBENA_ALIAS(prlimit64, prlimit);
 
 }  // namespace verbena::sockets
 

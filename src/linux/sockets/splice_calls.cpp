@@ -1,15 +1,20 @@
-#include "linux/sockets/splicing.hpp"
-
+// sendfile() and splice() with a connection at one end. The kernel cannot reach a ring, so its bytes are copied.
 #include <fcntl.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "linux/stream/descriptors.hpp"
 #include "linux/stream/engine.hpp"
 #include "linux/stream/host.hpp"
-#include "linux/stream/wait.hpp"
+#include "linux/stream/transfer.hpp"
+#include "os/linux/interposing.hpp"
 
 namespace verbena::sockets {
 namespace {
+
+// Makes the program's call, with this destination and count.
+using KernelCopy = FunctionRef<ssize_t(int, std::size_t)>;
 
 constexpr std::size_t kLongestSplice = 64 * 1024;
 
@@ -77,7 +82,7 @@ class PipeSource final : public stream::Source {
 // False, with errno set, if the call is to fail instead.
 bool await_pipe(int fd, short event, bool may_block) {
   pollfd pipe{.fd = fd, .events = event};
-  if (stream::poll_kernel({&pipe, 1}) > 0) return true;
+  if (stream::tcp::poll_kernel({&pipe, 1}) > 0) return true;
   if (may_block && (fcntl(fd, F_GETFL) & O_NONBLOCK) == 0) return stream::host::ppoll(&pipe, 1, nullptr, nullptr) > 0;
   errno = EAGAIN;
   return false;
@@ -125,7 +130,7 @@ ssize_t to_pipe(int from, int pipe, std::size_t count, bool may_block, KernelCop
     char first = 0;
     if (const ssize_t seen = recv(from, &first, 1, MSG_PEEK); seen <= 0) return seen;
     stream::Guard guard;
-    stream::Connection* connection = stream::Connection::from(stream::Table::at(from));
+    stream::Connection* connection = stream::Connection::at(from);
     if (connection == nullptr || !has_bytes_outside_kernel(*connection)) {
       std::optional<stream::KernelCall> call;
       if (connection != nullptr) call.emplace(connection->kernel_readers);
@@ -135,24 +140,11 @@ ssize_t to_pipe(int from, int pipe, std::size_t count, bool may_block, KernelCop
     const ssize_t moved = move_to_pipe(*connection, pipe, std::min(count, kLongestSplice));
     if (connection->stream) stream::Engine::current()->adapter().mark(connection->stream->link);
     guard.unlock();
-    if (moved >= 0) return moved;
-    if (moved != -EAGAIN) return errno = static_cast<int>(-moved), -1;
+    if (moved != -EAGAIN) return stream::libc_result(moved);
   }
 }
 
-}  // namespace
-
-ssize_t send_file(int to, int from, off_t* offset, std::size_t count, KernelCopy in_kernel) {
-  stream::Connection* connection = stream::Connection::find(to);
-  if (connection == nullptr) return offset == nullptr ? splice(from, to, count, true, in_kernel) : in_kernel(to, count);
-  const mode_t type = type_of(from);
-  if (type == S_IFCHR) stream::pin(to, stream::Reason::call);  // Reading it may block.
-  if (type != S_IFREG && type != S_IFBLK) return in_kernel(to, count);
-  FileSource source{from, offset, count, in_kernel};
-  return stream::write_from(*connection, to, source, 0);
-}
-
-ssize_t splice(int from, int to, std::size_t count, bool pipe_may_block, KernelCopy in_kernel) {
+ssize_t splice_bytes(int from, int to, std::size_t count, bool pipe_may_block, KernelCopy in_kernel) {
   const auto plain = [&] { return in_kernel(to, count); };
   if (count == 0) return plain();
   if (stream::Connection::find(to) != nullptr) {
@@ -165,6 +157,34 @@ ssize_t splice(int from, int to, std::size_t count, bool pipe_may_block, KernelC
   if (connection == nullptr) return plain();
   if (const auto received = stream::read_in_kernel(*connection, from, 0, plain)) return *received;
   return type_of(to) == S_IFIFO && allows(to, O_WRONLY) ? to_pipe(from, to, count, pipe_may_block, in_kernel) : plain();
+}
+
+ssize_t send_file(int to, int from, off_t* offset, std::size_t count, KernelCopy in_kernel) {
+  stream::Connection* connection = stream::Connection::find(to);
+  if (connection == nullptr)
+    return offset == nullptr ? splice_bytes(from, to, count, true, in_kernel) : in_kernel(to, count);
+  const mode_t type = type_of(from);
+  if (type == S_IFCHR) stream::pin(to, stream::Reason::call);  // Reading it may block.
+  if (type != S_IFREG && type != S_IFBLK) return in_kernel(to, count);
+  FileSource source{from, offset, count, in_kernel};
+  return stream::write_from(*connection, to, source, 0);
+}
+
+}  // namespace
+
+VERBENA_WRAP(ssize_t, sendfile, (int to, int from, off_t* offset, size_t count)) {
+  return send_file(to, from, offset, count,
+                   [&](int fd, std::size_t size) { return VERBENA_NEXT(sendfile)(fd, from, offset, size); });
+}
+VERBENA_ALIAS(sendfile64, sendfile);
+
+VERBENA_WRAP(ssize_t, splice, (int from, off_t* from_offset, int to, off_t* to_offset, size_t count, unsigned flags)) {
+  const auto plain = [&](int fd, std::size_t size) {
+    return VERBENA_NEXT(splice)(from, from_offset, fd, to_offset, size, flags);
+  };
+  if (from_offset != nullptr || to_offset != nullptr)
+    return plain(to, count);  // Neither a pipe nor a socket takes one.
+  return splice_bytes(from, to, count, (flags & SPLICE_F_NONBLOCK) == 0, plain);
 }
 
 }  // namespace verbena::sockets
