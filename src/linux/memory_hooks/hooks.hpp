@@ -1,6 +1,5 @@
 #pragma once
 
-#include <dlfcn.h>
 #include <unistd.h>
 
 #include "os/linux/interposing.hpp"

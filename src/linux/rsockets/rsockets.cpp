@@ -1,6 +1,5 @@
 // Stream rsockets. Each is a TCP socket that moves to a queue pair as soon as both ends are there, on the same code as
 // the switch, so either can be the other's peer.
-#include <fcntl.h>
 #include <rdma/rsocket.h>
 #include <sys/syscall.h>
 #include <unistd.h>

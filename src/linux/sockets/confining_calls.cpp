@@ -5,7 +5,6 @@
 #include <sys/prctl.h>
 
 #include <array>
-#include <cstdarg>
 
 #include "linux/sockets/system_call.hpp"
 #include "linux/sockets/withdrawal.hpp"

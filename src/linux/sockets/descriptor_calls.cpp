@@ -1,5 +1,4 @@
 // The calls that make, copy, change and close descriptors.
-#include <fcntl.h>
 #include <sched.h>
 #include <sys/ioctl.h>
 #include <sys/syscall.h>

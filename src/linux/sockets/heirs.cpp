@@ -7,7 +7,6 @@
 #include "linux/sockets/settings.hpp"
 #include "linux/sockets/withdrawal.hpp"
 #include "linux/stream/hand_over.hpp"
-#include "os/linux/proc_file.hpp"
 
 namespace verbena::sockets {
 namespace {
@@ -91,17 +90,6 @@ void spawn(FunctionRef<bool()> call) {
     give_survivors_away();
   }
   if (!call() && has_any) take_survivors_back();
-}
-
-void note_named_for_spawn(int fd) {
-  stream::with_connection(fd, [](Connection& connection) { connection.is_named_for_spawn = true; });
-}
-
-void inherit_at_load() {
-  os::scan_descriptors([](int fd) {
-    stream::follow_inherited(fd, true);
-    return false;
-  });
 }
 
 void let_go_of_all() {

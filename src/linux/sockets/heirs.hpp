@@ -1,7 +1,5 @@
 #pragma once
 
-#include <sys/socket.h>
-
 #include "linux/stream/descriptors.hpp"
 #include "linux/stream/transfer.hpp"
 
@@ -12,9 +10,6 @@ namespace verbena::sockets {
 int exec(stream::Call call);
 // `call` starts a program that gets every descriptor but those that close on exec, and returns whether it has.
 void spawn(FunctionRef<bool()> call);
-// A descriptor that a file action passes on in any case.
-void note_named_for_spawn(int fd);
-void inherit_at_load();
 // For a process that is ending.
 void let_go_of_all();
 // For one that may from now on use any socket by calls that the switch does not see.

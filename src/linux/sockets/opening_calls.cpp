@@ -1,6 +1,5 @@
 // The calls that open a descriptor which is no concern of the switch's, but for the limit on their number.
 #include <dirent.h>
-#include <fcntl.h>
 #include <sys/socket.h>
 
 #include <csignal>

@@ -5,7 +5,6 @@
 #include <unistd.h>
 #include <wordexp.h>
 
-#include <cstdarg>
 #include <cstdio>
 
 #include "base/saved_errno.hpp"
@@ -17,6 +16,7 @@
 #include "linux/stream/hand_over.hpp"
 #include "linux/stream/mover.hpp"
 #include "os/linux/interposing.hpp"
+#include "os/linux/proc_file.hpp"
 #include "report/c_boundary.hpp"
 
 using namespace verbena;
@@ -30,7 +30,7 @@ using namespace verbena;
     pthread_atfork(nullptr, nullptr, sockets::renew_withdrawal_in_child);
     stream::watch_forks();
     pthread_atfork(nullptr, nullptr, sockets::EpollSet::forget_bells_in_child);
-    sockets::inherit_at_load();
+    os::scan_descriptors([](int fd) { return stream::follow_inherited(fd, true), false; });
     return Status{};
   });
   if (!started) report(Error{0, "sockets may stay on TCP"}, started.error());
@@ -150,7 +150,7 @@ VERBENA_EXEC_LIST(execle, wrapped_execve, true)
 VERBENA_EXEC_LIST(execlp, wrapped_execvpe, false)
 
 VERBENA_WRAP(int, posix_spawn_file_actions_adddup2, (posix_spawn_file_actions_t * actions, int fd, int target)) {
-  sockets::note_named_for_spawn(fd);
+  stream::with_connection(fd, [](stream::Connection& connection) { connection.is_named_for_spawn = true; });
   return VERBENA_NEXT(posix_spawn_file_actions_adddup2)(actions, fd, target);
 }
 

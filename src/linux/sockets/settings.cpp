@@ -3,16 +3,11 @@
 #include <sys/auxv.h>
 #include <unistd.h>
 
-#include <array>
-#include <charconv>
-#include <string>
-#include <vector>
-
+#include "config/options.hpp"
 #include "linux/stream/guard.hpp"
 #include "linux/stream/host.hpp"
 #include "linux/stream/journal.hpp"
 #include "os/linux/proc_file.hpp"
-#include "report/report.hpp"
 
 namespace verbena::sockets {
 namespace {
@@ -36,36 +31,32 @@ char* variable_at_load(const char* name) {
   return nullptr;
 }
 
-std::string_view value_at_load(const char* name) {
+OptionValue value_at_load(const char* name) {
   const char* value = variable_at_load(name);
-  return value != nullptr ? value : "";
+  return {name, value != nullptr ? value : ""};
 }
 
 Status parse_settings() {
-  const std::string_view reach = value_at_load("VERBENA_SOCKETS");
-  if (reach.empty()) return {};
-  if (reach != "fabric" && reach != "all")
-    return Error{EINVAL, "VERBENA_SOCKETS is '{}', but must be fabric or all", reach};
-  chosen_policy.crosses_fabrics = reach == "all";
+  const OptionValue scope = value_at_load(config::variable_of("--sockets"));
+  if (scope.text.empty()) return {};
+  VERBENA_TRY(scope.require(scope.is_one_of({"fabric", "all"}), "fabric or all"));
+  chosen_policy.crosses_fabrics = scope.text == "all";
 
-  if (const std::string_view after = value_at_load("VERBENA_SOCKETS_AFTER"); !after.empty()) {
+  if (const OptionValue after = value_at_load(config::variable_of("--sockets-after")); !after.text.empty()) {
     std::uint64_t bytes = 0;
-    const auto [end, error] = std::from_chars(after.begin(), after.end(), bytes);
-    if (error != std::errc{} || end != after.end()) {
-      return Error{EINVAL, "VERBENA_SOCKETS_AFTER is '{}', but must be a number of bytes", after};
-    }
+    VERBENA_TRY(after.require(parse_number(after.text, bytes), "a number of bytes"));
     chosen_policy.traffic_before_move = static_cast<std::int64_t>(std::min<std::uint64_t>(bytes, INT64_MAX / 2));
     chosen_policy.least_traffic_of_a_call = 0;
   }
   // Those that `verbena run` found, such as a container's, are taken to allow what Verbena needs.
-  const auto trusted_filters = os::number_after("", value_at_load("VERBENA_SOCKETS_FILTERS"));
+  const auto trusted_filters = os::number_after("", value_at_load(config::kSocketsFiltersVariable).text);
   if (trusted_filters && os::seccomp_filter_count() > *trusted_filters) return {};
   switch_is_on = switch_has_been_on = true;
 
-  const std::string_view log = value_at_load("VERBENA_SOCKETS_LOG");
+  const auto [variable, log] = value_at_load(config::variable_of("--sockets-log"));
   const stream::Guard guard;
   const Status opened = log.empty() ? Status{} : stream::journal::open(log.data());
-  if (!opened) report(Error{0, "VERBENA_SOCKETS_LOG is '{}', which cannot be written", log}, opened.error());
+  if (!opened) report(Error{0, "{} is '{}', which cannot be written", variable, log}, opened.error());
   return {};
 }
 
@@ -75,7 +66,7 @@ void read_settings() {
   if (getauxval(AT_SECURE) != 0 || environ == nullptr) return;
   variables_at_load = new std::vector<std::string>;
   for (char** each = environ; *each != nullptr; ++each) {
-    if (std::string_view{*each}.starts_with("VERBENA_")) variables_at_load->emplace_back(*each);
+    if (std::string_view{*each}.starts_with(config::kVariablePrefix)) variables_at_load->emplace_back(*each);
   }
   if (const Status parsed = parse_settings(); !parsed) report(Error{0, "sockets stay on TCP"}, parsed.error());
 }
@@ -91,8 +82,9 @@ void note_device_is_own() { device_is_own = true; }
 std::optional<char*> variable_for_device(const char* name) {
   static std::array<char, 2> yes{"1"};
   const std::string_view asked{name};
-  if (!asked.starts_with("VERBENA_") || (!device_is_own && !stream::is_internal_call())) return std::nullopt;
-  return device_is_own && asked == "VERBENA_QUIET" ? yes.data() : variable_at_load(name);
+  if (!asked.starts_with(config::kVariablePrefix) || (!device_is_own && !stream::is_internal_call()))
+    return std::nullopt;
+  return device_is_own && asked == config::variable_of("--quiet") ? yes.data() : variable_at_load(name);
 }
 
 }  // namespace verbena::sockets

@@ -28,53 +28,34 @@ bool allows(int fd, int access) {
   return mode == access || mode == O_RDWR;
 }
 
-class FileSource final : public stream::Source {
+// A file or a pipe. It is read with the lock held, so of a pipe only what is there is taken.
+class DescriptorSource final : public stream::Source {
  public:
-  FileSource(int fd, off_t* offset, std::size_t count, KernelCopy in_kernel)
-      : fd_(fd), offset_(offset), left_(count), in_kernel_(in_kernel) {}
-
-  std::size_t left() const override { return left_; }
-
-  ssize_t fill(std::span<std::byte> space) override {
-    const ssize_t count = offset_ != nullptr ? syscall(SYS_pread64, fd_, space.data(), space.size(), *offset_)
-                                             : syscall(SYS_read, fd_, space.data(), space.size());
-    if (count < 0) return -errno;
-    if (offset_ != nullptr) *offset_ += count;
-    left_ -= count;
-    return count;
-  }
-
-  ssize_t write_to_kernel(int fd, bool) override { return in_kernel_(fd, left_); }
-
- private:
-  int fd_;
-  off_t* offset_;
-  std::size_t left_;
-  KernelCopy in_kernel_;
-};
-
-// Takes only what the pipe has, since it is read with the guard held.
-class PipeSource final : public stream::Source {
- public:
-  PipeSource(int fd, std::size_t count, KernelCopy in_kernel) : fd_(fd), left_(count), in_kernel_(in_kernel) {}
+  DescriptorSource(int fd, bool is_pipe, off_t* offset, std::size_t count, KernelCopy in_kernel)
+      : fd_(fd), is_pipe_(is_pipe), offset_(offset), left_(count), in_kernel_(in_kernel) {}
 
   std::size_t left() const override { return left_; }
 
   ssize_t fill(std::span<std::byte> space) override {
     const iovec into{space.data(), space.size()};
-    const ssize_t count = syscall(SYS_vmsplice, fd_, &into, 1, SPLICE_F_NONBLOCK);
-    was_empty = count < 0 && errno == EAGAIN;
+    const ssize_t count = is_pipe_             ? syscall(SYS_vmsplice, fd_, &into, 1, SPLICE_F_NONBLOCK)
+                          : offset_ != nullptr ? syscall(SYS_pread64, fd_, space.data(), space.size(), *offset_)
+                                               : syscall(SYS_read, fd_, space.data(), space.size());
+    was_empty = is_pipe_ && count < 0 && errno == EAGAIN;
     if (count < 0) return was_empty ? 0 : -errno;
+    if (offset_ != nullptr) *offset_ += count;
     left_ -= count;
     return count;
   }
 
-  ssize_t write_to_kernel(int fd, bool is_first) override { return is_first ? in_kernel_(fd, left_) : 0; }
+  ssize_t write_to_kernel(int fd, bool is_first) override { return is_first || !is_pipe_ ? in_kernel_(fd, left_) : 0; }
 
   bool was_empty = false;
 
  private:
   int fd_;
+  bool is_pipe_;
+  off_t* offset_;
   std::size_t left_;
   KernelCopy in_kernel_;
 };
@@ -90,7 +71,7 @@ bool await_pipe(int fd, short event, bool may_block) {
 
 ssize_t from_pipe(int pipe, int to, std::size_t count, bool may_block, KernelCopy in_kernel) {
   while (stream::Connection* connection = stream::Connection::find(to)) {
-    PipeSource source{pipe, count, in_kernel};
+    DescriptorSource source{pipe, true, nullptr, count, in_kernel};
     const ssize_t sent = stream::write_from(*connection, to, source, 0);
     if (sent != 0 || !source.was_empty) return sent;
     if (!await_pipe(pipe, POLLIN, may_block)) return -1;
@@ -166,7 +147,7 @@ ssize_t send_file(int to, int from, off_t* offset, std::size_t count, KernelCopy
   const mode_t type = type_of(from);
   if (type == S_IFCHR) stream::pin(to, stream::Reason::call);  // Reading it may block.
   if (type != S_IFREG && type != S_IFBLK) return in_kernel(to, count);
-  FileSource source{from, offset, count, in_kernel};
+  DescriptorSource source{from, false, offset, count, in_kernel};
   return stream::write_from(*connection, to, source, 0);
 }
 

@@ -1,19 +1,15 @@
 // syscall(), through which a program can make any of the calls that the switch follows.
 #include "linux/sockets/system_call.hpp"
 
-#include <fcntl.h>
 #include <linux/sched.h>
 #include <poll.h>
 #include <sys/epoll.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include <cstdarg>
-
 #include "linux/sockets/heirs.hpp"
 #include "linux/sockets/settings.hpp"
 #include "linux/sockets/withdrawal.hpp"
-#include "linux/stream/descriptors.hpp"
 #include "os/cancellation.hpp"
 #include "os/linux/interposing.hpp"
 

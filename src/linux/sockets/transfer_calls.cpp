@@ -1,5 +1,4 @@
 // The calls that read and write.
-#include <fcntl.h>
 #include <sys/uio.h>
 
 #include <climits>

@@ -1,12 +1,9 @@
 // The calls after which a socket is read or written where the switch cannot see it. The connection returns to TCP.
 #include <aio.h>
-#include <sys/types.h>
 
-#include <cstdarg>
 #include <cstdio>
 
 #include "linux/sockets/heirs.hpp"
-#include "linux/stream/descriptors.hpp"
 #include "os/linux/interposing.hpp"
 
 using namespace verbena;

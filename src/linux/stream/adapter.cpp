@@ -9,6 +9,7 @@
 #include "linux/stream/link.hpp"
 #include "os/cancellation.hpp"
 #include "os/linux/descriptors.hpp"
+#include "os/shared_file.hpp"
 
 namespace verbena::stream {
 namespace {
@@ -48,8 +49,7 @@ void Adapter::remove(std::uint32_t key) {
   poll();  // An adapter may keep the completions of a destroyed QP, and the CQ has no room to spare for them.
   std::erase(marked_, std::exchange(links_[index], nullptr));
   --count_;
-  fallocate(rings_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
-            static_cast<off_t>(index * shm::socket_slot_size()), static_cast<off_t>(shm::socket_slot_size()));
+  os::release_range(rings_.get(), index * shm::socket_slot_size(), shm::socket_slot_size());
 }
 
 void Adapter::poll() {

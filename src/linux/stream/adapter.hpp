@@ -6,10 +6,8 @@
 #include <vector>
 
 #include "base/function_ref.hpp"
-#include "base/result.hpp"
 #include "linux/stream/protocol.hpp"
 #include "os/fd.hpp"
-#include "os/mapping.hpp"
 
 namespace verbena::stream {
 

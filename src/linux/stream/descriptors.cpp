@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <linux/tcp.h>
-#include <netinet/in.h>
 #include <unistd.h>
 
 #include <cstring>
@@ -14,6 +13,7 @@
 #include "linux/stream/wait.hpp"
 #include "os/cancellation.hpp"
 #include "os/linux/descriptors.hpp"
+#include "os/shared_file.hpp"
 
 namespace verbena::stream {
 namespace {
@@ -156,7 +156,7 @@ void follow_inherited(int fd, bool is_at_load) {
   const Guard guard;
   Table::try_to_add(fd, [&] {
     if (tcp::option(fd, SOL_SOCKET, SO_ACCEPTCONN) == 1) return Table::add(fd, listeners());
-    const std::uint64_t inode = tcp::inode(fd);
+    const std::uint64_t inode = os::FileId::of(fd).value_or(os::FileId{}).inode;
     Connection* known = nullptr;
     Connection::for_each([&](Connection& each) { known = each.sharing.inode() == inode ? &each : known; });
     if (known == nullptr) return Connection::open(fd).sharing.inherit(!is_at_load);

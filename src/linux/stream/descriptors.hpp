@@ -1,8 +1,5 @@
 #pragma once
 
-#include <sys/socket.h>
-
-#include "base/function_ref.hpp"
 #include "linux/stream/connection.hpp"
 
 // Following descriptors through the calls that make, copy, change and close them. Each takes the guard if it has to,

@@ -1,6 +1,5 @@
 #pragma once
 
-#include "base/function_ref.hpp"
 #include "linux/stream/connection.hpp"
 
 // The one way back to TCP, for whatever is to have the socket next. Afterwards the kernel holds every unread byte, so

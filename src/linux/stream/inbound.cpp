@@ -1,7 +1,5 @@
 #include "linux/stream/inbound.hpp"
 
-#include "linux/stream/tcp.hpp"
-
 namespace verbena::stream {
 namespace {
 

@@ -8,6 +8,7 @@
 
 #include "os/linux/descriptors.hpp"
 #include "report/c_boundary.hpp"
+#include "report/json_line.hpp"
 #include "report/report_output.hpp"
 
 namespace verbena::stream::journal {
@@ -19,16 +20,13 @@ int file = -1;
 
 Status write_line(const Record& record) {
   const auto& [event, endpoints, moves, traffic, why] = record;
-  std::array<char, 512> line;
-  std::snprintf(line.data(), line.size(),
-                R"({"event":"%s","pid":%d,"local":"%s","peer":"%s","moves":%u,"rdma_sent":%lu,"rdma_received":%lu,)"
-                R"("tcp_sent":%lu,"tcp_received":%lu,"why":"%s"})"
-                "\n",
-                event, getpid(), endpoints.local.text().c_str(), endpoints.peer.text().c_str(), moves,
-                traffic.rdma_sent, traffic.rdma_received, traffic.tcp_sent.load(), traffic.tcp_received.load(),
-                sentence_for(why));
-  if (file < 0) return append_to_file(file_path.data(), line.data()) ? Status{} : Error::from_errno("open");
-  errno = write_without_signal(file, line.data());
+  JsonLine line;
+  line.add("event", event).add("pid", getpid()).add("local", endpoints.local.text()).add("peer", endpoints.peer.text());
+  line.add("moves", moves).add("rdma_sent", traffic.rdma_sent).add("rdma_received", traffic.rdma_received);
+  line.add("tcp_sent", traffic.tcp_sent.load()).add("tcp_received", traffic.tcp_received.load());
+  line.add("why", sentence_for(why));
+  if (file < 0) return append_to_file(file_path.data(), line.text()) ? Status{} : Error::from_errno("open");
+  errno = write_without_signal(file, line.text());
   // A sandbox may forbid writing to files, and that is nothing to complain of on the program's standard error.
   return errno == 0 || errno == EFBIG ? Status{} : Error::from_errno("write");
 }

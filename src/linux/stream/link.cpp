@@ -4,7 +4,6 @@
 
 #include "base/cpu.hpp"
 #include "linux/stream/guard.hpp"
-#include "linux/stream/tcp.hpp"
 
 namespace verbena::stream {
 namespace {

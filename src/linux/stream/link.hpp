@@ -5,11 +5,9 @@
 
 #include <atomic>
 #include <optional>
-#include <span>
 
 #include "linux/stream/adapter.hpp"
 #include "linux/stream/tcp.hpp"
-#include "os/clock.hpp"
 
 namespace verbena::stream {
 

@@ -1,6 +1,5 @@
 #include "linux/stream/outbound.hpp"
 
-#include "linux/stream/tcp.hpp"
 #include "os/backoff.hpp"
 
 namespace verbena::stream {

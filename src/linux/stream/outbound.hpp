@@ -2,7 +2,6 @@
 
 #include <optional>
 #include <span>
-#include <utility>
 
 #include "linux/stream/link.hpp"
 #include "linux/stream/socket.hpp"

@@ -2,14 +2,14 @@
 
 #include <rdma/rdma_cma.h>
 
-#include <cstdlib>
 #include <memory>
 #include <vector>
 
+#include "config/options.hpp"
 #include "linux/stream/host.hpp"
-#include "os/fd.hpp"
 #include "os/linux/descriptors.hpp"
 #include "os/linux/proc_file.hpp"
+#include "os/process.hpp"
 
 namespace verbena::stream {
 namespace {
@@ -45,10 +45,7 @@ bool fabric_owns(ibv_context* context, const IpAddress& address) {
 
 }  // namespace
 
-bool fabric_has_addresses() {
-  const char* addresses = secure_getenv("VERBENA_ADDRESS");
-  return addresses != nullptr && addresses[0] != '\0';
-}
+bool fabric_has_addresses() { return !os::environment(config::variable_of("--address")).empty(); }
 
 bool may_be_in_reach(const IpAddress& peer, const IpAddress& local) {
   return host::policy().crosses_fabrics || is_on_this_host(peer, local);

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <optional>
-
 #include "linux/stream/reason.hpp"
 #include "linux/stream/tcp.hpp"
 

@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include "os/cancellation.hpp"
 #include "os/linux/descriptors.hpp"

@@ -2,8 +2,6 @@
 
 #include <fcntl.h>
 
-#include <cstring>
-
 #include "linux/stream/engine.hpp"
 #include "linux/stream/reach.hpp"
 

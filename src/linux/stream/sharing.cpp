@@ -7,6 +7,7 @@
 
 #include "linux/stream/tcp.hpp"
 #include "os/backoff.hpp"
+#include "os/shared_file.hpp"
 
 namespace verbena::stream {
 namespace {
@@ -52,7 +53,7 @@ bool Sharing::is_only_user() const {
 
 void Sharing::join() {
   if (is_shared()) return;
-  state_.inode = tcp::inode(fd_);
+  state_.inode = os::FileId::of(fd_).value_or(os::FileId{}).inode;
   take_locks(fd_);
 }
 

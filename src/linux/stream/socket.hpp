@@ -1,6 +1,5 @@
 #pragma once
 
-#include <atomic>
 #include <utility>
 
 #include "linux/stream/sharing.hpp"

@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 
-#include "linux/stream/tcp.hpp"
 #include "os/backoff.hpp"
 
 namespace verbena::stream {

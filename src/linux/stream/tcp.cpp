@@ -2,9 +2,7 @@
 
 #include <linux/sockios.h>
 #include <linux/tcp.h>
-#include <netinet/in.h>
 #include <sys/ioctl.h>
-#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -51,6 +49,13 @@ std::optional<Snapshot> snapshot(int fd, unsigned long queue, __u64 tcp_info::*c
     before = after;
   }
   return std::nullopt;
+}
+
+template <class Value>
+Value socket_option(int fd, int level, int name, Value value) {
+  socklen_t size = sizeof value;
+  getsockopt(fd, level, name, &value, &size);
+  return value;
 }
 
 void set_option(int fd, int level, int name, int value) { setsockopt(fd, level, name, &value, sizeof value); }
@@ -112,22 +117,11 @@ std::optional<Endpoints> endpoints(int fd) {
   return Endpoints::of(local.any, peer.any);
 }
 
-std::uint64_t inode(int fd) {
-  struct stat status {};
-  return fstat(fd, &status) == 0 ? status.st_ino : 0;
-}
-
-int option(int fd, int level, int name) {
-  int value = 0;
-  socklen_t size = sizeof value;
-  return getsockopt(fd, level, name, &value, &size) == 0 ? value : -1;
-}
+int option(int fd, int level, int name) { return socket_option(fd, level, name, -1); }
 
 std::optional<os::Duration> timeout(int fd, int name) {
   constexpr time_t kAsGoodAsNever = INT_MAX;
-  timeval time{};
-  socklen_t size = sizeof time;
-  getsockopt(fd, SOL_SOCKET, name, &time, &size);
+  const timeval time = socket_option(fd, SOL_SOCKET, name, timeval{});
   if ((time.tv_sec == 0 && time.tv_usec == 0) || time.tv_sec > kAsGoodAsNever) return std::nullopt;
   return std::chrono::seconds{time.tv_sec} + std::chrono::microseconds{time.tv_usec};
 }
@@ -220,9 +214,7 @@ int send_all(int fd, std::span<const std::span<const std::byte>> pieces) {
 }
 
 linger exchange_linger(int fd, linger wanted) {
-  linger before{};
-  socklen_t size = sizeof before;
-  getsockopt(fd, SOL_SOCKET, SO_LINGER, &before, &size);
+  const linger before = socket_option(fd, SOL_SOCKET, SO_LINGER, linger{});
   setsockopt(fd, SOL_SOCKET, SO_LINGER, &wanted, sizeof wanted);
   return before;
 }

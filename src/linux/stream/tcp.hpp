@@ -1,12 +1,10 @@
 #pragma once
 
 #include <poll.h>
-#include <sys/socket.h>
 #include <sys/uio.h>
 
 #include <optional>
 #include <span>
-#include <string>
 
 #include "base/error.hpp"
 #include "base/socket_address.hpp"
@@ -29,7 +27,6 @@ inline constexpr short kHungUp = POLLRDHUP | POLLHUP | POLLERR;
 bool is_tcp(int domain, int type, int protocol);
 bool is_tcp(int fd);
 std::optional<Endpoints> endpoints(int fd);
-std::uint64_t inode(int fd);
 
 int option(int fd, int level, int name);  // -1 if there is none.
 std::optional<os::Duration> timeout(int fd, int name);

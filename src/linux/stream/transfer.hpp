@@ -1,8 +1,5 @@
 #pragma once
 
-#include <sys/socket.h>
-
-#include "base/function_ref.hpp"
 #include "linux/stream/connection.hpp"
 
 // Reading and writing, with the results and the waiting of the kernel's calls. None is called with the guard.

@@ -37,16 +37,6 @@ void free_waiter(void* waiter) {
   delete static_cast<Waiter*>(waiter);
 }
 
-bool restarts_calls(int signal) {
-  struct sigaction action {};
-  return sigaction(signal, nullptr, &action) != 0 || (action.sa_flags & SA_RESTART) != 0;
-}
-
-bool has_handler(int signal) {
-  struct sigaction action {};
-  return sigaction(signal, nullptr, &action) == 0 && action.sa_handler != SIG_DFL && action.sa_handler != SIG_IGN;
-}
-
 }  // namespace
 
 timespec to_timespec(os::Duration duration) {
@@ -247,8 +237,10 @@ bool Wait::is_restartable() {
   const std::uint64_t handled = this_thread().handled_signals.exchange(0);
   if (timeout_ || waiter_ == nullptr) return false;
   for (int signal = 1; signal < NSIG; ++signal) {
-    const bool may_have_run = handled != 0 ? (handled & signal_bit(signal)) != 0 : has_handler(signal);
-    if (may_have_run && !restarts_calls(signal)) return false;
+    struct sigaction action {};
+    if ((handled != 0 && (handled & signal_bit(signal)) == 0) || sigaction(signal, nullptr, &action) != 0) continue;
+    const bool may_have_run = handled != 0 || (action.sa_handler != SIG_DFL && action.sa_handler != SIG_IGN);
+    if (may_have_run && (action.sa_flags & SA_RESTART) == 0) return false;
   }
   return true;
 }

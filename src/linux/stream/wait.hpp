@@ -10,7 +10,6 @@
 #include "base/function_ref.hpp"
 #include "linux/stream/guard.hpp"
 #include "linux/stream/spin_policy.hpp"
-#include "os/clock.hpp"
 #include "os/event.hpp"
 
 namespace verbena::stream {

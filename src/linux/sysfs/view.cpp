@@ -11,7 +11,6 @@
 
 #include "base/saved_errno.hpp"
 #include "linux/sysfs/tree.hpp"
-#include "os/fd.hpp"
 #include "os/linux/descriptors.hpp"
 #include "report/c_boundary.hpp"
 
