@@ -5,19 +5,19 @@ add_library(test_socket STATIC socket.cpp)
 target_link_libraries(test_socket PUBLIC test_memory Threads::Threads)
 verbena_test_options(test_socket)
 
-add_executable(socket_heir heir.cpp)
-target_link_libraries(socket_heir PRIVATE test_socket)
-verbena_test_options(socket_heir)
+add_executable(socket_inheritor inheritor.cpp)
+target_link_libraries(socket_inheritor PRIVATE test_socket)
+verbena_test_options(socket_inheritor)
 
 # The test process is plain. It starts its children with the switch or without.
 verbena_test_program(socket_tests
   SOURCES bad_buffer_test.cpp connection.cpp descriptor_test.cpp differential_test.cpp ending_test.cpp epoll_test.cpp
-          hand_over_test.cpp heirs.cpp limits_test.cpp mid_move_test.cpp moving_test.cpp own_descriptors_test.cpp
-          repeating_test.cpp rsocket_test.cpp sandbox_test.cpp sharing_test.cpp threads_test.cpp transfer_test.cpp
-          waiting_test.cpp
+          hand_over_test.cpp inheritance.cpp limits_test.cpp mid_move_test.cpp moving_test.cpp
+          own_descriptors_test.cpp resending_test.cpp rsocket_test.cpp sandbox_test.cpp sharing_test.cpp
+          threads_test.cpp transfer_test.cpp waiting_test.cpp
   USES test_socket ibverbs rdmacm ${STATIC_URING} ${CMAKE_DL_LIBS})
 verbena_compile_as_one(socket_tests)
-add_dependencies(socket_tests socket_heir verbena)
+add_dependencies(socket_tests socket_inheritor verbena)
 
 # A sanitized switch is preloaded ahead of the sanitizer's own library.
 set(preloading ENVIRONMENT ASAN_OPTIONS=verify_asan_link_order=0)

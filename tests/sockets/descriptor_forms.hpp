@@ -32,7 +32,7 @@ void close_each_from(int first, Close close_one) {
   }
 }
 
-inline constexpr std::array<void (*)(int), 5> kSweeps{
+inline constexpr std::array<void (*)(int), 5> kRangeClosers{
     [](int first) { close_each_from(first, close); },
     [](int first) { close_each_from(first, [](int fd) { syscall(SYS_close, fd); }); },
     [](int first) { closefrom(first); },

@@ -42,7 +42,7 @@ long reuse_number_of_copy(const Socket& s) {
 
 long sweep_copy_away(std::size_t sweep, const Socket& s) {
   const int copy = checked(fcntl(s.fd, F_DUPFD, kFirstSwept));
-  kSweeps.at(sweep)(kFirstSwept);
+  kRangeClosers.at(sweep)(kFirstSwept);
   return outcome(fcntl(copy, F_GETFD));
 }
 
@@ -150,7 +150,7 @@ class Comparison {
     if (choice < 80) return receive(end);
     if (choice < 91) return apply(end, {Kind::Wait, below(kWaitForms.size()), 0, kAllEvents & ~sometimes(POLLOUT)});
     if (choice < 95) return apply(end, {Kind::Copy, below(kCopiers.size())});
-    if (choice < 97) return apply(end, {Kind::Sweep, below(kSweeps.size())});
+    if (choice < 97) return apply(end, {Kind::Sweep, below(kRangeClosers.size())});
     apply(end, {choice < 99 ? Kind::Reuse : Kind::Fork});
   }
 
@@ -166,7 +166,7 @@ class Comparison {
     if (kReceiveForms[call.form].takes_flags) {
       call.flags = sometimes(MSG_DONTWAIT) | sometimes(MSG_PEEK) | sometimes(MSG_WAITALL);
     }
-    settle();
+    await_delivery();
     const auto [events, unread] = kLook(kernel_[end]);
     const int needed = (call.flags & MSG_WAITALL) != 0 ? static_cast<int>(call.size) : 1;
     const bool returns = unread >= needed || (events & POLLRDHUP) != 0 || (call.flags & MSG_DONTWAIT) != 0;
@@ -196,7 +196,7 @@ class Comparison {
 
   // A send or a fork on a healthy connection does not depend on what has arrived, so it may race with it.
   void apply(std::size_t end, const Call& call) {
-    if (is_ending_ || (call.kind != Kind::Send && call.kind != Kind::Fork)) settle();
+    if (is_ending_ || (call.kind != Kind::Send && call.kind != Kind::Fork)) await_delivery();
     const auto expected = call.kind == Kind::Fork ? std::array{0L, 0L} : call(kernel_[end]);
     if (history_.size() == 25) history_.pop_front();
     history_.push_back((testing::Message{} << "end " << end << ": " << call.name() << " size " << call.size << " flags "
@@ -206,7 +206,7 @@ class Comparison {
   }
 
   // Waits until the kernel has delivered everything, and the switched pair looks the same.
-  void settle() {
+  void await_delivery() {
     for (const Socket& socket : kernel_) {
       const auto has_sent_all = [&] {
         int unsent = 0;

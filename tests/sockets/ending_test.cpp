@@ -3,7 +3,7 @@
 
 #include "sockets/connection.hpp"
 #include "sockets/forms.hpp"
-#include "sockets/heirs.hpp"
+#include "sockets/inheritance.hpp"
 
 namespace verbena::test {
 namespace {
@@ -126,8 +126,8 @@ TEST_P(Ending, ACrashAfterReadingAllIsTheEndOfTheStream) {
 TEST_P(Ending, TheResetOfACrashIsReportedOnceAndLosesNoByteBeforeIt) {
   for (const int asker : {0, 1, 2, 3}) {
     SCOPED_TRACE(asker);
-    Process doomed{GetParam()};
-    const Connection other{doomed, server};
+    Process victim{GetParam()};
+    const Connection other{victim, server};
     other.a.send(100);
     const auto to_client = [&] {
       other.b.send(10);
@@ -135,7 +135,7 @@ TEST_P(Ending, TheResetOfACrashIsReportedOnceAndLosesNoByteBeforeIt) {
     };
     repeat_until_moved(to_client, [&] { return is_switched() ? other.carried_by_tcp() : 0; });
     other.b.send(10);
-    doomed.kill();
+    victim.kill();
     other.b.await(0);
     EXPECT_NE(other.b.readiness() & POLLERR, 0);
     if (asker == 3) {

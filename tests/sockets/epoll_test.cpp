@@ -41,7 +41,7 @@ TEST_P(Epolling, ALevelIsReportedWhileItLasts) {
   EXPECT_EQ(events(), 0);
   expect_nothing_went_by_tcp();
   a.shutdown(SHUT_WR);
-  EXPECT_EQ(events(kPatienceMs), EPOLLIN | EPOLLRDHUP);
+  EXPECT_EQ(events(kTimeoutMs), EPOLLIN | EPOLLRDHUP);
 }
 
 TEST_P(Epolling, AnEdgeIsReportedOnceForEachArrival) {
@@ -55,7 +55,7 @@ TEST_P(Epolling, AnEdgeIsReportedOnceForEachArrival) {
   EXPECT_EQ(events(), EPOLLIN);
   expect_nothing_went_by_tcp();
   a.shutdown(SHUT_WR);
-  EXPECT_EQ(events(kPatienceMs), EPOLLIN | EPOLLRDHUP);
+  EXPECT_EQ(events(kTimeoutMs), EPOLLIN | EPOLLRDHUP);
   // The switch may hear of the repeated bytes and of the FIN one after the other.
   int extra_edges = 0;
   for (int call = 0; call < 10; ++call) extra_edges += events() != 0 ? 1 : 0;
@@ -68,7 +68,7 @@ TEST_P(Epolling, RoomAfterAFullSocketIsAnEdge) {
   EXPECT_EQ(events(), 0);
   for (int round = 0; round < 3; ++round) {
     a.receive(b([](Socket& s) { return s.fill(); }));
-    EXPECT_EQ(events(kPatienceMs), EPOLLOUT);
+    EXPECT_EQ(events(kTimeoutMs), EPOLLOUT);
   }
 }
 
@@ -112,7 +112,7 @@ TEST_P(Epolling, ARegistrationFromBeforeTheConnectionStillHolds) {
   const auto transfer = [&] {
     accepted.send(1);
     early([](Socket& s) {
-      EXPECT_EQ(the_epoll().events_of(s.fd, kPatienceMs), EPOLLIN);
+      EXPECT_EQ(the_epoll().events_of(s.fd, kTimeoutMs), EPOLLIN);
       s.receive(1);
     });
   };
@@ -152,7 +152,7 @@ TEST_P(Epolling, AnInstanceIsReadableInsideEveryOtherWait) {
     const auto wait = [=](int timeout_ms) {
       return [=](Socket&) { return wait_by(form, the_epoll().fd.get(), POLLIN, timeout_ms); };
     };
-    const auto waiting = b.block_in(wait(kPatienceMs));
+    const auto waiting = b.block_in(wait(kTimeoutMs));
     a.send(1);
     EXPECT_EQ(waiting.get(), POLLIN);
     EXPECT_EQ(events(), EPOLLIN);
@@ -168,7 +168,7 @@ TEST_P(Epolling, AnInstanceThatWasNestedWhileEmptyReportsThroughTwoLevels) {
     outer.add(middle.fd.get(), EPOLLIN);
     middle.add(the_epoll().fd.get(), EPOLLIN);
     the_epoll().add(s.fd, EPOLLIN);
-    return outer.events_of(middle.fd.get(), kPatienceMs);
+    return outer.events_of(middle.fd.get(), kTimeoutMs);
   });
   a.send(1);
   EXPECT_EQ(waiting.get(), EPOLLIN);

@@ -2,7 +2,7 @@
 #include <fcntl.h>
 
 #include "sockets/connection.hpp"
-#include "sockets/heirs.hpp"
+#include "sockets/inheritance.hpp"
 #include "sockets/waits.hpp"
 
 namespace verbena::test {
@@ -11,10 +11,10 @@ namespace {
 // The server lends its end of a connection that has moved.
 struct HandOver : testing::TestWithParam<std::size_t> {
   void SetUp() override {
-    if (!way().is_available()) GTEST_SKIP() << way().name << " cannot be used here";
+    if (!method().is_available()) GTEST_SKIP() << method().name << " cannot be used here";
     connection.move();
   }
-  static const Way& way() { return ways()[GetParam()]; }
+  static const HandOverMethod& method() { return hand_over_methods()[GetParam()]; }
   static auto lending(Turn turn) {
     return [turn, index = GetParam()](Socket& s) { return lend(index, s, turn); };
   }
@@ -23,10 +23,10 @@ struct HandOver : testing::TestWithParam<std::size_t> {
   Connection connection{client, server};
   const Side &a = connection.a, &b = connection.b;
 };
-INSTANTIATE_TEST_SUITE_P(, HandOver, testing::Range(std::size_t{0}, ways().size()),
-                         [](const auto& row) { return ways()[row.param].name; });
+INSTANTIATE_TEST_SUITE_P(, HandOver, testing::Range(std::size_t{0}, hand_over_methods().size()),
+                         [](const auto& row) { return hand_over_methods()[row.param].name; });
 
-TEST_P(HandOver, UnreadBytesReachTheHeirAndWhatItLeavesReachesTheOwner) {
+TEST_P(HandOver, UnreadBytesReachTheInheritorAndWhatItLeavesReachesTheOwner) {
   a.send(50'000);
   b.receive(1000);
   b.send(30'000);
@@ -109,7 +109,7 @@ TEST_P(Inheritance, AChildThatLeavesTheSocketAloneDoesNotDisturbIt) {
     epoll.add(s.fd, EPOLLIN | EPOLLET);
     EXPECT_EQ(exit_status_of(in_fork([&] { s.close(); })), 0);
     EXPECT_EQ(exit_status_of(in_fork([] {})), 0);
-    EXPECT_EQ(epoll.events_of(s.fd, kPatienceMs), EPOLLIN);
+    EXPECT_EQ(epoll.events_of(s.fd, kTimeoutMs), EPOLLIN);
     s.receive(1000);
   });
   move_if_switched();
@@ -243,7 +243,7 @@ TEST_P(Inheritance, EveryExecTakesAlongAConnectionThatThisVeryProcessHasMoved) {
     SCOPED_TRACE(exec);
     const auto work = [exec](Socket& s) {
       must(fcntl(s.fd, F_SETFD, 0));
-      const HeirCommand command{s, {.receives = kLeftUnread}, std::to_string(s.fd)};
+      const InheritorCommand command{s, {.receives = kLeftUnread}, std::to_string(s.fd)};
       must(kExecs[exec](command.path(), command.arguments()));
     };
     EXPECT_EQ(status_of_client(client, server, GetParam(), work), 0);

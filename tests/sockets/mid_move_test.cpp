@@ -86,7 +86,7 @@ TEST_F(MidMove, APollThatAlsoWaitsForAStoppedPeerSeesTheBytes) {
     return in_fork([&] {
       Socket fresh = Socket::connect_to(address);
       std::array<pollfd, 2> both{{{.fd = s.fd, .events = POLLIN}, {.fd = fresh.fd, .events = POLLIN}}};
-      if (poll(both.data(), both.size(), kPatienceMs) != 1) give_up("poll did not report the bytes");
+      if (poll(both.data(), both.size(), kTimeoutMs) != 1) give_up("poll did not report the bytes");
       fresh.receive(10);
     });
   });

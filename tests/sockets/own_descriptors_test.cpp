@@ -23,13 +23,13 @@ TEST_P(OwnDescriptors, TheProgramGetsTheLowestNumbersWithoutAGap) {
 }
 
 TEST_P(OwnDescriptors, NoWayToCloseReachesThem) {
-  for (std::size_t sweep = 0; sweep < kSweeps.size(); ++sweep) {
+  for (std::size_t sweep = 0; sweep < kRangeClosers.size(); ++sweep) {
     SCOPED_TRACE(sweep);
     a.send(1000);
     b([=](Socket& s) {
-      const int doomed = checked(fcntl(STDERR_FILENO, F_DUPFD, kFirstSwept));
-      kSweeps.at(sweep)(kFirstSwept);
-      EXPECT_EQ(outcome(fcntl(doomed, F_GETFD)), -EBADF);
+      const int victim = checked(fcntl(STDERR_FILENO, F_DUPFD, kFirstSwept));
+      kRangeClosers.at(sweep)(kFirstSwept);
+      EXPECT_EQ(outcome(fcntl(victim, F_GETFD)), -EBADF);
       s.receive(1000);
     });
     const auto receiving = b.block_in([](Socket& s) { s.receive(1); });
@@ -108,8 +108,8 @@ TEST_P(OwnDescriptors, SelectOverEveryPossibleNumberReadsNoMoreOfItsSetThanTheKe
     must(mprotect(pages.data() + pages.size() / 2, pages.size() / 2, PROT_NONE));
     auto* const set = new (pages.data() + pages.size() / 2 - sizeof(fd_set)) fd_set{};
     FD_SET(s.fd, set);
-    timeval patience{.tv_sec = kPatience.count()};
-    EXPECT_EQ(outcome(select(highest_numbers().front() + 1, set, nullptr, nullptr, &patience)), 1);
+    timeval timeout{.tv_sec = kPatience.count()};
+    EXPECT_EQ(outcome(select(highest_numbers().front() + 1, set, nullptr, nullptr, &timeout)), 1);
   });
 }
 

@@ -40,7 +40,7 @@ auto rreceiving(std::size_t size, int flags = 0, std::size_t form = 0) {
   };
 }
 
-auto rpolling(short events, int timeout_ms = kPatienceMs) {
+auto rpolling(short events, int timeout_ms = kTimeoutMs) {
   return [=](Socket& s) {
     pollfd entry{.fd = s.fd, .events = events};
     checked(rpoll(&entry, 1, timeout_ms));

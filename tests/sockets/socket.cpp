@@ -167,7 +167,7 @@ short Socket::readiness(short events, int timeout_ms) const {
 }
 
 void Socket::await(short events) const {
-  if (readiness(events, kPatienceMs) == 0) give_up("poll did not report " + std::to_string(events));
+  if (readiness(events, kTimeoutMs) == 0) give_up("poll did not report " + std::to_string(events));
 }
 
 int Socket::unread() const {

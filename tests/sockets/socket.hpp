@@ -15,7 +15,7 @@
 
 namespace verbena::test {
 
-inline constexpr int kPatienceMs = std::chrono::milliseconds{kPatience}.count();
+inline constexpr int kTimeoutMs = std::chrono::milliseconds{kPatience}.count();
 inline constexpr short kAllEvents = POLLIN | POLLOUT | POLLPRI | POLLRDHUP;
 
 // A call's result, or its errno negated.

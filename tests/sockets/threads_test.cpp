@@ -31,7 +31,7 @@ TEST_P(Threads, EveryWaiterWakes) {
   const auto waiting = b.start([](Socket& s) {
     std::list<Sleeper> sleepers;
     for (std::size_t form = 0; form < kWaitForms.size(); ++form) {
-      sleepers.emplace_back([&s, form] { return wait_by(form, s.fd, POLLIN, kPatienceMs); });
+      sleepers.emplace_back([&s, form] { return wait_by(form, s.fd, POLLIN, kTimeoutMs); });
     }
     s.send(1);
     for (Sleeper& sleeper : sleepers) EXPECT_EQ(sleeper.result(), POLLIN);
@@ -163,10 +163,10 @@ TEST_P(Threads, AddingAReadySocketWakesAThreadInEpoll) {
   b([](Socket& s) {
     s.await(POLLIN);
     const Epoll epoll;
-    Sleeper waiter{[&] { return epoll.events_of(s.fd, kPatienceMs); }};
+    Sleeper waiter{[&] { return epoll.events_of(s.fd, kTimeoutMs); }};
     epoll.add(s.fd, EPOLLIN | EPOLLONESHOT);
     EXPECT_EQ(waiter.result(), EPOLLIN);
-    Sleeper next{[&] { return epoll.events_of(s.fd, kPatienceMs); }};
+    Sleeper next{[&] { return epoll.events_of(s.fd, kTimeoutMs); }};
     EXPECT_EQ(epoll.control(EPOLL_CTL_MOD, s.fd, EPOLLIN | EPOLLONESHOT), 0);
     EXPECT_EQ(next.result(), EPOLLIN);
   });

@@ -30,7 +30,7 @@ ON_BOTH_PATHS(Waiting);
 
 TEST_P(Waiting, ASleeperWakesForBytes) {
   for_each_form([&](std::size_t form) {
-    const auto waiting = b.block_in([=](Socket& s) { return wait_by(form, s.fd, POLLIN, kPatienceMs); });
+    const auto waiting = b.block_in([=](Socket& s) { return wait_by(form, s.fd, POLLIN, kTimeoutMs); });
     a.send(1);
     EXPECT_EQ(waiting.get(), POLLIN);
     EXPECT_EQ(b([=](Socket& s) { return wait_by(form, s.fd, POLLIN | POLLOUT, 0); }), POLLIN | POLLOUT);
@@ -44,7 +44,7 @@ TEST_P(Waiting, ASleeperWakesForRoom) {
   b([](Socket& s) { s.set_option(SOL_SOCKET, SO_SNDBUF, 100'000); });
   for_each_form([&](std::size_t form) {
     const std::size_t sent = b([](Socket& s) { return s.fill(); });
-    const auto waiting = b.start([=](Socket& s) { return wait_by(form, s.fd, POLLOUT, kPatienceMs); });
+    const auto waiting = b.start([=](Socket& s) { return wait_by(form, s.fd, POLLOUT, kTimeoutMs); });
     server.await_sleep();
     a.receive(sent);
     EXPECT_EQ(waiting.get(), POLLOUT);
@@ -55,7 +55,7 @@ TEST_P(Waiting, ASleeperWakesForTheEnd) {
   for_each_form([&](std::size_t form) {
     const Connection other{client, server};
     if (is_switched()) other.move();
-    const auto waiting = other.b.block_in([=](Socket& s) { return wait_by(form, s.fd, POLLIN, kPatienceMs); });
+    const auto waiting = other.b.block_in([=](Socket& s) { return wait_by(form, s.fd, POLLIN, kTimeoutMs); });
     other.a.close();
     EXPECT_EQ(waiting.get(), POLLIN);
     EXPECT_EQ(other.b.try_receive(1), 0);
@@ -69,7 +69,7 @@ TEST_P(Waiting, SocketsAndOtherDescriptorsAreReportedTogether) {
     b([=](Socket& s) {
       const Pipe silent;
       const os::Fd ready{eventfd(1, EFD_CLOEXEC)};
-      Wait wait{{{silent.reader.get(), POLLIN}, {s.fd, POLLIN}, {ready.get(), POLLIN}}, kPatienceMs};
+      Wait wait{{{silent.reader.get(), POLLIN}, {s.fd, POLLIN}, {ready.get(), POLLIN}}, kTimeoutMs};
       EXPECT_EQ(kWaitForms[form].call(wait), 2);
       EXPECT_EQ(wait.entries[0].revents, 0);
       EXPECT_EQ(wait.entries[1].revents, POLLIN);
@@ -82,7 +82,7 @@ TEST_P(Waiting, AnotherDescriptorEndsTheSleep) {
   const Listener listener = server.listen();
   for_each_form([&](std::size_t form) {
     const auto waiting = b.block_in([=](Socket& s) {
-      Wait wait{{{s.fd, POLLIN}, {listener.fd, POLLIN}}, kPatienceMs};
+      Wait wait{{{s.fd, POLLIN}, {listener.fd, POLLIN}}, kTimeoutMs};
       EXPECT_EQ(kWaitForms[form].call(wait), 1);
       EXPECT_EQ(wait.entries[1].revents, POLLIN);
       Socket::accept_from(listener).close();
@@ -114,7 +114,7 @@ TEST_P(Waiting, ClosedAndNegativeDescriptorsAreTreatedAsUsual) {
     constexpr int kClosed = 60;
     close(checked(dup2(STDERR_FILENO, kClosed)));
     std::array<pollfd, 3> entries{{{s.fd, POLLOUT}, {kClosed, POLLIN}, {-1, POLLIN, POLLIN}}};
-    EXPECT_EQ(poll(entries.data(), entries.size(), kPatienceMs), 2);
+    EXPECT_EQ(poll(entries.data(), entries.size(), kTimeoutMs), 2);
     EXPECT_EQ(entries[1].revents, POLLNVAL);
     EXPECT_EQ(entries[2].revents, 0);
     fd_set writable{};
@@ -127,7 +127,7 @@ TEST_P(Waiting, ClosedAndNegativeDescriptorsAreTreatedAsUsual) {
 TEST_P(Waiting, ASignalInterruptsEveryWaitEvenIfCallsRestart) {
   server.run([] { count_signal(SIGUSR1, SA_RESTART); });
   for_each_form([&](std::size_t form) {
-    const auto waiting = b.block_in([=](Socket& s) { return wait_by(form, s.fd, POLLIN, kPatienceMs); });
+    const auto waiting = b.block_in([=](Socket& s) { return wait_by(form, s.fd, POLLIN, kTimeoutMs); });
     interrupt_server();
     EXPECT_EQ(waiting.get(), -EINTR);
   });
@@ -143,7 +143,7 @@ TEST_P(Waiting, AMaskLetsAPendingSignalIn) {
       must(pthread_sigmask(SIG_BLOCK, &blocked, nullptr));
       must(kill(getpid(), SIGUSR1));
       EXPECT_EQ(take_signal_count(), 0);
-      EXPECT_EQ(wait_by(form, s.fd, POLLIN, kPatienceMs, &none), -EINTR);
+      EXPECT_EQ(wait_by(form, s.fd, POLLIN, kTimeoutMs, &none), -EINTR);
       EXPECT_EQ(take_signal_count(), 1);
     });
   });

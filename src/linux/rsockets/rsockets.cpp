@@ -4,8 +4,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "linux/stream/embedder.hpp"
 #include "linux/stream/hand_over.hpp"
-#include "linux/stream/host.hpp"
 #include "linux/stream/polling.hpp"
 #include "linux/stream/transfer.hpp"
 #include "os/linux/interposing.hpp"
@@ -13,20 +13,20 @@
 
 using namespace verbena;
 
-const stream::host::Policy& stream::host::policy() {
+const stream::embedder::Policy& stream::embedder::policy() {
   static constexpr Policy kAtOnce{.crosses_fabrics = true};
   return kAtOnce;
 }
 
-bool stream::host::load_verbs() { return true; }
-void stream::host::close_devices() {}
-bool stream::host::is_near_limit(int, std::size_t) { return false; }  // The program has asked for RDMA.
+bool stream::embedder::load_verbs() { return true; }
+void stream::embedder::close_devices() {}
+bool stream::embedder::is_near_limit(int, std::size_t) { return false; }  // The program has asked for RDMA.
 
-int stream::host::ppoll(pollfd* fds, nfds_t count, const timespec* timeout, const sigset_t* mask) {
+int stream::embedder::ppoll(pollfd* fds, nfds_t count, const timespec* timeout, const sigset_t* mask) {
   return ::ppoll(fds, count, timeout, mask);
 }
-ssize_t stream::host::sendmsg(int fd, const msghdr* message, int flags) { return ::sendmsg(fd, message, flags); }
-ssize_t stream::host::recvmsg(int fd, msghdr* message, int flags) { return ::recvmsg(fd, message, flags); }
+ssize_t stream::embedder::sendmsg(int fd, const msghdr* message, int flags) { return ::sendmsg(fd, message, flags); }
+ssize_t stream::embedder::recvmsg(int fd, msghdr* message, int flags) { return ::recvmsg(fd, message, flags); }
 
 namespace {
 
@@ -50,8 +50,8 @@ int followed_or_closed(const char* call, int fd, bool (*follow)(int)) {
 // The stream's queues have fixed sizes. As for SO_SNDBUF, a program may ask, and can read what it has got.
 Result<int> rdma_option(int name) {
   switch (name) {
-    case RDMA_SQSIZE: return stream::Adapter::kSendDepth;
-    case RDMA_RQSIZE: return stream::kDoorbells;
+    case RDMA_SQSIZE: return stream::LinkResources::kSendDepth;
+    case RDMA_RQSIZE: return stream::kReceiveDepth;
     case RDMA_INLINE: return 0;
     case RDMA_IOMAPSIZE:
     case RDMA_ROUTE: return Error{ENOTSUP, "rsockets have no riomap, and take their route from the address"};

@@ -6,8 +6,8 @@
 
 #include <array>
 
+#include "linux/sockets/suspension.hpp"
 #include "linux/sockets/system_call.hpp"
-#include "linux/sockets/withdrawal.hpp"
 #include "os/linux/interposing.hpp"
 
 using namespace verbena;
@@ -27,7 +27,7 @@ void sockets::before_prctl(int option, unsigned long second, unsigned long third
 
 // Some namespaces are open only to a process with one thread, and Verbena's threads would stay behind in the old ones.
 void sockets::before_unshare(unsigned long flags) {
-  (flags & CLONE_FILES) != 0 ? turn_off(stream::Reason::call) : withdraw(stream::Reason::namespaces);
+  (flags & CLONE_FILES) != 0 ? turn_off(stream::Reason::call) : suspend(stream::Reason::namespaces);
 }
 
 // Such a child runs no handler of fork, and may share the table of descriptors or the switch's memory.

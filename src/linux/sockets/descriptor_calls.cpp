@@ -10,8 +10,8 @@
 #include "base/saved_errno.hpp"
 #include "linux/sockets/own_descriptors.hpp"
 #include "linux/sockets/settings.hpp"
+#include "linux/sockets/suspension.hpp"
 #include "linux/sockets/system_call.hpp"
-#include "linux/sockets/withdrawal.hpp"
 #include "linux/stream/descriptors.hpp"
 #include "os/cancellation.hpp"
 #include "os/descriptor_keeper.hpp"
@@ -76,7 +76,7 @@ static int duplicate_onto(int fd, int target, stream::Call call) {
   sockets::note_uncounted_holder();
   for (bool is_taken = true; sockets::vacate(target); is_taken = true) {
     const auto unless_taken = [&] {
-      const own::Sweep sweep;
+      const own::OpeningBarrier barrier;
       is_taken = own::contains(target);
       return is_taken ? -1 : call();
     };
@@ -122,7 +122,7 @@ VERBENA_WRAP(int, close, (int fd)) {
   if (stream::is_internal_call()) return plain();
   if (own::contains(fd)) return errno = EBADF, -1;  // As far as the program knows, it is not open.
   if (stream::Table::at(fd) != nullptr) return stream::close(fd, plain);
-  const own::Sweep sweep;
+  const own::OpeningBarrier barrier;
   return own::contains(fd) ? (errno = EBADF, -1) : plain();
 }
 VERBENA_ALIAS(__close, close);
@@ -140,7 +140,7 @@ int sockets::close_range(unsigned first, unsigned last, int flags) {
   for (unsigned fd = first; fd <= last && fd < static_cast<unsigned>(stream::Table::limit()); ++fd) {
     if (stream::Table::find(static_cast<int>(fd)) != nullptr) wrapped_close(static_cast<int>(fd));
   }
-  const own::Sweep sweep;
+  const own::OpeningBarrier barrier;
   for (int kept = 0; (kept = own::next(first)) >= 0 && static_cast<unsigned>(kept) <= last; first = kept + 1) {
     if (static_cast<unsigned>(kept) > first && plain(first, kept - 1) != 0) return -1;
   }

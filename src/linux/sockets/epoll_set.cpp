@@ -11,18 +11,18 @@ namespace {
 
 using stream::Connection;
 using stream::Engine;
-using stream::Guard;
+using stream::GlobalLock;
 using stream::Pool;
 using stream::Table;
 using stream::Timeout;
 
 // No pointer, and no number that a program would choose.
-constexpr std::uint64_t kBellData = 0xb7e1'5162'8aed'2a6b;
+constexpr std::uint64_t kWakeupData = 0xb7e1'5162'8aed'2a6b;
 
-int without_bell(std::span<epoll_event> events) {
-  const auto rings =
-      std::ranges::remove_if(events, [](const epoll_event& event) { return event.data.u64 == kBellData; });
-  return static_cast<int>(events.size() - rings.size());
+int without_wakeups(std::span<epoll_event> events) {
+  const auto wakeups =
+      std::ranges::remove_if(events, [](const epoll_event& event) { return event.data.u64 == kWakeupData; });
+  return static_cast<int>(events.size() - wakeups.size());
 }
 
 }  // namespace
@@ -34,12 +34,12 @@ class Interest final : public stream::Watcher {
   Interest(EpollSet& own_set, Connection& connection, int fd, const epoll_event& event)
       : set(own_set), connection_(connection), fd_(fd), event_(event) {}
   ~Interest() override {
-    if (is_taken_) set.remove_taken(*this);
+    if (is_emulated_) set.remove_emulated(*this);
   }
   static Interest& of(const std::unique_ptr<stream::Watcher>& watcher) { return static_cast<Interest&>(*watcher); }
 
   int fd() const override { return fd_; }
-  bool relies_on_kernel() const override { return !is_taken_; }
+  bool relies_on_kernel() const override { return !is_emulated_; }
   const epoll_event& event() const { return event_; }
 
   // The kernel does not say whether a one-shot has fired, so that stays where it is until the program arms it again.
@@ -49,9 +49,9 @@ class Interest final : public stream::Watcher {
 
   // Each returns whether it is emulated now.
   bool emulate() {
-    is_taken_ = set.add_taken();
-    if (is_taken_) set.queue(*this);
-    return is_taken_;
+    is_emulated_ = set.add_emulated();
+    if (is_emulated_) set.queue(*this);
+    return is_emulated_;
   }
 
   bool take_from_kernel() {
@@ -61,21 +61,21 @@ class Interest final : public stream::Watcher {
   }
 
   void on_detach() override {
-    if (!std::exchange(is_taken_, false)) return;
+    if (!std::exchange(is_emulated_, false)) return;
     epoll_event event{.events = is_armed_ ? event_.events : EPOLLONESHOT, .data = event_.data};
     set.control_kernel(EPOLL_CTL_ADD, fd_, &event);
-    set.remove_taken(*this);
+    set.remove_emulated(*this);
   }
 
   void on_events(short events) override {
-    const auto news = static_cast<std::uint16_t>(stream::with_synonyms(events));
-    if (is_taken_ && is_armed_ && (news & (event_.events | EPOLLERR | EPOLLHUP)) != 0) set.queue(*this);
+    const auto new_events = static_cast<std::uint16_t>(stream::with_synonyms(events));
+    if (is_emulated_ && is_armed_ && (new_events & (event_.events | EPOLLERR | EPOLLHUP)) != 0) set.queue(*this);
   }
 
   void change(const epoll_event& event) {
     event_ = event;
     is_armed_ = true;
-    if (is_taken_) set.queue(*this);
+    if (is_emulated_) set.queue(*this);
   }
 
   std::uint32_t ready_events() {
@@ -90,13 +90,13 @@ class Interest final : public stream::Watcher {
   }
 
   EpollSet& set;
-  IntrusiveList<Interest>::Hook in_queue{*this};
+  IntrusiveList<Interest>::Hook in_ready_list{*this};
 
  private:
   Connection& connection_;
   int fd_;
   epoll_event event_;
-  bool is_taken_ = false;
+  bool is_emulated_ = false;
   bool is_armed_ = true;
 };
 
@@ -106,7 +106,7 @@ EpollSet* EpollSet::from(Entry* entry) {
 
 void EpollSet::follow(int fd) {
   if (stream::is_internal_call()) return;
-  const Guard guard;
+  const GlobalLock lock;
   Table::try_to_add(fd, [&] { Table::add(fd, Pool<EpollSet>::get().take()); });
 }
 
@@ -117,7 +117,7 @@ void EpollSet::on_close(int) {
       std::erase_if(connection.watchers, [this](const auto& watcher) { return &Interest::of(watcher).set == this; });
     });
   }
-  bell_.close();
+  wakeup_.close();
   holds_sets_ = is_nested_ = false;
   ++serial_;
   Pool<EpollSet>::get().give_back(*this);
@@ -130,7 +130,7 @@ int EpollSet::control_kernel(int operation, int fd, epoll_event* event) const {
 int EpollSet::control(int set_fd, int operation, int fd, epoll_event* event, stream::Call plain) {
   stream::Entry* const target = Table::find(fd);
   if (target == nullptr || target->kind == Kind::listener) return plain();
-  Guard guard;
+  GlobalLock lock;
   EpollSet* const set = from(Table::at(set_fd));
   Connection* const connection = Connection::use(fd);
   int error = 0;
@@ -139,12 +139,12 @@ int EpollSet::control(int set_fd, int operation, int fd, epoll_event* event, str
   } else if (plain() != 0) {
     error = errno;
   } else if (connection != nullptr) {
-    connection->pin(stream::Reason::call);  // The instance came from another program.
+    connection->keep_on_tcp(stream::Reason::call);  // The instance came from another program.
   } else if (EpollSet* inner = from(Table::at(fd))) {
     inner->note_nested();
     if (set != nullptr) set->holds_sets_ = true;
   }
-  guard.unlock();
+  lock.unlock();
   return stream::libc_result(-error);
 }
 
@@ -186,78 +186,78 @@ int EpollSet::control(Connection& connection, int operation, int fd, const epoll
   if (made) watchers.push_back(std::move(made));
   if (skips_kernel) return 0;
   interest->change(event);
-  if (connection.stream && !interest->take_from_kernel()) connection.pin(stream::Reason::no_resources);
+  if (connection.stream && !interest->take_from_kernel()) connection.keep_on_tcp(stream::Reason::no_resources);
   return 0;
 }
 
-bool EpollSet::add_taken() {
-  if (bell_.fd() < 0) {
-    epoll_event event{.events = EPOLLIN, .data = {.u64 = kBellData}};
-    if (!bell_.open() || control_kernel(EPOLL_CTL_ADD, bell_.fd(), &event) != 0) {
-      bell_.close();
+bool EpollSet::add_emulated() {
+  if (wakeup_.fd() < 0) {
+    epoll_event event{.events = EPOLLIN, .data = {.u64 = kWakeupData}};
+    if (!wakeup_.open() || control_kernel(EPOLL_CTL_ADD, wakeup_.fd(), &event) != 0) {
+      wakeup_.close();
       return false;
     }
   }
-  if (taken_++ == 0 && is_nested_) Engine::current()->count_unseen_waiter(1);
+  if (emulated_count_++ == 0 && is_nested_) Engine::current()->count_external_waiter(1);
   return true;
 }
 
-void EpollSet::remove_taken(Interest& interest) {
-  queue_.remove(interest.in_queue);
-  if (--taken_ != 0) return;
-  bell_.clear();
-  if (is_nested_) Engine::current()->count_unseen_waiter(-1);
+void EpollSet::remove_emulated(Interest& interest) {
+  ready_list_.remove(interest.in_ready_list);
+  if (--emulated_count_ != 0) return;
+  wakeup_.clear();
+  if (is_nested_) Engine::current()->count_external_waiter(-1);
 }
 
-void EpollSet::close_bells() {
-  Pool<EpollSet>::get().for_each_open([](EpollSet& set) { set.bell_.close(); });
+void EpollSet::close_wakeups() {
+  Pool<EpollSet>::get().for_each_open([](EpollSet& set) { set.wakeup_.close(); });
 }
 
-void EpollSet::forget_bells_in_child() {
+void EpollSet::after_fork_in_child() {
   Pool<EpollSet>::get().for_each_open([](EpollSet& set) {
-    set.bell_.close();
+    set.wakeup_.close();
     set.kernel_waiters_ = 0;
   });
 }
 
 void EpollSet::queue(Interest& interest) {
-  queue_.push_back(interest.in_queue);
+  ready_list_.push_back(interest.in_ready_list);
   Engine::current()->wake(this);
-  if (!bell_.is_set() && (is_nested_ || kernel_waiters_ > 0)) [[unlikely]]
-    update_bell();
+  if (!wakeup_.is_set() && (is_nested_ || kernel_waiters_ > 0)) [[unlikely]]
+    update_wakeup();
 }
 
-void EpollSet::update_bell() {
-  if (taken_ == 0) return;
-  while (is_nested_ && !queue_.empty() && queue_.front().ready_events() == 0) queue_.pop_front();
-  const bool should_ring = kernel_waiters_ > 0 || (is_nested_ && !queue_.empty());
-  should_ring ? bell_.set() : bell_.clear();
+void EpollSet::update_wakeup() {
+  if (emulated_count_ == 0) return;
+  while (is_nested_ && !ready_list_.empty() && ready_list_.front().ready_events() == 0) ready_list_.pop_front();
+  const bool should_be_set = kernel_waiters_ > 0 || (is_nested_ && !ready_list_.empty());
+  should_be_set ? wakeup_.set() : wakeup_.clear();
 }
 
 void EpollSet::note_nested() {
-  if (!is_nested_.exchange(true) && taken_ != 0) Engine::current()->count_unseen_waiter(1);
+  if (!is_nested_.exchange(true) && emulated_count_ != 0) Engine::current()->count_external_waiter(1);
   refresh_nested();
 }
 
 void EpollSet::refresh_nested() {
   if (Engine::current() == nullptr) return;
   Engine::current()->poll();
-  Engine::current()->gather_if_due(os::Clock::now());
-  Pool<EpollSet>::get().for_each_open([](EpollSet& set) { set.update_bell(); });
+  Engine::current()->poll_sockets_if_due(os::Clock::now());
+  Pool<EpollSet>::get().for_each_open([](EpollSet& set) { set.update_wakeup(); });
 }
 
 void EpollSet::on_poll() {
-  const Guard guard;
+  const GlobalLock lock;
   if (!descriptors.empty()) note_nested();
 }
 
 int EpollSet::collect_own(std::span<epoll_event> events) {
   std::size_t count = 0;
-  for (std::size_t turns = queue_.size(); turns != 0 && count < events.size(); --turns) {
-    Interest& interest = queue_.pop_front();
+  for (std::size_t turns = ready_list_.size(); turns != 0 && count < events.size(); --turns) {
+    Interest& interest = ready_list_.pop_front();
     const std::uint32_t ready = interest.ready_events();
     if (ready != 0) events[count++] = {ready, interest.event().data};
-    if (ready != 0 && interest.note_reported()) queue_.push_back(interest.in_queue);
+    if (ready != 0 && interest.note_reported()) ready_list_.push_back(interest.in_ready_list);
   }
   return static_cast<int>(count);
 }
@@ -269,34 +269,35 @@ int EpollSet::collect(int fd, std::span<epoll_event> events) {
   if (const std::span<epoll_event> rest = events.subspan(count); !rest.empty()) {
     const long found = syscall(SYS_epoll_pwait, fd, rest.data(), rest.size(), 0, nullptr, 0);
     if (found < 0 && count == 0) return -errno;
-    count += without_bell(rest.first(std::max(found, 0L)));
+    count += without_wakeups(rest.first(std::max(found, 0L)));
   }
   if (kernel_goes_first_) count += collect_own(events.subspan(count));
-  if (bell_.is_set()) update_bell();
+  if (wakeup_.is_set()) update_wakeup();
   return count;
 }
 
 // A count or a negative errno value. Empty, with the time that is left in `timeout`, if the kernel has everything.
 std::optional<int> EpollSet::wait_mixed(int fd, std::span<epoll_event> events, Timeout& timeout, const sigset_t* mask) {
   pthread_testcancel();
-  Guard guard;
+  GlobalLock lock;
   if (holds_sets_) refresh_nested();
-  if (taken_ == 0) return std::nullopt;
-  stream::Wait wait{guard, timeout, mask};
+  if (emulated_count_ == 0) return std::nullopt;
+  stream::Wait wait{lock, timeout, mask};
   const std::uint64_t serial = serial_;
   Engine::current()->poll();
-  for (bool has_gathered = false, kernel_was_quiet = false; serial_ == serial && taken_ != 0;) {
+  for (bool has_polled_sockets = false, kernel_was_quiet = false; serial_ == serial && emulated_count_ != 0;) {
     // The pause has been watching the kernel, and asking once more would delay each message by a system call.
-    if (std::exchange(kernel_was_quiet, false) && !bell_.is_set()) {
+    if (std::exchange(kernel_was_quiet, false) && !wakeup_.is_set()) {
       if (const int count = collect_own(events)) return count;
     }
     if (const int count = collect(fd, events)) return count;
-    if (!std::exchange(has_gathered, true) && Engine::current()->gather_if_due(os::Clock::now()) && !queue_.empty())
+    if (!std::exchange(has_polled_sockets, true) && Engine::current()->poll_sockets_if_due(os::Clock::now()) &&
+        !ready_list_.empty())
       continue;
-    if (taken_ == 0) break;
+    if (emulated_count_ == 0) break;
     std::array<pollfd, 1 + stream::Wait::kSpareEntries> kernel{{{.fd = fd, .events = POLLIN}}};
     const stream::Wait::Outcome outcome = wait.pause(this, kernel);
-    if (outcome != stream::Wait::Outcome::look_again) return outcome == stream::Wait::Outcome::timed_out ? 0 : -EINTR;
+    if (outcome != stream::Wait::Outcome::retry) return outcome == stream::Wait::Outcome::timed_out ? 0 : -EINTR;
     kernel_was_quiet = kernel[0].revents == 0;
   }
   timeout = wait.time_left();
@@ -309,19 +310,19 @@ int EpollSet::wait(int set_fd, std::span<epoll_event> events, Timeout timeout, c
   if (set == nullptr || events.empty()) return plain();
   os::Instant began{};
   for (bool is_first = true;; is_first = false) {
-    if (set->taken_ != 0 || set->holds_sets_) {
+    if (set->emulated_count_ != 0 || set->holds_sets_) {
       const Timeout whole = timeout;
       if (const auto count = set->wait_mixed(set_fd, events, timeout, mask)) return stream::libc_result(*count);
       is_first = is_first && timeout == whole;
     }
     const stream::KernelCall call{set->kernel_waiters_};
-    if (set->taken_ != 0) continue;
+    if (set->emulated_count_ != 0) continue;
     if (timeout > os::Duration{}) began = os::Clock::now();
     const int found = is_first ? plain() : wait_in_kernel(timeout);
     if (found <= 0) return found;
-    if (const int count = without_bell(events.first(found))) return count;
+    if (const int count = without_wakeups(events.first(found))) return count;
     if (timeout > os::Duration{}) timeout = std::max(*timeout - (os::Clock::now() - began), os::Duration{});
-    if (timeout == os::Duration{} && set->taken_ == 0) return 0;
+    if (timeout == os::Duration{} && set->emulated_count_ == 0) return 0;
   }
 }
 

@@ -25,15 +25,15 @@ class EpollSet final : public stream::Entry {
   static int wait(int set_fd, std::span<epoll_event> events, stream::Timeout timeout, const sigset_t* mask,
                   stream::Call plain, KernelWait wait_in_kernel);
   void on_poll() override;
-  static void forget_bells_in_child();
+  static void after_fork_in_child();
 
   // The rest needs it.
-  static void close_bells();  // Once no connection has a stream.
+  static void close_wakeups();  // Once no connection has a stream.
   bool is_in_a_call() const { return kernel_waiters_ > 0; }
   void on_close(int fd) override;
   int control_kernel(int operation, int fd, epoll_event* event) const;
-  bool add_taken();
-  void remove_taken(Interest& interest);
+  bool add_emulated();
+  void remove_emulated(Interest& interest);
   void queue(Interest& interest);
 
  private:
@@ -41,20 +41,20 @@ class EpollSet final : public stream::Entry {
   static void refresh_nested();
   int control(stream::Connection& connection, int operation, int fd, const epoll_event* event);
   void note_nested();
-  void update_bell();
+  void update_wakeup();
   std::optional<int> wait_mixed(int fd, std::span<epoll_event> events, stream::Timeout& timeout, const sigset_t* mask);
   int collect(int fd, std::span<epoll_event> events);
   int collect_own(std::span<epoll_event> events);
 
-  std::atomic<int> taken_{0};
+  std::atomic<int> emulated_count_{0};
   std::atomic<int> kernel_waiters_{0};
   std::atomic<bool> holds_sets_{false};
   std::atomic<bool> is_nested_{false};
   std::uint64_t serial_ = 0;
   bool has_interests_ = false;
   bool kernel_goes_first_ = false;
-  os::Event bell_;
-  IntrusiveList<Interest> queue_;  // Those that may be ready.
+  os::Event wakeup_;
+  IntrusiveList<Interest> ready_list_;  // Those that may be ready.
 };
 
 }  // namespace verbena::sockets

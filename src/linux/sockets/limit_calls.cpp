@@ -9,12 +9,12 @@
 
 #include "linux/sockets/own_descriptors.hpp"
 #include "linux/sockets/settings.hpp"
-#include "linux/sockets/withdrawal.hpp"
+#include "linux/sockets/suspension.hpp"
+#include "linux/stream/eligibility.hpp"
+#include "linux/stream/embedder.hpp"
 #include "linux/stream/engine.hpp"
 #include "linux/stream/hand_over.hpp"
-#include "linux/stream/host.hpp"
-#include "linux/stream/mover.hpp"
-#include "linux/stream/reach.hpp"
+#include "linux/stream/upgrade_thread.hpp"
 #include "os/linux/interposing.hpp"
 #include "os/linux/proc_file.hpp"
 
@@ -52,7 +52,7 @@ std::uint64_t unused_tasks() {
   constexpr std::uint64_t kAmple = 4096;
   const std::uint64_t limit = soft_limit(RLIMIT_NPROC);
   // Root is exempt, and a program that may start no task has none to lose to threads that are already there.
-  if (getuid() == 0 || (limit <= 1 && stream::Mover::is_running())) return kUnlimited;
+  if (getuid() == 0 || (limit <= 1 && stream::UpgradeThread::is_running())) return kUnlimited;
   struct sysinfo host {};
   return limit >= kAmple || sysinfo(&host) != 0 ? limit : less(limit, host.procs);
 }
@@ -116,18 +116,18 @@ bool fits_limits(std::size_t links) {
 // A server that forbids itself new tasks, as HAProxy does, could not start Verbena's threads later.
 void before_changing_limit(int resource, const rlimit& limit) {
   if (resource != RLIMIT_NPROC || limit.rlim_cur > 1 || getuid() == 0 || stream::Table::limit() == 0) return;
-  stream::Guard guard;
-  const bool may_move = !stream::why_none_may_move() && !stream::host::is_near_limit(stream::Table::limit(), 0);
-  guard.unlock();
-  if (may_move) stream::Mover::start_early();
+  stream::GlobalLock lock;
+  const bool may_move = !stream::why_none_may_move() && !stream::embedder::is_near_limit(stream::Table::limit(), 0);
+  lock.unlock();
+  if (may_move) stream::UpgradeThread::start_early();
 }
 
-void review_limits() {
-  if (!stream::Mover::is_running()) return;
-  stream::Guard guard;
+void recheck_limits() {
+  if (!stream::UpgradeThread::is_running()) return;
+  stream::GlobalLock lock;
   const bool fits = fits_limits(stream::Engine::link_count());
-  guard.unlock();
-  if (!fits) withdraw(stream::Reason::near_limit);
+  lock.unlock();
+  if (!fits) suspend(stream::Reason::near_limit);
 }
 
 int changing_limit(int resource, const rlimit* own_limit, FunctionRef<int()> call) {
@@ -135,10 +135,10 @@ int changing_limit(int resource, const rlimit* own_limit, FunctionRef<int()> cal
   if (own_limit != nullptr) before_changing_limit(resource, *own_limit);
   int result = 0;
   {
-    const own_descriptors::Sweep sweep;
+    const own_descriptors::OpeningBarrier barrier;
     result = call();
   }
-  if (result == 0 && own_limit != nullptr) review_limits();
+  if (result == 0 && own_limit != nullptr) recheck_limits();
   return result;
 }
 
@@ -162,7 +162,7 @@ VERBENA_ALIAS(prlimit64, prlimit);
 
 }  // namespace verbena::sockets
 
-bool verbena::stream::host::is_near_limit(int fd, std::size_t links) {
+bool verbena::stream::embedder::is_near_limit(int fd, std::size_t links) {
   const int of_device =
       sockets::kDescriptorsOfTheDevice + (fabric_has_addresses() ? sockets::kDescriptorsOfAddresses : 0);
   const int descriptors = Engine::current() != nullptr ? 2 : of_device;

@@ -5,7 +5,7 @@
 #include <csignal>
 #include <cstdio>
 
-#include "linux/sockets/withdrawal.hpp"
+#include "linux/sockets/suspension.hpp"
 #include "os/linux/interposing.hpp"
 
 using namespace verbena;

@@ -12,7 +12,7 @@
 #include <mutex>
 
 #include "base/saved_errno.hpp"
-#include "linux/stream/guard.hpp"
+#include "linux/stream/global_lock.hpp"
 #include "os/backoff.hpp"
 #include "os/cancellation.hpp"
 #include "os/descriptor_keeper.hpp"
@@ -33,14 +33,14 @@ std::array<std::atomic<std::uint64_t>, kTop / kBits> members{};
 std::atomic<int> lowest{kTop};  // Of the members; kTop if there are none.
 std::mutex changing;
 
-std::atomic<int> openings{0}, sweeps{0};
+std::atomic<int> openings{0}, barriers{0};
 [[gnu::tls_model("initial-exec")]] thread_local constinit int nested_openings = 0;
 [[gnu::tls_model("initial-exec")]] thread_local constinit pid_t forking_process = 0;
 
 // Another thread may have been busy here at the fork.
-void renew_in_child() {
+void after_fork_in_child() {
   forking_process = 0;
-  openings = sweeps = 0;
+  openings = barriers = 0;
   new (&changing) std::mutex;
 }
 
@@ -95,10 +95,10 @@ class Keeper final : public DescriptorKeeper {
     if (nested_openings++ != 0) return;
     // The device's handler of fork closes descriptors, and runs before the switch's in a program linked with the verbs.
     if (forking_process != 0 && forking_process != getpid()) [[unlikely]]
-      renew_in_child();
+      after_fork_in_child();
     ++openings;
     wait_while([] {
-      if (sweeps == 0) return false;
+      if (barriers == 0) return false;
       --openings;
       os::yield_cpu();
       ++openings;
@@ -170,17 +170,17 @@ bool are_crowded_by(int fd) {
   return first < kTop && fd + kMargin >= first && are_any_within_limit();
 }
 
-Sweep::Sweep() {
-  ++sweeps;
+OpeningBarrier::OpeningBarrier() {
+  ++barriers;
   const SavedErrno saved_errno;
   wait_while([] { return openings != 0; });
 }
 
-Sweep::~Sweep() { --sweeps; }
+OpeningBarrier::~OpeningBarrier() { --barriers; }
 
 void watch_forks() {
   const auto in_child = [] {
-    if (forking_process != 0) renew_in_child();
+    if (forking_process != 0) after_fork_in_child();
   };
   pthread_atfork([] { forking_process = getpid(); }, [] { forking_process = 0; }, in_child);
 }

@@ -16,12 +16,12 @@ bool are_crowded_by(int fd);
 
 // Surrounds a call of the program's that closes or overwrites numbers which it may not own, or changes their limit.
 // Verbena opens nothing meanwhile.
-class Sweep {
+class OpeningBarrier {
  public:
-  Sweep();
-  ~Sweep();
-  Sweep(const Sweep&) = delete;
-  Sweep& operator=(const Sweep&) = delete;
+  OpeningBarrier();
+  ~OpeningBarrier();
+  OpeningBarrier(const OpeningBarrier&) = delete;
+  OpeningBarrier& operator=(const OpeningBarrier&) = delete;
 };
 
 void watch_forks();

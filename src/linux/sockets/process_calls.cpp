@@ -9,12 +9,12 @@
 
 #include "base/saved_errno.hpp"
 #include "linux/sockets/epoll_set.hpp"
-#include "linux/sockets/heirs.hpp"
+#include "linux/sockets/inheritance.hpp"
 #include "linux/sockets/own_descriptors.hpp"
 #include "linux/sockets/settings.hpp"
-#include "linux/sockets/withdrawal.hpp"
+#include "linux/sockets/suspension.hpp"
 #include "linux/stream/hand_over.hpp"
-#include "linux/stream/mover.hpp"
+#include "linux/stream/upgrade_thread.hpp"
 #include "os/linux/interposing.hpp"
 #include "os/linux/proc_file.hpp"
 #include "report/c_boundary.hpp"
@@ -27,9 +27,9 @@ using namespace verbena;
     sockets::read_settings();
     if (!sockets::is_on()) return Status{};
     sockets::own_descriptors::watch_forks();
-    pthread_atfork(nullptr, nullptr, sockets::renew_withdrawal_in_child);
+    pthread_atfork(nullptr, nullptr, sockets::reset_suspension_in_child);
     stream::watch_forks();
-    pthread_atfork(nullptr, nullptr, sockets::EpollSet::forget_bells_in_child);
+    pthread_atfork(nullptr, nullptr, sockets::EpollSet::after_fork_in_child);
     os::scan_descriptors([](int fd) { return stream::follow_inherited(fd, true), false; });
     return Status{};
   });
@@ -37,18 +37,18 @@ using namespace verbena;
 }
 
 [[gnu::destructor]] static void stop_switch() {
-  stream::Mover::before_exit();
-  sockets::let_go_of_all();
+  stream::UpgradeThread::before_exit();
+  sockets::before_process_ends();
 }
 
 VERBENA_WRAP(void, _exit, (int status)) {
-  sockets::let_go_of_all();
+  sockets::before_process_ends();
   VERBENA_NEXT(_exit)(status);
 }
 VERBENA_ALIAS(_Exit, _exit);
 
 VERBENA_WRAP(void, quick_exit, (int status)) {
-  sockets::let_go_of_all();
+  sockets::before_process_ends();
   VERBENA_NEXT(quick_exit)(status);
 }
 

@@ -4,9 +4,9 @@
 #include <unistd.h>
 
 #include "config/options.hpp"
-#include "linux/stream/guard.hpp"
-#include "linux/stream/host.hpp"
-#include "linux/stream/journal.hpp"
+#include "linux/stream/connection_log.hpp"
+#include "linux/stream/embedder.hpp"
+#include "linux/stream/global_lock.hpp"
 #include "os/linux/proc_file.hpp"
 
 namespace verbena::sockets {
@@ -19,7 +19,7 @@ constexpr std::int64_t kCallsBeforeMove = 64;
 std::atomic<bool> switch_is_on{false};
 bool switch_has_been_on = false;
 std::atomic<bool> device_is_own{false};
-stream::host::Policy chosen_policy{false, true, kBytesBeforeMove, kBytesBeforeMove / kCallsBeforeMove};
+stream::embedder::Policy chosen_policy{false, true, kBytesBeforeMove, kBytesBeforeMove / kCallsBeforeMove};
 std::vector<std::string>* variables_at_load = nullptr;
 
 char* variable_at_load(const char* name) {
@@ -54,8 +54,8 @@ Status parse_settings() {
   switch_is_on = switch_has_been_on = true;
 
   const auto [variable, log] = value_at_load(config::variable_of("--sockets-log"));
-  const stream::Guard guard;
-  const Status opened = log.empty() ? Status{} : stream::journal::open(log.data());
+  const stream::GlobalLock lock;
+  const Status opened = log.empty() ? Status{} : stream::connection_log::open(log.data());
   if (!opened) report(Error{0, "{} is '{}', which cannot be written", variable, log}, opened.error());
   return {};
 }
@@ -89,4 +89,4 @@ std::optional<char*> variable_for_device(const char* name) {
 
 }  // namespace verbena::sockets
 
-const verbena::stream::host::Policy& verbena::stream::host::policy() { return sockets::chosen_policy; }
+const verbena::stream::embedder::Policy& verbena::stream::embedder::policy() { return sockets::chosen_policy; }

@@ -114,8 +114,8 @@ int catch_for(int signal, const struct sigaction& action) {
 
 // The program's sigaction() for SIGSEGV or SIGBUS. It sees its own handlers, and they get all faults but the switch's.
 int exchange_fault_action(int signal, const struct sigaction* action, struct sigaction* before) {
-  std::optional<stream::Guard> guard;
-  if (!stream::is_internal_call()) guard.emplace();  // Else this is a handler of a fault in the switch itself.
+  std::optional<stream::GlobalLock> lock;
+  if (!stream::is_internal_call()) lock.emplace();  // Else this is a handler of a fault in the switch itself.
   if (!is_catching) return VERBENA_NEXT(sigaction)(signal, action, before);
   const struct sigaction given = programs_action(signal).get();
   const int result = action != nullptr ? catch_for(signal, *action) : 0;
@@ -139,7 +139,7 @@ sighandler_t install_by(sighandler_t (*older_call)(int, sighandler_t), int signa
 }  // namespace
 
 void sockets::begin_catching_faults() {
-  const stream::Guard guard;
+  const stream::GlobalLock lock;
   if (std::exchange(is_catching, true)) return;
   for (const int signal : {SIGSEGV, SIGBUS}) {
     struct sigaction action {};

@@ -5,8 +5,8 @@
 #include <unistd.h>
 
 #include "linux/stream/descriptors.hpp"
+#include "linux/stream/embedder.hpp"
 #include "linux/stream/engine.hpp"
-#include "linux/stream/host.hpp"
 #include "linux/stream/transfer.hpp"
 #include "os/linux/interposing.hpp"
 
@@ -64,7 +64,8 @@ class DescriptorSource final : public stream::Source {
 bool await_pipe(int fd, short event, bool may_block) {
   pollfd pipe{.fd = fd, .events = event};
   if (stream::tcp::poll_kernel({&pipe, 1}) > 0) return true;
-  if (may_block && (fcntl(fd, F_GETFL) & O_NONBLOCK) == 0) return stream::host::ppoll(&pipe, 1, nullptr, nullptr) > 0;
+  if (may_block && (fcntl(fd, F_GETFL) & O_NONBLOCK) == 0)
+    return stream::embedder::ppoll(&pipe, 1, nullptr, nullptr) > 0;
   errno = EAGAIN;
   return false;
 }
@@ -88,7 +89,7 @@ ssize_t move_to_pipe(stream::Connection& connection, int pipe, std::size_t most)
   const auto read = [&](std::size_t size, int flags) {
     const iovec room{pages->data(), size};
     stream::Buffers into{{&room, 1}};
-    return connection.stream ? connection.stream->read(into, flags) : connection.read_remainder(into, flags);
+    return connection.stream ? connection.stream->read(into, flags) : connection.read_saved_bytes(into, flags);
   };
   const ssize_t seen = read(most, MSG_PEEK);
   if (seen <= 0) return seen == 0 ? -EAGAIN : seen;
@@ -101,7 +102,7 @@ ssize_t move_to_pipe(stream::Connection& connection, int pipe, std::size_t most)
 
 bool has_bytes_outside_kernel(const stream::Connection& connection) {
   if (connection.stream) return connection.stream->in.has_invited();
-  return connection.remainder && connection.remainder->left(connection.fd) != 0 &&
+  return connection.saved_bytes && connection.saved_bytes->left(connection.fd) != 0 &&
          stream::tcp::unread(connection.fd) == 0;
 }
 
@@ -110,17 +111,17 @@ ssize_t to_pipe(int from, int pipe, std::size_t count, bool may_block, KernelCop
     if (!await_pipe(pipe, POLLOUT, may_block)) return -1;
     char first = 0;
     if (const ssize_t seen = recv(from, &first, 1, MSG_PEEK); seen <= 0) return seen;
-    stream::Guard guard;
+    stream::GlobalLock lock;
     stream::Connection* connection = stream::Connection::at(from);
     if (connection == nullptr || !has_bytes_outside_kernel(*connection)) {
       std::optional<stream::KernelCall> call;
       if (connection != nullptr) call.emplace(connection->kernel_readers);
-      guard.unlock();
+      lock.unlock();
       return in_kernel(pipe, count);
     }
     const ssize_t moved = move_to_pipe(*connection, pipe, std::min(count, kLongestSplice));
-    if (connection->stream) stream::Engine::current()->adapter().mark(connection->stream->link);
-    guard.unlock();
+    if (connection->stream) stream::Engine::current()->resources().schedule(connection->stream->link);
+    lock.unlock();
     if (moved != -EAGAIN) return stream::libc_result(moved);
   }
 }
@@ -131,7 +132,7 @@ ssize_t splice_bytes(int from, int to, std::size_t count, bool pipe_may_block, K
   if (stream::Connection::find(to) != nullptr) {
     if (type_of(from) != S_IFIFO || !allows(from, O_RDONLY)) return plain();
     // The ring is filled by vmsplice, which would write to a descriptor that is open for both.
-    if (allows(from, O_WRONLY)) stream::pin(to, stream::Reason::call);
+    if (allows(from, O_WRONLY)) stream::keep_on_tcp(to, stream::Reason::call);
     return from_pipe(from, to, count, pipe_may_block, in_kernel);
   }
   stream::Connection* connection = stream::Connection::find(from);
@@ -145,7 +146,7 @@ ssize_t send_file(int to, int from, off_t* offset, std::size_t count, KernelCopy
   if (connection == nullptr)
     return offset == nullptr ? splice_bytes(from, to, count, true, in_kernel) : in_kernel(to, count);
   const mode_t type = type_of(from);
-  if (type == S_IFCHR) stream::pin(to, stream::Reason::call);  // Reading it may block.
+  if (type == S_IFCHR) stream::keep_on_tcp(to, stream::Reason::call);  // Reading it may block.
   if (type != S_IFREG && type != S_IFBLK) return in_kernel(to, count);
   DescriptorSource source{from, false, offset, count, in_kernel};
   return stream::write_from(*connection, to, source, 0);

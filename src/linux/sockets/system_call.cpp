@@ -7,9 +7,9 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "linux/sockets/heirs.hpp"
+#include "linux/sockets/inheritance.hpp"
 #include "linux/sockets/settings.hpp"
-#include "linux/sockets/withdrawal.hpp"
+#include "linux/sockets/suspension.hpp"
 #include "os/cancellation.hpp"
 #include "os/linux/interposing.hpp"
 
@@ -19,15 +19,17 @@ namespace {
 
 using Arguments = std::array<long, 6>;
 
-void pin_polled(const pollfd* fds, std::size_t count) {
+void keep_polled_on_tcp(const pollfd* fds, std::size_t count) {
   if (fds == nullptr || stream::Table::limit() == 0) return;
-  for (const pollfd& each : std::span{fds, count}) stream::pin(each.fd, stream::Reason::call);
+  for (const pollfd& each : std::span{fds, count}) stream::keep_on_tcp(each.fd, stream::Reason::call);
 }
 
 void before_system_call(long number, const Arguments& all) {
-  const auto pin = [&](std::size_t place) { stream::pin(static_cast<int>(all[place]), stream::Reason::call); };
+  const auto keep_on_tcp = [&](std::size_t place) {
+    stream::keep_on_tcp(static_cast<int>(all[place]), stream::Reason::call);
+  };
   switch (number) {
-    case SYS_io_uring_setup: return sockets::pin_all(stream::Reason::io_uring);
+    case SYS_io_uring_setup: return sockets::keep_all_on_tcp(stream::Reason::io_uring);
     case SYS_seccomp: return sockets::before_seccomp(all[0], all[1], all[2]);
     case SYS_prctl: return sockets::before_prctl(static_cast<int>(all[0]), all[1], all[2]);
     case SYS_unshare: return sockets::before_unshare(all[0]);
@@ -35,17 +37,17 @@ void before_system_call(long number, const Arguments& all) {
     case SYS_clone: return sockets::before_clone(all[0]);
     case SYS_clone3:  // Without arguments it is a probe.
       return all[0] != 0 ? sockets::before_clone(reinterpret_cast<const clone_args*>(all[0])->flags) : void();
-    case SYS_exit_group: return sockets::let_go_of_all();
+    case SYS_exit_group: return sockets::before_process_ends();
 #if defined(SYS_fork)
     case SYS_fork:
     case SYS_vfork: return sockets::before_clone(0);
-    case SYS_select: return sockets::pin_all(stream::Reason::call);
+    case SYS_select: return sockets::keep_all_on_tcp(stream::Reason::call);
     case SYS_poll:
 #endif
-    case SYS_ppoll: return pin_polled(reinterpret_cast<const pollfd*>(all[0]), all[1]);
-    case SYS_pselect6: return sockets::pin_all(stream::Reason::call);
-    case SYS_splice: pin(2); return pin(0);
-    case SYS_sendfile: pin(1); return pin(0);
+    case SYS_ppoll: return keep_polled_on_tcp(reinterpret_cast<const pollfd*>(all[0]), all[1]);
+    case SYS_pselect6: return sockets::keep_all_on_tcp(stream::Reason::call);
+    case SYS_splice: keep_on_tcp(2); return keep_on_tcp(0);
+    case SYS_sendfile: keep_on_tcp(1); return keep_on_tcp(0);
     case SYS_connect:
     case SYS_ioctl:
     case SYS_setsockopt:
@@ -61,7 +63,7 @@ void before_system_call(long number, const Arguments& all) {
     case SYS_sendto:
     case SYS_sendmsg:
     case SYS_sendmmsg:
-    case SYS_shutdown: return pin(0);
+    case SYS_shutdown: return keep_on_tcp(0);
     default: return;
   }
 }

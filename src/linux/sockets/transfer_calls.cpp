@@ -3,8 +3,8 @@
 
 #include <climits>
 
-#include "linux/sockets/heirs.hpp"
-#include "linux/stream/host.hpp"
+#include "linux/sockets/inheritance.hpp"
+#include "linux/stream/embedder.hpp"
 #include "linux/stream/polling.hpp"
 #include "os/linux/interposing.hpp"
 
@@ -53,7 +53,9 @@ VERBENA_WRAP(ssize_t, recvmsg, (int fd, msghdr* message, int flags)) {
   return count;
 }
 
-ssize_t stream::host::recvmsg(int fd, msghdr* message, int flags) { return VERBENA_NEXT(recvmsg)(fd, message, flags); }
+ssize_t stream::embedder::recvmsg(int fd, msghdr* message, int flags) {
+  return VERBENA_NEXT(recvmsg)(fd, message, flags);
+}
 
 VERBENA_WRAP(int, recvmmsg, (int fd, mmsghdr* messages, unsigned count, int flags, timespec* timeout)) {
   if (stream::Connection::find(fd) == nullptr || messages == nullptr || count == 0 || !stream::is_valid(timeout)) {
@@ -126,7 +128,7 @@ VERBENA_WRAP(ssize_t, sendmsg, (int fd, const msghdr* message, int flags)) {
                                : sockets::send_with_rights(message, plain);
 }
 
-ssize_t stream::host::sendmsg(int fd, const msghdr* message, int flags) {
+ssize_t stream::embedder::sendmsg(int fd, const msghdr* message, int flags) {
   return VERBENA_NEXT(sendmsg)(fd, message, flags);
 }
 

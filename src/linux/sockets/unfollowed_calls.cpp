@@ -3,7 +3,7 @@
 
 #include <cstdio>
 
-#include "linux/sockets/heirs.hpp"
+#include "linux/sockets/inheritance.hpp"
 #include "os/linux/interposing.hpp"
 
 using namespace verbena;
@@ -14,7 +14,7 @@ struct io_uring_params;
 // NOLINTBEGIN(bugprone-macro-parentheses)
 #define VERBENA_UNFOLLOWED(type, name, parameters, arguments, socket, why) \
   VERBENA_WRAP(type, name, parameters) {                                   \
-    stream::pin(socket, stream::Reason::why);                              \
+    stream::keep_on_tcp(socket, stream::Reason::why);                      \
     return VERBENA_NEXT(name) arguments;                                   \
   }
 #define VERBENA_MAKES_IO_URING(name, parameters, arguments)   \
@@ -55,7 +55,7 @@ VERBENA_WRAP(int, __dprintf_chk, (int fd, int level, const char* format, ...)) {
 
 VERBENA_WRAP(int, lio_listio, (int mode, aiocb* const* requests, int count, sigevent* notice)) {
   for (int i = 0; i < count; ++i) {
-    if (requests[i] != nullptr) stream::pin(requests[i]->aio_fildes, stream::Reason::call);
+    if (requests[i] != nullptr) stream::keep_on_tcp(requests[i]->aio_fildes, stream::Reason::call);
   }
   return VERBENA_NEXT(lio_listio)(mode, requests, count, notice);
 }
@@ -64,7 +64,7 @@ VERBENA_ALIAS(lio_listio64, lio_listio);
 // liburing may have been loaded after the switch, and for one module alone.
 template <class Function>
 static Function* in_liburing(Function* next, const char* name) {
-  sockets::pin_all(stream::Reason::io_uring);  // Any descriptor may be given to a ring.
+  sockets::keep_all_on_tcp(stream::Reason::io_uring);  // Any descriptor may be given to a ring.
   void* library = next == nullptr ? dlopen("liburing.so.2", RTLD_LAZY | RTLD_NOLOAD) : nullptr;
   return library != nullptr ? reinterpret_cast<Function*>(dlsym(library, name)) : next;
 }

@@ -5,7 +5,7 @@
 
 #include "linux/sockets/settings.hpp"
 #include "linux/sockets/signal_calls.hpp"
-#include "linux/stream/host.hpp"
+#include "linux/stream/embedder.hpp"
 #include "os/descriptor_keeper.hpp"
 #include "report/report.hpp"
 
@@ -45,8 +45,8 @@
 // clang-format on
 
 // NOLINTBEGIN(bugprone-macro-parentheses)
-#define VERBENA_STAND_IN(type, name, parameters, arguments) \
-  static type(*loaded_##name) parameters;                   \
+#define VERBENA_STUB(type, name, parameters, arguments) \
+  static type(*loaded_##name) parameters;               \
   type(name) parameters { return loaded_##name arguments; }
 #define VERBENA_LOOK_UP(type, name, parameters, arguments)                     \
   loaded_##name = reinterpret_cast<type(*) parameters>(dlsym(library, #name)); \
@@ -54,17 +54,17 @@
 // NOLINTEND(bugprone-macro-parentheses)
 
 extern "C" {
-VERBENA_VERBS(VERBENA_STAND_IN)
+VERBENA_VERBS(VERBENA_STUB)
 }
 
 // Only Verbena's librdmacm has it. The system's keeps its devices open.
 static void (*loaded_close_devices)();
 
-void verbena::stream::host::close_devices() {
+void verbena::stream::embedder::close_devices() {
   if (loaded_close_devices != nullptr) loaded_close_devices();
 }
 
-bool verbena::stream::host::load_verbs() {
+bool verbena::stream::embedder::load_verbs() {
   static bool is_loaded = false;
   if (is_loaded) return true;
   const Opening opening;

@@ -3,7 +3,7 @@
 
 #include "linux/sockets/epoll_set.hpp"
 #include "linux/sockets/settings.hpp"
-#include "linux/sockets/withdrawal.hpp"
+#include "linux/sockets/suspension.hpp"
 #include "linux/stream/polling.hpp"
 #include "os/linux/interposing.hpp"
 
@@ -22,7 +22,7 @@ VERBENA_WRAP(int, ppoll, (pollfd * fds, nfds_t count, const timespec* timeout, c
   return stream::is_valid(timeout) ? stream::poll(fds, count, stream::timeout_of(timeout), mask, plain) : plain();
 }
 
-int stream::host::ppoll(pollfd* fds, nfds_t count, const timespec* timeout, const sigset_t* mask) {
+int stream::embedder::ppoll(pollfd* fds, nfds_t count, const timespec* timeout, const sigset_t* mask) {
   return VERBENA_NEXT(ppoll)(fds, count, timeout, mask);
 }
 

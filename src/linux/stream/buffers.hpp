@@ -8,7 +8,7 @@
 
 #include "base/copy.hpp"
 #include "base/function_ref.hpp"
-#include "linux/stream/guard.hpp"
+#include "linux/stream/global_lock.hpp"
 
 namespace verbena::stream {
 

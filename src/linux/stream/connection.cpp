@@ -3,12 +3,12 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include "linux/stream/connection_log.hpp"
+#include "linux/stream/eligibility.hpp"
+#include "linux/stream/embedder.hpp"
 #include "linux/stream/engine.hpp"
 #include "linux/stream/hand_over.hpp"
-#include "linux/stream/host.hpp"
-#include "linux/stream/journal.hpp"
-#include "linux/stream/mover.hpp"
-#include "linux/stream/reach.hpp"
+#include "linux/stream/upgrade_thread.hpp"
 #include "os/backoff.hpp"
 #include "report/c_boundary.hpp"
 
@@ -28,7 +28,7 @@ Connection& Connection::open(int descriptor) {
   connection.is_named_for_spawn = false;
   connection.pending_error = 0;
   connection.traffic.clear();
-  connection.traffic_until_review_ = 0;  // The first call starts the count.
+  connection.traffic_until_try_ = 0;  // The first call starts the count.
   Table::add(descriptor, connection);
   connection.fd = descriptor;
   return connection;
@@ -36,19 +36,21 @@ Connection& Connection::open(int descriptor) {
 
 void Connection::activate() {
   sharing.activate([] {
-    if (Engine* engine = Engine::current()) engine->gather();  // The other process may be waiting for this one too.
+    if (Engine* engine = Engine::current())
+      engine->poll_sockets();  // The other process may be waiting for this one too.
   });
-  sharing.is_passive = is_diverted = false;
+  sharing.is_passive = is_intercepted = false;
 }
 
 void Connection::on_close(int descriptor) {
   if (!descriptors.empty()) {
     // The kernel keeps a closed descriptor in an epoll set while a duplicate is open, and it cannot be taken out.
-    if (std::ranges::any_of(watchers, [&](const auto& each) { return each->fd() == descriptor; })) pin(Reason::call);
+    if (std::ranges::any_of(watchers, [&](const auto& each) { return each->fd() == descriptor; }))
+      keep_on_tcp(Reason::call);
     if (fd != descriptor) return;
     if (stream) Engine::current()->unwatch(*this);
     fd = descriptors.front();
-    if (stream && !Engine::current()->watch(*this)) pin(Reason::no_resources);
+    if (stream && !Engine::current()->watch(*this)) keep_on_tcp(Reason::no_resources);
     return;
   }
   log_closed();
@@ -59,48 +61,48 @@ void Connection::on_close(int descriptor) {
     stream->begin_to_leave(is_last);
     finish_leaving(Reason::none, is_last);
   }
-  if (remainder && remainder->left(fd) != 0 && sharing.is_only_user()) tcp::exchange_linger(fd, tcp::kResetOnClose);
-  remainder.reset();
-  is_diverted = sharing.is_passive = false;
+  if (saved_bytes && saved_bytes->left(fd) != 0 && sharing.is_only_user()) tcp::exchange_linger(fd, tcp::kResetOnClose);
+  saved_bytes.reset();
+  is_intercepted = sharing.is_passive = false;
   ++serial;
   Pool<Connection>::get().give_back(*this);
 }
 
 void Connection::log(const char* event) {
-  if (!journal::is_open() || !state_.is_worth_a_line) return;
+  if (!connection_log::is_open() || !state_.should_log) return;
   if (!state_.endpoints) state_.endpoints = tcp::endpoints(fd);  // Empty if it was never connected.
-  if (state_.endpoints) journal::write({event, *state_.endpoints, state_.moves, traffic, state_.reason});
+  if (state_.endpoints) connection_log::write({event, *state_.endpoints, state_.moves, traffic, state_.reason});
 }
 
 void Connection::log_closed() {
   log("closed");
-  state_.is_worth_a_line = false;
+  state_.should_log = false;
 }
 
 void Connection::note_connected() {
-  state_.is_worth_a_line = true;
-  if (journal::is_open()) state_.endpoints = tcp::endpoints(fd);
-  if (host::policy().traffic_before_move == 0) review();
+  state_.should_log = true;
+  if (connection_log::is_open()) state_.endpoints = tcp::endpoints(fd);
+  if (embedder::policy().traffic_before_move == 0) try_to_move();
 }
 
 void Connection::count_kernel_call(std::atomic<std::uint64_t>& counter, std::size_t bytes) {
   counter.fetch_add(bytes, std::memory_order_relaxed);
-  const std::int64_t weight = std::max<std::int64_t>(bytes, host::policy().least_traffic_of_a_call);
-  if (traffic_until_review_.fetch_sub(weight, std::memory_order_relaxed) > weight) [[likely]]
+  const std::int64_t weight = std::max<std::int64_t>(bytes, embedder::policy().least_traffic_of_a_call);
+  if (traffic_until_try_.fetch_sub(weight, std::memory_order_relaxed) > weight) [[likely]]
     return;
-  const Guard guard;
+  const GlobalLock lock;
   if (descriptors.empty()) return;
-  state_.is_worth_a_line = true;
-  if (!state_.endpoints && journal::is_open()) state_.endpoints = tcp::endpoints(fd);
-  if (!std::exchange(state_.is_counting, true)) traffic_until_review_ += host::policy().traffic_before_move;
-  if (traffic_until_review_ <= 0) review();
+  state_.should_log = true;
+  if (!state_.endpoints && connection_log::is_open()) state_.endpoints = tcp::endpoints(fd);
+  if (!std::exchange(state_.is_counting, true)) traffic_until_try_ += embedder::policy().traffic_before_move;
+  if (traffic_until_try_ <= 0) try_to_move();
 }
 
-void Connection::count_afresh() {
+void Connection::restart_count() {
   state_.is_counting = false;
   state_.refusals = 0;
   state_.next_offer = {};
-  traffic_until_review_ = 0;
+  traffic_until_try_ = 0;
 }
 
 std::optional<Reason> Connection::obstacle() const {
@@ -110,59 +112,59 @@ std::optional<Reason> Connection::obstacle() const {
   if (sharing.is_shared() && !sharing.is_only_user()) return Reason::shared;
   if ((fcntl(fd, F_GETFL) & O_ASYNC) != 0 || tcp::option(fd, SOL_SOCKET, SO_RCVLOWAT) != 1) return Reason::option;
   const std::size_t links = Engine::link_count();
-  if (links == Adapter::kMaxLinks) return Reason::at_cap;
-  if (host::is_near_limit(fd, links)) return Reason::near_limit;
+  if (links == LinkResources::kMaxLinks) return Reason::at_cap;
+  if (embedder::is_near_limit(fd, links)) return Reason::near_limit;
   return std::nullopt;
 }
 
-ssize_t Connection::read_remainder(Buffers& into, int flags) {
-  if (remainder && remainder->is_needless(fd)) {
-    drop_remainder();
-    count_afresh();
+ssize_t Connection::read_saved_bytes(Buffers& into, int flags) {
+  if (saved_bytes && saved_bytes->is_superseded(fd)) {
+    drop_saved_bytes();
+    restart_count();
   }
-  const ssize_t count = remainder ? remainder->read(fd, into, flags) : 0;
+  const ssize_t count = saved_bytes ? saved_bytes->read(fd, into, flags) : 0;
   if (count <= 0) return count;
-  state_.is_worth_a_line = true;
+  state_.should_log = true;
   if ((flags & MSG_PEEK) == 0) traffic.rdma_received += count;
   return count;
 }
 
-void Connection::review() {
-  const bool is_decided = state_.is_pinned || state_.offer != 0 || stream || remainder;
+void Connection::try_to_move() {
+  const bool is_decided = state_.is_tcp_only || state_.offer != 0 || stream || saved_bytes;
   state_.is_counting = true;
-  traffic_until_review_ = is_decided ? kNever : host::policy().traffic_before_move;
+  traffic_until_try_ = is_decided ? kNever : embedder::policy().traffic_before_move;
   if (is_decided || os::Clock::now() < state_.next_offer) return;
 
-  const std::optional<bool> is_opener = tcp::is_opener(fd);
+  const std::optional<bool> is_active_side = tcp::is_active_side(fd);
   const std::optional<tcp::Endpoints> endpoints = tcp::endpoints(fd);
-  if (!is_opener || !endpoints) {
+  if (!is_active_side || !endpoints) {
     // Before it is connected, or after the peer has ended it. An earlier reason says more about the latter.
     if (endpoints) note_refusal(state_.moves == 0 ? Reason::half_closed : state_.reason, true);
     return;
   }
   if (const auto why = obstacle()) return note_refusal(*why, false);
-  if (!may_be_in_reach(endpoints->peer.address, endpoints->local.address)) {
+  if (!may_be_reachable(endpoints->peer.address, endpoints->local.address)) {
     return note_refusal(Reason::outside_fabric, true);
   }
   if (is_slow_path(fd, *endpoints)) return note_refusal(Reason::slow_path, false);
-  const auto offer = without_exceptions([&] { return Mover::offer(*this, *endpoints, *is_opener); });
+  const auto offer = without_exceptions([&] { return UpgradeThread::offer(*this, *endpoints, *is_active_side); });
   if (!offer) return note_refusal(Reason::no_resources, false);
   state_.offer = *offer;
   if (state_.reason == Reason::little_traffic) state_.reason = Reason::under_way;
-  traffic_until_review_ = kNever;
+  traffic_until_try_ = kNever;
 }
 
 void Connection::note_refusal(Reason why, bool is_final) {
   state_.offer = 0;
   state_.reason = why;
-  state_.is_pinned = is_final;
+  state_.is_tcp_only = is_final;
   state_.next_offer = os::Clock::now() + kFirstPauseBetweenOffers * (1 << state_.refusals);
   if (state_.refusals < kMostDoublings) ++state_.refusals;
-  traffic_until_review_ = is_final ? kNever : host::policy().traffic_before_move;
+  traffic_until_try_ = is_final ? kNever : embedder::policy().traffic_before_move;
 }
 
 void Connection::withdraw_offer() {
-  if (std::exchange(state_.offer, 0) != 0) Mover::wake();
+  if (std::exchange(state_.offer, 0) != 0) UpgradeThread::wake();
 }
 
 // The peer may never connect. After a move, the reason why that one ended says more.
@@ -170,9 +172,10 @@ void Connection::note_listening() {
   if (state_.moves == 0) state_.reason = Reason::no_switch;
 }
 
-void Connection::attach(Link& link, const tcp::Endpoints& endpoints, bool is_opener) {
+void Connection::attach(Link& link, const tcp::Endpoints& endpoints, bool is_active_side) {
   if (!sharing.claim()) return note_refusal(Reason::shared, false);
-  stream.reset(new (std::nothrow) Stream{link, {fd, is_opener, sharing.has_claim(), pending_error, sharing}, traffic});
+  stream.reset(new (std::nothrow)
+                   Stream{link, {fd, is_active_side, sharing.has_claim(), pending_error, sharing}, traffic});
   if (!stream || !Engine::current()->watch(*this)) {
     stream.reset();
     sharing.release_claim(false);
@@ -185,10 +188,10 @@ void Connection::attach(Link& link, const tcp::Endpoints& endpoints, bool is_ope
   state_.reason = Reason::none;
   state_.has_sent_by_link = false;
   ++state_.moves;
-  is_diverted = has_stream = true;
+  is_intercepted = has_stream = true;
   for (const auto& watcher : watchers) watcher->on_attach();
   invite_if_possible();
-  Engine::current()->adapter().mark(link);
+  Engine::current()->resources().schedule(link);
   Engine::current()->wake(this);
   if (sharing.has_claim()) Engine::current()->tick_soon();
 }
@@ -199,44 +202,44 @@ void Connection::detach(Reason why) {
   stream->link.connection = nullptr;
   stream->link.record().qp_number = 0;
   stream.reset();
-  sharing.release_claim(remainder != nullptr);
+  sharing.release_claim(saved_bytes != nullptr);
   has_stream = false;
-  is_diverted = remainder != nullptr;
+  is_intercepted = saved_bytes != nullptr;
   state_.reason = why;
-  count_afresh();
+  restart_count();
   for (const auto& watcher : watchers) watcher->on_detach();
   engine.wake_all();
-  Mover::wake();
+  UpgradeThread::wake();
   log("returned");
 }
 
 void Connection::invite_if_possible() {
   if (stream->in.has_invited() || kernel_readers > 0) [[likely]]
     return;
-  if (stream->is_cut_off() || stream->is_leaving()) return;
+  if (stream->is_disconnected() || stream->is_leaving()) return;
   if (std::ranges::none_of(watchers, [](const auto& watcher) { return watcher->relies_on_kernel(); })) {
     stream->in.invite();
   }
 }
 
 void Connection::note_segment_begun() {
-  state_.is_worth_a_line = true;
+  state_.should_log = true;
   if (!std::exchange(state_.has_sent_by_link, true)) log("moved");
 }
 
 short Connection::readiness(short wanted) {
   invite_if_possible();
   const short events = stream->readiness(wanted);
-  if (stream->out.wants_room()) Engine::current()->tick_soon();
+  if (stream->out.is_stalled()) Engine::current()->tick_soon();
   return events;
 }
 
-void Connection::announce(short events) {
+void Connection::dispatch_events(short events) {
   if (events != 0) {
     for (const auto& watcher : watchers) watcher->on_events(events);
     Engine::current()->wake(this);
   }
-  if (!stream->is_leaving() && stream->is_spent()) [[unlikely]]
+  if (!stream->is_leaving() && stream->is_drained()) [[unlikely]]
     detach(stream->link.peer_has_left() ? Reason::peer_left : Reason::link_failed);
 }
 
@@ -245,7 +248,7 @@ void Connection::begin_hand_over(Reason why) {
   if (state_.offer == 0) return;
   withdraw_offer();
   state_.reason = why;
-  count_afresh();
+  restart_count();
 }
 
 void Connection::finish_hand_over(Reason why) {
@@ -259,31 +262,31 @@ void Connection::hand_over(Reason why) {
 
 // Other streams make progress meanwhile: the peer may be this process, or be waiting for it in the same way.
 void Connection::finish_leaving(Reason why, bool is_closing) {
-  Stream::Departure departure{};
-  for (os::Backoff backoff; (departure = stream->go_on_leaving(is_closing)) == Stream::Departure::pending;) {
-    Engine::current()->attend_to_news();
+  Stream::LeaveResult result{};
+  for (os::Backoff backoff; (result = stream->continue_leaving(is_closing)) == Stream::LeaveResult::pending;) {
+    Engine::current()->progress_scheduled();
     backoff.pause();
   }
-  if (departure == Stream::Departure::stranded) {
-    remainder = Remainder::of_dead_peer(stream->in, traffic);
-    if (!remainder) tcp::reset(fd);
+  if (result == Stream::LeaveResult::only_in_ring) {
+    saved_bytes = UnreadBytes::of_dead_peer(stream->in, traffic);
+    if (!saved_bytes) tcp::reset(fd);
   }
-  if (departure == Stream::Departure::overdue) remainder = Remainder::in_reserve(stream->in);
+  if (result == Stream::LeaveResult::overdue) saved_bytes = UnreadBytes::of_stopped_peer(stream->in);
   detach(why);
 }
 
-void Connection::drop_remainder() {
-  remainder.reset();
-  is_diverted = false;
+void Connection::drop_saved_bytes() {
+  saved_bytes.reset();
+  is_intercepted = false;
   sharing.set_inconsistent(false);
 }
 
 bool Connection::replay_unread() {
-  if (!state_.endpoints || !replay(fd, state_.endpoints->peer.address, remainder.get(), pending_error != 0))
+  if (!state_.endpoints || !replay(fd, state_.endpoints->peer.address, saved_bytes.get(), pending_error != 0))
     return false;
   pending_error = 0;
-  state_.is_pinned = true;
-  drop_remainder();
+  state_.is_tcp_only = true;
+  drop_saved_bytes();
   return true;
 }
 
@@ -291,18 +294,18 @@ bool Connection::replay_unread() {
 void Connection::return_to_kernel(Reason why) {
   begin_to_use();
   hand_over(why);
-  for (os::Backoff backoff; remainder && remainder->is_awaited(fd) && !remainder->is_overdue(); backoff.pause()) {
+  for (os::Backoff backoff; saved_bytes && saved_bytes->is_awaited(fd) && !saved_bytes->is_overdue(); backoff.pause()) {
     if (Engine* engine = Engine::current()) engine->poll();
   }
-  if (remainder && (remainder->is_awaited(fd) || (remainder->left(fd) != 0 && !replay_unread()))) {
+  if (saved_bytes && (saved_bytes->is_awaited(fd) || (saved_bytes->left(fd) != 0 && !replay_unread()))) {
     tcp::reset(fd, Error{ECONNRESET, "its peer is stopped or dead, and its unread bytes cannot be handed over"});
   }
   if (pending_error != 0 && (tcp::unread(fd) == 0 || !replay_unread())) tcp::reset(fd);
 }
 
-void Connection::pin(Reason why) {
+void Connection::keep_on_tcp(Reason why) {
   return_to_kernel(why);
-  if (!std::exchange(state_.is_pinned, true)) state_.reason = why;
+  if (!std::exchange(state_.is_tcp_only, true)) state_.reason = why;
   sharing.lose_count();
 }
 
@@ -312,20 +315,20 @@ void Connection::before_shutdown(int how) {
   if (stream && ends_reading) hand_over(Reason::half_closed);  // Bytes that come later are best left to the kernel.
   if (stream) return;
   withdraw_offer();  // On a new link, the peer would take a FIN without kHasShutDown for this process's death.
-  if (ends_reading) state_.is_pinned = true;
+  if (ends_reading) state_.is_tcp_only = true;
 }
 
 // The process becomes a passive holder, unless it could use the socket without a call that the switch sees.
 void Connection::before_fork() {
   hand_over(Reason::fork);
   sharing.join();
-  if (sharing.is_passive || state_.is_pinned || remainder || !watchers.empty() ||
-      std::ranges::min(descriptors) <= STDERR_FILENO || why_all_are_pinned()) {
+  if (sharing.is_passive || state_.is_tcp_only || saved_bytes || !watchers.empty() ||
+      std::ranges::min(descriptors) <= STDERR_FILENO || why_all_stay_on_tcp()) {
     return;
   }
-  sharing.is_passive = is_diverted = true;
+  sharing.is_passive = is_intercepted = true;
   if (!is_in_a_call()) return sharing.take_locks(fd);
-  sharing.is_passive = is_diverted = false;
+  sharing.is_passive = is_intercepted = false;
 }
 
 void Connection::after_fork_in_child() {
@@ -333,9 +336,9 @@ void Connection::after_fork_in_child() {
   kernel_readers = kernel_writers = 0;
   traffic.clear();
   state_.moves = 0;
-  state_.is_worth_a_line = false;
-  if (!state_.is_pinned) state_.reason = Reason::fork;
-  count_afresh();
+  state_.should_log = false;
+  if (!state_.is_tcp_only) state_.reason = Reason::fork;
+  restart_count();
 }
 
 }  // namespace verbena::stream

@@ -1,9 +1,9 @@
 #pragma once
 
 #include "linux/stream/reason.hpp"
-#include "linux/stream/remainder.hpp"
 #include "linux/stream/stream.hpp"
 #include "linux/stream/table.hpp"
+#include "linux/stream/unread_bytes.hpp"
 
 namespace verbena::stream {
 
@@ -62,16 +62,16 @@ class Connection final : public Entry {
   // Moving to RDMA. The connection makes a numbered offer, which the upgrade thread answers with a link or a refusal.
   std::uint64_t offer() const { return state_.offer; }  // 0 if none is open.
   void note_listening();
-  void attach(Link& link, const tcp::Endpoints& endpoints, bool is_opener);
+  void attach(Link& link, const tcp::Endpoints& endpoints, bool is_active_side);
   void note_refusal(Reason why, bool is_final);
   // Lets the peer write to the ring, unless a reader is in the kernel and would not notice.
   void invite_if_possible();
   void note_segment_begun();
 
   short readiness(short wanted);
-  ssize_t read_remainder(Buffers& into, int flags);
+  ssize_t read_saved_bytes(Buffers& into, int flags);
   // Passes the stream's new poll events to watchers and waiters.
-  void announce(short events);
+  void dispatch_events(short events);
 
   // Returning to TCP. After a hand-over the connection may move again. The kernel then has every unread byte, except
   // those of a dead or stopped peer, which this process and its forked children can still read.
@@ -80,15 +80,15 @@ class Connection final : public Entry {
   void hand_over(Reason why);
   // Like hand_over(), for a reader that sees only the kernel. It gets those bytes too, or a reset.
   void return_to_kernel(Reason why);
-  void pin(Reason why);  // Like return_to_kernel(), and the connection never moves again.
+  void keep_on_tcp(Reason why);  // Like return_to_kernel(), and the connection never moves again.
   void before_shutdown(int how);
   void before_fork();
   void after_fork_in_child();
 
-  // Calls that go straight to the kernel use these without the lock. Each counts itself and then tests `is_diverted`,
-  // and a direction starts to use the ring only once that is set and its count is zero. poll() tests `has_stream`
-  // instead, since the kernel's readiness is right while there are only saved bytes.
-  std::atomic<bool> is_diverted{false};
+  // Calls that go straight to the kernel use these without the lock. Each counts itself and then tests
+  // `is_intercepted`, and a direction starts to use the ring only once that is set and its count is zero. poll() tests
+  // `has_stream` instead, since the kernel's readiness is right while there are only saved bytes.
+  std::atomic<bool> is_intercepted{false};
   std::atomic<bool> has_stream{false};
   std::atomic<int> pending_error{0};     // See Socket.
   std::atomic<std::uint64_t> serial{0};  // Changes when the entry is closed.
@@ -99,23 +99,23 @@ class Connection final : public Entry {
   int fd = -1;                      // One of the descriptors.
   bool is_named_for_spawn = false;  // By a file action, so that it is inherited even if it closes on exec.
   std::unique_ptr<Stream> stream;
-  std::unique_ptr<Remainder> remainder;
+  std::unique_ptr<UnreadBytes> saved_bytes;
   std::vector<std::unique_ptr<Watcher>> watchers;
   Sharing sharing{fd};
 
  private:
   void activate();
   void log(const char* event);
-  void review();
+  void try_to_move();
   std::optional<Reason> obstacle() const;
-  void count_afresh();
+  void restart_count();
   void withdraw_offer();
   void finish_leaving(Reason why, bool is_closing);
   void detach(Reason why);
-  void drop_remainder();
+  void drop_saved_bytes();
   bool replay_unread();
 
-  std::atomic<std::int64_t> traffic_until_review_{0};
+  std::atomic<std::int64_t> traffic_until_try_{0};
   // What starts afresh with each socket.
   struct State {
     std::optional<tcp::Endpoints> endpoints;
@@ -124,9 +124,9 @@ class Connection final : public Entry {
     std::uint32_t moves = 0;
     std::uint8_t refusals = 0;
     Reason reason = Reason::little_traffic;
-    bool is_pinned = false;
+    bool is_tcp_only = false;
     bool is_counting = false;
-    bool is_worth_a_line = false;
+    bool should_log = false;
     bool has_sent_by_link = false;
   } state_;
 };

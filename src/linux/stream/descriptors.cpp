@@ -7,9 +7,9 @@
 #include <cstring>
 
 #include "base/saved_errno.hpp"
+#include "linux/stream/connection_log.hpp"
+#include "linux/stream/embedder.hpp"
 #include "linux/stream/engine.hpp"
-#include "linux/stream/host.hpp"
-#include "linux/stream/journal.hpp"
 #include "linux/stream/wait.hpp"
 #include "os/cancellation.hpp"
 #include "os/linux/descriptors.hpp"
@@ -73,31 +73,31 @@ os::Fd remove_held_fd(int fd) {
 }
 
 // Before the program closes `fd`. See close_held_fd().
-void provide_for(int fd) {
+void hold_for_waiters(int fd) {
   Connection* connection = Connection::at(fd);
   if (connection == nullptr || Engine::current() == nullptr) return;
   for (Waiter* waiter = Engine::current()->first_waiter(); waiter != nullptr; waiter = waiter->next) {
     if (waiter->descriptor != fd) continue;
     const Relock relock{fd};
-    os::Fd twin = os::fd_from(fcntl, fd, F_DUPFD_CLOEXEC, 0);
-    const bool is_added = Table::try_to_add(twin.get(), [&] {
+    os::Fd copy = os::fd_from(fcntl, fd, F_DUPFD_CLOEXEC, 0);
+    const bool is_added = Table::try_to_add(copy.get(), [&] {
       held_fds().reserve(held_fds().size() + 1);
-      Table::add(twin.get(), *connection);
+      Table::add(copy.get(), *connection);
     });
     if (!is_added) {
       waiter->wake();
       continue;
     }
-    held_fds().push_back(twin.get());
-    waiter->stand_in = waiter->descriptor = twin.release();
+    held_fds().push_back(copy.get());
+    waiter->held_fd = waiter->descriptor = copy.release();
   }
 }
 
-void add_twin(Entry& entry, int fd) {
+void add_duplicate(Entry& entry, int fd) {
   const bool is_added = Table::try_to_add(fd, [&] { Table::add(fd, entry); });
   Connection* connection = Connection::from(&entry);
   if (connection == nullptr) return;
-  if (!is_added) connection->pin(Reason::no_resources);
+  if (!is_added) connection->keep_on_tcp(Reason::no_resources);
   if (fd <= STDERR_FILENO) connection->return_to_kernel(Reason::stdio);
 }
 
@@ -112,9 +112,9 @@ bool needs_kernel(int level, int name) {
 template <class Amend>
 int call_and_amend(int fd, Call call, Amend amend) {
   if (Connection::find(fd) == nullptr) return call();
-  Guard guard;
+  GlobalLock lock;
   Connection* connection = Connection::use(fd);
-  const int result = guard.keep_errno(call());
+  const int result = lock.keep_errno(call());
   if (connection != nullptr && result >= 0) amend(*connection);
   return result;
 }
@@ -123,7 +123,7 @@ int call_and_amend(int fd, Call call, Amend amend) {
 
 bool follow_new_socket(int fd) {
   if (is_internal_call()) return false;
-  const Guard guard;
+  const GlobalLock lock;
   return Table::try_to_add(fd, [&] { Connection::open(fd); });
 }
 
@@ -137,15 +137,17 @@ void follow_listen(int fd) {
 }
 
 bool follow_accepted(int fd) {
-  const Guard guard;
+  const GlobalLock lock;
   return Table::try_to_add(fd, [&] { Connection::open(fd).note_connected(); });
 }
 
 int connect(int fd, const sockaddr* peer, socklen_t length, Call call) {
   if (Connection::find(fd) == nullptr) return call();
-  if (peer != nullptr && length >= sizeof peer->sa_family && peer->sa_family == AF_UNSPEC) pin(fd, Reason::call);
+  if (peer != nullptr && length >= sizeof peer->sa_family && peer->sa_family == AF_UNSPEC)
+    keep_on_tcp(fd, Reason::call);
   const int result = call();
-  if ((result == 0 || errno == EINPROGRESS) && (journal::is_open() || host::policy().traffic_before_move == 0)) {
+  if ((result == 0 || errno == EINPROGRESS) &&
+      (connection_log::is_open() || embedder::policy().traffic_before_move == 0)) {
     with_connection(fd, [](Connection& connection) { connection.note_connected(); });
   }
   return result;
@@ -153,42 +155,42 @@ int connect(int fd, const sockaddr* peer, socklen_t length, Call call) {
 
 void follow_inherited(int fd, bool is_at_load) {
   if (const SavedErrno saved_errno; is_internal_call() || !tcp::is_tcp(fd)) return;
-  const Guard guard;
+  const GlobalLock lock;
   Table::try_to_add(fd, [&] {
     if (tcp::option(fd, SOL_SOCKET, SO_ACCEPTCONN) == 1) return Table::add(fd, listeners());
     const std::uint64_t inode = os::FileId::of(fd).value_or(os::FileId{}).inode;
     Connection* known = nullptr;
     Connection::for_each([&](Connection& each) { known = each.sharing.inode() == inode ? &each : known; });
     if (known == nullptr) return Connection::open(fd).sharing.inherit(!is_at_load);
-    add_twin(*known, fd);
+    add_duplicate(*known, fd);
     if (!is_at_load) known->sharing.end_transfer();  // Duplicates that come through exec are one transfer.
   });
 }
 
 int duplicate(int fd, int target, Call call) {
   if (fd == target || (Table::find(fd) == nullptr && Table::find(target) == nullptr)) return call();
-  Guard guard;
+  GlobalLock lock;
   int result = 0;
   {
     const bool replaces = target >= 0 && fcntl(fd, F_GETFD) >= 0;
-    if (replaces) provide_for(target);
+    if (replaces) hold_for_waiters(target);
     const Relock relock{other_descriptor(target)};
     if (replaces) Table::remove(target);
-    result = guard.keep_errno(call());
+    result = lock.keep_errno(call());
   }
-  if (Entry* entry = Table::at(fd); entry != nullptr && result >= 0) add_twin(*entry, result);
+  if (Entry* entry = Table::at(fd); entry != nullptr && result >= 0) add_duplicate(*entry, result);
   return result;
 }
 
 int close(int fd, Call call) {
   if (Table::find(fd) != nullptr) {
-    Guard guard;
-    provide_for(fd);
+    GlobalLock lock;
+    hold_for_waiters(fd);
     const Relock relock{other_descriptor(fd)};
     Table::remove(fd);
     if (relock) {
       const os::NoCancellation no_cancellation;
-      return guard.keep_errno(call());
+      return lock.keep_errno(call());
     }
   }
   return call();  // Without the lock, since it may linger.
@@ -196,22 +198,22 @@ int close(int fd, Call call) {
 
 void forget(int fd) {
   if (Table::find(fd) == nullptr) return;
-  const Guard guard;
-  provide_for(fd);
+  const GlobalLock lock;
+  hold_for_waiters(fd);
   Connection* connection = Connection::at(fd);
   // The caller's close will drop the record locks, and nothing can take them again.
   if (connection != nullptr && connection->sharing.is_shared() && other_descriptor(fd) >= 0)
-    connection->pin(Reason::call);
+    connection->keep_on_tcp(Reason::call);
   Table::remove(fd);
 }
 
 void close_held_fd() {
   Waiter* waiter = this_thread().waiter;
-  if (waiter == nullptr || waiter->stand_in < 0) [[likely]]
+  if (waiter == nullptr || waiter->held_fd < 0) [[likely]]
     return;
   os::Fd removed;
-  const Guard guard;
-  if (const int fd = waiter->stand_in.exchange(-1); fd >= 0) removed = remove_held_fd(fd);
+  const GlobalLock lock;
+  if (const int fd = waiter->held_fd.exchange(-1); fd >= 0) removed = remove_held_fd(fd);
 }
 
 void close_held_fds_in_child() {
@@ -220,16 +222,17 @@ void close_held_fds_in_child() {
 
 int shut_down(int fd, int how, Call call) {
   if (Connection::find(fd) == nullptr) return call();
-  Guard guard;
+  GlobalLock lock;
   Connection* connection = Connection::use(fd);
   if (connection != nullptr) connection->before_shutdown(how);
-  const int result = guard.keep_errno(call());
-  if (connection != nullptr && connection->stream) connection->announce(connection->stream->attend_to_tcp(POLLOUT));
+  const int result = lock.keep_errno(call());
+  if (connection != nullptr && connection->stream)
+    connection->dispatch_events(connection->stream->on_tcp_events(POLLOUT));
   return result;
 }
 
 int set_option(int fd, int level, int name, Call call) {
-  if (needs_kernel(level, name)) pin(fd, Reason::option);
+  if (needs_kernel(level, name)) keep_on_tcp(fd, Reason::option);
   if (level != SOL_SOCKET) return call();
   return call_and_amend(fd, call, [name](Connection& connection) {
     if (!connection.stream) return;
@@ -247,7 +250,7 @@ int get_option(int fd, int level, int name, void* value, const socklen_t* length
 }
 
 int set_status(int fd, bool wants_signals, Call call) {
-  if (wants_signals) pin(fd, Reason::option);
+  if (wants_signals) keep_on_tcp(fd, Reason::option);
   return call_and_amend(fd, call, [](Connection& connection) {
     if (connection.stream) connection.stream->read_options();
   });
@@ -261,15 +264,15 @@ int control(int fd, int command, void* argument, Call call) {
 
 int count_unread(int fd, int* count, Call call) {
   return call_and_amend(fd, call, [&](Connection& connection) {
-    if (connection.remainder) *count += static_cast<int>(connection.remainder->left(fd));
+    if (connection.saved_bytes) *count += static_cast<int>(connection.saved_bytes->left(fd));
     if (!connection.stream) return;
     Engine::current()->poll();
     *count = static_cast<int>(connection.stream ? connection.stream->available() : tcp::unread(fd));
   });
 }
 
-void pin(int fd, Reason why) {
-  with_connection(fd, [&](Connection& connection) { connection.pin(why); });
+void keep_on_tcp(int fd, Reason why) {
+  with_connection(fd, [&](Connection& connection) { connection.keep_on_tcp(why); });
 }
 
 }  // namespace verbena::stream

@@ -20,7 +20,7 @@ Number libc_result(Number result) {
 template <class Body>
 void with_connection(int fd, Body body) {
   if (Connection::find(fd) == nullptr) return;
-  const Guard guard;
+  const GlobalLock lock;
   if (Connection* connection = Connection::use(fd)) body(*connection);
 }
 
@@ -53,6 +53,6 @@ int set_status(int fd, bool wants_signals, Call call);
 // FIONREAD.
 int count_unread(int fd, int* count, Call call);
 // Keeps the connection on TCP, if that is what `fd` is.
-void pin(int fd, Reason why);
+void keep_on_tcp(int fd, Reason why);
 
 }  // namespace verbena::stream

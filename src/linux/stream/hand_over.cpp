@@ -4,23 +4,23 @@
 
 #include "linux/stream/descriptors.hpp"
 #include "linux/stream/engine.hpp"
-#include "linux/stream/mover.hpp"
+#include "linux/stream/upgrade_thread.hpp"
 #include "linux/stream/wait.hpp"
 
 namespace verbena::stream {
 namespace {
 
-std::optional<Reason> reason_for_pinning_all;
+std::optional<Reason> reason_for_tcp_only;
 Reason reason_for_suspension = Reason::none;
 os::Instant suspended_until{};
 thread_local constinit int forks_begun = 0;
 // Lives from the handler before a fork to those after it.
-alignas(Guard) std::array<std::byte, sizeof(Guard)> fork_guard;
+alignas(GlobalLock) std::array<std::byte, sizeof(GlobalLock)> fork_lock;
 bool expects_child = false;
 
 void before_fork() {
   begin_fork();
-  new (fork_guard.data()) Guard;
+  new (fork_lock.data()) GlobalLock;
   expects_child = false;
   Connection::for_each([](Connection& connection) {
     connection.before_fork();
@@ -30,15 +30,15 @@ void before_fork() {
 }
 
 void after_fork() {
-  reinterpret_cast<Guard*>(fork_guard.data())->~Guard();
+  reinterpret_cast<GlobalLock*>(fork_lock.data())->~GlobalLock();
   end_fork();
 }
 
 void after_fork_in_child() {
-  Guard::forget_contenders();
+  GlobalLock::forget_contenders();
   Engine::after_fork_in_child();
-  Mover::after_fork_in_child();
-  Waiter::renew_in_child();
+  UpgradeThread::after_fork_in_child();
+  Waiter::after_fork_in_child();
   suspended_until = {};
   Connection::for_each([](Connection& connection) { connection.after_fork_in_child(); });
   close_held_fds_in_child();
@@ -60,13 +60,13 @@ void hand_over_all(Reason why) {
   hand_over_all(why, [](const Connection&) { return true; });
 }
 
-void pin_all(Reason why) {
-  reason_for_pinning_all = why;
+void keep_all_on_tcp(Reason why) {
+  reason_for_tcp_only = why;
   hand_over_all(why);
   if (why != Reason::exit) Connection::for_each([why](Connection& each) { each.return_to_kernel(why); });
 }
 
-std::optional<Reason> why_all_are_pinned() { return reason_for_pinning_all; }
+std::optional<Reason> why_all_stay_on_tcp() { return reason_for_tcp_only; }
 
 void suspend_moves(Reason why, os::Instant until) {
   reason_for_suspension = why;
@@ -75,7 +75,7 @@ void suspend_moves(Reason why, os::Instant until) {
 }
 
 std::optional<Reason> why_none_may_move() {
-  if (reason_for_pinning_all) return reason_for_pinning_all;
+  if (reason_for_tcp_only) return reason_for_tcp_only;
   return os::Clock::now() < suspended_until ? std::optional{reason_for_suspension} : std::nullopt;
 }
 
@@ -85,18 +85,18 @@ void watch_forks() {
 
 void begin_fork() {
   if (forks_begun++ != 0) return;
-  Mover::at_work().lock();
-  const Guard guard;
+  UpgradeThread::work_mutex().lock();
+  const GlobalLock lock;
   hand_over_all(Reason::fork);
 }
 
 void note_failed_fork() {
-  const Guard guard;
+  const GlobalLock lock;
   if (std::exchange(expects_child, false)) Sharing::child_has_joined();
 }
 
 void end_fork() {
-  if (--forks_begun == 0) Mover::at_work().unlock();
+  if (--forks_begun == 0) UpgradeThread::work_mutex().unlock();
 }
 
 }  // namespace verbena::stream

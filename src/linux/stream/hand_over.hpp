@@ -10,8 +10,8 @@ void hand_over_all(Reason why, FunctionRef<bool(const Connection&)> is_wanted);
 void hand_over_all(Reason why);
 
 // From now on every new socket stays on TCP too.
-void pin_all(Reason why);
-std::optional<Reason> why_all_are_pinned();
+void keep_all_on_tcp(Reason why);
+std::optional<Reason> why_all_stay_on_tcp();
 // Hands every connection over, and lets none move before that time.
 void suspend_moves(Reason why, os::Instant until);
 std::optional<Reason> why_none_may_move();

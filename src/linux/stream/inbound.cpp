@@ -3,7 +3,7 @@
 namespace verbena::stream {
 namespace {
 
-constexpr auto kPatienceOfAReport = std::chrono::milliseconds{100};
+constexpr auto kReadPositionTimeout = std::chrono::milliseconds{100};
 
 }  // namespace
 
@@ -11,28 +11,28 @@ void Inbound::invite() {
   const auto offset = tcp::bytes_read(fd_);
   if (!offset) return;
   tcp_read_ = *offset;
-  link_.tell(Word::invitation, ++segment_);
+  link_.set_word(Word::invitation, ++segment_);
   link_.flush();
 }
 
 bool Inbound::refresh() {
-  const bool has_changed = hear();
+  const bool has_changed = read_peer_words();
   if (!has_ended_) [[likely]]
     return has_changed;
   return drop_repeats() || has_changed;
 }
 
-bool Inbound::hear() {
-  if (!has_invited() || has_ended_ || is_deaf_) return false;
-  const std::uint64_t phase = link_.heard(Word::phase);
+bool Inbound::read_peer_words() {
+  if (!has_invited() || has_ended_ || ignores_peer_) return false;
+  const std::uint64_t phase = link_.peer_word(Word::phase);
   if (phase < phase_word(segment_, Phase::open)) return false;
   const bool has_begun = !std::exchange(has_segment_, true);
   has_ended_ = phase >= phase_word(segment_, Phase::ended);
-  if (has_begun || has_ended_) offset_ = link_.heard(Word::tcp_offset);
-  if (has_ended_) resent_from_ = link_.heard(Word::resent_from);
+  if (has_begun || has_ended_) offset_ = link_.peer_word(Word::tcp_offset);
+  if (has_ended_) resent_from_ = link_.peer_word(Word::resent_from);
   const std::uint64_t placed = link_.placed();
   if (placed - consumed_ > kRingSize || (has_ended_ && resent_from_ > placed)) [[unlikely]] {
-    is_corrupt_ = is_deaf_ = true;
+    is_corrupt_ = ignores_peer_ = true;
     has_segment_ = has_ended_ = false;
     return true;
   }
@@ -40,9 +40,9 @@ bool Inbound::hear() {
   return has_begun || has_ended_;
 }
 
-void Inbound::end_without_notice() {
-  hear();
-  is_deaf_ = true;
+void Inbound::end_abruptly() {
+  read_peer_words();
+  ignores_peer_ = true;
   if (!has_segment_ || has_ended_) return;
   has_ended_ = true;
   resent_from_ = placed_;
@@ -64,12 +64,12 @@ void Inbound::finish_segment() {
   has_segment_ = has_ended_ = false;
   consumed_ = placed_;
   unreported_ = 0;
-  if (is_deaf_ || link_.peer_may_hang_up()) {
-    is_deaf_ = true;
+  if (ignores_peer_ || link_.peer_may_hang_up()) {
+    ignores_peer_ = true;
     return;
   }
-  tell_position();
-  link_.tell(Word::invitation, ++segment_);
+  set_consumed_word();
+  link_.set_word(Word::invitation, ++segment_);
   link_.flush();
 }
 
@@ -88,8 +88,8 @@ ssize_t Inbound::read(Buffers& into, int flags) {
   unreported_ = has_segment_ && !has_ended_ ? unreported_ + total : 0;
   if (unreported_ >= kCreditStep && !link_.peer_has_left()) {
     unreported_ = 0;
-    tell_position();
-    link_.tell(Word::tcp_read, tcp_read_);
+    set_consumed_word();
+    link_.set_word(Word::tcp_read, tcp_read_);
     link_.flush();
   }
   return static_cast<ssize_t>(total);
@@ -108,7 +108,7 @@ ssize_t Inbound::read_next(Buffers& into, int flags, bool is_first) {
     link_.poll();
     if (refresh() || (in_ring() != 0 && tcp_read_ >= offset_)) continue;
 
-    if (is_in_ring() && could_be_misled()) return -EAGAIN;
+    if (is_in_ring() && is_tcp_ambiguous()) return -EAGAIN;
     const bool awaits_repeats = has_ended_ && tcp_read_ >= offset_;
     if (waiting != 0 && !awaits_repeats) {
       return read_tcp(into, has_segment_ && tcp_read_ < offset_ ? std::min(waiting, offset_ - tcp_read_) : waiting,
@@ -123,8 +123,8 @@ ssize_t Inbound::read_next(Buffers& into, int flags, bool is_first) {
 // The writer can then tell whether this process has died with bytes unread, and repeats no byte that has been read.
 void Inbound::report_position() {
   if (has_ended_ || link_.peer_has_left() || (in_ring() != 0 && !is_shared_)) return;
-  link_.tell_read_position(consumed_);
-  if (is_shared_) link_.await_acknowledgement(kPatienceOfAReport, fd_);
+  link_.write_read_position(consumed_);
+  if (is_shared_) link_.await_acknowledgement(kReadPositionTimeout, fd_);
 }
 
 ssize_t Inbound::read_ring(Buffers& into, int flags) {
@@ -185,14 +185,15 @@ bool Inbound::is_readable(short tcp_events) const {
 }
 
 // For a reader that has said that it is leaving.
-Inbound::Parting Inbound::parting() const {
-  if (!has_segment_) return Parting::complete;
+Inbound::ResendState Inbound::resend_state() const {
+  if (!has_segment_) return ResendState::complete;
   if (has_ended_) {
-    if (resent_from_ > consumed_) return Parting::resend_is_due;  // The link broke, so none will come.
-    return consumed_ == resent_from_ || tcp_read_ >= offset_of(consumed_) ? Parting::complete : Parting::peer_is_busy;
+    if (resent_from_ > consumed_) return ResendState::resend_is_due;  // The link broke, so none will come.
+    return consumed_ == resent_from_ || tcp_read_ >= offset_of(consumed_) ? ResendState::complete
+                                                                          : ResendState::peer_is_busy;
   }
-  if (link_.heard(Word::phase) >= phase_word(segment_, Phase::ending)) return Parting::peer_is_busy;
-  return in_ring() == 0 ? Parting::complete : Parting::resend_is_due;
+  if (link_.peer_word(Word::phase) >= phase_word(segment_, Phase::ending)) return ResendState::peer_is_busy;
+  return in_ring() == 0 ? ResendState::complete : ResendState::resend_is_due;
 }
 
 bool Inbound::resend_has_begun() const { return tcp_read_ + tcp::unread(fd_) > offset_; }

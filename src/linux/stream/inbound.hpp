@@ -11,7 +11,7 @@ namespace verbena::stream {
 class Inbound {
  public:
   // What stands between the reader and leaving the rest of the stream to the kernel.
-  enum class Parting : std::uint8_t { complete, resend_is_due, peer_is_busy };
+  enum class ResendState : std::uint8_t { complete, resend_is_due, peer_is_busy };
 
   Inbound(Link& link, const int& fd, Traffic& traffic, bool is_shared)
       : link_(link), fd_(fd), traffic_(traffic), is_shared_(is_shared) {}
@@ -39,14 +39,14 @@ class Inbound {
 
   // When the link fails, the writer repeats for a shared socket all that it does not know to have been read, and cannot
   // say so. Whether TCP's bytes behind the segment could be those, or new ones.
-  bool could_be_misled() const {
+  bool is_tcp_ambiguous() const {
     return is_shared_ && has_segment_ && !has_ended_ && (in_ring() != 0 || !link_.has_delivered_read_position());
   }
   // Nothing more will be heard. What is in the ring stays readable.
-  void end_without_notice();
+  void end_abruptly();
 
-  void tell_position() { link_.tell(Word::consumed, consumed_); }
-  Parting parting() const;
+  void set_consumed_word() { link_.set_word(Word::consumed, consumed_); }
+  ResendState resend_state() const;
   bool resend_has_begun() const;
   // Whether the segment has ended, and the kernel lacks some of its unread bytes.
   bool resend_is_short() const;
@@ -55,14 +55,14 @@ class Inbound {
   void peek_at_ring(Buffers& into) { read_ring(into, MSG_PEEK); }
   // From then on TCP may repeat bytes that have been read, or lack some that have not.
   bool is_ending() const {
-    return has_segment_ && (has_ended_ || link_.heard(Word::phase) >= phase_word(segment_, Phase::ending));
+    return has_segment_ && (has_ended_ || link_.peer_word(Word::phase) >= phase_word(segment_, Phase::ending));
   }
 
   // True while the kernel is known to have nothing to report but room to write.
   bool tcp_is_quiet = false;
 
  private:
-  bool hear();
+  bool read_peer_words();
   bool drop_repeats();
   void finish_segment();
   std::uint64_t offset_of(std::uint64_t position) const { return offset_ + (position - resent_from_); }
@@ -85,7 +85,7 @@ class Inbound {
   std::uint64_t unreported_ = 0;  // Bytes read since the writer last heard of progress.
   bool has_segment_ = false;
   bool has_ended_ = false;
-  bool is_deaf_ = false;
+  bool ignores_peer_ = false;
   bool is_corrupt_ = false;
 };
 

@@ -6,7 +6,7 @@
 #include <atomic>
 #include <optional>
 
-#include "linux/stream/adapter.hpp"
+#include "linux/stream/link_resources.hpp"
 #include "linux/stream/tcp.hpp"
 
 namespace verbena::stream {
@@ -18,14 +18,14 @@ class Connection;
 // without the guard.
 class Link {
  public:
-  explicit Link(Adapter& adapter) : adapter_(adapter) {}
+  explicit Link(LinkResources& resources) : resources_(resources) {}
   ~Link();
   Link(const Link&) = delete;
   Link& operator=(const Link&) = delete;
 
   Status open(rdma_cm_id* id);
-  Greeting greeting(std::uint64_t magic, std::uint16_t tcp_port) const;
-  void aim_at(const Greeting& peer);
+  PrivateData private_data(std::uint64_t magic, std::uint16_t tcp_port) const;
+  void set_peer(const PrivateData& peer);
 
   std::uint32_t key() const { return key_; }
   std::uint32_t qp_number() const { return qp_->qp_num; }
@@ -36,35 +36,39 @@ class Link {
   std::byte* outbound_ring() const { return inbound_ring() + kRingSize; }
 
   // What the peer has said.
-  std::uint64_t heard(Word word) const { return word_at(static_cast<std::size_t>(word) * sizeof(std::uint64_t)); }
-  std::uint64_t peers_read_position() const { return std::max(word_at(kReadPositionOffset), heard(Word::consumed)); }
-  std::uint64_t placed() const { return std::max(placed_by_doorbell_, heard(Word::placed)); }
-  bool peer_has_left() const { return (heard(Word::flags) & kHasLeft) != 0; }
-  bool peer_will_reset() const { return (heard(Word::flags) & kWillReset) != 0; }
-  bool peer_is_shared() const { return (heard(Word::flags) & kIsShared) != 0; }
-  bool peer_may_hang_up() const { return (heard(Word::flags) & (kHasShutDown | kHasLeft)) != 0; }
+  std::uint64_t peer_word(Word word) const { return word_at(static_cast<std::size_t>(word) * sizeof(std::uint64_t)); }
+  std::uint64_t peers_read_position() const {
+    return std::max(word_at(kReadPositionOffset), peer_word(Word::consumed));
+  }
+  std::uint64_t placed() const { return std::max(placed_by_immediate_, peer_word(Word::placed)); }
+  bool peer_has_left() const { return (peer_word(Word::flags) & kHasLeft) != 0; }
+  bool peer_will_reset() const { return (peer_word(Word::flags) & kWillReset) != 0; }
+  bool peer_is_shared() const { return (peer_word(Word::flags) & kIsShared) != 0; }
+  bool peer_may_hang_up() const { return (peer_word(Word::flags) & (kHasShutDown | kHasLeft)) != 0; }
 
   // Words go out with the next send() or flush().
-  void tell(Word word, std::uint64_t value);
-  void tell_flag(std::uint64_t flag) { tell(Word::flags, told_[static_cast<std::size_t>(Word::flags)] | flag); }
+  void set_word(Word word, std::uint64_t value);
+  void set_flag(std::uint64_t flag) { set_word(Word::flags, words_[static_cast<std::size_t>(Word::flags)] | flag); }
   void flush();
   // This one goes out at once. await_acknowledgement() waits for it only if this end has told kIsShared.
-  void tell_read_position(std::uint64_t position);
-  bool has_delivered_read_position() const { return !untold_read_position_ && has_completed(last_read_position_); }
+  void write_read_position(std::uint64_t position);
+  bool has_delivered_read_position() const { return !pending_read_position_ && has_completed(last_read_position_); }
   // The last thing that this end says. It wakes the peer even if its program is not waiting.
   void leave();
 
-  bool can_send() const { return !has_failed_ && posted_ - completed_ + 2 * kLongestChain <= Adapter::kSendDepth; }
+  bool can_send() const {
+    return !has_failed_ && posted_ - completed_ + 2 * kLongestChain <= LinkResources::kSendDepth;
+  }
   // Copies the next `size` bytes of the outbound ring, which do not wrap, to the peer.
   void send(std::size_t size);
   std::uint64_t sent() const { return sent_; }
 
-  void poll() { adapter_.poll(); }
-  bool is_acknowledged() const { return has_completed(last_awaited_) && untold_ == 0; }
+  void poll() { resources_.poll(); }
+  bool is_acknowledged() const { return has_completed(last_awaited_) && dirty_words_ == 0; }
   bool has_delivered_all_bytes() const { return has_completed(last_send_); }
   // Waits until the peer has all that was sent and told. After that, whatever it said before it could see those things
   // has been heard. Gives up if the peer has left, or seems to have died under the TCP socket `fd`.
-  bool await_acknowledgement(os::Duration patience, int fd);
+  bool await_acknowledgement(os::Duration timeout, int fd);
   bool peer_has_died(short tcp_events) const;
 
   void complete(const ibv_wc& completion);
@@ -73,7 +77,7 @@ class Link {
   void fail();
 
   Connection* connection = nullptr;  // While it carries one.
-  bool is_marked = false;            // The adapter's.
+  bool is_scheduled = false;         // The adapter's.
 
  private:
   static constexpr std::uint32_t kLongestChain = kWords + 1;
@@ -83,11 +87,11 @@ class Link {
     return le64toh(shared.load(std::memory_order_acquire));
   }
   bool has_completed(std::uint32_t request) const { return posted_ - request >= posted_ - completed_; }
-  void post(std::size_t size, bool is_urgent);
-  bool has_doorbell(bool is_urgent) const;
+  void post(std::size_t size, bool is_solicited);
+  bool has_receive_credit(bool is_solicited) const;
   void post_receives(std::uint32_t count);
 
-  Adapter& adapter_;
+  LinkResources& resources_;
   rdma_cm_id* id_ = nullptr;
   ibv_qp* qp_ = nullptr;
   ibv_mr* region_ = nullptr;
@@ -97,21 +101,21 @@ class Link {
   std::uint64_t peer_address_ = 0;
 
   std::uint64_t sent_ = 0;
-  std::optional<std::uint64_t> untold_read_position_;
-  std::uint64_t placed_by_doorbell_ = 0;
-  std::uint64_t doorbells_rung_ = 0;
-  std::uint64_t doorbells_taken_ = 0;
+  std::optional<std::uint64_t> pending_read_position_;
+  std::uint64_t placed_by_immediate_ = 0;
+  std::uint64_t notifications_sent_ = 0;
+  std::uint64_t notifications_taken_ = 0;
   std::uint32_t posted_ = 0;  // Work requests, as are the next four.
   std::uint32_t completed_ = 0;
   std::uint32_t last_send_ = 0;
   std::uint32_t last_awaited_ = 0;
   std::uint32_t last_read_position_ = 0;
-  std::uint32_t untold_ = 0;  // A bit for each word.
-  bool owes_doorbell_ = false;
+  std::uint32_t dirty_words_ = 0;  // A bit for each word.
+  bool owes_notification_ = false;
   bool is_leaving_ = false;
   bool has_left_ = false;
   bool has_failed_ = false;
-  std::array<std::uint64_t, kWords> told_{};
+  std::array<std::uint64_t, kWords> words_{};
 };
 
 }  // namespace verbena::stream

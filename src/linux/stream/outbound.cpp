@@ -12,25 +12,25 @@ constexpr std::size_t kLongestPiece = 32 * 1024;
 // The send buffer must keep room to take the ring's bytes again.
 constexpr std::size_t kMostUnsentOnTcp = 64 * 1024;
 
-constexpr milliseconds kPatienceOfAWrite{100};
-constexpr milliseconds kPatienceOfAnEnd{2000};
+constexpr milliseconds kWriteAckTimeout{100};
+constexpr milliseconds kSegmentEndTimeout{2000};
 
 // A program that keeps stalling would lose the patience each time, so it stays on TCP for longer and longer.
 constexpr milliseconds kShortSegment{500};
-constexpr milliseconds kShortestRest{50};
-constexpr milliseconds kLongestRest{6400};
+constexpr milliseconds kShortestBackoff{50};
+constexpr milliseconds kLongestBackoff{6400};
 
 }  // namespace
 
 bool Outbound::try_to_begin() {
-  if (!link_.can_send() || link_.peer_has_left() || os::Clock::now() < rests_until_) return false;
-  const auto offset = tcp::bytes_written(fd_, socket_.is_opener);
+  if (!link_.can_send() || link_.peer_has_left() || os::Clock::now() < backoff_until_) return false;
+  const auto offset = tcp::bytes_written(fd_, socket_.is_active_side);
   if (!offset) return false;
   is_in_ring_ = waits_for_tcp_ = true;
   start_ = delivered_ = link_.sent();
   began_ = os::Clock::now();
-  link_.tell(Word::tcp_offset, *offset);
-  link_.tell(Word::phase, phase_word(++segment_, Phase::open));
+  link_.set_word(Word::tcp_offset, *offset);
+  link_.set_word(Word::phase, phase_word(++segment_, Phase::open));
   link_.flush();
   return true;
 }
@@ -42,10 +42,10 @@ std::uint64_t Outbound::within_copy(std::uint64_t position) const {
 }
 
 std::size_t Outbound::room() {
-  if (waits_for_tcp_ || doubt_) [[unlikely]] {
-    if (link_.has_delivered_all_bytes()) lift_doubt();
+  if (waits_for_tcp_ || saved_linger_) [[unlikely]] {
+    if (link_.has_delivered_all_bytes()) disarm_reset_on_close();
     waits_for_tcp_ = waits_for_tcp_ && tcp::unsent(fd_) > kMostUnsentOnTcp;
-    if (waits_for_tcp_ || doubt_) return 0;
+    if (waits_for_tcp_ || saved_linger_) return 0;
   }
   if (!link_.can_send()) link_.poll();
   return link_.can_send() ? kRingSize - (link_.sent() - credit()) : 0;
@@ -58,55 +58,55 @@ std::span<std::byte> Outbound::next_space(std::size_t most) {
 
 // A peer that is stopped acknowledges nothing over a wire, and must not hold up the call. Until it does, there is no
 // room, and the death of this process resets the connection rather than end it early.
-void Outbound::confirm() {
-  if (!is_in_ring_ || doubt_) return;
-  if (link_.await_acknowledgement(kPatienceOfAWrite, fd_) || link_.has_delivered_all_bytes()) [[likely]] {
+void Outbound::await_delivery() {
+  if (!is_in_ring_ || saved_linger_) return;
+  if (link_.await_acknowledgement(kWriteAckTimeout, fd_) || link_.has_delivered_all_bytes()) [[likely]] {
     delivered_ = link_.sent();
   } else {
-    raise_doubt();
+    arm_reset_on_close();
   }
 }
 
-void Outbound::raise_doubt() {
-  if (doubt_) return;
-  doubt_ = tcp::exchange_linger(fd_, tcp::kResetOnClose);
+void Outbound::arm_reset_on_close() {
+  if (saved_linger_) return;
+  saved_linger_ = tcp::exchange_linger(fd_, tcp::kResetOnClose);
   socket_.set_inconsistent(true);
 }
 
 void Outbound::note_new_linger() {
-  if (doubt_) doubt_ = tcp::exchange_linger(fd_, tcp::kResetOnClose);
+  if (saved_linger_) saved_linger_ = tcp::exchange_linger(fd_, tcp::kResetOnClose);
 }
 
-void Outbound::lift_doubt() {
-  if (doubt_) tcp::exchange_linger(fd_, *std::exchange(doubt_, std::nullopt));
+void Outbound::disarm_reset_on_close() {
+  if (saved_linger_) tcp::exchange_linger(fd_, *std::exchange(saved_linger_, std::nullopt));
 }
 
-void Outbound::want_room() {
-  if (stalled_since_ && progress() == progress_at_stall_) return;
+void Outbound::note_stall() {
+  if (stalled_since_ && reader_progress() == progress_at_stall_) return;
   stalled_since_ = os::Clock::now();
-  progress_at_stall_ = progress();
+  progress_at_stall_ = reader_progress();
 }
 
 bool Outbound::has_regained_room() {
-  if (doubt_ && link_.has_delivered_all_bytes()) lift_doubt();
+  if (saved_linger_ && link_.has_delivered_all_bytes()) disarm_reset_on_close();
   if (!stalled_since_ || room() < kCreditStep) return false;
   stalled_since_.reset();
   return true;
 }
 
 void Outbound::end_if_stalled(os::Instant now) {
-  want_room();
-  if (now - *stalled_since_ < kPatienceWithReader || !link_.is_acknowledged()) return;
-  const bool is_habit = now - began_ < kShortSegment;
-  rests_until_ = now + (is_habit ? rest_ : os::Duration{});
-  rest_ = is_habit ? std::clamp<os::Duration>(2 * rest_, kShortestRest, kLongestRest) : os::Duration{};
+  note_stall();
+  if (now - *stalled_since_ < kStallTimeout || !link_.is_acknowledged()) return;
+  const bool was_short = now - began_ < kShortSegment;
+  backoff_until_ = now + (was_short ? backoff_ : os::Duration{});
+  backoff_ = was_short ? std::clamp<os::Duration>(2 * backoff_, kShortestBackoff, kLongestBackoff) : os::Duration{};
   end();
 }
 
-bool Outbound::announce(Phase phase) {
-  link_.tell(Word::phase, phase_word(segment_, phase));
+bool Outbound::publish_phase(Phase phase) {
+  link_.set_word(Word::phase, phase_word(segment_, phase));
   link_.flush();
-  return link_.await_acknowledgement(kPatienceOfAnEnd, fd_);
+  return link_.await_acknowledgement(kSegmentEndTimeout, fd_);
 }
 
 // In two steps, for the reader may be leaving at this moment. Either this end hears that, and resends from just where
@@ -114,13 +114,13 @@ bool Outbound::announce(Phase phase) {
 void Outbound::end() {
   if (!is_in_ring_) return;
   if (link_.peer_has_left()) return end_as_peer_has_left();
-  if (!announce(Phase::ending) && !link_.peer_has_left()) return end_as_link_has_failed();
+  if (!publish_phase(Phase::ending) && !link_.peer_has_left()) return end_as_link_has_failed();
   const std::uint64_t position = within_copy(link_.peers_read_position());
-  if (position != link_.sent()) raise_doubt();  // From here on the reader may leave the ring's bytes to TCP.
-  if (const auto offset = tcp::bytes_written(fd_, socket_.is_opener)) link_.tell(Word::tcp_offset, *offset);
-  link_.tell(Word::placed, link_.sent());
-  link_.tell(Word::resent_from, position);
-  if (announce(Phase::ended) || link_.peer_has_left()) return resend_from(position);
+  if (position != link_.sent()) arm_reset_on_close();  // From here on the reader may leave the ring's bytes to TCP.
+  if (const auto offset = tcp::bytes_written(fd_, socket_.is_active_side)) link_.set_word(Word::tcp_offset, *offset);
+  link_.set_word(Word::placed, link_.sent());
+  link_.set_word(Word::resent_from, position);
+  if (publish_phase(Phase::ended) || link_.peer_has_left()) return resend_from(position);
   link_.fail();
   if (position != link_.sent() && !link_.peer_has_died(tcp::events(fd_))) {
     tcp::reset(fd_, Error{ETIMEDOUT, "the peer did not acknowledge its return to TCP"});
@@ -144,7 +144,7 @@ void Outbound::end_as_link_has_failed() {
   const bool is_delivered = link_.has_delivered_all_bytes();
   const bool has_unread = position < (is_delivered ? link_.sent() : delivered_);
   if (is_delivered && !has_unread) return return_to_tcp();
-  const os::Instant deadline = os::Clock::now() + (is_delivered ? tcp::kPatienceForNewsOfDeath : kPatienceOfAnEnd);
+  const os::Instant deadline = os::Clock::now() + (is_delivered ? tcp::kHangUpTimeout : kSegmentEndTimeout);
   for (os::Backoff backoff; os::Clock::now() < deadline; backoff.pause()) {
     if (link_.peer_has_left()) return end_as_peer_has_left();
     if (!link_.peer_has_died(tcp::events(fd_))) continue;
@@ -173,7 +173,7 @@ void Outbound::resend_from(std::uint64_t position) {
   const std::array<std::span<const std::byte>, 2> pieces{
       {{link_.outbound_ring() + start, before_wrap}, {link_.outbound_ring(), size - before_wrap}}};
   if (size == 0 || link_.peer_will_reset()) return return_to_tcp();
-  raise_doubt();
+  arm_reset_on_close();
   if (const int error = tcp::send_all(fd_, pieces); error == ENOBUFS) {
     tcp::reset(fd_, Error{ENOBUFS, "TCP has no room for {} unread bytes", size});
   } else if (error != 0) {
@@ -183,7 +183,7 @@ void Outbound::resend_from(std::uint64_t position) {
 }
 
 void Outbound::return_to_tcp() {
-  lift_doubt();
+  disarm_reset_on_close();
   is_in_ring_ = false;
   stalled_since_.reset();
 }

@@ -14,12 +14,12 @@ namespace verbena::stream {
 class Outbound {
  public:
   // A reader that takes nothing for this long may be waiting for the writer, and TCP has more room than the ring.
-  static constexpr auto kPatienceWithReader = std::chrono::milliseconds{50};
+  static constexpr auto kStallTimeout = std::chrono::milliseconds{50};
 
   Outbound(Link& link, const Socket& socket) : link_(link), socket_(socket), fd_(socket.fd) {}
 
   bool is_in_ring() const { return is_in_ring_; }
-  bool is_invited() const { return link_.heard(Word::invitation) > segment_; }
+  bool is_invited() const { return link_.peer_word(Word::invitation) > segment_; }
   // Needs an invitation, and that no thread is writing to the kernel.
   bool try_to_begin();
 
@@ -28,13 +28,13 @@ class Outbound {
   std::span<std::byte> next_space(std::size_t most);
   void send(std::size_t size) { link_.send(size); }
   // Waits until they are in the peer's ring.
-  void confirm();
+  void await_delivery();
   // The program has set SO_LINGER, which this may have borrowed.
   void note_new_linger();
 
   // Notes that the program would write if there were room.
-  void want_room();
-  bool wants_room() const { return stalled_since_.has_value(); }
+  void note_stall();
+  bool is_stalled() const { return stalled_since_.has_value(); }
   // True, once, when such room has come.
   bool has_regained_room();
   void end_if_stalled(os::Instant now);
@@ -44,18 +44,18 @@ class Outbound {
   void end_as_peer_has_left();
   void end_as_link_has_failed();
   // Whether this process's death would now lose bytes.
-  bool is_in_doubt() const { return doubt_.has_value(); }
+  bool resets_on_close() const { return saved_linger_.has_value(); }
 
  private:
   std::uint64_t within_copy(std::uint64_t position) const;
-  std::uint64_t credit() const { return within_copy(link_.heard(Word::consumed)); }
+  std::uint64_t credit() const { return within_copy(link_.peer_word(Word::consumed)); }
   void reset_for_dead_peer(std::uint64_t unread_from);
-  std::uint64_t progress() const { return link_.heard(Word::consumed) + link_.heard(Word::tcp_read); }
-  bool announce(Phase phase);
+  std::uint64_t reader_progress() const { return link_.peer_word(Word::consumed) + link_.peer_word(Word::tcp_read); }
+  bool publish_phase(Phase phase);
   void resend_from(std::uint64_t position);
   void return_to_tcp();
-  void raise_doubt();
-  void lift_doubt();
+  void arm_reset_on_close();
+  void disarm_reset_on_close();
 
   Link& link_;
   const Socket& socket_;
@@ -66,12 +66,12 @@ class Outbound {
   std::uint64_t start_ = 0;
   std::uint64_t delivered_ = 0;
   // While this process's death could lose bytes, and so has to reset the connection: the program's own SO_LINGER.
-  std::optional<linger> doubt_;
+  std::optional<linger> saved_linger_;
   std::optional<os::Instant> stalled_since_;
   std::uint64_t progress_at_stall_ = 0;
   os::Instant began_{};
-  os::Instant rests_until_{};
-  os::Duration rest_{};
+  os::Instant backoff_until_{};
+  os::Duration backoff_{};
 };
 
 }  // namespace verbena::stream

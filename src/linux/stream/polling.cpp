@@ -7,8 +7,8 @@
 #include <memory_resource>
 
 #include "base/saved_errno.hpp"
+#include "linux/stream/embedder.hpp"
 #include "linux/stream/engine.hpp"
-#include "linux/stream/host.hpp"
 #include "os/descriptor_keeper.hpp"
 #include "os/linux/proc_file.hpp"
 
@@ -58,7 +58,7 @@ Connection* connection_with_stream(int fd) {
 }
 
 // Fills in `fds`, and leaves in `others` those that the kernel answers for. A count, or a negative errno value.
-int look(std::span<pollfd> fds, std::pmr::vector<pollfd>& others) {
+int scan(std::span<pollfd> fds, std::pmr::vector<pollfd>& others) {
   others.clear();
   for (pollfd& each : fds) {
     Connection* connection = connection_with_stream(each.fd);
@@ -82,18 +82,18 @@ std::optional<int> poll_streams(std::span<pollfd> fds, Timeout& timeout, const s
   std::pmr::vector<pollfd> others{&arena.memory};
   others.reserve(fds.size() + Wait::kSpareEntries);
   pthread_testcancel();
-  Guard guard;
-  Wait wait{guard, timeout, mask};
+  GlobalLock lock;
+  Wait wait{lock, timeout, mask};
   if (Engine::current() != nullptr) Engine::current()->poll();
   const auto has_stream = [](const pollfd& each) { return connection_with_stream(each.fd) != nullptr; };
-  for (bool has_gathered = false; std::ranges::any_of(fds, has_stream);) {
-    const int looked = look(fds, others);
-    if (const int ready = looked > 0 ? count_ready(looked) : looked) return ready;
-    if (!std::exchange(has_gathered, true) && Engine::current()->gather_if_due(os::Clock::now())) continue;
+  for (bool has_polled_sockets = false; std::ranges::any_of(fds, has_stream);) {
+    const int scanned = scan(fds, others);
+    if (const int ready = scanned > 0 ? count_ready(scanned) : scanned) return ready;
+    if (!std::exchange(has_polled_sockets, true) && Engine::current()->poll_sockets_if_due(os::Clock::now())) continue;
     if (std::ranges::none_of(fds, has_stream)) break;
     if (!others.empty()) others.resize(others.size() + Wait::kSpareEntries);
     const Wait::Outcome outcome = wait.pause(nullptr, others);
-    if (outcome != Wait::Outcome::look_again) return outcome == Wait::Outcome::timed_out ? 0 : -EINTR;
+    if (outcome != Wait::Outcome::retry) return outcome == Wait::Outcome::timed_out ? 0 : -EINTR;
   }
   timeout = wait.time_left();
   return std::nullopt;
@@ -126,7 +126,7 @@ Answer poll_mixed(std::span<pollfd> fds, Timeout timeout, const sigset_t* mask, 
     if (!kernel.suffices()) continue;
     const os::Instant began = os::Clock::now();
     const timespec time = to_timespec(timeout.value_or(os::Duration{}));
-    const int found = host::ppoll(fds.data(), fds.size(), timeout ? &time : nullptr, mask);
+    const int found = embedder::ppoll(fds.data(), fds.size(), timeout ? &time : nullptr, mask);
     if (found <= 0) return {found < 0 ? -errno : 0, false};
     if (const int count = count_ready(found)) return {count, false};
     if (timeout) timeout = std::max(*timeout - (os::Clock::now() - began), os::Duration{});

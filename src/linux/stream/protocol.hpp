@@ -12,14 +12,14 @@ inline constexpr std::size_t kRingSize = shm::kSocketRingSize;
 inline constexpr std::size_t kCreditStep = kRingSize / 4;
 
 // A doorbell is an RDMA WRITE with immediate data, and takes one of the peer's receives.
-inline constexpr std::uint32_t kDoorbells = 128;
-inline constexpr std::uint32_t kDoorbellStep = 32;
+inline constexpr std::uint32_t kReceiveDepth = 128;
+inline constexpr std::uint32_t kReceiveBatch = 32;
 
 // Each end keeps these little-endian words up to date in the other's memory. They are written in this order and read
 // in the reverse one, so a word vouches for those before it. A position counts the bytes that have been put in the
 // ring, and an offset the bytes of the TCP stream.
 enum class Word : std::uint8_t {
-  doorbells_taken,
+  notifications_taken,
   // From the reader of a direction.
   consumed,    // The position up to which it has read.
   tcp_read,    // The offset up to which it has read, while a segment waits behind bytes on TCP.
@@ -53,7 +53,7 @@ inline constexpr std::size_t kReadPositionOffset = 256;
 inline constexpr std::size_t kRingOffset = shm::kSocketHeaderSize;
 
 // The private data of the request and of the reply. The request's addresses and port name the rest of the four-tuple.
-struct Greeting {
+struct PrivateData {
   // Each is a name and a version. They differ, so that a request which comes back is not taken for a reply.
   static constexpr std::uint64_t kRequest = 0x7662'736b'5251'0002;
   static constexpr std::uint64_t kReply = 0x7662'736b'5250'0002;
@@ -63,6 +63,6 @@ struct Greeting {
   wire::BigEndian<4> rkey;
   wire::BigEndian<2> tcp_port;
 };
-static_assert(sizeof(Greeting) == 22);
+static_assert(sizeof(PrivateData) == 22);
 
 }  // namespace verbena::stream

@@ -24,7 +24,7 @@ struct Traffic {
 // What a stream knows of the program's socket.
 struct Socket {
   const int& fd;  // Any of its descriptors, to be read anew at each use.
-  bool is_opener;
+  bool is_active_side;
   bool is_shared;  // With processes that stand by.
   // An error that the next call is to report, though the kernel does not have it. Only the kernel can set its own.
   std::atomic<int>& pending_error;

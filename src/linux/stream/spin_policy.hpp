@@ -16,12 +16,12 @@ class SpinPolicy {
     return is_trial_ ? kLongest : length_;
   }
 
-  bool is_hopeless() const { return length_ == kShortest && !is_trial_; }
+  bool is_futile() const { return length_ == kShortest && !is_trial_; }
   // Whether the last wait let another thread run, which may be the one to answer.
   bool is_sharing_core() const { return is_sharing_core_; }
 
-  void learn(bool has_paid, bool has_given_core) {
-    is_sharing_core_ = has_given_core;
+  void learn(bool has_paid, bool has_yielded_core) {
+    is_sharing_core_ = has_yielded_core;
     length_ = has_paid ? kLongest : std::max(length_ / 2, kShortest);
     if (has_paid) {
       waits_until_trial_ = waits_between_trials_ = kFewestWaitsBetweenTrials;
@@ -51,27 +51,27 @@ class SpinPolicy {
 // sleeper before those that yield, and so one that rests makes the others' yields long.
 class YieldPolicy {
  public:
-  bool is_allowed(os::Instant now) const { return now >= rests_until_; }
+  bool is_allowed(os::Instant now) const { return now >= backoff_until_; }
 
   void learn(os::Instant began, os::Duration taken) {
     const os::Instant now = began + taken;
     if (taken < kLongYield) {
       gain_ += kGainOfAYield;
     } else if (is_allowed(now)) {
-      rest_ = std::exchange(gain_, {}) < taken ? std::min(8 * rest_, kLongestRest) : kShortestRest;
-      rests_until_ = now + rest_ - now.time_since_epoch() % rest_;
+      backoff_ = std::exchange(gain_, {}) < taken ? std::min(8 * backoff_, kLongestBackoff) : kShortestBackoff;
+      backoff_until_ = now + backoff_ - now.time_since_epoch() % backoff_;
     }
   }
 
  private:
   static constexpr os::Duration kLongYield = std::chrono::microseconds{700};
   static constexpr os::Duration kGainOfAYield = std::chrono::microseconds{5};
-  static constexpr os::Duration kShortestRest = std::chrono::milliseconds{2};
-  static constexpr os::Duration kLongestRest = 512 * kShortestRest;
+  static constexpr os::Duration kShortestBackoff = std::chrono::milliseconds{2};
+  static constexpr os::Duration kLongestBackoff = 512 * kShortestBackoff;
 
-  os::Instant rests_until_{};
+  os::Instant backoff_until_{};
   os::Duration gain_{};
-  os::Duration rest_ = kShortestRest;
+  os::Duration backoff_ = kShortestBackoff;
 };
 
 }  // namespace verbena::stream

@@ -8,12 +8,12 @@ namespace verbena::stream {
 // A TCP connection that has a link. No call waits for the peer's program.
 class Stream {
  public:
-  enum class Departure : std::uint8_t {
+  enum class LeaveResult : std::uint8_t {
     pending,
-    complete,  // The kernel has, or will have, every unread byte and no other.
-    overdue,   // The peer has been told to resend, but seems to be stopped.
-    stranded,  // The peer is dead or has reset, and some unread bytes are only in the ring.
-    lost,      // The connection has been reset.
+    complete,      // The kernel has, or will have, every unread byte and no other.
+    overdue,       // The peer has been told to resend, but seems to be stopped.
+    only_in_ring,  // The peer is dead or has reset, and some unread bytes are only in the ring.
+    lost,          // The connection has been reset.
   };
 
   Stream(Link& own_link, const Socket& own_socket, Traffic& traffic);
@@ -22,23 +22,23 @@ class Stream {
   ssize_t read(Buffers& into, int flags);
 
   // Acts on what the peer has said. Returns the poll events that are new.
-  short attend();
+  short progress();
   // The same, after the kernel has reported these.
-  short attend_to_tcp(short events);
+  short on_tcp_events(short events);
   // As poll() would report, though it may leave out what is not wanted.
   short readiness(short wanted);
   std::size_t available();
 
   // Whether the link is of no more use, and has nothing left to give.
-  bool is_spent() const { return is_cut_off() && in.is_finished() && !out.is_in_ring(); }
-  bool is_cut_off() const { return link.has_failed() || link.peer_has_left(); }
+  bool is_drained() const { return is_disconnected() && in.is_finished() && !out.is_in_ring(); }
+  bool is_disconnected() const { return link.has_failed() || link.peer_has_left(); }
 
   void shut_down_writing();
 
   // Giving up the link: call the second until it is no longer pending, and let other streams be attended to meanwhile.
   // The reader's unread bytes are wanted unless it is closing.
   void begin_to_leave(bool is_closing);
-  Departure go_on_leaving(bool is_closing);
+  LeaveResult continue_leaving(bool is_closing);
   bool is_leaving() const { return leaving_since_.has_value(); }
 
   void read_options();
@@ -53,14 +53,14 @@ class Stream {
   std::optional<os::Duration> send_timeout;
 
  private:
-  void cut_off();
+  void handle_disconnect();
   bool has_hung_up_at_segment();
   bool notice_death(short tcp_events);
-  void review_soundness();
-  short look_at_tcp();
+  void update_consistency();
+  short stable_tcp_events();
 
   const int& fd_;
-  std::uint64_t placed_when_attended_ = 0;
+  std::uint64_t placed_at_last_progress_ = 0;
   std::optional<os::Instant> leaving_since_;
   bool peer_knows_of_leaving_ = false;
 };

@@ -6,7 +6,7 @@
 #include <deque>
 #include <vector>
 
-#include "linux/stream/guard.hpp"
+#include "linux/stream/global_lock.hpp"
 
 namespace verbena::stream {
 

@@ -18,7 +18,7 @@ namespace {
 // <netinet/tcp.h> has these, but not all of tcp_info, and cannot be included beside the kernel's header.
 enum State : std::uint8_t { kEstablished = 1, kFinWait1 = 4, kFinWait2 = 5, kCloseWait = 8 };
 
-constexpr timespec kPatienceForRoom{.tv_sec = 2};
+constexpr timespec kSendRoomTimeout{.tv_sec = 2};
 
 std::size_t queue_length(int fd, unsigned long request) {
   int length = 0;
@@ -61,20 +61,20 @@ Value socket_option(int fd, int level, int name, Value value) {
 void set_option(int fd, int level, int name, int value) { setsockopt(fd, level, name, &value, sizeof value); }
 
 // Lifts the limits of the send buffer for a while.
-class Widened {
+class EnlargedSendBuffer {
  public:
-  explicit Widened(int fd) : fd_(fd) {
+  explicit EnlargedSendBuffer(int fd) : fd_(fd) {
     if (size_ < kWanted) set_option(fd, SOL_SOCKET, SO_SNDBUF, kWanted / 2);  // The kernel doubles it.
     set_option(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, INT_MAX);
   }
-  ~Widened() {
+  ~EnlargedSendBuffer() {
     set_option(fd_, IPPROTO_TCP, TCP_NOTSENT_LOWAT, low_water_);
     if (size_ >= kWanted) return;
     set_option(fd_, SOL_SOCKET, SO_SNDBUF, size_ / 2);
     if (locks_ >= 0) set_option(fd_, SOL_SOCKET, SO_BUF_LOCK, locks_);
   }
-  Widened(const Widened&) = delete;
-  Widened& operator=(const Widened&) = delete;
+  EnlargedSendBuffer(const EnlargedSendBuffer&) = delete;
+  EnlargedSendBuffer& operator=(const EnlargedSendBuffer&) = delete;
 
  private:
   static constexpr int kWanted = 4 * kRingSize;
@@ -142,7 +142,7 @@ std::size_t unsent(int fd) { return info_of(fd).value_or(tcp_info{}).tcpi_notsen
 
 // The opener's count of acknowledged bytes includes its SYN, and its count of sent bytes does not. The latter can only
 // be too high, when the host has dropped a packet on its way out.
-std::optional<bool> is_opener(int fd) {
+std::optional<bool> is_active_side(int fd) {
   const auto now = snapshot(fd, SIOCOUTQ, &tcp_info::tcpi_bytes_acked);
   if (!now || now->info.tcpi_state != kEstablished) return std::nullopt;
   const tcp_info& info = now->info;
@@ -150,10 +150,10 @@ std::optional<bool> is_opener(int fd) {
          info.tcpi_bytes_sent - info.tcpi_bytes_retrans + info.tcpi_notsent_bytes + 1;
 }
 
-std::optional<std::uint64_t> bytes_written(int fd, bool is_opener) {
+std::optional<std::uint64_t> bytes_written(int fd, bool is_active_side) {
   const auto now = snapshot(fd, SIOCOUTQ, &tcp_info::tcpi_bytes_acked);
   if (!now || (now->info.tcpi_state != kEstablished && now->info.tcpi_state != kCloseWait)) return std::nullopt;
-  return now->info.tcpi_bytes_acked + now->queued - (is_opener ? 1 : 0);
+  return now->info.tcpi_bytes_acked + now->queued - (is_active_side ? 1 : 0);
 }
 
 std::optional<std::uint64_t> bytes_read(int fd) {
@@ -191,7 +191,7 @@ std::size_t discard(int fd, std::size_t most) {
 }
 
 int send_all(int fd, std::span<const std::span<const std::byte>> pieces) {
-  std::optional<Widened> widened;
+  std::optional<EnlargedSendBuffer> enlarged;
   for (std::span<const std::byte> piece : pieces) {
     while (!piece.empty()) {
       if ((events(fd) & (POLLERR | POLLHUP)) != 0) return 0;  // Nobody is left to miss them.
@@ -202,9 +202,9 @@ int send_all(int fd, std::span<const std::span<const std::byte>> pieces) {
       } else if (const int error = errno; error != EAGAIN) {
         if ((events(fd) & POLLHUP) == 0) return ENOBUFS;
         return error == EPIPE ? 0 : error;
-      } else if (!widened) {
-        widened.emplace(fd);
-      } else if (pollfd room{.fd = fd, .events = POLLOUT}; poll_kernel({&room, 1}, kPatienceForRoom) != 1) {
+      } else if (!enlarged) {
+        enlarged.emplace(fd);
+      } else if (pollfd room{.fd = fd, .events = POLLOUT}; poll_kernel({&room, 1}, kSendRoomTimeout) != 1) {
         return ENOBUFS;
       }
     }

@@ -40,9 +40,9 @@ os::Duration shortest_round_trip(int fd);
 // Offsets come from the kernel, since only it has seen every process that has used the socket.
 
 // Whether this end sent the first SYN; empty unless the connection is established. Never true by mistake.
-std::optional<bool> is_opener(int fd);
+std::optional<bool> is_active_side(int fd);
 // Each is empty once that direction has been shut down.
-std::optional<std::uint64_t> bytes_written(int fd, bool is_opener);
+std::optional<std::uint64_t> bytes_written(int fd, bool is_active_side);
 std::optional<std::uint64_t> bytes_read(int fd);
 
 // Counts a FIN as a byte.
@@ -59,7 +59,7 @@ int send_all(int fd, std::span<const std::span<const std::byte>> pieces);
 
 linger exchange_linger(int fd, linger wanted);
 // A dead peer's kernel hangs up a moment after its link has failed.
-inline constexpr std::chrono::milliseconds kPatienceForNewsOfDeath{500};
+inline constexpr std::chrono::milliseconds kHangUpTimeout{500};
 
 inline constexpr linger kResetOnClose{.l_onoff = 1, .l_linger = 0};
 // Both ends, in every process, get ECONNRESET.

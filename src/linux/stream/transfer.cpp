@@ -5,8 +5,8 @@
 #include <climits>
 
 #include "linux/stream/descriptors.hpp"
+#include "linux/stream/embedder.hpp"
 #include "linux/stream/engine.hpp"
-#include "linux/stream/host.hpp"
 #include "linux/stream/wait.hpp"
 
 namespace verbena::stream {
@@ -44,7 +44,7 @@ class CallDescriptor {
   ssize_t await(Wait& wait, bool has_moved_bytes) {
     has_waited_ = true;
     const Wait::Outcome outcome = wait.pause(&connection_, {}, fd_);
-    if (const Waiter* waiter = this_thread().waiter; waiter != nullptr && waiter->stand_in >= 0) fd_ = waiter->stand_in;
+    if (const Waiter* waiter = this_thread().waiter; waiter != nullptr && waiter->held_fd >= 0) fd_ = waiter->held_fd;
     if (outcome == Wait::Outcome::timed_out) return -EAGAIN;
     if (outcome == Wait::Outcome::interrupted && (has_moved_bytes || !wait.is_restartable())) return -EINTR;
     return is_open() ? 0 : -EBADF;
@@ -60,9 +60,9 @@ class CallDescriptor {
 
 // Counts the call, unless the connection is diverted.
 bool enter_kernel(const Connection& connection, std::atomic<int>& count, std::optional<KernelCall>& call) {
-  if (connection.is_diverted.load(std::memory_order_relaxed)) return false;
+  if (connection.is_intercepted.load(std::memory_order_relaxed)) return false;
   call.emplace(count);
-  if (connection.is_diverted) call.reset();
+  if (connection.is_intercepted) call.reset();
   return call.has_value();
 }
 
@@ -80,10 +80,10 @@ bool peek_is_short(Connection& connection, std::size_t wanted) {
 // Empty if the rest is for the kernel to read. That call is then counted already.
 std::optional<ssize_t> read_from_stream(Connection& connection, CallDescriptor& fd, Buffers& into, int flags,
                                         std::size_t& done, std::optional<KernelCall>& kernel_call) {
-  Guard guard;
+  GlobalLock lock;
   if (!fd.is_open()) return -EBADF;
   connection.begin_to_use();
-  Wait wait{guard, connection.stream ? connection.stream->receive_timeout : Timeout{}};
+  Wait wait{lock, connection.stream ? connection.stream->receive_timeout : Timeout{}};
   const bool wants_all = (flags & MSG_WAITALL) != 0, peeks = (flags & MSG_PEEK) != 0;
   ssize_t end = 0;
   if (connection.stream && connection.stream->in.in_ring() < into.left()) Engine::current()->poll();
@@ -98,18 +98,18 @@ std::optional<ssize_t> read_from_stream(Connection& connection, CallDescriptor& 
     } else if (!(blocks && wants_all && peeks && peek_is_short(connection, into.left()))) {
       last = stream->read(into, flags);
     }
-    if (stream->is_cut_off()) Engine::current()->adapter().mark(stream->link);
+    if (stream->is_disconnected()) Engine::current()->resources().schedule(stream->link);
     if (last > 0) done += last;
     if (last > 0 ? !wants_all || peeks || into.left() == 0 : last != -EAGAIN) return last;
     if (end != 0) return end;
     if (blocks) {
       if (last < 0) end = fd.await(wait, done != 0);
       if (end != 0 && !fd.is_open()) return end;
-    } else if (done != 0 || !Engine::current()->gather_if_due(os::Clock::now())) {
+    } else if (done != 0 || !Engine::current()->poll_sockets_if_due(os::Clock::now())) {
       return -EAGAIN;
     }
   }
-  if (const ssize_t count = connection.read_remainder(into, flags)) {
+  if (const ssize_t count = connection.read_saved_bytes(into, flags)) {
     done += std::max<ssize_t>(count, 0);
     return count;
   }
@@ -125,7 +125,7 @@ std::size_t read_rest_from_kernel(int fd, Buffers& into, int flags) {
     Buffers::Window room;
     const std::span<iovec> part = into.window(room, into.left());
     msghdr message{.msg_iov = part.data(), .msg_iovlen = part.size()};
-    const std::size_t count = std::max<ssize_t>(host::recvmsg(fd, &message, flags), 0);
+    const std::size_t count = std::max<ssize_t>(embedder::recvmsg(fd, &message, flags), 0);
     done += count;
     if (count != Buffers{part}.left()) break;
     into.skip(count);
@@ -146,7 +146,7 @@ ssize_t unless_reset(Connection& connection, int fd, ssize_t count) {
   return error == 0 ? count : result_of(0, -error);
 }
 
-ssize_t receive_diverted(Connection& connection, int given_fd, msghdr* message, int flags, PlainCall plain) {
+ssize_t receive_intercepted(Connection& connection, int given_fd, msghdr* message, int flags, PlainCall plain) {
   if (!is_well_formed(message, (flags & MSG_TRUNC) == 0)) return result_of(0, refusal_of(message));
   pthread_testcancel();
   Buffers into{{message->msg_iov, message->msg_iovlen}};
@@ -155,11 +155,11 @@ ssize_t receive_diverted(Connection& connection, int given_fd, msghdr* message, 
   std::optional<KernelCall> call;
   std::optional<ssize_t> last = read_from_stream(connection, fd, into, flags, done, call);
   if (!last && done == 0) {
-    const auto read = [&] { return fd.is_as_given() ? plain() : host::recvmsg(fd.get(), message, flags); };
+    const auto read = [&] { return fd.is_as_given() ? plain() : embedder::recvmsg(fd.get(), message, flags); };
     const ssize_t count = counted_read(connection, flags, read, call);
-    if (count > 0 || !connection.is_diverted) return count;
-    const Guard guard;  // The peer may have died during that call, with bytes that it had yet to send again.
-    done = std::max<ssize_t>(connection.read_remainder(into, flags), 0);
+    if (count > 0 || !connection.is_intercepted) return count;
+    const GlobalLock lock;  // The peer may have died during that call, with bytes that it had yet to send again.
+    done = std::max<ssize_t>(connection.read_saved_bytes(into, flags), 0);
     if (done == 0) return count;
     last = 0;
   }
@@ -204,7 +204,7 @@ class MessageSource final : public Source {
       const std::span<iovec> part = buffers_.window(room, kLongestKernelWrite);
       const msghdr message{.msg_iov = part.data(), .msg_iovlen = part.size()};
       offered = Buffers{part}.left();
-      count = host::sendmsg(fd, &message, is_first ? flags_ : flags_ | MSG_NOSIGNAL);
+      count = embedder::sendmsg(fd, &message, is_first ? flags_ : flags_ | MSG_NOSIGNAL);
     }
     has_more_ = count == static_cast<ssize_t>(offered) && offered != left();
     if (has_more_) buffers_.skip(offered);
@@ -222,7 +222,7 @@ class MessageSource final : public Source {
   bool has_more_ = false;
 };
 
-bool takes_to_ring(Connection& connection) {
+bool uses_ring(Connection& connection) {
   Stream* stream = connection.stream.get();
   if (stream == nullptr) return false;
   if (stream->out.is_in_ring()) [[likely]]
@@ -245,10 +245,10 @@ ssize_t fill_ring(Connection& connection, Source& source, std::size_t& done) {
     stream.link.record().rdma_sent = connection.traffic.rdma_sent += last;
     done += last;
   } while (source.left() != 0);
-  stream.out.confirm();
+  stream.out.await_delivery();
   connection.invite_if_possible();
   if (last == -EAGAIN) {
-    stream.out.want_room();
+    stream.out.note_stall();
     Engine::current()->tick_soon();
   }
   return last;
@@ -257,18 +257,19 @@ ssize_t fill_ring(Connection& connection, Source& source, std::size_t& done) {
 // Empty if the rest is for the kernel to write. That call is then counted already.
 std::optional<ssize_t> write_to_ring(Connection& connection, CallDescriptor& fd, Source& source, int flags,
                                      std::size_t& done, std::optional<KernelCall>& kernel_call) {
-  Guard guard;
+  GlobalLock lock;
   if (!fd.is_open()) return -EBADF;
   connection.begin_to_use();
-  Wait wait{guard, connection.stream ? connection.stream->send_timeout : Timeout{}};
+  Wait wait{lock, connection.stream ? connection.stream->send_timeout : Timeout{}};
   for (;;) {
-    if (connection.stream && connection.stream->is_cut_off()) connection.announce(connection.stream->attend());
-    if (source.left() == 0 || !takes_to_ring(connection)) break;
+    if (connection.stream && connection.stream->is_disconnected())
+      connection.dispatch_events(connection.stream->progress());
+    if (source.left() == 0 || !uses_ring(connection)) break;
     const ssize_t last = fill_ring(connection, source, done);
     if (last != -EAGAIN) return last;
-    if (connection.stream->is_cut_off()) continue;
+    if (connection.stream->is_disconnected()) continue;
     if (connection.stream->is_nonblocking || (flags & MSG_DONTWAIT) != 0) {
-      if (done == 0 && Engine::current()->gather_if_due(os::Clock::now())) continue;
+      if (done == 0 && Engine::current()->poll_sockets_if_due(os::Clock::now())) continue;
       return last;
     }
     if (const ssize_t end = fd.await(wait, done != 0)) return end;
@@ -288,7 +289,7 @@ std::optional<ssize_t> read_in_kernel(Connection& connection, int fd, int flags,
 ssize_t receive_message(Connection& connection, int fd, msghdr* message, int flags, PlainCall plain) {
   if ((flags & (MSG_OOB | MSG_ERRQUEUE)) != 0) return plain();
   if (const auto count = read_in_kernel(connection, fd, flags, plain)) return *count;
-  return unless_reset(connection, fd, receive_diverted(connection, fd, message, flags, plain));
+  return unless_reset(connection, fd, receive_intercepted(connection, fd, message, flags, plain));
 }
 
 ssize_t read_vector(int fd, const iovec* vector, int count, int flags, PlainCall plain) {
@@ -330,7 +331,7 @@ ssize_t write_from(Connection& connection, int given_fd, Source& source, int fla
 ssize_t send_message(Connection& connection, int fd, const msghdr* message, int flags, PlainCall plain) {
   // The kernel may take the good buffers before a bad one.
   const bool is_plain = is_well_formed(message, true);
-  if (!is_plain || (flags & MSG_OOB) != 0 || message->msg_controllen != 0) pin(fd, Reason::call);
+  if (!is_plain || (flags & MSG_OOB) != 0 || message->msg_controllen != 0) keep_on_tcp(fd, Reason::call);
   if (!is_plain) return plain();
   MessageSource source{fd, *message, flags, plain};
   return write_from(connection, fd, source, flags);

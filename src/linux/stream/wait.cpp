@@ -6,8 +6,8 @@
 
 #include "base/saved_errno.hpp"
 #include "linux/stream/descriptors.hpp"
+#include "linux/stream/embedder.hpp"
 #include "linux/stream/engine.hpp"
-#include "linux/stream/host.hpp"
 #include "os/backoff.hpp"
 
 namespace verbena::stream {
@@ -16,13 +16,13 @@ namespace {
 using std::chrono::microseconds;
 
 // A gap this long between two looks at the clock means that the peer needed this very core to answer.
-constexpr os::Duration kSignOfLosingCore = microseconds{15};
-constexpr os::Duration kBetweenLooksAtKernel = microseconds{4};
-constexpr unsigned kPollsBetweenLooksAtClock = 16;
+constexpr os::Duration kPreemptionGap = microseconds{15};
+constexpr os::Duration kKernelPollInterval = microseconds{4};
+constexpr unsigned kPollsPerClockRead = 16;
 // Later polls are fewer. A device may give the core away after many, and on a busy host that costs more than sleeping.
 constexpr unsigned kQuickPolls = 256;
 constexpr int kPausesOfASlowPoll = 6;
-constexpr os::Duration kSleepWithoutBell = microseconds{1000};
+constexpr os::Duration kSleepWithoutWakeup = microseconds{1000};
 // A peer on a core of its own answers sooner than this.
 constexpr os::Duration kBeforeYielding = microseconds{10};
 constexpr os::Duration kYieldWithoutSwitch = std::chrono::nanoseconds{1200};
@@ -31,8 +31,8 @@ constexpr os::Duration kCostOfASwitch = microseconds{2};
 constinit YieldPolicy yielding;
 
 void free_waiter(void* waiter) {
-  const Guard guard;
-  Guard::await_posts();
+  const GlobalLock lock;
+  GlobalLock::await_posts();
   this_thread().waiter = nullptr;
   delete static_cast<Waiter*>(waiter);
 }
@@ -55,7 +55,7 @@ Waiter* Waiter::of_this_thread() {
   return waiter;
 }
 
-void Waiter::renew_in_child() {
+void Waiter::after_fork_in_child() {
   Waiter* waiter = this_thread().waiter;
   if (waiter == nullptr) return;
   waiter->~Waiter();
@@ -65,11 +65,11 @@ void Waiter::renew_in_child() {
 void Waiter::around_handler(int signal, FunctionRef<void()> handler) {
   ThreadState& thread = this_thread();
   Waiter* const waiter = thread.depth == 0 ? thread.waiter : nullptr;
-  const bool was_waiting = waiter != nullptr && waiter->is_enlisted;
+  const bool was_waiting = waiter != nullptr && waiter->is_registered;
   const std::span<pollfd> entries = was_waiting ? waiter->own_entries : std::span<pollfd>{};
   if (was_waiting) {
-    const Guard guard;
-    Engine::current()->delist(*waiter);
+    const GlobalLock lock;
+    Engine::current()->remove_waiter(*waiter);
   }
   if (waiter != nullptr) close_held_fd();
   handler();
@@ -78,20 +78,20 @@ void Waiter::around_handler(int signal, FunctionRef<void()> handler) {
   // The thread may be just about to sleep. poll() returns at once for a descriptor that is not open.
   const SavedErrno saved_errno;
   for (pollfd& entry : entries) entry.fd = INT_MAX;
-  sem_post(&waiter->alarm);
+  sem_post(&waiter->semaphore);
 }
 
 void Waiter::wake() {
   if (std::exchange(is_woken, true) || !is_sleeping || this == this_thread().waiter) return;
-  if (own_entries.empty()) return Guard::post_on_unlock(alarm);
-  if (bell.fd() >= 0) bell.set();
+  if (own_entries.empty()) return GlobalLock::post_on_unlock(semaphore);
+  if (wakeup.fd() >= 0) wakeup.set();
 }
 
 // Only a cancelled thread comes here asleep.
 Wait::~Wait() {
   if (!is_asleep_) return;
-  guard_.lock();
-  if (waiter_->is_enlisted) Engine::current()->delist(*waiter_);
+  lock_.lock();
+  if (waiter_->is_registered) Engine::current()->remove_waiter(*waiter_);
 }
 
 Wait::Outcome Wait::pause(const void* subject, std::span<pollfd> others, int descriptor) {
@@ -108,11 +108,11 @@ Wait::Outcome Wait::pause(const void* subject, std::span<pollfd> others, int des
   waiter_->subject = subject;
   waiter_->descriptor = descriptor;
   waiter_->is_woken = false;
-  Engine::current()->enlist(*waiter_);
+  Engine::current()->add_waiter(*waiter_);
   std::optional<Outcome> outcome =
-      has_spun_in_vain_ ? std::nullopt : spin(others.first(others.size() - kSpareEntries), now);
+      has_spun_without_result_ ? std::nullopt : spin(others.first(others.size() - kSpareEntries), now);
   if (!outcome) outcome = sleep(others);
-  if (waiter_->is_enlisted) Engine::current()->delist(*waiter_);
+  if (waiter_->is_registered) Engine::current()->remove_waiter(*waiter_);
   return *outcome;
 }
 
@@ -122,19 +122,19 @@ Timeout Wait::time_left() const {
 }
 
 std::optional<Wait::Outcome> Wait::outcome_at(os::Instant now) const {
-  if (!waiter_->is_enlisted || this_thread().handled_signals.load(std::memory_order_relaxed) != 0) {
+  if (!waiter_->is_registered || this_thread().handled_signals.load(std::memory_order_relaxed) != 0) {
     return Outcome::interrupted;
   }
   if (timeout_ && now - began_ >= *timeout_) return Outcome::timed_out;
-  if (waiter_->is_woken) return Outcome::look_again;
+  if (waiter_->is_woken) return Outcome::retry;
   return std::nullopt;
 }
 
 // Returns how long it took.
 os::Duration Wait::yield(os::Instant now) {
-  guard_.unlock();
+  lock_.unlock();
   os::yield_cpu();
-  guard_.lock();
+  lock_.lock();
   const os::Duration taken = os::Clock::now() - now;
   yielding.learn(now, taken);
   return taken;
@@ -144,64 +144,64 @@ std::optional<Wait::Outcome> Wait::spin(std::span<pollfd> others, os::Instant no
   Waiter& waiter = *waiter_;
   Engine& engine = *Engine::current();
   os::Instant end = now + waiter.spinning.next_length();
-  if (waiter.spinning.is_hopeless() && !yielding.is_allowed(now)) end = now;
+  if (waiter.spinning.is_futile() && !yielding.is_allowed(now)) end = now;
   const os::Instant first_yield = waiter.spinning.is_sharing_core() ? now : now + kBeforeYielding;
-  os::Instant next_look = now + kBetweenLooksAtKernel;
-  bool has_lost_core = false, has_given_core = false;
+  os::Instant next_kernel_poll = now + kKernelPollInterval;
+  bool was_preempted = false, has_yielded_core = false;
   std::optional<Outcome> outcome;
   for (unsigned polls = 1; !outcome && now < end; ++polls) {
     const bool yields = now >= first_yield && yielding.is_allowed(now);
     if (yields) {
       const os::Duration taken = yield(now);
-      has_given_core = has_given_core || taken > kYieldWithoutSwitch;
+      has_yielded_core = has_yielded_core || taken > kYieldWithoutSwitch;
       now += taken;
       end += std::max(taken - kCostOfASwitch, os::Duration{});  // What others used was not wasted.
-      if (!waiter.is_enlisted) return Outcome::interrupted;
+      if (!waiter.is_registered) return Outcome::interrupted;
     }
     if (!waiter.is_woken) engine.poll();
-    const bool looks_around = yields || polls % kPollsBetweenLooksAtClock == 0;
-    if (!yields && (waiter.is_woken ? polls > kPollsBetweenLooksAtClock : looks_around)) {
+    const bool reads_clock = yields || polls % kPollsPerClockRead == 0;
+    if (!yields && (waiter.is_woken ? polls > kPollsPerClockRead : reads_clock)) {
       const os::Instant before = std::exchange(now, os::Clock::now());
-      has_lost_core = now - before > kSignOfLosingCore;
+      was_preempted = now - before > kPreemptionGap;
     }
-    if (!waiter.is_woken && looks_around) {
-      engine.gather_if_due(now);
-      if (now >= next_look && !others.empty()) {
+    if (!waiter.is_woken && reads_clock) {
+      engine.poll_sockets_if_due(now);
+      if (now >= next_kernel_poll && !others.empty()) {
         waiter.is_woken = tcp::poll_kernel(others) != 0 || waiter.is_woken;
-        next_look = os::Clock::now() + kBetweenLooksAtKernel;
+        next_kernel_poll = os::Clock::now() + kKernelPollInterval;
       }
     }
-    if (!yields && !waiter.is_woken) guard_.give_way();
+    if (!yields && !waiter.is_woken) lock_.yield_to_contenders();
     for (int i = 0; i < kPausesOfASlowPoll && polls > kQuickPolls && !waiter.is_woken; ++i) os::relax_cpu();
     outcome = outcome_at(now);
   }
-  has_spun_in_vain_ = !outcome;
-  waiter.spinning.learn(outcome == Outcome::look_again && !has_lost_core, has_given_core);
+  has_spun_without_result_ = !outcome;
+  waiter.spinning.learn(outcome == Outcome::retry && !was_preempted, has_yielded_core);
   return outcome;
 }
 
 Wait::Outcome Wait::sleep(std::span<pollfd> others) {
   Waiter& waiter = *waiter_;
   for (Engine& engine = *Engine::current();;) {
-    const bool watches = engine.prepare_to_sleep(waiter);
+    const bool is_leader = engine.prepare_to_sleep(waiter);
     if (const auto outcome = outcome_at(os::Clock::now())) return *outcome;
-    const bool polls = watches || others.size() > kSpareEntries || mask_ != nullptr;
-    if (!(polls ? sleep_in_poll(others, time_left(), watches) : sleep_on_semaphore(time_left()))) {
+    const bool polls = is_leader || others.size() > kSpareEntries || mask_ != nullptr;
+    if (!(polls ? sleep_in_poll(others, time_left(), is_leader) : sleep_on_semaphore(time_left()))) {
       return Outcome::interrupted;
     }
-    if (waiter.is_woken) return this_thread().handled_signals != 0 ? Outcome::interrupted : Outcome::look_again;
+    if (waiter.is_woken) return this_thread().handled_signals != 0 ? Outcome::interrupted : Outcome::retry;
   }
 }
 
 // A count, or a negative errno value.
-int Wait::without_guard(FunctionRef<int()> sleep) {
+int Wait::sleep_unlocked(FunctionRef<int()> sleep) {
   is_asleep_ = true;
-  guard_.unlock();
+  lock_.unlock();
   const int result = sleep() < 0 ? -errno : 0;
-  guard_.lock();
+  lock_.lock();
   is_asleep_ = false;
   waiter_->own_entries = {};
-  if (!waiter_->is_enlisted) return -EINTR;
+  if (!waiter_->is_registered) return -EINTR;
   Engine::current()->note_awake(*waiter_);
   return result;
 }
@@ -209,24 +209,24 @@ int Wait::without_guard(FunctionRef<int()> sleep) {
 // Always with a time limit, because only such a wait is ended by every signal that has a handler.
 bool Wait::sleep_on_semaphore(Timeout left) {
   const timespec until = to_timespec(os::Clock::now().time_since_epoch() + left.value_or(std::chrono::hours{24}));
-  return without_guard([&] { return sem_clockwait(&waiter_->alarm, CLOCK_MONOTONIC, &until); }) != -EINTR;
+  return sleep_unlocked([&] { return sem_clockwait(&waiter_->semaphore, CLOCK_MONOTONIC, &until); }) != -EINTR;
 }
 
-bool Wait::sleep_in_poll(std::span<pollfd> others, Timeout left, bool watches) {
+bool Wait::sleep_in_poll(std::span<pollfd> others, Timeout left, bool is_leader) {
   Waiter& waiter = *waiter_;
   Engine& engine = *Engine::current();
-  if (!engine.lend_bell(waiter)) left = std::min(left.value_or(kSleepWithoutBell), kSleepWithoutBell);
+  if (!engine.lend_wakeup(waiter)) left = std::min(left.value_or(kSleepWithoutWakeup), kSleepWithoutWakeup);
   const timespec time = to_timespec(left.value_or(os::Duration{}));
   const std::span<pollfd> own = waiter.own_entries = others.last(kSpareEntries);
-  own[0] = {.fd = waiter.bell.fd(), .events = POLLIN};
-  own[1] = {.fd = watches ? engine.adapter().channel_fd() : -1, .events = POLLIN};
-  own[2] = {.fd = watches ? engine.fd() : -1, .events = POLLIN};
+  own[0] = {.fd = waiter.wakeup.fd(), .events = POLLIN};
+  own[1] = {.fd = is_leader ? engine.resources().channel_fd() : -1, .events = POLLIN};
+  own[2] = {.fd = is_leader ? engine.fd() : -1, .events = POLLIN};
   const int error =
-      without_guard([&] { return host::ppoll(others.data(), others.size(), left ? &time : nullptr, mask_); });
+      sleep_unlocked([&] { return embedder::ppoll(others.data(), others.size(), left ? &time : nullptr, mask_); });
   if (error == -EINTR) return false;
-  waiter.bell.clear();
+  waiter.wakeup.clear();
   if (own[1].revents != 0) engine.take_completion_event();
-  if (own[2].revents != 0) engine.gather();
+  if (own[2].revents != 0) engine.poll_sockets();
   const auto is_ready = [](const pollfd& entry) { return entry.revents != 0; };
   if (error != 0 || std::ranges::any_of(others.first(others.size() - kSpareEntries), is_ready)) waiter.is_woken = true;
   return true;

@@ -8,7 +8,7 @@
 #include <span>
 
 #include "base/function_ref.hpp"
-#include "linux/stream/guard.hpp"
+#include "linux/stream/global_lock.hpp"
 #include "linux/stream/spin_policy.hpp"
 #include "os/event.hpp"
 
@@ -21,23 +21,23 @@ class Waiter {
  public:
   // Needs the guard. Null if there is no memory.
   static Waiter* of_this_thread();
-  static void renew_in_child();
+  static void after_fork_in_child();
   // Runs the program's handler, which need not return, and ends the wait that the signal came in.
   static void around_handler(int signal, FunctionRef<void()> handler);
 
-  Waiter() { sem_init(&alarm, 0, 0); }
+  Waiter() { sem_init(&semaphore, 0, 0); }
   void wake();
 
   Waiter* next = nullptr;
   const void* subject = nullptr;
-  int descriptor = -1;            // That of the read or write which waits.
-  std::atomic<int> stand_in{-1};  // See stand_ins.hpp.
-  bool is_enlisted = false;
+  int descriptor = -1;           // That of the read or write which waits.
+  std::atomic<int> held_fd{-1};  // See stand_ins.hpp.
+  bool is_registered = false;
   bool is_sleeping = false;
   bool is_woken = false;
   // It sleeps on a semaphore, unless it has descriptors to watch. It then borrows a bell from the engine.
-  sem_t alarm{};
-  os::Event bell;
+  sem_t semaphore{};
+  os::Event wakeup;
   std::span<pollfd> own_entries;
   SpinPolicy spinning;
 };
@@ -46,11 +46,12 @@ class Waiter {
 // sleeps.
 class Wait {
  public:
-  enum class Outcome : std::uint8_t { look_again, timed_out, interrupted };
+  enum class Outcome : std::uint8_t { retry, timed_out, interrupted };
   static constexpr std::size_t kSpareEntries = 3;
 
   // `mask` is the signal mask to sleep with, if not the thread's.
-  Wait(Guard& guard, Timeout timeout, const sigset_t* mask = nullptr) : guard_(guard), timeout_(timeout), mask_(mask) {}
+  Wait(GlobalLock& lock, Timeout timeout, const sigset_t* mask = nullptr)
+      : lock_(lock), timeout_(timeout), mask_(mask) {}
   ~Wait();
   Wait(const Wait&) = delete;
   Wait& operator=(const Wait&) = delete;
@@ -70,16 +71,16 @@ class Wait {
   Outcome sleep(std::span<pollfd> others);
   // Each returns false if a signal has ended the wait.
   bool sleep_on_semaphore(Timeout left);
-  bool sleep_in_poll(std::span<pollfd> others, Timeout left, bool watches);
-  int without_guard(FunctionRef<int()> sleep);
+  bool sleep_in_poll(std::span<pollfd> others, Timeout left, bool is_leader);
+  int sleep_unlocked(FunctionRef<int()> sleep);
   std::optional<Outcome> outcome_at(os::Instant now) const;
 
-  Guard& guard_;
+  GlobalLock& lock_;
   Timeout timeout_;
   const sigset_t* mask_;
   Waiter* waiter_ = nullptr;
   os::Instant began_{};
-  bool has_spun_in_vain_ = false;
+  bool has_spun_without_result_ = false;
   bool is_asleep_ = false;
 };
 

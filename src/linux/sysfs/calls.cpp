@@ -32,8 +32,8 @@ T fail_with(int error) {
 // Apart from `dispatch`, so that other paths do not pay for its large frame.
 template <class Real, class InView>
 [[gnu::noinline, gnu::cold]] auto dispatch_in_view(int folder, const char* path, Real real, InView in_view) {
-  Place place;
-  locate(folder, path, place);
+  ResolvedPath place;
+  resolve_path(folder, path, place);
   if (place.error != 0) return fail_with<decltype(real(path))>(place.error);
   return place.node == kNoNode ? real(place.path.data()) : in_view(place);
 }
@@ -59,19 +59,19 @@ FILE* open_stream(int node, const char* mode) {
 }
 
 auto opening_stream(const char* mode) {
-  return [mode](const Place& place) { return open_stream(place.node, mode); };
+  return [mode](const ResolvedPath& place) { return open_stream(place.node, mode); };
 }
 auto opening(int flags) {
-  return [flags](const Place& place) { return open_node(place.node, flags); };
+  return [flags](const ResolvedPath& place) { return open_node(place.node, flags); };
 }
 auto examining(struct stat* status) {
-  return [status](const Place& place) { return stat_node(place.node, *status); };
+  return [status](const ResolvedPath& place) { return stat_node(place.node, *status); };
 }
 auto accessing(int wanted) {
-  return [wanted](const Place& place) { return access_node(place.node, wanted); };
+  return [wanted](const ResolvedPath& place) { return access_node(place.node, wanted); };
 }
 auto refusing(int error) {
-  return [error](const Place&) { return fail_with<ssize_t>(error); };
+  return [error](const ResolvedPath&) { return fail_with<ssize_t>(error); };
 }
 
 // The kernel has described a descriptor, which may stand for a node.
@@ -169,7 +169,7 @@ VERBENA_WRAP(int, statx, (int folder, const char* path, int flags, unsigned mask
     const int node = may_be_node ? node_of(folder) : kNoNode;
     return node == kNoNode ? outcome : statx_node(node, status);
   };
-  return dispatch(folder, path, real, [=](const Place& place) { return statx_node(place.node, status); });
+  return dispatch(folder, path, real, [=](const ResolvedPath& place) { return statx_node(place.node, status); });
 }
 
 // What programs built against glibc before 2.33 call.
@@ -194,7 +194,7 @@ VERBENA_WRAP(char*, realpath, (const char* path, char* resolved)) {
   const auto real = [=](auto at) {
     return resolved != nullptr ? VERBENA_NEXT(realpath)(at, resolved) : canonicalize_file_name(at);
   };
-  const auto in_view = [=](const Place& place) {
+  const auto in_view = [=](const ResolvedPath& place) {
     const char* found = place.path.data();
     return resolved != nullptr ? static_cast<char*>(std::memcpy(resolved, found, std::strlen(found) + 1))
                                : strdup(found);
@@ -226,7 +226,7 @@ VERBENA_WRAP(DIR*, fdopendir, (int folder)) {
   return stream;
 }
 
-static DIR* open_folder(const Place& place) {
+static DIR* open_folder(const ResolvedPath& place) {
   os::Fd folder{open_node(place.node, O_RDONLY | O_DIRECTORY | O_CLOEXEC)};
   DIR* stream = folder ? wrapped_fdopendir(folder.get()) : nullptr;
   if (stream != nullptr) folder.release();
@@ -245,7 +245,7 @@ VERBENA_WRAP(dirent*, readdir, (DIR * stream)) {
 
 VERBENA_WRAP_PATH(int, scandir, (const char* path, dirent*** result, Filter filter, Order order), AT_FDCWD,
                   (at, result, filter, order),
-                  [=](const Place& place) { return scan(place.node, result, filter, order); })
+                  [=](const ResolvedPath& place) { return scan(place.node, result, filter, order); })
 
 VERBENA_WRAP(int, glob, (const char* pattern, int flags, int (*on_error)(const char*, int), glob_t* found)) {
   if (is_in_view(pattern) && (flags & GLOB_ALTDIRFUNC) == 0) {

@@ -113,7 +113,7 @@ Result<int> make_file(int number, int flags) {
 
 }  // namespace
 
-void locate(int folder, const char* path, Place& place) {
+void resolve_path(int folder, const char* path, ResolvedPath& place) {
   const int outcome = value_or_minus_one([&]() -> Result<int> {
     VERBENA_TRY_LET(reached, walk(path[0] == '/' ? "" : tree().nodes.at(folder).path, path));
     if (reached.size() >= place.path.size()) return Error{ENAMETOOLONG, "the path is too long"};

@@ -28,14 +28,14 @@ inline bool is_in_view(const char* path) {
 
 inline constexpr int kNoNode = -1;
 
-struct Place {
+struct ResolvedPath {
   int error = 0;
   int node = kNoNode;               // None if ".." has led out of the view.
   std::array<char, PATH_MAX> path;  // Absolute and canonical.
 };
 
 // `path` is in the view, or else relative to `folder`, which is a node.
-void locate(int folder, const char* path, Place& place);
+void resolve_path(int folder, const char* path, ResolvedPath& place);
 
 int node_of(const struct stat& status);  // As the kernel gave it for a descriptor.
 int node_of(int descriptor);

@@ -9,19 +9,19 @@ namespace verbena::stream {
 // The last bytes of a peer that has died, and so cannot send them again over TCP. They and the place up to which they
 // have been read are shared with forked children, as the kernel's queue would be. The kernel has only the end of the
 // stream left, so it reports the socket as readable.
-class Remainder {
+class UnreadBytes {
  public:
   // Each is null on failure. The second is for a peer that is stopped, and holds its bytes only in case it dies.
-  static std::unique_ptr<Remainder> of_dead_peer(Inbound& inbound, Traffic& traffic);
-  static std::unique_ptr<Remainder> in_reserve(Inbound& inbound);
-  ~Remainder();
-  Remainder(const Remainder&) = delete;
-  Remainder& operator=(const Remainder&) = delete;
+  static std::unique_ptr<UnreadBytes> of_dead_peer(Inbound& inbound, Traffic& traffic);
+  static std::unique_ptr<UnreadBytes> of_stopped_peer(Inbound& inbound);
+  ~UnreadBytes();
+  UnreadBytes(const UnreadBytes&) = delete;
+  UnreadBytes& operator=(const UnreadBytes&) = delete;
 
   // The peer has gone on and sent the bytes after all.
-  bool is_needless(int fd) const;
+  bool is_superseded(int fd) const;
   // Whether the peer may yet do so; and if it has been stopped for too long for an heir to count on that.
-  bool is_awaited(int fd) const { return due_at_ && cursor() == 0 && left(fd) == 0 && !is_needless(fd); }
+  bool is_awaited(int fd) const { return due_at_ && cursor() == 0 && left(fd) == 0 && !is_superseded(fd); }
   bool is_overdue() const { return os::Clock::now() - made_ > std::chrono::seconds{3}; }
   // How many are to be read once the kernel's have been.
   std::size_t left(int fd) const;
@@ -31,8 +31,8 @@ class Remainder {
  private:
   using Cursor = std::atomic<std::size_t>;
 
-  static std::unique_ptr<Remainder> with_room_for(std::size_t size);
-  Remainder() = default;
+  static std::unique_ptr<UnreadBytes> with_room_for(std::size_t size);
+  UnreadBytes() = default;
   Cursor& cursor() const { return *static_cast<Cursor*>(memory_); }
   std::byte* bytes() const { return static_cast<std::byte*>(memory_) + sizeof(Cursor); }
 
@@ -45,6 +45,6 @@ class Remainder {
 // Puts the kernel's unread bytes, and then the saved ones, where a reader without the switch will find them. Only the
 // network can fill a socket's queue, so the socket is connected anew, to a listener at the peer's address that sends
 // them and closes. Its ports change. False if that address is not this host's, or anything else fails.
-bool replay(int fd, const IpAddress& peer, Remainder* saved, bool has_pending_error);
+bool replay(int fd, const IpAddress& peer, UnreadBytes* saved, bool has_pending_error);
 
 }  // namespace verbena::stream

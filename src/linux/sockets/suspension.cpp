@@ -1,4 +1,4 @@
-#include "linux/sockets/withdrawal.hpp"
+#include "linux/sockets/suspension.hpp"
 
 #include <mutex>
 
@@ -6,10 +6,10 @@
 #include "linux/sockets/epoll_set.hpp"
 #include "linux/sockets/own_descriptors.hpp"
 #include "linux/sockets/settings.hpp"
+#include "linux/stream/connection_log.hpp"
 #include "linux/stream/engine.hpp"
 #include "linux/stream/hand_over.hpp"
-#include "linux/stream/journal.hpp"
-#include "linux/stream/mover.hpp"
+#include "linux/stream/upgrade_thread.hpp"
 #include "os/backoff.hpp"
 #include "os/cancellation.hpp"
 #include "os/linux/signals.hpp"
@@ -18,29 +18,29 @@ namespace verbena::sockets {
 namespace {
 
 using stream::Connection;
-using stream::Guard;
+using stream::GlobalLock;
 using stream::Reason;
 
-std::mutex withdrawing;
+std::mutex suspending;
 // It doubles, so a program that lives at a limit does not keep opening and closing the device.
-os::Duration rest = std::chrono::seconds{1};
+os::Duration next_pause = std::chrono::seconds{1};
 std::atomic<bool> shares_sockets_while_off{false};
 
 // They find that their connections have returned, and go on in the kernel.
-void await_waiters(Guard& guard) {
+void await_waiters(GlobalLock& lock) {
   const auto is_any_waiting = [] {
     return stream::Engine::current() != nullptr && stream::Engine::current()->first_waiter() != nullptr;
   };
-  for (os::Backoff backoff; is_any_waiting(); guard.lock()) {
+  for (os::Backoff backoff; is_any_waiting(); lock.lock()) {
     stream::Engine::current()->wake_all();
-    guard.unlock();
+    lock.unlock();
     backoff.pause();
   }
 }
 
 // A sandboxed process keeps its own locks, which is enough until it has children. OpenSSH's has none, and ends before
 // the session that could move the connection begins.
-void let_go_of(Connection& connection, Reason why) {
+void stop_following(Connection& connection, Reason why) {
   const bool keeps_count =
       why == Reason::sandbox && connection.descriptors.size() == 1 && !connection.sharing.has_foreign_holder();
   connection.set_reason(why);
@@ -51,43 +51,43 @@ void let_go_of(Connection& connection, Reason why) {
 // Returns whether Verbena has made room.
 bool make_room() {
   if (!own_descriptors::are_any_within_limit()) return false;
-  withdraw(Reason::near_limit);
-  const Guard guard;
-  stream::journal::give_up_descriptor();
+  suspend(Reason::near_limit);
+  const GlobalLock lock;
+  stream::connection_log::give_up_descriptor();
   return true;
 }
 
 }  // namespace
 
-void withdraw(Reason why) {
+void suspend(Reason why) {
   if (!is_programs_call()) return;
   const SavedErrno saved_errno;
   const os::NoCancellation no_cancellation;
   const os::SignalsBlocked blocked{os::SignalsBlocked::Kind::asynchronous};  // A handler might jump away.
-  const std::scoped_lock lock{withdrawing};
-  Guard guard;
-  if (!stream::Mover::is_running()) return;
+  const std::scoped_lock one_at_a_time{suspending};
+  GlobalLock lock;
+  if (!stream::UpgradeThread::is_running()) return;
   stream::suspend_moves(why, os::Instant::max());
-  await_waiters(guard);
-  EpollSet::close_bells();
-  guard.unlock();
-  stream::Mover::stop();
-  guard.lock();
-  stream::suspend_moves(why, os::Clock::now() + rest);
-  rest = std::min<os::Duration>(2 * rest, std::chrono::hours{1});
+  await_waiters(lock);
+  EpollSet::close_wakeups();
+  lock.unlock();
+  stream::UpgradeThread::stop();
+  lock.lock();
+  stream::suspend_moves(why, os::Clock::now() + next_pause);
+  next_pause = std::min<os::Duration>(2 * next_pause, std::chrono::hours{1});
 }
 
 void turn_off(Reason why) {
   if (!is_programs_call()) return;
-  Guard guard;
-  stream::pin_all(why);
-  guard.unlock();
-  withdraw(why);
-  guard.lock();
+  GlobalLock lock;
+  stream::keep_all_on_tcp(why);
+  lock.unlock();
+  suspend(why);
+  lock.lock();
   set_off();
-  Connection::for_each([why](Connection& connection) { let_go_of(connection, why); });
+  Connection::for_each([why](Connection& connection) { stop_following(connection, why); });
   stream::Table::clear();
-  stream::journal::give_up_descriptor();
+  stream::connection_log::give_up_descriptor();
 }
 
 void note_uncounted_holder() {
@@ -96,8 +96,8 @@ void note_uncounted_holder() {
 
 bool vacate(int fd) {
   if (!own_descriptors::contains(fd) || stream::is_internal_call()) return true;
-  if (const Guard guard; stream::journal::vacate(fd)) return true;
-  withdraw(Reason::descriptor);
+  if (const GlobalLock lock; stream::connection_log::vacate(fd)) return true;
+  suspend(Reason::descriptor);
   return !own_descriptors::contains(fd);
 }
 
@@ -109,12 +109,12 @@ int open_for_program(FunctionRef<int()> call) {
       make_room();
     return fd;
   }
-  if (errno != EMFILE || !(make_room() || stream::Mover::is_running())) return fd;
+  if (errno != EMFILE || !(make_room() || stream::UpgradeThread::is_running())) return fd;
   // One of Verbena's may have had the last number for a moment.
-  { const own_descriptors::Sweep awaited; }
+  { const own_descriptors::OpeningBarrier awaited; }
   return call();
 }
 
-void renew_withdrawal_in_child() { new (&withdrawing) std::mutex; }
+void reset_suspension_in_child() { new (&suspending) std::mutex; }
 
 }  // namespace verbena::sockets

@@ -1,18 +1,18 @@
-#include "linux/sockets/heirs.hpp"
+#include "linux/sockets/inheritance.hpp"
 
 #include <fcntl.h>
 
 #include <cstring>
 
 #include "linux/sockets/settings.hpp"
-#include "linux/sockets/withdrawal.hpp"
+#include "linux/sockets/suspension.hpp"
 #include "linux/stream/hand_over.hpp"
 
 namespace verbena::sockets {
 namespace {
 
 using stream::Connection;
-using stream::Guard;
+using stream::GlobalLock;
 using stream::Reason;
 
 bool may_have_connections() { return stream::Table::limit() != 0 && !stream::is_internal_call(); }
@@ -37,14 +37,14 @@ void give_survivors_away() {
 }
 
 void take_survivors_back() {
-  const Guard guard;
+  const GlobalLock lock;
   Connection::for_each([](Connection& connection) {
     if (survives_exec(connection)) take_back(connection);
   });
 }
 
 // If the process goes on after all, so do the lines, with new counts.
-void write_last_lines() {
+void log_all_closed() {
   Connection::for_each([](Connection& connection) {
     connection.log_closed();
     connection.traffic.clear();
@@ -72,10 +72,10 @@ void for_each_right(const msghdr& message, Visit visit) {
 int exec(stream::Call call) {
   if (!may_have_connections()) return call();
   {
-    const Guard guard;
+    const GlobalLock lock;
     stream::hand_over_all(Reason::exec);
     give_survivors_away();
-    write_last_lines();
+    log_all_closed();
   }
   const int result = call();
   take_survivors_back();
@@ -86,23 +86,23 @@ void spawn(FunctionRef<bool()> call) {
   note_uncounted_holder();
   const bool has_any = may_have_connections();
   if (has_any) {
-    const Guard guard;
+    const GlobalLock lock;
     give_survivors_away();
   }
   if (!call() && has_any) take_survivors_back();
 }
 
-void let_go_of_all() {
+void before_process_ends() {
   if (!may_have_connections()) return;
-  const Guard guard;
-  write_last_lines();
-  stream::pin_all(Reason::exit);
+  const GlobalLock lock;
+  log_all_closed();
+  stream::keep_all_on_tcp(Reason::exit);
 }
 
-void pin_all(Reason why) {
+void keep_all_on_tcp(Reason why) {
   if (!is_programs_call()) return;
-  const Guard guard;
-  stream::pin_all(why);
+  const GlobalLock lock;
+  stream::keep_all_on_tcp(why);
 }
 
 bool carries_connection(const msghdr& message) {

@@ -10,13 +10,13 @@ namespace verbena::stream {
 bool fabric_has_addresses();
 
 // A first look, which opens no device: a program that talks only to other hosts should not get one, nor a thread.
-bool may_be_in_reach(const IpAddress& peer, const IpAddress& local);
+bool may_be_reachable(const IpAddress& peer, const IpAddress& local);
 
 // A write waits for its acknowledgement, so a long round trip makes RDMA the slower way.
 bool is_slow_path(int fd, const tcp::Endpoints& endpoints);
 
 // Asks the devices as they are now, so addresses may come and go.
-std::optional<Reason> why_out_of_reach(const tcp::Endpoints& endpoints);
+std::optional<Reason> why_unreachable(const tcp::Endpoints& endpoints);
 
 // The interface of a link-local address, without which the RDMA CM does not bind it. 0 for any other.
 std::uint32_t scope_of(const IpAddress& local);

@@ -1,4 +1,4 @@
-#include "linux/stream/guard.hpp"
+#include "linux/stream/global_lock.hpp"
 
 #include <linux/futex.h>
 #include <sys/syscall.h>
@@ -69,7 +69,7 @@ void release() {
 
 }  // namespace
 
-void Guard::lock() {
+void GlobalLock::lock() {
   errno_ = errno;
   ++this_thread().depth;
   std::atomic_signal_fence(std::memory_order_seq_cst);
@@ -79,8 +79,8 @@ void Guard::lock() {
   is_held_ = true;
 }
 
-void Guard::unlock() {
-  if (Engine* engine = Engine::current()) engine->attend_to_news();
+void GlobalLock::unlock() {
+  if (Engine* engine = Engine::current()) engine->progress_scheduled();
   is_held_ = false;
   due_post_count == 0 ? release() : release_and_post();
   ThreadState& thread = this_thread();
@@ -92,7 +92,7 @@ void Guard::unlock() {
   errno = errno_;
 }
 
-void Guard::give_way() {
+void GlobalLock::yield_to_contenders() {
   constexpr int kLongestWaitForContender = 100;
   if (contenders.load(std::memory_order_relaxed) == 0 && due_post_count == 0 &&
       this_thread().postponed_signals.load(std::memory_order_relaxed) == 0) {
@@ -107,7 +107,7 @@ void Guard::give_way() {
   lock();
 }
 
-void Guard::post_on_unlock(sem_t& semaphore) {
+void GlobalLock::post_on_unlock(sem_t& semaphore) {
   if (due_post_count < due_posts.size()) {
     due_posts[due_post_count++] = &semaphore;
   } else {
@@ -115,11 +115,11 @@ void Guard::post_on_unlock(sem_t& semaphore) {
   }
 }
 
-void Guard::await_posts() {
+void GlobalLock::await_posts() {
   for (os::Backoff backoff; posters != 0;) backoff.pause();
 }
 
-void Guard::forget_contenders() {
+void GlobalLock::forget_contenders() {
   contenders = posters = 0;
   due_post_count = 0;
 }

@@ -1,4 +1,4 @@
-#include "sockets/heirs.hpp"
+#include "sockets/inheritance.hpp"
 
 #include <dlfcn.h>
 #include <fcntl.h>
@@ -20,23 +20,23 @@ namespace {
 
 std::array<char*, 1> no_environment{};
 
-int errno_of_heir(int status) {
+int errno_of_inheritor(int status) {
   if (!WIFEXITED(status) || (WEXITSTATUS(status) != 0 && WEXITSTATUS(status) != ECONNRESET)) {
-    give_up("the heir ended with wait status " + std::to_string(status));
+    give_up("the inheritor ended with wait status " + std::to_string(status));
   }
   return WEXITSTATUS(status);
 }
 
 int by_fork(Socket socket, Turn turn) {
-  return errno_of_heir(exit_status_of(in_fork([&] {
+  return errno_of_inheritor(exit_status_of(in_fork([&] {
     socket.receive(turn.receives);
     socket.send(turn.sends);
   })));
 }
 
 int by_fork_and_exec(const Socket& socket, Turn turn, char** environment) {
-  const HeirCommand command{socket, turn};
-  return errno_of_heir(exit_status_of(in_fork([&] {
+  const InheritorCommand command{socket, turn};
+  return errno_of_inheritor(exit_status_of(in_fork([&] {
     checked(dup2(socket.fd, STDIN_FILENO));
     closefrom(STDERR_FILENO + 1);
     must(execve(command.path(), command.arguments(), environment));
@@ -45,7 +45,7 @@ int by_fork_and_exec(const Socket& socket, Turn turn, char** environment) {
 
 // As Python's subprocess does it.
 int by_vfork_and_exec(Socket socket, Turn turn) {
-  const HeirCommand command{socket, turn};
+  const InheritorCommand command{socket, turn};
   const pid_t pid = vfork();  // NOLINT(bugprone-unsafe-functions)
   if (pid == 0) {
     dup2(socket.fd, STDIN_FILENO);
@@ -53,10 +53,10 @@ int by_vfork_and_exec(Socket socket, Turn turn) {
     execv(command.path(), command.arguments());
     _exit(1);
   }
-  return errno_of_heir(exit_status_of(checked(pid)));
+  return errno_of_inheritor(exit_status_of(checked(pid)));
 }
 
-pid_t spawn(const HeirCommand& command, int input, char** environment) {
+pid_t spawn(const InheritorCommand& command, int input, char** environment) {
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_adddup2(&actions, input, STDIN_FILENO);
@@ -68,7 +68,7 @@ pid_t spawn(const HeirCommand& command, int input, char** environment) {
 }
 
 int by_spawn(const Socket& socket, Turn turn, char** environment) {
-  return errno_of_heir(exit_status_of(spawn({socket, turn}, socket.fd, environment)));
+  return errno_of_inheritor(exit_status_of(spawn({socket, turn}, socket.fd, environment)));
 }
 
 // A sanitized switch cannot load into the shell.
@@ -76,8 +76,8 @@ bool has_shell() { return !kSanitized; }
 
 int by_shell(const Socket& socket, Turn turn, int (*run)(const char*)) {
   const os::Fd inherited{checked(dup(socket.fd))};
-  const std::string line = HeirCommand{socket, turn}.for_shell() + "<&" + std::to_string(inherited.get());
-  return errno_of_heir(run(("exec bash -c \"" + line + "\"").c_str()));
+  const std::string line = InheritorCommand{socket, turn}.for_shell() + "<&" + std::to_string(inherited.get());
+  return errno_of_inheritor(run(("exec bash -c \"" + line + "\"").c_str()));
 }
 
 int run_in_substitution(const char* line) {
@@ -101,7 +101,7 @@ int by_rights(const Socket& socket, Turn turn, char** environment) {
   std::memcpy(CMSG_DATA(header), &socket.fd, sizeof socket.fd);
   const msghdr message{.msg_iov = &part, .msg_iovlen = 1, .msg_control = &control, .msg_controllen = sizeof control};
   checked(sendmsg(ours.get(), &message, 0));
-  return errno_of_heir(exit_status_of(pid));
+  return errno_of_inheritor(exit_status_of(pid));
 }
 
 // Takes a turn through calls that carry some of the bytes and return how many, or a negated errno.
@@ -194,7 +194,7 @@ bool has_io_uring() {
   return static_cast<bool>(os::Fd{set_up_ring(parameters)});
 }
 
-constexpr std::array<Way, 15> kWays{{
+constexpr std::array<HandOverMethod, 15> kMethods{{
     {"Fork", by_fork},
     {"Exec", [](Socket s, Turn t) { return by_fork_and_exec(s, t, environ); }},
     {"ExecWithoutSwitch", [](Socket s, Turn t) { return by_fork_and_exec(s, t, no_environment.data()); }},
@@ -218,17 +218,17 @@ constexpr std::array<Way, 15> kWays{{
 
 int lend_to_plain_program(Socket socket, Turn turn) { return by_spawn(socket, turn, no_environment.data()); }
 
-std::span<const Way> ways() { return kWays; }
+std::span<const HandOverMethod> hand_over_methods() { return kMethods; }
 
-int lend(std::size_t way, Socket& socket, Turn turn) {
-  const int error = kWays.at(way).lend(socket, turn);
+int lend(std::size_t method, Socket& socket, Turn turn) {
+  const int error = kMethods.at(method).lend(socket, turn);
   socket.incoming.start += turn.receives;
   socket.outgoing.start += turn.sends;
   return error;
 }
 
-HeirCommand::HeirCommand(const Socket& socket, Turn turn, const std::string& descriptor)
-    : words_{std::filesystem::read_symlink("/proc/self/exe").replace_filename("socket_heir"), descriptor} {
+InheritorCommand::InheritorCommand(const Socket& socket, Turn turn, const std::string& descriptor)
+    : words_{std::filesystem::read_symlink("/proc/self/exe").replace_filename("socket_inheritor"), descriptor} {
   for (const std::uint64_t number : {socket.incoming.seed, socket.incoming.start, turn.receives, socket.outgoing.seed,
                                      socket.outgoing.start, turn.sends}) {
     words_.push_back(std::to_string(number));
@@ -237,7 +237,7 @@ HeirCommand::HeirCommand(const Socket& socket, Turn turn, const std::string& des
   pointers_.push_back(nullptr);
 }
 
-std::string HeirCommand::for_shell() const {
+std::string InheritorCommand::for_shell() const {
   std::string line;
   for (const std::string& word : words_) line += "'" + word + "' ";
   return line;

@@ -15,7 +15,7 @@ class Link;
 
 // What all links of a process share: a protection domain, one completion queue with its channel, and the file that
 // holds their rings. Every call but open() and close() needs the guard.
-class Adapter {
+class LinkResources {
  public:
   static constexpr std::uint32_t kMaxLinks = 512;
   static constexpr std::uint32_t kSendDepth = 64;
@@ -39,12 +39,12 @@ class Adapter {
   // Gives each completion to its link.
   void poll();
   // Links that have had news since they were last taken.
-  void mark(Link& link);
-  bool has_marked() const { return !marked_.empty(); }
-  Link* take_marked();
+  void schedule(Link& link);
+  bool has_scheduled() const { return !scheduled_.empty(); }
+  Link* take_scheduled();
 
   // Makes the channel readable at the next completion, or only at the next that a peer has called urgent.
-  void arm(bool urgent_only);
+  void arm(bool solicited_only);
   void take_events();
   // Polls; and unless that has satisfied `is_done`, sleeps for a moment or until a completion, and polls again.
   void sleep_unless(FunctionRef<bool()> is_done);
@@ -60,7 +60,7 @@ class Adapter {
   std::uint32_t count_ = 0;
   std::uint32_t additions_ = 0;
   std::array<Link*, kMaxLinks> links_{};
-  std::vector<Link*> marked_;
+  std::vector<Link*> scheduled_;
 };
 
 // For a verb that returns null, and for a verb or a call of the RDMA CM that returns a number.

@@ -3,7 +3,7 @@
 #include <atomic>
 #include <mutex>
 
-#include "linux/stream/rendezvous.hpp"
+#include "linux/stream/connector.hpp"
 #include "os/event.hpp"
 #include "os/thread.hpp"
 
@@ -12,10 +12,10 @@ namespace verbena::stream {
 // The thread that opens the device and makes and destroys links, so that no call of the program's waits for that. It
 // also answers a peer that is leaving while the program is in no call. It starts with the first offer, blocks all
 // signals, and sleeps when there is nothing to do.
-class Mover {
+class UpgradeThread {
  public:
   // These two need the guard. Returns the offer's number.
-  static Result<std::uint64_t> offer(Connection& connection, const tcp::Endpoints& endpoints, bool is_opener);
+  static Result<std::uint64_t> offer(Connection& connection, const tcp::Endpoints& endpoints, bool is_active_side);
   // An offer has been withdrawn, or a link given up.
   static void wake();
   // Starts the thread and opens the device without an offer, and waits for that. Without the guard.
@@ -26,7 +26,7 @@ class Mover {
   static void stop();
 
   // Keeps the thread out of the verbs and the dynamic linker, for a fork. Take it before the guard.
-  static std::mutex& at_work();
+  static std::mutex& work_mutex();
   static void after_fork_in_child();
   // Waits until the thread is not opening the device, and keeps it from starting to. A dlopen during exit would run
   // the constructors of finished libraries again.
@@ -37,27 +37,27 @@ class Mover {
   Status start();
   void run();
   Status work();
-  void pursue(const Offer& offer);
+  void handle_offer(const Offer& offer);
   void open_device();
   void close_device();
 
-  static inline std::atomic<Mover*> current_{nullptr};
+  static inline std::atomic<UpgradeThread*> current_{nullptr};
   static inline std::uint64_t last_offer_ = 0;
   static inline std::atomic<bool> is_opening_{false};
   static inline std::atomic<bool> is_exiting_{false};
 
   os::Fd epoll_;
-  os::Event bell_;
+  os::Event wakeup_;
   os::Thread thread_;
   std::atomic<bool> is_told_to_open_{false};
   bool is_told_to_stop_ = false;
   bool has_stopped_ = false;
   std::vector<Offer> new_offers_;
-  std::unique_ptr<Rendezvous> rendezvous_;
+  std::unique_ptr<Connector> connector_;
   bool has_verbs_ = false;
   Reason why_no_device_ = Reason::none;
-  std::optional<os::Instant> next_tidying_;
-  Mover* ancestors_ = nullptr;
+  std::optional<os::Instant> next_reap_;
+  UpgradeThread* ancestors_ = nullptr;
 };
 
 }  // namespace verbena::stream

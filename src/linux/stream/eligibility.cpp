@@ -1,4 +1,4 @@
-#include "linux/stream/reach.hpp"
+#include "linux/stream/eligibility.hpp"
 
 #include <rdma/rdma_cma.h>
 
@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "config/options.hpp"
-#include "linux/stream/host.hpp"
+#include "linux/stream/embedder.hpp"
 #include "os/linux/descriptors.hpp"
 #include "os/linux/proc_file.hpp"
 #include "os/process.hpp"
@@ -47,22 +47,23 @@ bool fabric_owns(ibv_context* context, const IpAddress& address) {
 
 bool fabric_has_addresses() { return !os::environment(config::variable_of("--address")).empty(); }
 
-bool may_be_in_reach(const IpAddress& peer, const IpAddress& local) {
-  return host::policy().crosses_fabrics || is_on_this_host(peer, local);
+bool may_be_reachable(const IpAddress& peer, const IpAddress& local) {
+  return embedder::policy().crosses_fabrics || is_on_this_host(peer, local);
 }
 
 bool is_slow_path(int fd, const tcp::Endpoints& endpoints) {
-  return host::policy().avoids_slow_paths && tcp::shortest_round_trip(fd) > kLongestRoundTrip &&
+  return embedder::policy().avoids_slow_paths && tcp::shortest_round_trip(fd) > kLongestRoundTrip &&
          !is_on_this_host(endpoints.peer.address, endpoints.local.address);
 }
 
-std::optional<Reason> why_out_of_reach(const tcp::Endpoints& endpoints) {
+std::optional<Reason> why_unreachable(const tcp::Endpoints& endpoints) {
   const Devices devices{rdma_get_devices(nullptr), rdma_free_devices};
   ibv_context* const device = devices ? *devices : nullptr;
   if (device == nullptr) return Reason::no_device;
   // Any user can ask a real adapter for a connection, so there is no fabric to stay within.
-  if (!is_verbena(device)) return host::policy().crosses_fabrics ? std::nullopt : std::optional{Reason::outside_fabric};
-  const bool reaches_others = host::policy().crosses_fabrics && fabric_has_addresses();
+  if (!is_verbena(device))
+    return embedder::policy().crosses_fabrics ? std::nullopt : std::optional{Reason::outside_fabric};
+  const bool reaches_others = embedder::policy().crosses_fabrics && fabric_has_addresses();
   if (fabric_owns(device, endpoints.local.address) && (reaches_others || fabric_owns(device, endpoints.peer.address))) {
     return std::nullopt;
   }
@@ -81,13 +82,13 @@ std::uint32_t scope_of(const IpAddress& local) {
 // Its library makes system calls without the C library, so only the mappings tell.
 bool may_use_io_uring() {
   constexpr auto kFreshFor = std::chrono::milliseconds{50};
-  static os::Instant looked;
+  static os::Instant scanned_at;
   static bool has_found = false;
-  if (has_found || os::Clock::now() - looked < kFreshFor) return has_found;
+  if (has_found || os::Clock::now() - scanned_at < kFreshFor) return has_found;
   has_found = os::find_line("/proc/thread-self/maps", [](std::string_view line) {
     return line.find("[io_uring]") != line.npos || line.find("/liburing") != line.npos;
   });
-  looked = os::Clock::now();
+  scanned_at = os::Clock::now();
   return has_found;
 }
 

@@ -11,9 +11,9 @@ int exec(stream::Call call);
 // `call` starts a program that gets every descriptor but those that close on exec, and returns whether it has.
 void spawn(FunctionRef<bool()> call);
 // For a process that is ending.
-void let_go_of_all();
+void before_process_ends();
 // For one that may from now on use any socket by calls that the switch does not see.
-void pin_all(stream::Reason why);
+void keep_all_on_tcp(stream::Reason why);
 
 // For messages on any other socket, which may carry descriptors.
 bool carries_connection(const msghdr& message);

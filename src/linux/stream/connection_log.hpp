@@ -6,7 +6,7 @@
 #include "linux/stream/tcp.hpp"
 
 // The file in which a user finds what became of each connection: one JSON object a line.
-namespace verbena::stream::journal {
+namespace verbena::stream::connection_log {
 
 struct Record {
   const char* event;
@@ -27,4 +27,4 @@ bool vacate(int fd);
 void give_up_descriptor();
 void write(const Record& record);
 
-}  // namespace verbena::stream::journal
+}  // namespace verbena::stream::connection_log

@@ -14,24 +14,24 @@ struct Turn {
 };
 
 // One way to let something else use a socket.
-struct Way {
+struct HandOverMethod {
   const char* name;
   int (*lend)(Socket, Turn);  // Returns 0, or the errno that ended the reading early. Anything else throws.
   bool (*is_available)() = [] { return true; };
 };
 
-std::span<const Way> ways();
+std::span<const HandOverMethod> hand_over_methods();
 
 // Lends the socket, and moves its places in the streams past the turn.
-int lend(std::size_t way, Socket& socket, Turn turn);
+int lend(std::size_t method, Socket& socket, Turn turn);
 int lend_to_plain_program(Socket socket, Turn turn);  // One of the ways.
 
-// The arguments of socket_heir.
-class HeirCommand {
+// The arguments of socket_inheritor.
+class InheritorCommand {
  public:
-  HeirCommand(const Socket& socket, Turn turn, const std::string& descriptor = "0");
-  HeirCommand(const HeirCommand&) = delete;
-  HeirCommand& operator=(const HeirCommand&) = delete;
+  InheritorCommand(const Socket& socket, Turn turn, const std::string& descriptor = "0");
+  InheritorCommand(const InheritorCommand&) = delete;
+  InheritorCommand& operator=(const InheritorCommand&) = delete;
 
   const char* path() const { return pointers_[0]; }
   char* const* arguments() const { return pointers_.data(); }

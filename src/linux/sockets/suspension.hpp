@@ -8,7 +8,7 @@ namespace verbena::sockets {
 
 // Returns every connection to TCP, closes the device and ends Verbena's threads. Moves begin again some seconds later,
 // if nothing stands in their way then.
-void withdraw(stream::Reason why);
+void suspend(stream::Reason why);
 
 // Withdraws for good, and from then on passes every call on and makes no system call of its own.
 void turn_off(stream::Reason why);
@@ -22,6 +22,6 @@ bool vacate(int fd);
 // never what makes it fail.
 int open_for_program(FunctionRef<int()> call);
 
-void renew_withdrawal_in_child();
+void reset_suspension_in_child();
 
 }  // namespace verbena::sockets

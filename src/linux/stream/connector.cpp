@@ -1,9 +1,9 @@
-#include "linux/stream/rendezvous.hpp"
+#include "linux/stream/connector.hpp"
 
 #include <fcntl.h>
 
+#include "linux/stream/eligibility.hpp"
 #include "linux/stream/engine.hpp"
-#include "linux/stream/reach.hpp"
 
 namespace verbena::stream {
 namespace {
@@ -23,38 +23,38 @@ Reason reason_for(const Status& failure) {
 
 }  // namespace
 
-Result<std::unique_ptr<Rendezvous>> Rendezvous::open(int mover_epoll) {
+Result<std::unique_ptr<Connector>> Connector::open(int thread_epoll) {
   rdma_event_channel* channel = rdma_create_event_channel();
   VERBENA_TRY(checked("rdma_create_event_channel", channel));
   fcntl(channel->fd, F_SETFL, O_NONBLOCK);
-  return std::unique_ptr<Rendezvous>{new Rendezvous{channel, mover_epoll}};
+  return std::unique_ptr<Connector>{new Connector{channel, thread_epoll}};
 }
 
-Rendezvous::~Rendezvous() {
+Connector::~Connector() {
   attempts_.clear();
   listeners_.clear();
   rdma_destroy_event_channel(channel_);
 }
 
-void Rendezvous::after_fork_in_child() { os::Fd{channel_->fd}.reset(); }
+void Connector::after_fork_in_child() { os::Fd{channel_->fd}.reset(); }
 
-void Rendezvous::refuse(const Offer& offer, Reason why, bool is_final) {
-  const Guard guard;
+void Connector::refuse(const Offer& offer, Reason why, bool is_final) {
+  const GlobalLock lock;
   if (offer.is_open()) offer.connection->note_refusal(why, is_final);
 }
 
 // Not TCP's port space, where the same port may be a program's own.
-Result<Rendezvous::Id> Rendezvous::create_id() {
+Result<Connector::Id> Connector::create_id() {
   rdma_cm_id* id = nullptr;
   VERBENA_TRY(checked("rdma_create_id", rdma_create_id(channel_, &id, nullptr, RDMA_PS_IB)));
   return Id{id};
 }
 
-void Rendezvous::pursue(const Offer& offer) {
-  if (!(offer.is_opener ? listen(offer) : resolve(offer))) refuse(offer, Reason::no_resources);
+void Connector::handle_offer(const Offer& offer) {
+  if (!(offer.is_active_side ? listen(offer) : resolve(offer))) refuse(offer, Reason::no_resources);
 }
 
-Status Rendezvous::listen(const Offer& offer) {
+Status Connector::listen(const Offer& offer) {
   const IpEndpoint& local = offer.endpoints.local;
   if (!listeners_.contains(local)) {
     VERBENA_TRY_LET(id, create_id());
@@ -64,12 +64,12 @@ Status Rendezvous::listen(const Offer& offer) {
     listeners_[local].id = std::move(id);
   }
   listeners_[local].offers.push_back(offer);
-  const Guard guard;
+  const GlobalLock lock;
   if (offer.is_open()) offer.connection->note_listening();
   return {};
 }
 
-Status Rendezvous::resolve(const Offer& offer) {
+Status Connector::resolve(const Offer& offer) {
   VERBENA_TRY_LET(id, create_id());
   // From the server's own port, which all its connections share. A free one might be the next client's.
   int shares_port = 1;
@@ -85,28 +85,28 @@ Status Rendezvous::resolve(const Offer& offer) {
   return {};
 }
 
-void Rendezvous::take_events() {
+void Connector::take_events() {
   for (rdma_cm_event* fetched = nullptr; rdma_get_cm_event(channel_, &fetched) == 0;) {
     Event event{fetched->event, fetched->status, fetched->id};
-    const rdma_conn_param& terms = fetched->param.conn;
-    if (terms.private_data != nullptr && terms.private_data_len >= sizeof event.greeting) {
-      std::memcpy(&event.greeting, terms.private_data, sizeof event.greeting);
+    const rdma_conn_param& parameters = fetched->param.conn;
+    if (parameters.private_data != nullptr && parameters.private_data_len >= sizeof event.private_data) {
+      std::memcpy(&event.private_data, parameters.private_data, sizeof event.private_data);
     }
     rdma_ack_cm_event(fetched);
     if (event.type == RDMA_CM_EVENT_CONNECT_REQUEST) {
       on_request(event);
     } else if (const auto known = attempts_.find(event.id); known != attempts_.end() && !known->second.is_over) {
       if (const Status advanced = advance(known->second, event); !advanced)
-        give_up(known->second, reason_for(advanced));
+        fail_attempt(known->second, reason_for(advanced));
     }
   }
 }
 
-std::optional<Offer> Rendezvous::take_offer(const tcp::Endpoints& endpoints) {
+std::optional<Offer> Connector::take_offer(const tcp::Endpoints& endpoints) {
   const auto listener = listeners_.find(endpoints.local);
   if (listener == listeners_.end()) return std::nullopt;
   std::vector<Offer>& offers = listener->second.offers;
-  const Guard guard;
+  const GlobalLock lock;
   const auto found =
       std::ranges::find_if(offers, [&](const Offer& offer) { return offer.endpoints == endpoints && offer.is_open(); });
   if (found == offers.end()) return std::nullopt;
@@ -115,87 +115,88 @@ std::optional<Offer> Rendezvous::take_offer(const tcp::Endpoints& endpoints) {
   return offer;
 }
 
-void Rendezvous::on_request(const Event& event) {
+void Connector::on_request(const Event& event) {
   Id id{event.id};
   tcp::Endpoints named = tcp::Endpoints::of(*rdma_get_local_addr(event.id), *rdma_get_peer_addr(event.id));
-  named.peer.port = event.greeting.tcp_port.get();
-  const auto offer = event.greeting.magic.get() == Greeting::kRequest ? take_offer(named) : std::nullopt;
+  named.peer.port = event.private_data.tcp_port.get();
+  const auto offer = event.private_data.magic.get() == PrivateData::kRequest ? take_offer(named) : std::nullopt;
   if (!offer) {
     rdma_reject(event.id, nullptr, 0);
     return;
   }
   Attempt& attempt = attempts_[event.id] = {std::move(id), *offer};
-  if (const Status accepted = greet(attempt, &event.greeting); !accepted) give_up(attempt, reason_for(accepted));
+  if (const Status accepted = connect_or_accept(attempt, &event.private_data); !accepted)
+    fail_attempt(attempt, reason_for(accepted));
 }
 
-Status Rendezvous::advance(Attempt& attempt, const Event& event) {
+Status Connector::advance(Attempt& attempt, const Event& event) {
   switch (event.type) {
     case RDMA_CM_EVENT_ADDR_RESOLVED:
       return checked("rdma_resolve_route", rdma_resolve_route(event.id, kResolveMilliseconds));
-    case RDMA_CM_EVENT_ROUTE_RESOLVED: return greet(attempt, nullptr);
+    case RDMA_CM_EVENT_ROUTE_RESOLVED: return connect_or_accept(attempt, nullptr);
     case RDMA_CM_EVENT_ESTABLISHED:
-      if (!attempt.offer.is_opener) {
-        if (event.greeting.magic.get() != Greeting::kReply) return Error{EPROTO, "the peer is no switch"};
-        const Guard guard;
-        attempt.link->aim_at(event.greeting);
+      if (!attempt.offer.is_active_side) {
+        if (event.private_data.magic.get() != PrivateData::kReply) return Error{EPROTO, "the peer is no switch"};
+        const GlobalLock lock;
+        attempt.link->set_peer(event.private_data);
       }
       establish(attempt);
       break;
     case RDMA_CM_EVENT_ADDR_ERROR:
-    case RDMA_CM_EVENT_ROUTE_ERROR: give_up(attempt, Reason::outside_fabric); break;
+    case RDMA_CM_EVENT_ROUTE_ERROR: fail_attempt(attempt, Reason::outside_fabric); break;
     case RDMA_CM_EVENT_REJECTED:
-      give_up(attempt, event.status == kRejectedByConsumer ? Reason::declined : Reason::no_switch);
+      fail_attempt(attempt, event.status == kRejectedByConsumer ? Reason::declined : Reason::no_switch);
       break;
     case RDMA_CM_EVENT_UNREACHABLE:
-      refuse(attempt.offer, Reason::no_switch, !attempt.offer.is_opener);  // A silent host is asked only once.
-      give_up(attempt, Reason::no_switch);
+      refuse(attempt.offer, Reason::no_switch, !attempt.offer.is_active_side);  // A silent host is asked only once.
+      fail_attempt(attempt, Reason::no_switch);
       break;
     case RDMA_CM_EVENT_ADDR_CHANGE: break;  // The queue pair fails, if that matters.
-    default: give_up(attempt, Reason::declined);
+    default: fail_attempt(attempt, Reason::declined);
   }
   return {};
 }
 
 // Makes the link, and sends the request or answers it.
-Status Rendezvous::greet(Attempt& attempt, const Greeting* request) {
+Status Connector::connect_or_accept(Attempt& attempt, const PrivateData* request) {
   rdma_cm_id* const id = attempt.id.get();
-  if (Engine::current() == nullptr) VERBENA_TRY(Engine::open(id->verbs, mover_epoll_));
-  Adapter& adapter = Engine::current()->adapter();
-  if (adapter.pd()->context != id->verbs) return Error{EXDEV, "the process's links are on another device"};
+  if (Engine::current() == nullptr) VERBENA_TRY(Engine::open(id->verbs, thread_epoll_));
+  LinkResources& resources = Engine::current()->resources();
+  if (resources.pd()->context != id->verbs) return Error{EXDEV, "the process's links are on another device"};
   std::uint8_t ack_timeout = kAckTimeout;
   rdma_set_option(id, RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT, &ack_timeout, sizeof ack_timeout);
-  attempt.link = std::make_unique<Link>(adapter);
-  if (request != nullptr) attempt.link->aim_at(*request);
+  attempt.link = std::make_unique<Link>(resources);
+  if (request != nullptr) attempt.link->set_peer(*request);
   VERBENA_TRY(attempt.link->open(id));
 
-  const std::uint64_t magic = request != nullptr ? Greeting::kReply : Greeting::kRequest;
-  const Greeting greeting = attempt.link->greeting(magic, attempt.offer.endpoints.local.port);
+  const std::uint64_t magic = request != nullptr ? PrivateData::kReply : PrivateData::kRequest;
+  const PrivateData private_data = attempt.link->private_data(magic, attempt.offer.endpoints.local.port);
   // No READ is ever made, but an end that can answer none is not given the right to be written to.
-  rdma_conn_param terms{.private_data = &greeting,
-                        .private_data_len = sizeof greeting,
-                        .responder_resources = 1,
-                        .initiator_depth = 1,
-                        .retry_count = kMostRetries,
-                        .rnr_retry_count = kMostRetries};
-  return request != nullptr ? checked("rdma_accept", rdma_accept(id, &terms))
-                            : checked("rdma_connect", rdma_connect(id, &terms));
+  rdma_conn_param parameters{.private_data = &private_data,
+                             .private_data_len = sizeof private_data,
+                             .responder_resources = 1,
+                             .initiator_depth = 1,
+                             .retry_count = kMostRetries,
+                             .rnr_retry_count = kMostRetries};
+  return request != nullptr ? checked("rdma_accept", rdma_accept(id, &parameters))
+                            : checked("rdma_connect", rdma_connect(id, &parameters));
 }
 
-void Rendezvous::establish(Attempt& attempt) {
-  const Guard guard;
+void Connector::establish(Attempt& attempt) {
+  const GlobalLock lock;
   const Offer& offer = attempt.offer;
-  if (offer.is_open()) offer.connection->attach(*attempt.link, offer.endpoints, offer.is_opener);
+  if (offer.is_open()) offer.connection->attach(*attempt.link, offer.endpoints, offer.is_active_side);
   if (attempt.link->connection == nullptr) attempt.link->leave();
 }
 
-void Rendezvous::give_up(Attempt& attempt, Reason why) {
+void Connector::fail_attempt(Attempt& attempt, Reason why) {
   refuse(attempt.offer, why);
   attempt.is_over = true;
-  const Guard guard;
+  const GlobalLock lock;
   if (attempt.link) attempt.link->fail();
 }
 
-bool Rendezvous::is_needed(Attempt& attempt, os::Instant now) {
+bool Connector::is_needed(Attempt& attempt, os::Instant now) {
   const Link* link = attempt.link.get();
   if (link != nullptr && link->connection != nullptr) return true;
   if (attempt.is_over) return false;
@@ -205,14 +206,14 @@ bool Rendezvous::is_needed(Attempt& attempt, os::Instant now) {
   return now < *attempt.expiry;
 }
 
-std::optional<os::Instant> Rendezvous::tidy() {
+std::optional<os::Instant> Connector::reap() {
   std::vector<decltype(listeners_)::node_type> idle_listeners;
   std::vector<decltype(attempts_)::node_type> idle_attempts;
   idle_listeners.reserve(listeners_.size());
   idle_attempts.reserve(attempts_.size());
   std::optional<os::Instant> next;
   const os::Instant now = os::Clock::now();
-  const Guard guard;  // Declared last, so that they are destroyed without it.
+  const GlobalLock lock;  // Declared last, so that they are destroyed without it.
   for (auto each = listeners_.begin(); each != listeners_.end();) {
     const auto listener = each++;
     std::erase_if(listener->second.offers, [](const Offer& offer) { return !offer.is_open(); });

@@ -1,4 +1,4 @@
-#include "linux/stream/remainder.hpp"
+#include "linux/stream/unread_bytes.hpp"
 
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -33,8 +33,8 @@ bool send_from_listener(int fd, const IpAddress& peer, std::span<const std::byte
   }
   connect_anew(fd, name, length);
   pollfd request{.fd = listener.get(), .events = POLLIN};
-  constexpr int kPatienceMilliseconds = 1000;
-  TEMP_FAILURE_RETRY(poll(&request, 1, kPatienceMilliseconds));
+  constexpr int kAcceptTimeoutMs = 1000;
+  TEMP_FAILURE_RETRY(poll(&request, 1, kAcceptTimeoutMs));
   const os::Fd sender = os::fd_from(accept4, listener.get(), nullptr, nullptr, SOCK_CLOEXEC);
   const auto own = tcp::endpoints(fd), senders = tcp::endpoints(sender.get());
   if (!own || !senders || senders->peer != own->local) return false;  // A stranger may have connected first.
@@ -44,8 +44,8 @@ bool send_from_listener(int fd, const IpAddress& peer, std::span<const std::byte
 
 }  // namespace
 
-std::unique_ptr<Remainder> Remainder::with_room_for(std::size_t size) {
-  std::unique_ptr<Remainder> made{new (std::nothrow) Remainder};
+std::unique_ptr<UnreadBytes> UnreadBytes::with_room_for(std::size_t size) {
+  std::unique_ptr<UnreadBytes> made{new (std::nothrow) UnreadBytes};
   if (!made) return nullptr;
   void* memory = mmap(nullptr, sizeof(Cursor) + size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   if (memory == MAP_FAILED) return nullptr;
@@ -54,10 +54,10 @@ std::unique_ptr<Remainder> Remainder::with_room_for(std::size_t size) {
   return made;
 }
 
-std::unique_ptr<Remainder> Remainder::of_dead_peer(Inbound& inbound, Traffic& traffic) {
+std::unique_ptr<UnreadBytes> UnreadBytes::of_dead_peer(Inbound& inbound, Traffic& traffic) {
   const std::size_t size = inbound.available();
   // A reset may have taken the bytes that come before the ring's.
-  std::unique_ptr<Remainder> made = size >= inbound.in_ring() ? with_room_for(size) : nullptr;
+  std::unique_ptr<UnreadBytes> made = size >= inbound.in_ring() ? with_room_for(size) : nullptr;
   if (!made) return nullptr;
   const std::uint64_t over_tcp = traffic.tcp_received, over_rdma = traffic.rdma_received;
   const iovec room{made->bytes(), size};
@@ -68,8 +68,8 @@ std::unique_ptr<Remainder> Remainder::of_dead_peer(Inbound& inbound, Traffic& tr
   return buffers.left() == 0 ? std::move(made) : nullptr;
 }
 
-std::unique_ptr<Remainder> Remainder::in_reserve(Inbound& inbound) {
-  std::unique_ptr<Remainder> made = with_room_for(inbound.in_ring());
+std::unique_ptr<UnreadBytes> UnreadBytes::of_stopped_peer(Inbound& inbound) {
+  std::unique_ptr<UnreadBytes> made = with_room_for(inbound.in_ring());
   if (!made) return nullptr;
   const iovec room{made->bytes(), made->size_};
   Buffers buffers{{&room, 1}};
@@ -78,25 +78,25 @@ std::unique_ptr<Remainder> Remainder::in_reserve(Inbound& inbound) {
   return made;
 }
 
-Remainder::~Remainder() {
+UnreadBytes::~UnreadBytes() {
   if (memory_ != nullptr) munmap(memory_, sizeof(Cursor) + size_);
 }
 
 // One byte more is the FIN, if the peer has hung up in good order.
-bool Remainder::is_needless(int fd) const {
+bool UnreadBytes::is_superseded(int fd) const {
   if (!due_at_) return false;
   const std::uint64_t arrived = tcp::bytes_arrived(fd);
   if (arrived != *due_at_ + 1 || size_ > 1) return arrived > *due_at_ + 1;
   return (tcp::events(fd) & tcp::kHungUp) != POLLRDHUP || tcp::bytes_arrived(fd) != arrived;
 }
 
-std::size_t Remainder::left(int fd) const {
+std::size_t UnreadBytes::left(int fd) const {
   const bool is_in_force =
-      !due_at_ || ((tcp::events(fd) & tcp::kHungUp) != 0 && tcp::bytes_arrived(fd) >= *due_at_ && !is_needless(fd));
+      !due_at_ || ((tcp::events(fd) & tcp::kHungUp) != 0 && tcp::bytes_arrived(fd) >= *due_at_ && !is_superseded(fd));
   return is_in_force ? size_ - cursor().load() : 0;
 }
 
-ssize_t Remainder::read(int fd, Buffers& into, int flags) {
+ssize_t UnreadBytes::read(int fd, Buffers& into, int flags) {
   if (left(fd) == 0 || tcp::unread(fd) != 0) return 0;
   std::size_t start = cursor().load(), size = 0;
   do {
@@ -107,7 +107,7 @@ ssize_t Remainder::read(int fd, Buffers& into, int flags) {
   return static_cast<ssize_t>(size);
 }
 
-bool replay(int fd, const IpAddress& peer, Remainder* saved, bool has_pending_error) {
+bool replay(int fd, const IpAddress& peer, UnreadBytes* saved, bool has_pending_error) {
   const std::size_t in_kernel = tcp::unread(fd), in_saved = saved != nullptr ? saved->left(fd) : 0;
   const std::unique_ptr<std::byte[]> bytes{new (std::nothrow) std::byte[in_kernel + in_saved]};
   if (!bytes) return false;

@@ -1,6 +1,6 @@
 // Goes on with a connection where another process has left off.
 //
-//   socket_heir DESCRIPTOR|passed IN_SEED IN_START IN_SIZE OUT_SEED OUT_START OUT_SIZE
+//   socket_inheritor DESCRIPTOR|passed IN_SEED IN_START IN_SIZE OUT_SEED OUT_START OUT_SIZE
 //
 // With `passed`, the connection comes through a Unix socket on its standard input. It exits with the errno that
 // ended its reading early, and with 255 for a wrong byte or an early end of file.
@@ -44,6 +44,6 @@ int main(int argc, char** argv) try {
   socket.send(number(7));
   return 0;
 } catch (const std::exception& exception) {
-  std::fprintf(stderr, "socket_heir: %s\n", exception.what());
+  std::fprintf(stderr, "socket_inheritor: %s\n", exception.what());
   return 255;
 }

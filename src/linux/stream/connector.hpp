@@ -11,7 +11,7 @@ struct Offer {
   Connection* connection = nullptr;
   std::uint64_t number = 0;
   tcp::Endpoints endpoints;
-  bool is_opener = false;
+  bool is_active_side = false;
 
   bool is_open() const { return connection->offer() == number; }  // Needs the guard.
 };
@@ -19,16 +19,16 @@ struct Offer {
 // Makes links through the RDMA CM, and destroys them. The end that opened the TCP connection listens at its TCP address
 // and port, which are as good as its own, and the other end connects there and names its port. Only the mover's thread
 // uses this, without the guard.
-class Rendezvous {
+class Connector {
  public:
-  static Result<std::unique_ptr<Rendezvous>> open(int mover_epoll);
-  ~Rendezvous();
+  static Result<std::unique_ptr<Connector>> open(int thread_epoll);
+  ~Connector();
   int fd() const { return channel_->fd; }
 
-  void pursue(const Offer& offer);
+  void handle_offer(const Offer& offer);
   void take_events();
   // Frees what is of no more use. Returns when to call again, if something is left to linger.
-  std::optional<os::Instant> tidy();
+  std::optional<os::Instant> reap();
 
   static void refuse(const Offer& offer, Reason why, bool is_final = false);
   // Lets go of the parent's objects without destroying them.
@@ -55,23 +55,23 @@ class Rendezvous {
     rdma_cm_event_type type;
     int status;
     rdma_cm_id* id;
-    Greeting greeting;
+    PrivateData private_data;
   };
 
-  Rendezvous(rdma_event_channel* channel, int mover_epoll) : channel_(channel), mover_epoll_(mover_epoll) {}
+  Connector(rdma_event_channel* channel, int thread_epoll) : channel_(channel), thread_epoll_(thread_epoll) {}
   Result<Id> create_id();
   Status listen(const Offer& offer);
   Status resolve(const Offer& offer);
   void on_request(const Event& event);
   std::optional<Offer> take_offer(const tcp::Endpoints& endpoints);
   Status advance(Attempt& attempt, const Event& event);
-  Status greet(Attempt& attempt, const Greeting* request);
+  Status connect_or_accept(Attempt& attempt, const PrivateData* request);
   static void establish(Attempt& attempt);
-  static void give_up(Attempt& attempt, Reason why);
+  static void fail_attempt(Attempt& attempt, Reason why);
   static bool is_needed(Attempt& attempt, os::Instant now);
 
   rdma_event_channel* channel_;
-  int mover_epoll_;
+  int thread_epoll_;
   std::map<IpEndpoint, Listener> listeners_;
   std::map<rdma_cm_id*, Attempt> attempts_;
 };

@@ -6,7 +6,7 @@
 #include <cstdint>
 
 // What the library that holds this code defines: the switch, or librdmacm for its rsockets.
-namespace verbena::stream::host {
+namespace verbena::stream::embedder {
 
 struct Policy {
   bool crosses_fabrics;
@@ -30,4 +30,4 @@ int ppoll(pollfd* fds, nfds_t count, const timespec* timeout, const sigset_t* ma
 ssize_t sendmsg(int fd, const msghdr* message, int flags);
 ssize_t recvmsg(int fd, msghdr* message, int flags);
 
-}  // namespace verbena::stream::host
+}  // namespace verbena::stream::embedder

@@ -1,4 +1,4 @@
-#include "linux/stream/journal.hpp"
+#include "linux/stream/connection_log.hpp"
 
 #include <fcntl.h>
 #include <unistd.h>
@@ -11,7 +11,7 @@
 #include "report/json_line.hpp"
 #include "report/report_output.hpp"
 
-namespace verbena::stream::journal {
+namespace verbena::stream::connection_log {
 namespace {
 
 std::array<char, PATH_MAX> file_path{};
@@ -58,4 +58,4 @@ void write(const Record& record) {
   if (!written) report(Error{0, "a line is missing from the log of sockets"}, written.error());
 }
 
-}  // namespace verbena::stream::journal
+}  // namespace verbena::stream::connection_log

@@ -8,7 +8,7 @@ namespace verbena::test {
 namespace {
 
 // The server has 1000 bytes unread in its ring, and nothing else is left to repeat.
-struct Repeating : testing::Test {
+struct Resending : testing::Test {
   void SetUp() override {
     constexpr std::size_t kCreditStep = 64 * kKiB;  // A read of this much gives credit for all so far.
     connection.move();
@@ -28,7 +28,7 @@ struct Repeating : testing::Test {
     held->run_until(call, fd);
     return pending;
   }
-  auto hold_before_repeat() {
+  auto hold_before_resend() {
     return hold_at(SYS_sendto, a, [](Socket& s) { shutdown(s.fd, SHUT_WR); });
   }
   void hand_over() const {
@@ -42,9 +42,9 @@ struct Repeating : testing::Test {
 };
 
 // The kernel reports a reset once, to whichever call comes first.
-TEST_F(Repeating, AResetThatMeetsItIsStillReported) {
+TEST_F(Resending, AResetThatMeetsItIsStillReported) {
   b.send(500);
-  const auto ending = hold_before_repeat();
+  const auto ending = hold_before_resend();
   b.close();
   held.reset();
   ending.get();
@@ -54,7 +54,7 @@ TEST_F(Repeating, AResetThatMeetsItIsStillReported) {
 }
 
 // It would race with the reset, and could hide that from poll and SO_ERROR.
-TEST_F(Repeating, IsLeftOutForAReaderThatCloses) {
+TEST_F(Resending, IsLeftOutForAReaderThatCloses) {
   const auto sent = [](Socket& s) { return s.sent_by_tcp(); };
   const std::uint64_t before = a(sent);
   const auto closing = hold_at(SYS_close, b, [](Socket& s) { s.close(); });
@@ -65,16 +65,16 @@ TEST_F(Repeating, IsLeftOutForAReaderThatCloses) {
   EXPECT_EQ(a.try_receive(1, 0), -ECONNRESET);
 }
 
-TEST_F(Repeating, AHandOverKeepsWhatADeadWriterDidNotRepeat) {
-  std::ignore = hold_before_repeat();
+TEST_F(Resending, AHandOverKeepsWhatADeadWriterDidNotRepeat) {
+  std::ignore = hold_before_resend();
   client.kill();
   b.await(POLLRDHUP);
   hand_over();
   b.receive(1000);
 }
 
-TEST_F(Repeating, AWriterThatDiesAfterTheHandOverDoesNotEndTheStreamEarly) {
-  std::ignore = hold_before_repeat();
+TEST_F(Resending, AWriterThatDiesAfterTheHandOverDoesNotEndTheStreamEarly) {
+  std::ignore = hold_before_resend();
   hand_over();
   client.kill();
   EXPECT_THAT(b.try_receive(1000, 0), testing::AnyOf(1000, -ECONNRESET));

@@ -1,4 +1,4 @@
-#include "linux/stream/adapter.hpp"
+#include "linux/stream/link_resources.hpp"
 
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -14,13 +14,13 @@
 namespace verbena::stream {
 namespace {
 
-constexpr int kCompletionsOfALink = kDoorbells + Adapter::kSendDepth;
+constexpr int kCompletionsOfALink = kReceiveDepth + LinkResources::kSendDepth;
 constexpr int kLinksAtFirst = 4;
 
 }  // namespace
 
-Status Adapter::open(ibv_context* context) {
-  marked_.reserve(kMaxLinks);
+Status LinkResources::open(ibv_context* context) {
+  scheduled_.reserve(kMaxLinks);
   // In a file, so that peers map the rings even though the program has threads.
   VERBENA_TRY_LET(rings, os::make_fd("memfd_create", memfd_create, shm::kSocketFileName, MFD_CLOEXEC));
   VERBENA_TRY(checked("ftruncate", ftruncate(rings.get(), static_cast<off_t>(kMaxLinks * shm::socket_slot_size()))));
@@ -32,7 +32,7 @@ Status Adapter::open(ibv_context* context) {
                  cq_ = ibv_create_cq(context, kLinksAtFirst * kCompletionsOfALink, nullptr, channel_, 0));
 }
 
-Result<Adapter::Slot> Adapter::add(Link& link) {
+Result<LinkResources::Slot> LinkResources::add(Link& link) {
   if (count_ == kMaxLinks) return Error{ENOBUFS, "the process has {} links already", kMaxLinks};
   if (static_cast<int>(count_ + 1) * kCompletionsOfALink > cq_->cqe) {
     VERBENA_TRY(checked("ibv_resize_cq", ibv_resize_cq(cq_, 2 * cq_->cqe)));
@@ -44,15 +44,15 @@ Result<Adapter::Slot> Adapter::add(Link& link) {
   return Slot{++additions_ * kMaxLinks + index, std::move(memory)};
 }
 
-void Adapter::remove(std::uint32_t key) {
+void LinkResources::remove(std::uint32_t key) {
   const std::uint32_t index = key % kMaxLinks;
   poll();  // An adapter may keep the completions of a destroyed QP, and the CQ has no room to spare for them.
-  std::erase(marked_, std::exchange(links_[index], nullptr));
+  std::erase(scheduled_, std::exchange(links_[index], nullptr));
   --count_;
   os::release_range(rings_.get(), index * shm::socket_slot_size(), shm::socket_slot_size());
 }
 
-void Adapter::poll() {
+void LinkResources::poll() {
   std::array<ibv_wc, 16> batch;
   for (int count = batch.size(); count == batch.size();) {
     count = ibv_poll_cq(cq_, batch.size(), batch.data());
@@ -68,22 +68,22 @@ void Adapter::poll() {
   }
 }
 
-void Adapter::mark(Link& link) {
-  if (!std::exchange(link.is_marked, true)) marked_.push_back(&link);
+void LinkResources::schedule(Link& link) {
+  if (!std::exchange(link.is_scheduled, true)) scheduled_.push_back(&link);
 }
 
-Link* Adapter::take_marked() {
-  if (marked_.empty()) return nullptr;
-  Link* link = marked_.back();
-  marked_.pop_back();
-  link->is_marked = false;
+Link* LinkResources::take_scheduled() {
+  if (scheduled_.empty()) return nullptr;
+  Link* link = scheduled_.back();
+  scheduled_.pop_back();
+  link->is_scheduled = false;
   return link;
 }
 
-void Adapter::arm(bool urgent_only) { ibv_req_notify_cq(cq_, urgent_only ? 1 : 0); }
+void LinkResources::arm(bool solicited_only) { ibv_req_notify_cq(cq_, solicited_only ? 1 : 0); }
 
 // One at a time: the channel stays readable if there are more.
-void Adapter::take_events() {
+void LinkResources::take_events() {
   const os::NoCancellation no_cancellation;
   ibv_cq* cq = nullptr;
   void* context = nullptr;
@@ -91,7 +91,7 @@ void Adapter::take_events() {
 }
 
 // It leaves the CQ armed for any completion, which is right whoever else is waiting.
-void Adapter::sleep_unless(FunctionRef<bool()> is_done) {
+void LinkResources::sleep_unless(FunctionRef<bool()> is_done) {
   arm(false);
   poll();
   if (is_done()) return;
@@ -101,13 +101,13 @@ void Adapter::sleep_unless(FunctionRef<bool()> is_done) {
   poll();
 }
 
-void Adapter::close() {
+void LinkResources::close() {
   if (cq_ != nullptr) ibv_destroy_cq(cq_);
   if (channel_ != nullptr) ibv_destroy_comp_channel(channel_);
   if (pd_ != nullptr) ibv_dealloc_pd(pd_);
 }
 
-void Adapter::close_in_child() {
+void LinkResources::close_in_child() {
   rings_.reset();
   os::Fd{channel_->fd}.reset();
 }

@@ -32,19 +32,19 @@ constexpr std::uint64_t signal_bit(int signal) { return std::uint64_t{1} << (sig
 
 // Holds the one lock over all connections of the process. It is never held while waiting for a peer's program, nor over
 // a cancellation point. Letting go first attends to every stream that has news, and leaves errno as it was found.
-class Guard {
+class GlobalLock {
  public:
-  Guard() { lock(); }
-  ~Guard() {
+  GlobalLock() { lock(); }
+  ~GlobalLock() {
     if (is_held_) unlock();
   }
-  Guard(const Guard&) = delete;
-  Guard& operator=(const Guard&) = delete;
+  GlobalLock(const GlobalLock&) = delete;
+  GlobalLock& operator=(const GlobalLock&) = delete;
 
   void lock();
   void unlock();
   // For a holder that is only spinning: lets in other threads and signal handlers, if there are any.
-  void give_way();
+  void yield_to_contenders();
   // Passes on the result of a call of the C library. If that has failed, unlocking restores its errno instead.
   int keep_errno(int result) {
     if (result < 0) errno_ = errno;
