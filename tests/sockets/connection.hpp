@@ -1,3 +1,4 @@
+// Connections between child processes, with the switch or without, and the fixture that most socket tests use.
 #pragma once
 
 #include <gmock/gmock.h>

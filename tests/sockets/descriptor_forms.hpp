@@ -1,3 +1,4 @@
+// Every call that duplicates a descriptor, or closes many.
 #pragma once
 
 #include <fcntl.h>
@@ -9,7 +10,6 @@
 
 #include "sockets/connection.hpp"
 
-// Every call that copies a descriptor, or closes many.
 namespace verbena::test {
 
 inline constexpr int kSpare = 700;
@@ -40,7 +40,7 @@ inline constexpr std::array<void (*)(int), 5> kRangeClosers{
     [](int first) { checked(syscall(SYS_close_range, first, UINT_MAX, 0)); },
 };
 
-// Those among which Verbena's lie, from the top down. It raises the soft limit, so that they can be used.
+// The numbers among which Verbena's descriptors lie, from the top down. It raises the soft limit to make them usable.
 inline std::array<int, 48> highest_numbers() {
   rlimit limit{};
   must(getrlimit(RLIMIT_NOFILE, &limit));

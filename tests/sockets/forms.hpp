@@ -1,3 +1,4 @@
+// Every call that sends or receives, behind one signature.
 #pragma once
 
 #include <fcntl.h>
@@ -16,7 +17,6 @@ ssize_t __recv_chk(int fd, void* buffer, size_t size, size_t room, int flags);
 ssize_t __recvfrom_chk(int fd, void* buffer, size_t size, size_t room, int flags, sockaddr* from, socklen_t* length);
 }
 
-// Every call that sends or receives, behind one signature.
 namespace verbena::test {
 
 inline constexpr std::size_t kLargestForAnyForm = 48 * kKiB;  // Some go through a pipe.

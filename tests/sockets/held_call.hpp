@@ -1,3 +1,4 @@
+// Stops one thread of a child just as it enters a system call, so that a test can put something into that gap.
 #pragma once
 
 #include <sys/ptrace.h>
@@ -9,7 +10,6 @@
 
 namespace verbena::test {
 
-// Stops one thread of a child just as it enters a system call, so that a test can put something into that gap.
 class HeldCall {
  public:
   explicit HeldCall(pid_t thread) : thread_(thread) {

@@ -1,3 +1,4 @@
+// Every way in which a process can let another process, or calls that the switch does not see, use a socket.
 #pragma once
 
 #include <span>
@@ -8,12 +9,11 @@
 
 namespace verbena::test {
 
-// What an heir does with a connection before its owner goes on.
+// What the inheritor does with a connection before its owner goes on.
 struct Turn {
   std::size_t receives = 0, sends = 0;
 };
 
-// One way to let something else use a socket.
 struct HandOverMethod {
   const char* name;
   int (*lend)(Socket, Turn);  // Returns 0, or the errno that ended the reading early. Anything else throws.
@@ -24,7 +24,7 @@ std::span<const HandOverMethod> hand_over_methods();
 
 // Lends the socket, and moves its places in the streams past the turn.
 int lend(std::size_t method, Socket& socket, Turn turn);
-int lend_to_plain_program(Socket socket, Turn turn);  // One of the ways.
+int lend_to_plain_program(Socket socket, Turn turn);  // One of the methods.
 
 // The arguments of socket_inheritor.
 class InheritorCommand {

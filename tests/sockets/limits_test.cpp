@@ -1,4 +1,4 @@
-// The program's limits are the program's.
+// The switch leaves the program all the room under its resource limits.
 #include <fcntl.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>

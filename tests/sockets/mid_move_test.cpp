@@ -54,7 +54,7 @@ TEST_F(MidMove, BytesThatTcpRepeatsAreNeverCountedAsUnread) {
   }
 }
 
-// The peer would take that FIN for a sign of death, since no word has announced it.
+// The peer would take that FIN for a sign of death, since no control word has announced it.
 TEST_F(MidMove, AHalfCloseCallsTheMoveOff) {
   const Socket connected = connect();
   client.stop();

@@ -1,4 +1,4 @@
-// A reset, a death or a hand-over comes just as the writer repeats a segment over TCP.
+// A reset, a death or a hand-over comes just as the writer resends a segment over TCP.
 #include <sys/syscall.h>
 
 #include "sockets/connection.hpp"
@@ -53,7 +53,7 @@ TEST_F(Resending, AResetThatMeetsItIsStillReported) {
   EXPECT_EQ(a.try_receive(1, 0), 0);
 }
 
-// It would race with the reset, and could hide that from poll and SO_ERROR.
+// Resending would race with the reset, and could hide that from poll and SO_ERROR.
 TEST_F(Resending, IsLeftOutForAReaderThatCloses) {
   const auto sent = [](Socket& s) { return s.sent_by_tcp(); };
   const std::uint64_t before = a(sent);

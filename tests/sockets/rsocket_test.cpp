@@ -1,4 +1,4 @@
-// The explicit form, between two processes that have no switch.
+// The rsocket calls, between two processes that have no switch.
 #include <fcntl.h>
 #include <netinet/tcp.h>
 #include <rdma/rsocket.h>

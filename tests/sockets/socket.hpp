@@ -1,3 +1,4 @@
+// TCP sockets for tests. Each sends a known pattern, and checks every byte that it receives.
 #pragma once
 
 #include <netinet/in.h>

@@ -1,3 +1,4 @@
+// Every call that waits for descriptors, behind the signature of poll.
 #pragma once
 
 #include <sys/epoll.h>
@@ -15,7 +16,6 @@ int __poll_chk(pollfd* entries, nfds_t count, int timeout, size_t room);
 int __ppoll_chk(pollfd* entries, nfds_t count, const timespec* timeout, const sigset_t* mask, size_t room);
 }
 
-// Every call that waits for descriptors, behind the signature of poll.
 namespace verbena::test {
 
 struct Epoll {

@@ -1,5 +1,6 @@
-// A preloaded library comes before every RPATH, and before a renamed copy's symbols. Every child process loads this
-// one, so it needs only libc: each of its functions jumps to that of Verbena's library, which is loaded when needed.
+// Makes a program use Verbena's libraries wherever it asks for rdma-core's: a preloaded library comes before every
+// RPATH, and before a renamed copy's symbols. Every child process loads this one, so it needs only libc. Each of its
+// functions jumps to that of Verbena's library, which is loaded when needed.
 //
 // LD_AUDIT could redirect the search itself, but under it glibc sizes the static TLS before it has loaded any library,
 // and programs that link jemalloc or a sanitizer no longer start.
@@ -79,7 +80,7 @@ void* load(Library library) {
   return handle;
 }
 
-// By its first call, a program that is linked with them may have changed its root or its user.
+// Loads them at once, since by its first call the program may have changed its root folder or its user.
 [[gnu::constructor]] void load_what_is_linked() {
   const SavedErrno saved_errno;
   std::array<bool, 2> needed{};
@@ -118,7 +119,8 @@ Word fail_with(Word, Word, Word, Word, Word, Word) {
   return Value;
 }
 
-// For when the library cannot be loaded. Other functions that return a pointer need an object from one of these.
+// The function to call if the library cannot be loaded. Only those listed can return a pointer without being given an
+// object first.
 Function* failure_of(const char* name) {
   for (const char* source : {"ibv_get_device_list", "ibv_import_device", "ibv_get_sysfs_path", "rdma_get_devices",
                              "rdma_create_event_channel"}) {

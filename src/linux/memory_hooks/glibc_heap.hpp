@@ -35,9 +35,9 @@ class Chunk {
   std::size_t size_and_flags_;
 };
 
-// Any thread may unmap a heap other than the first, so its size cannot be loaded. The kernel can be asked whether it
-// has a given value, by a requeue of no waiters. A heap shrinks by whole pages, each of which costs more than asking.
-// 0 if the heap is gone.
+// The size of a heap, or 0 if it is gone. Any thread may unmap a heap other than the first, so the field cannot be
+// loaded. But a futex requeue of no waiters tells whether it has a given value, or fails with EFAULT. A heap shrinks by
+// whole pages, and each of those costs more to release than one such call.
 inline std::size_t probe_size(const std::size_t* size, std::size_t before) {
   static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__);
   const SavedErrno saved_errno;
@@ -81,7 +81,7 @@ class ThreadHeapWatch {
 
  private:
   static constexpr std::uint64_t kHeapAlignment = 64 << 20;
-  static constexpr std::size_t kLeastThatTrims = 64 << 10;  // Of the free chunk that results.
+  static constexpr std::size_t kLeastThatTrims = 64 << 10;  // The size of the merged free chunk.
 
   // The start of glibc's heap_info.
   struct Heap {

@@ -1,3 +1,4 @@
+// What the hooks on libc's memory calls share. They tell the device when registered pages are unmapped or discarded.
 #pragma once
 
 #include <unistd.h>

@@ -1,4 +1,4 @@
-// The calls with which a process narrows what it may do, or parts from what it has shared.
+// The calls with which a process enters a sandbox or a namespace, or starts a child without fork.
 
 #include <linux/seccomp.h>
 #include <sched.h>
@@ -12,7 +12,7 @@
 
 using namespace verbena;
 
-// A filter may kill the process for any call that the program does not make itself. Without one, this is a probe.
+// A filter may kill the process for any call that the program does not make itself. A null filter is only a probe.
 void sockets::before_seccomp(unsigned long operation, unsigned long flags, unsigned long filter) {
   const bool confines = static_cast<unsigned>(operation) == SECCOMP_SET_MODE_STRICT
                             ? static_cast<unsigned>(flags) == 0
@@ -30,7 +30,7 @@ void sockets::before_unshare(unsigned long flags) {
   (flags & CLONE_FILES) != 0 ? turn_off(stream::Reason::call) : suspend(stream::Reason::namespaces);
 }
 
-// Such a child runs no handler of fork, and may share the table of descriptors or the switch's memory.
+// A cloned process runs no fork handlers, and may share the descriptor table or the switch's memory.
 void sockets::before_clone(unsigned long flags) {
   if ((flags & CLONE_THREAD) != 0) return;
   turn_off(stream::Reason::call);

@@ -151,7 +151,7 @@ VERBENA_WRAP(int, close_range, (unsigned first, unsigned last, int flags)) {
   return sockets::close_range(first, last, flags);
 }
 
-// The C library would close one by one if the kernel has no close_range, and by calls of its own.
+// Without close_range in the kernel, the C library would close them one by one, by calls that the switch does not see.
 VERBENA_WRAP(void, closefrom, (int first)) {
   const SavedErrno saved_errno;
   const os::NoCancellation no_cancellation;

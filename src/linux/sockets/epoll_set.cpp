@@ -16,7 +16,7 @@ using stream::Pool;
 using stream::Table;
 using stream::Timeout;
 
-// No pointer, and no number that a program would choose.
+// The data of the set's own event: not a valid pointer, and not a number that a program would choose.
 constexpr std::uint64_t kWakeupData = 0xb7e1'5162'8aed'2a6b;
 
 int without_wakeups(std::span<epoll_event> events) {
@@ -56,7 +56,7 @@ class Interest final : public stream::Watcher {
 
   bool take_from_kernel() {
     if (!emulate()) return false;
-    if (set.control_kernel(EPOLL_CTL_DEL, fd_, nullptr) != 0) is_armed_ = false;  // A forked twin has taken it out.
+    if (set.control_kernel(EPOLL_CTL_DEL, fd_, nullptr) != 0) is_armed_ = false;  // A forked process has removed it.
     return true;
   }
 
@@ -262,7 +262,7 @@ int EpollSet::collect_own(std::span<epoll_event> events) {
   return static_cast<int>(count);
 }
 
-// The two take turns at going first, so that neither starves when there is room for few events.
+// The kernel's events and the emulated ones take turns to go first, so that neither starves when there is little room.
 int EpollSet::collect(int fd, std::span<epoll_event> events) {
   kernel_goes_first_ = !kernel_goes_first_;
   int count = kernel_goes_first_ ? 0 : collect_own(events);
@@ -276,7 +276,7 @@ int EpollSet::collect(int fd, std::span<epoll_event> events) {
   return count;
 }
 
-// A count or a negative errno value. Empty, with the time that is left in `timeout`, if the kernel has everything.
+// A count or a negative errno value. Empty, with the time that is left in `timeout`, if nothing is emulated any more.
 std::optional<int> EpollSet::wait_mixed(int fd, std::span<epoll_event> events, Timeout& timeout, const sigset_t* mask) {
   pthread_testcancel();
   GlobalLock lock;
@@ -286,7 +286,7 @@ std::optional<int> EpollSet::wait_mixed(int fd, std::span<epoll_event> events, T
   const std::uint64_t serial = serial_;
   Engine::current()->poll();
   for (bool has_polled_sockets = false, kernel_was_quiet = false; serial_ == serial && emulated_count_ != 0;) {
-    // The pause has been watching the kernel, and asking once more would delay each message by a system call.
+    // The wait has just polled the kernel, and asking again would delay each message by a system call.
     if (std::exchange(kernel_was_quiet, false) && !wakeup_.is_set()) {
       if (const int count = collect_own(events)) return count;
     }

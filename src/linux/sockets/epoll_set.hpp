@@ -1,3 +1,6 @@
+// One of the program's epoll instances. The kernel goes on serving every descriptor that has no stream, and this
+// emulates the rest. It adds an event of its own to the kernel's instance, to wake threads that wait in the kernel, and
+// whatever polls the instance itself.
 #pragma once
 
 #include <sys/epoll.h>
@@ -11,15 +14,13 @@ namespace verbena::sockets {
 
 class Interest;
 
-// One of the program's epoll instances. The kernel goes on serving all that has no stream. For the rest it holds a
-// bell, which rings for threads that wait in the kernel and for whatever polls the instance itself.
 class EpollSet final : public stream::Entry {
  public:
   using KernelWait = FunctionRef<int(stream::Timeout)>;
 
   EpollSet() : Entry(Kind::poll_set) {}
 
-  // These take the guard if they need it, and have the results of the calls that they stand for.
+  // These take the lock if they need it, and return what the calls that they replace would.
   static void follow(int fd);
   static int control(int set_fd, int operation, int fd, epoll_event* event, stream::Call plain);
   static int wait(int set_fd, std::span<epoll_event> events, stream::Timeout timeout, const sigset_t* mask,

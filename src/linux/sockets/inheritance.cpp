@@ -43,7 +43,7 @@ void take_survivors_back() {
   });
 }
 
-// If the process goes on after all, so do the lines, with new counts.
+// If the process goes on after all, as when exec fails, later lines count from zero.
 void log_all_closed() {
   Connection::for_each([](Connection& connection) {
     connection.log_closed();

@@ -1,5 +1,4 @@
-// The program's limits are the program's. Of each, Verbena takes at most a small share.
-
+// The program's resource limits. Verbena takes at most a small share of each, and checks again when one changes.
 #include <sys/resource.h>
 #include <sys/sysinfo.h>
 #include <unistd.h>
@@ -25,7 +24,7 @@ constexpr std::uint64_t kShare = 16;
 constexpr std::uint64_t kUnlimited = UINT64_MAX;
 constexpr std::uint64_t kMiB = 1 << 20;
 
-// What the device takes once, and then each link, if each has a peer of its own.
+// What the device needs once, and what each link needs if it has a peer process of its own.
 struct Need {
   std::uint64_t once, each;
   bool fits(std::uint64_t links, std::uint64_t room) const { return once + links * each <= room / kShare; }
@@ -51,7 +50,7 @@ std::uint64_t unused(int resource, std::string_view label_in_status) {
 std::uint64_t unused_tasks() {
   constexpr std::uint64_t kAmple = 4096;
   const std::uint64_t limit = soft_limit(RLIMIT_NPROC);
-  // Root is exempt, and a program that may start no task has none to lose to threads that are already there.
+  // Root is exempt. And if the program may start no task at all, threads that are already running cost it nothing.
   if (getuid() == 0 || (limit <= 1 && stream::UpgradeThread::is_running())) return kUnlimited;
   struct sysinfo host {};
   return limit >= kAmple || sysinfo(&host) != 0 ? limit : less(limit, host.procs);
@@ -94,7 +93,7 @@ ControlGroup read_control_group() {
   return narrowest;
 }
 
-// Needs the guard.
+// Needs the lock.
 const ControlGroup& control_group() {
   static constinit ControlGroup known;
   static constinit os::Instant read_at{};

@@ -1,4 +1,5 @@
-// The calls that open a descriptor which is no concern of the switch's, but for the limit on their number.
+// The calls that open descriptors which the switch does not follow. Verbena's own must not make them run out of
+// numbers.
 #include <dirent.h>
 #include <sys/socket.h>
 

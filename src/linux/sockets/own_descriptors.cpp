@@ -22,10 +22,10 @@ namespace {
 
 // The kernel's table grows to the highest number, and each fork copies it.
 constexpr int kTop = 32768;
-// The program keeps at least this many free numbers below Verbena's. A new one of those needs twice as many.
+// The program keeps at least this many free numbers below Verbena's. Placing a new descriptor needs twice as many.
 constexpr int kMargin = 32;
 constexpr int kMostTries = 256;
-// The other side may be waiting for a lock of this one's, such as the dynamic linker's.
+// Bounded, since the other thread may be waiting for a lock that this one holds, such as the dynamic linker's.
 constexpr auto kLongestWait = std::chrono::milliseconds{100};
 
 constexpr int kBits = 64;
@@ -37,7 +37,7 @@ std::atomic<int> openings{0}, barriers{0};
 [[gnu::tls_model("initial-exec")]] thread_local constinit int nested_openings = 0;
 [[gnu::tls_model("initial-exec")]] thread_local constinit pid_t forking_process = 0;
 
-// Another thread may have been busy here at the fork.
+// Another thread may have been opening or closing a descriptor at the fork.
 void after_fork_in_child() {
   forking_process = 0;
   openings = barriers = 0;
@@ -90,7 +90,7 @@ class Keeper final : public DescriptorKeeper {
   bool works_for_switch() const override { return stream::is_internal_call(); }
   void count_work_for_switch(int change) override { stream::this_thread().depth += change; }
 
-  // Sweeps go first, since the program is waiting for them.
+  // Barriers have priority, since the program is waiting for them.
   void begin_opening() override {
     if (nested_openings++ != 0) return;
     // The device's handler of fork closes descriptors, and runs before the switch's in a program linked with the verbs.

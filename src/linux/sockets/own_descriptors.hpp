@@ -1,7 +1,7 @@
+// Keeps Verbena's descriptors out of the way of a program that knows nothing of them. They lie at the top of the hard
+// limit, and so above the soft one wherever that is lower. Lower layers place them through os/descriptor_keeper.hpp.
 #pragma once
 
-// Verbena's descriptors in a program that knows nothing of them. They lie at the top of the hard limit, and so above
-// the soft one wherever that is lower. base/descriptor_keeper.hpp is how they get there.
 namespace verbena::sockets::own_descriptors {
 
 bool contains(int fd);

@@ -76,7 +76,7 @@ VERBENA_ALIAS(__fork, fork);
 VERBENA_WRAP(pid_t, vfork, ()) { return wrapped_fork(); }
 VERBENA_ALIAS(__vfork, vfork);
 
-// The C library has put other files there, by calls of its own.
+// The C library has replaced these, by calls that the switch does not see.
 static void forget_standard_descriptors() {
   for (const int fd : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) stream::forget(fd);
 }
@@ -93,7 +93,7 @@ VERBENA_WRAP(pid_t, forkpty, (int* master, char* name, const termios* modes, con
   return child;
 }
 
-// Without the handlers of fork, the child would not be counted among the holders of its sockets.
+// Without the fork handlers, the child would not be counted among the holders of its sockets.
 VERBENA_WRAP(pid_t, _Fork, ()) {
   if (sockets::is_programs_call()) return wrapped_fork();
   sockets::note_uncounted_holder();

@@ -48,7 +48,7 @@ Status parse_settings() {
     chosen_policy.traffic_before_move = static_cast<std::int64_t>(std::min<std::uint64_t>(bytes, INT64_MAX / 2));
     chosen_policy.least_traffic_of_a_call = 0;
   }
-  // Those that `verbena run` found, such as a container's, are taken to allow what Verbena needs.
+  // The filters that `verbena run` found, such as a container's, are taken to allow what Verbena needs.
   const auto trusted_filters = os::number_after("", value_at_load(config::kSocketsFiltersVariable).text);
   if (trusted_filters && os::seccomp_filter_count() > *trusted_filters) return {};
   switch_is_on = switch_has_been_on = true;
@@ -78,7 +78,7 @@ bool has_been_on() { return switch_has_been_on; }
 
 void note_device_is_own() { device_is_own = true; }
 
-// A peer that is killed makes a request fail. To a TCP program that is routine, and nothing for its standard error.
+// The device is made quiet. A killed peer fails a request, which is routine to a TCP program and needs no report.
 std::optional<char*> variable_for_device(const char* name) {
   static std::array<char, 2> yes{"1"};
   const std::string_view asked{name};

@@ -1,3 +1,4 @@
+// The switch's settings, from the environment as it was when the program started, and whether the switch is on.
 #pragma once
 
 #include <optional>
@@ -6,7 +7,7 @@ namespace verbena::sockets {
 
 // Read once, as the library loads: servers clear their environment, or write their title over it.
 void read_settings();
-// False before that, and unless VERBENA_SOCKETS asks for the switch. Nothing is then followed.
+// False before that, and unless VERBENA_SOCKETS asks for the switch. No socket is followed then.
 bool is_on();
 // It is on, and the caller is not the switch's own code.
 bool is_programs_call();
@@ -15,7 +16,7 @@ bool has_been_on();
 
 // The switch has loaded the verbs, and the program has none of its own.
 void note_device_is_own();
-// What Verbena's libraries are to see of a variable (null for not set), unless that is just what the program sees.
+// The value that Verbena's libraries are to see for a variable, or null for none. Empty if the program's own will do.
 std::optional<char*> variable_for_device(const char* name);
 
 }  // namespace verbena::sockets

@@ -1,6 +1,6 @@
-// The program's signal handlers run through the switch, for two reasons. A handler may read, write, close or jump
-// away, so a signal that comes while the guard is held is put off until it is let go, as one that comes during a system
-// call is. And a wait has to know which signal ended it, to choose between EINTR and going on.
+// The program's signal handlers run through the switch, for two reasons. A handler may read, write, close or jump away,
+// so a signal that comes while the lock is held is postponed until its release, like one that comes during a system
+// call. And a wait has to know which signal ended it, to choose between EINTR and going on.
 #include "linux/sockets/signal_calls.hpp"
 
 #include <sys/syscall.h>
@@ -27,7 +27,7 @@ using Handler = void (*)(int, siginfo_t*, void*);
 constexpr std::uintptr_t kTakesInfo = std::uintptr_t{1} << 63;
 std::array<std::atomic<std::uintptr_t>, NSIG> program_handlers{};
 
-// A fault cannot be put off.
+// A fault cannot be postponed.
 bool is_fault(int signal) {
   return signal == SIGSEGV || signal == SIGBUS || signal == SIGFPE || signal == SIGILL || signal == SIGTRAP ||
          signal == SIGSYS || signal == SIGABRT;
@@ -68,7 +68,7 @@ void show_as_given(struct sigaction& action, std::uintptr_t given) {
   if ((given & kTakesInfo) == 0) action.sa_flags &= ~SA_SIGINFO;
 }
 
-// A handler that reads the current one is not disturbed by the next change.
+// Kept twice, so that a handler which is reading the current copy is not disturbed by the next change.
 struct ProgramsAction {
   std::array<struct sigaction, 2> copies;
   std::atomic<int> current;
@@ -95,8 +95,8 @@ void handle_fault(int signal, siginfo_t* info, void* context) {
   const struct sigaction by_default {};
   if (action.sa_handler == SIG_IGN && is_sent) return;
   if (action.sa_handler == SIG_DFL || action.sa_handler == SIG_IGN) {
-    VERBENA_NEXT(sigaction)
-    (signal, &by_default, nullptr);  // The instruction faults again, and the core dump shows that.
+    // The instruction faults again, and the core dump shows that.
+    VERBENA_NEXT(sigaction)(signal, &by_default, nullptr);
     if (is_sent) syscall(SYS_rt_tgsigqueueinfo, getpid(), gettid(), signal, info);
     return;
   }
@@ -123,7 +123,7 @@ int exchange_fault_action(int signal, const struct sigaction* action, struct sig
   return result;
 }
 
-// The older calls differ in their flags and masks. The C library sets those, and then the handler is exchanged.
+// signal() and its relatives differ in flags and masks. The C library sets those, and then the handler is wrapped.
 sighandler_t install_by(sighandler_t (*older_call)(int, sighandler_t), int signal, sighandler_t handler) {
   struct sigaction given {};
   if (!sockets::has_been_on() || wrapped_sigaction(signal, nullptr, &given) != 0) return older_call(signal, handler);

@@ -80,9 +80,9 @@ ssize_t from_pipe(int pipe, int to, std::size_t count, bool may_block, KernelCop
   return in_kernel(to, count);
 }
 
-// With the guard, so that no other reader comes between the look at the bytes and taking those that the pipe has taken.
-// vmsplice is the one way into a pipe that never blocks. The pipe keeps the pages, so they are used only once.
-// A count, or a negative errno value.
+// With the lock, so that no other reader comes between peeking at the bytes and consuming those that the pipe took.
+// vmsplice is the one way into a pipe that never blocks. The pipe keeps the pages, so they are used only once. Returns
+// a count, or a negative errno value.
 ssize_t move_to_pipe(stream::Connection& connection, int pipe, std::size_t most) {
   const auto pages = os::Mapping::anonymous(most);
   if (!pages) return -ENOMEM;

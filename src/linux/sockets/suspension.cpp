@@ -26,7 +26,7 @@ std::mutex suspending;
 os::Duration next_pause = std::chrono::seconds{1};
 std::atomic<bool> shares_sockets_while_off{false};
 
-// They find that their connections have returned, and go on in the kernel.
+// Wakes all waiting threads. They find their connections back on TCP, and wait on in the kernel.
 void await_waiters(GlobalLock& lock) {
   const auto is_any_waiting = [] {
     return stream::Engine::current() != nullptr && stream::Engine::current()->first_waiter() != nullptr;
@@ -38,8 +38,8 @@ void await_waiters(GlobalLock& lock) {
   }
 }
 
-// A sandboxed process keeps its own locks, which is enough until it has children. OpenSSH's has none, and ends before
-// the session that could move the connection begins.
+// A sandboxed process keeps its record locks, which count it correctly until it has children. OpenSSH's has none, and
+// ends before the session that could move the connection begins.
 void stop_following(Connection& connection, Reason why) {
   const bool keeps_count =
       why == Reason::sandbox && connection.descriptors.size() == 1 && !connection.sharing.has_foreign_holder();

@@ -68,7 +68,7 @@ void before_system_call(long number, const Arguments& all) {
   }
 }
 
-// Those that are best made through their wrappers. Unlike these, syscall() is no cancellation point.
+// The calls that are made through their wrappers. Cancellation is disabled, as syscall() is no cancellation point.
 std::optional<long> follow(long number, const Arguments& all, FunctionRef<long()> plain) {
   const auto integer = [&](std::size_t place) { return static_cast<int>(all[place]); };
   const auto wait_in_epoll = [&](long mask) {

@@ -1,5 +1,6 @@
 // Every child process loads the switch, and few move a connection. So the verbs are loaded when first needed, under
-// their usual names: Verbena's or the system's, whichever the dynamic linker finds. These stand in for them until then.
+// their usual names: Verbena's or the system's, whichever the dynamic linker finds. The switch calls them through
+// stubs.
 #include <dlfcn.h>
 #include <rdma/rdma_cma.h>
 

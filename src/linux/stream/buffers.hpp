@@ -1,3 +1,4 @@
+// Copying between a ring and the iovecs of a read or a write, which may point at bad memory.
 #pragma once
 
 #include <sys/uio.h>
@@ -37,8 +38,8 @@ class Buffers {
 
   std::size_t left() const { return left_; }
 
-  // Each of these three moves on by its size, which must be at most left(); or stays, and says false, if the buffers
-  // turn out not to be mapped.
+  // Each of these three advances by `size`, which must be at most left(). If the buffers are not mapped, the last two
+  // return false and do not advance.
   void skip(std::size_t size) {
     advance(size, [](std::byte*, std::size_t, std::size_t) {});
   }
@@ -51,7 +52,7 @@ class Buffers {
         size, [to](std::byte* own, std::size_t done, std::size_t part) { copy_bytes(to + done, own, part); });
   }
 
-  // Describes the next bytes for a system call: as many of `most` as `room` has entries for.
+  // Describes up to `most` of the next bytes for a system call, as far as `room` has entries.
   std::span<iovec> window(Window& room, std::size_t most) const {
     std::size_t count = 0;
     Buffers ahead = *this;
@@ -76,7 +77,7 @@ class Buffers {
     left_ -= size;
     for (std::size_t done = 0; done < size;) {
       const std::size_t part = std::min(size - done, next_->iov_len - offset_);
-      // By way of a number, since a call that discards its bytes may give a null pointer.
+      // Added as integers, since a read with MSG_TRUNC may give a null pointer.
       const std::uintptr_t address = reinterpret_cast<std::uintptr_t>(next_->iov_base) + offset_;
       if (part != 0) visit(reinterpret_cast<std::byte*>(address), done, part);
       done += part;

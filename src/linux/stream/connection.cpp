@@ -138,7 +138,7 @@ void Connection::try_to_move() {
   const std::optional<bool> is_active_side = tcp::is_active_side(fd);
   const std::optional<tcp::Endpoints> endpoints = tcp::endpoints(fd);
   if (!is_active_side || !endpoints) {
-    // Before it is connected, or after the peer has ended it. An earlier reason says more about the latter.
+    // Not yet connected, or shut down. After a move, the reason why that one ended says more.
     if (endpoints) note_refusal(state_.moves == 0 ? Reason::half_closed : state_.reason, true);
     return;
   }

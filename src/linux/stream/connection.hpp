@@ -1,3 +1,6 @@
+// A TCP socket of the program's. It starts on TCP, where its calls only count traffic. It then "moves" to RDMA, and has
+// a Stream until it is "handed over" to the kernel again, for another process or for a call that the switch cannot
+// follow.
 #pragma once
 
 #include "linux/stream/reason.hpp"
@@ -7,13 +10,12 @@
 
 namespace verbena::stream {
 
-// A standing interest in a connection's readiness, such as its place in an epoll set. All is called with the guard.
+// A lasting interest in a connection's readiness, such as its entry in an epoll set. All calls are made with the lock.
 class Watcher {
  public:
   virtual ~Watcher() = default;
   virtual int fd() const = 0;
-  // The kernel's idea of readiness is about to become wrong, and has become right again.
-  virtual void on_attach() = 0;
+  virtual void on_attach() = 0;  // The connection has got a stream, so the kernel no longer knows its readiness.
   virtual void on_detach() = 0;
   virtual bool relies_on_kernel() const = 0;
   virtual void on_events(short events) = 0;
@@ -31,11 +33,11 @@ class Connection final : public Entry {
 
   int take_error(int descriptor) {
     const int error = pending_error.load(std::memory_order_relaxed) != 0 ? pending_error.exchange(0) : 0;
-    if (error != 0) tcp::option(descriptor, SOL_SOCKET, SO_ERROR);  // The kernel may have come to know of it too.
+    if (error != 0) tcp::option(descriptor, SOL_SOCKET, SO_ERROR);  // The kernel may have the same error.
     return error;
   }
 
-  // Takes the guard if the traffic calls for a review.
+  // Takes the lock only when there has been enough traffic to try a move.
   void count_kernel_call(std::atomic<std::uint64_t>& counter, std::size_t bytes);
 
   // The rest needs the lock.

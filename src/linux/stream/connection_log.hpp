@@ -1,3 +1,4 @@
+// The file of --sockets-log, which says what became of each connection: one JSON object a line.
 #pragma once
 
 #include "base/result.hpp"
@@ -5,7 +6,6 @@
 #include "linux/stream/socket.hpp"
 #include "linux/stream/tcp.hpp"
 
-// The file in which a user finds what became of each connection: one JSON object a line.
 namespace verbena::stream::connection_log {
 
 struct Record {
@@ -16,13 +16,13 @@ struct Record {
   Reason why;
 };
 
-// Before the program starts. It may later lose the right to open the file.
+// Called before the program starts, since that may later lose the right to open the file.
 Status open(const char* path);
 bool is_open();
 
-// The rest needs the guard.
+// The rest needs the lock.
 
-// If `fd` is the file's descriptor, exchanges it for another.
+// If `fd` is the file's descriptor, moves the file to another number and returns true.
 bool vacate(int fd);
 void give_up_descriptor();
 void write(const Record& record);

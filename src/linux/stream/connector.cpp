@@ -14,7 +14,7 @@ constexpr std::uint8_t kMostRetries = 7;
 constexpr std::uint8_t kAckTimeout = 19;
 constexpr int kRejectedByConsumer = 28;
 constexpr std::uint16_t kFirstUnprivilegedPort = 1024;
-// A queue pair outlives its leaving, so that what the peer was just then sending does not fail.
+// A queue pair is kept this long after leaving, so that the peer's requests in flight do not fail.
 constexpr auto kLinger = std::chrono::seconds{1};
 
 Reason reason_for(const Status& failure) {
@@ -43,7 +43,7 @@ void Connector::refuse(const Offer& offer, Reason why, bool is_final) {
   if (offer.is_open()) offer.connection->note_refusal(why, is_final);
 }
 
-// Not TCP's port space, where the same port may be a program's own.
+// Not in RDMA_PS_TCP, where the program may use the same port itself.
 Result<Connector::Id> Connector::create_id() {
   rdma_cm_id* id = nullptr;
   VERBENA_TRY(checked("rdma_create_id", rdma_create_id(channel_, &id, nullptr, RDMA_PS_IB)));
@@ -71,7 +71,8 @@ Status Connector::listen(const Offer& offer) {
 
 Status Connector::resolve(const Offer& offer) {
   VERBENA_TRY_LET(id, create_id());
-  // From the server's own port, which all its connections share. A free one might be the next client's.
+  // The source is the server's own port, which all its connections share. An ephemeral one might be the very port on
+  // which the next client has to listen.
   int shares_port = 1;
   VERBENA_TRY(checked("rdma_set_option", rdma_set_option(id.get(), RDMA_OPTION_ID, RDMA_OPTION_ID_REUSEADDR,
                                                          &shares_port, sizeof shares_port)));
@@ -157,7 +158,7 @@ Status Connector::advance(Attempt& attempt, const Event& event) {
   return {};
 }
 
-// Makes the link, and sends the request or answers it.
+// Creates the link, and sends the request, or the reply to `request`.
 Status Connector::connect_or_accept(Attempt& attempt, const PrivateData* request) {
   rdma_cm_id* const id = attempt.id.get();
   if (Engine::current() == nullptr) VERBENA_TRY(Engine::open(id->verbs, thread_epoll_));
@@ -171,7 +172,7 @@ Status Connector::connect_or_accept(Attempt& attempt, const PrivateData* request
 
   const std::uint64_t magic = request != nullptr ? PrivateData::kReply : PrivateData::kRequest;
   const PrivateData private_data = attempt.link->private_data(magic, attempt.offer.endpoints.local.port);
-  // No READ is ever made, but an end that can answer none is not given the right to be written to.
+  // No READ is ever made, but the CM grants remote write access only to an end that has responder resources.
   rdma_conn_param parameters{.private_data = &private_data,
                              .private_data_len = sizeof private_data,
                              .responder_resources = 1,
@@ -213,7 +214,7 @@ std::optional<os::Instant> Connector::reap() {
   idle_attempts.reserve(attempts_.size());
   std::optional<os::Instant> next;
   const os::Instant now = os::Clock::now();
-  const GlobalLock lock;  // Declared last, so that they are destroyed without it.
+  const GlobalLock lock;  // Declared last, so that the idle ones are destroyed without it.
   for (auto each = listeners_.begin(); each != listeners_.end();) {
     const auto listener = each++;
     std::erase_if(listener->second.offers, [](const Offer& offer) { return !offer.is_open(); });

@@ -1,3 +1,6 @@
+// Creates links through the RDMA CM, and destroys them. The active side of the TCP connection listens at its TCP
+// address and port, which no other socket has. The passive side connects there, and names its own port in the private
+// data. Only the upgrade thread uses this, without the lock.
 #pragma once
 
 #include <map>
@@ -6,19 +9,16 @@
 
 namespace verbena::stream {
 
-// A connection's readiness to move. It lapses when the connection no longer names it.
+// Says that a connection is ready to move. It lapses when the connection no longer has its number.
 struct Offer {
   Connection* connection = nullptr;
   std::uint64_t number = 0;
   tcp::Endpoints endpoints;
   bool is_active_side = false;
 
-  bool is_open() const { return connection->offer() == number; }  // Needs the guard.
+  bool is_open() const { return connection->offer() == number; }  // Needs the lock.
 };
 
-// Makes links through the RDMA CM, and destroys them. The end that opened the TCP connection listens at its TCP address
-// and port, which are as good as its own, and the other end connects there and names its port. Only the mover's thread
-// uses this, without the guard.
 class Connector {
  public:
   static Result<std::unique_ptr<Connector>> open(int thread_epoll);
@@ -27,11 +27,11 @@ class Connector {
 
   void handle_offer(const Offer& offer);
   void take_events();
-  // Frees what is of no more use. Returns when to call again, if something is left to linger.
+  // Destroys the listeners and links that are no longer needed. Returns when to call again, if a link has to linger.
   std::optional<os::Instant> reap();
 
   static void refuse(const Offer& offer, Reason why, bool is_final = false);
-  // Lets go of the parent's objects without destroying them.
+  // Closes the channel without destroying the parent's objects.
   void after_fork_in_child();
 
  private:

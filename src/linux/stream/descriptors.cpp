@@ -18,7 +18,7 @@
 namespace verbena::stream {
 namespace {
 
-// A listener has no state, but what it accepts is known to be TCP.
+// All listeners share one entry, which only says that what they accept is TCP.
 Entry& listeners() {
   static auto* const entry = new Entry{Entry::Kind::listener};
   return *entry;
@@ -62,7 +62,7 @@ std::vector<int>& held_fds() {
   return *fds;
 }
 
-// The last descriptor's close() may linger, and so comes after the guard.
+// The last descriptor's close() may linger, and so comes after the lock.
 os::Fd remove_held_fd(int fd) {
   std::erase(held_fds(), fd);
   const Relock relock{other_descriptor(fd)};
@@ -108,7 +108,7 @@ bool needs_kernel(int level, int name) {
                                  name == SO_TIMESTAMP || name == SO_TIMESTAMPNS || name == SO_TIMESTAMPING);
 }
 
-// Makes the call and then amends it for the connection, with no move or return between the two.
+// Makes the call, and then lets `amend` update the connection or the result. The lock keeps a move from coming between.
 template <class Amend>
 int call_and_amend(int fd, Call call, Amend amend) {
   if (Connection::find(fd) == nullptr) return call();

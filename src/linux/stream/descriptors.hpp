@@ -1,9 +1,9 @@
+// Follows the program's descriptors through the calls that create, duplicate, change and close them. Each function
+// takes the lock if it needs it. `Call` makes the C library's own call, whose result and errno are passed on.
 #pragma once
 
 #include "linux/stream/connection.hpp"
 
-// Following descriptors through the calls that make, copy, change and close them. Each takes the guard if it has to,
-// keeps errno, and passes on a result of -1. `Call` makes the C library's own call.
 namespace verbena::stream {
 
 using Call = FunctionRef<int()>;
@@ -16,7 +16,7 @@ Number libc_result(Number result) {
   return -1;
 }
 
-// Runs `body` with the guard, if `fd` is a connection.
+// Runs `body` with the lock, if `fd` is a connection.
 template <class Body>
 void with_connection(int fd, Body body) {
   if (Connection::find(fd) == nullptr) return;
@@ -29,7 +29,7 @@ bool follow_new_socket(int fd);
 void follow_listen(int fd);
 bool follow_accepted(int fd);
 int connect(int fd, const sockaddr* peer, socklen_t length, Call call);
-// One that has come from another process. It need not be a socket.
+// For a descriptor that has come from another process. It need not be a socket.
 void follow_inherited(int fd, bool is_at_load);
 
 // `target` is the descriptor that the call replaces, or -1.

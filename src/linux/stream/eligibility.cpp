@@ -79,7 +79,7 @@ std::uint32_t scope_of(const IpAddress& local) {
   return 0;
 }
 
-// Its library makes system calls without the C library, so only the mappings tell.
+// liburing makes its system calls without the C library, so only the mappings show it.
 bool may_use_io_uring() {
   constexpr auto kFreshFor = std::chrono::milliseconds{50};
   static os::Instant scanned_at;

@@ -12,11 +12,11 @@
 namespace verbena::stream {
 namespace {
 
-// A peer announces its own close through the link, so this delays only the news of its death, and bytes on TCP for a
-// thread that is spinning.
+// A peer announces a close through the link, so this delays only noticing its death, and bytes on TCP while spinning.
 constexpr auto kSocketPollInterval = std::chrono::microseconds{20};
 constexpr itimerspec kTickInterval{.it_value = {.tv_nsec = 10'000'000}};
-// A thread that has slept is likely to again, and passing the watch to and fro would cost each sleep two calls more.
+// How long after the leader wakes the upgrade thread takes over. A thread that has slept is likely to sleep again, and
+// changing the leader each time would cost each sleep two more system calls.
 constexpr itimerspec kLeaderlessTimeout{.it_value = {.tv_nsec = 4'000'000}};
 constexpr std::size_t kMostSpareWakeups = 32;
 
@@ -154,7 +154,7 @@ void Engine::tick() {
 void Engine::arm() { resources_.arm(sleepers_ + external_waiters_ == 0); }
 
 void Engine::add_waiter(Waiter& waiter) {
-  remove_waiter(waiter);  // The handler of a signal that was not seen may be the caller.
+  remove_waiter(waiter);  // It is still registered if the caller is a signal handler that the switch has not wrapped.
   waiter.next = std::exchange(waiters_, &waiter);
   waiter.is_registered = true;
 }

@@ -1,3 +1,8 @@
+// The progress engine. It turns completions, socket events and timers into poll events for connections, and wakes the
+// threads that wait for those. Whichever thread is in a call drives it. Of the sleeping threads one, the leader, sleeps
+// on the completion channel and fd(); if none sleeps, the upgrade thread does that.
+//
+// It exists from a process's first link on. All but open() and close() needs the lock.
 #pragma once
 
 #include <memory>
@@ -15,14 +20,11 @@ class Waiter;
 Result<os::Fd> make_epoll();
 Status add_to_epoll(int epoll, int fd, std::uint32_t events, void* subject);
 
-// Turns completions, the kernel's events and time into news for connections, and wakes the threads that wait for it.
-// Whichever thread is in a call does that. Of those that sleep, one watches the completion channel and fd(); when none
-// does, the mover's thread. It exists from a process's first link on, and all but open() and close() needs the guard.
 class Engine {
  public:
   static Engine* current() { return current_; }
   static std::size_t link_count() { return current_ != nullptr ? current_->resources_.link_count() : 0; }
-  // `thread_epoll` is where the mover's thread sleeps.
+  // `thread_epoll` is the epoll set in which the upgrade thread sleeps.
   static Status open(ibv_context* context, int thread_epoll);
   static void close();  // Once there is no link and no waiter.
   static void after_fork_in_child();
@@ -30,7 +32,7 @@ class Engine {
   LinkResources& resources() { return resources_; }
   int fd() const { return epoll_.get(); }
 
-  // Takes completions.
+  // Polls the completion queue, and lets the streams act on what it had.
   void poll() {
     resources_.poll();
     progress_scheduled();
@@ -39,16 +41,16 @@ class Engine {
     if (resources_.has_scheduled()) run_scheduled();
   }
   void take_completion_event();
-  // Takes all that makes fd() readable.
+  // Handles the events of the sockets and the timer, which make fd() readable.
   void poll_sockets();
-  // The same, unless that was done a moment ago. Call it before saying that there is nothing. True if it looked.
+  // Like poll_sockets(), unless that ran a moment ago. Call it before reporting that nothing is ready. True if it ran.
   bool poll_sockets_if_due(os::Instant now);
-  // For the mover's thread, with the pointer of one of the engine's entries in its epoll set.
+  // For the upgrade thread, with the data pointer of an event from one of the engine's entries in its epoll set.
   void serve(const void* subject);
 
   bool watch(Connection& connection);
   void unwatch(Connection& connection);
-  // Has stalled writers and claims looked at in a few milliseconds.
+  // Has stalled writers and the claims on shared sockets checked in a few milliseconds.
   void tick_soon();
 
   void add_waiter(Waiter& waiter);
@@ -57,11 +59,12 @@ class Engine {
   // Wakes those who wait for `subject`, or for anything.
   void wake(const void* subject);
   void wake_all();
-  // Before an enlisted waiter sleeps. Returns whether it is the one to watch.
+  // Before a registered waiter sleeps. Returns whether it is the leader.
   bool prepare_to_sleep(Waiter& waiter);
-  bool lend_wakeup(Waiter& waiter);  // Until it is delisted. False if the process has no descriptor to spare.
+  bool lend_wakeup(Waiter& waiter);  // Until it is removed. False if no descriptor can be opened.
   void note_awake(Waiter& waiter);
-  // For as long as someone waits where the engine cannot see it, the mover's thread takes every completion.
+  // Counts those who wait where the engine cannot see it, as on a nested epoll set. While there are any, every
+  // completion wakes a thread.
   void count_external_waiter(int change);
 
  private:
@@ -77,7 +80,7 @@ class Engine {
   LinkResources resources_;
   os::Fd epoll_;  // The connections' sockets, and the timer.
   os::Fd timer_;
-  os::Fd outer_epoll_;  // An epoll set of `epoll_` and the channel, which is how the mover's thread watches both.
+  os::Fd outer_epoll_;  // Holds `epoll_` and the channel, as one entry for the upgrade thread's epoll set.
   os::Fd leader_timer_;
   int thread_epoll_ = -1;
   std::vector<Connection*> connections_;

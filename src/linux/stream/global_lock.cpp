@@ -13,8 +13,7 @@
 namespace verbena::stream {
 namespace {
 
-// A futex that is let go by a plain store. A contender spins at first, and sleeps if the holder seems not to be
-// running.
+// A futex that is released by a plain store. A contender spins at first, and sleeps if the holder seems not to run.
 std::atomic<int> is_locked{0};
 std::atomic<int> contenders{0};
 std::atomic<bool> has_sleeper{false};
@@ -26,7 +25,7 @@ std::atomic<int> posters{0};
 
 [[gnu::noinline]] void contend() {
   constexpr int kSpins = 100;
-  constexpr timespec kLongestSleep{.tv_nsec = 1'000'000};  // The holder's store and its look at the flag may cross.
+  constexpr timespec kLongestSleep{.tv_nsec = 1'000'000};  // The holder may miss `has_sleeper`, as it has no fence.
   ++contenders;
   int tries = 0;
   for (; is_locked.load(std::memory_order_relaxed) != 0 || is_locked.exchange(1, std::memory_order_acquire) != 0;

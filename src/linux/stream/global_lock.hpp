@@ -1,3 +1,4 @@
+// The one lock over all connections of a process, and the per-thread state that makes it safe for signal handlers.
 #pragma once
 
 #include <semaphore.h>
@@ -12,9 +13,9 @@ namespace verbena::stream {
 class Waiter;
 
 struct ThreadState {
-  // Above zero while the thread runs this library's own code, whose calls of the C library are not switched.
+  // Above zero while the thread runs Verbena's own code, whose calls of the C library are passed straight on.
   int depth;
-  // A bit for each signal that came meanwhile and is kept blocked, and for each whose handler has run during a wait.
+  // A bit for each signal that is held back until `depth` is zero, and for each whose handler has run during a wait.
   std::atomic<std::uint64_t> postponed_signals;
   std::atomic<std::uint64_t> handled_signals;
   Waiter* waiter;
@@ -30,8 +31,9 @@ inline bool is_internal_call() { return this_thread().depth != 0; }
 
 constexpr std::uint64_t signal_bit(int signal) { return std::uint64_t{1} << (signal - 1); }
 
-// Holds the one lock over all connections of the process. It is never held while waiting for a peer's program, nor over
-// a cancellation point. Letting go first attends to every stream that has news, and leaves errno as it was found.
+// Holds the lock, as std::unique_lock does. It is never held while waiting for a peer's program, nor over a
+// cancellation point. Unlocking first lets every scheduled stream make progress, and restores errno to what it was at
+// locking.
 class GlobalLock {
  public:
   GlobalLock() { lock(); }
@@ -51,7 +53,7 @@ class GlobalLock {
     return result;
   }
 
-  // The thread that this wakes would otherwise find the lock held.
+  // Defers sem_post(), or the thread that it wakes would find the lock still held.
   static void post_on_unlock(sem_t& semaphore);
   static void await_posts();  // Before such a semaphore is freed.
 

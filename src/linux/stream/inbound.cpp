@@ -101,7 +101,7 @@ ssize_t Inbound::read_next(Buffers& into, int flags, bool is_first) {
     if (in_ring() != 0 && tcp_read_ >= offset_) return read_ring(into, flags);
     if (is_in_ring() && (tcp_is_quiet || !is_first)) return -EAGAIN;
 
-    // The writer speaks before it turns to TCP. So, having looked at TCP first, this hears all that bears on it.
+    // The writer sets its words before it sends on TCP. So, read after the kernel's state, they explain all of that.
     const short events = is_first ? tcp::events(fd_) : short{POLLIN};
     if (is_first) tcp_is_quiet = (events & ~POLLOUT) == 0;
     const std::size_t waiting = (events & POLLIN) != 0 ? tcp::unread(fd_) : 0;
@@ -120,7 +120,7 @@ ssize_t Inbound::read_next(Buffers& into, int flags, bool is_first) {
   }
 }
 
-// The writer can then tell whether this process has died with bytes unread, and repeats no byte that has been read.
+// With the read position the writer can tell whether this process has died with bytes unread, and what to resend.
 void Inbound::report_position() {
   if (has_ended_ || link_.peer_has_left() || (in_ring() != 0 && !is_shared_)) return;
   link_.write_read_position(consumed_);
@@ -184,7 +184,7 @@ bool Inbound::is_readable(short tcp_events) const {
   return (tcp_events & POLLIN) != 0;
 }
 
-// For a reader that has said that it is leaving.
+// For a reader that has set kHasLeft.
 Inbound::ResendState Inbound::resend_state() const {
   if (!has_segment_) return ResendState::complete;
   if (has_ended_) {

@@ -1,3 +1,5 @@
+// The reading half of a stream. It joins what comes over TCP and what comes through the ring into one run of bytes: TCP
+// up to the segment's offset, then the segment, and then TCP again, less the bytes of the segment that were resent.
 #pragma once
 
 #include "linux/stream/buffers.hpp"
@@ -6,11 +8,9 @@
 
 namespace verbena::stream {
 
-// The reading half of a stream. It joins what comes over TCP and what comes through the ring into one run of bytes:
-// TCP up to the segment's offset, then the segment, and then TCP again, less what that repeats of the segment.
 class Inbound {
  public:
-  // What stands between the reader and leaving the rest of the stream to the kernel.
+  // Whether a reader that is leaving can rely on the kernel for the rest of the stream, and if not, what it waits for.
   enum class ResendState : std::uint8_t { complete, resend_is_due, peer_is_busy };
 
   Inbound(Link& link, const int& fd, Traffic& traffic, bool is_shared)
@@ -20,7 +20,7 @@ class Inbound {
   // Lets the peer use the ring. From here on, every read of the socket must be this object's.
   void invite();
 
-  // Takes in what the peer has said, and drops repeated bytes. True if that has changed which bytes come next.
+  // Reads the peer's words, and drops resent bytes that have been read. True if that changes which bytes come next.
   bool refresh();
 
   // Never waits. A count, 0 for the end of the stream, or a negative errno value. Knows MSG_PEEK and MSG_TRUNC.
@@ -37,12 +37,12 @@ class Inbound {
   // The peer has broken the protocol.
   bool is_corrupt() const { return is_corrupt_; }
 
-  // When the link fails, the writer repeats for a shared socket all that it does not know to have been read, and cannot
-  // say so. Whether TCP's bytes behind the segment could be those, or new ones.
+  // When the link of a shared socket fails, the writer resends all that it does not know to have been read, and cannot
+  // say so. True if the bytes on TCP behind the segment could be either those or new ones.
   bool is_tcp_ambiguous() const {
     return is_shared_ && has_segment_ && !has_ended_ && (in_ring() != 0 || !link_.has_delivered_read_position());
   }
-  // Nothing more will be heard. What is in the ring stays readable.
+  // Ends the segment where it is, and ignores the peer from now on. What is in the ring stays readable.
   void end_abruptly();
 
   void set_consumed_word() { link_.set_word(Word::consumed, consumed_); }
@@ -53,7 +53,7 @@ class Inbound {
   std::uint64_t offset() const { return offset_; }
   // Copies the ring's unread bytes, and leaves them unread.
   void peek_at_ring(Buffers& into) { read_ring(into, MSG_PEEK); }
-  // From then on TCP may repeat bytes that have been read, or lack some that have not.
+  // While this holds, the kernel's queue may repeat bytes that have been read, or lack some that have not.
   bool is_ending() const {
     return has_segment_ && (has_ended_ || link_.peer_word(Word::phase) >= phase_word(segment_, Phase::ending));
   }
@@ -82,7 +82,7 @@ class Inbound {
   std::uint64_t placed_ = 0;
   std::uint64_t consumed_ = 0;
   std::uint64_t resent_from_ = 0;
-  std::uint64_t unreported_ = 0;  // Bytes read since the writer last heard of progress.
+  std::uint64_t unreported_ = 0;  // Bytes read since the writer was last given credit.
   bool has_segment_ = false;
   bool has_ended_ = false;
   bool ignores_peer_ = false;

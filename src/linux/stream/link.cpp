@@ -84,7 +84,7 @@ bool Link::has_receive_credit(bool is_solicited) const {
 void Link::flush() {
   if (has_failed_ || has_left_ || posted_ - completed_ + kLongestChain > LinkResources::kSendDepth) return;
   if (dirty_words_ == 0 && !(owes_notification_ && has_receive_credit(false))) return;
-  if (dirty_words_ == 0) dirty_words_ = bit_of(Word::notifications_taken);  // Something for the doorbell to ride on.
+  if (dirty_words_ == 0) dirty_words_ = bit_of(Word::notifications_taken);  // To carry the immediate data.
   post(0, is_leaving_);
   has_left_ = is_leaving_;
 }
@@ -125,8 +125,9 @@ void Link::send(std::size_t size) {
   last_send_ = posted_;
 }
 
-// With no receive left at the peer, a write goes without its doorbell. The peer then has doorbells to take, says so
-// when it has, and afterwards looks at the words again; this end rings if it hears that first.
+// With no receive left at the peer, the last WRITE goes without immediate data. Nothing is missed: the peer then has
+// notifications to take, and rereads the words after it has returned their credit. If that credit arrives here first,
+// the notification is sent then.
 void Link::post(std::size_t size, bool is_solicited) {
   const bool notifies = owes_notification_ && has_receive_credit(is_solicited);
   std::array<ibv_send_wr, kLongestChain> chain;
@@ -168,7 +169,7 @@ void Link::post(std::size_t size, bool is_solicited) {
   }
   ibv_send_wr* refused = nullptr;
   if (ibv_post_send(qp_, chain.data(), &refused) != 0) fail();
-  full_fence();  // Each end writes and then looks at what the other wrote, and one of them must see it.
+  full_fence();  // Each end writes and then reads the other's words, and at least one must see the other's write.
 }
 
 void Link::post_receives(std::uint32_t count) {
@@ -190,7 +191,7 @@ void Link::complete(const ibv_wc& completion) {
     completed_ = static_cast<std::uint32_t>(completion.wr_id);
     if (pending_read_position_ && can_send()) write_read_position(*pending_read_position_);
   } else {
-    // Bytes that came without a doorbell may have taken the position far past the last one that a doorbell gave.
+    // The immediate data is the low half of the position. WRITEs without it may have advanced that a long way.
     const std::uint64_t known = placed();
     const auto ahead = static_cast<std::int32_t>(be32toh(completion.imm_data) - static_cast<std::uint32_t>(known));
     placed_by_immediate_ = known + std::max(ahead, 0);

@@ -1,3 +1,6 @@
+// A connection's RC queue pair and registered memory: the ring that the peer writes to, a copy of the ring that this
+// end writes to, and the control words. It moves bytes and words, and leaves their meaning to Stream. Only open() and
+// the destructor are called without the lock.
 #pragma once
 
 #include <endian.h>
@@ -13,9 +16,6 @@ namespace verbena::stream {
 
 class Connection;
 
-// A connection's queue pair and memory: the ring that the peer writes, a copy of the ring that this end writes, and
-// the words. It moves bytes and words, and knows nothing of what they mean. Only open() and the destructor are called
-// without the guard.
 class Link {
  public:
   explicit Link(LinkResources& resources) : resources_(resources) {}
@@ -35,7 +35,7 @@ class Link {
   std::byte* inbound_ring() const { return memory_.data() + kRingOffset; }
   std::byte* outbound_ring() const { return inbound_ring() + kRingSize; }
 
-  // What the peer has said.
+  // The words that the peer has written.
   std::uint64_t peer_word(Word word) const { return word_at(static_cast<std::size_t>(word) * sizeof(std::uint64_t)); }
   std::uint64_t peers_read_position() const {
     return std::max(word_at(kReadPositionOffset), peer_word(Word::consumed));
@@ -50,10 +50,10 @@ class Link {
   void set_word(Word word, std::uint64_t value);
   void set_flag(std::uint64_t flag) { set_word(Word::flags, words_[static_cast<std::size_t>(Word::flags)] | flag); }
   void flush();
-  // This one goes out at once. await_acknowledgement() waits for it only if this end has told kIsShared.
+  // The read position is posted at once. await_acknowledgement() waits for it only if this end has set kIsShared.
   void write_read_position(std::uint64_t position);
   bool has_delivered_read_position() const { return !pending_read_position_ && has_completed(last_read_position_); }
-  // The last thing that this end says. It wakes the peer even if its program is not waiting.
+  // Posts this end's last words, as a solicited event. So the peer's switch wakes even if its program is not waiting.
   void leave();
 
   bool can_send() const {
@@ -66,8 +66,8 @@ class Link {
   void poll() { resources_.poll(); }
   bool is_acknowledged() const { return has_completed(last_awaited_) && dirty_words_ == 0; }
   bool has_delivered_all_bytes() const { return has_completed(last_send_); }
-  // Waits until the peer has all that was sent and told. After that, whatever it said before it could see those things
-  // has been heard. Gives up if the peer has left, or seems to have died under the TCP socket `fd`.
+  // Waits until all bytes and words have been acknowledged. Every word that the peer wrote before it could see them has
+  // then arrived too. Gives up if the peer has left, or the TCP socket `fd` suggests that it has died.
   bool await_acknowledgement(os::Duration timeout, int fd);
   bool peer_has_died(short tcp_events) const;
 
@@ -77,7 +77,7 @@ class Link {
   void fail();
 
   Connection* connection = nullptr;  // While it carries one.
-  bool is_scheduled = false;         // The adapter's.
+  bool is_scheduled = false;         // Set by LinkResources.
 
  private:
   static constexpr std::uint32_t kLongestChain = kWords + 1;
@@ -105,7 +105,7 @@ class Link {
   std::uint64_t placed_by_immediate_ = 0;
   std::uint64_t notifications_sent_ = 0;
   std::uint64_t notifications_taken_ = 0;
-  std::uint32_t posted_ = 0;  // Work requests, as are the next four.
+  std::uint32_t posted_ = 0;  // This and the next four count work requests.
   std::uint32_t completed_ = 0;
   std::uint32_t last_send_ = 0;
   std::uint32_t last_awaited_ = 0;

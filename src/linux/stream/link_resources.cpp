@@ -21,7 +21,7 @@ constexpr int kLinksAtFirst = 4;
 
 Status LinkResources::open(ibv_context* context) {
   scheduled_.reserve(kMaxLinks);
-  // In a file, so that peers map the rings even though the program has threads.
+  // In a memfd, which peers on this host can map. Private pages cannot safely be shared once there are threads.
   VERBENA_TRY_LET(rings, os::make_fd("memfd_create", memfd_create, shm::kSocketFileName, MFD_CLOEXEC));
   VERBENA_TRY(checked("ftruncate", ftruncate(rings.get(), static_cast<off_t>(kMaxLinks * shm::socket_slot_size()))));
   rings_ = std::move(rings);
@@ -90,7 +90,7 @@ void LinkResources::take_events() {
   if (ibv_get_cq_event(channel_, &cq, &context) == 0) ibv_ack_cq_events(cq, 1);
 }
 
-// It leaves the CQ armed for any completion, which is right whoever else is waiting.
+// It leaves the CQ armed for any completion, which also serves any other thread that waits.
 void LinkResources::sleep_unless(FunctionRef<bool()> is_done) {
   arm(false);
   poll();

@@ -1,3 +1,5 @@
+// The verbs objects that all links of a process share: a protection domain, and one completion queue with its channel.
+// Also the memfd that holds their rings. Every call but open() and close() needs the lock.
 #pragma once
 
 #include <infiniband/verbs.h>
@@ -13,8 +15,6 @@ namespace verbena::stream {
 
 class Link;
 
-// What all links of a process share: a protection domain, one completion queue with its channel, and the file that
-// holds their rings. Every call but open() and close() needs the guard.
 class LinkResources {
  public:
   static constexpr std::uint32_t kMaxLinks = 512;
@@ -22,7 +22,7 @@ class LinkResources {
 
   // A link's share of the file.
   struct Slot {
-    std::uint32_t key;  // Names the link in work requests. It is not soon used again.
+    std::uint32_t key;  // Identifies the link in wr_id. It is not reused soon.
     os::Mapping memory;
   };
 
@@ -38,15 +38,15 @@ class LinkResources {
 
   // Gives each completion to its link.
   void poll();
-  // Links that have had news since they were last taken.
+  // The queue of links that have had a completion or an error, and whose streams have yet to act on it.
   void schedule(Link& link);
   bool has_scheduled() const { return !scheduled_.empty(); }
   Link* take_scheduled();
 
-  // Makes the channel readable at the next completion, or only at the next that a peer has called urgent.
+  // Makes the channel readable at the next completion, or only at the next solicited one.
   void arm(bool solicited_only);
   void take_events();
-  // Polls; and unless that has satisfied `is_done`, sleeps for a moment or until a completion, and polls again.
+  // Polls. Unless `is_done` then holds, sleeps until a completion or for 1 ms, and polls again.
   void sleep_unless(FunctionRef<bool()> is_done);
 
   void close();  // Once it has no links.
@@ -63,7 +63,7 @@ class LinkResources {
   std::vector<Link*> scheduled_;
 };
 
-// For a verb that returns null, and for a verb or a call of the RDMA CM that returns a number.
+// Turn the result of a verb or a system call, a pointer or a number, into a Status.
 inline Status checked(const char* call, const void* made) {
   return made != nullptr ? Status{} : Error::from_errno(call);
 }

@@ -15,7 +15,7 @@ constexpr std::size_t kMostUnsentOnTcp = 64 * 1024;
 constexpr milliseconds kWriteAckTimeout{100};
 constexpr milliseconds kSegmentEndTimeout{2000};
 
-// A program that keeps stalling would lose the patience each time, so it stays on TCP for longer and longer.
+// Each stall costs kStallTimeout. So if segments keep stalling this soon, the writer stays on TCP longer each time.
 constexpr milliseconds kShortSegment{500};
 constexpr milliseconds kShortestBackoff{50};
 constexpr milliseconds kLongestBackoff{6400};
@@ -35,7 +35,7 @@ bool Outbound::try_to_begin() {
   return true;
 }
 
-// Whatever the peer says, this is a position whose bytes are still here.
+// Clamps a position that the peer has named to those whose bytes are still in the copy.
 std::uint64_t Outbound::within_copy(std::uint64_t position) const {
   const std::uint64_t sent = link_.sent();
   return std::clamp(position, std::max(start_, sent - std::min(sent, kRingSize)), sent);
@@ -56,8 +56,8 @@ std::span<std::byte> Outbound::next_space(std::size_t most) {
   return {link_.outbound_ring() + start, std::min({most, room(), kRingSize - start, kLongestPiece})};
 }
 
-// A peer that is stopped acknowledges nothing over a wire, and must not hold up the call. Until it does, there is no
-// room, and the death of this process resets the connection rather than end it early.
+// Over a network a stopped peer acknowledges nothing, and must not hold up the call. Until it does, the ring has no
+// room, and the death of this process resets the connection rather than truncate the stream.
 void Outbound::await_delivery() {
   if (!is_in_ring_ || saved_linger_) return;
   if (link_.await_acknowledgement(kWriteAckTimeout, fd_) || link_.has_delivered_all_bytes()) [[likely]] {
@@ -109,8 +109,8 @@ bool Outbound::publish_phase(Phase phase) {
   return link_.await_acknowledgement(kSegmentEndTimeout, fd_);
 }
 
-// In two steps, for the reader may be leaving at this moment. Either this end hears that, and resends from just where
-// the reader stopped; or the reader hears of the first step, and stays for the second.
+// In two phases, because the reader may be leaving at this moment. Either this end sees that, and resends from just
+// where the reader stopped; or the reader sees Phase::ending, and waits for Phase::ended.
 void Outbound::end() {
   if (!is_in_ring_) return;
   if (link_.peer_has_left()) return end_as_peer_has_left();
@@ -132,9 +132,9 @@ void Outbound::end_as_peer_has_left() {
   if (is_in_ring_) resend_from(credit());
 }
 
-// Bytes that were not acknowledged may have arrived or not. That is of no account only if the peer is dead, which its
-// kernel says a moment after the link does. A peer that dies with bytes unread owes this end a reset, but its kernel
-// knows nothing of those in the ring. A shared socket outlives that peer, and its next user wants the bytes.
+// Unacknowledged bytes may or may not have arrived. That is harmless only if the peer is dead, which TCP reports a
+// moment after the link fails. TCP resets if a peer dies with bytes unread, but its kernel knows nothing of those in
+// the ring, so that reset is made here. A shared socket outlives the peer, and its next user needs the bytes.
 void Outbound::end_as_link_has_failed() {
   if (!is_in_ring_) return;
   link_.fail();
@@ -156,8 +156,8 @@ void Outbound::end_as_link_has_failed() {
   return_to_tcp();
 }
 
-// A reset that is made here empties the kernel's queue, where one from the peer leaves that to be read. So an unread
-// byte draws one from the peer's kernel, for poll() to report. After the FIN, reads would not show it.
+// A local reset would empty the receive queue, while one from the peer leaves it readable. So one unread byte is sent,
+// to draw a reset from the peer's kernel for poll() to report. Reads would not show it after the FIN, hence the error.
 void Outbound::reset_for_dead_peer(std::uint64_t unread_from) {
   if ((tcp::events(fd_) & (POLLERR | POLLHUP)) != 0) return;
   if (tcp::unread(fd_) == 0) return tcp::reset(fd_);

@@ -1,3 +1,6 @@
+// The writing half of a stream. Outside a segment it does nothing, and the program writes to the kernel. It keeps a
+// copy of what the reader has not consumed, and ends a segment by resending that over TCP. So the kernel ends up with
+// all unread bytes, for whichever process reads on.
 #pragma once
 
 #include <optional>
@@ -8,12 +11,9 @@
 
 namespace verbena::stream {
 
-// The writing half of a stream. Outside a segment it does nothing, and the program writes to the kernel. It keeps a
-// copy of what the reader has not consumed, and a segment ends with that being sent again over TCP. So the kernel ends
-// up with the whole of what is unread, for whichever process reads on.
 class Outbound {
  public:
-  // A reader that takes nothing for this long may be waiting for the writer, and TCP has more room than the ring.
+  // A segment ends if its reader takes nothing for this long: it may be waiting for the writer, and TCP has more room.
   static constexpr auto kStallTimeout = std::chrono::milliseconds{50};
 
   Outbound(Link& link, const Socket& socket) : link_(link), socket_(socket), fd_(socket.fd) {}
@@ -29,17 +29,17 @@ class Outbound {
   void send(std::size_t size) { link_.send(size); }
   // Waits until they are in the peer's ring.
   void await_delivery();
-  // The program has set SO_LINGER, which this may have borrowed.
+  // The program has set SO_LINGER, which may have to be overridden again. See `saved_linger_`.
   void note_new_linger();
 
   // Notes that the program would write if there were room.
   void note_stall();
   bool is_stalled() const { return stalled_since_.has_value(); }
-  // True, once, when such room has come.
+  // Ends the stall, and returns true, if there is room again.
   bool has_regained_room();
   void end_if_stalled(os::Instant now);
 
-  // Each of these returns to TCP, and resets the connection if that could leave a gap or a repeat.
+  // Each of these ends the segment, and resets the connection if that could lose or repeat bytes.
   void end();
   void end_as_peer_has_left();
   void end_as_link_has_failed();
@@ -65,7 +65,7 @@ class Outbound {
   std::uint64_t segment_ = 0;
   std::uint64_t start_ = 0;
   std::uint64_t delivered_ = 0;
-  // While this process's death could lose bytes, and so has to reset the connection: the program's own SO_LINGER.
+  // While this process's death could lose bytes, SO_LINGER makes it reset the connection. This is the program's value.
   std::optional<linger> saved_linger_;
   std::optional<os::Instant> stalled_since_;
   std::uint64_t progress_at_stall_ = 0;

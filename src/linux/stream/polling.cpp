@@ -21,7 +21,8 @@ struct Arena {
   std::pmr::monotonic_buffer_resource memory{room.data(), room.size()};
 };
 
-// Counts the caller as a reader of each connection, unless one of them has a stream. The kernel's answer is then right.
+// If none of the connections has a stream, the kernel can answer. The caller then counts as a reader of each, so that
+// no peer starts to use a ring meanwhile.
 class KernelPoll {
  public:
   KernelPoll(std::span<const pollfd> fds, Arena& arena) : counted_(&arena.memory) {
@@ -75,8 +76,8 @@ int scan(std::span<pollfd> fds, std::pmr::vector<pollfd>& others) {
   return ready;
 }
 
-// Empty, with the time that is left in `timeout`, if the kernel can answer after all. `count_ready` may turn a look's
-// count into another, or into 0 to wait on.
+// Empty, with the time that is left in `timeout`, if no stream is left and the kernel can answer. `count_ready` turns
+// the number of ready entries into the call's result, or into 0 to wait on.
 std::optional<int> poll_streams(std::span<pollfd> fds, Timeout& timeout, const sigset_t* mask, Arena& arena,
                                 FunctionRef<int(int)> count_ready) {
   std::pmr::vector<pollfd> others{&arena.memory};
@@ -165,7 +166,7 @@ int count_selected(std::span<pollfd> fds) {
     if ((entry.revents & POLLNVAL) != 0) return -EBADF;
     for (std::size_t set = 0; set < kAsked.size(); ++set) ready += answers(entry, set) ? 1 : 0;
   }
-  // poll() reports a hang-up unasked, which would end every wait at once.
+  // poll() reports a hang-up even if select() has not asked for it. Such entries are disabled, or no wait would last.
   for (pollfd& entry : fds) {
     if (ready == 0 && entry.revents != 0) entry = {.fd = ~entry.fd};
   }
@@ -221,8 +222,8 @@ int poll(pollfd* fds, nfds_t count, Timeout timeout, const sigset_t* mask, Call 
   });
 }
 
-// The kernel looks no further than its table of descriptors goes, and programs count on that to name a huge number with
-// a small set. Verbena's own descriptors make that table large, so this finds how large the program's have made it.
+// The kernel reads a set no further than its descriptor table goes, and programs rely on that to pass a huge count with
+// a small set. Verbena's own descriptors enlarge that table, so this finds the size that it would have without them.
 int selectable_count(int count) {
   if (count <= FD_SETSIZE || Table::at(count - 1) != nullptr) return count;
   const SavedErrno saved_errno;

@@ -1,3 +1,4 @@
+// poll() and select() over a mix of streams and other descriptors. `plain` makes the program's call unchanged.
 #pragma once
 
 #include <sys/select.h>
@@ -5,10 +6,9 @@
 #include "linux/stream/descriptors.hpp"
 #include "linux/stream/wait.hpp"
 
-// poll() and select() over descriptors of every kind. `plain` makes the program's call just as it was.
 namespace verbena::stream {
 
-// Each is empty for a time that means never, or that the kernel is to refuse.
+// Each is empty for an infinite time-out, and for one that the kernel will refuse.
 Timeout timeout_of(int milliseconds);
 Timeout timeout_of(const timespec* time);
 bool is_valid(const timespec* time);
@@ -28,11 +28,12 @@ int pselect(const DescriptorSets& sets, const timespec* timeout, const sigset_t*
 // Leaves the time that is left in `timeout`.
 int select(const DescriptorSets& sets, timeval* timeout, Call plain);
 
-// A stream's readiness as the poll events that `wanted` asks for.
+// Adds POLLRDNORM and POLLWRNORM.
 constexpr short with_synonyms(short events) {
   return static_cast<short>(events | ((events & POLLIN) != 0 ? POLLRDNORM : 0) |
                             ((events & POLLOUT) != 0 ? POLLWRNORM : 0));
 }
+// A stream's readiness, as the poll events that `wanted` asks for.
 short events_for(Connection& connection, short wanted);
 
 }  // namespace verbena::stream

@@ -1,3 +1,4 @@
+// The protocol between the two ends of a stream: rings, control words and CM private data. docs/sockets.md explains it.
 #pragma once
 
 #include <cstdint>
@@ -5,19 +6,19 @@
 #include "shm/socket_listing.hpp"
 #include "wire/big_endian.hpp"
 
-// What the two ends of a stream agree on. docs/sockets.md tells how they use it.
 namespace verbena::stream {
 
 inline constexpr std::size_t kRingSize = shm::kSocketRingSize;
 inline constexpr std::size_t kCreditStep = kRingSize / 4;
 
-// A doorbell is an RDMA WRITE with immediate data, and takes one of the peer's receives.
+// A notification is an RDMA WRITE with immediate data. It takes one of the peer's receives, which that posts in
+// batches.
 inline constexpr std::uint32_t kReceiveDepth = 128;
 inline constexpr std::uint32_t kReceiveBatch = 32;
 
-// Each end keeps these little-endian words up to date in the other's memory. They are written in this order and read
-// in the reverse one, so a word vouches for those before it. A position counts the bytes that have been put in the
-// ring, and an offset the bytes of the TCP stream.
+// Each end RDMA WRITEs these little-endian control words into the other's memory. They are written in this order and
+// read in reverse, so whoever sees a new word sees all before it. A "position" counts the bytes that have been put in
+// the ring, and an "offset" the bytes of the TCP stream.
 enum class Word : std::uint8_t {
   notifications_taken,
   // From the reader of a direction.
@@ -25,7 +26,7 @@ enum class Word : std::uint8_t {
   tcp_read,    // The offset up to which it has read, while a segment waits behind bytes on TCP.
   invitation,  // The number of the segment that it is ready for.
   // From the writer.
-  placed,       // The position up to which it has written. A doorbell also carries the low half.
+  placed,       // The position up to which it has written. Immediate data carries the low half too.
   tcp_offset,   // Where the segment belongs in the TCP stream.
   resent_from,  // Once it has ended: the position from which TCP repeats it, at that offset.
   phase,        // See phase_word().
@@ -46,7 +47,7 @@ inline constexpr std::uint64_t kWillReset = 4;    // It is closing with bytes un
 inline constexpr std::uint64_t kIsShared = 8;     // Other processes hold its socket, and may go on if it dies.
 
 // One more word: the position up to which the reader has read, written whenever it empties the ring, or at every read
-// if it is shared. The writer needs it only at the end of a segment, so it has a cache line to itself, and no doorbell.
+// if it is shared. The writer needs it only when a segment ends, so it has its own cache line and no notification.
 inline constexpr std::size_t kReadPositionOffset = 256;
 
 // The memory that a peer writes to: the words, and at this offset the ring.
@@ -54,7 +55,7 @@ inline constexpr std::size_t kRingOffset = shm::kSocketHeaderSize;
 
 // The private data of the request and of the reply. The request's addresses and port name the rest of the four-tuple.
 struct PrivateData {
-  // Each is a name and a version. They differ, so that a request which comes back is not taken for a reply.
+  // Magic numbers, with the version. They differ, so that a request which is echoed is not taken for a reply.
   static constexpr std::uint64_t kRequest = 0x7662'736b'5251'0002;
   static constexpr std::uint64_t kReply = 0x7662'736b'5250'0002;
 

@@ -1,10 +1,10 @@
+// Why a connection is on TCP, and the sentence that the log gives for each reason.
 #pragma once
 
 #include <cstdint>
 
 namespace verbena::stream {
 
-// Why a connection is on TCP.
 enum class Reason : std::uint8_t {
   none,
   little_traffic,

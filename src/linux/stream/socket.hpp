@@ -1,3 +1,4 @@
+// What a stream needs of its Connection: the kernel's socket, and the counters of traffic.
 #pragma once
 
 #include <utility>
@@ -8,7 +9,7 @@ namespace verbena::stream {
 
 // The bytes of the program's calls on one connection, by the way that they took.
 struct Traffic {
-  // Calls that go straight to the kernel count without the guard.
+  // Calls that go straight to the kernel count without the lock.
   std::atomic<std::uint64_t> tcp_sent{0};
   std::atomic<std::uint64_t> tcp_received{0};
   std::uint64_t rdma_sent = 0;
@@ -21,12 +22,11 @@ struct Traffic {
   }
 };
 
-// What a stream knows of the program's socket.
 struct Socket {
   const int& fd;  // Any of its descriptors, to be read anew at each use.
   bool is_active_side;
-  bool is_shared;  // With processes that stand by.
-  // An error that the next call is to report, though the kernel does not have it. Only the kernel can set its own.
+  bool is_shared;  // With passive holders. See sharing.hpp.
+  // An error for the next call to report. It is kept here because SO_ERROR cannot be set.
   std::atomic<int>& pending_error;
   Sharing& sharing;
   mutable bool is_inconsistent = false;

@@ -1,3 +1,4 @@
+// How long a waiting thread spins, and whether it yields its core meanwhile. Both adapt to how earlier waits went.
 #pragma once
 
 #include <algorithm>
@@ -7,8 +8,8 @@
 
 namespace verbena::stream {
 
-// How long a thread spins before it sleeps. A spin that does not pay halves the next, for the peer may be idle or
-// waiting for this very core. Now and then, and more rarely each time that it fails, the longest is tried again.
+// A spin that ends without an event halves the next, since the peer may be idle or waiting for this very core. Now and
+// then the longest spin is tried again, more rarely each time that this fails.
 class SpinPolicy {
  public:
   os::Duration next_length() {
@@ -31,7 +32,7 @@ class SpinPolicy {
   }
 
  private:
-  // It outlasts the waking of a peer that sleeps, or two sleepers would never get back to spinning.
+  // Longer than a sleeping peer takes to wake, or two sleepers would never get back to spinning.
   static constexpr os::Duration kLongest = std::chrono::microseconds{150};
   static constexpr os::Duration kShortest = std::chrono::microseconds{2};
   static constexpr unsigned kFewestWaitsBetweenTrials = 4;
@@ -44,11 +45,11 @@ class SpinPolicy {
   bool is_sharing_core_ = false;
 };
 
-// Whether a spinning thread offers its core to others. Among threads that soon wait again, that is much cheaper than
-// sleeping and waking. But one that computes keeps the core for its whole time slice, where a sleeper would have been
-// woken at once. So a long yield stops all yielding, for longer each time that the short ones have not made up for it.
-// A rest ends at a multiple of its length. Processes then try again together, as they must: the scheduler puts a
-// sleeper before those that yield, and so one that rests makes the others' yields long.
+// Among threads that soon wait again, yielding is much cheaper than sleeping and waking. But a thread that computes
+// keeps the core for its whole time slice, where a sleeper would have been woken at once. So a long yield stops all
+// yielding, for longer each time that the short ones have not made up for it. The back-off ends at a multiple of its
+// length, so that all processes try again together: the scheduler prefers a sleeper to threads that yield, and so one
+// process that is backing off makes the others' yields long.
 class YieldPolicy {
  public:
   bool is_allowed(os::Instant now) const { return now >= backoff_until_; }

@@ -8,7 +8,7 @@ namespace verbena::stream {
 namespace {
 
 constexpr auto kLeaveTimeout = std::chrono::seconds{2};
-// A peer that is stopped resends when it goes on. Waiting only guards against its being killed first.
+// A stopped peer resends when it goes on. Waiting for that only guards against its being killed first.
 constexpr auto kResendTimeout = std::chrono::milliseconds{500};
 
 }  // namespace
@@ -30,13 +30,13 @@ ssize_t Stream::read(Buffers& into, int flags) {
   return count;
 }
 
-// Whether the other holders of the socket could go on with it, were this process to die now.
+// Tells the socket's other holders whether they could go on with it if this process died now.
 void Stream::update_consistency() {
   if (socket.is_shared) [[unlikely]]
     socket.set_inconsistent(in.is_ending() || out.resets_on_close());
 }
 
-// True if that is what the events mean, and it is news.
+// True if the events mean that the peer has died, and that was not known before.
 bool Stream::notice_death(short tcp_events) {
   if (link.peer_has_left() || has_shut_down || !link.peer_has_died(tcp_events)) [[likely]]
     return false;
@@ -72,7 +72,7 @@ void Stream::handle_disconnect() {
   in.end_abruptly();
 }
 
-// As after the writer's death.
+// Whether TCP has ended with nothing behind the segment, as it does when the writer dies.
 bool Stream::has_hung_up_at_segment() {
   const os::Instant deadline = os::Clock::now() + tcp::kHangUpTimeout;
   for (os::Backoff backoff; os::Clock::now() < deadline; backoff.pause()) {
@@ -90,7 +90,7 @@ short Stream::on_tcp_events(short events) {
   return static_cast<short>(events | progress());
 }
 
-// What the kernel reports, at a moment since which the peer has said nothing that changes its meaning.
+// The kernel's events, polled again until the peer's words have not changed in between.
 short Stream::stable_tcp_events() {
   short events = 0;
   do {
@@ -161,7 +161,8 @@ Stream::LeaveResult Stream::continue_leaving(bool is_closing) {
   const bool expects_resend = resend_state == Inbound::ResendState::resend_is_due && peer_knows_of_leaving_;
   const bool has_begun = resend_state == Inbound::ResendState::resend_is_due && in.resend_has_begun();
   if (expects_resend && has_begun) return LeaveResult::complete;
-  // A peer that was thought not to have heard may have, and then the bytes behind the segment could be either kind.
+  // A peer that did not acknowledge kHasLeft may still have seen it. Bytes behind the segment may then be resent or
+  // new.
   if (has_hung_up && !has_begun) {
     in.end_abruptly();
     return in.in_ring() == 0 ? LeaveResult::complete : LeaveResult::only_in_ring;

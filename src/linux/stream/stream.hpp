@@ -1,3 +1,5 @@
+// A TCP connection while it has a link: one byte stream in each direction, made of the ring's bytes and TCP's. No call
+// waits for the peer's program.
 #pragma once
 
 #include "linux/stream/inbound.hpp"
@@ -5,7 +7,6 @@
 
 namespace verbena::stream {
 
-// A TCP connection that has a link. No call waits for the peer's program.
 class Stream {
  public:
   enum class LeaveResult : std::uint8_t {
@@ -21,22 +22,22 @@ class Stream {
   // As Inbound::read().
   ssize_t read(Buffers& into, int flags);
 
-  // Acts on what the peer has said. Returns the poll events that are new.
+  // Acts on the peer's words and on a failed link. Returns the poll events that are new.
   short progress();
-  // The same, after the kernel has reported these.
+  // Like progress(), after the kernel has reported these events for the socket.
   short on_tcp_events(short events);
   // As poll() would report, though it may leave out what is not wanted.
   short readiness(short wanted);
   std::size_t available();
 
-  // Whether the link is of no more use, and has nothing left to give.
+  // Whether the link is disconnected, and nothing is left in either ring.
   bool is_drained() const { return is_disconnected() && in.is_finished() && !out.is_in_ring(); }
   bool is_disconnected() const { return link.has_failed() || link.peer_has_left(); }
 
   void shut_down_writing();
 
-  // Giving up the link: call the second until it is no longer pending, and let other streams be attended to meanwhile.
-  // The reader's unread bytes are wanted unless it is closing.
+  // To give up the link, call the first, and then the second until it is no longer pending. Other streams must make
+  // progress meanwhile. Unless the socket is closing, its unread bytes have to reach the kernel.
   void begin_to_leave(bool is_closing);
   LeaveResult continue_leaving(bool is_closing);
   bool is_leaving() const { return leaving_since_.has_value(); }

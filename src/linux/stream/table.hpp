@@ -1,3 +1,5 @@
+// The table from descriptors to the open files that the switch follows. Every wrapped call looks into it without a
+// lock.
 #pragma once
 
 #include <algorithm>
@@ -10,14 +12,14 @@
 
 namespace verbena::stream {
 
-// An open file that is followed. Threads look at entries without the guard, so they are reused and never freed.
+// An open file that is followed. Threads look at entries without the lock, so they are reused and never freed.
 struct Entry {
   enum class Kind : std::uint8_t { connection, listener, poll_set };
 
   explicit Entry(Kind own_kind) : kind(own_kind) {}
   virtual ~Entry() = default;
 
-  // Called with the guard, just before `fd` is closed. It is no longer among the descriptors.
+  // Called with the lock, just before `fd` is closed. It is no longer among the descriptors.
   virtual void on_close(int /*fd*/) {}
   // Called without it, before poll() or select() asks the kernel about the file.
   virtual void on_poll() {}
@@ -26,7 +28,7 @@ struct Entry {
   std::vector<int> descriptors;
 };
 
-// Where the entries of one type live. Needs the guard.
+// Where the entries of one type live. Needs the lock.
 template <class T>
 class Pool {
  public:
@@ -47,7 +49,7 @@ class Pool {
   }
   void give_back(T& entry) { free_.push_back(&entry); }
 
-  // By index, so that `visit` may let go of the guard.
+  // By index, so that `visit` may let go of the lock.
   template <class Visit>
   void for_each_open(Visit visit) {
     for (std::size_t i = 0; i < all_.size(); ++i) {  // NOLINT(modernize-loop-convert)
@@ -60,7 +62,7 @@ class Pool {
   std::vector<T*> free_;
 };
 
-// Maps descriptors to entries. Only changes need the guard.
+// Maps descriptors to entries. Only changes need the lock.
 class Table {
  public:
   static constexpr int kSize = 1 << 20;
@@ -69,20 +71,20 @@ class Table {
     const Page* page = fd >= 0 && fd < kSize ? pages_[fd / kPageSize].load(std::memory_order_acquire) : nullptr;
     return page != nullptr ? (*page)[fd % kPageSize].load(std::memory_order_acquire) : nullptr;
   }
-  // As at(), for a call that may be this library's own.
+  // Like at(), but null for Verbena's own calls.
   static Entry* find(int fd) { return !is_internal_call() ? at(fd) : nullptr; }
   // Every descriptor that has had an entry is below this.
   static int limit() { return limit_.load(std::memory_order_relaxed); }
 
   static void add(int fd, Entry& entry) {
-    remove(fd);  // If there is anything, it was closed by a call that was not seen.
+    remove(fd);  // An entry that is still there was closed by a call that the switch did not see.
     if (pages_[fd / kPageSize].load() == nullptr) pages_[fd / kPageSize] = new Page{};
     entry.descriptors.push_back(fd);
     limit_.store(std::max(limit(), fd + 1), std::memory_order_relaxed);
     place_of(fd).store(&entry, std::memory_order_release);
   }
 
-  // Runs something that calls add(), if it can succeed.
+  // Runs `adding`, which calls add(). False if the number is out of range or memory runs out.
   template <class Add>
   static bool try_to_add(int fd, Add adding) {
     if (fd < 0 || fd >= kSize) return false;

@@ -38,7 +38,7 @@ struct Snapshot {
   std::size_t queued;
 };
 
-// A queue's length, with the counter that moves when it does.
+// A queue's length together with TCP_INFO, read again until `counter` shows that nothing changed in between.
 std::optional<Snapshot> snapshot(int fd, unsigned long queue, __u64 tcp_info::*counter) {
   constexpr int kTries = 16;
   std::optional<tcp_info> before = info_of(fd);
@@ -140,8 +140,8 @@ std::size_t unread(int fd) { return queue_length(fd, SIOCINQ); }
 // SIOCOUTQNSD says the same, but valgrind warns of it.
 std::size_t unsent(int fd) { return info_of(fd).value_or(tcp_info{}).tcpi_notsent_bytes; }
 
-// The opener's count of acknowledged bytes includes its SYN, and its count of sent bytes does not. The latter can only
-// be too high, when the host has dropped a packet on its way out.
+// On the active side the count of acknowledged bytes includes the SYN, and that of sent bytes does not. The latter can
+// only be too high, when the host has dropped a packet on its way out.
 std::optional<bool> is_active_side(int fd) {
   const auto now = snapshot(fd, SIOCOUTQ, &tcp_info::tcpi_bytes_acked);
   if (!now || now->info.tcpi_state != kEstablished) return std::nullopt;
@@ -194,7 +194,7 @@ int send_all(int fd, std::span<const std::span<const std::byte>> pieces) {
   std::optional<EnlargedSendBuffer> enlarged;
   for (std::span<const std::byte> piece : pieces) {
     while (!piece.empty()) {
-      if ((events(fd) & (POLLERR | POLLHUP)) != 0) return 0;  // Nobody is left to miss them.
+      if ((events(fd) & (POLLERR | POLLHUP)) != 0) return 0;  // No reader is left.
       const ssize_t count =
           syscall(SYS_sendto, fd, piece.data(), piece.size(), MSG_DONTWAIT | MSG_NOSIGNAL, nullptr, 0);
       if (count > 0) {

@@ -1,3 +1,4 @@
+// Calls on the kernel's TCP socket under a stream. None is a cancellation point.
 #pragma once
 
 #include <poll.h>
@@ -10,7 +11,6 @@
 #include "base/socket_address.hpp"
 #include "os/clock.hpp"
 
-// The kernel's socket under a stream. Nothing here is a cancellation point, and only send_all() waits.
 namespace verbena::stream::tcp {
 
 // A four-tuple. It leaves out the scope of a link-local address, which TCP and the RDMA CM may report differently.
@@ -52,9 +52,9 @@ std::uint64_t bytes_arrived(int fd);
 ssize_t receive(int fd, std::span<iovec> into, int flags);
 std::size_t discard(int fd, std::size_t most);
 
-// Gives the kernel all the bytes, even if the send buffer has been made too small. 0 if it has them or the connection
-// is over, and ENOBUFS if it would not take them. Anything else is the socket's pending error, which is pending no
-// more.
+// Gives the kernel all the bytes, even if the send buffer has been made too small, and may wait for room. Returns 0 if
+// it has them or the connection is over, and ENOBUFS if it would not take them. Any other value is the socket's pending
+// error, which the attempt has cleared.
 int send_all(int fd, std::span<const std::span<const std::byte>> pieces);
 
 linger exchange_linger(int fd, linger wanted);
@@ -64,7 +64,7 @@ inline constexpr std::chrono::milliseconds kHangUpTimeout{500};
 inline constexpr linger kResetOnClose{.l_onoff = 1, .l_linger = 0};
 // Both ends, in every process, get ECONNRESET.
 void reset(int fd);
-// The same, where TCP itself would have gone on, and so the log is told why.
+// Also reports why. For a reset that TCP itself would not have made.
 void reset(int fd, const Error& why);
 
 }  // namespace verbena::stream::tcp

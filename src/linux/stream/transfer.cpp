@@ -25,7 +25,7 @@ ssize_t result_of(std::size_t done, ssize_t last) {
   return done != 0 || last >= 0 ? static_cast<ssize_t>(done) : libc_result(last);
 }
 
-// The descriptor of a read or a write, which another thread may close while the call waits. It outlives the guard.
+// The descriptor of a read or a write, which another thread may close while the call waits. It outlives the lock.
 class CallDescriptor {
  public:
   CallDescriptor(Connection& connection, int fd)
@@ -58,7 +58,7 @@ class CallDescriptor {
   bool has_waited_ = false;
 };
 
-// Counts the call, unless the connection is diverted.
+// Counts the call as one in the kernel, unless the connection is intercepted.
 bool enter_kernel(const Connection& connection, std::atomic<int>& count, std::optional<KernelCall>& call) {
   if (connection.is_intercepted.load(std::memory_order_relaxed)) return false;
   call.emplace(count);
@@ -66,7 +66,7 @@ bool enter_kernel(const Connection& connection, std::atomic<int>& count, std::op
   return call.has_value();
 }
 
-// The kernel would check a read's buffers only once it had bytes for them, and these may be its own to drop.
+// The error for a malformed read. The call cannot be left to the kernel, which might consume resent bytes with it.
 ssize_t refusal_of(const msghdr* message) {
   if (message != nullptr && message->msg_iovlen > IOV_MAX) return -EMSGSIZE;
   return is_well_formed(message, false) || message == nullptr || message->msg_iov == nullptr ? -EFAULT : -EINVAL;
@@ -140,7 +140,7 @@ ssize_t counted_read(Connection& connection, int flags, PlainCall plain, std::op
   return count;
 }
 
-// What looks like the end of the stream may be a reset, whose error the switch has taken.
+// What looks like the end of the stream may be a reset, whose error the switch has taken from the kernel.
 ssize_t unless_reset(Connection& connection, int fd, ssize_t count) {
   const int error = count == 0 ? connection.take_error(fd) : 0;
   return error == 0 ? count : result_of(0, -error);
@@ -329,7 +329,7 @@ ssize_t write_from(Connection& connection, int given_fd, Source& source, int fla
 }
 
 ssize_t send_message(Connection& connection, int fd, const msghdr* message, int flags, PlainCall plain) {
-  // The kernel may take the good buffers before a bad one.
+  // A malformed message is left to the kernel, which may send the good buffers before a bad one.
   const bool is_plain = is_well_formed(message, true);
   if (!is_plain || (flags & MSG_OOB) != 0 || message->msg_controllen != 0) keep_on_tcp(fd, Reason::call);
   if (!is_plain) return plain();

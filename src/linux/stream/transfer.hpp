@@ -1,18 +1,18 @@
+// Reads and writes on connections, with the results and the blocking of the kernel's calls. Call them without the lock.
 #pragma once
 
 #include "linux/stream/connection.hpp"
 
-// Reading and writing, with the results and the waiting of the kernel's calls. None is called with the guard.
 namespace verbena::stream {
 
-// Makes the program's call just as it was.
+// Makes the program's call unchanged.
 using PlainCall = FunctionRef<ssize_t()>;
 
 // Where the bytes of a write come from.
 class Source {
  public:
   virtual std::size_t left() const = 0;
-  // Called with the guard. A count, 0 if there are no more, or a negative errno value.
+  // Called with the lock. A count, 0 if there are no more, or a negative errno value.
   virtual ssize_t fill(std::span<std::byte> space) = 0;
   // Has the kernel write some or all of the rest, as the call would. Sets errno on failure.
   virtual ssize_t write_to_kernel(int fd, bool is_first) = 0;
@@ -24,13 +24,13 @@ class Source {
 };
 
 ssize_t write_from(Connection& connection, int fd, Source& source, int flags);
-// Makes a call that reads, unless the kernel does not have the connection's bytes.
+// Makes the program's read, unless the connection's bytes may be outside the kernel.
 std::optional<ssize_t> read_in_kernel(Connection& connection, int fd, int flags, PlainCall plain);
 
 ssize_t send_message(Connection& connection, int fd, const msghdr* message, int flags, PlainCall plain);
 ssize_t receive_message(Connection& connection, int fd, msghdr* message, int flags, PlainCall plain);
 
-// The same for any descriptor, and for the other forms of those calls.
+// These take any descriptor.
 inline ssize_t send_message(int fd, const msghdr* message, int flags, PlainCall plain) {
   Connection* connection = Connection::find(fd);
   return connection != nullptr ? send_message(*connection, fd, message, flags, plain) : plain();

@@ -37,7 +37,7 @@ bool send_from_listener(int fd, const IpAddress& peer, std::span<const std::byte
   TEMP_FAILURE_RETRY(poll(&request, 1, kAcceptTimeoutMs));
   const os::Fd sender = os::fd_from(accept4, listener.get(), nullptr, nullptr, SOCK_CLOEXEC);
   const auto own = tcp::endpoints(fd), senders = tcp::endpoints(sender.get());
-  if (!own || !senders || senders->peer != own->local) return false;  // A stranger may have connected first.
+  if (!own || !senders || senders->peer != own->local) return false;  // Someone else may have connected first.
   if (ends_in_reset) tcp::exchange_linger(sender.get(), tcp::kResetOnClose);
   return tcp::send_all(sender.get(), {&bytes, 1}) == 0;
 }
@@ -82,7 +82,7 @@ UnreadBytes::~UnreadBytes() {
   if (memory_ != nullptr) munmap(memory_, sizeof(Cursor) + size_);
 }
 
-// One byte more is the FIN, if the peer has hung up in good order.
+// A single byte past the offset may be the peer's FIN, which the kernel counts too, and not a resent byte.
 bool UnreadBytes::is_superseded(int fd) const {
   if (!due_at_) return false;
   const std::uint64_t arrived = tcp::bytes_arrived(fd);

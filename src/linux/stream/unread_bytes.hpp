@@ -1,3 +1,6 @@
+// Bytes saved from the ring of a peer that has died, and so cannot resend them over TCP. They and the read position are
+// shared with forked children, as the kernel's queue would be. The kernel has only the end of the stream left, so it
+// already reports the socket as readable.
 #pragma once
 
 #include <memory>
@@ -6,12 +9,9 @@
 
 namespace verbena::stream {
 
-// The last bytes of a peer that has died, and so cannot send them again over TCP. They and the place up to which they
-// have been read are shared with forked children, as the kernel's queue would be. The kernel has only the end of the
-// stream left, so it reports the socket as readable.
 class UnreadBytes {
  public:
-  // Each is null on failure. The second is for a peer that is stopped, and holds its bytes only in case it dies.
+  // Each is null on failure. The bytes of a stopped peer are used only if it dies without resending them.
   static std::unique_ptr<UnreadBytes> of_dead_peer(Inbound& inbound, Traffic& traffic);
   static std::unique_ptr<UnreadBytes> of_stopped_peer(Inbound& inbound);
   ~UnreadBytes();
@@ -20,7 +20,7 @@ class UnreadBytes {
 
   // The peer has gone on and sent the bytes after all.
   bool is_superseded(int fd) const;
-  // Whether the peer may yet do so; and if it has been stopped for too long for an heir to count on that.
+  // Whether the peer may still do so; and whether it has been stopped for too long to wait any more.
   bool is_awaited(int fd) const { return due_at_ && cursor() == 0 && left(fd) == 0 && !is_superseded(fd); }
   bool is_overdue() const { return os::Clock::now() - made_ > std::chrono::seconds{3}; }
   // How many are to be read once the kernel's have been.
@@ -39,7 +39,7 @@ class UnreadBytes {
   void* memory_ = nullptr;
   std::size_t size_ = 0;
   os::Instant made_ = os::Clock::now();
-  std::optional<std::uint64_t> due_at_;  // For one in reserve: the offset at which TCP is to bring the same bytes.
+  std::optional<std::uint64_t> due_at_;  // For a stopped peer: the TCP offset at which it will resend the bytes.
 };
 
 // Puts the kernel's unread bytes, and then the saved ones, where a reader without the switch will find them. Only the

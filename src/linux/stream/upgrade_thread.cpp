@@ -13,10 +13,10 @@
 namespace verbena::stream {
 namespace {
 
-// If a library's constructor is what waits, the thread waits for the dynamic linker's lock for good.
+// Bounded, because if the caller is a library's constructor, the thread never gets the dynamic linker's lock.
 constexpr auto kOpenTimeout = std::chrono::seconds{1};
 
-// Keeps the movers of a forked child's ancestors reachable, or a leak checker would report them.
+// Keeps the objects that a forked child has inherited reachable, or a leak checker would report them.
 UpgradeThread* inherited_threads = nullptr;
 
 }  // namespace

@@ -1,3 +1,6 @@
+// The thread that moves connections from TCP to RDMA. It opens the device and creates and destroys links, so that no
+// call of the program's waits for that. It also answers a peer that is leaving while the program is in no call. It
+// starts with the first offer, blocks all signals, and sleeps when there is nothing to do.
 #pragma once
 
 #include <atomic>
@@ -9,23 +12,20 @@
 
 namespace verbena::stream {
 
-// The thread that opens the device and makes and destroys links, so that no call of the program's waits for that. It
-// also answers a peer that is leaving while the program is in no call. It starts with the first offer, blocks all
-// signals, and sleeps when there is nothing to do.
 class UpgradeThread {
  public:
-  // These two need the guard. Returns the offer's number.
+  // These two need the lock. The first returns the offer's number.
   static Result<std::uint64_t> offer(Connection& connection, const tcp::Endpoints& endpoints, bool is_active_side);
-  // An offer has been withdrawn, or a link given up.
+  // Call it when an offer has been withdrawn or a link given up.
   static void wake();
-  // Starts the thread and opens the device without an offer, and waits for that. Without the guard.
+  // Starts the thread and opens the device without an offer, and waits for that. Without the lock.
   static void start_early();
   static bool is_running() { return current_ != nullptr; }
-  // Closes the device and ends the thread. Without the guard, once no connection has a stream or an offer, and no
+  // Closes the device and ends the thread. Without the lock, once no connection has a stream or an offer, and no
   // thread waits in the engine.
   static void stop();
 
-  // Keeps the thread out of the verbs and the dynamic linker, for a fork. Take it before the guard.
+  // Held across a fork, to keep the thread out of the verbs and the dynamic linker. Take it before the lock.
   static std::mutex& work_mutex();
   static void after_fork_in_child();
   // Waits until the thread is not opening the device, and keeps it from starting to. A dlopen during exit would run

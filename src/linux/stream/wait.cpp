@@ -15,11 +15,11 @@ namespace {
 
 using std::chrono::microseconds;
 
-// A gap this long between two looks at the clock means that the peer needed this very core to answer.
+// A gap this long between two readings of the clock means that the thread was preempted, perhaps by its peer.
 constexpr os::Duration kPreemptionGap = microseconds{15};
 constexpr os::Duration kKernelPollInterval = microseconds{4};
 constexpr unsigned kPollsPerClockRead = 16;
-// Later polls are fewer. A device may give the core away after many, and on a busy host that costs more than sleeping.
+// Later polls are slower. A device may yield after many empty ones, and on a busy host that costs more than sleeping.
 constexpr unsigned kQuickPolls = 256;
 constexpr int kPausesOfASlowPoll = 6;
 constexpr os::Duration kSleepWithoutWakeup = microseconds{1000};
@@ -87,7 +87,7 @@ void Waiter::wake() {
   if (wakeup.fd() >= 0) wakeup.set();
 }
 
-// Only a cancelled thread comes here asleep.
+// Only a thread that is cancelled in its sleep gets here without the lock.
 Wait::~Wait() {
   if (!is_asleep_) return;
   lock_.lock();
@@ -193,7 +193,7 @@ Wait::Outcome Wait::sleep(std::span<pollfd> others) {
   }
 }
 
-// A count, or a negative errno value.
+// 0, or a negative errno value.
 int Wait::sleep_unlocked(FunctionRef<int()> sleep) {
   is_asleep_ = true;
   lock_.unlock();
@@ -232,7 +232,7 @@ bool Wait::sleep_in_poll(std::span<pollfd> others, Timeout left, bool is_leader)
   return true;
 }
 
-// Where handlers are not seen, as under rsockets, any of them may be the one that ran.
+// Where handlers are not wrapped, as under rsockets, any of them may be the one that ran.
 bool Wait::is_restartable() {
   const std::uint64_t handled = this_thread().handled_signals.exchange(0);
   if (timeout_ || waiter_ == nullptr) return false;

@@ -1,3 +1,5 @@
+// How a call of the program's waits for a stream: it spins, yields and sleeps, and signals and cancellation end the
+// wait.
 #pragma once
 
 #include <poll.h>
@@ -16,10 +18,10 @@ namespace verbena::stream {
 
 using Timeout = std::optional<os::Duration>;  // Empty for never.
 
-// A thread, as one that waits. It lives on the heap, because a signal handler may jump out of any wait.
+// A thread's state while it waits. It lives on the heap, because a signal handler may jump out of any wait.
 class Waiter {
  public:
-  // Needs the guard. Null if there is no memory.
+  // Needs the lock. Null if there is no memory.
   static Waiter* of_this_thread();
   static void after_fork_in_child();
   // Runs the program's handler, which need not return, and ends the wait that the signal came in.
@@ -31,19 +33,18 @@ class Waiter {
   Waiter* next = nullptr;
   const void* subject = nullptr;
   int descriptor = -1;           // That of the read or write which waits.
-  std::atomic<int> held_fd{-1};  // See stand_ins.hpp.
+  std::atomic<int> held_fd{-1};  // See close_held_fd().
   bool is_registered = false;
   bool is_sleeping = false;
   bool is_woken = false;
-  // It sleeps on a semaphore, unless it has descriptors to watch. It then borrows a bell from the engine.
+  // It sleeps on the semaphore, unless it has descriptors to poll. It then borrows an event from the engine.
   sem_t semaphore{};
   os::Event wakeup;
   std::span<pollfd> own_entries;
   SpinPolicy spinning;
 };
 
-// The waiting of one call of the program's. It spins for a while, giving its core to whoever can use it, and then
-// sleeps.
+// The waiting of one call.
 class Wait {
  public:
   enum class Outcome : std::uint8_t { retry, timed_out, interrupted };
@@ -56,9 +57,9 @@ class Wait {
   Wait(const Wait&) = delete;
   Wait& operator=(const Wait&) = delete;
 
-  // Returns once the engine has news of `subject` (of anything, if that is null) or the kernel has of `others`, whose
-  // last kSpareEntries are for this call to use. It lets go of the guard meanwhile, and is a cancellation point. There
-  // need be no engine afterwards.
+  // Returns once the engine has events for `subject` (for anything, if that is null) or the kernel has for `others`,
+  // whose last kSpareEntries are for this call to use. It releases the lock meanwhile, and is a cancellation point. The
+  // engine may be gone afterwards.
   Outcome pause(const void* subject, std::span<pollfd> others = {}, int descriptor = -1);
   Timeout time_left() const;
 

@@ -29,7 +29,7 @@ T fail_with(int error) {
   return failure<T>();
 }
 
-// Apart from `dispatch`, so that other paths do not pay for its large frame.
+// Separate from dispatch(), so that paths outside the view do not pay for its large stack frame.
 template <class Real, class InView>
 [[gnu::noinline, gnu::cold]] auto dispatch_in_view(int folder, const char* path, Real real, InView in_view) {
   ResolvedPath place;
@@ -74,7 +74,7 @@ auto refusing(int error) {
   return [error](const ResolvedPath&) { return fail_with<ssize_t>(error); };
 }
 
-// The kernel has described a descriptor, which may stand for a node.
+// Corrects the result of fstat() if the descriptor is a memfd of the view.
 int correct(int outcome, struct stat* status) {
   const int node = outcome == 0 ? node_of(*status) : kNoNode;
   return node == kNoNode ? outcome : stat_node(node, *status);

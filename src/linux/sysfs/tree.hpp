@@ -1,3 +1,4 @@
+// The files that Linux would show for the devices under /sys/class and /dev.
 #pragma once
 
 #include <sys/types.h>
@@ -16,8 +17,7 @@ struct Node {
   std::function<Result<std::string>()> read;  // A file's line, as it is at the time of the call.
 };
 
-// All that Linux would show of the devices under /sys/class and /dev. A folder comes before what it holds. Further
-// devices only add to the end, so a node's position can stand for it.
+// A folder comes before what it holds. Further devices only add to the end, so a node's index can identify it.
 std::vector<Node> describe_devices();
 
 }  // namespace verbena::sysfs

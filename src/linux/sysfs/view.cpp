@@ -17,7 +17,7 @@
 namespace verbena::sysfs {
 namespace {
 
-// A stamped file has no link and was changed at this second of 1970. The nanoseconds are its node.
+// A memfd of the view has no link, and its mtime is this second of 1970. The nanoseconds are the index of its node.
 constexpr time_t kStampSeconds = 0x56'4252;
 constexpr off_t kSysfsFileSize = 4096;
 

@@ -1,3 +1,6 @@
+// The "view": the devices' files under /sys/class and /dev, served from memory so that nothing is left behind. An open
+// file or folder of the view is a sealed memfd whose time stamp names its node, so it needs no table and survives dup,
+// fork and exec. These functions throw nothing, are no cancellation points, and fail as libc does.
 #pragma once
 
 #include <dirent.h>
@@ -8,10 +11,6 @@
 #include <cstring>
 #include <string_view>
 
-// The device's files, served from memory so that nothing is left behind. An open file or folder of the view is a sealed
-// memfd whose time stamp names its node, so it needs no table and survives dup, fork and exec.
-//
-// These functions throw nothing, are no cancellation points, and fail as libc does.
 namespace verbena::sysfs {
 
 inline constexpr std::string_view kClassFolder = "/sys/class/infiniband";
