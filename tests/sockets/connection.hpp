@@ -121,6 +121,16 @@ class OnConnection : public testing::TestWithParam<Path> {
   std::uint64_t carried_before_ = 0;
 };
 
+// Like OnConnection, for what only the switch does.
+class OnMovedConnection : public testing::Test {
+ protected:
+  OnMovedConnection() { connection.move(); }
+
+  Process client{Path::Switched}, server{Path::Switched};
+  Connection connection{client, server};
+  const Side &a = connection.a, &b = connection.b;
+};
+
 bool is_asleep(pid_t thread);
 std::vector<int> open_descriptors();  // In ascending order.
 

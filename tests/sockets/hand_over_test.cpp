@@ -9,19 +9,14 @@ namespace verbena::test {
 namespace {
 
 // The server lends its end of a connection that has moved.
-struct HandOver : testing::TestWithParam<std::size_t> {
+struct HandOver : OnMovedConnection, testing::WithParamInterface<std::size_t> {
   void SetUp() override {
     if (!method().is_available()) GTEST_SKIP() << method().name << " cannot be used here";
-    connection.move();
   }
   static const HandOverMethod& method() { return hand_over_methods()[GetParam()]; }
   static auto lending(Turn turn) {
     return [turn, index = GetParam()](Socket& s) { return lend(index, s, turn); };
   }
-
-  Process client{Path::Switched}, server{Path::Switched};
-  Connection connection{client, server};
-  const Side &a = connection.a, &b = connection.b;
 };
 INSTANTIATE_TEST_SUITE_P(, HandOver, testing::Range(std::size_t{0}, hand_over_methods().size()),
                          [](const auto& row) { return hand_over_methods()[row.param].name; });

@@ -85,10 +85,9 @@ TEST_P(OwnDescriptors, OtherThreadsStreamOnWhileOneOverwritesThem) {
   streaming.get();
 }
 
-TEST(OwnDescriptorsOfAVerbsProgram, AreRefusedToDup2AndGoOnWorking) {
-  Process client{Path::Switched}, server{Path::Switched};
-  const Connection connection{client, server};
-  connection.move();
+using OwnDescriptorsOfAVerbsProgram = OnMovedConnection;
+
+TEST_F(OwnDescriptorsOfAVerbsProgram, AreRefusedToDup2AndGoOnWorking) {
   server.run([] {
     ibv_context** devices = must(rdma_get_devices(nullptr));
     ibv_pd* pd = must(ibv_alloc_pd(devices[0]));

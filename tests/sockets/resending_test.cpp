@@ -8,10 +8,9 @@ namespace verbena::test {
 namespace {
 
 // The server has 1000 bytes unread in its ring, and nothing else is left to repeat.
-struct Resending : testing::Test {
+struct Resending : OnMovedConnection {
   void SetUp() override {
     constexpr std::size_t kCreditStep = 64 * kKiB;  // A read of this much gives credit for all so far.
-    connection.move();
     for (const auto& [writer, reader] : {std::pair{&a, &b}, std::pair{&b, &a}}) {
       writer->send(kCreditStep);
       ASSERT_EQ(reader->try_receive(kCreditStep), long{kCreditStep});
@@ -35,9 +34,6 @@ struct Resending : testing::Test {
     b([](Socket&) { EXPECT_EQ(exit_status_of(in_fork([] {})), 0); });
   }
 
-  Process client{Path::Switched}, server{Path::Switched};
-  Connection connection{client, server};
-  const Side &a = connection.a, &b = connection.b;
   std::optional<HeldCall> held;
 };
 

@@ -56,10 +56,6 @@ void hand_over_all(Reason why, FunctionRef<bool(const Connection&)> is_wanted) {
   Connection::for_each([&](Connection& each) { each.finish_hand_over(why); });
 }
 
-void hand_over_all(Reason why) {
-  hand_over_all(why, [](const Connection&) { return true; });
-}
-
 void keep_all_on_tcp(Reason why) {
   reason_for_tcp_only = why;
   hand_over_all(why);
@@ -85,7 +81,7 @@ void watch_forks() {
 
 void begin_fork() {
   if (forks_begun++ != 0) return;
-  UpgradeThread::work_mutex().lock();
+  UpgradeThread::work_mutex.lock();
   const GlobalLock lock;
   hand_over_all(Reason::fork);
 }
@@ -96,7 +92,7 @@ void note_failed_fork() {
 }
 
 void end_fork() {
-  if (--forks_begun == 0) UpgradeThread::work_mutex().unlock();
+  if (--forks_begun == 0) UpgradeThread::work_mutex.unlock();
 }
 
 }  // namespace verbena::stream

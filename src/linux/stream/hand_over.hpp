@@ -6,8 +6,8 @@
 
 namespace verbena::stream {
 
-void hand_over_all(Reason why, FunctionRef<bool(const Connection&)> is_wanted);
-void hand_over_all(Reason why);
+void hand_over_all(
+    Reason why, FunctionRef<bool(const Connection&)> is_wanted = [](const Connection&) { return true; });
 
 // For good, and for sockets that are opened later too.
 void keep_all_on_tcp(Reason why);

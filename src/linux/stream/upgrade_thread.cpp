@@ -23,8 +23,15 @@ UpgradeThread* inherited_threads = nullptr;
 
 Status UpgradeThread::ensure_running() {
   if (current_ != nullptr) return {};
+  [[maybe_unused]] static const int once = std::atexit(before_exit);  // It runs before any library's destructor.
   auto upgrader = std::make_unique<UpgradeThread>();
-  VERBENA_TRY(upgrader->start());
+  VERBENA_TRY_LET(epoll, make_epoll());
+  upgrader->epoll_ = std::move(epoll);
+  VERBENA_TRY(upgrader->wakeup_.open());
+  VERBENA_TRY(add_to_epoll(upgrader->epoll_.get(), upgrader->wakeup_.fd(), EPOLLIN, nullptr));
+  const auto body = [](void* self) { static_cast<UpgradeThread*>(self)->run(); };
+  VERBENA_TRY_LET(thread, os::Thread::start("verbena-sockets", os::ThreadRuns::own_code, body, upgrader.get()));
+  upgrader->thread_ = thread;
   current_ = upgrader.release();
   return {};
 }
@@ -66,11 +73,6 @@ void UpgradeThread::stop() {
   delete current_.exchange(nullptr);
 }
 
-std::mutex& UpgradeThread::work_mutex() {
-  static constinit std::mutex mutex;
-  return mutex;
-}
-
 void UpgradeThread::after_fork_in_child() {
   UpgradeThread* upgrader = current_.exchange(nullptr);
   if (upgrader == nullptr) return;
@@ -84,18 +86,6 @@ void UpgradeThread::before_exit() {
   if (is_exiting_.exchange(true)) return;
   const os::Instant deadline = os::Clock::now() + kOpenTimeout;
   for (os::Backoff backoff; is_opening_ && os::Clock::now() < deadline;) backoff.pause();
-}
-
-Status UpgradeThread::start() {
-  [[maybe_unused]] static const int once = std::atexit(before_exit);  // It runs before any library's destructor.
-  VERBENA_TRY_LET(epoll, make_epoll());
-  epoll_ = std::move(epoll);
-  VERBENA_TRY(wakeup_.open());
-  VERBENA_TRY(add_to_epoll(epoll_.get(), wakeup_.fd(), EPOLLIN, nullptr));
-  const auto body = [](void* self) { static_cast<UpgradeThread*>(self)->run(); };
-  VERBENA_TRY_LET(thread, os::Thread::start("verbena-sockets", os::ThreadRuns::own_code, body, this));
-  thread_ = thread;
-  return {};
 }
 
 void UpgradeThread::run() {
@@ -118,7 +108,7 @@ void UpgradeThread::run() {
       Engine::current()->serve(event.data.ptr);
     }
     if (!has_work) continue;
-    const std::scoped_lock working{work_mutex()};
+    const std::scoped_lock working{work_mutex};
     const Status done = without_exceptions([&] { return work(); });
     if (!done) report(Error{0, "a connection may stay on TCP"}, done.error());
   }
@@ -134,7 +124,9 @@ Status UpgradeThread::work() {
     std::erase_if(offers, [](const Offer& offer) { return !offer.is_open(); });
   }
   if (has_stopped_) {
-    close_device();
+    connector_.reset();
+    Engine::close();
+    if (has_verbs_) embedder::close_devices();
     return {};
   }
   if (is_told_to_open_) {
@@ -173,12 +165,6 @@ void UpgradeThread::open_device() {
   });
   is_opening_ = false;
   if (!opened) report(Error{0, "sockets stay on TCP"}, opened.error());
-}
-
-void UpgradeThread::close_device() {
-  connector_.reset();
-  Engine::close();
-  if (has_verbs_) embedder::close_devices();
 }
 
 }  // namespace verbena::stream

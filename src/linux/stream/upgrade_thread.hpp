@@ -26,7 +26,7 @@ class UpgradeThread {
   static void stop();
 
   // Held across a fork, to keep the thread out of the verbs and the dynamic linker. Take it before the lock.
-  static std::mutex& work_mutex();
+  static inline constinit std::mutex work_mutex;
   static void after_fork_in_child();
   // Waits until the thread is not opening the device, and keeps it from starting to. A dlopen during exit would run
   // the constructors of finished libraries again.
@@ -34,12 +34,10 @@ class UpgradeThread {
 
  private:
   static Status ensure_running();
-  Status start();
   void run();
   Status work();
   void handle_offer(const Offer& offer);
   void open_device();
-  void close_device();
 
   static inline std::atomic<UpgradeThread*> current_{nullptr};
   static inline std::uint64_t last_offer_ = 0;
