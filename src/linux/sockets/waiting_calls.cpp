@@ -4,6 +4,7 @@
 #include "linux/sockets/epoll_set.hpp"
 #include "linux/sockets/settings.hpp"
 #include "linux/sockets/suspension.hpp"
+#include "linux/stream/embedder.hpp"
 #include "linux/stream/polling.hpp"
 #include "os/linux/interposing.hpp"
 
