@@ -15,9 +15,9 @@
 
 #include "os/backoff.hpp"
 #include "os/cancellation.hpp"
+#include "os/checkers.hpp"
 #include "os/descriptor_keeper.hpp"
 #include "os/linux/signals.hpp"
-#include "os/linux/thread_in_sight.hpp"
 #include "os/mapping.hpp"
 
 namespace verbena::os {
@@ -75,7 +75,7 @@ void* run_thread(void* argument) {
   } const at_end;
   const ThreadStart start = *std::unique_ptr<ThreadStart>{static_cast<ThreadStart*>(argument)};
   prctl(PR_SET_NAME, start.name);
-  keep_thread_in_sight();
+  keep_tls_reachable();
   if (start.works_for_switch) descriptor_keeper()->count_work_for_switch(1);
   start.body(start.argument);
   return nullptr;
