@@ -125,7 +125,7 @@ void Checker::before_exit() {
 }
 
 void Checker::warn(const Error& subject, const Error& reason) {
-  const CallStack stack = CallStack::capture();
+  const os::CallStack stack = os::CallStack::capture();
   const std::scoped_lock lock{mutex_};
   findings_.warn(subject, reason, stack);
 }

@@ -97,7 +97,7 @@ void Checker::before_inlining(os::AddressRange data) {
 }
 
 void Checker::on_send_posted(const device::WorkQueue& key, const device::SendRequest& posted) {
-  const CallStack stack = CallStack::capture();
+  const os::CallStack stack = os::CallStack::capture();
   const std::scoped_lock lock{mutex_};
   Queue& queue = queues_.at(&key);
   const bool reads = posted.operation->returns_data();
@@ -179,7 +179,7 @@ bool Checker::give_shadow(Request& receive) {
 }
 
 const ibv_recv_wr& Checker::on_receive_posted(const device::WorkQueue& key, const ibv_recv_wr& wr, std::uint32_t mark) {
-  const CallStack stack = CallStack::capture();
+  const os::CallStack stack = os::CallStack::capture();
   const std::scoped_lock lock{mutex_};
   Queue& queue = queues_.at(&key);
   const std::span list{wr.sg_list, static_cast<std::size_t>(wr.num_sge)};

@@ -12,7 +12,7 @@ namespace verbena::check {
 class CqDemand {
  public:
   CqDemand(const device::CompletionQueue& cq, Findings& findings)
-      : cq_(cq), findings_(findings), stack_(CallStack::capture()) {}
+      : cq_(cq), findings_(findings), stack_(os::CallStack::capture()) {}
 
   // An SRQ is added for each of its QPs, and counts once.
   void add_queue(const device::WorkQueue& queue, std::uint32_t depth);
@@ -33,7 +33,7 @@ class CqDemand {
 
   const device::CompletionQueue& cq_;
   Findings& findings_;
-  CallStack stack_;
+  os::CallStack stack_;
   std::map<const device::WorkQueue*, Share> shares_;
   std::uint64_t depths_ = 0;
   std::uint64_t outstanding_ = 0;

@@ -1,51 +1,46 @@
 #include "check/findings.hpp"
 
-#include <unistd.h>
+#include <algorithm>
 
-#include <atomic>
-#include <cstdlib>
-
-#include "check/symbols.hpp"
-#include "os/cancellation.hpp"
-#include "report/c_boundary.hpp"
-#include "report/report_output.hpp"
+#include "report/report.hpp"
 
 namespace verbena::check {
 namespace {
 
-std::atomic<pid_t> process_with_findings;  // A forked child has none of its parent's.
-
-// glibc lets a handler call exit again: the other handlers still run, and the last status counts.
-void replace_status(int status, void* /*argument*/) {
-  if ((status & 0xff) == 0 && process_with_findings.load() == getpid()) std::exit(kFindingsStatus);
+bool is_verbenas(std::uintptr_t call) {
+  const os::CodeOwner owner = os::owner_of_code(call);
+  return owner != os::CodeOwner::program && owner != os::CodeOwner::library;
 }
 
-void spoil_exit_status() {
-  const pid_t self = getpid();
-  if (process_with_findings.exchange(self) == self) return;
-  on_exit(replace_status, nullptr);
-  if (const char* file = secure_getenv(kFindingsVariable)) append_to_file(file, "!");
+// Such as ibv_post_send, which is compiled into the program but is none of its code.
+bool is_inline_wrapper(const Frame& frame) {
+  constexpr std::array kHeaders{
+      "/infiniband/verbs.h:", "/rdma/rdma_cma.h:", "/rdma/rdma_verbs.h:", "/include/verbena/"};
+  return std::ranges::any_of(kHeaders,
+                             [&](const char* header) { return frame.place.find(header) != frame.place.npos; });
 }
 
 }  // namespace
 
-void Findings::add(const Error& subject, const Error& reason, const CallStack& stack) {
-  spoil_exit_status();
+void Findings::add(const Error& subject, const Error& reason, const os::CallStack& stack) {
+  fail_exit_status();
   report(Topic::finding, subject, reason, lines_of(stack));
 }
 
-void Findings::warn(const Error& subject, const Error& reason, const CallStack& stack) {
+void Findings::warn(const Error& subject, const Error& reason, const os::CallStack& stack) {
   report(Topic::warning, subject, reason, lines_of(stack));
 }
 
-std::vector<std::string> Findings::lines_of(const CallStack& stack) {
-  const os::NoCancellation no_cancellation;
+std::vector<std::string> Findings::lines_of(const os::CallStack& stack) {
   std::vector<std::string> lines;
   for (const std::uintptr_t call : stack.calls()) {
-    std::string& line = described_[call];
-    if (line.empty()) line = describe_call(call);
-    lines.push_back(line);
-    if (line.starts_with("main at ")) break;
+    const auto [known, is_new] = frames_.try_emplace(call);
+    if (is_new && !is_verbenas(call)) known->second = symbolizer_.frames_at(call);
+    for (const Frame& frame : known->second) {
+      if (is_inline_wrapper(frame)) continue;
+      lines.push_back(frame.function.empty() ? frame.place : frame.function + " at " + frame.place);
+      if (frame.function == "main") return lines;
+    }
   }
   return lines;
 }

@@ -1,26 +1,29 @@
+// Reports what the checker has found, with the call stack that it is about.
 #pragma once
 
-#include <string>
 #include <unordered_map>
-#include <vector>
 
 #include "base/error.hpp"
+#include "check/symbolizer.hpp"
 #include "os/call_stack.hpp"
 
 namespace verbena::check {
 
-// Reports what the checker has found, with the call stack that it is about.
 class Findings {
  public:
   // A bug. The process will not exit with status 0.
-  void add(const Error& subject, const Error& reason, const CallStack& stack);
-  // A risk.
-  void warn(const Error& subject, const Error& reason, const CallStack& stack);
+  void add(const Error& subject, const Error& reason, const os::CallStack& stack);
+  // What may be a bug, or works only here. It leaves the exit status alone.
+  void warn(const Error& subject, const Error& reason, const os::CallStack& stack);
 
  private:
-  std::vector<std::string> lines_of(const CallStack& stack);
+  std::vector<std::string> lines_of(const os::CallStack& stack);
 
-  std::unordered_map<std::uintptr_t, std::string> described_;
+  Symbolizer symbolizer_;
+  std::unordered_map<std::uintptr_t, std::vector<Frame>> frames_;  // By address. None for Verbena's own code.
 };
+
+// Makes this process, and the `verbena run --check` that it runs under, exit with kFindingsStatus in place of 0.
+void fail_exit_status();
 
 }  // namespace verbena::check

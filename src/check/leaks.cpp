@@ -1,29 +1,29 @@
 #include "check/leaks.hpp"
 
-#include <cstring>
-
 namespace verbena::check {
 namespace {
 
 using device::ObjectKind;
 
 // The RDMA CM frees its default domains when it sees fit, and the program cannot.
-bool is_kept_by_rdma_cm(ObjectKind kind, const CallStack& stack) {
+bool is_kept_by_rdma_cm(ObjectKind kind, const os::CallStack& stack) {
   if (kind != ObjectKind::protection_domain && kind != ObjectKind::xrc_domain) return false;
-  const std::span calls = stack.calls();
-  const link_map* caller = calls.empty() ? nullptr : module_of(calls.front());
-  return caller != nullptr && std::strstr(caller->l_name, "/librdmacm.so") != nullptr;
+  for (const std::uintptr_t call : stack.calls()) {
+    if (const os::CodeOwner owner = os::owner_of_code(call); owner != os::CodeOwner::verbs)
+      return owner == os::CodeOwner::rdma_cm;
+  }
+  return false;
 }
 
 }  // namespace
 
 void Leaks::add(const device::Object& object) {
-  const CallStack stack = CallStack::capture();
+  const os::CallStack stack = os::CallStack::capture();
   if (!is_kept_by_rdma_cm(object.kind(), stack)) objects_[{object.kind(), object.serial()}] = {&object.owner(), stack};
 }
 
 void Leaks::warn(Findings& findings, const device::Context* closing) const {
-  std::map<ObjectKind, std::vector<const CallStack*>> by_kind;
+  std::map<ObjectKind, std::vector<const os::CallStack*>> by_kind;
   for (const auto& [key, origin] : objects_) {
     if (closing == nullptr || origin.context == closing) by_kind[key.first].push_back(&origin.stack);
   }

@@ -19,7 +19,7 @@ class Leaks {
  private:
   struct Origin {
     const device::Context* context;
-    CallStack stack;
+    os::CallStack stack;
   };
 
   std::map<std::pair<device::ObjectKind, std::uint32_t>, Origin> objects_;

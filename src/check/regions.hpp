@@ -12,7 +12,7 @@ namespace verbena::check {
 struct Region {
   std::uint32_t lkey;
   os::AddressRange range;
-  CallStack stack;
+  os::CallStack stack;
   device::Device& device;
   std::uint32_t shadow_key = 0;
   bool is_registered = true;

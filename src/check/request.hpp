@@ -16,7 +16,7 @@ struct Request {
   const char* name;
   std::uint64_t wr_id;
   Queue* queue;
-  CallStack stack;
+  os::CallStack stack;
   std::vector<Piece> pieces;
   bool is_signalled = true;
   std::uint32_t address_handle = 0;  // The serial of a datagram's.

@@ -85,7 +85,7 @@ Topic topic_of_probe(const char* source, const Report& message) {
   for (const Topic topic : {Topic::probe, Topic::refusal}) {
     if (tally_of(source, topic, message).count.load() >= kRepeatsWithStackWalk) return topic;
   }
-  return CallStack::capture().begins_in_library() ? Topic::probe : Topic::refusal;
+  return os::CallStack::capture().begins_in_library() ? Topic::probe : Topic::refusal;
 }
 
 void report_unless_repeated(const char* source, Report message) {

@@ -186,6 +186,13 @@ PROGRAM(uses_context_of_wildcard) {
   EXPECT(parties.listener->verbs == nullptr && ibv_alloc_pd(parties.listener->verbs) == nullptr);
 }
 
+PROGRAM(leaks_qp_of_rdma_cm) {
+  static rdma_cm_id* id = nullptr;
+  sockaddr_in address{AF_INET, 0, {htonl(INADDR_LOOPBACK)}};
+  EXPECT(rdma_create_id(nullptr, &id, nullptr, RDMA_PS_TCP) == 0);
+  EXPECT(rdma_bind_addr(id, reinterpret_cast<sockaddr*>(&address)) == 0 && create_qp(id) == 0);
+}
+
 PROGRAM(pd_of_another_context) {
   Parties parties;
   const End other;

@@ -1,6 +1,7 @@
 // For --check: bugs that an adapter hides, and then programs that only look like them.
 #include <sys/mman.h>
 #include <unistd.h>
+#include <dlfcn.h>
 
 #include <cstring>
 #include <initializer_list>
@@ -136,6 +137,15 @@ PROGRAM(leaks) {
   static ibv_cq* leaked[2];
   ibv_context* context = open_device();
   for (ibv_cq*& cq : leaked) cq = ibv_create_cq(context, 1, nullptr, nullptr, 0);
+}
+
+PROGRAM(warns_before_and_after_dlopen) {
+  ibv_context* first = open_device();
+  EXPECT(ibv_alloc_pd(first) != nullptr && ibv_close_device(first) == 0);
+  void* plugin = dlopen("libplugin.so", RTLD_NOW);
+  EXPECT(plugin != nullptr);
+  ibv_context* second = open_device();
+  EXPECT(reinterpret_cast<bool (*)(ibv_context*)>(dlsym(plugin, "leak_pd"))(second) && ibv_close_device(second) == 0);
 }
 
 PROGRAM(reads_before_completion) {

@@ -14,10 +14,10 @@ CHECK = {"VERBENA_CHECK": "1"}
 FINDINGS = 66
 
 
-def run(program, env=None, status=0, until="", launcher=()):
+def run(program, env=None, status=0, until="", executable=MISTAKES):
     """Returns the output. A program that waits is released once its output matches `until`."""
     with tempfile.NamedTemporaryFile() as log:
-        process = subprocess.Popen([*launcher, MISTAKES, program], env={**os.environ, **LIBRARIES, **(env or {})},
+        process = subprocess.Popen([executable, program], env={**os.environ, **LIBRARIES, **(env or {})},
                                    stdin=subprocess.PIPE, stdout=log, stderr=log)
         try:
             wait_until(lambda: process.poll() is not None or re.search(until, read_or_empty(log.name)), lambda: until)

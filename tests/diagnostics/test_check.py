@@ -1,10 +1,11 @@
 """What VERBENA_CHECK finds, and what it leaves alone."""
 import re
 import subprocess
+from pathlib import Path
 
 import pytest
 from harness import is_on_wire
-from running import CHECK, FINDINGS, run
+from running import CHECK, FINDINGS, MISTAKES, run
 
 SEND, RECEIVE = r"SEND \(wr_id 7, QP 0x\w+\)", r"receive \(wr_id 8, QP 0x\w+\)"
 BUGS = {
@@ -28,13 +29,40 @@ def test_finds_it_once_and_shows_the_post(program):
     output = run(program, CHECK, FINDINGS)
     assert re.search(f"verbena: finding: {BUGS[program]}", output)
     assert output.count("finding:") == 1
-    assert re.search(rf"\n    .*ibv_post_\w+.* at /.*\n(    .*\n)*    .*::{program}\(\) at /.*/mistakes\+0x", output)
+    assert re.search(rf"\n  \S.*\n    .*End::post.* at /.*/end.cpp:\d+\n(    .*\n)*    .*::{program}\(\) at /", output)
+
+
+def test_a_stack_names_the_lines_of_the_program_and_no_others():
+    stack = re.findall(r"(?m)^    (.*) at (.*):(\d+)$", run("changes_send_buffer", CHECK, FINDINGS))
+    calls = ["ibv_post_send(", "pair.a.post(", "program->body()"]
+    assert len(stack) == len(calls) and stack[-1][0] == "main"
+    for call, (_, file, line) in zip(calls, stack):
+        assert call in Path(file).read_text().splitlines()[int(line) - 1]
+
+
+@pytest.mark.parametrize("stripping, main", [("--strip-debug", "main at "), ("--strip-all", "")])
+def test_a_stack_without_debug_information_has_offsets_for_addr2line(tmp_path, stripping, main):
+    stripped = tmp_path / "stripped"
+    subprocess.run(["strip", stripping, "-o", stripped, MISTAKES], check=True)
+    output = run("changes_send_buffer", CHECK, FINDINGS, executable=stripped)
+    offsets = re.findall(rf"(?m)^    {main}{stripped}\+(0x\w+)$", output)
+    assert "main" in subprocess.check_output(["addr2line", "-fe", MISTAKES, *offsets], text=True).splitlines()
+
+
+def test_a_stack_names_a_library_that_was_loaded_after_an_earlier_report():
+    output = run("warns_before_and_after_dlopen", CHECK)
+    assert re.search(r"leaked at ibv_close_device\n.*\n    leak_pd at /.*/plugin.cpp:\d+\n", output.split("warning:")[2])
+
+
+def test_a_stack_leaves_out_the_rdma_cm():
+    output = run("leaks_qp_of_rdma_cm", CHECK)
+    assert re.search(r"QP\(s\) leaked at exit\n.*\n    .*create_qp.* at /.*/connection_mistakes.cpp:", output)
 
 
 def test_a_stale_rkey_is_found_at_the_target_and_through_memory_at_the_post_too():
     output = run("peer_uses_rkey_of_unmapped_memory", CHECK, FINDINGS)
     assert re.search(r"a peer used rkey 0x\w+ after its memory was unmapped\n.*\n(    .*\n)*    .*End::End", output)
-    assert is_on_wire() or re.search(r"RDMA WRITE .* uses a key after .*\n.*\n    .*ibv_post_send", output)
+    assert is_on_wire() or re.search(r"RDMA WRITE .* uses a key after .*\n.*\n    .*End::post", output)
 
 
 @pytest.mark.parametrize("program, warning", [

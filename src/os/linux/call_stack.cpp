@@ -1,17 +1,24 @@
 #include "os/call_stack.hpp"
 
 #include <dlfcn.h>
+#include <link.h>
 #include <unwind.h>
 
 #include <cstring>
+#include <string_view>
 
-namespace verbena {
+namespace verbena::os {
 
-const link_map* module_of(std::uintptr_t address) {
+CodeOwner owner_of_code(std::uintptr_t address) {
   Dl_info symbol;
-  void* module = nullptr;
-  dladdr1(reinterpret_cast<void*>(address), &symbol, &module, RTLD_DL_LINKMAP);
-  return static_cast<const link_map*>(module);
+  link_map* file = nullptr;
+  dladdr1(reinterpret_cast<void*>(address), &symbol, reinterpret_cast<void**>(&file), RTLD_DL_LINKMAP);
+  if (file == nullptr || file->l_name[0] == '\0') return CodeOwner::program;
+  const char* slash = std::strrchr(file->l_name, '/');
+  const std::string_view name = slash != nullptr ? slash + 1 : file->l_name;
+  if (name.starts_with("libibverbs.so")) return CodeOwner::verbs;
+  if (name.starts_with("librdmacm.so")) return CodeOwner::rdma_cm;
+  return name.starts_with("libverbena") ? CodeOwner::other_verbena : CodeOwner::library;
 }
 
 // Not backtrace(3), which loads a library at its first call.
@@ -26,21 +33,4 @@ CallStack CallStack::capture() {
   return stack;
 }
 
-std::span<const std::uintptr_t> CallStack::calls() const {
-  const link_map* own = module_of(addresses_.front());
-  std::span calls{addresses_.data(), size_};
-  while (!calls.empty() && module_of(calls.front()) == own) calls = calls.subspan(1);
-  return calls;
-}
-
-bool CallStack::begins_in_library() const {
-  for (const std::uintptr_t call : std::span{addresses_.data(), size_}) {
-    const link_map* module = module_of(call);
-    if (module == nullptr || module->l_name[0] == '\0') return false;
-    const auto is = [module](const char* name) { return std::strstr(module->l_name, name) != nullptr; };
-    if (!is("/libibverbs.so") && !is("/librdmacm.so")) return true;
-  }
-  return false;
-}
-
-}  // namespace verbena
+}  // namespace verbena::os
