@@ -1,189 +1,388 @@
-#include "check/checker.hpp"
+#include <mutex>
 
 #include "check/check.hpp"
+#include "check/guards.hpp"
+#include "check/leaks.hpp"
+#include "check/queues.hpp"
+#include "device/connection_rules.hpp"
 #include "device/memory_region.hpp"
+#include "device/watcher.hpp"
 
 namespace verbena::check {
 namespace {
 
 using device::ObjectKind;
 using device::QueuePair;
+using Stage = Request::Stage;
 
-bool has_receive_queue(const QueuePair& qp) { return qp.recv_cq() != nullptr && qp.srq() == nullptr; }
+constexpr std::uint64_t kLongestWindow = std::uint64_t{2} << 30;
 
-const device::WorkQueue& receiving_side(const QueuePair& qp) {
-  return qp.srq() != nullptr ? static_cast<const device::WorkQueue&>(*qp.srq()) : qp.receive_queue();
+// Mostly about what a network takes, and now and then what a busy one does.
+os::Duration draw_delay(std::minstd_rand& random) {
+  const unsigned most = random() % 32 == 0 ? 2000 : 100;
+  return std::chrono::microseconds{5 + random() % most};
 }
+
+// Of a failed completion only wr_id, status, qp_num and vendor_err are defined.
+void garble(ibv_wc& wc, std::minstd_rand& random) {
+  wc.opcode = static_cast<ibv_wc_opcode>(random() % 0x100 | 0x40);  // None has that bit.
+  for (std::uint32_t* field : {&wc.byte_len, &wc.invalidated_rkey, &wc.src_qp, &wc.wc_flags}) *field = random();
+  wc.pkey_index = wc.slid = random();
+  wc.sl = wc.dlid_path_bits = random();
+}
+
+const ibv_recv_wr& aimed_at_shadow(const ibv_recv_wr& wr, const Request& receive) {
+  thread_local ibv_recv_wr substitute;
+  thread_local std::array<ibv_sge, device::kMaxSge> list;
+  substitute = {.wr_id = wr.wr_id, .sg_list = list.data()};
+  auto address = reinterpret_cast<std::uint64_t>(receive.shadow.get());
+  for (const Piece& piece : receive.pieces) {
+    const auto length = static_cast<std::uint32_t>(piece.range.size());
+    list[substitute.num_sge++] = {std::exchange(address, address + length), length, piece.region->shadow_key};
+  }
+  return substitute;
+}
+
+// The mark under which the completion's request is kept.
+std::uint32_t take_mark(Queue& queue, const device::Completion& entry) {
+  return queue.kind == Queue::Kind::receive ? ++queue.finished : entry.mark;
+}
+
+// Follows each work request from its post to its completion. One lock covers all, and is taken after the device's.
+class Checker final : public device::Watcher {
+ public:
+  Checker(device::Device& device, std::uint64_t seed) : regions_(device), queues_(seed) {}
+
+  void on_made(device::Object& object) override {
+    // Before the lock, since the SRQ's own comes first.
+    auto* srq =
+        object.kind() == ObjectKind::shared_receive_queue ? static_cast<device::SharedReceiveQueue*>(&object) : nullptr;
+    const std::uint32_t srq_depth = srq != nullptr ? srq->query().max_wr : 0;
+    const std::scoped_lock lock{mutex_};
+    leaks_.add(object);
+    if (srq != nullptr) {
+      queues_.add_queue(*srq, {srq->is_xrc() ? Queue::Kind::xrc : Queue::Kind::shared, srq->record().pd,
+                               srq->device().process().number_of(srq->index()), srq_depth});
+    } else if (object.kind() == ObjectKind::queue_pair) {
+      queues_.add_qp(static_cast<const QueuePair&>(object));
+    } else if (object.kind() == ObjectKind::completion_queue) {
+      queues_.add_cq(static_cast<const device::CompletionQueue&>(object), findings_);
+    }
+  }
+
+  void on_destroyed(const device::Object& object) override {
+    const std::scoped_lock lock{mutex_};
+    leaks_.remove(object);
+    if (object.kind() == ObjectKind::queue_pair) {
+      queues_.remove_qp(static_cast<const QueuePair&>(object));
+    } else if (object.kind() == ObjectKind::address_handle) {
+      remove_address_handle(object.serial());
+    } else if (object.kind() == ObjectKind::completion_queue) {
+      queues_.remove_cq(static_cast<const device::CompletionQueue&>(object));
+    } else if (object.kind() == ObjectKind::shared_receive_queue) {
+      const auto& srq = static_cast<const device::SharedReceiveQueue&>(object);
+      if (!queues_.contains(srq)) return;  // Its creation has failed.
+      clear(queues_.at(srq), false);
+      queues_.remove_queue(srq);
+    }
+  }
+
+  void on_reset(const QueuePair& qp, bool had_failed) override {
+    const std::scoped_lock lock{mutex_};
+    if (qp.qp_base.send_cq != nullptr) clear(queues_.at(qp.send_queue()), !had_failed);
+    if (has_receive_queue(qp)) clear(queues_.at(qp.receive_queue()), !had_failed);
+  }
+
+  void on_closing(const device::Context& context) override {
+    const std::scoped_lock lock{mutex_};
+    leaks_.warn(findings_, &context);
+  }
+
+  // The lock may be held by a thread that exit() has interrupted.
+  void before_exit() override {
+    const std::unique_lock lock{mutex_, std::try_to_lock};
+    if (!lock) return;
+    queues_.judge_sizes();
+    leaks_.warn(findings_, nullptr);
+  }
+
+  void warn(const Error& subject, const Error& reason) override {
+    const os::CallStack stack = os::CallStack::capture();
+    const std::scoped_lock lock{mutex_};
+    findings_.warn(subject, reason, stack);
+  }
+
+  void on_registered(const device::MemoryRegion& region) override {
+    const std::scoped_lock lock{mutex_};
+    regions_.add(region.lkey);
+  }
+
+  void on_revoked(const device::MemoryRegion& revoked) override {
+    std::unique_lock lock{mutex_};
+    const std::shared_ptr<Region> region = regions_.remove(revoked.lkey);
+    if (!region) return;
+    if (const std::uint32_t key = region->shadow_key; key != 0) {
+      lock.unlock();
+      regions_.revoke_shadow_key(key);
+      lock.lock();
+    }
+    for (Request* request : guards_.requests_in(region->range)) {
+      if (std::ranges::count(request->pieces, region, &Piece::region) == 0) continue;
+      if (request->queue->is_live() && !may_know_of_end(*request)) {
+        inspect(*request);
+        accuse(
+            *request, "had its memory deregistered while it was outstanding",
+            Error{0, "lkey {x} is gone; first poll the completion, or destroy the QP or move it to ERR", region->lkey});
+      }
+      guards_.lift(*request);
+    }
+    region->is_registered = false;
+  }
+
+  bool check_remote_use(std::uint32_t rkey, os::AddressRange memory) override {
+    const std::scoped_lock lock{mutex_};
+    ++news_;
+    Region* const region = regions_.behind(rkey);
+    if (region == nullptr) return true;
+    if (!region->is_used_by_peers) {
+      regions_.note_use_by_peer(*region);
+      guards_.lift_all(region->range);
+    }
+    if (!region->has_lost(memory)) return true;
+    findings_.add(
+        Error{0, "a peer used rkey {x} after its memory was unmapped", rkey},
+        Error{0,
+              "an adapter would reach the old pages of the {} bytes at {x}; deregister before unmapping. They "
+              "were registered here:",
+              region->range.size(), region->range.begin},
+        region->stack);
+    return false;
+  }
+
+  void on_stale_rkey(std::uint32_t qp_number, std::uint32_t rkey) override {
+    const std::scoped_lock lock{mutex_};
+    Queue& queue = queues_.send_queue_of(qp_number);
+    if (Request* request = queue.find(queue.finished + 1)) {
+      accuse(
+          *request, "uses a key after its memory was unmapped",
+          Error{0, "the target has unmapped the memory of rkey {x}; it must deregister first, and hand out a new key",
+                rkey});
+    }
+  }
+
+  void before_inlining(os::AddressRange data) override {
+    const std::scoped_lock lock{mutex_};
+    guards_.lift_from_destinations(data);
+  }
+
+  void on_send_posted(const device::WorkQueue& key, const device::SendRequest& posted) override {
+    const os::CallStack stack = os::CallStack::capture();
+    const std::scoped_lock lock{mutex_};
+    Queue& queue = queues_.at(key);
+    const bool reads = posted.operation->returns_data();
+    const bool is_signalled = static_cast<const device::SendQueue&>(key).is_signalled(posted.flags);
+    Request& request = queue.requests[++queue.posted];
+    request = {reads ? Request::Kind::read : Request::Kind::send,
+               posted.operation->name,
+               posted.wr_id,
+               &queue,
+               stack,
+               regions_.pieces_of(posted.gather_list(), queue.pd, reads ? IBV_ACCESS_LOCAL_WRITE : 0),
+               is_signalled};
+    if (!is_signalled) queue.cq->on_unsignalled(key);
+    if ((*queue.qps.begin())->type() == IBV_QPT_UD) {
+      request.address_handle = posted.datagram.address_handle;
+      datagrams_.emplace(request.address_handle, &request);
+    }
+    if (posted.operation->kind == device::Operation::Kind::bind && posted.bind.length > kLongestWindow) {
+      findings_.warn(Error{0, "binding a window to {} bytes will fail with an adapter", posted.bind.length},
+                     Error{0, "a ConnectX gives EOPNOTSUPP beyond 2 GiB"}, stack);
+    }
+    admit(request);
+    request.due = os::Clock::now() + draw_delay(queue.random);
+  }
+
+  device::Verdict before_attempt(const device::WorkQueue& key, std::uint32_t in_flight) override {
+    const std::scoped_lock lock{mutex_};
+    Queue& queue = queues_.at(key);
+    Request* request = queue.find(queue.finished + 1 + in_flight);
+    if (request == nullptr) return device::Verdict::done();
+    if (os::Clock::now() < request->due) return device::Verdict::waiting("it is not due yet");
+    if (request->stage == Stage::held) {
+      inspect(*request);
+      if (request->kind == Request::Kind::read) guards_.on_read_started(*request);
+      request->stage = Stage::started;
+      request->news_at_start = news_;
+    }
+    // The device does not know of what a raw system call has unmapped, and its copy would crash.
+    for (const Piece& piece : request->pieces) {
+      if (!piece.region->is_registered || piece.region->is_seen_unmapped(piece.range) ||
+          os::is_mapped(piece.range.begin, piece.range.size()))
+        continue;
+      const device::Buffer buffer{piece.range.begin, static_cast<std::uint32_t>(piece.range.size()),
+                                  piece.region->lkey};
+      return device::unreachable_memory(device::faults::kLocalProtection, buffer, request->kind == Request::Kind::read);
+    }
+    return device::Verdict::done();
+  }
+
+  void on_not_ready(const device::WorkQueue& key, std::uint8_t rnr_timer) override {
+    const std::scoped_lock lock{mutex_};
+    Queue& queue = queues_.at(key);
+    if (Request* request = queue.find(queue.finished + 1))
+      request->due = os::Clock::now() + device::rnr_delay(rnr_timer);
+  }
+
+  void on_send_finished(const device::WorkQueue& key, bool succeeded) override {
+    const std::scoped_lock lock{mutex_};
+    Queue& queue = queues_.at(key);
+    Request* request = queue.find(++queue.finished);
+    if (request == nullptr) return;
+    if (succeeded && !request->is_signalled) inspect(*request);
+    if (!succeeded || !request->is_signalled) return retire(queue, queue.finished);
+    request->stage = Stage::finished;
+    if (request->kind == Request::Kind::read) guards_.on_read_finished(*request);
+  }
+
+  const ibv_recv_wr& on_receive_posted(const device::WorkQueue& key, const ibv_recv_wr& wr,
+                                       std::uint32_t mark) override {
+    const os::CallStack stack = os::CallStack::capture();
+    const std::scoped_lock lock{mutex_};
+    Queue& queue = queues_.at(key);
+    const std::span list{wr.sg_list, static_cast<std::size_t>(wr.num_sge)};
+    Request made{Request::Kind::receive,
+                 "receive",
+                 wr.wr_id,
+                 &queue,
+                 stack,
+                 regions_.pieces_of(list, queue.pd, IBV_ACCESS_LOCAL_WRITE)};
+    const bool has_shadow = give_shadow(made);
+    Request& request = queue.requests[queue.is_srq() ? mark : ++queue.posted] = std::move(made);
+    admit(request);
+    return has_shadow ? aimed_at_shadow(wr, request) : wr;
+  }
+
+  void on_polled(device::Completion& entry) override {
+    const std::scoped_lock lock{mutex_};
+    Queue& queue = queues_.at(*entry.queue);
+    const std::uint32_t mark = take_mark(queue, entry);
+    ibv_wc& wc = entry.wc;
+    if (wc.status != IBV_WC_SUCCESS) {
+      garble(wc, queue.random);
+    } else if (Request* request = queue.find(mark)) {
+      inspect(*request);
+      if (request->kind == Request::Kind::send) wc.byte_len = queue.random();  // Only data that comes in has a length.
+      if (wc.opcode == IBV_WC_RECV) guards_.deliver(*request, wc.byte_len);
+      if (request->kind == Request::Kind::receive) ++news_;
+    }
+    retire(queue, mark);
+  }
+
+  void on_purged(const device::Completion& entry) override {
+    const std::scoped_lock lock{mutex_};
+    Queue& queue = queues_.at(*entry.queue);
+    retire(queue, take_mark(queue, entry));
+  }
+
+ private:
+  void accuse(Request& request, const char* what, const Error& reason) {
+    if (std::exchange(request.has_finding, true)) return;
+    const Queue& queue = *request.queue;
+    findings_.add(Error{0, "{} (wr_id {}, {} {x}) {}", request.name, request.wr_id, queue.is_srq() ? "SRQ" : "QP",
+                        queue.number, what},
+                  reason, request.stack);
+  }
+
+  // A reply can tell the program that a request is done before its completion does.
+  bool may_know_of_end(const Request& request) const {
+    return request.stage >= Stage::started && news_ != request.news_at_start;
+  }
+
+  void inspect(Request& request) {
+    if (request.has_finding || may_know_of_end(request)) return;
+    if (const Piece* lost = Guards::lost_piece(request)) {
+      accuse(request, "had its memory unmapped while it was outstanding",
+             Error{0, "its {} bytes at {x} are gone; keep them until the completion has been polled",
+                   lost->range.size(), lost->range.begin});
+    } else if (const auto changed = Guards::find_change(request); changed && request.kind == Request::Kind::send) {
+      accuse(request, "had its buffer changed before its completion",
+             Error{0, "the device may read its {} bytes at {x} until then; poll first, or use IBV_SEND_INLINE",
+                   request.length(), *changed});
+    } else if (changed) {
+      accuse(request, "had its buffer written to before its completion",
+             Error{0, "the memory at {x} is the device's until then; poll first, or post it afterwards", *changed});
+    }
+  }
+
+  void admit(Request& request) {
+    if (const Piece* lost = Guards::lost_piece(request)) {
+      accuse(
+          request, "uses a key after its memory was unmapped",
+          Error{0,
+                "an adapter would reach the old pages of lkey {x}, not what is at {x} now; deregister before unmapping",
+                lost->region->lkey, lost->range.begin});
+    }
+    guards_.on_posted(request);
+    if (request.queue->cq != nullptr && request.is_signalled) request.queue->cq->add_outstanding();
+  }
+
+  void retire(Queue& queue, std::uint32_t mark) {
+    Request* request = queue.find(mark);
+    if (request == nullptr) return;
+    guards_.forget(*request);
+    datagrams_.erase({request->address_handle, request});
+    if (queue.cq != nullptr && request->is_signalled) queue.cq->remove_outstanding();
+    queue.requests.erase(mark);
+  }
+
+  void clear(Queue& queue, bool is_live) {
+    while (!queue.requests.empty()) {
+      if (is_live) inspect(queue.requests.begin()->second);
+      retire(queue, queue.requests.begin()->first);
+    }
+    queue.posted = queue.finished = 0;
+  }
+
+  void remove_address_handle(std::uint32_t serial) {
+    for (auto user = datagrams_.lower_bound({serial, nullptr}); user != datagrams_.end() && user->first == serial;
+         ++user) {
+      Request& request = *user->second;
+      if (!request.queue->is_live() || may_know_of_end(request)) continue;
+      accuse(request, "had its address handle destroyed while it was outstanding",
+             Error{0, "some adapters read the handle only when they send; first poll the completion"});
+    }
+  }
+
+  // Peers use the memory behind an XRC SRQ without this process being asked, so its buffers cannot be borrowed.
+  bool give_shadow(Request& receive) {
+    const auto has_key = [this](const Piece& piece) {
+      return !piece.region->is_seen_unmapped(piece.range) && regions_.shadow_key_of(*piece.region) != 0;
+    };
+    if (receive.queue->kind == Queue::Kind::xrc || receive.pieces.empty() ||
+        !std::ranges::all_of(receive.pieces, has_key))
+      return false;
+    receive.shadow.reset(new (std::nothrow) std::byte[receive.length()]);
+    if (!receive.shadow) return false;
+    // A datagram without a GRH leaves these bytes as they are.
+    std::fill_n(receive.shadow.get(), std::min<std::uint64_t>(receive.length(), device::kGrhSize), std::byte{});
+    return true;
+  }
+
+  std::mutex mutex_;
+  Findings findings_;
+  Leaks leaks_;
+  Regions regions_;
+  Guards guards_{regions_};
+  Queues queues_;
+  std::set<std::pair<std::uint32_t, Request*>> datagrams_;  // By the serials of their address handles.
+  std::uint64_t news_ =
+      0;  // Counts the messages that the program has received, and the accesses of peers to its memory.
+};
 
 }  // namespace
 
 std::unique_ptr<device::Watcher> make_checker(device::Device& device, std::uint64_t seed) {
   return std::make_unique<Checker>(device, seed);
-}
-
-void Checker::on_made(device::Object& object) {
-  // Before the lock, since the SRQ's own comes first.
-  auto* srq =
-      object.kind() == ObjectKind::shared_receive_queue ? static_cast<device::SharedReceiveQueue*>(&object) : nullptr;
-  const std::uint32_t srq_depth = srq != nullptr ? srq->query().max_wr : 0;
-  const std::scoped_lock lock{mutex_};
-  leaks_.add(object);
-  if (srq != nullptr) {
-    add_queue(*srq, {srq->is_xrc() ? Queue::Kind::xrc : Queue::Kind::shared, srq->record().pd,
-                     srq->device().process().number_of(srq->index()), srq_depth});
-  } else if (object.kind() == ObjectKind::queue_pair) {
-    add_qp(static_cast<const QueuePair&>(object));
-  } else if (object.kind() == ObjectKind::completion_queue) {
-    const auto& cq = static_cast<const device::CompletionQueue&>(object);
-    cqs_.try_emplace(&cq.plain, cq, findings_);
-  }
-}
-
-void Checker::add_queue(const device::WorkQueue& key, Queue queue) {
-  queue.random.seed(seeds_());
-  queues_.insert_or_assign(&key, std::move(queue));
-}
-
-void Checker::add_qp(const QueuePair& qp) {
-  if (qp.qp_base.send_cq == nullptr) return;  // An XRC target has no queues.
-  const shm::QpRecord& record = qp.record();
-  CqDemand& send_cq = cqs_.at(qp.qp_base.send_cq);
-  add_queue(qp.send_queue(), {Queue::Kind::send, record.pd, qp.number(), record.cap.max_send_wr, &send_cq, {&qp}});
-  send_queues_[qp.number()] = &queues_.at(&qp.send_queue());
-  send_cq.add_queue(qp.send_queue(), record.cap.max_send_wr);
-  if (qp.recv_cq() == nullptr) return;
-
-  CqDemand& recv_cq = cqs_.at(qp.qp_base.recv_cq);
-  if (has_receive_queue(qp))
-    add_queue(qp.receive_queue(), {Queue::Kind::receive, record.pd, qp.number(), record.cap.max_recv_wr, &recv_cq});
-  Queue& receiving = queues_.at(&receiving_side(qp));
-  receiving.qps.insert(&qp);
-  recv_cq.add_queue(receiving_side(qp), receiving.depth);
-}
-
-void Checker::remove_qp(const QueuePair& qp) {
-  if (queues_.erase(&qp.send_queue()) == 0) return;
-  send_queues_.erase(qp.number());
-  cqs_.at(qp.qp_base.send_cq).remove_queue(qp.send_queue());
-  if (qp.recv_cq() == nullptr) return;
-  cqs_.at(qp.qp_base.recv_cq).remove_queue(receiving_side(qp));
-  has_receive_queue(qp) ? queues_.erase(&qp.receive_queue()) : queues_.at(qp.srq()).qps.erase(&qp);
-}
-
-void Checker::remove_address_handle(std::uint32_t serial) {
-  for (auto user = datagrams_.lower_bound({serial, nullptr}); user != datagrams_.end() && user->first == serial;
-       ++user) {
-    Request& request = *user->second;
-    if (!request.queue->is_live() || may_know_of_end(request)) continue;
-    accuse(request, "had its address handle destroyed while it was outstanding",
-           Error{0, "some adapters read the handle only when they send; first poll the completion"});
-  }
-}
-
-void Checker::on_destroyed(const device::Object& object) {
-  const std::scoped_lock lock{mutex_};
-  leaks_.remove(object);
-  if (object.kind() == ObjectKind::queue_pair) {
-    remove_qp(static_cast<const QueuePair&>(object));
-  } else if (object.kind() == ObjectKind::address_handle) {
-    remove_address_handle(object.serial());
-  } else if (object.kind() == ObjectKind::completion_queue) {
-    cqs_.erase(&static_cast<const device::CompletionQueue&>(object).plain);
-  } else if (object.kind() == ObjectKind::shared_receive_queue) {
-    const auto srq = queues_.find(&static_cast<const device::SharedReceiveQueue&>(object));
-    if (srq == queues_.end()) return;
-    clear(srq->second, false);
-    queues_.erase(srq);
-  }
-}
-
-void Checker::on_reset(const QueuePair& qp, bool had_failed) {
-  const std::scoped_lock lock{mutex_};
-  if (qp.qp_base.send_cq != nullptr) clear(queues_.at(&qp.send_queue()), !had_failed);
-  if (has_receive_queue(qp)) clear(queues_.at(&qp.receive_queue()), !had_failed);
-}
-
-void Checker::clear(Queue& queue, bool is_live) {
-  while (!queue.requests.empty()) {
-    if (is_live) inspect(queue.requests.begin()->second);
-    retire(queue, queue.requests.begin()->first);
-  }
-  queue.posted = queue.finished = 0;
-}
-
-void Checker::on_closing(const device::Context& context) {
-  const std::scoped_lock lock{mutex_};
-  leaks_.warn(findings_, &context);
-}
-
-// The lock may be held by a thread that exit() has interrupted.
-void Checker::before_exit() {
-  const std::unique_lock lock{mutex_, std::try_to_lock};
-  if (!lock) return;
-  for (auto& [handle, cq] : cqs_) cq.judge_sizes();
-  leaks_.warn(findings_, nullptr);
-}
-
-void Checker::warn(const Error& subject, const Error& reason) {
-  const os::CallStack stack = os::CallStack::capture();
-  const std::scoped_lock lock{mutex_};
-  findings_.warn(subject, reason, stack);
-}
-
-void Checker::on_registered(const device::MemoryRegion& region) {
-  const std::scoped_lock lock{mutex_};
-  regions_.add(region.lkey);
-}
-
-void Checker::on_revoked(const device::MemoryRegion& revoked) {
-  std::unique_lock lock{mutex_};
-  const std::shared_ptr<Region> region = regions_.remove(revoked.lkey);
-  if (!region) return;
-  if (const std::uint32_t key = region->shadow_key; key != 0) {
-    lock.unlock();
-    regions_.revoke_shadow_key(key);
-    lock.lock();
-  }
-  for (Request* request : guards_.requests_in(region->range)) {
-    if (std::ranges::count(request->pieces, region, &Piece::region) == 0) continue;
-    if (request->queue->is_live() && !may_know_of_end(*request)) {
-      inspect(*request);
-      accuse(
-          *request, "had its memory deregistered while it was outstanding",
-          Error{0, "lkey {x} is gone; first poll the completion, or destroy the QP or move it to ERR", region->lkey});
-    }
-    guards_.lift(*request);
-  }
-  region->is_registered = false;
-}
-
-bool Checker::check_remote_use(std::uint32_t rkey, os::AddressRange memory) {
-  const std::scoped_lock lock{mutex_};
-  ++news_;
-  Region* const region = regions_.behind(rkey);
-  if (region == nullptr) return true;
-  if (!region->is_used_by_peers) {
-    regions_.note_use_by_peer(*region);
-    guards_.lift_all(region->range);
-  }
-  if (!region->has_lost(memory)) return true;
-  findings_.add(Error{0, "a peer used rkey {x} after its memory was unmapped", rkey},
-                Error{0,
-                      "an adapter would reach the old pages of the {} bytes at {x}; deregister before unmapping. They "
-                      "were registered here:",
-                      region->range.size(), region->range.begin},
-                region->stack);
-  return false;
-}
-
-void Checker::on_stale_rkey(std::uint32_t qp_number, std::uint32_t rkey) {
-  const std::scoped_lock lock{mutex_};
-  Queue& queue = *send_queues_.at(qp_number);
-  if (Request* request = queue.find(queue.finished + 1)) {
-    accuse(*request, "uses a key after its memory was unmapped",
-           Error{0, "the target has unmapped the memory of rkey {x}; it must deregister first, and hand out a new key",
-                 rkey});
-  }
 }
 
 }  // namespace verbena::check

@@ -1,3 +1,4 @@
+// The checker's record of each work queue and CQ.
 #pragma once
 
 #include <map>
@@ -37,6 +38,33 @@ struct Queue {
     const auto found = requests.find(mark);
     return found != requests.end() ? &found->second : nullptr;
   }
+};
+
+inline bool has_receive_queue(const device::QueuePair& qp) { return qp.recv_cq() != nullptr && qp.srq() == nullptr; }
+
+class Queues {
+ public:
+  explicit Queues(std::uint64_t seed) : seeds_(seed) {}
+
+  void add_queue(const device::WorkQueue& key, Queue queue);
+  void remove_queue(const device::WorkQueue& key) { queues_.erase(&key); }
+  void add_qp(const device::QueuePair& qp);
+  void remove_qp(const device::QueuePair& qp);
+  void add_cq(const device::CompletionQueue& cq, Findings& findings) { cqs_.try_emplace(&cq.plain, cq, findings); }
+  void remove_cq(const device::CompletionQueue& cq) { cqs_.erase(&cq.plain); }
+
+  bool contains(const device::WorkQueue& key) const { return queues_.contains(&key); }
+  Queue& at(const device::WorkQueue& key) { return queues_.at(&key); }
+  Queue& send_queue_of(std::uint32_t qp_number) { return *send_queues_.at(qp_number); }
+  void judge_sizes() {
+    for (auto& [handle, cq] : cqs_) cq.judge_sizes();
+  }
+
+ private:
+  std::map<const ibv_cq*, CqDemand> cqs_;
+  std::unordered_map<const device::WorkQueue*, Queue> queues_;
+  std::unordered_map<std::uint32_t, Queue*> send_queues_;  // By QP number.
+  std::mt19937_64 seeds_;
 };
 
 }  // namespace verbena::check
