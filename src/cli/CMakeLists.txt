@@ -2,9 +2,8 @@ find_package(CLI11 REQUIRED)
 find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
-add_executable(verbena
-  descendants.cpp doctor.cpp environment.cpp fabrics.cpp fault.cpp main.cpp program.cpp starter.cpp
-  stat.cpp supervisor.cpp survey.cpp)
+verbena_default_sources()
+add_executable(verbena ${ARG_SOURCES})
 target_link_libraries(verbena PRIVATE verbena_device CLI11::CLI11 fmt::fmt-header-only nlohmann_json::nlohmann_json)
 set_target_properties(verbena PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${VERBENA_BIN_DIR})
 # Its libraries take long to optimise or instrument, and it runs for a moment.

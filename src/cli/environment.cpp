@@ -2,81 +2,26 @@
 
 #include <fmt/core.h>
 
-#include <cstdlib>
-#include <filesystem>
-
+#include "cli/platform.hpp"
+#include "device/imitation.hpp"
 #include "fabric/interfaces.hpp"
-#include "os/linux/proc_file.hpp"
 #include "os/process.hpp"
 #include "udp/tap.hpp"
 
 namespace verbena::cli {
 namespace {
 
-namespace fs = std::filesystem;
-
-constexpr const char* kSysfsLibrary = "libverbena-sysfs.so";
-constexpr const char* kMemoryLibrary = "libverbena-memory.so";
-constexpr const char* kForwardingLibrary = "libverbena-forward.so";
-constexpr const char* kDeviceLibraries[] = {kSysfsLibrary, kMemoryLibrary, kForwardingLibrary, "libibverbs.so.1",
-                                            "librdmacm.so.1"};
-constexpr const char* kSocketsLibrary = "libverbena-sockets.so";
-
-// Without this check a program would quietly load the system's libraries.
-Status check_present(const fs::path& folder, const char* library) {
-  std::error_code error;
-  if (fs::exists(folder / library, error)) return {};
-  return Error{ENOENT, "{} is missing from {}", library, std::string_view{folder.native()}};
+void set_all(const Variables& variables) {
+  for (const auto& [name, value] : variables) set_variable(name, value);
 }
 
-// Returns the list that is left.
-std::string& take_out(Variables& variables, const char* name, const std::string& item) {
-  const char* inherited = std::getenv(name);
-  std::string& list = variables.try_emplace(name, inherited != nullptr ? inherited : "").first->second;
-  list = ':' + list + ':';
-  for (std::size_t at = 0; (at = list.find(':' + item + ':')) != std::string::npos;) list.erase(at, item.size() + 1);
-  list.pop_back();
-  return list.erase(0, 1);
-}
-
-// Makes `item` the first of a list, and its only occurrence.
-void put_first(Variables& variables, const char* name, const std::string& item) {
-  std::string& list = take_out(variables, name, item);
-  list = list.empty() ? item : item + ':' + list;
-}
-
-void put_last(Variables& variables, const char* name, const std::string& item) {
-  std::string& list = take_out(variables, name, item);
-  list = list.empty() ? item : list + ':' + item;
-}
-
-// LD_PRELOAD splits at spaces, and a bare name is looked up in LD_LIBRARY_PATH.
-std::string name_for_preloading(const fs::path& library) {
-  return library.native().find(' ') == std::string::npos ? library : library.filename();
-}
-
-void preload(Variables& variables, const fs::path& library) {
-  put_first(variables, "LD_PRELOAD", name_for_preloading(library));
-}
-
-Status add_device(Variables& variables, const fs::path& folder) {
-  for (const char* library : kDeviceLibraries) VERBENA_TRY(check_present(folder, library));
-  put_first(variables, "LD_LIBRARY_PATH", folder);
-  // A library that the user has preloaded may wrap the verbs.
-  put_last(variables, "LD_PRELOAD", name_for_preloading(folder / kForwardingLibrary));
-  preload(variables, folder / kMemoryLibrary);
-  preload(variables, folder / kSysfsLibrary);
-  return {};
-}
-
-// An outer `verbena run` or `verbena env` may have added it.
-Status remove_device(Variables& variables, const fs::path& folder) {
-  if (folder.native().find(' ') != std::string::npos) {
-    return Error{EINVAL, "--no-device cannot preload from a folder with a space in its name: {}",
-                 std::string_view{folder.native()}};
-  }
-  take_out(variables, "LD_LIBRARY_PATH", folder);
-  for (const char* library : kDeviceLibraries) take_out(variables, "LD_PRELOAD", folder / library);
+// The listing is read once, here, and programs get it condensed: it may be a pipe, or out of a descendant's reach.
+Status read_adapter(Variables& variables) {
+  if (!config::has_unread_adapter()) return {};
+  VERBENA_TRY_LET(settings, config::Settings::from_environment());
+  device::report_imitation(settings);
+  variables[config::variable_of("--like")] = config::condense(*settings.like);
+  set_all(variables);
   return {};
 }
 
@@ -110,31 +55,14 @@ Result<Parts> check_environment() {
   return Error{EINVAL, "--no-device leaves nothing to do without --sockets"};
 }
 
-Result<fs::path> library_folder() {
-  std::error_code error;
-  const fs::path self = fs::read_symlink("/proc/self/exe", error);
-  if (error) return Error{error.value(), "/proc/self/exe cannot be read, so the libraries cannot be found"};
-  const fs::path folder = self.parent_path().parent_path() / "lib" / "verbena";
-  if (folder.native().find_first_of(":;") != std::string::npos) {
-    return Error{EINVAL, "the loader cannot search a folder with ':' or ';' in its name: {}",
-                 std::string_view{folder.native()}};
-  }
-  return folder;
-}
-
-Result<Variables> loader_variables(Parts parts) {
-  VERBENA_TRY_LET(folder, library_folder());
-  Variables variables;
-  VERBENA_TRY(parts.device ? add_device(variables, folder) : remove_device(variables, folder));
-  if (parts.sockets) {
-    VERBENA_TRY(check_present(folder, kSocketsLibrary));
-    preload(variables, folder / kSocketsLibrary);
-    // The switch stays off in a program that starts with more, since one of them may forbid its calls.
-    variables[config::kSocketsFiltersVariable] = std::to_string(os::seccomp_filter_count());
-  }
-  // AddressSanitizer refuses to start behind a preloaded library, though this one replaces nothing that it needs.
-  put_first(variables, "ASAN_OPTIONS", "verify_asan_link_order=0");
-  return variables;
+Result<Environment> set_up_environment(Variables variables) {
+  set_all(variables);
+  VERBENA_TRY(read_adapter(variables));
+  VERBENA_TRY_LET(parts, check_environment());
+  VERBENA_TRY_LET(loader, loader_variables(parts));
+  set_all(loader);
+  variables.merge(loader);
+  return Environment{variables, parts};
 }
 
 std::string shell_exports(const Variables& variables) {

@@ -1,6 +1,6 @@
+// The environment that `verbena run` gives a program, and that `verbena env` prints.
 #pragma once
 
-#include <filesystem>
 #include <map>
 #include <string>
 
@@ -10,22 +10,24 @@ namespace verbena::cli {
 
 using Variables = std::map<std::string, std::string>;
 
-// What a program gets.
+// The parts of Verbena that a program gets.
 struct Parts {
   bool device = true;
   bool sockets = false;
   bool checks = false;
 };
 
+struct Environment {
+  Variables variables;
+  Parts parts;
+};
+
+Status check_option(const config::Option& option, OptionValue value);
 // Checks the variables of all options, whoever set them, so that a bad one is named before any program starts.
 Result<Parts> check_environment();
-Status check_option(const config::Option& option, OptionValue value);
 
-// Where the libraries and the agent lie.
-Result<std::filesystem::path> library_folder();
-
-// The variables that make programs load Verbena, built on their present values. Setting them twice changes nothing.
-Result<Variables> loader_variables(Parts parts);
+// Sets, in this process, the variables of the options that were given and those that load Verbena. Returns them all.
+Result<Environment> set_up_environment(Variables variables);
 
 // Lines for a POSIX shell's `eval`.
 std::string shell_exports(const Variables& variables);

@@ -1,7 +1,6 @@
 // The `verbena` command. `run` sets variables and becomes the program: arguments, signals and the exit status
 // need no passing on, except under --check.
 #include <fmt/format.h>
-#include <unistd.h>
 
 #include <CLI/CLI.hpp>
 #include <cstring>
@@ -10,11 +9,8 @@
 #include "cli/doctor.hpp"
 #include "cli/environment.hpp"
 #include "cli/fault.hpp"
-#include "cli/program.hpp"
-#include "cli/starter.hpp"
+#include "cli/platform.hpp"
 #include "cli/stat.hpp"
-#include "cli/supervisor.hpp"
-#include "device/imitation.hpp"
 #include "os/process.hpp"
 
 namespace verbena::cli {
@@ -47,10 +43,10 @@ Result<std::string> value_given(const Option& option, const std::vector<std::str
   std::string value = given.back();
   if (option.form == Option::Form::list) value = fmt::to_string(fmt::join(given, ","));
   VERBENA_TRY(check_option(option, {option.name, value}));
-  return option.form == Option::Form::path ? std::filesystem::absolute(value).native() : value;
+  return option.form == Option::Form::path ? std::filesystem::absolute(value).string() : value;
 }
 
-Result<Variables> chosen_settings(const CLI::App& command) {
+Result<Environment> apply(const CLI::App& command) {
   Variables chosen;
   for (const Option& option : config::kOptions) {
     if (option.name == nullptr) continue;
@@ -59,7 +55,7 @@ Result<Variables> chosen_settings(const CLI::App& command) {
     VERBENA_TRY_LET(value, value_given(option, given));
     chosen[option.variable] = value;
   }
-  return chosen;
+  return set_up_environment(chosen);
 }
 
 struct Split {
@@ -79,56 +75,13 @@ Split split_arguments(const CLI::App& run, int argc, char** argv) {
   return {at, argv + at};
 }
 
-void set_all(const Variables& variables) {
-  for (const auto& [name, value] : variables) setenv(name.c_str(), value.c_str(), 1);
-}
-
-// The listing is read once, here, and programs get it condensed: it may be a pipe, or out of a descendant's reach.
-Status read_adapter(Variables& variables) {
-  if (!config::has_unread_adapter()) return {};
-  VERBENA_TRY_LET(settings, config::Settings::from_environment());
-  device::report_imitation(settings);
-  variables[config::variable_of("--like")] = config::condense(*settings.like);
-  set_all(variables);
-  return {};
-}
-
-struct Applied {
-  Variables variables;
-  Parts parts;
-};
-
-Result<Applied> apply(const CLI::App& command) {
-  VERBENA_TRY_LET(variables, chosen_settings(command));
-  set_all(variables);
-  VERBENA_TRY(read_adapter(variables));
-  VERBENA_TRY_LET(parts, check_environment());
-  VERBENA_TRY_LET(loader, loader_variables(parts));
-  set_all(loader);
-  variables.merge(loader);
-  return Applied{variables, parts};
-}
-
 int run_program(const CLI::App& command, std::span<char*> arguments, char** program) {
   if (program[0] == nullptr) return fail("no program to run, as in: verbena run -- ibv_devinfo");
-  const ProgramTraits traits = inspect_program(program[0]);
   const auto applied = apply(command);
   if (!applied) return fail(applied.error().text());
-  if (traits.is_static || traits.gains_privileges) {
-    fmt::print(stderr, "verbena: warning: {} {}, so it will not load Verbena's libraries\n", program[0],
-               traits.is_static ? "is statically linked" : "is setuid, setgid or has file capabilities");
-  }
-  if (traits.is_go && !traits.is_static && applied->parts.sockets) {
-    fmt::print(stderr,
-               "verbena: warning: {} is a Go program, which makes its own system calls, so its sockets stay on TCP\n",
-               program[0]);
-  }
-  if (applied->parts.device) leave_starter(arguments);
-  if (applied->parts.checks) {
-    if (const Status supervised = supervise_findings(); !supervised) return fail(supervised.error().text());
-  }
-  execvp(program[0], program);
-  const int error = errno;
+  const Status prepared = prepare_launch(program[0], applied->parts, arguments);
+  if (!prepared) return fail(prepared.error().text());
+  const int error = launch(program);
   return fail(fmt::format("cannot run {}: {}", program[0], std::strerror(error)),
               error == ENOENT ? kNotFound : kCannotRun);
 }

@@ -1,10 +1,10 @@
 #include "cli/stat.hpp"
 
 #include <fmt/format.h>
-#include <unistd.h>
 
 #include <thread>
 
+#include "cli/platform.hpp"
 #include "cli/survey.hpp"
 #include "os/clock.hpp"
 
@@ -152,7 +152,7 @@ Status show_state(const StatOptions& options) {
       fmt::print("{}\n",
                  Json{{"fabrics", fabrics}}.dump(options.watches ? -1 : 2, ' ', false, Json::error_handler_t::replace));
     } else {
-      if (options.watches) fmt::print("{}", isatty(STDOUT_FILENO) != 0 ? "\033[H\033[2J" : "\n");
+      if (options.watches) fmt::print("{}", prints_to_terminal() ? "\033[H\033[2J" : "\n");
       if (fabrics.empty())
         fmt::print("No program is using a fabric{}.\n",
                    options.fabrics.name.empty() ? "" : " named " + options.fabrics.name);

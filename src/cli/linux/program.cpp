@@ -1,4 +1,4 @@
-#include "cli/program.hpp"
+#include "cli/linux/program.hpp"
 
 #include <fcntl.h>
 #include <link.h>

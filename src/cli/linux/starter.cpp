@@ -1,4 +1,4 @@
-#include "cli/starter.hpp"
+#include "cli/linux/starter.hpp"
 
 #include <fcntl.h>
 #include <fmt/format.h>
@@ -11,10 +11,10 @@
 
 #include <csignal>
 #include <cstring>
+#include <fstream>
+#include <sstream>
 
-#include "cli/descendants.hpp"
-#include "cli/environment.hpp"
-#include "config/identity.hpp"
+#include "cli/platform.hpp"
 #include "fabric/agent_launcher.hpp"
 #include "fabric/rendezvous.hpp"
 #include "os/linux/proc_file.hpp"
@@ -28,6 +28,39 @@ constexpr const char* kStarterTitle = "verbena-starter";
 constexpr int kListeningFd = 3;
 constexpr int kMillisecondsBeforeSearch = 50;
 constexpr int kMillisecondsBetweenChecks = 1000;
+
+// In clock ticks since boot, or 0 if the process has gone.
+std::uint64_t start_time_of(const std::filesystem::path& process) {
+  constexpr int kFieldsAfterName = 19;
+  std::string text;
+  std::getline(std::ifstream{process / "stat"}, text, '\0');
+  std::istringstream fields{text.substr(text.rfind(')') + 1)};
+  for (int field = 0; field < kFieldsAfterName; ++field) fields >> text;
+  std::uint64_t ticks = 0;
+  fields >> ticks;
+  return ticks;
+}
+
+bool has_in_environment(const std::filesystem::path& process, const std::string& assignment) {
+  std::ifstream environment{process / "environ"};
+  for (std::string entry; std::getline(environment, entry, '\0');) {
+    if (entry == assignment) return true;
+  }
+  return false;
+}
+
+// A process that is no older than this one and was started with `assignment`, NAME=value, in its environment. That
+// still identifies a descendant that has become a daemon and so has another parent.
+std::optional<pid_t> find_descendant(const std::string& assignment) {
+  const std::uint64_t own_start = start_time_of("/proc/self");
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry{"/proc", error}, end; entry != end; entry.increment(error)) {
+    pid_t pid = 0;
+    if (!parse_number(entry->path().filename().native(), pid) || start_time_of(*entry) < own_start) continue;
+    if (has_in_environment(*entry, assignment)) return pid;
+  }
+  return std::nullopt;
+}
 
 // Answers one request, if it comes in time. Returns false once `process`, a pidfd or -1, has ended.
 bool answer_request(const std::vector<std::string>& command, int process, int milliseconds) {

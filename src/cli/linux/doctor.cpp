@@ -3,8 +3,6 @@
 #include <fmt/format.h>
 #include <linux/membarrier.h>
 #include <sched.h>
-#include <sys/mman.h>
-#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
 #include <sys/wait.h>
@@ -12,7 +10,7 @@
 
 #include <fstream>
 
-#include "cli/environment.hpp"
+#include "cli/platform.hpp"
 #include "os/memory_map.hpp"
 #include "os/notifier.hpp"
 #include "shm/process_file.hpp"

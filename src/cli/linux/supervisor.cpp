@@ -1,4 +1,4 @@
-#include "cli/supervisor.hpp"
+#include "cli/linux/supervisor.hpp"
 
 #include <fmt/format.h>
 #include <sys/mman.h>
