@@ -1,7 +1,8 @@
+#include "check/checker.hpp"
+
 #include <mutex>
 
-#include "check/check.hpp"
-#include "check/guards.hpp"
+#include "check/buffer_guards.hpp"
 #include "check/leaks.hpp"
 #include "check/queues.hpp"
 #include "device/connection_rules.hpp"
@@ -24,21 +25,21 @@ os::Duration draw_delay(std::minstd_rand& random) {
 }
 
 // Of a failed completion only wr_id, status, qp_num and vendor_err are defined.
-void garble(ibv_wc& wc, std::minstd_rand& random) {
+void scramble_undefined_fields(ibv_wc& wc, std::minstd_rand& random) {
   wc.opcode = static_cast<ibv_wc_opcode>(random() % 0x100 | 0x40);  // None has that bit.
   for (std::uint32_t* field : {&wc.byte_len, &wc.invalidated_rkey, &wc.src_qp, &wc.wc_flags}) *field = random();
   wc.pkey_index = wc.slid = random();
   wc.sl = wc.dlid_path_bits = random();
 }
 
-const ibv_recv_wr& aimed_at_shadow(const ibv_recv_wr& wr, const Request& receive) {
+const ibv_recv_wr& with_bounce_buffer(const ibv_recv_wr& wr, const Request& receive) {
   thread_local ibv_recv_wr substitute;
   thread_local std::array<ibv_sge, device::kMaxSge> list;
   substitute = {.wr_id = wr.wr_id, .sg_list = list.data()};
-  auto address = reinterpret_cast<std::uint64_t>(receive.shadow.get());
-  for (const Piece& piece : receive.pieces) {
-    const auto length = static_cast<std::uint32_t>(piece.range.size());
-    list[substitute.num_sge++] = {std::exchange(address, address + length), length, piece.region->shadow_key};
+  auto address = reinterpret_cast<std::uint64_t>(receive.bounce_buffer.get());
+  for (const Segment& segment : receive.segments) {
+    const auto length = static_cast<std::uint32_t>(segment.range.size());
+    list[substitute.num_sge++] = {std::exchange(address, address + length), length, segment.region->bounce_key};
   }
   return substitute;
 }
@@ -102,7 +103,7 @@ class Checker final : public device::Watcher {
   void before_exit() override {
     const std::unique_lock lock{mutex_, std::try_to_lock};
     if (!lock) return;
-    queues_.judge_sizes();
+    queues_.check_cq_sizes();
     leaks_.warn(findings_, nullptr);
   }
 
@@ -121,34 +122,34 @@ class Checker final : public device::Watcher {
     std::unique_lock lock{mutex_};
     const std::shared_ptr<Region> region = regions_.remove(revoked.lkey);
     if (!region) return;
-    if (const std::uint32_t key = region->shadow_key; key != 0) {
+    if (const std::uint32_t key = region->bounce_key; key != 0) {
       lock.unlock();
-      regions_.revoke_shadow_key(key);
+      regions_.revoke_bounce_key(key);
       lock.lock();
     }
     for (Request* request : guards_.requests_in(region->range)) {
-      if (std::ranges::count(request->pieces, region, &Piece::region) == 0) continue;
-      if (request->queue->is_live() && !may_know_of_end(*request)) {
-        inspect(*request);
-        accuse(
+      if (std::ranges::count(request->segments, region, &Segment::region) == 0) continue;
+      if (request->queue->is_live() && !may_be_known_complete(*request)) {
+        check_buffers(*request);
+        add_finding(
             *request, "had its memory deregistered while it was outstanding",
             Error{0, "lkey {x} is gone; first poll the completion, or destroy the QP or move it to ERR", region->lkey});
       }
-      guards_.lift(*request);
+      guards_.disarm(*request);
     }
     region->is_registered = false;
   }
 
   bool check_remote_use(std::uint32_t rkey, os::AddressRange memory) override {
     const std::scoped_lock lock{mutex_};
-    ++news_;
-    Region* const region = regions_.behind(rkey);
+    ++peer_events_;
+    Region* const region = regions_.find_by_rkey(rkey);
     if (region == nullptr) return true;
     if (!region->is_used_by_peers) {
       regions_.note_use_by_peer(*region);
-      guards_.lift_all(region->range);
+      guards_.disarm_all(region->range);
     }
-    if (!region->has_lost(memory)) return true;
+    if (!region->is_unmapped(memory)) return true;
     findings_.add(
         Error{0, "a peer used rkey {x} after its memory was unmapped", rkey},
         Error{0,
@@ -163,7 +164,7 @@ class Checker final : public device::Watcher {
     const std::scoped_lock lock{mutex_};
     Queue& queue = queues_.send_queue_of(qp_number);
     if (Request* request = queue.find(queue.finished + 1)) {
-      accuse(
+      add_finding(
           *request, "uses a key after its memory was unmapped",
           Error{0, "the target has unmapped the memory of rkey {x}; it must deregister first, and hand out a new key",
                 rkey});
@@ -172,7 +173,7 @@ class Checker final : public device::Watcher {
 
   void before_inlining(os::AddressRange data) override {
     const std::scoped_lock lock{mutex_};
-    guards_.lift_from_destinations(data);
+    guards_.disarm_destinations(data);
   }
 
   void on_send_posted(const device::WorkQueue& key, const device::SendRequest& posted) override {
@@ -187,7 +188,7 @@ class Checker final : public device::Watcher {
                posted.wr_id,
                &queue,
                stack,
-               regions_.pieces_of(posted.gather_list(), queue.pd, reads ? IBV_ACCESS_LOCAL_WRITE : 0),
+               regions_.segments_of(posted.gather_list(), queue.pd, reads ? IBV_ACCESS_LOCAL_WRITE : 0),
                is_signalled};
     if (!is_signalled) queue.cq->on_unsignalled(key);
     if ((*queue.qps.begin())->type() == IBV_QPT_UD) {
@@ -198,7 +199,7 @@ class Checker final : public device::Watcher {
       findings_.warn(Error{0, "binding a window to {} bytes will fail with an adapter", posted.bind.length},
                      Error{0, "a ConnectX gives EOPNOTSUPP beyond 2 GiB"}, stack);
     }
-    admit(request);
+    track(request);
     request.due = os::Clock::now() + draw_delay(queue.random);
   }
 
@@ -209,18 +210,18 @@ class Checker final : public device::Watcher {
     if (request == nullptr) return device::Verdict::done();
     if (os::Clock::now() < request->due) return device::Verdict::waiting("it is not due yet");
     if (request->stage == Stage::held) {
-      inspect(*request);
+      check_buffers(*request);
       if (request->kind == Request::Kind::read) guards_.on_read_started(*request);
       request->stage = Stage::started;
-      request->news_at_start = news_;
+      request->peer_events_at_start = peer_events_;
     }
     // The device does not know of what a raw system call has unmapped, and its copy would crash.
-    for (const Piece& piece : request->pieces) {
-      if (!piece.region->is_registered || piece.region->is_seen_unmapped(piece.range) ||
-          os::is_mapped(piece.range.begin, piece.range.size()))
+    for (const Segment& segment : request->segments) {
+      if (!segment.region->is_registered || segment.region->is_known_unmapped(segment.range) ||
+          os::is_mapped(segment.range.begin, segment.range.size()))
         continue;
-      const device::Buffer buffer{piece.range.begin, static_cast<std::uint32_t>(piece.range.size()),
-                                  piece.region->lkey};
+      const device::Buffer buffer{segment.range.begin, static_cast<std::uint32_t>(segment.range.size()),
+                                  segment.region->lkey};
       return device::unreachable_memory(device::faults::kLocalProtection, buffer, request->kind == Request::Kind::read);
     }
     return device::Verdict::done();
@@ -238,8 +239,8 @@ class Checker final : public device::Watcher {
     Queue& queue = queues_.at(key);
     Request* request = queue.find(++queue.finished);
     if (request == nullptr) return;
-    if (succeeded && !request->is_signalled) inspect(*request);
-    if (!succeeded || !request->is_signalled) return retire(queue, queue.finished);
+    if (succeeded && !request->is_signalled) check_buffers(*request);
+    if (!succeeded || !request->is_signalled) return untrack(queue, queue.finished);
     request->stage = Stage::finished;
     if (request->kind == Request::Kind::read) guards_.on_read_finished(*request);
   }
@@ -255,11 +256,11 @@ class Checker final : public device::Watcher {
                  wr.wr_id,
                  &queue,
                  stack,
-                 regions_.pieces_of(list, queue.pd, IBV_ACCESS_LOCAL_WRITE)};
-    const bool has_shadow = give_shadow(made);
+                 regions_.segments_of(list, queue.pd, IBV_ACCESS_LOCAL_WRITE)};
+    const bool is_bounced = add_bounce_buffer(made);
     Request& request = queue.requests[queue.is_srq() ? mark : ++queue.posted] = std::move(made);
-    admit(request);
-    return has_shadow ? aimed_at_shadow(wr, request) : wr;
+    track(request);
+    return is_bounced ? with_bounce_buffer(wr, request) : wr;
   }
 
   void on_polled(device::Completion& entry) override {
@@ -268,24 +269,24 @@ class Checker final : public device::Watcher {
     const std::uint32_t mark = take_mark(queue, entry);
     ibv_wc& wc = entry.wc;
     if (wc.status != IBV_WC_SUCCESS) {
-      garble(wc, queue.random);
+      scramble_undefined_fields(wc, queue.random);
     } else if (Request* request = queue.find(mark)) {
-      inspect(*request);
+      check_buffers(*request);
       if (request->kind == Request::Kind::send) wc.byte_len = queue.random();  // Only data that comes in has a length.
       if (wc.opcode == IBV_WC_RECV) guards_.deliver(*request, wc.byte_len);
-      if (request->kind == Request::Kind::receive) ++news_;
+      if (request->kind == Request::Kind::receive) ++peer_events_;
     }
-    retire(queue, mark);
+    untrack(queue, mark);
   }
 
   void on_purged(const device::Completion& entry) override {
     const std::scoped_lock lock{mutex_};
     Queue& queue = queues_.at(*entry.queue);
-    retire(queue, take_mark(queue, entry));
+    untrack(queue, take_mark(queue, entry));
   }
 
  private:
-  void accuse(Request& request, const char* what, const Error& reason) {
+  void add_finding(Request& request, const char* what, const Error& reason) {
     if (std::exchange(request.has_finding, true)) return;
     const Queue& queue = *request.queue;
     findings_.add(Error{0, "{} (wr_id {}, {} {x}) {}", request.name, request.wr_id, queue.is_srq() ? "SRQ" : "QP",
@@ -294,39 +295,41 @@ class Checker final : public device::Watcher {
   }
 
   // A reply can tell the program that a request is done before its completion does.
-  bool may_know_of_end(const Request& request) const {
-    return request.stage >= Stage::started && news_ != request.news_at_start;
+  bool may_be_known_complete(const Request& request) const {
+    return request.stage >= Stage::started && peer_events_ != request.peer_events_at_start;
   }
 
-  void inspect(Request& request) {
-    if (request.has_finding || may_know_of_end(request)) return;
-    if (const Piece* lost = Guards::lost_piece(request)) {
-      accuse(request, "had its memory unmapped while it was outstanding",
-             Error{0, "its {} bytes at {x} are gone; keep them until the completion has been polled",
-                   lost->range.size(), lost->range.begin});
-    } else if (const auto changed = Guards::find_change(request); changed && request.kind == Request::Kind::send) {
-      accuse(request, "had its buffer changed before its completion",
-             Error{0, "the device may read its {} bytes at {x} until then; poll first, or use IBV_SEND_INLINE",
-                   request.length(), *changed});
+  void check_buffers(Request& request) {
+    if (request.has_finding || may_be_known_complete(request)) return;
+    if (const Segment* unmapped = BufferGuards::first_unmapped(request)) {
+      add_finding(request, "had its memory unmapped while it was outstanding",
+                  Error{0, "its {} bytes at {x} are gone; keep them until the completion has been polled",
+                        unmapped->range.size(), unmapped->range.begin});
+    } else if (const auto changed = BufferGuards::find_change(request);
+               changed && request.kind == Request::Kind::send) {
+      add_finding(request, "had its buffer changed before its completion",
+                  Error{0, "the device may read its {} bytes at {x} until then; poll first, or use IBV_SEND_INLINE",
+                        request.length(), *changed});
     } else if (changed) {
-      accuse(request, "had its buffer written to before its completion",
-             Error{0, "the memory at {x} is the device's until then; poll first, or post it afterwards", *changed});
+      add_finding(
+          request, "had its buffer written to before its completion",
+          Error{0, "the memory at {x} is the device's until then; poll first, or post it afterwards", *changed});
     }
   }
 
-  void admit(Request& request) {
-    if (const Piece* lost = Guards::lost_piece(request)) {
-      accuse(
+  void track(Request& request) {
+    if (const Segment* unmapped = BufferGuards::first_unmapped(request)) {
+      add_finding(
           request, "uses a key after its memory was unmapped",
           Error{0,
                 "an adapter would reach the old pages of lkey {x}, not what is at {x} now; deregister before unmapping",
-                lost->region->lkey, lost->range.begin});
+                unmapped->region->lkey, unmapped->range.begin});
     }
     guards_.on_posted(request);
     if (request.queue->cq != nullptr && request.is_signalled) request.queue->cq->add_outstanding();
   }
 
-  void retire(Queue& queue, std::uint32_t mark) {
+  void untrack(Queue& queue, std::uint32_t mark) {
     Request* request = queue.find(mark);
     if (request == nullptr) return;
     guards_.forget(*request);
@@ -337,8 +340,8 @@ class Checker final : public device::Watcher {
 
   void clear(Queue& queue, bool is_live) {
     while (!queue.requests.empty()) {
-      if (is_live) inspect(queue.requests.begin()->second);
-      retire(queue, queue.requests.begin()->first);
+      if (is_live) check_buffers(queue.requests.begin()->second);
+      untrack(queue, queue.requests.begin()->first);
     }
     queue.posted = queue.finished = 0;
   }
@@ -347,24 +350,24 @@ class Checker final : public device::Watcher {
     for (auto user = datagrams_.lower_bound({serial, nullptr}); user != datagrams_.end() && user->first == serial;
          ++user) {
       Request& request = *user->second;
-      if (!request.queue->is_live() || may_know_of_end(request)) continue;
-      accuse(request, "had its address handle destroyed while it was outstanding",
-             Error{0, "some adapters read the handle only when they send; first poll the completion"});
+      if (!request.queue->is_live() || may_be_known_complete(request)) continue;
+      add_finding(request, "had its address handle destroyed while it was outstanding",
+                  Error{0, "some adapters read the handle only when they send; first poll the completion"});
     }
   }
 
   // Peers use the memory behind an XRC SRQ without this process being asked, so its buffers cannot be borrowed.
-  bool give_shadow(Request& receive) {
-    const auto has_key = [this](const Piece& piece) {
-      return !piece.region->is_seen_unmapped(piece.range) && regions_.shadow_key_of(*piece.region) != 0;
+  bool add_bounce_buffer(Request& receive) {
+    const auto has_key = [this](const Segment& segment) {
+      return !segment.region->is_known_unmapped(segment.range) && regions_.bounce_key_of(*segment.region) != 0;
     };
-    if (receive.queue->kind == Queue::Kind::xrc || receive.pieces.empty() ||
-        !std::ranges::all_of(receive.pieces, has_key))
+    if (receive.queue->kind == Queue::Kind::xrc || receive.segments.empty() ||
+        !std::ranges::all_of(receive.segments, has_key))
       return false;
-    receive.shadow.reset(new (std::nothrow) std::byte[receive.length()]);
-    if (!receive.shadow) return false;
+    receive.bounce_buffer.reset(new (std::nothrow) std::byte[receive.length()]);
+    if (!receive.bounce_buffer) return false;
     // A datagram without a GRH leaves these bytes as they are.
-    std::fill_n(receive.shadow.get(), std::min<std::uint64_t>(receive.length(), device::kGrhSize), std::byte{});
+    std::fill_n(receive.bounce_buffer.get(), std::min<std::uint64_t>(receive.length(), device::kGrhSize), std::byte{});
     return true;
   }
 
@@ -372,10 +375,10 @@ class Checker final : public device::Watcher {
   Findings findings_;
   Leaks leaks_;
   Regions regions_;
-  Guards guards_{regions_};
+  BufferGuards guards_{regions_};
   Queues queues_;
   std::set<std::pair<std::uint32_t, Request*>> datagrams_;  // By the serials of their address handles.
-  std::uint64_t news_ =
+  std::uint64_t peer_events_ =
       0;  // Counts the messages that the program has received, and the accesses of peers to its memory.
 };
 

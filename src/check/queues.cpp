@@ -19,13 +19,13 @@ void Queues::add_queue(const device::WorkQueue& key, Queue queue) {
 void Queues::add_qp(const QueuePair& qp) {
   if (qp.qp_base.send_cq == nullptr) return;  // An XRC target has no queues.
   const shm::QpRecord& record = qp.record();
-  CqDemand& send_cq = cqs_.at(qp.qp_base.send_cq);
+  CqSizeCheck& send_cq = cqs_.at(qp.qp_base.send_cq);
   add_queue(qp.send_queue(), {Queue::Kind::send, record.pd, qp.number(), record.cap.max_send_wr, &send_cq, {&qp}});
   send_queues_[qp.number()] = &queues_.at(&qp.send_queue());
   send_cq.add_queue(qp.send_queue(), record.cap.max_send_wr);
   if (qp.recv_cq() == nullptr) return;
 
-  CqDemand& recv_cq = cqs_.at(qp.qp_base.recv_cq);
+  CqSizeCheck& recv_cq = cqs_.at(qp.qp_base.recv_cq);
   if (has_receive_queue(qp))
     add_queue(qp.receive_queue(), {Queue::Kind::receive, record.pd, qp.number(), record.cap.max_recv_wr, &recv_cq});
   Queue& receiving = queues_.at(&receiving_side(qp));

@@ -5,7 +5,7 @@
 #include <random>
 #include <set>
 
-#include "check/cq_demand.hpp"
+#include "check/cq_size_check.hpp"
 #include "check/request.hpp"
 #include "device/queue_pair.hpp"
 
@@ -19,7 +19,7 @@ struct Queue {
   std::uint32_t pd;
   std::uint32_t number;  // Of the QP or SRQ.
   std::uint32_t depth;
-  CqDemand* cq = nullptr;  // Null for an SRQ.
+  CqSizeCheck* cq = nullptr;  // Null for an SRQ.
   std::set<const device::QueuePair*> qps;
   // Each has its own, so that what other queues do changes nothing.
   std::minstd_rand random;
@@ -56,12 +56,12 @@ class Queues {
   bool contains(const device::WorkQueue& key) const { return queues_.contains(&key); }
   Queue& at(const device::WorkQueue& key) { return queues_.at(&key); }
   Queue& send_queue_of(std::uint32_t qp_number) { return *send_queues_.at(qp_number); }
-  void judge_sizes() {
-    for (auto& [handle, cq] : cqs_) cq.judge_sizes();
+  void check_cq_sizes() {
+    for (auto& [handle, cq] : cqs_) cq.check_cq_sizes();
   }
 
  private:
-  std::map<const ibv_cq*, CqDemand> cqs_;
+  std::map<const ibv_cq*, CqSizeCheck> cqs_;
   std::unordered_map<const device::WorkQueue*, Queue> queues_;
   std::unordered_map<std::uint32_t, Queue*> send_queues_;  // By QP number.
   std::mt19937_64 seeds_;

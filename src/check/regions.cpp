@@ -20,15 +20,15 @@ std::shared_ptr<Region> Regions::remove(std::uint32_t lkey) {
   return std::move(entry.mapped());
 }
 
-Region* Regions::behind(std::uint32_t rkey) const {
+Region* Regions::find_by_rkey(std::uint32_t rkey) const {
   const KeyRecord& record = device_.keys().record(rkey);
   if (record.rkey.load() != rkey) return nullptr;
   const auto found = by_lkey_.find(record.kind == KeyRecord::Kind::region ? record.lkey.load() : record.region);
   return found != by_lkey_.end() ? found->second.get() : nullptr;
 }
 
-std::vector<Piece> Regions::pieces_of(std::span<const ibv_sge> list, std::uint32_t pd, std::uint32_t rights) const {
-  std::vector<Piece> pieces;
+std::vector<Segment> Regions::segments_of(std::span<const ibv_sge> list, std::uint32_t pd, std::uint32_t rights) const {
+  std::vector<Segment> segments;
   for (const ibv_sge& sge : list) {
     if (sge.length == 0) continue;
     const auto region = by_lkey_.find(sge.lkey);
@@ -36,9 +36,9 @@ std::vector<Piece> Regions::pieces_of(std::span<const ibv_sge> list, std::uint32
     const KeyRecord* record = device::find_lkey({&device_.process().view().keys(), pd, 0}, sge, rights);
     if (record == nullptr) return {};
     const std::uint64_t address = record->address_of(sge.addr);
-    pieces.push_back({{address, address + sge.length}, region->second});
+    segments.push_back({{address, address + sge.length}, region->second});
   }
-  return pieces;
+  return segments;
 }
 
 void Regions::note_use_by_peer(Region& region) {
@@ -46,15 +46,15 @@ void Regions::note_use_by_peer(Region& region) {
   used_by_peers_.add(region.range, &region);
 }
 
-std::uint32_t Regions::shadow_key_of(Region& region) {
-  if (region.shadow_key != 0 || !device_.quotas().count(device::ObjectKind::memory_region)) return region.shadow_key;
+std::uint32_t Regions::bounce_key_of(Region& region) {
+  if (region.bounce_key != 0 || !device_.quotas().count(device::ObjectKind::memory_region)) return region.bounce_key;
   const auto key = device_.keys().reserve();
   if (!key) {
     device_.quotas().uncount(device::ObjectKind::memory_region);
     return 0;
   }
-  region.shadow_key = *key;
-  KeyRecord& record = device_.keys().record(region.shadow_key);
+  region.bounce_key = *key;
+  KeyRecord& record = device_.keys().record(region.bounce_key);
   record.kind = KeyRecord::Kind::region;
   record.pd = device_.keys().record(region.lkey).pd;
   record.access = IBV_ACCESS_LOCAL_WRITE;
@@ -62,11 +62,11 @@ std::uint32_t Regions::shadow_key_of(Region& region) {
   record.length = ~std::uint64_t{0};
   record.placement = {};
   record.page_changes.store(0);
-  record.lkey.store(region.shadow_key);
-  return region.shadow_key;
+  record.lkey.store(region.bounce_key);
+  return region.bounce_key;
 }
 
-void Regions::revoke_shadow_key(std::uint32_t key) const {
+void Regions::revoke_bounce_key(std::uint32_t key) const {
   device_.keys().revoke_region(key);
   device_.queues().drain_arrivals();
   device_.keys().unreserve(key);

@@ -14,21 +14,21 @@ struct Region {
   os::AddressRange range;
   os::CallStack stack;
   device::Device& device;
-  std::uint32_t shadow_key = 0;
+  std::uint32_t bounce_key = 0;
   bool is_registered = true;
   bool is_used_by_peers = false;
 
   // Whether a part of it is no longer the memory that was registered.
-  bool has_lost(os::AddressRange part) const {
-    return is_seen_unmapped(part) || !os::is_mapped(part.begin, part.size());
+  bool is_unmapped(os::AddressRange part) const {
+    return is_known_unmapped(part) || !os::is_mapped(part.begin, part.size());
   }
-  bool is_seen_unmapped(os::AddressRange part) const {
+  bool is_known_unmapped(os::AddressRange part) const {
     return device.memory().is_unmapped(device.keys().record(lkey), part);
   }
 };
 
 // What one SGE names.
-struct Piece {
+struct Segment {
   os::AddressRange range;
   std::shared_ptr<Region> region;
 };
@@ -40,19 +40,19 @@ class Regions {
   void add(std::uint32_t lkey);
   std::shared_ptr<Region> remove(std::uint32_t lkey);  // Null if it was not followed.
   // The rkey's own region, or that under its window. Null if it is not followed.
-  Region* behind(std::uint32_t rkey) const;
+  Region* find_by_rkey(std::uint32_t rkey) const;
 
   // The pieces that are not empty. None at all unless the device will accept each and all are followed.
-  std::vector<Piece> pieces_of(std::span<const ibv_sge> list, std::uint32_t pd, std::uint32_t rights) const;
+  std::vector<Segment> segments_of(std::span<const ibv_sge> list, std::uint32_t pd, std::uint32_t rights) const;
 
   void note_use_by_peer(Region& region);
   bool is_used_by_peers(os::AddressRange range) const { return used_by_peers_.overlaps(range); }
 
   // An lkey for the checker's own memory, valid as long as the region's, so that deregistering has its usual effect on
   // a receive. 0 if the device has no key to spare.
-  std::uint32_t shadow_key_of(Region& region);
+  std::uint32_t bounce_key_of(Region& region);
   // Waits for peers, and uses nothing else of this object.
-  void revoke_shadow_key(std::uint32_t key) const;
+  void revoke_bounce_key(std::uint32_t key) const;
 
  private:
   device::Device& device_;

@@ -17,24 +17,24 @@ struct Request {
   std::uint64_t wr_id;
   Queue* queue;
   os::CallStack stack;
-  std::vector<Piece> pieces;
+  std::vector<Segment> segments;
   bool is_signalled = true;
   std::uint32_t address_handle = 0;  // The serial of a datagram's.
 
   Stage stage = Stage::held;
   os::Instant due;
-  std::uint64_t news_at_start = 0;
+  std::uint64_t peer_events_at_start = 0;
   bool has_finding = false;
 
   Guard guard = Guard::none;
   std::uint64_t digest = 0;
   std::unique_ptr<std::byte[]> saved;  // What the buffers held at the post, under poison or a snapshot.
   // A message lands here, and reaches the buffers only when its completion is polled.
-  std::unique_ptr<std::byte[]> shadow;
+  std::unique_ptr<std::byte[]> bounce_buffer;
 
   std::uint64_t length() const {
     std::uint64_t sum = 0;
-    for (const Piece& piece : pieces) sum += piece.range.size();
+    for (const Segment& segment : segments) sum += segment.range.size();
     return sum;
   }
 };

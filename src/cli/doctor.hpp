@@ -4,6 +4,6 @@ namespace verbena::cli {
 
 // `verbena doctor`: tries each fast path, and says how to get those that this machine denies. False if the device
 // cannot work here at all.
-bool examine_machine();
+bool run_doctor();
 
 }  // namespace verbena::cli

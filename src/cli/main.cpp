@@ -111,7 +111,7 @@ void add_stat(CLI::App& app, std::optional<int>& status) {
   add_selection(stat, chosen->fabrics);
   stat.add_flag("--watch", chosen->watches, "Show it every second, with rates.");
   stat.add_flag("--json", chosen->as_json, "Print JSON: with --watch, one line each time.");
-  stat.callback([chosen, &status] { status = status_of(show_state(*chosen)); });
+  stat.callback([chosen, &status] { status = status_of(run_stat(*chosen)); });
 }
 
 void add_fault(CLI::App& app, std::optional<int>& status) {
@@ -144,7 +144,7 @@ void add_fault(CLI::App& app, std::optional<int>& status) {
 }
 
 // Names the first word that meant nothing, and what would have been accepted in its place.
-std::string explain_extra_word(const CLI::App& app) {
+std::string explain_unknown_word(const CLI::App& app) {
   const CLI::App* command = &app;
   while (command->remaining().empty() && !command->get_subcommands().empty())
     command = command->get_subcommands().front();
@@ -176,7 +176,7 @@ int run_command(int argc, char** argv) {
   std::optional<int> status;
   add_stat(app, status);
   app.add_subcommand("doctor", "Say which fast paths this machine allows, and how to get the others")
-      ->callback([&status] { status = examine_machine() ? 0 : EXIT_FAILURE; });
+      ->callback([&status] { status = run_doctor() ? 0 : EXIT_FAILURE; });
   add_fault(app, status);
 
   const Split split = split_arguments(run, argc, argv);
@@ -185,7 +185,7 @@ int run_command(int argc, char** argv) {
   } catch (const CLI::Success& request) {
     return app.exit(request);
   } catch (const CLI::ExtrasError&) {
-    return fail(explain_extra_word(app));
+    return fail(explain_unknown_word(app));
   } catch (const CLI::ParseError& error) {
     return fail(fmt::format("{} (see verbena --help)", error.what()));
   }

@@ -12,7 +12,7 @@ namespace verbena::cli {
 namespace {
 
 constexpr auto kWatchInterval = std::chrono::seconds{1};
-constexpr std::size_t kMostRows = 32;  // Of each kind, for each process. --json has them all.
+constexpr std::size_t kMaxRows = 32;  // Of each kind, for each process. --json has them all.
 
 using Totals = std::map<std::pair<std::string, std::string>, std::uint64_t>;  // By owner and name.
 
@@ -21,7 +21,7 @@ class Rates {
  public:
   void add_to(Json& fabrics) {
     const os::Instant now = os::Clock::now();
-    seconds_ = std::chrono::duration<double>{now - std::exchange(last_look_, now)}.count();
+    seconds_ = std::chrono::duration<double>{now - std::exchange(last_sample_, now)}.count();
     before_ = std::exchange(totals_, {});
     for (Json& fabric : fabrics) {
       for (Json& process : fabric["processes"]) {
@@ -46,7 +46,7 @@ class Rates {
   }
 
   Totals before_, totals_;
-  os::Instant last_look_;
+  os::Instant last_sample_;
   double seconds_ = 0;
 };
 
@@ -71,8 +71,8 @@ void print_counters(const char* title, const Json& counters, const Json& rates) 
 
 void print_rows(const Json& rows, const char* heading, auto print_row) {
   if (!rows.empty()) fmt::print("    {}\n", heading);
-  for (std::size_t row = 0; row < std::min(rows.size(), kMostRows); ++row) fmt::print("    {}\n", print_row(rows[row]));
-  if (rows.size() > kMostRows) fmt::print("    and {} more; see --json\n", rows.size() - kMostRows);
+  for (std::size_t row = 0; row < std::min(rows.size(), kMaxRows); ++row) fmt::print("    {}\n", print_row(rows[row]));
+  if (rows.size() > kMaxRows) fmt::print("    and {} more; see --json\n", rows.size() - kMaxRows);
 }
 
 std::string qp_row(const Json& qp) {
@@ -143,7 +143,7 @@ Result<Json> survey_all(const Selection& selection) {
 
 }  // namespace
 
-Status show_state(const StatOptions& options) {
+Status run_stat(const StatOptions& options) {
   for (Rates rates;; std::this_thread::sleep_for(kWatchInterval)) {
     VERBENA_TRY_LET(fabrics, survey_all(options.fabrics));
     if (options.watches) rates.add_to(fabrics);

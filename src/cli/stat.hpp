@@ -11,6 +11,6 @@ struct StatOptions {
 };
 
 // `verbena stat`. While it watches it returns only on an error.
-Status show_state(const StatOptions& options);
+Status run_stat(const StatOptions& options);
 
 }  // namespace verbena::cli

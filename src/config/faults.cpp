@@ -42,11 +42,11 @@ bool parse_decimal(std::string_view text, double& value) {
   return true;
 }
 
-bool parse_share(std::string_view text, double& share) {
+bool parse_probability(std::string_view text, double& probability) {
   const bool is_percent = text.ends_with('%');
-  if (!parse_decimal(text.substr(0, text.size() - (is_percent ? 1 : 0)), share)) return false;
-  if (is_percent) share /= 100;
-  return share <= 1;
+  if (!parse_decimal(text.substr(0, text.size() - (is_percent ? 1 : 0)), probability)) return false;
+  if (is_percent) probability /= 100;
+  return probability <= 1;
 }
 
 bool parse_delay(std::string_view text, os::Duration& delay) {
@@ -97,9 +97,9 @@ const char* what_a_fault_takes(std::string_view item) {
 Status store_faults(OptionValue value, Settings& settings) {
   Impairments& packets = settings.instruments.impairments;
   const auto refused = value.first_refused_item([&](std::string_view name, std::string_view text) {
-    if (name == "loss") return parse_share(text, packets.loss);
-    if (name == "reorder") return parse_share(text, packets.reorder);
-    if (name == "corrupt") return parse_share(text, packets.corrupt);
+    if (name == "loss") return parse_probability(text, packets.loss);
+    if (name == "reorder") return parse_probability(text, packets.reorder);
+    if (name == "corrupt") return parse_probability(text, packets.corrupt);
     if (name == "delay") return parse_delay(text, packets.delay);
     if (name == "seed") return parse_number(text, packets.seed);
     if (name == "fail") return parse_failed_request(text, settings.failed_request);

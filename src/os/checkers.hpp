@@ -15,7 +15,7 @@ namespace verbena {
 
 // Whether the program was built with ThreadSanitizer and Verbena was not. It then sees Verbena's calls of malloc and
 // memcpy, but not the atomics that order them, and would report races.
-inline bool is_half_seen_by_thread_sanitizer() {
+inline bool is_only_program_under_tsan() {
 #if defined(VERBENA_SANITIZED)
   return false;
 #else
@@ -27,10 +27,10 @@ inline bool is_half_seen_by_thread_sanitizer() {
 class UnseenAccesses {
  public:
   UnseenAccesses() {
-    if (is_half_seen_by_thread_sanitizer()) __tsan_ignore_thread_begin();
+    if (is_only_program_under_tsan()) __tsan_ignore_thread_begin();
   }
   ~UnseenAccesses() {
-    if (is_half_seen_by_thread_sanitizer()) __tsan_ignore_thread_end();
+    if (is_only_program_under_tsan()) __tsan_ignore_thread_end();
   }
   UnseenAccesses(const UnseenAccesses&) = delete;
   UnseenAccesses& operator=(const UnseenAccesses&) = delete;
@@ -40,10 +40,10 @@ class UnseenAccesses {
 // a completion. The chain between the two may pass through a peer, so one address stands for the whole library.
 inline char thread_order;
 inline void note_release() {
-  if (is_half_seen_by_thread_sanitizer()) __tsan_release(&thread_order);
+  if (is_only_program_under_tsan()) __tsan_release(&thread_order);
 }
 inline void note_acquire() {
-  if (is_half_seen_by_thread_sanitizer()) __tsan_acquire(&thread_order);
+  if (is_only_program_under_tsan()) __tsan_acquire(&thread_order);
 }
 
 bool is_under_valgrind();

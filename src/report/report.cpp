@@ -57,7 +57,7 @@ void forget_parents_tallies() {
   for (Tally& tally : tallies) tally.count = tally.count_reported = 0;
 }
 
-void hold_back(Tally& tally, const Tally::Sample& sample) {
+void keep_sample(Tally& tally, const Tally::Sample& sample) {
   static std::atomic_flag has_handlers;
   if (!has_handlers.test_and_set()) {
     std::atexit(sum_up_at_exit);
@@ -94,7 +94,7 @@ void report_unless_repeated(const char* source, Report message) {
   Tally& tally = tally_of(source, message.topic, message);
   const std::uint64_t count = ++tally.count, in_full = message.details.empty() ? kReportsInFull : 1;
   if (count > in_full && !is_power_of_ten(count)) {
-    if (tally.sample.load() == nullptr) hold_back(tally, {message.topic, message.subject, message.reason});
+    if (tally.sample.load() == nullptr) keep_sample(tally, {message.topic, message.subject, message.reason});
     return;
   }
   tally.count_reported.store(count);

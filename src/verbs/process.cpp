@@ -3,7 +3,7 @@
 #include <cstdio>
 #include <mutex>
 
-#include "check/check.hpp"
+#include "check/checker.hpp"
 #include "config/identity.hpp"
 #include "config/options.hpp"
 #include "device/context.hpp"

@@ -4,7 +4,7 @@ target_link_libraries(probing_library PRIVATE ${SYSTEM_IBVERBS})
 add_library(plugin MODULE plugin.cpp)
 target_link_libraries(plugin PRIVATE ${SYSTEM_IBVERBS})
 add_executable(mistakes
-  connection_mistakes.cpp end.cpp fatal_mistakes.cpp main.cpp misuses.cpp request_mistakes.cpp setup_mistakes.cpp
+  connection_mistakes.cpp endpoint.cpp fatal_mistakes.cpp main.cpp misuses.cpp request_mistakes.cpp setup_mistakes.cpp
   silent_mistakes.cpp unportable_uses.cpp)
 target_link_libraries(mistakes PRIVATE probing_library ${SYSTEM_IBVERBS} ${SYSTEM_RDMACM} Threads::Threads ${CMAKE_DL_LIBS})
 add_dependencies(mistakes plugin)

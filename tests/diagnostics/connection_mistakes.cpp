@@ -8,7 +8,7 @@
 #include <cerrno>
 #include <cstring>
 
-#include "diagnostics/end.hpp"
+#include "diagnostics/endpoint.hpp"
 
 namespace verbena::mistakes {
 namespace {
@@ -195,7 +195,7 @@ PROGRAM(leaks_qp_of_rdma_cm) {
 
 PROGRAM(pd_of_another_context) {
   Parties parties;
-  const End other;
+  const Endpoint other;
   rdma_ack_cm_event(parties.request());
   EXPECT(create_qp(parties.server, other.pd) == -1 && errno == EINVAL);
 }

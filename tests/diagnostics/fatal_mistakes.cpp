@@ -1,12 +1,12 @@
 // Mistakes that crash, hang or corrupt memory with an adapter. Here the program is told, and goes on.
 #include <cerrno>
 
-#include "diagnostics/end.hpp"
+#include "diagnostics/endpoint.hpp"
 
 namespace verbena::mistakes {
 
 PROGRAM(destroys_twice) {
-  const End end;
+  const Endpoint end;
   ibv_mr* mr = ibv_reg_mr(end.pd, end.memory, 8, 0);
   ibv_cq* cq = ibv_create_cq(end.context, 1, nullptr, nullptr, 0);
   EXPECT(ibv_dereg_mr(mr) == 0 && ibv_destroy_cq(cq) == 0);
@@ -24,7 +24,7 @@ PROGRAM(uses_closed_context) {
 }
 
 PROGRAM(passes_nulls) {
-  End end;
+  Endpoint end;
   ibv_free_device_list(nullptr);
   EXPECT(ibv_get_device_name(nullptr) == nullptr);
   ibv_send_wr send = end.request(IBV_WR_SEND, 8);
@@ -36,12 +36,12 @@ PROGRAM(passes_nulls) {
 }
 
 PROGRAM(acknowledges_too_much) {
-  const End end;
+  const Endpoint end;
   ibv_ack_cq_events(end.cq, 2);
 }
 
 PROGRAM(polls_out_of_turn) {
-  const End end;
+  const Endpoint end;
   ibv_cq_init_attr_ex attr{.cqe = 1};
   ibv_cq_ex* cq = ibv_create_cq_ex(end.context, &attr);
   ibv_poll_cq_attr none{};
@@ -52,7 +52,7 @@ PROGRAM(polls_out_of_turn) {
 }
 
 PROGRAM(builds_out_of_turn) {
-  const End end;
+  const Endpoint end;
   ibv_qp_init_attr_ex attr{.send_cq = end.cq,
                            .recv_cq = end.cq,
                            .cap = {1, 1, 1, 1},

@@ -1,20 +1,20 @@
 // For --check: bugs that an adapter hides, and then programs that only look like them.
+#include <dlfcn.h>
 #include <sys/mman.h>
 #include <unistd.h>
-#include <dlfcn.h>
 
 #include <cstring>
 #include <initializer_list>
 #include <utility>
 
-#include "diagnostics/end.hpp"
+#include "diagnostics/endpoint.hpp"
 
 namespace verbena::mistakes {
 namespace {
 
-bool succeeds(const End& end) { return next_completion(end.cq).status == IBV_WC_SUCCESS; }
+bool succeeds(const Endpoint& end) { return next_completion(end.cq).status == IBV_WC_SUCCESS; }
 
-void send_text(End& from, const char* text) {
+void send_text(Endpoint& from, const char* text) {
   std::memcpy(from.memory, text, std::strlen(text));
   EXPECT(from.perform(from.request(IBV_WR_SEND, std::strlen(text))) == IBV_WC_SUCCESS);
 }
@@ -121,8 +121,10 @@ PROGRAM(uses_lkey_of_unmapped_memory) {
 }
 
 PROGRAM(peer_uses_rkey_of_unmapped_memory) {
-  const auto write = [](End& end) { EXPECT(end.perform(end.request(IBV_WR_RDMA_WRITE, 64)) == IBV_WC_REM_ACCESS_ERR); };
-  std::exit(between_processes([](End& end) { end.map_anew(); }, write));
+  const auto write = [](Endpoint& end) {
+    EXPECT(end.perform(end.request(IBV_WR_RDMA_WRITE, 64)) == IBV_WC_REM_ACCESS_ERR);
+  };
+  std::exit(between_processes([](Endpoint& end) { end.map_anew(); }, write));
 }
 
 PROGRAM(has_finding_and_fails) {
@@ -130,10 +132,10 @@ PROGRAM(has_finding_and_fails) {
   std::exit(3);
 }
 
-PROGRAM(has_small_cq) { const End end{{.cqe = 255}}; }
+PROGRAM(has_small_cq) { const Endpoint end{{.cqe = 255}}; }
 
 PROGRAM(leaks) {
-  const End end;
+  const Endpoint end;
   static ibv_cq* leaked[2];
   ibv_context* context = open_device();
   for (ibv_cq*& cq : leaked) cq = ibv_create_cq(context, 1, nullptr, nullptr, 0);

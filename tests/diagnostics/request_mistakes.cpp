@@ -1,5 +1,5 @@
 // Mistakes that end in an error completion or an event.
-#include "diagnostics/end.hpp"
+#include "diagnostics/endpoint.hpp"
 
 namespace verbena::mistakes {
 namespace {
@@ -13,7 +13,7 @@ void expect_access_error(Pair& pair, const ibv_send_wr& write) {
 }  // namespace
 
 PROGRAM(nobody_answers) {
-  End end{{.timeout = 8}};
+  Endpoint end{{.timeout = 8}};
   end.connect({.qp_number = end.qp->qp_num ^ 1});
   EXPECT(end.perform(end.request(IBV_WR_SEND, 8)) == IBV_WC_RETRY_EXC_ERR);
 }
@@ -95,13 +95,13 @@ PROGRAM(too_many_reads) {
 }
 
 PROGRAM(write_past_the_end) {
-  const auto write = [](End& end) {
+  const auto write = [](Endpoint& end) {
     for (int i = 0; i < 5; ++i) end.post_receive(8);
     end.peer.memory += kSize - 4000;
     EXPECT(end.perform(end.request(IBV_WR_RDMA_WRITE, 4096)) == IBV_WC_REM_ACCESS_ERR);
     for (int i = 0; i < 5; ++i) EXPECT(next_completion(end.cq).status == IBV_WC_WR_FLUSH_ERR);
   };
-  EXPECT(between_processes([](End&) {}, write) == 0);
+  EXPECT(between_processes([](Endpoint&) {}, write) == 0);
 }
 
 }  // namespace verbena::mistakes

@@ -4,20 +4,20 @@
 #include <cerrno>
 #include <cstring>
 
-#include "diagnostics/end.hpp"
+#include "diagnostics/endpoint.hpp"
 #include "diagnostics/probing_library.hpp"
 
 namespace verbena::mistakes {
 
 PROGRAM(lid_without_grh) {
-  const End end;
+  const Endpoint end;
   ibv_qp_attr attr = end.attributes_for_rtr(end.qp->qp_num);
   attr.ah_attr = {.dlid = 1, .port_num = 1};
   EXPECT(ibv_modify_qp(end.qp, &attr, kToRtr) == EINVAL);
 }
 
 PROGRAM(wrong_source_gid) {
-  const End end;
+  const Endpoint end;
   ibv_port_attr port{};
   EXPECT(ibv_query_port(end.context, 1, &port) == 0);
   ibv_qp_attr empty = end.attributes_for_rtr(end.qp->qp_num), of_other_version = empty;
@@ -28,14 +28,14 @@ PROGRAM(wrong_source_gid) {
 }
 
 PROGRAM(wrong_attribute_mask) {
-  const End end;
+  const Endpoint end;
   ibv_qp_attr attr = end.attributes_for_rtr(end.qp->qp_num);
   EXPECT(ibv_modify_qp(end.qp, &attr, kToRtr & ~IBV_QP_MIN_RNR_TIMER) == EINVAL);
   EXPECT(ibv_modify_qp(end.qp, &attr, kToRtr | IBV_QP_QKEY) == EINVAL);
 }
 
 PROGRAM(garbage_in_address) {
-  const End end;
+  const Endpoint end;
   ibv_ah_attr attr;
   std::memset(&attr, 0xcc, sizeof attr);
   attr.grh = end.attributes_for_rtr(0).ah_attr.grh;
@@ -45,7 +45,7 @@ PROGRAM(garbage_in_address) {
 }
 
 PROGRAM(too_much_inline_asked) {
-  const End end;
+  const Endpoint end;
   ibv_qp_init_attr attr{.send_cq = end.cq, .recv_cq = end.cq, .cap = {1, 1, 1, 1, 4096}, .qp_type = IBV_QPT_RC};
   EXPECT(ibv_create_qp(end.pd, &attr) == nullptr && errno == EINVAL);
 }
@@ -66,18 +66,18 @@ PROGRAM(never_signals) {
 }
 
 PROGRAM(beyond_locked_memory) {
-  const End end;
+  const Endpoint end;
   void* memory = mmap(nullptr, 128 << 10, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   EXPECT(ibv_reg_mr(end.pd, memory, 128 << 10, kAllAccess) == nullptr && errno == ENOMEM);
 }
 
 PROGRAM(library_probes) {
-  const End end;
+  const Endpoint end;
   EXPECT(probe_device(end.pd, end.cq) == 3);
 }
 
 PROGRAM(asks_for_device_memory) {
-  const End end;
+  const Endpoint end;
   ibv_alloc_dm_attr attr{.length = 64};
   EXPECT(ibv_alloc_dm(end.context, &attr) == nullptr && errno == EOPNOTSUPP);
 }

@@ -2,7 +2,7 @@
 #include <fcntl.h>
 #include <pthread.h>
 
-#include "diagnostics/end.hpp"
+#include "diagnostics/endpoint.hpp"
 
 namespace verbena::mistakes {
 namespace {
@@ -50,7 +50,7 @@ PROGRAM(arms_without_polling_again) {
 }
 
 PROGRAM(destroys_cq_with_event) {
-  End end;
+  Endpoint end;
   end.connect(end.address());
   EXPECT(ibv_req_notify_cq(end.cq, 0) == 0 && end.perform(end.request(IBV_WR_RDMA_WRITE, 0)) == IBV_WC_SUCCESS);
   ibv_cq* cq = nullptr;
@@ -75,7 +75,7 @@ PROGRAM(no_receive_for_ever) {
 }
 
 PROGRAM(no_answer_for_ever) {
-  End end{{.timeout = 0}};
+  Endpoint end{{.timeout = 0}};
   end.connect({.qp_number = end.qp->qp_num ^ 1});
   EXPECT(end.post(end.request(IBV_WR_SEND, 8)) == 0);
   wait_to_be_released();

@@ -5,13 +5,13 @@
 
 #include <string>
 
-#include "diagnostics/end.hpp"
+#include "diagnostics/endpoint.hpp"
 
 namespace verbena::mistakes {
 namespace {
 
 // Binds a type 2 window and frees it. Returns whether the window's handle showed the new key.
-bool bind_window(End& end, ibv_mr* mr) {
+bool bind_window(Endpoint& end, ibv_mr* mr) {
   ibv_mw* mw = ibv_alloc_mw(end.pd, IBV_MW_TYPE_2);
   const std::uint32_t key = ibv_inc_rkey(mw->rkey);
   ibv_send_wr bind{.opcode = IBV_WR_BIND_MW, .send_flags = IBV_SEND_SIGNALED};
@@ -25,7 +25,7 @@ bool bind_window(End& end, ibv_mr* mr) {
 }  // namespace
 
 PROGRAM(loads_alternate_path) {
-  const End end;
+  const Endpoint end;
   ibv_qp_attr attr = end.attributes_for_rtr(end.qp->qp_num);
   attr.alt_ah_attr = attr.ah_attr;
   attr.alt_port_num = 1;
@@ -33,7 +33,7 @@ PROGRAM(loads_alternate_path) {
 }
 
 PROGRAM(sets_controlled_qkey) {
-  const End end{{.type = IBV_QPT_UD}};
+  const Endpoint end{{.type = IBV_QPT_UD}};
   ibv_qp_attr attr{.qkey = 0x8001'0000};
   EXPECT(ibv_modify_qp(end.qp, &attr, IBV_QP_QKEY) == 0);
 }
@@ -45,18 +45,18 @@ PROGRAM(drains_send_queue) {
 }
 
 PROGRAM(resizes_srq) {
-  const End end{{.has_srq = true}};
+  const Endpoint end{{.has_srq = true}};
   ibv_srq_attr attr{.max_wr = 8};
   EXPECT(ibv_modify_srq(end.srq, &attr, IBV_SRQ_MAX_WR) == 0);
 }
 
 PROGRAM(registers_zero_based) {
-  const End end;
+  const Endpoint end;
   EXPECT(ibv_dereg_mr(ibv_reg_mr(end.pd, end.memory, 8, IBV_ACCESS_ZERO_BASED)) == 0);
 }
 
 PROGRAM(asks_for_atomic_write) {
-  const End end;
+  const Endpoint end;
   ibv_qp_init_attr_ex attr{.send_cq = end.cq,
                            .recv_cq = end.cq,
                            .qp_type = IBV_QPT_RC,
@@ -72,7 +72,7 @@ PROGRAM(binds_long_window) {
 }
 
 PROGRAM(registers_shared_file) {
-  const End end;
+  const Endpoint end;
   std::string path = std::string{std::getenv("TEST_FOLDER")} + "/sharedXXXXXX";
   const int file = mkstemp(path.data());
   EXPECT(unlink(path.c_str()) == 0 && ftruncate(file, kSize) == 0);

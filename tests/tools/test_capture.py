@@ -1,7 +1,7 @@
 """--capture. That Wireshark decodes the file is checked in tests/roce."""
 import struct
 
-from looking import RPING, endless_rping
+from commands import RPING, endless_rping
 
 SEND_ONLY, READ_REQUEST, UD_SEND = 0x04, 0x0c, 0x64
 REQ, REP, RTU, DREQ = 0x10, 0x13, 0x14, 0x15

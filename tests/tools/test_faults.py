@@ -5,8 +5,8 @@ import signal
 import time
 
 import pytest
+from commands import RPING, command, fabrics, process_of
 from harness import wait_until
-from looking import RPING, command, fabrics, process_of
 
 
 def watch_events(host):

@@ -3,7 +3,7 @@ import re
 import shlex
 
 import pytest
-from looking import RPING, command
+from commands import RPING, command
 
 SMALL = {
     "max_mr_size": "0x100000000", "max_qp": "100", "max_qp_wr": "500", "max_sge": "6", "max_sge_rd": "2",

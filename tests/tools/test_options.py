@@ -2,7 +2,7 @@
 import re
 
 import pytest
-from looking import RPING, command
+from commands import RPING, command
 
 
 @pytest.mark.parametrize("words, advice", [

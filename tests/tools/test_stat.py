@@ -4,8 +4,8 @@ import os
 import signal
 
 import pytest
+from commands import RPING, command, endless_rping, fabrics, process_of
 from harness import wait_until
-from looking import RPING, command, endless_rping, fabrics, process_of
 
 
 def test_nothing_running(host):

@@ -19,43 +19,43 @@
 namespace verbena::cli {
 namespace {
 
-struct Finding {
+struct Diagnosis {
   enum class Grade : std::uint8_t { ok, slow, broken };
 
   Grade grade = Grade::ok;
   std::string advice;
 };
 
-Finding slow_unless(bool works, const std::string& advice) {
-  return works ? Finding{} : Finding{Finding::Grade::slow, advice};
+Diagnosis slow_unless(bool works, const std::string& advice) {
+  return works ? Diagnosis{} : Diagnosis{Diagnosis::Grade::slow, advice};
 }
-Finding broken(const Error& error) { return {Finding::Grade::broken, error.text()}; }
+Diagnosis broken(const Error& error) { return {Diagnosis::Grade::broken, error.text()}; }
 
 std::optional<long> read_setting(const char* path) {
   long value = 0;
   return std::ifstream{path} >> value ? std::optional{value} : std::nullopt;
 }
 
-Finding try_installation() {
+Diagnosis probe_installation() {
   const auto parts = check_environment();
   const auto variables = parts ? loader_variables(*parts) : parts.error();
-  return variables ? Finding{} : broken(variables.error());
+  return variables ? Diagnosis{} : broken(variables.error());
 }
 
-Finding try_shared_memory() {
+Diagnosis probe_shared_memory() {
   if (const auto file = shm::create_process_file(); !file) return broken(file.error());
   const auto notifier = os::Notifier::create();
-  return notifier ? Finding{} : broken(notifier.error());
+  return notifier ? Diagnosis{} : broken(notifier.error());
 }
 
-Finding try_memory_map() {
+Diagnosis probe_memory_map() {
   const auto here = reinterpret_cast<std::uint64_t>(&environ);
   return slow_unless(os::MemoryMap{}.areas({here, here + 1}).has_value(),
                      "/proc/self/maps cannot be read, so peers cannot map shared buffers; mount /proc");
 }
 
 // From a child, since Yama lets a process reach its descendants and no others.
-Finding try_cross_memory() {
+Diagnosis probe_cross_memory() {
   static char word = 0;
   const pid_t parent = getpid(), child = fork();
   if (child == 0) {
@@ -73,24 +73,24 @@ Finding try_cross_memory() {
                       : "a seccomp filter refuses the call; in Docker, add --cap-add SYS_PTRACE"));
 }
 
-Finding try_biased_locks() {
+Diagnosis probe_biased_locks() {
   return slow_unless(syscall(SYS_membarrier, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED, 0, 0) == 0,
                      "each post and poll takes an atomic instruction; allow membarrier in the seccomp filter");
 }
 
-Finding try_page_queries() {
+Diagnosis probe_page_queries() {
   const auto heap = std::make_unique<int>();
   return slow_unless(
       os::MemoryMap{}.safe_area(reinterpret_cast<std::uint64_t>(heap.get()), true, {}).has_value(),
       "registration reads /proc/self/maps as text, and buffers are checked page by page; Linux 6.11 is quicker");
 }
 
-Finding try_segmentation() {
+Diagnosis probe_segmentation() {
   return slow_unless(udp::Socket::can_segment_from({IpAddress::ipv4_loopback()}),
                      "RoCEv2 packets go one by one; it needs Linux 4.18, and the loopback interface up");
 }
 
-Finding try_socket_buffers() {
+Diagnosis probe_socket_buffers() {
   constexpr long kWanted = 1 << 20;
   const std::optional<long> most = read_setting("/proc/sys/net/core/rmem_max");
   return slow_unless(
@@ -100,7 +100,7 @@ Finding try_socket_buffers() {
           most.value_or(0)));
 }
 
-Finding try_processors() {
+Diagnosis probe_processors() {
   cpu_set_t allowed;
   return slow_unless(sched_getaffinity(0, sizeof allowed, &allowed) != 0 || CPU_COUNT(&allowed) > 1,
                      "programs that spin have to take turns on one; give the job at least two");
@@ -108,24 +108,24 @@ Finding try_processors() {
 
 }  // namespace
 
-bool examine_machine() {
-  constexpr std::pair<const char*, Finding (*)()> kTrials[] = {
-      {"the libraries and the VERBENA_* variables", try_installation},
-      {"shared memory and abstract sockets", try_shared_memory},
-      {"mapping a peer's shared buffers", try_memory_map},
-      {"process_vm_writev between programs", try_cross_memory},
-      {"queue locks without atomic instructions", try_biased_locks},
-      {"quick questions about the address space", try_page_queries},
-      {"UDP segmentation offload", try_segmentation},
-      {"large UDP receive buffers", try_socket_buffers},
-      {"more than one processor", try_processors}};
+bool run_doctor() {
+  constexpr std::pair<const char*, Diagnosis (*)()> kProbes[] = {
+      {"the libraries and the VERBENA_* variables", probe_installation},
+      {"shared memory and abstract sockets", probe_shared_memory},
+      {"mapping a peer's shared buffers", probe_memory_map},
+      {"process_vm_writev between programs", probe_cross_memory},
+      {"queue locks without atomic instructions", probe_biased_locks},
+      {"quick questions about the address space", probe_page_queries},
+      {"UDP segmentation offload", probe_segmentation},
+      {"large UDP receive buffers", probe_socket_buffers},
+      {"more than one processor", probe_processors}};
   constexpr std::array kGrades{"ok", "slow", "broken"};
   bool works = true;
-  for (const auto& [name, trial] : kTrials) {
-    const Finding finding = trial();
-    fmt::print("{:<7}{}\n", kGrades[static_cast<std::size_t>(finding.grade)], name);
-    if (finding.grade != Finding::Grade::ok) fmt::print("         {}\n", finding.advice);
-    works &= finding.grade != Finding::Grade::broken;
+  for (const auto& [name, probe] : kProbes) {
+    const Diagnosis diagnosis = probe();
+    fmt::print("{:<7}{}\n", kGrades[static_cast<std::size_t>(diagnosis.grade)], name);
+    if (diagnosis.grade != Diagnosis::Grade::ok) fmt::print("         {}\n", diagnosis.advice);
+    works &= diagnosis.grade != Diagnosis::Grade::broken;
   }
   return works;
 }

@@ -24,7 +24,7 @@ Status prepare_launch(const char* program, Parts parts, std::span<char*> argumen
                "verbena: warning: {} is a Go program, which makes its own system calls, so its sockets stay on TCP\n",
                program);
   }
-  if (parts.device) leave_starter(arguments);
+  if (parts.device) spawn_starter(arguments);
   return parts.checks ? supervise_findings() : Status{};
 }
 

@@ -85,14 +85,14 @@ void serve_while_alive(const std::vector<std::string>& command, pid_t pid) {
   }
 }
 
-void serve_program(const std::vector<std::string>& command, pid_t program, const std::string& mark) {
+void serve_program(const std::vector<std::string>& command, pid_t program, const std::string& token) {
   serve_while_alive(command, program);
   // A process shows no environment in the middle of an exec, so one search is not enough.
-  for (int vain_searches = 0; vain_searches < 2; ++vain_searches) {
+  for (int failed_searches = 0; failed_searches < 2; ++failed_searches) {
     answer_request(command, -1, kMillisecondsBeforeSearch);
-    if (const auto descendant = find_descendant(mark)) {
+    if (const auto descendant = find_descendant(token)) {
       serve_while_alive(command, *descendant);
-      vain_searches = -1;
+      failed_searches = -1;
     }
   }
 }
@@ -110,7 +110,7 @@ void detach_from_program(int listening, std::span<char*> arguments) {
   std::strncpy(arguments.front(), kStarterTitle, room);
   prctl(PR_SET_NAME, kStarterTitle);
   // Or the starters of nested commands would each wait for the other.
-  if (char* mark = std::getenv(fabric::kStarterVariable)) *mark = '\0';
+  if (char* token = std::getenv(fabric::kStarterVariable)) *token = '\0';
 }
 
 // The agent resolves these against the folder that it is started in.
@@ -132,34 +132,34 @@ bool has_unshared_pids() {
 }
 
 // The child sends no SIGCHLD, and wait() ignores it.
-pid_t fork_unseen() { return static_cast<pid_t>(syscall(SYS_clone, 0, 0, 0, 0, 0)); }
+pid_t fork_without_sigchld() { return static_cast<pid_t>(syscall(SYS_clone, 0, 0, 0, 0, 0)); }
 
 }  // namespace
 
-void leave_starter(std::span<char*> arguments) {
+void spawn_starter(std::span<char*> arguments) {
   const auto settings = config::Settings::from_environment();
   const auto folder = library_folder();
   if (!settings || !folder || has_unshared_pids()) return;
-  std::string mark{os::environment(fabric::kStarterVariable)};
-  if (mark.empty()) mark = fmt::format("{:016x}", os::random_bits());
+  std::string token{os::environment(fabric::kStarterVariable)};
+  if (token.empty()) token = fmt::format("{:016x}", os::random_bits());
   const std::vector<std::string> command = fabric::agent_command(*settings, *folder);
   // The name is taken if an outer `verbena run` has left a starter for the same settings.
-  const auto listening = fabric::claim_starter_name(fabric::starter_key(mark, command));
+  const auto listening = fabric::claim_starter_name(fabric::starter_key(token, command));
   if (!listening) return;
 
   const pid_t program = getpid();
   const bool stays_a_child = adopts_orphans();  // As an orphan it would come back, as an ordinary child.
-  const pid_t child = fork_unseen();
+  const pid_t child = fork_without_sigchld();
   if (child == 0) {
     if (!stays_a_child && fork() != 0) _exit(EXIT_SUCCESS);
     detach_from_program(listening->get(), arguments);
     if (!has_relative_path(settings->instruments)) std::ignore = chdir("/");
-    serve_program(command, program, fmt::format("{}={}", fabric::kStarterVariable, mark));
+    serve_program(command, program, fmt::format("{}={}", fabric::kStarterVariable, token));
     _exit(EXIT_SUCCESS);
   }
   if (child < 0) return;
   if (!stays_a_child) TEMP_FAILURE_RETRY(waitpid(child, nullptr, __WALL));
-  setenv(fabric::kStarterVariable, mark.c_str(), 1);
+  setenv(fabric::kStarterVariable, token.c_str(), 1);
 }
 
 }  // namespace verbena::cli

@@ -1,4 +1,4 @@
-#include "diagnostics/end.hpp"
+#include "diagnostics/endpoint.hpp"
 
 #include <poll.h>
 #include <sys/mman.h>
@@ -35,7 +35,7 @@ ibv_context* open_device() {
   return context;
 }
 
-End::End(const Options& chosen)
+Endpoint::Endpoint(const Options& chosen)
     : options(chosen),
       context(open_device()),
       pd(ibv_alloc_pd(context)),
@@ -52,14 +52,14 @@ End::End(const Options& chosen)
   EXPECT(mr != nullptr && ibv_modify_qp(qp, &init, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | by_type) == 0);
 }
 
-End::~End() {
+Endpoint::~Endpoint() {
   EXPECT(ibv_destroy_qp(qp) == 0 && (srq == nullptr || ibv_destroy_srq(srq) == 0));
   EXPECT((ah == nullptr || ibv_destroy_ah(ah) == 0) && (mr == nullptr || ibv_dereg_mr(mr) == 0));
   EXPECT(ibv_destroy_cq(cq) == 0 && ibv_destroy_comp_channel(channel) == 0 && ibv_dealloc_pd(pd) == 0);
   EXPECT(ibv_close_device(context) == 0);
 }
 
-ibv_qp_attr End::attributes_for_rtr(std::uint32_t peer_qp) const {
+ibv_qp_attr Endpoint::attributes_for_rtr(std::uint32_t peer_qp) const {
   ibv_qp_attr attr{.qp_state = IBV_QPS_RTR, .path_mtu = options.mtu, .dest_qp_num = peer_qp};
   attr.ah_attr = {.grh = {.hop_limit = 1}, .is_global = 1, .port_num = 1};
   attr.max_dest_rd_atomic = options.max_dest_rd_atomic;
@@ -68,7 +68,7 @@ ibv_qp_attr End::attributes_for_rtr(std::uint32_t peer_qp) const {
   return attr;
 }
 
-void End::connect(const Address& to) {
+void Endpoint::connect(const Address& to) {
   constexpr int kReliableToRts = IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC;
   constexpr int kUnreliableToRtr = kToRtr & ~(IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
   const bool is_rc = options.type == IBV_QPT_RC, is_ud = options.type == IBV_QPT_UD;
@@ -84,7 +84,7 @@ void End::connect(const Address& to) {
   EXPECT(ibv_modify_qp(qp, &attr, IBV_QP_STATE | IBV_QP_SQ_PSN | (is_rc ? kReliableToRts : 0)) == 0);
 }
 
-ibv_send_wr End::request(ibv_wr_opcode opcode, std::uint32_t length) {
+ibv_send_wr Endpoint::request(ibv_wr_opcode opcode, std::uint32_t length) {
   sge = {address().memory, length, mr->lkey};
   ibv_send_wr wr{.wr_id = 7, .sg_list = &sge, .num_sge = 1, .opcode = opcode, .send_flags = IBV_SEND_SIGNALED};
   if (ah != nullptr) {
@@ -95,37 +95,37 @@ ibv_send_wr End::request(ibv_wr_opcode opcode, std::uint32_t length) {
   return wr;
 }
 
-int End::post(ibv_send_wr wr) const {
+int Endpoint::post(ibv_send_wr wr) const {
   ibv_send_wr* refused = nullptr;
   return ibv_post_send(qp, &wr, &refused);
 }
 
-void End::post_receive(std::uint32_t length, std::uint32_t offset) const {
+void Endpoint::post_receive(std::uint32_t length, std::uint32_t offset) const {
   ibv_sge buffer{address().memory + offset, length, mr->lkey};
   ibv_recv_wr wr{.wr_id = 8, .sg_list = &buffer, .num_sge = 1}, *refused = nullptr;
   EXPECT((srq != nullptr ? ibv_post_srq_recv(srq, &wr, &refused) : ibv_post_recv(qp, &wr, &refused)) == 0);
 }
 
-ibv_wc_status End::perform(const ibv_send_wr& wr) const {
+ibv_wc_status Endpoint::perform(const ibv_send_wr& wr) const {
   EXPECT(post(wr) == 0);
   return next_completion(cq).status;
 }
 
-void End::deregister() {
+void Endpoint::deregister() {
   EXPECT(ibv_dereg_mr(mr) == 0);
   mr = nullptr;
 }
 
-void End::map_anew() const { map_memory(memory); }
+void Endpoint::map_anew() const { map_memory(memory); }
 
-int between_processes(void (*target)(End&), void (*initiator)(End&)) {
+int between_processes(void (*target)(Endpoint&), void (*initiator)(Endpoint&)) {
   int sockets[2];
   EXPECT(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, sockets) == 0);
   const pid_t child = fork();
   const int own = sockets[child == 0];
   close(sockets[child != 0]);
   {
-    End end;
+    Endpoint end;
     end.connect(swap_with_peer(own, end.address()));
     if (child == 0) target(end);
     swap_with_peer(own, 'r');

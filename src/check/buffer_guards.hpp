@@ -11,23 +11,23 @@ namespace verbena::check {
 // of a receive keeps its bytes, which a program may read until it lets the peer send, and a snapshot of it is kept. Of
 // one that the device will read, or has written, a digest is kept. A buffer that another request or a peer may rightly
 // use has no guard.
-class Guards {
+class BufferGuards {
  public:
-  explicit Guards(const Regions& regions) : regions_(regions) {}
+  explicit BufferGuards(const Regions& regions) : regions_(regions) {}
 
   void on_posted(Request& request);
-  void on_read_started(Request& read) { lift(read); }
+  void on_read_started(Request& read) { disarm(read); }
   void on_read_finished(Request& read);
   // Copies the first `length` bytes of its shadow to its buffers.
   void deliver(Request& receive, std::uint32_t length);
   void forget(Request& request);
 
-  void lift(Request& request);
-  void lift_from_destinations(os::AddressRange range);  // Of receives, and of READs that have not started.
-  void lift_all(os::AddressRange range);
+  void disarm(Request& request);
+  void disarm_destinations(os::AddressRange range);  // Of receives, and of READs that have not started.
+  void disarm_all(os::AddressRange range);
 
   // The first piece that is no longer the memory that was registered.
-  static const Piece* lost_piece(const Request& request);
+  static const Segment* first_unmapped(const Request& request);
   // Where the program has written, as closely as that is known.
   static std::optional<std::uint64_t> find_change(const Request& request);
 
@@ -37,9 +37,9 @@ class Guards {
   using Guard = Request::Guard;
 
   os::RangeIndex<Request>& index_of(Guard guard) { return by_guard_[static_cast<std::size_t>(guard)]; }
-  void file(Request& request, Guard guard);
-  void unfile(Request& request);
-  bool is_alone(const Request& request) const;
+  void arm(Request& request, Guard guard);
+  void remove_from_index(Request& request);
+  bool is_sole_user(const Request& request) const;
 
   const Regions& regions_;
   std::array<os::RangeIndex<Request>, 4> by_guard_;

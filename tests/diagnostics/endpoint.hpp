@@ -34,11 +34,11 @@ struct Address {
 };
 
 // A QP in INIT, with a context, a CQ and registered memory of its own.
-struct End {
-  explicit End(const Options& chosen = {});
-  ~End();
-  End(const End&) = delete;
-  End& operator=(const End&) = delete;
+struct Endpoint {
+  explicit Endpoint(const Options& chosen = {});
+  ~Endpoint();
+  Endpoint(const Endpoint&) = delete;
+  Endpoint& operator=(const Endpoint&) = delete;
 
   Address address() const { return {qp->qp_num, mr->rkey, reinterpret_cast<std::uint64_t>(memory)}; }
   ibv_qp_attr attributes_for_rtr(std::uint32_t peer_qp) const;
@@ -73,11 +73,11 @@ struct Pair {
     b.connect(a.address());
   }
 
-  End a, b;
+  Endpoint a, b;
 };
 
 // Runs `target` in a child and then `initiator` here, on ends that are connected. Returns the child's exit status.
-int between_processes(void (*target)(End&), void (*initiator)(End&));
+int between_processes(void (*target)(Endpoint&), void (*initiator)(Endpoint&));
 
 ibv_context* open_device();
 ibv_wc next_completion(ibv_cq* cq);
