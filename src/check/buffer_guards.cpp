@@ -24,7 +24,7 @@ std::uint64_t digest_of(const Request& request) {
   return digest;
 }
 
-// Calls visit(piece, its part of `bytes`).
+// Calls visit(segment, its part of `bytes`).
 void for_each_segment(const Request& request, std::byte* bytes, auto visit) {
   for (const Segment& segment : request.segments) visit(segment, std::exchange(bytes, bytes + segment.range.size()));
 }
@@ -57,7 +57,7 @@ void BufferGuards::remove_from_index(Request& request) {
   for (const Segment& segment : request.segments) index_of(request.guard).remove(segment.range, &request);
 }
 
-// The request is not filed.
+// Whether no other request and no peer uses its buffers. The request itself must not be in an index.
 bool BufferGuards::is_sole_user(const Request& request) const {
   return std::ranges::none_of(request.segments, [this](const Segment& segment) {
     return regions_.is_used_by_peers(segment.range) ||

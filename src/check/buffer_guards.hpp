@@ -1,3 +1,8 @@
+// Notices when a program writes to the buffers of its outstanding requests. There are three kinds of guard:
+// - poison: the buffer of a READ is filled with a pattern until the READ starts;
+// - snapshot: the buffer of a receive is compared with a copy, since a program may read it until it lets the peer send;
+// - digest: a buffer that the device will read, or has written, is compared with its hash.
+// A buffer that another request or a peer may rightly use has no guard.
 #pragma once
 
 #include <array>
@@ -7,10 +12,6 @@
 
 namespace verbena::check {
 
-// Notices when a program touches the buffers of its requests. That of a READ holds poison until the READ starts. That
-// of a receive keeps its bytes, which a program may read until it lets the peer send, and a snapshot of it is kept. Of
-// one that the device will read, or has written, a digest is kept. A buffer that another request or a peer may rightly
-// use has no guard.
 class BufferGuards {
  public:
   explicit BufferGuards(const Regions& regions) : regions_(regions) {}
@@ -18,7 +19,7 @@ class BufferGuards {
   void on_posted(Request& request);
   void on_read_started(Request& read) { disarm(read); }
   void on_read_finished(Request& read);
-  // Copies the first `length` bytes of its shadow to its buffers.
+  // Copies the first `length` bytes of its bounce buffer to its buffers.
   void deliver(Request& receive, std::uint32_t length);
   void forget(Request& request);
 
@@ -26,7 +27,7 @@ class BufferGuards {
   void disarm_destinations(os::AddressRange range);  // Of receives, and of READs that have not started.
   void disarm_all(os::AddressRange range);
 
-  // The first piece that is no longer the memory that was registered.
+  // The first segment that is no longer the memory that was registered.
   static const Segment* first_unmapped(const Request& request);
   // Where the program has written, as closely as that is known.
   static std::optional<std::uint64_t> find_change(const Request& request);
@@ -43,7 +44,7 @@ class BufferGuards {
 
   const Regions& regions_;
   std::array<os::RangeIndex<Request>, 4> by_guard_;
-  os::RangeIndex<Request> direct_writers_;  // READs that have not finished, and receives without a shadow.
+  os::RangeIndex<Request> direct_writers_;  // READs that have not finished, and receives without a bounce buffer.
 };
 
 }  // namespace verbena::check

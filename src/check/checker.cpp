@@ -18,7 +18,7 @@ using Stage = Request::Stage;
 
 constexpr std::uint64_t kLongestWindow = std::uint64_t{2} << 30;
 
-// Mostly about what a network takes, and now and then what a busy one does.
+// How long a request is held back: mostly the latency of a network, and now and then that of a congested one.
 os::Duration draw_delay(std::minstd_rand& random) {
   const unsigned most = random() % 32 == 0 ? 2000 : 100;
   return std::chrono::microseconds{5 + random() % most};
@@ -26,7 +26,7 @@ os::Duration draw_delay(std::minstd_rand& random) {
 
 // Of a failed completion only wr_id, status, qp_num and vendor_err are defined.
 void scramble_undefined_fields(ibv_wc& wc, std::minstd_rand& random) {
-  wc.opcode = static_cast<ibv_wc_opcode>(random() % 0x100 | 0x40);  // None has that bit.
+  wc.opcode = static_cast<ibv_wc_opcode>(random() % 0x100 | 0x40);  // No valid opcode has that bit.
   for (std::uint32_t* field : {&wc.byte_len, &wc.invalidated_rkey, &wc.src_qp, &wc.wc_flags}) *field = random();
   wc.pkey_index = wc.slid = random();
   wc.sl = wc.dlid_path_bits = random();
@@ -44,7 +44,7 @@ const ibv_recv_wr& with_bounce_buffer(const ibv_recv_wr& wr, const Request& rece
   return substitute;
 }
 
-// The mark under which the completion's request is kept.
+// The key of the completion's request in Queue::requests.
 std::uint32_t take_mark(Queue& queue, const device::Completion& entry) {
   return queue.kind == Queue::Kind::receive ? ++queue.finished : entry.mark;
 }
@@ -55,7 +55,7 @@ class Checker final : public device::Watcher {
   Checker(device::Device& device, std::uint64_t seed) : regions_(device), queues_(seed) {}
 
   void on_made(device::Object& object) override {
-    // Before the lock, since the SRQ's own comes first.
+    // The SRQ is queried before locking, because its own lock is ordered before the checker's.
     auto* srq =
         object.kind() == ObjectKind::shared_receive_queue ? static_cast<device::SharedReceiveQueue*>(&object) : nullptr;
     const std::uint32_t srq_depth = srq != nullptr ? srq->query().max_wr : 0;
@@ -272,7 +272,7 @@ class Checker final : public device::Watcher {
       scramble_undefined_fields(wc, queue.random);
     } else if (Request* request = queue.find(mark)) {
       check_buffers(*request);
-      if (request->kind == Request::Kind::send) wc.byte_len = queue.random();  // Only data that comes in has a length.
+      if (request->kind == Request::Kind::send) wc.byte_len = queue.random();  // It is undefined for a SEND or WRITE.
       if (wc.opcode == IBV_WC_RECV) guards_.deliver(*request, wc.byte_len);
       if (request->kind == Request::Kind::receive) ++peer_events_;
     }
@@ -294,7 +294,8 @@ class Checker final : public device::Watcher {
                   reason, request.stack);
   }
 
-  // A reply can tell the program that a request is done before its completion does.
+  // A reply from the peer can tell the program that a request is done before its completion does. The program may then
+  // reuse the buffers.
   bool may_be_known_complete(const Request& request) const {
     return request.stage >= Stage::started && peer_events_ != request.peer_events_at_start;
   }
@@ -356,7 +357,7 @@ class Checker final : public device::Watcher {
     }
   }
 
-  // Peers use the memory behind an XRC SRQ without this process being asked, so its buffers cannot be borrowed.
+  // An XRC SRQ's receives get none, because peers fill their buffers without this process taking part.
   bool add_bounce_buffer(Request& receive) {
     const auto has_key = [this](const Segment& segment) {
       return !segment.region->is_known_unmapped(segment.range) && regions_.bounce_key_of(*segment.region) != 0;

@@ -1,11 +1,11 @@
+// The checker behind --check, which finds the misuse of buffers and keys that an adapter hides.
 #pragma once
 
 #include "device/device.hpp"
 
-// VERBENA_CHECK: finds the misuse of buffers and keys that an adapter hides.
 namespace verbena::check {
 
-// The device must leave registered pages where they are, or they would seem to have been unmapped.
+// The device must not move registered pages (--map always), because the checker would take that for an unmapping.
 std::unique_ptr<device::Watcher> make_checker(device::Device& device, std::uint64_t seed);
 
 }  // namespace verbena::check

@@ -11,9 +11,9 @@ namespace {
 // NOLINTNEXTLINE(modernize-use-using): only a typedef can lower the alignment in every compiler.
 typedef std::uint64_t __attribute__((aligned(1), may_alias)) Word;
 
-// No text, no valid pointer and no plausible length. Each aligned word holds this.
+// Each aligned word of a poisoned buffer holds this. It is not text, a valid pointer or a plausible length.
 constexpr std::uint64_t kPoison = 0xbadd'f00d'badd'f00d;
-// A shorter run between bytes that the program has written is more likely its data than what is left of the poison.
+// A shorter run of poison bytes is more likely the program's own data, matching by chance.
 constexpr std::uint64_t kShortestRun = 3;
 
 constexpr std::uint8_t poison_at(std::uint64_t address) {
@@ -36,7 +36,7 @@ VERBENA_UNSANITIZED std::uint64_t end_of_poison(std::uint64_t address, std::uint
   return address;
 }
 
-// Volatile, lest it become a call of memcpy, which sanitizers intercept.
+// Volatile, so that the compiler does not turn it into a call of memcpy, which sanitizers intercept.
 VERBENA_UNSANITIZED void overwrite(std::uint64_t address, std::uint64_t end, const std::byte* from) {
   for (; end - address >= 8; address += 8, from += 8)
     *reinterpret_cast<volatile Word*>(address) = *reinterpret_cast<const Word*>(from);

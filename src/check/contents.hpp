@@ -1,3 +1,6 @@
+// Hashes, compares and poisons the bytes in a program's buffers. The caller has made sure that they are mapped. A buggy
+// program may have freed them or be writing to them. The checker reports that itself, so sanitizers do not see this
+// code.
 #pragma once
 
 #include <cstddef>
@@ -5,8 +8,6 @@
 
 #include "os/memory_map.hpp"
 
-// The bytes in a program's buffers. The caller has made sure that they are mapped. A program that is at fault may have
-// freed them or be writing to them, which is for the checker to report and not for a sanitizer.
 namespace verbena::check {
 
 std::uint64_t digest_of(os::AddressRange range, std::uint64_t seed);

@@ -1,3 +1,6 @@
+// Warns, once, if a CQ is too small for its queues. A program that leaves requests unsignalled may rightly have a CQ
+// smaller than its send queue. So the sizes are compared only when a queue is destroyed or the program exits, and until
+// then the CQ's size is compared with the signalled requests that are really outstanding.
 #pragma once
 
 #include <map>
@@ -7,8 +10,6 @@
 
 namespace verbena::check {
 
-// Warns, once, if a CQ is too small for its queues. A program that leaves requests unsignalled may rightly have a CQ
-// smaller than its send queue, so sizes are judged only when a queue goes; before that, what is really outstanding is.
 class CqSizeCheck {
  public:
   CqSizeCheck(const device::CompletionQueue& cq, Findings& findings)

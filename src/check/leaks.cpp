@@ -5,7 +5,7 @@ namespace {
 
 using device::ObjectKind;
 
-// The RDMA CM frees its default domains when it sees fit, and the program cannot.
+// The RDMA CM's default PD and XRC domain are no leaks of the program's, which cannot free them.
 bool is_kept_by_rdma_cm(ObjectKind kind, const os::CallStack& stack) {
   if (kind != ObjectKind::protection_domain && kind != ObjectKind::xrc_domain) return false;
   for (const std::uintptr_t call : stack.calls()) {

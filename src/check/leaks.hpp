@@ -1,3 +1,4 @@
+// The objects that the program has made and not destroyed.
 #pragma once
 
 #include <map>
@@ -7,13 +8,12 @@
 
 namespace verbena::check {
 
-// The objects that the program has made and not destroyed.
 class Leaks {
  public:
   void add(const device::Object& object);
   void remove(const device::Object& object) { objects_.erase({object.kind(), object.serial()}); }
 
-  // Once for each kind. Of all contexts if `closing` is null.
+  // One warning for each kind of object that `closing` still has, or that any context has if it is null.
   void warn(Findings& findings, const device::Context* closing) const;
 
  private:

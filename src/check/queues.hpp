@@ -21,10 +21,10 @@ struct Queue {
   std::uint32_t depth;
   CqSizeCheck* cq = nullptr;  // Null for an SRQ.
   std::set<const device::QueuePair*> qps;
-  // Each has its own, so that what other queues do changes nothing.
+  // Each queue has its own, so that a seed gives it the same delays whatever other queues do.
   std::minstd_rand random;
 
-  // By the marks of their completions. A receive queue has none, and is numbered like a send queue.
+  // By Completion::mark. The completions of a QP's own receive queue have no mark, and are counted instead.
   std::map<std::uint32_t, Request> requests;
   std::uint32_t posted = 0;
   std::uint32_t finished = 0;

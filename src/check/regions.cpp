@@ -6,7 +6,7 @@ using shm::KeyRecord;
 
 void Regions::add(std::uint32_t lkey) {
   const KeyRecord& record = device_.keys().record(lkey);
-  if (record.is_on_demand()) return;  // It follows the address space.
+  if (record.is_on_demand()) return;
   const os::AddressRange range{record.address, record.address + record.length};
   auto region = std::make_shared<Region>(Region{lkey, range, os::CallStack::capture(), device_});
   by_lkey_[lkey] = region;

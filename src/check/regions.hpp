@@ -1,3 +1,4 @@
+// The checker's record of memory regions. It leaves out on-demand ones, whose memory may be unmapped at will.
 #pragma once
 
 #include <unordered_map>
@@ -8,7 +9,6 @@
 
 namespace verbena::check {
 
-// A registration whose pages an adapter would pin.
 struct Region {
   std::uint32_t lkey;
   os::AddressRange range;
@@ -27,7 +27,7 @@ struct Region {
   }
 };
 
-// What one SGE names.
+// The memory that one SGE names.
 struct Segment {
   os::AddressRange range;
   std::shared_ptr<Region> region;
@@ -38,20 +38,20 @@ class Regions {
   explicit Regions(device::Device& device) : device_(device) {}
 
   void add(std::uint32_t lkey);
-  std::shared_ptr<Region> remove(std::uint32_t lkey);  // Null if it was not followed.
-  // The rkey's own region, or that under its window. Null if it is not followed.
+  std::shared_ptr<Region> remove(std::uint32_t lkey);  // Null if it had no record.
+  // The rkey's own region, or that under its window. Null if that has no record.
   Region* find_by_rkey(std::uint32_t rkey) const;
 
-  // The pieces that are not empty. None at all unless the device will accept each and all are followed.
+  // One for each SGE that is not empty. None at all if the device will refuse an SGE, or if its region has no record.
   std::vector<Segment> segments_of(std::span<const ibv_sge> list, std::uint32_t pd, std::uint32_t rights) const;
 
   void note_use_by_peer(Region& region);
   bool is_used_by_peers(os::AddressRange range) const { return used_by_peers_.overlaps(range); }
 
-  // An lkey for the checker's own memory, valid as long as the region's, so that deregistering has its usual effect on
-  // a receive. 0 if the device has no key to spare.
+  // An lkey for bounce buffers. It is valid as long as the region's own, so that deregistering still makes a posted
+  // receive fail. 0 if the device has no key to spare.
   std::uint32_t bounce_key_of(Region& region);
-  // Waits for peers, and uses nothing else of this object.
+  // Waits for peers, so it is called without the checker's lock. It touches no record here.
   void revoke_bounce_key(std::uint32_t key) const;
 
  private:

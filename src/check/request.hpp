@@ -1,3 +1,4 @@
+// The checker's record of a work request, from its post until the program can know that it has completed.
 #pragma once
 
 #include "check/regions.hpp"
@@ -6,7 +7,6 @@ namespace verbena::check {
 
 struct Queue;
 
-// A work request, from its post until the program can know that it is over.
 struct Request {
   enum class Kind : std::uint8_t { send, read, receive };  // By what the device does with its buffers.
   enum class Stage : std::uint8_t { held, started, finished };
@@ -19,10 +19,10 @@ struct Request {
   os::CallStack stack;
   std::vector<Segment> segments;
   bool is_signalled = true;
-  std::uint32_t address_handle = 0;  // The serial of a datagram's.
+  std::uint32_t address_handle = 0;  // For a UD send: the serial number of its address handle.
 
   Stage stage = Stage::held;
-  os::Instant due;
+  os::Instant due;  // It is held back until then.
   std::uint64_t peer_events_at_start = 0;
   bool has_finding = false;
 

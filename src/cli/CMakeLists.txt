@@ -6,10 +6,10 @@ verbena_default_sources()
 add_executable(verbena ${ARG_SOURCES})
 target_link_libraries(verbena PRIVATE verbena_device CLI11::CLI11 fmt::fmt-header-only nlohmann_json::nlohmann_json)
 set_target_properties(verbena PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${VERBENA_BIN_DIR})
-# Its libraries take long to optimise or instrument, and it runs for a moment.
+# CLI11 and nlohmann take long to optimise or instrument, and the command runs only for a moment.
 target_compile_options(verbena PRIVATE -O0 -fno-sanitize=all)
 if(NOT VERBENA_SANITIZE)
-  # The program waits for it, and loading libstdc++ is much of that time.
+  # Loading libstdc++ would be much of the time that `verbena run` adds to starting a program.
   target_link_options(verbena PRIVATE -static-libstdc++ -static-libgcc LINKER:--gc-sections LINKER:--as-needed)
 endif()
 target_compile_definitions(verbena PRIVATE VERSION="${PROJECT_VERSION}")

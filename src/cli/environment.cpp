@@ -15,7 +15,8 @@ void set_all(const Variables& variables) {
   for (const auto& [name, value] : variables) set_variable(name, value);
 }
 
-// The listing is read once, here, and programs get it condensed: it may be a pipe, or out of a descendant's reach.
+// The --like file is read once, here, and programs get its contents in the variable: the file may be a pipe, or be
+// unreadable for a descendant.
 Status read_adapter(Variables& variables) {
   if (!config::has_unread_adapter()) return {};
   VERBENA_TRY_LET(settings, config::Settings::from_environment());

@@ -36,7 +36,7 @@ Result<std::vector<RunningFabric>> find_fabrics(const Selection& selection) {
   std::vector<RunningFabric> fabrics;
   for (const std::string& key : keys) {
     auto agent = fabric::connect_to_agent(key);
-    if (!agent) continue;  // It has just left, or is a stranger's or of another version.
+    if (!agent) continue;  // It has just exited, or is another user's or of another version.
     const auto about = agent->ask<fabric::protocol::Condition>(fabric::protocol::ChangeOutages{});
     if (!about) continue;
     RunningFabric found{about->is_networked != 0 ? key.substr(0, key.rfind('@')) : key, about->is_networked != 0,

@@ -1,3 +1,4 @@
+// Finds the fabrics that are running, for `verbena stat` and `verbena fault`.
 #pragma once
 
 #include <string>
@@ -7,7 +8,7 @@
 
 namespace verbena::cli {
 
-// A fabric that is running, as seen from outside: the command is none of its processes.
+// The command asks the fabric's agent, and does not join the fabric.
 struct RunningFabric {
   std::string name;
   bool is_networked = false;
@@ -17,7 +18,7 @@ struct RunningFabric {
   Result<std::vector<IpAddress>> addresses() const;
 };
 
-// Which fabrics a command is for. What is empty matches all.
+// Which fabrics a command is for. An empty field matches all.
 struct Selection {
   std::string name;
   std::string address;

@@ -38,7 +38,7 @@ void add_options(CLI::App& command) {
   }
 }
 
-// The last one counts, but for a list.
+// If a flag is repeated, the values of a list are joined. Otherwise the last one counts.
 Result<std::string> value_given(const Option& option, const std::vector<std::string>& given) {
   std::string value = given.back();
   if (option.form == Option::Form::list) value = fmt::to_string(fmt::join(given, ","));
@@ -59,7 +59,7 @@ Result<Environment> apply(const CLI::App& command) {
 }
 
 struct Split {
-  int own_count;  // Of the arguments, from the start, that are Verbena's.
+  int own_count;  // How many of the first arguments are Verbena's.
   char** program;
 };
 
@@ -104,7 +104,7 @@ void add_selection(CLI::App& command, Selection& selection) {
       ->type_name("IP");
 }
 
-// The commands that look at running fabrics, or act on them. The one that is chosen leaves its status in `status`.
+// These subcommands run during parsing, and leave their exit status in `status`.
 void add_stat(CLI::App& app, std::optional<int>& status) {
   CLI::App& stat = *app.add_subcommand("stat", "Show the processes, QPs, regions and counters of running fabrics");
   const auto chosen = std::make_shared<StatOptions>();
@@ -143,7 +143,7 @@ void add_fault(CLI::App& app, std::optional<int>& status) {
   fault.require_subcommand(0, 1);
 }
 
-// Names the first word that meant nothing, and what would have been accepted in its place.
+// Names the first word that the parser did not know, and what would have been accepted in its place.
 std::string explain_unknown_word(const CLI::App& app) {
   const CLI::App* command = &app;
   while (command->remaining().empty() && !command->get_subcommands().empty())

@@ -16,7 +16,7 @@ constexpr std::size_t kMaxRows = 32;  // Of each kind, for each process. --json 
 
 using Totals = std::map<std::pair<std::string, std::string>, std::uint64_t>;  // By owner and name.
 
-// Adds "rates" beside "counters": how fast each has grown, a second, since the last look.
+// Adds "rates" beside "counters": how much each has grown per second since the last sample.
 class Rates {
  public:
   void add_to(Json& fabrics) {
@@ -57,7 +57,7 @@ std::string joined(const Json& words, const char* if_none = "-") {
 std::string text_of(const Json& word) { return word.is_null() ? "-" : word.get<std::string>(); }
 std::uint64_t number_of(const Json& number) { return number.get<std::uint64_t>(); }
 
-// Those that are not zero.
+// Leaves out those that are zero.
 void print_counters(const char* title, const Json& counters, const Json& rates) {
   std::vector<std::string> items;
   for (const auto& [name, value] : counters.items()) {
@@ -135,7 +135,7 @@ Result<Json> survey_all(const Selection& selection) {
   for (const RunningFabric& fabric : running) {
     auto found = survey(fabric);
     if (!found && found.error().code() != EPIPE) return found.error();
-    // Its agent stays for a moment after the last process.
+    // An agent lingers after the last process has gone, and its empty fabric is not shown.
     if (found && !(*found)["processes"].empty()) fabrics.push_back(std::move(*found));
   }
   return fabrics;

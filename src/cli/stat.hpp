@@ -1,3 +1,4 @@
+// `verbena stat`: prints the state of running fabrics, as tables or as JSON.
 #pragma once
 
 #include "cli/fabrics.hpp"
@@ -10,7 +11,7 @@ struct StatOptions {
   bool watches = false;
 };
 
-// `verbena stat`. While it watches it returns only on an error.
+// With --watch it returns only on an error.
 Status run_stat(const StatOptions& options);
 
 }  // namespace verbena::cli

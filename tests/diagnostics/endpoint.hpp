@@ -1,3 +1,4 @@
+// Correct set-up of QPs with the plain verbs, from which each program departs by its one mistake.
 #pragma once
 
 #include <infiniband/verbs.h>
@@ -14,7 +15,7 @@ inline constexpr std::uint32_t kQkey = 0x1111;
 inline constexpr int kToRtr = IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
                               IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
 
-// Right unless a program changes them.
+// The defaults are correct.
 struct Options {
   ibv_qp_type type = IBV_QPT_RC;
   unsigned access = kAllAccess;

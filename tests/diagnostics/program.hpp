@@ -1,9 +1,9 @@
+// `mistakes NAME` runs the program of that name. It exits with 0 if it got the answers that an adapter gives.
 #pragma once
 
 #include <cstdio>
 #include <cstdlib>
 
-// `mistakes NAME` runs the program of that name. It exits with 0 if it got the answers that an adapter gives.
 namespace verbena::mistakes {
 
 struct Program {

@@ -1,4 +1,4 @@
-"""What the tests of this folder share."""
+"""Runs the `verbena` command, and programs for it to look at."""
 import json
 
 from harness import wait_until

@@ -161,7 +161,7 @@ std::vector<std::uint32_t> survivors(const std::string& fault) {
   auto [a, b] = fabric.connect({.type = IBV_QPT_UD, .cap = {16, 64, 1, 1, 0}});
   for (int i = 0; i < 40; ++i) b.receive();
   for (std::size_t length = 0; length < 40; ++length) must(a.perform(a.request(IBV_WR_SEND, length)));
-  b.query();  // Takes what has come.
+  b.query();  // Makes the receiver process the packets that have arrived.
   const std::string lengths = b.run([](Node& node) {
     std::string found;
     for (ibv_wc wc{}; ibv_poll_cq(node.recv_cq.get(), 1, &wc) == 1;) found += static_cast<char>(wc.byte_len - kGrhSize);

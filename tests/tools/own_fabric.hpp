@@ -1,3 +1,4 @@
+// Two processes in a fabric that no other test has used, since an outage lasts as long as its fabric.
 #pragma once
 
 #include <cstdlib>
@@ -6,7 +7,6 @@
 
 namespace verbena::test {
 
-// Two processes in a fabric that no other test has used, since an outage lasts as long as its fabric.
 class OwnFabric {
  public:
   explicit OwnFabric(const std::vector<std::string>& of_first = {}, const std::vector<std::string>& of_second = {})

@@ -29,7 +29,7 @@ def test_running_port_goes_down_and_up(host):
     watcher = watch_events(host)
     command(host, "fault", "port-down")
     watcher.wait_for_output("IBV_EVENT_PORT_ERR")
-    os.kill(*host.agents(), signal.SIGKILL)  # Its successor remembers.
+    os.kill(*host.agents(), signal.SIGKILL)  # The next agent still knows that the port is down.
     assert "PORT_DOWN" in host.run("ibv_devinfo")
     assert host.run("cat", "/sys/class/infiniband/verbena0/ports/1/state") == "1: DOWN\n"
     command(host, "fault", "port-up")

@@ -54,7 +54,7 @@ Diagnosis probe_memory_map() {
                      "/proc/self/maps cannot be read, so peers cannot map shared buffers; mount /proc");
 }
 
-// From a child, since Yama lets a process reach its descendants and no others.
+// A child writes to its parent, since Yama would let a parent write to its child even where peers cannot.
 Diagnosis probe_cross_memory() {
   static char word = 0;
   const pid_t parent = getpid(), child = fork();

@@ -24,7 +24,7 @@ Status check_present(const fs::path& folder, const char* library) {
   return Error{ENOENT, "{} is missing from {}", library, std::string_view{folder.native()}};
 }
 
-// Returns the list that is left.
+// Removes `item` from the colon-separated list in a variable, and returns the rest of the list.
 std::string& take_out(Variables& variables, const char* name, const std::string& item) {
   const char* inherited = std::getenv(name);
   std::string& list = variables.try_emplace(name, inherited != nullptr ? inherited : "").first->second;
@@ -57,7 +57,7 @@ void preload(Variables& variables, const fs::path& library) {
 Status add_device(Variables& variables, const fs::path& folder) {
   for (const char* library : kDeviceLibraries) VERBENA_TRY(check_present(folder, library));
   put_first(variables, "LD_LIBRARY_PATH", folder);
-  // A library that the user has preloaded may wrap the verbs.
+  // Last, because a library that the user has preloaded may wrap the verbs.
   put_last(variables, "LD_PRELOAD", name_for_preloading(folder / kForwardingLibrary));
   preload(variables, folder / kMemoryLibrary);
   preload(variables, folder / kSysfsLibrary);
@@ -96,7 +96,7 @@ Result<Variables> loader_variables(Parts parts) {
   if (parts.sockets) {
     VERBENA_TRY(check_present(folder, kSocketsLibrary));
     preload(variables, folder / kSocketsLibrary);
-    // The switch stays off in a program that starts with more, since one of them may forbid its calls.
+    // A seccomp filter that is added later may forbid the system calls of the socket switch.
     variables[config::kSocketsFiltersVariable] = std::to_string(os::seccomp_filter_count());
   }
   // AddressSanitizer refuses to start behind a preloaded library, though this one replaces nothing that it needs.

@@ -1,10 +1,10 @@
+// Inspects a program's ELF file, to tell whether the loader will give it Verbena's libraries.
 #pragma once
 
 #include <string>
 
 namespace verbena::cli {
 
-// What decides whether the loader will give a program Verbena's libraries.
 struct ProgramTraits {
   bool is_static = false;
   bool gains_privileges = false;  // Setuid, setgid or file capabilities: the loader then ignores the environment.

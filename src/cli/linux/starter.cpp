@@ -97,7 +97,7 @@ void serve_program(const std::vector<std::string>& command, pid_t program, const
   }
 }
 
-// Keeps nothing that would make a pipe stay open, a terminal signal it, or `pgrep -f` take it for the program.
+// The starter must not hold the program's pipes open, get its terminal's signals, or match `pgrep -f` for its name.
 void detach_from_program(int listening, std::span<char*> arguments) {
   setsid();
   dup2(listening, kListeningFd);
@@ -109,7 +109,7 @@ void detach_from_program(int listening, std::span<char*> arguments) {
   const std::size_t room = arguments.back() + std::strlen(arguments.back()) - arguments.front();
   std::strncpy(arguments.front(), kStarterTitle, room);
   prctl(PR_SET_NAME, kStarterTitle);
-  // Or the starters of nested commands would each wait for the other.
+  // Otherwise the starters of nested commands would take each other for descendants, and never exit.
   if (char* token = std::getenv(fabric::kStarterVariable)) *token = '\0';
 }
 
@@ -125,7 +125,7 @@ bool adopts_orphans() {
   return getpid() == 1 || is_subreaper != 0;
 }
 
-// The first child would be the init of a new PID namespace, which ends with it.
+// After unshare(CLONE_NEWPID) the starter would be the new namespace's init, and the namespace would end with it.
 bool has_unshared_pids() {
   return os::namespace_inode("/proc/self/ns/pid") != os::namespace_inode("/proc/self/ns/pid_for_children") &&
          faccessat(AT_FDCWD, "/proc/self/ns/pid_for_children", F_OK, AT_SYMLINK_NOFOLLOW) == 0;
@@ -148,7 +148,7 @@ void spawn_starter(std::span<char*> arguments) {
   if (!listening) return;
 
   const pid_t program = getpid();
-  const bool stays_a_child = adopts_orphans();  // As an orphan it would come back, as an ordinary child.
+  const bool stays_a_child = adopts_orphans();  // An orphan would be adopted as a child that wait() reports.
   const pid_t child = fork_without_sigchld();
   if (child == 0) {
     if (!stays_a_child && fork() != 0) _exit(EXIT_SUCCESS);

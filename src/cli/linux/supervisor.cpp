@@ -46,7 +46,8 @@ Status supervise_findings() {
   setenv(kFindingsVariable, fmt::format("/proc/{}/fd/{}", parent, findings.get()).c_str(), 1);
   sigset_t relayed, before;
   sigfillset(&relayed);
-  for (const int stopping : {SIGTSTP, SIGTTIN, SIGTTOU}) sigdelset(&relayed, stopping);  // The shell waits for that.
+  // These must stop the parent too, or the shell would not see the job stop.
+  for (const int stopping : {SIGTSTP, SIGTTIN, SIGTTOU}) sigdelset(&relayed, stopping);
   sigprocmask(SIG_BLOCK, &relayed, &before);
   const auto on_child = std::signal(SIGCHLD, SIG_DFL);  // If it were ignored there would be no status.
 
@@ -59,7 +60,7 @@ Status supervise_findings() {
     sigprocmask(SIG_SETMASK, &before, nullptr);
     return {};
   }
-  close(STDIN_FILENO);  // A reader or writer must see the end when the program closes its own.
+  close(STDIN_FILENO);  // The other end of a pipe must see it close when the program closes its copy.
   close(STDOUT_FILENO);
   const int status = relay_signals_until_end(child, relayed);
   if (WIFSIGNALED(status)) die_of(WTERMSIG(status));

@@ -1,11 +1,12 @@
+// Under --check the command stays as the program's parent, so that findings show in the exit status even if a script
+// ignores the status of the process that made them.
 #pragma once
 
 #include "base/result.hpp"
 
 namespace verbena::cli {
 
-// For --check, whose findings must show in the exit status even if a script drops that of the process which made them.
-// It returns only in a child, which is to become the program. The parent passes signals on and ends as that does.
+// Returns only in the child, which is to become the program. The parent passes signals on, and ends as the child does.
 Status supervise_findings();
 
 }  // namespace verbena::cli
