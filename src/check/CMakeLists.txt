@@ -1,7 +1,7 @@
 verbena_layer(verbena_check USES verbena_device)
 
-# libbacktrace, as an archive, so that programs load nothing new. Debian's and Ubuntu's GCC has it in a folder of its own,
-# which Clang searches too. Its header is copied out of there, since Clang must not see the others.
+# libbacktrace, as an archive, so that programs load nothing new. Debian's and Ubuntu's GCC has it in a folder of its
+# own, which Clang searches too. Its header is copied out of there, since Clang must not see the others.
 execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=libbacktrace.a OUTPUT_VARIABLE archive)
 get_filename_component(gcc_folder "${archive}" DIRECTORY)
 find_library(BACKTRACE_LIBRARY libbacktrace.a HINTS ${gcc_folder})

@@ -20,15 +20,22 @@ bool is_inline_wrapper(const Frame& frame) {
                              [&](const char* header) { return frame.place.find(header) != frame.place.npos; });
 }
 
+// Of all its calls. One call of rdma_create_qp makes a QP and CQs, whose stacks differ only in what is not shown.
+std::uint64_t hash_of(const os::CallStack& stack) {
+  std::uint64_t hash = 0;
+  for (const std::uintptr_t call : stack.calls()) hash = hash * 31 + call;
+  return hash;
+}
+
 }  // namespace
 
 void Findings::add(const Error& subject, const Error& reason, const os::CallStack& stack) {
   fail_exit_status();
-  report(Topic::finding, subject, reason, lines_of(stack));
+  report(Topic::finding, subject, reason, lines_of(stack), hash_of(stack));
 }
 
 void Findings::warn(const Error& subject, const Error& reason, const os::CallStack& stack) {
-  report(Topic::warning, subject, reason, lines_of(stack));
+  report(Topic::warning, subject, reason, lines_of(stack), hash_of(stack));
 }
 
 std::vector<std::string> Findings::lines_of(const os::CallStack& stack) {

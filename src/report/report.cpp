@@ -49,7 +49,7 @@ void sum_up_at_exit() {
     const Tally::Sample* sample = tally.sample.load();
     const std::uint64_t count = tally.count.load();
     if (sample == nullptr || count <= tally.count_reported.load()) continue;
-    write_report({sample->topic, sample->subject, sample->reason, {}, count, true});
+    write_report({sample->topic, sample->subject, sample->reason, {}, 0, count, true});
   }
 }
 
@@ -75,6 +75,7 @@ bool is_power_of_ten(std::uint64_t count) {
 Tally& tally_of(const char* source, Topic topic, const Report& message) {
   const auto number = [](const char* literal) { return reinterpret_cast<std::uint64_t>(literal); };
   std::uint64_t key = (number(message.reason.rule()) * 31 + number(source)) * 31 + static_cast<unsigned>(topic);
+  key = key * 31 + message.origin;
   for (const std::string& line : message.details) key = key * 31 + std::hash<std::string>{}(line);
   return tally_of(key);
 }
@@ -104,8 +105,9 @@ void report_unless_repeated(const char* source, Report message) {
 
 }  // namespace
 
-void report(Topic topic, const Error& subject, const Error& reason, std::span<const std::string> details) noexcept {
-  report_unless_repeated(subject.rule(), {topic, subject, reason, details});
+void report(Topic topic, const Error& subject, const Error& reason, std::span<const std::string> details,
+            std::uint64_t origin) noexcept {
+  report_unless_repeated(subject.rule(), {topic, subject, reason, details, origin});
 }
 
 void report_refusal(const char* call, const Error& error) noexcept {

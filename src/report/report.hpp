@@ -35,9 +35,10 @@ inline constexpr int kFindingsStatus = 66;  // The exit status of a program that
 // Set by `verbena run --check` to a file, which each finding makes a byte longer.
 inline constexpr const char* kFindingsVariable = "_VERBENA_FINDINGS";
 
-// `subject` says what was asked and how it ended, and `reason` why. `details` are further lines; a report that has some
-// is a repeat only if they are the same.
-void report(Topic topic, const Error& subject, const Error& reason, std::span<const std::string> details = {}) noexcept;
+// `subject` says what was asked and how it ended, and `reason` why. `details` are further lines. A report is a repeat
+// of another only if these are the same, and also `origin`, which can tell apart what the lines do not.
+void report(Topic topic, const Error& subject, const Error& reason, std::span<const std::string> details = {},
+            std::uint64_t origin = 0) noexcept;
 
 inline void report(const Error& subject, const Error& reason) noexcept { report(Topic::failure, subject, reason); }
 

@@ -10,6 +10,7 @@ struct Report {
   const Error& subject;
   const Error& reason;
   std::span<const std::string> details = {};
+  std::uint64_t origin = 0;
   std::uint64_t count = 0;  // If it stands for repeats: how many there have been, the first included.
   bool is_final = false;    // The count is the total, at exit.
 };

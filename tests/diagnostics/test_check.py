@@ -56,7 +56,8 @@ def test_a_stack_names_a_library_that_was_loaded_after_an_earlier_report():
 
 def test_a_stack_leaves_out_the_rdma_cm():
     output = run("leaks_qp_of_rdma_cm", CHECK)
-    assert re.search(r"QP\(s\) leaked at exit\n.*\n    .*create_qp.* at /.*/connection_mistakes.cpp:", output)
+    for kind in ["QP", "CQ"]:
+        assert re.search(rf"{kind}\(s\) leaked at exit\n.*\n    .*create_qp.* at /.*/connection_mistakes.cpp:", output)
 
 
 def test_a_stale_rkey_is_found_at_the_target_and_through_memory_at_the_post_too():
