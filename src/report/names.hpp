@@ -1,10 +1,10 @@
+// The names of the verbs' constants as programs spell them, for explanations.
 #pragma once
 
 #include <infiniband/verbs.h>
 
 #include <cstdint>
 
-// Constants as programs spell them, for explanations.
 namespace verbena {
 
 const char* name_of(ibv_qp_state state);

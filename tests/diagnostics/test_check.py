@@ -29,7 +29,8 @@ def test_finds_it_once_and_shows_the_post(program):
     output = run(program, CHECK, FINDINGS)
     assert re.search(f"verbena: finding: {BUGS[program]}", output)
     assert output.count("finding:") == 1
-    assert re.search(rf"\n  \S.*\n    .*Endpoint::post.* at /.*/endpoint.cpp:\d+\n(    .*\n)*    .*::{program}\(\) at /", output)
+    post = r"\n  \S.*\n    .*Endpoint::post.* at /.*/endpoint.cpp:\d+\n"
+    assert re.search(rf"{post}(    .*\n)*    .*::{program}\(\) at /", output)
 
 
 def test_a_stack_names_the_lines_of_the_program_and_no_others():
@@ -50,8 +51,8 @@ def test_a_stack_without_debug_information_has_offsets_for_addr2line(tmp_path, s
 
 
 def test_a_stack_names_a_library_that_was_loaded_after_an_earlier_report():
-    output = run("warns_before_and_after_dlopen", CHECK)
-    assert re.search(r"leaked at ibv_close_device\n.*\n    leak_pd at /.*/plugin.cpp:\d+\n", output.split("warning:")[2])
+    _, _, second = run("warns_before_and_after_dlopen", CHECK).split("warning:")
+    assert re.search(r"leaked at ibv_close_device\n.*\n    leak_pd at /.*/plugin.cpp:\d+\n", second)
 
 
 def test_a_stack_leaves_out_the_rdma_cm():
@@ -62,7 +63,7 @@ def test_a_stack_leaves_out_the_rdma_cm():
 
 def test_a_stale_rkey_is_found_at_the_target_and_through_memory_at_the_post_too():
     output = run("peer_uses_rkey_of_unmapped_memory", CHECK, FINDINGS)
-    assert re.search(r"a peer used rkey 0x\w+ after its memory was unmapped\n.*\n(    .*\n)*    .*Endpoint::Endpoint", output)
+    assert re.search(r"a peer used rkey 0x\w+ after its memory was unmapped\n.*\n(    .*\n)*    .*::Endpoint\(", output)
     assert is_on_wire() or re.search(r"RDMA WRITE .* uses a key after .*\n.*\n    .*Endpoint::post", output)
 
 
