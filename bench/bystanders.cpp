@@ -53,7 +53,7 @@ double empty_poll_time(std::size_t waiting_qps) {
   return mean_time([&, cq = host.new_cq()] { require(ibv_poll_cq(cq, 1, &completion) == 0, "an empty poll"); });
 }
 
-// For one second of sleep. One QP waits in any case.
+// The processor time of one second of sleep. One QP waits even when `waiting_qps` is 0.
 double sleeping_processor_time(std::size_t waiting_qps) {
   const Loopback host;
   host.add_waiting_qps(waiting_qps + 1);
@@ -63,7 +63,7 @@ double sleeping_processor_time(std::size_t waiting_qps) {
   return static_cast<double>(std::clock() - before) / CLOCKS_PER_SEC;
 }
 
-// To arm a CQ, send, poll one of the two completions, take the event and poll the other.
+// The time to arm a CQ, send, poll one of the two completions, take the event and poll the other.
 double event_time(std::size_t other_cqs) {
   const Loopback host;
   ibv_comp_channel* channel = made(ibv_create_comp_channel(host.context()), "ibv_create_comp_channel");
@@ -92,7 +92,7 @@ double first_message_time(std::size_t used_cqs) {
   return seconds_since(start) / static_cast<double>(qps.size());
 }
 
-// To create and destroy a QP, beside as many XRC targets as there are unpolled completions in its CQ.
+// The time to create and destroy a QP, beside as many XRC targets as there are unpolled completions in its CQ.
 double qp_life_time(std::size_t count) {
   const Loopback host;
   ibv_xrcd_init_attr domain{
@@ -112,7 +112,7 @@ double qp_life_time(std::size_t count) {
   return mean_time([&] { require(ibv_destroy_qp(host.create_qp(1, cq)) == 0, "ibv_destroy_qp"); });
 }
 
-// To QP numbers that no process has, one after the other.
+// The time to send a datagram to a QP number that no process has. The numbers take turns.
 double absent_datagram_time(std::size_t other_destinations) {
   const Loopback host;
   ibv_cq* cq = host.new_cq();
@@ -137,7 +137,7 @@ double absent_datagram_time(std::size_t other_destinations) {
   });
 }
 
-// For each message, when every QP has one outstanding. Sixteen do so in any case.
+// The time for each message, when every QP has one outstanding. There are sixteen QPs beside `more_qps`.
 double many_qps_message_time(std::size_t more_qps) {
   const ProcessPair pair;
   const Endpoint endpoint{1 << 15};

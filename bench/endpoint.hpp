@@ -1,3 +1,4 @@
+// Two processes and their verbs objects, for the benchmarks that are written on the verbs.
 #pragma once
 
 #include <infiniband/verbs.h>

@@ -1,4 +1,4 @@
-// What the machine can do at best, for Verbena's figures to stand beside. Times are in seconds.
+// The best that the machine can do, to compare Verbena's figures with. Times are in seconds.
 #include <arpa/inet.h>
 #include <linux/futex.h>
 #include <netinet/udp.h>
@@ -20,7 +20,7 @@ namespace {
 
 constexpr int kBatches = 21;
 
-// Of one call of `step`.
+// The time of one call of `step`.
 double median_time(int steps_in_a_batch, auto step) {
   std::array<double, kBatches> times{};
   for (double& time : times) {
@@ -65,7 +65,7 @@ double cache_line_time(std::size_t) {
       });
 }
 
-// From waking a thread that sleeps on another processor until it runs.
+// The time from waking a thread that sleeps on another processor until it runs.
 double thread_wake_time(std::size_t) {
   static std::array<Mailbox, 2> boxes;
   return ping_pong_time(
@@ -80,7 +80,7 @@ double thread_wake_time(std::size_t) {
       });
 }
 
-// On loopback, and unconnected, as RoCE needs for a known IP identification.
+// A UDP socket on loopback. It is unconnected, as RoCE needs for a known IP identification.
 struct UdpEnd {
   UdpEnd() {
     socklen_t length = sizeof address;
@@ -111,7 +111,7 @@ double udp_latency_time(std::size_t size) {
       });
 }
 
-// For `size` bytes to arrive, of an endless stream of full RoCE packets with segmentation offload at both ends.
+// The time for `size` bytes to arrive, in an endless stream of full RoCE packets with offload at both ends.
 double udp_stream_time(std::size_t size) {
   constexpr int kPacketSize = 4096 + 16, kSegments = 15;
   UdpEnd from, to;
@@ -143,7 +143,7 @@ double cross_memory_time(std::size_t size) {
   return median_time(50, [&] { require(process_vm_writev(self, &from, 1, &to, 1, 0) > 0, "process_vm_writev"); });
 }
 
-// To open `count` connections to another process on loopback, and then close them.
+// The time to open `count` connections to another process on loopback, and then close them.
 double tcp_connections_time(std::size_t count) {
   sockaddr_in address{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
   auto* name = reinterpret_cast<sockaddr*>(&address);

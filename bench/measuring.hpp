@@ -1,3 +1,4 @@
+// What the benchmark programs share. Each is run as `program NAME [NUMBER]` and prints one figure.
 #pragma once
 
 #include <sched.h>
@@ -12,7 +13,6 @@
 #include <map>
 #include <string>
 
-// What the benchmark programs share. Each is run as `program NAME [NUMBER]` and prints one figure.
 namespace verbena::bench {
 
 using Clock = std::chrono::steady_clock;

@@ -1,3 +1,5 @@
+// The same connection between the two processes of a pair, on the verbs and on NetworkDirect. Each has one completion
+// queue and one buffer, which the peer may read and write. Its objects last until the process ends.
 #pragma once
 
 #include <arpa/inet.h>
@@ -9,8 +11,6 @@
 #include "endpoint.hpp"
 #include "measuring.hpp"
 
-// The same connection between the two processes of a pair, on the verbs and on NetworkDirect. Each has one completion
-// queue and one buffer, which the peer may read and write. Its objects last until the process ends.
 namespace verbena::bench {
 
 inline constexpr std::uint32_t kQueueDepth = 512;

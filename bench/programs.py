@@ -31,6 +31,12 @@ def verbena(options: Command = ()) -> Command:
     return [command_in_use.get(), "run", f"--fabric=bench-{os.getpid()}-{next(fabric_numbers)}", *options, "--"]
 
 
+def one_fabric(options: Command = ()) -> tuple[Command, Command]:
+    """The launchers of a server and its client."""
+    launcher = verbena(options)
+    return launcher, launcher
+
+
 def under(command: Path, measure: Measure) -> Measure:
     """The same measure, with the `verbena` command of another build."""
     def measure_there() -> float:

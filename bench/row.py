@@ -1,4 +1,4 @@
-"""A row of the table: what is measured, what it stands beside, and the target."""
+"""A row of the table: what is measured, what it is compared with, and the target."""
 from dataclasses import dataclass
 from typing import Optional
 

@@ -1,7 +1,7 @@
-"""The rows for what looking inside costs."""
+"""The rows for what --check and --capture cost."""
 import tempfile
 
-from programs import perftest, perftest_time, verbena
+from programs import one_fabric, perftest, perftest_time, verbena
 from row import KIB, MESSAGES, MICROSECONDS, SIZE_NAMES, Reference, Row, Unit, bandwidth
 
 CHECKED_MESSAGES = 5000
@@ -10,8 +10,7 @@ CAPTURED_MESSAGES = 2000
 
 def checked(name: str, unit: Unit, program: str, size: int) -> Row:
     def measure() -> float:
-        both = verbena(["--check"])
-        return perftest_time(program, size, CHECKED_MESSAGES, (), (both, both))
+        return perftest_time(program, size, CHECKED_MESSAGES, (), one_fabric(["--check"]))
     return Row(name, f"`--check`: `{program}`, {SIZE_NAMES[size]}", unit, measure,
                Reference("unchecked", perftest(program, size)))
 
@@ -20,8 +19,8 @@ def captured(name: str, unit: Unit, program: str, size: int) -> Row:
     """Capturing puts local traffic on the wire, so the peer is the wire without it."""
     def measure() -> float:
         with tempfile.TemporaryDirectory() as folder:
-            both = verbena([f"--capture={folder}/packets.pcapng"])
-            return perftest_time(program, size, CAPTURED_MESSAGES, (), (both, both))
+            launchers = one_fabric([f"--capture={folder}/packets.pcapng"])
+            return perftest_time(program, size, CAPTURED_MESSAGES, (), launchers)
 
     def uncaptured() -> float:
         both = ["env", "VERBENA_TRANSPORT=roce", *verbena()]

@@ -2,7 +2,7 @@
 import tempfile
 from pathlib import Path
 
-from programs import Command, last_figure, output_of, verbena
+from programs import Command, last_figure, one_fabric, output_of
 from row import MIB, MICROSECONDS, SIZE_NAMES, Reference, Row, bandwidth, slug
 from rows_roce import two_hosts
 
@@ -21,11 +21,6 @@ def half_round_trip(route: Command, size: int, count: int, launchers: tuple[Comm
                          for launcher in launchers)
         output_of([*MPIRUN, *route, *first, ":", *second])
         return 8 * size / MIB / last_figure(results.read_text(), column=1)
-
-
-def one_fabric() -> tuple[Command, Command]:
-    launcher = verbena()
-    return launcher, launcher
 
 
 def beside(label: str, route: Command, size: int, count: int) -> Reference:

@@ -1,4 +1,4 @@
-"""Prints Verbena's speed as a Markdown table, beside its peer and the machine's floor."""
+"""Prints Verbena's speed as a Markdown table, beside comparable work (the peer) and the machine's limit (the floor)."""
 import argparse
 import dataclasses
 import fnmatch
@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 from typing import Optional
 
+import plot
 import rows_bystanders
 import rows_inside
 import rows_local
@@ -16,6 +17,7 @@ import rows_mpi
 import rows_nd
 import rows_roce
 import rows_sockets
+from pages import update_pages
 from programs import Failure, under
 from row import CACHE_LINE, Reference, Row, Unit
 from sampling import Medians, interleave, interleave_in_one_state
@@ -98,8 +100,12 @@ def parse_arguments() -> argparse.Namespace:
                                      epilog="Rows: " + " ".join(row.name for row in ROWS))
     parser.add_argument("rows", nargs="*", default=["*"], metavar="ROW", help="a name, or a pattern such as 'send-*'")
     parser.add_argument("--rounds", type=int, default=5, help="runs of each program for a row (default: 5)")
-    parser.add_argument("--beside", type=Path, metavar="VERBENA",
-                        help="compare each row with this other build's command, and not with its peer and floor")
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument("--beside", type=Path, metavar="VERBENA",
+                      help="compare each row with this other build's command, and not with its peer and floor")
+    mode.add_argument("--update-docs", action="store_true", help="also write the figures into the tables under docs/")
+    mode.add_argument("--plot", type=Path, metavar="FILE",
+                      help="measure no row, but draw latency and bandwidth by message size into this SVG file")
     parser.add_argument("--confined", action="store_true", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     for pattern in arguments.rows:
@@ -107,6 +113,8 @@ def parse_arguments() -> argparse.Namespace:
             parser.error(f"no row is named {pattern}. {parser.epilog}")
     if arguments.beside and not os.access(arguments.beside, os.X_OK):
         parser.error(f"--beside must name a `verbena` command, and {arguments.beside} cannot be run")
+    if arguments.plot and not os.access(arguments.plot.parent, os.W_OK):
+        parser.error(f"--plot cannot write to the folder {arguments.plot.parent}")
     if arguments.rounds < 1:
         parser.error("--rounds must be at least 1")
     if len(os.sched_getaffinity(0)) < 2:
@@ -123,6 +131,10 @@ def main() -> int:
     for variable in [name for name in os.environ if name.startswith("VERBENA_")]:
         del os.environ[variable]
 
+    if arguments.plot:
+        plot.draw(plot.measure(arguments.rounds), arguments.plot)
+        return 0
+
     print_line(COLUMNS)
     print_line(["---"] * len(COLUMNS))
     status = 0
@@ -132,6 +144,8 @@ def main() -> int:
             status |= measured is None
             cells = {"row": row.name, "work": row.work, **(measured or {"Verbena": "failed"})}
             print_line([cells.get(column, "") for column in COLUMNS])
+            if measured and arguments.update_docs:
+                update_pages({column: cells.get(column, "") for column in COLUMNS})
     return status
 
 

@@ -29,8 +29,8 @@ void receive_all(const Endpoint& endpoint, ibv_qp* qp, std::size_t size, std::si
   }
 }
 
-// For each message of a stream between threaded programs. The target lies 16 bytes further into its page than the
-// source, which is the worst case for memcpy, and the receiver checks every byte.
+// The time for each message of a stream between threaded programs. The target lies 16 bytes further into its page than
+// the source, which is the worst case for memcpy, and the receiver checks every byte.
 double stream_time(std::size_t size) {
   const ProcessPair pair;
   std::thread{[] { std::this_thread::sleep_for(1h); }}.detach();
@@ -56,7 +56,7 @@ double stream_time(std::size_t size) {
   return time;
 }
 
-// To register a buffer, send it once and deregister it.
+// The time to register a buffer, send it once and deregister it.
 double churn_time(std::size_t size) {
   const ProcessPair pair;
   const Endpoint endpoint;
@@ -194,7 +194,7 @@ double create_mrs_time(std::size_t count) {
   });
 }
 
-// To register memory that is in use, for the first time, and deregister it.
+// The time to register memory that is in use, for the first time, and deregister it.
 double registration_time(std::size_t size) {
   const Endpoint endpoint;
   endpoint.register_memory(touched_pages(page_size()), page_size());
@@ -204,7 +204,7 @@ double registration_time(std::size_t size) {
   return seconds_since(start);
 }
 
-// Of a fresh range: how much is resident once it is registered, and again once it is deregistered.
+// How much of a fresh range is resident once it is registered, and again once it is deregistered.
 double bytes_touched_by_registration(std::size_t size) {
   const Endpoint endpoint;
   char* pages = untouched_pages(size);
