@@ -1,6 +1,9 @@
 add_executable(hello_rdma hello_rdma.cpp)
 target_link_libraries(hello_rdma PRIVATE rdmacm ibverbs)
 
+add_executable(two_bugs two_bugs.cpp)
+target_link_libraries(two_bugs PRIVATE ibverbs)
+
 foreach(example ib_cm_client ib_cm_server)
   add_executable(${example} ${example}.cpp)
   target_link_libraries(${example} PRIVATE verbena_cm ibverbs Threads::Threads)

@@ -118,7 +118,7 @@ class Link {
     return adapter->GetOverlappedResult(&overlapped, nullptr, FALSE) == ND_PENDING;
   }
 
-  // Waits for two things at once, on the adapter's file handle. False if it is the peer's parting that has come.
+  // Waits for two things at once, on the adapter's file handle. False if the peer has disconnected.
   bool sleep() {
     if (!is_pending(arrival_)) queue_->Notify(ND_CQ_NOTIFY_ANY, &arrival_);
     pollfd handle{adapter->GetFileHandle(), POLLIN};

@@ -11,7 +11,7 @@ def test_each_install_line_names_every_library():
     lines = re.findall(r"apt-get install .*libibverbs-dev.*", (SOURCE / "docs" / "installing.md").read_text())
     assert len(lines) >= 2
     for line in lines:
-        assert {word for word in line.split() if word.endswith("-dev")} == LIBRARIES
+        assert set(line.split()) - {"apt-get", "install", "-y", "g++", "cmake", "make"} == LIBRARIES
 
 
 def test_each_cmake_package_of_the_product_is_among_them():
