@@ -4,35 +4,35 @@ namespace verbena::cm {
 namespace {
 
 constexpr std::uint32_t kDreqTransaction = 0xffff'ffff;  // The REQ has number 0, and LAPs count up from 1.
-constexpr std::uint8_t kLongestTimeoutFromOutside = 24;  // About a minute, as in the MRA of Linux.
+constexpr std::uint8_t kMaxRemoteTimeout = 24;           // About a minute, as in the MRA of Linux.
 
 }  // namespace
 
 Connection::Connection(const Origin& origin, const Adapter& adapter, Outputs& outputs)
     : adapter_(adapter), outputs_(outputs), owner_(origin.owner), local_id_(origin.local_id) {
-  terms_.receive_psn = origin.receive_psn;
+  parameters_.receive_psn = origin.receive_psn;
 }
 
-void Connection::on_deadline(Instant now, ResendBudget& budget) {
+void Connection::on_deadline(Instant now, RetransmitBudget& budget) {
   if (state_ == State::timewait) {
     enter(State::idle);
     notify(ib_cm::TimewaitExit{});
   } else if (retries_left_ > 0) {
-    if (state_ == State::dreq_sent && !orphan_ && retries_left_ == max_retries_)
-      outputs_.silent_on_dreq.push_back(address_of(terms_.primary.remote));
+    if (state_ == State::dreq_sent && !is_lingering_ && retries_left_ == max_retries_)
+      outputs_.dreq_timeouts.push_back(address_of(parameters_.primary.remote));
     --retries_left_;
-    deadline_ = now + patience_;
-    if (!is_peer_unproven_ || budget.spend(now)) transmit(unanswered_);
+    deadline_ = now + retry_timeout_;
+    if (!is_peer_unverified_ || budget.spend(now)) transmit(last_request_);
   } else {
-    give_up(now);
+    time_out(now);
   }
 }
 
-void Connection::give_up(Instant now) {
+void Connection::time_out(Instant now) {
   using Of = ib_cm::Timeout::Of;
   if (awaits_rtu(state_)) {
     notify(ib_cm::Timeout{Of::rep});
-    become_orphan(now);
+    linger(now);
   } else if (awaits_apr(state_)) {
     notify(ib_cm::Timeout{Of::lap});
     enter(State::established);
@@ -55,30 +55,30 @@ Status Connection::establish() {
 
 Status Connection::migrate() {
   VERBENA_TRY(require(is_established(state_), "migrate"));
-  if (!terms_.alternate) return Error{EINVAL, "the connection has no alternate path to migrate to"};
-  former_peer_ = address_of(terms_.primary.remote);
-  terms_.primary = *terms_.alternate;
-  terms_.alternate.reset();
+  if (!parameters_.alternate) return Error{EINVAL, "the connection has no alternate path to migrate to"};
+  former_peer_ = address_of(parameters_.primary.remote);
+  parameters_.primary = *parameters_.alternate;
+  parameters_.alternate.reset();
   return {};
 }
 
-void Connection::abandon(Instant now) {
-  orphan_ = true;
+void Connection::close(Instant now) {
+  is_lingering_ = true;
   if (state_ == State::dreq_sent) return;
-  const auto last_word = farewell();
-  if (last_word && is_established(state_)) return ask(State::dreq_sent, last_word->packet, now);
-  if (last_word) answer(last_word->packet);
-  if (awaits_rtu(state_)) return become_orphan(now);
+  const auto teardown = teardown_message();
+  if (teardown && is_established(state_)) return send_request(State::dreq_sent, teardown->packet, now);
+  if (teardown) send_response(teardown->packet);
+  if (awaits_rtu(state_)) return linger(now);
   enter(State::idle);
 }
 
 // The first DREQ waits for a deadline, so that a REJ that has just left is what the peer's program sees.
-void Connection::become_orphan(Instant now) {
-  orphan_ = true;
-  await_answer(State::dreq_sent, completed(wire::Dreq{}), now);
+void Connection::linger(Instant now) {
+  is_lingering_ = true;
+  await_response(State::dreq_sent, packet_of(wire::Dreq{}), now);
 }
 
-std::optional<Datagram> Connection::farewell() const {
+std::optional<Datagram> Connection::teardown_message() const {
   if (awaits_rep(state_)) {  // The peer's id is not known yet, so the peer finds its end by this adapter's GUID.
     wire::BigEndian<8> guid{};
     guid.set(adapter_.ca_guid);
@@ -86,44 +86,44 @@ std::optional<Datagram> Connection::farewell() const {
     rej.reason.set(static_cast<std::uint16_t>(ib_cm::RejectReason::timeout));
     rej.information_length.set(sizeof guid);
     std::ranges::copy(guid.bytes, rej.information.begin());
-    return addressed(completed(rej));
+    return addressed(packet_of(rej));
   }
   if (owes_rep(state_) || awaits_rtu(state_) || owes_rtu(state_)) {
     wire::Rej rej{};
     rej.reason.set(wire::kRejectConsumer);
-    return addressed(completed(rej));
+    return addressed(packet_of(rej));
   }
   // An XRC target belongs to its domain, and may go on serving other processes.
-  const bool ends_with_id = is_established(state_) && terms_.qp_type != IBV_QPT_XRC_RECV;
-  if (ends_with_id || state_ == State::dreq_sent) return addressed(completed(wire::Dreq{}));
-  if (state_ == State::dreq_received) return addressed(completed(wire::Drep{}));
-  if (state_ == State::sidr_req_received) return addressed(completed(wire::SidrRep{.status = wire::kSidrRejected}));
+  const bool ends_with_id = is_established(state_) && parameters_.qp_type != IBV_QPT_XRC_RECV;
+  if (ends_with_id || state_ == State::dreq_sent) return addressed(packet_of(wire::Dreq{}));
+  if (state_ == State::dreq_received) return addressed(packet_of(wire::Drep{}));
+  if (state_ == State::sidr_req_received) return addressed(packet_of(wire::SidrRep{.status = wire::kSidrRejected}));
   return std::nullopt;
 }
 
 Result<ib_cm::QpAttributes> Connection::qp_attributes(ibv_qp_state state) const {
   const bool known = has_live_peer(state_) || (state == IBV_QPS_INIT && awaits_rep(state_));
   VERBENA_TRY(require(known, "give these QP attributes"));
-  return attributes_for(state, terms_, adapter_);
+  return attributes_for(state, parameters_, adapter_);
 }
 
 Result<ib_cm::QpAttributes> Connection::alternate_path_attributes() const {
   VERBENA_TRY(require(is_established(state_), "load an alternate path"));
   if (owes_apr(state_)) return attributes_for_alternate(proposed_path_, adapter_);
-  if (!terms_.alternate) return Error{EINVAL, "the connection has no alternate path to load"};
-  return attributes_for_alternate(*terms_.alternate, adapter_);
+  if (!parameters_.alternate) return Error{EINVAL, "the connection has no alternate path to load"};
+  return attributes_for_alternate(*parameters_.alternate, adapter_);
 }
 
 bool Connection::is_peer(const IpAddress& address) const {
   const auto ends_there = [&address](const ib_cm::Path& path) { return address_of(path.remote) == address; };
-  return ends_there(terms_.primary) || (terms_.alternate && ends_there(*terms_.alternate)) || address == former_peer_ ||
-         (awaits_apr(state_) && ends_there(proposed_path_));
+  return ends_there(parameters_.primary) || (parameters_.alternate && ends_there(*parameters_.alternate)) ||
+         address == former_peer_ || (awaits_apr(state_) && ends_there(proposed_path_));
 }
 
 // On the passive side the peer has chosen the time-outs, which go up to hours.
-os::Duration Connection::wait_for(std::uint8_t code) const {
-  const bool is_chosen_outside = !active_ && !adapter_.addresses->owns(address_of(terms_.primary.remote));
-  return duration_of(is_chosen_outside ? std::min(code, kLongestTimeoutFromOutside) : code);
+os::Duration Connection::timeout_for(std::uint8_t code) const {
+  const bool is_chosen_outside = !is_active_ && !adapter_.addresses->owns(address_of(parameters_.primary.remote));
+  return duration_of(is_chosen_outside ? std::min(code, kMaxRemoteTimeout) : code);
 }
 
 Status Connection::require(bool allowed, const char* action) const {
@@ -132,14 +132,14 @@ Status Connection::require(bool allowed, const char* action) const {
 }
 
 // `req` is seen from this end, whichever sent it.
-void Connection::adopt_terms(const ib_cm::Req& req) {
-  terms_.qp_type = req.qp_type;
-  terms_.mtu = std::min(req.mtu, adapter_.mtu());
-  terms_.responder_resources = std::min(req.responder_resources, adapter_.max_responder_resources);
-  terms_.initiator_depth = std::min(req.initiator_depth, adapter_.max_initiator_depth);
-  terms_.retry_count = req.retry_count;
-  terms_.primary = req.primary;
-  terms_.alternate = req.alternate;
+void Connection::adopt_parameters(const ib_cm::Req& req) {
+  parameters_.qp_type = req.qp_type;
+  parameters_.mtu = std::min(req.mtu, adapter_.mtu());
+  parameters_.responder_resources = std::min(req.responder_resources, adapter_.max_responder_resources);
+  parameters_.initiator_depth = std::min(req.initiator_depth, adapter_.max_initiator_depth);
+  parameters_.retry_count = req.retry_count;
+  parameters_.primary = req.primary;
+  parameters_.alternate = req.alternate;
   response_timeout_ = req.remote_response_timeout;
   max_retries_ = req.max_retries;
 }
@@ -150,38 +150,40 @@ void Connection::enter(State state) {
 }
 
 void Connection::enter_timewait(Instant now) {
-  if (orphan_) return enter(State::idle);
+  if (is_lingering_) return enter(State::idle);
   enter(State::timewait);
-  deadline_ = now + wait_for(terms_.primary.ack_timeout);
+  deadline_ = now + timeout_for(parameters_.primary.ack_timeout);
 }
 
-void Connection::await_answer(State state, const wire::CmPacket& packet, Instant now) {
+void Connection::await_response(State state, const wire::CmPacket& packet, Instant now) {
   enter(state);
-  unanswered_ = packet;
+  last_request_ = packet;
   retries_left_ = max_retries_;
   // The passive side's time-out comes from the REQ and covers the way there and back.
-  patience_ = wait_for(response_timeout_) + (active_ ? duration_of(terms_.primary.ack_timeout) : os::Duration{});
-  deadline_ = now + patience_;
+  retry_timeout_ =
+      timeout_for(response_timeout_) + (is_active_ ? duration_of(parameters_.primary.ack_timeout) : os::Duration{});
+  deadline_ = now + retry_timeout_;
 }
 
-void Connection::ask(State state, const wire::CmPacket& packet, Instant now) {
-  await_answer(state, packet, now);
+void Connection::send_request(State state, const wire::CmPacket& packet, Instant now) {
+  await_response(state, packet, now);
   transmit(packet);
 }
 
-void Connection::answer(const wire::CmPacket& packet) {
-  last_answer_ = packet;
+void Connection::send_response(const wire::CmPacket& packet) {
+  last_response_ = packet;
   transmit(packet);
 }
 
 void Connection::transmit(const wire::CmPacket& packet) { outputs_.datagrams.push_back(addressed(packet)); }
 
-void Connection::notify(const decltype(Notice::what)& what) {
-  if (!orphan_) outputs_.notices.push_back({owner_, what});
+void Connection::notify(const decltype(QueuedEvent::what)& what) {
+  if (!is_lingering_) outputs_.events.push_back({owner_, what});
 }
 
 Datagram Connection::addressed(const wire::CmPacket& packet) const {
-  return {address_of(terms_.primary.local), address_of(terms_.primary.remote), packet, terms_.primary.traffic_class};
+  return {address_of(parameters_.primary.local), address_of(parameters_.primary.remote), packet,
+          parameters_.primary.traffic_class};
 }
 
 wire::CommunicationIds Connection::ids() const {
@@ -191,24 +193,24 @@ wire::CommunicationIds Connection::ids() const {
   return ids;
 }
 
-wire::CmPacket Connection::completed(wire::Rej rej) const {
+wire::CmPacket Connection::packet_of(wire::Rej rej) const {
   rej.ids = ids();
   rej.answered.set(owes_rep(state_) ? wire::kAnswersReq : owes_rtu(state_) ? wire::kAnswersRep : wire::kAnswersOther);
   return {rej, transaction_id_};
 }
 
-wire::CmPacket Connection::completed(wire::Dreq dreq) const {
+wire::CmPacket Connection::packet_of(wire::Dreq dreq) const {
   dreq.ids = ids();
-  dreq.remote_qp_number.set(terms_.remote_qp);
+  dreq.remote_qp_number.set(parameters_.remote_qp);
   return {dreq, own_transaction(kDreqTransaction)};
 }
 
-wire::CmPacket Connection::completed(wire::Drep drep) const {
+wire::CmPacket Connection::packet_of(wire::Drep drep) const {
   drep.ids = ids();
   return {drep, transaction_id_};
 }
 
-wire::CmPacket Connection::completed(wire::SidrRep reply) const {
+wire::CmPacket Connection::packet_of(wire::SidrRep reply) const {
   reply.request_id = ids().remote;
   reply.service_id.set(service_id_);
   return {reply, transaction_id_};

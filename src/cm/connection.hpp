@@ -3,9 +3,9 @@
 #include <optional>
 
 #include "base/result.hpp"
-#include "cm/resend_budget.hpp"
+#include "cm/qp_parameters.hpp"
+#include "cm/retransmit_budget.hpp"
 #include "cm/states.hpp"
-#include "cm/terms.hpp"
 #include "cm/types.hpp"
 
 namespace verbena::cm {
@@ -29,28 +29,28 @@ class Connection {
   // Starts the passive side with a REQ or SIDR_REQ that the caller has checked.
   void take_request(const Datagram& request, Handle listener);
   void receive(const Datagram& datagram, Instant now);
-  void on_deadline(Instant now, ResendBudget& budget);
+  void on_deadline(Instant now, RetransmitBudget& budget);
 
   Status establish();
   Status migrate();
-  void abandon(Instant now);  // The id is being destroyed.
+  void close(Instant now);  // The id is being destroyed.
   void discard() { enter(State::idle); }
-  void hurry() { transmit(unanswered_); }  // Repeats the unanswered message without using up a retry.
+  void retransmit() { transmit(last_request_); }  // Repeats the unanswered message without using up a retry.
 
   Result<ib_cm::QpAttributes> qp_attributes(ibv_qp_state state) const;
   Result<ib_cm::QpAttributes> alternate_path_attributes() const;
-  std::optional<Datagram> farewell() const;
+  std::optional<Datagram> teardown_message() const;
 
   bool is_peer(const IpAddress& address) const;  // Whether a path of the connection ends there, or lately did.
   State state() const { return state_; }
   Handle owner() const { return owner_; }
-  bool is_orphan() const { return orphan_; }
+  bool is_lingering() const { return is_lingering_; }
   std::uint32_t local_id() const { return local_id_; }
   std::optional<std::uint32_t> remote_id() const {
     return remote_id_ < 0 ? std::nullopt : std::optional<std::uint32_t>{remote_id_};
   }
   std::uint64_t remote_guid() const { return remote_guid_; }
-  const Terms& terms() const { return terms_; }
+  const QpParameters& parameters() const { return parameters_; }
   std::optional<Instant> deadline() const { return deadline_; }
 
  private:
@@ -72,56 +72,56 @@ class Connection {
     std::uint64_t transaction_id;
     Instant now;
   };
-  bool take(const wire::Req& req, const Arrival& arrival);
-  bool take(const wire::Rep& rep, const Arrival& arrival);
-  bool take(const wire::Rtu& rtu, const Arrival& arrival);
-  bool take(const wire::Rej& rej, const Arrival& arrival);
-  bool take(const wire::Mra& mra, const Arrival& arrival);
-  bool take(const wire::Dreq& dreq, const Arrival& arrival);
-  bool take(const wire::Drep& drep, const Arrival& arrival);
-  bool take(const wire::Lap& lap, const Arrival& arrival);
-  bool take(const wire::Apr& apr, const Arrival& arrival);
-  bool take(const wire::SidrReq& request, const Arrival& arrival);
-  bool take(const wire::SidrRep& reply, const Arrival& arrival);
-  std::optional<ib_cm::AprStatus> objection_to(const wire::Lap& lap) const;
-  template <class Answer>
-  bool repeat_answer();
+  bool on_message(const wire::Req& req, const Arrival& arrival);
+  bool on_message(const wire::Rep& rep, const Arrival& arrival);
+  bool on_message(const wire::Rtu& rtu, const Arrival& arrival);
+  bool on_message(const wire::Rej& rej, const Arrival& arrival);
+  bool on_message(const wire::Mra& mra, const Arrival& arrival);
+  bool on_message(const wire::Dreq& dreq, const Arrival& arrival);
+  bool on_message(const wire::Drep& drep, const Arrival& arrival);
+  bool on_message(const wire::Lap& lap, const Arrival& arrival);
+  bool on_message(const wire::Apr& apr, const Arrival& arrival);
+  bool on_message(const wire::SidrReq& request, const Arrival& arrival);
+  bool on_message(const wire::SidrRep& reply, const Arrival& arrival);
+  std::optional<ib_cm::AprStatus> reason_to_reject(const wire::Lap& lap) const;
+  template <class Response>
+  bool repeat_response();
 
   // connection.cpp
   Status require(bool allowed, const char* action) const;
-  void adopt_terms(const ib_cm::Req& req);
+  void adopt_parameters(const ib_cm::Req& req);
   void enter(State state);
-  os::Duration wait_for(std::uint8_t code) const;
+  os::Duration timeout_for(std::uint8_t code) const;
   void enter_timewait(Instant now);
-  void await_answer(State state, const wire::CmPacket& packet, Instant now);
-  void ask(State state, const wire::CmPacket& packet, Instant now);
-  void answer(const wire::CmPacket& packet);
-  void become_orphan(Instant now);
+  void await_response(State state, const wire::CmPacket& packet, Instant now);
+  void send_request(State state, const wire::CmPacket& packet, Instant now);
+  void send_response(const wire::CmPacket& packet);
+  void linger(Instant now);
   void transmit(const wire::CmPacket& packet);
-  void notify(const decltype(Notice::what)& what);
-  void give_up(Instant now);
+  void notify(const decltype(QueuedEvent::what)& what);
+  void time_out(Instant now);
   Datagram addressed(const wire::CmPacket& packet) const;
   wire::CommunicationIds ids() const;
-  wire::CmPacket completed(wire::Rej rej) const;
-  wire::CmPacket completed(wire::Dreq dreq) const;
-  wire::CmPacket completed(wire::Drep drep) const;
-  wire::CmPacket completed(wire::SidrRep reply) const;
+  wire::CmPacket packet_of(wire::Rej rej) const;
+  wire::CmPacket packet_of(wire::Dreq dreq) const;
+  wire::CmPacket packet_of(wire::Drep drep) const;
+  wire::CmPacket packet_of(wire::SidrRep reply) const;
   std::uint64_t own_transaction(std::uint32_t number) const { return std::uint64_t{local_id_} << 32 | number; }
 
   const Adapter& adapter_;
   Outputs& outputs_;
   const Handle owner_;
   const std::uint32_t local_id_;
-  bool orphan_ = false;
-  bool active_ = false;
-  bool is_peer_unproven_ = false;  // It has asked from outside the fabric, and not shown that it gets the answers.
+  bool is_lingering_ = false;
+  bool is_active_ = false;
+  bool is_peer_unverified_ = false;  // It has asked from outside the fabric, and not shown that it gets the answers.
   State state_ = State::idle;
 
   std::int64_t remote_id_ = -1;  // GCC would compare what an empty optional holds, and valgrind report that.
   std::uint64_t remote_guid_ = 0;
   std::uint64_t service_id_ = 0;
   std::uint64_t transaction_id_ = 0;  // Of the REQ, SIDR_REQ or DREQ that is being answered.
-  Terms terms_;
+  QpParameters parameters_;
 
   std::optional<IpAddress> former_peer_;  // The peer may move its messages later than this end does.
   ib_cm::Path proposed_path_;             // Of the LAP that is under way.
@@ -131,11 +131,11 @@ class Connection {
   std::uint8_t response_timeout_ = 0;
   std::uint8_t max_retries_ = 0;
   std::uint8_t retries_left_ = 0;
-  os::Duration patience_{};
+  os::Duration retry_timeout_{};
   std::optional<Instant> deadline_;
-  wire::CmPacket unanswered_;                  // Repeated at each deadline.
-  std::optional<wire::CmPacket> last_answer_;  // Repeated when the peer repeats what it answers.
-  std::optional<wire::CmPacket> early_dreq_;   // Came before the RTU was sent, and may not come again.
+  wire::CmPacket last_request_;                  // Repeated at each deadline.
+  std::optional<wire::CmPacket> last_response_;  // Repeated when the peer repeats what it answers.
+  std::optional<wire::CmPacket> early_dreq_;     // Came before the RTU was sent, and may not come again.
 };
 
 // What a time-out's code stands for, rounded as Linux does.

@@ -11,28 +11,28 @@ Status Connection::send_one(const ib_cm::Req& req, Instant now) {
   VERBENA_TRY(require(state_ == State::idle, "send a REQ"));
   VERBENA_TRY_LET(wire, to_wire(req, adapter_));
   wire.local_id.set(local_id_);
-  wire.starting_psn.set(terms_.receive_psn);
-  active_ = true;
-  adopt_terms(req);
-  terms_.local_qp = req.qp_number;
+  wire.starting_psn.set(parameters_.receive_psn);
+  is_active_ = true;
+  adopt_parameters(req);
+  parameters_.local_qp = req.qp_number;
   transaction_id_ = own_transaction(0);
-  ask(State::req_sent, {wire, transaction_id_, req.ece.options}, now);
+  send_request(State::req_sent, {wire, transaction_id_, req.ece.options}, now);
   return {};
 }
 
 Status Connection::send_one(const ib_cm::Rep& rep, Instant now) {
   VERBENA_TRY(require(owes_rep(state_), "send a REP"));
-  VERBENA_TRY_LET(wire, to_wire(rep, adapter_, terms_.qp_type));
+  VERBENA_TRY_LET(wire, to_wire(rep, adapter_, parameters_.qp_type));
   wire.ids = ids();
-  wire.starting_psn.set(terms_.receive_psn);
-  if (rep.responder_resources == ib_cm::Rep::kAsRequested) wire.responder_resources = terms_.responder_resources;
-  if (rep.initiator_depth == ib_cm::Rep::kAsRequested) wire.initiator_depth = terms_.initiator_depth;
-  terms_.responder_resources = wire.responder_resources;
-  terms_.initiator_depth = wire.initiator_depth;
-  terms_.local_qp = rep.qp_number;
-  if (!rep.accepts_alternate) terms_.alternate.reset();
-  last_answer_.reset();
-  ask(State::rep_sent, {wire, transaction_id_, rep.ece.options}, now);
+  wire.starting_psn.set(parameters_.receive_psn);
+  if (rep.responder_resources == ib_cm::Rep::kAsRequested) wire.responder_resources = parameters_.responder_resources;
+  if (rep.initiator_depth == ib_cm::Rep::kAsRequested) wire.initiator_depth = parameters_.initiator_depth;
+  parameters_.responder_resources = wire.responder_resources;
+  parameters_.initiator_depth = wire.initiator_depth;
+  parameters_.local_qp = rep.qp_number;
+  if (!rep.accepts_alternate) parameters_.alternate.reset();
+  last_response_.reset();
+  send_request(State::rep_sent, {wire, transaction_id_, rep.ece.options}, now);
   return {};
 }
 
@@ -41,7 +41,7 @@ Status Connection::send_one(const ib_cm::Rtu& rtu, Instant now) {
   VERBENA_TRY_LET(wire, to_wire(rtu));
   wire.ids = ids();
   enter(State::established);
-  answer({wire, transaction_id_});
+  send_response({wire, transaction_id_});
   if (early_dreq_) receive({.packet = *early_dreq_}, now);
   return {};
 }
@@ -49,9 +49,9 @@ Status Connection::send_one(const ib_cm::Rtu& rtu, Instant now) {
 Status Connection::send_one(const ib_cm::Rej& rej, Instant now) {
   VERBENA_TRY(require(owes_rep(state_) || owes_rtu(state_) || awaits_rtu(state_), "send a REJ"));
   VERBENA_TRY_LET(wire, to_wire(rej));
-  answer(completed(wire));
+  send_response(packet_of(wire));
   if (awaits_rtu(state_)) {
-    become_orphan(now);
+    linger(now);
   } else {
     enter(State::idle);
   }
@@ -74,22 +74,22 @@ Status Connection::send_one(const ib_cm::Mra& mra, Instant) {
     transaction_id = last_lap_received_.value_or(0);
     enter(State::mra_lap_sent);
   }
-  last_answer_ = {wire, transaction_id};
-  if (!mra.deferred) transmit(*last_answer_);
+  last_response_ = {wire, transaction_id};
+  if (!mra.deferred) transmit(*last_response_);
   return {};
 }
 
 Status Connection::send_one(const ib_cm::Dreq& dreq, Instant now) {
   VERBENA_TRY(require(is_established(state_), "send a DREQ"));
   VERBENA_TRY_LET(wire, to_wire(dreq));
-  ask(State::dreq_sent, completed(wire), now);
+  send_request(State::dreq_sent, packet_of(wire), now);
   return {};
 }
 
 Status Connection::send_one(const ib_cm::Drep& drep, Instant now) {
   VERBENA_TRY(require(state_ == State::dreq_received, "send a DREP"));
   VERBENA_TRY_LET(wire, to_wire(drep));
-  answer(completed(wire));
+  send_response(packet_of(wire));
   enter_timewait(now);
   return {};
 }
@@ -98,10 +98,10 @@ Status Connection::send_one(const ib_cm::Lap& lap, Instant now) {
   VERBENA_TRY(require(state_ == State::established, "send a LAP"));
   VERBENA_TRY_LET(wire, to_wire(lap, adapter_));
   wire.ids = ids();
-  wire.remote_qp_number.set(terms_.remote_qp);
+  wire.remote_qp_number.set(parameters_.remote_qp);
   wire.remote_response_timeout.set(response_timeout_);
   proposed_path_ = lap.alternate;
-  ask(State::lap_sent, {wire, own_transaction(++laps_sent_)}, now);
+  send_request(State::lap_sent, {wire, own_transaction(++laps_sent_)}, now);
   return {};
 }
 
@@ -109,9 +109,9 @@ Status Connection::send_one(const ib_cm::Apr& apr, Instant) {
   VERBENA_TRY(require(owes_apr(state_), "send an APR"));
   VERBENA_TRY_LET(wire, to_wire(apr));
   wire.ids = ids();
-  if (apr.status == ib_cm::AprStatus::success) terms_.alternate = proposed_path_;
+  if (apr.status == ib_cm::AprStatus::success) parameters_.alternate = proposed_path_;
   enter(State::established);
-  answer({wire, last_lap_received_.value_or(0)});
+  send_response({wire, last_lap_received_.value_or(0)});
   return {};
 }
 
@@ -119,17 +119,17 @@ Status Connection::send_one(const ib_cm::SidrReq& request, Instant now) {
   VERBENA_TRY(require(state_ == State::idle, "send a SIDR_REQ"));
   VERBENA_TRY_LET(wire, to_wire(request, adapter_));
   wire.request_id.set(local_id_);
-  terms_.primary = request.path;
+  parameters_.primary = request.path;
   response_timeout_ = request.response_timeout;
   max_retries_ = request.max_retries;
-  ask(State::sidr_req_sent, {wire, own_transaction(0)}, now);
+  send_request(State::sidr_req_sent, {wire, own_transaction(0)}, now);
   return {};
 }
 
 Status Connection::send_one(const ib_cm::SidrRep& reply, Instant) {
   VERBENA_TRY(require(state_ == State::sidr_req_received, "send a SIDR_REP"));
   VERBENA_TRY_LET(wire, to_wire(reply));
-  wire::CmPacket packet = completed(wire);
+  wire::CmPacket packet = packet_of(wire);
   packet.ece_options = reply.ece.options;
   enter(State::idle);
   transmit(packet);

@@ -107,7 +107,7 @@ ib_cm::Event from_wire(const Datagram& datagram) {
       datagram.packet.message);
 }
 
-ib_cm::Event Notice::event() const {
+ib_cm::Event QueuedEvent::event() const {
   return std::visit(
       []<class What>(const What& happening) -> ib_cm::Event {
         if constexpr (std::is_same_v<What, Datagram>) {

@@ -7,17 +7,17 @@
 namespace verbena::ib_cm {
 namespace {
 
-Status published(const Error& error) { return {error.code(), error.text()}; }
-Status published(const verbena::Status& status) { return status ? Status{} : published(status.error()); }
+Status to_public(const Error& error) { return {error.code(), error.text()}; }
+Status to_public(const verbena::Status& status) { return status ? Status{} : to_public(status.error()); }
 
 template <class T>
-Result<T> published(const verbena::Result<T>& result) {
-  return result ? Result<T>{*result} : Result<T>{published(result.error())};
+Result<T> to_public(const verbena::Result<T>& result) {
+  return result ? Result<T>{*result} : Result<T>{to_public(result.error())};
 }
 
 template <class Body>
 auto with_core(const std::shared_ptr<IdCore>& core, Body&& body) {
-  return published(without_exceptions([&]() -> decltype(body(*core)) {
+  return to_public(without_exceptions([&]() -> decltype(body(*core)) {
     if (!core) return Error{EBADF, "the id is empty: it was never created, or has been moved from"};
     return body(*core);
   }));
@@ -27,8 +27,8 @@ template <class Body>
 auto with_machine(const std::shared_ptr<IdCore>& core, Body&& body) {
   using Outcome = std::invoke_result_t<Body, cm::Machine&, cm::Handle>;
   return with_core(core, [&](IdCore& id) -> Outcome {
-    VERBENA_TRY_LET(access, id.access());
-    return body(access.machine(), id.handle());
+    VERBENA_TRY_LET(locked, id.lock());
+    return body(locked.machine(), id.handle());
   });
 }
 
@@ -36,7 +36,7 @@ auto with_machine(const std::shared_ptr<IdCore>& core, Body&& body) {
 
 Result<Id> Id::create(ibv_context* context, Callback on_event) {
   auto core = without_exceptions([&] { return IdCore::create(context, std::move(on_event)); });
-  if (!core) return published(core.error());
+  if (!core) return to_public(core.error());
   return Id{std::move(*core)};
 }
 

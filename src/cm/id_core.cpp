@@ -40,20 +40,20 @@ verbena::Result<std::shared_ptr<IdCore>> IdCore::create(ibv_context* context, Ca
   VERBENA_TRY_LET(thread, cm::CallbackThread::get());
   auto core = std::make_shared<IdCore>(*manager, *thread);
   core->callbacks_.on_event = std::make_shared<Callback>(std::move(on_event));
-  core->handle_ = cm::Access{*manager}.create(*core);
+  core->handle_ = cm::LockedManager{*manager}.create(*core);
   return core;
 }
 
-verbena::Result<cm::Access> IdCore::access() {
-  VERBENA_TRY_LET(access, manager_.access());
+verbena::Result<cm::LockedManager> IdCore::lock() {
+  VERBENA_TRY_LET(locked, manager_.lock());
   if (destroyed_) return Error{EBADF, "the id has been destroyed"};
-  return std::move(access);
+  return std::move(locked);
 }
 
 verbena::Status IdCore::set_callback(Callback on_event) {
   if (!on_event) return Error{EINVAL, "an id needs a callback"};
   auto callback = std::make_shared<const Callback>(std::move(on_event));
-  VERBENA_TRY_HOLD(access());
+  VERBENA_TRY_HOLD(lock());
   callbacks_.on_event.swap(callback);
   return {};
 }
@@ -62,66 +62,66 @@ verbena::Status IdCore::listen(std::uint64_t service_id, RequestCallback on_requ
   if (!on_request) return Error{EINVAL, "a listener needs a callback for its requests"};
   VERBENA_TRY_LET(filter, filter_of(comparison, SidrReq::kMaxPrivateData));
   const auto callback = std::make_shared<const RequestCallback>(std::move(on_request));
-  VERBENA_TRY_LET(locked, access());
-  VERBENA_TRY_LET(lease, locked.listen(handle_, listener_of(service_id, comparison), std::move(filter)));
-  lease_ = std::move(lease);
+  VERBENA_TRY_LET(locked, lock());
+  VERBENA_TRY_LET(reservation, locked.listen(handle_, listener_of(service_id, comparison), std::move(filter)));
+  reservation_ = std::move(reservation);
   callbacks_.on_request = callback;
   return {};
 }
 
 verbena::Status IdCore::send_peer_to_peer(const Req& req, const Comparison& comparison) {
   VERBENA_TRY_LET(filter, filter_of(comparison, Req::kMaxPrivateData));
-  VERBENA_TRY_LET(locked, access());
+  VERBENA_TRY_LET(locked, lock());
   const auto listener = listener_of(req.service_id, comparison);
-  VERBENA_TRY_LET(lease, locked.send_peer_to_peer(handle_, req, listener, std::move(filter)));
-  lease_ = std::move(lease);
+  VERBENA_TRY_LET(reservation, locked.send_peer_to_peer(handle_, req, listener, std::move(filter)));
+  reservation_ = std::move(reservation);
   return {};
 }
 
 void IdCore::destroy() {
   Callbacks callbacks;
-  cm::Lease lease;
-  auto locked = manager_.access();
-  if (!locked) return lease_.forget();
+  cm::Reservation reservation;
+  auto locked = manager_.lock();
+  if (!locked) return reservation_.after_fork_in_child();
   if (!std::exchange(destroyed_, true)) {
     locked->destroy(handle_);
     std::swap(callbacks, callbacks_);
-    std::swap(lease, lease_);
+    std::swap(reservation, reservation_);
   }
   while (in_callback_ && !thread_.is_current()) locked->wait(callback_ended_, os::Instant::max());
 }
 
-void IdCore::on_notice(cm::Access& access, const cm::Notice& notice) {
+void IdCore::on_queued_event(cm::LockedManager& locked, const cm::QueuedEvent& queued) {
   std::shared_ptr<IdCore> subject = shared_from_this();
-  if (notice.listener != cm::Handle::none) {
-    if (waiting_requests_ == kMaxWaitingRequests) return access.machine().discard(notice.id);  // It will be repeated.
+  if (queued.listener != cm::Handle::none) {
+    if (waiting_requests_ == kMaxWaitingRequests) return locked.machine().discard(queued.id);  // It will be repeated.
     subject = std::make_shared<IdCore>(manager_, thread_);
-    subject->handle_ = notice.id;
+    subject->handle_ = queued.id;
     subject->callbacks_.on_event = callbacks_.on_event;
-    access.adopt(notice.id, *subject);
+    locked.adopt(queued.id, *subject);
     ++waiting_requests_;
   } else {
-    lease_ = {};  // A peer-to-peer id that hears anything has stopped listening.
+    reservation_ = {};  // A peer-to-peer id that hears anything has stopped listening.
   }
-  thread_.post([self = shared_from_this(), notice, subject] { self->run_callback(notice, subject); });
+  thread_.post([self = shared_from_this(), queued, subject] { self->run_callback(queued, subject); });
 }
 
 IdCore::Callbacks IdCore::begin_callback() {
-  const cm::Access locked{manager_};
+  const cm::LockedManager locked{manager_};
   in_callback_ = !destroyed_;
   return callbacks_;
 }
 
 // `subject` is this id or, for a request, the new one.
-void IdCore::run_callback(const cm::Notice& notice, const std::shared_ptr<IdCore>& subject) {
+void IdCore::run_callback(const cm::QueuedEvent& queued, const std::shared_ptr<IdCore>& subject) {
   const bool keep = succeeds([&] {
     const Callbacks callbacks = begin_callback();
     if (!callbacks.on_event) return Status{EBADF, {}};
-    if (subject.get() == this) return (*callbacks.on_event)(IdRef{subject}, notice.event());
-    return (*callbacks.on_request)(Id{subject}, notice.event());
+    if (subject.get() == this) return (*callbacks.on_event)(IdRef{subject}, queued.event());
+    return (*callbacks.on_request)(Id{subject}, queued.event());
   });
   if (!keep) IdRef{subject}.destroy();
-  const cm::Access locked{manager_};
+  const cm::LockedManager locked{manager_};
   if (subject.get() != this) --waiting_requests_;
   in_callback_ = false;
   callback_ended_.notify_all();

@@ -16,7 +16,7 @@ class IdCore final : cm::Consumer, public std::enable_shared_from_this<IdCore> {
   static verbena::Result<std::shared_ptr<IdCore>> create(ibv_context* context, Callback on_event);
   IdCore(cm::Manager& manager, cm::CallbackThread& thread) : manager_(manager), thread_(thread) {}
 
-  verbena::Result<cm::Access> access();  // EBADF once destroyed.
+  verbena::Result<cm::LockedManager> lock();  // EBADF once destroyed.
   cm::Handle handle() const { return handle_; }
 
   verbena::Status set_callback(Callback on_event);
@@ -32,15 +32,15 @@ class IdCore final : cm::Consumer, public std::enable_shared_from_this<IdCore> {
     std::shared_ptr<const RequestCallback> on_request;
   };
 
-  void on_notice(cm::Access& access, const cm::Notice& notice) override;
-  void run_callback(const cm::Notice& notice, const std::shared_ptr<IdCore>& subject);
+  void on_queued_event(cm::LockedManager& locked, const cm::QueuedEvent& queued) override;
+  void run_callback(const cm::QueuedEvent& queued, const std::shared_ptr<IdCore>& subject);
   Callbacks begin_callback();
 
   cm::Manager& manager_;
   cm::CallbackThread& thread_;
   cm::Handle handle_ = cm::Handle::none;
   Callbacks callbacks_;
-  cm::Lease lease_;
+  cm::Reservation reservation_;
   bool destroyed_ = false;
   std::size_t waiting_requests_ = 0;  // For the callback thread.
   bool in_callback_ = false;

@@ -9,7 +9,7 @@ Handle Machine::create() {
 }
 
 void Machine::destroy(Handle id, Instant now) {
-  remove(id, [now](Connection& connection) { connection.abandon(now); });
+  remove(id, [now](Connection& connection) { connection.close(now); });
 }
 
 void Machine::discard(Handle id) { remove(id, &Connection::discard); }
@@ -20,7 +20,7 @@ void Machine::remove(Handle id, const std::function<void(Connection&)>& end) {
   stop_listening(found->second);
   if (Record* record = found->second.record) {
     end(record->connection);
-    settle(*record);
+    update_tables(*record);
   }
   ids_.erase(found);
 }
@@ -40,7 +40,7 @@ Status Machine::send(Handle id, const ib_cm::Message& message, Instant now) {
   }
   Record& record = entry->record != nullptr ? *entry->record : open(id, unused_id());
   const Status sent = record.connection.send(message, now);
-  settle(record);
+  update_tables(record);
   return sent;
 }
 
@@ -49,7 +49,7 @@ Status Machine::send_peer_to_peer(Handle id, const ib_cm::Req& req, Filter filte
   Id& entry = ids_.at(id);
   // On one host, the agent gives this end's REQ back to it if the filter lets it. The peer then never sees it.
   const wire::Req& sent = std::get<wire::Req>(outputs_.datagrams.back().packet.message);
-  entry.hears_itself = adapter_.addresses->owns(address_of(req.primary.remote)) && filter(sent.private_data);
+  entry.receives_own_req = adapter_.addresses->owns(address_of(req.primary.remote)) && filter(sent.private_data);
   entry.listener = listeners_.emplace(req.service_id, Listener{id, std::move(filter)});
   return {};
 }
@@ -57,22 +57,22 @@ Status Machine::send_peer_to_peer(Handle id, const ib_cm::Req& req, Filter filte
 Status Machine::establish(Handle id) {
   VERBENA_TRY_LET(record, find_record(id, "be established by data"));
   VERBENA_TRY(record->connection.establish());
-  settle(*record);
+  update_tables(*record);
   return {};
 }
 
 Status Machine::migrate(Handle id) {
   VERBENA_TRY_LET(record, find_record(id, "migrate"));
   VERBENA_TRY(record->connection.migrate());
-  settle(*record);
+  update_tables(*record);
   return {};
 }
 
 void Machine::on_deadline(Instant now) {
   while (!deadlines_.empty() && deadlines_.begin()->first <= now) {
     Record& record = records_.at(deadlines_.begin()->second);
-    record.connection.on_deadline(now, resend_budget_);
-    settle(record);
+    record.connection.on_deadline(now, retransmit_budget_);
+    update_tables(record);
   }
 }
 
@@ -81,9 +81,9 @@ std::optional<Instant> Machine::deadline() const {
   return deadlines_.begin()->first;
 }
 
-std::optional<Datagram> Machine::farewell(std::uint32_t communication_id) const {
+std::optional<Datagram> Machine::teardown_message(std::uint32_t communication_id) const {
   const auto found = records_.find(communication_id);
-  return found == records_.end() ? std::nullopt : found->second.connection.farewell();
+  return found == records_.end() ? std::nullopt : found->second.connection.teardown_message();
 }
 
 State Machine::state(Handle id) const {
@@ -94,7 +94,7 @@ State Machine::state(Handle id) const {
 }
 
 Result<ib_cm::QpAttributes> Machine::qp_attributes(Handle id, ibv_qp_state state) const {
-  if (state == IBV_QPS_INIT && this->state(id) == State::idle) return attributes_for(state, Terms{}, adapter_);
+  if (state == IBV_QPS_INIT && this->state(id) == State::idle) return attributes_for(state, QpParameters{}, adapter_);
   VERBENA_TRY_LET(record, find_record(id, "give these QP attributes"));
   return record->connection.qp_attributes(state);
 }
@@ -104,7 +104,7 @@ Result<ib_cm::QpAttributes> Machine::alternate_path_attributes(Handle id) const 
   return record->connection.alternate_path_attributes();
 }
 
-std::size_t Machine::footprint() const {
+std::size_t Machine::table_entries() const {
   return ids_.size() + records_.size() + listeners_.size() + requests_.size() + remote_qps_.size() + deadlines_.size();
 }
 
@@ -139,7 +139,7 @@ void Machine::stop_listening(Id& id) {
 }
 
 // Brings the tables into line with a connection that may have changed. Frees the record of one that has ended.
-void Machine::settle(Record& record) {
+void Machine::update_tables(Record& record) {
   const Connection& connection = record.connection;
   const bool ended = connection.state() == State::idle;
   index_deadline(record);
@@ -147,7 +147,7 @@ void Machine::settle(Record& record) {
   outputs_.changed.push_back(connection.local_id());
   if (const auto owner = ids_.find(connection.owner()); owner != ids_.end() && owner->second.record == &record) {
     if (connection.state() != State::req_sent) stop_listening(owner->second);
-    if (ended || connection.is_orphan()) owner->second.record = nullptr;
+    if (ended || connection.is_lingering()) owner->second.record = nullptr;
   }
   if (!ended) return;
   if (record.request) requests_.erase(*record.request);
@@ -165,10 +165,10 @@ void Machine::index_deadline(Record& record) {
 void Machine::index_remote_qp(Record& record) {
   const Connection& connection = record.connection;
   const bool claims_qp =
-      has_live_peer(connection.state()) || (connection.state() == State::dreq_sent && !connection.is_orphan());
+      has_live_peer(connection.state()) || (connection.state() == State::dreq_sent && !connection.is_lingering());
   if (claims_qp && !record.remote_qp) {
-    const Terms& terms = connection.terms();
-    record.remote_qp = qp_key(address_of(terms.primary.remote), connection.remote_guid(), terms.remote_qp);
+    const QpParameters& parameters = connection.parameters();
+    record.remote_qp = qp_key(address_of(parameters.primary.remote), connection.remote_guid(), parameters.remote_qp);
     remote_qps_.emplace(*record.remote_qp, &record);
   } else if (!claims_qp && record.remote_qp) {
     remote_qps_.erase(*record.remote_qp);

@@ -42,14 +42,14 @@ class VERBENA_CM_PRIVATE Machine {
   Outputs& outputs() { return outputs_; }
   std::optional<Instant> deadline() const;  // Empty when there is nothing to wait for.
   // What the peer of a connection is to be told if this process dies now.
-  std::optional<Datagram> farewell(std::uint32_t communication_id) const;
+  std::optional<Datagram> teardown_message(std::uint32_t communication_id) const;
 
   State state(Handle id) const;
   Result<ib_cm::QpAttributes> qp_attributes(Handle id, ibv_qp_state state) const;
   Result<ib_cm::QpAttributes> alternate_path_attributes(Handle id) const;
   const Adapter& adapter() const { return adapter_; }
   // How many entries all tables hold. Zero once every id is destroyed and every orphan has ended.
-  std::size_t footprint() const;
+  std::size_t table_entries() const;
 
  private:
   // Both hold the sender's address, so that no host can speak for another. A SIDR_REQ has no GUID.
@@ -84,7 +84,7 @@ class VERBENA_CM_PRIVATE Machine {
   struct Id {
     Record* record = nullptr;
     std::optional<Listeners::iterator> listener;
-    bool hears_itself = false;
+    bool receives_own_req = false;
   };
 
   // machine.cpp
@@ -94,19 +94,19 @@ class VERBENA_CM_PRIVATE Machine {
   Record& open(Handle id, std::uint32_t local_id);
   void remove(Handle id, const std::function<void(Connection&)>& end);
   void stop_listening(Id& id);
-  void settle(Record& record);
+  void update_tables(Record& record);
   void index_deadline(Record& record);
   void index_remote_qp(Record& record);
 
   // machine_routing.cpp
-  Record* addressee(const Datagram& datagram);
+  Record* find_receiver(const Datagram& datagram);
   bool intercepts(Record& record, const Datagram& datagram, Instant now);
   void on_request(const Datagram& datagram, const wire::ServiceRequest& request, Instant now);
-  std::optional<ib_cm::RejectReason> objection_to(const Datagram& datagram, const wire::Req& req) const;
+  std::optional<ib_cm::RejectReason> reason_to_reject(const Datagram& datagram, const wire::Req& req) const;
   bool ends_stale_connection(const QpKey& remote_qp, Instant now);
   const Listener* listener_for(const Datagram& datagram, const wire::ServiceRequest& request) const;
   bool stays_active(Record& own, const wire::Req& req);
-  void admit(const Datagram& request, Record& record, Handle listener);
+  void accept_request(const Datagram& request, Record& record, Handle listener);
   bool is_superseded(const QpKey& remote_qp, const wire::Req& req) const;
   void refuse(const Datagram& datagram, ib_cm::RejectReason reason);
   void reply(const Datagram& to, const wire::CmPacket& packet);
@@ -115,7 +115,7 @@ class VERBENA_CM_PRIVATE Machine {
 
   const Adapter adapter_;
   NumberSource numbers_;
-  ResendBudget resend_budget_;
+  RetransmitBudget retransmit_budget_;
   Outputs outputs_;
   std::uint64_t handles_ = 0;
   std::unordered_map<Handle, Id> ids_;

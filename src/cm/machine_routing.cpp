@@ -8,10 +8,10 @@ namespace verbena::cm {
 using ib_cm::RejectReason;
 
 void Machine::on_datagram(const Datagram& datagram, Instant now) {
-  if (Record* record = addressee(datagram)) {
+  if (Record* record = find_receiver(datagram)) {
     if (intercepts(*record, datagram, now)) return;
     record->connection.receive(datagram, now);
-    settle(*record);
+    update_tables(*record);
   } else if (const auto request = wire::service_request(datagram.packet.message)) {
     on_request(datagram, *request, now);
   } else if (const auto answer = wire::answer_of_nobody(datagram.packet)) {
@@ -36,7 +36,7 @@ Machine::QpKey Machine::qp_key(const IpAddress& address, std::uint64_t guid, std
   return {adapter_.addresses->owns(address) ? IpAddress{} : address, guid, qp_number};
 }
 
-Machine::Record* Machine::addressee(const Datagram& datagram) {
+Machine::Record* Machine::find_receiver(const Datagram& datagram) {
   const wire::CmMessage& message = datagram.packet.message;
   const std::uint32_t receiver = wire::receiver_id(message);
   if (wire::service_request(message) || (receiver == 0 && std::holds_alternative<wire::Rej>(message))) {
@@ -72,24 +72,24 @@ void Machine::on_request(const Datagram& datagram, const wire::ServiceRequest& r
   }
   const Listener* listener = listener_for(datagram, request);
   if (listener == nullptr) return refuse(datagram, RejectReason::invalid_service_id);
-  if (const auto objection = req != nullptr ? objection_to(datagram, *req) : std::nullopt)
-    return refuse(datagram, *objection);
+  if (const auto reason = req != nullptr ? reason_to_reject(datagram, *req) : std::nullopt)
+    return refuse(datagram, *reason);
 
   const Handle id = listener->id;
   if (Record* own = ids_.at(id).record; own != nullptr && req != nullptr) {
     if (stays_active(*own, *req)) return;
     const std::uint32_t local_id = own->connection.local_id();  // Kept, for is_superseded at the other end.
     own->connection.discard();
-    settle(*own);
-    admit(datagram, open(id, local_id), Handle::none);
+    update_tables(*own);
+    accept_request(datagram, open(id, local_id), Handle::none);
   } else if (records_.size() < kMaxConnections) {
-    admit(datagram, open(create(), unused_id()), id);
+    accept_request(datagram, open(create(), unused_id()), id);
   } else {
     refuse(datagram, RejectReason::no_resources);
   }
 }
 
-std::optional<RejectReason> Machine::objection_to(const Datagram& datagram, const wire::Req& wire) const {
+std::optional<RejectReason> Machine::reason_to_reject(const Datagram& datagram, const wire::Req& wire) const {
   const ib_cm::Req req = from_wire(wire);
   if (!answering_qp_type(wire) || req.qp_number == 0) return RejectReason::invalid_transport;
   if (wire.mtu.get() < IBV_MTU_256 || wire.mtu.get() > adapter_.mtu()) return RejectReason::invalid_mtu;
@@ -112,7 +112,7 @@ bool Machine::is_superseded(const QpKey& remote_qp, const wire::Req& req) const 
 bool Machine::ends_stale_connection(const QpKey& remote_qp, Instant now) {
   const auto found = remote_qps_.find(remote_qp);
   if (found == remote_qps_.end()) return false;
-  if (Record& stale = *found->second; stale.connection.send(ib_cm::Dreq{}, now)) settle(stale);
+  if (Record& stale = *found->second; stale.connection.send(ib_cm::Dreq{}, now)) update_tables(stale);
   return true;
 }
 
@@ -129,20 +129,20 @@ const Machine::Listener* Machine::listener_for(const Datagram& datagram, const w
 
 // Of two peer-to-peer ends, the one with the greater CA GUID, or else QP number, stays active.
 bool Machine::stays_active(Record& own, const wire::Req& req) {
-  const std::pair mine{adapter_.ca_guid, own.connection.terms().local_qp};
+  const std::pair mine{adapter_.ca_guid, own.connection.parameters().local_qp};
   const std::pair<std::uint64_t, std::uint32_t> theirs{req.ca_guid.get(), req.qp_number.get()};
   if (mine == theirs) return true;  // It is this end's own REQ.
-  if (mine < theirs || ids_.at(own.connection.owner()).hears_itself) return false;
-  own.connection.hurry();  // The peer was not there for the earlier ones.
+  if (mine < theirs || ids_.at(own.connection.owner()).receives_own_req) return false;
+  own.connection.retransmit();  // The peer was not there for the earlier ones.
   return true;
 }
 
-void Machine::admit(const Datagram& request, Record& record, Handle listener) {
-  resend_budget_.on_request();
+void Machine::accept_request(const Datagram& request, Record& record, Handle listener) {
+  retransmit_budget_.on_request();
   record.request = key_of(request);
   requests_.emplace(*record.request, &record);
   record.connection.take_request(request, listener);
-  settle(record);
+  update_tables(record);
 }
 
 // Refuses a REQ, a REP or a SIDR_REQ for which there is no connection to do so.

@@ -29,7 +29,7 @@ fabric::ManagementDatagram encoded(const Datagram& datagram) {
 
 // For work that has no caller to fail. What memory does not suffice for is lost, like a datagram on a wire.
 template <class Work>
-bool survive(Work&& work) noexcept {
+bool run_catching(Work&& work) noexcept {
   const Status done = without_exceptions([&]() -> Status {
     work();
     return {};
@@ -61,24 +61,24 @@ void Manager::forget() {
 
 bool Manager::is_inherited() const { return PerProcess<Manager>::is_inherited(this); }
 
-Result<Access> Manager::access() {
+Result<LockedManager> Manager::lock() {
   if (is_inherited()) return Error{EBADF, "the object was inherited through fork, and works only in the parent"};
-  return Access{*this};
+  return LockedManager{*this};
 }
 
 void Manager::on_datagram(const fabric::ManagementDatagram& datagram) {
   const auto packet = wire::decode(datagram.mad);
   if (!packet) return;
-  const Access access{*this};
+  const LockedManager locked{*this};
   const Datagram decoded{datagram.source, datagram.destination, *packet, datagram.traffic_class};
-  survive([&] { machine_.on_datagram(decoded, os::Clock::now()); });
+  run_catching([&] { machine_.on_datagram(decoded, os::Clock::now()); });
 }
 
 void Manager::on_deadline() {
-  const Access access{*this};
+  const LockedManager locked{*this};
   port_deadline_.reset();
-  survive([&] { machine_.on_deadline(os::Clock::now()); });
-  for (const IpAddress& peer : std::exchange(machine_.outputs().silent_on_dreq, {})) {
+  run_catching([&] { machine_.on_deadline(os::Clock::now()); });
+  for (const IpAddress& peer : std::exchange(machine_.outputs().dreq_timeouts, {})) {
     report(Topic::wait, Error{0, "the disconnection from {} is waiting", peer},
            Error{0,
                  "the peer has not answered the DREQ; it must answer too, with rdma_disconnect on "
@@ -87,26 +87,27 @@ void Manager::on_deadline() {
 }
 
 void Manager::on_addresses_changed() {
-  Access access{*this};
-  for (const auto& entry : consumers_) survive([&] { entry.second->on_addresses_changed(access); });
+  LockedManager locked{*this};
+  for (const auto& entry : consumers_) run_catching([&] { entry.second->on_addresses_changed(locked); });
 }
 
 void Manager::on_outages_changed() {
-  Access access{*this};
+  LockedManager locked{*this};
   for (auto next = consumers_.begin(); next != consumers_.end();) {
-    survive([&access, consumer = next++->second] { consumer->on_outages_changed(access); });
+    run_catching([&locked, consumer = next++->second] { consumer->on_outages_changed(locked); });
   }
 }
 
-void Manager::deliver_notices(Access& access) {
-  std::deque<Notice>& notices = machine_.outputs().notices;
-  while (!notices.empty()) {
-    const Notice notice = notices.front();
-    notices.pop_front();
-    const bool is_request = notice.listener != Handle::none;
-    const auto found = consumers_.find(is_request ? notice.listener : notice.id);
-    const bool delivered = found != consumers_.end() && survive([&] { found->second->on_notice(access, notice); });
-    if (is_request && !delivered) access.destroy(notice.id);
+void Manager::deliver_events(LockedManager& locked) {
+  std::deque<QueuedEvent>& events = machine_.outputs().events;
+  while (!events.empty()) {
+    const QueuedEvent queued = events.front();
+    events.pop_front();
+    const bool is_request = queued.listener != Handle::none;
+    const auto found = consumers_.find(is_request ? queued.listener : queued.id);
+    const bool delivered =
+        found != consumers_.end() && run_catching([&] { found->second->on_queued_event(locked, queued); });
+    if (is_request && !delivered) locked.destroy(queued.id);
   }
 }
 
@@ -114,91 +115,93 @@ void Manager::deliver_notices(Access& access) {
 void Manager::send_outputs() {
   Outputs& outputs = machine_.outputs();
   for (const std::uint32_t id : outputs.changed) {
-    if (const auto farewell = machine_.farewell(id)) set_farewell(id, *farewell);
+    if (const auto teardown_message = machine_.teardown_message(id)) set_teardown_message(id, *teardown_message);
   }
   for (const Datagram& datagram : outputs.datagrams) port_.send(encoded(datagram));
   for (const std::uint32_t id : outputs.changed) {
-    if (!machine_.farewell(id)) clear_farewell(id);
+    if (!machine_.teardown_message(id)) clear_teardown_message(id);
   }
 }
 
-void Manager::set_farewell(std::uint32_t communication_id, const Datagram& datagram) {
-  const auto unused = static_cast<std::uint32_t>(farewell_indexes_.size());  // If none below it is free.
-  const auto [entry, is_new] = farewell_indexes_.try_emplace(communication_id, unused);
-  if (is_new && !free_farewell_indexes_.empty()) {
-    entry->second = free_farewell_indexes_.back();
-    free_farewell_indexes_.pop_back();
+void Manager::set_teardown_message(std::uint32_t communication_id, const Datagram& datagram) {
+  const auto unused = static_cast<std::uint32_t>(teardown_indexes_.size());  // If none below it is free.
+  const auto [entry, is_new] = teardown_indexes_.try_emplace(communication_id, unused);
+  if (is_new && !free_teardown_indexes_.empty()) {
+    entry->second = free_teardown_indexes_.back();
+    free_teardown_indexes_.pop_back();
   }
   port_.set_farewell(entry->second, encoded(datagram));
 }
 
-void Manager::clear_farewell(std::uint32_t communication_id) {
-  const auto found = farewell_indexes_.find(communication_id);
-  if (found == farewell_indexes_.end()) return;
+void Manager::clear_teardown_message(std::uint32_t communication_id) {
+  const auto found = teardown_indexes_.find(communication_id);
+  if (found == teardown_indexes_.end()) return;
   port_.clear_farewell(found->second);
-  free_farewell_indexes_.push_back(found->second);
-  farewell_indexes_.erase(found);
+  free_teardown_indexes_.push_back(found->second);
+  teardown_indexes_.erase(found);
 }
 
 // A timer that is too early is left as it is, which saves a system call for most messages.
 void Manager::update_deadline() {
   const std::optional<Instant> deadline = machine_.deadline();
-  const bool will_do = deadline ? port_deadline_ && *port_deadline_ <= *deadline : !port_deadline_;
-  if (will_do) return;
+  const bool is_early_enough = deadline ? port_deadline_ && *port_deadline_ <= *deadline : !port_deadline_;
+  if (is_early_enough) return;
   port_deadline_ = deadline;
   port_.set_deadline(deadline);
 }
 
 // NOLINTBEGIN(clang-analyzer-core.*): as in the header.
 
-Access::~Access() {
+LockedManager::~LockedManager() {
   if (lock_.owns_lock()) flush();
 }
 
-void Access::flush() noexcept {
+void LockedManager::flush() noexcept {
   const os::NoCancellation no_cancellation;
-  survive([this] { manager_.deliver_notices(*this); });
-  survive([this] { manager_.send_outputs(); });
+  run_catching([this] { manager_.deliver_events(*this); });
+  run_catching([this] { manager_.send_outputs(); });
   machine().outputs().datagrams.clear();
   machine().outputs().changed.clear();
   manager_.update_deadline();
 }
 
-Handle Access::create(Consumer& consumer) {
+Handle LockedManager::create(Consumer& consumer) {
   const Handle id = machine().create();
   adopt(id, consumer);
   return id;
 }
 
-void Access::adopt(Handle id, Consumer& consumer) { manager_.consumers_[id] = &consumer; }
+void LockedManager::adopt(Handle id, Consumer& consumer) { manager_.consumers_[id] = &consumer; }
 
-void Access::destroy(Handle id) {
+void LockedManager::destroy(Handle id) {
   manager_.consumers_.erase(id);
   machine().destroy(id, os::Clock::now());
 }
 
-Result<Lease> Access::listen(Handle id, const fabric::ManagementPort::Listener& listener, Machine::Filter filter) {
+Result<Reservation> LockedManager::listen(Handle id, const fabric::ManagementPort::Listener& listener,
+                                          Machine::Filter filter) {
   if (const State state = machine().state(id); state != State::idle) return refusal_in(state, "listen");
   VERBENA_TRY_LET(allotted, manager_.port_.listen(listener));
-  Lease lease{manager_.port_, allotted.handle};
+  Reservation reservation{manager_.port_, allotted.handle};
   VERBENA_TRY(machine().listen(id, listener.service_id, std::move(filter)));
-  return lease;
+  return reservation;
 }
 
-Result<Lease> Access::send_peer_to_peer(Handle id, const ib_cm::Req& req,
-                                        const fabric::ManagementPort::Listener& listener, Machine::Filter filter) {
+Result<Reservation> LockedManager::send_peer_to_peer(Handle id, const ib_cm::Req& req,
+                                                     const fabric::ManagementPort::Listener& listener,
+                                                     Machine::Filter filter) {
   const auto allotted = manager_.port_.listen(listener);
   if (!allotted) {
     if (allotted.error().code() != EADDRINUSE) return allotted.error();
     VERBENA_TRY(send(id, req));  // The peer is on this host and came first, so it will be the passive side.
-    return Lease{};
+    return Reservation{};
   }
-  Lease lease{manager_.port_, allotted->handle};
+  Reservation reservation{manager_.port_, allotted->handle};
   VERBENA_TRY(machine().send_peer_to_peer(id, req, std::move(filter), os::Clock::now()));
-  return lease;
+  return reservation;
 }
 
-void Access::wait(std::condition_variable& changed, Instant until) {
+void LockedManager::wait(std::condition_variable& changed, Instant until) {
   flush();
   changed.wait_until(lock_, until);
 }

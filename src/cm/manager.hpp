@@ -5,21 +5,21 @@
 #include <unordered_map>
 #include <vector>
 
-#include "cm/lease.hpp"
 #include "cm/machine.hpp"
+#include "cm/reservation.hpp"
 #include "fabric/management_port.hpp"
 
 namespace verbena::cm {
 
-class Access;
+class LockedManager;
 
 // Whoever an id belongs to. Called with the manager's lock held, mostly on the service thread, so it must not block.
 class Consumer {
  public:
   // A listener is told of a request, and must adopt or destroy the id that has been made for it.
-  virtual void on_notice(Access& access, const Notice& notice) = 0;
-  virtual void on_addresses_changed(Access&) {}
-  virtual void on_outages_changed(Access&) {}  // May destroy its own id.
+  virtual void on_queued_event(LockedManager& locked, const QueuedEvent& queued) = 0;
+  virtual void on_addresses_changed(LockedManager&) {}
+  virtual void on_outages_changed(LockedManager&) {}  // May destroy its own id.
 
  protected:
   ~Consumer() = default;
@@ -33,13 +33,13 @@ class VERBENA_CM_PRIVATE Manager final : fabric::ManagementPort::Client {
   static void forget();  // Its port has been destroyed.
 
   bool is_inherited() const;
-  Result<Access> access();  // EBADF if this manager is the parent's.
+  Result<LockedManager> lock();  // EBADF if this manager is the parent's.
 
   const Adapter& adapter() const { return machine_.adapter(); }
   fabric::ManagementPort& port() { return port_; }
 
  private:
-  friend class Access;
+  friend class LockedManager;
 
   Manager(fabric::ManagementPort& port, const Adapter& adapter);
 
@@ -48,18 +48,18 @@ class VERBENA_CM_PRIVATE Manager final : fabric::ManagementPort::Client {
   void on_addresses_changed() override;
   void on_outages_changed() override;
 
-  void deliver_notices(Access& access);
+  void deliver_events(LockedManager& locked);
   void send_outputs();
-  void set_farewell(std::uint32_t communication_id, const Datagram& datagram);
-  void clear_farewell(std::uint32_t communication_id);
+  void set_teardown_message(std::uint32_t communication_id, const Datagram& datagram);
+  void clear_teardown_message(std::uint32_t communication_id);
   void update_deadline();
 
   fabric::ManagementPort& port_;
   std::mutex mutex_;
   Machine machine_;
   std::unordered_map<Handle, Consumer*> consumers_;
-  std::unordered_map<std::uint32_t, std::uint32_t> farewell_indexes_;  // By communication id.
-  std::vector<std::uint32_t> free_farewell_indexes_;
+  std::unordered_map<std::uint32_t, std::uint32_t> teardown_indexes_;  // By communication id.
+  std::vector<std::uint32_t> free_teardown_indexes_;
   std::optional<Instant> port_deadline_;
 };
 
@@ -67,11 +67,11 @@ class VERBENA_CM_PRIVATE Manager final : fabric::ManagementPort::Client {
 
 // Holds the manager's lock, which consumers use for their own state too. When it ends, the machine's outputs are
 // delivered. Call no verb meanwhile: a verb may wait for the service thread, which may be waiting for this lock.
-class VERBENA_CM_PRIVATE Access {
+class VERBENA_CM_PRIVATE LockedManager {
  public:
-  explicit Access(Manager& manager) : manager_(manager), lock_(manager.mutex_) {}
-  Access(Access&&) = default;
-  ~Access();
+  explicit LockedManager(Manager& manager) : manager_(manager), lock_(manager.mutex_) {}
+  LockedManager(LockedManager&&) = default;
+  ~LockedManager();
 
   Machine& machine() { return manager_.machine_; }
 
@@ -81,9 +81,9 @@ class VERBENA_CM_PRIVATE Access {
   Status send(Handle id, const ib_cm::Message& message) { return machine().send(id, message, os::Clock::now()); }
 
   // Both have the agent send the requests that `listener` describes to this process, for as long as the lease is held.
-  Result<Lease> listen(Handle id, const fabric::ManagementPort::Listener& listener, Machine::Filter filter);
-  Result<Lease> send_peer_to_peer(Handle id, const ib_cm::Req& req, const fabric::ManagementPort::Listener& listener,
-                                  Machine::Filter filter);
+  Result<Reservation> listen(Handle id, const fabric::ManagementPort::Listener& listener, Machine::Filter filter);
+  Result<Reservation> send_peer_to_peer(Handle id, const ib_cm::Req& req,
+                                        const fabric::ManagementPort::Listener& listener, Machine::Filter filter);
 
   // Delivers the outputs, and lets go of the lock until `changed` is notified or the time has come. Callers check their
   // condition again.

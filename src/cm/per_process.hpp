@@ -19,7 +19,7 @@ class PerProcess {
   // `make` returns a Result<std::unique_ptr<T>>.
   template <class Make>
   static Result<T*> get(Make&& make) {
-    pthread_once(&registered_, [] { pthread_atfork(nullptr, nullptr, &start_afresh); });
+    pthread_once(&registered_, [] { pthread_atfork(nullptr, nullptr, &after_fork_in_child); });
     const std::scoped_lock lock{making_};
     if (T* object = existing()) return object;
     VERBENA_TRY_LET(made, make());
@@ -45,7 +45,7 @@ class PerProcess {
     Kept* earlier;
   };
 
-  static void start_afresh() {
+  static void after_fork_in_child() {
     new (&making_) std::mutex;
     current_.store(nullptr, std::memory_order_release);
   }

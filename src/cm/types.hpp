@@ -58,7 +58,7 @@ struct Datagram {
 };
 
 // An event for an id, in a form that owns its bytes.
-struct VERBENA_CM_PRIVATE Notice {
+struct VERBENA_CM_PRIVATE QueuedEvent {
   Handle id = Handle::none;
   std::variant<Datagram, ib_cm::Timeout, ib_cm::Established, ib_cm::TimewaitExit> what;
   Handle listener = Handle::none;  // Set if `id` has just been made for a request.
@@ -70,8 +70,8 @@ struct VERBENA_CM_PRIVATE Notice {
 struct Outputs {
   std::vector<Datagram> datagrams;
   std::vector<std::uint32_t> changed;  // The communication ids whose farewell may be another now.
-  std::deque<Notice> notices;
-  std::vector<IpAddress> silent_on_dreq;  // Peers that have let a first DREQ time out, while a program waits.
+  std::deque<QueuedEvent> events;
+  std::vector<IpAddress> dreq_timeouts;  // Peers that have let a first DREQ time out, while a program waits.
 };
 
 }  // namespace verbena::cm

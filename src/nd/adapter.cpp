@@ -10,7 +10,7 @@ Status Adapter::check_usable() const {
 }
 
 HRESULT Adapter::Query(DWORD version, ND_ADAPTER_INFO* info, SIZE_T* size) {
-  return answer("Query", [&]() -> Result<HRESULT> {
+  return com_method("Query", [&]() -> Result<HRESULT> {
     if (version != 1) return Error{ND_NOT_SUPPORTED, "the provider has version 1, not {}", version};
     VERBENA_TRY(check_given(size, "pBufferSize"));
     VERBENA_TRY(check_usable());
@@ -25,12 +25,13 @@ HRESULT Adapter::Control(DWORD code, const void*, SIZE_T, void*, SIZE_T, SIZE_T*
   const auto refusal = [&]() -> Status {
     return Error{ND_NOT_SUPPORTED, "the provider has no control codes, so not {x}", code};
   };
-  return overlapped != nullptr ? device_.dispatcher.start("Control", overlapped, refusal) : answer("Control", refusal);
+  return overlapped != nullptr ? device_.dispatcher.start("Control", overlapped, refusal)
+                               : com_method("Control", refusal);
 }
 
 HRESULT Adapter::CreateCompletionQueue(SIZE_T entries, INDCompletionQueue** queue) {
-  return answer("CreateCompletionQueue", [&]() -> Status {
-    VERBENA_TRY(clear_place(queue, "ppCq"));
+  return com_method("CreateCompletionQueue", [&]() -> Status {
+    VERBENA_TRY(clear_output(queue, "ppCq"));
     VERBENA_TRY(check_usable());
     Ptr<CompletionQueue> created = make<CompletionQueue>(as_parent());
     VERBENA_TRY(created->open(entries));
@@ -41,7 +42,7 @@ HRESULT Adapter::CreateCompletionQueue(SIZE_T entries, INDCompletionQueue** queu
 
 HRESULT Adapter::RegisterMemory(const void* buffer, SIZE_T size, OVERLAPPED* overlapped, ND_MR_HANDLE* region) {
   return device_.dispatcher.start("RegisterMemory", overlapped, [&]() -> Status {
-    VERBENA_TRY(clear_place(region, "phMr"));
+    VERBENA_TRY(clear_output(region, "phMr"));
     VERBENA_TRY(check_usable());
     if (size == 0) return Error{ND_INVALID_PARAMETER_2, "BufferSize is 0"};
     VERBENA_TRY(check_at_most(ND_INVALID_PARAMETER_2, "BufferSize", size, device_.limits.MaxRegistrationSize));
@@ -62,8 +63,8 @@ HRESULT Adapter::DeregisterMemory(ND_MR_HANDLE region, OVERLAPPED* overlapped) {
 }
 
 HRESULT Adapter::CreateMemoryWindow(ND_RESULT* invalidation, INDMemoryWindow** window) {
-  return answer("CreateMemoryWindow", [&]() -> Status {
-    VERBENA_TRY(clear_place(window, "ppMw"));
+  return com_method("CreateMemoryWindow", [&]() -> Status {
+    VERBENA_TRY(clear_output(window, "ppMw"));
     VERBENA_TRY(check_usable());
     if (device_.limits.MaxWindowSize == 0) return Error{ND_NOT_SUPPORTED, "the device has no memory windows of type 2"};
     Ptr<MemoryWindow> created = make<MemoryWindow>(as_parent(), invalidation);
@@ -74,8 +75,8 @@ HRESULT Adapter::CreateMemoryWindow(ND_RESULT* invalidation, INDMemoryWindow** w
 }
 
 HRESULT Adapter::CreateConnector(INDConnector** connector) {
-  return answer("CreateConnector", [&]() -> Status {
-    VERBENA_TRY(clear_place(connector, "ppConnector"));
+  return com_method("CreateConnector", [&]() -> Status {
+    VERBENA_TRY(clear_output(connector, "ppConnector"));
     VERBENA_TRY(check_usable());
     *connector = make<Connector>(as_parent()).detach();
     return {};
@@ -83,8 +84,8 @@ HRESULT Adapter::CreateConnector(INDConnector** connector) {
 }
 
 HRESULT Adapter::Listen(SIZE_T backlog, INT protocol, USHORT port, USHORT* assigned_port, INDListen** listener) {
-  return answer("Listen", [&]() -> Status {
-    VERBENA_TRY(clear_place(listener, "ppListen"));
+  return com_method("Listen", [&]() -> Status {
+    VERBENA_TRY(clear_output(listener, "ppListen"));
     VERBENA_TRY(check_usable());
     if (port == 0 && assigned_port == nullptr)
       return Error{ND_INVALID_PARAMETER_MIX, "Port is 0, and pAssignedPort is null"};

@@ -15,7 +15,7 @@ HRESULT status_for(const Error& error);
 
 // Runs the body of a method, which gives a Status or a Result<HRESULT>, and lets no exception out.
 template <class Body>
-HRESULT answer_quickly(const char* method, Body&& body) noexcept {
+HRESULT fast_com_method(const char* method, Body&& body) noexcept {
   try {
     const auto outcome = body();
     if (!outcome) [[unlikely]]
@@ -29,9 +29,9 @@ HRESULT answer_quickly(const char* method, Body&& body) noexcept {
 
 // The same, for a method that may make system calls.
 template <class Body>
-HRESULT answer(const char* method, Body&& body) noexcept {
+HRESULT com_method(const char* method, Body&& body) noexcept {
   const platform::Uninterrupted uninterrupted;
-  return answer_quickly(method, body);
+  return fast_com_method(method, body);
 }
 
 inline Status check_given(const void* pointer, const char* name) {
@@ -42,9 +42,9 @@ inline Status check_given(const void* pointer, const char* name) {
 
 // Leaves null there, in case the method fails.
 template <class T>
-Status clear_place(T** place, const char* name) {
-  VERBENA_TRY(check_given(place, name));
-  *place = nullptr;
+Status clear_output(T** output, const char* name) {
+  VERBENA_TRY(check_given(output, name));
+  *output = nullptr;
   return {};
 }
 

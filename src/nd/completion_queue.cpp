@@ -57,11 +57,11 @@ Status CompletionQueue::check_size(SIZE_T entries) {
 }
 
 HRESULT CompletionQueue::Resize(SIZE_T entries) {
-  return answer("Resize", [&]() -> Status {
+  return com_method("Resize", [&]() -> Status {
     VERBENA_TRY(check_size(entries));
     return device().dispatcher.locked([&]() -> Status {
       const std::scoped_lock lock{lock_};
-      if (held_.size() > entries) return Error{ND_UNSUCCESSFUL, "the queue holds more than {} results", entries};
+      if (buffered_.size() > entries) return Error{ND_UNSUCCESSFUL, "the queue holds more than {} results", entries};
       return outcome_of("ibv_resize_cq", ibv_resize_cq(cq_.get(), static_cast<int>(entries)));
     });
   });
@@ -78,19 +78,19 @@ int CompletionQueue::poll(SIZE_T most, Take take) {
     const ibv_wc& completion = completions[i];
     const Request& request = *reinterpret_cast<const Request*>(completion.wr_id);
     RequestRing& ring = *request.ring;
-    Finished finished{request.result, ND_SUCCESS, request.length, request.kind == Request::Kind::receive};
+    Completion done{request.result, ND_SUCCESS, request.length, request.kind == Request::Kind::receive};
     if (completion.status != IBV_WC_SUCCESS) [[unlikely]] {
-      finished = {request.result, status_of_failure(completion.status, request.kind), 0, true};
+      done = {request.result, status_of_failure(completion.status, request.kind), 0, true};
       ring.has_failed = true;
     } else if (request.kind == Request::Kind::receive) {
-      finished.length = completion.byte_len;
+      done.length = completion.byte_len;
       if ((completion.wc_flags & IBV_WC_WITH_INV) != 0) [[unlikely]] {
         ND_RESULT* invalidation = device().windows.on_remote_invalidation(ring.endpoint(), completion.invalidated_rkey);
-        if (invalidation != nullptr) take(Finished{invalidation, ND_SUCCESS, 0, true});
+        if (invalidation != nullptr) take(Completion{invalidation, ND_SUCCESS, 0, true});
       }
     }
     ring.retire(request);
-    take(finished);
+    take(done);
   }
   return count;
 }
@@ -98,50 +98,50 @@ int CompletionQueue::poll(SIZE_T most, Take take) {
 [[gnu::flatten]] SIZE_T CompletionQueue::GetResults(ND_RESULT* results[], SIZE_T most) {
   if (results == nullptr) return 0;
   SIZE_T count = 0;
-  const auto deliver = [&](const Finished& finished) {
+  const auto deliver = [&](const Completion& done) {
     if (count == most) [[unlikely]]
-      return hold(finished);
-    results[count++] = finished.filled_in();
+      return buffer(done);
+    results[count++] = done.filled_in();
   };
   const std::scoped_lock lock{lock_};
-  if (!held_.empty()) [[unlikely]]
-    count = take_held(results, most);
+  if (!buffered_.empty()) [[unlikely]]
+    count = take_buffered(results, most);
   while (count < most && poll(most - count, deliver) == kCompletionsInOnePoll) {
   }
   return count;
 }
 
-[[gnu::noinline]] SIZE_T CompletionQueue::take_held(ND_RESULT* results[], SIZE_T most) {
+[[gnu::noinline]] SIZE_T CompletionQueue::take_buffered(ND_RESULT* results[], SIZE_T most) {
   SIZE_T count = 0;
-  for (; !held_.empty() && count < most; held_.pop_front()) results[count++] = held_.front().filled_in();
+  for (; !buffered_.empty() && count < most; buffered_.pop_front()) results[count++] = buffered_.front().filled_in();
   return count;
 }
 
-[[gnu::noinline]] void CompletionQueue::hold(Finished finished) noexcept {
+[[gnu::noinline]] void CompletionQueue::buffer(Completion done) noexcept {
   try {
-    held_.push_back(finished);
+    buffered_.push_back(done);
   } catch (const std::bad_alloc&) {
     has_lost_results_ = true;  // Notify reports it as it does an overrun.
   }
 }
 
-void CompletionQueue::empty_device_queue() noexcept {
-  while (poll(kCompletionsInOnePoll, [this](const Finished& finished) { hold(finished); }) > 0) {
+void CompletionQueue::drain_locked() noexcept {
+  while (poll(kCompletionsInOnePoll, [this](const Completion& done) { buffer(done); }) > 0) {
   }
 }
 
-void CompletionQueue::rescue() noexcept {
+void CompletionQueue::drain() noexcept {
   const std::scoped_lock lock{lock_};
-  empty_device_queue();
+  drain_locked();
 }
 
 void CompletionQueue::cancel_rest(RequestRing& ring) noexcept {
   const std::scoped_lock lock{lock_};
-  empty_device_queue();
+  drain_locked();
   for (std::uint32_t number = ring.oldest(); number != ring.next(); ++number) {
     const Request& request = ring[number];
     ring.has_failed |= !request.is_silent;  // Until then, a silent one that the device has not flushed has succeeded.
-    if (ring.has_failed) hold({request.result, ND_CANCELED, 0, true});
+    if (ring.has_failed) buffer({request.result, ND_CANCELED, 0, true});
     ring.retire(request);
   }
   ring.has_failed = false;
@@ -149,17 +149,17 @@ void CompletionQueue::cancel_rest(RequestRing& ring) noexcept {
 
 void CompletionQueue::fail_last(RequestRing& ring, std::uint32_t count, HRESULT status) noexcept {
   const std::scoped_lock lock{lock_};
-  empty_device_queue();
-  for (std::uint32_t left = count; left != 0; --left) hold({ring[ring.next() - left].result, status, 0, true});
+  drain_locked();
+  for (std::uint32_t left = count; left != 0; --left) buffer({ring[ring.next() - left].result, status, 0, true});
   ring.take_back(count);
 }
 
-void CompletionQueue::announce() {
+void CompletionQueue::notify_waiters() {
   const std::scoped_lock lock{lock_};
   if (has_lost_results_) {
     awaiting_error_.complete(ND_BUFFER_OVERFLOW);
     awaiting_result_.complete(ND_BUFFER_OVERFLOW);
-  } else if (!held_.empty() && held_.back().status != ND_SUCCESS) {
+  } else if (!buffered_.empty() && buffered_.back().status != ND_SUCCESS) {
     awaiting_result_.complete(ND_SUCCESS);  // Of the others the device tells.
   }
 }
@@ -174,10 +174,10 @@ HRESULT CompletionQueue::Notify(DWORD type, OVERLAPPED* overlapped) {
 Result<HRESULT> CompletionQueue::notify(DWORD type, OVERLAPPED& overlapped) {
   VERBENA_TRY(check_at_most(ND_INVALID_PARAMETER_1, "Type", type, ND_CQ_NOTIFY_SOLICITED));
   const std::scoped_lock lock{lock_};
-  bool is_due = has_news(type);
+  bool is_due = has_results(type);
   if (!is_due && type != ND_CQ_NOTIFY_ERRORS) {
     VERBENA_TRY(outcome_of("ibv_req_notify_cq", ibv_req_notify_cq(cq_.get(), type == ND_CQ_NOTIFY_SOLICITED)));
-    is_due = has_news(type);
+    is_due = has_results(type);
   }
   if (has_lost_results_) return Error{ND_BUFFER_OVERFLOW, "the completion queue has overrun, and results are lost"};
   if (is_due) return ND_SUCCESS;
@@ -185,10 +185,10 @@ Result<HRESULT> CompletionQueue::notify(DWORD type, OVERLAPPED& overlapped) {
 }
 
 // A completion does not say whether its message was solicited, and a needless wake-up is better than a lost one.
-bool CompletionQueue::has_news(DWORD type) {
+bool CompletionQueue::has_results(DWORD type) {
   if (type == ND_CQ_NOTIFY_ERRORS) return false;
-  empty_device_queue();
-  return type == ND_CQ_NOTIFY_ANY ? !held_.empty() : std::ranges::any_of(held_, &Finished::may_be_solicited);
+  drain_locked();
+  return type == ND_CQ_NOTIFY_ANY ? !buffered_.empty() : std::ranges::any_of(buffered_, &Completion::may_be_solicited);
 }
 
 void CompletionQueue::cancel() {
@@ -203,7 +203,7 @@ void CompletionQueue::on_overrun() {
     const std::scoped_lock lock{lock_};
     has_lost_results_ = true;
   }
-  announce();
+  notify_waiters();
 }
 
 }  // namespace verbena::nd

@@ -23,16 +23,16 @@ class CompletionQueue final : public OverlappedObject<INDCompletionQueue, IID_IN
   ibv_cq* handle() const { return cq_.get(); }
 
   // Takes all completions out of the device's CQ, which may drop those of a QP that is destroyed.
-  void rescue() noexcept;
+  void drain() noexcept;
   // Cancels what a destroyed QP has left outstanding.
   void cancel_rest(RequestRing& ring) noexcept;
   // Completes the newest requests, which the device never had.
   void fail_last(RequestRing& ring, std::uint32_t count, HRESULT status) noexcept;
   // After those three, with the adapter's lock: completes the notifications that they call for.
-  void announce();
+  void notify_waiters();
 
  private:
-  struct Finished {
+  struct Completion {
     ND_RESULT* result;
     HRESULT status;
     std::uint32_t length;
@@ -52,20 +52,20 @@ class CompletionQueue final : public OverlappedObject<INDCompletionQueue, IID_IN
 
   Status check_size(SIZE_T entries);
   Result<HRESULT> notify(DWORD type, OVERLAPPED& overlapped);
-  bool has_news(DWORD type);
+  bool has_results(DWORD type);
 
   // These need `lock_`.
   template <class Take>
   int poll(SIZE_T most, Take take);
-  void empty_device_queue() noexcept;
-  SIZE_T take_held(ND_RESULT* results[], SIZE_T most);
-  void hold(Finished finished) noexcept;
+  void drain_locked() noexcept;
+  SIZE_T take_buffered(ND_RESULT* results[], SIZE_T most);
+  void buffer(Completion done) noexcept;
 
   Parent parent_;
   Owned<ibv_cq> cq_;
 
   QueueLock lock_;
-  std::deque<Finished> held_;
+  std::deque<Completion> buffered_;
   bool has_lost_results_ = false;
 
   // With the adapter's lock.

@@ -4,7 +4,7 @@
 namespace verbena::nd {
 namespace {
 
-constexpr int kResolvingMilliseconds = 2000;
+constexpr int kResolveTimeoutMs = 2000;
 
 Status check_private_data(const void* data, SIZE_T size, SIZE_T limit) {
   VERBENA_TRY(check_at_most(ND_BUFFER_OVERFLOW, "PrivateDataLength", size, limit));
@@ -30,8 +30,8 @@ Status check_protocol(INT protocol, HRESULT refusal) {
 
 Connector::Connector(Parent parent)
     : parent_(std::move(parent)),
-      step_(parent_.device.dispatcher.table()),
-      awaiting_end_(parent_.device.dispatcher.table()) {}
+      operation_(parent_.device.dispatcher.table()),
+      awaiting_disconnect_(parent_.device.dispatcher.table()) {}
 
 Connector::~Connector() {
   const Dispatcher::Guard guard{parent_.device.dispatcher};
@@ -59,14 +59,14 @@ HRESULT Connector::CreateEndpoint(INDCompletionQueue* inbound_cq, INDCompletionQ
                                   SIZE_T inbound_entries, SIZE_T outbound_entries, SIZE_T inbound_sges,
                                   SIZE_T outbound_sges, SIZE_T inbound_read_limit, SIZE_T outbound_read_limit,
                                   SIZE_T* max_inline_data, INDEndpoint** endpoint) {
-  const Endpoint::Shape shape{
+  const Endpoint::Capacity capacity{
       inbound_entries, outbound_entries, inbound_sges, outbound_sges, {inbound_read_limit, outbound_read_limit}};
-  return answer("CreateEndpoint", [&]() -> Status {
-    VERBENA_TRY(clear_place(endpoint, "ppEndpoint"));
+  return com_method("CreateEndpoint", [&]() -> Status {
+    VERBENA_TRY(clear_output(endpoint, "ppEndpoint"));
     VERBENA_TRY_LET(inbound, child_of<CompletionQueue>(device(), inbound_cq, "pInboundCq"));
     VERBENA_TRY_LET(outbound, child_of<CompletionQueue>(device(), outbound_cq, "pOutboundCq"));
-    VERBENA_TRY(Endpoint::check(shape, device().limits));
-    Ptr<Endpoint> created = make<Endpoint>(parent_, *inbound, *outbound, shape);
+    VERBENA_TRY(Endpoint::check(capacity, device().limits));
+    Ptr<Endpoint> created = make<Endpoint>(parent_, *inbound, *outbound, capacity);
     return device().dispatcher.locked([&]() -> Status {
       if (endpoint_) return Error{ND_NOT_SUPPORTED, "the connector has an endpoint already"};
       VERBENA_TRY(created->create_qp());
@@ -86,9 +86,9 @@ Result<Endpoint*> Connector::usable_endpoint(INDEndpoint* endpoint) {
 }
 
 // Changes nothing if it fails.
-Status Connector::take_first_step(Endpoint& endpoint, OVERLAPPED& overlapped, State next) {
+Status Connector::begin_connection(Endpoint& endpoint, OVERLAPPED& overlapped, State next) {
   VERBENA_TRY(endpoint.check_free());
-  VERBENA_TRY(step_.add(overlapped));
+  VERBENA_TRY(operation_.add(overlapped));
   endpoint.claim();
   has_claim_ = true;
   if (!endpoint_) endpoint_ = Ptr{&endpoint};
@@ -108,10 +108,10 @@ HRESULT Connector::Connect(INDEndpoint* endpoint, const sockaddr* address, SIZE_
     VERBENA_TRY(require_idle());
     VERBENA_TRY_LET(id, bound_id(*device().connection_events, protocol, device().address.with_port(local_port)));
     VERBENA_TRY(outcome_of("rdma_resolve_addr",
-                           rdma_resolve_addr(id.get(), nullptr, peer.unmapped().get(), kResolvingMilliseconds)));
-    VERBENA_TRY(take_first_step(*usable, *overlapped, State::connecting));
+                           rdma_resolve_addr(id.get(), nullptr, peer.unmapped().get(), kResolveTimeoutMs)));
+    VERBENA_TRY(begin_connection(*usable, *overlapped, State::connecting));
     take_id(std::move(id));
-    offer_.reset();
+    peer_data_.reset();
     caller_data_size_ = size;
     std::copy_n(static_cast<const std::byte*>(data), size, caller_data_.begin());
     device().dispatcher.dispatch();  // Where the route is known at once, the request leaves before this call returns.
@@ -121,8 +121,8 @@ HRESULT Connector::Connect(INDEndpoint* endpoint, const sockaddr* address, SIZE_
 
 HRESULT Connector::CompleteConnect(OVERLAPPED* overlapped) {
   return start("CompleteConnect", overlapped, [&]() -> Status {
-    VERBENA_TRY(require({State::answered}, "no Connect has just succeeded"));
-    VERBENA_TRY(end_unless(endpoint_->connect(*id_, offer_->read_limits)));
+    VERBENA_TRY(require({State::rep_received}, "no Connect has just succeeded"));
+    VERBENA_TRY(end_unless(endpoint_->connect(*id_, peer_data_->read_limits)));
     VERBENA_TRY(end_unless(unless_aborted("rdma_establish", rdma_establish(id_.get()))));
     state_ = State::connected;
     return {};
@@ -133,11 +133,11 @@ HRESULT Connector::Accept(INDEndpoint* endpoint, const void* data, SIZE_T size, 
   return start("Accept", overlapped, [&]() -> Result<HRESULT> {
     VERBENA_TRY(check_private_data(data, size, kMaxCalleeData));
     VERBENA_TRY_LET(usable, usable_endpoint(endpoint));
-    VERBENA_TRY(require({State::requested}, "the connector has no request to accept"));
-    VERBENA_TRY(take_first_step(*usable, *overlapped, State::accepting));
+    VERBENA_TRY(require({State::req_received}, "the connector has no request to accept"));
+    VERBENA_TRY(begin_connection(*usable, *overlapped, State::accepting));
     agree_on_read_limits();
-    rdma_conn_param reply = terms(offer_->read_limits, data, size);
-    Status accepted = endpoint_->connect(*id_, offer_->read_limits);
+    rdma_conn_param reply = conn_param(peer_data_->read_limits, data, size);
+    Status accepted = endpoint_->connect(*id_, peer_data_->read_limits);
     if (accepted) accepted = unless_aborted("rdma_accept", rdma_accept(id_.get(), &reply));
     if (end_unless(accepted)) return ND_PENDING;
     VERBENA_TRY(device().dispatcher.table().collect(*overlapped));  // The caller is told at once.
@@ -146,10 +146,11 @@ HRESULT Connector::Accept(INDEndpoint* endpoint, const void* data, SIZE_T size, 
 }
 
 HRESULT Connector::Reject(const void* data, SIZE_T size) {
-  return answer("Reject", [&] {
+  return com_method("Reject", [&] {
     return device().dispatcher.locked([&]() -> Status {
       VERBENA_TRY(check_private_data(data, size, kMaxCalleeData));
-      VERBENA_TRY(require({State::requested, State::answered}, "the connector has no request or answer to reject"));
+      VERBENA_TRY(
+          require({State::req_received, State::rep_received}, "the connector has no request or answer to reject"));
       VERBENA_TRY(
           end_unless(unless_aborted("rdma_reject", rdma_reject(id_.get(), data, static_cast<std::uint8_t>(size)))));
       end(ND_CANCELED);
@@ -160,27 +161,27 @@ HRESULT Connector::Reject(const void* data, SIZE_T size) {
 
 HRESULT Connector::GetConnectionData(SIZE_T* inbound_read_limit, SIZE_T* outbound_read_limit, void* data,
                                      SIZE_T* size) {
-  return answer("GetConnectionData", [&] {
+  return com_method("GetConnectionData", [&] {
     return device().dispatcher.locked([&]() -> Result<HRESULT> {
-      if (!offer_) VERBENA_TRY(require({}, "the connector has heard from no peer"));
-      if (inbound_read_limit != nullptr) *inbound_read_limit = offer_->read_limits.inbound;
-      if (outbound_read_limit != nullptr) *outbound_read_limit = offer_->read_limits.outbound;
+      if (!peer_data_) VERBENA_TRY(require({}, "the connector has heard from no peer"));
+      if (inbound_read_limit != nullptr) *inbound_read_limit = peer_data_->read_limits.inbound;
+      if (outbound_read_limit != nullptr) *outbound_read_limit = peer_data_->read_limits.outbound;
       if (size == nullptr) return ND_SUCCESS;
-      const SIZE_T copied = data != nullptr ? std::min(*size, offer_->size) : 0;
-      std::copy_n(offer_->data.begin(), copied, static_cast<std::byte*>(data));
-      *size = std::max(copied, offer_->least_size);
-      return copied < offer_->least_size ? ND_BUFFER_OVERFLOW : ND_SUCCESS;
+      const SIZE_T copied = data != nullptr ? std::min(*size, peer_data_->size) : 0;
+      std::copy_n(peer_data_->data.begin(), copied, static_cast<std::byte*>(data));
+      *size = std::max(copied, peer_data_->required_size);
+      return copied < peer_data_->required_size ? ND_BUFFER_OVERFLOW : ND_SUCCESS;
     });
   });
 }
 
 HRESULT Connector::copy_address(const char* method, sockaddr* address, SIZE_T* length, bool of_peer) {
-  return answer(method, [&] {
+  return com_method(method, [&] {
     return device().dispatcher.locked([&]() -> Result<HRESULT> {
       VERBENA_TRY(check_given(length, "pAddressLength"));
       // A listener's program may want to know who is asking.
       const Status connected = require_connection();
-      if (!connected) VERBENA_TRY(of_peer ? require({State::requested}, connected.error().rule()) : connected);
+      if (!connected) VERBENA_TRY(of_peer ? require({State::req_received}, connected.error().rule()) : connected);
       VERBENA_TRY_LET(known, Address::from(of_peer ? id_->route.addr.dst_storage : id_->route.addr.src_storage));
       return known.in_family(device().address.family()).copy_to(address, *length);
     });
@@ -196,15 +197,15 @@ HRESULT Connector::GetPeerAddress(sockaddr* address, SIZE_T* length) {
 }
 
 Status Connector::require_connection() const {
-  if (state_ == State::accepting || state_ == State::connected || state_ == State::deserted) return {};
+  if (state_ == State::accepting || state_ == State::connected || state_ == State::peer_disconnected) return {};
   return Error{ND_CONNECTION_INVALID, "the connector has no connection"};
 }
 
 HRESULT Connector::NotifyDisconnect(OVERLAPPED* overlapped) {
   return start("NotifyDisconnect", overlapped, [&]() -> Result<HRESULT> {
-    if (state_ == State::deserted) return ND_SUCCESS;
-    if (state_ != State::answered && state_ != State::disconnecting) VERBENA_TRY(require_connection());
-    return awaiting_end_.add(*overlapped);
+    if (state_ == State::peer_disconnected) return ND_SUCCESS;
+    if (state_ != State::rep_received && state_ != State::disconnecting) VERBENA_TRY(require_connection());
+    return awaiting_disconnect_.add(*overlapped);
   });
 }
 
@@ -212,11 +213,11 @@ HRESULT Connector::Disconnect(OVERLAPPED* overlapped) {
   return start("Disconnect", overlapped, [&]() -> Result<HRESULT> {
     VERBENA_TRY(require_connection());
     if (state_ != State::connected) {
-      step_.complete(ND_CANCELED);  // An Accept that has not seen its RTU.
+      operation_.complete(ND_CANCELED);  // An Accept that has not seen its RTU.
       end(ND_SUCCESS);
       return ND_SUCCESS;
     }
-    VERBENA_TRY(step_.add(*overlapped));
+    VERBENA_TRY(operation_.add(*overlapped));
     drop_claim();
     state_ = State::disconnecting;
     if (rdma_disconnect(id_.get()) != 0) end(ND_SUCCESS);  // Its device has gone.

@@ -12,7 +12,7 @@ Status check_protocol(INT protocol, HRESULT refusal);
 // One connection at a time, on an id of the RDMA CM that has no QP. The adapter's lock guards all of it.
 class Connector final : public OverlappedObject<INDConnector, IID_INDConnector>, ConnectionHandler {
  public:
-  using Line = std::list<Connector*>;  // Of those that wait at a listener.
+  using WaitList = std::list<Connector*>;  // Of those that wait at a listener.
 
   explicit Connector(Parent parent);
   Device& device() override { return parent_.device; }
@@ -36,7 +36,7 @@ class Connector final : public OverlappedObject<INDConnector, IID_INDConnector>,
   HRESULT STDMETHODCALLTYPE Disconnect(OVERLAPPED* overlapped) override;
 
   // connector_events.cpp: what a listener and the peer do to it.
-  Result<HRESULT> wait_in(Line& line, OVERLAPPED& overlapped);
+  Result<HRESULT> wait_in(WaitList& list, OVERLAPPED& overlapped);
   void take_request(ConnectionEvent& request);
   void cancel() override;
   void close();  // As cancel(), for a listener or connector that is released.
@@ -44,20 +44,20 @@ class Connector final : public OverlappedObject<INDConnector, IID_INDConnector>,
  private:
   enum class State : std::uint8_t {
     idle,
-    waiting,     // In a listener's line.
-    requested,   // Accept or Reject is next.
-    accepting,   // Until the RTU.
-    connecting,  // Until the REP.
-    answered,    // CompleteConnect or Reject is next.
+    waiting,       // In a listener's line.
+    req_received,  // Accept or Reject is next.
+    accepting,     // Until the RTU.
+    connecting,    // Until the REP.
+    rep_received,  // CompleteConnect or Reject is next.
     connected,
-    deserted,      // The peer has disconnected or died, and Disconnect is next.
-    disconnecting  // Until the DREP.
+    peer_disconnected,  // The peer has disconnected or died, and Disconnect is next.
+    disconnecting       // Until the DREP.
   };
 
   // What the peer has said.
-  struct Offer {
+  struct PeerData {
     ReadLimits read_limits;
-    SIZE_T least_size;  // What a buffer must hold. A REP has more, which only a peer on the plain RDMA CM can use.
+    SIZE_T required_size;  // What a buffer must hold. A REP has more, which only a peer on the plain RDMA CM can use.
     SIZE_T size;
     decltype(ConnectionEvent::data) data;
   };
@@ -70,17 +70,17 @@ class Connector final : public OverlappedObject<INDConnector, IID_INDConnector>,
   Status require_idle() const;
   Status require_connection() const;
   Result<Endpoint*> usable_endpoint(INDEndpoint* endpoint);
-  Status take_first_step(Endpoint& endpoint, OVERLAPPED& overlapped, State next);
+  Status begin_connection(Endpoint& endpoint, OVERLAPPED& overlapped, State next);
   HRESULT copy_address(const char* method, sockaddr* address, SIZE_T* length, bool of_peer);
 
   void on_event(ConnectionEvent& event) noexcept override;
   Status on_event_while_connecting(const ConnectionEvent& event);
-  void on_ending(const ConnectionEvent& event);
-  void leave_line();
+  void on_connection_ended(const ConnectionEvent& event);
+  void leave_wait_list();
   void take_id(Owned<rdma_cm_id> id);
-  void note_offer(const ConnectionEvent& event, SIZE_T least_size);
+  void store_peer_data(const ConnectionEvent& event, SIZE_T required_size);
   void agree_on_read_limits();
-  rdma_conn_param terms(const ReadLimits& limits, const void* data, SIZE_T size) const;
+  rdma_conn_param conn_param(const ReadLimits& limits, const void* data, SIZE_T size) const;
   static Status unless_aborted(const char* call, int code);
   void drop_claim() noexcept;
   // Back to idle, with `status` for the step that is pending. Destroying the id tells the peer.
@@ -93,13 +93,13 @@ class Connector final : public OverlappedObject<INDConnector, IID_INDConnector>,
   State state_ = State::idle;
   bool was_aborted_ = false;  // Idle because the peer gave up, which the next call is to learn.
   Owned<rdma_cm_id> id_;
-  Line* line_ = nullptr;
-  Line::iterator place_in_line_;
+  WaitList* wait_list_ = nullptr;
+  WaitList::iterator position_in_list_;
   std::array<std::byte, kMaxCallerData> caller_data_{};
   SIZE_T caller_data_size_ = 0;
-  std::optional<Offer> offer_;
-  OverlappedList step_;  // GetConnectionRequest, Connect, Accept or Disconnect.
-  OverlappedList awaiting_end_;
+  std::optional<PeerData> peer_data_;
+  OverlappedList operation_;  // GetConnectionRequest, Connect, Accept or Disconnect.
+  OverlappedList awaiting_disconnect_;
 };
 
 }  // namespace verbena::nd

@@ -6,18 +6,18 @@ namespace verbena::nd {
 namespace {
 
 ConnectionEvent copy_of(const rdma_cm_event& event) {
-  const rdma_conn_param& terms = event.param.conn;
+  const rdma_conn_param& param = event.param.conn;
   ConnectionEvent copy{.type = event.event,
                        .status = event.status,
-                       .inbound_read_limit = terms.responder_resources,
-                       .outbound_read_limit = terms.initiator_depth};
+                       .inbound_read_limit = param.responder_resources,
+                       .outbound_read_limit = param.initiator_depth};
   if (event.event == RDMA_CM_EVENT_CONNECT_REQUEST) {
-    copy.requested.reset(event.id);
+    copy.request_id.reset(event.id);
     event.id->context = nullptr;  // It came with the listener's.
   }
-  if (terms.private_data != nullptr) {
-    copy.data_size = terms.private_data_len;
-    std::memcpy(copy.data.data(), terms.private_data, copy.data_size);
+  if (param.private_data != nullptr) {
+    copy.data_size = param.private_data_len;
+    std::memcpy(copy.data.data(), param.private_data, copy.data_size);
   }
   return copy;
 }
@@ -77,7 +77,7 @@ void Dispatcher::sleep(Guard& guard) {
 // The handle shows events only while something is pending. So whenever it is readable, the program has a request to
 // ask about, and asking quiets it.
 void Dispatcher::publish() {
-  if (table_.take_news()) {
+  if (table_.take_new_completions()) {
     if (table_.has_uncollected()) signals_.raise_flag();
     if (has_sleeper_) signals_.interrupt();
     changed_.notify_all();

@@ -12,7 +12,7 @@ namespace verbena::nd {
 struct ConnectionEvent {
   rdma_cm_event_type type{};
   int status = 0;
-  Owned<rdma_cm_id> requested;  // Destroying it refuses the request.
+  Owned<rdma_cm_id> request_id;  // Destroying it refuses the request.
   SIZE_T inbound_read_limit = 0;
   SIZE_T outbound_read_limit = 0;
   std::size_t data_size = 0;
@@ -72,8 +72,8 @@ class Dispatcher {
   // For a method that takes an OVERLAPPED. Unless the request is left pending, its outcome is stored there too.
   template <class Body>
   HRESULT start(const char* method, OVERLAPPED* overlapped, Body&& body) {
-    if (const HRESULT refusal = answer(method, [&] { return claim(overlapped); }); FAILED(refusal)) return refusal;
-    const HRESULT status = answer(method, body);
+    if (const HRESULT refusal = com_method(method, [&] { return claim(overlapped); }); FAILED(refusal)) return refusal;
+    const HRESULT status = com_method(method, body);
     if (status != ND_PENDING) platform::set_status(*overlapped, status);
     return status;
   }

@@ -37,26 +37,26 @@ Result<std::array<Transition, 3>> transitions_for(rdma_cm_id& id, const ReadLimi
 }  // namespace
 
 // The numbers are those that Windows programs get, which count the connector as the first parameter.
-Status Endpoint::check(const Shape& shape, const ND_ADAPTER_INFO& limits) {
-  VERBENA_TRY(
-      check_at_most(ND_INVALID_PARAMETER_8, "InboundReadLimit", shape.read_limits.inbound, limits.MaxInboundReadLimit));
-  VERBENA_TRY(check_at_most(ND_INVALID_PARAMETER_9, "OutboundReadLimit", shape.read_limits.outbound,
+Status Endpoint::check(const Capacity& capacity, const ND_ADAPTER_INFO& limits) {
+  VERBENA_TRY(check_at_most(ND_INVALID_PARAMETER_8, "InboundReadLimit", capacity.read_limits.inbound,
+                            limits.MaxInboundReadLimit));
+  VERBENA_TRY(check_at_most(ND_INVALID_PARAMETER_9, "OutboundReadLimit", capacity.read_limits.outbound,
                             limits.MaxOutboundReadLimit));
   VERBENA_TRY(
-      check_at_most(ND_INVALID_PARAMETER_4, "nInboundEntries", shape.inbound_entries, limits.MaxInboundRequests));
+      check_at_most(ND_INVALID_PARAMETER_4, "nInboundEntries", capacity.inbound_entries, limits.MaxInboundRequests));
   VERBENA_TRY(
-      check_at_most(ND_INVALID_PARAMETER_5, "nOutboundEntries", shape.outbound_entries, limits.MaxOutboundRequests));
-  VERBENA_TRY(check_at_most(ND_INVALID_PARAMETER_6, "nInboundSge", shape.inbound_sges, limits.MaxInboundSge));
-  return check_at_most(ND_INVALID_PARAMETER_7, "nOutboundSge", shape.outbound_sges, limits.MaxOutboundSge);
+      check_at_most(ND_INVALID_PARAMETER_5, "nOutboundEntries", capacity.outbound_entries, limits.MaxOutboundRequests));
+  VERBENA_TRY(check_at_most(ND_INVALID_PARAMETER_6, "nInboundSge", capacity.inbound_sges, limits.MaxInboundSge));
+  return check_at_most(ND_INVALID_PARAMETER_7, "nOutboundSge", capacity.outbound_sges, limits.MaxOutboundSge);
 }
 
-Endpoint::Endpoint(Parent parent, CompletionQueue& inbound, CompletionQueue& outbound, const Shape& shape)
+Endpoint::Endpoint(Parent parent, CompletionQueue& inbound, CompletionQueue& outbound, const Capacity& capacity)
     : parent_(std::move(parent)),
       outbound_(*this, outbound,
-                {shape.outbound_entries, shape.outbound_sges, device().limits.MaxOutboundLength,
+                {capacity.outbound_entries, capacity.outbound_sges, device().limits.MaxOutboundLength,
                  device().limits.MaxInlineData}),
-      inbound_(*this, inbound, {shape.inbound_entries, shape.inbound_sges, device().limits.MaxInboundLength, 0}),
-      read_limits_(shape.read_limits) {}
+      inbound_(*this, inbound, {capacity.inbound_entries, capacity.inbound_sges, device().limits.MaxInboundLength, 0}),
+      read_limits_(capacity.read_limits) {}
 
 Endpoint::~Endpoint() {
   const Dispatcher::Guard guard{device().dispatcher};
@@ -108,12 +108,12 @@ void Endpoint::disconnect() noexcept {
 }
 
 HRESULT Endpoint::Flush() {
-  return answer("Flush", [&] {
+  return com_method("Flush", [&] {
     return device().dispatcher.locked([&]() -> Status {
       const std::lock_guard sending{outbound_.lock()}, receiving{inbound_.lock()};
       is_flushed_ = true;
       const Status flushed = qp_ ? flush() : Status{};
-      announce_results();
+      notify_waiters();
       return flushed;
     });
   });
@@ -130,18 +130,18 @@ Status Endpoint::flush() {
 void Endpoint::destroy_qp() noexcept {
   if (!qp_) return;
   static_cast<void>(flush());  // Whatever it fails to cancel is cancelled below.
-  inbound_.results().rescue();
-  outbound_.results().rescue();
+  inbound_.results().drain();
+  outbound_.results().drain();
   device().windows.revoke(*this);
   qp_.reset();
   inbound_.results().cancel_rest(inbound_.ring());
   outbound_.results().cancel_rest(outbound_.ring());
-  announce_results();
+  notify_waiters();
 }
 
-void Endpoint::announce_results() {
-  inbound_.results().announce();
-  outbound_.results().announce();
+void Endpoint::notify_waiters() {
+  inbound_.results().notify_waiters();
+  outbound_.results().notify_waiters();
 }
 
 }  // namespace verbena::nd

@@ -17,7 +17,7 @@ struct ReadLimits {
 // Locks go in this order: the adapter's, the outbound queue's, the inbound queue's, a completion queue's, the windows'.
 class Endpoint final : public Object<INDEndpoint, IID_INDEndpoint> {
  public:
-  struct Shape {
+  struct Capacity {
     SIZE_T inbound_entries;
     SIZE_T outbound_entries;
     SIZE_T inbound_sges;
@@ -25,8 +25,8 @@ class Endpoint final : public Object<INDEndpoint, IID_INDEndpoint> {
     ReadLimits read_limits;
   };
 
-  static Status check(const Shape& shape, const ND_ADAPTER_INFO& limits);
-  Endpoint(Parent parent, CompletionQueue& inbound, CompletionQueue& outbound, const Shape& shape);
+  static Status check(const Capacity& capacity, const ND_ADAPTER_INFO& limits);
+  Endpoint(Parent parent, CompletionQueue& inbound, CompletionQueue& outbound, const Capacity& capacity);
   Device& device() const { return parent_.device; }
 
   // endpoint.cpp: what a connector does to it. These need the adapter's lock.
@@ -73,7 +73,7 @@ class Endpoint final : public Object<INDEndpoint, IID_INDEndpoint> {
   void destroy_qp() noexcept;
 
   Status submit_outbound();
-  void announce_results();
+  void notify_waiters();
   // For what the short cuts of Send and Receive decline.
   HRESULT send(ND_RESULT* result, const ND_SGE* list, SIZE_T count, DWORD flags);
   HRESULT receive(ND_RESULT* result, const ND_SGE* list, SIZE_T count);
@@ -96,7 +96,7 @@ class Endpoint final : public Object<INDEndpoint, IID_INDEndpoint> {
   bool is_flushed_ = false;
 
   // With the outbound queue's lock. The program may let go of a window or a region that a Bind in the batch names.
-  std::vector<std::shared_ptr<const void>> named_in_batch_;
+  std::vector<std::shared_ptr<const void>> pinned_by_batch_;
 };
 
 }  // namespace verbena::nd

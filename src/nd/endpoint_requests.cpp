@@ -19,7 +19,7 @@ constexpr unsigned send_flags_for(ibv_wr_opcode opcode, DWORD flags, bool is_inl
          (solicits ? IBV_SEND_SOLICITED : 0) | (is_inline ? IBV_SEND_INLINE : 0);
 }
 
-Result<ibv_mw_bind_info> grant_of(ibv_mr& mr, const void* buffer, SIZE_T size, DWORD flags) {
+Result<ibv_mw_bind_info> bind_info_of(ibv_mr& mr, const void* buffer, SIZE_T size, DWORD flags) {
   const auto address = reinterpret_cast<std::uintptr_t>(buffer);
   const std::uintptr_t offset = address - reinterpret_cast<std::uintptr_t>(mr.addr);
   if (offset > mr.length)
@@ -61,21 +61,21 @@ Status Endpoint::post(const Outbound& outbound, Describe describe) {
     request.opcode = IBV_WR_SEND;
     request.send_flags = send_flags_for(IBV_WR_SEND, flags, list->Length <= outbound_.limits().inline_data);
     const std::scoped_lock sending{outbound_.lock()};
-    if (is_connected_ && outbound_.try_at_once(*qp_, request, *list, result, is_silent(flags))) [[likely]]
+    if (is_connected_ && outbound_.try_fast_path(*qp_, request, *list, result, is_silent(flags))) [[likely]]
       return ND_SUCCESS;
   }
   return send(result, list, count, flags);
 }
 
 [[gnu::noinline]] HRESULT Endpoint::send(ND_RESULT* result, const ND_SGE* list, SIZE_T count, DWORD flags) {
-  return answer_quickly("Send", [&] {
+  return fast_com_method("Send", [&] {
     return post({IBV_WR_SEND, Request::Kind::other, result, flags, list, count}, [](ibv_send_wr&) { return Status{}; });
   });
 }
 
 HRESULT Endpoint::SendAndInvalidate(ND_RESULT* result, const ND_SGE* list, SIZE_T count, const ND_MW_DESCRIPTOR* remote,
                                     DWORD flags) {
-  return answer_quickly("SendAndInvalidate", [&]() -> Status {
+  return fast_com_method("SendAndInvalidate", [&]() -> Status {
     VERBENA_TRY(check_given(remote, "pRemoteMwDescriptor"));
     return post({IBV_WR_SEND_WITH_INV, Request::Kind::send_and_invalidate, result, flags, list, count},
                 [&](ibv_send_wr& request) {
@@ -89,14 +89,14 @@ HRESULT Endpoint::SendAndInvalidate(ND_RESULT* result, const ND_SGE* list, SIZE_
   if (count == 1 && list != nullptr && result != nullptr) [[likely]] {
     ibv_recv_wr request;
     const std::scoped_lock receiving{inbound_.lock()};
-    if (qp_ && inbound_.try_at_once(*qp_, request, *list, result, false)) [[likely]]
+    if (qp_ && inbound_.try_fast_path(*qp_, request, *list, result, false)) [[likely]]
       return ND_SUCCESS;
   }
   return receive(result, list, count);
 }
 
 [[gnu::noinline]] HRESULT Endpoint::receive(ND_RESULT* result, const ND_SGE* list, SIZE_T count) {
-  return answer_quickly("Receive", [&]() -> Status {
+  return fast_com_method("Receive", [&]() -> Status {
     VERBENA_TRY(check_given(result, "pResult"));
     const std::scoped_lock receiving{inbound_.lock()};
     if (!qp_) [[unlikely]]
@@ -121,41 +121,41 @@ inline Status Endpoint::post_transfer(const Outbound& outbound, const ND_MW_DESC
 
 HRESULT Endpoint::Read(ND_RESULT* result, const ND_SGE* list, SIZE_T count, const ND_MW_DESCRIPTOR* remote,
                        ULONGLONG offset, DWORD flags) {
-  return answer_quickly("Read", [&] {
+  return fast_com_method("Read", [&] {
     return post_transfer({IBV_WR_RDMA_READ, Request::Kind::other, result, flags, list, count}, remote, offset);
   });
 }
 
 [[gnu::flatten]] HRESULT Endpoint::Write(ND_RESULT* result, const ND_SGE* list, SIZE_T count,
                                          const ND_MW_DESCRIPTOR* remote, ULONGLONG offset, DWORD flags) {
-  return answer_quickly("Write", [&] {
+  return fast_com_method("Write", [&] {
     return post_transfer({IBV_WR_RDMA_WRITE, Request::Kind::other, result, flags, list, count}, remote, offset);
   });
 }
 
 HRESULT Endpoint::Bind(ND_RESULT* result, ND_MR_HANDLE region, INDMemoryWindow* window, const void* buffer, SIZE_T size,
                        DWORD flags, ND_MW_DESCRIPTOR* descriptor) {
-  return answer("Bind", [&]() -> Status {
+  return com_method("Bind", [&]() -> Status {
     VERBENA_TRY(check_given(descriptor, "pMwDescriptor"));
     VERBENA_TRY_LET(memory, device().regions.find(region));
     VERBENA_TRY_LET(own_window, child_of<MemoryWindow>(device(), window, "pMw"));
-    VERBENA_TRY_LET(grant, grant_of(*memory->mr, buffer, size, flags));
+    VERBENA_TRY_LET(bind_info, bind_info_of(*memory->mr, buffer, size, flags));
     return post({IBV_WR_BIND_MW, Request::Kind::other, result, flags}, [&](ibv_send_wr& request) -> Status {
       if (outbound_.is_in_batch()) {  // Nothing may fail once the window has changed.
-        named_in_batch_.push_back(memory);
-        named_in_batch_.emplace_back();
+        pinned_by_batch_.push_back(memory);
+        pinned_by_batch_.emplace_back();
       }
       VERBENA_TRY_LET(binding, device().windows.bind(*own_window, outbound_.ring(), *device().pd));
-      if (outbound_.is_in_batch()) named_in_batch_.back() = binding.mw;
-      request.bind_mw = {binding.mw.get(), binding.token, grant};
-      *descriptor = {big_endian(grant.addr), big_endian(grant.length), big_endian(binding.token)};
+      if (outbound_.is_in_batch()) pinned_by_batch_.back() = binding.mw;
+      request.bind_mw = {binding.mw.get(), binding.token, bind_info};
+      *descriptor = {big_endian(bind_info.addr), big_endian(bind_info.length), big_endian(binding.token)};
       return {};
     });
   });
 }
 
 HRESULT Endpoint::Invalidate(ND_RESULT* result, INDMemoryWindow* window, DWORD flags) {
-  return answer("Invalidate", [&]() -> Status {
+  return com_method("Invalidate", [&]() -> Status {
     VERBENA_TRY_LET(own_window, child_of<MemoryWindow>(device(), window, "pMw"));
     return post({IBV_WR_LOCAL_INV, Request::Kind::invalidate, result, flags}, [&](ibv_send_wr& request) -> Status {
       VERBENA_TRY_LET(token, device().windows.invalidate(*own_window, outbound_.ring()));
@@ -172,7 +172,7 @@ void Endpoint::StartRequestBatch() {
 }
 
 void Endpoint::SubmitRequestBatch() {
-  const HRESULT status = answer_quickly("SubmitRequestBatch", [&]() -> Status {
+  const HRESULT status = fast_com_method("SubmitRequestBatch", [&]() -> Status {
     const std::scoped_lock sending{outbound_.lock()};
     std::unique_lock receiving{inbound_.lock()};
     // Receives go first, since a send may be what tells the peer of them.
@@ -186,12 +186,12 @@ void Endpoint::SubmitRequestBatch() {
     return;
   const platform::Uninterrupted uninterrupted;
   const Dispatcher::Guard guard{device().dispatcher};
-  announce_results();
+  notify_waiters();
 }
 
 Status Endpoint::submit_outbound() {
   Status submitted = outbound_.submit(*qp_);
-  named_in_batch_.clear();
+  pinned_by_batch_.clear();
   return submitted;
 }
 

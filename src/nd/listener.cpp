@@ -40,9 +40,9 @@ void Listener::cancel() {
 }
 
 void Listener::on_event(ConnectionEvent& event) noexcept {
-  if (!event.requested) return;
+  if (!event.request_id) return;
   if (!waiting_.empty()) return waiting_.front()->take_request(event);
-  answer("Taking a connection request", [&]() -> Status {
+  com_method("Taking a connection request", [&]() -> Status {
     if (backlog_ != 0 && requests_.size() == backlog_)
       return Error{ND_CONNECTION_REFUSED, "the listener's backlog of {} is full", backlog_};
     requests_.push_back(std::move(event));

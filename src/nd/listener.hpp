@@ -23,7 +23,7 @@ class Listener final : public OverlappedObject<INDListen, IID_INDListen>, Connec
   const SIZE_T backlog_;  // 0 for no limit.
   Owned<rdma_cm_id> id_;
   std::list<ConnectionEvent> requests_;
-  Connector::Line waiting_;
+  Connector::WaitList waiting_;
 };
 
 }  // namespace verbena::nd

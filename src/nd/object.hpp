@@ -51,7 +51,7 @@ template <class Interface, const IID& kId>
 class OverlappedObject : public Object<Interface, kId> {
  public:
   HRESULT STDMETHODCALLTYPE GetOverlappedResult(OVERLAPPED* overlapped, SIZE_T* bytes, BOOL waits) final {
-    return answer("GetOverlappedResult", [&]() -> Result<HRESULT> {
+    return com_method("GetOverlappedResult", [&]() -> Result<HRESULT> {
       VERBENA_TRY(check_given(overlapped, "pOverlapped"));
       if (bytes != nullptr) *bytes = 0;
       return device().dispatcher.result_of(*overlapped, waits != FALSE);
@@ -59,7 +59,7 @@ class OverlappedObject : public Object<Interface, kId> {
   }
 
   HRESULT STDMETHODCALLTYPE CancelOverlappedRequests() final {
-    return answer("CancelOverlappedRequests", [&]() -> Status {
+    return com_method("CancelOverlappedRequests", [&]() -> Status {
       Dispatcher& dispatcher = device().dispatcher;
       VERBENA_TRY(dispatcher.check_process());
       const Dispatcher::Guard guard{dispatcher};

@@ -35,7 +35,7 @@ void OverlappedList::complete(HRESULT status) {
   for (OVERLAPPED* overlapped : pending_) {
     table_.entries_.find(overlapped)->second.is_pending = false;
     ++table_.uncollected_;
-    table_.has_news_ = true;
+    table_.has_new_completions_ = true;
     platform::set_status(*overlapped, status);
   }
   uncollected_.splice(uncollected_.end(), pending_);

@@ -17,7 +17,7 @@ class OverlappedTable {
   bool has_pending() const { return entries_.size() > uncollected_; }
   bool has_uncollected() const { return uncollected_ != 0; }
   // Whether anything has completed since the last call.
-  bool take_news() { return std::exchange(has_news_, false); }
+  bool take_new_completions() { return std::exchange(has_new_completions_, false); }
 
   bool is_pending(OVERLAPPED& overlapped) const;
   // Forgets a request that is complete, because the program has its outcome or starts another with it.
@@ -34,7 +34,7 @@ class OverlappedTable {
 
   std::unordered_map<OVERLAPPED*, Entry> entries_;
   std::size_t uncollected_ = 0;
-  bool has_news_ = false;
+  bool has_new_completions_ = false;
 };
 
 // The requests that wait for one thing. Its owner calls close() before it goes.

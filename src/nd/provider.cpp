@@ -38,7 +38,7 @@ class Provider final : public Object<INDProvider, IID_INDProvider>, LibraryUse {
   Provider() { platform::prepare_fast_locks(); }
 
   HRESULT STDMETHODCALLTYPE QueryAddressList(SOCKET_ADDRESS_LIST* list, SIZE_T* size) override {
-    return answer("QueryAddressList", [&]() -> Result<HRESULT> {
+    return com_method("QueryAddressList", [&]() -> Result<HRESULT> {
       VERBENA_TRY(check_given(size, "pBufferSize"));
       const auto addresses = adapter_addresses();
       if (addresses) return copy_list(*addresses, list, *size);
@@ -49,8 +49,8 @@ class Provider final : public Object<INDProvider, IID_INDProvider>, LibraryUse {
   }
 
   HRESULT STDMETHODCALLTYPE OpenAdapter(const sockaddr* address, SIZE_T length, INDAdapter** adapter) override {
-    return answer("OpenAdapter", [&]() -> Status {
-      VERBENA_TRY(clear_place(adapter, "ppAdapter"));
+    return com_method("OpenAdapter", [&]() -> Status {
+      VERBENA_TRY(clear_output(adapter, "ppAdapter"));
       VERBENA_TRY_LET(local, Address::from(address, length));
       Ptr<Adapter> created = make<Adapter>(*this);
       VERBENA_TRY(created->device().open(local));

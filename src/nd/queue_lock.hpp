@@ -13,8 +13,8 @@ namespace verbena::nd {
 class QueueLock {
  public:
   void lock() {
-    if (regular_.load(std::memory_order_relaxed) != platform::this_thread()) [[unlikely]]
-      return take_turn();
+    if (last_owner_.load(std::memory_order_relaxed) != platform::this_thread()) [[unlikely]]
+      return lock_through_turnstile();
     lock_.lock();
     note_acquire();
   }
@@ -24,17 +24,17 @@ class QueueLock {
   }
 
  private:
-  [[gnu::noinline]] void take_turn() {
-    const std::scoped_lock next_in_line{gate_};
-    regular_.store(0, std::memory_order_relaxed);
+  [[gnu::noinline]] void lock_through_turnstile() {
+    const std::scoped_lock next{turnstile_};
+    last_owner_.store(0, std::memory_order_relaxed);
     lock_.lock();
     note_acquire();
-    regular_.store(platform::this_thread(), std::memory_order_relaxed);
+    last_owner_.store(platform::this_thread(), std::memory_order_relaxed);
   }
 
-  std::atomic<std::uintptr_t> regular_{0};  // The thread that may pass the gate by.
+  std::atomic<std::uintptr_t> last_owner_{0};  // The thread that may pass the gate by.
   platform::FastLock lock_;
-  std::mutex gate_;
+  std::mutex turnstile_;
 };
 
 }  // namespace verbena::nd

@@ -53,7 +53,7 @@ class WindowTable {
   using Key = std::pair<const Endpoint*, std::uint32_t>;
   static Key key_of(const Endpoint* endpoint, std::uint32_t token) { return {endpoint, token >> 8}; }
 
-  struct Service {
+  struct Assignment {
     Window* window;
     std::shared_ptr<ibv_mw> mw;
     const RequestRing* outbound;
@@ -61,15 +61,16 @@ class WindowTable {
 
     bool is_being_invalidated() const { return invalidation && outbound->is_outstanding(*invalidation); }
   };
-  using Services = std::map<Key, Service>;
+  using Assignments = std::map<Key, Assignment>;
 
   static Status allocate(Window& window, ibv_pd& pd);
   // The caller drops `ended` once the lock is free, because the device may have to wait for a peer.
-  void detach(Window& window, Services& ended);
+  void detach(Window& window, Assignments& ended);
 
   std::mutex mutex_;
-  Services serving_;
-  Services lingering_;  // The program's window has moved on, but the device's must last for its Invalidate to succeed.
+  Assignments assigned_;
+  Assignments
+      lingering_;  // The program's window has moved on, but the device's must last for its Invalidate to succeed.
 };
 
 }  // namespace verbena::nd

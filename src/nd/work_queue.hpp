@@ -35,15 +35,15 @@ class WorkQueue {
 
   // Most requests have one registered buffer and are in no batch. This short cut for them can only succeed or decline,
   // so every refusal is that of draft() and commit(). `request` has what is the operation's own.
-  bool try_at_once(ibv_qp& qp, WorkRequest& request, const ND_SGE& sge, ND_RESULT* result, bool is_silent) {
+  bool try_fast_path(ibv_qp& qp, WorkRequest& request, const ND_SGE& sge, ND_RESULT* result, bool is_silent) {
     if (is_in_batch() || ring_.is_full() || limits_.sges == 0 || sge.hMr == nullptr || sge.Length == 0 ||
         sge.Length > limits_.length) [[unlikely]]
       return false;
-    ibv_sge piece = piece_of(sge);
+    ibv_sge verbs_sge = to_verbs(sge);
     request.wr_id = reinterpret_cast<std::uintptr_t>(
-        &ring_.add(result, kIsOutbound ? Request::Kind::other : Request::Kind::receive, piece.length, is_silent));
+        &ring_.add(result, kIsOutbound ? Request::Kind::other : Request::Kind::receive, verbs_sge.length, is_silent));
     request.next = nullptr;
-    request.sg_list = &piece;
+    request.sg_list = &verbs_sge;
     request.num_sge = 1;
     return post_last(qp, request) == 0;
   }
@@ -74,7 +74,7 @@ class WorkQueue {
       if (sge.Length == 0) continue;  // To some adapters that means 2 GiB.
       length += sge.Length;
       is_registered &= sge.hMr != nullptr;
-      *next++ = piece_of(sge);
+      *next++ = to_verbs(sge);
     }
     draft = {&drafts_[drafted_], static_cast<std::uint32_t>(length), may_be_inline && length <= limits_.inline_data};
     if (!is_registered && !draft.is_inline) [[unlikely]]
@@ -116,7 +116,7 @@ class WorkQueue {
   static constexpr bool kIsOutbound = std::same_as<WorkRequest, ibv_send_wr>;
   static constexpr const char* kPost = kIsOutbound ? "ibv_post_send" : "ibv_post_recv";
 
-  static ibv_sge piece_of(const ND_SGE& sge) {
+  static ibv_sge to_verbs(const ND_SGE& sge) {
     return {reinterpret_cast<std::uintptr_t>(sge.pAddr), static_cast<std::uint32_t>(sge.Length),
             sge.hMr != nullptr ? sge.hMr->lkey : 0};
   }

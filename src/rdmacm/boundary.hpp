@@ -7,8 +7,8 @@
 namespace verbena::rdmacm {
 
 // Flags that older headers lack.
-inline constexpr int kAskSubnetAdministrator = 0x10;  // RAI_SA
-inline constexpr int kAskDns = 0x20;                  // RAI_DNS
+inline constexpr int kRaiSa = 0x10;   // RAI_SA
+inline constexpr int kRaiDns = 0x20;  // RAI_DNS
 
 template <class T>
 Status check_given(const T* argument, const char* name) {
@@ -32,7 +32,7 @@ int await_outcome(rdma_cm_id* id);
 // As with_id, for an operation that ends in an event. Another thread may get that event and destroy the id at once, so
 // an id with a channel is not touched after `body`.
 template <class Body>
-int with_id_to_the_end(const char* call, rdma_cm_id* id, Body&& body) {
+int with_id_until_event(const char* call, rdma_cm_id* id, Body&& body) {
   const bool waits = id != nullptr && static_cast<Id*>(id)->is_synchronous();
   const int outcome = with_id(call, id, body);
   return outcome == 0 && waits ? await_outcome(id) : outcome;

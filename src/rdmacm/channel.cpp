@@ -28,12 +28,12 @@ Channel::Channel(Runtime& runtime, os::Fd notifier)
     : rdma_event_channel{notifier.get()}, runtime_(runtime), notifier_(std::move(notifier)) {}
 
 Status Channel::close() {
-  auto access = runtime_.lock();
+  auto locked = runtime_.lock();
   if (std::exchange(closed_, true)) return Error{EBADF, "the channel has been destroyed already"};
-  if (!access || waiters_ == 0) notifier_.reset();
-  if (!access) return {};
-  for (Id* id : ids_) id->on_channel_closed(*access);
-  if (self_) runtime_.keep_for_a_while(std::move(self_));
+  if (!locked || waiters_ == 0) notifier_.reset();
+  if (!locked) return {};
+  for (Id* id : ids_) id->on_channel_closed(*locked);
+  if (self_) runtime_.free_later(std::move(self_));
   return {};
 }
 
@@ -77,10 +77,10 @@ Channel::Waiter::~Waiter() {
   if (!channel_) return;
   const SavedErrno saved_errno;
   const os::NoCancellation no_cancellation;
-  if (const auto access = channel_->runtime_.lock()) leave();
+  if (const auto locked = channel_->runtime_.lock()) leave();
 }
 
-void Channel::Waiter::enlist(Channel& channel) {
+void Channel::Waiter::enter(Channel& channel) {
   channel_ = channel.shared_from_this();
   fd_ = channel.notifier_.get();
   ++channel.waiters_;

@@ -45,7 +45,7 @@ class Channel : public rdma_event_channel, public std::enable_shared_from_this<C
     Waiter(const Waiter&) = delete;
     Waiter& operator=(const Waiter&) = delete;
 
-    void enlist(Channel& channel);
+    void enter(Channel& channel);
     bool wait() const;  // Without the lock. A cancellation point. False, with errno set, if read() failed.
     void leave();
 

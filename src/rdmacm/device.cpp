@@ -26,13 +26,13 @@ ibv_context* Device::context() {
   return context_;
 }
 
-Result<Device::IdsHold> Device::hold_for_id() {
+Result<Device::IdReference> Device::hold_for_id() {
   VERBENA_TRY(open());
   const std::scoped_lock lock{mutex_};
   if (pd_ == nullptr) pd_ = ibv_alloc_pd(context_);
   VERBENA_TRY(outcome_of("ibv_alloc_pd", pd_));
   ++holders_;
-  return IdsHold{this};
+  return IdReference{this};
 }
 
 // A PD that the program still has objects in is left to them, and the next id gets another.

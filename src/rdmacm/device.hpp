@@ -17,7 +17,7 @@ class Device {
   struct ReleaseForId {
     void operator()(Device* device) const { device->release_for_id(); }
   };
-  using IdsHold = std::unique_ptr<Device, ReleaseForId>;
+  using IdReference = std::unique_ptr<Device, ReleaseForId>;
 
   Device(ibv_device* listed, std::uint32_t number) : listed_(listed), number_(number) {}
 
@@ -26,7 +26,7 @@ class Device {
   void close();
   ibv_context* context();  // Null until it is open.
 
-  Result<IdsHold> hold_for_id();
+  Result<IdReference> hold_for_id();
   Result<ibv_context*> hold_for_list();
   void release_for_list();
 

@@ -12,15 +12,15 @@ std::unique_ptr<Event> make(rdma_cm_event_type type, int status = 0, ib_cm::Byte
 }
 
 template <class Offer>
-std::unique_ptr<Event> with_terms(std::unique_ptr<Event> event, const Offer& offer) {
-  rdma_conn_param& terms = event->param.conn;
-  terms.responder_resources = offer.responder_resources;
-  terms.initiator_depth = offer.initiator_depth;
-  terms.flow_control = offer.flow_control;
-  terms.rnr_retry_count = offer.rnr_retry_count;
-  terms.srq = offer.srq;
-  terms.qp_num = offer.qp_number;
-  if constexpr (requires { offer.retry_count; }) terms.retry_count = offer.retry_count;
+std::unique_ptr<Event> with_conn_param(std::unique_ptr<Event> event, const Offer& offer) {
+  rdma_conn_param& param = event->param.conn;
+  param.responder_resources = offer.responder_resources;
+  param.initiator_depth = offer.initiator_depth;
+  param.flow_control = offer.flow_control;
+  param.rnr_retry_count = offer.rnr_retry_count;
+  param.srq = offer.srq;
+  param.qp_num = offer.qp_number;
+  if constexpr (requires { offer.retry_count; }) param.retry_count = offer.retry_count;
   return event;
 }
 
@@ -30,13 +30,13 @@ struct Translator {
   std::size_t header_size;
 
   Translation operator()(const ib_cm::Req& req) const {
-    return with_terms(make(RDMA_CM_EVENT_CONNECT_REQUEST, 0, req.private_data.subspan(header_size)), req);
+    return with_conn_param(make(RDMA_CM_EVENT_CONNECT_REQUEST, 0, req.private_data.subspan(header_size)), req);
   }
   Translation operator()(const ib_cm::SidrReq& request) const {
     return make(RDMA_CM_EVENT_CONNECT_REQUEST, 0, request.private_data.subspan(header_size));
   }
   Translation operator()(const ib_cm::Rep& rep) const {
-    return with_terms(make(RDMA_CM_EVENT_CONNECT_RESPONSE, 0, rep.private_data), rep);
+    return with_conn_param(make(RDMA_CM_EVENT_CONNECT_RESPONSE, 0, rep.private_data), rep);
   }
   Translation operator()(const ib_cm::SidrRep& reply) const {
     if (reply.status != ib_cm::SidrStatus::success) {

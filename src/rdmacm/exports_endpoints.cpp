@@ -80,7 +80,7 @@ Result<rdma_addrinfo*> describe(const addrinfo* found, const rdma_addrinfo& hint
 }
 
 Error no_service_records(const char* node, const char* service, const rdma_addrinfo& hints) {
-  if (node != nullptr || (hints.ai_flags & kAskDns) != 0)
+  if (node != nullptr || (hints.ai_flags & kRaiDns) != 0)
     return Error{EOPNOTSUPP, "RAI_SA takes no node and no RAI_DNS"};
   if (service == nullptr) return Error{EINVAL, "RAI_SA needs a service"};
   return Error{ENOENT, "there is no subnet administrator"};
@@ -136,7 +136,7 @@ VERBENA_EXPORT int rdma_getaddrinfo(const char* node, const char* service, const
   const os::NoCancellation no_cancellation;
   const rdma_addrinfo wanted = hints != nullptr ? *hints : rdma_addrinfo{};
   addrinfo* found = nullptr;
-  if ((wanted.ai_flags & kAskSubnetAdministrator) != 0) {
+  if ((wanted.ai_flags & kRaiSa) != 0) {
     refuse(__func__, no_service_records(node, service, wanted));
     return -1;
   }

@@ -16,19 +16,19 @@ Result<Event*> next_event(Channel& channel, Channel::Waiter& waiter) {
   for (;;) {
     Event* event = nullptr;
     {
-      VERBENA_TRY_LET(access, channel.runtime().lock());
+      VERBENA_TRY_LET(locked, channel.runtime().lock());
       channel.warn_of_new_credentials();
       if (const Event* oldest = channel.front()) {
-        VERBENA_TRY_LET(fetched, oldest->owner->fetch_event(access));
+        VERBENA_TRY_LET(fetched, oldest->owner->fetch_event(locked));
         event = fetched;
       }
       waiter.leave();
       if (event == nullptr) {
-        waiter.enlist(channel);
+        waiter.enter(channel);
         return nullptr;
       }
     }
-    if (event->owner->act_on(*event)) return event;
+    if (event->owner->process_event(*event)) return event;
     Id::acknowledge(event);
   }
 }

@@ -100,11 +100,11 @@ VERBENA_EXPORT int rdma_resolve_addr(rdma_cm_id* id, sockaddr* src_addr, sockadd
     VERBENA_TRY_LET(source, CmAddress::from(src_addr));
     return self.resolve_address(source, peer);
   };
-  return with_id_to_the_end(__func__, id, with_address(dst_addr, resolve));
+  return with_id_until_event(__func__, id, with_address(dst_addr, resolve));
 }
 
 VERBENA_EXPORT int rdma_resolve_route(rdma_cm_id* id, int timeout_ms) {
-  return with_id_to_the_end(__func__, id, [=](Id& self) -> Status {
+  return with_id_until_event(__func__, id, [=](Id& self) -> Status {
     if (timeout_ms == 0) return Error{EINVAL, "timeout_ms is 0, which Linux refuses here"};
     return self.resolve_route();
   });
@@ -150,7 +150,7 @@ VERBENA_EXPORT int rdma_init_qp_attr(rdma_cm_id* id, ibv_qp_attr* qp_attr, int* 
 }
 
 VERBENA_EXPORT int rdma_connect(rdma_cm_id* id, rdma_conn_param* conn_param) {
-  return with_id_to_the_end(__func__, id, [&](Id& self) { return self.connect(conn_param); });
+  return with_id_until_event(__func__, id, [&](Id& self) { return self.connect(conn_param); });
 }
 
 VERBENA_EXPORT int rdma_establish(rdma_cm_id* id) { return with_id(__func__, id, std::mem_fn(&Id::establish)); }
@@ -161,7 +161,7 @@ VERBENA_EXPORT int rdma_listen(rdma_cm_id* id, int backlog) {
 
 VERBENA_EXPORT int rdma_accept(rdma_cm_id* id, rdma_conn_param* conn_param) {
   const auto accept = [&](Id& self) { return self.accept(conn_param); };
-  if (id == nullptr || id->qp_type != IBV_QPT_UD) return with_id_to_the_end(__func__, id, accept);
+  if (id == nullptr || id->qp_type != IBV_QPT_UD) return with_id_until_event(__func__, id, accept);
   return with_id(__func__, id, [&](Id& self) -> Status {  // No event follows, and the request's is done with.
     const bool synchronous = self.is_synchronous();
     VERBENA_TRY(accept(self));
@@ -199,7 +199,7 @@ VERBENA_EXPORT int rdma_disconnect(rdma_cm_id* id) {
 
 VERBENA_EXPORT int rdma_join_multicast(rdma_cm_id* id, sockaddr* addr, void* context) {
   const auto join = [=](Id& self, const CmAddress& group) { return self.join(group, false, context); };
-  return with_id_to_the_end(__func__, id, with_address(addr, join));
+  return with_id_until_event(__func__, id, with_address(addr, join));
 }
 
 VERBENA_EXPORT int rdma_join_multicast_ex(rdma_cm_id* id, rdma_cm_join_mc_attr_ex* mc_join_attr, void* context) {
@@ -208,7 +208,7 @@ VERBENA_EXPORT int rdma_join_multicast_ex(rdma_cm_id* id, rdma_cm_join_mc_attr_e
     VERBENA_TRY_LET(group, CmAddress::from(attributes.addr));
     return self.join(group, attributes.join_flags == RDMA_MC_JOIN_FLAG_SENDONLY_FULLMEMBER, context);
   };
-  return with_id_to_the_end(__func__, id, with_attributes(mc_join_attr, join));
+  return with_id_until_event(__func__, id, with_attributes(mc_join_attr, join));
 }
 
 VERBENA_EXPORT int rdma_leave_multicast(rdma_cm_id* id, sockaddr* addr) {

@@ -27,11 +27,11 @@ VERBENA_LATER_CALL(1.4, rdma_write_cm_event, (rdma_cm_id * id, std::uint32_t eve
 
 VERBENA_LATER_CALL(1.4, rdma_resolve_addrinfo,
                    (rdma_cm_id * id, const char* node, const char* service, const rdma_addrinfo* hints)) {
-  return with_id_to_the_end("rdma_resolve_addrinfo", id, [&](Id& self) -> Status {
+  return with_id_until_event("rdma_resolve_addrinfo", id, [&](Id& self) -> Status {
     if (self.resolved_addresses) return Error{EBUSY, "rdma_query_addrinfo has not taken the last result"};
     rdma_addrinfo asked = hints != nullptr ? *hints : rdma_addrinfo{};
-    if ((asked.ai_flags & kAskSubnetAdministrator) != 0) return Error{EOPNOTSUPP, "there is no subnet administrator"};
-    asked.ai_flags &= ~kAskDns;
+    if ((asked.ai_flags & kRaiSa) != 0) return Error{EOPNOTSUPP, "there is no subnet administrator"};
+    asked.ai_flags &= ~kRaiDns;
     rdma_addrinfo* found = nullptr;
     if (rdma_getaddrinfo(node, service, hints != nullptr ? &asked : nullptr, &found) != 0) {
       return Error{EADDRNOTAVAIL, "the node and the service cannot be resolved"};

@@ -33,7 +33,7 @@ Status set_option(Id& id, int level, int name, ib_cm::Bytes bytes) {
     switch (name) {
       case RDMA_OPTION_ID_TOS: return set_as<std::uint8_t>(id, &Id::set_type_of_service, bytes);
       case RDMA_OPTION_ID_REUSEADDR: return set_as<int>(id, &Id::set_reuse_address, bytes);
-      case RDMA_OPTION_ID_AFONLY: return set_as<int>(id, &Id::set_one_family, bytes);
+      case RDMA_OPTION_ID_AFONLY: return set_as<int>(id, &Id::set_af_only, bytes);
       case RDMA_OPTION_ID_ACK_TIMEOUT: return set_as<std::uint8_t>(id, &Id::set_ack_timeout, bytes);
       default: break;
     }

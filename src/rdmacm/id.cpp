@@ -43,10 +43,10 @@ Result<Id*> Id::create(Channel* channel, void* context, rdma_port_space space, i
   VERBENA_TRY_LET(runtime, Runtime::get());
   VERBENA_TRY_LET(events, given_or_new(channel, *runtime));
   std::unique_ptr<Id> id{new Id{*runtime, context, space, type}};
-  VERBENA_TRY_LET(access, runtime->lock());
+  VERBENA_TRY_LET(locked, runtime->lock());
   id->use_channel(std::move(events), channel == nullptr);
   try {
-    id->handle_ = access.create(*id);
+    id->handle_ = locked.create(*id);
   } catch (...) {
     id->channel_->forget(*id);
     throw;
@@ -58,40 +58,40 @@ Status Id::destroy() {
   if (runtime_.manager().is_inherited()) return {};  // Its port and its connection are the parent's.
   acknowledge_last_event();
   const std::unique_ptr<Id> self{this};  // Gives its leases and its device back once the lock is free.
-  cm::Access access{runtime_.manager()};
+  cm::LockedManager locked{runtime_.manager()};
   if (const Status usable = channel_->check_usable(); !usable) {
     report(Error{0, "a CM id is destroyed after its channel"}, usable.error());
   }
   channel_->forget(*this);
-  access.destroy(handle_);
-  drop_events(access, [](const Event&) { return true; });
-  await_acknowledgements(access);
+  locked.destroy(handle_);
+  drop_events(locked, [](const Event&) { return true; });
+  await_acknowledgements(locked);
   return {};
 }
 
-Result<cm::Access> Id::lock() {
-  VERBENA_TRY_LET(access, runtime_.lock());
+Result<cm::LockedManager> Id::lock() {
+  VERBENA_TRY_LET(locked, runtime_.lock());
   VERBENA_TRY(channel_->check_usable());
-  if (phase_ == Phase::removed) return Error{ENXIO, "the id's device has been removed; destroy the id"}.as_answer();
-  return std::move(access);
+  if (state_ == State::removed) return Error{ENXIO, "the id's device has been removed; destroy the id"}.as_answer();
+  return std::move(locked);
 }
 
 // All that destroying does for the peer and for other ids. The program still has to free this one.
-void Id::remove(cm::Access& access) {
-  phase_ = Phase::removed;
-  access.destroy(handle_);
+void Id::remove(cm::LockedManager& locked) {
+  state_ = State::removed;
+  locked.destroy(handle_);
   service_ = {};
   port_ = {};
 }
 
-void Id::on_channel_closed(cm::Access& access) {
-  remove(access);
-  drop_events(access, [](const Event&) { return true; });
+void Id::on_channel_closed(cm::LockedManager& locked) {
+  remove(locked);
+  drop_events(locked, [](const Event&) { return true; });
 }
 
-void Id::on_outages_changed(cm::Access& access) {
+void Id::on_outages_changed(cm::LockedManager& locked) {
   if (device_ == nullptr || !runtime_.is_removed(*device_)) return;
-  remove(access);
+  remove(locked);
   if (!is_unaccepted_) post(std::make_unique<Event>(RDMA_CM_EVENT_DEVICE_REMOVAL));
 }
 
@@ -100,12 +100,12 @@ Status Id::migrate(Channel* target) {
   VERBENA_TRY(lock());
   VERBENA_TRY_LET(events, given_or_new(target, runtime_));
   acknowledge_last_event();
-  VERBENA_TRY_LET(access, lock());
+  VERBENA_TRY_LET(locked, lock());
   if (events != channel_) {
     for (Channel::Queue::iterator& position : queued_) position = events->push(channel_->remove(position));
     use_channel(std::move(events), target == nullptr);
   }
-  await_acknowledgements(access);  // So that no thread is still busy with an event from the old channel.
+  await_acknowledgements(locked);  // So that no thread is still busy with an event from the old channel.
   return {};
 }
 
@@ -117,10 +117,10 @@ void Id::use_channel(std::shared_ptr<Channel> events, bool synchronous) {
   synchronous_ = synchronous;
 }
 
-Result<cm::Access> Id::lock_in(std::initializer_list<Phase> phases, const char* requirement) {
-  VERBENA_TRY_LET(access, lock());
-  if (std::ranges::find(phases, phase_) == phases.end()) return Error{EINVAL, requirement};
-  return std::move(access);
+Result<cm::LockedManager> Id::lock_in(std::initializer_list<State> states, const char* requirement) {
+  VERBENA_TRY_LET(locked, lock());
+  if (std::ranges::find(states, state_) == states.end()) return Error{EINVAL, requirement};
+  return std::move(locked);
 }
 
 void Id::post(std::unique_ptr<Event> posted) {
@@ -139,13 +139,13 @@ Status Id::post_later_event(std::uint32_t type, int status, std::uint64_t argume
   auto posted = std::make_unique<Event>(rdma_cm_event_type{}, status);
   std::memcpy(&posted->event, &type, sizeof type);
   std::memcpy(&posted->param, &argument, sizeof argument);
-  const Result<cm::Access> access = lock();
-  if (!access) return access.error();
+  const Result<cm::LockedManager> locked = lock();
+  if (!locked) return locked.error();
   post(std::move(posted));
   return {};
 }
 
-Result<Event*> Id::fetch_event(cm::Access&) {
+Result<Event*> Id::fetch_event(cm::LockedManager&) {
   const Event& oldest = **queued_.front();
   if (oldest.event == RDMA_CM_EVENT_CONNECT_REQUEST) {
     VERBENA_TRY_LET(events, synchronous_ ? Channel::create(runtime_) : channel_);
@@ -160,13 +160,13 @@ Result<Event*> Id::fetch_event(cm::Access&) {
   return fetched;
 }
 
-void Id::drop_events(cm::Access& access, const std::function<bool(const Event&)>& which) {
+void Id::drop_events(cm::LockedManager& locked, const std::function<bool(const Event&)>& which) {
   queued_.remove_if([&](Channel::Queue::iterator position) {
     if (!which(**position)) return false;
     const std::unique_ptr<Event> dropped = channel_->remove(position);
     if (dropped->event == RDMA_CM_EVENT_CONNECT_REQUEST) {
       const std::unique_ptr<Id> requested{static_cast<Id*>(dropped->id)};
-      access.destroy(requested->handle_);
+      locked.destroy(requested->handle_);
       --unfetched_requests_;
     }
     return true;
@@ -176,7 +176,7 @@ void Id::drop_events(cm::Access& access, const std::function<bool(const Event&)>
 void Id::acknowledge(Event* event) {
   const std::unique_ptr<Event> done{event};
   Id& id = *event->owner;
-  if (const auto access = id.runtime_.lock()) {
+  if (const auto locked = id.runtime_.lock()) {
     const auto membership = std::ranges::find(id.memberships_, event->join, &Membership::serial);
     if (membership != id.memberships_.end()) membership->is_unacknowledged = false;
     ++id.acknowledged_count_;
@@ -188,13 +188,13 @@ void Id::acknowledge_last_event() {
   if (event != nullptr) acknowledge(static_cast<Event*>(std::exchange(event, nullptr)));
 }
 
-void Id::await_acknowledgements(cm::Access& access) {
-  await(access, "destroying or migrating a CM id is waiting",
+void Id::await_acknowledgements(cm::LockedManager& locked) {
+  await(locked, "destroying or migrating a CM id is waiting",
         [this, fetched = fetched_] { return fetched - std::min(fetched, acknowledged_count_); });
 }
 
-void Id::await(cm::Access& access, const char* subject, const std::function<std::uint64_t()>& unacknowledged) {
-  for (auto explain_at = os::Clock::now() + kLongWait; unacknowledged() != 0; access.wait(acknowledged_, explain_at)) {
+void Id::await(cm::LockedManager& locked, const char* subject, const std::function<std::uint64_t()>& unacknowledged) {
+  for (auto explain_at = os::Clock::now() + kLongWait; unacknowledged() != 0; locked.wait(acknowledged_, explain_at)) {
     if (os::Clock::now() < explain_at) continue;
     report(Topic::wait, Error{0, subject},
            Error{0, "{} of its events are not acknowledged; call rdma_ack_cm_event for each event first",

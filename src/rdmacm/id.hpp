@@ -28,10 +28,10 @@ class Id final : public rdma_cm_id, cm::Consumer {
   bool is_synchronous() const { return synchronous_; }
   Runtime& runtime() const { return runtime_; }
   // Fails once the id's channel or device has gone. Only destroying the id works then.
-  Result<cm::Access> lock();
-  void on_channel_closed(cm::Access& access);
+  Result<cm::LockedManager> lock();
+  void on_channel_closed(cm::LockedManager& locked);
   // Takes the oldest event of the id, which must be the oldest of its channel.
-  Result<Event*> fetch_event(cm::Access& access);
+  Result<Event*> fetch_event(cm::LockedManager& locked);
   static void acknowledge(Event* event);
   void acknowledge_last_event();  // The one that a synchronous call left in `event`.
   Status post_later_event(std::uint32_t type, int status, std::uint64_t argument);
@@ -45,7 +45,7 @@ class Id final : public rdma_cm_id, cm::Consumer {
   Status set_type_of_service(std::uint8_t type);
   Status set_ack_timeout(std::uint8_t timeout);
   Status set_reuse_address(bool reuse);
-  Status set_one_family(bool only);
+  Status set_af_only(bool only);
 
   // id_passive.cpp
   Status listen(int backlog);
@@ -60,7 +60,7 @@ class Id final : public rdma_cm_id, cm::Consumer {
   Status notify(ibv_event_type event);
   // Does to the public fields and to the QP what a fetched event calls for. False if the program is not to see the
   // event after all.
-  bool act_on(Event& event);
+  bool process_event(Event& event);
 
   // id_qp.cpp
   Result<ib_cm::QpAttributes> qp_attributes(ibv_qp_state state);
@@ -79,7 +79,7 @@ class Id final : public rdma_cm_id, cm::Consumer {
   std::unique_ptr<rdma_addrinfo, void (*)(rdma_addrinfo*)> resolved_addresses{nullptr, rdma_freeaddrinfo};
 
  private:
-  enum class Phase : std::uint8_t {
+  enum class State : std::uint8_t {
     idle,
     bound,
     address_resolved,
@@ -110,20 +110,20 @@ class Id final : public rdma_cm_id, cm::Consumer {
     std::uint8_t type_of_service = 0;
     std::optional<std::uint8_t> ack_timeout;
     bool reuse_address = false;
-    std::optional<bool> one_family;
+    std::optional<bool> af_only;
   };
 
   Id(Runtime& runtime, void* program_context, rdma_port_space space, ibv_qp_type type);
   ~Id() = default;
   friend std::default_delete<Id>;
 
-  Result<cm::Access> lock_in(std::initializer_list<Phase> phases, const char* requirement);
+  Result<cm::LockedManager> lock_in(std::initializer_list<State> states, const char* requirement);
   void use_channel(std::shared_ptr<Channel> events, bool synchronous);
   void post(std::unique_ptr<Event> posted);
-  void drop_events(cm::Access& access, const std::function<bool(const Event&)>& which);
-  void await_acknowledgements(cm::Access& access);
-  void await(cm::Access& access, const char* subject, const std::function<std::uint64_t()>& unacknowledged);
-  void remove(cm::Access& access);
+  void drop_events(cm::LockedManager& locked, const std::function<bool(const Event&)>& which);
+  void await_acknowledgements(cm::LockedManager& locked);
+  void await(cm::LockedManager& locked, const char* subject, const std::function<std::uint64_t()>& unacknowledged);
+  void remove(cm::LockedManager& locked);
 
   Status take_address(CmAddress address);
   Result<Device*> device_for(const CmAddress& address) const;
@@ -135,17 +135,17 @@ class Id final : public rdma_cm_id, cm::Consumer {
   Result<IpAddress> own_address_like(const IpAddress& address) const;
   Status publish_addresses();
   void publish_route();
-  void on_addresses_changed(cm::Access& access) override;
-  void on_outages_changed(cm::Access& access) override;
+  void on_addresses_changed(cm::LockedManager& locked) override;
+  void on_outages_changed(cm::LockedManager& locked) override;
 
   cm::Machine::Filter request_filter() const;
-  void on_request(cm::Access& access, const cm::Notice& notice);
+  void on_request(cm::LockedManager& locked, const cm::QueuedEvent& queued);
   Status describe_request(const Id& listener, const ib_cm::Event& request);
   bool publish_request();
-  Status answer(cm::Access& access, const ib_cm::Message& message);
-  Status send_rejection(cm::Access& access, ib_cm::RejectReason reason, ib_cm::Bytes private_data);
+  Status answer(cm::LockedManager& locked, const ib_cm::Message& message);
+  Status send_rejection(cm::LockedManager& locked, ib_cm::RejectReason reason, ib_cm::Bytes private_data);
 
-  void on_notice(cm::Access& access, const cm::Notice& notice) override;
+  void on_queued_event(cm::LockedManager& locked, const cm::QueuedEvent& queued) override;
   bool advance(const Event& next);
   Result<rdma_conn_param> checked(const rdma_conn_param* parameters) const;
   Status move_qp(ibv_qp* moved, ibv_qp_state state, const rdma_conn_param* overrides = nullptr);
@@ -154,17 +154,17 @@ class Id final : public rdma_cm_id, cm::Consumer {
   Status complete_connection();
   Status negotiate_ece(ibv_qp* negotiating);
   Status attach_qp(std::uint64_t serial);
-  void await_join_event(cm::Access& access, std::uint64_t serial);
+  void await_join_event(cm::LockedManager& locked, std::uint64_t serial);
   Status check_joinable(const CmAddress& group) const;
 
   bool is_datagram() const { return transport_ == IBV_QPT_UD; }
-  bool has_exchange() const { return phase_ >= Phase::requested; }  // It has sent or received a request.
+  bool has_exchange() const { return state_ >= State::requested; }  // It has sent or received a request.
   std::size_t header_size() const;                                  // Of the RDMA CM's own header in a request.
 
   Runtime& runtime_;
   cm::Handle handle_ = cm::Handle::none;
   ibv_qp_type transport_;  // The port space's, where it has one, whatever `qp_type` says.
-  Phase phase_ = Phase::idle;
+  State state_ = State::idle;
   bool is_unaccepted_ = false;  // It was made for a request, and no rdma_accept has succeeded.
   Options options_;
 
@@ -177,17 +177,17 @@ class Id final : public rdma_cm_id, cm::Consumer {
 
   // As in rdma-core, the public fields follow these only in a bind, and when an event is fetched.
   Device* device_ = nullptr;
-  Device::IdsHold held_device_;  // Once `verbs` shows it.
+  Device::IdReference held_device_;  // Once `verbs` shows it.
   CmAddress source_;
   CmAddress destination_;
   std::uint16_t port_space_;  // That of its service id, which with AF_IB may differ from `ps`.
   bool source_is_gone_ = false;
-  cm::Lease port_;
+  cm::Reservation port_;
   ib_cm::Path path_;
   ibv_mtu mtu_{};
   ibv_sa_path_rec path_record_{};
 
-  cm::Lease service_;
+  cm::Reservation service_;
   int backlog_ = 0;
   int unfetched_requests_ = 0;
 
@@ -203,7 +203,7 @@ class Id final : public rdma_cm_id, cm::Consumer {
 inline constexpr std::uint32_t kMax24Bits = 0xff'ffff;  // Of a QP number or an ECE vendor.
 
 // Linux's MRA: a peer that repeats its message is told to wait a minute more.
-inline constexpr ib_cm::Mra kPatienceIfAsked{.service_timeout = 24, .deferred = true};
+inline constexpr ib_cm::Mra kDeferredMra{.service_timeout = 24, .deferred = true};
 
 inline Error no_device_yet() {
   return Error{EINVAL, "the id has no device yet: bind it to an address, or resolve one"};

@@ -1,7 +1,7 @@
 #include <infiniband/ib.h>
 
 #include "base/byte_order.hpp"
-#include "cm/terms.hpp"
+#include "cm/qp_parameters.hpp"
 #include "config/identity.hpp"
 #include "rdmacm/id.hpp"
 #include "report/report.hpp"
@@ -57,7 +57,7 @@ Status Id::bind(const CmAddress& address) {
 }
 
 Status Id::take_address(CmAddress address) {
-  VERBENA_TRY(lock_in({Phase::idle}, "the id has an address already"));
+  VERBENA_TRY(lock_in({State::idle}, "the id has an address already"));
   VERBENA_TRY_LET(device, device_for(address));
   if (address.family == AF_IB) {
     VERBENA_TRY_LET(space, port_space_for(address, ps));
@@ -72,11 +72,11 @@ Status Id::take_address(CmAddress address) {
         "an id has an AF_IB address on an Ethernet port",
         Error{0, "on Linux a bind to a GID and rdma_resolve_route fail there with ENODEV; use IP addresses"});
   }
-  VERBENA_TRY_LET(access, lock());
+  VERBENA_TRY_LET(locked, lock());
   device_ = device;
   destination_ = CmAddress::wildcard(address.family);
-  phase_ = Phase::bound;
-  on_outages_changed(access);  // The device may have gone since it was chosen.
+  state_ = State::bound;
+  on_outages_changed(locked);  // The device may have gone since it was chosen.
   return {};
 }
 
@@ -105,20 +105,20 @@ Status Id::check_link_layer() const {
 
 // Asks the agent, so the lock is not held meanwhile.
 Status Id::take_port(CmAddress address) {
-  if (!options_.one_family)
-    options_.one_family = address.family == AF_INET || (address.family == AF_INET6 && is_ipv6_only_by_default());
+  if (!options_.af_only)
+    options_.af_only = address.family == AF_INET || (address.family == AF_INET6 && is_ipv6_only_by_default());
   // The agent knows a wildcard for both families as IPv6's.
-  const bool takes_both = address.address.is_unspecified() && !*options_.one_family;
+  const bool takes_both = address.address.is_unspecified() && !*options_.af_only;
   fabric::ManagementPort& agent = runtime_.manager().port();
   VERBENA_TRY_LET(allotted, agent.bind({.port_space = port_space_,
                                         .address = takes_both ? IpAddress{} : address.address,
                                         .port = address.port,
-                                        .ipv6_only = *options_.one_family,
+                                        .ipv6_only = *options_.af_only,
                                         .reuse_address = options_.reuse_address}));
-  cm::Lease lease{agent, allotted.handle};
+  cm::Reservation reservation{agent, allotted.handle};
   address.port = allotted.port;
   VERBENA_TRY_HOLD(lock());
-  port_ = std::move(lease);
+  port_ = std::move(reservation);
   source_ = address;
   return {};
 }
@@ -134,7 +134,7 @@ Status Id::bind_again() {
 }
 
 Status Id::resolve_address(const std::optional<CmAddress>& source, const CmAddress& destination) {
-  VERBENA_TRY(lock_in({Phase::idle, Phase::bound}, "the id has a destination already, or is listening"));
+  VERBENA_TRY(lock_in({State::idle, State::bound}, "the id has a destination already, or is listening"));
   if (source_.family == AF_UNSPEC) {
     CmAddress any = CmAddress::wildcard(destination.family);
     any.scope_id = destination.scope_id;
@@ -167,7 +167,7 @@ Status Id::resolve_address(const std::optional<CmAddress>& source, const CmAddre
   };
   const Result<Device*> device = choose_device();
   if (!device) report(Error{0, "rdma_resolve_addr ends in ADDR_ERROR"}, device.error());
-  VERBENA_TRY_LET(access, lock());
+  VERBENA_TRY_LET(locked, lock());
   destination.store(route.addr.dst_storage);
   if (!device) {
     post(std::make_unique<Event>(RDMA_CM_EVENT_ADDR_ERROR, -device.error().code()));
@@ -178,9 +178,9 @@ Status Id::resolve_address(const std::optional<CmAddress>& source, const CmAddre
   destination_ = destination;
   destination_.address = peer;
   path_.hop_limit = hop_limit;
-  phase_ = Phase::address_resolved;
+  state_ = State::address_resolved;
   post(std::make_unique<Event>(RDMA_CM_EVENT_ADDR_RESOLVED));
-  on_outages_changed(access);
+  on_outages_changed(locked);
   return {};
 }
 
@@ -246,7 +246,7 @@ Result<Device*> Id::held_device() {
 
 Status Id::resolve_route() {
   VERBENA_TRY(held_device());
-  VERBENA_TRY_HOLD(lock_in({Phase::address_resolved}, "a route is resolved once, after the address"));
+  VERBENA_TRY_HOLD(lock_in({State::address_resolved}, "a route is resolved once, after the address"));
   path_ = {.local = cm::gid_of(source_.address),
            .remote = cm::gid_of(destination_.address),
            .flow_label = runtime_.is_on_ethernet() ? flow_label_of(source_, destination_) : 0,
@@ -256,13 +256,13 @@ Status Id::resolve_route() {
   if (const std::uint8_t timeout = options_.ack_timeout.value_or(0))
     path_.ack_timeout = std::min(timeout, kMaxAckTimeout);
   mtu_ = runtime_.mtu();
-  phase_ = Phase::route_resolved;
+  state_ = State::route_resolved;
   post(std::make_unique<Event>(RDMA_CM_EVENT_ROUTE_RESOLVED));
   return {};
 }
 
 Status Id::set_route(const ibv_path_record& record) {
-  VERBENA_TRY_HOLD(lock_in({Phase::address_resolved}, "a route is set once, after the address is resolved"));
+  VERBENA_TRY_HOLD(lock_in({State::address_resolved}, "a route is set once, after the address is resolved"));
   const int mtu = record.mtu & 0x3f;
   if (mtu < IBV_MTU_256 || mtu > runtime_.mtu()) return Error{EINVAL, "the path's MTU code, {}, is not usable", mtu};
   const std::uint32_t label_and_hops = big_endian32(record.flowlabel_hoplimit);
@@ -274,13 +274,13 @@ Status Id::set_route(const ibv_path_record& record) {
            .service_level = static_cast<std::uint8_t>(big_endian16(record.qosclass_sl) & 0xf),
            .ack_timeout = std::min<std::uint8_t>((record.packetlifetime & 0x3f) + 1, kMaxAckTimeout)};
   mtu_ = static_cast<ibv_mtu>(mtu);
-  phase_ = Phase::route_resolved;
+  state_ = State::route_resolved;
   post(std::make_unique<Event>(RDMA_CM_EVENT_ROUTE_RESOLVED));
   return {};
 }
 
 void Id::publish_route() {
-  const cm::Access access{runtime_.manager()};
+  const cm::LockedManager locked{runtime_.manager()};
   const std::uint16_t lid = big_endian16(runtime_.adapter().lid);
   path_record_ = {.dgid = path_.remote,
                   .sgid = path_.local,
@@ -303,7 +303,7 @@ void Id::publish_route() {
   route.num_paths = 1;
 }
 
-void Id::on_addresses_changed(cm::Access&) {
+void Id::on_addresses_changed(cm::LockedManager&) {
   if (device_ == nullptr || is_unaccepted_) return;
   const bool was_gone = std::exchange(source_is_gone_, !runtime_.adapter().addresses->owns(source_.address));
   if (source_is_gone_ && !was_gone) post(std::make_unique<Event>(RDMA_CM_EVENT_ADDR_CHANGE));
@@ -327,7 +327,7 @@ Status Id::set_ack_timeout(std::uint8_t timeout) {
 Status Id::set_reuse_address(bool reuse) {
   {
     VERBENA_TRY_HOLD(lock());
-    if (phase_ != Phase::idle && (!reuse || phase_ == Phase::listening)) {
+    if (state_ != State::idle && (!reuse || state_ == State::listening)) {
       return Error{EINVAL, "address reuse cannot be turned off once an id is bound, nor on once it listens"};
     }
     if (std::exchange(options_.reuse_address, reuse) == reuse) return {};
@@ -335,13 +335,13 @@ Status Id::set_reuse_address(bool reuse) {
   return bind_again();
 }
 
-Status Id::set_one_family(bool only) {
-  VERBENA_TRY(lock_in({Phase::idle, Phase::bound}, "AFONLY is chosen before an id listens or resolves an address"));
-  const std::optional<bool> before = std::exchange(options_.one_family, only);
+Status Id::set_af_only(bool only) {
+  VERBENA_TRY(lock_in({State::idle, State::bound}, "AFONLY is chosen before an id listens or resolves an address"));
+  const std::optional<bool> before = std::exchange(options_.af_only, only);
   if (before == only) return {};
   const Status bound = bind_again();
   if (bound) return {};
-  options_.one_family = before;  // Another id has the port in the other family.
+  options_.af_only = before;  // Another id has the port in the other family.
   VERBENA_TRY(take_port(source_));
   return bound;
 }

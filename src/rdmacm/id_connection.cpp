@@ -1,4 +1,4 @@
-#include "cm/terms.hpp"
+#include "cm/qp_parameters.hpp"
 #include "rdmacm/id.hpp"
 #include "report/report.hpp"
 #include "wire/rdma_cm_header.hpp"
@@ -35,30 +35,30 @@ Error explain_ending(const rdma_cm_event& event, const CmAddress& peer) {
 
 // The parameters with their defaults filled in and the id's QP named.
 Result<rdma_conn_param> Id::checked(const rdma_conn_param* parameters) const {
-  rdma_conn_param terms{.responder_resources = RDMA_MAX_RESP_RES,
+  rdma_conn_param param{.responder_resources = RDMA_MAX_RESP_RES,
                         .initiator_depth = RDMA_MAX_INIT_DEPTH,
                         .retry_count = kMaxRetries,
                         .rnr_retry_count = kMaxRetries};
-  if (parameters != nullptr) terms = *parameters;
+  if (parameters != nullptr) param = *parameters;
   if (ps == RDMA_PS_TCP) {  // rdma-core checks no other port space.
     if (parameters == nullptr && qp == nullptr) return no_qp_named();
     const cm::Adapter& adapter = runtime_.adapter();
-    VERBENA_TRY(check_depth("responder_resources", terms.responder_resources, adapter.max_responder_resources));
-    VERBENA_TRY(check_depth("initiator_depth", terms.initiator_depth, adapter.max_initiator_depth));
+    VERBENA_TRY(check_depth("responder_resources", param.responder_resources, adapter.max_responder_resources));
+    VERBENA_TRY(check_depth("initiator_depth", param.initiator_depth, adapter.max_initiator_depth));
   }
-  terms.qp_num &= kMax24Bits;
-  terms.retry_count = std::min(terms.retry_count, kMaxRetries);
-  terms.rnr_retry_count = std::min(terms.rnr_retry_count, kMaxRetries);
+  param.qp_num &= kMax24Bits;
+  param.retry_count = std::min(param.retry_count, kMaxRetries);
+  param.rnr_retry_count = std::min(param.rnr_retry_count, kMaxRetries);
   if (qp != nullptr) {
-    terms.qp_num = qp->qp_num;
-    terms.srq = qp->srq != nullptr;
+    param.qp_num = qp->qp_num;
+    param.srq = qp->srq != nullptr;
   }
-  return terms;
+  return param;
 }
 
 Status Id::connect(const rdma_conn_param* parameters) {
   VERBENA_TRY(held_device());
-  VERBENA_TRY_LET(access, lock_in({Phase::route_resolved}, "an id connects once, after its route is resolved"));
+  VERBENA_TRY_LET(locked, lock_in({State::route_resolved}, "an id connects once, after its route is resolved"));
   std::vector<std::uint8_t> data;
   if (header_size() != 0) {
     const auto header = wire::encode(wire::RdmaCmHeader{source_.address, destination_.address, source_.port});
@@ -66,8 +66,8 @@ Status Id::connect(const rdma_conn_param* parameters) {
   }
   data.insert(data.end(), connect_prefix.begin(), connect_prefix.end());
   const std::size_t field = is_datagram() ? ib_cm::SidrReq::kMaxPrivateData : ib_cm::Req::kMaxPrivateData;
-  VERBENA_TRY_LET(terms, checked(parameters));
-  const ib_cm::Bytes private_data = bytes_at(terms.private_data, terms.private_data_len);
+  VERBENA_TRY_LET(param, checked(parameters));
+  const ib_cm::Bytes private_data = bytes_at(param.private_data, param.private_data_len);
   const std::size_t room = field - std::min(field, data.size());
   if (private_data.size() > room) return too_much_private_data(private_data.size(), room);
   data.insert(data.end(), private_data.begin(), private_data.end());
@@ -78,56 +78,56 @@ Status Id::connect(const rdma_conn_param* parameters) {
   const ib_cm::SidrReq sidr{.service_id = service_id, .path = path_, .private_data = data};
   const ib_cm::Req req{.service_id = service_id,
                        .primary = path_,
-                       .qp_number = terms.qp_num,
+                       .qp_number = param.qp_num,
                        .qp_type = transport_,
                        .mtu = mtu_,
-                       .responder_resources = terms.responder_resources,
-                       .initiator_depth = terms.initiator_depth,
-                       .retry_count = terms.retry_count,
-                       .rnr_retry_count = terms.rnr_retry_count,
-                       .flow_control = terms.flow_control != 0,
-                       .srq = terms.srq != 0,
+                       .responder_resources = param.responder_resources,
+                       .initiator_depth = param.initiator_depth,
+                       .retry_count = param.retry_count,
+                       .rnr_retry_count = param.rnr_retry_count,
+                       .flow_control = param.flow_control != 0,
+                       .srq = param.srq != 0,
                        .ece = local_ece_,
                        .private_data = data};
-  VERBENA_TRY(access.send(handle_, is_datagram() ? ib_cm::Message{sidr} : req));
-  phase_ = Phase::connecting_or_connected;
+  VERBENA_TRY(locked.send(handle_, is_datagram() ? ib_cm::Message{sidr} : req));
+  state_ = State::connecting_or_connected;
   return {};
 }
 
 Status Id::establish() {
   if (qp != nullptr) return Error{EINVAL, "an id with a QP is established by rdma_get_cm_event"};
-  VERBENA_TRY_LET(access, lock());
-  return answer(access, ib_cm::Rtu{});
+  VERBENA_TRY_LET(locked, lock());
+  return answer(locked, ib_cm::Rtu{});
 }
 
 Result<bool> Id::disconnect() {
   VERBENA_TRY(held_device());
   VERBENA_TRY(fail_qp());
-  VERBENA_TRY_LET(access, lock());
-  if (!has_exchange() && phase_ != Phase::listening) return Error{EINVAL, "the id has no connection"};
-  const cm::State state = access.machine().state(handle_);
-  if (cm::is_established(state)) VERBENA_TRY(access.send(handle_, ib_cm::Dreq{}));
-  if (state == cm::State::dreq_received) VERBENA_TRY(access.send(handle_, ib_cm::Drep{}));
-  const bool is_under_way = phase_ == Phase::connecting_or_connected || phase_ == Phase::disconnected;
+  VERBENA_TRY_LET(locked, lock());
+  if (!has_exchange() && state_ != State::listening) return Error{EINVAL, "the id has no connection"};
+  const cm::State state = locked.machine().state(handle_);
+  if (cm::is_established(state)) VERBENA_TRY(locked.send(handle_, ib_cm::Dreq{}));
+  if (state == cm::State::dreq_received) VERBENA_TRY(locked.send(handle_, ib_cm::Drep{}));
+  const bool is_under_way = state_ == State::connecting_or_connected || state_ == State::disconnected;
   return !queued_.empty() || (is_under_way && state != cm::State::idle);
 }
 
 Status Id::notify(ibv_event_type happened) {
-  VERBENA_TRY_LET(access, lock());
-  if (happened == IBV_EVENT_COMM_EST) return access.machine().establish(handle_);
-  if (happened == IBV_EVENT_PATH_MIG) return access.machine().migrate(handle_);
+  VERBENA_TRY_LET(locked, lock());
+  if (happened == IBV_EVENT_COMM_EST) return locked.machine().establish(handle_);
+  if (happened == IBV_EVENT_PATH_MIG) return locked.machine().migrate(handle_);
   return Error{EINVAL, "event {} is neither IBV_EVENT_COMM_EST nor IBV_EVENT_PATH_MIG", happened};
 }
 
-void Id::on_notice(cm::Access& access, const cm::Notice& notice) {
-  if (notice.listener != cm::Handle::none) return on_request(access, notice);
-  const ib_cm::Event happened = notice.event();
+void Id::on_queued_event(cm::LockedManager& locked, const cm::QueuedEvent& queued) {
+  if (queued.listener != cm::Handle::none) return on_request(locked, queued);
+  const ib_cm::Event happened = queued.event();
   if (const auto* rep = std::get_if<ib_cm::Rep>(&happened)) {
     remote_ece_ = rep->ece;
     asked_depths_ = {rep->responder_resources, rep->initiator_depth};
-    if (!access.send(handle_, kPatienceIfAsked)) return;
+    if (!locked.send(handle_, kDeferredMra)) return;
   } else if (std::holds_alternative<ib_cm::Lap>(happened)) {
-    if (!access.send(handle_, ib_cm::Apr{.status = ib_cm::AprStatus::unsupported})) return;
+    if (!locked.send(handle_, ib_cm::Apr{.status = ib_cm::AprStatus::unsupported})) return;
   }
   std::unique_ptr<Event> next = translate(happened, 0);
   if (!next || !advance(*next)) return;
@@ -143,17 +143,17 @@ void Id::on_notice(cm::Access& access, const cm::Notice& notice) {
 
 // Returns whether the program is told. It hears nothing of a request that it has not accepted, and of an end only once.
 bool Id::advance(const Event& next) {
-  const Phase before = phase_;
-  if (next.event == RDMA_CM_EVENT_TIMEWAIT_EXIT) return before == Phase::disconnected;
+  const State before = state_;
+  if (next.event == RDMA_CM_EVENT_TIMEWAIT_EXIT) return before == State::disconnected;
   if (next.event == RDMA_CM_EVENT_DISCONNECTED) {
-    phase_ = Phase::disconnected;
+    state_ = State::disconnected;
   } else if (next.status != 0 || next.event == RDMA_CM_EVENT_REJECTED || is_datagram()) {
-    phase_ = Phase::finished;
+    state_ = State::finished;
   }
-  return before == Phase::connecting_or_connected;
+  return before == State::connecting_or_connected;
 }
 
-bool Id::act_on(Event& fetched) {
+bool Id::process_event(Event& fetched) {
   const bool is_refused = fetched.event == RDMA_CM_EVENT_REJECTED || fetched.event == RDMA_CM_EVENT_UNREACHABLE;
   if (is_refused && !failed_to_connect_) {
     // Libraries connect in order to learn whether anyone listens.
@@ -199,8 +199,8 @@ Status Id::complete_connection() {
   }
   VERBENA_TRY(negotiate_ece(qp));
   VERBENA_TRY(ready_qp(nullptr));
-  VERBENA_TRY_LET(access, lock());
-  return access.send(handle_, ib_cm::Rtu{});
+  VERBENA_TRY_LET(locked, lock());
+  return locked.send(handle_, ib_cm::Rtu{});
 }
 
 }  // namespace verbena::rdmacm

@@ -1,4 +1,4 @@
-#include "cm/terms.hpp"
+#include "cm/qp_parameters.hpp"
 #include "rdmacm/id.hpp"
 #include "report/report.hpp"
 
@@ -23,7 +23,7 @@ Status Id::check_joinable(const CmAddress& group) const {
 }
 
 Status Id::join(const CmAddress& group, bool send_only, void* join_context) {
-  VERBENA_TRY_HOLD(lock_in({Phase::bound, Phase::address_resolved},
+  VERBENA_TRY_HOLD(lock_in({State::bound, State::address_resolved},
                            "an id joins a group after it is bound or has resolved an address"));
   VERBENA_TRY(check_joinable(group));
   const ib_cm::Path path{.local = cm::gid_of(source_.address), .remote = cm::gid_of(group.address)};
@@ -57,13 +57,13 @@ Status Id::attach_qp(std::uint64_t serial) {
 Status Id::leave(const CmAddress& group) {
   Membership left;
   {
-    VERBENA_TRY_LET(access, lock());
+    VERBENA_TRY_LET(locked, lock());
     const auto latest = std::ranges::find(memberships_.rbegin(), memberships_.rend(), group, &Membership::group);
     if (latest == memberships_.rend()) {
       return Error{EADDRNOTAVAIL, "the id has not joined {} with port {}", group.address, group.port};
     }
     const std::uint64_t serial = latest->serial;
-    await_join_event(access, serial);
+    await_join_event(locked, serial);
     const auto membership = std::ranges::find(memberships_, serial, &Membership::serial);
     if (membership == memberships_.end()) return {};  // Another thread has left meanwhile.
     left = *membership;
@@ -76,16 +76,16 @@ Status Id::leave(const CmAddress& group) {
 }
 
 // Drops the event of a join if it is still queued, and else waits until it is acknowledged.
-void Id::await_join_event(cm::Access& access, std::uint64_t serial) {
+void Id::await_join_event(cm::LockedManager& locked, std::uint64_t serial) {
   const std::size_t queued = queued_.size();
-  drop_events(access, [serial](const Event& each) { return each.join == serial; });
+  drop_events(locked, [serial](const Event& each) { return each.join == serial; });
   if (queued_.size() != queued) return;
   if (synchronous_ && event != nullptr && static_cast<Event*>(event)->join == serial) {
     return report(
         Error{0, "rdma_leave_multicast would never return on Linux"},
         Error{0, "it waits for the join's event, which is in id->event; acknowledge that and clear the field"});
   }
-  await(access, "leaving a multicast group is waiting", [this, serial] {
+  await(locked, "leaving a multicast group is waiting", [this, serial] {
     const auto membership = std::ranges::find(memberships_, serial, &Membership::serial);
     return membership != memberships_.end() && membership->is_unacknowledged ? 1 : 0;
   });

@@ -21,13 +21,13 @@ Status ece_outcome_of(const char* verb, int code) { return outcome_of(verb, code
 }  // namespace
 
 Result<ib_cm::QpAttributes> Id::qp_attributes(ibv_qp_state state) {
-  VERBENA_TRY_LET(access, lock());
+  VERBENA_TRY_LET(locked, lock());
   if (device_ == nullptr) return no_device_yet();
   has_given_qkey_ = is_datagram();
-  if (is_datagram() || (!has_exchange() && phase_ != Phase::listening)) return without_peer(state, is_datagram());
-  if (phase_ == Phase::finished) return request_has_ended();
-  if (access.machine().state(handle_) == cm::State::idle) return Error{EINVAL, "the id's connection has ended"};
-  VERBENA_TRY_LET(attributes, access.machine().qp_attributes(handle_, state));
+  if (is_datagram() || (!has_exchange() && state_ != State::listening)) return without_peer(state, is_datagram());
+  if (state_ == State::finished) return request_has_ended();
+  if (locked.machine().state(handle_) == cm::State::idle) return Error{EINVAL, "the id's connection has ended"};
+  VERBENA_TRY_LET(attributes, locked.machine().qp_attributes(handle_, state));
   ibv_qp_attr& values = attributes.values;
   if ((attributes.mask & IBV_QP_TIMEOUT) != 0) values.timeout = options_.ack_timeout.value_or(values.timeout);
   // They are not trimmed, so a QP of a smaller adapter refuses them.

@@ -87,8 +87,8 @@ void Runtime::free_list(ibv_context** list) {
   delete[] list;
 }
 
-Result<cm::Access> Runtime::lock() {
-  if (!manager_->is_inherited()) return cm::Access{*manager_};
+Result<cm::LockedManager> Runtime::lock() {
+  if (!manager_->is_inherited()) return cm::LockedManager{*manager_};
   return Error{EACCES, "the channel or id was inherited through fork, and works only in the parent"};
 }
 

@@ -24,7 +24,7 @@ class Runtime {
   Result<ibv_context**> list_devices();
   static void free_list(ibv_context** list);
 
-  Result<cm::Access> lock();  // The manager's. EACCES if this is the parent's runtime.
+  Result<cm::LockedManager> lock();  // The manager's. EACCES if this is the parent's runtime.
   cm::Manager& manager() const { return *manager_; }
   const cm::Adapter& adapter() const { return manager_->adapter(); }
   ibv_mtu mtu() const { return adapter().mtu(); }
@@ -32,7 +32,7 @@ class Runtime {
 
   // Puts off freeing a destroyed channel. Programs destroy one while their event thread is on its way back into
   // rdma_get_cm_event. Call with the manager's lock held.
-  void keep_for_a_while(std::shared_ptr<void> channel) { kept_[next_kept_++ % kept_.size()] = std::move(channel); }
+  void free_later(std::shared_ptr<void> channel) { kept_[next_kept_++ % kept_.size()] = std::move(channel); }
 
  private:
   Runtime() = default;

@@ -2,7 +2,7 @@ find_package(rapidcheck REQUIRED)
 
 # The state machine and the codec, with no process around them.
 verbena_test_program(cm_machine_tests
-  SOURCES codec_test.cpp fuzz_target.cpp machine_test.cpp silence_test.cpp state_table_test.cpp stranger_test.cpp
+  SOURCES codec_test.cpp forgery_test.cpp fuzz_target.cpp machine_test.cpp state_table_test.cpp timeout_test.cpp
           ${PROJECT_SOURCE_DIR}/src/rdmacm/event.cpp
   USES verbena_cm_machine rapidcheck)
 verbena_compile_as_one(cm_machine_tests)

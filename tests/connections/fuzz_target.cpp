@@ -27,7 +27,7 @@ class Victim {
     host_->on_datagram({SimulatedHost::address(2), SimulatedHost::address(1), packet}, now_);
     now_ += std::chrono::seconds{1};
     host_->on_deadline(now_);
-    for (const cm::Notice& notice : host_.take_notices()) answer(notice);
+    for (const cm::QueuedEvent& queued : host_.take_events()) answer(queued);
     for (const cm::Datagram& sent : host_.take_datagrams())
       require(static_cast<bool>(wire::decode(encode(sent.packet))));
   }
@@ -35,7 +35,7 @@ class Victim {
   void require_a_clean_end() {
     for (const cm::Handle id : ids_) host_->destroy(id, now_);
     while (const auto deadline = host_->deadline()) host_->on_deadline(*deadline);
-    require(host_->footprint() == 0);
+    require(host_->table_entries() == 0);
   }
 
  private:
@@ -59,14 +59,14 @@ class Victim {
 
   cm::Handle new_id() { return ids_.emplace_back(host_->create()); }
 
-  void answer(const cm::Notice& notice) {
-    if (notice.listener != cm::Handle::none) ids_.push_back(notice.id);
-    const ib_cm::Event event = notice.event();
+  void answer(const cm::QueuedEvent& queued) {
+    if (queued.listener != cm::Handle::none) ids_.push_back(queued.id);
+    const ib_cm::Event event = queued.event();
     if (const auto* req = std::get_if<ib_cm::Req>(&event)) std::ignore = wire::decode_rdma_cm_header(req->private_data);
-    for (const ibv_qp_state state : {IBV_QPS_RTR, IBV_QPS_RTS}) std::ignore = host_->qp_attributes(notice.id, state);
+    for (const ibv_qp_state state : {IBV_QPS_RTR, IBV_QPS_RTS}) std::ignore = host_->qp_attributes(queued.id, state);
     for (const ib_cm::Message& message :
          std::initializer_list<ib_cm::Message>{ib_cm::Rep{}, ib_cm::Rtu{}, ib_cm::Apr{}, ib_cm::Drep{}}) {
-      if (host_->send(notice.id, message, now_)) break;
+      if (host_->send(queued.id, message, now_)) break;
     }
   }
 

@@ -41,7 +41,7 @@ class IbCm : public testing::Test {
     client.confirm();
     server([](Party& s) { s.expect<Rtu>(); });
   }
-  Req impatient_req() const {
+  Req req_with_short_timeout() const {
     Req req = client.req();
     req.remote_response_timeout = req.local_response_timeout = 10;
     req.max_retries = 2;
@@ -164,7 +164,7 @@ TEST_F(IbCm, SharesAServiceAmongListenersByPrivateData) {
 TEST_F(IbCm, TimesOutWhenThePeerIsStopped) {
   listen();
   child.stop();
-  client.send(impatient_req());
+  client.send(req_with_short_timeout());
   EXPECT_EQ(client.expect<Timeout>().message, Timeout::Of::req);
   child.resume();
   server([](Party& s) {

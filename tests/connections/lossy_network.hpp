@@ -12,13 +12,13 @@ namespace verbena::test {
 // Two hosts, a clock, and a link that drops, doubles, delays and so reorders. All of it follows from the seed.
 class LossyNetwork {
  public:
-  using Listener = std::function<void(int host, const cm::Notice& notice)>;
+  using Listener = std::function<void(int host, const cm::QueuedEvent& queued)>;
 
-  LossyNetwork(std::uint64_t seed, os::Duration longest_delay, Listener on_notice)
+  LossyNetwork(std::uint64_t seed, os::Duration longest_delay, Listener on_queued_event)
       : random_(seed),
         hosts_{SimulatedHost{1, random_()}, SimulatedHost{2, random_()}},
         longest_delay_(longest_delay),
-        on_notice_(std::move(on_notice)) {}
+        on_queued_event_(std::move(on_queued_event)) {}
 
   SimulatedHost& host(int index) { return hosts_.at(index); }
   cm::Instant now() const { return now_; }
@@ -50,7 +50,7 @@ class LossyNetwork {
 
  private:
   void drain(int index) {
-    for (const cm::Notice& notice : host(index).take_notices()) on_notice_(index, notice);
+    for (const cm::QueuedEvent& queued : host(index).take_events()) on_queued_event_(index, queued);
     for (const cm::Datagram& datagram : host(index).take_datagrams()) {
       if (chance(percent_dropped_)) continue;
       do {
@@ -69,7 +69,7 @@ class LossyNetwork {
   std::mt19937_64 random_;
   std::array<SimulatedHost, 2> hosts_;
   os::Duration longest_delay_;
-  Listener on_notice_;
+  Listener on_queued_event_;
   // No protocol can agree over a link that loses a message and all its 15 repeats. At these rates none does.
   std::uint64_t percent_dropped_ = below(26);
   std::uint64_t percent_doubled_ = below(31);

@@ -189,7 +189,7 @@ TEST_F(Machine, KeepsADreqThatComesBeforeItsRtuIsSent) {
   to_client(ib_cm::Dreq{});
   EXPECT_TRUE(heard.empty());
   client_sends(ib_cm::Rtu{});
-  heard = client.take_notices();
+  heard = client.take_events();
   only_event<ib_cm::Dreq>();
   EXPECT_EQ(client->state(active), State::dreq_received);
 }
@@ -199,7 +199,7 @@ TEST_F(Machine, IsEstablishedByDataBeforeTheRtu) {
   EXPECT_EQ(server->establish(passive).error().code(), EINVAL);
   to_client(ib_cm::Rep{.qp_number = kServerQp});
   must(server->establish(passive));
-  heard = server.take_notices();
+  heard = server.take_events();
   only_event<ib_cm::Established>();
   to_server(ib_cm::Rtu{});
   EXPECT_TRUE(heard.empty());

@@ -71,9 +71,9 @@ class Side {
     id.reset();
   }
 
-  bool has_event(std::chrono::milliseconds patience = {}) const {
+  bool has_event(std::chrono::milliseconds timeout = {}) const {
     pollfd readable{channel->fd, POLLIN};
-    return poll(&readable, 1, static_cast<int>(patience.count())) == 1;
+    return poll(&readable, 1, static_cast<int>(timeout.count())) == 1;
   }
 
   SeenEvent expect(rdma_cm_event_type type, int status = 0,

@@ -47,7 +47,7 @@ class MessagesInOwnNamespace : public testing::Test {
     EXPECT_EQ(packet.ip.ttl, kHopLimit) << "message " << attribute;
   }
 
-  // A port of its own keeps each test from the agents of the last, which may still be repeating farewells.
+  // A port of its own keeps each test from the agents of the last, which may still be repeating teardown messages.
   Child start(const std::string& address) const {
     return Child{{"VERBENA_ADDRESS=" + address, "VERBENA_UDP_PORT=" + std::to_string(port_)}};
   }

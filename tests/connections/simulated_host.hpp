@@ -29,7 +29,7 @@ class SimulatedHost : fabric::AddressTable {
     machine_.outputs().changed.clear();
     return std::exchange(machine_.outputs().datagrams, {});
   }
-  std::deque<cm::Notice> take_notices() { return std::exchange(machine_.outputs().notices, {}); }
+  std::deque<cm::QueuedEvent> take_events() { return std::exchange(machine_.outputs().events, {}); }
 
   static bool takes_all(ib_cm::Bytes) { return true; }
 

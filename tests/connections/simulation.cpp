@@ -26,7 +26,8 @@ void require(bool condition, const char* rule) {
 class Simulation {
  public:
   Simulation(std::uint64_t seed, Tally& tally)
-      : network_(seed, 3 * kTimeout, [this](int host, const cm::Notice& notice) { on_notice(host, notice); }),
+      : network_(seed, 3 * kTimeout,
+                 [this](int host, const cm::QueuedEvent& queued) { on_queued_event(host, queued); }),
         tally_(tally) {}
 
   std::uint64_t run() {
@@ -49,7 +50,8 @@ class Simulation {
 
     for (End& end : ends_) destroy(end);
     network_.run();
-    require(machine(0).footprint() + machine(1).footprint() == 0, "something is left after every id was destroyed");
+    require(machine(0).table_entries() + machine(1).table_entries() == 0,
+            "something is left after every id was destroyed");
     return network_.digest();
   }
 
@@ -82,7 +84,7 @@ class Simulation {
     return end;
   }
 
-  End& add_mortal(int host, cm::Handle id) {
+  End& add_short_lived(int host, cm::Handle id) {
     End& end = add(host, id);
     if (network_.chance(25)) {
       network_.after(network_.up_to(network_.chance(50) ? kTimeout : 20 * kTimeout), [this, &end] { destroy(end); });
@@ -109,14 +111,14 @@ class Simulation {
 
   void start(int count) {
     const int host = static_cast<int>(network_.below(2));
-    End& end = add_mortal(host, machine(host).create());
+    End& end = add_short_lived(host, machine(host).create());
     if (network_.chance(85)) return send(end, req_of(end, network_.chance(97) ? kService : 0));
     start_peer(end, kService + 1 + count);
     network_.after(network_.up_to(4 * kTimeout), [this, host, count] {
-      start_peer(add_mortal(1 - host, machine(1 - host).create()), kService + 1 + count);
+      start_peer(add_short_lived(1 - host, machine(1 - host).create()), kService + 1 + count);
     });
     // Lookups share the link and the tables with the connections.
-    send(add_mortal(host, machine(host).create()), ib_cm::SidrReq{kService, path_from(host, 0), kTimeoutCode});
+    send(add_short_lived(host, machine(host).create()), ib_cm::SidrReq{kService, path_from(host, 0), kTimeoutCode});
   }
 
   void start_peer(const End& end, std::uint64_t service) {
@@ -155,10 +157,10 @@ class Simulation {
     }
   }
 
-  void on_notice(int host, const cm::Notice& notice) {
-    End& end = notice.listener != cm::Handle::none ? add_mortal(host, notice.id) : *by_id_.at({host, notice.id});
+  void on_queued_event(int host, const cm::QueuedEvent& queued) {
+    End& end = queued.listener != cm::Handle::none ? add_short_lived(host, queued.id) : *by_id_.at({host, queued.id});
     require(!end.destroyed, "a destroyed id had an event");
-    std::visit([&](const auto& event) { ++tally_[on_event(end, event)]; }, notice.event());
+    std::visit([&](const auto& event) { ++tally_[on_event(end, event)]; }, queued.event());
   }
 
   const char* on_event(End& end, const ib_cm::Req& req) {

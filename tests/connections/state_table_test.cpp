@@ -19,7 +19,7 @@ class Subject : public TwoHosts {
     reach(state);
     client.take_datagrams();
     server.take_datagrams();
-    host().take_notices();
+    host().take_events();
   }
 
   SimulatedHost& host() { return on_server_ ? server : client; }
@@ -191,7 +191,7 @@ class EveryState : public testing::TestWithParam<int> {
   static void expect(Subject& subject, const Outcome& outcome) {
     EXPECT_STREQ(cm::name_of(subject.host()->state(subject.id())), cm::name_of(outcome.state));
     EXPECT_EQ(names_of(subject.host().take_datagrams()), outcome.sent);
-    EXPECT_EQ(subject.host().take_notices().size(), outcome.heard ? 1 : 0);
+    EXPECT_EQ(subject.host().take_events().size(), outcome.heard ? 1 : 0);
   }
 };
 
@@ -210,7 +210,7 @@ TEST_P(EveryState, MeetsEveryMessage) {
   }
 }
 
-const char* last_word_in(State state) {
+const char* teardown_message_in(State state) {
   if (cm::awaits_rep(state)) return "REJ 4";
   if (cm::owes_rep(state) || cm::awaits_rtu(state) || cm::owes_rtu(state)) return "REJ 28";
   if (cm::is_established(state) || state == dreq_sent) return "DREQ";
@@ -218,11 +218,11 @@ const char* last_word_in(State state) {
   return state == sidr_req_received ? "SIDR_REP 2" : "";
 }
 
-TEST_P(EveryState, SendsItsLastWordWhenDestroyedAndLeavesNothing) {
+TEST_P(EveryState, SendsItsTeardownMessageWhenDestroyedAndLeavesNothing) {
   Subject subject{state()};
   SimulatedHost& host = subject.host();
   host->destroy(subject.id(), subject.now);
-  EXPECT_EQ(names_of(host.take_datagrams()), state() == dreq_sent ? "" : last_word_in(state()));
+  EXPECT_EQ(names_of(host.take_datagrams()), state() == dreq_sent ? "" : teardown_message_in(state()));
   const bool peer_may_be_connected = cm::awaits_rtu(state()) || cm::is_established(state()) || state() == dreq_sent;
   EXPECT_EQ(host->deadline().has_value(), peer_may_be_connected);
   while (host->deadline()) {
@@ -231,14 +231,14 @@ TEST_P(EveryState, SendsItsLastWordWhenDestroyedAndLeavesNothing) {
     EXPECT_THAT(names_of(host.take_datagrams()), testing::AnyOf("DREQ", ""));
   }
   subject.server->destroy(subject.listener, subject.now);
-  EXPECT_EQ(host->footprint(), 0);
+  EXPECT_EQ(host->table_entries(), 0);
 }
 
-TEST_P(EveryState, KeepsItsLastWordReadyForTheDeathOfItsProcess) {
+TEST_P(EveryState, KeepsItsTeardownMessageReadyForTheDeathOfItsProcess) {
   Subject subject{state()};
   const std::uint32_t slot = &subject.host() == &subject.client ? 1 : 2;
-  const auto farewell = subject.host()->farewell(cm::NumberSource{slot, 0}.next_id());
-  EXPECT_EQ(farewell ? name_of(farewell->packet.message) : "", last_word_in(state()));
+  const auto teardown_message = subject.host()->teardown_message(cm::NumberSource{slot, 0}.next_id());
+  EXPECT_EQ(teardown_message ? name_of(teardown_message->packet.message) : "", teardown_message_in(state()));
 }
 
 TEST_P(EveryState, EndsItsWaitIfItHasOne) {

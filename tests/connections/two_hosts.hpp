@@ -46,13 +46,13 @@ struct TwoHosts {
   void client_sends(const ib_cm::Message& message) { must(client->send(active, message, now)); }
   void server_sends(const ib_cm::Message& message) { must(server->send(passive, message, now)); }
 
-  // Delivers, through the codec, and keeps the receiver's notices in `heard`.
+  // Delivers, through the codec, and keeps the receiver's events in `heard`.
   void deliver(const std::vector<cm::Datagram>& datagrams, SimulatedHost& to) {
-    to.take_notices();
+    to.take_events();
     for (const auto& [source, destination, packet, traffic_class] : datagrams) {
       to->on_datagram({source, destination, *wire::decode(wire::encode(packet)), traffic_class}, now);
     }
-    heard = to.take_notices();
+    heard = to.take_events();
     if (!heard.empty() && heard.back().listener != cm::Handle::none) passive = heard.back().id;
   }
   std::vector<cm::Datagram> carry(SimulatedHost& from, SimulatedHost& to) {
@@ -81,7 +81,7 @@ struct TwoHosts {
     if (!deadline) give_up("there is no deadline");
     now = std::max(now, *deadline);
     host->on_deadline(now);
-    heard = host.take_notices();
+    heard = host.take_events();
     return std::chrono::duration_cast<std::chrono::milliseconds>(now - before);
   }
 
@@ -97,7 +97,7 @@ struct TwoHosts {
   cm::Handle listener = server->create();
   cm::Handle passive = cm::Handle::none;
   cm::Instant now;
-  std::deque<cm::Notice> heard;
+  std::deque<cm::QueuedEvent> heard;
 };
 
 }  // namespace verbena::test

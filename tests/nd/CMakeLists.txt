@@ -12,7 +12,7 @@ verbena_test(nd.namespace COMMAND ${PROJECT_SOURCE_DIR}/tests/connections/in_own
 
 function(nd_tests_over transport)
   set(races NdRace.*:NdOverlapped.*:*NdPending.*)
-  verbena_test(nd.${transport} COMMAND nd_tests --gtest_filter=-NdInOwnNamespace.*:NdSilence.*:${races} ${ARGN})
+  verbena_test(nd.${transport} COMMAND nd_tests --gtest_filter=-NdInOwnNamespace.*:NdTimeouts.*:${races} ${ARGN})
   verbena_test(nd.${transport}.races COMMAND nd_tests --gtest_filter=${races} LABELS threaded ${ARGN})
   if(NOT VERBENA_SANITIZE)
     set(examples /usr/bin/python3 -m pytest ${CMAKE_CURRENT_SOURCE_DIR}/test_nd_examples.py)
@@ -24,4 +24,4 @@ nd_tests_over(memory)
 nd_tests_over(wire WIRE)
 
 # It sleeps through the connection manager's time-outs.
-verbena_test(nd.silence COMMAND nd_tests --gtest_filter=NdSilence.* LABELS long TIMEOUT 400 WIRE)
+verbena_test(nd.timeouts COMMAND nd_tests --gtest_filter=NdTimeouts.* LABELS long TIMEOUT 400 WIRE)

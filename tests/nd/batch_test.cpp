@@ -122,11 +122,11 @@ TEST(NdBatch, WhatTheDeviceRefusesCompletesAsFailed) {
   Party& client = couple.client;
   PostSpy spy;
   spy.spoils_second = true;
-  insist(client.cq->Notify(ND_CQ_NOTIFY_ANY, &client.notice), ND_PENDING);
+  insist(client.cq->Notify(ND_CQ_NOTIFY_ANY, &client.notification), ND_PENDING);
   client.endpoint->StartRequestBatch();
   for (int index = 0; index < 3; ++index) insist(client.send(index, 8));
   client.endpoint->SubmitRequestBatch();
-  EXPECT_EQ(client.await(client.notice), ND_SUCCESS);
+  EXPECT_EQ(client.await(client.notification), ND_SUCCESS);
   EXPECT_EQ(client.fetch(), (Outcome{1, ND_UNSUCCESSFUL}));
   EXPECT_EQ(client.fetch(), (Outcome{2, ND_UNSUCCESSFUL}));
   couple.server([](Party& self) { insist(self.receive(0, 8)); });

@@ -27,11 +27,11 @@ void expect_no_connection(Party& party) {
   INDConnector& connector = *party.connector.get();
   const std::array statuses{connector.GetLocalAddress(room, &length),
                             connector.GetPeerAddress(room, &length),
-                            connector.CompleteConnect(&party.notice),
-                            connector.NotifyDisconnect(&party.notice),
-                            connector.Disconnect(&party.notice),
+                            connector.CompleteConnect(&party.notification),
+                            connector.NotifyDisconnect(&party.notification),
+                            connector.Disconnect(&party.notification),
                             connector.Reject(nullptr, 0),
-                            connector.Accept(party.endpoint.get(), nullptr, 0, &party.notice),
+                            connector.Accept(party.endpoint.get(), nullptr, 0, &party.notification),
                             party.send(0, 1)};
   EXPECT_THAT(statuses, testing::Each(ND_CONNECTION_INVALID));
 }
@@ -88,7 +88,7 @@ TEST(NdConnector, AcceptWaitsForCompleteConnect) {
   EXPECT_EQ(couple.client.send(0, 1), ND_CONNECTION_INVALID);
   couple.server([](Party& self) {
     EXPECT_EQ(self.peek(self.step), ND_PENDING);
-    EXPECT_EQ(self.connector->CompleteConnect(&self.notice), ND_CONNECTION_INVALID);
+    EXPECT_EQ(self.connector->CompleteConnect(&self.notification), ND_CONNECTION_INVALID);
   });
   EXPECT_EQ(couple.client.connector->CompleteConnect(&couple.client.step), ND_SUCCESS);
   EXPECT_EQ(couple.server([](Party& self) { return self.await(self.step); }), ND_SUCCESS);
@@ -219,9 +219,9 @@ TEST(NdConnector, CompleteConnectLearnsThatTheServerHasGivenUp) {
   Couple couple;
   Party& client = couple.client;
   couple.answer();
-  insist(client.connector->NotifyDisconnect(&client.notice), ND_PENDING);
+  insist(client.connector->NotifyDisconnect(&client.notification), ND_PENDING);
   couple.server([](Party& self) { self.connector.reset(); });
-  EXPECT_EQ(client.await(client.notice), ND_CONNECTION_ABORTED);
+  EXPECT_EQ(client.await(client.notification), ND_CONNECTION_ABORTED);
   EXPECT_EQ(client.connector->CompleteConnect(&client.step), ND_CONNECTION_ABORTED);
 }
 
@@ -230,34 +230,34 @@ TEST(NdConnector, DisconnectingTellsThePeerAndCancelsEachEndsRequestsWhenItDisco
   Party& client = couple.client;
   couple.server([](Party& self) {
     insist(self.receive(1, 8));
-    insist(self.connector->NotifyDisconnect(&self.notice), ND_PENDING);
+    insist(self.connector->NotifyDisconnect(&self.notification), ND_PENDING);
   });
   insist(client.receive(0, 8));
-  insist(client.connector->NotifyDisconnect(&client.notice), ND_PENDING);
+  insist(client.connector->NotifyDisconnect(&client.notification), ND_PENDING);
   ASSERT_EQ(client.connector->Disconnect(&client.step), ND_PENDING);
   EXPECT_EQ(client.fetch(), (Outcome{0, ND_CANCELED}));
   couple.server([](Party& self) {
-    EXPECT_EQ(self.await(self.notice), ND_SUCCESS);
-    EXPECT_EQ(self.connector->NotifyDisconnect(&self.notice), ND_SUCCESS);
+    EXPECT_EQ(self.await(self.notification), ND_SUCCESS);
+    EXPECT_EQ(self.connector->NotifyDisconnect(&self.notification), ND_SUCCESS);
     EXPECT_EQ(self.fetch(), std::nullopt);
     EXPECT_EQ(self.connector->Disconnect(&self.step), ND_SUCCESS);
     EXPECT_EQ(self.fetch(), (Outcome{1, ND_CANCELED}));
     expect_no_connection(self);
   });
   EXPECT_EQ(client.await(client.step), ND_SUCCESS);
-  EXPECT_EQ(client.peek(client.notice), ND_SUCCESS);
+  EXPECT_EQ(client.peek(client.notification), ND_SUCCESS);
   expect_no_connection(client);
 }
 
 TEST(NdConnector, DisconnectingCancelsAnAcceptThatStillWaits) {
   Couple couple;
   couple.answer();
-  insist(couple.client.connector->NotifyDisconnect(&couple.client.notice), ND_PENDING);
+  insist(couple.client.connector->NotifyDisconnect(&couple.client.notification), ND_PENDING);
   couple.server([](Party& self) {
-    EXPECT_EQ(self.connector->Disconnect(&self.notice), ND_SUCCESS);
+    EXPECT_EQ(self.connector->Disconnect(&self.notification), ND_SUCCESS);
     EXPECT_EQ(self.peek(self.step), ND_CANCELED);
   });
-  EXPECT_EQ(couple.client.await(couple.client.notice), ND_CONNECTION_ABORTED);
+  EXPECT_EQ(couple.client.await(couple.client.notification), ND_CONNECTION_ABORTED);
 }
 
 TEST(NdConnector, AnEndpointConnectsAgainThroughTheSameOrAnotherConnector) {

@@ -113,9 +113,9 @@ TEST(NdEndpoint, FlushCancelsAllRequestsAndThoseThatFollow) {
 TEST(NdEndpoint, ReleasingItCancelsItsRequests) {
   Party party;
   insist(party.receive(0, 8));
-  insist(party.cq->Notify(ND_CQ_NOTIFY_SOLICITED, &party.notice), ND_PENDING);
+  insist(party.cq->Notify(ND_CQ_NOTIFY_SOLICITED, &party.notification), ND_PENDING);
   party.renew();
-  EXPECT_EQ(party.await(party.notice), ND_SUCCESS);
+  EXPECT_EQ(party.await(party.notification), ND_SUCCESS);
   EXPECT_EQ(party.fetch(), (Outcome{0, ND_CANCELED}));
   EXPECT_EQ(party.fetch(), std::nullopt);
 }
@@ -159,9 +159,9 @@ TEST(NdEndpoint, ADeadPeerIsNoticedAndARequestToItTimesOut) {
   Connected couple;
   Party& client = couple.client;
   insist(client.receive(0, 8));
-  insist(client.connector->NotifyDisconnect(&client.notice), ND_PENDING);
+  insist(client.connector->NotifyDisconnect(&client.notification), ND_PENDING);
   couple.child.kill();
-  EXPECT_EQ(client.await(client.notice), ND_SUCCESS);
+  EXPECT_EQ(client.await(client.notification), ND_SUCCESS);
   insist(client.send(1, 8));
   client.cq->Notify(ND_CQ_NOTIFY_SOLICITED, &client.step);
   insist(client.await(client.step, 3 * kPatience));

@@ -50,8 +50,8 @@ TEST(NdFailure, EachCallThatAllocatesSurvivesRunningOutOfMemory) {
         short_of_memory(own, &INDAdapter::Listen, 1, kTcp, 0, &port, party.listener.put()),
         short_of_memory(connector.get(), &INDConnector::CreateEndpoint, party.cq.get(), party.cq.get(), 1, 1, 1, 1, 0,
                         0, nullptr, endpoint.put()),
-        short_of_memory(party.cq.get(), &INDCompletionQueue::Notify, ND_CQ_NOTIFY_ERRORS, &party.notice),
-        short_of_memory(party.connector.get(), &INDConnector::NotifyDisconnect, &party.notice),
+        short_of_memory(party.cq.get(), &INDCompletionQueue::Notify, ND_CQ_NOTIFY_ERRORS, &party.notification),
+        short_of_memory(party.connector.get(), &INDConnector::NotifyDisconnect, &party.notification),
         short_of_memory(party.endpoint.get(), &INDEndpoint::Bind, &party.results[0], party.region, party.window.get(),
                         party.memory.data(), 1, kReadAndWrite, &descriptor)};
     EXPECT_THAT(statuses, testing::Each(ND_NO_MEMORY));
@@ -132,7 +132,7 @@ TEST(NdFailure, AForkedChildCannotUseOrHarmItsParentsObjects) {
   if (kSanitized) GTEST_SKIP() << "the sanitizers' allocators may be locked in a child of a threaded process";
   Connected couple;
   Party& party = couple.client;
-  insist(party.connector->NotifyDisconnect(&party.notice), ND_PENDING);
+  insist(party.connector->NotifyDisconnect(&party.notification), ND_PENDING);
   party.listen();
   const ND_MW_DESCRIPTOR window = party.grant(0, 8);
   const pid_t pid = fork();
@@ -148,7 +148,7 @@ TEST(NdFailure, AForkedChildCannotUseOrHarmItsParentsObjects) {
                               party.endpoint->SendAndInvalidate(&party.results[0], nullptr, 0, &window, 0),
                               party.endpoint->Flush(),
                               party.cq->Resize(1),
-                              party.peek(party.notice),
+                              party.peek(party.notification),
                               party.adapter->CreateCompletionQueue(1, party.cq.put()),
                               party.adapter->DeregisterMemory(party.region, &party.step),
                               party.connector->CancelOverlappedRequests(),
@@ -163,18 +163,18 @@ TEST(NdFailure, AForkedChildCannotUseOrHarmItsParentsObjects) {
     EXPECT_EQ(self.perform(self.write(0, window, 8)), ND_SUCCESS);
     self.connector.reset();
   });
-  EXPECT_EQ(party.await(party.notice), ND_SUCCESS);
+  EXPECT_EQ(party.await(party.notification), ND_SUCCESS);
 }
 
 TEST(NdFailure, LosingTheDeviceCompletesAllThatIsPendingAndLeavesOnlyCleaningUp) {
   Party party{{.cq_entries = 1}};
   party.listen();
-  insist(party.listener->GetConnectionRequest(party.connector.get(), &party.notice), ND_PENDING);
+  insist(party.listener->GetConnectionRequest(party.connector.get(), &party.notification), ND_PENDING);
   insist(party.endpoint->Flush());
   faults::make_next_event_fatal();
   for (int index = 0; index < 2; ++index) insist(party.receive(index, 8));  // The overrun is that event.
-  EXPECT_EQ(party.await(party.notice), ND_DEVICE_REMOVED);
-  EXPECT_EQ(party.cq->Notify(ND_CQ_NOTIFY_ANY, &party.notice), ND_DEVICE_REMOVED);
+  EXPECT_EQ(party.await(party.notification), ND_DEVICE_REMOVED);
+  EXPECT_EQ(party.cq->Notify(ND_CQ_NOTIFY_ANY, &party.notification), ND_DEVICE_REMOVED);
   EXPECT_EQ(party.adapter->CreateMemoryWindow(nullptr, party.window.put()), ND_DEVICE_REMOVED);
   EXPECT_EQ(party.listener->CancelOverlappedRequests(), ND_SUCCESS);
 }

@@ -4,12 +4,12 @@
 namespace verbena::test {
 namespace {
 
-rdma_conn_param plain_terms(const std::vector<std::uint8_t>& data) {
-  rdma_conn_param terms = carrying(data);
-  terms.responder_resources = 2;
-  terms.initiator_depth = 1;
-  terms.retry_count = 7;
-  return terms;  // It allows no retry for a receiver that is not ready.
+rdma_conn_param plain_param(const std::vector<std::uint8_t>& data) {
+  rdma_conn_param param = carrying(data);
+  param.responder_resources = 2;
+  param.initiator_depth = 1;
+  param.retry_count = 7;
+  return param;  // It allows no retry for a receiver that is not ready.
 }
 
 class NdInterop : public testing::Test {
@@ -58,7 +58,7 @@ TEST_F(NdInterop, AClientTalksToAPlainServer) {
     const SeenEvent request = self.take_request();
     EXPECT_EQ(request.private_data, pattern(56));
     EXPECT_EQ(request.param.conn.responder_resources, 4);
-    self.accept(plain_terms(pattern(196)), 1);
+    self.accept(plain_param(pattern(196)), 1);
   });
   party_.complete_connect();
   plain_([](Side& self) { self.expect(RDMA_CM_EVENT_ESTABLISHED); });
@@ -83,7 +83,7 @@ TEST_F(NdInterop, AClientTalksToAPlainServer) {
 }
 
 TEST_F(NdInterop, APlainClientTalksToAServer) {
-  plain_([port = ntohs(party_.listen())](Side& self) { self.connect({"127.0.0.1", port}, plain_terms(pattern(56))); });
+  plain_([port = ntohs(party_.listen())](Side& self) { self.connect({"127.0.0.1", port}, plain_param(pattern(56))); });
   party_.take_request();
   EXPECT_EQ(party_.peer_data().bytes, pattern(56));
   insist(party_.accept(pattern(148)), ND_PENDING);

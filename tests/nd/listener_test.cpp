@@ -17,7 +17,7 @@ TEST(NdListener, RefusesBadArguments) {
   EXPECT_EQ(party.listener->GetConnectionRequest(nullptr, &party.step), ND_INVALID_PARAMETER_1);
   EXPECT_EQ(party.listener->GetConnectionRequest(Party{}.connector.get(), &party.step), ND_INVALID_PARAMETER_1);
   EXPECT_EQ(party.listener->GetConnectionRequest(party.connector.get(), &party.step), ND_PENDING);
-  EXPECT_EQ(party.listener->GetConnectionRequest(party.connector.get(), &party.notice), ND_CONNECTION_ACTIVE);
+  EXPECT_EQ(party.listener->GetConnectionRequest(party.connector.get(), &party.notification), ND_CONNECTION_ACTIVE);
 }
 
 TEST(NdListener, HoldsItsPortUntilItIsReleased) {
@@ -95,10 +95,10 @@ TEST(NdListener, ServesWaitingConnectorsInOrder) {
   const USHORT port = party.listen(1);
   const Ptr<INDConnector> later = party.new_connector();
   insist(party.listener->GetConnectionRequest(party.connector.get(), &party.step), ND_PENDING);
-  insist(party.listener->GetConnectionRequest(later.get(), &party.notice), ND_PENDING);
+  insist(party.listener->GetConnectionRequest(later.get(), &party.notification), ND_PENDING);
   couple.server([port](Party& self) { insist(self.connect(port), ND_PENDING); });
   EXPECT_EQ(party.await(party.step), ND_SUCCESS);
-  EXPECT_EQ(party.peek(party.notice), ND_PENDING);
+  EXPECT_EQ(party.peek(party.notification), ND_PENDING);
 }
 
 TEST(NdListener, RefusesItsBacklogWhenItIsReleased) {

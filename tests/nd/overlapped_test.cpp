@@ -10,7 +10,7 @@ using namespace std::chrono_literals;
 
 struct PendingRequest {
   const char* name;
-  // Leaves a request pending on the client's `notice`, and gives up the object that it was made on.
+  // Leaves a request pending on the client's `notification`, and gives up the object that it was made on.
   INDOverlapped* (*start)(Couple& couple);
 };
 
@@ -23,12 +23,12 @@ INDOverlapped* pending_on(Ptr<Interface>& object, HRESULT started) {
 INDOverlapped* pending_notify(Party& party, DWORD type) {
   Ptr<INDCompletionQueue> cq;
   insist(party.adapter->CreateCompletionQueue(1, cq.put()));
-  return pending_on(cq, cq->Notify(type, &party.notice));
+  return pending_on(cq, cq->Notify(type, &party.notification));
 }
 
 HRESULT await_request(Party& party) {
   party.listen();
-  return party.listener->GetConnectionRequest(party.connector.get(), &party.notice);
+  return party.listener->GetConnectionRequest(party.connector.get(), &party.notification);
 }
 
 const PendingRequest kPendingRequests[] = {
@@ -43,24 +43,26 @@ const PendingRequest kPendingRequests[] = {
        Party& party = couple.client;
        return pending_on(party.connector,
                          party.connector->Connect(party.endpoint.get(), party.address(couple.port), sizeof(Address),
-                                                  kTcp, 0, nullptr, 0, &party.notice));
+                                                  kTcp, 0, nullptr, 0, &party.notification));
      }},
     {"Accept",
      [](Couple& couple) {
        Party& party = couple.client;
        couple.server([port = party.listen()](Party& self) { insist(self.connect(port), ND_PENDING); });
        party.take_request();
-       return pending_on(party.connector, party.connector->Accept(party.endpoint.get(), nullptr, 0, &party.notice));
+       return pending_on(party.connector,
+                         party.connector->Accept(party.endpoint.get(), nullptr, 0, &party.notification));
      }},
     {"NotifyDisconnect",
      [](Couple& couple) {
        couple.connect();
-       return pending_on(couple.client.connector, couple.client.connector->NotifyDisconnect(&couple.client.notice));
+       return pending_on(couple.client.connector,
+                         couple.client.connector->NotifyDisconnect(&couple.client.notification));
      }},
     {"Disconnect",
      [](Couple& couple) {
        couple.connect();
-       return pending_on(couple.client.connector, couple.client.connector->Disconnect(&couple.client.notice));
+       return pending_on(couple.client.connector, couple.client.connector->Disconnect(&couple.client.notification));
      }},
 };
 
@@ -72,21 +74,23 @@ class NdPending : public testing::TestWithParam<PendingRequest> {
 };
 
 TEST_P(NdPending, IsCancelledOnceAndKeepsTheHandleReadableUntilItIsCollected) {
-  EXPECT_EQ(object_->GetOverlappedResult(&party_.notice, nullptr, FALSE), ND_PENDING);
+  EXPECT_EQ(object_->GetOverlappedResult(&party_.notification, nullptr, FALSE), ND_PENDING);
   EXPECT_EQ(object_->CancelOverlappedRequests(), ND_SUCCESS);
   EXPECT_TRUE(party_.handle_is_readable());
-  EXPECT_EQ(object_->GetOverlappedResult(&party_.notice, nullptr, TRUE), ND_CANCELED);
+  EXPECT_EQ(object_->GetOverlappedResult(&party_.notification, nullptr, TRUE), ND_CANCELED);
   EXPECT_FALSE(party_.handle_is_readable());
 
-  party_.notice = {.Internal = 77};
+  party_.notification = {.Internal = 77};
   couple_.child.kill();
   EXPECT_EQ(object_->CancelOverlappedRequests(), ND_SUCCESS);
   EXPECT_EQ(object_->Release(), 0U);
-  EXPECT_EQ(party_.notice.Internal, 77U);
+  EXPECT_EQ(party_.notification.Internal, 77U);
 }
 
 TEST_P(NdPending, IsCancelledByReleaseWhichWakesEveryWaiter) {
-  const auto wait = [&] { EXPECT_EQ(party_.adapter->GetOverlappedResult(&party_.notice, nullptr, TRUE), ND_CANCELED); };
+  const auto wait = [&] {
+    EXPECT_EQ(party_.adapter->GetOverlappedResult(&party_.notification, nullptr, TRUE), ND_CANCELED);
+  };
   const std::jthread first{wait}, second{wait};
   std::this_thread::sleep_for(2ms);  // Either order must work; this makes the harder one likely.
   EXPECT_EQ(object_->Release(), 0U);
@@ -101,10 +105,10 @@ TEST(NdOverlapped, AWaitEndsWhenThePeerActs) {
   Party& client = couple.client;
   insist(client.receive(0, 8));
   insist(client.cq->Notify(ND_CQ_NOTIFY_ANY, &client.step), ND_PENDING);
-  insist(client.connector->NotifyDisconnect(&client.notice), ND_PENDING);
+  insist(client.connector->NotifyDisconnect(&client.notification), ND_PENDING);
   // Whichever thread sleeps on the events is done first in some runs, and must hand over.
   const std::jthread parting{
-      [&] { EXPECT_EQ(client.connector->GetOverlappedResult(&client.notice, nullptr, TRUE), ND_SUCCESS); }};
+      [&] { EXPECT_EQ(client.connector->GetOverlappedResult(&client.notification, nullptr, TRUE), ND_SUCCESS); }};
   const auto sent = couple.server.start([](Party& self) { return self.perform(self.send(0, 8)); });
   EXPECT_EQ(client.cq->GetOverlappedResult(&client.step, nullptr, TRUE), ND_SUCCESS);
   EXPECT_EQ(sent.get(), ND_SUCCESS);
@@ -142,23 +146,23 @@ TEST(NdOverlapped, TheHandleIsQuietWhileNothingIsPending) {
 TEST(NdOverlapped, OneThatIsPendingIsNotTakenForAnotherRequest) {
   Party party;
   insist(await_request(party), ND_PENDING);
-  EXPECT_EQ(party.cq->Notify(ND_CQ_NOTIFY_ANY, &party.notice), ND_INVALID_PARAMETER);
-  EXPECT_EQ(party.peek(party.notice), ND_PENDING);
-  EXPECT_EQ(Party{}.adapter->GetOverlappedResult(&party.notice, nullptr, TRUE), ND_INVALID_PARAMETER);
+  EXPECT_EQ(party.cq->Notify(ND_CQ_NOTIFY_ANY, &party.notification), ND_INVALID_PARAMETER);
+  EXPECT_EQ(party.peek(party.notification), ND_PENDING);
+  EXPECT_EQ(Party{}.adapter->GetOverlappedResult(&party.notification, nullptr, TRUE), ND_INVALID_PARAMETER);
 
   insist(party.listener->CancelOverlappedRequests());
-  EXPECT_EQ(party.cq->Notify(ND_CQ_NOTIFY_ANY, &party.notice), ND_PENDING);  // Reusing it collects it.
+  EXPECT_EQ(party.cq->Notify(ND_CQ_NOTIFY_ANY, &party.notification), ND_PENDING);  // Reusing it collects it.
   EXPECT_FALSE(party.handle_is_readable());
 }
 
 TEST(NdOverlapped, CancellingLeavesOtherObjectsAndTheConnectionAlone) {
   Connected couple;
   Party& client = couple.client;
-  insist(client.cq->Notify(ND_CQ_NOTIFY_ANY, &client.notice), ND_PENDING);
+  insist(client.cq->Notify(ND_CQ_NOTIFY_ANY, &client.notification), ND_PENDING);
   insist(client.connector->NotifyDisconnect(&client.step), ND_PENDING);
   insist(client.connector->CancelOverlappedRequests());
   EXPECT_EQ(client.peek(client.step), ND_CANCELED);
-  EXPECT_EQ(client.peek(client.notice), ND_PENDING);
+  EXPECT_EQ(client.peek(client.notification), ND_PENDING);
   couple.server([](Party& self) { insist(self.receive(0, 8)); });
   EXPECT_EQ(client.perform(client.send(0, 8)), ND_SUCCESS);
 }

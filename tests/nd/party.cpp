@@ -70,17 +70,17 @@ void Party::renew() {
   endpoint = new_endpoint(connector);
 }
 
-bool Party::handle_is_readable(std::chrono::milliseconds patience) const {
+bool Party::handle_is_readable(std::chrono::milliseconds timeout) const {
   pollfd handle{adapter->GetFileHandle(), POLLIN};
-  return poll(&handle, 1, static_cast<int>(patience.count())) == 1;
+  return poll(&handle, 1, static_cast<int>(timeout.count())) == 1;
 }
 
-HRESULT Party::await(OVERLAPPED& request, std::chrono::seconds patience, Where where) const {
-  const auto deadline = std::chrono::steady_clock::now() + patience;
+HRESULT Party::await(OVERLAPPED& request, std::chrono::seconds timeout, Where where) const {
+  const auto deadline = std::chrono::steady_clock::now() + timeout;
   for (;;) {
     if (const HRESULT status = peek(request); status != ND_PENDING) return status;
     // A wake-up that is lost fails the test, although the request may be complete by now.
-    if (!handle_is_readable(patience) || std::chrono::steady_clock::now() > deadline)
+    if (!handle_is_readable(timeout) || std::chrono::steady_clock::now() > deadline)
       give_up("the request did not complete", where);
   }
 }

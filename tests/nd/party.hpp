@@ -72,11 +72,11 @@ class Party {
   void renew();  // Another connector and endpoint.
 
   // The outcome of a request, for which it waits on the file handle.
-  HRESULT await(OVERLAPPED& request, std::chrono::seconds patience = kPatience, Where where = Where::current()) const;
+  HRESULT await(OVERLAPPED& request, std::chrono::seconds timeout = kPatience, Where where = Where::current()) const;
   // The same for `step`, given what the call that started it has returned.
   HRESULT finish(HRESULT started, Where where = Where::current());
   HRESULT peek(OVERLAPPED& request) const { return adapter->GetOverlappedResult(&request, nullptr, FALSE); }
-  bool handle_is_readable(std::chrono::milliseconds patience = {}) const;
+  bool handle_is_readable(std::chrono::milliseconds timeout = {}) const;
 
   // The steps of connecting, on `step`.
   USHORT listen(SIZE_T backlog = 0, INT protocol = kTcp);
@@ -108,7 +108,7 @@ class Party {
   const PartyOptions options;
   Pages memory{kMemorySize};
   std::array<ND_RESULT, 64> results{};
-  OVERLAPPED step{}, notice{};
+  OVERLAPPED step{}, notification{};
   Ptr<INDAdapter> adapter;
   ND_MR_HANDLE region = nullptr;
   Ptr<INDCompletionQueue> cq;

@@ -40,10 +40,10 @@ TEST(NdQueue, AnyResultCompletesEveryNotifyForAny) {
   EXPECT_EQ(client.cq->Notify(3, &client.step), ND_INVALID_PARAMETER_1);
   for (int round = 0; round < 3; ++round) {
     ASSERT_EQ(client.cq->Notify(ND_CQ_NOTIFY_ANY, &client.step), ND_PENDING);
-    ASSERT_EQ(client.cq->Notify(ND_CQ_NOTIFY_ANY, &client.notice), ND_PENDING);
+    ASSERT_EQ(client.cq->Notify(ND_CQ_NOTIFY_ANY, &client.notification), ND_PENDING);
     deliver(couple, 1);
     EXPECT_EQ(client.await(client.step), ND_SUCCESS);
-    EXPECT_EQ(client.peek(client.notice), ND_SUCCESS);
+    EXPECT_EQ(client.peek(client.notification), ND_SUCCESS);
     EXPECT_EQ(client.fetch(), (Outcome{0, ND_SUCCESS, 8}));
   }
 }
@@ -72,14 +72,14 @@ TEST(NdQueue, OnlyASolicitingMessageCompletesNotifyForSolicited) {
 
 TEST(NdQueue, OnlyAnOverrunCompletesNotifyForErrorsAndItsRequestsEndWithTheirEndpoint) {
   Party party{{.cq_entries = 2}};
-  ASSERT_EQ(party.cq->Notify(ND_CQ_NOTIFY_ERRORS, &party.notice), ND_PENDING);
+  ASSERT_EQ(party.cq->Notify(ND_CQ_NOTIFY_ERRORS, &party.notification), ND_PENDING);
   insist(party.endpoint->Flush());
   EXPECT_EQ(party.perform(party.receive(0, 8)), ND_CANCELED);
-  EXPECT_EQ(party.peek(party.notice), ND_PENDING);
+  EXPECT_EQ(party.peek(party.notification), ND_PENDING);
 
   for (int index = 0; index < 3; ++index) insist(party.receive(index, 8));
-  EXPECT_EQ(party.await(party.notice), ND_BUFFER_OVERFLOW);
-  EXPECT_EQ(party.cq->Notify(ND_CQ_NOTIFY_ANY, &party.notice), ND_BUFFER_OVERFLOW);
+  EXPECT_EQ(party.await(party.notification), ND_BUFFER_OVERFLOW);
+  EXPECT_EQ(party.cq->Notify(ND_CQ_NOTIFY_ANY, &party.notification), ND_BUFFER_OVERFLOW);
   party.connector.reset();
   party.endpoint.reset();
   for (int index = 0; index < 3; ++index) EXPECT_EQ(party.fetch(), (Outcome{index, ND_CANCELED}));

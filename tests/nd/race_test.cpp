@@ -195,14 +195,14 @@ class Torrent {
 
 // Echoes until the client has gone.
 void echo_until_parting(Party& self) {
-  insist(self.connector->NotifyDisconnect(&self.notice), ND_PENDING);
+  insist(self.connector->NotifyDisconnect(&self.notification), ND_PENDING);
   insist(self.receive(0, 64, kKiB));
-  while (self.peek(self.notice) == ND_PENDING) {
+  while (self.peek(self.notification) == ND_PENDING) {
     const std::optional<Outcome> outcome = self.fetch();
     if (outcome && outcome->status == ND_SUCCESS)
       insist(outcome->index == 0 ? self.send(1, 64) : self.receive(0, 64, kKiB));
     if (outcome || self.cq->Notify(ND_CQ_NOTIFY_ANY, &self.step) != ND_PENDING) continue;
-    while (self.peek(self.step) == ND_PENDING && self.peek(self.notice) == ND_PENDING)
+    while (self.peek(self.step) == ND_PENDING && self.peek(self.notification) == ND_PENDING)
       self.handle_is_readable(kPatience);
   }
   self.cq->CancelOverlappedRequests();

@@ -27,7 +27,7 @@ TEST(NdInOwnNamespace, AnAddressIsTakenInFormsThatTheRdmaCmRefuses) {
   }
 }
 
-TEST(NdSilence, ConnectAcceptAndDisconnectTimeOut) {
+TEST(NdTimeouts, ConnectAcceptAndDisconnectTimeOut) {
   constexpr std::chrono::seconds kAllRetries{200};
   Couple connecting, accepting;
   Connected disconnecting;

@@ -1,4 +1,4 @@
-#include "cm/terms.hpp"
+#include "cm/qp_parameters.hpp"
 
 #include "config/identity.hpp"
 
@@ -26,43 +26,44 @@ void add_rearm(QpAttributes& attributes) {
   attributes.values.path_mig_state = IBV_MIG_REARM;
 }
 
-QpAttributes for_init(const Terms& terms) {
+QpAttributes for_init(const QpParameters& parameters) {
   QpAttributes init{{.qp_state = IBV_QPS_INIT, .qp_access_flags = IBV_ACCESS_REMOTE_WRITE},
                     IBV_QP_STATE | IBV_QP_ACCESS_FLAGS | IBV_QP_PKEY_INDEX | IBV_QP_PORT};
-  if (terms.responder_resources != 0) init.values.qp_access_flags |= IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
+  if (parameters.responder_resources != 0)
+    init.values.qp_access_flags |= IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
   init.values.port_num = config::kPortNumber;
   return init;
 }
 
-Result<QpAttributes> for_rtr(const Terms& terms, const Adapter& adapter) {
-  VERBENA_TRY_LET(vector, address_vector(terms.primary, adapter));
+Result<QpAttributes> for_rtr(const QpParameters& parameters, const Adapter& adapter) {
+  VERBENA_TRY_LET(vector, address_vector(parameters.primary, adapter));
   QpAttributes rtr{{.qp_state = IBV_QPS_RTR,
-                    .path_mtu = terms.mtu,
-                    .rq_psn = terms.receive_psn,
-                    .dest_qp_num = terms.remote_qp,
+                    .path_mtu = parameters.mtu,
+                    .rq_psn = parameters.receive_psn,
+                    .dest_qp_num = parameters.remote_qp,
                     .ah_attr = vector},
                    IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN};
-  if (responds_reliably(terms.qp_type)) {
+  if (responds_reliably(parameters.qp_type)) {
     rtr.mask |= IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
-    rtr.values.max_dest_rd_atomic = terms.responder_resources;
+    rtr.values.max_dest_rd_atomic = parameters.responder_resources;
   }
-  if (terms.alternate) VERBENA_TRY(add_alternate(rtr, *terms.alternate, adapter));
+  if (parameters.alternate) VERBENA_TRY(add_alternate(rtr, *parameters.alternate, adapter));
   return rtr;
 }
 
-QpAttributes for_rts(const Terms& terms) {
-  QpAttributes rts{{.qp_state = IBV_QPS_RTS, .sq_psn = terms.send_psn}, IBV_QP_STATE | IBV_QP_SQ_PSN};
-  if (terms.qp_type != IBV_QPT_UC) {
+QpAttributes for_rts(const QpParameters& parameters) {
+  QpAttributes rts{{.qp_state = IBV_QPS_RTS, .sq_psn = parameters.send_psn}, IBV_QP_STATE | IBV_QP_SQ_PSN};
+  if (parameters.qp_type != IBV_QPT_UC) {
     rts.mask |= IBV_QP_TIMEOUT;
-    rts.values.timeout = terms.primary.ack_timeout;
+    rts.values.timeout = parameters.primary.ack_timeout;
   }
-  if (requests_reliably(terms.qp_type)) {
+  if (requests_reliably(parameters.qp_type)) {
     rts.mask |= IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC;
-    rts.values.retry_cnt = terms.retry_count;
-    rts.values.rnr_retry = terms.rnr_retry_count;
-    rts.values.max_rd_atomic = terms.initiator_depth;
+    rts.values.retry_cnt = parameters.retry_count;
+    rts.values.rnr_retry = parameters.rnr_retry_count;
+    rts.values.max_rd_atomic = parameters.initiator_depth;
   }
-  if (terms.alternate) add_rearm(rts);
+  if (parameters.alternate) add_rearm(rts);
   return rts;
 }
 
@@ -84,11 +85,11 @@ Result<ibv_ah_attr> address_vector(const ib_cm::Path& path, const Adapter& adapt
                      .port_num = config::kPortNumber};
 }
 
-Result<QpAttributes> attributes_for(ibv_qp_state state, const Terms& terms, const Adapter& adapter) {
+Result<QpAttributes> attributes_for(ibv_qp_state state, const QpParameters& parameters, const Adapter& adapter) {
   switch (state) {
-    case IBV_QPS_INIT: return for_init(terms);
-    case IBV_QPS_RTR: return for_rtr(terms, adapter);
-    case IBV_QPS_RTS: return for_rts(terms);
+    case IBV_QPS_INIT: return for_init(parameters);
+    case IBV_QPS_RTR: return for_rtr(parameters, adapter);
+    case IBV_QPS_RTS: return for_rts(parameters);
     default: return Error{EINVAL, "the CM has attributes for INIT, RTR and RTS, not for QP state {}", state};
   }
 }

@@ -6,7 +6,7 @@
 namespace verbena::cm {
 
 // What the two ends have settled about their QPs, as one end sees it.
-struct Terms {
+struct QpParameters {
   ibv_qp_type qp_type = IBV_QPT_RC;
   std::uint32_t local_qp = 0;
   std::uint32_t remote_qp = 0;
@@ -21,7 +21,7 @@ struct Terms {
   std::optional<ib_cm::Path> alternate;
 };
 
-VERBENA_CM_PRIVATE Result<ib_cm::QpAttributes> attributes_for(ibv_qp_state state, const Terms& terms,
+VERBENA_CM_PRIVATE Result<ib_cm::QpAttributes> attributes_for(ibv_qp_state state, const QpParameters& parameters,
                                                               const Adapter& adapter);
 // Loads and arms `path` in a QP at RTS.
 Result<ib_cm::QpAttributes> attributes_for_alternate(const ib_cm::Path& path, const Adapter& adapter);

@@ -7,7 +7,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-class Silence : public testing::Test, public TwoHosts {
+class TimingOut : public testing::Test, public TwoHosts {
  protected:
   void expect_after(std::chrono::seconds about, SimulatedHost& host, rdma_cm_event_type type) {
     const cm::Instant start = now;
@@ -21,23 +21,23 @@ class Silence : public testing::Test, public TwoHosts {
   }
 };
 
-TEST_F(Silence, AfterAReqIsUnreachable) {
+TEST_F(TimingOut, AfterAReqIsUnreachable) {
   client_sends(req());
   expect_after(74s, client, RDMA_CM_EVENT_UNREACHABLE);
 }
 
-TEST_F(Silence, AfterASidrReqIsUnreachable) {
+TEST_F(TimingOut, AfterASidrReqIsUnreachable) {
   client_sends(sidr_req());
   expect_after(66s, client, RDMA_CM_EVENT_UNREACHABLE);
 }
 
-TEST_F(Silence, AfterARepIsUnreachable) {
+TEST_F(TimingOut, AfterARepIsUnreachable) {
   to_server(req());
   server_sends(ib_cm::Rep{});
   expect_after(66s, server, RDMA_CM_EVENT_UNREACHABLE);
 }
 
-TEST_F(Silence, AfterADreqIsADisconnect) {
+TEST_F(TimingOut, AfterADreqIsADisconnect) {
   connect(req());
   client_sends(ib_cm::Dreq{});
   expect_after(74s, client, RDMA_CM_EVENT_DISCONNECTED);

@@ -6,12 +6,12 @@ namespace {
 
 using namespace std::chrono_literals;
 
-class Stranger : public testing::Test, public TwoHosts {
+class ThirdHost : public testing::Test, public TwoHosts {
  protected:
-  static constexpr IpAddress kStranger = SimulatedHost::address(3);
+  static constexpr IpAddress kThirdHost = SimulatedHost::address(3);
 
-  static std::vector<cm::Datagram> from_stranger(std::vector<cm::Datagram> datagrams) {
-    for (cm::Datagram& datagram : datagrams) datagram.source = kStranger;
+  static std::vector<cm::Datagram> from_third_host(std::vector<cm::Datagram> datagrams) {
+    for (cm::Datagram& datagram : datagrams) datagram.source = kThirdHost;
     return datagrams;
   }
 
@@ -19,16 +19,16 @@ class Stranger : public testing::Test, public TwoHosts {
   void expect_only_from_peer(SimulatedHost& from, SimulatedHost& to, cm::Handle id) {
     const std::vector<cm::Datagram> sent = from.take_datagrams();
     const cm::State before = to->state(id);
-    deliver(from_stranger(sent), to);
+    deliver(from_third_host(sent), to);
     EXPECT_TRUE(heard.empty()) << names_of(sent);
     EXPECT_EQ(to->state(id), before) << names_of(sent);
-    for (const cm::Datagram& answer : to.take_datagrams()) EXPECT_EQ(answer.destination, kStranger);
+    for (const cm::Datagram& answer : to.take_datagrams()) EXPECT_EQ(answer.destination, kThirdHost);
     deliver(sent, to);
     EXPECT_NE(to->state(id), before) << names_of(sent);
   }
 };
 
-TEST_F(Stranger, CannotSpeakForThePeerOfAConnection) {
+TEST_F(ThirdHost, CannotSpeakForThePeerOfAConnection) {
   to_server(req());
   server_sends(ib_cm::Mra{.service_timeout = 20});
   expect_only_from_peer(server, client, active);
@@ -46,7 +46,7 @@ TEST_F(Stranger, CannotSpeakForThePeerOfAConnection) {
   expect_only_from_peer(server, client, active);
 }
 
-TEST_F(Stranger, CannotWithdrawOrAnswerARequest) {
+TEST_F(ThirdHost, CannotWithdrawOrAnswerARequest) {
   to_server(req());
   client->destroy(active, now);
   expect_only_from_peer(client, server, passive);
@@ -57,28 +57,28 @@ TEST_F(Stranger, CannotWithdrawOrAnswerARequest) {
   expect_only_from_peer(server, client, active);
 }
 
-TEST_F(Stranger, CannotAimAnswersAtAThirdParty) {
+TEST_F(ThirdHost, CannotAimAnswersAtAThirdParty) {
   client_sends(req());
-  deliver(from_stranger(client.take_datagrams()), server);
+  deliver(from_third_host(client.take_datagrams()), server);
   EXPECT_TRUE(heard.empty());
   const std::vector<cm::Datagram> answers = server.take_datagrams();
   ASSERT_EQ(names_of(answers), "REJ 12");
-  EXPECT_EQ(answers[0].destination, kStranger);
+  EXPECT_EQ(answers[0].destination, kThirdHost);
 }
 
-TEST_F(Stranger, CannotEndAConnectionByNamingItsQp) {
+TEST_F(ThirdHost, CannotEndAConnectionByNamingItsQp) {
   connect(req());
   const cm::Handle established = passive;
   active = client->create();
   client_sends(req());
-  std::vector<cm::Datagram> sent = from_stranger(client.take_datagrams());
-  std::get<wire::Req>(sent[0].packet.message).primary.ends.local_gid = kStranger.bytes;
+  std::vector<cm::Datagram> sent = from_third_host(client.take_datagrams());
+  std::get<wire::Req>(sent[0].packet.message).primary.ends.local_gid = kThirdHost.bytes;
   deliver(sent, server);
   EXPECT_EQ(server->state(established), cm::State::established);
   EXPECT_EQ(names_of(server.take_datagrams()), "");
 }
 
-TEST_F(Stranger, GetsFewRepeatsForAFloodOfRequests) {
+TEST_F(ThirdHost, GetsFewRepeatsForAFloodOfRequests) {
   constexpr std::uint32_t kRequests = 2000;
   ib_cm::Req request = req();
   request.local_response_timeout = 12;
@@ -91,11 +91,11 @@ TEST_F(Stranger, GetsFewRepeatsForAFloodOfRequests) {
   const cm::Instant start = now;
   while (server->deadline()) expire(server);
   const std::size_t repeats = server.take_datagrams().size() - kRequests;
-  EXPECT_GE(repeats, cm::ResendBudget::kMost);
-  EXPECT_LE(repeats, cm::ResendBudget::kMost + (now - start) / cm::ResendBudget::kTimeForOne + 1);
+  EXPECT_GE(repeats, cm::RetransmitBudget::kCapacity);
+  EXPECT_LE(repeats, cm::RetransmitBudget::kCapacity + (now - start) / cm::RetransmitBudget::kRefillInterval + 1);
 }
 
-TEST_F(Stranger, CannotMakeAnAcceptedRequestLastForHours) {
+TEST_F(ThirdHost, CannotMakeAnAcceptedRequestLastForHours) {
   ib_cm::Req request = req();
   request.local_response_timeout = 31;
   to_server(request);
@@ -103,7 +103,7 @@ TEST_F(Stranger, CannotMakeAnAcceptedRequestLastForHours) {
   EXPECT_LE(expire(server), 66s);
 }
 
-TEST_F(Stranger, MustFitThePortsMtu) {
+TEST_F(ThirdHost, MustFitThePortsMtu) {
   server.mtu = 1024;
   to_server(req());
   EXPECT_EQ(names_of(server.take_datagrams()), "REJ 26");
