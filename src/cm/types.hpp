@@ -35,6 +35,7 @@ struct Adapter {
   std::uint8_t max_initiator_depth = 0;
   const fabric::AddressTable* addresses = nullptr;
 
+  bool is_on_ethernet() const { return lid == 0; }
   ibv_mtu mtu() const { return static_cast<ibv_mtu>(std::countr_zero(addresses->port_mtu() / 128)); }
 };
 

@@ -3,6 +3,9 @@
 
 namespace verbena::os {
 
+// Ends the thread here if it has been cancelled.
+void cancellation_point();
+
 class NoCancellation {
  public:
   NoCancellation();

@@ -1,7 +1,9 @@
 // Who this process is, and whether another still runs.
 #pragma once
 
+#include <array>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -15,6 +17,9 @@ Pid process_id();
 std::uint64_t pid_namespace();
 // The user that the process acts as.
 std::uint32_t user_id();
+// The real, effective and saved ids of the user and of the group. Empty if the system has none.
+using Credentials = std::array<std::uint32_t, 6>;
+std::optional<Credentials> credentials();
 // Names the user, the network and the running system. Processes can meet in a fabric only if this is equal.
 std::string host_identity();
 

@@ -1,9 +1,9 @@
+// What librdmacm's exported functions share: checking arguments, setting errno, and waiting on a synchronous id.
 #pragma once
 
 #include "rdmacm/id.hpp"
 #include "report/c_boundary.hpp"
 
-// What the exported functions share.
 namespace verbena::rdmacm {
 
 // Flags that older headers lack.

@@ -1,33 +1,30 @@
+// An rdma_event_channel: a queue of events, and a descriptor that is readable exactly while the queue holds one.
+// Waiting reads that descriptor, so signals, O_NONBLOCK and cancellation act as they do on any file. The manager's
+// lock guards it.
 #pragma once
 
-#include <rdma/rdma_cma.h>
-
 #include <list>
-#include <memory>
 #include <unordered_set>
 
-#include "os/fd.hpp"
+#include "os/event.hpp"
 #include "rdmacm/event.hpp"
 #include "rdmacm/runtime.hpp"
 #include "rdmacm/warnings.hpp"
 
 namespace verbena::rdmacm {
 
-// A queue of events, and a descriptor that is readable exactly while it holds one and is never writable. Waiting is a
-// read() of that descriptor, so signals, O_NONBLOCK and cancellation act as they do on any file. The manager's lock
-// guards it.
 class Channel : public rdma_event_channel, public std::enable_shared_from_this<Channel> {
  public:
   using Queue = std::list<std::unique_ptr<Event>>;
 
   static Result<std::shared_ptr<Channel>> create(Runtime& runtime);
-  Channel(Runtime& runtime, os::Fd notifier);
+  explicit Channel(Runtime& runtime) : rdma_event_channel{-1}, runtime_(runtime) {}
 
   // A channel that the program has made lives until it is closed and its ids are gone.
   void hand_to_program() { self_ = shared_from_this(); }
-  Status close();  // Takes the lock. It ends the channel's ids, and wakes nobody.
+  Status close();  // Takes the lock. It ends the channel's ids, and wakes no waiting thread.
   Status check_usable() const;
-  void warn_of_new_credentials() const { credentials_.warn_if_changed(); }
+  void warn_of_new_credentials() const;
 
   void add(Id& id) { ids_.insert(&id); }
   void forget(Id& id) { ids_.erase(&id); }
@@ -37,16 +34,17 @@ class Channel : public rdma_event_channel, public std::enable_shared_from_this<C
   Queue::iterator push(std::unique_ptr<Event> event);
   std::unique_ptr<Event> remove(Queue::iterator event);
 
-  // A thread that is in read(), or about to be.
+  // A thread that waits for an event. From enter() until leave() it keeps the channel and its descriptor alive.
   class Waiter {
    public:
     Waiter() = default;
-    ~Waiter();  // Takes the lock, if need be.
+    ~Waiter();  // Takes the lock, if it has not left.
     Waiter(const Waiter&) = delete;
     Waiter& operator=(const Waiter&) = delete;
 
     void enter(Channel& channel);
-    bool wait() const;  // Without the lock. A cancellation point. False, with errno set, if read() failed.
+    // Without the lock. On a closed channel it never gets an event, whether it entered before the closing or after.
+    bool wait() const { return os::ChannelEvent::wait(fd_); }
     void leave();
 
    private:
@@ -55,12 +53,9 @@ class Channel : public rdma_event_channel, public std::enable_shared_from_this<C
   };
 
  private:
-  void ring() const;
-  void silence_if_empty() const;
-
   Runtime& runtime_;
-  os::Fd notifier_;
-  const Credentials credentials_ = Credentials::note();
+  os::ChannelEvent has_events_;
+  const std::optional<os::Credentials> credentials_ = is_checking() ? os::credentials() : std::nullopt;
   std::unordered_set<Id*> ids_;
   Queue queue_;
   int waiters_ = 0;

@@ -1,6 +1,6 @@
 #include "rdmacm/device.hpp"
 
-#include <fcntl.h>
+#include <fcntl.h>  // ibv_open_xrcd takes O_CREAT on every system.
 
 #include "fabric/management_port.hpp"
 
@@ -35,7 +35,7 @@ Result<Device::IdReference> Device::hold_for_id() {
   return IdReference{this};
 }
 
-// A PD that the program still has objects in is left to them, and the next id gets another.
+// A PD in which the program still has objects is not freed, and the next id gets a new one.
 void Device::release_for_id() {
   const std::scoped_lock lock{mutex_};
   if (--holders_ != 0) return;

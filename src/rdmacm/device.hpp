@@ -1,3 +1,6 @@
+// A device as the RDMA CM hands it out: one context, opened on first use, and the default PD and XRC domain. Those two
+// are freed with the last id on the device, unless a list of rdma_get_devices is still held. Thread-safe. It calls
+// verbs, so the manager's lock must not be held.
 #pragma once
 
 #include <infiniband/verbs.h>
@@ -9,9 +12,6 @@
 
 namespace verbena::rdmacm {
 
-// A device as the RDMA CM hands it out: one context, opened on first use, and the default domains. These go with the
-// last id that holds the device, unless a list of rdma_get_devices holds it too. Thread-safe; it calls verbs, so the
-// manager's lock must not be held.
 class Device {
  public:
   struct ReleaseForId {
@@ -41,7 +41,7 @@ class Device {
   const std::uint32_t number_;
   std::mutex mutex_;
   ibv_context* context_ = nullptr;
-  verbs_context* whole_context_ = nullptr;  // valgrind takes a block for lost unless something points to its start.
+  verbs_context* whole_context_ = nullptr;  // valgrind reports a leak unless something points to the start.
   ibv_pd* pd_ = nullptr;
   ibv_xrcd* xrcd_ = nullptr;
   std::size_t holders_ = 0;

@@ -1,7 +1,5 @@
 #include "rdmacm/event.hpp"
 
-#include <cerrno>
-
 namespace verbena::rdmacm {
 namespace {
 

@@ -1,16 +1,12 @@
-// The short way to a connection: rdma_getaddrinfo, then rdma_create_ep.
-#include <infiniband/ib.h>
-#include <netdb.h>
+// rdma_getaddrinfo and rdma_create_ep, which make a synchronous id from a name.
 #include <rdma/rdma_verbs.h>
 
 #include <cstdlib>
-#include <cstring>
 
 #include "base/saved_errno.hpp"
-#include "os/cancellation.hpp"
 #include "rdmacm/boundary.hpp"
 #include "rdmacm/queues.hpp"
-#include "wire/rdma_cm_header.hpp"
+#include "rdmacm/resolver.hpp"
 
 using namespace verbena;
 using namespace verbena::rdmacm;
@@ -35,22 +31,10 @@ void copy_if_unset(sockaddr*& address, socklen_t& size, const sockaddr* original
   size = original_size;
 }
 
-// getaddrinfo refuses a QP type and a port space that contradict each other.
-addrinfo socket_hints(const rdma_addrinfo& hints) {
-  addrinfo lookup{.ai_flags = ((hints.ai_flags & RAI_PASSIVE) != 0 ? AI_PASSIVE : 0) |
-                              ((hints.ai_flags & RAI_NUMERICHOST) != 0 ? AI_NUMERICHOST : 0),
-                  .ai_family = hints.ai_family == AF_IB ? AF_UNSPEC : hints.ai_family};
-  if (hints.ai_qp_type != 0) lookup.ai_socktype = hints.ai_qp_type == IBV_QPT_UD ? SOCK_DGRAM : SOCK_STREAM;
-  if (hints.ai_port_space == RDMA_PS_TCP) lookup.ai_protocol = IPPROTO_TCP;
-  if (hints.ai_port_space == RDMA_PS_UDP || hints.ai_port_space == RDMA_PS_IPOIB) lookup.ai_protocol = IPPROTO_UDP;
-  return lookup;
-}
-
-Status fill_in(rdma_addrinfo& info, const addrinfo& found, const rdma_addrinfo& hints) {
-  const bool datagram = found.ai_socktype == SOCK_DGRAM;
-  if (info.ai_qp_type == 0) info.ai_qp_type = datagram ? IBV_QPT_UD : IBV_QPT_RC;
-  if (info.ai_port_space == 0) info.ai_port_space = datagram ? RDMA_PS_UDP : RDMA_PS_TCP;
-  VERBENA_TRY_LET(address, CmAddress::from(found.ai_addr));
+Status fill_in(rdma_addrinfo& info, const ResolvedName& found, const rdma_addrinfo& hints) {
+  if (info.ai_qp_type == 0) info.ai_qp_type = found.is_datagram ? IBV_QPT_UD : IBV_QPT_RC;
+  if (info.ai_port_space == 0) info.ai_port_space = found.is_datagram ? RDMA_PS_UDP : RDMA_PS_TCP;
+  VERBENA_TRY_LET(address, CmAddress::from(&found.address.any));
   constexpr int kNumericGid = RAI_FAMILY | RAI_NUMERICHOST;
   if (hints.ai_family == AF_IB && (hints.ai_flags & kNumericGid) == kNumericGid) {
     address.family = AF_IB;
@@ -67,10 +51,10 @@ Status fill_in(rdma_addrinfo& info, const addrinfo& found, const rdma_addrinfo& 
   return {};
 }
 
-Result<rdma_addrinfo*> describe(const addrinfo* found, const rdma_addrinfo& hints) {
+Result<rdma_addrinfo*> describe(const std::optional<ResolvedName>& found, const rdma_addrinfo& hints) {
   const rdma_addrinfo start{hints.ai_flags, hints.ai_family, hints.ai_qp_type, hints.ai_port_space};
   AddressInfo info{duplicate(&start, sizeof start)};
-  if (found != nullptr) {
+  if (found) {
     VERBENA_TRY(fill_in(*info, *found, hints));
   } else {
     copy_if_unset(info->ai_dst_addr, info->ai_dst_len, hints.ai_dst_addr, hints.ai_dst_len);
@@ -86,7 +70,7 @@ Error no_service_records(const char* node, const char* service, const rdma_addri
   return Error{ENOENT, "there is no subnet administrator"};
 }
 
-// Null for a length of 0.
+// Checks that `length` is that of the address's family. Null for a length of 0.
 Result<sockaddr*> of_length(sockaddr* address, socklen_t length) {
   if (length == 0) return nullptr;
   VERBENA_TRY_LET(parsed, CmAddress::from(address));
@@ -135,19 +119,17 @@ VERBENA_EXPORT int rdma_getaddrinfo(const char* node, const char* service, const
                                     rdma_addrinfo** res) {
   const os::NoCancellation no_cancellation;
   const rdma_addrinfo wanted = hints != nullptr ? *hints : rdma_addrinfo{};
-  addrinfo* found = nullptr;
   if ((wanted.ai_flags & kRaiSa) != 0) {
     refuse(__func__, no_service_records(node, service, wanted));
     return -1;
   }
+  std::optional<ResolvedName> found;
   if (node != nullptr || service != nullptr) {
-    const addrinfo lookup = socket_hints(wanted);
-    if (const int failure = getaddrinfo(node, service, hints != nullptr ? &lookup : nullptr, &found)) return failure;
+    if (const int failure = resolve_name(node, service, hints, found)) return failure;
   }
-  const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner{found, freeaddrinfo};
   return zero_or_minus_one(__func__, [&]() -> Status {
     VERBENA_TRY(check_given(res, "the place for the result"));
-    if (found == nullptr && hints == nullptr) return Error{EINVAL, "there is no node, no service and no hint"};
+    if (!found && hints == nullptr) return Error{EINVAL, "there is no node, no service and no hint"};
     VERBENA_TRY_LET(info, describe(found, wanted));
     *res = info;
     return {};
@@ -165,7 +147,7 @@ VERBENA_EXPORT void rdma_freeaddrinfo(rdma_addrinfo* res) {
 }
 
 VERBENA_EXPORT int rdma_create_ep(rdma_cm_id** id, rdma_addrinfo* res, ibv_pd* pd, ibv_qp_init_attr* qp_init_attr) {
-  const os::NoCancellation no_cancellation;  // Its events are there as soon as they are asked for.
+  const os::NoCancellation no_cancellation;  // It never waits: resolving posts its events at once.
   Ends ends;
   Id* created = pointer_or_null(__func__, [&]() -> Result<Id*> {
     VERBENA_TRY(check_given(id, "the place for the id"));

@@ -1,8 +1,6 @@
 // Channels, events, and the calls that wait for one.
-#include <array>
 
 #include "base/enum_value.hpp"
-#include "os/cancellation.hpp"
 #include "rdmacm/boundary.hpp"
 #include "rdmacm/queues.hpp"
 
@@ -11,7 +9,7 @@ using namespace verbena::rdmacm;
 
 namespace {
 
-// The next event that the program is to see. If there is none, `waiter` is enlisted instead.
+// The next event that the program is to see. If there is none, null, and `waiter` has entered the channel.
 Result<Event*> next_event(Channel& channel, Channel::Waiter& waiter) {
   for (;;) {
     Event* event = nullptr;
@@ -37,7 +35,7 @@ int errno_of(const rdma_cm_event& event) {
   return event.event == RDMA_CM_EVENT_REJECTED ? ECONNREFUSED : std::abs(event.status);
 }
 
-// Takes the place of the event that an earlier synchronous call left.
+// Waits for the next event of a synchronous id, which replaces the one in id->event.
 int await_event(Id& id) {
   int outcome = 0;
   do {
@@ -46,7 +44,7 @@ int await_event(Id& id) {
       id.acknowledge_last_event();
     }
     outcome = rdma_get_cm_event(id.channel, &id.event);
-  } while (outcome == 0 && id.event->event == RDMA_CM_EVENT_ADDR_CHANGE);  // It is the end of no operation.
+  } while (outcome == 0 && id.event->event == RDMA_CM_EVENT_ADDR_CHANGE);  // No call waits for that.
   return outcome;
 }
 
@@ -90,7 +88,7 @@ VERBENA_EXPORT void rdma_destroy_event_channel(rdma_event_channel* channel) {
 }
 
 VERBENA_EXPORT int rdma_get_cm_event(rdma_event_channel* channel, rdma_cm_event** event) {
-  pthread_testcancel();
+  os::cancellation_point();
   Channel::Waiter waiter;
   Event* next = nullptr;
   const auto look = [&]() -> Status {

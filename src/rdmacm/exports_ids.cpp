@@ -1,7 +1,6 @@
 // Ids, their addresses, their queues and their connections.
 #include <rdma/rdma_verbs.h>
 
-#include "base/byte_order.hpp"
 #include "base/enum_value.hpp"
 #include "rdmacm/boundary.hpp"
 #include "rdmacm/queues.hpp"
@@ -80,8 +79,7 @@ VERBENA_EXPORT void rdma_free_devices(ibv_context** list) {
 VERBENA_EXPORT int rdma_create_id(rdma_event_channel* channel, rdma_cm_id** id, void* context, rdma_port_space ps) {
   return zero_or_minus_one(__func__, [&]() -> Status {
     VERBENA_TRY(check_given(id, "the place for the id"));
-    const ibv_qp_type type = ps == RDMA_PS_UDP || ps == RDMA_PS_IPOIB ? IBV_QPT_UD : IBV_QPT_RC;
-    VERBENA_TRY_LET(created, Id::create(static_cast<Channel*>(channel), context, ps, type));
+    VERBENA_TRY_LET(created, Id::create(static_cast<Channel*>(channel), context, ps, qp_type_of(ps)));
     *id = created;
     return {};
   });
@@ -93,7 +91,7 @@ VERBENA_EXPORT int rdma_bind_addr(rdma_cm_id* id, sockaddr* addr) {
   return with_id(__func__, id, with_address(addr, std::mem_fn(&Id::bind)));
 }
 
-// Resolving asks nobody over a network, so it never has to time out.
+// Resolving sends no packet, so it cannot time out.
 VERBENA_EXPORT int rdma_resolve_addr(rdma_cm_id* id, sockaddr* src_addr, sockaddr* dst_addr, int /*timeout_ms*/) {
   const auto resolve = [=](Id& self, const CmAddress& peer) -> Status {
     if (src_addr == nullptr) return self.resolve_address(std::nullopt, peer);
@@ -162,7 +160,7 @@ VERBENA_EXPORT int rdma_listen(rdma_cm_id* id, int backlog) {
 VERBENA_EXPORT int rdma_accept(rdma_cm_id* id, rdma_conn_param* conn_param) {
   const auto accept = [&](Id& self) { return self.accept(conn_param); };
   if (id == nullptr || id->qp_type != IBV_QPT_UD) return with_id_until_event(__func__, id, accept);
-  return with_id(__func__, id, [&](Id& self) -> Status {  // No event follows, and the request's is done with.
+  return with_id(__func__, id, [&](Id& self) -> Status {  // For UD no event follows.
     const bool synchronous = self.is_synchronous();
     VERBENA_TRY(accept(self));
     if (synchronous) self.acknowledge_last_event();

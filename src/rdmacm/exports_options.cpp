@@ -1,5 +1,4 @@
-#include <cstring>
-
+// rdma_set_option.
 #include "rdmacm/boundary.hpp"
 
 using namespace verbena;
@@ -17,12 +16,11 @@ Status set_as(Id& id, Status (Id::*set)(Argument), ib_cm::Bytes bytes) {
 }
 
 Status set_primary_path(Id& id, ib_cm::Bytes bytes) {
-  constexpr std::uint32_t kPrimary = IBV_PATH_FLAG_GMP | IBV_PATH_FLAG_PRIMARY | IBV_PATH_FLAG_BIDIRECTIONAL;
   ibv_path_data entry{};
   if (bytes.size() % sizeof entry != 0) return Error{EINVAL, "{} bytes are no array of ibv_path_data", bytes.size()};
   for (; !bytes.empty(); bytes = bytes.subspan(sizeof entry)) {
     std::memcpy(&entry, bytes.data(), sizeof entry);
-    if (entry.flags == kPrimary) return id.set_route(entry.path);
+    if (entry.flags == kPrimaryPathFlags) return id.set_route(entry.path);
   }
   return Error{EINVAL, "none of the paths is flagged as primary, bidirectional and for management"};
 }

@@ -1,7 +1,5 @@
 #include "rdmacm/queues.hpp"
 
-#include <cstring>
-
 namespace verbena::rdmacm {
 namespace {
 
@@ -17,7 +15,7 @@ Status provide_cq(Id& id, ibv_cq*& cq, ibv_comp_channel*& channel, std::uint32_t
   return {};
 }
 
-// A queue that other ids have come to share, through the attributes that were written back, is left to them.
+// The program may have passed the CQ on to other ids' QPs. Destroying it then fails, and it stays theirs.
 void release_cq(ibv_cq*& cq, ibv_comp_channel*& channel) {
   if ((cq == nullptr || ibv_destroy_cq(cq) == 0) && channel != nullptr) ibv_destroy_comp_channel(channel);
   cq = nullptr;
@@ -30,7 +28,7 @@ void release_unused_cqs(Id& id) {
   if (id.srq == nullptr || id.qp_type != IBV_QPT_XRC_RECV) release_cq(id.recv_cq, id.recv_cq_channel);
 }
 
-// Both kinds of attributes have these fields, under masks of their own.
+// These two serve the attributes of a QP and of an SRQ, which have the same fields under different mask bits.
 template <class Attributes>
 Status choose_pd(Id& id, Attributes& attributes, std::uint32_t pd_bit) {
   if ((attributes.comp_mask & pd_bit) == 0 || attributes.pd == nullptr) attributes.pd = id.pd;
@@ -58,6 +56,23 @@ Status choose_cq(Id& id, ibv_cq*& chosen, ibv_cq*& own, ibv_comp_channel*& chann
   return {};
 }
 
+Status modify_qp(ibv_qp* qp, ib_cm::QpAttributes attributes) {
+  return outcome_of("ibv_modify_qp", ibv_modify_qp(qp, &attributes.values, attributes.mask));
+}
+
+// A device need not know of ECE.
+Status ece_outcome_of(const char* verb, int code) { return outcome_of(verb, code == EOPNOTSUPP ? 0 : code); }
+
+// Takes a new QP as far as it can go before there is a peer.
+Status initialise_qp(Id& id, ibv_qp* qp) {
+  VERBENA_TRY(negotiate_ece(id, qp));
+  VERBENA_TRY_LET(attributes, id.qp_attributes(IBV_QPS_INIT));
+  VERBENA_TRY(modify_qp(qp, attributes));
+  if (id.qp_type != IBV_QPT_UD) return {};
+  VERBENA_TRY(modify_qp(qp, {{.qp_state = IBV_QPS_RTR}, IBV_QP_STATE}));
+  return modify_qp(qp, {{.qp_state = IBV_QPS_RTS}, IBV_QP_STATE | IBV_QP_SQ_PSN});
+}
+
 Status build_qp(Id& id, ibv_qp_init_attr_ex& attributes) {
   VERBENA_TRY(choose_pd(id, attributes, IBV_QP_INIT_ATTR_PD));
   if (id.qp_type == IBV_QPT_XRC_RECV) {
@@ -68,10 +83,13 @@ Status build_qp(Id& id, ibv_qp_init_attr_ex& attributes) {
   VERBENA_TRY(choose_cq(id, attributes.send_cq, id.send_cq, id.send_cq_channel, attributes.cap.max_send_wr));
   VERBENA_TRY(choose_cq(id, attributes.recv_cq, id.recv_cq, id.recv_cq_channel, attributes.cap.max_recv_wr));
   VERBENA_TRY_LET(qp, outcome_of("ibv_create_qp_ex", ibv_create_qp_ex(id.verbs, &attributes)));
-  const Status adopted = id.adopt_qp(qp);
-  if (adopted) id.pd = attributes.pd;
-  if (!adopted) ibv_destroy_qp(qp);
-  return adopted;
+  if (const Status initialised = initialise_qp(id, qp); !initialised) {
+    ibv_destroy_qp(qp);
+    return initialised;
+  }
+  id.qp = qp;
+  id.pd = attributes.pd;
+  return {};
 }
 
 Status build_srq(Id& id, ibv_srq_init_attr_ex& attributes) {
@@ -122,7 +140,7 @@ Status create_qp(Id& id, ibv_pd* pd, ibv_qp_init_attr& attributes) {
 // As in rdma-core, the id forgets a QP or SRQ that the verb refuses to destroy.
 Status destroy_qp(Id& id) {
   if (id.qp == nullptr) return Error{EINVAL, "the id has no QP, and rdma-core would crash; test id->qp first"};
-  if (id.runtime().manager().is_inherited()) return {};
+  if (id.is_inherited()) return {};
   VERBENA_TRY(outcome_of("ibv_destroy_qp", ibv_destroy_qp(std::exchange(id.qp, nullptr))));
   release_unused_cqs(id);
   return {};
@@ -142,10 +160,37 @@ Status create_srq(Id& id, ibv_pd* pd, ibv_srq_init_attr& attributes) {
 
 Status destroy_srq(Id& id) {
   if (id.srq == nullptr) return Error{EINVAL, "the id has no SRQ, and rdma-core would crash; test id->srq first"};
-  if (id.runtime().manager().is_inherited()) return {};
+  if (id.is_inherited()) return {};
   VERBENA_TRY(outcome_of("ibv_destroy_srq", ibv_destroy_srq(std::exchange(id.srq, nullptr))));
   release_unused_cqs(id);
   return {};
+}
+
+// INIT comes again because the access rights depend on what the peer has asked for.
+Status move_qp_to_rts(Id& id, const rdma_conn_param* accepted) {
+  if (id.qp == nullptr) return {};
+  for (const ibv_qp_state state : {IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS}) {
+    VERBENA_TRY_LET(attributes, id.qp_attributes(state));
+    if (accepted != nullptr) override_depths(attributes, accepted->responder_resources, accepted->initiator_depth);
+    VERBENA_TRY(modify_qp(id.qp, attributes));
+  }
+  return {};
+}
+
+Status move_qp_to_error(Id& id) {
+  return id.qp != nullptr ? modify_qp(id.qp, {{.qp_state = IBV_QPS_ERR}, IBV_QP_STATE}) : Status{};
+}
+
+Status negotiate_ece(Id& id, ibv_qp* qp) {
+  VERBENA_TRY_LET(theirs, id.remote_ece());
+  ibv_ece ours{};
+  VERBENA_TRY(ece_outcome_of("ibv_query_ece", ibv_query_ece(qp, &ours)));
+  if (theirs.vendor_id != 0) {
+    ours.options = theirs.vendor_id == ours.vendor_id ? theirs.options : 0;
+    VERBENA_TRY(ece_outcome_of("ibv_set_ece", ibv_set_ece(qp, &ours)));
+    VERBENA_TRY(ece_outcome_of("ibv_query_ece", ibv_query_ece(qp, &ours)));
+  }
+  return id.set_local_ece(ours);
 }
 
 }  // namespace verbena::rdmacm

@@ -1,18 +1,14 @@
 #include "rdmacm/runtime.hpp"
 
-#include <unistd.h>
-
-#include <memory>
-
 #include "cm/per_process.hpp"
-#include "config/identity.hpp"
 #include "os/descriptor_keeper.hpp"
+#include "os/process.hpp"
 
 namespace verbena::rdmacm {
-
 namespace {
 
-std::atomic<pid_t> used_by_program_in{0};
+// The process in which the program itself, and not only the socket switch, has called the RDMA CM.
+std::atomic<os::Pid> used_by_program_in{0};
 
 Error all_devices_removed() { return Error{ENODEV, "`verbena fault` has removed every device"}.as_answer(); }
 
@@ -20,7 +16,7 @@ Error all_devices_removed() { return Error{ENODEV, "`verbena fault` has removed 
 
 void Runtime::leave_fabric() {
   cm::PerProcess<Runtime>::forget_if([](Runtime& runtime) {
-    if (used_by_program_in == getpid()) return false;
+    if (used_by_program_in == os::process_id()) return false;
     std::for_each(std::next(runtime.devices_.begin()), runtime.devices_.end(), std::mem_fn(&Device::close));
     if (!verbena_leave_fabric(runtime.devices_.front().context())) return false;
     cm::Manager::forget();
@@ -29,7 +25,7 @@ void Runtime::leave_fabric() {
 }
 
 Result<Runtime*> Runtime::get() {
-  if (descriptor_keeper() != nullptr && !works_for_switch()) used_by_program_in = getpid();
+  if (descriptor_keeper() != nullptr && !works_for_switch()) used_by_program_in = os::process_id();
   return cm::PerProcess<Runtime>::get([]() -> Result<std::unique_ptr<Runtime>> {
     std::unique_ptr<Runtime> runtime{new Runtime};
     const Status opened = runtime->open();
@@ -46,7 +42,7 @@ Status Runtime::open() {
   for (std::uint32_t number = 0; number < config::kMaxDevices && *listed != nullptr; ++number) {
     if (config::device_name(number) == (*listed)->name) devices_.emplace_back(*listed++, number);
   }
-  // A process learns of a removal only when it has joined the fabric, which the first attempt makes it do.
+  // The list may name removed devices: a process learns of removals only once it has tried to open one.
   for (; !devices_.empty(); devices_.pop_front()) {
     const Result<ibv_context*> context = devices_.front().open();
     if (!context && context.error().code() == ENODEV) continue;

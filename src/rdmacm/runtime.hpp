@@ -1,16 +1,14 @@
+// What all ids of a process share: the devices and the connection manager.
 #pragma once
 
-#include <array>
 #include <list>
-#include <memory>
 
-#include "base/result.hpp"
 #include "cm/manager.hpp"
+#include "config/identity.hpp"
 #include "rdmacm/device.hpp"
 
 namespace verbena::rdmacm {
 
-// What all ids of a process share: the devices and the connection manager.
 class Runtime {
  public:
   static Result<Runtime*> get();
@@ -24,11 +22,12 @@ class Runtime {
   Result<ibv_context**> list_devices();
   static void free_list(ibv_context** list);
 
-  Result<cm::LockedManager> lock();  // The manager's. EACCES if this is the parent's runtime.
+  Result<cm::LockedManager> lock();  // The manager's. EACCES if this runtime was inherited through fork.
   cm::Manager& manager() const { return *manager_; }
   const cm::Adapter& adapter() const { return manager_->adapter(); }
-  ibv_mtu mtu() const { return adapter().mtu(); }
-  bool is_on_ethernet() const { return adapter().lid == 0; }
+  const fabric::AddressTable& addresses() const { return *adapter().addresses; }
+  bool is_on_ethernet() const { return adapter().is_on_ethernet(); }
+  bool is_networked() const { return manager_->port().is_networked(); }
 
   // Puts off freeing a destroyed channel. Programs destroy one while their event thread is on its way back into
   // rdma_get_cm_event. Call with the manager's lock held.

@@ -1,26 +1,21 @@
+// Warnings about what works here and will fail on Linux. Only `--check` gives them.
 #pragma once
 
-#include <sys/types.h>
+#include "config/option_text.hpp"
+#include "os/descriptor_keeper.hpp"
+#include "os/process.hpp"
+#include "report/report.hpp"
 
-#include <array>
-
-#include "base/error.hpp"
-
-// What works here and will fail on Linux. Only `--check` speaks of it.
 namespace verbena::rdmacm {
 
-void warn_under_check(const char* subject, const Error& reason);
+// False for the socket switch's own use of the RDMA CM, which the program cannot change.
+inline bool is_checking() {
+  std::uint64_t seed = 0;
+  return parse_number(os::environment("VERBENA_CHECK"), seed) && seed != 0 && !works_for_switch();
+}
 
-// The user and group ids under which a channel was made. Linux refuses the channel to any others.
-class Credentials {
- public:
-  static Credentials note();  // Asks the kernel only under `--check`.
-  void warn_if_changed() const;
-
- private:
-  bool is_noted_ = false;
-  std::array<uid_t, 3> users_{};
-  std::array<gid_t, 3> groups_{};
-};
+inline void warn_under_check(const char* subject, const Error& reason) {
+  if (is_checking()) report(Topic::warning, Error{0, subject}, reason);
+}
 
 }  // namespace verbena::rdmacm

@@ -5,7 +5,6 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include <array>
 #include <cerrno>
 #include <csignal>
 #include <cstdlib>
@@ -20,6 +19,12 @@ namespace verbena::os {
 Pid process_id() { return getpid(); }
 std::uint64_t pid_namespace() { return namespace_inode("/proc/thread-self/ns/pid"); }
 std::uint32_t user_id() { return geteuid(); }
+
+std::optional<Credentials> credentials() {
+  Credentials ids{};
+  if (getresuid(&ids[0], &ids[1], &ids[2]) != 0 || getresgid(&ids[3], &ids[4], &ids[5]) != 0) return std::nullopt;
+  return ids;
+}
 
 // The boot id, because containers that share a network namespace share neither a host name nor a machine id.
 std::string host_identity() {
