@@ -1,28 +1,47 @@
+// The thread that runs the program's callbacks, so that the service thread never waits for one. It blocks all signals,
+// sleeps when it has no work, and never ends.
 #pragma once
 
 #include <condition_variable>
 #include <deque>
 #include <functional>
-#include <mutex>
 
-#include "base/result.hpp"
+#include "cm/per_process.hpp"
 #include "os/thread.hpp"
 
 namespace verbena::cm {
 
-// Runs the program's callbacks, so that the service thread never waits for one. It blocks all signals, sleeps when it
-// has no work, and never ends.
 class CallbackThread {
  public:
-  static Result<CallbackThread*> get();  // Starts it, if this process has none yet.
+  // Starts it, if this process has none yet.
+  static Result<CallbackThread*> get() {
+    return PerProcess<CallbackThread>::get([]() -> Result<std::unique_ptr<CallbackThread>> {
+      auto made = std::make_unique<CallbackThread>();
+      const auto body = [](void* self) { static_cast<CallbackThread*>(self)->run(); };
+      VERBENA_TRY_LET(thread, os::Thread::start("verbena-cm", os::ThreadRuns::callbacks, body, made.get()));
+      made->thread_ = thread;
+      return made;
+    });
+  }
 
-  void post(std::function<void()> work);
-  bool is_current() const;
+  void post(std::function<void()> work) {
+    const std::scoped_lock lock{mutex_};
+    queue_.push_back(std::move(work));
+    posted_.notify_one();
+  }
+  bool is_current() const { return thread_.is_current(); }
 
  private:
-  CallbackThread() = default;
-  Status start();
-  [[noreturn]] void run();
+  [[noreturn]] void run() {
+    for (;;) {
+      std::unique_lock lock{mutex_};
+      posted_.wait(lock, [this] { return !queue_.empty(); });
+      const std::function<void()> work = std::move(queue_.front());
+      queue_.pop_front();
+      lock.unlock();
+      work();
+    }
+  }
 
   os::Thread thread_;
   std::mutex mutex_;

@@ -72,7 +72,7 @@ void Connection::close(Instant now) {
   enter(State::idle);
 }
 
-// The first DREQ waits for a deadline, so that a REJ that has just left is what the peer's program sees.
+// The first DREQ is sent only at the first deadline, so that the peer's program sees a REJ that has just been sent.
 void Connection::linger(Instant now) {
   is_lingering_ = true;
   await_response(State::dreq_sent, packet_of(wire::Dreq{}), now);
@@ -120,7 +120,7 @@ bool Connection::is_peer(const IpAddress& address) const {
          address == former_peer_ || (awaits_apr(state_) && ends_there(proposed_path_));
 }
 
-// On the passive side the peer has chosen the time-outs, which go up to hours.
+// On the passive side the peer has chosen the time-outs, which go up to hours. Another host's are capped.
 os::Duration Connection::timeout_for(std::uint8_t code) const {
   const bool is_chosen_outside = !is_active_ && !adapter_.addresses->owns(address_of(parameters_.primary.remote));
   return duration_of(is_chosen_outside ? std::min(code, kMaxRemoteTimeout) : code);

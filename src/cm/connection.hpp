@@ -1,20 +1,16 @@
-#pragma once
-
-#include <optional>
-
-#include "base/result.hpp"
-#include "cm/qp_parameters.hpp"
-#include "cm/retransmit_budget.hpp"
-#include "cm/states.hpp"
-#include "cm/types.hpp"
-
-namespace verbena::cm {
-
 // One end of one connection or SIDR exchange, from its first message until it is idle again. It does no I/O: what it
 // sends and reports is appended to the Outputs. A refused call changes nothing.
 //
-// A connection can outlive its id as an orphan. That happens where the peer may believe itself connected, and lasts
-// until the peer has answered a DREQ; without it, one lost datagram would leave the two ends in disagreement for ever.
+// A connection lingers after its id has let go of it if the peer may believe itself connected. It then repeats a DREQ
+// until that is answered. Otherwise one lost datagram would leave the two ends in disagreement for ever.
+#pragma once
+
+#include "cm/qp_parameters.hpp"
+#include "cm/retransmit_budget.hpp"
+#include "cm/states.hpp"
+
+namespace verbena::cm {
+
 class Connection {
  public:
   struct Origin {
@@ -39,9 +35,9 @@ class Connection {
 
   Result<ib_cm::QpAttributes> qp_attributes(ibv_qp_state state) const;
   Result<ib_cm::QpAttributes> alternate_path_attributes() const;
-  std::optional<Datagram> teardown_message() const;
+  std::optional<Datagram> teardown_message() const;  // What the peer is sent if the id or its process goes now.
 
-  bool is_peer(const IpAddress& address) const;  // Whether a path of the connection ends there, or lately did.
+  bool is_peer(const IpAddress& address) const;  // Whether a present or former path of the connection ends there.
   State state() const { return state_; }
   Handle owner() const { return owner_; }
   bool is_lingering() const { return is_lingering_; }
@@ -67,7 +63,7 @@ class Connection {
   Status send_one(const ib_cm::SidrReq& request, Instant now);
   Status send_one(const ib_cm::SidrRep& reply, Instant now);
 
-  // connection_receive.cpp. Each returns whether the owner is to hear of the message.
+  // connection_receive.cpp. Each returns whether the owner gets an event.
   struct Arrival {
     std::uint64_t transaction_id;
     Instant now;
@@ -102,6 +98,7 @@ class Connection {
   void time_out(Instant now);
   Datagram addressed(const wire::CmPacket& packet) const;
   wire::CommunicationIds ids() const;
+  // These fill in the ids of the connection and of the transaction.
   wire::CmPacket packet_of(wire::Rej rej) const;
   wire::CmPacket packet_of(wire::Dreq dreq) const;
   wire::CmPacket packet_of(wire::Drep drep) const;
@@ -114,16 +111,16 @@ class Connection {
   const std::uint32_t local_id_;
   bool is_lingering_ = false;
   bool is_active_ = false;
-  bool is_peer_unverified_ = false;  // It has asked from outside the fabric, and not shown that it gets the answers.
+  bool is_peer_unverified_ = false;  // Its request came from outside the fabric, so the source may be forged.
   State state_ = State::idle;
 
-  std::int64_t remote_id_ = -1;  // GCC would compare what an empty optional holds, and valgrind report that.
+  std::int64_t remote_id_ = -1;  // Not an optional: GCC compares an empty one's value, which valgrind reports.
   std::uint64_t remote_guid_ = 0;
   std::uint64_t service_id_ = 0;
   std::uint64_t transaction_id_ = 0;  // Of the REQ, SIDR_REQ or DREQ that is being answered.
   QpParameters parameters_;
 
-  std::optional<IpAddress> former_peer_;  // The peer may move its messages later than this end does.
+  std::optional<IpAddress> former_peer_;  // Before a migration. The peer may go on sending from there for a while.
   ib_cm::Path proposed_path_;             // Of the LAP that is under way.
   std::uint32_t laps_sent_ = 0;
   std::optional<std::uint64_t> last_lap_received_;  // Its transaction id.
@@ -134,11 +131,11 @@ class Connection {
   os::Duration retry_timeout_{};
   std::optional<Instant> deadline_;
   wire::CmPacket last_request_;                  // Repeated at each deadline.
-  std::optional<wire::CmPacket> last_response_;  // Repeated when the peer repeats what it answers.
+  std::optional<wire::CmPacket> last_response_;  // Sent again when the peer repeats its request.
   std::optional<wire::CmPacket> early_dreq_;     // Came before the RTU was sent, and may not come again.
 };
 
-// What a time-out's code stands for, rounded as Linux does.
+// A time-out is coded as 4.096 us times 2^code. This rounds it to milliseconds as Linux does.
 constexpr os::Duration duration_of(std::uint8_t code) {
   return std::chrono::milliseconds{std::int64_t{1} << (std::max<int>(code, 8) - 8)};
 }

@@ -1,3 +1,4 @@
+// What a connection does with each message from its peer.
 #include "cm/connection.hpp"
 #include "cm/from_wire.hpp"
 #include "cm/to_wire.hpp"
@@ -26,12 +27,13 @@ void Connection::take_request(const Datagram& request, Handle listener) {
 }
 
 void Connection::receive(const Datagram& datagram, Instant now) {
+  // A peer that knows this end's id has received a response, so its address is real.
   if (wire::receiver_id(datagram.packet.message) == local_id_) is_peer_unverified_ = false;
   const Arrival arrival{datagram.packet.transaction_id, now};
   if (std::visit([&](const auto& message) { return on_message(message, arrival); }, datagram.packet.message)) {
     notify(datagram);
   }
-  if (is_lingering_) close(now);  // Nobody else will answer a crossing DREQ.
+  if (is_lingering_) close(now);  // There is no program to answer a crossing DREQ.
 }
 
 template <class Response>
@@ -57,7 +59,7 @@ bool Connection::on_message(const wire::Rep& wire, const Arrival&) {
   parameters_.remote_qp = rep.qp_number;
   parameters_.send_psn = wire.starting_psn.get();
   parameters_.rnr_retry_count = rep.rnr_retry_count;
-  // This end may ask less than the peer would serve, but cannot serve less than the peer will ask.
+  // This end may issue fewer READs than the peer allows, but must have room for all that the peer will issue.
   parameters_.initiator_depth = std::min(rep.initiator_depth, adapter_.max_initiator_depth);
   parameters_.responder_resources = rep.responder_resources;
   if (!rep.accepts_alternate) parameters_.alternate.reset();

@@ -1,3 +1,4 @@
+// What a connection does with each message that its program sends.
 #include "cm/connection.hpp"
 #include "cm/to_wire.hpp"
 

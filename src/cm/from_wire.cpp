@@ -82,7 +82,7 @@ ib_cm::Req from_wire(const wire::Req& req) {
 
 ib_cm::Rep from_wire(const wire::Rep& rep) {
   const std::uint32_t vendor = rep.ece_vendor_high << 16 | rep.ece_vendor_middle << 8 | rep.ece_vendor_low;
-  // An XRC target leaves the QP field empty, and no other leaves anything in the EEC field.
+  // An XRC target has its QP number in the EEC field, and 0 in the QP field.
   return {.qp_number = rep.qp_number.get() != 0 ? rep.qp_number.get() : rep.eec_number.get(),
           .responder_resources = rep.initiator_depth,
           .initiator_depth = rep.responder_resources,

@@ -1,20 +1,17 @@
+// The InfiniBand CM of one process, without I/O: its ids, its listeners, and which connection a message is for. One
+// caller at a time, and `now` never goes back. After any call, take the outputs and look at the deadline.
 #pragma once
 
 #include <functional>
 #include <map>
 #include <set>
 #include <unordered_map>
-#include <utility>
 
-#include "base/result.hpp"
 #include "cm/connection.hpp"
 #include "cm/number_source.hpp"
-#include "cm/types.hpp"
 
 namespace verbena::cm {
 
-// The connection manager of one process, without I/O: its ids, its listeners, and which connection a message is for.
-// One caller at a time, and `now` never goes back. After any call, take the outputs and look at the deadline.
 class VERBENA_CM_PRIVATE Machine {
  public:
   // Chooses among the requests for one service by their private data.
@@ -28,7 +25,7 @@ class VERBENA_CM_PRIVATE Machine {
 
   Handle create();
   void destroy(Handle id, Instant now);
-  void discard(Handle id);  // Destroys without a word to the peer, as if its request had been lost.
+  void discard(Handle id);  // Destroys without telling the peer, as if its request had been lost.
 
   Status listen(Handle id, std::uint64_t service_id, Filter filter);
   Status send(Handle id, const ib_cm::Message& message, Instant now);
@@ -48,11 +45,11 @@ class VERBENA_CM_PRIVATE Machine {
   Result<ib_cm::QpAttributes> qp_attributes(Handle id, ibv_qp_state state) const;
   Result<ib_cm::QpAttributes> alternate_path_attributes(Handle id) const;
   const Adapter& adapter() const { return adapter_; }
-  // How many entries all tables hold. Zero once every id is destroyed and every orphan has ended.
+  // How many entries all tables hold. Zero once every id is destroyed and no connection lingers.
   std::size_t table_entries() const;
 
  private:
-  // Both hold the sender's address, so that no host can speak for another. A SIDR_REQ has no GUID.
+  // Both hold the sender's address, so that one host cannot match another's entries. A SIDR_REQ has no GUID.
   struct RequestKey {
     std::uint64_t guid = 0;
     IpAddress address;
@@ -80,14 +77,13 @@ class VERBENA_CM_PRIVATE Machine {
   };
   using Listeners = std::multimap<std::uint64_t, Listener>;
 
-  // An id with both is peer-to-peer, and stays so until its REQ is answered.
+  // An id with both a record and a listener is peer-to-peer, and stays so until its REQ is answered.
   struct Id {
     Record* record = nullptr;
     std::optional<Listeners::iterator> listener;
     bool receives_own_req = false;
   };
 
-  // machine.cpp
   Result<Id*> find(Handle id);
   Result<Record*> find_record(Handle id, const char* action) const;
   std::uint32_t unused_id();
@@ -98,7 +94,6 @@ class VERBENA_CM_PRIVATE Machine {
   void index_deadline(Record& record);
   void index_remote_qp(Record& record);
 
-  // machine_routing.cpp
   Record* find_receiver(const Datagram& datagram);
   bool intercepts(Record& record, const Datagram& datagram, Instant now);
   void on_request(const Datagram& datagram, const wire::ServiceRequest& request, Instant now);
@@ -108,7 +103,7 @@ class VERBENA_CM_PRIVATE Machine {
   bool stays_active(Record& own, const wire::Req& req);
   void accept_request(const Datagram& request, Record& record, Handle listener);
   bool is_superseded(const QpKey& remote_qp, const wire::Req& req) const;
-  void refuse(const Datagram& datagram, ib_cm::RejectReason reason);
+  void reject(const Datagram& datagram, ib_cm::RejectReason reason);
   void reply(const Datagram& to, const wire::CmPacket& packet);
   QpKey qp_key(const IpAddress& address, std::uint64_t guid, std::uint32_t qp_number) const;
   static RequestKey key_of(const Datagram& request);

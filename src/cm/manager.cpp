@@ -27,7 +27,7 @@ fabric::ManagementDatagram encoded(const Datagram& datagram) {
   return {datagram.source, datagram.destination, wire::encode(datagram.packet), datagram.traffic_class};
 }
 
-// For work that has no caller to fail. What memory does not suffice for is lost, like a datagram on a wire.
+// For work that has no caller to report to. If memory runs out a message is lost, as it might be on a wire.
 template <class Work>
 bool run_catching(Work&& work) noexcept {
   const Status done = without_exceptions([&]() -> Status {
@@ -111,7 +111,8 @@ void Manager::deliver_events(LockedManager& locked) {
   }
 }
 
-// Whenever the process dies in here, the peer hears either the message or a farewell.
+// The agent sends a process's teardown messages if it dies. They are set before the datagrams go and cleared after, so
+// that the peer gets one or the other wherever in here the process is killed.
 void Manager::send_outputs() {
   Outputs& outputs = machine_.outputs();
   for (const std::uint32_t id : outputs.changed) {
@@ -124,7 +125,7 @@ void Manager::send_outputs() {
 }
 
 void Manager::set_teardown_message(std::uint32_t communication_id, const Datagram& datagram) {
-  const auto unused = static_cast<std::uint32_t>(teardown_indexes_.size());  // If none below it is free.
+  const auto unused = static_cast<std::uint32_t>(teardown_indexes_.size());  // Unless an index has been freed.
   const auto [entry, is_new] = teardown_indexes_.try_emplace(communication_id, unused);
   if (is_new && !free_teardown_indexes_.empty()) {
     entry->second = free_teardown_indexes_.back();

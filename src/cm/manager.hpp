@@ -1,13 +1,12 @@
+// Connects the CM's state machine to its process: the lock, the clock, QP1 and the agent. Both the RDMA CM and the
+// public InfiniBand CM are consumers of it.
 #pragma once
 
 #include <condition_variable>
 #include <mutex>
-#include <unordered_map>
-#include <vector>
 
 #include "cm/machine.hpp"
 #include "cm/reservation.hpp"
-#include "fabric/management_port.hpp"
 
 namespace verbena::cm {
 
@@ -25,15 +24,14 @@ class Consumer {
   ~Consumer() = default;
 };
 
-// Joins the state machine to its process: the lock, the clock, QP1 and the agent.
 class VERBENA_CM_PRIVATE Manager final : fabric::ManagementPort::Client {
  public:
   static Result<Manager*> of(ibv_context* context);
 
-  static void forget();  // Its port has been destroyed.
+  static void forget();  // For when its port has been destroyed. The next of() makes another.
 
-  bool is_inherited() const;
-  Result<LockedManager> lock();  // EBADF if this manager is the parent's.
+  bool is_inherited() const;     // Through fork.
+  Result<LockedManager> lock();  // EBADF if it is inherited.
 
   const Adapter& adapter() const { return machine_.adapter(); }
   fabric::ManagementPort& port() { return port_; }
@@ -63,10 +61,11 @@ class VERBENA_CM_PRIVATE Manager final : fabric::ManagementPort::Client {
   std::optional<Instant> port_deadline_;
 };
 
-// NOLINTBEGIN(clang-analyzer-core.*): the analyzer loses an Access that has passed through a Result's variant.
+// NOLINTBEGIN(clang-analyzer-core.*): the analyzer loses a LockedManager that has passed through a Result's variant.
 
-// Holds the manager's lock, which consumers use for their own state too. When it ends, the machine's outputs are
-// delivered. Call no verb meanwhile: a verb may wait for the service thread, which may be waiting for this lock.
+// Holds the manager's lock, which consumers use for their own state too. Its destructor delivers the machine's events
+// and sends its datagrams. Call no verb meanwhile: a verb may wait for the service thread, which may be waiting for
+// this lock.
 class VERBENA_CM_PRIVATE LockedManager {
  public:
   explicit LockedManager(Manager& manager) : manager_(manager), lock_(manager.mutex_) {}
@@ -80,7 +79,7 @@ class VERBENA_CM_PRIVATE LockedManager {
   void destroy(Handle id);
   Status send(Handle id, const ib_cm::Message& message) { return machine().send(id, message, os::Clock::now()); }
 
-  // Both have the agent send the requests that `listener` describes to this process, for as long as the lease is held.
+  // Both have the agent send the requests that `listener` describes to this process, for as long as the result is held.
   Result<Reservation> listen(Handle id, const fabric::ManagementPort::Listener& listener, Machine::Filter filter);
   Result<Reservation> send_peer_to_peer(Handle id, const ib_cm::Req& req,
                                         const fabric::ManagementPort::Listener& listener, Machine::Filter filter);
@@ -100,7 +99,7 @@ class VERBENA_CM_PRIVATE LockedManager {
 
 // NOLINTEND(clang-analyzer-core.*)
 
-// Holds a Result<Access> to the end of the scope, or returns its error from the calling function.
+// Holds a Result<LockedManager> to the end of the scope, or returns its error from the calling function.
 #define VERBENA_TRY_HOLD(expression) \
   const auto held_ = (expression);   \
   VERBENA_TRY(held_)

@@ -1,20 +1,19 @@
+// Communication ids and starting PSNs, which another host must not be able to guess.
 #pragma once
 
-#include <cstdint>
-
+#include "base/byte_order.hpp"
 #include "shm/process_file.hpp"
 
 namespace verbena::cm {
 
-// Communication ids and starting PSNs that only the holder of the seed can foresee.
 class NumberSource {
  public:
   static constexpr std::uint32_t kIdBits = 32 - shm::kSlotBits;
 
   NumberSource(std::uint32_t slot, std::uint64_t seed) : slot_(slot), id_key_(mix(seed)), psn_key_(mix(~seed + slot)) {}
 
-  // A counter under a keyed permutation (a Feistel network), so no id returns until all 2^kIdBits have been used. A
-  // random id could meet its own late duplicates.
+  // A counter under a keyed permutation (a Feistel network), so no id repeats until all 2^kIdBits have been used. A
+  // random id might be reused while late messages for it are still on their way.
   std::uint32_t next_id() {
     const std::uint32_t count = ids_++;
     std::uint32_t left = (count >> kHalfBits) & kHalfMask;
@@ -27,7 +26,7 @@ class NumberSource {
     return slot_ << kIdBits | left << kHalfBits | right;
   }
 
-  std::uint32_t next_psn() { return mix(psn_key_ ^ mix(psns_++)) & 0xff'ffff; }
+  std::uint32_t next_psn() { return mix(psn_key_ ^ mix(psns_++)) & kMask24; }
 
  private:
   static_assert(kIdBits % 2 == 0);

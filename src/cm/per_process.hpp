@@ -1,3 +1,5 @@
+// The one T of a process, made on first use and never destroyed. A forked child makes its own, and must not touch the
+// parent's, whose locks another thread may have held.
 #pragma once
 
 #include <pthread.h>
@@ -11,8 +13,6 @@
 
 namespace verbena::cm {
 
-// The one T of a process, made on first use and never destroyed. A forked child makes its own, and must not touch the
-// parent's, whose locks another thread may have held.
 template <class T>
 class PerProcess {
  public:
@@ -28,7 +28,7 @@ class PerProcess {
     return kept_->object.get();
   }
 
-  // The next get() makes another, unless `may_forget`, which is given this one, says false.
+  // If `may_forget` is true of the present object, the next get() makes another.
   template <class Test>
   static void forget_if(Test may_forget) {
     const std::scoped_lock lock{making_};
@@ -39,7 +39,7 @@ class PerProcess {
   static bool is_inherited(const T* object) { return existing() != object; }
 
  private:
-  // Keeps those of the ancestors reachable, or a leak checker would report them.
+  // Keeps the objects of parent processes reachable, or a leak checker would report them.
   struct Kept {
     std::unique_ptr<T> object;
     Kept* earlier;

@@ -73,7 +73,7 @@ Result<ibv_ah_attr> address_vector(const ib_cm::Path& path, const Adapter& adapt
   const IpAddress local = address_of(path.local);
   const auto index = adapter.addresses->index_of(local);
   if (!index) return Error{EADDRNOTAVAIL, "the path starts at {}, which is not in the GID table", local};
-  const bool to_group_by_lid = adapter.lid != 0 && address_of(path.remote).is_multicast();
+  const bool to_group_by_lid = !adapter.is_on_ethernet() && address_of(path.remote).is_multicast();
   return ibv_ah_attr{.grh = {.dgid = path.remote,
                              .flow_label = path.flow_label,
                              .sgid_index = static_cast<std::uint8_t>(*index),

@@ -1,11 +1,10 @@
+// What the two ends have negotiated about their QPs, as one end sees it, and the QP attributes that follow from it.
 #pragma once
 
-#include "base/result.hpp"
 #include "cm/types.hpp"
 
 namespace verbena::cm {
 
-// What the two ends have settled about their QPs, as one end sees it.
 struct QpParameters {
   ibv_qp_type qp_type = IBV_QPT_RC;
   std::uint32_t local_qp = 0;
@@ -21,8 +20,7 @@ struct QpParameters {
   std::optional<ib_cm::Path> alternate;
 };
 
-VERBENA_CM_PRIVATE Result<ib_cm::QpAttributes> attributes_for(ibv_qp_state state, const QpParameters& parameters,
-                                                              const Adapter& adapter);
+Result<ib_cm::QpAttributes> attributes_for(ibv_qp_state state, const QpParameters& parameters, const Adapter& adapter);
 // Loads and arms `path` in a QP at RTS.
 Result<ib_cm::QpAttributes> attributes_for_alternate(const ib_cm::Path& path, const Adapter& adapter);
 VERBENA_CM_PRIVATE Result<ibv_ah_attr> address_vector(const ib_cm::Path& path, const Adapter& adapter);

@@ -1,13 +1,10 @@
+// Ownership of a port or a service id that the agent has reserved for this process.
 #pragma once
-
-#include <cstdint>
-#include <utility>
 
 #include "fabric/management_port.hpp"
 
 namespace verbena::cm {
 
-// Owns a port or a service id that the agent has allotted.
 class Reservation {
  public:
   Reservation() = default;
@@ -24,7 +21,7 @@ class Reservation {
 
   explicit operator bool() const { return port_ != nullptr; }
   std::uint64_t handle() const { return handle_; }
-  void after_fork_in_child() { port_ = nullptr; }  // In a forked child: the lease is the parent's.
+  void after_fork_in_child() { port_ = nullptr; }  // It stays the parent's.
 
  private:
   fabric::ManagementPort* port_ = nullptr;

@@ -1,3 +1,5 @@
+// A token bucket against traffic amplification. A REQ's source can be forged, and its REP is retransmitted many times.
+// This allows that in ordinary use, and limits it to one retransmission for each request under a flood.
 #pragma once
 
 #include <algorithm>
@@ -6,8 +8,6 @@
 
 namespace verbena::cm {
 
-// The source of a request can be forged, and an accepted request is answered again and again. This lets those repeats
-// go out freely in ordinary use, and holds them to one for each request under a flood.
 class RetransmitBudget {
  public:
   static constexpr int kCapacity = 1024;

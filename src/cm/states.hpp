@@ -1,14 +1,11 @@
+// Groups of the CM's states, and their names in the specification.
 #pragma once
 
-#include <array>
-#include <cstddef>
-
-#include "base/error.hpp"
 #include "cm/types.hpp"
 
 namespace verbena::cm {
 
-// An MRA changes only how long an end waits, so each of these covers a state and its MRA twin.
+// An MRA changes only how long an end waits, so each of these covers a state and the one that an MRA leads to.
 constexpr bool awaits_rep(State state) { return state == State::req_sent || state == State::mra_req_received; }
 constexpr bool owes_rep(State state) { return state == State::req_received || state == State::mra_req_sent; }
 constexpr bool awaits_rtu(State state) { return state == State::rep_sent || state == State::mra_rep_received; }

@@ -1,7 +1,6 @@
 #include "cm/to_wire.hpp"
 
-#include <initializer_list>
-
+#include "base/byte_order.hpp"
 #include "config/identity.hpp"
 
 namespace verbena::cm {
@@ -10,7 +9,6 @@ namespace {
 constexpr std::uint32_t kMaxTimeout = 31;
 constexpr std::uint32_t kMaxQpRetries = 7;
 constexpr std::uint32_t kMaxCmRetries = 15;
-constexpr std::uint32_t kMax24Bits = 0xff'ffff;
 
 struct Bounded {
   const char* name;
@@ -86,13 +84,13 @@ Status check_path(const ib_cm::Path& path, const Adapter& adapter) {
 }
 
 Result<wire::Req> to_wire(const ib_cm::Req& req, const Adapter& adapter) {
-  VERBENA_TRY(check_bounds({{"qp_number", req.qp_number, kMax24Bits},
+  VERBENA_TRY(check_bounds({{"qp_number", req.qp_number, kMask24},
                             {"retry_count", req.retry_count, kMaxQpRetries},
                             {"rnr_retry_count", req.rnr_retry_count, kMaxQpRetries},
                             {"remote_response_timeout", req.remote_response_timeout, kMaxTimeout},
                             {"local_response_timeout", req.local_response_timeout, kMaxTimeout},
                             {"max_retries", req.max_retries, kMaxCmRetries},
-                            {"ece.vendor_id", req.ece.vendor_id, kMax24Bits}}));
+                            {"ece.vendor_id", req.ece.vendor_id, kMask24}}));
   if (req.mtu < IBV_MTU_256 || req.mtu > IBV_MTU_4096) return Error{EINVAL, "{} is no code of an MTU", req.mtu};
   VERBENA_TRY_LET(wire, with_bytes_of<wire::Req>(req));
   VERBENA_TRY(put_transport(wire, req.qp_type));
@@ -118,9 +116,9 @@ Result<wire::Req> to_wire(const ib_cm::Req& req, const Adapter& adapter) {
 }
 
 Result<wire::Rep> to_wire(const ib_cm::Rep& rep, const Adapter& adapter, ibv_qp_type qp_type) {
-  VERBENA_TRY(check_bounds({{"qp_number", rep.qp_number, kMax24Bits},
+  VERBENA_TRY(check_bounds({{"qp_number", rep.qp_number, kMask24},
                             {"rnr_retry_count", rep.rnr_retry_count, kMaxQpRetries},
-                            {"ece.vendor_id", rep.ece.vendor_id, kMax24Bits}}));
+                            {"ece.vendor_id", rep.ece.vendor_id, kMask24}}));
   VERBENA_TRY_LET(wire, with_bytes_of<wire::Rep>(rep));
   (qp_type == IBV_QPT_XRC_RECV ? wire.eec_number : wire.qp_number).set(rep.qp_number);
   wire.ece_vendor_high = static_cast<std::uint8_t>(rep.ece.vendor_id >> 16);
@@ -176,8 +174,7 @@ Result<wire::SidrReq> to_wire(const ib_cm::SidrReq& request, const Adapter& adap
 }
 
 Result<wire::SidrRep> to_wire(const ib_cm::SidrRep& reply) {
-  VERBENA_TRY(
-      check_bounds({{"qp_number", reply.qp_number, kMax24Bits}, {"ece.vendor_id", reply.ece.vendor_id, kMax24Bits}}));
+  VERBENA_TRY(check_bounds({{"qp_number", reply.qp_number, kMask24}, {"ece.vendor_id", reply.ece.vendor_id, kMask24}}));
   VERBENA_TRY_LET(wire, with_bytes_of<wire::SidrRep>(reply));
   wire.status = static_cast<std::uint8_t>(reply.status);
   wire.qp_number.set(reply.qp_number);

@@ -1,10 +1,9 @@
-#pragma once
-
-#include "base/result.hpp"
-#include "cm/types.hpp"
-
 // From the messages of the public interface to those of the wire. Each refuses a value that does not fit its field,
 // and leaves to the connection the fields that only it knows: ids, PSNs and the peer's QP number.
+#pragma once
+
+#include "cm/types.hpp"
+
 namespace verbena::cm {
 
 Result<wire::Req> to_wire(const ib_cm::Req& req, const Adapter& adapter);

@@ -1,16 +1,11 @@
+// What goes into the CM's state machine and comes out of it.
 #pragma once
 
 #include <verbena/ib_cm_messages.hpp>
 
-#include <algorithm>
-#include <bit>
-#include <cstdint>
 #include <deque>
-#include <optional>
-#include <variant>
 #include <vector>
 
-#include "base/ip_address.hpp"
 #include "fabric/address_table.hpp"
 #include "os/clock.hpp"
 #include "wire/cm_codec.hpp"
@@ -64,15 +59,15 @@ struct VERBENA_CM_PRIVATE QueuedEvent {
   std::variant<Datagram, ib_cm::Timeout, ib_cm::Established, ib_cm::TimewaitExit> what;
   Handle listener = Handle::none;  // Set if `id` has just been made for a request.
 
-  ib_cm::Event event() const;  // Its spans point into this notice.
+  ib_cm::Event event() const;  // Its spans point into this object.
 };
 
-// The results of the state machine's work. Its driver takes them away.
+// The results of the state machine's work. The manager takes them away.
 struct Outputs {
   std::vector<Datagram> datagrams;
-  std::vector<std::uint32_t> changed;  // The communication ids whose farewell may be another now.
+  std::vector<std::uint32_t> changed;  // The communication ids whose teardown message may have changed.
   std::deque<QueuedEvent> events;
-  std::vector<IpAddress> dreq_timeouts;  // Peers that have let a first DREQ time out, while a program waits.
+  std::vector<IpAddress> dreq_timeouts;  // Peers that have not answered a program's first DREQ in time.
 };
 
 }  // namespace verbena::cm

@@ -42,21 +42,6 @@ Result<CmMessage> decode_body(CmAttribute attribute, const Bytes<kCmMessageSize>
   }
 }
 
-std::optional<CmPacket> refusal(const CmPacket& packet, std::uint16_t reject_reason, std::uint8_t sidr_status) {
-  if (const auto* req = std::get_if<Req>(&packet.message)) {
-    Rej rej{};
-    rej.ids.remote = req->local_id;
-    rej.answered.set(kAnswersReq);
-    rej.reason.set(reject_reason);
-    return CmPacket{rej, packet.transaction_id};
-  }
-  if (const auto* request = std::get_if<SidrReq>(&packet.message)) {
-    const SidrRep reply{.request_id = request->request_id, .status = sidr_status, .service_id = request->service_id};
-    return CmPacket{reply, packet.transaction_id};
-  }
-  return std::nullopt;
-}
-
 const CommunicationIds* ids_of(const CmMessage& message) {
   return std::visit(
       [](const auto& body) -> const CommunicationIds* {
@@ -122,11 +107,22 @@ std::optional<CmPacket> answer_of_nobody(const CmPacket& packet) {
   if (const auto* dreq = std::get_if<Dreq>(&packet.message)) {
     return CmPacket{Drep{.ids = {dreq->ids.remote, dreq->ids.local}}, packet.transaction_id};
   }
-  return refusal(packet, kRejectInvalidServiceId, kSidrUnsupported);
+  if (!service_request(packet.message)) return std::nullopt;
+  return rejection_of(packet, kRejectInvalidServiceId);
 }
 
-std::optional<CmPacket> refusal_by_consumer(const CmPacket& packet) {
-  return refusal(packet, kRejectConsumer, kSidrRejected);
+CmPacket rejection_of(const CmPacket& packet, std::uint16_t reason) {
+  if (const auto* request = std::get_if<SidrReq>(&packet.message)) {
+    const std::uint8_t status = reason == kRejectInvalidServiceId ? kSidrUnsupported : kSidrRejected;
+    return {SidrRep{.request_id = request->request_id, .status = status, .service_id = request->service_id},
+            packet.transaction_id};
+  }
+  Rej rej{};
+  rej.ids.local.set(receiver_id(packet.message));
+  rej.ids.remote.set(sender_id(packet.message));
+  rej.answered.set(std::holds_alternative<Req>(packet.message) ? kAnswersReq : kAnswersRep);
+  rej.reason.set(reason);
+  return {rej, packet.transaction_id};
 }
 
 }  // namespace verbena::wire

@@ -1,3 +1,4 @@
+// Encoding and decoding the MADs of the InfiniBand CM, and what both the agent and a process need to route one.
 #pragma once
 
 #include <cstdint>
@@ -31,14 +32,15 @@ struct ServiceRequest {
 };
 std::optional<ServiceRequest> service_request(const CmMessage& message);  // Of a REQ or a SIDR_REQ.
 
-// The communication id or request id of whom a message is for. It is 0 in a REQ, in a SIDR_REQ, and in the REJ of a
+// The communication id or request id of a message's receiver. It is 0 in a REQ, in a SIDR_REQ, and in the REJ of a
 // sender that gave up before it had an answer: that REJ belongs wherever the REQ with its local id went.
 std::uint32_t receiver_id(const CmMessage& message);
 std::uint32_t sender_id(const CmMessage& message);  // 0 in a SIDR_REP.
 
-// The answer to a message that nobody takes: a REJ, a SIDR_REP, a DREP, or none.
+// The response to a message that matches no listener and no connection: a REJ, a SIDR_REP, a DREP, or none.
 std::optional<CmPacket> answer_of_nobody(const CmPacket& packet);
-// The answer to a REQ or SIDR_REQ for a service that is there but does not want it.
-std::optional<CmPacket> refusal_by_consumer(const CmPacket& packet);
+// The REJ to a REQ or a REP, or the SIDR_REP with the nearest status to a SIDR_REQ.
+CmPacket rejection_of(const CmPacket& packet, std::uint16_t reason);
+inline std::optional<CmPacket> refusal_by_consumer(const CmPacket& p) { return rejection_of(p, kRejectConsumer); }
 
 }  // namespace verbena::wire

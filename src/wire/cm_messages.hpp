@@ -1,3 +1,5 @@
+// The wire layouts of the InfiniBand CM's messages. "Local" is the sender and "remote" the receiver. Value-initialise a
+// message (`Req req{};`), so that the reserved fields are zero.
 #pragma once
 
 #include <cstddef>
@@ -5,8 +7,6 @@
 
 #include "wire/big_endian.hpp"
 
-// The messages of the InfiniBand CM as they travel. "Local" is the sender and "remote" the receiver. Value-initialise
-// a message (`Req req{};`), so that what is reserved is zero.
 namespace verbena::wire {
 
 inline constexpr std::size_t kMadSize = 256;
@@ -50,7 +50,7 @@ struct CommunicationIds {
   BigEndian<4> remote;
 };
 
-// What ends a path in a REQ and in a LAP alike.
+// The last fields of a path, which a REQ and a LAP have in common.
 struct PathService {
   union {
     Bits<7, 4> service_level;
@@ -59,7 +59,7 @@ struct PathService {
   Bits<7, 3> ack_timeout;
 };
 
-// What begins it.
+// The first fields of a path, likewise.
 struct PathEnds {
   BigEndian<2> local_lid;
   BigEndian<2> remote_lid;

@@ -1,3 +1,5 @@
+// How the RDMA CM maps IP addresses and ports onto the InfiniBand CM: the service id, and the header before the
+// program's private data in a REQ or SIDR_REQ.
 #pragma once
 
 #include <cstdint>
@@ -15,7 +17,7 @@ constexpr std::uint64_t rdma_cm_service_id(std::uint16_t port_space, std::uint16
 
 inline constexpr std::size_t kRdmaCmHeaderSize = 36;
 
-// What the RDMA CM puts before the program's private data in a REQ or SIDR_REQ. The addresses are of one family.
+// The two addresses are of one family.
 struct RdmaCmHeader {
   IpAddress source;
   IpAddress destination;
