@@ -47,7 +47,7 @@ HRESULT Adapter::RegisterMemory(const void* buffer, SIZE_T size, OVERLAPPED* ove
     if (size == 0) return Error{ND_INVALID_PARAMETER_2, "BufferSize is 0"};
     VERBENA_TRY(check_at_most(ND_INVALID_PARAMETER_2, "BufferSize", size, device_.limits.MaxRegistrationSize));
     VERBENA_TRY_LET(added, device_.regions.add(*device_.pd, buffer, size, device_.limits.MaxWindowSize != 0));
-    AddRef();  // A region is a child too.
+    AddRef();  // Registered memory keeps the adapter alive.
     *region = added;
     return {};
   });

@@ -1,3 +1,4 @@
+// INDAdapter: makes the other objects, registers memory, and owns the Device that they share.
 #pragma once
 
 #include "nd/object.hpp"

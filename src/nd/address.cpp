@@ -1,14 +1,14 @@
 #include "nd/address.hpp"
 
-#include <cstring>
 #include <span>
+
+#include "os/host_network.hpp"
 
 namespace verbena::nd {
 namespace {
 
 constexpr INT kTcp = 6;
-constexpr int kIpPortSpaces = 0x100;
-constexpr std::size_t kIpv4Offset = 12;  // In an IpAddress.
+constexpr int kIpPortSpaces = 0x100;  // The low byte is the IP protocol's number.
 
 Result<std::vector<ibv_gid_entry>> gids_of(ibv_context* context) {
   ibv_device_attr device{};
@@ -25,20 +25,32 @@ Result<std::vector<ibv_gid_entry>> gids_of(ibv_context* context) {
   return gids;
 }
 
-void add_once(std::vector<Address>& addresses, const Address& address) {
-  const auto is_same = [&](const Address& other) { return other.ip() == address.ip(); };
-  if (std::ranges::none_of(addresses, is_same)) addresses.push_back(address);
+SocketAddress with_scope(const os::InterfaceAddress& own, std::uint16_t port = 0) {
+  return SocketAddress::of({own.address, port, own.address.is_link_local() ? own.interface_index : 0});
 }
 
-// An InfiniBand port's GIDs are no IP addresses. It has those that the RDMA CM ties to it.
-Status add_infiniband_addresses(std::vector<Address>& addresses) {
+// The RDMA CM needs the interface of a link-local address, which NetworkDirect programs may leave out.
+Result<SocketAddress> find_scope(const SocketAddress& address) {
+  if (!address.address().is_link_local() || address.ipv6.sin6_scope_id != 0) return address;
+  VERBENA_TRY_LET(candidates, os::host_addresses(os::Interfaces::up));
+  const auto found = std::ranges::find(candidates, address.address(), &os::InterfaceAddress::address);
+  if (found != candidates.end()) return with_scope(*found, address.port());
+  return Error{ND_INVALID_ADDRESS, "no interface has the address {}", address.address()};
+}
+
+void add_once(std::vector<SocketAddress>& addresses, const os::InterfaceAddress& own) {
+  const auto is_same = [&](const SocketAddress& other) { return other.address() == own.address; };
+  if (std::ranges::none_of(addresses, is_same)) addresses.push_back(with_scope(own));
+}
+
+// An InfiniBand port's GIDs are not IP addresses. Its addresses are those of the host that the RDMA CM binds to it.
+Status add_infiniband_addresses(std::vector<SocketAddress>& addresses) {
   Owned<rdma_event_channel> channel;
   VERBENA_TRY(own(channel, "rdma_create_event_channel", rdma_create_event_channel()));
-  VERBENA_TRY_LET(candidates, platform::interface_addresses());
-  for (const sockaddr_storage& candidate : candidates) {
-    VERBENA_TRY_LET(address, Address::from(candidate));
-    const auto located = locate(*channel, address);
-    if (located) add_once(addresses, address);
+  VERBENA_TRY_LET(candidates, os::host_addresses(os::Interfaces::up));
+  for (const os::InterfaceAddress& candidate : candidates) {
+    const auto located = locate(*channel, with_scope(candidate));
+    if (located) add_once(addresses, candidate);
     if (!located && located.error().code() != ND_INVALID_ADDRESS) return located.error();
   }
   return {};
@@ -46,80 +58,17 @@ Status add_infiniband_addresses(std::vector<Address>& addresses) {
 
 }  // namespace
 
-Result<Address> Address::from(const sockaddr* address, SIZE_T length) {
+Result<SocketAddress> address_from(const sockaddr* address, SIZE_T length) {
   if (address == nullptr) return Error{ND_INVALID_ADDRESS, "the address is null"};
   if (length < sizeof(sockaddr)) return Error{ND_INVALID_ADDRESS, "{} bytes are too few for any address", length};
-  Address copy;
-  std::memcpy(&copy.any_, address, sizeof(sockaddr));
-  if (copy.family() != AF_INET && copy.family() != AF_INET6) {
-    return Error{ND_INVALID_ADDRESS, "address family {} is neither AF_INET nor AF_INET6", copy.family()};
+  if (address->sa_family == AF_INET6 && length < sizeof(sockaddr_in6)) {
+    return Error{ND_INVALID_ADDRESS, "the address has {} of its {} bytes", length, sizeof(sockaddr_in6)};
   }
-  if (length < copy.size()) return Error{ND_INVALID_ADDRESS, "the address has {} of its {} bytes", length, copy.size()};
-  std::memcpy(&copy.v6_, address, copy.size());
-  return copy;
+  if (const auto copy = SocketAddress::from(address)) return *copy;
+  return Error{ND_INVALID_ADDRESS, "address family {} is neither AF_INET nor AF_INET6", address->sa_family};
 }
 
-Result<Address> Address::from(const sockaddr_storage& address) {
-  return from(reinterpret_cast<const sockaddr*>(&address), sizeof address);
-}
-
-Address Address::from_gid(const ibv_gid& gid, std::uint32_t interface_index) {
-  Address address;
-  if (IpAddress::from_bytes(gid.raw).is_ipv4()) {
-    address.v4_ = {.sin_family = AF_INET};
-    std::memcpy(&address.v4_.sin_addr, gid.raw + kIpv4Offset, sizeof(in_addr));
-    return address;
-  }
-  address.v6_.sin6_family = AF_INET6;
-  std::memcpy(&address.v6_.sin6_addr, gid.raw, sizeof(in6_addr));
-  if (IN6_IS_ADDR_LINKLOCAL(&address.v6_.sin6_addr)) address.v6_.sin6_scope_id = interface_index;
-  return address;
-}
-
-IpAddress Address::ip() const {
-  if (family() == AF_INET6) return IpAddress::from_bytes(v6_.sin6_addr.s6_addr);
-  IpAddress address = IpAddress::ipv4(0, 0, 0, 0);
-  std::memcpy(&address.bytes[kIpv4Offset], &v4_.sin_addr, sizeof(in_addr));
-  return address;
-}
-
-Address Address::with_port(USHORT port) const {
-  Address address = *this;
-  (family() == AF_INET ? address.v4_.sin_port : address.v6_.sin6_port) = port;
-  return address;
-}
-
-Result<Address> Address::with_scope() const {
-  if (family() != AF_INET6 || !ip().is_link_local() || v6_.sin6_scope_id != 0) return *this;
-  VERBENA_TRY_LET(candidates, platform::interface_addresses());
-  for (const sockaddr_storage& candidate : candidates) {
-    VERBENA_TRY_LET(address, from(candidate));
-    if (address.ip() == ip()) return address.with_port(v6_.sin6_port);
-  }
-  return Error{ND_INVALID_ADDRESS, "no interface has the address {}", ip()};
-}
-
-Address Address::unmapped() const { return ip().is_ipv4() ? in_family(AF_INET) : *this; }
-
-Address Address::in_family(int wanted) const {
-  if (family() == wanted) return *this;
-  ibv_gid gid{};
-  std::ranges::copy(ip().bytes, gid.raw);
-  Address address = from_gid(gid, 0);
-  if (wanted == AF_INET6) {
-    address.v6_ = {.sin6_family = AF_INET6};
-    std::memcpy(&address.v6_.sin6_addr, gid.raw, sizeof(in6_addr));
-  }
-  return address.with_port(family() == AF_INET ? v4_.sin_port : v6_.sin6_port);
-}
-
-HRESULT Address::copy_to(sockaddr* address, SIZE_T& length) const {
-  if (!has_room(address, length, size())) return ND_BUFFER_OVERFLOW;
-  std::memcpy(address, &v6_, size());
-  return ND_SUCCESS;
-}
-
-Result<Owned<rdma_cm_id>> bound_id(rdma_event_channel& channel, INT protocol, Address address) {
+Result<Owned<rdma_cm_id>> bound_id(rdma_event_channel& channel, INT protocol, const SocketAddress& address) {
   rdma_cm_id* created = nullptr;
   const bool is_refused =
       rdma_create_id(&channel, &created, nullptr, static_cast<rdma_port_space>(kIpPortSpaces | protocol)) != 0;
@@ -128,31 +77,32 @@ Result<Owned<rdma_cm_id>> bound_id(rdma_event_channel& channel, INT protocol, Ad
   if (is_refused || id->qp_type != IBV_QPT_RC) {
     return Error{ND_NOT_SUPPORTED, "the RDMA CM has no reliable connections for protocol {}", protocol};
   }
-  VERBENA_TRY_LET(local, address.unmapped().with_scope());
-  if (rdma_bind_addr(id.get(), local.get()) == 0) return id;
+  VERBENA_TRY_LET(local, find_scope(unmapped(address)));
+  if (rdma_bind_addr(id.get(), &local.any) == 0) return id;
   if (errno != EADDRNOTAVAIL && errno != ENODEV) return Error::from_errno("rdma_bind_addr");
-  return Error{ND_INVALID_ADDRESS, "no adapter has the address {}, or it has no free port", address.ip()};
+  return Error{ND_INVALID_ADDRESS, "no adapter has the address {}, or it has no free port", address.address()};
 }
 
-Result<Owned<rdma_cm_id>> locate(rdma_event_channel& channel, const Address& address) {
-  const Error unknown{ND_INVALID_ADDRESS, "{} is not the address of one adapter", address.ip()};
-  if (address.ip().is_unspecified() || address.ip().is_multicast()) return unknown;
-  VERBENA_TRY_LET(id, bound_id(channel, kTcp, address.with_port(0)));
+Result<Owned<rdma_cm_id>> locate(rdma_event_channel& channel, const SocketAddress& address) {
+  const Error unknown{ND_INVALID_ADDRESS, "{} is not the address of one adapter", address.address()};
+  if (address.address().is_unspecified() || address.address().is_multicast()) return unknown;
+  VERBENA_TRY_LET(id, bound_id(channel, kTcp, with_port(address, 0)));
   if (id->verbs == nullptr) return unknown;
   return std::move(id);
 }
 
-Result<std::vector<Address>> adapter_addresses() {
+Result<std::vector<SocketAddress>> adapter_addresses() {
   int count = 0;
   const std::unique_ptr<ibv_context*, void (*)(ibv_context**)> contexts{rdma_get_devices(&count), rdma_free_devices};
   if (!contexts && errno != ENODEV) return Error::from_errno("rdma_get_devices");
-  std::vector<Address> addresses;
+  std::vector<SocketAddress> addresses;
   bool has_infiniband = false;
   for (ibv_context* context : std::span{contexts.get(), static_cast<std::size_t>(count)}) {
     VERBENA_TRY_LET(gids, gids_of(context));
     for (const ibv_gid_entry& entry : gids) {
       has_infiniband |= entry.gid_type == IBV_GID_TYPE_IB;
-      if (entry.gid_type == IBV_GID_TYPE_ROCE_V2) add_once(addresses, Address::from_gid(entry.gid, entry.ndev_ifindex));
+      if (entry.gid_type != IBV_GID_TYPE_ROCE_V2) continue;
+      add_once(addresses, {IpAddress::from_bytes(entry.gid.raw), entry.ndev_ifindex});
     }
   }
   if (has_infiniband) VERBENA_TRY(add_infiniband_addresses(addresses));

@@ -35,7 +35,7 @@ HRESULT status_for(const Error& error) {
 }
 
 HRESULT report_failure(const char* method, const Error& error) noexcept {
-  const platform::Uninterrupted uninterrupted;
+  const os::NoCancellation no_cancellation;
   const HRESULT status = status_for(error);
   report(Error{0, "{} failed with {}", method, name_of(status)}, error);
   return status;

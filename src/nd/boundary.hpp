@@ -1,10 +1,12 @@
+// What every method of the provider shares: checking arguments, and turning an Error into an HRESULT. An Error's code
+// is either an HRESULT already, or the errno value of a call that failed.
 #pragma once
 
 #include <verbena/nd.hpp>
 
-#include "nd/platform.hpp"
+#include "base/result.hpp"
+#include "os/cancellation.hpp"
 
-// Where a refusal becomes a status. An Error's code is a status, or the errno value of a call that failed.
 namespace verbena::nd {
 
 HRESULT status_for(const Error& error);
@@ -27,10 +29,10 @@ HRESULT fast_com_method(const char* method, Body&& body) noexcept {
   }
 }
 
-// The same, for a method that may make system calls.
+// Like fast_com_method, for a method that may make system calls and so must hold off cancellation.
 template <class Body>
 HRESULT com_method(const char* method, Body&& body) noexcept {
-  const platform::Uninterrupted uninterrupted;
+  const os::NoCancellation no_cancellation;
   return fast_com_method(method, body);
 }
 
@@ -40,7 +42,7 @@ inline Status check_given(const void* pointer, const char* name) {
   return {};
 }
 
-// Leaves null there, in case the method fails.
+// Sets an output parameter to null, in case the method fails.
 template <class T>
 Status clear_output(T** output, const char* name) {
   VERBENA_TRY(check_given(output, name));
@@ -54,7 +56,7 @@ inline Status check_at_most(HRESULT refusal, const char* name, SIZE_T value, SIZ
   return {};
 }
 
-// Whether `buffer` holds `needed` bytes. Either way `size` becomes that: it is how a program asks.
+// Whether `buffer` holds `needed` bytes. Either way `size` becomes that, which is how a program learns it.
 inline bool has_room(const void* buffer, SIZE_T& size, SIZE_T needed) {
   return std::exchange(size, needed) >= needed && buffer != nullptr;
 }

@@ -140,7 +140,7 @@ void CompletionQueue::cancel_rest(RequestRing& ring) noexcept {
   drain_locked();
   for (std::uint32_t number = ring.oldest(); number != ring.next(); ++number) {
     const Request& request = ring[number];
-    ring.has_failed |= !request.is_silent;  // Until then, a silent one that the device has not flushed has succeeded.
+    ring.has_failed |= !request.is_silent;  // Silent requests before the first signalled one have succeeded.
     if (ring.has_failed) buffer({request.result, ND_CANCELED, 0, true});
     ring.retire(request);
   }
@@ -160,17 +160,15 @@ void CompletionQueue::notify_waiters() {
     awaiting_error_.complete(ND_BUFFER_OVERFLOW);
     awaiting_result_.complete(ND_BUFFER_OVERFLOW);
   } else if (!buffered_.empty() && buffered_.back().status != ND_SUCCESS) {
-    awaiting_result_.complete(ND_SUCCESS);  // Of the others the device tells.
+    awaiting_result_.complete(ND_SUCCESS);  // The device itself signals successful ones.
   }
 }
 
 HRESULT CompletionQueue::Notify(DWORD type, OVERLAPPED* overlapped) {
-  Dispatcher& dispatcher = device().dispatcher;
-  return dispatcher.start("Notify", overlapped,
-                          [&] { return dispatcher.locked([&] { return notify(type, *overlapped); }); });
+  return device().dispatcher.start_locked("Notify", overlapped, [&] { return notify(type, *overlapped); });
 }
 
-// Programs poll, ask for notice and sleep, without polling again. So what has come in between counts.
+// Programs poll, call Notify and sleep, without polling again. So a result that came in between completes it at once.
 Result<HRESULT> CompletionQueue::notify(DWORD type, OVERLAPPED& overlapped) {
   VERBENA_TRY(check_at_most(ND_INVALID_PARAMETER_1, "Type", type, ND_CQ_NOTIFY_SOLICITED));
   const std::scoped_lock lock{lock_};

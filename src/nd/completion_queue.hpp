@@ -1,3 +1,5 @@
+// INDCompletionQueue: the device's CQ, and in front of it a buffer of results that were polled early or were never in
+// the CQ: those of a destroyed QP, those that Notify has looked at, and the invalidations of windows.
 #pragma once
 
 #include <deque>
@@ -8,8 +10,6 @@
 
 namespace verbena::nd {
 
-// The device's CQ, and before it the results that had to leave that early or never were in it: those of a QP that has
-// been destroyed, those that Notify has looked at, and windows' invalidations.
 class CompletionQueue final : public OverlappedObject<INDCompletionQueue, IID_INDCompletionQueue>, CompletionHandler {
  public:
   explicit CompletionQueue(Parent parent);
@@ -22,13 +22,13 @@ class CompletionQueue final : public OverlappedObject<INDCompletionQueue, IID_IN
   Device& device() override { return parent_.device; }
   ibv_cq* handle() const { return cq_.get(); }
 
-  // Takes all completions out of the device's CQ, which may drop those of a QP that is destroyed.
+  // Moves all completions into the buffer, because destroying a QP may drop its completions from the device's CQ.
   void drain() noexcept;
   // Cancels what a destroyed QP has left outstanding.
   void cancel_rest(RequestRing& ring) noexcept;
-  // Completes the newest requests, which the device never had.
+  // Fails the `count` newest requests, which the device has refused.
   void fail_last(RequestRing& ring, std::uint32_t count, HRESULT status) noexcept;
-  // After those three, with the adapter's lock: completes the notifications that they call for.
+  // Call after any of those three, with the adapter's lock. Completes the Notify requests that are now due.
   void notify_waiters();
 
  private:

@@ -1,24 +1,35 @@
-// The program's calls on a connector.
 #include "nd/connector.hpp"
 
 namespace verbena::nd {
 namespace {
 
 constexpr int kResolveTimeoutMs = 2000;
+constexpr std::uint8_t kRetries = 7;  // As an RNR retry count, that means for ever.
 
 Status check_private_data(const void* data, SIZE_T size, SIZE_T limit) {
   VERBENA_TRY(check_at_most(ND_BUFFER_OVERFLOW, "PrivateDataLength", size, limit));
   return size != 0 ? check_given(data, "pPrivateData") : Status{};
 }
 
-Status check_destination(const Address& peer, const Address& local) {
-  if (peer.family() != local.family()) {
-    return Error{ND_INVALID_ADDRESS, "{} is of another family than the adapter's {}", peer.ip(), local.ip()};
+Status check_destination(const SocketAddress& peer, const SocketAddress& local) {
+  if (peer.is_ipv4() != local.is_ipv4()) {
+    return Error{ND_INVALID_ADDRESS, "{} is of another family than the adapter's {}", peer.address(), local.address()};
   }
-  if (peer.ip().is_unspecified() || peer.ip().is_multicast()) {
-    return Error{ND_INVALID_ADDRESS, "{} is not the address of one host", peer.ip()};
+  if (peer.address().is_unspecified() || peer.address().is_multicast()) {
+    return Error{ND_INVALID_ADDRESS, "{} is not the address of one host", peer.address()};
   }
   return {};
+}
+
+bool ends_connection(rdma_cm_event_type type) {
+  return type == RDMA_CM_EVENT_DISCONNECTED || type == RDMA_CM_EVENT_REJECTED || type == RDMA_CM_EVENT_UNREACHABLE ||
+         type == RDMA_CM_EVENT_CONNECT_ERROR;
+}
+
+// For a call that is right for the id's state, so that EINVAL can only mean that the peer has changed it.
+Status unless_aborted(const char* call, int code) {
+  if (code != 0 && errno == EINVAL) return Error{ND_CONNECTION_ABORTED, "the peer gave up before {}", call};
+  return outcome_of(call, code);
 }
 
 }  // namespace
@@ -36,12 +47,6 @@ Connector::Connector(Parent parent)
 Connector::~Connector() {
   const Dispatcher::Guard guard{parent_.device.dispatcher};
   close();
-}
-
-template <class Body>
-HRESULT Connector::start(const char* method, OVERLAPPED* overlapped, Body body) {
-  Dispatcher& dispatcher = device().dispatcher;
-  return dispatcher.start(method, overlapped, [&] { return dispatcher.locked(body); });
 }
 
 Status Connector::require(std::initializer_list<State> states, const char* requirement) const {
@@ -78,7 +83,7 @@ HRESULT Connector::CreateEndpoint(INDCompletionQueue* inbound_cq, INDCompletionQ
   });
 }
 
-// A connector that has an endpoint connects that one. Any other takes whichever it is given.
+// A connector that has an endpoint can connect only that one. Any other takes any endpoint of the adapter.
 Result<Endpoint*> Connector::usable_endpoint(INDEndpoint* endpoint) {
   if (endpoint_ && endpoint != endpoint_.get())
     return Error{ND_INVALID_PARAMETER_1, "pEndpoint is not the connector's"};
@@ -99,16 +104,16 @@ Status Connector::begin_connection(Endpoint& endpoint, OVERLAPPED& overlapped, S
 
 HRESULT Connector::Connect(INDEndpoint* endpoint, const sockaddr* address, SIZE_T address_length, INT protocol,
                            USHORT local_port, const void* data, SIZE_T size, OVERLAPPED* overlapped) {
-  return start("Connect", overlapped, [&]() -> Result<HRESULT> {
-    VERBENA_TRY_LET(peer, Address::from(address, address_length));
+  return device().dispatcher.start_locked("Connect", overlapped, [&]() -> Result<HRESULT> {
+    VERBENA_TRY_LET(peer, address_from(address, address_length));
     VERBENA_TRY(check_protocol(protocol, ND_INVALID_PARAMETER_4));
     VERBENA_TRY(check_private_data(data, size, kMaxCallerData));
     VERBENA_TRY_LET(usable, usable_endpoint(endpoint));
     VERBENA_TRY(check_destination(peer, device().address));
     VERBENA_TRY(require_idle());
-    VERBENA_TRY_LET(id, bound_id(*device().connection_events, protocol, device().address.with_port(local_port)));
-    VERBENA_TRY(outcome_of("rdma_resolve_addr",
-                           rdma_resolve_addr(id.get(), nullptr, peer.unmapped().get(), kResolveTimeoutMs)));
+    VERBENA_TRY_LET(id, bound_id(*device().connection_events, protocol, with_port(device().address, local_port)));
+    peer = unmapped(peer);
+    VERBENA_TRY(outcome_of("rdma_resolve_addr", rdma_resolve_addr(id.get(), nullptr, &peer.any, kResolveTimeoutMs)));
     VERBENA_TRY(begin_connection(*usable, *overlapped, State::connecting));
     take_id(std::move(id));
     peer_data_.reset();
@@ -120,7 +125,7 @@ HRESULT Connector::Connect(INDEndpoint* endpoint, const sockaddr* address, SIZE_
 }
 
 HRESULT Connector::CompleteConnect(OVERLAPPED* overlapped) {
-  return start("CompleteConnect", overlapped, [&]() -> Status {
+  return device().dispatcher.start_locked("CompleteConnect", overlapped, [&]() -> Status {
     VERBENA_TRY(require({State::rep_received}, "no Connect has just succeeded"));
     VERBENA_TRY(end_unless(endpoint_->connect(*id_, peer_data_->read_limits)));
     VERBENA_TRY(end_unless(unless_aborted("rdma_establish", rdma_establish(id_.get()))));
@@ -130,7 +135,7 @@ HRESULT Connector::CompleteConnect(OVERLAPPED* overlapped) {
 }
 
 HRESULT Connector::Accept(INDEndpoint* endpoint, const void* data, SIZE_T size, OVERLAPPED* overlapped) {
-  return start("Accept", overlapped, [&]() -> Result<HRESULT> {
+  return device().dispatcher.start_locked("Accept", overlapped, [&]() -> Result<HRESULT> {
     VERBENA_TRY(check_private_data(data, size, kMaxCalleeData));
     VERBENA_TRY_LET(usable, usable_endpoint(endpoint));
     VERBENA_TRY(require({State::req_received}, "the connector has no request to accept"));
@@ -140,51 +145,51 @@ HRESULT Connector::Accept(INDEndpoint* endpoint, const void* data, SIZE_T size, 
     Status accepted = endpoint_->connect(*id_, peer_data_->read_limits);
     if (accepted) accepted = unless_aborted("rdma_accept", rdma_accept(id_.get(), &reply));
     if (end_unless(accepted)) return ND_PENDING;
-    VERBENA_TRY(device().dispatcher.table().collect(*overlapped));  // The caller is told at once.
+    VERBENA_TRY(device().dispatcher.table().collect(
+        *overlapped));  // The return value reports it, so nothing is left to collect.
     return accepted.error();
   });
 }
 
 HRESULT Connector::Reject(const void* data, SIZE_T size) {
-  return com_method("Reject", [&] {
-    return device().dispatcher.locked([&]() -> Status {
-      VERBENA_TRY(check_private_data(data, size, kMaxCalleeData));
-      VERBENA_TRY(
-          require({State::req_received, State::rep_received}, "the connector has no request or answer to reject"));
-      VERBENA_TRY(
-          end_unless(unless_aborted("rdma_reject", rdma_reject(id_.get(), data, static_cast<std::uint8_t>(size)))));
-      end(ND_CANCELED);
-      return {};
-    });
+  return device().dispatcher.locked_method("Reject", [&]() -> Status {
+    VERBENA_TRY(check_private_data(data, size, kMaxCalleeData));
+    VERBENA_TRY(
+        require({State::req_received, State::rep_received}, "the connector has no request or answer to reject"));
+    VERBENA_TRY(
+        end_unless(unless_aborted("rdma_reject", rdma_reject(id_.get(), data, static_cast<std::uint8_t>(size)))));
+    end(ND_CANCELED);
+    return {};
   });
 }
 
 HRESULT Connector::GetConnectionData(SIZE_T* inbound_read_limit, SIZE_T* outbound_read_limit, void* data,
                                      SIZE_T* size) {
-  return com_method("GetConnectionData", [&] {
-    return device().dispatcher.locked([&]() -> Result<HRESULT> {
-      if (!peer_data_) VERBENA_TRY(require({}, "the connector has heard from no peer"));
-      if (inbound_read_limit != nullptr) *inbound_read_limit = peer_data_->read_limits.inbound;
-      if (outbound_read_limit != nullptr) *outbound_read_limit = peer_data_->read_limits.outbound;
-      if (size == nullptr) return ND_SUCCESS;
-      const SIZE_T copied = data != nullptr ? std::min(*size, peer_data_->size) : 0;
-      std::copy_n(peer_data_->data.begin(), copied, static_cast<std::byte*>(data));
-      *size = std::max(copied, peer_data_->required_size);
-      return copied < peer_data_->required_size ? ND_BUFFER_OVERFLOW : ND_SUCCESS;
-    });
+  return device().dispatcher.locked_method("GetConnectionData", [&]() -> Result<HRESULT> {
+    if (!peer_data_) VERBENA_TRY(require({}, "the connector has heard from no peer"));
+    if (inbound_read_limit != nullptr) *inbound_read_limit = peer_data_->read_limits.inbound;
+    if (outbound_read_limit != nullptr) *outbound_read_limit = peer_data_->read_limits.outbound;
+    if (size == nullptr) return ND_SUCCESS;
+    const SIZE_T copied = data != nullptr ? std::min(*size, peer_data_->size) : 0;
+    std::copy_n(peer_data_->data.begin(), copied, static_cast<std::byte*>(data));
+    *size = std::max(copied, peer_data_->required_size);
+    return copied < peer_data_->required_size ? ND_BUFFER_OVERFLOW : ND_SUCCESS;
   });
 }
 
 HRESULT Connector::copy_address(const char* method, sockaddr* address, SIZE_T* length, bool of_peer) {
-  return com_method(method, [&] {
-    return device().dispatcher.locked([&]() -> Result<HRESULT> {
-      VERBENA_TRY(check_given(length, "pAddressLength"));
-      // A listener's program may want to know who is asking.
-      const Status connected = require_connection();
-      if (!connected) VERBENA_TRY(of_peer ? require({State::req_received}, connected.error().rule()) : connected);
-      VERBENA_TRY_LET(known, Address::from(of_peer ? id_->route.addr.dst_storage : id_->route.addr.src_storage));
-      return known.in_family(device().address.family()).copy_to(address, *length);
-    });
+  return device().dispatcher.locked_method(method, [&]() -> Result<HRESULT> {
+    VERBENA_TRY(check_given(length, "pAddressLength"));
+    // The peer's address is known before Accept too, so that the program can decide by it.
+    const Status connected = require_connection();
+    if (!connected) VERBENA_TRY(of_peer ? require({State::req_received}, connected.error().rule()) : connected);
+    const sockaddr* source = of_peer ? rdma_get_peer_addr(id_.get()) : rdma_get_local_addr(id_.get());
+    VERBENA_TRY_LET(known, address_from(source, sizeof(sockaddr_storage)));
+    // An adapter that was opened as ::ffff:a.b.c.d gives its addresses in that form.
+    if (known.is_ipv4() && !device().address.is_ipv4()) known = SocketAddress::as_ipv6(known.endpoint());
+    if (!has_room(address, *length, known.size())) return ND_BUFFER_OVERFLOW;
+    std::memcpy(address, &known, known.size());
+    return ND_SUCCESS;
   });
 }
 
@@ -202,7 +207,7 @@ Status Connector::require_connection() const {
 }
 
 HRESULT Connector::NotifyDisconnect(OVERLAPPED* overlapped) {
-  return start("NotifyDisconnect", overlapped, [&]() -> Result<HRESULT> {
+  return device().dispatcher.start_locked("NotifyDisconnect", overlapped, [&]() -> Result<HRESULT> {
     if (state_ == State::peer_disconnected) return ND_SUCCESS;
     if (state_ != State::rep_received && state_ != State::disconnecting) VERBENA_TRY(require_connection());
     return awaiting_disconnect_.add(*overlapped);
@@ -210,7 +215,7 @@ HRESULT Connector::NotifyDisconnect(OVERLAPPED* overlapped) {
 }
 
 HRESULT Connector::Disconnect(OVERLAPPED* overlapped) {
-  return start("Disconnect", overlapped, [&]() -> Result<HRESULT> {
+  return device().dispatcher.start_locked("Disconnect", overlapped, [&]() -> Result<HRESULT> {
     VERBENA_TRY(require_connection());
     if (state_ != State::connected) {
       operation_.complete(ND_CANCELED);  // An Accept that has not seen its RTU.
@@ -223,6 +228,151 @@ HRESULT Connector::Disconnect(OVERLAPPED* overlapped) {
     if (rdma_disconnect(id_.get()) != 0) end(ND_SUCCESS);  // Its device has gone.
     return ND_PENDING;
   });
+}
+
+// What a listener and the peer do to a connector, and how its connections end.
+
+Result<HRESULT> Connector::wait_in(WaitList& list, OVERLAPPED& overlapped) {
+  VERBENA_TRY(require_idle());
+  WaitList joining{this};
+  VERBENA_TRY(operation_.add(overlapped));
+  position_in_list_ = joining.begin();
+  wait_list_ = &list;
+  list.splice(list.end(), joining);
+  peer_data_.reset();
+  was_aborted_ = false;
+  state_ = State::waiting;
+  return ND_PENDING;
+}
+
+void Connector::leave_wait_list() {
+  if (wait_list_ != nullptr) std::exchange(wait_list_, nullptr)->erase(position_in_list_);
+}
+
+void Connector::take_request(ConnectionEvent& request) {
+  leave_wait_list();
+  take_id(std::move(request.request_id));
+  store_peer_data(request, kMaxCallerData);
+  state_ = State::req_received;
+  operation_.complete(ND_SUCCESS);
+}
+
+void Connector::take_id(Owned<rdma_cm_id> id) {
+  id_ = std::move(id);
+  id_->context = static_cast<ConnectionHandler*>(this);
+}
+
+void Connector::store_peer_data(const ConnectionEvent& event, SIZE_T required_size) {
+  peer_data_ = {{event.inbound_read_limit, event.outbound_read_limit},
+                std::min(required_size, event.data_size),
+                event.data_size,
+                event.data};
+}
+
+void Connector::agree_on_read_limits() {
+  ReadLimits& agreed = peer_data_->read_limits;
+  agreed.inbound = std::min(agreed.inbound, endpoint_->read_limits().inbound);
+  agreed.outbound = std::min(agreed.outbound, endpoint_->read_limits().outbound);
+}
+
+rdma_conn_param Connector::conn_param(const ReadLimits& limits, const void* data, SIZE_T size) const {
+  return {.private_data = data,
+          .private_data_len = static_cast<std::uint8_t>(size),
+          .responder_resources = static_cast<std::uint8_t>(limits.inbound),
+          .initiator_depth = static_cast<std::uint8_t>(limits.outbound),
+          .retry_count = kRetries,
+          .rnr_retry_count = kRetries,
+          .qp_num = endpoint_->qp_number()};
+}
+
+void Connector::on_event(ConnectionEvent& event) noexcept {
+  if (state_ == State::connecting) {
+    if (const Status done = on_event_while_connecting(event); !done) end(report_failure("Connect", done.error()));
+  } else if (ends_connection(event.type)) {
+    on_connection_ended(event);
+  } else if (event.type == RDMA_CM_EVENT_ESTABLISHED && state_ == State::accepting) {
+    state_ = State::connected;
+    operation_.complete(ND_SUCCESS);
+  }
+}
+
+Status Connector::on_event_while_connecting(const ConnectionEvent& event) {
+  switch (event.type) {
+    case RDMA_CM_EVENT_ADDR_RESOLVED:
+      return outcome_of("rdma_resolve_route", rdma_resolve_route(id_.get(), kResolveTimeoutMs));
+    case RDMA_CM_EVENT_ROUTE_RESOLVED: {
+      rdma_conn_param request = conn_param(endpoint_->read_limits(), caller_data_.data(), caller_data_size_);
+      return outcome_of("rdma_connect", rdma_connect(id_.get(), &request));
+    }
+    case RDMA_CM_EVENT_CONNECT_RESPONSE:
+      store_peer_data(event, kMaxCalleeData);
+      agree_on_read_limits();
+      state_ = State::rep_received;
+      operation_.complete(ND_SUCCESS);
+      return {};
+    case RDMA_CM_EVENT_REJECTED:
+      store_peer_data(event, kMaxCalleeData);
+      end(ND_CONNECTION_REFUSED);
+      return {};
+    case RDMA_CM_EVENT_UNREACHABLE: end(ND_TIMEOUT); return {};
+    case RDMA_CM_EVENT_ADDR_ERROR: return Error{ND_HOST_UNREACHABLE, "the adapter cannot reach the address"};
+    case RDMA_CM_EVENT_ROUTE_ERROR: return Error{ND_NETWORK_UNREACHABLE, "there is no path to the peer's port"};
+    case RDMA_CM_EVENT_CONNECT_ERROR:
+      return Error{ND_CONNECTION_ABORTED, "the RDMA CM gave up, with status {}", event.status};
+    default: return {};
+  }
+}
+
+// When the peer disconnects, the endpoint is not flushed until this program calls Disconnect: a send that the peer has
+// received may not have completed yet.
+void Connector::on_connection_ended(const ConnectionEvent& event) {
+  const bool has_timed_out = event.status == -ETIMEDOUT;
+  if (state_ == State::disconnecting) return end(has_timed_out ? ND_TIMEOUT : ND_SUCCESS);
+  if (state_ == State::connected || state_ == State::peer_disconnected || event.type == RDMA_CM_EVENT_DISCONNECTED) {
+    state_ = State::peer_disconnected;
+    operation_.complete(ND_SUCCESS);  // An Accept whose RTU was lost or overtaken.
+    awaiting_disconnect_.complete(ND_SUCCESS);
+    return;
+  }
+  end(has_timed_out ? ND_TIMEOUT : ND_CONNECTION_ABORTED);
+  was_aborted_ = true;
+  peer_data_.reset();
+}
+
+void Connector::drop_claim() noexcept {
+  if (!std::exchange(has_claim_, false)) return;
+  endpoint_->disconnect();
+  endpoint_.reset();
+}
+
+void Connector::end(HRESULT status) noexcept {
+  leave_wait_list();
+  drop_claim();
+  id_.reset();
+  state_ = State::idle;
+  operation_.complete(status);
+  awaiting_disconnect_.complete(status);
+}
+
+Status Connector::end_unless(const Status& done) noexcept {
+  if (done) return {};
+  end(status_for(done.error()));
+  was_aborted_ = done.error().code() == ND_CONNECTION_ABORTED;
+  peer_data_.reset();
+  return done;
+}
+
+void Connector::cancel() {
+  awaiting_disconnect_.complete(ND_CANCELED);
+  const bool is_under_way = state_ == State::waiting || state_ == State::connecting || state_ == State::accepting ||
+                            state_ == State::disconnecting;
+  if (is_under_way) end(ND_CANCELED);
+}
+
+void Connector::close() {
+  end(ND_CANCELED);
+  operation_.close();
+  awaiting_disconnect_.close();
 }
 
 }  // namespace verbena::nd

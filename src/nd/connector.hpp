@@ -1,7 +1,5 @@
+// INDConnector: one connection at a time, on an RDMA CM id that has no QP of its own. The adapter's lock guards it.
 #pragma once
-
-#include <list>
-#include <optional>
 
 #include "nd/endpoint.hpp"
 
@@ -9,7 +7,6 @@ namespace verbena::nd {
 
 Status check_protocol(INT protocol, HRESULT refusal);
 
-// One connection at a time, on an id of the RDMA CM that has no QP. The adapter's lock guards all of it.
 class Connector final : public OverlappedObject<INDConnector, IID_INDConnector>, ConnectionHandler {
  public:
   using WaitList = std::list<Connector*>;  // Of those that wait at a listener.
@@ -17,7 +14,6 @@ class Connector final : public OverlappedObject<INDConnector, IID_INDConnector>,
   explicit Connector(Parent parent);
   Device& device() override { return parent_.device; }
 
-  // connector.cpp: the program's calls.
   HRESULT STDMETHODCALLTYPE CreateEndpoint(INDCompletionQueue* inbound_cq, INDCompletionQueue* outbound_cq,
                                            SIZE_T inbound_entries, SIZE_T outbound_entries, SIZE_T inbound_sges,
                                            SIZE_T outbound_sges, SIZE_T inbound_read_limit, SIZE_T outbound_read_limit,
@@ -35,7 +31,7 @@ class Connector final : public OverlappedObject<INDConnector, IID_INDConnector>,
   HRESULT STDMETHODCALLTYPE NotifyDisconnect(OVERLAPPED* overlapped) override;
   HRESULT STDMETHODCALLTYPE Disconnect(OVERLAPPED* overlapped) override;
 
-  // connector_events.cpp: what a listener and the peer do to it.
+  // For a listener.
   Result<HRESULT> wait_in(WaitList& list, OVERLAPPED& overlapped);
   void take_request(ConnectionEvent& request);
   void cancel() override;
@@ -44,7 +40,7 @@ class Connector final : public OverlappedObject<INDConnector, IID_INDConnector>,
  private:
   enum class State : std::uint8_t {
     idle,
-    waiting,       // In a listener's line.
+    waiting,       // In a listener's wait list.
     req_received,  // Accept or Reject is next.
     accepting,     // Until the RTU.
     connecting,    // Until the REP.
@@ -54,18 +50,16 @@ class Connector final : public OverlappedObject<INDConnector, IID_INDConnector>,
     disconnecting       // Until the DREP.
   };
 
-  // What the peer has said.
+  // From the peer's REQ, REP or REJ.
   struct PeerData {
     ReadLimits read_limits;
-    SIZE_T required_size;  // What a buffer must hold. A REP has more, which only a peer on the plain RDMA CM can use.
+    SIZE_T required_size;  // The size that NetworkDirect knows. Only a plain RDMA CM peer fills the rest of a REP.
     SIZE_T size;
     decltype(ConnectionEvent::data) data;
   };
 
   ~Connector() override;
 
-  template <class Body>
-  HRESULT start(const char* method, OVERLAPPED* overlapped, Body body);
   Status require(std::initializer_list<State> states, const char* requirement) const;
   Status require_idle() const;
   Status require_connection() const;
@@ -81,17 +75,16 @@ class Connector final : public OverlappedObject<INDConnector, IID_INDConnector>,
   void store_peer_data(const ConnectionEvent& event, SIZE_T required_size);
   void agree_on_read_limits();
   rdma_conn_param conn_param(const ReadLimits& limits, const void* data, SIZE_T size) const;
-  static Status unless_aborted(const char* call, int code);
   void drop_claim() noexcept;
-  // Back to idle, with `status` for the step that is pending. Destroying the id tells the peer.
+  // Back to idle, with `status` for the operation that is pending. Destroying the id tells the peer.
   void end(HRESULT status) noexcept;
   Status end_unless(const Status& done) noexcept;
 
   Parent parent_;
   Ptr<Endpoint> endpoint_;  // From its creation here, or the start of its connection, until that ends.
-  bool has_claim_ = false;
+  bool has_claim_ = false;  // It has called Endpoint::claim().
   State state_ = State::idle;
-  bool was_aborted_ = false;  // Idle because the peer gave up, which the next call is to learn.
+  bool was_aborted_ = false;  // Idle because the peer gave up, which the next call reports.
   Owned<rdma_cm_id> id_;
   WaitList* wait_list_ = nullptr;
   WaitList::iterator position_in_list_;

@@ -49,12 +49,12 @@ Result<ND_ADAPTER_INFO> limits_of(ibv_pd& pd, std::uint8_t port_number) {
 
 }  // namespace
 
-Status Device::open(const Address& local) {
+Status Device::open(const SocketAddress& local) {
   const Status has_channel = own(connection_events, "rdma_create_event_channel", rdma_create_event_channel());
   if (!has_channel && has_channel.error().code() == ENODEV) return Error{ND_INVALID_ADDRESS, "there is no RDMA device"};
   VERBENA_TRY(has_channel);
   VERBENA_TRY_LET(located, locate(*connection_events, local));
-  address = local.with_port(0);
+  address = with_port(local, 0);
   port = located->port_num;
   VERBENA_TRY(own(context, "ibv_open_device", ibv_open_device(located->verbs->device)));
   VERBENA_TRY(own(pd, "ibv_alloc_pd", ibv_alloc_pd(context.get())));

@@ -1,3 +1,4 @@
+// What an adapter and its children share: the open verbs device, its limits, and the tables.
 #pragma once
 
 #include "nd/address.hpp"
@@ -10,11 +11,10 @@ namespace verbena::nd {
 inline constexpr SIZE_T kMaxCallerData = 56;   // A REQ's 92 bytes, less the RDMA CM's header.
 inline constexpr SIZE_T kMaxCalleeData = 148;  // What fits into a REJ as well as a REP.
 
-// What an adapter and its children share. Only the last three change once it is open.
 struct Device {
-  Status open(const Address& local);
+  Status open(const SocketAddress& local);
 
-  Address address;
+  SocketAddress address{};
   std::uint8_t port = 0;
   ND_ADAPTER_INFO limits{};
   Owned<rdma_event_channel> connection_events;
@@ -22,6 +22,7 @@ struct Device {
   Owned<ibv_pd> pd;
   Owned<ibv_comp_channel> completion_events;
 
+  // Only these change once it is open.
   Dispatcher dispatcher;
   RegionTable regions;
   WindowTable windows;

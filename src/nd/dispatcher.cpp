@@ -13,7 +13,7 @@ ConnectionEvent copy_of(const rdma_cm_event& event) {
                        .outbound_read_limit = param.initiator_depth};
   if (event.event == RDMA_CM_EVENT_CONNECT_REQUEST) {
     copy.request_id.reset(event.id);
-    event.id->context = nullptr;  // It came with the listener's.
+    event.id->context = nullptr;  // The RDMA CM has copied the listener's.
   }
   if (param.private_data != nullptr) {
     copy.data_size = param.private_data_len;
@@ -28,11 +28,11 @@ Status Dispatcher::open(rdma_event_channel& connections, ibv_comp_channel& compl
   connections_ = &connections;
   completions_ = &completions;
   context_ = &context;
-  return signals_.open(connections, completions, context);
+  return sources_.open(connections, completions, context);
 }
 
 Status Dispatcher::check_process() const {
-  if (process_ == platform::this_process()) return {};
+  if (process_ == os::process_id()) return {};
   return Error{ND_UNSUCCESSFUL, "the adapter was opened by process {}; a child must open its own", process_};
 }
 
@@ -58,7 +58,7 @@ Result<HRESULT> Dispatcher::result_of(OVERLAPPED& overlapped, bool waits) {
     sleep(guard);
   }
   VERBENA_TRY(table_.collect(overlapped));
-  const HRESULT status = platform::status_of(overlapped);
+  const auto status = static_cast<HRESULT>(overlapped.Internal);
   if (status == ND_PENDING) return Error{ND_INVALID_PARAMETER, "the OVERLAPPED is pending, but not on this adapter"};
   return status;
 }
@@ -68,26 +68,27 @@ void Dispatcher::sleep(Guard& guard) {
   if (has_sleeper_) return changed_.wait(guard.lock_);
   has_sleeper_ = true;
   guard.lock_.unlock();
-  signals_.sleep();
+  sources_.sleep();
   guard.lock_.lock();
   has_sleeper_ = false;
-  changed_.notify_all();  // This thread may be done, and then another takes its place.
+  sources_.wake_up.clear();
+  changed_.notify_all();  // If this thread's request is complete, another must take over the sleeping.
 }
 
-// The handle shows events only while something is pending. So whenever it is readable, the program has a request to
-// ask about, and asking quiets it.
+// The handle shows events only while a request is pending. Otherwise it could stay readable with no request for which
+// the program would call GetOverlappedResult, which is what consumes the events.
 void Dispatcher::publish() {
   if (table_.take_new_completions()) {
-    if (table_.has_uncollected()) signals_.raise_flag();
-    if (has_sleeper_) signals_.interrupt();
+    if (table_.has_uncollected()) sources_.completed.set_again();  // For edge-triggered epoll.
+    if (has_sleeper_) sources_.wake_up.set();
     changed_.notify_all();
   }
-  if (!table_.has_uncollected()) signals_.lower_flag();
-  signals_.show_events(table_.has_pending());
+  if (!table_.has_uncollected()) sources_.completed.clear();
+  sources_.show_events(table_.has_pending());
 }
 
 void Dispatcher::dispatch() {
-  const platform::Signals::Ready ready = signals_.ready();
+  const EventSources::Ready ready = sources_.ready();
   if (ready.device) dispatch_device_events();
   if (ready.completions) dispatch_completion_events();
   if (ready.connections) dispatch_connection_events();

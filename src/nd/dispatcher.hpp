@@ -1,14 +1,20 @@
+// An adapter's lock, and the delivery of its events to connectors, listeners and completion queues. It has no thread:
+// whichever of the program's threads calls or waits delivers them. A thread of the provider's would add a wake-up to
+// each wait, and would keep Verbena from mapping registered memory into the peer.
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
 #include <mutex>
 
+#include "nd/event_sources.hpp"
 #include "nd/handles.hpp"
 #include "nd/overlapped.hpp"
+#include "os/process.hpp"
 
 namespace verbena::nd {
 
-// A copy of an event of the RDMA CM. That is acknowledged already, so a handler may destroy the id.
+// A copy of an RDMA CM event that has been acknowledged, so a handler may destroy the id.
 struct ConnectionEvent {
   rdma_cm_event_type type{};
   int status = 0;
@@ -32,12 +38,9 @@ class CompletionHandler {
   virtual void on_overrun() = 0;
 };
 
-// An adapter's lock, and its events. It has no thread: whichever of the program's threads calls or waits hands the
-// events to their handlers. A thread of the provider's would add a wake-up to each wait, and would keep Verbena from
-// mapping registered memory into the peer.
 class Dispatcher {
  public:
-  // Holds the lock. Letting go tells waiters, and the file handle, what has changed.
+  // Holds the lock. Its destructor wakes the waiting threads and updates the file handle.
   class Guard {
    public:
     explicit Guard(Dispatcher& dispatcher) : dispatcher_(dispatcher), lock_(dispatcher.mutex_) {}
@@ -50,7 +53,7 @@ class Dispatcher {
   };
 
   Status open(rdma_event_channel& connections, ibv_comp_channel& completions, ibv_context& context);
-  HANDLE handle() const { return signals_.handle(); }
+  HANDLE handle() const { return sources_.handle(); }
 
   // These need the lock.
   OverlappedTable& table() { return table_; }
@@ -59,7 +62,7 @@ class Dispatcher {
   Status check_process() const;
   Status check_usable() const;
 
-  // Runs `body` with the lock, and after every event that has come, so that nothing shows when those were fetched.
+  // Runs `body` with the lock. Waiting events are delivered first, so that it sees what a thread would have done.
   template <class Body>
   auto locked(Body&& body) -> decltype(body()) {
     VERBENA_TRY(check_process());
@@ -74,8 +77,18 @@ class Dispatcher {
   HRESULT start(const char* method, OVERLAPPED* overlapped, Body&& body) {
     if (const HRESULT refusal = com_method(method, [&] { return claim(overlapped); }); FAILED(refusal)) return refusal;
     const HRESULT status = com_method(method, body);
-    if (status != ND_PENDING) platform::set_status(*overlapped, status);
+    if (status != ND_PENDING) set_status(*overlapped, status);
     return status;
+  }
+
+  // com_method() and start() for a body that is run by locked().
+  template <class Body>
+  HRESULT locked_method(const char* method, Body&& body) {
+    return com_method(method, [&] { return locked(body); });
+  }
+  template <class Body>
+  HRESULT start_locked(const char* method, OVERLAPPED* overlapped, Body&& body) {
+    return start(method, overlapped, [&] { return locked(body); });
   }
 
   Result<HRESULT> result_of(OVERLAPPED& overlapped, bool waits);
@@ -89,16 +102,16 @@ class Dispatcher {
   void dispatch_device_events();
   void on_removal();
 
-  const std::int64_t process_ = platform::this_process();
+  const os::Pid process_ = os::process_id();
   rdma_event_channel* connections_ = nullptr;
   ibv_comp_channel* completions_ = nullptr;
   ibv_context* context_ = nullptr;
   std::atomic<bool> is_removed_ = false;
 
-  std::recursive_mutex mutex_;  // A connection that ends may have had the last reference to its endpoint.
-  platform::Signals signals_;
+  std::recursive_mutex mutex_;  // Ending a connection may release its endpoint, whose destructor locks too.
+  EventSources sources_;
   OverlappedTable table_;
-  bool has_sleeper_ = false;  // One waiting thread sleeps on the signals, and the others on `changed_`.
+  bool has_sleeper_ = false;  // One waiting thread sleeps on `sources_`, and the others on `changed_`.
   std::condition_variable_any changed_;
 };
 

@@ -1,3 +1,7 @@
+// INDEndpoint: two work queues, and a new QP for each connection. The new QP has another number, so nothing that is
+// left of the last connection can reach it: no packet, no window, and no record of the peer's connection manager.
+//
+// Locks go in this order: the adapter's, the outbound queue's, the inbound queue's, a completion queue's, the windows'.
 #pragma once
 
 #include "nd/memory_window.hpp"
@@ -11,10 +15,6 @@ struct ReadLimits {
   SIZE_T outbound = 0;
 };
 
-// A QP for each connection in turn. A new one has another number, so nothing that is left of the last connection can
-// reach it: no packet, no window, and no record of the peer's connection manager.
-//
-// Locks go in this order: the adapter's, the outbound queue's, the inbound queue's, a completion queue's, the windows'.
 class Endpoint final : public Object<INDEndpoint, IID_INDEndpoint> {
  public:
   struct Capacity {
@@ -29,7 +29,7 @@ class Endpoint final : public Object<INDEndpoint, IID_INDEndpoint> {
   Endpoint(Parent parent, CompletionQueue& inbound, CompletionQueue& outbound, const Capacity& capacity);
   Device& device() const { return parent_.device; }
 
-  // endpoint.cpp: what a connector does to it. These need the adapter's lock.
+  // For a connector. These need the adapter's lock.
   Status create_qp();  // And the locks of both queues, once the program has the endpoint.
   Status check_free() const;
   void claim() { is_claimed_ = true; }  // For one connection, or one attempt at it.
@@ -40,8 +40,6 @@ class Endpoint final : public Object<INDEndpoint, IID_INDEndpoint> {
   const ReadLimits& read_limits() const { return read_limits_; }
 
   HRESULT STDMETHODCALLTYPE Flush() override;
-
-  // endpoint_requests.cpp
   void STDMETHODCALLTYPE StartRequestBatch() override;
   void STDMETHODCALLTYPE SubmitRequestBatch() override;
   HRESULT STDMETHODCALLTYPE Send(ND_RESULT* result, const ND_SGE* list, SIZE_T count, DWORD flags) override;
@@ -74,7 +72,7 @@ class Endpoint final : public Object<INDEndpoint, IID_INDEndpoint> {
 
   Status submit_outbound();
   void notify_waiters();
-  // For what the short cuts of Send and Receive decline.
+  // The slow paths of Send and Receive.
   HRESULT send(ND_RESULT* result, const ND_SGE* list, SIZE_T count, DWORD flags);
   HRESULT receive(ND_RESULT* result, const ND_SGE* list, SIZE_T count);
   template <class Describe>
@@ -95,7 +93,7 @@ class Endpoint final : public Object<INDEndpoint, IID_INDEndpoint> {
   bool is_claimed_ = false;
   bool is_flushed_ = false;
 
-  // With the outbound queue's lock. The program may let go of a window or a region that a Bind in the batch names.
+  // With the outbound queue's lock. Keeps alive the windows and regions that the Binds of an open batch name.
   std::vector<std::shared_ptr<const void>> pinned_by_batch_;
 };
 

@@ -1,3 +1,4 @@
+// Ownership of the objects of the verbs and the RDMA CM, and their calls' failures as an Error.
 #pragma once
 
 #include <rdma/rdma_cma.h>
@@ -6,7 +7,6 @@
 
 #include "base/result.hpp"
 
-// Ownership of the objects of the verbs and the RDMA CM, and their calls' failures as errors.
 namespace verbena::nd {
 
 struct Destroy {

@@ -4,9 +4,9 @@ namespace verbena::nd {
 
 Result<USHORT> Listener::open(INT protocol, USHORT port) {
   return device().dispatcher.locked([&]() -> Result<USHORT> {
-    VERBENA_TRY_LET(id, bound_id(*device().connection_events, protocol, device().address.with_port(port)));
+    VERBENA_TRY_LET(id, bound_id(*device().connection_events, protocol, with_port(device().address, port)));
     id->context = static_cast<ConnectionHandler*>(this);
-    // The largest backlog, because the RDMA CM drops in silence what the listener is to refuse.
+    // 0 asks for the largest backlog. The RDMA CM drops a request beyond it, but NetworkDirect must reject it.
     VERBENA_TRY(outcome_of("rdma_listen", rdma_listen(id.get(), 0)));
     id_ = std::move(id);
     return rdma_get_src_port(id_.get());
@@ -21,17 +21,14 @@ Listener::~Listener() {
 }
 
 HRESULT Listener::GetConnectionRequest(INDConnector* connector, OVERLAPPED* overlapped) {
-  Dispatcher& dispatcher = device().dispatcher;
-  return dispatcher.start("GetConnectionRequest", overlapped, [&] {
-    return dispatcher.locked([&]() -> Result<HRESULT> {
-      VERBENA_TRY_LET(taker, child_of<Connector>(device(), connector, "pConnector", ND_INVALID_PARAMETER_1));
-      VERBENA_TRY(taker->wait_in(waiting_, *overlapped));
-      if (!requests_.empty()) {
-        taker->take_request(requests_.front());
-        requests_.pop_front();
-      }
-      return ND_PENDING;
-    });
+  return device().dispatcher.start_locked("GetConnectionRequest", overlapped, [&]() -> Result<HRESULT> {
+    VERBENA_TRY_LET(taker, child_of<Connector>(device(), connector, "pConnector", ND_INVALID_PARAMETER_1));
+    VERBENA_TRY(taker->wait_in(waiting_, *overlapped));
+    if (!requests_.empty()) {
+      taker->take_request(requests_.front());
+      requests_.pop_front();
+    }
+    return ND_PENDING;
   });
 }
 

@@ -1,15 +1,14 @@
+// INDListen: matches requests with the connectors that wait for one, oldest first. The adapter's lock guards it.
 #pragma once
 
 #include "nd/connector.hpp"
 
 namespace verbena::nd {
 
-// Matches requests with the connectors that wait for one, oldest first. The adapter's lock guards all of it.
 class Listener final : public OverlappedObject<INDListen, IID_INDListen>, ConnectionHandler {
  public:
   Listener(Parent parent, SIZE_T backlog) : parent_(std::move(parent)), backlog_(backlog) {}
-  // Gives the port.
-  Result<USHORT> open(INT protocol, USHORT port);
+  Result<USHORT> open(INT protocol, USHORT port);  // Gives the port.
   Device& device() override { return parent_.device; }
 
   HRESULT STDMETHODCALLTYPE GetConnectionRequest(INDConnector* connector, OVERLAPPED* overlapped) override;

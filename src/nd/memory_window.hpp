@@ -1,3 +1,4 @@
+// INDMemoryWindow. Its state is in the WindowTable.
 #pragma once
 
 #include "nd/object.hpp"

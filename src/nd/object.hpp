@@ -1,6 +1,5 @@
+// What the provider's COM objects have in common.
 #pragma once
-
-#include <atomic>
 
 #include "nd/device.hpp"
 
@@ -25,8 +24,8 @@ class Object : public Interface {
   ULONG STDMETHODCALLTYPE Release() final {
     const ULONG left = --references_;
     // What a forked child has inherited is still the parent's, and its locks may be held by threads that are not here.
-    if (left == 0 && process_ == platform::this_process()) {
-      const platform::Uninterrupted uninterrupted;
+    if (left == 0 && process_ == os::process_id()) {
+      const os::NoCancellation no_cancellation;
       delete this;
     }
     return left;
@@ -37,7 +36,7 @@ class Object : public Interface {
 
  private:
   std::atomic<ULONG> references_{0};
-  const std::int64_t process_ = platform::this_process();
+  const os::Pid process_ = os::process_id();
 };
 
 // The adapter, as its children know it. Each holds one of these, and so keeps it alive.

@@ -27,7 +27,7 @@ Result<HRESULT> OverlappedList::add(OVERLAPPED& overlapped) {
   std::list<OVERLAPPED*> added{&overlapped};  // So that running out of memory leaves no trace.
   table_.entries_.emplace(&overlapped, OverlappedTable::Entry{this, added.begin()});
   pending_.splice(pending_.end(), added);
-  platform::set_status(overlapped, ND_PENDING);
+  set_status(overlapped, ND_PENDING);
   return ND_PENDING;
 }
 
@@ -36,7 +36,7 @@ void OverlappedList::complete(HRESULT status) {
     table_.entries_.find(overlapped)->second.is_pending = false;
     ++table_.uncollected_;
     table_.has_new_completions_ = true;
-    platform::set_status(*overlapped, status);
+    set_status(*overlapped, status);
   }
   uncollected_.splice(uncollected_.end(), pending_);
 }

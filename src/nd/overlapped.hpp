@@ -1,3 +1,6 @@
+// An adapter's overlapped requests. One that returns ND_PENDING is first pending, and then uncollected until the
+// program has fetched its outcome. The outcome is written only in that transition, so it is written once. The adapter's
+// lock guards the table and every list.
 #pragma once
 
 #include <list>
@@ -9,9 +12,11 @@ namespace verbena::nd {
 
 class OverlappedList;
 
-// An adapter's overlapped requests. One that returns ND_PENDING is here from then on, first as pending and then as
-// uncollected. Only moving from the one to the other writes its outcome, so that happens once. The adapter's lock
-// guards this and every list.
+inline void set_status(OVERLAPPED& overlapped, HRESULT status) {
+  overlapped.Internal = static_cast<ULONG>(status);
+  overlapped.InternalHigh = 0;
+}
+
 class OverlappedTable {
  public:
   bool has_pending() const { return entries_.size() > uncollected_; }
@@ -42,10 +47,9 @@ class OverlappedList {
  public:
   explicit OverlappedList(OverlappedTable& table) : table_(table) {}
 
-  // Gives ND_PENDING.
-  Result<HRESULT> add(OVERLAPPED& overlapped);
+  Result<HRESULT> add(OVERLAPPED& overlapped);  // Gives ND_PENDING.
   void complete(HRESULT status);
-  // Cancels what is pending. Nobody need collect it: the object to ask is gone.
+  // Cancels what is pending. Nothing is left to collect, since the object that the program would ask is gone.
   void close();
 
  private:

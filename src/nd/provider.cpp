@@ -4,7 +4,7 @@
 namespace verbena::nd {
 namespace {
 
-// Factories, providers and locks. Every other object keeps a provider alive.
+// For DllCanUnloadNow: counts factories, providers and LockServer calls. Every other object keeps a provider alive.
 std::atomic<std::int64_t> library_uses{0};
 
 struct LibraryUse {
@@ -13,36 +13,35 @@ struct LibraryUse {
 };
 
 // The list's entries are followed by the addresses that they point to.
-HRESULT copy_list(const std::vector<Address>& addresses, SOCKET_ADDRESS_LIST* list, SIZE_T& size) {
+HRESULT copy_list(const std::vector<SocketAddress>& addresses, SOCKET_ADDRESS_LIST* list, SIZE_T& size) {
   constexpr SIZE_T kFirstEntry = offsetof(SOCKET_ADDRESS_LIST, Address);
   const SIZE_T entries_end = std::max(kFirstEntry + addresses.size() * sizeof(SOCKET_ADDRESS), sizeof *list);
   SIZE_T needed = entries_end;
-  for (const Address& address : addresses) needed += address.size();
+  for (const SocketAddress& address : addresses) needed += address.size();
   if (!has_room(list, size, needed)) return ND_BUFFER_OVERFLOW;
 
   *list = {static_cast<INT>(addresses.size())};
   auto* bytes = reinterpret_cast<std::byte*>(list);
   auto* entry = reinterpret_cast<SOCKET_ADDRESS*>(bytes + kFirstEntry);
   bytes += entries_end;
-  for (const Address& address : addresses) {
-    SIZE_T length = address.size();
-    *entry = {reinterpret_cast<sockaddr*>(bytes), static_cast<INT>(length)};
-    address.copy_to(entry++->lpSockaddr, length);
-    bytes += length;
+  for (const SocketAddress& address : addresses) {
+    *entry++ = {reinterpret_cast<sockaddr*>(bytes), static_cast<INT>(address.size())};
+    std::memcpy(bytes, &address, address.size());
+    bytes += address.size();
   }
   return ND_SUCCESS;
 }
 
 class Provider final : public Object<INDProvider, IID_INDProvider>, LibraryUse {
  public:
-  Provider() { platform::prepare_fast_locks(); }
+  Provider() { os::BiasedLock::enable_bias(); }
 
   HRESULT STDMETHODCALLTYPE QueryAddressList(SOCKET_ADDRESS_LIST* list, SIZE_T* size) override {
     return com_method("QueryAddressList", [&]() -> Result<HRESULT> {
       VERBENA_TRY(check_given(size, "pBufferSize"));
       const auto addresses = adapter_addresses();
       if (addresses) return copy_list(*addresses, list, *size);
-      // Asking takes nothing of a device's.
+      // No resource of a device is involved, so ENOMEM is not ND_INSUFFICIENT_RESOURCES here.
       return addresses.error().code() == ENOMEM ? Error{ND_NO_MEMORY, "the process is out of memory"}
                                                 : addresses.error();
     });
@@ -51,7 +50,7 @@ class Provider final : public Object<INDProvider, IID_INDProvider>, LibraryUse {
   HRESULT STDMETHODCALLTYPE OpenAdapter(const sockaddr* address, SIZE_T length, INDAdapter** adapter) override {
     return com_method("OpenAdapter", [&]() -> Status {
       VERBENA_TRY(clear_output(adapter, "ppAdapter"));
-      VERBENA_TRY_LET(local, Address::from(address, length));
+      VERBENA_TRY_LET(local, address_from(address, length));
       Ptr<Adapter> created = make<Adapter>(*this);
       VERBENA_TRY(created->device().open(local));
       *adapter = created.detach();

@@ -1,3 +1,4 @@
+// An adapter's registered memory. Thread-safe.
 #pragma once
 
 #include <mutex>
@@ -16,7 +17,6 @@ namespace verbena::nd {
 
 using Region = ND_MR_HANDLE__;
 
-// An adapter's registered memory. Thread-safe.
 class RegionTable {
  public:
   // A region grants no remote right. Only windows do.

@@ -1,3 +1,5 @@
+// The requests of one direction of an endpoint, from when they are made until their completions are polled. Adding is
+// guarded by the work queue's lock, and retiring by the completion queue's.
 #pragma once
 
 #include <atomic>
@@ -10,7 +12,7 @@ namespace verbena::nd {
 class Endpoint;
 class RequestRing;
 
-// What a wr_id points to. A failed completion has nothing else that can be trusted.
+// What a wr_id points to. In a failed completion, no other field that describes the request is valid.
 struct Request {
   enum class Kind : std::uint8_t { receive, send_and_invalidate, invalidate, other };
 
@@ -22,8 +24,6 @@ struct Request {
   bool is_silent;
 };
 
-// The requests of one direction of an endpoint, from when they are made until their completions are polled. Its work
-// queue's lock guards the adding, and its completion queue's the retiring.
 class RequestRing {
  public:
   RequestRing(const Endpoint& endpoint, std::uint32_t depth)
@@ -38,7 +38,7 @@ class RequestRing {
   std::uint32_t depth() const { return depth_; }
   Request& operator[](std::uint32_t number) const { return slots_[number & mask_]; }
 
-  // Those that are outstanding have the numbers from the one up to the other.
+  // The outstanding requests are those from oldest() up to, but not including, next().
   std::uint32_t oldest() const { return retired_.load(std::memory_order_acquire); }
   std::uint32_t next() const { return added_.load(std::memory_order_acquire); }
   bool is_full() const { return next() - oldest() == depth_; }
@@ -60,10 +60,10 @@ class RequestRing {
   }
   void take_back(std::uint32_t count) { added_.store(next() - count, std::memory_order_release); }
 
-  // Silent requests before it have succeeded, and go too.
+  // Also retires the silent requests before it, which have succeeded.
   void retire(const Request& request) { retired_.store(request.number + 1, std::memory_order_release); }
 
-  bool has_failed = false;  // Then no later request succeeds. For whoever retires.
+  bool has_failed = false;  // Then no later request succeeds. Guarded like retiring.
 
  private:
   const Endpoint& endpoint_;

@@ -1,3 +1,7 @@
+// An adapter's memory windows, and the endpoint that each serves. They are the verbs' windows of type 2. Thread-safe.
+//
+// The provider cannot always know whether the device has a window bound: a request to bind or invalidate may have been
+// flushed. So a device's window serves one connection in its life, and is replaced for the next.
 #pragma once
 
 #include <map>
@@ -10,10 +14,6 @@
 
 namespace verbena::nd {
 
-// An adapter's memory windows, and the endpoint that each serves. They are the verbs' windows of type 2. Thread-safe.
-//
-// The provider cannot always know whether the device has a window bound: a request to bind or invalidate may have been
-// flushed. So a device's window serves one connection in its life, and is replaced for the next.
 class WindowTable {
  public:
   class Window {
@@ -26,7 +26,7 @@ class WindowTable {
     std::shared_ptr<ibv_mw> mw_;
     const Endpoint* endpoint_ = nullptr;
     std::uint32_t token_ = 0;
-    bool is_bound_ = false;  // Once the requests that have been made are done.
+    bool is_bound_ = false;  // As it will be once the requests that have been posted are done.
   };
 
   struct Binding {
@@ -37,13 +37,13 @@ class WindowTable {
   Status open(Window& window, ibv_pd& pd);
   void close(Window& window);
 
-  // For the request that `outbound` is about to get. Invalidating gives the token.
+  // Call these just before the request is added to `outbound`. invalidate() gives the token.
   Result<Binding> bind(Window& window, const RequestRing& outbound, ibv_pd& pd);
   Result<std::uint32_t> invalidate(Window& window, const RequestRing& outbound);
 
   // The result that a peer's invalidation completes. Null if there is none.
   [[gnu::noinline]] ND_RESULT* on_remote_invalidation(const Endpoint& endpoint, std::uint32_t token);
-  // Takes back all that the endpoint's connection was granted.
+  // Unbinds every window that is bound through the endpoint.
   void revoke(const Endpoint& endpoint);
   // Frees the device's windows that were kept only for an Invalidate which has since completed.
   void sweep();
@@ -53,11 +53,12 @@ class WindowTable {
   using Key = std::pair<const Endpoint*, std::uint32_t>;
   static Key key_of(const Endpoint* endpoint, std::uint32_t token) { return {endpoint, token >> 8}; }
 
+  // A window of the device's, in use for one endpoint.
   struct Assignment {
     Window* window;
     std::shared_ptr<ibv_mw> mw;
     const RequestRing* outbound;
-    std::optional<std::uint32_t> invalidation;  // The number of the request, if that was the last for the window.
+    std::optional<std::uint32_t> invalidation;  // The number of an Invalidate, if that was the last request.
 
     bool is_being_invalidated() const { return invalidation && outbound->is_outstanding(*invalidation); }
   };
@@ -69,8 +70,7 @@ class WindowTable {
 
   std::mutex mutex_;
   Assignments assigned_;
-  Assignments
-      lingering_;  // The program's window has moved on, but the device's must last for its Invalidate to succeed.
+  Assignments lingering_;  // Detached from the program's window, and kept until an Invalidate of them completes.
 };
 
 }  // namespace verbena::nd

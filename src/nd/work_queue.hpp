@@ -1,3 +1,5 @@
+// One direction of an endpoint. A request is first a draft, in memory that was allocated for a full queue. Drafts are
+// posted to the device in one call: at once, or when the batch ends. The queue's lock guards all of it.
 #pragma once
 
 #include <cstring>
@@ -8,8 +10,6 @@
 
 namespace verbena::nd {
 
-// One direction of an endpoint. Every request is drafted in room that was set aside for a full queue, and drafts go to
-// the device in one call: at once, or when the batch ends. Its lock guards all of it.
 template <class WorkRequest>
 class WorkQueue {
  public:
@@ -33,8 +33,8 @@ class WorkQueue {
   RequestRing& ring() { return ring_; }
   CompletionQueue& results() const { return *results_.get(); }
 
-  // Most requests have one registered buffer and are in no batch. This short cut for them can only succeed or decline,
-  // so every refusal is that of draft() and commit(). `request` has what is the operation's own.
+  // Most requests have one registered buffer and are in no batch. This fast path for them either succeeds or changes
+  // nothing, so only draft() and commit() make errors. The caller sets the opcode and the flags of `request`.
   bool try_fast_path(ibv_qp& qp, WorkRequest& request, const ND_SGE& sge, ND_RESULT* result, bool is_silent) {
     if (is_in_batch() || ring_.is_full() || limits_.sges == 0 || sge.hMr == nullptr || sge.Length == 0 ||
         sge.Length > limits_.length) [[unlikely]]
@@ -48,7 +48,7 @@ class WorkQueue {
     return post_last(qp, request) == 0;
   }
 
-  // A request that is not yet one of the queue's.
+  // A request that is not yet in the ring.
   struct Draft {
     WorkRequest* request;
     std::uint32_t length;
@@ -128,7 +128,7 @@ class WorkQueue {
     return ibv_post_recv(&qp, &first, &refused);
   }
 
-  // The request that the ring got last.
+  // Posts the request that was added to the ring last, and takes it out again if the device refuses it.
   int post_last(ibv_qp& qp, WorkRequest& request) {
     WorkRequest* refused;
     const int code = post(qp, request, refused);

@@ -7,6 +7,7 @@
 #include <unordered_set>
 
 #include "os/event.hpp"
+#include "os/process.hpp"
 #include "rdmacm/event.hpp"
 #include "rdmacm/runtime.hpp"
 #include "rdmacm/warnings.hpp"

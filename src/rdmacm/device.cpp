@@ -1,7 +1,5 @@
 #include "rdmacm/device.hpp"
 
-#include <fcntl.h>  // ibv_open_xrcd takes O_CREAT on every system.
-
 #include "fabric/management_port.hpp"
 
 namespace verbena::rdmacm {
@@ -58,7 +56,7 @@ void Device::release_for_list() {
 Result<ibv_xrcd*> Device::xrcd() {
   const std::scoped_lock lock{mutex_};
   if (xrcd_ == nullptr) {
-    ibv_xrcd_init_attr unshared{IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS, -1, O_CREAT};
+    ibv_xrcd_init_attr unshared{IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS, -1};  // No file, so no flags.
     xrcd_ = ibv_open_xrcd(context_, &unshared);
   }
   return outcome_of("ibv_open_xrcd", xrcd_);

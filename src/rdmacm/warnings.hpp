@@ -1,18 +1,14 @@
 // Warnings about what works here and will fail on Linux. Only `--check` gives them.
 #pragma once
 
-#include "config/option_text.hpp"
+#include "config/options.hpp"
 #include "os/descriptor_keeper.hpp"
-#include "os/process.hpp"
 #include "report/report.hpp"
 
 namespace verbena::rdmacm {
 
 // False for the socket switch's own use of the RDMA CM, which the program cannot change.
-inline bool is_checking() {
-  std::uint64_t seed = 0;
-  return parse_number(os::environment("VERBENA_CHECK"), seed) && seed != 0 && !works_for_switch();
-}
+inline bool is_checking() { return config::is_checking() && !works_for_switch(); }
 
 inline void warn_under_check(const char* subject, const Error& reason) {
   if (is_checking()) report(Topic::warning, Error{0, subject}, reason);
