@@ -259,9 +259,9 @@ void Machine::on_request(const Datagram& datagram, const wire::ServiceRequest& r
     const std::uint32_t local_id = own->connection.local_id();  // Reused, so that the peer's is_superseded() knows it.
     own->connection.discard();
     update_tables(*own);
-    accept_request(datagram, open(id, local_id), Handle::none);
+    start_passive_side(datagram, open(id, local_id), Handle::none);
   } else if (records_.size() < kMaxConnections) {
-    accept_request(datagram, open(create(), unused_id()), id);
+    start_passive_side(datagram, open(create(), unused_id()), id);
   } else {
     reject(datagram, RejectReason::no_resources);
   }
@@ -315,7 +315,7 @@ bool Machine::stays_active(Record& own, const wire::Req& req) {
   return true;
 }
 
-void Machine::accept_request(const Datagram& request, Record& record, Handle listener) {
+void Machine::start_passive_side(const Datagram& request, Record& record, Handle listener) {
   retransmit_budget_.on_request();
   record.request = key_of(request);
   requests_.emplace(*record.request, &record);

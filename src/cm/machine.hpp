@@ -101,7 +101,7 @@ class VERBENA_CM_PRIVATE Machine {
   bool ends_stale_connection(const QpKey& remote_qp, Instant now);
   const Listener* listener_for(const Datagram& datagram, const wire::ServiceRequest& request) const;
   bool stays_active(Record& own, const wire::Req& req);
-  void accept_request(const Datagram& request, Record& record, Handle listener);
+  void start_passive_side(const Datagram& request, Record& record, Handle listener);
   bool is_superseded(const QpKey& remote_qp, const wire::Req& req) const;
   void reject(const Datagram& datagram, ib_cm::RejectReason reason);
   void reply(const Datagram& to, const wire::CmPacket& packet);
