@@ -140,7 +140,7 @@ void CompletionQueue::cancel_rest(RequestRing& ring) noexcept {
   drain_locked();
   for (std::uint32_t number = ring.oldest(); number != ring.next(); ++number) {
     const Request& request = ring[number];
-    ring.has_failed |= !request.is_silent;  // Silent requests before the first signalled one have succeeded.
+    ring.has_failed |= !request.is_silent;  // Before that, silent ones that were not flushed have succeeded.
     if (ring.has_failed) buffer({request.result, ND_CANCELED, 0, true});
     ring.retire(request);
   }

@@ -145,8 +145,7 @@ HRESULT Connector::Accept(INDEndpoint* endpoint, const void* data, SIZE_T size, 
     Status accepted = endpoint_->connect(*id_, peer_data_->read_limits);
     if (accepted) accepted = unless_aborted("rdma_accept", rdma_accept(id_.get(), &reply));
     if (end_unless(accepted)) return ND_PENDING;
-    VERBENA_TRY(device().dispatcher.table().collect(
-        *overlapped));  // The return value reports it, so nothing is left to collect.
+    VERBENA_TRY(device().dispatcher.table().collect(*overlapped));  // The return value reports the failure.
     return accepted.error();
   });
 }
@@ -172,8 +171,8 @@ HRESULT Connector::GetConnectionData(SIZE_T* inbound_read_limit, SIZE_T* outboun
     if (size == nullptr) return ND_SUCCESS;
     const SIZE_T copied = data != nullptr ? std::min(*size, peer_data_->size) : 0;
     std::copy_n(peer_data_->data.begin(), copied, static_cast<std::byte*>(data));
-    *size = std::max(copied, peer_data_->required_size);
-    return copied < peer_data_->required_size ? ND_BUFFER_OVERFLOW : ND_SUCCESS;
+    *size = std::max(copied, required_size_);
+    return copied < required_size_ ? ND_BUFFER_OVERFLOW : ND_SUCCESS;
   });
 }
 
@@ -262,11 +261,9 @@ void Connector::take_id(Owned<rdma_cm_id> id) {
   id_->context = static_cast<ConnectionHandler*>(this);
 }
 
-void Connector::store_peer_data(const ConnectionEvent& event, SIZE_T required_size) {
-  peer_data_ = {{event.inbound_read_limit, event.outbound_read_limit},
-                std::min(required_size, event.data_size),
-                event.data_size,
-                event.data};
+void Connector::store_peer_data(const ConnectionEvent& event, SIZE_T max_size) {
+  peer_data_ = event.peer;
+  required_size_ = std::min(max_size, event.peer.size);
 }
 
 void Connector::agree_on_read_limits() {

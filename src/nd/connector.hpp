@@ -50,14 +50,6 @@ class Connector final : public OverlappedObject<INDConnector, IID_INDConnector>,
     disconnecting       // Until the DREP.
   };
 
-  // From the peer's REQ, REP or REJ.
-  struct PeerData {
-    ReadLimits read_limits;
-    SIZE_T required_size;  // The size that NetworkDirect knows. Only a plain RDMA CM peer fills the rest of a REP.
-    SIZE_T size;
-    decltype(ConnectionEvent::data) data;
-  };
-
   ~Connector() override;
 
   Status require(std::initializer_list<State> states, const char* requirement) const;
@@ -72,7 +64,7 @@ class Connector final : public OverlappedObject<INDConnector, IID_INDConnector>,
   void on_connection_ended(const ConnectionEvent& event);
   void leave_wait_list();
   void take_id(Owned<rdma_cm_id> id);
-  void store_peer_data(const ConnectionEvent& event, SIZE_T required_size);
+  void store_peer_data(const ConnectionEvent& event, SIZE_T max_size);
   void agree_on_read_limits();
   rdma_conn_param conn_param(const ReadLimits& limits, const void* data, SIZE_T size) const;
   void drop_claim() noexcept;
@@ -91,6 +83,7 @@ class Connector final : public OverlappedObject<INDConnector, IID_INDConnector>,
   std::array<std::byte, kMaxCallerData> caller_data_{};
   SIZE_T caller_data_size_ = 0;
   std::optional<PeerData> peer_data_;
+  SIZE_T required_size_ = 0;  // As much of it as NetworkDirect knows. Only a plain RDMA CM peer uses the rest.
   OverlappedList operation_;  // GetConnectionRequest, Connect, Accept or Disconnect.
   OverlappedList awaiting_disconnect_;
 };

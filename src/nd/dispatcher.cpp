@@ -7,17 +7,14 @@ namespace {
 
 ConnectionEvent copy_of(const rdma_cm_event& event) {
   const rdma_conn_param& param = event.param.conn;
-  ConnectionEvent copy{.type = event.event,
-                       .status = event.status,
-                       .inbound_read_limit = param.responder_resources,
-                       .outbound_read_limit = param.initiator_depth};
+  ConnectionEvent copy{event.event, event.status, nullptr, {{param.responder_resources, param.initiator_depth}}};
   if (event.event == RDMA_CM_EVENT_CONNECT_REQUEST) {
     copy.request_id.reset(event.id);
     event.id->context = nullptr;  // The RDMA CM has copied the listener's.
   }
   if (param.private_data != nullptr) {
-    copy.data_size = param.private_data_len;
-    std::memcpy(copy.data.data(), param.private_data, copy.data_size);
+    copy.peer.size = param.private_data_len;
+    std::memcpy(copy.peer.data.data(), param.private_data, copy.peer.size);
   }
   return copy;
 }

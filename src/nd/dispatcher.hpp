@@ -14,15 +14,25 @@
 
 namespace verbena::nd {
 
+// How many Reads may be in flight towards this end, and from it.
+struct ReadLimits {
+  SIZE_T inbound = 0;
+  SIZE_T outbound = 0;
+};
+
+// From the peer's REQ, REP or REJ.
+struct PeerData {
+  ReadLimits read_limits;
+  SIZE_T size = 0;
+  std::array<std::byte, UINT8_MAX> data{};
+};
+
 // A copy of an RDMA CM event that has been acknowledged, so a handler may destroy the id.
 struct ConnectionEvent {
   rdma_cm_event_type type{};
   int status = 0;
   Owned<rdma_cm_id> request_id;  // Destroying it refuses the request.
-  SIZE_T inbound_read_limit = 0;
-  SIZE_T outbound_read_limit = 0;
-  std::size_t data_size = 0;
-  std::array<std::byte, UINT8_MAX> data{};
+  PeerData peer;
 };
 
 // What an id's context points to, unless it is null.

@@ -9,12 +9,6 @@
 
 namespace verbena::nd {
 
-// How many Reads may be in flight towards this end, and from it.
-struct ReadLimits {
-  SIZE_T inbound = 0;
-  SIZE_T outbound = 0;
-};
-
 class Endpoint final : public Object<INDEndpoint, IID_INDEndpoint> {
  public:
   struct Capacity {

@@ -35,7 +35,6 @@ class RequestRing {
   }
 
   const Endpoint& endpoint() const { return endpoint_; }
-  std::uint32_t depth() const { return depth_; }
   Request& operator[](std::uint32_t number) const { return slots_[number & mask_]; }
 
   // The outstanding requests are those from oldest() up to, but not including, next().
