@@ -1,5 +1,10 @@
 // An rdma_cm_id: the order in which the program may make its calls, and the parts that each call works on.
 //
+// A connection goes from the exported function to Id, to its Connection, and through cm::LockedManager to
+// cm::Machine, whose datagrams leave on QP1 when the lock is let go. The peer's messages come back on the service
+// thread, in on_queued_event(), and become events in the channel. The QP is moved only on the program's threads: in
+// accept() and disconnect(), and in process_event() when rdma_get_cm_event fetches the REP.
+//
 // The manager's lock guards the id and its parts. Public methods take it, unless they are given a LockedManager, and
 // let go of it around each verb. As in rdma-core, the program must not change one id from two threads at once.
 #pragma once

@@ -39,13 +39,13 @@ class Victim {
   }
 
  private:
-  // Communication ids are hard to guess, for a fuzzer too. An odd one stands for one of the host's first eight.
+  // Communication ids are hard to guess, for a fuzzer too. An odd id is replaced by one of the host's first eight.
   template <class Message>
   static void aim(Message& message) {
     if constexpr (requires { message.ids; }) aim_id(message.ids.remote);
     if constexpr (std::is_same_v<Message, wire::SidrRep>) aim_id(message.request_id);
     if constexpr (std::is_same_v<Message, wire::Req>) {
-      if (message.local_id.get() % 2 == 0) return;  // An odd one has the path that it came by.
+      if (message.local_id.get() % 2 == 0) return;  // A REQ with an odd id gets a valid path.
       message.primary.ends.local_gid = SimulatedHost::address(2).bytes;
       message.primary.ends.remote_gid = SimulatedHost::address(1).bytes;
     }

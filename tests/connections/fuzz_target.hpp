@@ -1,3 +1,4 @@
+// The fuzzer's entry point, which a test also calls.
 #pragma once
 
 #include <cstddef>

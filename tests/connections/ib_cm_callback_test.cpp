@@ -123,7 +123,7 @@ TEST_F(Callbacks, HoldUpNeitherTheProtocolNorADestroyedListenersRequests) {
   unheard.qp_number = 1;
   Party other;
   other.send(unheard);
-  EXPECT_TRUE(eventually([&] { return other.id().state() == ib_cm::State::idle; }));  // Its REJ came after our REQ.
+  EXPECT_TRUE(eventually([&] { return other.id().state() == ib_cm::State::idle; }));  // So the first REQ has arrived.
   listener.destroy();
   released.set_value();
   EXPECT_EQ(peer.expect<ib_cm::Rej>().reason, ib_cm::RejectReason::consumer);

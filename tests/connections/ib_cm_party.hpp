@@ -1,3 +1,4 @@
+// One end on the public InfiniBand CM: an id, an RC QP, and the events that its callbacks have recorded.
 #pragma once
 
 #include <arpa/inet.h>
@@ -29,7 +30,6 @@ inline ib_cm::Path path_between(const std::string& local, const std::string& rem
   return path;
 }
 
-// One end on the public InfiniBand CM: an id, an RC QP, and the events that its callbacks have recorded.
 class Party {
  public:
   static constexpr std::uint64_t kService = 0x0200'0000'0000'0001;

@@ -1,3 +1,4 @@
+// Two hosts, a clock, and a link that drops, doubles, delays and so reorders. All of it follows from the seed.
 #pragma once
 
 #include <array>
@@ -9,7 +10,6 @@
 
 namespace verbena::test {
 
-// Two hosts, a clock, and a link that drops, doubles, delays and so reorders. All of it follows from the seed.
 class LossyNetwork {
  public:
   using Listener = std::function<void(int host, const cm::QueuedEvent& queued)>;

@@ -1,3 +1,4 @@
+// Runs `ip`, and only in the network namespace that in_own_namespace has made.
 #pragma once
 
 #include <cstdlib>
@@ -7,7 +8,6 @@
 
 namespace verbena::test {
 
-// Runs `ip`, and only in the network namespace that in_own_namespace has made.
 inline void ip(const std::string& arguments) {
   if (std::getenv("TEST_OWN_NAMESPACE") == nullptr) give_up("this test must be started through in_own_namespace");
   if (std::system(("ip " + arguments).c_str()) != 0) give_up("ip " + arguments + " failed");

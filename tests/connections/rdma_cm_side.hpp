@@ -1,3 +1,4 @@
+// Helpers for tests of the RDMA CM.
 #pragma once
 
 #include <arpa/inet.h>

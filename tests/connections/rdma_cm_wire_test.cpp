@@ -29,7 +29,7 @@ class MessagesInOwnNamespace : public testing::Test {
     EXPECT_EQ(side.id->route.path_rec->hop_limit, kHopLimit);
   }
 
-  // Passes over other messages.
+  // Skips messages of other kinds.
   void expect(Attribute attribute) const {
     struct Packet {
       iphdr ip;
@@ -65,7 +65,7 @@ TEST_F(MessagesInOwnNamespace, OfAConnectionAndOfItsDeadEndHaveItsTosAndTheRoute
   server([](Side& s) { s.take_request(), s.accept(); });
   client([](Side& s) { s.expect(RDMA_CM_EVENT_ESTABLISHED); });
   for (const Attribute attribute : {kReq, kRep, kRtu}) expect(attribute);
-  Child bystander = start("127.0.8.1");  // The agent of an empty fabric does not stay to repeat.
+  Child bystander = start("127.0.8.1");  // Keeps the agent running, so that it can repeat the DREQ.
   const Remote<Side> staying{&bystander};
   asking.kill();
   expect(kDreq);

@@ -1,3 +1,4 @@
+// A state machine on a host of its own, which owns 10.<number>.0.1 and, for alternate paths, 10.<number>.0.2.
 #pragma once
 
 #include <utility>
@@ -7,7 +8,6 @@
 
 namespace verbena::test {
 
-// A state machine on a host of its own, which owns 10.<number>.0.1 and, for alternate paths, 10.<number>.0.2.
 class SimulatedHost : fabric::AddressTable {
  public:
   static constexpr std::uint8_t kMaxDepth = 16;

@@ -1,3 +1,4 @@
+// Data for tests to send over a connection.
 #pragma once
 
 #include <array>

@@ -1,3 +1,4 @@
+// A client and a server whose datagrams move only when a test carries them, on a clock that moves only when told.
 #pragma once
 
 #include <gtest/gtest.h>
@@ -32,7 +33,6 @@ inline std::string names_of(const std::vector<cm::Datagram>& datagrams) {
   return names;
 }
 
-// A client and a server whose datagrams move only when a test carries them, on a clock that moves only when told.
 struct TwoHosts {
   static constexpr std::uint64_t kService = 0x1122'3344'5566'7788;
   static constexpr std::uint32_t kClientQp = 0x111;

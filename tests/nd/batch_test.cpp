@@ -42,7 +42,7 @@ TEST(NdBatch, PostsEachDirectionOnceWhenTheOutermostEnds) {
   insist(client.adapter->CreateMemoryWindow(nullptr, client.window.put()));
   ND_MW_DESCRIPTOR own{};
   const PostSpy spy;
-  client.endpoint->SubmitRequestBatch();  // There is none.
+  client.endpoint->SubmitRequestBatch();  // No batch is open.
   client.endpoint->StartRequestBatch();
   insist(client.receive(10, 8));
   insist(client.write(0, remote, kKiB));

@@ -268,7 +268,7 @@ TEST(NdConnector, AnEndpointConnectsAgainThroughTheSameOrAnotherConnector) {
     couple.connect();
     EXPECT_EQ(couple.server([](Party& self) { return self.perform(self.send(0, 3)); }), ND_SUCCESS);
     couple.disconnect();
-    EXPECT_EQ(couple.client.fetch(), (Outcome{round, ND_SUCCESS, 3}));  // It outlasts its connection.
+    EXPECT_EQ(couple.client.fetch(), (Outcome{round, ND_SUCCESS, 3}));  // A result outlasts its connection.
   }
 }
 

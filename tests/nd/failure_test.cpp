@@ -172,7 +172,7 @@ TEST(NdFailure, LosingTheDeviceCompletesAllThatIsPendingAndLeavesOnlyCleaningUp)
   insist(party.listener->GetConnectionRequest(party.connector.get(), &party.notification), ND_PENDING);
   insist(party.endpoint->Flush());
   faults::make_next_event_fatal();
-  for (int index = 0; index < 2; ++index) insist(party.receive(index, 8));  // The overrun is that event.
+  for (int index = 0; index < 2; ++index) insist(party.receive(index, 8));  // Overruns the CQ, for an event.
   EXPECT_EQ(party.await(party.notification), ND_DEVICE_REMOVED);
   EXPECT_EQ(party.cq->Notify(ND_CQ_NOTIFY_ANY, &party.notification), ND_DEVICE_REMOVED);
   EXPECT_EQ(party.adapter->CreateMemoryWindow(nullptr, party.window.put()), ND_DEVICE_REMOVED);

@@ -1,8 +1,8 @@
+// Lets a test get between the provider and the process's memory or its device.
 #pragma once
 
 #include <infiniband/verbs.h>
 
-// Lets a test get between the provider and the process's memory or its device.
 namespace verbena::test::faults {
 
 // The next allocation of this thread fails.
@@ -12,7 +12,7 @@ void run_out_of_memory();
 ibv_context& last_context();
 const ibv_mr& last_region();
 
-// For good. The RDMA CM must not have been used yet.
+// Empties the list of devices for the rest of the process. The RDMA CM must not have been used yet.
 void hide_devices();
 
 // The next asynchronous event arrives as IBV_EVENT_DEVICE_FATAL.

@@ -70,7 +70,7 @@ TEST(NdListener, KeepsItsBacklogInOrderAndRefusesTheRest) {
   const USHORT port = couple.server([](Party& self) { return self.listen(2); });
   Caller first{client, port, 1}, second{client, port, 2}, third{client, port, 3};
   EXPECT_TRUE(eventually([&] {
-    couple.server([](Party& self) { self.adapter->CancelOverlappedRequests(); });  // Any call looks at what has come.
+    couple.server([](Party& self) { self.adapter->CancelOverlappedRequests(); });  // Any call delivers the events.
     return client.peek(third.overlapped) != ND_PENDING;
   }));
   EXPECT_EQ(client.peek(third.overlapped), ND_CONNECTION_REFUSED);

@@ -1,3 +1,4 @@
+// Helpers for tests of NetworkDirect: one end of a connection, and a pair of them.
 #pragma once
 
 #include <gmock/gmock.h>
@@ -73,7 +74,7 @@ class Party {
 
   // The outcome of a request, for which it waits on the file handle.
   HRESULT await(OVERLAPPED& request, std::chrono::seconds timeout = kPatience, Where where = Where::current()) const;
-  // The same for `step`, given what the call that started it has returned.
+  // Like await() for `step`, given what the call that started it has returned.
   HRESULT finish(HRESULT started, Where where = Where::current());
   HRESULT peek(OVERLAPPED& request) const { return adapter->GetOverlappedResult(&request, nullptr, FALSE); }
   bool handle_is_readable(std::chrono::milliseconds timeout = {}) const;
@@ -123,8 +124,8 @@ struct Couple {
   explicit Couple(const PartyOptions& of_client = {}, const PartyOptions& of_server = {});
 
   void request();  // Until the server has the request.
-  void answer();   // And on until the client's Connect has succeeded.
-  void connect();  // All the way.
+  void answer();   // Until the client's Connect has succeeded.
+  void connect();  // Until both ends are connected.
   void disconnect();
 
   Child child;
