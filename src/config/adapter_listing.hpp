@@ -29,4 +29,10 @@ Result<AdapterListing> parse_listing(std::string_view text, std::string_view wan
 std::string condense(const AdapterListing& listing);
 inline constexpr std::string_view kFirstField = "hca_id:";
 
+// The adapter that --like names: a built-in one, FILE, FILE:DEVICE, or a condensed listing.
+Result<AdapterListing> find_adapter(std::string_view name);
+
+// The contents of a file or pipe, or ENOENT. It is no cancellation point. Each system has its own.
+Result<std::string> read_listing_file(const std::string& path);
+
 }  // namespace verbena::config

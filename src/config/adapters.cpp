@@ -1,4 +1,5 @@
-#include "config/adapters.hpp"
+// The adapters that are built in, and the choice between those and a file.
+#include "config/adapter_listing.hpp"
 
 namespace verbena::config {
 namespace {

@@ -1,26 +1,16 @@
 // Parses the value of --fault.
-#include <infiniband/verbs.h>
-
 #include "config/options.hpp"
+#include "report/names.hpp"
 
 namespace verbena::config {
 namespace {
 
 using namespace std::chrono_literals;
 
-constexpr std::pair<std::string_view, ibv_wc_status> kSendErrors[] = {{"LOC_LEN_ERR", IBV_WC_LOC_LEN_ERR},
-                                                                      {"LOC_QP_OP_ERR", IBV_WC_LOC_QP_OP_ERR},
-                                                                      {"LOC_PROT_ERR", IBV_WC_LOC_PROT_ERR},
-                                                                      {"WR_FLUSH_ERR", IBV_WC_WR_FLUSH_ERR},
-                                                                      {"MW_BIND_ERR", IBV_WC_MW_BIND_ERR},
-                                                                      {"BAD_RESP_ERR", IBV_WC_BAD_RESP_ERR},
-                                                                      {"REM_INV_REQ_ERR", IBV_WC_REM_INV_REQ_ERR},
-                                                                      {"REM_ACCESS_ERR", IBV_WC_REM_ACCESS_ERR},
-                                                                      {"REM_OP_ERR", IBV_WC_REM_OP_ERR},
-                                                                      {"RETRY_EXC_ERR", IBV_WC_RETRY_EXC_ERR},
-                                                                      {"RNR_RETRY_EXC_ERR", IBV_WC_RNR_RETRY_EXC_ERR},
-                                                                      {"FATAL_ERR", IBV_WC_FATAL_ERR},
-                                                                      {"GENERAL_ERR", IBV_WC_GENERAL_ERR}};
+constexpr ibv_wc_status kSendErrors[] = {
+    IBV_WC_LOC_LEN_ERR,       IBV_WC_LOC_QP_OP_ERR,   IBV_WC_LOC_PROT_ERR,   IBV_WC_WR_FLUSH_ERR, IBV_WC_MW_BIND_ERR,
+    IBV_WC_BAD_RESP_ERR,      IBV_WC_REM_INV_REQ_ERR, IBV_WC_REM_ACCESS_ERR, IBV_WC_REM_OP_ERR,   IBV_WC_RETRY_EXC_ERR,
+    IBV_WC_RNR_RETRY_EXC_ERR, IBV_WC_FATAL_ERR,       IBV_WC_GENERAL_ERR};
 
 // In the order of their attribute ids, which are consecutive.
 constexpr std::string_view kCmMessages[] = {"REQ",  "MRA",      "REJ",      "REP", "RTU", "DREQ",
@@ -65,11 +55,12 @@ bool parse_failed_request(std::string_view text, std::optional<FailedRequest>& r
   std::uint64_t number = 0;
   if (colon == std::string_view::npos || !parse_number(text.substr(0, colon), number) || number == 0) return false;
   std::string_view name = text.substr(colon + 1);
-  if (is_word(name.substr(0, 7), "IBV_WC_")) name.remove_prefix(7);
-  const auto* found =
-      std::ranges::find_if(kSendErrors, [name](const auto& error) { return is_word(name, error.first); });
+  static constexpr std::string_view kPrefix = "IBV_WC_";
+  if (is_word(name.substr(0, kPrefix.size()), kPrefix)) name.remove_prefix(kPrefix.size());
+  const auto* found = std::ranges::find_if(
+      kSendErrors, [name](auto status) { return is_word(name, name_of(status) + kPrefix.size()); });
   if (found == std::end(kSendErrors)) return false;
-  request = {number, found->second};
+  request = {number, *found};
   return true;
 }
 

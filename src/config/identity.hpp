@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "config/settings.hpp"
+#include "os/process.hpp"
 
 namespace verbena::config {
 
@@ -16,12 +17,21 @@ inline constexpr std::uint16_t kDefaultPkey = 0xffff;
 inline constexpr std::uint16_t kPortLid = 1;  // On the InfiniBand link layer. An Ethernet port has none.
 inline constexpr std::uint32_t kGidTableLength = 32;
 
-// In host byte order. The same in every process of a fabric, and different from host to host.
-std::uint64_t node_guid(const Settings& settings, std::uint32_t device = 0);
-
 inline std::string device_name(std::uint32_t device) { return "verbena" + std::to_string(device); }
 inline std::string uverbs_name(std::uint32_t device) { return "uverbs" + std::to_string(device); }
 
-std::uint64_t hash_of(std::string_view text);  // Unlike std::hash, the same in every build.
+// FNV-1a, and a last round that carries the last byte into the top bits. Unlike std::hash, the same in every build.
+inline std::uint64_t hash_of(std::string_view text) {
+  std::uint64_t hash = 0xcbf2'9ce4'8422'2325;
+  for (const unsigned char byte : text) hash = (hash ^ byte) * 0x100'0000'01b3;
+  return (hash ^ hash >> 32) * 0x9e37'79b9'7f4a'7c15;
+}
+
+// In host byte order. The same in every process of a fabric, and different from host to host.
+inline std::uint64_t node_guid(const Settings& settings, std::uint32_t device = 0) {
+  constexpr unsigned kSerialBits = 40;
+  const std::uint64_t hash = hash_of(settings.fabric_key() + '/' + os::host_identity());
+  return std::uint64_t{kVendorId} << kSerialBits | (hash >> (64 - kSerialBits) ^ device);
+}
 
 }  // namespace verbena::config

@@ -8,9 +8,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <fstream>
-
 #include "cli/platform.hpp"
+#include "os/linux/proc_file.hpp"
 #include "os/memory_map.hpp"
 #include "os/notifier.hpp"
 #include "shm/process_file.hpp"
@@ -30,11 +29,6 @@ Diagnosis slow_unless(bool works, const std::string& advice) {
   return works ? Diagnosis{} : Diagnosis{Diagnosis::Grade::slow, advice};
 }
 Diagnosis broken(const Error& error) { return {Diagnosis::Grade::broken, error.text()}; }
-
-std::optional<long> read_setting(const char* path) {
-  long value = 0;
-  return std::ifstream{path} >> value ? std::optional{value} : std::nullopt;
-}
 
 Diagnosis probe_installation() {
   const auto parts = check_environment();
@@ -64,7 +58,7 @@ Diagnosis probe_cross_memory() {
   }
   int status = 1;
   if (child > 0) waitpid(child, &status, 0);
-  const long scope = read_setting("/proc/sys/kernel/yama/ptrace_scope").value_or(0);
+  const std::uint64_t scope = os::number_in_file("/proc/sys/kernel/yama/ptrace_scope").value_or(0);
   return slow_unless(
       status == 0,
       fmt::format("{}. Until then the owner copies every buffer that is not in a shared file",
@@ -91,8 +85,8 @@ Diagnosis probe_segmentation() {
 }
 
 Diagnosis probe_socket_buffers() {
-  constexpr long kWanted = 1 << 20;
-  const std::optional<long> most = read_setting("/proc/sys/net/core/rmem_max");
+  constexpr std::uint64_t kWanted = 1 << 20;
+  const auto most = os::number_in_file("/proc/sys/net/core/rmem_max");
   return slow_unless(
       most.value_or(kWanted) >= kWanted,
       fmt::format(

@@ -40,11 +40,6 @@ void put_first(Variables& variables, const char* name, const std::string& item) 
   list = list.empty() ? item : item + ':' + list;
 }
 
-void put_last(Variables& variables, const char* name, const std::string& item) {
-  std::string& list = take_out(variables, name, item);
-  list = list.empty() ? item : list + ':' + item;
-}
-
 // LD_PRELOAD splits at spaces, and a bare name is looked up in LD_LIBRARY_PATH.
 std::string name_for_preloading(const fs::path& library) {
   return library.native().find(' ') == std::string::npos ? library : library.filename();
@@ -58,7 +53,9 @@ Status add_device(Variables& variables, const fs::path& folder) {
   for (const char* library : kDeviceLibraries) VERBENA_TRY(check_present(folder, library));
   put_first(variables, "LD_LIBRARY_PATH", folder);
   // Last, because a library that the user has preloaded may wrap the verbs.
-  put_last(variables, "LD_PRELOAD", name_for_preloading(folder / kForwardingLibrary));
+  const std::string forwarding = name_for_preloading(folder / kForwardingLibrary);
+  std::string& preloaded = take_out(variables, "LD_PRELOAD", forwarding);
+  preloaded += preloaded.empty() ? forwarding : ':' + forwarding;
   preload(variables, folder / kMemoryLibrary);
   preload(variables, folder / kSysfsLibrary);
   return {};

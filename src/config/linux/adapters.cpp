@@ -1,4 +1,4 @@
-#include "config/adapters.hpp"
+#include "config/adapter_listing.hpp"
 
 #include <fcntl.h>
 #include <sys/syscall.h>

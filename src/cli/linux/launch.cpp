@@ -1,6 +1,6 @@
-#include "cli/linux/program.hpp"
-
+// Runs the program, after a look at its ELF file to tell whether the loader will give it Verbena's libraries.
 #include <fcntl.h>
+#include <fmt/core.h>
 #include <link.h>
 #include <sys/stat.h>
 #include <sys/xattr.h>
@@ -12,12 +12,21 @@
 #include <set>
 #include <sstream>
 
+#include "cli/linux/starter.hpp"
+#include "cli/linux/supervisor.hpp"
+#include "cli/platform.hpp"
 #include "os/fd.hpp"
 
 namespace verbena::cli {
 namespace {
 
 constexpr unsigned char kNativeClass = sizeof(void*) == 8 ? ELFCLASS64 : ELFCLASS32;
+
+struct ProgramTraits {
+  bool is_static = false;
+  bool gains_privileges = false;  // Setuid, setgid or file capabilities: the loader then ignores the environment.
+  bool is_go = false;
+};
 
 std::string find_in_path(const std::string& name) {
   if (name.find('/') != std::string::npos) return name;
@@ -84,8 +93,7 @@ void inspect_linking(const os::Fd& file, ProgramTraits& traits) {
   traits.is_static = !has_interpreter && !tags.contains(DT_SONAME);  // The loader itself has a name and no interpreter.
 }
 
-}  // namespace
-
+// Of the file that execvp would run. All false for a script, and for what cannot be found or read.
 ProgramTraits inspect_program(const std::string& name) {
   const std::string path = find_in_path(name);
   struct stat status {};
@@ -94,5 +102,31 @@ ProgramTraits inspect_program(const std::string& name) {
   inspect_linking(os::Fd{open(path.c_str(), O_RDONLY | O_CLOEXEC)}, traits);
   return traits;
 }
+
+}  // namespace
+
+void set_variable(const std::string& name, const std::string& value) { setenv(name.c_str(), value.c_str(), 1); }
+
+Status prepare_launch(const char* program, Parts parts, std::span<char*> arguments) {
+  const ProgramTraits traits = inspect_program(program);
+  if (traits.is_static || traits.gains_privileges) {
+    fmt::print(stderr, "verbena: warning: {} {}, so it will not load Verbena's libraries\n", program,
+               traits.is_static ? "is statically linked" : "is setuid, setgid or has file capabilities");
+  }
+  if (traits.is_go && !traits.is_static && parts.sockets) {
+    fmt::print(stderr,
+               "verbena: warning: {} is a Go program, which makes its own system calls, so its sockets stay on TCP\n",
+               program);
+  }
+  if (parts.device) spawn_starter(arguments);
+  return parts.checks ? supervise_findings() : Status{};
+}
+
+int launch(char** program) {
+  execvp(program[0], program);
+  return errno;
+}
+
+bool prints_to_terminal() { return isatty(STDOUT_FILENO) != 0; }
 
 }  // namespace verbena::cli
