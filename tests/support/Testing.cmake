@@ -76,7 +76,7 @@ function(verbena_fuzzer name)
   string(REGEX REPLACE "er$" "" program ${name})
   add_custom_target(${name}
     COMMAND ${VERBENA_CLANG} -std=c++20 -O1 -g -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all
-            -I${PROJECT_SOURCE_DIR}/include -I${PROJECT_SOURCE_DIR}/src -I${PROJECT_SOURCE_DIR}/tests
+            -D$<TARGET_PROPERTY:verbena_shm,COMPILE_DEFINITIONS> -I${PROJECT_SOURCE_DIR}/include -I${PROJECT_SOURCE_DIR}/src -I${PROJECT_SOURCE_DIR}/tests
             ${ARG_SOURCES} ${ARG_UNINSTRUMENTED} ${DEFLATE_LIBRARY} -o ${CMAKE_CURRENT_BINARY_DIR}/${program}
     WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
 endfunction()

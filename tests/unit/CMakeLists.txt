@@ -3,3 +3,6 @@ verbena_test_program(unit_tests USES test_memory verbena_memory SOURCES
   memory_map_test.cpp os_test.cpp)
 verbena_compile_as_one(unit_tests)
 verbena_test(unit COMMAND unit_tests LABELS threaded)
+if(NOT VERBENA_SANITIZE)
+  verbena_test(unit.build_rules COMMAND /usr/bin/python3 -m pytest ${CMAKE_CURRENT_SOURCE_DIR}/test_build_rules.py PLAIN)
+endif()

@@ -1,0 +1,13 @@
+# Sets `result` to a 32-bit number that changes with any of the given headers, unless only comments or spacing do.
+function(verbena_layout_digest result)
+  set(code "")
+  foreach(header ${ARGN})
+    file(READ ${header} text)
+    string(REGEX REPLACE "//[^\n]*" "" text "${text}")
+    string(REGEX REPLACE "[ \n\\]+" "" text "${text}")
+    string(APPEND code "${text}")
+  endforeach()
+  string(SHA256 digest "${code}")
+  string(SUBSTRING ${digest} 0 8 digest)
+  set(${result} 0x${digest} PARENT_SCOPE)
+endfunction()
