@@ -7,6 +7,7 @@ project(Verbena VERSION 0.1.0 DESCRIPTION "RDMA with no hardware, no kernel modu
 option(VERBENA_TESTS "Build the tests and examples" OFF)
 option(VERBENA_BENCH "Build the benchmarks" OFF)
 option(VERBENA_WERROR "Treat compiler warnings as errors" OFF)
+option(VERBENA_CHECK_LOCKS "Abort when locks are taken out of order" OFF)
 set(VERBENA_SANITIZE "" CACHE STRING "Value for -fsanitize=, such as address,undefined or thread")
 
 include(cmake/Toolchain.cmake)

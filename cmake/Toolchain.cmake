@@ -25,6 +25,10 @@ if(VERBENA_WERROR)
   add_compile_options(-Werror)
 endif()
 
+if(VERBENA_CHECK_LOCKS)
+  add_compile_definitions(VERBENA_CHECK_LOCKS)
+endif()
+
 if(VERBENA_SANITIZE)
   add_compile_options(-fsanitize=${VERBENA_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   # The verbs cast a handle before they look it up among the live objects, and this check would read a stale one.

@@ -1,4 +1,4 @@
-"""Checks the includes of src/ against the table of layers. Prints each that breaks it, and then exits with 1."""
+"""Checks src/ against the table of layers and the rules for locks. Prints each line that breaks them."""
 import re
 import sys
 from collections.abc import Iterator
@@ -47,6 +47,8 @@ ADDRESS_HEADERS = {
 }
 
 INCLUDE = re.compile(r'\s*#\s*include\s*([<"])([^>"]+)')
+BARE_LOCK = re.compile(r"\b(std::\w*mutex|BiasedLock|pthread_mutex_t) \w+[;{ ](?!.*// Unranked: )")
+FORK_HANDLER = re.compile(r"\bpthread_atfork\(")
 SYSTEM_TEST = re.compile(r"\s*#\s*(el)?if.*\b(_WIN32|_WIN64|__linux__|__MINGW32__)\b")
 
 
@@ -61,6 +63,10 @@ def is_portable(name: str) -> bool:
 def objection(name: str, layer: str, line: str) -> str | None:
     if is_portable(name) and SYSTEM_TEST.match(line):
         return "portable code asks which system it is on"
+    if BARE_LOCK.search(line):
+        return "a lock needs a rank: see base/lock_rank.hpp"
+    if FORK_HANDLER.search(line) and name != "os/linux/fork.cpp":
+        return "handlers of fork go on the list in os/fork.hpp"
     include = INCLUDE.match(line)
     if not include:
         return None

@@ -99,7 +99,8 @@ Status Server::handle(Connection& connection, fabric::ReceivedMessage& received)
 Status Server::greet(Connection& connection, const fabric::ReceivedMessage& received) {
   VERBENA_TRY_LET(hello, fabric::Channel::expect<protocol::Hello>(received));
   VERBENA_TRY(connection.channel.send(protocol::Hello{}, Wait::no));
-  if (hello.version != protocol::kVersion) return Error{EPROTO, "the process has protocol version {}", hello.version};
+  if (hello.version != shm::layout_version())
+    return Error{EPROTO, "the process has protocol version {}", hello.version};
   connection.is_greeted = true;
   return {};
 }

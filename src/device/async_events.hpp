@@ -5,9 +5,9 @@
 
 #include <list>
 #include <map>
-#include <mutex>
 #include <optional>
 
+#include "base/lock_rank.hpp"
 #include "device/object.hpp"
 #include "os/notifier.hpp"
 
@@ -37,7 +37,7 @@ class AsyncEvents {
 
   os::Notifier notifier_;
   const os::NotifierClient& notifier_client_;
-  std::mutex mutex_;
+  Mutex<LockRank::async_events> mutex_;
   bool has_given_fatal_ = false;
   std::list<Entry> queue_;
   std::multimap<const EventCounter*, std::list<Entry>::iterator> by_object_;  // Equal keys are in the queue's order.

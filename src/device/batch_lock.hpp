@@ -23,7 +23,7 @@ class BatchLock {
   bool is_mine() const { return holder_.load(std::memory_order_relaxed) == os::this_thread_token(); }
 
  private:
-  os::BiasedLock lock_;
+  os::BiasedLock lock_;  // Unranked: the program decides in which order it takes these, and in which thread it ends.
   std::atomic<std::uintptr_t> holder_{0};
 };
 

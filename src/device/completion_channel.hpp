@@ -5,10 +5,10 @@
 #include <infiniband/verbs.h>
 
 #include <map>
-#include <mutex>
 #include <optional>
 
 #include "base/intrusive_list.hpp"
+#include "base/lock_rank.hpp"
 #include "device/object.hpp"
 #include "os/notifier.hpp"
 
@@ -60,12 +60,12 @@ class CompletionChannel final : public ibv_comp_channel, public Object {
   void notify_afresh();
 
   std::optional<os::Notifier> notifier_;
-  std::mutex mutex_;
+  Mutex<LockRank::completion_channel> mutex_;
   std::map<std::uint32_t, Member> members_;
   IntrusiveList<Member> unnotified_;  // The CQs that may have an event without a notification.
   std::uint32_t lost_notifications_seen_ = 0;
 
-  std::mutex lists_mutex_;  // Taken with a CQ locked, and nothing is locked under it.
+  Mutex<LockRank::channel_lists> lists_mutex_;  // Taken with a CQ locked, and nothing is locked under it.
   IntrusiveList<CompletionQueue> with_leftovers_;
   IntrusiveList<CompletionQueue> with_missed_event_;
 };

@@ -2,6 +2,7 @@
 // until a poll, or anything else that has to know of them, drains it. Thread-safe.
 #pragma once
 
+#include "base/lock_rank.hpp"
 #include "device/batch_lock.hpp"
 #include "device/completion_channel.hpp"
 #include "device/domains.hpp"
@@ -55,7 +56,7 @@ class CompletionQueue final : public CqHandle, public Object {
   Batch& batch() { return batch_; }
 
   // The next three need this lock.
-  os::BiasedLock& lock() { return lock_; }
+  Mutex<LockRank::completion_queue, os::BiasedLock>& lock() { return lock_; }
   void drain();
   // Adds an entry, which the caller fills in before unlocking.
   Completion& push(WorkQueue& queue, std::uint32_t mark, bool solicited) {
@@ -93,7 +94,7 @@ class CompletionQueue final : public CqHandle, public Object {
   [[gnu::noinline]] void make_room();
   [[gnu::noinline]] void announce(Completion& entry, bool solicited);
 
-  os::BiasedLock lock_;
+  Mutex<LockRank::completion_queue, os::BiasedLock> lock_;
   std::unique_ptr<Inbox> inbox_;
   std::uint32_t capacity_ = 0;
   std::uint32_t first_ = 0;

@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 
+#include "base/lock_rank.hpp"
 #include "device/async_events.hpp"
 #include "device/device.hpp"
 #include "device/object.hpp"
@@ -55,7 +56,7 @@ class Context : public verbs_context {
   std::uint32_t adapter_;
   AsyncEvents events_;
   os::Fd command_file_;
-  std::mutex mutex_;
+  Mutex<LockRank::context_objects> mutex_;
   std::map<std::pair<ObjectKind, std::uint32_t>, std::unique_ptr<Object>> objects_;
 };
 

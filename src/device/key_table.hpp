@@ -2,11 +2,11 @@
 #pragma once
 
 #include <map>
-#include <mutex>
 
 #include <set>
 #include <vector>
 
+#include "base/lock_rank.hpp"
 #include "device/index_pool.hpp"
 #include "device/key_rules.hpp"
 #include "shm/process_view.hpp"
@@ -43,7 +43,7 @@ class KeyTable {
 
   shm::Tables& tables_;
   const shm::KeyRecords& records_;
-  std::mutex mutex_;
+  Mutex<LockRank::key_table> mutex_;
   IndexPool indexes_;
   std::vector<std::uint16_t> generations_;
 

@@ -1,12 +1,13 @@
 #include "device/live_objects.hpp"
 
-#include <mutex>
 #include <unordered_set>
+
+#include "base/lock_rank.hpp"
 
 namespace verbena::device::live_objects {
 namespace {
 
-std::mutex listing;
+Mutex<LockRank::live_objects> listing;
 std::unordered_set<const void*>* listed = nullptr;  // Never destroyed: threads may make calls during exit.
 
 }  // namespace

@@ -2,9 +2,9 @@
 #pragma once
 
 #include <map>
-#include <mutex>
 #include <set>
 
+#include "base/lock_rank.hpp"
 #include "device/transport.hpp"
 #include "fabric/session.hpp"
 
@@ -35,7 +35,7 @@ class MulticastGroups {
   fabric::Session& session_;
   const config::Limits& limits_;
   WireTransport* wire_;
-  std::mutex mutex_;
+  Mutex<LockRank::multicast_groups> mutex_;
   Groups groups_;
   // The same attachments by QP, with their LIDs. Linux counts one attachment for each LID, also on Ethernet.
   std::map<std::pair<std::uint32_t, IpAddress>, std::set<std::uint16_t>> attachments_;

@@ -2,12 +2,11 @@
 #pragma once
 
 #include <atomic>
-#include <condition_variable>
 #include <cstdint>
-#include <mutex>
 #include <utility>
 
 #include "base/enum_value.hpp"
+#include "base/lock_rank.hpp"
 #include "base/result.hpp"
 #include "report/names.hpp"
 
@@ -42,8 +41,8 @@ class EventCounter {
   void wait_until_acknowledged(ObjectKind kind, const char* ack_call = "ibv_ack_async_event");
 
  private:
-  std::mutex mutex_;
-  std::condition_variable changed_;
+  Mutex<LockRank::event_counter> mutex_;
+  ConditionVariable changed_;
   std::int64_t outstanding_ = 0;
 };
 

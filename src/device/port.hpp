@@ -3,8 +3,8 @@
 
 #include <atomic>
 #include <map>
-#include <mutex>
 
+#include "base/lock_rank.hpp"
 #include "device/async_events.hpp"
 #include "fabric/session.hpp"
 
@@ -31,7 +31,7 @@ class Port {
   config::LinkLayer link_layer_;
   std::atomic<std::uint32_t> mtu_;
   fabric::Session& session_;
-  std::mutex mutex_;
+  Mutex<LockRank::port> mutex_;
   std::map<AsyncEvents*, std::uint32_t> listeners_;  // Each with its device's index.
   shm::Outages announced_ = outages();
 };

@@ -3,9 +3,9 @@
 
 #include <array>
 #include <bit>
-#include <mutex>
 #include <vector>
 
+#include "base/lock_rank.hpp"
 #include "shm/process_view.hpp"
 
 namespace verbena::device {
@@ -46,7 +46,7 @@ class QueueHeap {
   };
 
   shm::ProcessView& view_;
-  std::mutex mutex_;
+  Mutex<LockRank::queue_heap> mutex_;
   std::uint64_t end_ = shm::kHeapOffset;
   std::array<SizeClass, std::bit_width(shm::kSegmentSize)> classes_;
 };

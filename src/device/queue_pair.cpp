@@ -384,9 +384,7 @@ void QueuePair::choose_transport(const shm::Route& route, std::uint32_t dest_qp)
 }
 
 // Before the QP changes, takes the acknowledgements that have arrived and sends those that are owed.
-std::unique_lock<std::mutex> QueuePair::flush_wire() {
-  return record_->uses_wire.load() ? device().wire()->flush() : std::unique_lock<std::mutex>{};
-}
+RxLock QueuePair::flush_wire() { return record_->uses_wire.load() ? device().wire()->flush() : RxLock{}; }
 
 void QueuePair::wait_for_peers() {
   wait_for_hazards(home_->tables(), HazardFilter::to_queue(shm::QueueId::of_qp(index())));

@@ -1,6 +1,7 @@
 // A QP of any type. Thread-safe. Its state and attributes are in its record, where peers read them and may fail it.
 #pragma once
 
+#include "base/lock_rank.hpp"
 #include "device/receive_queue.hpp"
 #include "device/send_engine.hpp"
 #include "device/shared_receive_queue.hpp"
@@ -62,7 +63,7 @@ class QueuePair final : public ibv_qp_ex, public Object, SendEngine::Owner {
 
   void raise(ibv_event_type event);
   void wait_for_peers();
-  std::unique_lock<std::mutex> flush_wire();
+  RxLock flush_wire();
 
   Status change(ibv_qp_state from, ibv_qp_state to, const ibv_qp_attr& attr, std::uint32_t mask);
   void warn_of_what_adapters_refuse(ibv_qp_state to, const ibv_qp_attr& attr, std::uint32_t mask) const;
@@ -85,7 +86,7 @@ class QueuePair final : public ibv_qp_ex, public Object, SendEngine::Owner {
 
   shm::QpRecord* record_ = nullptr;
 
-  os::BiasedLock receive_lock_;
+  Mutex<LockRank::receive_queue, os::BiasedLock> receive_lock_;
   std::unique_ptr<ReceiveQueue> receive_queue_;
   bool has_refused_datagram_ = false;
   Use<CompletionQueue> recv_cq_;
@@ -93,7 +94,7 @@ class QueuePair final : public ibv_qp_ex, public Object, SendEngine::Owner {
   Use<XrcDomain> xrc_domain_;
 
   std::shared_ptr<shm::ProcessView> home_;  // The process with the record: another for an XRC target made there.
-  std::mutex modify_mutex_;
+  Mutex<LockRank::qp_modify> modify_mutex_;
   ibv_qp_cap cap_{};
   bool signals_all_ = false;
   EventCounter events_;

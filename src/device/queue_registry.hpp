@@ -1,8 +1,7 @@
 // The process's QPs, SRQs and CQs, by the indexes that peers and packets name them with.
 #pragma once
 
-#include <mutex>
-
+#include "base/lock_rank.hpp"
 #include "device/own_process.hpp"
 #include "device/registry.hpp"
 
@@ -19,7 +18,7 @@ class QueueRegistry {
   QueueRegistry(const OwnProcess& process, os::Mapping pointers);
 
   // Holding it also keeps the queues from being destroyed.
-  std::mutex& mutex() { return mutex_; }
+  Mutex<LockRank::queue_registry>& mutex() { return mutex_; }
   Registry<QueuePair>& qps() { return qps_; }
   Registry<SharedReceiveQueue>& srqs() { return srqs_; }
   Registry<CompletionQueue>& cqs() { return cqs_; }
@@ -37,7 +36,7 @@ class QueueRegistry {
   Registry<CompletionQueue> cqs_;
   os::Mapping pointers_;
   const OwnProcess& process_;
-  std::mutex mutex_;
+  Mutex<LockRank::queue_registry> mutex_;
   std::uint32_t latest_released_epoch_ = 0;
 };
 

@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 
+#include "base/lock_rank.hpp"
 #include "device/backlog.hpp"
 #include "device/completion_queue.hpp"
 #include "device/key_table.hpp"
@@ -51,7 +52,7 @@ class SendEngine {
   Status post(ibv_send_wr*& wr, Posting posting);
 
   // The rest needs this lock.
-  os::BiasedLock& lock() { return lock_; }
+  Mutex<LockRank::send_queue, os::BiasedLock>& lock() { return lock_; }
   Link* link() const { return link_.get(); }  // Null before RTR.
   void set_link(std::unique_ptr<Link> link) { link_ = std::move(link); }
   // Does whatever the QP's state and its queue call for.
@@ -106,7 +107,7 @@ class SendEngine {
   void push_completion(std::uint32_t mark, std::uint64_t id, const Operation& operation, std::uint32_t length,
                        ibv_wc_status status);
 
-  os::BiasedLock lock_;
+  Mutex<LockRank::send_queue, os::BiasedLock> lock_;
   shm::QpRecord* record_ = nullptr;
   std::unique_ptr<Link> link_;
   SendContext context_;

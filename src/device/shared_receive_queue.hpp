@@ -1,6 +1,7 @@
 // A shared receive queue, basic or XRC. Thread-safe.
 #pragma once
 
+#include "base/lock_rank.hpp"
 #include "device/receive_queue.hpp"
 
 namespace verbena::device {
@@ -36,7 +37,7 @@ class SharedReceiveQueue final : public ibv_srq, public Object, public WorkQueue
   void publish(std::uint32_t request);
   void reclaim(std::uint32_t stamp);
 
-  os::BiasedLock lock_;
+  Mutex<LockRank::shared_receive_queue, os::BiasedLock> lock_;
   shm::SrqRing ring_;
   std::uint32_t max_wr_ = 0;
   std::uint32_t max_sge_ = 0;

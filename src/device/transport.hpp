@@ -2,9 +2,9 @@
 #pragma once
 
 #include <memory>
-#include <mutex>
 #include <span>
 
+#include "base/lock_rank.hpp"
 #include "device/buffers.hpp"
 #include "device/fault.hpp"
 #include "device/key_rules.hpp"
@@ -17,6 +17,8 @@ namespace verbena::device {
 
 class CompletionQueue;
 class Watcher;
+
+using RxLock = std::unique_lock<Mutex<LockRank::rx_path>>;
 
 // The sending side of a QP, as its link sees it.
 struct SendContext {
@@ -145,7 +147,7 @@ class WireTransport {
   // The program has armed a CQ, so it may stop polling.
   virtual void expect_sleep() = 0;
   // Processes the packets that have arrived and sends those held back. No more are processed while the result is held.
-  virtual std::unique_lock<std::mutex> flush() = 0;
+  virtual RxLock flush() = 0;
   virtual Status attach_to_group(const IpAddress& gid, const SendContext& member) = 0;
   virtual void detach_from_group(const IpAddress& gid, std::uint32_t qp_number) = 0;
   virtual void before_exit() = 0;

@@ -212,11 +212,4 @@ void AgentLink::restore_connection() {
   }
 }
 
-void AgentLink::after_fork_in_child() {
-  control_.close();
-  events_.close();
-  retry_timer_->after_fork_in_child();
-  replay_.close_files();
-}
-
 }  // namespace verbena::fabric

@@ -4,8 +4,8 @@
 
 #include <deque>
 #include <memory>
-#include <mutex>
 
+#include "base/lock_rank.hpp"
 #include "fabric/replay_state.hpp"
 #include "os/event_loop.hpp"
 #include "os/mapping.hpp"
@@ -34,7 +34,7 @@ class MirroredAddresses final : public AddressTable {
   }
 
  private:
-  mutable std::mutex mutex_;
+  mutable Mutex<LockRank::addresses> mutex_;
   GidTable table_;
   std::uint32_t max_mtu_;
   std::atomic<std::uint32_t> port_mtu_ = kMaxPortMtu;
@@ -72,7 +72,6 @@ class AgentLink {
 
   shm::Outbox& outbox() { return *outbox_.as<shm::Outbox>(); }
   const MirroredAddresses& addresses() const { return addresses_; }
-  void after_fork_in_child();
 
  private:
   AgentLink(Config config, os::EventLoop& loop, OnNotice on_notice)
@@ -99,11 +98,11 @@ class AgentLink {
   MirroredAddresses addresses_{config_.max_mtu};
   std::unique_ptr<os::Timer> retry_timer_;
 
-  std::mutex control_mutex_;  // Taken before events_mutex_, and held while waiting for the agent.
+  Mutex<LockRank::agent_control> control_mutex_;  // Taken before events_mutex_, and held while waiting for the agent.
   Channel control_;
   ReplayState replay_;
 
-  std::mutex events_mutex_;
+  Mutex<LockRank::agent_events> events_mutex_;
   Channel events_;
   std::deque<ReceivedMessage> unread_;  // The last notices of an agent that has died.
   os::Mapping outbox_;                  // Empty only within open().

@@ -39,7 +39,6 @@ class AgentPort final : public ManagementPort {
   void release(std::uint64_t handle) override;
 
   Client* client() const { return client_; }  // Null until it is set.
-  void after_fork_in_child() { timer_->after_fork_in_child(); }
 
  private:
   const shm::Presence& presence_;

@@ -12,6 +12,7 @@
 
 #include "fabric/gid_table.hpp"
 #include "fabric/management_port.hpp"
+#include "shm/version.hpp"
 #include "shm/wire_counters.hpp"
 #include "wire/icrc.hpp"
 
@@ -32,9 +33,6 @@ enum class GroupMust : std::uint8_t { nothing, exist, not_exist };
 
 namespace verbena::fabric::protocol {
 
-// Covers these messages and the layout of the process file.
-inline constexpr std::uint32_t kVersion = 5;
-
 // The base of a message with no content. An empty structure would be sent as one byte of padding.
 struct Empty {
   std::uint32_t reserved = 0;
@@ -42,7 +40,7 @@ struct Empty {
 
 // The first message of both sides. It keeps its place and layout in every version.
 struct Hello {
-  std::uint32_t version = kVersion;
+  std::uint32_t version = shm::layout_version();
 };
 
 // The answer to a request that has none of its own.

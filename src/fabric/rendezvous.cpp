@@ -44,11 +44,11 @@ Result<Channel> connect_to_agent(const std::string& fabric) {
   VERBENA_TRY_LET(socket, find_agent(fabric));
   Channel channel{std::move(socket)};
   VERBENA_TRY_LET(hello, channel.ask<protocol::Hello>(protocol::Hello{}));
-  if (hello.version == protocol::kVersion) return channel;
+  if (hello.version == shm::layout_version()) return channel;
   return Error{EPROTO,
                "fabric '{}' is in use by a Verbena with protocol version {}, and this one has version {}: choose "
                "another with --fabric",
-               std::string_view{fabric}, hello.version, protocol::kVersion};
+               std::string_view{fabric}, hello.version, shm::layout_version()};
 }
 
 Result<std::set<std::string>> keys_of_running_fabrics() {
@@ -70,7 +70,7 @@ Result<os::Fd> claim_agent_name(const std::string& fabric) {
   }
 }
 
-std::string starter_name(const std::string& key) { return name_of("starter", protocol::kVersion, key); }
+std::string starter_name(const std::string& key) { return name_of("starter", shm::layout_version(), key); }
 
 Result<SlotClaim> claim_slot(const std::string& fabric) {
   constexpr std::uint32_t kUsableSlots = shm::kSlotCount - 2;

@@ -2,31 +2,9 @@
 
 namespace verbena::fabric {
 
-ReplayState::~ReplayState() {
-  for (SharedFile* entry = files_; entry != nullptr;) delete std::exchange(entry, entry->next);
-}
-
-void ReplayState::set_file(std::uint64_t number, os::Fd file) {
-  SharedFile* free = nullptr;
-  for (SharedFile* entry = files_; entry != nullptr; entry = entry->next) {
-    if (entry->number == number) entry->file.reset();
-    if (!entry->file) free = entry;
-  }
-  if (!file) return;
-  if (free == nullptr) files_ = free = new SharedFile{.next = files_};
-  free->number = number;
-  free->file = std::move(file);
-}
-
-void ReplayState::close_files() {
-  udp_port_.reset();
-  outboxes_.reset();
-  for (SharedFile* entry = files_; entry != nullptr; entry = entry->next) entry->file.reset();
-}
-
 void ReplayState::record(const protocol::Message& request, const protocol::Answer& answer, os::Fd file) {
   if (const auto* share = std::get_if<protocol::ShareFile>(&request)) {
-    set_file(share->number, std::move(file));
+    files_[share->number] = std::move(file);
   } else if (const auto* enter = std::get_if<protocol::EnterGroup>(&request)) {
     memberships_.emplace(enter->group, enter->member);
   } else if (const auto* listen = std::get_if<protocol::Listen>(&request)) {
@@ -40,7 +18,7 @@ void ReplayState::record(const protocol::Message& request, const protocol::Answe
 
 void ReplayState::withdraw(const protocol::Message& request) {
   if (const auto* unshare = std::get_if<protocol::UnshareFile>(&request)) {
-    set_file(unshare->number, {});
+    files_.erase(unshare->number);
   } else if (const auto* leave = std::get_if<protocol::LeaveGroup>(&request)) {
     memberships_.erase({leave->group, leave->member});
   } else if (const auto* release = std::get_if<protocol::Release>(&request)) {
@@ -52,9 +30,8 @@ Status ReplayState::replay_to(const Channel& agent) const {
   const auto replay = [&](const auto& message) { return agent.send(message, Channel::Wait::yes); };
   if (udp_port_) VERBENA_TRY(agent.send(protocol::ShareUdpPort{}, Channel::Wait::yes, udp_port_.get()));
   if (outboxes_) VERBENA_TRY(agent.send(protocol::OpenOutbox{}, Channel::Wait::yes, outboxes_.get()));
-  for (const SharedFile* entry = files_; entry != nullptr; entry = entry->next) {
-    if (entry->file) VERBENA_TRY(agent.send(protocol::ShareFile{entry->number}, Channel::Wait::yes, entry->file.get()));
-  }
+  for (const auto& [number, file] : files_)
+    VERBENA_TRY(agent.send(protocol::ShareFile{number}, Channel::Wait::yes, file.get()));
   for (const auto& [handle, lease] : leases_) VERBENA_TRY(std::visit(replay, lease));
   for (const auto& [group, member] : memberships_) {
     VERBENA_TRY(replay(protocol::EnterGroup{{.group = group, .member = member}}));

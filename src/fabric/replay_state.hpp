@@ -1,7 +1,6 @@
 // What a process holds at its agent, kept so that it can be replayed to a new agent. One caller at a time.
 #pragma once
 
-#include <atomic>
 #include <map>
 #include <set>
 
@@ -11,11 +10,6 @@ namespace verbena::fabric {
 
 class ReplayState {
  public:
-  ReplayState() = default;
-  ~ReplayState();
-  ReplayState(const ReplayState&) = delete;
-  ReplayState& operator=(const ReplayState&) = delete;
-
   // Notes a request that the agent has granted, and the file that went with it.
   void record(const protocol::Message& request, const protocol::Answer& answer, os::Fd file);
   // Notes a request that gives something up. That counts even if no agent receives it.
@@ -28,19 +22,8 @@ class ReplayState {
 
   Status replay_to(const Channel& agent) const;
 
-  // Safe in a forked child, whatever the parent's other threads were doing.
-  void close_files();
-
  private:
-  // The list only grows, and at its head, so a fork at any moment finds it consistent.
-  struct SharedFile {
-    SharedFile* next = nullptr;
-    std::uint64_t number = 0;
-    os::Fd file;  // Empty in an entry that is free.
-  };
-  void set_file(std::uint64_t number, os::Fd file);
-
-  std::atomic<SharedFile*> files_ = nullptr;
+  std::map<std::uint64_t, os::Fd> files_;
   os::Fd udp_port_;
   os::Fd outboxes_;
   std::map<std::uint64_t, std::variant<protocol::Bind, protocol::Listen>> leases_;  // A binding precedes its listener.

@@ -95,16 +95,6 @@ void Session::stop() {
   service_thread_.join();
 }
 
-void Session::after_fork_in_child() {
-  if (udp_port_) udp_port_->after_fork_in_child();
-  port_->after_fork_in_child();
-  link_->after_fork_in_child();
-  if (stop_timer_) stop_timer_->after_fork_in_child();
-  loop_->after_fork_in_child();
-  file_.reset();
-  slot_.reset();
-}
-
 void Session::on_notice(const ReceivedMessage& notice) {
   if (const auto* datagram = std::get_if<ManagementDatagram>(&notice.message)) {
     if (auto* client = port_->client()) client->on_datagram(*datagram);

@@ -31,8 +31,6 @@ class Session {
   // Starts the service thread, which blocks all signals and runs loop(). Returns once it holds Presence::life.
   Status start(Observer& observer);
   void stop();  // Returns once that thread has ended.
-  // In a forked child: closes the parent's descriptors without taking a lock. The session is of no further use.
-  void after_fork_in_child();
 
   const config::Settings& settings() const { return settings_; }
   shm::Presence& presence() { return *presence_.as<shm::Presence>(); }

@@ -65,8 +65,4 @@ Status UdpPort::open(const config::Settings& settings) {
   return {};
 }
 
-void UdpPort::after_fork_in_child() {
-  for (udp::Socket& socket : sockets_) socket.close();
-}
-
 }  // namespace verbena::fabric

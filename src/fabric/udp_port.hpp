@@ -22,7 +22,6 @@ class UdpPort {
 
   explicit UdpPort(AgentLink& link) : link_(link) {}
   Status open(const config::Settings& settings);
-  void after_fork_in_child();
 
   // One for each address of the fabric. They stay the same for the life of the process, also if the agent is killed.
   std::span<udp::Socket> sockets() { return sockets_; }

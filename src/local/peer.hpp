@@ -2,8 +2,8 @@
 #pragma once
 
 #include <map>
-#include <mutex>
 
+#include "base/lock_rank.hpp"
 #include "device/hazard_guard.hpp"
 #include "device/own_process.hpp"
 #include "device/transport.hpp"
@@ -83,7 +83,7 @@ class Peer {
   os::CrossMemory cross_memory_;
   RelayClient relay_;
 
-  std::mutex mutex_;
+  Mutex<LockRank::peer> mutex_;
   std::map<std::uint32_t, os::Mapping> extent_mappings_;
   std::map<std::uint32_t, std::shared_ptr<RingWriter>> rings_;
 };
@@ -105,7 +105,7 @@ class Peers {
   Result<std::shared_ptr<Peer>> find_or_open(std::uint32_t slot);
 
   const device::OwnProcess& self_;
-  std::mutex mutex_;
+  Mutex<LockRank::peers> mutex_;
   std::map<std::uint32_t, std::shared_ptr<Peer>> by_slot_;
   FreeSlotCache free_slots_;
 };

@@ -1,6 +1,7 @@
 // The owner's end of its relays. Thread-safe.
 #pragma once
 
+#include "base/lock_rank.hpp"
 #include "device/own_process.hpp"
 #include "device/page_check.hpp"
 #include "os/biased_lock.hpp"
@@ -24,7 +25,7 @@ class RelayServer {
   const device::OwnProcess& process_;
   const device::AddressSpace& memory_;
   shm::LocalTables& tables_;
-  os::BiasedLock lock_;
+  Mutex<LockRank::relay_server, os::BiasedLock> lock_;
   device::PageCheck pages_;
 };
 

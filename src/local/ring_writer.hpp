@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "base/lock_rank.hpp"
 #include "device/work_queue.hpp"
 #include "os/biased_lock.hpp"
 #include "shm/completion_ring.hpp"
@@ -20,7 +21,7 @@ class RingWriter {
   std::uint32_t cq() const { return cq_; }
   std::uint32_t produced() const { return produced_; }
   std::uint32_t read_consumed() const { return ring_.entries_consumed.load(); }  // Needs neither guard nor lock.
-  os::BiasedLock& lock() { return lock_; }
+  Mutex<LockRank::completion_ring, os::BiasedLock>& lock() { return lock_; }
 
   // Marks the header of a datagram. If that makes it kNewRoute, pass the route to publish().
   void note_route(shm::RingEntry::Header& header, const shm::Route& route) const {
@@ -70,7 +71,7 @@ class RingWriter {
   [[gnu::noinline]] std::byte* take_data(std::uint32_t bytes, const shm::Route* new_route);
   [[gnu::noinline]] void tell_owner(bool solicited);
 
-  os::BiasedLock lock_;
+  Mutex<LockRank::completion_ring, os::BiasedLock> lock_;
   shm::CompletionRing& ring_;
   std::atomic<std::uint64_t>& active_rings_;
   std::uint64_t activity_bit_;

@@ -4,9 +4,9 @@
 #include <atomic>
 #include <functional>
 #include <memory>
-#include <mutex>
 #include <unordered_map>
 
+#include "base/lock_rank.hpp"
 #include "base/result.hpp"
 #include "os/clock.hpp"
 #include "os/fd.hpp"
@@ -31,19 +31,16 @@ class EventLoop {
   void run_once();
 
   // No handler runs while the result is held. One that is waiting to run goes first. Not for use inside a handler.
-  [[nodiscard]] std::unique_lock<std::mutex> pause();
-
-  // Closes the parent's descriptor in a forked child. The loop cannot be used afterwards.
-  void after_fork_in_child() { epoll_.reset(); }
+  [[nodiscard]] std::unique_lock<Mutex<LockRank::service_thread>> pause();
 
  private:
   explicit EventLoop(Fd epoll) : epoll_(std::move(epoll)) {}
   std::shared_ptr<Handler> handler_of(int fd);
 
   Fd epoll_;
-  std::mutex dispatching_;
+  Mutex<LockRank::service_thread> dispatching_;
   std::atomic<bool> waits_to_dispatch_{false};
-  std::mutex handlers_mutex_;
+  Mutex<LockRank::loop_handlers> handlers_mutex_;
   std::unordered_map<int, std::shared_ptr<Handler>> handlers_;
 };
 
@@ -57,7 +54,6 @@ class Timer {
 
   void set(Instant deadline);  // Replaces the earlier setting.
   void cancel();
-  void after_fork_in_child() { fd_.reset(); }
 
  private:
   Timer(EventLoop& loop, Fd fd) : loop_(loop), fd_(std::move(fd)) {}

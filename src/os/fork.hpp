@@ -14,7 +14,7 @@ struct ForkHandler {
 };
 
 // `handler` must have static storage, since a child may lack parts of its heap at first. A rank has at most one.
-// One with `before` has to be added while the library loads, or a fork in progress could run only its second half.
+
 void on_fork(const ForkHandler& handler);
 
 }  // namespace verbena::os

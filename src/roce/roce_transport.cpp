@@ -28,7 +28,7 @@ class RoceTransport final : public device::WireTransport {
   }
   void poll() override { rx_path_.poll(); }
   void expect_sleep() override { rx_path_.expect_sleep(); }
-  std::unique_lock<std::mutex> flush() override { return rx_path_.flush(); }
+  device::RxLock flush() override { return rx_path_.flush(); }
   Status attach_to_group(const IpAddress& gid, const device::SendContext& member) override {
     return groups_.attach(gid, member);
   }

@@ -237,7 +237,7 @@ void RxPath::on_tick() {
   wire_.resume_waiting_work();
 }
 
-std::unique_lock<std::mutex> RxPath::flush() {
+device::RxLock RxPath::flush() {
   std::unique_lock lock{mutex_};
   receive_all_waiting();
   run_deferred_work(true);

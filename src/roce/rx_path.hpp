@@ -2,6 +2,7 @@
 // service thread. Thread-safe. Its lock is taken before the QueueRegistry's and any QP's.
 #pragma once
 
+#include "base/lock_rank.hpp"
 #include "fabric/udp_port.hpp"
 #include "roce/dispatcher.hpp"
 #include "roce/polling_policy.hpp"
@@ -16,14 +17,14 @@ class RxPath final : fabric::UdpPort::Client {
   // As in device::WireTransport.
   void poll();
   void expect_sleep();
-  std::unique_lock<std::mutex> flush();
+  device::RxLock flush();
   void before_exit();
 
   // Reads a multicast socket, whose packets go to the QPs that `for_each_member` names. Needs the lock.
   using MemberVisitor = std::function<void(std::uint32_t qp_number)>;
   void receive_multicast(udp::Socket& socket,
                          const std::function<void(const udp::Received&, const MemberVisitor&)>& for_each_member);
-  [[nodiscard]] std::unique_lock<std::mutex> lock() { return std::unique_lock{mutex_}; }
+  [[nodiscard]] device::RxLock lock() { return std::unique_lock{mutex_}; }
 
  private:
   // What a read of a socket has brought.
@@ -57,7 +58,7 @@ class RxPath final : fabric::UdpPort::Client {
   std::uint32_t polls_at_wake_ = 0;
   os::Instant program_seen_;
 
-  std::mutex mutex_;
+  Mutex<LockRank::rx_path> mutex_;
   udp::Receiver receiver_;
   Dispatcher dispatcher_;
   PollingPolicy policy_;

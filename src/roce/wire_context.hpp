@@ -5,6 +5,7 @@
 #include <map>
 #include <unordered_map>
 
+#include "base/lock_rank.hpp"
 #include "device/page_check.hpp"
 #include "roce/acknowledgements.hpp"
 #include "roce/congestion_window.hpp"
@@ -60,7 +61,7 @@ class WireContext {
 
    private:
     WireContext& wire_;
-    std::unique_lock<std::mutex> lock_;
+    std::unique_lock<Mutex<LockRank::wire_context>> lock_;
   };
 
   WireContext(const DeviceParts& device, shm::Counters& counters, udp::Sender sender);
@@ -117,7 +118,7 @@ class WireContext {
 
   const DeviceParts device_;
   shm::Counters& counters_;
-  std::mutex mutex_;
+  Mutex<LockRank::wire_context> mutex_;
   std::atomic<std::uint32_t> waiters_{0};
   TxPath tx_path_;
   Acknowledgements acknowledgements_{tx_path_};

@@ -5,8 +5,8 @@
 #include <array>
 #include <atomic>
 #include <map>
-#include <mutex>
 
+#include "base/lock_rank.hpp"
 #include "os/fd.hpp"
 #include "os/mapping.hpp"
 
@@ -40,7 +40,7 @@ class FileWindows {
 
   std::array<std::atomic<const Window*>, 256> recent_{};
   const os::Fd& file_;
-  std::mutex mutex_;
+  Mutex<LockRank::file_windows> mutex_;
   std::map<std::pair<std::uint64_t, std::uint64_t>, Window> windows_;  // By offset and size.
 };
 

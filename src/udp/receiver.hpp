@@ -26,7 +26,6 @@ class Receiver {
 
   // Records packets in a file, except those from an address of `own`, which their senders record.
   Status capture(const std::string& path, std::span<const Socket> own);
-  void after_fork_in_child() { pcap_.close(); }
 
   // Takes some of the datagrams that are waiting, and says how many.
   std::size_t read(Socket& socket);

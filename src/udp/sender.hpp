@@ -26,8 +26,6 @@ class Sender {
   // When flush() has next to be called for a packet that --fault delays.
   os::Instant next_due() const { return faults_.next_due(); }
 
-  void after_fork_in_child() { pcap_.close(); }
-
  private:
   using Datagram = OutgoingDatagram;
 

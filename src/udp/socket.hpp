@@ -64,7 +64,6 @@ class Socket {
   void receive(std::byte* buffers, std::size_t count, std::vector<IncomingDatagram>& into) const;
   // How many datagrams have found it full since the last call.
   std::uint32_t take_overflows();
-  void close() { fd_.reset(); }
 
  private:
   os::Fd fd_;

@@ -47,8 +47,4 @@ SourcePorts::SourcePorts(std::span<const Socket> shared) {
   }
 }
 
-void SourcePorts::after_fork_in_child() {
-  for (Socket& socket : sockets_) socket.close();
-}
-
 }  // namespace verbena::udp

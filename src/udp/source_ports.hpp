@@ -29,8 +29,6 @@ class SourcePorts {
     return nullptr;
   }
 
-  void after_fork_in_child();
-
  private:
   struct Choices {
     IpAddress address;

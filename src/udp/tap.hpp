@@ -16,7 +16,6 @@ class Tap {
 
   bool is_open() const { return static_cast<bool>(file_); }
   void record(const wire::Envelope& envelope, std::uint16_t identification, std::span<const std::byte> packet) const;
-  void close() { file_.reset(); }
 
  private:
   os::Fd file_;

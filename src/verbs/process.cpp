@@ -1,8 +1,8 @@
 #include "verbs/process.hpp"
 
 #include <cstdio>
-#include <mutex>
 
+#include "base/lock_rank.hpp"
 #include "check/checker.hpp"
 #include "config/identity.hpp"
 #include "config/options.hpp"
@@ -19,7 +19,7 @@
 namespace verbena::verbs {
 namespace {
 
-std::mutex opening;
+Mutex<LockRank::device_opening> opening;
 device::Device* current = nullptr;
 bool is_programs = false;  // Else only the socket switch has opened it.
 
@@ -92,6 +92,10 @@ Result<device::Device*> open_device(const config::Settings& settings, std::uint6
 }
 
 }  // namespace
+
+#if defined(VERBENA_CHECK_LOCKS)
+VERBENA_EXPORT HeldLocks* verbena_held_locks() { return &locks_held_in_library(); }
+#endif
 
 ibv_device& listed_device(std::uint32_t adapter) {
   // Vendors' libraries recognise their own devices by the pointer that follows, and may read a little further.

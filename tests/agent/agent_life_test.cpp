@@ -174,7 +174,7 @@ TEST(AgentLife, AnAgentOfAnotherVersionIsNamed) {
     channel = fabric::Channel{os::Fd{accept(listening.get(), nullptr, nullptr)}};
     return static_cast<bool>(channel);
   }));
-  ASSERT_TRUE(channel.send(protocol::Hello{protocol::kVersion + 1}, fabric::Channel::Wait::yes));
+  ASSERT_TRUE(channel.send(protocol::Hello{shm::layout_version() + 1}, fabric::Channel::Wait::yes));
   EXPECT_EQ(joined.get(), EPROTO);
 }
 

@@ -198,7 +198,7 @@ TEST_F(SharedUdpPort, IsNotKeptByAForkedChild) {
   const pid_t forked = parent.run([] {
     const pid_t pid = fork();
     if (pid != 0) return pid;
-    Node::self().session().after_fork_in_child();
+    os::close_descriptors_in_child();
     std::this_thread::sleep_for(kPatience);
     _exit(0);
   });

@@ -25,6 +25,8 @@ def lint(root, name, text):
     ("roce/a.cpp", '#include "local/peer.hpp"', "roce may not include"),
     ("os/linux/a.cpp", '#include "report/report.hpp"', "os may not include"),
     ("device/a.hpp", "#pragma once", "opens with a comment"),
+    ("device/a.cpp", "static std::mutex mutex;", "needs a rank"),
+    ("os/linux/a.cpp", "pthread_atfork(a, b, c);", "handlers of fork"),
     ("elsewhere/a.cpp", "", "not in the table"),
 ])
 def test_the_lint_refuses(tmp_path, name, text, reason):

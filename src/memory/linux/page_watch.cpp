@@ -34,7 +34,7 @@ class PageWatch::Lock {
  private:
   SavedErrno saved_errno_;
   os::SignalsBlocked no_handlers_{os::SignalsBlocked::Kind::asynchronous};
-  std::scoped_lock<std::mutex> lock_;
+  std::scoped_lock<Mutex<LockRank::page_watch>> lock_;
 };
 
 void PageWatch::start() {

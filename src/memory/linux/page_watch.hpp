@@ -2,8 +2,7 @@
 // memory calls from libverbena-memory.so, and marks the key records of the regions that they touch. Thread-safe.
 #pragma once
 
-#include <mutex>
-
+#include "base/lock_rank.hpp"
 #include "memory/linux/watched_region.hpp"
 #include "os/linux/distant_memory.hpp"
 #include "os/linux/memory_listener.hpp"
@@ -45,7 +44,7 @@ class PageWatch final : public device::PageWatch, public os::MemoryListener {
   const os::MemoryMap& map_;
   const shm::ProcessView& own_;
   int pid_ = 0;
-  std::mutex mutex_;
+  Mutex<LockRank::page_watch> mutex_;
   std::pmr::unsynchronized_pool_resource heap_{os::distant_pages()};
   os::RangeIndex<WatchedRegion> regions_{&heap_};
   // How many regions touch each MiB of address space. Those that are 4 GiB apart share a count.

@@ -2,8 +2,7 @@
 // by a cross-memory call or the relay, so nothing here can make a registration fail. Thread-safe.
 #pragma once
 
-#include <mutex>
-
+#include "base/lock_rank.hpp"
 #include "device/transport.hpp"
 #include "memory/linux/coverage.hpp"
 #include "memory/linux/exported_files.hpp"
@@ -41,7 +40,7 @@ class SharedMappings final : public device::MemorySharing {
 
   os::FileId process_file_;
   shm::LocalTables& tables_;
-  std::mutex mutex_;
+  Mutex<LockRank::memory_sharing> mutex_;
   PageMover mover_;
   ExportedFiles exported_files_;
   Coverage unmovable_;  // Pages that a peer, or the service thread, may be writing at any moment.

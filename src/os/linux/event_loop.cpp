@@ -45,7 +45,7 @@ std::shared_ptr<EventLoop::Handler> EventLoop::handler_of(int fd) {
   return found == handlers_.end() ? nullptr : found->second;
 }
 
-std::unique_lock<std::mutex> EventLoop::pause() {
+std::unique_lock<Mutex<LockRank::service_thread>> EventLoop::pause() {
   for (Backoff backoff; waits_to_dispatch_.load();) backoff.pause();
   return std::unique_lock{dispatching_};
 }
@@ -70,9 +70,7 @@ Result<std::unique_ptr<Timer>> Timer::create(EventLoop& loop, EventLoop::Handler
   return std::unique_ptr<Timer>{new Timer{loop, std::move(fd)}};
 }
 
-Timer::~Timer() {
-  if (fd_) loop_.unwatch(fd_.get());
-}
+Timer::~Timer() { loop_.unwatch(fd_.get()); }
 
 void Timer::set(Instant deadline) {
   // Zero would disarm the timer.
