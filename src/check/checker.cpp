@@ -1,7 +1,6 @@
 #include "check/checker.hpp"
 
-#include <mutex>
-
+#include "base/lock_rank.hpp"
 #include "check/buffer_guards.hpp"
 #include "check/leaks.hpp"
 #include "check/queues.hpp"
@@ -372,7 +371,7 @@ class Checker final : public device::Watcher {
     return true;
   }
 
-  std::mutex mutex_;
+  Mutex<LockRank::checker> mutex_;
   Findings findings_;
   Leaks leaks_;
   Regions regions_;

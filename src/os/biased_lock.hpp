@@ -42,7 +42,7 @@ class BiasedLock {
 
   void unlock() { held_->store(false, std::memory_order_release); }
 
-  bool favours_this_thread() const {
+  bool is_biased_to_this_thread() const {
     const BiasOwner* owner = bias_.load(std::memory_order_acquire);
     return owner != nullptr && owner->thread == this_thread_token();
   }

@@ -1,13 +1,12 @@
 #include "report/report.hpp"
 
-#include <pthread.h>
-
 #include <atomic>
 #include <cstdlib>
 #include <new>
 
 #include "base/saved_errno.hpp"
 #include "os/call_stack.hpp"
+#include "os/fork.hpp"
 #include "report/report_output.hpp"
 
 namespace verbena {
@@ -61,7 +60,8 @@ void keep_sample(Tally& tally, const Tally::Sample& sample) {
   static std::atomic_flag has_handlers;
   if (!has_handlers.test_and_set()) {
     std::atexit(sum_up_at_exit);
-    pthread_atfork(nullptr, nullptr, forget_parents_tallies);
+    static constexpr os::ForkHandler kOnFork{.rank = LockRank::reports, .in_child = forget_parents_tallies};
+    os::on_fork(kOnFork);
   }
   const auto* copy = new (std::nothrow) Tally::Sample{sample};
   if (const Tally::Sample* none = nullptr; !tally.sample.compare_exchange_strong(none, copy)) delete copy;

@@ -37,7 +37,7 @@ TEST(BiasedLock, ExcludesAThreadThatKeepsTakingTheBiasAway) {
 
 bool earns_the_bias(os::BiasedLock& lock) {
   for (int count = 0; count < 1000; ++count) const std::scoped_lock locked{lock};
-  return lock.favours_this_thread();
+  return lock.is_biased_to_this_thread();
 }
 
 TEST(BiasedLock, FavoursWhicheverThreadHasHadItToItself) {
@@ -46,7 +46,7 @@ TEST(BiasedLock, FavoursWhicheverThreadHasHadItToItself) {
   if (!earns_the_bias(lock)) GTEST_SKIP() << "the kernel refuses membarrier";
   for (int round = 0; round < 3; ++round) {
     std::thread{[&] { EXPECT_TRUE(earns_the_bias(lock)); }}.join();
-    EXPECT_FALSE(lock.favours_this_thread());
+    EXPECT_FALSE(lock.is_biased_to_this_thread());
     EXPECT_TRUE(earns_the_bias(lock));
   }
 }

@@ -9,13 +9,14 @@
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <mutex>
 
+#include "base/lock_rank.hpp"
 #include "base/saved_errno.hpp"
 #include "linux/stream/global_lock.hpp"
 #include "os/backoff.hpp"
 #include "os/cancellation.hpp"
 #include "os/descriptor_keeper.hpp"
+#include "os/fork.hpp"
 
 namespace verbena::sockets::own_descriptors {
 namespace {
@@ -31,7 +32,7 @@ constexpr auto kLongestWait = std::chrono::milliseconds{100};
 constexpr int kBits = 64;
 std::array<std::atomic<std::uint64_t>, kTop / kBits> members{};
 std::atomic<int> lowest{kTop};  // Of the members; kTop if there are none.
-std::mutex changing;
+Mutex<LockRank::switch_descriptors> changing;
 
 std::atomic<int> openings{0}, barriers{0};
 [[gnu::tls_model("initial-exec")]] thread_local constinit int nested_openings = 0;
@@ -41,7 +42,7 @@ std::atomic<int> openings{0}, barriers{0};
 void after_fork_in_child() {
   forking_process = 0;
   openings = barriers = 0;
-  new (&changing) std::mutex;
+  std::construct_at(&changing);
 }
 
 std::uint64_t bit_of(int fd) { return std::uint64_t{1} << (fd % kBits); }
@@ -179,10 +180,12 @@ OpeningBarrier::OpeningBarrier() {
 OpeningBarrier::~OpeningBarrier() { --barriers; }
 
 void watch_forks() {
-  const auto in_child = [] {
-    if (forking_process != 0) after_fork_in_child();
-  };
-  pthread_atfork([] { forking_process = getpid(); }, [] { forking_process = 0; }, in_child);
+  static constexpr os::ForkHandler kOnFork{LockRank::switch_descriptors, [] { forking_process = getpid(); },
+                                           [] { forking_process = 0; },
+                                           [] {
+                                             if (forking_process != 0) after_fork_in_child();
+                                           }};
+  os::on_fork(kOnFork);
 }
 
 }  // namespace verbena::sockets::own_descriptors

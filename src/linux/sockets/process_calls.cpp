@@ -15,11 +15,17 @@
 #include "linux/sockets/suspension.hpp"
 #include "linux/stream/hand_over.hpp"
 #include "linux/stream/upgrade_thread.hpp"
+#include "os/fork.hpp"
 #include "os/linux/interposing.hpp"
 #include "os/linux/proc_file.hpp"
 #include "report/c_boundary.hpp"
 
 using namespace verbena;
+
+constexpr os::ForkHandler kOnFork{.rank = LockRank::switch_suspension, .in_child = [] {
+                                    sockets::reset_suspension_in_child();
+                                    sockets::EpollSet::after_fork_in_child();
+                                  }};
 
 [[gnu::constructor]] static void start_switch() {
   const SavedErrno saved_errno;
@@ -27,9 +33,8 @@ using namespace verbena;
     sockets::read_settings();
     if (!sockets::is_on()) return Status{};
     sockets::own_descriptors::watch_forks();
-    pthread_atfork(nullptr, nullptr, sockets::reset_suspension_in_child);
     stream::watch_forks();
-    pthread_atfork(nullptr, nullptr, sockets::EpollSet::after_fork_in_child);
+    os::on_fork(kOnFork);
     os::scan_descriptors([](int fd) { return stream::follow_inherited(fd, true), false; });
     return Status{};
   });

@@ -1,7 +1,6 @@
 #include "linux/sockets/suspension.hpp"
 
-#include <mutex>
-
+#include "base/lock_rank.hpp"
 #include "base/saved_errno.hpp"
 #include "linux/sockets/epoll_set.hpp"
 #include "linux/sockets/own_descriptors.hpp"
@@ -21,7 +20,7 @@ using stream::Connection;
 using stream::GlobalLock;
 using stream::Reason;
 
-std::mutex suspending;
+Mutex<LockRank::switch_suspension> suspending;
 // It doubles, so a program that lives at a limit does not keep opening and closing the device.
 os::Duration next_pause = std::chrono::seconds{1};
 std::atomic<bool> shares_sockets_while_off{false};
@@ -115,6 +114,6 @@ int open_for_program(FunctionRef<int()> call) {
   return call();
 }
 
-void reset_suspension_in_child() { new (&suspending) std::mutex; }
+void reset_suspension_in_child() { std::construct_at(&suspending); }
 
 }  // namespace verbena::sockets

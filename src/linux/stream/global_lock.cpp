@@ -6,6 +6,7 @@
 
 #include <csignal>
 
+#include "base/lock_rank.hpp"
 #include "linux/stream/engine.hpp"
 #include "os/backoff.hpp"
 #include "os/checkers.hpp"
@@ -41,6 +42,7 @@ std::atomic<int> posters{0};
 }
 
 void release() {
+  note_unlocking(LockRank::switch_global);
   note_release();
   is_locked.store(0, std::memory_order_release);
   if (has_sleeper.load(std::memory_order_relaxed) && has_sleeper.exchange(false)) [[unlikely]]
@@ -72,6 +74,7 @@ void GlobalLock::lock() {
   errno_ = errno;
   ++this_thread().depth;
   std::atomic_signal_fence(std::memory_order_seq_cst);
+  note_locking(LockRank::switch_global);
   if (is_locked.exchange(1, std::memory_order_acquire) != 0) [[unlikely]]
     contend();
   note_acquire();

@@ -6,6 +6,7 @@
 #include "linux/stream/engine.hpp"
 #include "linux/stream/upgrade_thread.hpp"
 #include "linux/stream/wait.hpp"
+#include "os/fork.hpp"
 
 namespace verbena::stream {
 namespace {
@@ -76,7 +77,8 @@ std::optional<Reason> why_none_may_move() {
 }
 
 void watch_forks() {
-  [[maybe_unused]] static const int registered = pthread_atfork(before_fork, after_fork, after_fork_in_child);
+  static constexpr os::ForkHandler kOnFork{LockRank::switch_upgrade, before_fork, after_fork, after_fork_in_child};
+  os::on_fork(kOnFork);
 }
 
 void begin_fork() {

@@ -4,8 +4,8 @@
 #pragma once
 
 #include <atomic>
-#include <mutex>
 
+#include "base/lock_rank.hpp"
 #include "linux/stream/connector.hpp"
 #include "os/event.hpp"
 #include "os/thread.hpp"
@@ -26,7 +26,7 @@ class UpgradeThread {
   static void stop();
 
   // Held across a fork, to keep the thread out of the verbs and the dynamic linker. Take it before the lock.
-  static inline constinit std::mutex work_mutex;
+  static inline constinit Mutex<LockRank::switch_upgrade> work_mutex;
   static void after_fork_in_child();
   // Waits until the thread is not opening the device, and keeps it from starting to. A dlopen during exit would run
   // the constructors of finished libraries again.
