@@ -24,7 +24,7 @@ LAYERS = {
     "rdmacm": "os wire report config shm fabric cm",
     "nd": "os report",
     "agent": "os wire report config shm udp fabric",
-    "cli": "os wire report config shm fabric device",
+    "cli": "os wire report config shm udp fabric device",
     "linux/memory_hooks": "os",
     "linux/forward": "os report",
     "linux/sysfs": "os report config shm fabric",

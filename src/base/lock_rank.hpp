@@ -1,5 +1,6 @@
 // The order of all of Verbena's locks. A thread may wait only for a lock that comes later than all that it holds, so no
-// two threads can wait for each other. The sanitizer builds check that at each lock, and abort if it is broken.
+// two threads can wait for each other. Builds with VERBENA_CHECK_LOCKS check that at each lock, and abort if it is
+// broken.
 #pragma once
 
 #include <array>
@@ -19,19 +20,21 @@ enum class LockRank : std::uint8_t {
   switch_global,
   // NetworkDirect.
   nd_dispatcher,
-  nd_turnstile,
-  nd_queue,
-  nd_regions,
+  nd_outbound,
+  nd_inbound,
+  nd_completion_queue,
   nd_windows,
+  nd_regions,
   // Setting up the libraries and registering memory. These may wait for the service thread.
   rdmacm_runtime,
+  rdmacm_device,
   cm_runtime,
+  cm_callback_thread,
   device_opening,
   memory_sharing,
   service_thread,  // Held while it runs a handler, and by whoever pauses it.
   // The connection managers.
   cm_manager,
-  rdmacm_device,
   cm_callbacks,
   // The device's queues.
   qp_modify,

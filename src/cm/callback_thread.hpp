@@ -2,10 +2,10 @@
 // sleeps when it has no work, and never ends.
 #pragma once
 
-#include <condition_variable>
 #include <deque>
 #include <functional>
 
+#include "base/lock_rank.hpp"
 #include "cm/per_process.hpp"
 #include "os/thread.hpp"
 
@@ -15,13 +15,14 @@ class CallbackThread {
  public:
   // Starts it, if this process has none yet.
   static Result<CallbackThread*> get() {
-    return PerProcess<CallbackThread>::get([]() -> Result<std::unique_ptr<CallbackThread>> {
-      auto made = std::make_unique<CallbackThread>();
-      const auto body = [](void* self) { static_cast<CallbackThread*>(self)->run(); };
-      VERBENA_TRY_LET(thread, os::Thread::start("verbena-cm", os::ThreadRuns::callbacks, body, made.get()));
-      made->thread_ = thread;
-      return made;
-    });
+    return PerProcess<CallbackThread, LockRank::cm_callback_thread>::get(
+        []() -> Result<std::unique_ptr<CallbackThread>> {
+          auto made = std::make_unique<CallbackThread>();
+          const auto body = [](void* self) { static_cast<CallbackThread*>(self)->run(); };
+          VERBENA_TRY_LET(thread, os::Thread::start("verbena-cm", os::ThreadRuns::callbacks, body, made.get()));
+          made->thread_ = thread;
+          return made;
+        });
   }
 
   void post(std::function<void()> work) {
@@ -44,8 +45,8 @@ class CallbackThread {
   }
 
   os::Thread thread_;
-  std::mutex mutex_;
-  std::condition_variable posted_;
+  Mutex<LockRank::cm_callbacks> mutex_;
+  ConditionVariable posted_;
   std::deque<std::function<void()>> queue_;
 };
 

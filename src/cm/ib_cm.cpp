@@ -144,7 +144,7 @@ class IdCore final : cm::Consumer, public std::enable_shared_from_this<IdCore> {
   bool destroyed_ = false;
   std::size_t waiting_requests_ = 0;  // Posted to the callback thread, and not yet handled.
   bool in_callback_ = false;
-  std::condition_variable callback_ended_;
+  ConditionVariable callback_ended_;
 };
 
 namespace {

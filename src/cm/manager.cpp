@@ -9,6 +9,8 @@
 namespace verbena::cm {
 namespace {
 
+using TheManager = PerProcess<Manager, LockRank::cm_runtime>;
+
 static_assert(Machine::kMaxConnections <= fabric::ManagementPort::kMaxFarewells);
 
 Result<Adapter> adapter_of(ibv_context* context, const fabric::ManagementPort& port) {
@@ -44,7 +46,7 @@ Result<Manager*> Manager::of(ibv_context* context) {
   if (context == nullptr) return Error{EINVAL, "the context is null"};
   fabric::ManagementPort* port = verbena_management_port(context);
   if (port == nullptr) return Error::from_errno("verbena_management_port");
-  return PerProcess<Manager>::get([&]() -> Result<std::unique_ptr<Manager>> {
+  return TheManager::get([&]() -> Result<std::unique_ptr<Manager>> {
     VERBENA_TRY_LET(adapter, adapter_of(context, *port));
     std::unique_ptr<Manager> manager{new Manager{*port, adapter}};
     port->set_client(*manager);
@@ -56,10 +58,10 @@ Manager::Manager(fabric::ManagementPort& port, const Adapter& adapter)
     : port_(port), machine_(adapter, {port.process().slot(), os::random_bits()}) {}
 
 void Manager::forget() {
-  PerProcess<Manager>::forget_if([](Manager&) { return true; });
+  TheManager::forget_if([](Manager&) { return true; });
 }
 
-bool Manager::is_inherited() const { return PerProcess<Manager>::is_inherited(this); }
+bool Manager::is_inherited() const { return TheManager::is_inherited(this); }
 
 Result<LockedManager> Manager::lock() {
   if (is_inherited()) return Error{EBADF, "the object was inherited through fork, and works only in the parent"};
@@ -202,7 +204,7 @@ Result<Reservation> LockedManager::send_peer_to_peer(Handle id, const ib_cm::Req
   return reservation;
 }
 
-void LockedManager::wait(std::condition_variable& changed, Instant until) {
+void LockedManager::wait(ConditionVariable& changed, Instant until) {
   flush();
   changed.wait_until(lock_, until);
 }

@@ -2,9 +2,7 @@
 // public InfiniBand CM are consumers of it.
 #pragma once
 
-#include <condition_variable>
-#include <mutex>
-
+#include "base/lock_rank.hpp"
 #include "cm/machine.hpp"
 #include "cm/reservation.hpp"
 
@@ -53,7 +51,7 @@ class VERBENA_CM_PRIVATE Manager final : fabric::ManagementPort::Client {
   void update_deadline();
 
   fabric::ManagementPort& port_;
-  std::mutex mutex_;
+  Mutex<LockRank::cm_manager> mutex_;
   Machine machine_;
   std::unordered_map<Handle, Consumer*> consumers_;
   std::unordered_map<std::uint32_t, std::uint32_t> teardown_indexes_;  // By communication id.
@@ -86,13 +84,13 @@ class VERBENA_CM_PRIVATE LockedManager {
 
   // Delivers the outputs, and lets go of the lock until `changed` is notified or the time has come. Callers check their
   // condition again.
-  void wait(std::condition_variable& changed, Instant until);
+  void wait(ConditionVariable& changed, Instant until);
 
  private:
   void flush() noexcept;
 
   Manager& manager_;
-  std::unique_lock<std::mutex> lock_;
+  std::unique_lock<decltype(Manager::mutex_)> lock_;
 };
 
 }  // namespace verbena::cm

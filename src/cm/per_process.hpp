@@ -2,24 +2,23 @@
 // parent's, whose locks another thread may have held.
 #pragma once
 
-#include <pthread.h>
-
 #include <atomic>
 #include <memory>
-#include <mutex>
-#include <new>
 
 #include "base/result.hpp"
+#include "os/fork.hpp"
 
 namespace verbena::cm {
 
-template <class T>
+// Rank is that of the lock which is held while it is made.
+template <class T, LockRank Rank>
 class PerProcess {
  public:
   // `make` returns a Result<std::unique_ptr<T>>.
   template <class Make>
   static Result<T*> get(Make&& make) {
-    pthread_once(&registered_, [] { pthread_atfork(nullptr, nullptr, &after_fork_in_child); });
+    static constexpr os::ForkHandler kOnFork{.rank = Rank, .in_child = after_fork_in_child};
+    os::on_fork(kOnFork);
     const std::scoped_lock lock{making_};
     if (T* object = existing()) return object;
     VERBENA_TRY_LET(made, make());
@@ -46,12 +45,11 @@ class PerProcess {
   };
 
   static void after_fork_in_child() {
-    new (&making_) std::mutex;
+    std::construct_at(&making_);
     current_.store(nullptr, std::memory_order_release);
   }
 
-  static inline pthread_once_t registered_ = PTHREAD_ONCE_INIT;
-  static inline std::mutex making_;
+  static inline Mutex<Rank> making_;
   static inline std::atomic<T*> current_;
   static inline Kept* kept_;
 };

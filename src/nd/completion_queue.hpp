@@ -64,7 +64,7 @@ class CompletionQueue final : public OverlappedObject<INDCompletionQueue, IID_IN
   Parent parent_;
   Owned<ibv_cq> cq_;
 
-  QueueLock lock_;
+  Mutex<LockRank::nd_completion_queue, QueueLock> lock_;
   std::deque<Completion> buffered_;
   bool has_lost_results_ = false;
 

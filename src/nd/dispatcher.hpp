@@ -4,9 +4,8 @@
 #pragma once
 
 #include <atomic>
-#include <condition_variable>
-#include <mutex>
 
+#include "base/lock_rank.hpp"
 #include "nd/event_sources.hpp"
 #include "nd/handles.hpp"
 #include "nd/overlapped.hpp"
@@ -59,7 +58,7 @@ class Dispatcher {
    private:
     friend Dispatcher;
     Dispatcher& dispatcher_;
-    std::unique_lock<std::recursive_mutex> lock_;
+    std::unique_lock<Mutex<LockRank::nd_dispatcher, std::recursive_mutex>> lock_;
   };
 
   Status open(rdma_event_channel& connections, ibv_comp_channel& completions, ibv_context& context);
@@ -118,7 +117,8 @@ class Dispatcher {
   ibv_context* context_ = nullptr;
   std::atomic<bool> is_removed_ = false;
 
-  std::recursive_mutex mutex_;  // Ending a connection may release its endpoint, whose destructor locks too.
+  Mutex<LockRank::nd_dispatcher, std::recursive_mutex>
+      mutex_;  // Ending a connection may release its endpoint, whose destructor locks too.
   EventSources sources_;
   OverlappedTable table_;
   bool has_sleeper_ = false;  // One waiting thread sleeps on `sources_`, and the others on `changed_`.

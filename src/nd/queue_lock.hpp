@@ -2,8 +2,7 @@
 // GetResults holds its lock nearly all the time, even while it yields, and would otherwise starve any other.
 #pragma once
 
-#include <mutex>
-
+#include "base/lock_rank.hpp"
 #include "os/biased_lock.hpp"
 #include "os/checkers.hpp"
 
@@ -32,8 +31,8 @@ class QueueLock {
   }
 
   std::atomic<std::uintptr_t> last_owner_{0};  // The thread that may skip the turnstile.
-  os::BiasedLock lock_;
-  std::mutex turnstile_;
+  os::BiasedLock lock_;                        // Unranked: the whole has a rank.
+  std::mutex turnstile_;                       // Unranked: likewise.
 };
 
 }  // namespace verbena::nd

@@ -1,9 +1,9 @@
 // An adapter's registered memory. Thread-safe.
 #pragma once
 
-#include <mutex>
 #include <unordered_map>
 
+#include "base/lock_rank.hpp"
 #include "nd/boundary.hpp"
 #include "nd/handles.hpp"
 
@@ -26,7 +26,7 @@ class RegionTable {
   Result<std::shared_ptr<Region>> find(ND_MR_HANDLE handle);
 
  private:
-  std::mutex mutex_;
+  Mutex<LockRank::nd_regions> mutex_;
   std::unordered_map<ND_MR_HANDLE, std::shared_ptr<Region>> regions_;
 };
 

@@ -5,9 +5,9 @@
 #pragma once
 
 #include <map>
-#include <mutex>
 #include <optional>
 
+#include "base/lock_rank.hpp"
 #include "nd/boundary.hpp"
 #include "nd/handles.hpp"
 #include "nd/request_ring.hpp"
@@ -68,7 +68,7 @@ class WindowTable {
   // The caller drops `ended` once the lock is free, because the device may have to wait for a peer.
   void detach(Window& window, Assignments& ended);
 
-  std::mutex mutex_;
+  Mutex<LockRank::nd_windows> mutex_;
   Assignments assigned_;
   Assignments lingering_;  // Detached from the program's window, and kept until an Invalidate of them completes.
 };

@@ -28,7 +28,7 @@ class WorkQueue {
         inline_data_(std::make_unique_for_overwrite<std::byte[]>(limits.requests * limits.inline_data)),
         results_(&results) {}
 
-  QueueLock& lock() { return lock_; }
+  auto& lock() { return lock_; }
   const Limits& limits() const { return limits_; }
   RequestRing& ring() { return ring_; }
   CompletionQueue& results() const { return *results_.get(); }
@@ -147,7 +147,7 @@ class WorkQueue {
     }
   }
 
-  QueueLock lock_;
+  Mutex<std::is_same_v<WorkRequest, ibv_send_wr> ? LockRank::nd_outbound : LockRank::nd_inbound, QueueLock> lock_;
   const Limits limits_;
   std::uint32_t open_batches_ = 0;
   std::uint32_t drafted_ = 0;

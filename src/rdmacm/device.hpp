@@ -6,8 +6,8 @@
 #include <infiniband/verbs.h>
 
 #include <memory>
-#include <mutex>
 
+#include "base/lock_rank.hpp"
 #include "base/result.hpp"
 
 namespace verbena::rdmacm {
@@ -39,7 +39,7 @@ class Device {
 
   ibv_device* const listed_;
   const std::uint32_t number_;
-  std::mutex mutex_;
+  Mutex<LockRank::rdmacm_device> mutex_;
   ibv_context* context_ = nullptr;
   verbs_context* whole_context_ = nullptr;  // valgrind reports a leak unless something points to the start.
   ibv_pd* pd_ = nullptr;

@@ -82,7 +82,7 @@ class IdEvents {
   int queued_requests_ = 0;
   std::uint64_t fetched_count_ = 0;
   std::uint64_t acknowledged_count_ = 0;
-  std::condition_variable acknowledged_;
+  ConditionVariable acknowledged_;
 };
 
 }  // namespace verbena::rdmacm

@@ -7,6 +7,8 @@
 namespace verbena::rdmacm {
 namespace {
 
+using TheRuntime = cm::PerProcess<Runtime, LockRank::rdmacm_runtime>;
+
 // The process in which the program itself, and not only the socket switch, has called the RDMA CM.
 std::atomic<os::Pid> used_by_program_in{0};
 
@@ -15,7 +17,7 @@ Error all_devices_removed() { return Error{ENODEV, "`verbena fault` has removed 
 }  // namespace
 
 void Runtime::leave_fabric() {
-  cm::PerProcess<Runtime>::forget_if([](Runtime& runtime) {
+  TheRuntime::forget_if([](Runtime& runtime) {
     if (used_by_program_in == os::process_id()) return false;
     std::for_each(std::next(runtime.devices_.begin()), runtime.devices_.end(), std::mem_fn(&Device::close));
     if (!verbena_leave_fabric(runtime.devices_.front().context())) return false;
@@ -26,7 +28,7 @@ void Runtime::leave_fabric() {
 
 Result<Runtime*> Runtime::get() {
   if (descriptor_keeper() != nullptr && !works_for_switch()) used_by_program_in = os::process_id();
-  return cm::PerProcess<Runtime>::get([]() -> Result<std::unique_ptr<Runtime>> {
+  return TheRuntime::get([]() -> Result<std::unique_ptr<Runtime>> {
     std::unique_ptr<Runtime> runtime{new Runtime};
     const Status opened = runtime->open();
     if (opened) return runtime;
@@ -75,7 +77,7 @@ Result<ibv_context**> Runtime::list_devices() {
 
 // A list that was inherited through fork names none of this process's contexts.
 void Runtime::free_list(ibv_context** list) {
-  Runtime* runtime = cm::PerProcess<Runtime>::existing();
+  Runtime* runtime = TheRuntime::existing();
   for (ibv_context** entry = list; runtime != nullptr && *entry != nullptr; ++entry) {
     const auto device = std::ranges::find(runtime->devices_, *entry, &Device::context);
     if (device != runtime->devices_.end()) device->release_for_list();
