@@ -21,8 +21,6 @@ foreach(layer base os wire report config shm udp fabric device memory local roce
               linux/stream linux/rsockets rdmacm nd linux/sockets linux/forward linux/sysfs agent cli)
   add_subdirectory(src/${layer})
 endforeach()
-# The memory hooks link no layer, but ask whether they run under valgrind.
-target_sources(verbena-memory PRIVATE src/os/linux/checkers.cpp)
 set(CMAKE_UNITY_BUILD OFF)
 add_subdirectory(packaging)
 

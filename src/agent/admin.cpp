@@ -19,7 +19,7 @@ std::optional<Response> Admin::serve(const protocol::Message& request) {
     has_changed_outages_ = true;
     set_outages(outages_.with(change->begin).without(change->end));
   }
-  protocol::Condition condition{.outages = outages_, .is_networked = gateway_.has_value()};
+  protocol::FabricStatus condition{.outages = outages_, .is_networked = gateway_.has_value()};
   if (gateway_) condition.counters = gateway_->counters();
   return Response{condition};
 }

@@ -26,7 +26,7 @@ constexpr std::uint32_t slot_of_qp(std::uint32_t qp_number) { return qp_number >
 }  // namespace
 
 Status Gateway::open() {
-  VERBENA_TRY_LET(sender, udp::Sender::create(settings_.instruments, counters_, false));
+  VERBENA_TRY_LET(sender, udp::Sender::create(settings_.wire_options, counters_, false));
   VERBENA_TRY_LET(receiver, udp::Receiver::create(counters_));
   VERBENA_TRY_LET(timer, os::Timer::create(loop_, [this] { send_a_burst(); }));
   sender_.emplace(std::move(sender));
@@ -37,7 +37,7 @@ Status Gateway::open() {
 
 Gateway::~Gateway() {
   for (const udp::Socket& socket : sockets_) loop_.unwatch(socket.fd());
-  if (!sockets_.empty()) shm::write_counters(settings_.instruments.counters, shm::Counters::named(counters()));
+  if (!sockets_.empty()) shm::write_counters(settings_.wire_options.counters, shm::Counters::named(counters()));
 }
 
 shm::Counters::Copy Gateway::counters() {
@@ -78,7 +78,7 @@ Response Gateway::socket_of(shm::ProcessId process, std::uint32_t address) const
 void Gateway::start_receiving() {
   if (!port_ || !sockets_.empty()) return;
   sockets_ = port_->own_sockets();
-  if (!receiver_->capture(settings_.instruments.capture, sockets_)) return;
+  if (!receiver_->capture(settings_.wire_options.capture, sockets_)) return;
   for (udp::Socket& socket : sockets_) std::ignore = loop_.watch(socket.fd(), [this, &socket] { receive(socket); });
 }
 
@@ -96,7 +96,7 @@ void Gateway::receive(udp::Socket& socket) {
   for (std::size_t datagram = 0; datagram < count; ++datagram) {
     for (const udp::Received& received : receiver_->open(datagram)) take(slot_of_qp(received.packet.dest_qp), received);
   }
-  const auto error = receiver_->take_icrc_complaint();
+  const auto error = receiver_->take_icrc_error();
   if (!error || os::Clock::now() < next_report_) return;
   next_report_ = os::Clock::now() + kReportInterval;
   const std::string text = error->text();

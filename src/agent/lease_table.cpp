@@ -139,7 +139,7 @@ bool LeaseTable::has_bound_listener(std::uint64_t service_id) const {
   return std::any_of(first, last, [](const auto& entry) { return entry.second.bound.has_value(); });
 }
 
-std::pair<std::uint32_t, protocol::Listening> LeaseTable::listener_at(std::uint32_t position) const {
+std::pair<std::uint32_t, protocol::ListenerInfo> LeaseTable::listener_at(std::uint32_t position) const {
   if (position >= listeners_.size()) return {};
   const auto& [service_id, listener] = *std::next(listeners_.begin(), position);
   return {listener.slot,

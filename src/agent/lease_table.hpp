@@ -33,7 +33,7 @@ class LeaseTable {
   std::optional<std::uint32_t> listener_for(std::uint64_t service_id, std::span<const std::uint8_t> private_data) const;
   bool has_bound_listener(std::uint64_t service_id) const;  // One of the RDMA CM, on whatever address.
   std::set<std::uint32_t> listening_slots() const;
-  std::pair<std::uint32_t, protocol::Listening> listener_at(std::uint32_t position) const;  // And its slot.
+  std::pair<std::uint32_t, protocol::ListenerInfo> listener_at(std::uint32_t position) const;  // And its slot.
 
  private:
   struct Binding {

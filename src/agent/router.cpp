@@ -41,7 +41,7 @@ void Router::receive(const ManagementDatagram& datagram, os::Instant now) {
   if (receiver == 0 && std::holds_alternative<wire::Rej>(packet->message)) {
     route_withdrawal(datagram, sender);
   } else if (!destinations_.deliver(slot_of(receiver), datagram)) {
-    answer(datagram, wire::answer_of_nobody(*packet));
+    answer(datagram, wire::response_if_unmatched(*packet));
   }
   if (!ends_a_request(packet->message)) return;
   close_request(requester(datagram.source, sender));
@@ -82,7 +82,8 @@ bool Router::try_to_finish(const WaitingRequest& waiting, bool is_due) {
   const bool is_offered = leases_.has_bound_listener(request.service_id);
   if (!is_offered && !is_due) return false;
   close_request(entry->first);
-  answer(datagram, is_offered ? wire::refusal_by_consumer(packet) : wire::answer_of_nobody(packet));
+  answer(datagram,
+         is_offered ? wire::rejection_of(packet, wire::kRejectConsumer) : wire::response_if_unmatched(packet));
   return true;
 }
 

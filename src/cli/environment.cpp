@@ -3,10 +3,10 @@
 #include <fmt/core.h>
 
 #include "cli/platform.hpp"
-#include "device/imitation.hpp"
+#include "device/unmatched_features.hpp"
 #include "fabric/interfaces.hpp"
 #include "os/process.hpp"
-#include "udp/tap.hpp"
+#include "udp/pcap_writer.hpp"
 
 namespace verbena::cli {
 namespace {
@@ -20,7 +20,7 @@ void set_all(const Variables& variables) {
 Status read_adapter(Variables& variables) {
   if (!config::has_unread_adapter()) return {};
   VERBENA_TRY_LET(settings, config::Settings::from_environment());
-  device::report_imitation(settings);
+  device::report_unmatched_features(settings);
   variables[config::variable_of("--like")] = config::condense(*settings.like);
   set_all(variables);
   return {};
@@ -48,7 +48,7 @@ Result<Parts> check_environment() {
   }
   VERBENA_TRY_LET(settings, config::Settings::from_environment());
   if (settings.is_networked()) VERBENA_TRY(fabric::initial_gid_table(settings));
-  VERBENA_TRY(udp::Tap::open(settings.instruments.capture));
+  VERBENA_TRY(udp::PcapWriter::open(settings.wire_options.capture));
   const Parts parts{.device = os::environment(config::variable_of("--no-device")) != "1",
                     .sockets = !os::environment(config::variable_of("--sockets")).empty(),
                     .checks = config::is_checking()};

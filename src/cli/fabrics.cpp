@@ -11,11 +11,11 @@ Result<std::vector<os::Fd>> RunningFabric::process_files() const {
   std::vector<os::Fd> files;
   for (std::uint32_t slot = 0;;) {
     VERBENA_TRY(agent.send(fabric::protocol::NextProcess{slot}, fabric::Channel::Wait::yes));
-    VERBENA_TRY_LET(parcel, agent.receive(fabric::Channel::Wait::yes));
-    VERBENA_TRY_LET(answer, fabric::Channel::expect<fabric::protocol::Answer>(parcel));
+    VERBENA_TRY_LET(received, agent.receive(fabric::Channel::Wait::yes));
+    VERBENA_TRY_LET(answer, fabric::Channel::expect<fabric::protocol::Answer>(received));
     if (answer.error != 0) return files;
-    if (parcel.file_was_lost) return Error{EMFILE, "the fabric has more processes than `ulimit -n` allows files"};
-    files.push_back(std::move(parcel.file));
+    if (received.file_was_lost) return Error{EMFILE, "the fabric has more processes than `ulimit -n` allows files"};
+    files.push_back(std::move(received.file));
     slot = answer.value + 1;
   }
 }
@@ -37,7 +37,7 @@ Result<std::vector<RunningFabric>> find_fabrics(const Selection& selection) {
   for (const std::string& key : keys) {
     auto agent = fabric::connect_to_agent(key);
     if (!agent) continue;  // It has just exited, or is another user's or of another version.
-    const auto about = agent->ask<fabric::protocol::Condition>(fabric::protocol::ChangeOutages{});
+    const auto about = agent->ask<fabric::protocol::FabricStatus>(fabric::protocol::ChangeOutages{});
     if (!about) continue;
     RunningFabric found{about->is_networked != 0 ? key.substr(0, key.rfind('@')) : key, about->is_networked != 0,
                         std::move(*agent)};

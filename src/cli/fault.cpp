@@ -34,7 +34,7 @@ Result<std::uint8_t> device_bit(const std::string& name) {
 void await_outages_applied(const shm::Inspector& process, os::Instant deadline) {
   for (os::Backoff backoff;; backoff.pause()) {
     const auto presence = process.presence();
-    if (!presence->is_alive() || presence->obeyed_outages.load() == presence->outages.load()) return;
+    if (!presence->is_alive() || presence->applied_outages.load() == presence->outages.load()) return;
     if (os::Clock::now() < deadline) continue;
     return fmt::print(stderr, "verbena: warning: pid {} is stopped, and will notice when it goes on\n", presence->pid);
   }
@@ -77,7 +77,7 @@ Status inflict(const Selection& selection, DeviceFault fault, const std::string&
   (fault == DeviceFault::removal     ? change.begin.removed
    : fault == DeviceFault::port_down ? change.begin.ports_down
                                      : change.end.ports_down) = bit;
-  VERBENA_TRY(fabrics.front().agent.ask<fabric::protocol::Condition>(change));
+  VERBENA_TRY(fabrics.front().agent.ask<fabric::protocol::FabricStatus>(change));
   VERBENA_TRY_LET(files, fabrics.front().process_files());
   const os::Instant deadline = os::Clock::now() + kStoppedProcessTimeout;
   for (os::Fd& file : files) await_outages_applied(shm::Inspector{std::move(file)}, deadline);

@@ -104,7 +104,7 @@ Json describe_process(const shm::Inspector& inspector, const shm::Presence& pres
 Result<Json> list_listeners(const RunningFabric& fabric) {
   Json listeners = Json::array();
   for (std::uint32_t position = 0;; ++position) {
-    VERBENA_TRY_LET(listener, fabric.agent.ask<protocol::Listening>(protocol::NextListener{position}));
+    VERBENA_TRY_LET(listener, fabric.agent.ask<protocol::ListenerInfo>(protocol::NextListener{position}));
     if (listener.exists == 0) return listeners;
     const bool is_bound = listener.is_bound != 0;
     listeners.push_back({{"pid", listener.pid},
@@ -127,7 +127,7 @@ Json devices_in(std::uint8_t set) {
 
 Result<Json> survey(const RunningFabric& fabric) {
   VERBENA_TRY_LET(owned, fabric.addresses());
-  VERBENA_TRY_LET(condition, fabric.agent.ask<protocol::Condition>(protocol::ChangeOutages{}));
+  VERBENA_TRY_LET(condition, fabric.agent.ask<protocol::FabricStatus>(protocol::ChangeOutages{}));
   VERBENA_TRY_LET(files, fabric.process_files());
   VERBENA_TRY_LET(listeners, list_listeners(fabric));
   Json addresses = Json::array(), processes = Json::array(), agent_counters = Json::object();

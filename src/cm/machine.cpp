@@ -191,7 +191,7 @@ void Machine::on_datagram(const Datagram& datagram, Instant now) {
     update_tables(*record);
   } else if (const auto request = wire::service_request(datagram.packet.message)) {
     on_request(datagram, *request, now);
-  } else if (const auto answer = wire::answer_of_nobody(datagram.packet)) {
+  } else if (const auto answer = wire::response_if_unmatched(datagram.packet)) {
     reply(datagram, *answer);
   }
 }

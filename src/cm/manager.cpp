@@ -11,7 +11,7 @@ namespace {
 
 using TheManager = PerProcess<Manager, LockRank::cm_runtime>;
 
-static_assert(Machine::kMaxConnections <= fabric::ManagementPort::kMaxFarewells);
+static_assert(Machine::kMaxConnections <= fabric::ManagementPort::kMaxTeardownMessages);
 
 Result<Adapter> adapter_of(ibv_context* context, const fabric::ManagementPort& port) {
   ibv_device_attr device{};
@@ -133,13 +133,13 @@ void Manager::set_teardown_message(std::uint32_t communication_id, const Datagra
     entry->second = free_teardown_indexes_.back();
     free_teardown_indexes_.pop_back();
   }
-  port_.set_farewell(entry->second, encoded(datagram));
+  port_.set_teardown_message(entry->second, encoded(datagram));
 }
 
 void Manager::clear_teardown_message(std::uint32_t communication_id) {
   const auto found = teardown_indexes_.find(communication_id);
   if (found == teardown_indexes_.end()) return;
-  port_.clear_farewell(found->second);
+  port_.clear_teardown_message(found->second);
   free_teardown_indexes_.push_back(found->second);
   teardown_indexes_.erase(found);
 }

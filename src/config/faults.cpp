@@ -86,7 +86,7 @@ const char* what_a_fault_takes(std::string_view item) {
 }  // namespace
 
 Status store_faults(OptionValue value, Settings& settings) {
-  Impairments& packets = settings.instruments.impairments;
+  Impairments& packets = settings.wire_options.impairments;
   const auto refused = value.first_refused_item([&](std::string_view name, std::string_view text) {
     if (name == "loss") return parse_probability(text, packets.loss);
     if (name == "reorder") return parse_probability(text, packets.reorder);

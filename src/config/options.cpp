@@ -42,11 +42,11 @@ Status store_adapter(OptionValue value, Settings& settings) {
 }
 
 Status store_testing(OptionValue value, Settings& settings) {
-  Instruments& instruments = settings.instruments;
+  WireOptions& wire_options = settings.wire_options;
   const auto refused = value.first_refused_item([&](std::string_view name, std::string_view text) {
-    if (name == "receive-buffer") return parse_number(text, instruments.receive_buffer);
-    if (name == "counters") instruments.counters = text;
-    if (name == "offload") instruments.offload = text == "1";
+    if (name == "receive-buffer") return parse_number(text, wire_options.receive_buffer);
+    if (name == "counters") wire_options.counters = text;
+    if (name == "offload") wire_options.offload = text == "1";
     return name == "offload" ? text == "0" || text == "1" : name == "counters";
   });
   if (!refused) return {};
@@ -67,7 +67,7 @@ Result<Settings> Settings::from_environment() {
     const std::string_view text = option.store != nullptr ? os::environment(option.variable) : "";
     if (!text.empty()) VERBENA_TRY(option.store({option.variable, text}, settings));
   }
-  settings.forces_roce |= settings.instruments.impairments.are_any() || !settings.instruments.capture.empty();
+  settings.forces_roce |= settings.wire_options.impairments.are_any() || !settings.wire_options.capture.empty();
   if (settings.forces_roce && settings.addresses.empty()) settings.addresses = {IpAddress::ipv4_loopback().text()};
   if (settings.like && settings.like->is_infiniband && !settings.is_networked() &&
       os::environment(variable_of("--link-layer")).empty())
@@ -84,7 +84,7 @@ std::string Settings::fabric_key() const {
   if (!is_networked()) return fabric;
   // UDP sockets are handed from process to process, so the processes must also agree on how those are set up.
   std::string network;
-  for (const int number : {int{udp_port}, int{forces_roce}, instruments.receive_buffer, int{instruments.offload}}) {
+  for (const int number : {int{udp_port}, int{forces_roce}, wire_options.receive_buffer, int{wire_options.offload}}) {
     network += std::to_string(number) + ',';
   }
   for (const std::string& address : addresses) network += address + ',';

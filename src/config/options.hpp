@@ -143,7 +143,7 @@ inline constexpr Option kOptions[] = {
      .help = "Append every packet to FILE, as pcapng. It implies --transport roce.",
      .store =
          [](OptionValue value, Settings& settings) {
-           settings.instruments.capture = value.text;
+           settings.wire_options.capture = value.text;
            return check_path(value);
          }},
     {.name = "--fault",

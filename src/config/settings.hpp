@@ -7,8 +7,7 @@
 #include <vector>
 
 #include "config/adapter_listing.hpp"
-#include "config/instruments.hpp"
-#include "os/process.hpp"
+#include "config/wire_options.hpp"
 #include "wire/cm_messages.hpp"
 #include "wire/roce_packet.hpp"
 
@@ -36,7 +35,7 @@ struct Settings {
   std::uint32_t devices = 1;
   std::optional<FailedRequest> failed_request;    // --fault fail=
   std::optional<wire::CmAttribute> lost_message;  // --fault lose-cm=: the first such message that the process sends.
-  Instruments instruments;
+  WireOptions wire_options;
 
   static Result<Settings> from_environment();
 
@@ -44,15 +43,5 @@ struct Settings {
   // Processes share a fabric only if this is equal: its name, and for a networked one a hash of the network's settings.
   std::string fabric_key() const;
 };
-
-// Older names, for callers that do not use variable_of() yet.
-inline constexpr const char* kFabricVariable = "VERBENA_FABRIC";
-inline constexpr const char* kAddressVariable = "VERBENA_ADDRESS";
-inline constexpr const char* kTransportVariable = "VERBENA_TRANSPORT";
-inline constexpr const char* kUdpPortVariable = "VERBENA_UDP_PORT";
-inline constexpr const char* kFaultVariable = "VERBENA_FAULT";
-inline constexpr const char* kCaptureVariable = "VERBENA_CAPTURE";
-inline constexpr const char* kInstrumentsVariable = "VERBENA_TESTING";
-inline std::string_view value_of(const char* variable) { return os::environment(variable); }
 
 }  // namespace verbena::config

@@ -104,7 +104,7 @@ void Device::before_exit() {
   if (watcher() != nullptr) watcher()->before_exit();
   if (wire() != nullptr) wire()->before_exit();
 
-  const std::string& file = process_.settings().instruments.counters;
+  const std::string& file = process_.settings().wire_options.counters;
   if (file.empty()) return;
   shm::CounterValues values = wire() != nullptr ? wire()->counters() : shm::CounterValues{};
   const auto add = [&values](const char* name, std::uint64_t value) { values[name] += value; };

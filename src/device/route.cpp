@@ -2,7 +2,7 @@
 
 #include "config/identity.hpp"
 #include "device/limits.hpp"
-#include "fabric/host_route.hpp"
+#include "os/host_network.hpp"
 
 namespace verbena::device {
 namespace {
@@ -69,9 +69,9 @@ bool stays_on_host(const fabric::Session& session, const shm::Route& route) {
 }
 
 // A host-only fabric sends nothing, so it ignores the source address here: the first request explains the failure.
-Result<fabric::HostRoute> ask_host(const fabric::Session& session, const ibv_ah_attr& attr, const shm::Route& route) {
-  if (!session.settings().is_networked()) return fabric::route_to(route.destination);
-  return fabric::route_to(route.destination, session.addresses().entry(attr.grh.sgid_index));
+Result<os::HostRoute> ask_host(const fabric::Session& session, const ibv_ah_attr& attr, const shm::Route& route) {
+  if (!session.settings().is_networked()) return os::route_to(route.destination);
+  return os::route_to(route.destination, session.addresses().entry(attr.grh.sgid_index));
 }
 
 }  // namespace
@@ -86,10 +86,10 @@ Result<shm::Route> resolve_path(const fabric::Session& session, const ibv_ah_att
   VERBENA_TRY_LET(route, route_as_given(session, attr));
   if (!is_routed_by_ip(session, route)) return route;
   if (stays_on_host(session, route)) {
-    route.hop_limit = fabric::hop_limit_within_host(route.destination);
+    route.hop_limit = os::hop_limit_within_host(route.destination);
   } else {
     VERBENA_TRY_LET(found, ask_host(session, attr, route));
-    route.hop_limit = fabric::hop_limit_on(found, route.destination);
+    route.hop_limit = os::hop_limit_on(found, route.destination);
   }
   return route;
 }

@@ -3,8 +3,10 @@
 #include <system_error>
 
 #include "config/identity.hpp"
+#include "config/options.hpp"
 #include "fabric/rendezvous.hpp"
 #include "os/cancellation.hpp"
+#include "os/process.hpp"
 
 namespace verbena::fabric {
 namespace {
@@ -26,9 +28,10 @@ Status await_agent(const std::string& path, const os::Fd& source) {
 std::vector<std::string> agent_command(const config::Settings& settings, const std::string& folder) {
   std::vector<std::string> command{folder + "/verbena-agent"};
   if (settings.is_networked()) {
-    for (const char* variable : {config::kAddressVariable, config::kTransportVariable, config::kUdpPortVariable,
-                                 config::kFaultVariable, config::kCaptureVariable, config::kInstrumentsVariable}) {
-      command.push_back(variable + ('=' + std::string{config::value_of(variable)}));
+    for (const char* variable :
+         {config::variable_of("--address"), config::variable_of("--transport"), config::variable_of("--udp-port"),
+          config::variable_of("--fault"), config::variable_of("--capture"), config::kTestingVariable}) {
+      command.push_back(variable + ('=' + std::string{os::environment(variable)}));
     }
   }
   command.push_back(settings.fabric);
@@ -49,7 +52,7 @@ Status spawn_agent(const std::vector<std::string>& command) {
 
 Status launch_agent(const std::vector<std::string>& command) {
   const os::NoCancellation no_cancellation;
-  const auto starter = os::connect_to(starter_name(starter_key(config::value_of(kStarterVariable), command)));
+  const auto starter = os::connect_to(starter_name(starter_key(os::environment(kStarterVariable), command)));
   if (starter) return await_agent(command[0], *starter);
   return starter.error().code() == ESRCH ? spawn_agent(command) : starter.error();
 }

@@ -24,7 +24,7 @@ Status AgentPort::open(os::EventLoop& loop) {
 void AgentPort::send(const ManagementDatagram& datagram) {
   // Nothing is sent once every device is removed, which only the process can tell. It goes by the outages that it has
   // applied, so that the messages which the last removal causes still leave.
-  if (device_of_qp1(presence_.obeyed_outages.load()) >= devices_) return;
+  if (device_of_qp1(presence_.applied_outages.load()) >= devices_) return;
   wire::MadHeader header;
   std::memcpy(&header, datagram.mad.data(), sizeof header);
   if (std::uint16_t kind = header.attribute_id.get(); message_to_lose_.compare_exchange_strong(kind, 0)) {
@@ -37,7 +37,7 @@ void AgentPort::send(const ManagementDatagram& datagram) {
   link_.send(datagram);
 }
 
-void AgentPort::set_farewell(std::uint32_t index, const ManagementDatagram& datagram) {
+void AgentPort::set_teardown_message(std::uint32_t index, const ManagementDatagram& datagram) {
   link_.outbox().set_teardown_message(index, datagram);
 }
 

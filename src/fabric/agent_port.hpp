@@ -31,8 +31,8 @@ class AgentPort final : public ManagementPort {
   }
 
   void send(const ManagementDatagram& datagram) override;
-  void set_farewell(std::uint32_t index, const ManagementDatagram& datagram) override;
-  void clear_farewell(std::uint32_t index) override { link_.outbox().clear_teardown_message(index); }
+  void set_teardown_message(std::uint32_t index, const ManagementDatagram& datagram) override;
+  void clear_teardown_message(std::uint32_t index) override { link_.outbox().clear_teardown_message(index); }
 
   Result<Lease> bind(const PortBinding& binding) override;
   Result<Lease> listen(const Listener& listener) override;

@@ -8,7 +8,7 @@ namespace {
 using Entries = std::vector<GidEntry>;
 
 constexpr std::array<GidEntry, 2> kLoopbacks{
-    {{IpAddress::ipv4_loopback(), kLoopbackInterface}, {IpAddress::ipv6_loopback(), kLoopbackInterface}}};
+    {{IpAddress::ipv4_loopback(), os::kLoopbackInterface}, {IpAddress::ipv6_loopback(), os::kLoopbackInterface}}};
 
 constexpr std::uint32_t kMinPortMtu = 256;
 constexpr std::uint32_t kRoomForHeaders = 96;  // As in Linux's RoCE drivers, so that both choose the same MTU.
@@ -50,7 +50,7 @@ Result<Entries> addresses_of_interface(const std::string& name, Entries assigned
 Result<Entries> addresses_named(const std::string& name, const Entries& assigned) {
   const auto address = IpAddress::parse(name);
   if (!address) return addresses_of_interface(name, assigned);
-  if (address->is_loopback()) return Entries{{*address, kLoopbackInterface}};
+  if (address->is_loopback()) return Entries{{*address, os::kLoopbackInterface}};
   const auto found = std::ranges::find(assigned, *address, &GidEntry::address);
   if (found != assigned.end()) return Entries{*found};
   return Error{EADDRNOTAVAIL, "--address names {}, but must name this host and not its peer: see `ip address`",

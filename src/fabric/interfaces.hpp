@@ -6,8 +6,6 @@
 
 namespace verbena::fabric {
 
-using os::kLoopbackInterface;
-
 // The table of a fabric that starts now. An error if the settings name what the host does not have.
 Result<GidTable> initial_gid_table(const config::Settings& settings);
 

@@ -56,7 +56,7 @@ class ManagementPort {
     std::uint16_t port = 0;  // Of a binding.
   };
 
-  static constexpr std::uint32_t kMaxFarewells = shm::Outbox::kMaxTeardownMessages;
+  static constexpr std::uint32_t kMaxTeardownMessages = shm::Outbox::kMaxTeardownMessages;
 
   virtual shm::ProcessId process() const = 0;  // A communication id holds its slot in the top kSlotBits bits.
   virtual std::uint64_t ca_guid() const = 0;
@@ -72,8 +72,8 @@ class ManagementPort {
   virtual void send(const ManagementDatagram& datagram) = 0;
 
   // Leaves a datagram for the agent to send if this process dies. It only writes to shared memory.
-  virtual void set_farewell(std::uint32_t index, const ManagementDatagram& datagram) = 0;
-  virtual void clear_farewell(std::uint32_t index) = 0;
+  virtual void set_teardown_message(std::uint32_t index, const ManagementDatagram& datagram) = 0;
+  virtual void clear_teardown_message(std::uint32_t index) = 0;
 
   // Leases end with the process, and outlive the agent.
   virtual Result<Lease> bind(const PortBinding& binding) = 0;  // EADDRINUSE or EADDRNOTAVAIL, as Linux chooses.

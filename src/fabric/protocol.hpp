@@ -152,21 +152,21 @@ struct DropReport : Empty {};  // A notice, followed by text for the user, since
 struct NextProcess {  // Answered with the first slot from this one that is held, and its process file.
   std::uint32_t slot = 0;
 };
-struct NextListener {  // Answered with Listening.
+struct NextListener {  // Answered with ListenerInfo.
   std::uint32_t position = 0;
 };
-struct ChangeOutages {  // Answered with the Condition, also if it changes nothing.
+struct ChangeOutages {  // Answered with the FabricStatus, also if it changes nothing.
   shm::Outages begin;
   shm::Outages end;
 };
-struct Listening {
+struct ListenerInfo {
   std::uint64_t service_id = 0;
   IpAddress address;
   std::int32_t pid = 0;
   std::uint16_t exists = 0;
   std::uint16_t is_bound = 0;  // It is the RDMA CM's, and has an address.
 };
-struct Condition {
+struct FabricStatus {
   shm::Counters::Copy counters{};  // The agent's own.
   shm::Outages outages;
   std::uint16_t is_networked = 0;
@@ -185,6 +185,6 @@ using Message =
     std::variant<Hello, Answer, Join, Ready, QueryAddresses, GidTable, OpenProcessFile, ShareFile, UnshareFile,
                  OpenSharedFile, EnterGroup, LeaveGroup, ListGroup, Members, Bind, Listen, Release, Death, WatchPeer,
                  ManagementDatagram, ShareUdpPort, OpenUdpSocket, Forwarded, DropReport, NextProcess, NextListener,
-                 ChangeOutages, Listening, Condition, OutagesChanged, OpenOutbox>;
+                 ChangeOutages, ListenerInfo, FabricStatus, OutagesChanged, OpenOutbox>;
 
 }  // namespace verbena::fabric::protocol

@@ -10,8 +10,6 @@
 
 namespace verbena::fabric {
 
-using os::is_own_user;
-
 // Connects to the fabric's agent and checks its protocol version. ESRCH if none runs, EPIPE if it was just leaving.
 Result<Channel> connect_to_agent(const std::string& fabric);
 

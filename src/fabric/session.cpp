@@ -109,7 +109,7 @@ void Session::on_notice(const ReceivedMessage& notice) {
     const shm::Outages outages = presence().outages.load();
     observer_->on_outages_changed();
     if (auto* client = port_->client()) client->on_outages_changed();
-    presence().obeyed_outages.store(outages);
+    presence().applied_outages.store(outages);
   } else if (std::holds_alternative<protocol::DropReport>(notice.message)) {
     const std::string_view text{reinterpret_cast<const char*>(notice.tail.data()), notice.tail.size()};
     drop_report_[text.copy(drop_report_.data(), drop_report_.size() - 1)] = '\0';

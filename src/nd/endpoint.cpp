@@ -119,7 +119,8 @@ Status Endpoint::check_free() const {
 Status Endpoint::connect(rdma_cm_id& id, const ReadLimits& agreed) {
   if (is_flushed_) return Error{ND_UNSUCCESSFUL, "the endpoint was flushed before its connection was complete"};
   VERBENA_TRY_LET(steps, transitions_for(id, agreed));
-  const std::lock_guard sending{outbound_.lock()}, receiving{inbound_.lock()};
+  const std::lock_guard sending{outbound_.lock()};
+  const std::lock_guard receiving{inbound_.lock()};
   is_connected_ = true;
   may_read_ = agreed.outbound != 0;
   for (const Transition& step : steps) VERBENA_TRY(move_qp(*qp_, step));
@@ -129,7 +130,8 @@ Status Endpoint::connect(rdma_cm_id& id, const ReadLimits& agreed) {
 void Endpoint::disconnect() noexcept {
   is_claimed_ = false;
   if (!is_connected_ && !is_flushed_) return;
-  const std::lock_guard sending{outbound_.lock()}, receiving{inbound_.lock()};
+  const std::lock_guard sending{outbound_.lock()};
+  const std::lock_guard receiving{inbound_.lock()};
   destroy_qp();
   is_connected_ = is_flushed_ = false;
   if (const Status created = create_qp(); !created)
@@ -138,7 +140,8 @@ void Endpoint::disconnect() noexcept {
 
 HRESULT Endpoint::Flush() {
   return device().dispatcher.locked_method("Flush", [&]() -> Status {
-    const std::lock_guard sending{outbound_.lock()}, receiving{inbound_.lock()};
+    const std::lock_guard sending{outbound_.lock()};
+    const std::lock_guard receiving{inbound_.lock()};
     is_flushed_ = true;
     const Status flushed = qp_ ? flush() : Status{};
     notify_waiters();
@@ -302,7 +305,8 @@ HRESULT Endpoint::Invalidate(ND_RESULT* result, INDMemoryWindow* window, DWORD f
 }
 
 void Endpoint::StartRequestBatch() {
-  const std::lock_guard sending{outbound_.lock()}, receiving{inbound_.lock()};
+  const std::lock_guard sending{outbound_.lock()};
+  const std::lock_guard receiving{inbound_.lock()};
   outbound_.open_batch();
   inbound_.open_batch();
 }

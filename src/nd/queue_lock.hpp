@@ -14,10 +14,10 @@ class QueueLock {
     if (last_owner_.load(std::memory_order_relaxed) != os::this_thread_token()) [[unlikely]]
       return lock_through_turnstile();
     lock_.lock();
-    note_acquire();
+    tsan_acquire();
   }
   void unlock() {
-    note_release();
+    tsan_release();
     lock_.unlock();
   }
 
@@ -26,7 +26,7 @@ class QueueLock {
     const std::scoped_lock next{turnstile_};
     last_owner_.store(0, std::memory_order_relaxed);
     lock_.lock();
-    note_acquire();
+    tsan_acquire();
     last_owner_.store(os::this_thread_token(), std::memory_order_relaxed);
   }
 

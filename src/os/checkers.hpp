@@ -24,25 +24,25 @@ inline bool is_only_program_under_tsan() {
 }
 
 // In its scope ThreadSanitizer ignores this thread's accesses, just as it cannot see an adapter's DMA.
-class UnseenAccesses {
+class TsanIgnoreScope {
  public:
-  UnseenAccesses() {
+  TsanIgnoreScope() {
     if (is_only_program_under_tsan()) __tsan_ignore_thread_begin();
   }
-  ~UnseenAccesses() {
+  ~TsanIgnoreScope() {
     if (is_only_program_under_tsan()) __tsan_ignore_thread_end();
   }
-  UnseenAccesses(const UnseenAccesses&) = delete;
-  UnseenAccesses& operator=(const UnseenAccesses&) = delete;
+  TsanIgnoreScope(const TsanIgnoreScope&) = delete;
+  TsanIgnoreScope& operator=(const TsanIgnoreScope&) = delete;
 };
 
 // Tell ThreadSanitizer that what came before a release, such as a post, happens before what follows an acquire, such as
 // a completion. The chain between the two may pass through a peer, so one address stands for the whole library.
 inline char thread_order;
-inline void note_release() {
+inline void tsan_release() {
   if (is_only_program_under_tsan()) __tsan_release(&thread_order);
 }
-inline void note_acquire() {
+inline void tsan_acquire() {
   if (is_only_program_under_tsan()) __tsan_acquire(&thread_order);
 }
 

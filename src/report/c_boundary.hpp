@@ -16,7 +16,7 @@ namespace verbena {
 template <class Body>
 auto without_exceptions(Body&& body) -> decltype(body()) {
   const os::NoCancellation no_cancellation;
-  const UnseenAccesses unseen;
+  const TsanIgnoreScope tsan_ignores;
   try {
     return body();
   } catch (const std::bad_alloc&) {

@@ -48,13 +48,13 @@ class RoceTransport final : public device::WireTransport {
 }  // namespace
 
 Result<std::unique_ptr<device::WireTransport>> make_transport(const DeviceParts& device) {
-  const config::Instruments& instruments = device.process.settings().instruments;
+  const config::WireOptions& wire_options = device.process.settings().wire_options;
   const bool segments = std::ranges::all_of(device.process.session().udp_port()->sockets(),
                                             udp::Socket::can_segment_from, &udp::Socket::endpoint);
   VERBENA_TRY_LET(counters, device.process.view().map<shm::Counters>(shm::kCountersOffset));
-  VERBENA_TRY_LET(sender, udp::Sender::create(instruments, *counters, segments));
+  VERBENA_TRY_LET(sender, udp::Sender::create(wire_options, *counters, segments));
   VERBENA_TRY_LET(receiver, udp::Receiver::create(*counters));
-  VERBENA_TRY(receiver.capture(instruments.capture, device.process.session().udp_port()->sockets()));
+  VERBENA_TRY(receiver.capture(wire_options.capture, device.process.session().udp_port()->sockets()));
   auto transport = std::make_unique<RoceTransport>(device, *counters, std::move(sender), std::move(receiver));
   VERBENA_TRY(transport->start());
   return transport;

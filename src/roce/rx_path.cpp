@@ -95,7 +95,7 @@ void RxPath::end_batch() {
     wire_.acknowledgements().end_batch(os::Clock::now());
   }
   wire_.resume_waiting_work();
-  if (const auto complaint = receiver_.take_icrc_complaint()) report(Error{0, "dropping packets"}, *complaint);
+  if (const auto complaint = receiver_.take_icrc_error()) report(Error{0, "dropping packets"}, *complaint);
 }
 
 void RxPath::receive_multicast(udp::Socket& socket,

@@ -54,7 +54,7 @@ struct Presence {
 
   // The agent sets it before it admits the process, and sends a message when it changes it.
   std::atomic<Outages> outages;
-  std::atomic<Outages> obeyed_outages;  // Those that the process has acted on.
+  std::atomic<Outages> applied_outages;  // Those that the process has acted on.
 
   bool is_alive() const { return (life.load(std::memory_order_acquire) & kDied) == 0; }
 };

@@ -6,7 +6,7 @@
 #include <random>
 #include <vector>
 
-#include "config/instruments.hpp"
+#include "config/wire_options.hpp"
 #include "wire/icrc.hpp"
 
 namespace verbena::udp {

@@ -5,8 +5,8 @@
 
 #include "os/mapping.hpp"
 #include "shm/wire_counters.hpp"
+#include "udp/pcap_writer.hpp"
 #include "udp/socket.hpp"
-#include "udp/tap.hpp"
 #include "wire/roce_packet.hpp"
 
 namespace verbena::udp {
@@ -33,7 +33,7 @@ class Receiver {
   std::span<Received> open(std::size_t datagram);
 
   // The explanation for the user, if open() has dropped a packet for its ICRC since the last call.
-  std::optional<Error> take_icrc_complaint() { return std::exchange(icrc_error_, std::nullopt); }
+  std::optional<Error> take_icrc_error() { return std::exchange(icrc_error_, std::nullopt); }
 
  private:
   Receiver(os::Mapping buffers, shm::Counters& counters);
@@ -46,7 +46,7 @@ class Receiver {
   std::size_t batch_ = 1;
   std::optional<Error> icrc_error_;
   shm::Counters* counters_;
-  Tap pcap_;
+  PcapWriter pcap_;
   std::span<const Socket> own_;
 };
 

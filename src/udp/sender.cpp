@@ -15,19 +15,19 @@ constexpr std::size_t kEnoughForOneCall = 48 << 10;
 
 }  // namespace
 
-Result<Sender> Sender::create(const config::Instruments& instruments, shm::Counters& counters, bool segments) {
+Result<Sender> Sender::create(const config::WireOptions& wire_options, shm::Counters& counters, bool segments) {
   VERBENA_TRY_LET(buffer, os::Mapping::anonymous(kEnoughForOneCall + kMaxDatagramSize + wire::kMaxPacketSize));
-  VERBENA_TRY_LET(pcap, Tap::open(instruments.capture));
-  return Sender{std::move(buffer), std::move(pcap), instruments, counters, segments};
+  VERBENA_TRY_LET(pcap, PcapWriter::open(wire_options.capture));
+  return Sender{std::move(buffer), std::move(pcap), wire_options, counters, segments};
 }
 
-Sender::Sender(os::Mapping buffer, Tap pcap, const config::Instruments& instruments, shm::Counters& counters,
+Sender::Sender(os::Mapping buffer, PcapWriter pcap, const config::WireOptions& wire_options, shm::Counters& counters,
                bool segments)
     : buffer_(std::move(buffer)),
-      segments_(segments && instruments.offload && !instruments.impairments.touch_packets()),
+      segments_(segments && wire_options.offload && !wire_options.impairments.touch_packets()),
       counters_(&counters),
       pcap_(std::move(pcap)),
-      faults_(instruments.impairments) {
+      faults_(wire_options.impairments) {
   datagrams_.reserve(kMaxSendBatch);
 }
 

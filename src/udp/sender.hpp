@@ -7,8 +7,8 @@
 #include "os/mapping.hpp"
 #include "shm/wire_counters.hpp"
 #include "udp/fault_injector.hpp"
+#include "udp/pcap_writer.hpp"
 #include "udp/socket.hpp"
-#include "udp/tap.hpp"
 #include "wire/roce_packet.hpp"
 
 namespace verbena::udp {
@@ -17,7 +17,7 @@ namespace verbena::udp {
 class Sender {
  public:
   // With `segments`, packets of one size for one QP leave as one datagram that the kernel or the card splits.
-  static Result<Sender> create(const config::Instruments& instruments, shm::Counters& counters, bool segments);
+  static Result<Sender> create(const config::WireOptions& wire_options, shm::Counters& counters, bool segments);
 
   // Returns the place for the payload, to be filled before the next call. The socket is that of the envelope's source.
   std::byte* add(const Socket& socket, const wire::Envelope& envelope, const wire::Packet& packet,
@@ -29,7 +29,8 @@ class Sender {
  private:
   using Datagram = OutgoingDatagram;
 
-  Sender(os::Mapping buffer, Tap pcap, const config::Instruments& instruments, shm::Counters& counters, bool segments);
+  Sender(os::Mapping buffer, PcapWriter pcap, const config::WireOptions& wire_options, shm::Counters& counters,
+         bool segments);
   bool continues_datagram(const wire::Envelope& envelope, std::uint32_t dest_qp, std::size_t size) const;
   void seal(const Datagram& datagram);
   void send_through_injector();
@@ -47,7 +48,7 @@ class Sender {
   bool segments_;
   bool labels_ = true;  // Whether the kernel lets packets have their IPv6 flow labels.
   shm::Counters* counters_;
-  Tap pcap_;
+  PcapWriter pcap_;
   FaultInjector faults_;
 };
 

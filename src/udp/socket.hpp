@@ -7,7 +7,7 @@
 
 #include "base/result.hpp"
 #include "base/socket_address.hpp"
-#include "config/instruments.hpp"
+#include "config/wire_options.hpp"
 #include "os/host_network.hpp"
 #include "wire/icrc.hpp"
 
@@ -46,11 +46,11 @@ inline std::uint8_t default_hop_limit(const wire::Envelope& envelope) {
 class Socket {
  public:
   // Other sockets of this user can share the endpoint.
-  static Result<Socket> bind(const IpEndpoint& endpoint, const config::Instruments& instruments);
+  static Result<Socket> bind(const IpEndpoint& endpoint, const config::WireOptions& wire_options);
   // It receives nothing. Others of its kind may have the same endpoint.
   static Result<Socket> bind_for_sending(const IpEndpoint& endpoint);
   // Gets a copy of all that is sent to a multicast address on that interface.
-  static Result<Socket> join(const IpEndpoint& group, const config::Instruments& instruments);
+  static Result<Socket> join(const IpEndpoint& group, const config::WireOptions& wire_options);
   // Takes over one that another process has bound.
   Socket(os::Fd fd, const IpEndpoint& endpoint) : fd_(std::move(fd)), endpoint_(endpoint) { take_overflows(); }
 

@@ -98,8 +98,8 @@ int posted_or_errno(const char* call, const device::Object& object, Body&& body)
   const SavedErrno saved_errno;
   if (object.device().is_inherited()) [[unlikely]]
     return refuse(call, object.device().check_usable().error());
-  const UnseenAccesses unseen;
-  note_release();
+  const TsanIgnoreScope tsan_ignores;
+  tsan_release();
   try {
     const Status status = body();
     return status ? 0 : refuse(call, status.error());

@@ -15,7 +15,7 @@ int poll(CompletionQueue& cq, int most, ibv_wc* completions, std::uint64_t* time
   int taken = 0;
   const int failure = posted_or_errno("ibv_poll_cq", cq, [&] {
     taken = cq.poll(most, completions, timestamps);
-    if (taken > 0) note_acquire();
+    if (taken > 0) tsan_acquire();
     return Status{};
   });
   return failure != 0 ? -failure : taken;

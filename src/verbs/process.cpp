@@ -7,8 +7,8 @@
 #include "config/identity.hpp"
 #include "config/options.hpp"
 #include "device/context.hpp"
-#include "device/imitation.hpp"
 #include "device/live_objects.hpp"
+#include "device/unmatched_features.hpp"
 #include "local/local_transport.hpp"
 #include "memory/memory.hpp"
 #include "os/descriptor_keeper.hpp"
@@ -137,7 +137,7 @@ Result<device::Device*> process_device() {
     config::warn_of_unknown_variables();
     VERBENA_TRY_LET(settings, config::Settings::from_environment());
     VERBENA_TRY_LET(seed, config::check_seed());
-    if (config::has_unread_adapter()) device::report_imitation(settings);
+    if (config::has_unread_adapter()) device::report_unmatched_features(settings);
     if (seed != 0) settings.map = config::MapPolicy::never;
     VERBENA_TRY_LET(opened, open_device(settings, seed));
     current = opened;

@@ -120,7 +120,7 @@ class RequestBuilder final : public QueuePair::Extension {
   }
 
   void grow(auto add) {
-    const UnseenAccesses unseen;
+    const TsanIgnoreScope tsan_ignores;
     try {
       add();
     } catch (const std::bad_alloc&) {

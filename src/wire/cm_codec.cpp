@@ -103,7 +103,7 @@ std::uint32_t sender_id(const CmMessage& message) {
   return ids != nullptr ? ids->local.get() : 0;
 }
 
-std::optional<CmPacket> answer_of_nobody(const CmPacket& packet) {
+std::optional<CmPacket> response_if_unmatched(const CmPacket& packet) {
   if (const auto* dreq = std::get_if<Dreq>(&packet.message)) {
     return CmPacket{Drep{.ids = {dreq->ids.remote, dreq->ids.local}}, packet.transaction_id};
   }

@@ -38,9 +38,8 @@ std::uint32_t receiver_id(const CmMessage& message);
 std::uint32_t sender_id(const CmMessage& message);  // 0 in a SIDR_REP.
 
 // The response to a message that matches no listener and no connection: a REJ, a SIDR_REP, a DREP, or none.
-std::optional<CmPacket> answer_of_nobody(const CmPacket& packet);
+std::optional<CmPacket> response_if_unmatched(const CmPacket& packet);
 // The REJ to a REQ or a REP, or the SIDR_REP with the nearest status to a SIDR_REQ.
 CmPacket rejection_of(const CmPacket& packet, std::uint16_t reason);
-inline std::optional<CmPacket> refusal_by_consumer(const CmPacket& p) { return rejection_of(p, kRejectConsumer); }
 
 }  // namespace verbena::wire

@@ -47,7 +47,7 @@ class FuzzedAgent {
   void check_that_nothing_is_left() {
     for (std::uint32_t slot = 1; slot <= processes_.size(); ++slot) perform(Act::die, slot, {});
     const auto listener = registry_->serve_admin(protocol::NextListener{});
-    if (!registry_->is_empty() || std::get<protocol::Listening>(listener.value().message).exists != 0) std::abort();
+    if (!registry_->is_empty() || std::get<protocol::ListenerInfo>(listener.value().message).exists != 0) std::abort();
   }
 
   unsigned messages_served = 0;

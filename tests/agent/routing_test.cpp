@@ -191,11 +191,11 @@ TEST(Routing, ADeadProcessSendsWhatItHadQueuedAndThenItsTeardownMessages) {
   kill(agent, SIGSTOP);
   sender.run([to = id_in(receiver.id())] {
     auto& port = Node::self().port();
-    port.set_farewell(7, between<wire::Dreq>(0, to));
-    port.set_farewell(7, between<wire::Dreq>(kQueued, to));
-    port.set_farewell(8, between<wire::Dreq>(0, to));
-    port.clear_farewell(8);
-    port.set_farewell(fabric::ManagementPort::kMaxFarewells - 1, between<wire::Dreq>(kQueued + 1, to));
+    port.set_teardown_message(7, between<wire::Dreq>(0, to));
+    port.set_teardown_message(7, between<wire::Dreq>(kQueued, to));
+    port.set_teardown_message(8, between<wire::Dreq>(0, to));
+    port.clear_teardown_message(8);
+    port.set_teardown_message(fabric::ManagementPort::kMaxTeardownMessages - 1, between<wire::Dreq>(kQueued + 1, to));
     for (std::uint32_t number = 0; number < kQueued; ++number) port.send(between<wire::Rtu>(number, to));
   });
   sender.kill();

@@ -106,7 +106,7 @@ TEST(Session, AReapedProcessIsDeadInEveryAnswer) {
     EXPECT_TRUE(session().enter_group(kGroup, 1, GroupMust::nothing));
     EXPECT_TRUE(session().share_file(7, os::Fd{memfd_create("lent", 0)}));
     const auto pid = static_cast<pid_t>(syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0));
-    const timespec timeout{.tv_sec = kPatience.count()};
+    const timespec timeout{.tv_sec = kTimeout.count()};
     if (pid == 0) syscall(SYS_exit, syscall(SYS_nanosleep, &timeout, nullptr));
     return pid;
   });

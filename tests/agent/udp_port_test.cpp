@@ -27,7 +27,7 @@ fabric::UdpPort& own_port() { return *must(Node::self().session().udp_port()); }
 Psns read_socket(std::size_t address) {
   udp::Socket& socket = own_port().sockets()[address];
   pollfd readable{.fd = socket.fd(), .events = POLLIN};
-  if (poll(&readable, 1, std::chrono::milliseconds{kPatience}.count()) != 1) give_up("no packet came");
+  if (poll(&readable, 1, std::chrono::milliseconds{kTimeout}.count()) != 1) give_up("no packet came");
   shm::Counters counters;
   udp::Receiver receiver = must(udp::Receiver::create(counters));
   Psns psns;
@@ -199,7 +199,7 @@ TEST_F(SharedUdpPort, IsNotKeptByAForkedChild) {
     const pid_t pid = fork();
     if (pid != 0) return pid;
     os::close_descriptors_in_child();
-    std::this_thread::sleep_for(kPatience);
+    std::this_thread::sleep_for(kTimeout);
     _exit(0);
   });
   parent.kill();
@@ -217,7 +217,8 @@ TEST_F(SharedUdpPort, CarriesAllTeardownMessagesOfADeadProcessToAnotherHost) {
       wire::Dreq dreq{};
       dreq.ids.local.set(index);
       dreq.ids.remote.set(slot << (32 - shm::kSlotBits));
-      Node::self().port().set_farewell(index, {kOwnAddresses[0], kOwnAddresses[1], wire::encode({.message = dreq})});
+      Node::self().port().set_teardown_message(index,
+                                               {kOwnAddresses[0], kOwnAddresses[1], wire::encode({.message = dreq})});
     }
   });
   here.kill();

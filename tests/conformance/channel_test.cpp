@@ -36,7 +36,7 @@ class Channel : public testing::Test {
   ibv_cq* event_within(std::chrono::milliseconds wait) const {
     return is_readable(node.channel->fd, wait) ? get_event() : nullptr;
   }
-  bool has_event() const { return event_within(kPatience) == node.recv_cq.get(); }
+  bool has_event() const { return event_within(kTimeout) == node.recv_cq.get(); }
   bool is_quiet() const { return !is_readable(node.channel->fd, kQuiet); }
 
   const Pair pair = connected();
@@ -142,7 +142,7 @@ TEST_F(Channel, TellsItsCqsApartAndSkipsUnsignalledRequests) {
   here.post(write);
   EXPECT_TRUE(is_quiet());
   here.post(here.request(IBV_WR_RDMA_WRITE));
-  EXPECT_EQ(event_within(kPatience), node.send_cq.get());
+  EXPECT_EQ(event_within(kTimeout), node.send_cq.get());
   arrive();
   EXPECT_TRUE(has_event());
 }
@@ -170,12 +170,12 @@ TEST_F(Channel, GivesEachOfManyCqsItsTurnWhileOneKeepsFiring) {
   }
   std::set<ibv_cq*> heard;
   for (std::size_t turn = 0; turn < 2 * kCqs && heard.size() < kCqs; ++turn) {
-    ibv_cq* cq = must(event_within(kPatience));
+    ibv_cq* cq = must(event_within(kTimeout));
     EXPECT_TRUE(heard.insert(cq).second || cq == busy);
     if (cq == busy) fire(busy);
   }
   EXPECT_EQ(heard.size(), kCqs);
-  EXPECT_EQ(event_within(kPatience), busy);
+  EXPECT_EQ(event_within(kTimeout), busy);
   EXPECT_TRUE(is_quiet());
 }
 
@@ -198,7 +198,7 @@ TEST_F(Channel, LosesNoWakeUpToArmPollWait) {
       must(post_chain(qp, {&send, 1}).error);
       must(ibv_req_notify_cq(own.recv_cq.get(), 0));
       for (ibv_wc arrival{}; ibv_poll_cq(own.recv_cq.get(), 1, &arrival) == 0;) {
-        ASSERT_TRUE(is_readable(own.channel->fd, kPatience)) << "in round " << round;
+        ASSERT_TRUE(is_readable(own.channel->fd, kTimeout)) << "in round " << round;
         ibv_cq* cq = nullptr;
         void* cq_context = nullptr;
         must(ibv_get_cq_event(own.channel.get(), &cq, &cq_context));

@@ -23,7 +23,7 @@ TEST(Descriptors, OfEventsAreNeverWritable) {
   EXPECT_EQ(readiness_of(node.context->async_fd), 0);
   must(ibv_req_notify_cq(node.send_cq.get(), 0));
   EXPECT_EQ(a.perform(a.request(IBV_WR_RDMA_WRITE)), IBV_WC_SUCCESS);
-  ASSERT_TRUE(is_readable(node.channel->fd, kPatience));
+  ASSERT_TRUE(is_readable(node.channel->fd, kTimeout));
   EXPECT_EQ(readiness_of(node.channel->fd), POLLIN);
 }
 

@@ -207,7 +207,7 @@ TEST_F(ExtendedCq, StampsTheTimeOfCompletionNotOfThePoll) {
     EXPECT_GE(ibv_wc_read_completion_ts(cq), before);
     EXPECT_LE(ibv_wc_read_completion_ts(cq), after);
     const system_clock::time_point wall{std::chrono::nanoseconds{ibv_wc_read_completion_wallclock_ns(cq)}};
-    EXPECT_TRUE(std::chrono::abs(system_clock::now() - wall) < kPatience);
+    EXPECT_TRUE(std::chrono::abs(system_clock::now() - wall) < kTimeout);
   });
 }
 

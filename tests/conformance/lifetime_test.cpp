@@ -109,7 +109,7 @@ void expect_destroy_waits(const Destroy& destroy, const Acknowledge& acknowledge
 }
 
 ibv_async_event take_event(const Node& node, ibv_event_type expected) {
-  if (!is_readable(node.context->async_fd, kPatience)) give_up("no event came");
+  if (!is_readable(node.context->async_fd, kTimeout)) give_up("no event came");
   ibv_async_event event{};
   must(ibv_get_async_event(node.context.get(), &event));
   EXPECT_EQ(event.event_type, expected);
@@ -156,9 +156,9 @@ TEST(Destroy, TakesAwayEventsThatNobodyHasFetched) {
   Node& node = a.node();
   must(ibv_req_notify_cq(node.send_cq.get(), 0));
   a.post(a.request(IBV_WR_RDMA_WRITE));
-  ASSERT_TRUE(is_readable(node.channel->fd, kPatience));
+  ASSERT_TRUE(is_readable(node.channel->fd, kTimeout));
   a.move_to(IBV_QPS_ERR);
-  ASSERT_TRUE(is_readable(node.context->async_fd, kPatience));
+  ASSERT_TRUE(is_readable(node.context->async_fd, kTimeout));
   a.destroy_qp();
   node.send_cq.reset();
 

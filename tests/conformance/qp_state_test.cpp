@@ -128,7 +128,7 @@ TEST(Error, OfARemoteFaultWakesTheSleepingResponder) {
   b.receive();
   b.run([](Node& node) { must(ibv_req_notify_cq(node.recv_cq.get(), 1)); });
   EXPECT_EQ(a.perform(a.request(IBV_WR_RDMA_WRITE, Region{})), IBV_WC_REM_ACCESS_ERR);
-  EXPECT_TRUE(b.run([](Node& node) { return is_readable(node.channel->fd, kPatience); }));
+  EXPECT_TRUE(b.run([](Node& node) { return is_readable(node.channel->fd, kTimeout); }));
   EXPECT_THAT(b.received(), Flushes(kReceiveId));
 }
 

@@ -61,7 +61,7 @@ TEST(Retries, RunOutWhileTheProgramSleeps) {
   a.advance_to(IBV_QPS_RTS);
   must(ibv_req_notify_cq(a.node().send_cq.get(), 0));
   a.post(a.request(IBV_WR_SEND));
-  EXPECT_TRUE(is_readable(a.node().channel->fd, kPatience));
+  EXPECT_TRUE(is_readable(a.node().channel->fd, kTimeout));
 }
 
 TEST(Retries, ReachAPeerThatComesLate) {

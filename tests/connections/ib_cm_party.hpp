@@ -97,7 +97,7 @@ class Party {
   void await_async_event(ibv_event_type wanted) {
     for (ibv_async_event event{.event_type = IBV_EVENT_DEVICE_FATAL}; event.event_type != wanted;) {
       pollfd readable{context_->async_fd, POLLIN};
-      if (poll(&readable, 1, std::chrono::milliseconds{kPatience}.count()) != 1) give_up(ibv_event_type_str(wanted));
+      if (poll(&readable, 1, std::chrono::milliseconds{kTimeout}.count()) != 1) give_up(ibv_event_type_str(wanted));
       must(ibv_get_async_event(context(), &event));
       ibv_ack_async_event(&event);
     }

@@ -145,7 +145,7 @@ TEST_F(Channels, HandPendingRequestsOverWithAMigratingListener) {
   Side target;
   Side client;
   client.connect({"127.0.0.1", side.listen()});
-  ASSERT_TRUE(side.has_event(kPatience));
+  ASSERT_TRUE(side.has_event(kTimeout));
   must(rdma_migrate_id(side.listener.get(), target.channel));
   finish_connecting(client, target);
   side.listener.reset();

@@ -180,7 +180,7 @@ TEST_F(RdmaCm, RejectsWithStatus8WhereNobodyListens) {
 
 TEST_F(RdmaCm, RejectsForADestroyedListenerWhatItHadNotFetched) {
   client.connect(address);
-  ASSERT_TRUE(server.has_event(kPatience));
+  ASSERT_TRUE(server.has_event(kTimeout));
   server.listener.reset();
   EXPECT_FALSE(server.has_event());
   client.expect(RDMA_CM_EVENT_REJECTED, 28);
@@ -201,7 +201,7 @@ TEST_F(RdmaCm, TellsTheServerOfAClientThatLeftOnlyIfItHasAccepted) {
   client.connect(address);
   server.take_request();
   server.accept();
-  ASSERT_TRUE(client.has_event(kPatience));
+  ASSERT_TRUE(client.has_event(kTimeout));
   client.forget_id();
   server.expect(RDMA_CM_EVENT_REJECTED, 28);
 }

@@ -106,7 +106,7 @@ TEST_F(Processes, AForkedChildStartsAfreshAndLeavesItsParentsConnectionAlone) {
     rdma_destroy_ep(here.id.release());
     Side fresh;
     fresh.connect({"127.0.0.1", port});
-    _exit(dead && fresh.has_event(kPatience) ? 0 : 1);
+    _exit(dead && fresh.has_event(kTimeout) ? 0 : 1);
   }
   there([](Side& s) { must(rdma_destroy_id(s.expect(RDMA_CM_EVENT_CONNECT_REQUEST).id)); });
   int status = -1;

@@ -79,7 +79,7 @@ class Side {
 
   SeenEvent expect(rdma_cm_event_type type, int status = 0,
                    std::source_location where = std::source_location::current()) const {
-    if (!has_event(kPatience)) give_up(std::string{"there was no "} + rdma_event_str(type), where);
+    if (!has_event(kTimeout)) give_up(std::string{"there was no "} + rdma_event_str(type), where);
     rdma_cm_event* event = nullptr;
     must(rdma_get_cm_event(channel, &event), where);
     const auto* data = static_cast<const std::uint8_t*>(event->param.conn.private_data);

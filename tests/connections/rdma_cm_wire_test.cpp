@@ -40,7 +40,7 @@ class MessagesInOwnNamespace : public testing::Test {
     constexpr std::size_t kAttributesLowByte = 17;
     while (packet.mad[kAttributesLowByte] != attribute || ntohs(packet.udp.dest) != port_) {
       pollfd readable{tap_.get(), POLLIN};
-      ASSERT_EQ(poll(&readable, 1, std::chrono::milliseconds{kPatience}.count()), 1) << "no message " << attribute;
+      ASSERT_EQ(poll(&readable, 1, std::chrono::milliseconds{kTimeout}.count()), 1) << "no message " << attribute;
       ASSERT_GT(recv(tap_.get(), &packet, sizeof packet, 0), 0);
     }
     EXPECT_EQ(packet.ip.tos, kTos) << "message " << attribute;

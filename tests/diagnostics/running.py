@@ -5,7 +5,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from harness import PATIENCE, read_or_empty, wait_until
+from harness import TIMEOUT, read_or_empty, wait_until
 
 MISTAKES = Path(os.environ["TEST_BUILD_DIR"]) / "tests" / "diagnostics" / "mistakes"
 # In a copy of the build tree, the path that the program has for its library may be out of reach.
@@ -22,7 +22,7 @@ def run(program, env=None, status=0, until="", executable=MISTAKES):
         try:
             wait_until(lambda: process.poll() is not None or re.search(until, read_or_empty(log.name)), lambda: until)
             process.stdin.close()
-            assert process.wait(PATIENCE) == status
+            assert process.wait(TIMEOUT) == status
             return read_or_empty(log.name)
         finally:
             process.kill()

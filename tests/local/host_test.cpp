@@ -107,7 +107,7 @@ TEST(Fork, IsSafeWhileAnotherThreadIsInsideAVerb) {
     }};
     for (int i = 0; i < 30; ++i) {
       in_forked_child([&] {
-        alarm(kPatience.count());
+        alarm(kTimeout.count());
         inherited.reset();
         const Node fresh;
       });

@@ -309,7 +309,7 @@ auto start_adding_until_failure(const Owner& owner) {
 
 TEST_F(MovingPages, DoNotDeadlockWithFork) {
   Owner::run(kAlways, [](Owner& owner) {
-    alarm(2 * kPatience.count());
+    alarm(2 * kTimeout.count());
     const auto adding = start_adding_until_failure(owner);
     std::atomic<int> moves = 0;
     std::jthread registering{[&](const std::stop_token& stop) {

@@ -87,7 +87,7 @@ void in_forked_child(const std::function<void()>& work) {
 }
 
 ibv_wc_status stream_until_failure(const Node& node, ibv_qp* qp, const Request& request) {
-  for (const auto deadline = std::chrono::steady_clock::now() + kPatience;;) {
+  for (const auto deadline = std::chrono::steady_clock::now() + kTimeout;;) {
     const ibv_wc_status status = node.perform(qp, request);
     if (status != IBV_WC_SUCCESS) return status;
     if (std::chrono::steady_clock::now() > deadline) give_up("the stream never failed");

@@ -71,7 +71,7 @@ void watch_rounds(const Node& node, ibv_qp* qp, const Request& go_ahead, std::si
   std::memset(node.region(), 0, length);
   for (char round = 1; round <= kRounds; ++round) {
     must(post_chain(qp, {&go_ahead, 1}).error);
-    const auto deadline = std::chrono::steady_clock::now() + kPatience;
+    const auto deadline = std::chrono::steady_clock::now() + kTimeout;
     for (unsigned spins = 1; memory[length - 1] != round; ++spins) {
       if (spins % 4096 != 0) continue;
       ASSERT_TRUE(std::chrono::steady_clock::now() < deadline);

@@ -164,7 +164,7 @@ TEST(NdEndpoint, ADeadPeerIsNoticedAndARequestToItTimesOut) {
   EXPECT_EQ(client.await(client.notification), ND_SUCCESS);
   insist(client.send(1, 8));
   client.cq->Notify(ND_CQ_NOTIFY_SOLICITED, &client.step);
-  insist(client.await(client.step, 3 * kPatience));
+  insist(client.await(client.step, 3 * kTimeout));
   EXPECT_THAT((std::array{client.next(), client.next()}),
               testing::UnorderedElementsAre(Outcome{0, ND_CANCELED}, Outcome{1, ND_TIMEOUT}));
   EXPECT_EQ(client.connector->Disconnect(&client.step), ND_SUCCESS);

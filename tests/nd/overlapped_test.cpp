@@ -127,7 +127,7 @@ TEST(NdOverlapped, TheHandleWorksWithEpollOnLevelsAndEdges) {
       insist(client.cq->Notify(ND_CQ_NOTIFY_ANY, &client.step), ND_PENDING);
       const auto sent = couple.server.start([](Party& self) { return self.perform(self.send(0, 8)); });
       do {
-        ASSERT_EQ(epoll_wait(epoll.get(), &event, 1, std::chrono::milliseconds{kPatience}.count()), 1);
+        ASSERT_EQ(epoll_wait(epoll.get(), &event, 1, std::chrono::milliseconds{kTimeout}.count()), 1);
       } while (client.peek(client.step) == ND_PENDING);
       EXPECT_EQ(client.fetch(), (Outcome{0, ND_SUCCESS, 8}));
       EXPECT_EQ(sent.get(), ND_SUCCESS);

@@ -86,7 +86,7 @@ HRESULT Party::await(OVERLAPPED& request, std::chrono::seconds timeout, Where wh
 }
 
 HRESULT Party::finish(HRESULT started, Where where) {
-  return started == ND_PENDING ? await(step, kPatience, where) : started;
+  return started == ND_PENDING ? await(step, kTimeout, where) : started;
 }
 
 USHORT Party::listen(SIZE_T backlog, INT protocol) {

@@ -73,7 +73,7 @@ class Party {
   void renew();  // Another connector and endpoint.
 
   // The outcome of a request, for which it waits on the file handle.
-  HRESULT await(OVERLAPPED& request, std::chrono::seconds timeout = kPatience, Where where = Where::current()) const;
+  HRESULT await(OVERLAPPED& request, std::chrono::seconds timeout = kTimeout, Where where = Where::current()) const;
   // Like await() for `step`, given what the call that started it has returned.
   HRESULT finish(HRESULT started, Where where = Where::current());
   HRESULT peek(OVERLAPPED& request) const { return adapter->GetOverlappedResult(&request, nullptr, FALSE); }

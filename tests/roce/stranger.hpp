@@ -51,7 +51,7 @@ class Stranger {
     std::string bytes;
   };
   Arrival next_arrival() const {
-    if (!is_readable(socket_.get(), kPatience)) give_up("no packet came");
+    if (!is_readable(socket_.get(), kTimeout)) give_up("no packet came");
     Arrival got{.envelope = {envelope.destination, envelope.source, 0, fabric_port()},
                 .bytes = std::string(wire::kMaxPacketSize, '\0')};
     sockaddr_in from{};

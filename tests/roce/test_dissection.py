@@ -10,7 +10,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-from harness import PATIENCE, free_udp_port, read_or_empty
+from harness import TIMEOUT, free_udp_port, read_or_empty
 from scapy.contrib.roce import BTH
 from scapy.layers.inet import IP
 from scapy.utils import RawPcapNgReader, RawPcapReader
@@ -39,7 +39,7 @@ def dissect(path, port):
                "-o", f"infiniband.rroce.port:{port}", "-o", "ip.check_checksum:TRUE",
                "-o", "udp.ignore_ipv6_zero_checksum:TRUE",  # As the tap, like adapters, leaves it.
                *(f"--disable-protocol={name}" for name in guessed)]
-    pdml = subprocess.run(command, check=True, stdout=subprocess.PIPE, timeout=PATIENCE)
+    pdml = subprocess.run(command, check=True, stdout=subprocess.PIPE, timeout=TIMEOUT)
     return [{field.get("name").removeprefix("infiniband."): field for field in packet.iter() if field.get("name")}
             for packet in ElementTree.fromstring(pdml.stdout)]
 
@@ -80,7 +80,7 @@ def record(address):
     chosen = "VerbsSpecimens.*" if ":" in address else "*Specimens.*"
     launcher = ["verbena", "run", "--transport=roce", f"--address={address}", f"--udp-port={port}", "--"]
     run = subprocess.run([*capturing, *launcher, SPECIMENS, f"--gtest_filter={chosen}"], stdout=subprocess.PIPE,
-                         text=True, env={**os.environ, "VERBENA_CAPTURE": str(tap)}, timeout=PATIENCE)
+                         text=True, env={**os.environ, "VERBENA_CAPTURE": str(tap)}, timeout=TIMEOUT)
     assert run.returncode == 0, run.stdout
     declared = [json.loads(line) for line in run.stdout.splitlines() if line.startswith("{")]
     return Recording(declared, dissect(capture if HAS_NAMESPACE else tap, port), tap, capture)

@@ -107,7 +107,7 @@ TEST_P(OwnDescriptors, SelectOverEveryPossibleNumberReadsNoMoreOfItsSetThanTheKe
     must(mprotect(pages.data() + pages.size() / 2, pages.size() / 2, PROT_NONE));
     auto* const set = new (pages.data() + pages.size() / 2 - sizeof(fd_set)) fd_set{};
     FD_SET(s.fd, set);
-    timeval timeout{.tv_sec = kPatience.count()};
+    timeval timeout{.tv_sec = kTimeout.count()};
     EXPECT_EQ(outcome(select(highest_numbers().front() + 1, set, nullptr, nullptr, &timeout)), 1);
   });
 }

@@ -36,7 +36,7 @@ tcp_info kernels_view_of(int fd) {
 
 }  // namespace
 
-void start_watchdog() { alarm(3 * kPatience.count()); }
+void start_watchdog() { alarm(3 * kTimeout.count()); }
 
 Address Address::of(const char* ip, std::uint16_t port) {
   Address address;

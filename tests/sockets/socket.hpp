@@ -16,7 +16,7 @@
 
 namespace verbena::test {
 
-inline constexpr int kTimeoutMs = std::chrono::milliseconds{kPatience}.count();
+inline constexpr int kTimeoutMs = std::chrono::milliseconds{kTimeout}.count();
 inline constexpr short kAllEvents = POLLIN | POLLOUT | POLLPRI | POLLRDHUP;
 
 // A call's result, or its errno negated.

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import PATIENCE, read_or_empty, wait_until
+from harness import TIMEOUT, read_or_empty, wait_until
 from switched import LOOPBACK, MEBIBYTE, Ends, Role, random_file, start_nginx
 
 HERE = Path(__file__).parent
@@ -67,9 +67,9 @@ class Proxy:
               nbthread 2
             listen web
               mode http
-              timeout connect {PATIENCE}s
-              timeout client {PATIENCE}s
-              timeout server {PATIENCE}s
+              timeout connect {TIMEOUT}s
+              timeout client {TIMEOUT}s
+              timeout server {TIMEOUT}s
               retries 0
               http-reuse never
               option idle-close-on-response
@@ -179,7 +179,7 @@ def test_apache_with_a_graceful_restart_under_load(host, ends, port, mpm):
         ErrorLog apache.log
         EnableSendfile On
         MaxKeepAliveRequests 0
-        KeepAliveTimeout {PATIENCE}
+        KeepAliveTimeout {TIMEOUT}
         {workers}\n""")
     apache = ends.server.serve(port, "/usr/sbin/apache2", "-d", host.folder, "-f", "apache.conf", "-D", "FOREGROUND")
     load = HttpLoad(ends.client, port, connections=4, rounds=6, files=FILE_SIZES)
@@ -208,7 +208,7 @@ def java_echo(tmp_path_factory):
     classes = tmp_path_factory.mktemp("classes")
     java = ["java", "-XX:-UsePerfData", "-XX:TieredStopAtLevel=1"]
     subprocess.run([*java, "--module", "jdk.compiler/com.sun.tools.javac.Main", "-d", classes, HERE / "Echo.java"],
-                   check=True, timeout=PATIENCE)
+                   check=True, timeout=TIMEOUT)
     return [*java, "-cp", classes, "Echo"]
 
 

@@ -4,7 +4,7 @@ import signal
 
 import pytest
 from cluster import ADDRESSES, CLIENT, SERVER
-from harness import PATIENCE
+from harness import TIMEOUT
 
 CONTROL_PORT = 13337
 ITERATIONS = 100
@@ -60,7 +60,7 @@ def test_io_demo_checks_its_data(cluster, transports, flags):
     command = ["io_demo", "-q", "-d", f"{smallest}:{largest}", *flags]
     server = cluster.start(SERVER, *command, env=settings)
     server.wait_for_output("started listener")
-    client = cluster.start(CLIENT, *command, "-o", "read,write", "-w", 8, "-i", ITERATIONS, "-c", 1, "-n", PATIENCE,
+    client = cluster.start(CLIENT, *command, "-o", "read,write", "-w", 8, "-i", ITERATIONS, "-c", 1, "-n", TIMEOUT,
                            ADDRESSES[SERVER], env=settings)
     assert "Client exit with status 'OK'" in client.finish()
     server.process.send_signal(signal.SIGINT)

@@ -19,7 +19,7 @@ cpu_set_t few_cores() {
 }
 
 void spin_for_completion(ibv_cq* cq) {
-  const auto deadline = std::chrono::steady_clock::now() + kPatience;
+  const auto deadline = std::chrono::steady_clock::now() + kTimeout;
   ibv_wc completion{};
   while (ibv_poll_cq(cq, 1, &completion) == 0) {
     if (std::chrono::steady_clock::now() > deadline) give_up("no progress");

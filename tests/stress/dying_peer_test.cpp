@@ -63,7 +63,7 @@ TEST_F(DyingPeer, HoldsNothingUpThroughAChildThatKeepsItsDescriptors) {
   const pid_t heir = requester.run([] {
     const auto child = static_cast<pid_t>(syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0));  // Runs no handler of fork().
     if (child != 0) return child;
-    alarm(2 * kPatience.count());
+    alarm(2 * kTimeout.count());
     for (;;) pause();
   });
   ASSERT_GT(heir, 0);

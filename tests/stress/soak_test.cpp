@@ -96,7 +96,7 @@ class Soak : public testing::Test {
   }
 
   void await_survivors(const char* what, bool (*holds)(const Seat&)) {
-    const auto deadline = Clock::now() + kBlocked + kPatience;  // A link that is blocked says more, and sooner.
+    const auto deadline = Clock::now() + kBlocked + kTimeout;  // A link that is blocked says more, and sooner.
     while (!std::all_of(board_.seats.begin(), board_.seats.begin() + kSurvivors, holds)) {
       if (Clock::now() > deadline) give_up(std::string{"the survivors do not "} + what);
       watch();

@@ -16,7 +16,7 @@ inline constexpr bool kSanitized = false;
 #endif
 
 // How long to wait for what must happen. Only a failing test waits that long.
-inline constexpr std::chrono::seconds kPatience{10};
+inline constexpr std::chrono::seconds kTimeout{10};
 
 // Set-up that fails ends the test with an exception, which GoogleTest reports, also from a helper or a child.
 [[noreturn]] inline void give_up(const std::string& reason,
@@ -38,7 +38,7 @@ inline void must(int outcome, std::source_location where = std::source_location:
 
 // Whether `condition` becomes true in time. It spins briefly and then sleeps, so that it starves nobody.
 template <class Condition>
-[[nodiscard]] bool eventually(Condition&& condition, std::chrono::nanoseconds limit = kPatience) {
+[[nodiscard]] bool eventually(Condition&& condition, std::chrono::nanoseconds limit = kTimeout) {
   const auto deadline = std::chrono::steady_clock::now() + limit;
   for (int attempt = 0;; ++attempt) {
     const bool late = std::chrono::steady_clock::now() >= deadline;

@@ -39,7 +39,7 @@ void expect_own_element(const ibv_async_event& event, const Node& node) {
 // One character for each event, because a string can come back from a child.
 std::string take_events(const Node& node, std::size_t count) {
   std::string types;
-  while (is_readable(node.context->async_fd, types.size() < count ? kPatience : kQuiet)) {
+  while (is_readable(node.context->async_fd, types.size() < count ? kTimeout : kQuiet)) {
     ibv_async_event event{};
     must(ibv_get_async_event(node.context.get(), &event));
     const bool is_news = event.event_type != IBV_EVENT_GID_CHANGE;  // The host's addresses may change at any time.

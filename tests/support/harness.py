@@ -18,11 +18,11 @@ from pathlib import Path
 
 import pytest
 
-PATIENCE = 60  # Seconds. Only a failing test waits that long.
+TIMEOUT = 60  # Seconds. Only a failing test waits that long.
 
 
 def wait_until(condition, describe):
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT
     while not (value := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {describe()}"
         time.sleep(0.005)
@@ -105,11 +105,11 @@ class Program:
             return members and agents and first == second and all(sleeps for sleeps, _ in first)
         self._wait_while_running(is_quiet, "it blocked")
 
-    def wait(self, timeout=PATIENCE):
+    def wait(self, timeout=TIMEOUT):
         """Returns the exit status."""
         return self.process.wait(timeout)
 
-    def finish(self, status=0, timeout=PATIENCE):
+    def finish(self, status=0, timeout=TIMEOUT):
         """Waits for the end, checks the exit status, and returns the output."""
         assert self.wait(timeout) == status
         return self.output
@@ -221,7 +221,7 @@ class Host:
             pytest.skip("the InfiniBand link layer has no wire")
         return self.start_plain("verbena", "run", *options, "--", *command, env=env)
 
-    def run(self, *command, status=0, timeout=PATIENCE, **how):
+    def run(self, *command, status=0, timeout=TIMEOUT, **how):
         """Runs a program to its end, checks its exit status, and returns its output."""
         return self.start(*command, **how).finish(status, timeout)
 

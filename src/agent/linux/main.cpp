@@ -12,6 +12,7 @@
 #include <cstring>
 
 #include "agent/server.hpp"
+#include "config/options.hpp"
 #include "fabric/rendezvous.hpp"
 #include "os/detached_process.hpp"
 
@@ -50,10 +51,10 @@ void raise_limits() {
 // From the arguments of fabric::agent_command.
 Result<config::Settings> read_settings(std::span<char*> arguments) {
   for (char* assignment : arguments.first(arguments.size() - 1)) putenv(assignment);
-  setenv(config::kFabricVariable, arguments.back(), 1);
+  setenv(config::variable_of("--fabric"), arguments.back(), 1);
   VERBENA_TRY_LET(settings, config::Settings::from_environment());
   std::array<char, PATH_MAX> folder{};
-  for (std::string* path : {&settings.instruments.capture, &settings.instruments.counters}) {
+  for (std::string* path : {&settings.wire_options.capture, &settings.wire_options.counters}) {
     if (path->empty() || path->starts_with('/') || getcwd(folder.data(), folder.size()) == nullptr) continue;
     *path = folder.data() + ('/' + *path);
   }

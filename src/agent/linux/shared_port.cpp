@@ -47,7 +47,7 @@ std::vector<sock_filter> steering_program(std::span<const ProcessId> holders) {
 class SteeredPort final : public SharedPort {
  public:
   SteeredPort(const config::Settings& settings, std::span<const fabric::GidEntry> addresses)
-      : instruments_(settings.instruments) {
+      : wire_options_(settings.wire_options) {
     for (const auto& [address, interface] : addresses) endpoints_.push_back({address, settings.udp_port, interface});
   }
 
@@ -134,7 +134,7 @@ class SteeredPort final : public SharedPort {
     std::vector<int> batch;
     for (const IpEndpoint& endpoint : endpoints_) {
       failed_address = static_cast<std::uint32_t>(sockets.size());
-      VERBENA_TRY_LET(socket, udp::Socket::bind(endpoint, instruments_));
+      VERBENA_TRY_LET(socket, udp::Socket::bind(endpoint, wire_options_));
       batch.push_back(socket.fd());
       sockets.push_back(std::move(socket));
     }
@@ -154,7 +154,7 @@ class SteeredPort final : public SharedPort {
     return {};
   }
 
-  const config::Instruments& instruments_;
+  const config::WireOptions& wire_options_;
   std::vector<IpEndpoint> endpoints_;
   std::optional<FdStore> store_;  // First the file of holders and the claims on the port, then each index's sockets.
   os::Mapping holders_;           // By socket index.

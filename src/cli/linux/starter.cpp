@@ -67,7 +67,7 @@ bool answer_request(const std::vector<std::string>& command, int process, int mi
   std::array<pollfd, 2> watched{{{kListeningFd, POLLIN}, {process, POLLIN}}};
   poll(watched.data(), watched.size(), milliseconds);
   const os::Fd client{watched[0].revents != 0 ? accept4(kListeningFd, nullptr, nullptr, SOCK_CLOEXEC) : -1};
-  if (client && fabric::is_own_user(client.get())) {
+  if (client && os::is_own_user(client.get())) {
     const Status started = fabric::spawn_agent(command);
     const int status = started ? 0 : started.error().code();
     send(client.get(), &status, sizeof status, MSG_NOSIGNAL);
@@ -114,9 +114,9 @@ void detach_from_program(int listening, std::span<char*> arguments) {
 }
 
 // The agent resolves these against the folder that it is started in.
-bool has_relative_path(const config::Instruments& instruments) {
+bool has_relative_path(const config::WireOptions& wire_options) {
   const auto is_relative = [](const std::string& path) { return !path.empty() && !path.starts_with('/'); };
-  return is_relative(instruments.capture) || is_relative(instruments.counters);
+  return is_relative(wire_options.capture) || is_relative(wire_options.counters);
 }
 
 bool adopts_orphans() {
@@ -153,7 +153,7 @@ void spawn_starter(std::span<char*> arguments) {
   if (child == 0) {
     if (!stays_a_child && fork() != 0) _exit(EXIT_SUCCESS);
     detach_from_program(listening->get(), arguments);
-    if (!has_relative_path(settings->instruments)) std::ignore = chdir("/");
+    if (!has_relative_path(settings->wire_options)) std::ignore = chdir("/");
     serve_program(command, program, fmt::format("{}={}", fabric::kStarterVariable, token));
     _exit(EXIT_SUCCESS);
   }

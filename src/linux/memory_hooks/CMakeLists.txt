@@ -9,6 +9,7 @@ configure_file(exports.map.in exports.map @ONLY)
 verbena_shared_library(verbena-memory
   EXPORTS ${CMAKE_CURRENT_BINARY_DIR}/exports.map
   USES ${CMAKE_DL_LIBS})
+target_include_directories(verbena-memory SYSTEM PRIVATE ${VALGRIND_INCLUDE_DIR})
 target_compile_definitions(verbena-memory PRIVATE VERBENA_LIBC_VERSION="${libc_version}")
 # Every child process loads it, and it reads the allocator's own memory, so it needs nothing but libc.
 target_compile_options(verbena-memory PRIVATE -fno-exceptions -fno-sanitize=all)

@@ -1,13 +1,13 @@
 // glibc's allocator unmaps memory without going through the calls that can be wrapped. So what it has done is worked
 // out from its own records, before and after the calls that give memory back.
 #include <gnu/libc-version.h>
+#include <valgrind/valgrind.h>
 
 #include <cstdlib>
 #include <cstring>
 #include <utility>
 
 #include "linux/memory_hooks/glibc_heap.hpp"
-#include "os/checkers.hpp"
 
 namespace verbena::memory_hooks {
 namespace {
@@ -87,7 +87,7 @@ void verbena_set_memory_listener(verbena::os::MemoryListener* new_listener) {
   using namespace verbena::memory_hooks;
   if (new_listener != nullptr) {
     // valgrind replaces the allocator's code and leaves its symbols. Huge pages change the size of threads' heaps.
-    allocator_is_glibc = !verbena::is_under_valgrind() && is_in_libc(verbena::os::next_definition<"free">()) &&
+    allocator_is_glibc = RUNNING_ON_VALGRIND == 0 && is_in_libc(verbena::os::next_definition<"free">()) &&
                          is_in_libc(verbena::os::next_definition<"realloc">());
     const char* tunables = std::getenv("GLIBC_TUNABLES");
     thread_heaps_are_usual = tunables == nullptr || std::strstr(tunables, "glibc.malloc.hugetlb") == nullptr;

@@ -43,7 +43,7 @@ std::atomic<int> posters{0};
 
 void release() {
   note_unlocking(LockRank::switch_global);
-  note_release();
+  tsan_release();
   is_locked.store(0, std::memory_order_release);
   if (has_sleeper.load(std::memory_order_relaxed) && has_sleeper.exchange(false)) [[unlikely]]
     syscall(SYS_futex, &is_locked, FUTEX_WAKE_PRIVATE, 1);
@@ -77,7 +77,7 @@ void GlobalLock::lock() {
   note_locking(LockRank::switch_global);
   if (is_locked.exchange(1, std::memory_order_acquire) != 0) [[unlikely]]
     contend();
-  note_acquire();
+  tsan_acquire();
   is_held_ = true;
 }
 

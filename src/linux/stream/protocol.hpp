@@ -1,4 +1,5 @@
-// The protocol between the two ends of a stream: rings, control words and CM private data. docs/sockets.md explains it.
+// The protocol between the two ends of a stream: rings, control words and CM private data.
+// docs/contributing/socket-protocol.md explains it.
 #pragma once
 
 #include <cstdint>

@@ -68,7 +68,7 @@ std::optional<fabric::GidEntry> gid_entry(const Settings& settings, std::uint32_
 bool is_down(const Settings& settings, std::uint32_t device) {
   const auto agent = fabric::connect_to_agent(settings.fabric_key());
   if (!agent) return false;
-  const auto condition = agent->ask<fabric::protocol::Condition>(fabric::protocol::ChangeOutages{});
+  const auto condition = agent->ask<fabric::protocol::FabricStatus>(fabric::protocol::ChangeOutages{});
   return condition && condition->outages.is_down(device);
 }
 Line port_state(const Settings& settings, std::uint32_t device) {
@@ -101,7 +101,7 @@ Line gid_interface(const Settings& settings, std::uint32_t index) {
 
 Line first_interface() {
   VERBENA_TRY_LET(settings, Settings::from_environment());
-  if (!settings.is_networked()) return interface_name(fabric::kLoopbackInterface);
+  if (!settings.is_networked()) return interface_name(os::kLoopbackInterface);
   return gid_interface(settings, 0);
 }
 

@@ -108,7 +108,7 @@ bool PageWatch::may_be_registered(os::AddressRange range) const {
 
 void PageWatch::for_each_region_in(os::AddressRange range, auto visit) {
   if (!may_be_registered(range) || !is_in_own_process()) return;
-  const UnseenAccesses unseen;
+  const TsanIgnoreScope tsan_ignores;
   const Lock lock{*this};
   regions_.for_each(range, visit);
 }

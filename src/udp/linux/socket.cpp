@@ -55,7 +55,7 @@ Status prepare_to_send(const os::Fd& fd, const IpEndpoint& endpoint) {
   return {};
 }
 
-Status prepare_to_receive(const os::Fd& fd, bool is_ipv4, const config::Instruments& instruments) {
+Status prepare_to_receive(const os::Fd& fd, bool is_ipv4, const config::WireOptions& wire_options) {
   if (!set_option(fd, SOL_SOCKET, SO_REUSEPORT, 1)) return Error::from_errno("setsockopt");
   // The other options may fail without harm.
   const int level = is_ipv4 ? IPPROTO_IP : IPPROTO_IPV6;
@@ -63,10 +63,10 @@ Status prepare_to_receive(const os::Fd& fd, bool is_ipv4, const config::Instrume
   set_option(fd, level, is_ipv4 ? IP_RECVTTL : IPV6_RECVHOPLIMIT, 1);
   set_option(fd, level, is_ipv4 ? IP_MULTICAST_ALL : IPV6_MULTICAST_ALL, 0);
   if (!is_ipv4) set_option(fd, SOL_UDP, UDP_NO_CHECK6_RX, 1);  // Adapters send no checksum.
-  if (instruments.offload) set_option(fd, SOL_UDP, UDP_GRO, 1);
+  if (wire_options.offload) set_option(fd, SOL_UDP, UDP_GRO, 1);
   // The kernel doubles what it is asked for.
   set_option(fd, SOL_SOCKET, SO_RCVBUF,
-             instruments.receive_buffer != 0 ? instruments.receive_buffer / 2 : kWantedBuffer);
+             wire_options.receive_buffer != 0 ? wire_options.receive_buffer / 2 : kWantedBuffer);
   return {};
 }
 
@@ -191,10 +191,10 @@ void Socket::receive(std::byte* buffers, std::size_t count, std::vector<Incoming
   }
 }
 
-Result<Socket> Socket::bind(const IpEndpoint& endpoint, const config::Instruments& instruments) {
+Result<Socket> Socket::bind(const IpEndpoint& endpoint, const config::WireOptions& wire_options) {
   VERBENA_TRY_LET(fd, open_socket(endpoint.address));
   VERBENA_TRY(prepare_to_send(fd, endpoint));
-  VERBENA_TRY(prepare_to_receive(fd, endpoint.address.is_ipv4(), instruments));
+  VERBENA_TRY(prepare_to_receive(fd, endpoint.address.is_ipv4(), wire_options));
   VERBENA_TRY(bind_to(fd, endpoint));
   return Socket{std::move(fd), endpoint};
 }
@@ -212,9 +212,9 @@ Result<Socket> Socket::bind_for_sending(const IpEndpoint& endpoint) {
   return Socket{std::move(fd), endpoint};
 }
 
-Result<Socket> Socket::join(const IpEndpoint& group, const config::Instruments& instruments) {
+Result<Socket> Socket::join(const IpEndpoint& group, const config::WireOptions& wire_options) {
   VERBENA_TRY_LET(fd, open_socket(group.address));
-  VERBENA_TRY(prepare_to_receive(fd, group.address.is_ipv4(), instruments));
+  VERBENA_TRY(prepare_to_receive(fd, group.address.is_ipv4(), wire_options));
   set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1);  // Members of a group may belong to different users.
   VERBENA_TRY(bind_to(fd, group));
   const bool has_joined = group.address.is_ipv4()

@@ -20,7 +20,7 @@ struct Impairments {
   bool are_any() const { return loss != 0 || touch_packets(); }
 };
 
-struct Instruments {
+struct WireOptions {
   Impairments impairments;
   std::string capture;  // The file of --capture.
 

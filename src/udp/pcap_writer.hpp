@@ -9,10 +9,10 @@
 
 namespace verbena::udp {
 
-class Tap {
+class PcapWriter {
  public:
   // With an empty path it records nothing.
-  static Result<Tap> open(const std::string& path);
+  static Result<PcapWriter> open(const std::string& path);
 
   bool is_open() const { return static_cast<bool>(file_); }
   void record(const wire::Envelope& envelope, std::uint16_t identification, std::span<const std::byte> packet) const;

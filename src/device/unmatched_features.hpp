@@ -5,6 +5,6 @@
 
 namespace verbena::device {
 
-void report_imitation(const config::Settings& settings);
+void report_unmatched_features(const config::Settings& settings);
 
 }  // namespace verbena::device

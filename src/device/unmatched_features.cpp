@@ -1,4 +1,4 @@
-#include "device/imitation.hpp"
+#include "device/unmatched_features.hpp"
 
 #include "device/attributes.hpp"
 #include "report/report.hpp"
@@ -52,7 +52,7 @@ void describe_shortfalls(const Limits& asked, Lines& lines) {
 
 }  // namespace
 
-void report_imitation(const config::Settings& settings) {
+void report_unmatched_features(const config::Settings& settings) {
   if (!settings.like) return;
   const AdapterListing& listing = *settings.like;
   Lines lines;

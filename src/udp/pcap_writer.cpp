@@ -1,4 +1,4 @@
-#include "udp/tap.hpp"
+#include "udp/pcap_writer.hpp"
 
 #include <chrono>
 
@@ -34,16 +34,16 @@ std::span<const std::byte> bytes_of(const T& value) {
 
 }  // namespace
 
-Result<Tap> Tap::open(const std::string& path) {
-  Tap pcap;
+Result<PcapWriter> PcapWriter::open(const std::string& path) {
+  PcapWriter pcap;
   if (path.empty()) return pcap;
   pcap.file_ = os::open_for_appending(path.c_str(), bytes_of(FileStart{}));
   if (!pcap.file_) return Error{errno, "packets cannot be recorded in {}", std::string_view{path}};
   return pcap;
 }
 
-void Tap::record(const wire::Envelope& envelope, std::uint16_t identification,
-                 std::span<const std::byte> packet) const {
+void PcapWriter::record(const wire::Envelope& envelope, std::uint16_t identification,
+                        std::span<const std::byte> packet) const {
   std::array<std::byte, wire::kMaxNetworkHeadersSize> headers;
   const std::size_t headers_size = encode_network_headers(envelope, identification, packet.size(), headers);
   const auto length = static_cast<std::uint32_t>(headers_size + packet.size());  // Both are whole words.
