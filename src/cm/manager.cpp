@@ -155,6 +155,8 @@ void Manager::update_deadline() {
 
 // NOLINTBEGIN(clang-analyzer-core.*): as in the header.
 
+LockedManager::LockedManager(Manager& manager) : manager_(manager), lock_(manager.mutex_) {}
+
 LockedManager::~LockedManager() {
   if (lock_.owns_lock()) flush();
 }

@@ -66,7 +66,7 @@ class VERBENA_CM_PRIVATE Manager final : fabric::ManagementPort::Client {
 // this lock.
 class VERBENA_CM_PRIVATE LockedManager {
  public:
-  explicit LockedManager(Manager& manager) : manager_(manager), lock_(manager.mutex_) {}
+  explicit LockedManager(Manager& manager);
   LockedManager(LockedManager&&) = default;
   ~LockedManager();
 

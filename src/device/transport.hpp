@@ -106,7 +106,7 @@ class MemorySharing {
   // `areas` map all of `range`. They are empty for an on-demand region, or if the memory map cannot be read.
   virtual std::unique_ptr<SharedMapping> share(os::AddressRange range, std::span<const os::MappedArea> areas) = 0;
   virtual void before_fork() = 0;
-  virtual void after_fork_in_parent() = 0;
+  virtual void after_fork() = 0;  // In both processes.
 };
 
 // Finds the processes of the fabric. Thread-safe.

@@ -7,7 +7,8 @@ namespace verbena {
 class DescriptorKeeper {
  public:
   virtual bool works_for_switch() const = 0;
-  virtual void count_work_for_switch(int change) = 0;
+  virtual void begin_work_for_switch() = 0;
+  virtual void end_work_for_switch() = 0;
 
   // A new descriptor gets the lowest free number. Between these two calls the program cannot close or overwrite it.
   virtual void begin_opening() = 0;
@@ -56,15 +57,17 @@ class Opening {
 // While it exists, the switch treats this thread's calls as Verbena's own and not the program's.
 class HiddenFromSwitch {
  public:
-  HiddenFromSwitch() { count(1); }
-  ~HiddenFromSwitch() { count(-1); }
+  HiddenFromSwitch() {
+    if (keeper_ != nullptr) keeper_->begin_work_for_switch();
+  }
+  ~HiddenFromSwitch() {
+    if (keeper_ != nullptr) keeper_->end_work_for_switch();
+  }
   HiddenFromSwitch(const HiddenFromSwitch&) = delete;
   HiddenFromSwitch& operator=(const HiddenFromSwitch&) = delete;
 
  private:
-  static void count(int change) {
-    if (DescriptorKeeper* keeper = descriptor_keeper()) keeper->count_work_for_switch(change);
-  }
+  DescriptorKeeper* keeper_ = descriptor_keeper();
 };
 
 }  // namespace verbena

@@ -57,9 +57,13 @@ constexpr std::array kForkHandlers{os::ForkHandler{.rank = LockRank::device_open
                                                        },
                                                    .in_parent =
                                                        [] {
-                                                         if (sharing() != nullptr) sharing()->after_fork_in_parent();
+                                                         if (sharing() != nullptr) sharing()->after_fork();
                                                        },
-                                                   .in_child = memory::restore_in_child},
+                                                   .in_child =
+                                                       [] {
+                                                         memory::restore_in_child();
+                                                         if (sharing() != nullptr) sharing()->after_fork();
+                                                       }},
                                    os::ForkHandler{LockRank::live_objects, device::live_objects::lock,
                                                    device::live_objects::unlock, device::live_objects::unlock}};
 
@@ -92,10 +96,6 @@ Result<device::Device*> open_device(const config::Settings& settings, std::uint6
 }
 
 }  // namespace
-
-#if defined(VERBENA_CHECK_LOCKS)
-VERBENA_EXPORT HeldLocks* verbena_held_locks() { return &locks_held_in_library(); }
-#endif
 
 ibv_device& listed_device(std::uint32_t adapter) {
   // Vendors' libraries recognise their own devices by the pointer that follows, and may read a little further.

@@ -39,6 +39,13 @@ def test_rcopy(host):
         assert filecmp.cmp(original, host.folder / name, shallow=False)
 
 
+def test_a_program_that_uses_the_verbs_itself(host):
+    """The switch must take none of its locks for the device's own calls. A build that checks the order aborts if so."""
+    command = ["rping", "-a", LOOPBACK, "-C", 3, "-V", "-v"]
+    for output in host.run_pair([*command, "-s"], [*command, "-c"], options=["--sockets"]):
+        assert re.findall(r"ping data: rdma-ping-(\d+)", output) == ["0", "1", "2"]
+
+
 def exported_names(library):
     listing = subprocess.run(["nm", "--dynamic", "--defined-only", library], check=True, text=True, capture_output=True)
     return {name.split("@")[0] for _, kind, name in map(str.split, listing.stdout.splitlines()) if kind != "A"}

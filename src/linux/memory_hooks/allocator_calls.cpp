@@ -7,6 +7,7 @@
 #include <cstring>
 #include <utility>
 
+#include "base/lock_rank.hpp"
 #include "linux/memory_hooks/glibc_heap.hpp"
 
 namespace verbena::memory_hooks {
@@ -94,3 +95,7 @@ void verbena_set_memory_listener(verbena::os::MemoryListener* new_listener) {
   }
   listener.store(new_listener);
 }
+
+#if defined(VERBENA_CHECK_LOCKS)
+verbena::HeldLocks* verbena::verbena_held_locks() { return &verbena::locks_held_in_library(); }
+#endif

@@ -89,7 +89,8 @@ void wait_while(Condition holds) {
 class Keeper final : public DescriptorKeeper {
  public:
   bool works_for_switch() const override { return stream::is_internal_call(); }
-  void count_work_for_switch(int change) override { stream::this_thread().depth += change; }
+  void begin_work_for_switch() override { ++stream::this_thread().depth; }
+  void end_work_for_switch() override { stream::end_internal_call(); }
 
   // Barriers have priority, since the program is waiting for them.
   void begin_opening() override {

@@ -70,6 +70,15 @@ void release() {
 
 }  // namespace
 
+void end_internal_call() {
+  ThreadState& thread = this_thread();
+  std::atomic_signal_fence(std::memory_order_seq_cst);
+  --thread.depth;
+  std::atomic_signal_fence(std::memory_order_seq_cst);
+  if (thread.postponed_signals.load(std::memory_order_relaxed) != 0 && thread.depth == 0) [[unlikely]]
+    deliver_postponed_signals();
+}
+
 void GlobalLock::lock() {
   errno_ = errno;
   ++this_thread().depth;
@@ -85,12 +94,7 @@ void GlobalLock::unlock() {
   if (Engine* engine = Engine::current()) engine->progress_scheduled();
   is_held_ = false;
   due_post_count == 0 ? release() : release_and_post();
-  ThreadState& thread = this_thread();
-  std::atomic_signal_fence(std::memory_order_seq_cst);
-  --thread.depth;
-  std::atomic_signal_fence(std::memory_order_seq_cst);
-  if (thread.postponed_signals.load(std::memory_order_relaxed) != 0 && thread.depth == 0) [[unlikely]]
-    deliver_postponed_signals();
+  end_internal_call();
   errno = errno_;
 }
 

@@ -28,6 +28,8 @@ inline ThreadState& this_thread() {
 }
 
 inline bool is_internal_call() { return this_thread().depth != 0; }
+// Lowers the depth, and lets in the signals that were held back if that makes it zero.
+void end_internal_call();
 
 constexpr std::uint64_t signal_bit(int signal) { return std::uint64_t{1} << (signal - 1); }
 

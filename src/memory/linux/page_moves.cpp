@@ -137,7 +137,7 @@ void copy_pages_before_fork(std::span<const MovedArea> areas) {
   if (!is_complete) report(Error{0, "fork"}, Error{0, "there is no memory to give the child all registered pages"});
 }
 
-void drop_copies_in_parent() {
+void drop_copies() {
   for (const ForkCopy& entry : fork_copies) {
     if (entry.copy != 0) syscall(SYS_munmap, entry.copy, entry.range.size());
   }

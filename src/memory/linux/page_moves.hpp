@@ -35,6 +35,6 @@ bool move_back_among_threads(const MovedArea& area);
 
 // Moved pages are not inherited, since parent and child would share them. The child gets copies in their place.
 void copy_pages_before_fork(std::span<const MovedArea> areas);
-void drop_copies_in_parent();
+void drop_copies();
 
 }  // namespace verbena::memory

@@ -153,8 +153,8 @@ void SharedMappings::before_fork() {
   if (!copied) report(Error{0, "the child of this fork will lack registered pages"}, copied.error());
 }
 
-void SharedMappings::after_fork_in_parent() {
-  drop_copies_in_parent();
+void SharedMappings::after_fork() {
+  drop_copies();
   mutex_.unlock();
 }
 

@@ -19,7 +19,7 @@ class SharedMappings final : public device::MemorySharing {
   std::unique_ptr<device::SharedMapping> share(os::AddressRange range, std::span<const os::MappedArea> areas) override;
 
   void before_fork() override;
-  void after_fork_in_parent() override;
+  void after_fork() override;
 
  private:
   class Extent;

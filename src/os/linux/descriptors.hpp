@@ -19,6 +19,8 @@ Result<Fd> adopt_fd(int fd, const char* call);
 template <class Function, class... Arguments>
 Fd fd_from(Function function, Arguments... arguments) {
   const Opening opening;
+  // The switch would take its own lock for a call of the program's, and that comes before any that the caller holds.
+  const HiddenFromSwitch hidden;
   return Fd{opening.keep(static_cast<int>(function(arguments...)))};
 }
 

@@ -76,7 +76,7 @@ void* run_thread(void* argument) {
   const ThreadStart start = *std::unique_ptr<ThreadStart>{static_cast<ThreadStart*>(argument)};
   prctl(PR_SET_NAME, start.name);
   keep_tls_reachable();
-  if (start.works_for_switch) descriptor_keeper()->count_work_for_switch(1);
+  if (start.works_for_switch) descriptor_keeper()->begin_work_for_switch();
   start.body(start.argument);
   return nullptr;
 }
