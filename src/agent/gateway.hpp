@@ -4,12 +4,13 @@
 
 #include "agent/recovery.hpp"
 #include "agent/shared_port.hpp"
+#include "base/immovable.hpp"
 #include "udp/receiver.hpp"
 #include "udp/sender.hpp"
 
 namespace verbena::agent {
 
-class Gateway {
+class Gateway : Immovable {
  public:
   struct Handlers {
     std::function<void()> on_packets_read;  // Before any of them is acted on.
@@ -20,8 +21,6 @@ class Gateway {
           Handlers handlers)
       : settings_(settings), loop_(loop), members_(members), recovery_(recovery), handlers_(std::move(handlers)) {}
   ~Gateway();
-  Gateway(const Gateway&) = delete;
-  Gateway& operator=(const Gateway&) = delete;
   Status open();
 
   // The port is opened when the first process asks for a share, or reopened from the handle that one replays.

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "agent/protocol.hpp"
+#include "base/immovable.hpp"
 #include "fabric/channel.hpp"
 #include "os/event_loop.hpp"
 #include "os/mapping.hpp"
@@ -20,13 +21,11 @@ struct Response {
   int file = -1;
 };
 
-class Member {
+class Member : Immovable {
  public:
   static Result<std::unique_ptr<Member>> create(shm::ProcessId id, os::Fd process_file, os::Fd event_socket,
                                                 os::EventLoop& loop);
   ~Member();
-  Member(const Member&) = delete;
-  Member& operator=(const Member&) = delete;
 
   shm::ProcessId id() const { return id_; }
   shm::Presence& presence() const { return *presence_.as<shm::Presence>(); }

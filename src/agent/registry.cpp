@@ -36,8 +36,7 @@ Status Registry::open() {
     router_.on_deadline(os::Clock::now());
     set_router_timer();
   };
-  VERBENA_TRY_LET(timer, os::Timer::create(loop_, on_expiry));
-  router_timer_ = std::move(timer);
+  VERBENA_TRY_SET(router_timer_, os::Timer::create(loop_, on_expiry));
   VERBENA_TRY(recovery_.open(loop_));
   VERBENA_TRY(outboxes_.open(loop_));
   if (!settings_.is_networked()) return {};

@@ -4,17 +4,17 @@
 
 #include <cstddef>
 
+#include "base/immovable.hpp"
+
 namespace verbena {
 
 template <class T>
 class IntrusiveList {
  public:
   // An object has one hook for each list that it may be in.
-  class Hook {
+  class Hook : Immovable {
    public:
     explicit Hook(T& owner) : owner_(&owner) {}
-    Hook(const Hook&) = delete;
-    Hook& operator=(const Hook&) = delete;
 
     bool is_linked() const { return is_linked_; }
 

@@ -52,6 +52,13 @@ class [[nodiscard]] Status {
       return outcome_.error();                                       \
   } while (false)
 
+// Moves the value of a Result into `target`, or returns its error from the calling function.
+#define VERBENA_TRY_SET(target, expression) \
+  do {                                      \
+    VERBENA_TRY_LET(set_value, expression); \
+    (target) = std::move(set_value);        \
+  } while (false)
+
 // Declares `name` as the value of a Result, or returns its error from the calling function.
 #define VERBENA_TRY_LET(name, expression) \
   auto name##_result = (expression);      \

@@ -3,14 +3,13 @@
 
 #include <cerrno>
 
+#include "base/immovable.hpp"
+
 namespace verbena {
 
-class SavedErrno {
+class SavedErrno : Immovable {
  public:
-  SavedErrno() = default;
   ~SavedErrno() { errno = saved_; }
-  SavedErrno(const SavedErrno&) = delete;
-  SavedErrno& operator=(const SavedErrno&) = delete;
 
  private:
   int saved_ = errno;

@@ -19,8 +19,7 @@ class CallbackThread {
         []() -> Result<std::unique_ptr<CallbackThread>> {
           auto made = std::make_unique<CallbackThread>();
           const auto body = [](void* self) { static_cast<CallbackThread*>(self)->run(); };
-          VERBENA_TRY_LET(thread, os::Thread::start("verbena-cm", os::ThreadRuns::callbacks, body, made.get()));
-          made->thread_ = thread;
+          VERBENA_TRY_SET(made->thread_, os::Thread::start("verbena-cm", os::ThreadRuns::callbacks, body, made.get()));
           return made;
         });
   }

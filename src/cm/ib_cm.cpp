@@ -43,8 +43,7 @@ class IdCore final : cm::Consumer, public std::enable_shared_from_this<IdCore> {
     VERBENA_TRY_LET(filter, filter_of(comparison, SidrReq::kMaxPrivateData));
     const auto callback = std::make_shared<const RequestCallback>(std::move(on_request));
     VERBENA_TRY_LET(locked, lock());
-    VERBENA_TRY_LET(service, locked.listen(handle_, listener_of(service_id, comparison), std::move(filter)));
-    service_ = std::move(service);
+    VERBENA_TRY_SET(service_, locked.listen(handle_, listener_of(service_id, comparison), std::move(filter)));
     callbacks_.on_request = callback;
     return {};
   }
@@ -53,8 +52,7 @@ class IdCore final : cm::Consumer, public std::enable_shared_from_this<IdCore> {
     VERBENA_TRY_LET(filter, filter_of(comparison, Req::kMaxPrivateData));
     VERBENA_TRY_LET(locked, lock());
     const auto listener = listener_of(req.service_id, comparison);
-    VERBENA_TRY_LET(service, locked.send_peer_to_peer(handle_, req, listener, std::move(filter)));
-    service_ = std::move(service);
+    VERBENA_TRY_SET(service_, locked.send_peer_to_peer(handle_, req, listener, std::move(filter)));
     return {};
   }
 

@@ -7,8 +7,7 @@ namespace verbena::device {
 AddressHandle::AddressHandle(Context& owner) : ibv_ah{owner.handle()}, Object(owner, ObjectKind::address_handle) {}
 
 Status AddressHandle::open(ProtectionDomain& domain, const ibv_ah_attr& attr) {
-  VERBENA_TRY_LET(resolved, resolve_route(device().process().session(), attr));
-  route_ = resolved;
+  VERBENA_TRY_SET(route_, resolve_route(device().process().session(), attr));
   domain_ = Use{&domain};
   pd_number_ = domain.number();
   pd = &domain;

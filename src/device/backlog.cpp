@@ -19,8 +19,7 @@ constexpr auto kBetweenParkedRetries = 200us;  // The pace that all parked QPs t
 
 Status Backlog::start(os::EventLoop& loop, std::function<void()> on_tick, Retry retry) {
   retry_ = std::move(retry);
-  VERBENA_TRY_LET(timer, os::Timer::create(loop, std::move(on_tick)));
-  timer_ = std::move(timer);
+  VERBENA_TRY_SET(timer_, os::Timer::create(loop, std::move(on_tick)));
   return {};
 }
 

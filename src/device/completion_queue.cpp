@@ -56,8 +56,7 @@ Status CompletionQueue::open(const ibv_cq_init_attr_ex& attr) {
     VERBENA_TRY(take(parent_domain_, owner(), static_cast<ProtectionDomain*>(attr.parent_domain), "parent_domain"));
     if (parent_domain_->kind() != ObjectKind::parent_domain) return Error{EINVAL, "parent_domain is a plain PD"};
   }
-  VERBENA_TRY_LET(memory, allocate(static_cast<std::int32_t>(attr.cqe)));
-  memory_ = std::move(memory);
+  VERBENA_TRY_SET(memory_, allocate(static_cast<std::int32_t>(attr.cqe)));
   capacity_ = attr.cqe;
   ignores_overrun_ = (flags & IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN) != 0;
   extended.channel = attr.channel;

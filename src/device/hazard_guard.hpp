@@ -3,6 +3,7 @@
 // only then reads the hazard slots.
 #pragma once
 
+#include "base/immovable.hpp"
 #include "os/biased_lock.hpp"
 #include "shm/tables.hpp"
 
@@ -22,7 +23,7 @@ bool holds_any_guard(const shm::AccessorRecord& accessor);
 void unregister_accessor(shm::Tables& host, shm::ProcessId accessor);
 
 // While it lasts, whatever it names and has found valid stays valid. Keep it short: owners wait for it.
-class HazardGuard {
+class HazardGuard : Immovable {
  public:
   HazardGuard(shm::AccessorRecord& accessor, shm::QueueId queue, std::uint32_t key) {
     // Thread tokens are at least a page apart.
@@ -32,8 +33,6 @@ class HazardGuard {
       enter_any(accessor, queue, key);
   }
   ~HazardGuard() { slot_->store(idle_, std::memory_order_release); }
-  HazardGuard(const HazardGuard&) = delete;
-  HazardGuard& operator=(const HazardGuard&) = delete;
 
   // A hazard slot, from the lowest bit: in use, the queue, the key, and a count that tells one guard from the next.
   static constexpr std::uint64_t kInUse = 1;

@@ -98,8 +98,7 @@ Status MemoryRegion::open(const Registration& registration) {
   VERBENA_TRY(check_registration(registration, device().limits()));
   VERBENA_TRY_LET(pages, take_pages(registration));
   VERBENA_TRY(lock_pages_of(registration));
-  VERBENA_TRY_LET(key, device().keys().reserve());
-  key_ = key;
+  VERBENA_TRY_SET(key_, device().keys().reserve());
   handle = serial();
   lkey = key_;
   rkey = key_ | shm::kRemoteKeyBit;

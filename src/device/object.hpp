@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/enum_value.hpp"
+#include "base/immovable.hpp"
 #include "base/lock_rank.hpp"
 #include "base/result.hpp"
 #include "report/names.hpp"
@@ -46,11 +47,9 @@ class EventCounter {
   std::int64_t outstanding_ = 0;
 };
 
-class Object {
+class Object : Immovable {
  public:
   virtual ~Object();
-  Object(const Object&) = delete;
-  Object& operator=(const Object&) = delete;
 
   Context& owner() const { return owner_; }
   Device& device() const { return device_; }

@@ -6,7 +6,6 @@
 #include "base/enum_value.hpp"
 #include "config/identity.hpp"
 #include "device/connection_rules.hpp"
-#include "device/limits.hpp"
 #include "report/names.hpp"
 
 namespace verbena::device {

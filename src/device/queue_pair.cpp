@@ -79,8 +79,7 @@ Status QueuePair::make_queues(ibv_qp_init_attr_ex& attr) {
     VERBENA_TRY(sender_.open(*pd_, *send_cq_, type(), cap_, signals_all_));
   }
   if (has_receive_queue) {
-    VERBENA_TRY_LET(queue, ReceiveQueue::create(*pd_, cap_.max_recv_wr, cap_.max_recv_sge));
-    receive_queue_ = std::move(queue);
+    VERBENA_TRY_SET(receive_queue_, ReceiveQueue::create(*pd_, cap_.max_recv_wr, cap_.max_recv_sge));
   }
   attr.cap = cap_;
   return {};
@@ -113,8 +112,7 @@ Status QueuePair::open(const ibv_qp_open_attr& attr) {
   if (!home) return home.error().code() == ESRCH ? not_found : home.error();
   home_ = std::move(*home);
   sender_.context().number = qp_base.qp_num = attr.qp_num & kMask24;
-  VERBENA_TRY_LET(record, home_->qps().map(index()));
-  record_ = record;
+  VERBENA_TRY_SET(record_, home_->qps().map(index()));
   sender_.set_record(*record_);
   qp_base.qp_type = IBV_QPT_XRC_RECV;
   qp_base.qp_context = attr.qp_context;

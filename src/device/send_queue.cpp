@@ -45,8 +45,7 @@ Status SendQueue::open(ProtectionDomain& pd, ibv_qp_type type, const ibv_qp_cap&
   type_ = type;
   has_atomics_ = pd.device().limits().has_atomics();
   if (max_wr_ == 0) return {};
-  VERBENA_TRY_LET(memory, pd.allocate(std::size_t{max_wr_} * stride_, ObjectKind::queue_pair));
-  memory_ = std::move(memory);
+  VERBENA_TRY_SET(memory_, pd.allocate(std::size_t{max_wr_} * stride_, ObjectKind::queue_pair));
   return {};
 }
 

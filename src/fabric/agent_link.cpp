@@ -50,8 +50,7 @@ Status AgentLink::open_outbox() {
   VERBENA_TRY_LET(reply, request(protocol::OpenOutbox{}));
   if (reply.error != 0) return Error{reply.error, "the agent cannot make a file for CM messages"};
   const std::uint64_t offset = config_.process.slot() * shm::kOutboxSpacing;
-  VERBENA_TRY_LET(mapping, os::Mapping::shared(reply.file.get(), offset, sizeof(shm::Outbox)));
-  outbox_ = std::move(mapping);
+  VERBENA_TRY_SET(outbox_, os::Mapping::shared(reply.file.get(), offset, sizeof(shm::Outbox)));
   replay_.keep_outboxes(std::move(reply.file));
   return {};
 }

@@ -16,8 +16,7 @@ Status AgentPort::open(os::EventLoop& loop) {
   const auto on_expiry = [this] {
     if (Client* client = client_) client->on_deadline();
   };
-  VERBENA_TRY_LET(timer, os::Timer::create(loop, on_expiry));
-  timer_ = std::move(timer);
+  VERBENA_TRY_SET(timer_, os::Timer::create(loop, on_expiry));
   return {};
 }
 

@@ -27,8 +27,7 @@ Result<std::unique_ptr<Session>> Session::join(const config::Settings& settings)
 Status Session::open() {
   // The agent would find a bad --address too, but has no way to explain it.
   if (settings_.is_networked()) VERBENA_TRY(initial_gid_table(settings_));
-  VERBENA_TRY_LET(loop, os::EventLoop::create());
-  loop_ = std::move(loop);
+  VERBENA_TRY_SET(loop_, os::EventLoop::create());
   VERBENA_TRY(join_in_a_free_slot());
   VERBENA_TRY(port_.emplace(presence(), settings_, *link_).open(*loop_));
   return settings_.is_networked() ? udp_port_.emplace(*link_).open(settings_) : Status{};
@@ -72,8 +71,7 @@ Status Session::start(Observer& observer) {
     stop_timer_ = std::move(timer);
   }
   const auto body = [](void* self) { static_cast<Session*>(self)->run_service_thread(); };
-  VERBENA_TRY_LET(thread, os::Thread::start("verbena", os::ThreadRuns::own_code, body, this));
-  service_thread_ = thread;
+  VERBENA_TRY_SET(service_thread_, os::Thread::start("verbena", os::ThreadRuns::own_code, body, this));
   is_running_.wait();
   return {};
 }

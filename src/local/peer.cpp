@@ -36,8 +36,7 @@ Result<std::shared_ptr<RingWriter>> Peer::open_ring_to(std::uint32_t cq) {
   std::shared_ptr<RingWriter>& ring = rings_[cq];
   VERBENA_TRY_LET(record, view_->cqs().map(cq));
   if (!ring || ring->cq_serial() != record->serial) {
-    VERBENA_TRY_LET(opened, RingWriter::open(*view_, local_tables_, cq, self_.id()));
-    ring = std::move(opened);
+    VERBENA_TRY_SET(ring, RingWriter::open(*view_, local_tables_, cq, self_.id()));
   }
   return ring;
 }
@@ -80,8 +79,7 @@ Result<std::shared_ptr<Peer>> Peers::find_or_open(std::uint32_t slot) {
     auto file = self_.session().open_process_file(slot);
     if (!file && file.error().code() == ESRCH) free_slots_.note(slot);
     VERBENA_TRY(file);
-    VERBENA_TRY_LET(opened, shm::ProcessView::open(std::move(*file), self_.notifier_client()));
-    view = std::move(opened);
+    VERBENA_TRY_SET(view, shm::ProcessView::open(std::move(*file), self_.notifier_client()));
   }
   VERBENA_TRY_LET(peer, Peer::open(self_, std::move(view)));
   return by_slot_[slot] = std::move(peer);

@@ -17,8 +17,7 @@ Result<Receiver> Receiver::of_xrc_srq(Peer& peer, std::uint32_t srq, std::uint32
 }
 
 Status Receiver::attach_ring(Peer& peer) {
-  VERBENA_TRY_LET(ring, peer.ring_to(cq()));
-  ring_ = std::move(ring);
+  VERBENA_TRY_SET(ring_, peer.ring_to(cq()));
   return {};
 }
 

@@ -3,13 +3,14 @@
 // waiting for the relay.
 #pragma once
 
+#include "base/immovable.hpp"
 #include "device/fault.hpp"
 #include "local/peer.hpp"
 #include "local/relay_server.hpp"
 
 namespace verbena::local {
 
-class Transfer {
+class Transfer : Immovable {
  public:
   enum class Step : std::uint8_t { finished, unfinished, waiting, failed };
 
@@ -23,8 +24,6 @@ class Transfer {
   Transfer(RelayServer& own_server, std::atomic<std::uint8_t>& methods_used)
       : own_server_(own_server), methods_used_(methods_used) {}
   ~Transfer() { reset(); }
-  Transfer(const Transfer&) = delete;
-  Transfer& operator=(const Transfer&) = delete;
 
   // Call it under a guard, with `remote` checked under the same guard.
   Step advance(Peer& peer, const shm::QueueRef& via, const Message& message, const device::Buffers& remote);

@@ -59,8 +59,7 @@ Status Device::open(const SocketAddress& local) {
   VERBENA_TRY(own(context, "ibv_open_device", ibv_open_device(located->verbs->device)));
   VERBENA_TRY(own(pd, "ibv_alloc_pd", ibv_alloc_pd(context.get())));
   VERBENA_TRY(own(completion_events, "ibv_create_comp_channel", ibv_create_comp_channel(context.get())));
-  VERBENA_TRY_LET(found, limits_of(*pd, port));
-  limits = found;
+  VERBENA_TRY_SET(limits, limits_of(*pd, port));
   return dispatcher.open(*connection_events, *completion_events, *context);
 }
 

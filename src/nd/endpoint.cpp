@@ -297,8 +297,7 @@ HRESULT Endpoint::Invalidate(ND_RESULT* result, INDMemoryWindow* window, DWORD f
   return com_method("Invalidate", [&]() -> Status {
     VERBENA_TRY_LET(own_window, child_of<MemoryWindow>(device(), window, "pMw"));
     return post({IBV_WR_LOCAL_INV, Request::Kind::invalidate, result, flags}, [&](ibv_send_wr& request) -> Status {
-      VERBENA_TRY_LET(token, device().windows.invalidate(*own_window, outbound_.ring()));
-      request.invalidate_rkey = token;
+      VERBENA_TRY_SET(request.invalidate_rkey, device().windows.invalidate(*own_window, outbound_.ring()));
       return {};
     });
   });

@@ -4,6 +4,8 @@
 #include <atomic>
 #include <cstdint>
 
+#include "base/immovable.hpp"
+
 namespace verbena::os {
 
 // Identifies the calling thread among those that are alive, without a call.
@@ -15,15 +17,12 @@ inline std::uintptr_t this_thread_token() {
 // An atomic instruction costs more than its own time: it waits for every earlier store, and those go to cache lines
 // that a peer is spinning on. Any other thread takes the bias away with a membarrier system call, after which this is
 // an ordinary spin lock until some thread has had it to itself again.
-class BiasedLock {
+class BiasedLock : Immovable {
  public:
   // Until this has been called, and where the kernel refuses, no lock is biased. Quick while there is only one thread.
   static void enable_bias();
 
-  BiasedLock() = default;
   ~BiasedLock();
-  BiasedLock(const BiasedLock&) = delete;
-  BiasedLock& operator=(const BiasedLock&) = delete;
 
   void lock() {
     const std::uintptr_t self = this_thread_token();

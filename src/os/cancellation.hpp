@@ -1,17 +1,17 @@
 // Keeps a thread from being cancelled in the middle of Verbena's work.
 #pragma once
 
+#include "base/immovable.hpp"
+
 namespace verbena::os {
 
 // Ends the thread here if it has been cancelled.
 void cancellation_point();
 
-class NoCancellation {
+class NoCancellation : Immovable {
  public:
   NoCancellation();
   ~NoCancellation();
-  NoCancellation(const NoCancellation&) = delete;
-  NoCancellation& operator=(const NoCancellation&) = delete;
 
  private:
   int before_ = 0;

@@ -3,6 +3,8 @@
 
 #include <cstddef>
 
+#include "base/immovable.hpp"
+
 // Null unless the program was built with ThreadSanitizer.
 extern "C" {
 [[gnu::weak, gnu::visibility("default")]] void __tsan_ignore_thread_begin();
@@ -24,7 +26,7 @@ inline bool is_only_program_under_tsan() {
 }
 
 // In its scope ThreadSanitizer ignores this thread's accesses, just as it cannot see an adapter's DMA.
-class TsanIgnoreScope {
+class TsanIgnoreScope : Immovable {
  public:
   TsanIgnoreScope() {
     if (is_only_program_under_tsan()) __tsan_ignore_thread_begin();
@@ -32,8 +34,6 @@ class TsanIgnoreScope {
   ~TsanIgnoreScope() {
     if (is_only_program_under_tsan()) __tsan_ignore_thread_end();
   }
-  TsanIgnoreScope(const TsanIgnoreScope&) = delete;
-  TsanIgnoreScope& operator=(const TsanIgnoreScope&) = delete;
 };
 
 // Tell ThreadSanitizer that what came before a release, such as a post, happens before what follows an acquire, such as

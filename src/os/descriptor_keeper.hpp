@@ -1,6 +1,8 @@
 // How the socket switch keeps Verbena's descriptors out of the way of a program that knows nothing of them.
 #pragma once
 
+#include "base/immovable.hpp"
+
 namespace verbena {
 
 // A thread works for the switch if it is in one of the switch's calls, or was started by a thread that is.
@@ -36,7 +38,7 @@ inline DescriptorKeeper* descriptor_keeper() {
 inline bool works_for_switch() { return descriptor_keeper() != nullptr && descriptor_keeper()->works_for_switch(); }
 
 // Surrounds a call that opens descriptors. It does nothing for a program that uses the verbs itself.
-class Opening {
+class Opening : Immovable {
  public:
   Opening() {
     if (keeper_ != nullptr) keeper_->begin_opening();
@@ -44,8 +46,6 @@ class Opening {
   ~Opening() {
     if (keeper_ != nullptr) keeper_->end_opening();
   }
-  Opening(const Opening&) = delete;
-  Opening& operator=(const Opening&) = delete;
 
   // Call it for each descriptor that outlives this object. Returns the new number, and passes on -1.
   int keep(int fd) const { return keeper_ != nullptr && fd >= 0 ? keeper_->keep(fd) : fd; }
@@ -55,7 +55,7 @@ class Opening {
 };
 
 // While it exists, the switch treats this thread's calls as Verbena's own and not the program's.
-class HiddenFromSwitch {
+class HiddenFromSwitch : Immovable {
  public:
   HiddenFromSwitch() {
     if (keeper_ != nullptr) keeper_->begin_work_for_switch();
@@ -63,8 +63,6 @@ class HiddenFromSwitch {
   ~HiddenFromSwitch() {
     if (keeper_ != nullptr) keeper_->end_work_for_switch();
   }
-  HiddenFromSwitch(const HiddenFromSwitch&) = delete;
-  HiddenFromSwitch& operator=(const HiddenFromSwitch&) = delete;
 
  private:
   DescriptorKeeper* keeper_ = descriptor_keeper();

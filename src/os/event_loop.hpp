@@ -6,6 +6,7 @@
 #include <memory>
 #include <unordered_map>
 
+#include "base/immovable.hpp"
 #include "base/lock_rank.hpp"
 #include "base/result.hpp"
 #include "os/clock.hpp"
@@ -45,12 +46,10 @@ class EventLoop {
 };
 
 // Calls a handler on an event loop, once for each setting. Any thread may set it, without waking the loop.
-class Timer {
+class Timer : Immovable {
  public:
   static Result<std::unique_ptr<Timer>> create(EventLoop& loop, EventLoop::Handler on_expiry);
   ~Timer();
-  Timer(const Timer&) = delete;
-  Timer& operator=(const Timer&) = delete;
 
   void set(Instant deadline);  // Replaces the earlier setting.
   void cancel();

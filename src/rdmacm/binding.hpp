@@ -36,8 +36,7 @@ class Binding {
       if (!source.address.is_unspecified()) return header->destination == source.address;
       return !is_af_only || header->destination.is_ipv4() == source.address.is_ipv4();
     };
-    VERBENA_TRY_LET(service, locked.listen(id, listener, filter));
-    service_ = std::move(service);
+    VERBENA_TRY_SET(service_, locked.listen(id, listener, filter));
     return {};
   }
 

@@ -6,6 +6,7 @@
 #include <list>
 #include <unordered_set>
 
+#include "base/immovable.hpp"
 #include "os/event.hpp"
 #include "os/process.hpp"
 #include "rdmacm/event.hpp"
@@ -36,12 +37,9 @@ class Channel : public rdma_event_channel, public std::enable_shared_from_this<C
   std::unique_ptr<Event> remove(Queue::iterator event);
 
   // A thread that waits for an event. From enter() until leave() it keeps the channel and its descriptor alive.
-  class Waiter {
+  class Waiter : Immovable {
    public:
-    Waiter() = default;
     ~Waiter();  // Takes the lock, if it has not left.
-    Waiter(const Waiter&) = delete;
-    Waiter& operator=(const Waiter&) = delete;
 
     void enter(Channel& channel);
     // Without the lock. On a closed channel it never gets an event, whether it entered before the closing or after.

@@ -152,8 +152,7 @@ VERBENA_EXPORT int rdma_create_ep(rdma_cm_id** id, rdma_addrinfo* res, ibv_pd* p
   Id* created = pointer_or_null(__func__, [&]() -> Result<Id*> {
     VERBENA_TRY(check_given(id, "the place for the id"));
     VERBENA_TRY(check_given(res, "the address information"));
-    VERBENA_TRY_LET(given, ends_of(*res));
-    ends = given;
+    VERBENA_TRY_SET(ends, ends_of(*res));
     const ib_cm::Bytes prefix = bytes_at(res->ai_connect, res->ai_connect_len);
     std::vector connect_prefix(prefix.begin(), prefix.end());
     VERBENA_TRY_LET(made, Id::create(nullptr, nullptr, static_cast<rdma_port_space>(res->ai_port_space),

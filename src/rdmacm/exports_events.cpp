@@ -17,8 +17,7 @@ Result<Event*> next_event(Channel& channel, Channel::Waiter& waiter) {
       VERBENA_TRY_LET(locked, channel.runtime().lock());
       channel.warn_of_new_credentials();
       if (const Event* oldest = channel.front()) {
-        VERBENA_TRY_LET(fetched, oldest->owner->fetch_event(locked));
-        event = fetched;
+        VERBENA_TRY_SET(event, oldest->owner->fetch_event(locked));
       }
       waiter.leave();
       if (event == nullptr) {
@@ -94,8 +93,7 @@ VERBENA_EXPORT int rdma_get_cm_event(rdma_event_channel* channel, rdma_cm_event*
   const auto look = [&]() -> Status {
     VERBENA_TRY(check_given(channel, "the channel"));
     VERBENA_TRY(check_given(event, "the place for the event"));
-    VERBENA_TRY_LET(found, next_event(*static_cast<Channel*>(channel), waiter));
-    next = found;
+    VERBENA_TRY_SET(next, next_event(*static_cast<Channel*>(channel), waiter));
     return {};
   };
   while (zero_or_minus_one(__func__, look) == 0) {

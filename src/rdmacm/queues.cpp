@@ -42,8 +42,7 @@ template <class Attributes>
 Status choose_xrcd(Id& id, Attributes& attributes, std::uint32_t xrcd_bit) {
   if ((attributes.comp_mask & xrcd_bit) != 0 && attributes.xrcd != nullptr) return {};
   VERBENA_TRY_LET(device, id.held_device());
-  VERBENA_TRY_LET(xrcd, device->xrcd());
-  attributes.xrcd = xrcd;
+  VERBENA_TRY_SET(attributes.xrcd, device->xrcd());
   attributes.comp_mask |= xrcd_bit;
   return {};
 }
@@ -100,8 +99,7 @@ Status build_srq(Id& id, ibv_srq_init_attr_ex& attributes) {
     attributes.comp_mask |= IBV_SRQ_INIT_ATTR_CQ;
     VERBENA_TRY(choose_cq(id, attributes.cq, id.recv_cq, id.recv_cq_channel, attributes.attr.max_wr));
   }
-  VERBENA_TRY_LET(srq, outcome_of("ibv_create_srq_ex", ibv_create_srq_ex(id.verbs, &attributes)));
-  id.srq = srq;
+  VERBENA_TRY_SET(id.srq, outcome_of("ibv_create_srq_ex", ibv_create_srq_ex(id.verbs, &attributes)));
   return {};
 }
 

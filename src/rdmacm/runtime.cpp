@@ -49,8 +49,7 @@ Status Runtime::open() {
     const Result<ibv_context*> context = devices_.front().open();
     if (!context && context.error().code() == ENODEV) continue;
     VERBENA_TRY(context);
-    VERBENA_TRY_LET(manager, cm::Manager::of(*context));
-    manager_ = manager;
+    VERBENA_TRY_SET(manager_, cm::Manager::of(*context));
     return {};
   }
   return Error{ENODEV, "there is no RDMA device"};

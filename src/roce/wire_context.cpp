@@ -18,8 +18,7 @@ WireContext::WireContext(const DeviceParts& device, shm::Counters& counters, udp
       pages_(device.memory) {}
 
 Status WireContext::start(std::function<void()> on_tick) {
-  VERBENA_TRY_LET(timer, os::Timer::create(device_.process.session().loop(), std::move(on_tick)));
-  tick_timer_ = std::move(timer);
+  VERBENA_TRY_SET(tick_timer_, os::Timer::create(device_.process.session().loop(), std::move(on_tick)));
   return {};
 }
 

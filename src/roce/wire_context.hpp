@@ -5,6 +5,7 @@
 #include <map>
 #include <unordered_map>
 
+#include "base/immovable.hpp"
 #include "base/lock_rank.hpp"
 #include "device/page_check.hpp"
 #include "roce/acknowledgements.hpp"
@@ -46,7 +47,7 @@ class WireContext {
   };
 
   // Holds the lock. On release it sends all the packets that were emitted meanwhile.
-  class Lock {
+  class Lock : Immovable {
    public:
     explicit Lock(WireContext& wire_context) : wire_(wire_context), lock_(wire_context.mutex_, std::try_to_lock) {
       if (lock_) [[likely]]
@@ -56,8 +57,6 @@ class WireContext {
       --wire_context.waiters_;
     }
     ~Lock() { wire_.before_unlocking(); }
-    Lock(const Lock&) = delete;
-    Lock& operator=(const Lock&) = delete;
 
    private:
     WireContext& wire_;

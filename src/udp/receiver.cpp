@@ -20,8 +20,7 @@ Receiver::Receiver(os::Mapping buffers, shm::Counters& counters) : buffers_(std:
 }
 
 Status Receiver::capture(const std::string& path, std::span<const Socket> own) {
-  VERBENA_TRY_LET(pcap, PcapWriter::open(path));
-  pcap_ = std::move(pcap);
+  VERBENA_TRY_SET(pcap_, PcapWriter::open(path));
   own_ = own;
   return {};
 }

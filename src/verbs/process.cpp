@@ -13,7 +13,6 @@
 #include "memory/memory.hpp"
 #include "os/descriptor_keeper.hpp"
 #include "os/fork.hpp"
-#include "report/c_boundary.hpp"
 #include "roce/roce_transport.hpp"
 
 namespace verbena::verbs {
@@ -87,9 +86,8 @@ Result<device::Device*> open_device(const config::Settings& settings, std::uint6
   device::Device::Backends backends{seed != 0 ? check::make_checker(*device, seed) : nullptr, std::move(sharing),
                                     std::move(local)};
   if (settings.is_networked()) {
-    VERBENA_TRY_LET(wire, roce::make_transport({process, device->memory(), device->queues().cqs(), device->progress(),
-                                                *backends.local, backends.watcher.get()}));
-    backends.wire = std::move(wire);
+    VERBENA_TRY_SET(backends.wire, roce::make_transport({process, device->memory(), device->queues().cqs(),
+                                                         device->progress(), *backends.local, backends.watcher.get()}));
   }
   VERBENA_TRY(device->start(std::move(backends)));
   return device.release();
@@ -139,8 +137,7 @@ Result<device::Device*> process_device() {
     VERBENA_TRY_LET(seed, config::check_seed());
     if (config::has_unread_adapter()) device::report_unmatched_features(settings);
     if (seed != 0) settings.map = config::MapPolicy::never;
-    VERBENA_TRY_LET(opened, open_device(settings, seed));
-    current = opened;
+    VERBENA_TRY_SET(current, open_device(settings, seed));
   }
   is_programs = is_programs || !works_for_switch();
   return current;

@@ -122,8 +122,7 @@ class SteeredPort final : public SharedPort {
 
   Status map_holders(const os::Fd& file) {
     if (!os::is_shared_file(file.get(), kHoldersSize)) return Error{EPROTO, "the store has no file of holders"};
-    VERBENA_TRY_LET(mapping, os::Mapping::shared(file.get(), 0, kHoldersSize));
-    holders_ = std::move(mapping);
+    VERBENA_TRY_SET(holders_, os::Mapping::shared(file.get(), 0, kHoldersSize));
     return {};
   }
 

@@ -9,7 +9,6 @@
 
 #include <csignal>
 
-#include "os/fd.hpp"
 #include "os/linux/descriptors.hpp"
 #include "report/report.hpp"
 

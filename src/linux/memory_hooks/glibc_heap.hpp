@@ -7,6 +7,7 @@
 #include <array>
 #include <span>
 
+#include "base/immovable.hpp"
 #include "base/saved_errno.hpp"
 #include "linux/memory_hooks/hooks.hpp"
 
@@ -52,7 +53,7 @@ inline std::size_t probe_size(const std::size_t* size, std::size_t before) {
 // Reports the pages that glibc gives back from a thread's arena while this lasts, because a chunk is freed.
 //
 // Such an arena is a chain of heaps. Freeing may unmap the last heaps of the chain, and shrink the one before them.
-class ThreadHeapWatch {
+class ThreadHeapWatch : Immovable {
  public:
   [[gnu::noinline]] ThreadHeapWatch(const Call& call, const Chunk& freed) : call_(call) {
     const auto* heap = reinterpret_cast<const Heap*>(freed.address() & ~(kHeapAlignment - 1));
@@ -76,8 +77,6 @@ class ThreadHeapWatch {
       if (now != 0) return;
     }
   }
-  ThreadHeapWatch(const ThreadHeapWatch&) = delete;
-  ThreadHeapWatch& operator=(const ThreadHeapWatch&) = delete;
 
  private:
   static constexpr std::uint64_t kHeapAlignment = 64 << 20;

@@ -3,6 +3,7 @@
 
 #include <unistd.h>
 
+#include "base/immovable.hpp"
 #include "os/linux/interposing.hpp"
 #include "os/linux/memory_listener.hpp"
 
@@ -44,15 +45,13 @@ inline os::AddressRange pages_at(const void* start, std::size_t size) {
 }
 
 // Reports the pages by which the heap has shrunk while this lasted.
-class BreakWatch {
+class BreakWatch : Immovable {
  public:
   BreakWatch(const Call& call, os::Unmapping cause) : call_(call), cause_(cause) {}
   ~BreakWatch() {
     if (const std::uint64_t now = current(); now < before_) [[unlikely]]
       call_.has_unmapped({round_up_to_page(now), round_up_to_page(before_)}, cause_);
   }
-  BreakWatch(const BreakWatch&) = delete;
-  BreakWatch& operator=(const BreakWatch&) = delete;
 
  private:
   static std::uint64_t current() { return address_of(__atomic_load_n(&__curbrk, __ATOMIC_RELAXED)); }

@@ -2,6 +2,8 @@
 // limit, and so above the soft one wherever that is lower. Lower layers place them through os/descriptor_keeper.hpp.
 #pragma once
 
+#include "base/immovable.hpp"
+
 namespace verbena::sockets::own_descriptors {
 
 bool contains(int fd);
@@ -16,12 +18,10 @@ bool are_crowded_by(int fd);
 
 // Surrounds a call of the program's that closes or overwrites numbers which it may not own, or changes their limit.
 // Verbena opens nothing meanwhile.
-class OpeningBarrier {
+class OpeningBarrier : Immovable {
  public:
   OpeningBarrier();
   ~OpeningBarrier();
-  OpeningBarrier(const OpeningBarrier&) = delete;
-  OpeningBarrier& operator=(const OpeningBarrier&) = delete;
 };
 
 void watch_forks();

@@ -13,7 +13,6 @@
 #include "linux/sockets/settings.hpp"
 #include "linux/stream/wait.hpp"
 #include "os/linux/interposing.hpp"
-#include "report/c_boundary.hpp"
 
 using namespace verbena;
 

@@ -3,6 +3,7 @@
 // follow.
 #pragma once
 
+#include "base/immovable.hpp"
 #include "linux/stream/reason.hpp"
 #include "linux/stream/stream.hpp"
 #include "linux/stream/table.hpp"
@@ -134,12 +135,10 @@ class Connection final : public Entry {
 };
 
 // Counts a call that goes straight to the kernel, for as long as it may be there.
-class KernelCall {
+class KernelCall : Immovable {
  public:
   explicit KernelCall(std::atomic<int>& count) : count_(count) { ++count_; }
   ~KernelCall() { --count_; }
-  KernelCall(const KernelCall&) = delete;
-  KernelCall& operator=(const KernelCall&) = delete;
 
  private:
   std::atomic<int>& count_;

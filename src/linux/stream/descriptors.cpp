@@ -6,6 +6,7 @@
 
 #include <cstring>
 
+#include "base/immovable.hpp"
 #include "base/saved_errno.hpp"
 #include "linux/stream/connection_log.hpp"
 #include "linux/stream/embedder.hpp"
@@ -25,7 +26,7 @@ Entry& listeners() {
 }
 
 // Closing a descriptor drops the process's record locks on the socket. This takes them again, through one that stays.
-class Relock {
+class Relock : Immovable {
  public:
   explicit Relock(int staying) : staying_(staying) {
     if (const Connection* connection = Connection::at(staying);
@@ -38,8 +39,6 @@ class Relock {
     if (sharing_ != nullptr) sharing_->take_locks(staying_);
     if (is_announced_) Sharing::set_relocking(staying_, false);
   }
-  Relock(const Relock&) = delete;
-  Relock& operator=(const Relock&) = delete;
 
   // Whether there are locks to keep, so that the descriptor has to be closed within this object's life.
   explicit operator bool() const { return sharing_ != nullptr; }

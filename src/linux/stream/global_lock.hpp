@@ -8,6 +8,8 @@
 #include <csetjmp>
 #include <cstdint>
 
+#include "base/immovable.hpp"
+
 namespace verbena::stream {
 
 class Waiter;
@@ -36,14 +38,12 @@ constexpr std::uint64_t signal_bit(int signal) { return std::uint64_t{1} << (sig
 // Holds the lock, as std::unique_lock does. It is never held while waiting for a peer's program, nor over a
 // cancellation point. Unlocking first lets every scheduled stream make progress, and restores errno to what it was at
 // locking.
-class GlobalLock {
+class GlobalLock : Immovable {
  public:
   GlobalLock() { lock(); }
   ~GlobalLock() {
     if (is_held_) unlock();
   }
-  GlobalLock(const GlobalLock&) = delete;
-  GlobalLock& operator=(const GlobalLock&) = delete;
 
   void lock();
   void unlock();

@@ -9,6 +9,7 @@
 #include <atomic>
 #include <optional>
 
+#include "base/immovable.hpp"
 #include "linux/stream/link_resources.hpp"
 #include "linux/stream/tcp.hpp"
 
@@ -16,12 +17,10 @@ namespace verbena::stream {
 
 class Connection;
 
-class Link {
+class Link : Immovable {
  public:
   explicit Link(LinkResources& resources) : resources_(resources) {}
   ~Link();
-  Link(const Link&) = delete;
-  Link& operator=(const Link&) = delete;
 
   Status open(rdma_cm_id* id);
   PrivateData private_data(std::uint64_t magic, std::uint16_t tcp_port) const;

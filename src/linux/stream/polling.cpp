@@ -6,6 +6,7 @@
 #include <climits>
 #include <memory_resource>
 
+#include "base/immovable.hpp"
 #include "base/saved_errno.hpp"
 #include "linux/stream/embedder.hpp"
 #include "linux/stream/engine.hpp"
@@ -23,7 +24,7 @@ struct Arena {
 
 // If none of the connections has a stream, the kernel can answer. The caller then counts as a reader of each, so that
 // no peer starts to use a ring meanwhile.
-class KernelPoll {
+class KernelPoll : Immovable {
  public:
   KernelPoll(std::span<const pollfd> fds, Arena& arena) : counted_(&arena.memory) {
     for (const pollfd& each : fds) {
@@ -43,8 +44,6 @@ class KernelPoll {
   ~KernelPoll() {
     for (Connection* connection : counted_) --connection->kernel_readers;
   }
-  KernelPoll(const KernelPoll&) = delete;
-  KernelPoll& operator=(const KernelPoll&) = delete;
 
   bool suffices() const { return suffices_; }
 

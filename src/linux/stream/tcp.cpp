@@ -9,6 +9,7 @@
 #include <array>
 #include <climits>
 
+#include "base/immovable.hpp"
 #include "linux/stream/protocol.hpp"
 #include "report/report.hpp"
 
@@ -61,7 +62,7 @@ Value socket_option(int fd, int level, int name, Value value) {
 void set_option(int fd, int level, int name, int value) { setsockopt(fd, level, name, &value, sizeof value); }
 
 // Lifts the limits of the send buffer for a while.
-class EnlargedSendBuffer {
+class EnlargedSendBuffer : Immovable {
  public:
   explicit EnlargedSendBuffer(int fd) : fd_(fd) {
     if (size_ < kWanted) set_option(fd, SOL_SOCKET, SO_SNDBUF, kWanted / 2);  // The kernel doubles it.
@@ -73,8 +74,6 @@ class EnlargedSendBuffer {
     set_option(fd_, SOL_SOCKET, SO_SNDBUF, size_ / 2);
     if (locks_ >= 0) set_option(fd_, SOL_SOCKET, SO_BUF_LOCK, locks_);
   }
-  EnlargedSendBuffer(const EnlargedSendBuffer&) = delete;
-  EnlargedSendBuffer& operator=(const EnlargedSendBuffer&) = delete;
 
  private:
   static constexpr int kWanted = 4 * kRingSize;

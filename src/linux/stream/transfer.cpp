@@ -4,6 +4,7 @@
 
 #include <climits>
 
+#include "base/immovable.hpp"
 #include "linux/stream/descriptors.hpp"
 #include "linux/stream/embedder.hpp"
 #include "linux/stream/engine.hpp"
@@ -26,15 +27,13 @@ ssize_t result_of(std::size_t done, ssize_t last) {
 }
 
 // The descriptor of a read or a write, which another thread may close while the call waits. It outlives the lock.
-class CallDescriptor {
+class CallDescriptor : Immovable {
  public:
   CallDescriptor(Connection& connection, int fd)
       : connection_(connection), serial_(connection.serial.load(std::memory_order_relaxed)), given_(fd), fd_(fd) {}
   ~CallDescriptor() {
     if (has_waited_) close_held_fd();
   }
-  CallDescriptor(const CallDescriptor&) = delete;
-  CallDescriptor& operator=(const CallDescriptor&) = delete;
 
   int get() const { return fd_; }
   bool is_as_given() const { return fd_ == given_; }

@@ -5,18 +5,17 @@
 
 #include <memory>
 
+#include "base/immovable.hpp"
 #include "linux/stream/inbound.hpp"
 
 namespace verbena::stream {
 
-class UnreadBytes {
+class UnreadBytes : Immovable {
  public:
   // Each is null on failure. The bytes of a stopped peer are used only if it dies without resending them.
   static std::unique_ptr<UnreadBytes> of_dead_peer(Inbound& inbound, Traffic& traffic);
   static std::unique_ptr<UnreadBytes> of_stopped_peer(Inbound& inbound);
   ~UnreadBytes();
-  UnreadBytes(const UnreadBytes&) = delete;
-  UnreadBytes& operator=(const UnreadBytes&) = delete;
 
   // The peer has gone on and sent the bytes after all.
   bool is_superseded(int fd) const;
@@ -32,7 +31,6 @@ class UnreadBytes {
   using Cursor = std::atomic<std::size_t>;
 
   static std::unique_ptr<UnreadBytes> with_room_for(std::size_t size);
-  UnreadBytes() = default;
   Cursor& cursor() const { return *static_cast<Cursor*>(memory_); }
   std::byte* bytes() const { return static_cast<std::byte*>(memory_) + sizeof(Cursor); }
 

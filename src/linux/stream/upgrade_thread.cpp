@@ -25,13 +25,12 @@ Status UpgradeThread::ensure_running() {
   if (current_ != nullptr) return {};
   [[maybe_unused]] static const int once = std::atexit(before_exit);  // It runs before any library's destructor.
   auto upgrader = std::make_unique<UpgradeThread>();
-  VERBENA_TRY_LET(epoll, make_epoll());
-  upgrader->epoll_ = std::move(epoll);
+  VERBENA_TRY_SET(upgrader->epoll_, make_epoll());
   VERBENA_TRY(upgrader->wakeup_.open());
   VERBENA_TRY(add_to_epoll(upgrader->epoll_.get(), upgrader->wakeup_.fd(), EPOLLIN, nullptr));
   const auto body = [](void* self) { static_cast<UpgradeThread*>(self)->run(); };
-  VERBENA_TRY_LET(thread, os::Thread::start("verbena-sockets", os::ThreadRuns::own_code, body, upgrader.get()));
-  upgrader->thread_ = thread;
+  VERBENA_TRY_SET(upgrader->thread_,
+                  os::Thread::start("verbena-sockets", os::ThreadRuns::own_code, body, upgrader.get()));
   current_ = upgrader.release();
   return {};
 }

@@ -10,6 +10,7 @@
 #include <span>
 
 #include "base/function_ref.hpp"
+#include "base/immovable.hpp"
 #include "linux/stream/global_lock.hpp"
 #include "linux/stream/spin_policy.hpp"
 #include "os/event.hpp"
@@ -45,7 +46,7 @@ class Waiter {
 };
 
 // The waiting of one call.
-class Wait {
+class Wait : Immovable {
  public:
   enum class Outcome : std::uint8_t { retry, timed_out, interrupted };
   static constexpr std::size_t kSpareEntries = 3;
@@ -54,8 +55,6 @@ class Wait {
   Wait(GlobalLock& lock, Timeout timeout, const sigset_t* mask = nullptr)
       : lock_(lock), timeout_(timeout), mask_(mask) {}
   ~Wait();
-  Wait(const Wait&) = delete;
-  Wait& operator=(const Wait&) = delete;
 
   // Returns once the engine has events for `subject` (for anything, if that is null) or the kernel has for `others`,
   // whose last kSpareEntries are for this call to use. It releases the lock meanwhile, and is a cancellation point. The

@@ -4,13 +4,14 @@
 
 #include <algorithm>
 
+#include "base/immovable.hpp"
 #include "memory/linux/page_moves.hpp"
 #include "memory/memory.hpp"
 #include "report/c_boundary.hpp"
 
 namespace verbena::memory {
 
-class SharedMappings::Extent {
+class SharedMappings::Extent : Immovable {
  public:
   Extent(SharedMappings& owner, std::shared_ptr<BackingFile> backing, const ExtentKey& key, std::uint32_t index)
       : owner_(owner), backing_(std::move(backing)), key_(key), index_(index) {
@@ -26,8 +27,6 @@ class SharedMappings::Extent {
     owner_.tables_.extents[index_].id.store(0);
     owner_.extents_.erase(key_);
   }
-  Extent(const Extent&) = delete;
-  Extent& operator=(const Extent&) = delete;
 
   std::uint32_t index() const { return index_; }
   std::uint64_t size() const { return key_.range.size(); }

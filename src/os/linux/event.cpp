@@ -11,8 +11,7 @@
 namespace verbena::os {
 
 Status Event::open() {
-  VERBENA_TRY_LET(made, make_fd("eventfd", eventfd, 0, EFD_CLOEXEC | EFD_NONBLOCK));
-  fd_ = std::move(made);
+  VERBENA_TRY_SET(fd_, make_fd("eventfd", eventfd, 0, EFD_CLOEXEC | EFD_NONBLOCK));
   is_set_ = false;
   return {};
 }
@@ -30,8 +29,7 @@ void Event::clear() {
 
 // It is a timer, because an eventfd is always writable and a pipe takes two descriptors.
 Status ChannelEvent::open() {
-  VERBENA_TRY_LET(made, make_fd("timerfd_create", timerfd_create, CLOCK_MONOTONIC, TFD_CLOEXEC));
-  fd_ = std::move(made);
+  VERBENA_TRY_SET(fd_, make_fd("timerfd_create", timerfd_create, CLOCK_MONOTONIC, TFD_CLOEXEC));
   return {};
 }
 

@@ -4,9 +4,11 @@
 #include <csignal>
 #include <initializer_list>
 
+#include "base/immovable.hpp"
+
 namespace verbena::os {
 
-class SignalsBlocked {
+class SignalsBlocked : Immovable {
  public:
   enum class Kind : bool {
     all,
@@ -23,8 +25,6 @@ class SignalsBlocked {
     pthread_sigmask(SIG_BLOCK, &signals, &before_);
   }
   ~SignalsBlocked() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
-  SignalsBlocked(const SignalsBlocked&) = delete;
-  SignalsBlocked& operator=(const SignalsBlocked&) = delete;
 
  private:
   sigset_t before_{};

@@ -13,6 +13,7 @@
 #include <atomic>
 #include <memory>
 
+#include "base/immovable.hpp"
 #include "os/backoff.hpp"
 #include "os/cancellation.hpp"
 #include "os/checkers.hpp"
@@ -39,7 +40,7 @@ std::atomic_ref<unsigned> thread_count() {
 
 // glibc counts a new thread for a moment, so the program's last one could end unnoticed while one of Verbena's starts
 // another. This holds the count above zero for that time, and then triggers the exit if it has become due.
-class ExitDeferred {
+class ExitDeferred : Immovable {
  public:
   ExitDeferred() {
     unsigned count = thread_count().load();
@@ -54,8 +55,6 @@ class ExitDeferred {
     const auto end = [](void*) -> void* { return nullptr; };
     if (pthread_create(&last, nullptr, end, nullptr) == 0) pthread_detach(last);
   }
-  ExitDeferred(const ExitDeferred&) = delete;
-  ExitDeferred& operator=(const ExitDeferred&) = delete;
 
  private:
   bool is_exiting_;
@@ -137,6 +136,11 @@ void Thread::join() const {
   timespec time{};
   for (Backoff backoff; has_clock && clock_gettime(clock, &time) == 0 && Clock::now() < deadline;) backoff.pause();
 }
+
+void cancellation_point() { pthread_testcancel(); }
+
+NoCancellation::NoCancellation() { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &before_); }
+NoCancellation::~NoCancellation() { pthread_setcancelstate(before_, nullptr); }
 
 bool enable_process_barrier() { return syscall(SYS_membarrier, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED, 0, 0) == 0; }
 bool process_barrier() { return syscall(SYS_membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED, 0, 0) == 0; }

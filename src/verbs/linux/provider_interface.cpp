@@ -4,11 +4,11 @@
 #include "verbs/boundary.hpp"
 
 // Exports private_<name> as <name> of rdma-core's private interface, which has had each of these versions.
-#define VERBENA_PRIVATE_VERSION(name, version) ".symver private_" #name ", " #name version "\n"
-#define VERBENA_PRIVATE_SYMBOL(name)                                                                                \
-  asm(VERBENA_PRIVATE_VERSION(name, "@@IBVERBS_PRIVATE_34") VERBENA_PRIVATE_VERSION(name, "@IBVERBS_PRIVATE_57")    \
-          VERBENA_PRIVATE_VERSION(name, "@IBVERBS_PRIVATE_59") VERBENA_PRIVATE_VERSION(name, "@IBVERBS_PRIVATE_64") \
-              VERBENA_PRIVATE_VERSION(name, "@IBVERBS_PRIVATE_65"));
+#define VERBENA_PRIVATE_VERSIONS(name)                            \
+  ".irp version, 57, 59, 64, 65\n.symver private_" name ", " name \
+  "@IBVERBS_PRIVATE_\\version\n.endr\n"                           \
+  ".symver private_" name ", " name "@@IBVERBS_PRIVATE_34\n"
+#define VERBENA_PRIVATE_SYMBOL(name) asm(VERBENA_PRIVATE_VERSIONS(#name));
 
 namespace verbena::verbs {
 
@@ -46,124 +46,49 @@ VERBENA_EXPORT const char* private_ibv_wr_opcode_str(ibv_wr_opcode opcode) {
 
 }  // namespace verbena::verbs
 
-#define VERBENA_PROVIDER_NOTICE(name) \
-  VERBENA_PRIVATE_SYMBOL(name)        \
-  VERBENA_EXPORT void private_##name() {}
-
-VERBENA_PROVIDER_NOTICE(verbs_register_driver_34)
-VERBENA_PROVIDER_NOTICE(verbs_register_driver_57)
-VERBENA_PROVIDER_NOTICE(verbs_register_driver_59)
-VERBENA_PROVIDER_NOTICE(verbs_register_driver_64)
-VERBENA_PROVIDER_NOTICE(verbs_register_driver_65)
-VERBENA_PROVIDER_NOTICE(__verbs_log)
 VERBENA_PRIVATE_SYMBOL(verbs_allow_disassociate_destroy)
 extern "C" {
 __attribute__((visibility("default"))) bool private_verbs_allow_disassociate_destroy = false;
 }
 
-namespace {
+// Exports one function under each of a list of names.
+#define VERBENA_PRIVATE_ALIASES(function, names)                                     \
+  asm(".irp name, " names "\n.globl private_\\name\n.set private_\\name, " #function \
+      "\n" VERBENA_PRIVATE_VERSIONS("\\name") ".endr");
 
-int refuse_provider(const char* call) {
-  return verbena::refuse(call, verbena::Error{EOPNOTSUPP, "there is no kernel driver behind this library"});
+VERBENA_EXPORT void provider_notice() {}
+VERBENA_PRIVATE_ALIASES(
+    provider_notice,
+    "verbs_register_driver_34, verbs_register_driver_57, verbs_register_driver_59, verbs_register_driver_64, "
+    "verbs_register_driver_65, __verbs_log ")
+
+VERBENA_EXPORT int provider_command() {
+  return verbena::refuse("a provider's call",
+                         verbena::Error{EOPNOTSUPP, "there is no kernel driver behind this library"});
 }
+VERBENA_PRIVATE_ALIASES(
+    provider_command,
+    "__ioctl_final_num_attrs, execute_ioctl, ibv_cmd_advise_mr, ibv_cmd_alloc_dm, ibv_cmd_alloc_dmah, "
+    "ibv_cmd_alloc_mw, ibv_cmd_alloc_pd, ibv_cmd_attach_mcast, ibv_cmd_close_xrcd, ibv_cmd_create_ah, "
+    "ibv_cmd_create_comp_cntr, ibv_cmd_create_counters, ibv_cmd_create_cq, ibv_cmd_create_cq_ex, "
+    "ibv_cmd_create_cq_ex2, ibv_cmd_create_flow, ibv_cmd_create_flow_action_esp, ibv_cmd_create_qp, "
+    "ibv_cmd_create_qp_ex, ibv_cmd_create_qp_ex2, ibv_cmd_create_rwq_ind_table, ibv_cmd_create_srq, "
+    "ibv_cmd_create_srq_ex, ibv_cmd_create_wq, ibv_cmd_dealloc_mw, ibv_cmd_dealloc_pd, ibv_cmd_dereg_mr, "
+    "ibv_cmd_destroy_ah, ibv_cmd_destroy_comp_cntr, ibv_cmd_destroy_counters, ibv_cmd_destroy_cq, "
+    "ibv_cmd_destroy_flow, ibv_cmd_destroy_flow_action, ibv_cmd_destroy_qp, ibv_cmd_destroy_rwq_ind_table, "
+    "ibv_cmd_destroy_srq, ibv_cmd_destroy_wq, ibv_cmd_detach_mcast, ibv_cmd_export_dmabuf_fd, ibv_cmd_free_dm, "
+    "ibv_cmd_free_dmah, ibv_cmd_get_context, ibv_cmd_inc_comp_cntr, ibv_cmd_inc_err_comp_cntr, ibv_cmd_modify_cq, "
+    "ibv_cmd_modify_flow_action_esp, ibv_cmd_modify_qp, ibv_cmd_modify_qp_ex, ibv_cmd_modify_srq, "
+    "ibv_cmd_modify_wq, ibv_cmd_open_qp, ibv_cmd_open_xrcd, ibv_cmd_poll_cq, ibv_cmd_post_recv, ibv_cmd_post_send, "
+    "ibv_cmd_post_srq_recv, ibv_cmd_qp_attach_comp_cntr, ibv_cmd_query_comp_cntr_caps, ibv_cmd_query_context, "
+    "ibv_cmd_query_device, ibv_cmd_query_device_any, ibv_cmd_query_mr, ibv_cmd_query_port, "
+    "ibv_cmd_query_port_speed, ibv_cmd_query_qp, ibv_cmd_query_srq, ibv_cmd_read_comp_cntr, ibv_cmd_read_counters, "
+    "ibv_cmd_read_err_comp_cntr, ibv_cmd_reg_dm_mr, ibv_cmd_reg_dmabuf_mr, ibv_cmd_reg_mr, ibv_cmd_reg_mr_ex, "
+    "ibv_cmd_req_notify_cq, ibv_cmd_rereg_mr, ibv_cmd_resize_cq, ibv_cmd_set_comp_cntr, ibv_cmd_set_err_comp_cntr, "
+    "ibv_dmabuf_heap_destroy, ibv_dmabuf_heap_free, ibv_read_ibdev_sysfs_file, verbs_init_cq, verbs_set_ops, "
+    "verbs_uninit_context ")
 
-}  // namespace
-
-#define VERBENA_PROVIDER_COMMAND(name) \
-  VERBENA_PRIVATE_SYMBOL(name)         \
-  VERBENA_EXPORT int private_##name() { return refuse_provider(#name); }
-#define VERBENA_PROVIDER_OPENER(name)     \
-  VERBENA_PRIVATE_SYMBOL(name)            \
-  VERBENA_EXPORT void* private_##name() { \
-    refuse_provider(#name);               \
-    return nullptr;                       \
-  }
-
-VERBENA_PROVIDER_OPENER(_verbs_init_and_alloc_context)
-VERBENA_PROVIDER_OPENER(ibv_dmabuf_heap_alloc)
-VERBENA_PROVIDER_OPENER(ibv_dmabuf_heap_cc_shared_init)
-VERBENA_PROVIDER_OPENER(verbs_open_device)
-VERBENA_PROVIDER_COMMAND(__ioctl_final_num_attrs)
-VERBENA_PROVIDER_COMMAND(execute_ioctl)
-VERBENA_PROVIDER_COMMAND(ibv_cmd_advise_mr)
-VERBENA_PROVIDER_COMMAND(ibv_cmd_alloc_dm)
-VERBENA_PROVIDER_COMMAND(ibv_cmd_alloc_dmah)
-VERBENA_PROVIDER_COMMAND(ibv_cmd_alloc_mw)
-VERBENA_PROVIDER_COMMAND(ibv_cmd_alloc_pd)
-VERBENA_PROVIDER_COMMAND(ibv_cmd_attach_mcast)
-VERBENA_PROVIDER_COMMAND(ibv_cmd_close_xrcd)
-VERBENA_PROVIDER_COMMAND(ibv_cmd_create_ah)
-VERBENA_PROVIDER_COMMAND(ibv_cmd_create_comp_cntr)
-VERBENA_PROVIDER_COMMAND(ibv_cmd_create_counters)
-VERBENA_PROVIDER_COMMAND(ibv_cmd_create_cq)
-VERBENA_PROVIDER_COMMAND(ibv_cmd_create_cq_ex)
-VERBENA_PROVIDER_COMMAND(ibv_cmd_create_cq_ex2)
-VERBENA_PROVIDER_COMMAND(ibv_cmd_create_flow)
-VERBENA_PROVIDER_COMMAND(ibv_cmd_create_flow_action_esp)
-VERBENA_PROVIDER_COMMAND(ibv_cmd_create_qp)
-VERBENA_PROVIDER_COMMAND(ibv_cmd_create_qp_ex)
-VERBENA_PROVIDER_COMMAND(ibv_cmd_create_qp_ex2)
-VERBENA_PROVIDER_COMMAND(ibv_cmd_create_rwq_ind_table)
-VERBENA_PROVIDER_COMMAND(ibv_cmd_create_srq)
-VERBENA_PROVIDER_COMMAND(ibv_cmd_create_srq_ex)
-VERBENA_PROVIDER_COMMAND(ibv_cmd_create_wq)
-VERBENA_PROVIDER_COMMAND(ibv_cmd_dealloc_mw)
-VERBENA_PROVIDER_COMMAND(ibv_cmd_dealloc_pd)
-VERBENA_PROVIDER_COMMAND(ibv_cmd_dereg_mr)
-VERBENA_PROVIDER_COMMAND(ibv_cmd_destroy_ah)
-VERBENA_PROVIDER_COMMAND(ibv_cmd_destroy_comp_cntr)
-VERBENA_PROVIDER_COMMAND(ibv_cmd_destroy_counters)
-VERBENA_PROVIDER_COMMAND(ibv_cmd_destroy_cq)
-VERBENA_PROVIDER_COMMAND(ibv_cmd_destroy_flow)
-VERBENA_PROVIDER_COMMAND(ibv_cmd_destroy_flow_action)
-VERBENA_PROVIDER_COMMAND(ibv_cmd_destroy_qp)
-VERBENA_PROVIDER_COMMAND(ibv_cmd_destroy_rwq_ind_table)
-VERBENA_PROVIDER_COMMAND(ibv_cmd_destroy_srq)
-VERBENA_PROVIDER_COMMAND(ibv_cmd_destroy_wq)
-VERBENA_PROVIDER_COMMAND(ibv_cmd_detach_mcast)
-VERBENA_PROVIDER_COMMAND(ibv_cmd_export_dmabuf_fd)
-VERBENA_PROVIDER_COMMAND(ibv_cmd_free_dm)
-VERBENA_PROVIDER_COMMAND(ibv_cmd_free_dmah)
-VERBENA_PROVIDER_COMMAND(ibv_cmd_get_context)
-VERBENA_PROVIDER_COMMAND(ibv_cmd_inc_comp_cntr)
-VERBENA_PROVIDER_COMMAND(ibv_cmd_inc_err_comp_cntr)
-VERBENA_PROVIDER_COMMAND(ibv_cmd_modify_cq)
-VERBENA_PROVIDER_COMMAND(ibv_cmd_modify_flow_action_esp)
-VERBENA_PROVIDER_COMMAND(ibv_cmd_modify_qp)
-VERBENA_PROVIDER_COMMAND(ibv_cmd_modify_qp_ex)
-VERBENA_PROVIDER_COMMAND(ibv_cmd_modify_srq)
-VERBENA_PROVIDER_COMMAND(ibv_cmd_modify_wq)
-VERBENA_PROVIDER_COMMAND(ibv_cmd_open_qp)
-VERBENA_PROVIDER_COMMAND(ibv_cmd_open_xrcd)
-VERBENA_PROVIDER_COMMAND(ibv_cmd_poll_cq)
-VERBENA_PROVIDER_COMMAND(ibv_cmd_post_recv)
-VERBENA_PROVIDER_COMMAND(ibv_cmd_post_send)
-VERBENA_PROVIDER_COMMAND(ibv_cmd_post_srq_recv)
-VERBENA_PROVIDER_COMMAND(ibv_cmd_qp_attach_comp_cntr)
-VERBENA_PROVIDER_COMMAND(ibv_cmd_query_comp_cntr_caps)
-VERBENA_PROVIDER_COMMAND(ibv_cmd_query_context)
-VERBENA_PROVIDER_COMMAND(ibv_cmd_query_device)
-VERBENA_PROVIDER_COMMAND(ibv_cmd_query_device_any)
-VERBENA_PROVIDER_COMMAND(ibv_cmd_query_mr)
-VERBENA_PROVIDER_COMMAND(ibv_cmd_query_port)
-VERBENA_PROVIDER_COMMAND(ibv_cmd_query_port_speed)
-VERBENA_PROVIDER_COMMAND(ibv_cmd_query_qp)
-VERBENA_PROVIDER_COMMAND(ibv_cmd_query_srq)
-VERBENA_PROVIDER_COMMAND(ibv_cmd_read_comp_cntr)
-VERBENA_PROVIDER_COMMAND(ibv_cmd_read_counters)
-VERBENA_PROVIDER_COMMAND(ibv_cmd_read_err_comp_cntr)
-VERBENA_PROVIDER_COMMAND(ibv_cmd_reg_dm_mr)
-VERBENA_PROVIDER_COMMAND(ibv_cmd_reg_dmabuf_mr)
-VERBENA_PROVIDER_COMMAND(ibv_cmd_reg_mr)
-VERBENA_PROVIDER_COMMAND(ibv_cmd_reg_mr_ex)
-VERBENA_PROVIDER_COMMAND(ibv_cmd_req_notify_cq)
-VERBENA_PROVIDER_COMMAND(ibv_cmd_rereg_mr)
-VERBENA_PROVIDER_COMMAND(ibv_cmd_resize_cq)
-VERBENA_PROVIDER_COMMAND(ibv_cmd_set_comp_cntr)
-VERBENA_PROVIDER_COMMAND(ibv_cmd_set_err_comp_cntr)
-VERBENA_PROVIDER_COMMAND(ibv_dmabuf_heap_destroy)
-VERBENA_PROVIDER_COMMAND(ibv_dmabuf_heap_free)
-VERBENA_PROVIDER_COMMAND(ibv_read_ibdev_sysfs_file)
-VERBENA_PROVIDER_COMMAND(verbs_init_cq)
-VERBENA_PROVIDER_COMMAND(verbs_set_ops)
-VERBENA_PROVIDER_COMMAND(verbs_uninit_context)
+VERBENA_EXPORT void* provider_opener() { return provider_command(), nullptr; }
+VERBENA_PRIVATE_ALIASES(
+    provider_opener,
+    "_verbs_init_and_alloc_context, ibv_dmabuf_heap_alloc, ibv_dmabuf_heap_cc_shared_init, verbs_open_device ")
