@@ -6,6 +6,7 @@ add_dependencies(installed verbena verbena-agent)
 set_target_properties(verbena_cm rdmacm PROPERTIES INSTALL_RPATH $ORIGIN)
 
 install(FILES ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOURCE_DIR}/CHANGELOG.md ${PROJECT_SOURCE_DIR}/LICENSE
+              ${PROJECT_SOURCE_DIR}/CONTRIBUTING.md
         DESTINATION share/doc/verbena)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs DESTINATION share/doc/verbena)
 install(FILES completion.bash DESTINATION share/bash-completion/completions RENAME verbena)

@@ -64,8 +64,8 @@ Status check_zero_or_one(OptionValue value) { return value.require(value.is_one_
 Result<Settings> Settings::from_environment() {
   Settings settings;
   for (const Option& option : kOptions) {
-    const std::string_view text = option.store != nullptr ? os::environment(option.variable) : "";
-    if (!text.empty()) VERBENA_TRY(option.store({option.variable, text}, settings));
+    const std::string_view text = os::environment(option.variable);
+    if (option.store != nullptr && !text.empty()) VERBENA_TRY(option.store({option.variable, text}, settings));
   }
   settings.forces_roce |= settings.wire_options.impairments.are_any() || !settings.wire_options.capture.empty();
   if (settings.forces_roce && settings.addresses.empty()) settings.addresses = {IpAddress::ipv4_loopback().text()};

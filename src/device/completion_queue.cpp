@@ -64,10 +64,9 @@ Status CompletionQueue::open(const ibv_cq_init_attr_ex& attr) {
   extended.cqe = static_cast<int>(capacity_);
 
   const std::scoped_lock registries{device().queues().mutex()};
-  const auto index = device().queues().cqs().reserve();
-  if (!index) return Error{ENOMEM, "the process already has max_cq = {} CQs", shm::kMaxCq};
-  VERBENA_TRY(device().queues().cqs().map_record(device().process().view().cqs(), *index));
-  index_ = *index;
+  VERBENA_TRY_SET(index_,
+                  device().queues().cqs().reserve(device().process().view().cqs(),
+                                                  {ENOMEM, "the process already has max_cq = {} CQs", shm::kMaxCq}));
   record_ = &device().process().view().cqs()[index_];
   record_->capacity.store(capacity_);
   record_->notify.store(0);

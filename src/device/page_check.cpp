@@ -13,7 +13,7 @@ bool PageCheck::probe(const Buffer& piece, Use use, bool goes_on) {
   const shm::KeyRecord& key = *piece.record;
   os::AddressRange& known = known_[static_cast<std::size_t>(use)];
   if (!without_area_.contains(piece.address)) {
-    const auto area = map_.safe_area(piece.address, for_writing, own_file_);
+    const auto area = memory_.map().safe_area(piece.address, for_writing, memory_.process_file());
     if (area && piece.address + piece.length <= area->end) {
       known = *area;
       return true;

@@ -14,7 +14,7 @@ class PageCheck {
   // In its own post or poll (`caller`), the program is responsible for keeping its posted buffers mapped.
   enum class For : bool { peer, caller };
 
-  explicit PageCheck(AddressSpace& memory) : map_(memory.map()), own_file_(memory.process_file()) {}
+  explicit PageCheck(AddressSpace& memory) : memory_(memory) {}
 
   // `goes_on` hints that the memory after `piece` is about to be used too.
   bool is_usable(const Buffer& piece, Use use, bool goes_on) {
@@ -39,8 +39,7 @@ class PageCheck {
  private:
   bool probe(const Buffer& piece, Use use, bool goes_on);
 
-  const os::MemoryMap& map_;
-  os::FileId own_file_;
+  AddressSpace& memory_;
   std::array<os::AddressRange, 2> known_{};
   os::AddressRange without_area_;  // Registered memory that safe_area() did not vouch for, so it is not asked again.
 };

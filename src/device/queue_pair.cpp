@@ -23,14 +23,14 @@ Status QueuePair::open(ibv_qp_init_attr_ex& attr) {
   VERBENA_TRY(make_queues(attr));
 
   const std::scoped_lock registries{device().queues().mutex()};
-  device().xrc_targets().collect();
-  auto reserved = device().queues().qps().reserve();
-  if (!reserved) {
-    device().xrc_targets().collect(shm::kMaxQp);
-    reserved = device().queues().qps().reserve();
-  }
-  if (!reserved) return Error{ENOMEM, "the process already has max_qp = {} QPs", shm::kMaxQp};
-  VERBENA_TRY(device().queues().qps().map_record(device().process().view().qps(), *reserved));
+  const auto reserve = [this](std::size_t xrc_targets_to_collect) {
+    device().xrc_targets().collect(xrc_targets_to_collect);
+    return device().queues().qps().reserve(device().process().view().qps(),
+                                           {ENOMEM, "the process already has max_qp = {} QPs", shm::kMaxQp});
+  };
+  auto reserved = reserve(4);
+  if (!reserved) reserved = reserve(shm::kMaxQp);
+  VERBENA_TRY(reserved);
   home_ = device().process().shared_view();
   sender_.context().number = qp_base.qp_num = device().process().number_of(*reserved);
   record_ = &device().process().view().qps()[index()];

@@ -19,22 +19,20 @@ class Registry {
         is_reserved_(indexes.capacity()),
         indexes_(std::move(indexes)) {}
 
-  std::optional<std::uint32_t> reserve() {
+  // Takes a free index and maps its record. `full` is the error if there is none.
+  Result<std::uint32_t> reserve(const auto& records, const Error& full) {
     const auto index = indexes_.take();
-    if (index) is_reserved_[*index] = true;
-    return index;
+    if (!index) return full;
+    const auto record = records.map(*index);
+    if (!record) return indexes_.give_back(*index), record.error();
+    is_reserved_[*index] = true;
+    return *index;
   }
   void unreserve(std::uint32_t index) {
     is_reserved_[index] = false;
     indexes_.give_back(index);
   }
-  // Maps the record of an index that has just been reserved. If that fails, the index is free again.
-  Status map_record(const auto& records, std::uint32_t index) {
-    const auto record = records.map(index);
-    if (record) return {};
-    unreserve(index);
-    return record.error();
-  }
+
   // The run of unreserved indexes around the free `index`, up to `reach` on each side.
   shm::IndexRange free_around(std::uint32_t index, std::uint32_t reach) const {
     shm::IndexRange run{index, index + 1};

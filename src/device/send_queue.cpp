@@ -137,8 +137,6 @@ inline Status SendQueue::copy_target(const ibv_send_wr& wr, Posting posting, Sen
   }
 }
 
-void SendQueue::remove_last(std::uint32_t count) { posted_ -= count; }
-
 void SendQueue::clear() {
   posted_ = completed_ = first_ = 0;
   retired_.store(0);

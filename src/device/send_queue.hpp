@@ -18,7 +18,7 @@ class SendQueue final : public WorkQueue {
   // Checks a request and copies it into the next slot.
   Status append(const ibv_send_wr& wr, Posting posting);
   // Takes back the newest requests, none of which has started.
-  void remove_last(std::uint32_t count);
+  void remove_last(std::uint32_t count) { posted_ -= count; }
 
   // The fast path finishes a request within its post, so it counts against max_send_wr but is not copied into a slot.
   bool can_take_fast_path(const ibv_send_wr& wr) const {

@@ -47,10 +47,9 @@ Status SharedReceiveQueue::open(ibv_srq_init_attr_ex& attr) {
   handle = serial();
 
   const std::scoped_lock registries{device().queues().mutex()};
-  const auto index = device().queues().srqs().reserve();
-  if (!index) return Error{ENOMEM, "the process already has max_srq = {} SRQs", shm::kMaxSrq};
-  VERBENA_TRY(device().queues().srqs().map_record(device().process().view().srqs(), *index));
-  index_ = *index;
+  VERBENA_TRY_SET(
+      index_, device().queues().srqs().reserve(device().process().view().srqs(),
+                                               {ENOMEM, "the process already has max_srq = {} SRQs", shm::kMaxSrq}));
   record_ = &device().process().view().srqs()[index_];
   record_->pd = domain_->number();
   record_->cq = xrc_cq_ ? xrc_cq_->index() : 0;

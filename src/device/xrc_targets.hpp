@@ -21,7 +21,7 @@ class XrcTargets {
 
   // Frees the numbers of this process's targets that have ended. There is no notice when another process ends one, so
   // each call checks a few more of those that this process has closed.
-  void collect(std::size_t most = 4);
+  void collect(std::size_t most);
   void on_process_death(std::uint32_t slot);
 
  private:

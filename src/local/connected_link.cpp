@@ -6,13 +6,6 @@
 namespace verbena::local {
 namespace {
 
-using device::Fault;
-using device::MaybeFault;
-using device::Operation;
-using device::SendRequest;
-using device::Verdict;
-namespace faults = device::faults;
-
 // Each search for a process that is not there is a system call at least.
 constexpr auto kBetweenSearches = std::chrono::milliseconds{10};
 
@@ -45,7 +38,7 @@ void ConnectedLink::connect() {
 
 [[gnu::flatten]] bool ConnectedLink::try_fast_path(const ibv_send_wr& wr, const std::byte* data, std::uint32_t length) {
   if (!allows_fast_path_) return false;
-  const bool is_write = device::kOperations[wr.opcode].kind == device::Operation::Kind::write;
+  const bool is_write = device::kOperations[wr.opcode].kind == Operation::Kind::write;
   const device::HazardGuard guard{peer_->accessor(), destination_.via.queue,
                                   is_write ? shm::key_index(wr.wr.rdma.rkey) : device::kAnyLkey};
   if (!peer_->presence().is_alive() || responder_->status.load() != validated_->first ||
@@ -419,9 +412,8 @@ Verdict ConnectedLink::await_rkey_check(const SendRequest& request, const device
 }
 
 MaybeFault ConnectedLink::attach_receiver() {
-  Peer& peer = *destination_.peer;
-  auto receiver = is_xrc_ ? Receiver::of_xrc_srq(peer, shm::index_of_number(destination_.srq_number), peer_number_)
-                          : Receiver::of_qp(peer, peer_number_);
+  const auto srq = is_xrc_ ? std::optional{shm::index_of_number(destination_.srq_number)} : std::nullopt;
+  auto receiver = Receiver::open(*destination_.peer, peer_number_, srq);
   if (!receiver) return Fault{faults::kOutOfResources, receiver.error()};
   destination_.receiver = std::move(*receiver);
   return std::nullopt;
@@ -432,7 +424,7 @@ Verdict ConnectedLink::wait_for_room() const {
   return Verdict::waiting("the peer{pid} has not yet made room for the completion; is it stopped?");
 }
 
-Verdict ConnectedLink::wait_for_delivery(const device::Operation& operation) const {
+Verdict ConnectedLink::wait_for_delivery(const Operation& operation) const {
   if (operation.takes_receive()) destination_.receiver->hold();
   undelivered_.ask_for_delivery();
   return Verdict::waiting("the peer{pid} has not yet placed an earlier SEND in the same bytes; is it stopped?");
@@ -445,7 +437,7 @@ Verdict ConnectedLink::refuse(const SendRequest& request, const Verdict& verdict
   if (!error_class.at_responder || (!is_reliable_ && !error_class.is_in_receive_request())) return verdict;
   // A WRITE with immediate is refused at its first packet, but takes its receive request only at its last.
   const bool has_reached_receive =
-      request.operation->kind == device::Operation::Kind::send ||
+      request.operation->kind == Operation::Kind::send ||
       (request.operation->takes_receive() && request.length <= device::mtu_bytes(own_.attr.path_mtu));
   const bool completes_receive = has_reached_receive && error_class.receive != IBV_WC_SUCCESS &&
                                  (destination_.receiver || !attach_receiver()) &&

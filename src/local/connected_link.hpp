@@ -16,16 +16,13 @@ class ConnectedLink final : public device::Link {
   ~ConnectedLink() override { cancel(); }
 
   void connect() override;
-  device::Verdict execute(const device::SendRequest& request, const device::Buffers& buffers) override;
+  Verdict execute(const SendRequest& request, const device::Buffers& buffers) override;
   bool try_fast_path(const ibv_send_wr& wr, const std::byte* data, std::uint32_t length) override;
   bool ask_to_be_woken() override;
   void cancel() override;
   bool peer_can_migrate() override;
 
  private:
-  using MaybeFault = device::MaybeFault;
-  using Verdict = device::Verdict;
-
   // Where memory and receives are reached: through the peer's QP, or for XRC through an SRQ of any process.
   struct Destination {
     std::shared_ptr<Peer> peer;
@@ -35,16 +32,15 @@ class ConnectedLink final : public device::Link {
     std::uint32_t srq_number = 0;
   };
 
-  Verdict run(const device::SendRequest& request, const device::Buffers& buffers);
-  Verdict step(const device::SendRequest& request, const Transfer::Message& message, bool& finished);
-  Verdict step_through_srq(const device::SendRequest& request, const Transfer::Message& message, bool& finished);
-  Verdict check_responder(const device::SendRequest& request);
-  Verdict respond(const device::SendRequest& request, const Transfer::Message& message, bool& finished);
+  Verdict run(const SendRequest& request, const device::Buffers& buffers);
+  Verdict step(const SendRequest& request, const Transfer::Message& message, bool& finished);
+  Verdict step_through_srq(const SendRequest& request, const Transfer::Message& message, bool& finished);
+  Verdict check_responder(const SendRequest& request);
+  Verdict respond(const SendRequest& request, const Transfer::Message& message, bool& finished);
   MaybeFault find_receive(const shm::ReceiveRequest*& receive);
   void let_receives_gather();
   bool travels_in_ring(std::uint32_t length, const device::Buffers& remote);
-  Verdict arrive(const device::SendRequest& request, const device::Buffers& payload,
-                 const device::Buffers* payload_target);
+  Verdict arrive(const SendRequest& request, const device::Buffers& payload, const device::Buffers* payload_target);
   std::uint32_t psn_after(std::uint64_t length) const {
     return (context_.next_psn + device::packet_count(length, own_.attr.path_mtu)) & kMask24;
   }
@@ -57,12 +53,12 @@ class ConnectedLink final : public device::Link {
   Verdict revalidate(shm::StateWord status, shm::StateWord own_status);
   MaybeFault select_srq(std::uint32_t srq_number);
   MaybeFault revalidate_srq();
-  [[gnu::noinline]] Verdict await_rkey_check(const device::SendRequest& request, const device::Buffers& remote);
+  [[gnu::noinline]] Verdict await_rkey_check(const SendRequest& request, const device::Buffers& remote);
   MaybeFault attach_receiver();
   Verdict wait_for_room() const;
-  Verdict wait_for_delivery(const device::Operation& operation) const;
-  Verdict refuse(const device::SendRequest& request, const Verdict& verdict);
-  Verdict interpret(const device::SendRequest& request, Verdict verdict);
+  Verdict wait_for_delivery(const Operation& operation) const;
+  Verdict refuse(const SendRequest& request, const Verdict& verdict);
+  Verdict interpret(const SendRequest& request, Verdict verdict);
   std::uint32_t peer_index() const { return shm::index_of_number(peer_number_); }
 
   device::SendContext& context_;

@@ -7,12 +7,6 @@
 namespace verbena::local {
 namespace {
 
-using device::Fault;
-using device::MaybeFault;
-using device::SendRequest;
-using device::Verdict;
-namespace faults = device::faults;
-
 // A receiver that has made no room for this long is stopped, and must not hold up datagrams to others.
 constexpr auto kFullRingTimeout = std::chrono::milliseconds{500};
 constexpr std::size_t kMostDestinationsKept = 65536;
@@ -110,7 +104,7 @@ inline Verdict DatagramLink::send_to(std::uint32_t qp_number, const SendRequest&
 
 [[gnu::flatten]] bool DatagramLink::try_fast_path(const ibv_send_wr& wr, const std::byte* data, std::uint32_t length) {
   const auto& to = wr.wr.ud;
-  const bool is_send = device::kOperations[wr.opcode].kind == device::Operation::Kind::send;
+  const bool is_send = device::kOperations[wr.opcode].kind == Operation::Kind::send;
   if (!is_send || to.ah == nullptr || length > port_.mtu()) return false;
   const shm::Route& route = static_cast<const device::AddressHandle*>(to.ah)->route();
   if (!is_last(to.remote_qpn) || route.destination.is_multicast() || !arrives_here(route)) return false;
@@ -140,7 +134,7 @@ inline Verdict DatagramLink::deliver(Destination& destination, const Datagram& d
     if (MaybeFault fault = device::check_receives(qp_number, status, responder, IBV_QPT_UD))
       return explain_drop(counters().dropped_no_qp, destination, datagram, fault->why);
     if (responder.is_path_down()) return drop(counters().dropped_no_qp);
-    auto receiver = Receiver::of_qp(*destination.peer, qp_number);
+    auto receiver = Receiver::open(*destination.peer, qp_number);
     if (!receiver) return Fault{faults::kOutOfResources, receiver.error()};
     destination.receiver = std::move(*receiver);
     destination.validated = status;

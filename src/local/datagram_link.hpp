@@ -15,7 +15,7 @@ class DatagramLink final : public device::Link {
       : context_(context), self_(peers.self().id()), port_(port), peers_(peers) {}
 
   void connect() override {}
-  device::Verdict execute(const device::SendRequest& request, const device::Buffers& buffers) override;
+  Verdict execute(const SendRequest& request, const device::Buffers& buffers) override;
   bool try_fast_path(const ibv_send_wr& wr, const std::byte* data, std::uint32_t length) override;
   void cancel() override { members_served_ = 0; }
 
@@ -42,12 +42,11 @@ class DatagramLink final : public device::Link {
   shm::QpCounters& counters() const { return context_.record->counters; }
   void count_psn() { context_.next_psn = (context_.next_psn + 1) & kMask24; }
   bool arrives_here(const shm::Route& route);
-  device::Verdict send_to_group(const device::SendRequest& request, const device::Buffers& buffers);
-  device::Verdict send_to(std::uint32_t qp_number, const device::SendRequest& request, const device::Buffers& buffers);
-  device::Verdict deliver(Destination& destination, const Datagram& datagram, auto write_payload);
-  [[gnu::cold, gnu::noinline]] device::Verdict explain_drop(shm::QpCounters::Count& counter,
-                                                            const Destination& destination, const Datagram& datagram,
-                                                            Error why) const;
+  Verdict send_to_group(const SendRequest& request, const device::Buffers& buffers);
+  Verdict send_to(std::uint32_t qp_number, const SendRequest& request, const device::Buffers& buffers);
+  Verdict deliver(Destination& destination, const Datagram& datagram, auto write_payload);
+  [[gnu::cold, gnu::noinline]] Verdict explain_drop(shm::QpCounters::Count& counter, const Destination& destination,
+                                                    const Datagram& datagram, Error why) const;
   Result<Destination*> find(std::uint32_t qp_number);
 
   device::SendContext& context_;

@@ -14,6 +14,9 @@
 
 namespace verbena::local {
 
+using device::Fault, device::MaybeFault, device::Operation, device::SendRequest, device::Verdict;
+namespace faults = device::faults;
+
 class Peer {
  public:
   static Result<std::shared_ptr<Peer>> open(const device::OwnProcess& self, std::shared_ptr<shm::ProcessView> view);

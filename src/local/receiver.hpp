@@ -8,8 +8,14 @@ namespace verbena::local {
 
 class Receiver : public device::ReceiveSource {
  public:
-  [[gnu::noinline]] static Result<Receiver> of_qp(Peer& peer, std::uint32_t qp_number);
-  static Result<Receiver> of_xrc_srq(Peer& peer, std::uint32_t srq, std::uint32_t qp_number);
+  [[gnu::noinline]] static Result<Receiver> open(Peer& peer, std::uint32_t qp_number,
+                                                 std::optional<std::uint32_t> xrc_srq = {}) {
+    Receiver receiver;
+    VERBENA_TRY(xrc_srq ? receiver.open_xrc_srq(peer.view(), *xrc_srq, qp_number)
+                        : receiver.open_qp(peer.view(), qp_number));
+    VERBENA_TRY_SET(receiver.ring_, peer.ring_to(receiver.cq()));
+    return receiver;
+  }
 
   RingWriter& ring() const { return *ring_; }
   const std::shared_ptr<RingWriter>& shared_ring() const { return ring_; }
@@ -26,13 +32,11 @@ class Receiver : public device::ReceiveSource {
         .opcode = static_cast<std::uint8_t>(opcode),
         .flags = static_cast<std::uint8_t>((send_flags & IBV_SEND_SOLICITED) != 0 ? shm::RingEntry::kSolicited : 0)};
   }
-  shm::RingEntry::Header header_for(const device::SendRequest& request, std::uint32_t source_qp) const {
+  shm::RingEntry::Header header_for(const SendRequest& request, std::uint32_t source_qp) const {
     return header_for(request.opcode(), request.flags, request.length, request.immediate, source_qp);
   }
 
  private:
-  Status attach_ring(Peer& peer);
-
   std::shared_ptr<RingWriter> ring_;
 };
 

@@ -124,11 +124,11 @@ bool Transfer::collect_answers(const Message& message) {
   return done_ != before;
 }
 
-device::Fault Transfer::explain_failure(const device::ErrorClass& at_responder) const {
-  if (failure_->resource_error) return {device::faults::kOutOfResources, *failure_->resource_error};
+Fault Transfer::explain_failure(const device::ErrorClass& at_responder) const {
+  if (failure_->resource_error) return {faults::kOutOfResources, *failure_->resource_error};
   if (failure_->cause) return device::explain_loss(at_responder, {failure_->buffer, *failure_->cause});
-  return device::unreachable_memory(failure_->is_remote ? at_responder : device::faults::kLocalProtection,
-                                    failure_->buffer, failure_->for_writing);
+  return device::unreachable_memory(failure_->is_remote ? at_responder : faults::kLocalProtection, failure_->buffer,
+                                    failure_->for_writing);
 }
 
 void Transfer::release_relay() { std::exchange(relay_, nullptr)->release(); }

@@ -34,7 +34,7 @@ class Transfer : Immovable {
   Step await_relay(const Peer& peer, const Message& message);
 
   // After `failed`. `at_responder` is what a fault in the peer's memory counts as.
-  device::Fault explain_failure(const device::ErrorClass& at_responder) const;
+  Fault explain_failure(const device::ErrorClass& at_responder) const;
 
   bool has_begun() const { return issued_ != 0 || failure_; }
 

@@ -3,7 +3,6 @@
 namespace verbena::roce {
 namespace {
 
-using device::Operation;
 using wire::Extra;
 using wire::Function;
 
@@ -33,7 +32,7 @@ ibv_wr_opcode work_opcode_of(const wire::Packet& packet) {
 
 }  // namespace
 
-wire::Packet packet_of(const device::SendRequest& request, wire::Service service, Segment segment) {
+wire::Packet packet_of(const SendRequest& request, wire::Service service, Segment segment) {
   const Operation& operation = *request.operation;
   wire::Packet packet{.service = service, .function = function_of(operation)};
   if (service == wire::Service::xrc) packet.srq = request.srq_number & kMask24;
@@ -62,7 +61,7 @@ wire::Packet packet_of(const device::SendRequest& request, wire::Service service
   return packet;
 }
 
-device::SendRequest request_of(const wire::Packet& packet) {
+SendRequest request_of(const wire::Packet& packet) {
   const Operation& operation = device::kOperations[work_opcode_of(packet)];
   const bool swaps = packet.function == Function::compare_swap;
   return {.length = operation.kind == Operation::Kind::atomic ? sizeof packet.swap_add : packet.dma_length,

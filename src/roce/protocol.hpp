@@ -2,10 +2,14 @@
 #pragma once
 
 #include "device/buffers.hpp"
+#include "device/fault.hpp"
 #include "device/send_request.hpp"
 #include "wire/roce_packet.hpp"
 
 namespace verbena::roce {
+
+using device::Fault, device::MaybeFault, device::Operation, device::SendRequest, device::Verdict;
+namespace faults = device::faults;
 
 // How far `psn` is ahead of `base`; negative if it is behind.
 constexpr std::int32_t psn_distance(std::uint32_t base, std::uint32_t psn) {
@@ -29,10 +33,10 @@ struct Segment {
 
 // The headers of the packet that carries `segment`, or that asks for it if the request is a READ. They lack what the
 // QP adds: the destination, the PSN, AckReq and MigReq.
-wire::Packet packet_of(const device::SendRequest& request, wire::Service service, Segment segment);
+wire::Packet packet_of(const SendRequest& request, wire::Service service, Segment segment);
 
 // The request as far as one of its packets shows it, in the form that the rules take. Its length is the RETH's.
-device::SendRequest request_of(const wire::Packet& packet);
+SendRequest request_of(const wire::Packet& packet);
 
 wire::Service service_of(ibv_qp_type type);
 

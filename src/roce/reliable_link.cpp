@@ -5,10 +5,6 @@
 
 namespace verbena::roce {
 
-using device::MaybeFault;
-using device::SendRequest;
-using device::Verdict;
-
 ReliableLink::ReliableLink(WireContext& wire_context, device::SendContext& qp, const IpAddress& peer,
                            std::uint32_t dest_qp)
     : wire_(wire_context), qp_(qp), own_(*qp.record) {
@@ -108,9 +104,9 @@ inline MaybeFault ReliableLink::use_memory(const SendRequest& request, Segment s
   const device::HazardGuard guard{wire_.device().process.responder_accessor(), shm::QueueId::none(), device::kAnyLkey};
   device::Buffers buffers;
   if (MaybeFault fault = check_gather_list(qp_.scope, request, buffers)) return fault;
-  if (MaybeFault fault = wire_.device().memory.redirect(device::faults::kLocalProtection, buffers)) return fault;
+  if (MaybeFault fault = wire_.device().memory.redirect(faults::kLocalProtection, buffers)) return fault;
   const bool goes_on = segment.offset + segment.size < request.length;
-  if (MaybeFault fault = wire_.pages().check(device::faults::kLocalProtection, buffers, segment, use, goes_on, serves_))
+  if (MaybeFault fault = wire_.pages().check(faults::kLocalProtection, buffers, segment, use, goes_on, serves_))
     return fault;
   copy(buffers);
   return std::nullopt;

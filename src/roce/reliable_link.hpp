@@ -13,12 +13,12 @@ class ReliableLink final : public device::Link, WireContext::Sender, Requester::
 
   void connect() override {}
   void on_modified() override;
-  device::Verdict execute(const device::SendRequest& request, const device::Buffers& buffers) override;
+  Verdict execute(const SendRequest& request, const device::Buffers& buffers) override;
   bool try_fast_path(const ibv_send_wr& /*wr*/, const std::byte* /*data*/, std::uint32_t /*length*/) override {
     return false;
   }
   void launch() override;
-  device::Verdict take_outcome() override;
+  Verdict take_outcome() override;
   void cancel() override;
 
  private:
@@ -27,22 +27,21 @@ class ReliableLink final : public device::Link, WireContext::Sender, Requester::
   void on_time(os::Instant now) override;
   void send_gathered(os::Instant now) override;
 
-  device::MaybeFault transmit(wire::Packet& packet, const device::SendRequest& request, Segment payload) override;
-  device::MaybeFault scatter(const device::SendRequest& request, std::uint32_t offset, wire::Payload bytes) override;
+  MaybeFault transmit(wire::Packet& packet, const SendRequest& request, Segment payload) override;
+  MaybeFault scatter(const SendRequest& request, std::uint32_t offset, wire::Payload bytes) override;
   void wake_at(os::Instant time) override { wire_.wake_at(*this, time); }
   void on_outcome() override;
   bool migrate() override;
 
   void explain_if_long(const Requester::Wait& wait, os::Instant now);
-  device::MaybeFault use_memory(const device::SendRequest& request, Segment segment, device::PageCheck::Use use,
-                                auto copy);
+  MaybeFault use_memory(const SendRequest& request, Segment segment, device::PageCheck::Use use, auto copy);
 
   WireContext& wire_;
   device::SendContext& qp_;
   const shm::QpRecord& own_;
 
   // Guarded by the QP's send lock.
-  std::vector<const device::SendRequest*> unlaunched_;
+  std::vector<const SendRequest*> unlaunched_;
   std::uint32_t outcomes_taken_ = 0;
 
   std::atomic<std::uint32_t> finished_{0};

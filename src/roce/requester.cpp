@@ -24,7 +24,7 @@ void Requester::start_at(std::uint32_t psn) {
   jitter_.seed(psn);
 }
 
-void Requester::submit(const device::SendRequest& request) {
+void Requester::submit(const SendRequest& request) {
   if (failure_) return;
   const std::uint64_t first = wqes_.empty() ? next_ : wqes_.back().end;
   const std::uint64_t packets = device::packet_count(request.length, attributes.path_mtu);
@@ -53,7 +53,7 @@ void Requester::cancel() {
   congestion_.leave(*this);
 }
 
-void Requester::fail(const device::Fault& fault) {
+void Requester::fail(const Fault& fault) {
   failure_ = fault;
   cancel();
   host_.on_outcome();
@@ -95,7 +95,7 @@ inline std::size_t Requester::read_depth() const {
 // The packet with number `first`, and its payload. A READ asks for the responses up to `end`.
 inline std::pair<wire::Packet, Segment> Requester::packet_for(const Wqe& wqe, std::uint64_t first,
                                                               std::uint64_t end) const {
-  const device::SendRequest& request = *wqe.request;
+  const SendRequest& request = *wqe.request;
   Segment segment = Segment::of(request.length, first - wqe.first, mtu());
   if (end - first > 1) segment.size = std::min(request.length - segment.offset, (end - first) * mtu());
   wire::Packet packet = packet_of(request, attributes.service, segment);
@@ -106,11 +106,11 @@ inline std::pair<wire::Packet, Segment> Requester::packet_for(const Wqe& wqe, st
 // False on a fault in the request's memory. The request fails with it once those before it have finished.
 bool Requester::send_next(os::Instant now) {
   const Wqe& wqe = wqes_[cursor_];
-  const device::SendRequest& request = *wqe.request;
+  const SendRequest& request = *wqe.request;
   const std::uint64_t end = has_response(wqe) ? end_of_awaited(wqe) : next_ + 1;
   auto [packet, segment] = packet_for(wqe, next_, end);
   packet.ack_req = wants_acknowledgement(packet, segment.size);
-  if (const device::MaybeFault fault = host_.transmit(packet, request, segment)) [[unlikely]] {
+  if (const MaybeFault fault = host_.transmit(packet, request, segment)) [[unlikely]] {
     if (cursor_ == 0) fail(*fault);
     return false;
   }

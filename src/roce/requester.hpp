@@ -30,10 +30,9 @@ class Requester final : CongestionWindow::Member {
   class Host {
    public:
     // Sends a packet whose payload is that part of the request's memory, or sends nothing and returns the fault.
-    virtual device::MaybeFault transmit(wire::Packet& packet, const device::SendRequest& request, Segment payload) = 0;
+    virtual MaybeFault transmit(wire::Packet& packet, const SendRequest& request, Segment payload) = 0;
     // Puts what a response has brought into the request's memory.
-    virtual device::MaybeFault scatter(const device::SendRequest& request, std::uint32_t offset,
-                                       wire::Payload bytes) = 0;
+    virtual MaybeFault scatter(const SendRequest& request, std::uint32_t offset, wire::Payload bytes) = 0;
     // Asks for a call of on_time() no later than `time`. Calls at other times do no harm.
     virtual void wake_at(os::Instant time) = 0;
     // finished() or failure() has changed.
@@ -55,7 +54,7 @@ class Requester final : CongestionWindow::Member {
   void start_at(std::uint32_t psn);  // Before the first request.
 
   // Takes a request, which must stay in place until it has an outcome. Nothing is sent before launch().
-  void submit(const device::SendRequest& request);
+  void submit(const SendRequest& request);
   void launch(os::Instant now);
   // Whether submitted requests should wait to be batched, since a response that will launch them is on its way.
   bool should_gather() const;
@@ -65,12 +64,12 @@ class Requester final : CongestionWindow::Member {
   // Forgets all requests. Call CongestionWindow::serve afterwards, since others may be waiting for the room.
   void cancel();
 
-  std::uint32_t finished() const { return finished_; }            // Counts the requests that have succeeded, in order.
-  const device::MaybeFault& failure() const { return failure_; }  // Of the next one. The requester then stops.
+  std::uint32_t finished() const { return finished_; }    // Counts the requests that have succeeded, in order.
+  const MaybeFault& failure() const { return failure_; }  // Of the next one. The requester then stops.
 
   // What the oldest request is waiting for, if any is.
   struct Wait {
-    const device::SendRequest* request;
+    const SendRequest* request;
     std::uint64_t packet;                   // Changes whenever there is progress.
     std::optional<std::uint8_t> rnr_timer;  // If the last answer was an RNR NAK.
   };
@@ -84,7 +83,7 @@ class Requester final : CongestionWindow::Member {
 
   // Packets are numbered like PSNs, but in 64 bits.
   struct Wqe {
-    const device::SendRequest* request;
+    const SendRequest* request;
     std::uint64_t first;
     std::uint64_t end;
     std::uint64_t position;  // The bytes that all earlier requests count for in the window.
@@ -96,8 +95,7 @@ class Requester final : CongestionWindow::Member {
   };
 
   static bool has_response(const Wqe& wqe) {
-    return wqe.request->operation->returns_data() ||
-           wqe.request->operation->kind == device::Operation::Kind::atomic_write;
+    return wqe.request->operation->returns_data() || wqe.request->operation->kind == Operation::Kind::atomic_write;
   }
   // Whether it could be in flight together with an earlier READ or atomic.
   static bool overlaps(const Wqe& wqe) { return has_response(wqe) && (wqe.request->flags & IBV_SEND_FENCE) == 0; }
@@ -134,7 +132,7 @@ class Requester final : CongestionWindow::Member {
   void set_probe_timer(os::Instant now);
   os::Instant next_timer() const { return rnr_wait_end_.value_or(std::min(probe_time_, timeout_time_)); }
   void ask_to_be_woken();
-  void fail(const device::Fault& fault);
+  void fail(const Fault& fault);
 
   Host& host_;
   CongestionWindow& congestion_;
@@ -151,7 +149,7 @@ class Requester final : CongestionWindow::Member {
   std::uint64_t charged_ = 0;
   std::uint64_t bytes_without_ack_req_ = 0;
   std::uint32_t finished_ = 0;
-  device::MaybeFault failure_;
+  MaybeFault failure_;
 
   // After long silence or an RNR NAK only the oldest packet is sent, outside the window, until there is progress.
   bool is_probing_ = false;

@@ -5,9 +5,7 @@ namespace verbena::roce {
 namespace {
 
 using namespace std::chrono_literals;
-using device::Fault;
 using shm::Counter;
-namespace faults = device::faults;
 
 // Adapters too have a minimum ACK time-out. A responder that is a process may have to wait for a processor.
 constexpr std::uint8_t kLeastTimeout = 13;
@@ -72,8 +70,8 @@ bool Requester::acknowledge_before(std::uint64_t number, os::Instant now) {
 
 void Requester::on_data(const wire::Packet& packet, std::uint64_t number, wire::Payload payload, os::Instant now) {
   const Wqe& wqe = wqes_.front();
-  const device::SendRequest& request = *wqe.request;
-  const bool is_atomic = request.operation->kind == device::Operation::Kind::atomic;
+  const SendRequest& request = *wqe.request;
+  const bool is_atomic = request.operation->kind == Operation::Kind::atomic;
   if (!has_response(wqe) || is_atomic != (packet.function == wire::Function::atomic_acknowledge)) {
     return fail({faults::kBadResponse, "the peer's response for PSN {x} is of another kind of request", packet.psn});
   }
@@ -86,7 +84,7 @@ void Requester::on_data(const wire::Packet& packet, std::uint64_t number, wire::
                  payload.size(), due.size, mtu()});
   }
   if (due.size != 0) {
-    if (const device::MaybeFault fault = host_.scatter(request, due.offset, payload)) return fail(*fault);
+    if (const MaybeFault fault = host_.scatter(request, due.offset, payload)) return fail(*fault);
   }
   advance(number + 1, now);
 }

@@ -7,12 +7,8 @@
 namespace verbena::roce {
 namespace {
 
-using device::Fault;
-using device::MaybeFault;
-using device::SendRequest;
 using shm::Counter;
 using wire::Function;
-namespace faults = device::faults;
 
 bool has_segments(const wire::Packet& packet) {
   return packet.function == Function::send || packet.function == Function::write;

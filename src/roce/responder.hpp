@@ -19,23 +19,23 @@ class Responder {
     virtual void acknowledge(wire::Packet& packet, bool is_due) = 0;
 
     // The checks of a whole RDMA or atomic request.
-    virtual device::MaybeFault admit(const device::SendRequest& request, bool is_repeated) = 0;
-    virtual device::MaybeFault write(const device::SendRequest& part, wire::Payload bytes) = 0;
+    virtual MaybeFault admit(const SendRequest& request, bool is_repeated) = 0;
+    virtual MaybeFault write(const SendRequest& part, wire::Payload bytes) = 0;
     // Sends a response whose payload is that memory, or sends nothing and returns the fault.
-    virtual device::MaybeFault respond_with(wire::Packet& packet, const device::SendRequest& part) = 0;
+    virtual MaybeFault respond_with(wire::Packet& packet, const SendRequest& part) = 0;
     // An atomic write has its value in `remote.swap`.
-    virtual device::MaybeFault perform_atomic(const device::SendRequest& request, std::uint64_t& original) = 0;
+    virtual MaybeFault perform_atomic(const SendRequest& request, std::uint64_t& original) = 0;
 
     // Finds the next receive request, or gives faults::kReceiverNotReady. It is the same one until it is completed.
-    virtual device::MaybeFault find_receive() = 0;
-    virtual device::MaybeFault scatter(std::uint32_t offset, wire::Payload bytes) = 0;
-    virtual device::MaybeFault invalidate(std::uint32_t rkey) = 0;
-    virtual void complete_receive(const device::SendRequest& request) = 0;
+    virtual MaybeFault find_receive() = 0;
+    virtual MaybeFault scatter(std::uint32_t offset, wire::Payload bytes) = 0;
+    virtual MaybeFault invalidate(std::uint32_t rkey) = 0;
+    virtual void complete_receive(const SendRequest& request) = 0;
 
     // Applies the fault's effects to the QP. On RC and XRC it must then get no more packets.
-    virtual void refuse(const device::SendRequest& request, const device::Fault& fault) = 0;
+    virtual void refuse(const SendRequest& request, const Fault& fault) = 0;
     // UC has lost a message, and neither program will get a completion that says so.
-    virtual void explain_drop(const device::Fault& /*fault*/) {}
+    virtual void explain_drop(const Fault& /*fault*/) {}
 
    protected:
     ~Host() = default;
@@ -48,8 +48,6 @@ class Responder {
   void on_request(const wire::Packet& packet, wire::Payload payload);
 
  private:
-  using MaybeFault = device::MaybeFault;
-
   std::uint32_t mtu() const { return 128U << path_mtu_; }
   wire::Packet response(const wire::Packet& request, wire::Function function, std::uint8_t syndrome) const;
   void on_reliable(const wire::Packet& packet, wire::Payload payload);
@@ -57,12 +55,12 @@ class Responder {
   void on_duplicate(const wire::Packet& packet);
   void send_nak(const wire::Packet& request, std::uint8_t syndrome);
 
-  MaybeFault execute(const wire::Packet& packet, device::SendRequest& request, wire::Payload payload);
+  MaybeFault execute(const wire::Packet& packet, SendRequest& request, wire::Payload payload);
   MaybeFault check_form(const wire::Packet& packet, std::size_t size) const;
-  MaybeFault take_segment(const wire::Packet& packet, device::SendRequest& request, wire::Payload payload);
-  MaybeFault write_segment(const wire::Packet& packet, const device::SendRequest& request, wire::Payload payload);
-  MaybeFault answer(const wire::Packet& packet, device::SendRequest& request, wire::Payload payload);
-  MaybeFault send_data(const wire::Packet& packet, const device::SendRequest& request, std::uint32_t& sent);
+  MaybeFault take_segment(const wire::Packet& packet, SendRequest& request, wire::Payload payload);
+  MaybeFault write_segment(const wire::Packet& packet, const SendRequest& request, wire::Payload payload);
+  MaybeFault answer(const wire::Packet& packet, SendRequest& request, wire::Payload payload);
+  MaybeFault send_data(const wire::Packet& packet, const SendRequest& request, std::uint32_t& sent);
   void send_result(const wire::Packet& packet, std::uint64_t original);
   const shm::ResponderState::Answered* find_answered(const wire::Packet& packet) const;
 

@@ -9,11 +9,6 @@
 
 namespace verbena::roce {
 
-using device::Fault;
-using device::MaybeFault;
-using device::SendRequest;
-namespace faults = device::faults;
-
 void report_dropped_packet(const udp::Received& received, const Error& why) {
   report(Topic::drop,
          Error{0, "a packet from {} to QP {x} was dropped", received.envelope->source, received.packet.dest_qp}, why);

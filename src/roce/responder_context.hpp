@@ -33,28 +33,26 @@ class ResponderContext final : Responder::Host {
   void take(std::uint64_t batch);
 
  private:
-  using MaybeFault = device::MaybeFault;
-
   void respond(wire::Packet& packet) override;
   void acknowledge(wire::Packet& packet, bool is_due) override;
-  MaybeFault admit(const device::SendRequest& request, bool is_repeated) override;
-  MaybeFault write(const device::SendRequest& part, wire::Payload bytes) override;
-  MaybeFault respond_with(wire::Packet& packet, const device::SendRequest& part) override;
-  MaybeFault perform_atomic(const device::SendRequest& request, std::uint64_t& original) override;
+  MaybeFault admit(const SendRequest& request, bool is_repeated) override;
+  MaybeFault write(const SendRequest& part, wire::Payload bytes) override;
+  MaybeFault respond_with(wire::Packet& packet, const SendRequest& part) override;
+  MaybeFault perform_atomic(const SendRequest& request, std::uint64_t& original) override;
   MaybeFault find_receive() override;
   MaybeFault scatter(std::uint32_t offset, wire::Payload bytes) override;
   MaybeFault invalidate(std::uint32_t rkey) override;
-  void complete_receive(const device::SendRequest& request) override;
-  void refuse(const device::SendRequest& request, const device::Fault& fault) override;
-  void explain_drop(const device::Fault& fault) override;
+  void complete_receive(const SendRequest& request) override;
+  void refuse(const SendRequest& request, const Fault& fault) override;
+  void explain_drop(const Fault& fault) override;
 
   bool is_xrc() const { return packet_.service == wire::Service::xrc; }
   Egress egress() const { return qp_.egress(wire_.tx_path()); }
   void enter_xrc_srq();
   MaybeFault check_xrc_srq() const;
   std::uint32_t count_read();
-  MaybeFault use_memory(const device::SendRequest& part, device::PageCheck::Use use, bool goes_on, auto access);
-  void deliver(const device::SendRequest& request, ibv_wc_status status, const Error* reason);
+  MaybeFault use_memory(const SendRequest& part, device::PageCheck::Use use, bool goes_on, auto access);
+  void deliver(const SendRequest& request, ibv_wc_status status, const Error* reason);
   void keep_claim();
 
   WireContext& wire_;

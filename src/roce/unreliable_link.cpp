@@ -5,10 +5,6 @@
 
 namespace verbena::roce {
 
-using device::MaybeFault;
-using device::SendRequest;
-using device::Verdict;
-
 UnreliableLink::UnreliableLink(WireContext& wire_context, device::SendContext& qp,
                                std::unique_ptr<device::Link> local_link)
     : wire_(wire_context), qp_(qp), own_(*qp.record), local_link_(std::move(local_link)) {
@@ -101,7 +97,7 @@ Verdict UnreliableLink::send_packet(const Egress& egress, wire::Packet& packet, 
     return Verdict::waiting("the receiver has not yet taken the packets before it");
   }
   if (MaybeFault fault = wire_.pages().check(
-          device::faults::kLocalProtection, buffers, segment, device::PageCheck::Use::reading, !packet.is_last,
+          faults::kLocalProtection, buffers, segment, device::PageCheck::Use::reading, !packet.is_last,
           qp_.is_posting ? device::PageCheck::For::caller : device::PageCheck::For::peer)) {
     return *fault;
   }

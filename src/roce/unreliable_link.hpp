@@ -13,15 +13,14 @@ class UnreliableLink final : public device::Link {
 
   void connect() override {}
   void on_modified() override;
-  device::Verdict execute(const device::SendRequest& request, const device::Buffers& buffers) override;
+  Verdict execute(const SendRequest& request, const device::Buffers& buffers) override;
   bool try_fast_path(const ibv_send_wr& wr, const std::byte* data, std::uint32_t length) override;
   void cancel() override;
 
  private:
-  device::Verdict send_message(const device::SendRequest& request, const device::Buffers& buffers);
-  device::Verdict send_datagram(const device::SendRequest& request, const device::Buffers& buffers);
-  device::Verdict send_packet(const Egress& egress, wire::Packet& packet, const device::Buffers& buffers,
-                              Segment segment);
+  Verdict send_message(const SendRequest& request, const device::Buffers& buffers);
+  Verdict send_datagram(const SendRequest& request, const device::Buffers& buffers);
+  Verdict send_packet(const Egress& egress, wire::Packet& packet, const device::Buffers& buffers, Segment segment);
   void set_destination(const IpAddress& address, std::uint32_t qp_number);
   void send_marker_if_due(const Egress& egress, const wire::Packet& beside, os::Instant now);
 

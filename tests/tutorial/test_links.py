@@ -21,7 +21,7 @@ def anchors_of(page):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(SOURCE)))
 def test_links(page):
-    for name, anchor in re.findall(r"(?<!!)\[[^]]*\]\((?!https:)([^)#]*)#?([^)]*)\)", prose_of(page)):
+    for name, anchor in re.findall(r"\[[^]]*\]\((?!https:)([^)#]*)#?([^)]*)\)", prose_of(page)):
         target = page.parent / name if name else page
         assert target.exists()
         assert not anchor or anchor in anchors_of(target), name

@@ -43,7 +43,8 @@ int Fd::release() {
 
 void Fd::reset(int fd) {
   const int old = release();
-  if (is_countable(fd_ = fd)) {
+  fd_ = fd;
+  if (is_countable(fd)) {
     owned.insert(fd);
     for (int highest = highest_owned.load(); highest < fd && !highest_owned.compare_exchange_weak(highest, fd);) {
     }
