@@ -2,6 +2,7 @@
 import argparse
 import dataclasses
 import fnmatch
+import math
 import os
 import resource
 import subprocess
@@ -48,12 +49,19 @@ def describe_runs(medians: Medians) -> str:
     return f"{medians.runs} at {medians.state * 1e9:.0f} ns" if medians.state else str(medians.runs)
 
 
+def ratio_of(own: float, other: float) -> float:
+    """The figure of an idle program is 0, and so is that of another build beside it."""
+    if other == 0:
+        return 1 if own == 0 else math.inf
+    return own / other
+
+
 def cells_of(row: Row, medians: Medians) -> dict[str, str]:
     own, *others = medians.figures
     cells = {"Verbena": show(own, row.unit), "runs": describe_runs(medians)}
     ratios, targets, verdicts = [], [], []
     for (role, reference), cost in zip(references_of(row).items(), others):
-        ratio = row.unit.convert(own) / row.unit.convert(cost)
+        ratio = ratio_of(row.unit.convert(own), row.unit.convert(cost))
         cells[role] = f"{reference.label}: {show(cost, row.unit)}"
         ratios.append(f"{ratio:.2f} × {role}")
         if reference.target is not None:
