@@ -42,7 +42,7 @@ BY_DEFAULT = [
         Reference("one QP", workload("ping-pong", 1), 1.5), beside_cache_line()),
     Row("many-qps-in-turn", "the same, all 1,000 in turn", MICROSECONDS, workload("ping-pong-in-turn", 1000),
         Reference("one QP", workload("ping-pong", 1), 1.5), beside_cache_line()),
-    Row("third-way-write-bw", "the owner copies: `ib_write_bw`, 1 MiB", bandwidth(MIB),
+    Row("relay-write-bw", "the owner copies: `ib_write_bw`, 1 MiB", bandwidth(MIB),
         perftest("ib_write_bw", MIB, launcher=[BUILD / "tests" / "support" / "deny_cross_memory"]),
         beside_ucx("tag_bw", MIB, 1), beside_memcpy(MIB)),
     *(Row(f"stream-{slug(size)}", f"threaded, skewed stream, every byte read, {SIZE_NAMES[size]}", bandwidth(size),

@@ -72,8 +72,10 @@ class AddressSpace {
   }
   // Like redirect, and checks that the pages allow the access.
   MaybeFault prepare_access(const ErrorClass& kind, Buffers& buffers, bool for_writing) const {
-    const auto is_plain = [](const Buffer& buffer) { return buffer.record == nullptr || buffer.record->is_plain(); };
-    if (std::ranges::all_of(buffers, is_plain)) [[likely]]
+    const auto is_ready = [](const Buffer& buffer) {
+      return buffer.record == nullptr || buffer.record->needs_no_page_check();
+    };
+    if (std::ranges::all_of(buffers, is_ready)) [[likely]]
       return std::nullopt;
     if (MaybeFault fault = redirect(kind, buffers)) return fault;
     return check_pages(kind, buffers, for_writing);

@@ -29,7 +29,7 @@ void place_payload(const ReceiveBuffers& to, const Arrival& arrival) {
     if (part == 0) continue;
     const shm::KeyRecord& region = to.keys[shm::key_index(sge->lkey)];
     const Buffer buffer{region.address_of(sge->addr), part, sge->lkey, &region};
-    if (region.is_plain() && (!to.may_be_unmapped || os::fault_in(buffer.address, part, true))) [[likely]] {
+    if (region.needs_no_page_check() && (!to.may_be_unmapped || os::fault_in(buffer.address, part, true))) [[likely]] {
       copy_bytes(buffer.data(), arrival.payload + done, part);
     } else {
       place_page_by_page(to.memory, buffer, arrival.payload + done);

@@ -67,7 +67,7 @@ MemoryRegion::MemoryRegion(Context& owner) : ibv_mr{owner.handle()}, Object(owne
 
 MemoryRegion::~MemoryRegion() { std::ignore = device().quotas().relock_memory(locked_, 0); }
 
-Status MemoryRegion::lock_pages_of(const Registration& registration) {
+Status MemoryRegion::count_locked_memory(const Registration& registration) {
   const bool is_pinned = (registration.access & IBV_ACCESS_ON_DEMAND) == 0;
   const std::uint64_t bytes =
       is_pinned ? os::page_ceiling(registration.address + registration.length) - os::page_floor(registration.address)
@@ -96,8 +96,8 @@ void MemoryRegion::warn_of_what_adapters_refuse(const Registration& registration
 
 Status MemoryRegion::open(const Registration& registration) {
   VERBENA_TRY(check_registration(registration, device().limits()));
-  VERBENA_TRY_LET(pages, take_pages(registration));
-  VERBENA_TRY(lock_pages_of(registration));
+  VERBENA_TRY_LET(pages, hold_pages(registration));
+  VERBENA_TRY(count_locked_memory(registration));
   VERBENA_TRY_SET(key_, device().keys().reserve());
   handle = serial();
   lkey = key_;
@@ -106,7 +106,7 @@ Status MemoryRegion::open(const Registration& registration) {
   return {};
 }
 
-Result<MemoryRegion::Pages> MemoryRegion::take_pages(const Registration& registration) const {
+Result<MemoryRegion::Pages> MemoryRegion::hold_pages(const Registration& registration) const {
   const bool is_on_demand = (registration.access & IBV_ACCESS_ON_DEMAND) != 0;
   const os::AddressRange range{registration.address, registration.address + registration.length};
   const bool for_writing = (registration.access & kWriting) != 0;
@@ -191,8 +191,8 @@ Status MemoryRegion::reregister(const Registration& registration, bool has_new_a
                            device().keys().record(key_).has_unmapped_pages();
   if (keeps_pages && (registration.access & kWriting) != 0 && (registration_.access & kWriting) == 0)
     return Error{EFAULT, "the region cannot become writable, because some of its memory has been unmapped"};
-  VERBENA_TRY_LET(pages, keeps_pages ? Pages{} : take_pages(registration));
-  VERBENA_TRY(lock_pages_of(registration));
+  VERBENA_TRY_LET(pages, keeps_pages ? Pages{} : hold_pages(registration));
+  VERBENA_TRY(count_locked_memory(registration));
   revoke();
   publish(registration, std::move(keeps_pages ? pages_ : pages));
   return {};

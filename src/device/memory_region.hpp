@@ -34,12 +34,12 @@ class MemoryRegion final : public ibv_mr, public Object {
     PageWatch::Handle watch;
   };
 
-  Result<Pages> take_pages(const Registration& registration) const;
+  Result<Pages> hold_pages(const Registration& registration) const;
   void publish(const Registration& registration, Pages pages);
   void warn_of_what_adapters_refuse(const Registration& registration) const;
   void release_pages();
   void revoke();
-  Status lock_pages_of(const Registration& registration);
+  Status count_locked_memory(const Registration& registration);
 
   Registration registration_{};
   std::uint32_t key_ = 0;

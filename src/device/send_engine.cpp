@@ -49,8 +49,9 @@ Status SendEngine::open(ProtectionDomain& pd, CompletionQueue& cq, ibv_qp_type t
 [[gnu::flatten]] Status SendEngine::post(ibv_send_wr*& wr, Posting posting) {
   PollPacing::of_this_thread().on_send();
   const std::scoped_lock sending{lock_};
-  const bool may_begin = posting == Posting::chain || wr == nullptr || wr->next == nullptr;
-  while (may_begin && wr != nullptr && try_fast_path(*wr)) wr = wr->next;
+  // A batch is posted whole or not at all, so it takes the fast path only if it is one request.
+  const bool may_run_at_once = posting == Posting::chain || wr == nullptr || wr->next == nullptr;
+  while (may_run_at_once && wr != nullptr && try_fast_path(*wr)) wr = wr->next;
   if (wr == nullptr) [[likely]]
     return {};
   return watcher() == nullptr ? enqueue(wr, posting) : enqueue_watched(wr, posting);
@@ -71,7 +72,7 @@ inline bool SendEngine::try_fast_path(const ibv_send_wr& wr) {
   std::uint64_t address = sge.addr;
   if ((wr.send_flags & IBV_SEND_INLINE) == 0) {
     const shm::KeyRecord* record = find_lkey(context_.scope, sge, 0);
-    if (record == nullptr || !record->is_plain()) return false;
+    if (record == nullptr || !record->needs_no_page_check()) return false;
     address = record->address_of(address);
   }
   if (!link_->try_fast_path(wr, reinterpret_cast<const std::byte*>(address), sge.length)) return false;

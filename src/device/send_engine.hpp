@@ -81,7 +81,7 @@ class SendEngine {
     bool is_explained = false;
   };
 
-  Watcher* watcher() const { return context_.watcher; }
+  Watcher* watcher() const { return context_.watcher; }  // Null unless the program runs under --check.
   std::uint32_t number() const { return context_.number; }
   std::uint32_t index() const { return shm::index_of_number(number()); }
   ibv_qp_state state() const { return record_->state(); }

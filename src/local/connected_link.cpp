@@ -62,7 +62,7 @@ inline bool ConnectedLink::fast_write(const ibv_send_wr& wr, const std::byte* da
   if (record == nullptr) return false;
   const shm::KeyRecord& region = device::region_of(*destination_.scope.keys, *record);
   const std::uint64_t address = record->address_of(target.remote_addr);
-  std::byte* memory = region.is_plain() ? peer_->find_whole_mapping(region, address, length) : nullptr;
+  std::byte* memory = region.needs_no_page_check() ? peer_->find_whole_mapping(region, address, length) : nullptr;
   if (memory == nullptr || undelivered_.overlaps(*peer_, {address, address + length})) return false;
   if (wr.opcode == IBV_WR_RDMA_WRITE) return copy_bytes_in_order(memory, data, length), true;
 
@@ -74,7 +74,7 @@ inline bool ConnectedLink::fast_write(const ibv_send_wr& wr, const std::byte* da
   if (!receiver.ring().has_room(header)) return false;
   copy_bytes_in_order(memory, data, length);
   receiver.ring().publish(header, [](std::byte*) {});
-  receiver.consume(true);
+  receiver.consume(/*is_only_sender=*/true);
   return true;
 }
 
@@ -85,7 +85,7 @@ inline bool ConnectedLink::fast_send(const ibv_send_wr& wr, const std::byte* dat
   if (receive == nullptr || receive->scatter_list().empty()) return false;
   const ibv_sge& sge = receive->scatter_list().front();
   const auto* record = find_lkey(receiver.scope(), {sge.addr, length, sge.lkey}, IBV_ACCESS_LOCAL_WRITE);
-  if (sge.length < length || record == nullptr || !record->is_plain()) return false;
+  if (sge.length < length || record == nullptr || !record->needs_no_page_check()) return false;
   const os::AddressRange target{record->address_of(sge.addr), record->address_of(sge.addr) + length};
 
   std::byte* memory =
@@ -100,7 +100,7 @@ inline bool ConnectedLink::fast_send(const ibv_send_wr& wr, const std::byte* dat
   if (memory != nullptr) copy_bytes_in_order(memory, data, length);
   receiver.ring().publish(header, [&](std::byte* to) { copy_bytes(to, data, length); });
   if (memory == nullptr) undelivered_.add(target);
-  receiver.consume(true);
+  receiver.consume(/*is_only_sender=*/true);
   return true;
 }
 
@@ -108,7 +108,7 @@ inline bool ConnectedLink::fast_send(const ibv_send_wr& wr, const std::byte* dat
 
 Verdict ConnectedLink::execute(const SendRequest& request, const device::Buffers& buffers) {
   if (const Verdict verdict = run(request, buffers); !verdict.is_done()) [[unlikely]]
-    VERBENA_UNLESS_DONE(interpret(request, verdict));
+    VERBENA_UNLESS_DONE(apply_at_requester(request, verdict));
   context_.next_psn = psn_after(request.length);
   forget_request();
   return Verdict::done();
@@ -148,25 +148,29 @@ inline Verdict ConnectedLink::run(const SendRequest& request, const device::Buff
   return Verdict::done();
 }
 
+// Moves as much of the message as one hazard guard may cover. The QP and the keys are checked anew for each step.
 inline Verdict ConnectedLink::step(const SendRequest& request, const Transfer::Message& message, bool& finished) {
   const device::HazardGuard guard{peer_->accessor(), shm::QueueId::of_qp(peer_index()), key_used_by(request)};
   if (!peer_->presence().is_alive()) [[unlikely]] {
     return Fault{faults::kPeerDead, "the peer's process, pid {}, has ended", peer_->presence().pid};
   }
-  if (const Verdict verdict = check_responder(request); !verdict.is_done()) return refuse(request, verdict);
-  if (const Verdict verdict = respond(request, message, finished); !verdict.is_done()) return refuse(request, verdict);
+  if (const Verdict verdict = check_responder(request); !verdict.is_done()) return apply_at_responder(request, verdict);
+  if (const Verdict verdict = respond(request, message, finished); !verdict.is_done())
+    return apply_at_responder(request, verdict);
   return Verdict::done();
 }
 
 Verdict ConnectedLink::step_through_srq(const SendRequest& request, const Transfer::Message& message, bool& finished) {
   {
     const device::HazardGuard guard{peer_->accessor(), shm::QueueId::of_qp(peer_index()), device::kNoKey};
-    if (const Verdict verdict = check_responder(request); !verdict.is_done()) return refuse(request, verdict);
+    if (const Verdict verdict = check_responder(request); !verdict.is_done())
+      return apply_at_responder(request, verdict);
   }
-  if (const MaybeFault fault = select_srq(request.srq_number & kMask24)) return refuse(request, *fault);
+  if (const MaybeFault fault = select_srq(request.srq_number & kMask24)) return apply_at_responder(request, *fault);
   const device::HazardGuard guard{destination_.peer->accessor(), destination_.via.queue, key_used_by(request)};
-  if (const MaybeFault fault = revalidate_srq()) return refuse(request, *fault);
-  if (const Verdict verdict = respond(request, message, finished); !verdict.is_done()) return refuse(request, verdict);
+  if (const MaybeFault fault = revalidate_srq()) return apply_at_responder(request, *fault);
+  if (const Verdict verdict = respond(request, message, finished); !verdict.is_done())
+    return apply_at_responder(request, verdict);
   return Verdict::done();
 }
 
@@ -226,7 +230,7 @@ inline Verdict ConnectedLink::respond(const SendRequest& request, const Transfer
     return Verdict::done();
   }
   if (operation.takes_receive()) {
-    VERBENA_UNLESS_DONE(arrive(request, message.local, in_ring ? &remote : nullptr));
+    VERBENA_UNLESS_DONE(publish_arrival(request, message.local, in_ring ? &remote : nullptr));
   }
   finished = true;
   return Verdict::done();
@@ -259,13 +263,13 @@ void ConnectedLink::let_receives_gather() {
 }
 
 // Two copies, the second by the owner, beat a system call up to a good size; and a message that fits the entry saves
-// the owner fetching a second cache line. Memory that is not plain may be missing, which only a Transfer can find out.
+// the owner fetching a second cache line. Whether pages that need a check are there, only a Transfer can find out.
 inline bool ConnectedLink::travels_in_ring(std::uint32_t length, const device::Buffers& remote) {
   if (length == 0) return true;
   if (length > shm::CompletionRing::kMaxPayload || transfer_.has_begun()) return false;
   bool is_mapped = length > shm::RingEntry::kInlineBytes;
   for (const device::Buffer& buffer : remote) {
-    if (!buffer.record->is_plain()) [[unlikely]]
+    if (!buffer.record->needs_no_page_check()) [[unlikely]]
       return false;
     is_mapped =
         is_mapped && destination_.peer->find_whole_mapping(*buffer.record, buffer.address, buffer.length) != nullptr;
@@ -274,8 +278,8 @@ inline bool ConnectedLink::travels_in_ring(std::uint32_t length, const device::B
 }
 
 // `payload_target` is where the owner will put the payload, if that travels in the completion ring.
-inline Verdict ConnectedLink::arrive(const SendRequest& request, const device::Buffers& payload,
-                                     const device::Buffers* payload_target) {
+inline Verdict ConnectedLink::publish_arrival(const SendRequest& request, const device::Buffers& payload,
+                                              const device::Buffers* payload_target) {
   Receiver& receiver = *destination_.receiver;
   shm::RingEntry::Header header = receiver.header_for(request, context_.number);
   if (payload_target != nullptr) header.flags |= shm::RingEntry::kHasPayload;
@@ -291,7 +295,7 @@ inline Verdict ConnectedLink::arrive(const SendRequest& request, const device::B
   if (payload_target != nullptr) {
     for (const device::Buffer& buffer : *payload_target) undelivered_.add(buffer.range());
   }
-  receiver.consume(true);
+  receiver.consume(/*is_only_sender=*/true);
   return Verdict::done();
 }
 
@@ -431,7 +435,7 @@ Verdict ConnectedLink::wait_for_delivery(const Operation& operation) const {
 }
 
 // Applies the fault's effects to the responder. Called under the guard that the fault was found under.
-Verdict ConnectedLink::refuse(const SendRequest& request, const Verdict& verdict) {
+Verdict ConnectedLink::apply_at_responder(const SendRequest& request, const Verdict& verdict) {
   if (!verdict.has_failed()) return verdict;
   const device::ErrorClass& error_class = verdict.fault().error_class;
   if (!error_class.at_responder || (!is_reliable_ && !error_class.is_in_receive_request())) return verdict;
@@ -453,12 +457,12 @@ Verdict ConnectedLink::refuse(const SendRequest& request, const Verdict& verdict
   if (!receiver.ring().has_room(header)) return wait_for_room();
   peer_->view().fail_qp(peer_index(), target_epoch_, 0);  // First, so that whoever polls the error sees ERR.
   receiver.ring().publish(header, [](std::byte*) {});
-  receiver.consume(true);
+  receiver.consume(/*is_only_sender=*/true);
   return verdict;
 }
 
 // Turns a fault into the requester's verdict. UC never hears of the responder's faults, so those become "done".
-Verdict ConnectedLink::interpret(const SendRequest& request, Verdict verdict) {
+Verdict ConnectedLink::apply_at_requester(const SendRequest& request, Verdict verdict) {
   const auto is = [&verdict](const device::ErrorClass& kind) {
     return verdict.has_failed() && verdict.fault().is(kind);
   };

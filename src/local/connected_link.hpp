@@ -40,7 +40,8 @@ class ConnectedLink final : public device::Link {
   MaybeFault find_receive(const shm::ReceiveRequest*& receive);
   void let_receives_gather();
   bool travels_in_ring(std::uint32_t length, const device::Buffers& remote);
-  Verdict arrive(const SendRequest& request, const device::Buffers& payload, const device::Buffers* payload_target);
+  Verdict publish_arrival(const SendRequest& request, const device::Buffers& payload,
+                          const device::Buffers* payload_target);
   std::uint32_t psn_after(std::uint64_t length) const {
     return (context_.next_psn + device::packet_count(length, own_.attr.path_mtu)) & kMask24;
   }
@@ -57,8 +58,8 @@ class ConnectedLink final : public device::Link {
   MaybeFault attach_receiver();
   Verdict wait_for_room() const;
   Verdict wait_for_delivery(const Operation& operation) const;
-  Verdict refuse(const SendRequest& request, const Verdict& verdict);
-  Verdict interpret(const SendRequest& request, Verdict verdict);
+  Verdict apply_at_responder(const SendRequest& request, const Verdict& verdict);
+  Verdict apply_at_requester(const SendRequest& request, Verdict verdict);
   std::uint32_t peer_index() const { return shm::index_of_number(peer_number_); }
 
   device::SendContext& context_;

@@ -161,7 +161,7 @@ inline Verdict DatagramLink::deliver(Destination& destination, const Datagram& d
     return explain_drop(counters().dropped_no_receive, destination, datagram, device::explain_no_receive(qp_number));
   header.srq_request = receiver.claim();
   ring.publish(header, write_payload, &datagram.route);
-  receiver.consume(false);
+  receiver.consume(/*is_only_sender=*/false);
   return Verdict::done();
 }
 

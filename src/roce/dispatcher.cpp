@@ -210,7 +210,7 @@ void Dispatcher::take_datagram(const DestinationQp& qp, const udp::Received& rec
                          .is_global = true};
   const wire::Packet& packet = received.packet;
   const std::uint32_t claim = source.claim();
-  source.consume(false);
+  source.consume(/*is_only_sender=*/false);
   device::CompletionQueue& cq = *device_.cqs.find(source.cq());
   cq.deliver_from_wire({.operation = request_of(packet).operation,
                         .payload = received.payload.data(),

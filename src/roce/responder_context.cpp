@@ -193,7 +193,7 @@ inline void ResponderContext::deliver(const SendRequest& request, ibv_wc_status 
                         .srq_request = source_->claim(),
                         .solicited = packet_.solicited},
                        qp_.reader);
-  source_->consume(true);
+  source_->consume(/*is_only_sender=*/true);
   if (std::exchange(state_.claim, 0) != 0 && is_xrc()) xrc_claims_.on_completed(qp_.number, state_.epoch);
 }
 

@@ -259,7 +259,7 @@ struct KeyRecord {
   bool has_lost_pages() const { return (page_changes.load() & kPagesLost) != 0; }
   bool may_fault() const { return is_on_demand() || (page_changes.load() & kPagesProtected) != 0; }
   // Whether the memory can be used without checking its pages first.
-  bool is_plain() const { return !is_on_demand() && page_changes.load() == 0; }
+  bool needs_no_page_check() const { return !is_on_demand() && page_changes.load() == 0; }
   std::uint64_t address_of(std::uint64_t io_address) const { return address + (io_address - iova); }
 };
 static_assert(sizeof(KeyRecord) == kCacheLine);

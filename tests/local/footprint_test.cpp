@@ -14,7 +14,7 @@ class Footprint : public testing::Test {
     if (kSanitized) GTEST_SKIP() << "a sanitizer maps terabytes, and ignores mlockall";
   }
 
-  // Uses each part of a new peer's file: a lane, a receive ring, a relay, and its keys.
+  // Uses each part of a new peer's file: a completion ring, a receive ring, a relay, and its keys.
   static Pair meet(Child& peer, const End& here) {
     Pair pair = connect_newcomer(peer, here);
     EXPECT_TRUE(delivers(pair.a, pair.b));

@@ -26,7 +26,7 @@ struct Holdings {
   std::int64_t heap_kib = 0;
   std::int64_t shared_kib = 0;
 
-  // Of a process file, 256 pages stay with the keys that rest, and 144 with the records of visitors.
+  // Of a process file, 256 pages stay with the keys that rest, and 144 with the hazard slots.
   static std::int64_t shared_kib_kept() { return 768 * getpagesize() / kKiB; }
 
   // An allocator keeps the areas that it has made.
