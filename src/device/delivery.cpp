@@ -3,11 +3,8 @@
 #include "device/grh.hpp"
 
 namespace verbena::device {
-namespace {
 
-// The message arrived before the program changed the region's memory. On an adapter its bytes would have gone into the
-// old pages, so those for a page that is lost are dropped.
-[[gnu::noinline]] void place_page_by_page(const AddressSpace& memory, Buffer rest, const std::byte* bytes) {
+void place_page_by_page(const AddressSpace& memory, Buffer rest, const std::byte* bytes) {
   while (rest.length != 0) {
     const std::uint32_t size =
         std::min<std::uint64_t>(rest.length, os::page_floor(rest.address) + os::page_size() - rest.address);
@@ -17,24 +14,6 @@ namespace {
     rest.address += size;
     rest.length -= size;
     bytes += size;
-  }
-}
-
-}  // namespace
-
-void place_payload(const ReceiveBuffers& to, const Arrival& arrival) {
-  std::uint32_t done = 0;
-  for (const ibv_sge* sge = to.request.scatter_list().data(); done < arrival.length; ++sge) {
-    const std::uint32_t part = std::min(sge->length, arrival.length - done);
-    if (part == 0) continue;
-    const shm::KeyRecord& region = to.keys[shm::key_index(sge->lkey)];
-    const Buffer buffer{region.address_of(sge->addr), part, sge->lkey, &region};
-    if (region.needs_no_page_check() && (!to.may_be_unmapped || os::fault_in(buffer.address, part, true))) [[likely]] {
-      copy_bytes(buffer.data(), arrival.payload + done, part);
-    } else {
-      place_page_by_page(to.memory, buffer, arrival.payload + done);
-    }
-    done += part;
   }
 }
 
