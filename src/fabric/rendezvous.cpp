@@ -10,6 +10,7 @@ namespace {
 // Any user can take any name, so the agent takes the first free one of a series. Those before it may be let go later,
 // and so a search ends only after this many free names in a row.
 constexpr std::uint32_t kFreeNamesThatEndASearch = 16;
+constexpr std::uint32_t kNoAgent = UINT32_MAX;  // Valgrind reports the compiler's comparison with an empty optional.
 
 std::string prefix_of(const char* role) { return "verbena/" + std::to_string(os::user_id()) + '/' + role; }
 
@@ -17,7 +18,7 @@ std::string name_of(const char* role, std::uint32_t number, const std::string& k
   return prefix_of(role) + std::to_string(number) + '/' + key;
 }
 
-Result<os::Fd> find_agent(const std::string& fabric, std::optional<std::uint32_t> except = std::nullopt) {
+Result<os::Fd> find_agent(const std::string& fabric, std::uint32_t except = kNoAgent) {
   for (std::uint32_t counter = 0, free_in_a_row = 0; free_in_a_row < kFreeNamesThatEndASearch; ++counter) {
     bool is_free = false;
     if (counter != except) {
@@ -29,7 +30,7 @@ Result<os::Fd> find_agent(const std::string& fabric, std::optional<std::uint32_t
   return Error{ESRCH, "fabric '{}' has no agent", std::string_view{fabric}};
 }
 
-Status check_no_other_agent(const std::string& fabric, std::optional<std::uint32_t> own) {
+Status check_no_other_agent(const std::string& fabric, std::uint32_t own) {
   const auto other = find_agent(fabric, own);
   if (other) return Error{EADDRINUSE, "fabric '{}' has an agent", std::string_view{fabric}};
   return other.error().code() == ESRCH ? Status{} : other.error();
@@ -61,7 +62,7 @@ Result<std::set<std::string>> keys_of_running_fabrics() {
 }
 
 Result<os::Fd> claim_agent_name(const std::string& fabric) {
-  VERBENA_TRY(check_no_other_agent(fabric, std::nullopt));
+  VERBENA_TRY(check_no_other_agent(fabric, kNoAgent));
   for (std::uint32_t counter = 0;; ++counter) {
     auto listening = os::listen_at(name_of("agent", counter, fabric));
     // Each listens before it looks, so of two that race at least one sees the other.
