@@ -21,6 +21,8 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
 endif()
 # So that the agent and the preloaded library can leave out what they do not use.
 add_compile_options(-ffunction-sections -fdata-sections)
+# Otherwise a change anywhere moves the hot functions within their cache lines, and message rates by up to 10 %.
+add_compile_options(-falign-functions=64)
 if(VERBENA_WERROR)
   add_compile_options(-Werror)
 endif()
