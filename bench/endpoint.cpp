@@ -1,47 +1,18 @@
 #include "endpoint.hpp"
 
-#include <sys/prctl.h>
-#include <sys/socket.h>
-#include <sys/wait.h>
-
 #include <array>
-#include <csignal>
-
-#include "measuring.hpp"
 
 namespace verbena::bench {
 namespace {
 
-constexpr int kAccess = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ;
+constexpr int kRemoteAccess = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
+constexpr std::uint8_t kReadsInFlight = 16;
 
 ibv_sge piece_of(const ibv_mr* mr, std::span<char> bytes) {
   return {reinterpret_cast<std::uintptr_t>(bytes.data()), static_cast<std::uint32_t>(bytes.size()), mr->lkey};
 }
 
 }  // namespace
-
-ProcessPair::ProcessPair() {
-  std::array<int, 2> ends{};
-  require(socketpair(AF_UNIX, SOCK_STREAM, 0, ends.data()) == 0, "socketpair");
-  child_ = fork();
-  require(child_ >= 0, "fork");
-  if (!is_first()) prctl(PR_SET_PDEATHSIG, SIGKILL);
-  socket_ = ends[is_first() ? 0 : 1];
-  close(ends[is_first() ? 1 : 0]);
-  pin_to_processor(is_first() ? 0 : 1);
-}
-
-ProcessPair::~ProcessPair() {
-  meet();
-  if (!is_first()) std::_Exit(0);
-  waitpid(child_, nullptr, 0);
-}
-
-std::uint32_t ProcessPair::exchange(std::uint32_t own) const {
-  std::uint32_t other = 0;
-  require(write(socket_, &own, sizeof own) > 0 && read(socket_, &other, sizeof other) > 0, "the other process");
-  return other;
-}
 
 Endpoint::Endpoint(int cq_entries)
     : context_(made(ibv_open_device(made(*made(ibv_get_device_list(nullptr), "listing devices"), "finding a device")),
@@ -50,7 +21,7 @@ Endpoint::Endpoint(int cq_entries)
       cq_(made(ibv_create_cq(context_, cq_entries, nullptr, nullptr, 0), "ibv_create_cq")) {}
 
 ibv_mr* Endpoint::register_memory(void* address, std::size_t size) const {
-  return made(ibv_reg_mr(pd_, address, size, kAccess), "ibv_reg_mr");
+  return made(ibv_reg_mr(pd_, address, size, IBV_ACCESS_LOCAL_WRITE | kRemoteAccess), "ibv_reg_mr");
 }
 
 ibv_qp* Endpoint::create_qp(std::uint32_t depth, ibv_cq* cq) const {
@@ -68,7 +39,10 @@ ibv_ah_attr Endpoint::own_address() const {
 void Endpoint::connect(ibv_qp* qp, std::uint32_t peer_number) const {
   ibv_qp_attr to{.path_mtu = IBV_MTU_4096,
                  .dest_qp_num = peer_number,
+                 .qp_access_flags = kRemoteAccess,
                  .ah_attr = own_address(),
+                 .max_rd_atomic = kReadsInFlight,
+                 .max_dest_rd_atomic = kReadsInFlight,
                  .min_rnr_timer = 1,
                  .port_num = 1,
                  .timeout = 14,
@@ -105,10 +79,16 @@ ibv_wc await_completion(ibv_cq* cq) {
   return completion;
 }
 
-void post_send(ibv_qp* qp, const ibv_mr* mr, std::span<char> bytes) {
+void post_request(ibv_qp* qp, ibv_wr_opcode opcode, const ibv_mr* mr, std::span<char> bytes, RemoteBuffer remote,
+                  bool is_signalled) {
   ibv_sge piece = piece_of(mr, bytes);
-  ibv_send_wr request{
-      .wr_id = piece.addr, .sg_list = &piece, .num_sge = 1, .opcode = IBV_WR_SEND, .send_flags = IBV_SEND_SIGNALED};
+  ibv_send_wr request{.wr_id = piece.addr, .sg_list = &piece, .num_sge = 1, .opcode = opcode};
+  if (is_signalled) request.send_flags = IBV_SEND_SIGNALED;
+  if (opcode == IBV_WR_ATOMIC_FETCH_AND_ADD) {
+    request.wr.atomic = {.remote_addr = remote.address, .compare_add = 1, .rkey = remote.rkey};
+  } else {
+    request.wr.rdma = {remote.address, remote.rkey};
+  }
   ibv_send_wr* refused = nullptr;
   require(ibv_post_send(qp, &request, &refused) == 0, "ibv_post_send");
 }

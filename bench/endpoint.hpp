@@ -1,4 +1,4 @@
-// Two processes and their verbs objects, for the benchmarks that are written on the verbs.
+// A process's verbs objects, for the benchmarks that are written on the verbs.
 #pragma once
 
 #include <infiniband/verbs.h>
@@ -8,24 +8,9 @@
 #include <span>
 #include <vector>
 
+#include "process_pair.hpp"
+
 namespace verbena::bench {
-
-// Forks into two pinned processes, joined by a socket. The second never leaves the scope of this object.
-class ProcessPair {
- public:
-  ProcessPair();
-  ~ProcessPair();  // Waits until both are done.
-  ProcessPair(const ProcessPair&) = delete;
-  ProcessPair& operator=(const ProcessPair&) = delete;
-
-  bool is_first() const { return child_ != 0; }
-  std::uint32_t exchange(std::uint32_t own) const;
-  void meet() const { exchange(0); }
-
- private:
-  int child_ = 0;
-  int socket_ = -1;
-};
 
 // The first device, with one PD and one CQ. Its objects last until the process ends, and any failure ends the process.
 class Endpoint {
@@ -51,8 +36,17 @@ class Endpoint {
 
 ibv_wc await_completion(ibv_cq* cq);
 
-// A completion's wr_id is the address of the bytes.
-void post_send(ibv_qp* qp, const ibv_mr* mr, std::span<char> bytes);
+struct RemoteBuffer {
+  std::uint64_t address;
+  std::uint32_t rkey;
+};
+
+// A completion's wr_id is the address of the bytes. A fetch-and-add adds 1.
+void post_request(ibv_qp* qp, ibv_wr_opcode opcode, const ibv_mr* mr, std::span<char> bytes, RemoteBuffer remote,
+                  bool is_signalled);
+inline void post_send(ibv_qp* qp, const ibv_mr* mr, std::span<char> bytes) {
+  post_request(qp, IBV_WR_SEND, mr, bytes, {}, true);
+}
 void post_receive(ibv_qp* qp, const ibv_mr* mr, std::span<char> bytes);
 
 }  // namespace verbena::bench

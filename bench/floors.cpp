@@ -4,7 +4,6 @@
 #include <netinet/udp.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
-#include <sys/uio.h>
 #include <sys/wait.h>
 
 #include <algorithm>
@@ -17,20 +16,6 @@
 
 namespace verbena::bench {
 namespace {
-
-constexpr int kBatches = 21;
-
-// The time of one call of `step`.
-double median_time(int steps_in_a_batch, auto step) {
-  std::array<double, kBatches> times{};
-  for (double& time : times) {
-    const auto start = Clock::now();
-    for (int count = 0; count < steps_in_a_batch; ++count) step();
-    time = seconds_since(start) / steps_in_a_batch;
-  }
-  std::ranges::sort(times);
-  return times[kBatches / 2];
-}
 
 // Half a round trip between two processors. Both functions take the side that calls them, 0 or 1, and the round.
 double ping_pong_time(int steps, auto tell_other, auto await) {
@@ -137,12 +122,6 @@ double memcpy_time(std::size_t size) {
   });
 }
 
-double cross_memory_time(std::size_t size) {
-  const iovec from{touched_pages(size), size}, to{touched_pages(size), size};
-  const pid_t self = getpid();
-  return median_time(50, [&] { require(process_vm_writev(self, &from, 1, &to, 1, 0) > 0, "process_vm_writev"); });
-}
-
 // The time to open `count` connections to another process on loopback, and then close them.
 double tcp_connections_time(std::size_t count) {
   sockaddr_in address{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
@@ -179,7 +158,6 @@ int main(int argc, char** argv) {
                             {"udp-stream", udp_stream_time},
                             {"memcpy", memcpy_time},
                             {"resident", resident_bytes},
-                            {"cross-memory", cross_memory_time},
                             {"tcp-connections", tcp_connections_time}},
                            argc, argv);
 }

@@ -5,6 +5,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
 #include <chrono>
 #include <cstdio>
 #include <cstdlib>
@@ -34,9 +36,10 @@ inline double seconds_since(Clock::time_point start) {
   return std::chrono::duration<double>(Clock::now() - start).count();
 }
 
+inline constexpr double kRunSeconds = 0.3;
+
 // The mean of as many calls of `step` as fit in a run.
 double mean_time(auto step) {
-  constexpr double kRunSeconds = 0.3;
   constexpr int kCallsForEachLookAtTheClock = 64;
   const auto start = Clock::now();
   double calls = 0;
@@ -44,6 +47,20 @@ double mean_time(auto step) {
     for (int call = 0; call < kCallsForEachLookAtTheClock; ++call) step();
   }
   return seconds_since(start) / calls;
+}
+
+inline constexpr int kBatches = 21;
+
+// The time of one call of `step`.
+double median_time(int steps_in_a_batch, auto step) {
+  std::array<double, kBatches> times{};
+  for (double& time : times) {
+    const auto start = Clock::now();
+    for (int count = 0; count < steps_in_a_batch; ++count) step();
+    time = seconds_since(start) / steps_in_a_batch;
+  }
+  std::ranges::sort(times);
+  return times[kBatches / 2];
 }
 
 inline std::size_t page_size() { return sysconf(_SC_PAGESIZE); }

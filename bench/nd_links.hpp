@@ -19,18 +19,13 @@ inline constexpr std::uint8_t kReadLimit = 16;
 
 inline sockaddr_in loopback(std::uint16_t port) { return {AF_INET, port, {htonl(INADDR_LOOPBACK)}}; }
 
-inline std::uint64_t exchange_wide(const ProcessPair& pair, std::uint64_t own) {
-  const std::uint64_t high = pair.exchange(own >> 32);
-  return high << 32 | pair.exchange(static_cast<std::uint32_t>(own));
-}
-
 class VerbsLink {
  public:
   VerbsLink(const ProcessPair& pair, std::size_t size) {
     rdma_conn_param terms{
         .responder_resources = kReadLimit, .initiator_depth = kReadLimit, .retry_count = 7, .rnr_retry_count = 7};
     require(rdma_create_id(nullptr, &id_, nullptr, RDMA_PS_TCP) == 0, "rdma_create_id");
-    sockaddr_in address = loopback(pair.is_first() ? pair.exchange(0) : 0);
+    sockaddr_in address = loopback(pair.is_first() ? pair.exchange(std::uint16_t{}) : 0);
     auto* place = reinterpret_cast<sockaddr*>(&address);
     if (pair.is_first()) {
       require(rdma_resolve_addr(id_, nullptr, place, 1000) == 0 && rdma_resolve_route(id_, 1000) == 0, "resolving");
@@ -51,7 +46,7 @@ class VerbsLink {
                                   IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE);
     require(mr != nullptr, "ibv_reg_mr");
     buffer_ = {reinterpret_cast<std::uintptr_t>(mr->addr), static_cast<std::uint32_t>(size), mr->lkey};
-    remote_address_ = exchange_wide(pair, buffer_.addr);
+    remote_address_ = pair.exchange(buffer_.addr);
     remote_key_ = pair.exchange(mr->rkey);
   }
 
@@ -117,7 +112,7 @@ class NetworkDirectLink {
     done(endpoint_->Bind(&outbound_, buffer_.hMr, window, buffer_.pAddr, size,
                          ND_OP_FLAG_ALLOW_READ | ND_OP_FLAG_ALLOW_WRITE, &own));
     for (std::uint64_t bound = 0, none = 0; bound == 0;) poll(bound, none);
-    remote_ = {exchange_wide(pair, own.Base), own.Length, pair.exchange(own.Token)};
+    remote_ = {pair.exchange(own.Base), own.Length, pair.exchange(own.Token)};
   }
 
   void receive() { require(endpoint_->Receive(&inbound_, &buffer_, 1) == ND_SUCCESS, "Receive"); }
@@ -147,7 +142,7 @@ class NetworkDirectLink {
     done(connector->CreateEndpoint(cq_, cq_, kQueueDepth, kQueueDepth, 1, 1, kReadLimit, kReadLimit, nullptr,
                                    &endpoint_));
     if (pair.is_first()) {
-      const sockaddr_in peer = loopback(pair.exchange(0));
+      const sockaddr_in peer = loopback(pair.exchange(std::uint16_t{}));
       done(connector->Connect(endpoint_, reinterpret_cast<const sockaddr*>(&peer), sizeof peer, IPPROTO_TCP, 0, nullptr,
                               0, &overlapped_));
       return done(connector->CompleteConnect(&overlapped_));

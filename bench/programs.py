@@ -80,16 +80,17 @@ def serving(command: Command, is_ready: Callable[[], bool]) -> Iterator[None]:
             server.wait()
 
 
-def client_output(command: Command, server_launcher: Command = (), client_launcher: Command = ()) -> str:
+def listens(port: int, sockets: Path) -> bool:
+    return re.search(rf":{port:04X} [0-9A-F]+:0000 0A", sockets.read_text()) is not None
+
+
+def client_output(command: Command, server_launcher: Command = (), client_launcher: Command = (),
+                  server_address: str = "127.0.0.1", server_sockets: Path = Path("/proc/net/tcp")) -> str:
     """Runs a program as a server and as its client, on two processors. They meet on the TCP port given by -p."""
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
-
-    def listens() -> bool:
-        return re.search(rf":{port:04X} 0+:0000 0A", Path("/proc/net/tcp").read_text()) is not None
-
-    with serving([*pinned(1), *server_launcher, *command, "-p", port], listens):
-        return output_of([*pinned(0), *client_launcher, *command, "-p", port, "127.0.0.1"])
+    with serving([*pinned(1), *server_launcher, *command, "-p", port], lambda: listens(port, server_sockets)):
+        return output_of([*pinned(0), *client_launcher, *command, "-p", port, server_address])
 
 
 def last_figure(output: str, separator: Optional[str] = None, column: int = -1) -> float:
@@ -108,11 +109,13 @@ def perftest_command(program: str, size: int, count: int) -> Command:
     return [program, "-d", "verbena0", "-x", 0, "-F", "-s", size, "-n", count]
 
 
-def perftest_time(program: str, size: int, count: int, flags: Command, launchers: tuple[Command, Command]) -> float:
+def perftest_time(program: str, size: int, count: int, flags: Command, launchers: tuple[Command, Command],
+                  server: tuple[str, Path] = ("127.0.0.1", Path("/proc/net/tcp"))) -> float:
     """The mean time for a message: half a round trip in a latency test. The server's launcher comes first."""
     is_latency = program.endswith("_lat")
     report = ["--output=latency"] if is_latency else ["--output=message_rate", "--noPeak"]
-    figure = last_figure(client_output([*perftest_command(program, size, count), *report, *flags], *launchers))
+    figure = last_figure(client_output([*perftest_command(program, size, count), *report, *flags], *launchers,
+                                       *server))
     if not 0 < figure < float("inf"):  # perftest's calibration of the clock was disturbed.
         raise Failure(f"{program} reported {figure}")
     return figure / 1e6 if is_latency else 1 / (figure * 1e6)
@@ -140,6 +143,10 @@ def ucx(test: str, size: int, settings: Command = ("UCX_TLS=sm,self",), count: O
 
 def floor(name: str, number: int = 0) -> Measure:
     return lambda: last_figure(output_of([BUILD / "bench" / "floors", name, number]))
+
+
+def way(name: str, size: int = 0) -> Measure:
+    return lambda: last_figure(output_of([BUILD / "bench" / "ways", name, size]))
 
 
 def workload(name: str, number: int = 0, options: Command = ()) -> Measure:

@@ -22,7 +22,7 @@ class Unit:
 
 MICROSECONDS, MILLISECONDS = Unit("µs", 1e6), Unit("ms", 1e3)
 KIBIBYTES, MEBIBYTES, COUNT = Unit("KiB", 1 / KIB), Unit("MiB", 1 / MIB), Unit("", 1)
-MESSAGES = Unit("M/s", 1e-6, is_rate=True)
+THOUSANDS, MESSAGES = Unit("k/s", 1e-3, is_rate=True), Unit("M/s", 1e-6, is_rate=True)
 
 
 def bandwidth(size: int) -> Unit:

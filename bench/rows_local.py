@@ -1,11 +1,12 @@
 """The rows for the transport through memory."""
 from typing import Optional
 
-from programs import BUILD, Measure, added_resident_bytes, cmtime, floor, perftest, ucx, workload
+from programs import BUILD, Measure, added_resident_bytes, cmtime, floor, perftest, ucx, way, workload
 from row import (CACHE_LINE, COUNT, GIB, KIB, KIBIBYTES, MEBIBYTES, MESSAGES, MIB, MICROSECONDS, MILLISECONDS,
                  SIZE_NAMES, Reference, Row, Unit, bandwidth, slug)
 
 ALWAYS = ["--map", "always"]
+DENIED = [BUILD / "tests" / "support" / "deny_cross_memory"]
 
 
 def beside_ucx(test: str, size: int, target: Optional[float] = None) -> Reference:
@@ -21,7 +22,11 @@ def beside_memcpy(size: int, target: Optional[float] = None) -> Reference:
 
 
 def beside_cross_memory(size: int, target: Optional[float] = None) -> Reference:
-    return Reference("`process_vm_writev`", floor("cross-memory", size), target)
+    return Reference("`process_vm_writev`", way("cross-memory", size), target)
+
+
+def beside_memory_file(size: int, target: float) -> Reference:
+    return Reference("the memory file", way("memory-file-latency" if size == 8 else "memory-file", size), target)
 
 
 BY_DEFAULT = [
@@ -29,22 +34,27 @@ BY_DEFAULT = [
         beside_ucx("tag_lat", 8, 1), beside_cache_line()),
     Row("send-lat-2kib", "`ib_send_lat`, 2 KiB", MICROSECONDS, perftest("ib_send_lat", 2 * KIB),
         beside_ucx("tag_lat", 2 * KIB, 1), beside_cache_line()),
-    Row("write-lat", "`ib_write_lat`, 8 B", MICROSECONDS, perftest("ib_write_lat", 8),
-        floor=beside_cross_memory(8, 1.2)),
-    Row("send-rate", "`ib_send_bw`, 8 B", MESSAGES, perftest("ib_send_bw", 8), beside_ucx("tag_bw", 8, 2)),
+    *(Row(f"{verb}-lat", f"`ib_{verb}_lat`, 8 B", MICROSECONDS, perftest(f"ib_{verb}_lat", 8),
+          floor=beside_memory_file(8, 1.3)) for verb in ("write", "read")),
+    Row("send-rate", "`ib_send_bw`, 8 B", MESSAGES, perftest("ib_send_bw", 8), beside_ucx("tag_bw", 8, 1.5)),
     *(Row(f"{verb}-bw", f"`ib_{verb}_bw`, 1 MiB", bandwidth(MIB), perftest(f"ib_{verb}_bw", MIB),
           beside_ucx("tag_bw", MIB), beside_cross_memory(MIB, 0.9)) for verb in ("write", "read")),
-    *(Row(f"send-bw-{slug(size)}", f"`ib_send_bw`, {SIZE_NAMES[size]}", bandwidth(size), perftest("ib_send_bw", size),
-          beside_ucx("tag_bw", size, 1), beside_cross_memory(size)) for size in (64 * KIB, MIB)),
+    Row("send-bw-64kib", "`ib_send_bw`, 64 KiB", bandwidth(64 * KIB), perftest("ib_send_bw", 64 * KIB),
+        beside_ucx("tag_bw", 64 * KIB, 1), beside_cross_memory(64 * KIB)),
+    Row("send-bw-1mib", "`ib_send_bw`, 1 MiB", bandwidth(MIB), perftest("ib_send_bw", MIB),
+        beside_ucx("tag_bw", MIB, 1.5), beside_memcpy(MIB, 1.2)),
     Row("ud-lat", "`ib_send_lat -c UD`, 8 B", MICROSECONDS, perftest("ib_send_lat", 8, "-c", "UD"),
         Reference("RC", perftest("ib_send_lat", 8), 1.3), beside_cache_line()),
     Row("many-qps-lat", "SEND latency, one of 1,000 QPs on one CQ", MICROSECONDS, workload("ping-pong", 1000),
         Reference("one QP", workload("ping-pong", 1), 1.5), beside_cache_line()),
     Row("many-qps-in-turn", "the same, all 1,000 in turn", MICROSECONDS, workload("ping-pong-in-turn", 1000),
         Reference("one QP", workload("ping-pong", 1), 1.5), beside_cache_line()),
-    Row("relay-write-bw", "the owner copies: `ib_write_bw`, 1 MiB", bandwidth(MIB),
-        perftest("ib_write_bw", MIB, launcher=[BUILD / "tests" / "support" / "deny_cross_memory"]),
-        beside_ucx("tag_bw", MIB, 1), beside_memcpy(MIB)),
+    *(Row(f"denied-{verb}-lat", f"cross-memory calls denied: `ib_{verb}_lat`, 8 B", MICROSECONDS,
+          perftest(f"ib_{verb}_lat", 8, launcher=DENIED), floor=beside_memory_file(8, 1.5))
+      for verb in ("write", "read")),
+    *(Row(f"denied-{verb}-bw", f"cross-memory calls denied: `ib_{verb}_bw`, 1 MiB", bandwidth(MIB),
+          perftest(f"ib_{verb}_bw", MIB, launcher=DENIED), floor=beside_memory_file(MIB, 0.9))
+      for verb in ("write", "read")),
     *(Row(f"stream-{slug(size)}", f"threaded, skewed stream, every byte read, {SIZE_NAMES[size]}", bandwidth(size),
           workload("stream", size), beside_ucx("tag_bw", size), beside_cross_memory(size)) for size in (64 * KIB, MIB)),
     *(Row(f"churn-{slug(size)}", f"register, send once, deregister, {SIZE_NAMES[size]}", MICROSECONDS,

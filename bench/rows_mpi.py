@@ -1,6 +1,7 @@
 """The rows for MPI: NetPIPE's ping-pong on Open MPI, over Verbena and over Open MPI's own paths."""
 import tempfile
 from pathlib import Path
+from typing import Optional
 
 from programs import Command, last_figure, one_fabric, output_of
 from row import MIB, MICROSECONDS, SIZE_NAMES, Reference, Row, bandwidth, slug
@@ -23,21 +24,21 @@ def half_round_trip(route: Command, size: int, count: int, launchers: tuple[Comm
         return 8 * size / MIB / last_figure(results.read_text(), column=1)
 
 
-def beside(label: str, route: Command, size: int, count: int) -> Reference:
-    return Reference(f"Open MPI over {label}", lambda: half_round_trip(route, size, count))
+def beside(label: str, route: Command, size: int, count: int, target: Optional[float] = None) -> Reference:
+    return Reference(f"Open MPI over {label}", lambda: half_round_trip(route, size, count), target)
 
 
-def rows_of(size: int, count: int) -> list[Row]:
+def rows_of(size: int, count: int, target: float) -> list[Row]:
     """`count` round trips through memory take about a tenth of a second."""
     unit = MICROSECONDS if size < MIB else bandwidth(size)
     slower = count // 10
     return [
         Row(f"mpi-{slug(size)}", f"MPI ping-pong, {SIZE_NAMES[size]}", unit,
             lambda: half_round_trip(OVER_VERBS, size, count, one_fabric()),
-            beside("shared memory", OVER_MEMORY, size, count)),
+            beside("shared memory", OVER_MEMORY, size, count, target)),
         Row(f"mpi-roce-{slug(size)}", f"RoCE: MPI ping-pong, {SIZE_NAMES[size]}", unit,
             lambda: half_round_trip(OVER_VERBS, size, slower, two_hosts()), beside("TCP", OVER_TCP, size, slower)),
     ]
 
 
-ROWS = rows_of(8, 100_000) + rows_of(MIB, 1000)
+ROWS = rows_of(8, 100_000, 1.5) + rows_of(MIB, 1000, 1.3)

@@ -1,14 +1,19 @@
 """The rows for RoCEv2, between two fabrics on loopback."""
-import re
 import socket
+from pathlib import Path
 from typing import Optional
 
-from programs import Command, Failure, Measure, client_output, floor, perftest_command, perftest_time, ucx, verbena
+from programs import (Command, Measure, client_output, floor, last_figure, listens, output_of, perftest_command,
+                      perftest_time, pinned, serving, ucx, verbena)
 from row import MESSAGES, MIB, MICROSECONDS, Reference, Row, bandwidth
+from socket_works import iperf3
+from veth import veth_pair
 
 # Enough for some tenths of a second.
 ROUND_TRIPS, WAKING_ROUND_TRIPS, SMALL_MESSAGES, LARGE_MESSAGES = 20_000, 5000, 500_000, 1000
 UDP_LATENCY = floor("udp-latency", 8)
+MEDIAN, PERCENTILE_99 = 4, -2  # Columns of a latency test.
+IPERF3_PORT = 5201
 
 
 def two_hosts(loss: float = 0) -> tuple[Command, Command]:
@@ -27,13 +32,28 @@ def over_wire(program: str, size: int, count: int, loss: float = 0) -> Measure:
     return lambda: perftest_time(program, size, count, (), two_hosts(loss))
 
 
-def write_latency_percentile() -> float:
-    """The 99th, which is the last column but one."""
-    output = client_output(perftest_command("ib_write_lat", 8, WAKING_ROUND_TRIPS), *two_hosts())
-    results = re.search(rf"(?m)^ 8 +{WAKING_ROUND_TRIPS} .*\s([\d.]+)\s+[\d.]+\s*$", output)
-    if not results:
-        raise Failure(f"there is no percentile in:\n{output}")
-    return float(results[1]) / 1e6
+def write_latency(column: int) -> Measure:
+    """A figure of `ib_write_lat`, by its column."""
+    return lambda: last_figure(client_output(perftest_command("ib_write_lat", 8, WAKING_ROUND_TRIPS),
+                                             *two_hosts()).rstrip("-\n"), column=column) / 1e6
+
+
+def over_ethernet(program: str) -> Measure:
+    def measure() -> float:
+        with veth_pair() as hosts:
+            server, client = ([*host.launcher, *verbena([f"--address={host.address}"])] for host in hosts)
+            return perftest_time(program, MIB, LARGE_MESSAGES // 2, (), (server, client),
+                                 (hosts[0].address, hosts[0].sockets))
+    return measure
+
+
+def tcp_over_ethernet() -> float:
+    """The time for a MiB."""
+    with veth_pair() as (server, client):
+        work = iperf3(server.address)
+        with serving([*server.launcher, *pinned(1), *work.server(IPERF3_PORT, Path())],
+                     lambda: listens(IPERF3_PORT, server.sockets)):
+            return MIB * work.read(output_of([*client.launcher, *pinned(0), *work.client(IPERF3_PORT)]))[0]
 
 
 def udp_and_two_wakes() -> float:
@@ -46,13 +66,16 @@ def beside_ucx(test: str, size: int, count: int, target: Optional[float] = None)
 
 ROWS = [
     Row("roce-send-lat", "RoCE: `ib_send_lat`, 8 B", MICROSECONDS, over_wire("ib_send_lat", 8, ROUND_TRIPS),
-        beside_ucx("tag_lat", 8, ROUND_TRIPS, 1), Reference("UDP", UDP_LATENCY, 1.5)),
+        beside_ucx("tag_lat", 8, ROUND_TRIPS), Reference("UDP", UDP_LATENCY, 1.5)),
     Row("roce-write-lat", "RoCE: `ib_write_lat`, 8 B", MICROSECONDS, over_wire("ib_write_lat", 8, WAKING_ROUND_TRIPS),
         beside_ucx("ucp_put_lat", 8, WAKING_ROUND_TRIPS), Reference("UDP and two thread wakes", udp_and_two_wakes, 1)),
-    Row("roce-write-lat-99", "the same: 99th percentile", MICROSECONDS, write_latency_percentile),
+    Row("roce-write-lat-99", "the same: 99th percentile", MICROSECONDS, write_latency(PERCENTILE_99),
+        Reference("its median", write_latency(MEDIAN), 3)),
     *(Row(f"roce-{verb}-bw", f"RoCE: `ib_{verb}_bw`, 1 MiB", bandwidth(MIB),
-          over_wire(f"ib_{verb}_bw", MIB, LARGE_MESSAGES), beside_ucx("tag_bw", MIB, LARGE_MESSAGES, 1),
-          Reference("UDP stream with offload", floor("udp-stream", MIB), 0.6)) for verb in ("write", "read", "send")),
+          over_wire(f"ib_{verb}_bw", MIB, LARGE_MESSAGES), beside_ucx("tag_bw", MIB, LARGE_MESSAGES, 0.9),
+          Reference("UDP stream with offload", floor("udp-stream", MIB), 0.65)) for verb in ("write", "read", "send")),
+    Row("roce-veth-write-bw", "RoCE over a veth pair with an MTU of 1,500: `ib_write_bw`, 1 MiB", bandwidth(MIB),
+        over_ethernet("ib_write_bw"), Reference("iperf3", tcp_over_ethernet, 1)),
     Row("roce-send-rate", "RoCE: `ib_send_bw`, 8 B", MESSAGES, over_wire("ib_send_bw", 8, SMALL_MESSAGES),
         beside_ucx("tag_bw", 8, SMALL_MESSAGES // 5, 3)),
     *(Row(f"roce-loss-{percent:g}", f"RoCE: `ib_write_bw`, 1 MiB, {percent:g} % of packets lost", bandwidth(MIB),

@@ -8,12 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Iterator
 
-from programs import BUILD, Measure, last_figure, output_of, serving, verbena
-from row import KIBIBYTES, MEBIBYTES, MICROSECONDS, MILLISECONDS, Reference, Row, Unit
+from programs import BUILD, Measure, last_figure, listens, output_of, serving, verbena
+from row import KIBIBYTES, MEBIBYTES, MICROSECONDS, MILLISECONDS, THOUSANDS, Reference, Row, Unit
 from socket_settings import FAR_SERVER, Ends, Setting, a_core_each, busy_cores, delayed_link, one_core, two_cores
 from socket_works import LOOPBACK, Work, iperf3, redis, request_threads, sockperf, wrk
 
-THOUSANDS = Unit("k/s", 1e-3, is_rate=True)
 GIGABITS, PER_GIGABYTE = Unit("Gbit/s", 8e-9, is_rate=True), Unit("ms/GB", 1e12)
 
 
@@ -28,10 +27,8 @@ def server_of(work: Work, ends: Ends) -> Iterator[int]:
     with socket.create_server((LOOPBACK, 0)) as taken:
         port = taken.getsockname()[1]
 
-    def listens() -> bool:
-        return f":{port:04X} 00000000:0000 0A" in ends.server_sockets.read_text()
-
-    with tempfile.TemporaryDirectory() as folder, serving([*ends.server, *work.server(port, Path(folder))], listens):
+    with tempfile.TemporaryDirectory() as folder, serving([*ends.server, *work.server(port, Path(folder))],
+                                                          lambda: listens(port, ends.server_sockets)):
         yield port
 
 

@@ -16,6 +16,7 @@ import rows_inside
 import rows_local
 import rows_mpi
 import rows_nd
+import rows_polled
 import rows_roce
 import rows_sockets
 from pages import update_pages
@@ -23,8 +24,8 @@ from programs import Failure, under
 from row import CACHE_LINE, Reference, Row, Unit
 from sampling import Medians, interleave, interleave_in_one_state
 
-ROWS = [*rows_local.ROWS, *rows_roce.ROWS, *rows_bystanders.ROWS, *rows_nd.ROWS, *rows_sockets.ROWS, *rows_mpi.ROWS,
-        *rows_inside.ROWS]
+ROWS = [*rows_local.ROWS, *rows_polled.ROWS, *rows_roce.ROWS, *rows_bystanders.ROWS, *rows_nd.ROWS,
+        *rows_sockets.ROWS, *rows_mpi.ROWS, *rows_inside.ROWS]
 TOLERANCE = 0.03  # Of a row beside another build.
 COLUMNS = ["row", "work", "Verbena", "peer", "floor", "ratio", "target", "met", "runs"]
 
