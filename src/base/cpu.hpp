@@ -8,6 +8,13 @@ namespace verbena {
 
 inline constexpr std::size_t kCacheLine = 64;
 
+// Whether the stores of two copies, one after the other, become visible in that order without a fence.
+#if defined(__x86_64__)
+inline constexpr bool kStoresKeepOrder = true;
+#else
+inline constexpr bool kStoresKeepOrder = false;
+#endif
+
 inline void prefetch_to_read(const void* address) { __builtin_prefetch(address, 0); }
 
 // Takes a cache line from the cores that have read it, ahead of writing it.

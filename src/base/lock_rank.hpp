@@ -69,6 +69,7 @@ enum class LockRank : std::uint8_t {
   reports,
   // The program's own calls take these, in signal handlers and inside its allocator too.
   switch_descriptors,
+  memory_files,
   page_watch,
   end
 };
@@ -106,7 +107,11 @@ template <LockRank Rank, class Lock = std::mutex>
 class Mutex : public Lock {
  public:
   void lock() {
-    std::is_same_v<Lock, std::recursive_mutex>&& count() != 0 ? void(++count()) : note_locking(Rank);
+    if (std::is_same_v<Lock, std::recursive_mutex> && count() != 0) {
+      ++count();
+    } else {
+      note_locking(Rank);
+    }
     Lock::lock();
   }
   bool try_lock() { return Lock::try_lock() && ++count() != 0; }  // It never waits, so it may come in any order.

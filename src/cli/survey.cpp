@@ -18,6 +18,8 @@ void add_to(Json& totals, std::string_view name, std::uint64_t value) {
 
 Json methods_of(const QpRecord& qp) {
   Json methods = Json::array();
+  if ((qp.methods_used & shm::kByOffer) != 0) methods.push_back("owner polls");
+  if ((qp.methods_used & shm::kByMemoryFile) != 0) methods.push_back("memory file");
   if ((qp.methods_used & shm::kByCrossMemory) != 0) methods.push_back("process_vm_writev");
   if ((qp.methods_used & shm::kByRelay) != 0) methods.push_back("owner copies");
   const bool uses_memory = !qp.uses_wire || qp.type == IBV_QPT_UD;

@@ -169,10 +169,14 @@ Status QueuePair::post_receive(ibv_recv_wr*& wr) {
   return {};
 }
 
+bool QueuePair::is_used_by_peer() const {
+  return has_hazard(device().process().tables(), HazardFilter::to_queue(shm::QueueId::of_qp(index())));
+}
+
 // False while a peer that began before the QP failed may still complete a receive.
 bool QueuePair::flush_receives(std::uint32_t& flushed) {
   if (!recv_cq_) return true;
-  if (has_hazard(device().process().tables(), HazardFilter::to_queue(shm::QueueId::of_qp(index())))) return false;
+  if (is_used_by_peer()) return false;
   {
     const std::scoped_lock receiving{receive_lock_};
     const std::scoped_lock completing{recv_cq_->lock()};
@@ -264,6 +268,7 @@ bool QueuePair::on_halt() {
   if (now != IBV_QPS_SQE && now != IBV_QPS_ERR) return true;
   if (record_->notices.load() != 0) announce_notices();  // The event comes before the flushed completions.
   is_draining_ = false;
+  if (sender_.link() != nullptr && sender_.link()->lends_buffers() && is_used_by_peer()) return false;
   std::uint32_t flushed = sender_.flush();
   const bool is_finished = now == IBV_QPS_SQE || flush_receives(flushed);
   if (flushed != 0 && reports_flushes_.exchange(false)) {

@@ -73,6 +73,7 @@ class QueuePair final : public ibv_qp_ex, public Object, SendEngine::Owner {
   // The next four need the send lock.
   bool on_halt() override;
   void announce_notices();
+  bool is_used_by_peer() const;
   bool flush_receives(std::uint32_t& flushed);
   void flush_unfinished_srq_request();
 

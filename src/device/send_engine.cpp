@@ -159,7 +159,8 @@ std::optional<Backlog::LongWait> SendEngine::retry(bool may_park) {
 }
 
 inline void SendEngine::note_outcome(bool is_finished) {
-  if (!is_finished) [[unlikely]]
+  // Only a retry takes the QP out of the backlog, so a post need not add it again.
+  if (!is_finished && !(is_in_backlog_ && context_.is_posting)) [[unlikely]]
     shared_.backlog.add(index(), !is_in_backlog_);
   is_in_backlog_ = !is_finished;
   record_->sends_outstanding.store(send_queue_.size(), std::memory_order_relaxed);
@@ -175,8 +176,7 @@ bool SendEngine::must_finish_request(ibv_qp_state now) const {
 // False if work is left that has to be retried later.
 inline bool SendEngine::run_send_queue() {
   if (in_flight_ != 0) take_outcomes();
-  const std::uint32_t launched = in_flight_;
-  bool is_held = false;
+  bool is_held = false, has_new_flight = false;
   for (;;) {
     if (const ibv_qp_state now = state(); now != IBV_QPS_RTS && !must_finish_request(now)) [[unlikely]] {
       if (in_flight_ == 0 || now == IBV_QPS_ERR) return owner_.on_halt();
@@ -185,29 +185,46 @@ inline bool SendEngine::run_send_queue() {
     if (send_queue_.size() == in_flight_) break;
     SendRequest& request = send_queue_.queued(in_flight_);
     // A local operation, like a failure below, waits for the requests in flight: completions keep their order.
-    if (in_flight_ != 0 && request.operation->is_local()) break;
+    if (in_flight_ != 0 && request.operation->is_local()) [[unlikely]] {
+      if (await_outcomes()) continue;
+      break;
+    }
     const Verdict verdict = execute(request, is_held);
     if (verdict.is_done()) [[likely]] {
       wait_.reason = Wait::Reason::none;
       complete(IBV_WC_SUCCESS);
     } else if (verdict.kind() == Verdict::Kind::in_flight) {
+      wait_.reason = Wait::Reason::none;
       ++in_flight_;
+      has_new_flight = true;
     } else if (is_held || in_flight_ != 0) {
-      break;
+      if (is_held || !await_outcomes()) break;
     } else if (may_wait(verdict)) {
       return false;
     } else {
       fail(request, verdict.fault());
     }
   }
-  if (in_flight_ > launched) link_->launch();
-  return !is_held;
+  if (has_new_flight) link_->launch();
+  return !is_held && (in_flight_ == 0 || link_->announces_outcomes());
+}
+
+// Whether nothing is in flight any more.
+bool SendEngine::await_outcomes() {
+  if (link_->announces_outcomes()) return false;
+  link_->await_outcomes();
+  take_outcomes();
+  return in_flight_ == 0;
 }
 
 void SendEngine::take_outcomes() {
   while (in_flight_ != 0) {
     const Verdict outcome = link_->take_outcome();
     if (outcome.kind() == Verdict::Kind::in_flight) return;
+    if (outcome.is_waiting()) {
+      in_flight_ = 0;
+      return;
+    }
     --in_flight_;
     outcome.has_failed() ? fail(send_queue_.front(), outcome.fault()) : complete(IBV_WC_SUCCESS);
   }

@@ -95,6 +95,7 @@ class SendEngine {
   void note_outcome(bool is_finished);
   bool run_send_queue();
   [[gnu::noinline]] void take_outcomes();
+  [[gnu::noinline]] bool await_outcomes();
   bool must_finish_request(ibv_qp_state now) const;
   Verdict execute(SendRequest& request, bool& is_held);
   Verdict transmit(const SendRequest& request, const Buffers& buffers);

@@ -47,12 +47,19 @@ class Link {
   // The fast path, for a SEND or RDMA WRITE of one small buffer when nothing is waiting. It either does the whole
   // request or returns false having sent nothing, and then execute() gets it: every refusal comes from there.
   virtual bool try_fast_path(const ibv_send_wr& wr, const std::byte* data, std::uint32_t length) = 0;
-  // A link may answer execute() with "in flight", and then must do so for every request. They stay in their slots until
-  // they have an outcome. launch() follows each run of them, and the link puts the QP in the backlog when an outcome is
-  // ready.
+  // A link may answer execute() with "in flight". While any request is, it answers "waiting" for one that cannot be.
+  // They stay in their slots until they have an outcome, and launch() follows each run of them.
   virtual void launch() {}
-  // The outcome of the oldest request in flight, given once for each, or "in flight" if it has none yet.
+  // The outcome of the oldest request in flight, given once for each, or "in flight" if it has none yet. "Waiting"
+  // gives back all that are in flight, to be executed again.
   virtual Verdict take_outcome() { return Verdict::done(); }
+  // Whether the link puts the QP in the backlog when an outcome is ready. Otherwise every poll has to ask.
+  virtual bool announces_outcomes() const { return true; }
+  // A request is waiting for those in flight. Only for a link that does not announce outcomes: it waits briefly for
+  // them.
+  virtual void await_outcomes() {}
+  // Whether the peer may be using the waiting request's buffers, under a hazard guard on this QP.
+  virtual bool lends_buffers() const { return false; }
   // The request has waited long, and is about to be retried only now and then. The link asks the peer to wake the QP
   // when it has cause, if it can. False if the request has to be retried at every chance instead.
   virtual bool ask_to_be_woken() { return false; }
@@ -125,8 +132,12 @@ class LocalTransport : public ProcessFinder {
 
   virtual std::unique_ptr<Link> make_link(SendContext& context) = 0;
   virtual std::unique_ptr<Inbox> make_inbox(std::uint32_t cq) = 0;
+  // Lets peers use this process's memory file, and this process theirs. After that it must never be destroyed.
+  virtual void share_memory_file() = 0;
   // Does what peers have asked for with kServeRelays.
   virtual void serve() = 0;
+  // Called by polls while Tables::has_offer_rings is set. No lock is held.
+  virtual void serve_offers() = 0;
   // Called after every inbox has forgotten the process.
   virtual void on_process_death(shm::ProcessId process) = 0;
 };

@@ -16,16 +16,17 @@ std::uint32_t key_used_by(const SendRequest& request) {
 
 }  // namespace
 
-ConnectedLink::ConnectedLink(const device::AddressSpace& memory, Peers& peers, RelayServer& own_server,
+ConnectedLink::ConnectedLink(const device::AddressSpace& memory, Peers& peers, OwnServers& servers,
                              device::SendContext& context)
     : context_(context),
       own_(*context.record),
       self_(peers.self().id()),
       is_xrc_(own_.type == IBV_QPT_XRC_SEND),
       is_reliable_(own_.type != IBV_QPT_UC),
-      transfer_(own_server, own_.methods_used),
+      transfer_(servers, context),
       memory_(memory),
-      peers_(peers) {}
+      peers_(peers),
+      servers_(servers) {}
 
 // Finding the peer now keeps that cost off the first request, and tells a peer that dies from one that never existed.
 void ConnectedLink::connect() {
@@ -41,11 +42,7 @@ void ConnectedLink::connect() {
   const bool is_write = device::kOperations[wr.opcode].kind == Operation::Kind::write;
   const device::HazardGuard guard{peer_->accessor(), destination_.via.queue,
                                   is_write ? shm::key_index(wr.wr.rdma.rkey) : device::kAnyLkey};
-  if (!peer_->presence().is_alive() || responder_->status.load() != validated_->first ||
-      own_.status.load(std::memory_order_relaxed) != validated_->second ||
-      responder_->expected_psn.load(std::memory_order_relaxed) != context_.next_psn) {
-    return false;
-  }
+  if (!is_connection_unchanged()) return false;
   if (!(is_write ? fast_write(wr, data, length) : fast_send(wr, data, length))) {
     if (destination_.receiver) destination_.receiver->hold();  // execute() takes over any claimed SRQ request.
     return false;
@@ -55,10 +52,21 @@ void ConnectedLink::connect() {
   return true;
 }
 
+inline bool ConnectedLink::is_connection_unchanged() const {
+  return peer_->presence().is_alive() && responder_->status.load() == validated_->first &&
+         own_.status.load(std::memory_order_relaxed) == validated_->second &&
+         responder_->expected_psn.load(std::memory_order_relaxed) == context_.next_psn;
+}
+
+inline const shm::KeyRecord* ConnectedLink::find_write_target(std::uint32_t rkey, std::uint64_t address,
+                                                              std::uint32_t length) const {
+  if ((responder_->attr.qp_access_flags & IBV_ACCESS_REMOTE_WRITE) == 0) return nullptr;
+  return find_rkey(destination_.scope, rkey, address, length, IBV_ACCESS_REMOTE_WRITE);
+}
+
 inline bool ConnectedLink::fast_write(const ibv_send_wr& wr, const std::byte* data, std::uint32_t length) {
   const auto& target = wr.wr.rdma;
-  if ((responder_->attr.qp_access_flags & IBV_ACCESS_REMOTE_WRITE) == 0) return false;
-  const auto* record = find_rkey(destination_.scope, target.rkey, target.remote_addr, length, IBV_ACCESS_REMOTE_WRITE);
+  const shm::KeyRecord* record = find_write_target(target.rkey, target.remote_addr, length);
   if (record == nullptr) return false;
   const shm::KeyRecord& region = device::region_of(*destination_.scope.keys, *record);
   const std::uint64_t address = record->address_of(target.remote_addr);
@@ -104,9 +112,49 @@ inline bool ConnectedLink::fast_send(const ibv_send_wr& wr, const std::byte* dat
   return true;
 }
 
+// Streams of small WRITEs. Like the fast path, this can only succeed or decline.
+
+inline bool ConnectedLink::stream_write(const SendRequest& request, const device::Buffers& buffers) {
+  if (request.opcode() != IBV_WR_RDMA_WRITE || request.length - 1 >= shm::Offer::kMostBytes || !allows_fast_path_ ||
+      !is_reliable_ || is_admitted_ || context_.watcher != nullptr || !stream_.is_wanted(request.polls_before)) {
+    return false;
+  }
+  const SendRequest::Remote& target = request.remote;
+  const device::HazardGuard guard{peer_->accessor(), destination_.via.queue, shm::key_index(target.rkey)};
+  const shm::KeyRecord* record =
+      is_connection_unchanged() ? find_write_target(target.rkey, target.address, request.length) : nullptr;
+  if (record == nullptr) return false;
+  const device::Buffer remote{record->address_of(target.address), static_cast<std::uint32_t>(request.length),
+                              target.rkey, &device::region_of(*destination_.scope.keys, *record)};
+  if (!remote.record->needs_no_page_check() || undelivered_.overlaps(*peer_, remote.range()) ||
+      peer_->find_whole_mapping(*remote.record, remote.address, remote.length) != nullptr ||
+      !stream_.offer(peer_->offers(), destination_.via, remote, buffers)) {
+    return false;
+  }
+  context_.next_psn = psn_after(remote.length);
+  responder_->expected_psn.store(context_.next_psn, std::memory_order_relaxed);
+  return true;
+}
+
+Verdict ConnectedLink::take_outcome() {
+  switch (stream_.take_outcome(!context_.is_posting)) {
+    case WriteStream::Outcome::performed: transfer_.note_method(shm::kByOffer); return Verdict::done();
+    case WriteStream::Outcome::in_flight: return Verdict::in_flight();
+    case WriteStream::Outcome::withdrawn: break;
+  }
+  context_.next_psn = (context_.next_psn - stream_.size()) & kMask24;  // Each was one packet.
+  stream_.end();
+  const device::HazardGuard guard{peer_->accessor(), destination_.via.queue, device::kNoKey};
+  if (responder_->status.load().epoch == target_epoch_) responder_->expected_psn.store(context_.next_psn);
+  return Verdict::waiting("the peer has stopped polling");
+}
+
 // The path of every other request.
 
 Verdict ConnectedLink::execute(const SendRequest& request, const device::Buffers& buffers) {
+  if (stream_write(request, buffers)) return Verdict::in_flight();
+  if (stream_.is_open()) [[unlikely]]
+    return Verdict::waiting("earlier WRITEs are in flight");
   if (const Verdict verdict = run(request, buffers); !verdict.is_done()) [[unlikely]]
     VERBENA_UNLESS_DONE(apply_at_requester(request, verdict));
   context_.next_psn = psn_after(request.length);
@@ -130,9 +178,9 @@ inline Verdict ConnectedLink::run(const SendRequest& request, const device::Buff
   const Transfer::Message message{access, local.empty() ? 0 : static_cast<std::uint32_t>(request.length), local};
 
   for (bool finished = false; !finished;) {
-    // Collect the relay's answers first: a peer that has seen the last byte may already have destroyed its QP.
-    if (transfer_.is_relaying()) [[unlikely]] {
-      const Transfer::Step answer = transfer_.await_relay(*destination_.peer, message);
+    // Collect the owner's answers first: a peer that has seen the last byte may already have destroyed its QP.
+    if (transfer_.waits_for_owner()) [[unlikely]] {
+      const Transfer::Step answer = transfer_.await_owner(*destination_.peer, message);
       if (answer == Transfer::Step::waiting)
         return Verdict::waiting("the peer{pid} has not yet copied the data; is it stopped?");
       if (answer == Transfer::Step::finished && !request.operation->takes_receive()) break;
@@ -488,7 +536,7 @@ Verdict ConnectedLink::apply_at_requester(const SendRequest& request, Verdict ve
 }
 
 bool ConnectedLink::ask_to_be_woken() {
-  if (transfer_.is_relaying()) return false;  // It is making progress, and other QPs may be waiting for the relay.
+  if (transfer_.waits_for_owner()) return false;  // It is making progress, and other QPs may be waiting for the relay.
   if (!peer_) return true;
   if (responder_->status.load().exists()) responder_->waiter.store(context_.number);
   if (destination_.receiver && destination_.receiver->srq() != shm::QpRecord::kNoSrq)
@@ -503,6 +551,7 @@ void ConnectedLink::forget_request() {
 }
 
 void ConnectedLink::cancel() {
+  stream_.end();
   forget_request();
   if (!destination_.receiver || !destination_.receiver->has_claim()) return;
   const device::HazardGuard guard{destination_.peer->accessor(), destination_.via.queue, device::kNoKey};

@@ -6,18 +6,22 @@
 #include "local/receiver.hpp"
 #include "local/transfer.hpp"
 #include "local/undelivered_payloads.hpp"
+#include "local/write_stream.hpp"
 
 namespace verbena::local {
 
 class ConnectedLink final : public device::Link {
  public:
-  ConnectedLink(const device::AddressSpace& memory, Peers& peers, RelayServer& own_server,
-                device::SendContext& context);
+  ConnectedLink(const device::AddressSpace& memory, Peers& peers, OwnServers& servers, device::SendContext& context);
   ~ConnectedLink() override { cancel(); }
 
   void connect() override;
   Verdict execute(const SendRequest& request, const device::Buffers& buffers) override;
   bool try_fast_path(const ibv_send_wr& wr, const std::byte* data, std::uint32_t length) override;
+  Verdict take_outcome() override;
+  bool announces_outcomes() const override { return false; }
+  void await_outcomes() override { stream_.settle(servers_.offers); }
+  bool lends_buffers() const override { return transfer_.has_offer(); }
   bool ask_to_be_woken() override;
   void cancel() override;
   bool peer_can_migrate() override;
@@ -47,6 +51,9 @@ class ConnectedLink final : public device::Link {
   }
   void forget_request();
 
+  bool is_connection_unchanged() const;
+  const shm::KeyRecord* find_write_target(std::uint32_t rkey, std::uint64_t address, std::uint32_t length) const;
+  bool stream_write(const SendRequest& request, const device::Buffers& buffers);
   bool fast_write(const ibv_send_wr& wr, const std::byte* data, std::uint32_t length);
   bool fast_send(const ibv_send_wr& wr, const std::byte* data, std::uint32_t length);
 
@@ -79,6 +86,7 @@ class ConnectedLink final : public device::Link {
   Destination destination_;
   UndeliveredPayloads undelivered_;
   Transfer transfer_;
+  WriteStream stream_;
   bool is_starved_ = false;  // The last attempt found no receive posted.
   std::optional<os::Instant> receives_ran_out_;
   std::uint64_t word_ = 0;  // The requester's side of an atomic, whose buffer may be missing.
@@ -90,6 +98,7 @@ class ConnectedLink final : public device::Link {
 
   const device::AddressSpace& memory_;
   Peers& peers_;
+  OwnServers& servers_;
   os::Instant next_search_;
 };
 

@@ -12,20 +12,22 @@ class LocalTransport final : public device::LocalTransport {
  public:
   LocalTransport(const device::OwnProcess& process, const device::Port& port, device::AddressSpace& memory,
                  shm::LocalTables& tables, os::Mapping guard_page)
-      : view_(process.view()),
+      : process_(process),
+        view_(process.view()),
         port_(port),
         memory_(memory),
         tables_(tables),
         guard_page_(std::move(guard_page)),
-        peers_(process),
-        relay_server_(process, memory, tables) {
+        memory_files_(process.service_notifier().fd(), [this] { withhold_memory_file(); }),
+        peers_(process, memory_files_),
+        servers_{{peers_, memory, tables}, {process, memory, tables}} {
     // valgrind cannot see another process write. A guard page that is not mapped makes peers use the relay.
     tables_.guard_address.store(is_under_valgrind() ? 1 : reinterpret_cast<std::uint64_t>(guard_page_.data()));
   }
 
   std::unique_ptr<device::Link> make_link(device::SendContext& context) override {
     if (context.record->type == IBV_QPT_UD) return std::make_unique<DatagramLink>(port_, peers_, context);
-    return std::make_unique<ConnectedLink>(memory_, peers_, relay_server_, context);
+    return std::make_unique<ConnectedLink>(memory_, peers_, servers_, context);
   }
 
   std::unique_ptr<device::Inbox> make_inbox(std::uint32_t cq) override {
@@ -37,7 +39,21 @@ class LocalTransport final : public device::LocalTransport {
     return peer->shared_view();
   }
 
-  void serve() override { relay_server_.serve(); }
+  void share_memory_file() override {
+    if (!memory_files_.start() || is_under_valgrind()) return;
+    tables_.shares_memory_file.store(true);  // First, in case another thread withholds it meanwhile.
+    os::Fd file = os::MemoryFiles::open_own();
+    agent_has_memory_file_ = file && process_.session().share_file(shm::kMemoryFileNumber, std::move(file));
+    if (!agent_has_memory_file_ || !tables_.shares_memory_file.load()) withhold_memory_file();
+  }
+
+  void serve() override {
+    if (!tables_.shares_memory_file.load() && agent_has_memory_file_.load() && agent_has_memory_file_.exchange(false))
+      process_.session().unshare_file(shm::kMemoryFileNumber);
+    servers_.relays.serve();
+  }
+
+  void serve_offers() override { servers_.offers.serve(); }
 
   void on_process_death(shm::ProcessId process) override {
     release_unpublished_rings(view_, tables_, process);
@@ -45,13 +61,24 @@ class LocalTransport final : public device::LocalTransport {
   }
 
  private:
+  // Peers stop using it at once. A signal handler cannot ask the agent to drop it, so serve() does.
+  void withhold_memory_file() {
+    tables_.shares_memory_file.store(false);
+    if (!agent_has_memory_file_.load()) return;
+    view_.tables().service_requests.fetch_or(shm::kServeRelays);
+    view_.wake_service_thread();
+  }
+
+  const device::OwnProcess& process_;
   shm::ProcessView& view_;
   const device::Port& port_;
   const device::AddressSpace& memory_;
   shm::LocalTables& tables_;
   os::Mapping guard_page_;
+  os::MemoryFiles memory_files_;
+  std::atomic<bool> agent_has_memory_file_{false};
   Peers peers_;
-  RelayServer relay_server_;
+  OwnServers servers_;
 };
 
 }  // namespace

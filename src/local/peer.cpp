@@ -4,16 +4,17 @@
 
 namespace verbena::local {
 
-Result<std::shared_ptr<Peer>> Peer::open(const device::OwnProcess& self, std::shared_ptr<shm::ProcessView> view) {
+Result<std::shared_ptr<Peer>> Peer::open(const device::OwnProcess& self, os::MemoryFiles& memory_files,
+                                         std::shared_ptr<shm::ProcessView> view) {
   VERBENA_TRY_LET(local_tables, view->map<shm::LocalTables>(shm::kTransportOffset));
   // Until it has set this the peer has no QP, and what is read of it here would be out of date.
   if (local_tables->guard_address.load() == 0) return Error{EAGAIN, "the process has not opened the device yet"};
   VERBENA_TRY_LET(extent_views, os::Mapping::anonymous(shm::kMaxExtents * sizeof(ExtentView)));
-  return std::make_shared<Peer>(self, std::move(view), *local_tables, std::move(extent_views));
+  return std::make_shared<Peer>(self, memory_files, std::move(view), *local_tables, std::move(extent_views));
 }
 
-Peer::Peer(const device::OwnProcess& self, std::shared_ptr<shm::ProcessView> view, shm::LocalTables& local_tables,
-           os::Mapping extent_views)
+Peer::Peer(const device::OwnProcess& self, os::MemoryFiles& memory_files, std::shared_ptr<shm::ProcessView> view,
+           shm::LocalTables& local_tables, os::Mapping extent_views)
     : is_self_(view == self.shared_view()),
       tables_(view->tables()),
       presence_(view->presence()),
@@ -23,8 +24,8 @@ Peer::Peer(const device::OwnProcess& self, std::shared_ptr<shm::ProcessView> vie
       extent_views_(std::move(extent_views)),
       self_(self),
       view_(std::move(view)),
-      cross_memory_(presence_.pid, presence_.pid_namespace == self.session().presence().pid_namespace,
-                    local_tables.guard_address.load()),
+      private_memory_(self, memory_files, presence_, local_tables),
+      offers_(*view_, local_tables, self.slot()),
       relay_(*view_, local_tables, self.slot()) {}
 
 Result<std::shared_ptr<RingWriter>> Peer::ring_to(std::uint32_t cq) {
@@ -81,7 +82,7 @@ Result<std::shared_ptr<Peer>> Peers::find_or_open(std::uint32_t slot) {
     VERBENA_TRY(file);
     VERBENA_TRY_SET(view, shm::ProcessView::open(std::move(*file), self_.notifier_client()));
   }
-  VERBENA_TRY_LET(peer, Peer::open(self_, std::move(view)));
+  VERBENA_TRY_LET(peer, Peer::open(self_, memory_files_, std::move(view)));
   return by_slot_[slot] = std::move(peer);
 }
 

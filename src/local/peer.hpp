@@ -8,9 +8,10 @@
 #include "device/own_process.hpp"
 #include "device/transport.hpp"
 #include "local/free_slot_cache.hpp"
+#include "local/offer_client.hpp"
+#include "local/private_memory.hpp"
 #include "local/relay_client.hpp"
 #include "local/ring_writer.hpp"
-#include "os/cross_memory.hpp"
 
 namespace verbena::local {
 
@@ -19,9 +20,10 @@ namespace faults = device::faults;
 
 class Peer {
  public:
-  static Result<std::shared_ptr<Peer>> open(const device::OwnProcess& self, std::shared_ptr<shm::ProcessView> view);
-  Peer(const device::OwnProcess& self, std::shared_ptr<shm::ProcessView> view, shm::LocalTables& local_tables,
-       os::Mapping extent_views);
+  static Result<std::shared_ptr<Peer>> open(const device::OwnProcess& self, os::MemoryFiles& memory_files,
+                                            std::shared_ptr<shm::ProcessView> view);
+  Peer(const device::OwnProcess& self, os::MemoryFiles& memory_files, std::shared_ptr<shm::ProcessView> view,
+       shm::LocalTables& local_tables, os::Mapping extent_views);
 
   const std::shared_ptr<shm::ProcessView>& shared_view() const { return view_; }
   shm::ProcessView& view() const { return *view_; }
@@ -30,7 +32,8 @@ class Peer {
   shm::AccessorRecord& accessor() const { return accessor_; }
   bool is_self() const { return is_self_; }
 
-  os::CrossMemory& cross_memory() { return cross_memory_; }
+  PrivateMemory& private_memory() { return private_memory_; }
+  OfferClient& offers() { return offers_; }
   RelayClient& relay() { return relay_; }
   // Call the rest only under a hazard guard.
   Result<std::shared_ptr<RingWriter>> ring_to(std::uint32_t cq);
@@ -83,7 +86,8 @@ class Peer {
   os::Mapping extent_views_;
   const device::OwnProcess& self_;
   std::shared_ptr<shm::ProcessView> view_;
-  os::CrossMemory cross_memory_;
+  PrivateMemory private_memory_;
+  OfferClient offers_;
   RelayClient relay_;
 
   Mutex<LockRank::peer> mutex_;
@@ -94,8 +98,8 @@ class Peer {
 // The peers that this process has met and that are not known to be dead.
 class Peers {
  public:
-  explicit Peers(const device::OwnProcess& self)
-      : self_(self), free_slots_(self.session().settings().fabric_key(), self.slot()) {}
+  Peers(const device::OwnProcess& self, os::MemoryFiles& memory_files)
+      : self_(self), memory_files_(memory_files), free_slots_(self.session().settings().fabric_key(), self.slot()) {}
 
   const device::OwnProcess& self() const { return self_; }
 
@@ -108,6 +112,7 @@ class Peers {
   Result<std::shared_ptr<Peer>> find_or_open(std::uint32_t slot);
 
   const device::OwnProcess& self_;
+  os::MemoryFiles& memory_files_;
   Mutex<LockRank::peers> mutex_;
   std::map<std::uint32_t, std::shared_ptr<Peer>> by_slot_;
   FreeSlotCache free_slots_;

@@ -1,6 +1,7 @@
 #include "local/relay_server.hpp"
 
 #include "device/hazard_guard.hpp"
+#include "local/asked_access.hpp"
 #include "report/report.hpp"
 
 namespace verbena::local {
@@ -37,33 +38,18 @@ void RelayServer::serve(shm::Relay& relay) {
   }
 }
 
-// The requester has applied the rules. What is left to check is that nothing has been revoked since.
 shm::RelayChunk::Answer RelayServer::perform(shm::RelayChunk& chunk, std::byte* data) {
-  const std::uint32_t key = shm::key_index(chunk.key);
-  const device::HazardGuard guard{process_.responder_accessor(), chunk.via.queue, key};
-  const shm::StateWord status = process_.view().status_of(chunk.via.queue);
-  const shm::KeyRecord& record = process_.view().keys()[key];
-  if (status.epoch != chunk.via.epoch || !status.receives() ||
-      (record.lkey.load() != chunk.key && record.rkey.load() != chunk.key)) {
-    return shm::RelayChunk::Answer::revoked;
-  }
-  // Re-registration keeps the key, so the rights and the range are checked again.
-  const std::uint32_t rights = chunk.access.changes_memory()
-                                   ? IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC
-                                   : IBV_ACCESS_REMOTE_READ;
-  if ((record.access & rights) == 0 ||
-      !device::covers(record, record.iova + (chunk.address - record.address), chunk.length)) {
-    return shm::RelayChunk::Answer::revoked;
-  }
+  const device::HazardGuard guard{process_.responder_accessor(), chunk.via.queue, shm::key_index(chunk.key)};
+  device::Buffer asked{chunk.address, chunk.length, chunk.key};
+  if (!is_still_allowed(process_.view(), chunk.via, chunk.access, asked)) return shm::RelayChunk::Answer::revoked;
   device::Buffers buffers;
-  buffers.add({chunk.address, chunk.length, chunk.key, &device::region_of(process_.view().keys(), record)});
+  buffers.add(asked);
   if (const std::optional<device::Loss> loss = memory_.redirect(buffers)) {
     chunk.cause = loss->cause;
     return shm::RelayChunk::Answer::lost;
   }
-  const auto use = chunk.access.changes_memory() ? device::PageCheck::Use::writing : device::PageCheck::Use::reading;
   for (const device::Buffer& piece : buffers) {
-    if (!pages_.is_usable(piece, use, false)) return shm::RelayChunk::Answer::unmapped;
+    if (!pages_.is_usable(piece, use_of(chunk.access), false)) return shm::RelayChunk::Answer::unmapped;
     chunk.access.perform(piece.data(), std::exchange(data, data + piece.length), piece.length);
   }
   return shm::RelayChunk::Answer::done;

@@ -35,6 +35,9 @@ class Fd {
 // the parent lives. None of those Fds may be used or destroyed afterwards.
 void close_descriptors_in_child();
 
+// How many descriptors the process may have.
+std::uint64_t descriptor_limit();
+
 Result<Fd> duplicate(int fd);
 // A descriptor with nothing behind it, which a program can duplicate or set flags on.
 Result<Fd> open_placeholder();

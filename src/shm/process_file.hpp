@@ -59,6 +59,9 @@ struct Presence {
   bool is_alive() const { return (life.load(std::memory_order_acquire) & kDied) == 0; }
 };
 
+// The number under which a process shares its memory file. Exported files are numbered from 1.
+inline constexpr std::uint64_t kMemoryFileNumber = 0;
+
 inline constexpr std::uint64_t kPresenceOffset = 0;
 inline constexpr std::uint64_t kDeviceOffset = std::uint64_t{1} << 30;      // Laid out in shm/tables.hpp.
 inline constexpr std::uint64_t kMovedPagesOffset = std::uint64_t{1} << 40;  // Managed by memory::PageMover.

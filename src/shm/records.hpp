@@ -128,7 +128,12 @@ struct QpCounters {
 };
 
 // The methods of reaching a peer's memory, besides mapping it.
-enum CopyMethod : std::uint8_t { kByCrossMemory = 1U << 0, kByRelay = 1U << 1 };
+enum CopyMethod : std::uint8_t {
+  kByCrossMemory = 1U << 0,
+  kByRelay = 1U << 1,
+  kByMemoryFile = 1U << 2,
+  kByOffer = 1U << 3
+};
 
 struct QpRecord {
   // The bits of `paths_down` are one for each of `paths`, and this one.

@@ -139,7 +139,7 @@ Result<device::Device*> process_device() {
     if (seed != 0) settings.map = config::MapPolicy::never;
     VERBENA_TRY_SET(current, open_device(settings, seed));
   }
-  is_programs = is_programs || !works_for_switch();
+  if (!works_for_switch() && !std::exchange(is_programs, true)) current->local().share_memory_file();
   return current;
 }
 

@@ -10,9 +10,11 @@ function(conformance_by_each_way name filter)
   if(NOT VERBENA_SANITIZE)  # Pages never move under a sanitizer.
     verbena_test(${name}.mapped COMMAND conformance ${arguments} ENVIRONMENT VERBENA_MAP=always ${ARGN})
   endif()
-  verbena_test(${name}.cross_memory COMMAND conformance ${arguments} ${ARGN})
+  verbena_test(${name}.default COMMAND conformance ${arguments} ${ARGN})
+  verbena_test(${name}.polled SPINS COMMAND conformance ${arguments} ENVIRONMENT TEST_POLLS=1 ${ARGN})
+  verbena_test(${name}.memory_file COMMAND deny_cross_memory $<TARGET_FILE:conformance> ${arguments} ${ARGN})
   verbena_test(${name}.owner_copies
-    COMMAND deny_cross_memory $<TARGET_FILE:conformance> ${arguments} ${ARGN})
+    COMMAND deny_cross_memory --and-memory-file $<TARGET_FILE:conformance> ${arguments} ${ARGN})
 endfunction()
 
 conformance_by_each_way(conformance -Threaded*:Counts.*)

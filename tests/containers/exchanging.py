@@ -10,7 +10,8 @@ QUIET_SUCCESS = ("listening\nexchanged\n", "exchanged\n")
 
 # What goes before the program for each way in which bytes reach a peer.
 WAYS = {"cross-memory": ["verbena", "run", "--"],
-        "owner-copies": ["deny_cross_memory", "verbena", "run", "--"],
+        "memory-file": ["deny_cross_memory", "verbena", "run", "--"],
+        "owner-copies": ["deny_cross_memory", "--and-memory-file", "verbena", "run", "--"],
         "wire": ["verbena", "run", "--transport", "roce", "--"]}
 EACH_WAY = pytest.mark.parametrize("way", WAYS.values(), ids=WAYS.keys())
 

@@ -128,7 +128,7 @@ TEST_P(Huge, MessagesArriveIntact) {
   for (const ibv_wr_opcode opcode : kOpcodes) expect_intact(a, b, opcode, 0, kGiB);
 }
 
-INSTANTIATE_TEST_SUITE_P(, Huge, testing::Values(kShared, kCrossMemory, kOwnerCopies), RowName{});
+INSTANTIATE_TEST_SUITE_P(, Huge, testing::Values(kShared, kCrossMemory, kMemoryFile, kOwnerCopies), RowName{});
 
 }  // namespace
 }  // namespace verbena::test

@@ -1,5 +1,6 @@
 #include "local/ways.hpp"
 
+#include <fcntl.h>
 #include <gtest/gtest-spi.h>
 #include <sys/uio.h>
 #include <sys/wait.h>
@@ -9,12 +10,14 @@
 
 #include "os/address_range.hpp"
 #include "os/linux/proc_file.hpp"
+#include "shm/inspector.hpp"
 #include "support/cross_memory_filter.hpp"
 
 namespace verbena::test {
 
 Process::Process(const Way& way) : Child{{way.setting}} {
   if (!way.cross_memory) run([] { must(deny_cross_memory() ? 0 : -1); });
+  if (!way.memory_file) run([] { must(deny_memory_file() ? 0 : -1); });
 }
 
 // Yama, for one, lets a process reach its descendants alone, so it is a child that tries its parent.
@@ -23,6 +26,18 @@ bool may_reach_other_processes() {
   return shared_child().run([parent = getpid(), theirs = iovec{&byte, 1}] {
     const iovec ours{&byte, 1};
     return process_vm_readv(parent, &ours, 1, &theirs, 1, 0) == 1;
+  });
+}
+
+std::uint8_t methods_used(const End& end) {
+  return end.run([number = end.card.qp_num](Node&) -> std::uint8_t {
+    for (const auto& entry : std::filesystem::directory_iterator{"/proc/self/fd"}) {
+      std::error_code closed;
+      if (std::filesystem::read_symlink(entry, closed) != "/memfd:verbena (deleted)") continue;
+      const shm::Inspector process{os::Fd{open(entry.path().c_str(), O_RDONLY | O_CLOEXEC)}};
+      if (process.presence()->pid == getpid()) return must(process.find_qp(number).get())->methods_used;
+    }
+    give_up("the process has no process file");
   });
 }
 

@@ -5,6 +5,7 @@
 #include <future>
 #include <random>
 
+#include "shm/records.hpp"
 #include "support/tables.hpp"
 
 namespace verbena::test {
@@ -21,18 +22,22 @@ struct Way {
   const char* name;
   const char* setting;
   bool memfd = false;
-  bool cross_memory = false;  // Denied to the mapped ways too, so that they cannot fall back on it unseen.
+  // These two are denied to the mapped ways too, so that they cannot fall back on them unseen.
+  bool cross_memory = false;
+  bool memory_file = false;
 
   bool moves_pages() const { return std::string_view{setting} == kAlways; }
   bool is_mapped() const { return moves_pages() || memfd; }
-  bool needs_owner() const { return !is_mapped() && !cross_memory; }
+  bool needs_owner() const { return !is_mapped() && !cross_memory && !memory_file; }
 };
 
 inline constexpr Way kMoved{"Moved", kAlways};
 inline constexpr Way kShared{.name = "Shared", .setting = kAuto, .memfd = true};
 inline constexpr Way kCrossMemory{.name = "CrossMemory", .setting = kNever, .cross_memory = true};
+inline constexpr Way kMemoryFile{.name = "MemoryFile", .setting = kNever, .memory_file = true};
+inline constexpr Way kPolled{.name = "Polled", .setting = "TEST_POLLS=1", .memory_file = true};
 inline constexpr Way kOwnerCopies{"OwnerCopies", kNever};
-inline constexpr std::array kWays{kMoved, kShared, kCrossMemory, kOwnerCopies};
+inline constexpr std::array kWays{kMoved, kShared, kCrossMemory, kMemoryFile, kPolled, kOwnerCopies};
 
 // A new process that takes a way.
 class Process : public Child {
@@ -63,6 +68,9 @@ class SecondThread {
 };
 
 bool may_reach_other_processes();
+
+// The shm::CopyMethod bits of an end's QP.
+std::uint8_t methods_used(const End& end);
 
 // A number from a status file of /proc.
 std::uint64_t status_field(const std::filesystem::path& task, const std::string& name, int base = 10);

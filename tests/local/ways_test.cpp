@@ -18,6 +18,18 @@ TEST_P(EachWay, ShowsInTheRespondersMappings) {
   EXPECT_EQ(b.run([](Node& node) { return is_on_memfd(node.region()); }), way.is_mapped());
 }
 
+TEST_P(EachWay, ShowsInTheRequestersRecord) {
+  auto [a, b] = connect();
+  responder.stop();  // So that it takes no offer.
+  a.post(a.request(IBV_WR_RDMA_WRITE));
+  responder.resume();
+  EXPECT_THAT(a.sent(), Completes(kRequestId));
+  EXPECT_EQ(methods_used(a), way.is_mapped()    ? 0
+                             : way.memory_file  ? shm::kByMemoryFile
+                             : way.cross_memory ? shm::kByCrossMemory
+                                                : shm::kByRelay);
+}
+
 TEST_P(EachWay, NeedsAStoppedResponderOnlyForWhatItCannotDoItself) {
   for (const ibv_wr_opcode opcode : {IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ, IBV_WR_ATOMIC_FETCH_AND_ADD}) {
     SCOPED_TRACE(opcode);

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <csignal>
+#include <cstring>
 #include <filesystem>
 #include <fstream>
 #include <set>
@@ -49,6 +50,21 @@ void kill_and_await(pid_t agent) {
 
 std::int64_t count_descriptors(pid_t pid) {
   return std::distance(std::filesystem::directory_iterator{folder_of(pid) / "fd"}, {});
+}
+
+std::vector<pid_t> memory_files_of(pid_t holder) {
+  std::vector<pid_t> owners;
+  for (const auto& entry : std::filesystem::directory_iterator{folder_of(holder) / "fd"}) {
+    std::error_code closed;
+    const std::filesystem::path file = std::filesystem::read_symlink(entry, closed);
+    if (file.native().starts_with("/proc/") && file.filename().native().starts_with("mem"))
+      owners.push_back(std::stoi(file.native().substr(std::strlen("/proc/"))));
+  }
+  return owners;
+}
+
+std::int64_t count_memory_files(pid_t holder, pid_t owner) {
+  return std::ranges::count(memory_files_of(holder), owner);
 }
 
 // A process file counts once, because its tables are mapped in pieces as they are used.

@@ -15,6 +15,8 @@ pid_t the_agent_of(const std::string& fabric);  // Waits until there is exactly 
 void kill_and_await(pid_t agent);
 
 std::int64_t count_descriptors(pid_t pid);
+std::vector<pid_t> memory_files_of(pid_t holder);  // Whose they are.
+std::int64_t count_memory_files(pid_t holder, pid_t owner);
 std::int64_t count_mappings(pid_t pid);
 std::int64_t bytes_in_process_files(const std::vector<pid_t>& pids);  // Of all that any of them has open.
 

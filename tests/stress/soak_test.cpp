@@ -2,6 +2,7 @@
 // stopped at times, and the agents are killed. TEST_SECONDS and TEST_SEED choose the run.
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 
 #include <filesystem>
 #include <fstream>
@@ -11,6 +12,7 @@
 #include "stress/worker.hpp"
 #include "support/checks.hpp"
 #include "support/child.hpp"
+#include "support/cross_memory_filter.hpp"
 #include "support/memory.hpp"
 #include "support/variables.hpp"
 
@@ -41,6 +43,12 @@ struct Holdings {
   }
 };
 
+// Some victims may make no cross-memory call, and so use memory files. Others let nobody in, and so serve the relay.
+void choose_way(std::uint64_t seed) {
+  if (seed % 4 == 1) must(deny_cross_memory() ? 0 : -1);
+  if (seed % 4 == 2) must(prctl(PR_SET_DUMPABLE, 0));
+}
+
 class Soak : public testing::Test {
  protected:
   struct Process {
@@ -66,6 +74,7 @@ class Soak : public testing::Test {
         "VERBENA_SOCKETS_AFTER=1", "VERBENA_SOCKETS_LOG=" + log_, "LD_PRELOAD=" + libraries + "libverbena-sockets.so"});
     process.life = process.child->start([seat, seed = random_(), parent = getpid(), fd = file_.get()] {
       const std::string path = "/proc/" + std::to_string(parent) + "/fd/" + std::to_string(fd);
+      if (seat >= kSurvivors) choose_way(seed);
       const Pages shared{sizeof(Board), os::Fd{open(path.c_str(), O_RDWR)}.get(), MAP_SHARED};
       work(*reinterpret_cast<Board*>(shared.data()), seat, seed);
     });
@@ -150,7 +159,11 @@ class Soak : public testing::Test {
     std::vector<pid_t> pids;
     for (unsigned seat = 0; seat < kSurvivors; ++seat) {
       const pid_t pid = processes_.at(seat).child->pid();
-      sum.descriptors = std::max(sum.descriptors, count_descriptors(pid));
+      std::int64_t descriptors = count_descriptors(pid);
+      // Whether a survivor has needed another's memory file by now is a matter of chance.
+      for (unsigned other = 0; other < kSurvivors; ++other)
+        descriptors -= count_memory_files(pid, processes_.at(other).child->pid());
+      sum.descriptors = std::max(sum.descriptors, descriptors);
       sum.mappings += count_mappings(pid);
       sum.heap_kib += board_.seats.at(seat).heap_bytes / kKiB;
       pids.push_back(pid);

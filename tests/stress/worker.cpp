@@ -33,6 +33,7 @@ class Worker {
   void run() {
     while (!board_.is_over) {
       for (Line& line : lines_) tend(line);
+      if (random_() % 8 == 0) poll_for_a_moment();
       wait_and_advance();
       if (links_.empty()) board_.seats.at(seat_).heap_bytes = mallinfo2().uordblks;
     }
@@ -59,6 +60,7 @@ class Worker {
     queues_.channel = own(ibv_create_comp_channel(listener->verbs));
     queues_.cq = own(ibv_create_cq(listener->verbs, 4096, nullptr, queues_.channel.get(), 0));
     must(ibv_req_notify_cq(queues_.cq.get(), 0));
+    idle_cq_ = own(ibv_create_cq(listener->verbs, 1, nullptr, nullptr, 0));
     for (const int fd : {queues_.events->fd, queues_.channel->fd}) must(fcntl(fd, F_SETFL, O_NONBLOCK));
     must(listen(listening_socket_.get(), SOMAXCONN));
     auto& ports = board_.seats.at(seat_).ports;
@@ -91,6 +93,12 @@ class Worker {
       if (line.link == link) line.link = nullptr;
     }
     links_.remove_if([link](const auto& owned) { return owned.get() == link; });
+  }
+
+  // So that it takes its peers' offers. The CQ is one that stays empty, lest this hide a lost wake-up.
+  void poll_for_a_moment() const {
+    ibv_wc none{};
+    for (const auto end = Clock::now() + 300us; Clock::now() < end;) must(ibv_poll_cq(idle_cq_.get(), 1, &none));
   }
 
   // It looks at nothing that poll() has not named, so a lost wake-up shows as a blocked link.
@@ -157,6 +165,7 @@ class Worker {
   const unsigned seat_;
   std::mt19937_64 random_;
   Queues queues_;
+  Owned<ibv_cq> idle_cq_;
   os::Fd listening_socket_ = bound_socket(seat_);
   std::vector<Line> lines_;
   std::list<std::unique_ptr<Link>> links_;

@@ -101,7 +101,20 @@ Failures& collect_failures() {
   return *failures;
 }
 
+void (*idle_step)() = nullptr;
+
+std::optional<std::string> await_work() {
+  const auto end = std::chrono::steady_clock::now() + std::chrono::milliseconds{3};
+  pollfd readable{.fd = kChildSocket, .events = POLLIN};
+  while (idle_step != nullptr && std::chrono::steady_clock::now() < end && poll(&readable, 1, 0) == 0) {
+    for (int count = 0; count < 500; ++count) idle_step();
+  }
+  return receive_part(kChildSocket);
+}
+
 }  // namespace
+
+void Child::when_idle(void (*step)()) { idle_step = step; }
 
 Child::Child(const std::vector<std::string>& environment) {
   std::array<int, 2> ends{};
@@ -179,7 +192,7 @@ int Child::serve() {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   fcntl(kChildSocket, F_SETFD, FD_CLOEXEC);
   Failures& failures = collect_failures();
-  while (const auto request = receive_part(kChildSocket)) {
+  while (const auto request = await_work()) {
     const auto entry = reinterpret_cast<Entry>(code_origin() + from_bytes<std::uintptr_t>(*request));
     std::string result, exception;
     try {

@@ -68,6 +68,8 @@ class Child {
   // For main(): whether this process is a child, and if so its whole life.
   static bool is_child(int argc, char** argv);
   static int serve();
+  // In a child: from now on it calls `step` over and over for a while, whenever it waits for work.
+  static void when_idle(void (*step)());
 
  private:
   using Entry = std::string (*)(const std::string& work);

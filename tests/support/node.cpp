@@ -6,6 +6,9 @@
 
 #include <filesystem>
 
+#include "support/child.hpp"
+#include "support/variables.hpp"
+
 namespace verbena::test {
 namespace {
 
@@ -25,6 +28,16 @@ Owned<ibv_srq> create_srq(const Node& node) {
   return own(ibv_create_srq_ex(node.context.get(), &xrc));
 }
 
+// With TEST_POLLS, a child polls while it waits for work, as a server does, and so takes its peers' offers.
+void poll_when_idle() {
+  static const Owned<ibv_context> context = open_device();
+  static const Owned<ibv_cq> cq = own(ibv_create_cq(context.get(), 1, nullptr, nullptr, 0));
+  Child::when_idle([] {
+    ibv_wc none;
+    ibv_poll_cq(cq.get(), 1, &none);
+  });
+}
+
 }  // namespace
 
 Node::Node(const Options& chosen, Pattern contents) : options(chosen) {
@@ -34,6 +47,7 @@ Node::Node(const Options& chosen, Pattern contents) : options(chosen) {
   if (size > 16 * kMiB) madvise(memory->data(), size, MADV_HUGEPAGE);  // Page faults would take most of the time.
   contents.fill(memory->span());
 
+  if (number_in("TEST_POLLS", 0) != 0) poll_when_idle();
   context = open_device();
   pd = own(ibv_alloc_pd(context.get()));
   channel = own(ibv_create_comp_channel(context.get()));

@@ -11,16 +11,6 @@
 #include "os/random.hpp"
 
 namespace verbena::os {
-namespace {
-
-// Whether the kernel's copies for two parts of one call become visible in order.
-#if defined(__x86_64__)
-constexpr bool kStoresKeepOrder = true;
-#else
-constexpr bool kStoresKeepOrder = false;
-#endif
-
-}  // namespace
 
 Result<Mapping> CrossMemory::make_guard_page() {
   // Far below the program's mappings, where a process with the same layout (a forked one) has nothing mapped either.

@@ -61,6 +61,8 @@ void close_descriptors_in_child() {
   }
 }
 
+std::uint64_t descriptor_limit() { return sysconf(_SC_OPEN_MAX); }
+
 Result<Fd> duplicate(int fd) { return make_fd("fcntl", fcntl, fd, F_DUPFD_CLOEXEC, 0); }
 
 Result<Fd> open_placeholder() {

@@ -1,0 +1,64 @@
+// The small WRITEs that a QP has offered to a polling owner without waiting for each. They are in flight until the
+// owner has performed them. Those that it has not are withdrawn, and the QP executes them again.
+#pragma once
+
+#include "local/offer_client.hpp"
+
+namespace verbena::local {
+
+class WriteStream : Immovable {
+ public:
+  enum class Outcome : std::uint8_t { performed, in_flight, withdrawn };
+
+  ~WriteStream() { end(); }
+
+  bool is_open() const { return offers_ != nullptr; }
+  std::uint32_t size() const { return is_open() ? offers_->offered() - oldest_ : 0; }
+
+  // Call it for each small WRITE, with the count of its CQ's polls. Only a burst of them is worth a stream: a lone one
+  // may be all that the program posts before it waits for an answer, without another call that could withdraw it.
+  bool is_wanted(std::uint32_t polls_before) {
+    burst_ = std::exchange(polls_before_, polls_before) == polls_before ? burst_ + 1 : 0;
+    return is_open() || burst_ >= kLeastBurst;
+  }
+  bool offer(OfferClient& offers, const shm::QueueRef& via, const device::Buffer& remote,
+             const device::Buffers& local) {
+    if (is_open() ? is_ending_ || size() == shm::OfferRing::kOffers : !open(offers)) return false;
+    shm::Offer& offer = offers.prepare(via, shm::Access::Kind::write, remote);
+    local.gather(offer.bytes.data());
+    offers.publish_in_stream();
+    return true;
+  }
+
+  // Of the oldest WRITE. After `withdrawn`, which holds for all size() of them, call end(). Asking the owner takes a
+  // cache line from it, so a post does not.
+  Outcome take_outcome(bool asks_owner) {
+    if (oldest_ >= performed_ && asks_owner && !is_ending_) ask_owner();
+    if (oldest_ >= performed_) return is_ending_ ? Outcome::withdrawn : Outcome::in_flight;
+    if (++oldest_ == offers_->offered()) end();
+    return Outcome::performed;
+  }
+  // Waits briefly, until every WRITE has an outcome.
+  void settle(OfferServer& own_server);
+  void end();
+
+ private:
+  static constexpr std::uint32_t kLeastBurst = 2;
+
+  bool open(OfferClient& offers);
+  void ask_owner();
+  void note_settled(std::optional<std::uint64_t> performed);
+
+  OfferClient* offers_ = nullptr;
+  std::uint64_t oldest_ = 0;
+  std::uint64_t performed_ = 0;
+  bool is_ending_ = false;  // All from `performed_` on are withdrawn.
+  bool has_waited_ = false;
+  bool is_wait_explained_ = false;
+  std::uint32_t polls_before_ = 0;
+  std::uint32_t burst_ = 0;
+  os::Instant last_progress_;
+  os::Instant barred_until_;
+};
+
+}  // namespace verbena::local
