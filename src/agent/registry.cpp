@@ -170,10 +170,8 @@ std::optional<Response> Registry::serve_admin(const protocol::Message& request) 
 Response Registry::serve(Member& member, fabric::ReceivedMessage& request) {
   if (member.is_ready) reap_dead_members(&member);
   if (const auto* share = std::get_if<protocol::ShareFile>(&request.message)) {
-    if (!request.file) return Response::of(EMFILE);
-    // Every process has a memory file to share, and those must not use up the descriptors that joining needs.
     const bool is_crowded = static_cast<std::uint64_t>(request.file.get()) > os::descriptor_limit() / 4;
-    if (share->number == shm::kMemoryFileNumber && is_crowded) return Response::of(EMFILE);
+    if (!request.file || (share->is_spare != 0 && is_crowded)) return Response::of(EMFILE);
     member.shared_files[share->number] = std::move(request.file);
     return {};
   }

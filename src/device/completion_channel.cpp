@@ -2,17 +2,41 @@
 
 #include "device/completion_queue.hpp"
 #include "device/context.hpp"
+#include "os/descriptor_keeper.hpp"
 
 namespace verbena::device {
 
 CompletionChannel::CompletionChannel(Context& owner)
     : ibv_comp_channel{owner.handle()}, Object(owner, ObjectKind::completion_channel) {}
 
+CompletionChannel::~CompletionChannel() {
+  if (spare_) device().process().session().unshare_file(notifier_->address().name);
+}
+
 Status CompletionChannel::open() {
-  VERBENA_TRY_LET(made, os::Notifier::create_for_program());
-  fd = notifier_.emplace(std::move(made)).fd();
+  if (works_for_switch() || !open_pipe()) {
+    VERBENA_TRY_LET(made, os::Notifier::create_for_program());
+    notifier_.emplace(std::move(made));
+  }
+  fd = notifier_->fd();
   lost_notifications_seen_ = device().process().tables().lost_notifications.load();
   return {};
+}
+
+// The agent hands the pipe's other end to senders.
+Status CompletionChannel::open_pipe() {
+  os::SpareDescriptor spare = os::SpareDescriptor::take();
+  if (!spare) return Error{EMFILE, "there is no descriptor to spare"};
+  os::Fd other_end;
+  VERBENA_TRY_LET(pipe, os::Notifier::create_pipe(other_end));
+  VERBENA_TRY(device().process().session().share_file(pipe.address().name, std::move(other_end), /*is_spare=*/true));
+  notifier_.emplace(std::move(pipe));
+  spare_ = std::move(spare);
+  return {};
+}
+
+void CompletionChannel::notify(std::uint32_t cq) const {
+  device().process().view().notify_channel(cq, notifier_->other_end());
 }
 
 std::uint32_t CompletionChannel::Member::events_waiting() const {
@@ -109,7 +133,7 @@ void CompletionChannel::notify_afresh() {
     Member& member = unnotified_.pop_front();
     const std::uint32_t waiting = member.events_waiting();
     if (waiting > 1) unnotified_.push_back(member.unnotified);
-    if (waiting != 0) return device().process().view().notify_channel(member.cq->index());
+    if (waiting != 0) return notify(member.cq->index());
   }
 }
 

@@ -27,9 +27,11 @@ class CompletionChannel final : public ibv_comp_channel, public Object {
   };
 
   explicit CompletionChannel(Context& owner);
+  ~CompletionChannel() override;
   Status open();
 
   const os::Notifier& notifier() const { return *notifier_; }
+  void notify(std::uint32_t cq) const;  // Of an event that has been counted.
 
   void attach(CompletionQueue& cq);
   void detach(CompletionQueue& cq);  // Discards the CQ's events that have not been taken.
@@ -55,11 +57,13 @@ class CompletionChannel final : public ibv_comp_channel, public Object {
     IntrusiveList<Member>::Hook unnotified{*this};
   };
 
+  Status open_pipe();
   void take_each(IntrusiveList<CompletionQueue>& list, void (CompletionQueue::*visit)());
   bool note_unnotified(std::uint32_t cq);  // False if the CQ is not attached to this channel.
   void notify_afresh();
 
   std::optional<os::Notifier> notifier_;
+  os::SpareDescriptor spare_;  // Held while it is a pipe.
   Mutex<LockRank::completion_channel> mutex_;
   std::map<std::uint32_t, Member> members_;
   IntrusiveList<Member> unnotified_;  // The CQs that may have an event without a notification.

@@ -70,6 +70,7 @@ Status CompletionQueue::open(const ibv_cq_init_attr_ex& attr) {
   record_ = &device().process().view().cqs()[index_];
   record_->capacity.store(capacity_);
   record_->notify.store(0);
+  record_->notifications_owed.store(0);
   record_->serial = serial();
   record_->wants_timestamps = (attr.wc_flags & kTimestampFlags) != 0;
   record_->channel = channel_ ? channel_->notifier().address() : os::NotifierAddress{};
@@ -177,10 +178,12 @@ void CompletionQueue::deliver(const Arrival& arrival) {
       .src_qp = arrival.source_qp,
       .wc_flags = operation.receive_flags,
       .slid = host.port().link_layer() == config::LinkLayer::infiniband ? config::kPortLid : std::uint16_t{0}};
-  const ReceiveBuffers buffers{host.memory(), host.process().view().keys(), *request, buffers_may_be_unmapped_};
+  const auto buffers = [&] {
+    return ReceiveBuffers{host.memory(), host.process().view().keys(), *request, buffers_may_be_unmapped_};
+  };
   if (is_datagram) {
     const std::uint32_t pd = srq != nullptr ? srq->record().pd : qp->record().pd;
-    if (const MaybeFault fault = place_datagram(buffers, pd, host.port().link_layer(), arrival, wc)) [[unlikely]] {
+    if (const MaybeFault fault = place_datagram(buffers(), pd, host.port().link_layer(), arrival, wc)) [[unlikely]] {
       wc.status = fault->error_class.receive;
       report_failure(wc, fault->why);
       if (!fault->is(faults::kReceiveLength)) qp->refuse_datagrams();  // Any stranger can send too long a datagram.
@@ -191,8 +194,13 @@ void CompletionQueue::deliver(const Arrival& arrival) {
                            ? *arrival.reason
                            : Error{0, "the message from QP {x} was refused; its sender has printed why", wc.src_qp});
   } else if (arrival.payload != nullptr) {
-    place_payload(buffers, arrival);
+    place_payload(buffers(), arrival);
   }
+}
+
+void CompletionQueue::place_write(Buffer target, const std::byte* bytes) const {
+  target.record = &device().process().view().keys()[shm::key_index(target.key)];
+  place(device().memory(), target, bytes, buffers_may_be_unmapped_, copy_bytes_in_order);
 }
 
 void CompletionQueue::deliver_from_wire(Arrival arrival, PageCheck::For whom) {
@@ -223,7 +231,17 @@ void CompletionQueue::make_room() {
 void CompletionQueue::announce(Completion& entry, bool solicited) {
   if (record_->wants_timestamps) entry.timestamp = timestamp_now();
   has_solicited_ |= solicited;
-  if (channel_) device().process().view().raise_completion_event(index_, solicited, [] { return true; });
+  if (channel_) raise_event(solicited);
+}
+
+void CompletionQueue::raise_event(bool solicited) {
+  if (device().process().view().count_completion_event(index_, solicited, [] { return true; }))
+    channel_->notify(index_);
+}
+
+void CompletionQueue::send_owed_notifications() {
+  for (std::uint32_t owed = record_->notifications_owed.exchange(0); owed != 0 && channel_; --owed)
+    channel_->notify(index_);
 }
 
 void CompletionQueue::note_leftovers(bool has_leftovers) {
@@ -250,8 +268,7 @@ bool CompletionQueue::check_for_missed_event() {
     return false;
   }
   const std::scoped_lock locked{lock_};
-  if (has_missed_event_.load() && count_ != 0)
-    device().process().view().raise_completion_event(index_, true, [] { return true; });
+  if (has_missed_event_.load() && count_ != 0) raise_event(true);
   note_missed_event(false);
   return false;
 }
@@ -270,8 +287,7 @@ void CompletionQueue::explain_missed_event() {
 void CompletionQueue::announce_leftovers() {
   const std::scoped_lock locked{lock_};
   is_listed_for_leftovers_ = false;
-  if (std::exchange(has_leftovers_, false) && count_ != 0)
-    device().process().view().raise_completion_event(index_, false, [] { return true; });
+  if (std::exchange(has_leftovers_, false) && count_ != 0) raise_event(false);
 }
 
 void CompletionQueue::arm(bool solicited_only) {
@@ -342,6 +358,7 @@ void CompletionQueue::on_process_death(shm::ProcessId process) {
     drain();
     inbox_->forget(process);
   }
+  send_owed_notifications();
   if (channel_) channel_->repair_notifications_for(*this);
 }
 

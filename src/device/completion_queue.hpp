@@ -55,7 +55,7 @@ class CompletionQueue final : public CqHandle, public Object {
   };
   Batch& batch() { return batch_; }
 
-  // The next three need this lock.
+  // The next four need this lock.
   Mutex<LockRank::completion_queue, os::BiasedLock>& lock() { return lock_; }
   void drain();
   // Adds an entry, which the caller fills in before unlocking.
@@ -72,14 +72,17 @@ class CompletionQueue final : public CqHandle, public Object {
     return entry;
   }
   void deliver(const Arrival& arrival);
+  // For an RDMA WRITE whose bytes have come with its arrival. `target` has the rkey of a region, and no record yet.
+  void place_write(Buffer target, const std::byte* bytes) const;
 
   void deliver_from_wire(Arrival arrival, PageCheck::For whom);
   void lock_and_drain();
   // Removes the completions of a queue that is reset or destroyed. No peer may be sending to it.
   void purge(const std::function<bool(const Completion&)>& is_of_queue);
 
-  // Needs the QueueRegistry's lock, as does on_process_death.
+  // The next three need the QueueRegistry's lock.
   void serve_requests();
+  void send_owed_notifications();
   void on_process_death(shm::ProcessId process);
   // Mellanox adapters also raise the event for completions that preceded the arming, and UCX sleeps in its event loop
   // without polling again. So a non-blocking channel gets that event, late. Returns whether to check again.
@@ -89,6 +92,7 @@ class CompletionQueue final : public CqHandle, public Object {
   Completion* entries() const { return reinterpret_cast<Completion*>(memory_.get()); }
   Result<ProtectionDomain::QueueMemory> allocate(std::int64_t entries);
   const Completion& pop();
+  void raise_event(bool solicited);
   void note_leftovers(bool has_leftovers);
   void note_missed_event(bool has_missed_event);
   [[gnu::noinline]] void make_room();

@@ -18,6 +18,16 @@ struct ReceiveBuffers {
 // old pages, so those for a page that is lost are dropped.
 void place_page_by_page(const AddressSpace& memory, Buffer rest, const std::byte* bytes);
 
+[[gnu::always_inline]] inline void place(const AddressSpace& memory, const Buffer& buffer, const std::byte* bytes,
+                                         bool may_be_unmapped, auto copy) {
+  if (buffer.record->needs_no_page_check() && (!may_be_unmapped || os::fault_in(buffer.address, buffer.length, true)))
+      [[likely]] {
+    copy(buffer.data(), bytes, buffer.length);
+  } else {
+    place_page_by_page(memory, buffer, bytes);
+  }
+}
+
 // The sender has checked the keys, and deregistration waits for this copy, so they need only be translated.
 // Inline, because a call costs a small message 5 %.
 [[gnu::always_inline]] inline void place_payload(const ReceiveBuffers& to, const Arrival& arrival) {
@@ -26,12 +36,8 @@ void place_page_by_page(const AddressSpace& memory, Buffer rest, const std::byte
     const std::uint32_t part = std::min(sge->length, arrival.length - done);
     if (part == 0) continue;
     const shm::KeyRecord& region = to.keys[shm::key_index(sge->lkey)];
-    const Buffer buffer{region.address_of(sge->addr), part, sge->lkey, &region};
-    if (region.needs_no_page_check() && (!to.may_be_unmapped || os::fault_in(buffer.address, part, true))) [[likely]] {
-      copy_bytes(buffer.data(), arrival.payload + done, part);
-    } else {
-      place_page_by_page(to.memory, buffer, arrival.payload + done);
-    }
+    place(to.memory, {region.address_of(sge->addr), part, sge->lkey, &region}, arrival.payload + done,
+          to.may_be_unmapped, copy_bytes);
     done += part;
   }
 }

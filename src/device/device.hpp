@@ -78,7 +78,8 @@ class Device final : fabric::Session::Observer {
   QueueRegistry queues_;
   XrcTargets xrc_targets_{process_, queues_};
   ProgressEngine progress_{process_, queues_};
-  SendEngine::Shared send_engines_{process_, port_, limits_, *memory_, keys_, progress_.backlog()};
+  SendEngine::Shared send_engines_{
+      process_, port_, limits_, *memory_, keys_, progress_.backlog(), progress_.quiet_senders()};
   DyingPeers dying_peers_;
   Backends backends_;
   std::optional<MulticastGroups> multicast_groups_;

@@ -22,6 +22,10 @@ Status ProgressEngine::start(LocalTransport& local) {
   };
   VERBENA_TRY(backlog_.start(
       loop, [this] { on_tick(); }, retry));
+  VERBENA_TRY(quiet_senders_.start(loop, [this, retry](std::uint32_t index) {
+    const std::scoped_lock lock{queues_.mutex()};
+    on_service_thread([&] { retry(index, false); });
+  }));
   VERBENA_TRY_LET(timer, os::Timer::create(loop, [this] { check_for_missed_events(); }));
   missed_event_timer_ = std::move(timer);
   return loop.watch(process_.service_notifier().fd(), [this] { on_notified(); });
@@ -46,6 +50,11 @@ void ProgressEngine::serve_queues(std::size_t most_parked) {
       if (auto* queue = registry.find(index)) queue->serve_requests();
     };
   };
+  if ((asked & shm::kServeChannels) != 0) {
+    tables_.cqs_owed_notifications.take_each([this](std::uint32_t index) {
+      if (CompletionQueue* cq = queues_.cqs().find(index)) cq->send_owed_notifications();
+    });
+  }
   if ((asked & shm::kServeCqs) != 0) tables_.cqs_to_serve.take_each(serve_in(queues_.cqs()));
   if ((asked & shm::kServeSrqs) != 0) tables_.srqs_to_serve.take_each(serve_in(queues_.srqs()));
   if ((asked & shm::kServeQps) != 0) tables_.qps_to_serve.take_each(serve_in(queues_.qps()));

@@ -4,6 +4,7 @@
 
 #include "device/backlog.hpp"
 #include "device/queue_registry.hpp"
+#include "device/quiet_senders.hpp"
 #include "device/transport.hpp"
 #include "report/c_boundary.hpp"
 
@@ -27,6 +28,7 @@ class ProgressEngine {
   Status start(LocalTransport& local);
 
   Backlog& backlog() { return backlog_; }
+  QuietSenders& quiet_senders() { return quiet_senders_; }
 
   // Does nothing if another thread is already serving.
   void make_progress() {
@@ -62,6 +64,7 @@ class ProgressEngine {
   shm::Tables& tables_;
   std::atomic<bool> is_wire_busy_{false};
   Backlog backlog_;
+  QuietSenders quiet_senders_;
   const OwnProcess& process_;
   QueueRegistry& queues_;
   LocalTransport* local_ = nullptr;

@@ -52,6 +52,8 @@ class ReceiveSource {
     prefetch_to_read(&ring_.at(taken));
     prefetch_to_read(&ring_.at(taken + kReadAhead));
   }
+  // Undoes consume() for an arrival that has been withdrawn. Not for an SRQ.
+  void give_back() { qp_->receives_taken.store(qp_->receives_taken.load() - 1); }
 
  private:
   static constexpr std::uint32_t kReadAhead = 12;

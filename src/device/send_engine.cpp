@@ -39,6 +39,7 @@ inline MaybeFault check_form(const SendRequest& request, ibv_qp_type type, const
 Status SendEngine::open(ProtectionDomain& pd, CompletionQueue& cq, ibv_qp_type type, const ibv_qp_cap& cap,
                         bool signals_all) {
   send_cq_ = &cq;
+  context_.signals_all = signals_all;
   VERBENA_TRY(send_queue_.open(pd, type, cap, signals_all));
   if (const auto& failure = shared_.process.settings().failed_request) injected_failure_ = &*failure;
   if (injected_failure_ != nullptr || watcher() != nullptr || shared_.limits.max_msg_sz < kLongTransfer)
@@ -206,12 +207,20 @@ inline bool SendEngine::run_send_queue() {
     }
   }
   if (has_new_flight) link_->launch();
-  return !is_held && (in_flight_ == 0 || link_->announces_outcomes());
+  return !is_held && (in_flight_ == 0 || !needs_retry_for_outcomes());
+}
+
+inline bool SendEngine::needs_retry_for_outcomes() {
+  const Link::Outcomes outcomes = link_->outcomes();
+  if (outcomes != Link::Outcomes::unawaited) return outcomes == Link::Outcomes::polled;
+  if (send_queue_.size() != in_flight_ || state() != IBV_QPS_RTS) return true;
+  shared_.quiet_senders.note_post(index());
+  return false;
 }
 
 // Whether nothing is in flight any more.
 bool SendEngine::await_outcomes() {
-  if (link_->announces_outcomes()) return false;
+  if (link_->outcomes() == Link::Outcomes::announced) return false;
   link_->await_outcomes();
   take_outcomes();
   return in_flight_ == 0;

@@ -12,6 +12,7 @@
 #include "device/key_table.hpp"
 #include "device/own_process.hpp"
 #include "device/port.hpp"
+#include "device/quiet_senders.hpp"
 #include "device/send_queue.hpp"
 
 namespace verbena::device {
@@ -26,6 +27,7 @@ class SendEngine {
     const AddressSpace& memory;
     KeyTable& keys;
     Backlog& backlog;
+    QuietSenders& quiet_senders;
     std::atomic<std::uint64_t> requests_posted{0};  // Counted only for --fault.
   };
 
@@ -39,7 +41,7 @@ class SendEngine {
   };
 
   SendEngine(Shared& shared, Owner& owner, Watcher* watcher)
-      : context_{.watcher = watcher}, shared_(shared), owner_(owner) {}
+      : context_{.watcher = watcher, .quiet_senders = &shared.quiet_senders}, shared_(shared), owner_(owner) {}
   // Not called for an XRC target, which has no send queue.
   Status open(ProtectionDomain& pd, CompletionQueue& cq, ibv_qp_type type, const ibv_qp_cap& cap, bool signals_all);
   void set_record(shm::QpRecord& record) { context_.record = record_ = &record; }
@@ -96,6 +98,7 @@ class SendEngine {
   bool run_send_queue();
   [[gnu::noinline]] void take_outcomes();
   [[gnu::noinline]] bool await_outcomes();
+  bool needs_retry_for_outcomes();
   bool must_finish_request(ibv_qp_state now) const;
   Verdict execute(SendRequest& request, bool& is_held);
   Verdict transmit(const SendRequest& request, const Buffers& buffers);

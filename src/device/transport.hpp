@@ -16,6 +16,7 @@
 namespace verbena::device {
 
 class CompletionQueue;
+class QuietSenders;
 class Watcher;
 
 using RxLock = std::unique_lock<Mutex<LockRank::rx_path>>;
@@ -25,10 +26,12 @@ struct SendContext {
   const shm::QpRecord* record = nullptr;
   KeyScope scope{};
   Watcher* watcher = nullptr;
+  QuietSenders* quiet_senders = nullptr;
   std::uint32_t number = 0;
   std::uint32_t next_psn = 0;
   std::uint32_t reads_in_flight = 0;  // How many an adapter could have outstanding, the current request included.
   bool blocks_own_multicast = false;
+  bool signals_all = false;
   bool is_posting = false;  // The link is being called from the program's own post.
 };
 
@@ -53,10 +56,13 @@ class Link {
   // The outcome of the oldest request in flight, given once for each, or "in flight" if it has none yet. "Waiting"
   // gives back all that are in flight, to be executed again.
   virtual Verdict take_outcome() { return Verdict::done(); }
-  // Whether the link puts the QP in the backlog when an outcome is ready. Otherwise every poll has to ask.
-  virtual bool announces_outcomes() const { return true; }
-  // A request is waiting for those in flight. Only for a link that does not announce outcomes: it waits briefly for
-  // them.
+  enum class Outcomes : std::uint8_t {
+    announced,  // The link puts the QP in the backlog when one is ready.
+    polled,     // Every poll has to ask.
+    unawaited   // The one request in flight is unsignalled, so it is enough to ask at the next post, or after a while.
+  };
+  virtual Outcomes outcomes() const { return Outcomes::announced; }
+  // A request is waiting for those in flight, whose outcomes are not announced. The link waits briefly for them.
   virtual void await_outcomes() {}
   // Whether the peer may be using the waiting request's buffers, under a hazard guard on this QP.
   virtual bool lends_buffers() const { return false; }

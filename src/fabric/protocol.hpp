@@ -64,6 +64,7 @@ struct OpenProcessFile {
 };
 struct ShareFile {  // With the file.
   std::uint64_t number = 0;
+  std::uint64_t is_spare = 0;  // The process can do without, so the agent refuses it long before it runs out itself.
 };
 struct UnshareFile {
   std::uint64_t number = 0;

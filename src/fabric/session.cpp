@@ -126,8 +126,8 @@ Result<os::Fd> Session::open_process_file(std::uint32_t slot) {
   return std::move(reply.file);
 }
 
-Status Session::share_file(std::uint64_t number, os::Fd file) {
-  VERBENA_TRY_LET(reply, link_->request(protocol::ShareFile{number}, std::move(file)));
+Status Session::share_file(std::uint64_t number, os::Fd file, bool is_spare) {
+  VERBENA_TRY_LET(reply, link_->request(protocol::ShareFile{number, is_spare}, std::move(file)));
   if (reply.error != 0) return Error{reply.error, "the agent has no descriptor free for a shared file"};
   return {};
 }

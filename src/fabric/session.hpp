@@ -44,8 +44,8 @@ class Session {
   // has been stopped since the agent was replaced, and so has not handed the file over again.
   Result<os::Fd> open_process_file(std::uint32_t slot);
 
-  // Offers a file that this process has mapped, so that peers can map it too. `number` is the caller's name for it.
-  Status share_file(std::uint64_t number, os::Fd file);
+  // Lets peers get a descriptor of `file`, which stays open until it is unshared. `number` is the caller's name for it.
+  Status share_file(std::uint64_t number, os::Fd file, bool is_spare);
   void unshare_file(std::uint64_t number);
   // ENOENT if it is gone, EAGAIN as above.
   Result<os::Fd> open_shared_file(shm::ProcessId owner, std::uint64_t number);

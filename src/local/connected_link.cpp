@@ -2,6 +2,7 @@
 
 #include "device/watcher.hpp"
 #include "os/backoff.hpp"
+#include "report/report.hpp"
 
 namespace verbena::local {
 namespace {
@@ -112,11 +113,16 @@ inline bool ConnectedLink::fast_send(const ibv_send_wr& wr, const std::byte* dat
   return true;
 }
 
-// Streams of small WRITEs. Like the fast path, this can only succeed or decline.
+// WRITEs that are left in flight for the owner. Like the fast path, this can only succeed or decline.
 
-inline bool ConnectedLink::stream_write(const SendRequest& request, const device::Buffers& buffers) {
-  if (request.opcode() != IBV_WR_RDMA_WRITE || request.length - 1 >= shm::Offer::kMostBytes || !allows_fast_path_ ||
-      !is_reliable_ || is_admitted_ || context_.watcher != nullptr || !stream_.is_wanted(request.polls_before)) {
+inline bool ConnectedLink::offer_write(const SendRequest& request, const device::Buffers& buffers) {
+  if (request.operation->kind != Operation::Kind::write || request.length == 0 || !allows_fast_path_ || !is_reliable_ ||
+      is_admitted_ || context_.watcher != nullptr || arrival_.is_open()) {
+    return false;
+  }
+  const bool is_streamed = !request.operation->takes_receive();
+  if (is_streamed ? request.length > shm::Offer::kMostBytes || !stream_.is_wanted(request.polls_before)
+                  : stream_.is_open() || !destination_.receiver) {
     return false;
   }
   const SendRequest::Remote& target = request.remote;
@@ -127,33 +133,55 @@ inline bool ConnectedLink::stream_write(const SendRequest& request, const device
   const device::Buffer remote{record->address_of(target.address), static_cast<std::uint32_t>(request.length),
                               target.rkey, &device::region_of(*destination_.scope.keys, *record)};
   if (!remote.record->needs_no_page_check() || undelivered_.overlaps(*peer_, remote.range()) ||
-      peer_->find_whole_mapping(*remote.record, remote.address, remote.length) != nullptr ||
-      !stream_.offer(peer_->offers(), destination_.via, remote, buffers)) {
+      peer_->find_whole_mapping(*remote.record, remote.address, remote.length) != nullptr) {
     return false;
   }
-  context_.next_psn = psn_after(remote.length);
+  if (!(is_streamed ? stream_.offer(peer_->offers(), destination_.via, remote, buffers)
+                    : arrival_.offer(*destination_.receiver, context_, request, remote, buffers))) {
+    return false;
+  }
+  psn_of_last_offer_ = std::exchange(context_.next_psn, psn_after(remote.length));
   responder_->expected_psn.store(context_.next_psn, std::memory_order_relaxed);
   return true;
 }
 
 Verdict ConnectedLink::take_outcome() {
-  switch (stream_.take_outcome(!context_.is_posting)) {
-    case WriteStream::Outcome::performed: transfer_.note_method(shm::kByOffer); return Verdict::done();
-    case WriteStream::Outcome::in_flight: return Verdict::in_flight();
-    case WriteStream::Outcome::withdrawn: break;
+  // Withdrawing is of no use to a QP that has failed, and its last message should still arrive.
+  if (arrival_.is_open() && own_.state() == IBV_QPS_ERR) return arrival_.end(), Verdict::done();
+  const std::uint32_t earlier = arrival_.is_open() ? 0 : stream_.size() - 1;  // Each of a stream is one packet.
+  const OfferOutcome outcome =
+      arrival_.is_open() ? arrival_.take_outcome(*peer_, destination_.via) : stream_.take_outcome(!context_.is_posting);
+  if (outcome == OfferOutcome::in_flight) return context_.is_posting ? Verdict::in_flight() : keep_in_flight();
+  in_flight_since_ = {};
+  if (outcome == OfferOutcome::withdrawn) return take_back((psn_of_last_offer_ - earlier) & kMask24);
+  transfer_.note_method(shm::kByOffer);
+  return Verdict::done();
+}
+
+Verdict ConnectedLink::keep_in_flight() {
+  const os::Instant now = os::coarse_now();
+  if (in_flight_since_ == os::Instant{}) in_flight_since_ = now;
+  if (now - kLongWait > in_flight_since_) [[unlikely]] {
+    in_flight_since_ = os::Instant::max();
+    report(Topic::wait, Error{0, "QP {x} is waiting for process {}", context_.number, peer_->presence().pid},
+           Error{0, "it stopped while it was placing this QP's RDMA WRITE"});
   }
-  context_.next_psn = (context_.next_psn - stream_.size()) & kMask24;  // Each was one packet.
+  return Verdict::in_flight();
+}
+
+Verdict ConnectedLink::take_back(std::uint32_t first_psn) {
   stream_.end();
+  context_.next_psn = first_psn;
   const device::HazardGuard guard{peer_->accessor(), destination_.via.queue, device::kNoKey};
-  if (responder_->status.load().epoch == target_epoch_) responder_->expected_psn.store(context_.next_psn);
-  return Verdict::waiting("the peer has stopped polling");
+  if (responder_->status.load().epoch == target_epoch_) responder_->expected_psn.store(first_psn);
+  return Verdict::waiting("the peer has not taken the offer");
 }
 
 // The path of every other request.
 
 Verdict ConnectedLink::execute(const SendRequest& request, const device::Buffers& buffers) {
-  if (stream_write(request, buffers)) return Verdict::in_flight();
-  if (stream_.is_open()) [[unlikely]]
+  if (offer_write(request, buffers)) return Verdict::in_flight();
+  if (stream_.is_open() || arrival_.is_open()) [[unlikely]]
     return Verdict::waiting("earlier WRITEs are in flight");
   if (const Verdict verdict = run(request, buffers); !verdict.is_done()) [[unlikely]]
     VERBENA_UNLESS_DONE(apply_at_requester(request, verdict));
@@ -551,7 +579,9 @@ void ConnectedLink::forget_request() {
 }
 
 void ConnectedLink::cancel() {
+  if (stream_.is_open()) stream_.settle(servers_.offers);
   stream_.end();
+  arrival_.end();
   forget_request();
   if (!destination_.receiver || !destination_.receiver->has_claim()) return;
   const device::HazardGuard guard{destination_.peer->accessor(), destination_.via.queue, device::kNoKey};

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "device/connection_rules.hpp"
+#include "local/offered_arrival.hpp"
 #include "local/receiver.hpp"
 #include "local/transfer.hpp"
 #include "local/undelivered_payloads.hpp"
@@ -19,8 +20,8 @@ class ConnectedLink final : public device::Link {
   Verdict execute(const SendRequest& request, const device::Buffers& buffers) override;
   bool try_fast_path(const ibv_send_wr& wr, const std::byte* data, std::uint32_t length) override;
   Verdict take_outcome() override;
-  bool announces_outcomes() const override { return false; }
-  void await_outcomes() override { stream_.settle(servers_.offers); }
+  Outcomes outcomes() const override { return arrival_.is_open() ? Outcomes::unawaited : Outcomes::polled; }
+  void await_outcomes() override { arrival_.is_open() ? arrival_.settle() : stream_.settle(servers_.offers); }
   bool lends_buffers() const override { return transfer_.has_offer(); }
   bool ask_to_be_woken() override;
   void cancel() override;
@@ -53,9 +54,12 @@ class ConnectedLink final : public device::Link {
 
   bool is_connection_unchanged() const;
   const shm::KeyRecord* find_write_target(std::uint32_t rkey, std::uint64_t address, std::uint32_t length) const;
-  bool stream_write(const SendRequest& request, const device::Buffers& buffers);
   bool fast_write(const ibv_send_wr& wr, const std::byte* data, std::uint32_t length);
   bool fast_send(const ibv_send_wr& wr, const std::byte* data, std::uint32_t length);
+
+  bool offer_write(const SendRequest& request, const device::Buffers& buffers);
+  Verdict keep_in_flight();
+  Verdict take_back(std::uint32_t first_psn);
 
   MaybeFault find_peer();
   Verdict revalidate(shm::StateWord status, shm::StateWord own_status);
@@ -87,7 +91,10 @@ class ConnectedLink final : public device::Link {
   UndeliveredPayloads undelivered_;
   Transfer transfer_;
   WriteStream stream_;
-  bool is_starved_ = false;  // The last attempt found no receive posted.
+  OfferedArrival arrival_;
+  std::uint32_t psn_of_last_offer_ = 0;
+  os::Instant in_flight_since_;  // Zero until an outcome is first missed, and the maximum once that is explained.
+  bool is_starved_ = false;      // The last attempt found no receive posted.
   std::optional<os::Instant> receives_ran_out_;
   std::uint64_t word_ = 0;  // The requester's side of an atomic, whose buffer may be missing.
 

@@ -43,7 +43,8 @@ class LocalTransport final : public device::LocalTransport {
     if (!memory_files_.start() || is_under_valgrind()) return;
     tables_.shares_memory_file.store(true);  // First, in case another thread withholds it meanwhile.
     os::Fd file = os::MemoryFiles::open_own();
-    agent_has_memory_file_ = file && process_.session().share_file(shm::kMemoryFileNumber, std::move(file));
+    agent_has_memory_file_ =
+        file && process_.session().share_file(shm::kMemoryFileNumber, std::move(file), /*is_spare=*/true);
     if (!agent_has_memory_file_ || !tables_.shares_memory_file.load()) withhold_memory_file();
   }
 

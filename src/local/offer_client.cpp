@@ -14,8 +14,6 @@ constexpr auto kPatience = 1500ns;
 // One that has taken an offer and has not finished it by then may be waiting for this core.
 constexpr auto kSpinning = 50us;
 
-constexpr std::uint32_t kShortestPause = 2, kLongestPause = 4096;
-
 }  // namespace
 
 bool OfferClient::acquire() {
@@ -35,7 +33,7 @@ void OfferClient::release() {
 
 // Only a poll starts to watch a ring, so an owner that never polls costs no wait at all.
 bool OfferClient::is_owner_likely_to_take() {
-  if (pause_left_ != 0) return --pause_left_, false;
+  if (!pause_.is_over()) return false;
   if (ring_ == nullptr && !map_ring()) [[unlikely]]
     return false;
   if (ring_->is_watched.load(std::memory_order_relaxed)) return true;
@@ -48,7 +46,7 @@ bool OfferClient::is_owner_likely_to_take() {
 
 bool OfferClient::map_ring() {
   const auto mapped = owner_.map<OfferRing>(shm::offer_ring_offset(slot_));
-  if (!mapped) return pause_left_ = kLongestPause, false;
+  if (!mapped) return pause_.note_outcome(false), false;
   ring_ = *mapped;
   // Continue where the slot's last holder stopped.
   for (offered_ = ring_->next.load() >> OfferRing::kNumberShift; ring_->has_offer(offered_);) ++offered_;
@@ -76,15 +74,6 @@ std::optional<std::uint64_t> OfferClient::withdraw() {
   if (!ring_->next.compare_exchange_strong(next, offered_ << OfferRing::kNumberShift)) return std::nullopt;
   is_settled_ = true;
   return std::max(next >> OfferRing::kNumberShift, read_performed());
-}
-
-// An owner that takes only some offers costs more in waits than it saves, so the pause shrinks slowly.
-void OfferClient::note_outcome(bool was_taken) {
-  if (was_taken) {
-    pause_ -= (pause_ + 7) / 8;
-  } else {
-    pause_left_ = pause_ = std::clamp(2 * pause_, kShortestPause, kLongestPause);
-  }
 }
 
 }  // namespace verbena::local

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "device/buffers.hpp"
+#include "local/offer_pause.hpp"
 #include "os/clock.hpp"
 #include "shm/offer_ring.hpp"
 #include "shm/process_view.hpp"
@@ -11,6 +12,8 @@
 namespace verbena::local {
 
 class OfferServer;
+
+enum class OfferOutcome : std::uint8_t { performed, in_flight, withdrawn };
 
 // An owner that has not done its part by then is stopped or has no core, and the request waits like any other.
 inline constexpr auto kOwnerTimeout = std::chrono::microseconds{200};
@@ -25,7 +28,6 @@ class OfferClient {
   // Withdraws what it can. An offer that the owner has taken is still performed, like a packet on a wire.
   void release();
 
-  std::int32_t owner_pid() const { return owner_.presence().pid; }
   // The number that the next offer will get.
   std::uint64_t offered() const { return offered_; }
   // Begins the next offer. The caller adds what its kind needs, and publishes it.
@@ -57,7 +59,7 @@ class OfferClient {
   std::optional<std::uint64_t> withdraw();
 
   // Whether the owner took its share, which decides when acquire() next succeeds.
-  void note_outcome(bool was_taken);
+  void note_outcome(bool was_taken) { pause_.note_outcome(was_taken); }
 
  private:
   static constexpr std::uint32_t kWriteAhead = 12;
@@ -77,8 +79,7 @@ class OfferClient {
   shm::OfferRing* ring_ = nullptr;
   std::uint64_t offered_ = 0;
   bool is_settled_ = false;
-  std::uint32_t pause_ = 0;  // For how many requests no offer is made after one that was not taken.
-  std::uint32_t pause_left_ = 0;
+  OfferPause pause_;
 };
 
 }  // namespace verbena::local

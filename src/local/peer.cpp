@@ -42,6 +42,24 @@ Result<std::shared_ptr<RingWriter>> Peer::open_ring_to(std::uint32_t cq) {
   return ring;
 }
 
+std::shared_ptr<const ChannelPipe> Peer::pipe_to(std::uint32_t cq) {
+  const os::NotifierAddress channel = view_->cqs()[cq].channel;
+  if (!channel.is_pipe) return nullptr;
+  const std::scoped_lock lock{mutex_};
+  std::shared_ptr<const ChannelPipe> pipe;
+  std::ignore = without_exceptions([&]() -> Status {
+    if (const auto known = pipes_.find(channel.name); known != pipes_.end()) pipe = known->second.lock();
+    os::SpareDescriptor spare = pipe ? os::SpareDescriptor{} : os::SpareDescriptor::take();
+    if (!spare) return {};
+    VERBENA_TRY_LET(fd, self_.session().open_shared_file(presence_.id, channel.name));
+    pipe = std::make_shared<const ChannelPipe>(ChannelPipe{std::move(fd), std::move(spare)});
+    std::erase_if(pipes_, [](const auto& entry) { return entry.second.expired(); });
+    pipes_[channel.name] = pipe;
+    return {};
+  });
+  return pipe;
+}
+
 void Peer::map_extent(std::uint32_t index) {
   const std::scoped_lock lock{mutex_};
   auto* views = extent_views_.as<ExtentView>();

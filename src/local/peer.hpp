@@ -37,6 +37,8 @@ class Peer {
   RelayClient& relay() { return relay_; }
   // Call the rest only under a hazard guard.
   Result<std::shared_ptr<RingWriter>> ring_to(std::uint32_t cq);
+  // Null unless the CQ's channel is a pipe, and this process can hold its other end.
+  std::shared_ptr<const ChannelPipe> pipe_to(std::uint32_t cq);
 
   // Where this process has the start of `buffer` mapped, or null. Shortens `length` to the part for which that answer
   // holds.
@@ -93,6 +95,7 @@ class Peer {
   Mutex<LockRank::peer> mutex_;
   std::map<std::uint32_t, os::Mapping> extent_mappings_;
   std::map<std::uint32_t, std::shared_ptr<RingWriter>> rings_;
+  std::map<std::uint64_t, std::weak_ptr<const ChannelPipe>> pipes_;  // By name.
 };
 
 // The peers that this process has met and that are not known to be dead.

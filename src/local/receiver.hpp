@@ -14,6 +14,11 @@ class Receiver : public device::ReceiveSource {
     VERBENA_TRY(xrc_srq ? receiver.open_xrc_srq(peer.view(), *xrc_srq, qp_number)
                         : receiver.open_qp(peer.view(), qp_number));
     VERBENA_TRY_SET(receiver.ring_, peer.ring_to(receiver.cq()));
+    receiver.pipe_ = peer.pipe_to(receiver.cq());
+    if (receiver.pipe_) {
+      const std::scoped_lock locked{receiver.ring_->lock()};
+      receiver.ring_->set_pipe(receiver.pipe_);
+    }
     return receiver;
   }
 
@@ -38,6 +43,7 @@ class Receiver : public device::ReceiveSource {
 
  private:
   std::shared_ptr<RingWriter> ring_;
+  std::shared_ptr<const ChannelPipe> pipe_;
 };
 
 }  // namespace verbena::local

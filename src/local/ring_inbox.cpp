@@ -23,6 +23,13 @@ void release_ring(const shm::ProcessView& view, shm::LocalTables& tables, std::u
   tables.rings[index].sender.store(0);
 }
 
+[[gnu::noinline]] bool take_offer(shm::RingEntry& entry, const std::byte* payload, const device::CompletionQueue& cq) {
+  prefetch_to_read(payload);
+  if (!entry.write.claim()) return false;
+  cq.place_write({entry.write.address, entry.header.length, entry.write.rkey}, payload);
+  return true;
+}
+
 }  // namespace
 
 void release_unpublished_rings(const shm::ProcessView& view, shm::LocalTables& tables, shm::ProcessId sender) {
@@ -116,7 +123,7 @@ bool RingInbox::catch_up(Reader& reader, device::CompletionQueue& cq) {
 
 inline void RingInbox::consume(Reader& reader, device::CompletionQueue& cq) {
   shm::CompletionRing& ring = *reader.ring;
-  const shm::RingEntry& entry = ring.entry(reader.consumed++);
+  shm::RingEntry& entry = ring.entry(reader.consumed++);
   const shm::RingEntry::Header& header = entry.header;
   const std::byte* payload = entry.payload.data();
   if (const std::uint32_t bytes = header.data_bytes(); bytes != 0) {
@@ -125,18 +132,20 @@ inline void RingInbox::consume(Reader& reader, device::CompletionQueue& cq) {
     payload = ring.data_at(position) + header.route_bytes();
     reader.data_consumed = position + bytes;
   }
-  cq.deliver({.operation = &device::kOperations[header.opcode],
-              .payload = (header.flags & shm::RingEntry::kHasPayload) != 0 ? payload : nullptr,
-              .route = (header.flags & shm::RingEntry::kDatagram) != 0 ? &reader.route : nullptr,
-              .timestamp = cq.record().wants_timestamps ? ring.timestamp(reader.consumed - 1) : 0,
-              .status = static_cast<ibv_wc_status>(header.status),
-              .length = header.length,
-              .immediate = header.immediate,
-              .qp_number = header.qp_number,
-              .source_qp = header.source_qp,
-              .srq = header.srq - 1U,
-              .srq_request = header.srq_request,
-              .solicited = (header.flags & shm::RingEntry::kSolicited) != 0});
+  const bool is_offer = (header.flags & shm::RingEntry::kOfferedWrite) != 0;
+  if (!is_offer || take_offer(entry, payload, cq))
+    cq.deliver({.operation = &device::kOperations[header.opcode],
+                .payload = (header.flags & shm::RingEntry::kHasPayload) != 0 && !is_offer ? payload : nullptr,
+                .route = (header.flags & shm::RingEntry::kDatagram) != 0 ? &reader.route : nullptr,
+                .timestamp = cq.record().wants_timestamps ? ring.timestamp(reader.consumed - 1) : 0,
+                .status = static_cast<ibv_wc_status>(header.status),
+                .length = header.length,
+                .immediate = header.immediate,
+                .qp_number = header.qp_number,
+                .source_qp = header.source_qp,
+                .srq = header.srq - 1U,
+                .srq_request = header.srq_request,
+                .solicited = (header.flags & shm::RingEntry::kSolicited) != 0});
   if (header.data_bytes() != 0) ring.data_consumed.store(reader.data_consumed, std::memory_order_release);
 }
 

@@ -79,7 +79,10 @@ void RingWriter::tell_owner(bool solicited) {
     full_fence();  // Pairs with arming, after which the owner polls.
 
     // An owner that has drained the entry has raised its event too, if it was armed then.
-    owner_.raise_completion_event(cq_, solicited, [this] { return ring_.entries_consumed.load() != produced_; });
+    if (owner_.count_completion_event(cq_, solicited, [this] { return ring_.entries_consumed.load() != produced_; })) {
+      const auto pipe = pipe_.lock();
+      owner_.notify_channel(cq_, pipe ? pipe->fd.get() : -1);
+    }
   }
   if (produced_ - entries_consumed_ <= capacity_) return;
   read_progress();

@@ -11,6 +11,12 @@
 
 namespace verbena::local {
 
+// The other end of a peer's completion channel that is a pipe.
+struct ChannelPipe {
+  os::Fd fd;
+  os::SpareDescriptor spare;
+};
+
 class RingWriter {
  public:
   static Result<std::shared_ptr<RingWriter>> open(shm::ProcessView& owner, shm::LocalTables& tables, std::uint32_t cq,
@@ -20,6 +26,10 @@ class RingWriter {
   std::uint32_t cq_serial() const { return cq_serial_; }
   std::uint32_t cq() const { return cq_; }
   std::uint32_t produced() const { return produced_; }
+  shm::RingEntry& entry(std::uint32_t number) const { return ring_.entry(number); }
+  bool is_armed() const { return has_channel_ && (owner_.cqs()[cq_].notify.load() & shm::CqRecord::kArmedForAny) != 0; }
+  // The ring outlives the QPs that use it, and the pipe should not.
+  void set_pipe(std::weak_ptr<const ChannelPipe> pipe) { pipe_ = std::move(pipe); }
   std::uint32_t read_consumed() const { return ring_.entries_consumed.load(); }  // Needs neither guard nor lock.
   Mutex<LockRank::completion_ring, os::BiasedLock>& lock() { return lock_; }
 
@@ -88,6 +98,7 @@ class RingWriter {
   shm::ProcessView& owner_;
   std::uint32_t cq_;
   std::uint32_t cq_serial_;
+  std::weak_ptr<const ChannelPipe> pipe_;
   std::optional<os::Instant> full_since_;
 };
 

@@ -1,7 +1,5 @@
 #include "local/write_stream.hpp"
 
-#include "report/report.hpp"
-
 namespace verbena::local {
 namespace {
 
@@ -34,10 +32,6 @@ void WriteStream::ask_owner() {
     note_settled(offers_->withdraw());
     if (is_ending_ && performed_ != offers_->offered() && now - last_progress_ > kStall)
       barred_until_ = now + kBarAfterStall;
-    if (!is_ending_ && now - last_progress_ > kLongWait && !std::exchange(is_wait_explained_, true)) {
-      report(Topic::wait, Error{0, "waiting for process {}", offers_->owner_pid()},
-             Error{0, "it stopped while placing this process's RDMA WRITEs"});
-    }
   }
 }
 
@@ -56,7 +50,7 @@ void WriteStream::note_settled(std::optional<std::uint64_t> performed) {
 
 void WriteStream::end() {
   if (is_open()) std::exchange(offers_, nullptr)->release();
-  is_ending_ = has_waited_ = is_wait_explained_ = false;
+  is_ending_ = has_waited_ = false;
 }
 
 }  // namespace verbena::local

@@ -8,8 +8,6 @@ namespace verbena::local {
 
 class WriteStream : Immovable {
  public:
-  enum class Outcome : std::uint8_t { performed, in_flight, withdrawn };
-
   ~WriteStream() { end(); }
 
   bool is_open() const { return offers_ != nullptr; }
@@ -32,11 +30,11 @@ class WriteStream : Immovable {
 
   // Of the oldest WRITE. After `withdrawn`, which holds for all size() of them, call end(). Asking the owner takes a
   // cache line from it, so a post does not.
-  Outcome take_outcome(bool asks_owner) {
+  OfferOutcome take_outcome(bool asks_owner) {
     if (oldest_ >= performed_ && asks_owner && !is_ending_) ask_owner();
-    if (oldest_ >= performed_) return is_ending_ ? Outcome::withdrawn : Outcome::in_flight;
+    if (oldest_ >= performed_) return is_ending_ ? OfferOutcome::withdrawn : OfferOutcome::in_flight;
     if (++oldest_ == offers_->offered()) end();
-    return Outcome::performed;
+    return OfferOutcome::performed;
   }
   // Waits briefly, until every WRITE has an outcome.
   void settle(OfferServer& own_server);
@@ -54,7 +52,6 @@ class WriteStream : Immovable {
   std::uint64_t performed_ = 0;
   bool is_ending_ = false;  // All from `performed_` on are withdrawn.
   bool has_waited_ = false;
-  bool is_wait_explained_ = false;
   std::uint32_t polls_before_ = 0;
   std::uint32_t burst_ = 0;
   os::Instant last_progress_;

@@ -30,10 +30,12 @@ class MemoryFile {
 
  private:
   friend MemoryFiles;
-  MemoryFile(MemoryFiles& files, Fd file) : files_(files), file_(std::move(file)) {}
+  MemoryFile(MemoryFiles& files, Fd file, SpareDescriptor spare)
+      : files_(files), file_(std::move(file)), spare_(std::move(spare)) {}
 
   MemoryFiles& files_;
   Fd file_;
+  SpareDescriptor spare_;
   std::atomic<bool> is_open_{true};
   IntrusiveList<MemoryFile>::Hook hook_{*this};
 };
@@ -52,9 +54,9 @@ class MemoryFiles : Immovable {
   // Empty unless the process is dumpable and the file works.
   static Fd open_own();
 
-  bool has_room() const;
-  // Null unless has_room().
-  std::unique_ptr<MemoryFile> adopt(Fd file);
+  bool may_hold_files() const;
+  // Null unless may_hold_files().
+  std::unique_ptr<MemoryFile> adopt(Fd file, SpareDescriptor spare);
 
  private:
   friend MemoryFile;
@@ -69,7 +71,6 @@ class MemoryFiles : Immovable {
   std::atomic<bool> is_started_{false};
   Mutex<LockRank::memory_files> mutex_;
   IntrusiveList<MemoryFile> open_files_;
-  std::atomic<std::size_t> room_{0};
 };
 
 }  // namespace verbena::os

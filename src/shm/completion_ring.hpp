@@ -14,7 +14,8 @@ struct RingEntry {
     kSolicited = 1 << 0,
     kHasPayload = 1 << 1,
     kDatagram = 1 << 2,
-    kNewRoute = 1 << 3,  // A Route precedes the payload, and holds for the ring's later datagrams too.
+    kNewRoute = 1 << 3,      // A Route precedes the payload, and holds for the ring's later datagrams too.
+    kOfferedWrite = 1 << 4,  // The payload is an RDMA WRITE's, and `write` says where it goes.
   };
 
   // No bit-fields: storing one reads the line first, and waits for it.
@@ -33,13 +34,26 @@ struct RingEntry {
     // How much of CompletionRing::data the entry uses.
     std::uint32_t data_bytes() const {
       const std::uint32_t bytes = route_bytes() + ((flags & kHasPayload) != 0 ? length : 0);
-      return bytes <= kInlineBytes ? 0 : (bytes + kCacheLine - 1) / kCacheLine * kCacheLine;
+      return bytes <= kInlineBytes && (flags & kOfferedWrite) == 0 ? 0
+                                                                   : (bytes + kCacheLine - 1) / kCacheLine * kCacheLine;
     }
+  };
+
+  struct OfferedWrite {
+    std::uint64_t address;
+    std::uint32_t rkey;
+    std::uint32_t is_claimed;
+
+    // If the owner is first, it places the bytes. If the sender is, the entry counts for nothing.
+    bool claim() { return std::atomic_ref{is_claimed}.exchange(1) == 0; }
   };
 
   alignas(kCacheLine) std::atomic<std::uint32_t> stamp;  // The entry's number plus one. Written last.
   Header header;
-  alignas(8) std::array<std::byte, kInlineBytes> payload;
+  union {
+    std::array<std::byte, kInlineBytes> payload;
+    OfferedWrite write;
+  };
 };
 static_assert(sizeof(RingEntry) == kCacheLine && sizeof(Route) <= RingEntry::kRouteBytes);
 

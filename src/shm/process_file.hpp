@@ -59,7 +59,7 @@ struct Presence {
   bool is_alive() const { return (life.load(std::memory_order_acquire) & kDied) == 0; }
 };
 
-// The number under which a process shares its memory file. Exported files are numbered from 1.
+// The number under which a process shares its memory file. Exported files are numbered from 1, and pipes at random.
 inline constexpr std::uint64_t kMemoryFileNumber = 0;
 
 inline constexpr std::uint64_t kPresenceOffset = 0;

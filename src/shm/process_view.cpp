@@ -70,14 +70,19 @@ void ProcessView::cut_path(std::uint32_t index) const {
   update_status(record.status, [](StateWord&) {});
 }
 
-void ProcessView::notify_channel(std::uint32_t cq) const {
+void ProcessView::notify_channel(std::uint32_t cq, int pipe) const {
   const os::NotifierAddress& channel = cqs()[cq].channel;
-  if (notifier_client_.notify(channel, cq)) return;
+  if (channel.is_pipe && pipe < 0) {
+    cqs()[cq].notifications_owed.fetch_add(1);
+    tables().cqs_owed_notifications.insert(cq);
+    return request_service(kServeChannels);
+  }
+  if (notifier_client_.notify(channel, cq, pipe)) return;
   // The notifier's queue is full. Whoever takes the next notification sees the count and notifies again. The second try
   // covers a queue that emptied just before the count changed.
   tables().cqs_with_lost_notifications.insert(cq);
   tables().lost_notifications.fetch_add(1);
-  notifier_client_.notify(channel, cq);
+  notifier_client_.notify(channel, cq, pipe);
 }
 
 }  // namespace verbena::shm

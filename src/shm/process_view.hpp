@@ -58,17 +58,18 @@ class ProcessView {
   // Makes a QP's primary path lose all that travels on it, in both directions, until it is replaced.
   void cut_path(std::uint32_t index) const;
 
-  // Raises the completion event if the CQ is armed for such a completion. `is_new()` is asked after the arming is seen.
-  void raise_completion_event(std::uint32_t cq, bool solicited, auto is_new) const {
+  // Counts a completion event if the CQ is armed for such a completion, and then notify_channel() has to follow.
+  // `is_new()` is asked after the arming is seen.
+  bool count_completion_event(std::uint32_t cq, bool solicited, auto is_new) const {
     std::atomic<std::uint32_t>& notify = cqs()[cq].notify;
     const std::uint32_t arming = CqRecord::kArmedForAny | (solicited ? CqRecord::kArmedForSolicited : 0);
     for (std::uint32_t seen = notify.load(); (seen & arming) != 0 && is_new();) {
-      if (notify.compare_exchange_strong(seen, seen - seen % CqRecord::kOneEvent + CqRecord::kOneEvent)) {
-        return notify_channel(cq);
-      }
+      if (notify.compare_exchange_strong(seen, seen - seen % CqRecord::kOneEvent + CqRecord::kOneEvent)) return true;
     }
+    return false;
   }
-  void notify_channel(std::uint32_t cq) const;
+  // `pipe` is the other end of a channel that is a pipe. Without it, the owner is asked to do the notifying.
+  void notify_channel(std::uint32_t cq, int pipe) const;
 
  private:
   void request_service(ServiceRequest what) const;

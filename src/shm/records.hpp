@@ -231,7 +231,8 @@ struct CqRecord {
   bool wants_timestamps;
   os::NotifierAddress channel;  // Its name is 0 if there is none.
   std::atomic<std::uint32_t> notify;
-  std::atomic<std::uint64_t> active_rings;  // The completion rings that a poll has to look at: see activity_bit.
+  std::atomic<std::uint32_t> notifications_owed;  // By senders that cannot reach the channel's pipe.
+  std::atomic<std::uint64_t> active_rings;        // The completion rings that a poll has to look at: see activity_bit.
 };
 
 // The extents (ExtentRecord) through which peers can map a region's pages.

@@ -40,6 +40,7 @@ enum ServiceRequest : std::uint32_t {
   kServeCqs = 1U << 1,
   kServeSrqs = 1U << 2,
   kServeRelays = 1U << 3,
+  kServeChannels = 1U << 4,
 };
 
 struct Tables {
@@ -55,6 +56,7 @@ struct Tables {
   AtomicSet<kMaxQp> qps_to_serve;
   AtomicSet<kMaxCq> cqs_to_serve;
   AtomicSet<kMaxSrq> srqs_to_serve;
+  AtomicSet<kMaxCq> cqs_owed_notifications;
   AtomicSet<kMaxCq> cqs_with_lost_notifications;
   alignas(kCacheLine) AtomicSet<kMaxCq> cqs_with_arrivals;  // A superset: see QueueRegistry::drain_arrivals.
 

@@ -124,7 +124,7 @@ int post_list(const char* call, const device::Object& object, Request*& wr, Requ
 
 // Waits for a notification as read(2) would, and reports a failure unless it is one that callers expect.
 inline std::optional<std::uint32_t> await_notification(const char* call, const os::Notifier& notifier) {
-  const auto number = os::Notifier::wait(notifier.fd(), notifier.address().secret);
+  const auto number = os::Notifier::wait(notifier.fd(), notifier.address());
   if (!number && errno != EAGAIN && errno != EINTR) report_refusal(call, Error::from_errno("read"));
   return number;
 }

@@ -62,7 +62,7 @@ TEST(Session, LendsAFileUntilItIsWithdrawn) {
   owner.run([] {
     os::Fd file{memfd_create("lent", 0)};
     must(ftruncate(file.get(), 12345));
-    EXPECT_TRUE(session().share_file(7, std::move(file)));
+    EXPECT_TRUE(session().share_file(7, std::move(file), false));
   });
   const auto size_or_error = [id = owner.id()]() -> off_t {
     const auto file = session().open_shared_file(id, 7);
@@ -104,7 +104,7 @@ TEST(Session, AReapedProcessIsDeadInEveryAnswer) {
   const pid_t child = holder.run([] {
     EXPECT_TRUE(Node::self().bind(5000));
     EXPECT_TRUE(session().enter_group(kGroup, 1, GroupMust::nothing));
-    EXPECT_TRUE(session().share_file(7, os::Fd{memfd_create("lent", 0)}));
+    EXPECT_TRUE(session().share_file(7, os::Fd{memfd_create("lent", 0)}, false));
     const auto pid = static_cast<pid_t>(syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0));
     const timespec timeout{.tv_sec = kTimeout.count()};
     if (pid == 0) syscall(SYS_exit, syscall(SYS_nanosleep, &timeout, nullptr));

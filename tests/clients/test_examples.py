@@ -63,7 +63,7 @@ def test_ibv_asyncwatch_sees_an_address_come_and_go(host):
 @pytest.mark.parametrize("way", ["mapped", "cross-memory", "memory-file", "owner-copies"])
 def test_rping(host, address, way):
     launcher = {"memory-file": ["deny_cross_memory"],
-                "owner-copies": ["deny_cross_memory", "--and-memory-file"]}.get(way, [])
+                "owner-copies": ["deny_cross_memory", "--and-descriptors"]}.get(way, [])
     command = [*launcher, "rping", "-a", address, "-C", 10, "-S", 20_000, "-V", "-v"]
     options = ["--map", "always" if way == "mapped" else "never", *owning(address)]
     for output in host.run_pair([*command, "-s"], [*command, "-c"], options=options):

@@ -14,7 +14,7 @@ function(conformance_by_each_way name filter)
   verbena_test(${name}.polled SPINS COMMAND conformance ${arguments} ENVIRONMENT TEST_POLLS=1 ${ARGN})
   verbena_test(${name}.memory_file COMMAND deny_cross_memory $<TARGET_FILE:conformance> ${arguments} ${ARGN})
   verbena_test(${name}.owner_copies
-    COMMAND deny_cross_memory --and-memory-file $<TARGET_FILE:conformance> ${arguments} ${ARGN})
+    COMMAND deny_cross_memory --and-descriptors $<TARGET_FILE:conformance> ${arguments} ${ARGN})
 endfunction()
 
 conformance_by_each_way(conformance -Threaded*:Counts.*)

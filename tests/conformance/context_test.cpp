@@ -36,7 +36,7 @@ TEST(Descriptors, OfManyChannelsStayUnwritableWhileOthersComeAndGo) {
     if (i % 3 == 2) channels.erase(channels.begin());
   }
   for (const auto& channel : channels) EXPECT_EQ(readiness_of(channel->fd), 0);
-  EXPECT_LE(open_descriptors() - before, 100 + 15);
+  EXPECT_LE(open_descriptors() - before, 100 + 15 + std::min(100L, sysconf(_SC_OPEN_MAX) / 8));  // Some are pipes.
   channels.clear();
   EXPECT_LE(open_descriptors(), before);
 }

@@ -11,7 +11,7 @@ QUIET_SUCCESS = ("listening\nexchanged\n", "exchanged\n")
 # What goes before the program for each way in which bytes reach a peer.
 WAYS = {"cross-memory": ["verbena", "run", "--"],
         "memory-file": ["deny_cross_memory", "verbena", "run", "--"],
-        "owner-copies": ["deny_cross_memory", "--and-memory-file", "verbena", "run", "--"],
+        "owner-copies": ["deny_cross_memory", "--and-descriptors", "verbena", "run", "--"],
         "wire": ["verbena", "run", "--transport", "roce", "--"]}
 EACH_WAY = pytest.mark.parametrize("way", WAYS.values(), ids=WAYS.keys())
 

@@ -26,26 +26,40 @@ def restricted(host, restrictions, *options):
     return [*restrict, "verbena", "run", *options, "--"]
 
 
+def start_agent_in(host, container):
+    """Returns the program that keeps it there. An agent that ends with the server's container may take the DREP with
+    it, and the client then has to ask again."""
+    holder = host.start_plain(*container, "stdbuf", "-oL", "ibv_asyncwatch")
+    holder.wait_for_output("async event FD")
+    return holder
+
+
+def exchange_inside(host, container):
+    start_agent_in(host, container)
+    return exchange(host, [*container, EXCHANGE])
+
+
 @pytest.mark.parametrize("restriction", PROOFS)
 def test_each_restriction(host, restriction):
-    assert exchange(host, [*restricted(host, restriction), EXCHANGE]) == QUIET_SUCCESS
+    assert exchange_inside(host, restricted(host, restriction)) == QUIET_SUCCESS
 
 
 @pytest.mark.parametrize("options", ["", "--map always", "--transport roce"])
 def test_all_restrictions(host, options):
-    assert exchange(host, [*restricted(host, ALL, *options.split()), EXCHANGE]) == QUIET_SUCCESS
+    assert exchange_inside(host, restricted(host, ALL, *options.split())) == QUIET_SUCCESS
 
 
 @pytest.mark.parametrize("inside", ["server", "client"])
 def test_one_end_inside_and_one_outside(host, inside):
     commands = [[*restricted(host, ALL), EXCHANGE], ["verbena", "run", "--", EXCHANGE]]
-    assert exchange(host, *(commands if inside == "server" else reversed(commands))) == QUIET_SUCCESS
+    server, client = commands if inside == "server" else reversed(commands)
+    start_agent_in(host, server[:-1])
+    assert exchange(host, server, client) == QUIET_SUCCESS
 
 
 def test_the_fabric_outlives_the_container_that_started_its_agent(host):
     container = restricted(host, ALL)
-    first = host.start_plain(*container, "stdbuf", "-oL", "ibv_asyncwatch")
-    first.wait_for_output("async event FD")
+    first = start_agent_in(host, container)
     server = host.start_plain(*container, EXCHANGE, "server")
     server.wait_for_output("listening")
     agents = host.agents()

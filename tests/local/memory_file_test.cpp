@@ -94,9 +94,9 @@ TEST_F(MemoryFile, TakesOnlyASmallShareOfTheDescriptors) {
   constexpr rlimit kFew{64, 64};
   requester.run([kFew] { must(setrlimit(RLIMIT_NOFILE, &kFew)); });
   std::list<Process> owners;
-  for (int count = 0; count < 6; ++count)
+  for (int count = 0; count < 10; ++count)
     expect_write_to_arrive(connected({}, &owners.emplace_back(kMemoryFile), &requester));
-  EXPECT_EQ(requester.run([] { return memory_files_held(); }), 4);
+  EXPECT_THAT(requester.run([] { return memory_files_held(); }), testing::AllOf(testing::Gt(4), testing::Le(8)));
 }
 
 }  // namespace

@@ -69,8 +69,9 @@ class Offers : public testing::Test {
     stop.sges = {a.sge(kRoomy.size - 8, 8)};
     stop.compare_add = 1;
     EXPECT_EQ(control_.a.perform(stop), IBV_WC_SUCCESS);
-    work_->get();
+    await_responder();
   }
+  void await_responder() { work_->get(); }
   // Repeats `attempt` until the responder has taken an offer of this QP.
   static void until_taken(const End& end, const std::function<void()>& attempt) {
     for (const auto deadline = Time::now() + kTimeout; (methods_used(end) & shm::kByOffer) == 0;) {
@@ -190,9 +191,11 @@ TEST_F(Offers, LandThoughNeitherProgramCallsAgain) {
   keep_polling();
   const Request write = a.request(IBV_WR_RDMA_WRITE);
   until_taken(a, [&] { ASSERT_EQ(perform_burst(a.node(), a.qp, write), IBV_WC_SUCCESS); });
-  // A post takes no outcomes, so the stream that these begin is still open when the responder has stopped polling.
-  must(post_chain(a.qp, burst_of(write, 8)).error);
-  finish();
+  // A post takes no outcomes, so the stream that ends the responder's polling is still open afterwards.
+  std::vector<Request> burst = burst_of(write, 8);
+  burst.back().remote_address = b.card.region.address + kRoomy.size - 8;
+  must(post_chain(a.qp, burst).error);
+  await_responder();
   kFresh.fill({a.node().region(), 8 * 8});
   must(post_chain(a.qp, burst_of(write, 8)).error);
   EXPECT_TRUE(eventually([&] { return b.bytes(0, 8 * 8) == kFresh.bytes(8 * 8); }));

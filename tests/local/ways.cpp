@@ -14,6 +14,25 @@
 #include "support/cross_memory_filter.hpp"
 
 namespace verbena::test {
+namespace {
+
+// The process file is found only once, since a test may have to be quick.
+std::unique_ptr<shm::QpRecord> own_qp_record(std::uint32_t number) {
+  static const shm::Inspector own = [] {
+    for (const auto& entry : std::filesystem::directory_iterator{"/proc/self/fd"}) {
+      std::error_code closed;
+      if (std::filesystem::read_symlink(entry, closed) != "/memfd:verbena (deleted)") continue;
+      shm::Inspector process{os::Fd{open(entry.path().c_str(), O_RDONLY | O_CLOEXEC)}};
+      if (process.presence()->pid == getpid()) return process;
+    }
+    give_up("the process has no process file");
+  }();
+  auto record = own.find_qp(number);
+  if (!record) give_up("the process has no such QP");
+  return record;
+}
+
+}  // namespace
 
 Process::Process(const Way& way) : Child{{way.setting}} {
   if (!way.cross_memory) run([] { must(deny_cross_memory() ? 0 : -1); });
@@ -30,15 +49,11 @@ bool may_reach_other_processes() {
 }
 
 std::uint8_t methods_used(const End& end) {
-  return end.run([number = end.card.qp_num](Node&) -> std::uint8_t {
-    for (const auto& entry : std::filesystem::directory_iterator{"/proc/self/fd"}) {
-      std::error_code closed;
-      if (std::filesystem::read_symlink(entry, closed) != "/memfd:verbena (deleted)") continue;
-      const shm::Inspector process{os::Fd{open(entry.path().c_str(), O_RDONLY | O_CLOEXEC)}};
-      if (process.presence()->pid == getpid()) return must(process.find_qp(number).get())->methods_used;
-    }
-    give_up("the process has no process file");
-  });
+  return end.run([number = end.card.qp_num](Node&) { return own_qp_record(number)->methods_used.load(); });
+}
+
+std::uint32_t sends_outstanding(const End& end) {
+  return end.run([number = end.card.qp_num](Node&) { return own_qp_record(number)->sends_outstanding.load(); });
 }
 
 void WayTest::SetUp() {

@@ -71,6 +71,7 @@ bool may_reach_other_processes();
 
 // The shm::CopyMethod bits of an end's QP.
 std::uint8_t methods_used(const End& end);
+std::uint32_t sends_outstanding(const End& end);
 
 // A number from a status file of /proc.
 std::uint64_t status_field(const std::filesystem::path& task, const std::string& name, int base = 10);

@@ -9,5 +9,7 @@ namespace verbena::test {
 [[nodiscard]] bool deny_cross_memory();
 // Makes a process believe that it is not dumpable, so that it shares no memory file when it opens the device.
 [[nodiscard]] bool deny_memory_file();
+// Makes resizing a pipe fail, so that no completion channel is one.
+[[nodiscard]] bool deny_pipe_channels();
 
 }  // namespace verbena::test

@@ -38,7 +38,7 @@ def test_a_connection_from_both_ends(host, transport):
 
 @pytest.mark.parametrize("launcher, options, way", [
     ([], ["--map", "always"], "mapped"), (["deny_cross_memory"], [], "memory file"),
-    (["deny_cross_memory", "--and-memory-file"], [], "owner copies")])
+    (["deny_cross_memory", "--and-descriptors"], [], "owner copies")])
 def test_ways_and_depths(host, launcher, options, way):
     port = host.free_port()
     bandwidth = [*launcher, "ib_write_bw", "-F", "-x", 0, "-p", port, "-t", 7, "--run_infinitely"]

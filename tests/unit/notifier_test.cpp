@@ -19,7 +19,7 @@ TEST(Notifier, CarriesANumberForThoseWhoKnowItsSecret) {
   notifier_client.notify({notifier.address().name, notifier.address().secret + 1}, 6);
   EXPECT_FALSE(is_ringing(notifier));
   ASSERT_TRUE(notifier_client.notify(notifier.address(), 7));
-  EXPECT_EQ(os::Notifier::wait(notifier.fd(), notifier.address().secret), 7U);
+  EXPECT_EQ(os::Notifier::wait(notifier.fd(), notifier.address()), 7U);
   EXPECT_FALSE(is_ringing(notifier));
 }
 

@@ -56,7 +56,7 @@ std::shared_ptr<BackingFile> ExportedFiles::export_file(const os::MappedArea& ar
   os::Fd file = find_file(area);
   if (!file || !is_memory(file.get())) return nullptr;
   auto exported = std::make_shared<ExportedFile>(*this, area.file);
-  if (!session_.share_file(exported->file_number(), std::move(file))) return nullptr;
+  if (!session_.share_file(exported->file_number(), std::move(file), /*is_spare=*/false)) return nullptr;
   by_id_[area.file] = exported;
   return exported;
 }

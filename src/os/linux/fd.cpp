@@ -18,6 +18,9 @@ constexpr int kMostNumbers = 1 << 20;
 constinit AtomicSet<kMostNumbers> owned{};
 constinit std::atomic<int> highest_owned{-1};
 
+constexpr std::uint64_t kLimitOverSpares = 8;
+constinit std::atomic<std::uint64_t> spares_taken{0};
+
 bool is_countable(int fd) { return fd >= 0 && fd < kMostNumbers; }
 
 }  // namespace
@@ -59,9 +62,16 @@ void close_descriptors_in_child() {
   for (int fd = 0; fd <= highest_owned.load(); ++fd) {
     if (owned.contains(fd)) Fd{fd}.reset();
   }
+  spares_taken = 0;
 }
 
 std::uint64_t descriptor_limit() { return sysconf(_SC_OPEN_MAX); }
+
+SpareDescriptor SpareDescriptor::take() {
+  SpareDescriptor spare;
+  spare.count_.reset(&spares_taken);
+  return ++spares_taken <= descriptor_limit() / kLimitOverSpares ? std::move(spare) : SpareDescriptor{};
+}
 
 Result<Fd> duplicate(int fd) { return make_fd("fcntl", fcntl, fd, F_DUPFD_CLOEXEC, 0); }
 

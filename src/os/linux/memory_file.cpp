@@ -16,8 +16,6 @@
 namespace verbena::os {
 namespace {
 
-constexpr std::uint64_t kShareOfDescriptors = 16;  // Memory files take no more than one in so many of the program's.
-
 std::atomic<MemoryFiles*> listening{nullptr};
 
 bool is_dumpable() { return prctl(PR_GET_DUMPABLE) == 1; }
@@ -36,7 +34,6 @@ class MemoryFiles::Lock {
 
 MemoryFile::~MemoryFile() {
   const MemoryFiles::Lock lock{files_};
-  if (hook_.is_linked()) ++files_.room_;
   files_.open_files_.remove(hook_);
 }
 
@@ -66,7 +63,6 @@ bool MemoryFiles::start() {
   pid_ = process_id();
   credentials_ = credentials();
   if (verbena_set_credentials_listener == nullptr || !credentials_) return false;
-  room_ = descriptor_limit() / kShareOfDescriptors;
   is_started_ = true;
   listening = this;
   verbena_set_credentials_listener([] { listening.load()->on_credentials_call(); });
@@ -84,14 +80,13 @@ Fd MemoryFiles::open_own() {
   return is_read && seen == word ? std::move(file) : Fd{};
 }
 
-bool MemoryFiles::has_room() const { return is_started_ && room_ != 0 && credentials() == credentials_; }
+bool MemoryFiles::may_hold_files() const { return is_started_ && credentials() == credentials_; }
 
-std::unique_ptr<MemoryFile> MemoryFiles::adopt(Fd file) {
-  std::unique_ptr<MemoryFile> adopted{new MemoryFile{*this, std::move(file)}};
+std::unique_ptr<MemoryFile> MemoryFiles::adopt(Fd file, SpareDescriptor spare) {
+  std::unique_ptr<MemoryFile> adopted{new MemoryFile{*this, std::move(file), std::move(spare)}};
   const Lock lock{*this};
-  if (!has_room()) return nullptr;
+  if (!may_hold_files()) return nullptr;
   open_files_.push_back(adopted->hook_);
-  --room_;
   return adopted;
 }
 

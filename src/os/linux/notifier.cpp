@@ -1,4 +1,4 @@
-// A notifier is an abstract datagram socket.
+// A notifier is an abstract datagram socket, or a pipe.
 #include "os/notifier.hpp"
 
 #include <arpa/inet.h>
@@ -80,7 +80,7 @@ Result<Notifier> Notifier::create() {
 // that fork cannot find a lock taken.
 Result<Notifier> Notifier::create_for_program() {
   VERBENA_TRY_LET(notifier, create());
-  notifier.socket_.keep_in_child();
+  notifier.fd_.keep_in_child();
   if (works_for_switch()) return std::move(notifier);  // The program never sees it.
   thread_local std::weak_ptr<const Notifier> latest_sink;
   thread_local pid_t its_process = 0;
@@ -91,6 +91,22 @@ Result<Notifier> Notifier::create_for_program() {
     notifier.fill_send_buffer(sink);
   }
   return std::move(notifier);
+}
+
+// The other end is open for reading too, so that writing to it never raises SIGPIPE.
+Result<Notifier> Notifier::create_pipe(Fd& other_end) {
+  std::array<int, 2> ends{};
+  if (pipe2(ends.data(), O_CLOEXEC) != 0) return Error::from_errno("pipe2");
+  Fd reading{ends[0]};
+  const Fd writing{ends[1]};
+  other_end = reopen(writing.get(), O_RDWR | O_NONBLOCK);
+  if (!other_end) return Error::from_errno("open");
+  // All pipes of a user share one allowance of pages.
+  if (fcntl(other_end.get(), F_SETPIPE_SZ, 2 * getpagesize()) < 0) return Error::from_errno("fcntl");
+  reading.keep_in_child();
+  Notifier notifier{std::move(reading), {.name = random_bits() | 1, .is_pipe = true}};
+  notifier.other_end_ = other_end.get();
+  return notifier;
 }
 
 bool Notifier::fill_send_buffer(std::shared_ptr<const Notifier> sink) {
@@ -110,17 +126,20 @@ bool Notifier::is_readable() const {
   return poll(&readable, 1, 0) != 0;
 }
 
-std::optional<std::uint32_t> Notifier::wait(int fd, std::uint32_t secret) {
+std::optional<std::uint32_t> Notifier::wait(int fd, NotifierAddress notifier) {
   for (Notification notification{};;) {
     const ssize_t size = read(fd, &notification, sizeof notification);
+    if (size == 0 && notifier.is_pipe) return errno = EBADF, std::nullopt;  // It has been destroyed.
     if (size < 0) return std::nullopt;
-    if (size == sizeof notification && notification.secret == htonl(secret)) return notification.number;
+    if (size == sizeof notification && notification.secret == htonl(notifier.secret)) return notification.number;
   }
 }
 
 std::optional<std::uint32_t> Notifier::take() const {
   for (Notification notification{};;) {
-    const long size = syscall(SYS_recvfrom, fd(), &notification, sizeof notification, MSG_DONTWAIT, nullptr, nullptr);
+    const long size = address_.is_pipe ? syscall(SYS_read, other_end_, &notification, sizeof notification)
+                                       : syscall(SYS_recvfrom, fd(), &notification, sizeof notification, MSG_DONTWAIT,
+                                                 nullptr, nullptr);
     if (size < 0) return std::nullopt;
     if (size == sizeof notification && notification.secret == htonl(address_.secret)) return notification.number;
   }
@@ -136,7 +155,11 @@ Result<NotifierClient> NotifierClient::create() {
   return NotifierClient{std::move(socket)};
 }
 
-bool NotifierClient::notify(const NotifierAddress& notifier, std::uint32_t number) const {
+bool NotifierClient::notify(const NotifierAddress& notifier, std::uint32_t number, int other_end) const {
+  if (notifier.is_pipe) {
+    const Notification notification{.number = number};
+    return syscall(SYS_write, other_end, &notification, sizeof notification) > 0;
+  }
   if (send_notification(socket_.get(), notifier, number)) return true;
   if (errno != EAGAIN) return false;
   // Unread notifications count against the socket that sent them, so other notifiers may be what filled this one's
