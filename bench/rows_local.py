@@ -25,8 +25,10 @@ def beside_cross_memory(size: int, target: Optional[float] = None) -> Reference:
     return Reference("`process_vm_writev`", way("cross-memory", size), target)
 
 
-def beside_memory_file(size: int, target: float) -> Reference:
-    return Reference("the memory file", way("memory-file-latency" if size == 8 else "memory-file", size), target)
+def beside_memory_file(verb: str, size: int, target: float) -> Reference:
+    """A small WRITE is timed until its bytes land, and everything else until the call returns."""
+    name = "memory-file-read" if verb == "read" else "memory-file-latency" if size == 8 else "memory-file"
+    return Reference(f"`p{verb}` on the memory file", way(name, size), target)
 
 
 BY_DEFAULT = [
@@ -35,7 +37,7 @@ BY_DEFAULT = [
     Row("send-lat-2kib", "`ib_send_lat`, 2 KiB", MICROSECONDS, perftest("ib_send_lat", 2 * KIB),
         beside_ucx("tag_lat", 2 * KIB, 1), beside_cache_line()),
     *(Row(f"{verb}-lat", f"`ib_{verb}_lat`, 8 B", MICROSECONDS, perftest(f"ib_{verb}_lat", 8),
-          floor=beside_memory_file(8, 1.3)) for verb in ("write", "read")),
+          floor=beside_memory_file(verb, 8, 1.3)) for verb in ("write", "read")),
     Row("send-rate", "`ib_send_bw`, 8 B", MESSAGES, perftest("ib_send_bw", 8), beside_ucx("tag_bw", 8, 1.5)),
     *(Row(f"{verb}-bw", f"`ib_{verb}_bw`, 1 MiB", bandwidth(MIB), perftest(f"ib_{verb}_bw", MIB),
           beside_ucx("tag_bw", MIB), beside_cross_memory(MIB, 0.9)) for verb in ("write", "read")),
@@ -50,10 +52,10 @@ BY_DEFAULT = [
     Row("many-qps-in-turn", "the same, all 1,000 in turn", MICROSECONDS, workload("ping-pong-in-turn", 1000),
         Reference("one QP", workload("ping-pong", 1), 1.5), beside_cache_line()),
     *(Row(f"denied-{verb}-lat", f"cross-memory calls denied: `ib_{verb}_lat`, 8 B", MICROSECONDS,
-          perftest(f"ib_{verb}_lat", 8, launcher=DENIED), floor=beside_memory_file(8, 1.5))
+          perftest(f"ib_{verb}_lat", 8, launcher=DENIED), floor=beside_memory_file(verb, 8, 1.5))
       for verb in ("write", "read")),
     *(Row(f"denied-{verb}-bw", f"cross-memory calls denied: `ib_{verb}_bw`, 1 MiB", bandwidth(MIB),
-          perftest(f"ib_{verb}_bw", MIB, launcher=DENIED), floor=beside_memory_file(MIB, 0.9))
+          perftest(f"ib_{verb}_bw", MIB, launcher=DENIED), floor=beside_memory_file(verb, MIB, 0.9))
       for verb in ("write", "read")),
     *(Row(f"stream-{slug(size)}", f"threaded, skewed stream, every byte read, {SIZE_NAMES[size]}", bandwidth(size),
           workload("stream", size), beside_ucx("tag_bw", size), beside_cross_memory(size)) for size in (64 * KIB, MIB)),

@@ -29,6 +29,10 @@ class Ends {
     require(pwrite(memory_file_, source_, size, reinterpret_cast<off_t>(target_)) == static_cast<ssize_t>(size),
             "pwrite");
   }
+  void read_by_file(std::size_t size) const {
+    require(pread(memory_file_, target_, size, reinterpret_cast<off_t>(source_)) == static_cast<ssize_t>(size),
+            "pread");
+  }
   void write_by_call(std::size_t size) const { call(process_vm_writev, source_, target_, size); }
   void read_by_call(std::size_t offset, std::size_t size) const {
     call(process_vm_readv, target_ + offset, source_ + offset, size);
@@ -70,11 +74,11 @@ double latency(std::size_t) {
 }
 
 // The time for the first process to copy `size` bytes, while the second sleeps.
-template <void (Ends::*Write)(std::size_t) const>
+template <void (Ends::*Copy)(std::size_t) const>
 double copy_time(std::size_t size) {
   const Ends ends{size};
-  return ends.time_of(50, [&] {
-    if (ends.is_first()) (ends.*Write)(size);
+  return ends.time_of(size < page_size() ? 2000 : 50, [&] {
+    if (ends.is_first()) (ends.*Copy)(size);
   });
 }
 
@@ -101,6 +105,7 @@ int main(int argc, char** argv) {
   return print_measurement({{"memory-file-latency", latency<&Ends::write_by_file>},
                             {"cross-memory-latency", latency<&Ends::write_by_call>},
                             {"memory-file", copy_time<&Ends::write_by_file>},
+                            {"memory-file-read", copy_time<&Ends::read_by_file>},
                             {"cross-memory", copy_time<&Ends::write_by_call>},
                             {"shared-copy", shared_copy_time}},
                            argc, argv);

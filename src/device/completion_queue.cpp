@@ -106,7 +106,7 @@ void CompletionQueue::wait_for_acknowledgements() {
 int CompletionQueue::poll(int most, ibv_wc* completions, std::uint64_t* timestamps) {
   PollPacing& pacing = PollPacing::of_this_thread();
   pacing.before_poll();
-  device().progress().take_offers();
+  if (device().progress().take_offers()) pacing.on_offer_taken();
   device().progress().make_progress();
   std::unique_lock locked{lock_};
   polls_.store(polls() + 1, std::memory_order_relaxed);

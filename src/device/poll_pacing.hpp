@@ -16,6 +16,7 @@ class PollPacing {
   }
 
   void on_send() { one_way_batches_ = 0; }
+  void on_offer_taken() { empty_polls_ = 0; }  // The peer is running.
   bool is_in_stream() const { return one_way_batches_ == kBatchesOfAStream; }
 
   void before_poll() {

@@ -35,10 +35,8 @@ class ProgressEngine {
     if (tables_.service_requests.load(std::memory_order_relaxed) != 0 || backlog_.has_work()) [[unlikely]]
       serve_requests(false);
   }
-  // Only for polls, since it tells peers that the program is polling.
-  void take_offers() {
-    if (tables_.has_offer_rings.load(std::memory_order_relaxed)) local_->serve_offers();
-  }
+  // Only for polls, since it tells peers that the program is polling. Returns whether there were any.
+  bool take_offers() { return tables_.has_offer_rings.load(std::memory_order_relaxed) && local_->serve_offers(); }
   // Like make_progress, but waits for the lock.
   void resume_waiting_work() { serve_requests(true); }
   // Needs the QueueRegistry's lock.

@@ -54,7 +54,7 @@ class LocalTransport final : public device::LocalTransport {
     servers_.relays.serve();
   }
 
-  void serve_offers() override { servers_.offers.serve(); }
+  bool serve_offers() override { return servers_.offers.serve(); }
 
   void on_process_death(shm::ProcessId process) override {
     release_unpublished_rings(view_, tables_, process);

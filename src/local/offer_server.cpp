@@ -38,14 +38,15 @@ OfferServer::OfferServer(Peers& peers, device::AddressSpace& memory, shm::LocalT
   for (Watch& watch : watches_) watch.pages.emplace(memory);
 }
 
-void OfferServer::serve() {
+bool OfferServer::serve() {
   [[gnu::tls_model("initial-exec")]] static thread_local constinit std::uint32_t polls = 0;
   if (++polls % kPollsBetweenReviews == 0) [[unlikely]]
     review();
-  serve_watched(true);
+  return serve_watched(true);
 }
 
-void OfferServer::serve_watched(bool shares_copies) {
+bool OfferServer::serve_watched(bool shares_copies) {
+  bool has_found_offer = false;
   for (std::uint32_t left = watched_.load(std::memory_order_relaxed); left != 0; left &= left - 1) {
     Watch& watch = watches_[std::countr_zero(left)];
     OfferRing* ring = watch.ring.load(std::memory_order_acquire);
@@ -57,7 +58,9 @@ void OfferServer::serve_watched(bool shares_copies) {
     const std::uint64_t next = ring->next.load(std::memory_order_relaxed), number = next >> OfferRing::kNumberShift;
     if (next != number << OfferRing::kNumberShift || !ring->has_offer(number)) continue;
     serve(watch, *ring, number, shares_copies);
+    has_found_offer = true;
   }
+  return has_found_offer;
 }
 
 void OfferServer::serve(Watch& watch, OfferRing& ring, std::uint64_t first, bool shares_copies) {

@@ -14,8 +14,8 @@ class OfferServer {
 
   shm::ProcessId process_id() const { return process_.id(); }
 
-  // Call it while Tables::has_offer_rings is set.
-  void serve();
+  // Call it while Tables::has_offer_rings is set. Returns whether there was an offer.
+  bool serve();
   // For a thread that is waiting for a peer. It leaves shared copies, which would take it long.
   void serve_small_offers() { serve_watched(false); }
 
@@ -32,7 +32,7 @@ class OfferServer {
     std::optional<device::PageCheck> pages;
   };
 
-  void serve_watched(bool shares_copies);
+  bool serve_watched(bool shares_copies);
   [[gnu::noinline]] void serve(Watch& watch, shm::OfferRing& ring, std::uint64_t first, bool shares_copies);
   std::uint64_t perform_alike(Watch& watch, shm::OfferRing& ring, std::uint64_t first, std::uint64_t end);
   bool perform(Watch& watch, shm::OfferRing& ring, shm::Offer& offer);

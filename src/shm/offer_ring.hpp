@@ -53,11 +53,12 @@ class UnclaimedBytes {
   enum class Side : bool { front, back };
 
   void reset(std::uint32_t size) { range_.store({0, size}); }
-  // Empty if nothing is left. Pieces get smaller, so that the two processes finish together.
+  // Empty if nothing is left. The requester is always first, and takes half. Later pieces get smaller, so that the two
+  // processes finish together.
   Range take(Side side) {
     for (Range left = range_.load();;) {
-      const std::uint32_t size =
-          left.size() < 2 * kLeastPiece ? left.size() : std::max(kLeastPiece, left.size() / 3 / kPage * kPage);
+      const std::uint32_t share = left.size() / 4 * (side == Side::front ? 2 : 3) / kPage * kPage;
+      const std::uint32_t size = left.size() - share < kLeastPiece ? left.size() : std::max(kLeastPiece, share);
       const std::uint32_t cut = side == Side::front ? left.begin + size : left.end - size;
       const Range front{left.begin, cut}, back{cut, left.end};
       if (size == 0 || range_.compare_exchange_weak(left, side == Side::front ? back : front))
