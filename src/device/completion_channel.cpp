@@ -25,7 +25,7 @@ Status CompletionChannel::open() {
 
 // The agent hands the pipe's other end to senders.
 Status CompletionChannel::open_pipe() {
-  os::SpareDescriptor spare = os::SpareDescriptor::take();
+  Permit spare = os::take_spare_descriptor();
   if (!spare) return Error{EMFILE, "there is no descriptor to spare"};
   os::Fd other_end;
   VERBENA_TRY_LET(pipe, os::Notifier::create_pipe(other_end));

@@ -63,7 +63,7 @@ class CompletionChannel final : public ibv_comp_channel, public Object {
   void notify_afresh();
 
   std::optional<os::Notifier> notifier_;
-  os::SpareDescriptor spare_;  // Held while it is a pipe.
+  Permit spare_;  // Held while it is a pipe.
   Mutex<LockRank::completion_channel> mutex_;
   std::map<std::uint32_t, Member> members_;
   IntrusiveList<Member> unnotified_;  // The CQs that may have an event without a notification.

@@ -36,7 +36,7 @@ class ProgressEngine {
       serve_requests(false);
   }
   // Only for polls, since it tells peers that the program is polling. Returns whether there were any.
-  bool take_offers() { return tables_.has_offer_rings.load(std::memory_order_relaxed) && local_->serve_offers(); }
+  bool take_offers() { return tables_.watches_relays.load(std::memory_order_relaxed) && local_->serve_offers(); }
   // Like make_progress, but waits for the lock.
   void resume_waiting_work() { serve_requests(true); }
   // Needs the QueueRegistry's lock.

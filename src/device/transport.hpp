@@ -142,7 +142,7 @@ class LocalTransport : public ProcessFinder {
   virtual void share_memory_file() = 0;
   // Does what peers have asked for with kServeRelays.
   virtual void serve() = 0;
-  // Called by polls while Tables::has_offer_rings is set. No lock is held. Returns whether it has taken any.
+  // Called by polls while Tables::watches_relays is set. No lock is held. Returns whether it has taken any.
   virtual bool serve_offers() = 0;
   // Called after every inbox has forgotten the process.
   virtual void on_process_death(shm::ProcessId process) = 0;

@@ -17,17 +17,17 @@ std::uint32_t key_used_by(const SendRequest& request) {
 
 }  // namespace
 
-ConnectedLink::ConnectedLink(const device::AddressSpace& memory, Peers& peers, OwnServers& servers,
+ConnectedLink::ConnectedLink(const device::AddressSpace& memory, Peers& peers, RelayWatch& own_relays,
                              device::SendContext& context)
     : context_(context),
       own_(*context.record),
       self_(peers.self().id()),
       is_xrc_(own_.type == IBV_QPT_XRC_SEND),
       is_reliable_(own_.type != IBV_QPT_UC),
-      transfer_(servers, context),
+      transfer_(own_relays, context, self_),
       memory_(memory),
       peers_(peers),
-      servers_(servers) {}
+      own_relays_(own_relays) {}
 
 // Finding the peer now keeps that cost off the first request, and tells a peer that dies from one that never existed.
 void ConnectedLink::connect() {
@@ -121,7 +121,7 @@ inline bool ConnectedLink::offer_write(const SendRequest& request, const device:
     return false;
   }
   const bool is_streamed = !request.operation->takes_receive();
-  if (is_streamed ? request.length > shm::Offer::kMostBytes || !stream_.is_wanted(request.polls_before)
+  if (is_streamed ? request.length > shm::RelayChunk::kInlineBytes || !stream_.is_wanted(request.polls_before)
                   : stream_.is_open() || !destination_.receiver) {
     return false;
   }
@@ -136,7 +136,7 @@ inline bool ConnectedLink::offer_write(const SendRequest& request, const device:
       peer_->find_whole_mapping(*remote.record, remote.address, remote.length) != nullptr) {
     return false;
   }
-  if (!(is_streamed ? stream_.offer(peer_->offers(), destination_.via, remote, buffers)
+  if (!(is_streamed ? stream_.offer(peer_->relay(), destination_.via, remote, buffers)
                     : arrival_.offer(*destination_.receiver, context_, request, remote, buffers))) {
     return false;
   }
@@ -206,9 +206,9 @@ inline Verdict ConnectedLink::run(const SendRequest& request, const device::Buff
   const Transfer::Message message{access, local.empty() ? 0 : static_cast<std::uint32_t>(request.length), local};
 
   for (bool finished = false; !finished;) {
-    // Collect the owner's answers first: a peer that has seen the last byte may already have destroyed its QP.
-    if (transfer_.waits_for_owner()) [[unlikely]] {
-      const Transfer::Step answer = transfer_.await_owner(*destination_.peer, message);
+    // Collect the relay's answers first: a peer that has seen the last byte may already have destroyed its QP.
+    if (transfer_.is_relaying()) [[unlikely]] {
+      const Transfer::Step answer = transfer_.await_relay(message);
       if (answer == Transfer::Step::waiting)
         return Verdict::waiting("the peer{pid} has not yet copied the data; is it stopped?");
       if (answer == Transfer::Step::finished && !request.operation->takes_receive()) break;
@@ -564,7 +564,7 @@ Verdict ConnectedLink::apply_at_requester(const SendRequest& request, Verdict ve
 }
 
 bool ConnectedLink::ask_to_be_woken() {
-  if (transfer_.waits_for_owner()) return false;  // It is making progress, and other QPs may be waiting for the relay.
+  if (transfer_.is_relaying()) return false;  // It is making progress, and other QPs may be waiting for the relay.
   if (!peer_) return true;
   if (responder_->status.load().exists()) responder_->waiter.store(context_.number);
   if (destination_.receiver && destination_.receiver->srq() != shm::QpRecord::kNoSrq)
@@ -579,7 +579,7 @@ void ConnectedLink::forget_request() {
 }
 
 void ConnectedLink::cancel() {
-  if (stream_.is_open()) stream_.settle(servers_.offers);
+  if (stream_.is_open()) stream_.settle(own_relays_);
   stream_.end();
   arrival_.end();
   forget_request();

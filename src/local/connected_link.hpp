@@ -13,7 +13,7 @@ namespace verbena::local {
 
 class ConnectedLink final : public device::Link {
  public:
-  ConnectedLink(const device::AddressSpace& memory, Peers& peers, OwnServers& servers, device::SendContext& context);
+  ConnectedLink(const device::AddressSpace& memory, Peers& peers, RelayWatch& own_relays, device::SendContext& context);
   ~ConnectedLink() override { cancel(); }
 
   void connect() override;
@@ -21,8 +21,8 @@ class ConnectedLink final : public device::Link {
   bool try_fast_path(const ibv_send_wr& wr, const std::byte* data, std::uint32_t length) override;
   Verdict take_outcome() override;
   Outcomes outcomes() const override { return arrival_.is_open() ? Outcomes::unawaited : Outcomes::polled; }
-  void await_outcomes() override { arrival_.is_open() ? arrival_.settle() : stream_.settle(servers_.offers); }
-  bool lends_buffers() const override { return transfer_.has_offer(); }
+  void await_outcomes() override { arrival_.is_open() ? arrival_.settle() : stream_.settle(own_relays_); }
+  bool lends_buffers() const override { return transfer_.is_sharing_copy(); }
   bool ask_to_be_woken() override;
   void cancel() override;
   bool peer_can_migrate() override;
@@ -105,7 +105,7 @@ class ConnectedLink final : public device::Link {
 
   const device::AddressSpace& memory_;
   Peers& peers_;
-  OwnServers& servers_;
+  RelayWatch& own_relays_;
   os::Instant next_search_;
 };
 

@@ -20,14 +20,15 @@ class LocalTransport final : public device::LocalTransport {
         guard_page_(std::move(guard_page)),
         memory_files_(process.service_notifier().fd(), [this] { withhold_memory_file(); }),
         peers_(process, memory_files_),
-        servers_{{peers_, memory, tables}, {process, memory, tables}} {
+        relay_server_(peers_, memory, tables),
+        relay_watch_(relay_server_, process, memory, tables) {
     // valgrind cannot see another process write. A guard page that is not mapped makes peers use the relay.
     tables_.guard_address.store(is_under_valgrind() ? 1 : reinterpret_cast<std::uint64_t>(guard_page_.data()));
   }
 
   std::unique_ptr<device::Link> make_link(device::SendContext& context) override {
     if (context.record->type == IBV_QPT_UD) return std::make_unique<DatagramLink>(port_, peers_, context);
-    return std::make_unique<ConnectedLink>(memory_, peers_, servers_, context);
+    return std::make_unique<ConnectedLink>(memory_, peers_, relay_watch_, context);
   }
 
   std::unique_ptr<device::Inbox> make_inbox(std::uint32_t cq) override {
@@ -51,13 +52,14 @@ class LocalTransport final : public device::LocalTransport {
   void serve() override {
     if (!tables_.shares_memory_file.load() && agent_has_memory_file_.load() && agent_has_memory_file_.exchange(false))
       process_.session().unshare_file(shm::kMemoryFileNumber);
-    servers_.relays.serve();
+    relay_server_.serve();
   }
 
-  bool serve_offers() override { return servers_.offers.serve(); }
+  bool serve_offers() override { return relay_watch_.serve(); }
 
   void on_process_death(shm::ProcessId process) override {
     release_unpublished_rings(view_, tables_, process);
+    relay_server_.forget(process);
     peers_.forget(process);
   }
 
@@ -79,7 +81,8 @@ class LocalTransport final : public device::LocalTransport {
   os::MemoryFiles memory_files_;
   std::atomic<bool> agent_has_memory_file_{false};
   Peers peers_;
-  OwnServers servers_;
+  RelayServer relay_server_;
+  RelayWatch relay_watch_;
 };
 
 }  // namespace

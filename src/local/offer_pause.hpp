@@ -1,10 +1,12 @@
-// After an offer that the owner has not taken, some requests go without one.
+// What becomes of an offer, and the pause in offers after one that the owner has not taken.
 #pragma once
 
 #include <algorithm>
 #include <cstdint>
 
 namespace verbena::local {
+
+enum class OfferOutcome : std::uint8_t { performed, in_flight, withdrawn };
 
 class OfferPause {
  public:

@@ -4,29 +4,27 @@
 
 namespace verbena::local {
 
-Result<std::shared_ptr<Peer>> Peer::open(const device::OwnProcess& self, os::MemoryFiles& memory_files,
-                                         std::shared_ptr<shm::ProcessView> view) {
+Result<std::shared_ptr<Peer>> Peer::open(PeerCommons& commons, std::shared_ptr<shm::ProcessView> view) {
   VERBENA_TRY_LET(local_tables, view->map<shm::LocalTables>(shm::kTransportOffset));
   // Until it has set this the peer has no QP, and what is read of it here would be out of date.
   if (local_tables->guard_address.load() == 0) return Error{EAGAIN, "the process has not opened the device yet"};
   VERBENA_TRY_LET(extent_views, os::Mapping::anonymous(shm::kMaxExtents * sizeof(ExtentView)));
-  return std::make_shared<Peer>(self, memory_files, std::move(view), *local_tables, std::move(extent_views));
+  return std::make_shared<Peer>(commons, std::move(view), *local_tables, std::move(extent_views));
 }
 
-Peer::Peer(const device::OwnProcess& self, os::MemoryFiles& memory_files, std::shared_ptr<shm::ProcessView> view,
-           shm::LocalTables& local_tables, os::Mapping extent_views)
-    : is_self_(view == self.shared_view()),
+Peer::Peer(PeerCommons& commons, std::shared_ptr<shm::ProcessView> view, shm::LocalTables& local_tables,
+           os::Mapping extent_views)
+    : is_self_(view == commons.self.shared_view()),
       tables_(view->tables()),
       presence_(view->presence()),
-      accessor_(device::register_accessor(tables_, self.slot(), self.session().presence(),
-                                          self.service_notifier().address())),
+      accessor_(device::register_accessor(tables_, commons.self.slot(), commons.self.session().presence(),
+                                          commons.self.service_notifier().address())),
       local_tables_(local_tables),
       extent_views_(std::move(extent_views)),
-      self_(self),
+      self_(commons.self),
       view_(std::move(view)),
-      private_memory_(self, memory_files, presence_, local_tables),
-      offers_(*view_, local_tables, self.slot()),
-      relay_(*view_, local_tables, self.slot()) {}
+      private_memory_(commons.self, commons.memory_files, presence_, local_tables),
+      relay_(*view_, local_tables, commons.self.slot(), commons.stagers) {}
 
 Result<std::shared_ptr<RingWriter>> Peer::ring_to(std::uint32_t cq) {
   return without_exceptions([&] { return open_ring_to(cq); });
@@ -49,7 +47,7 @@ std::shared_ptr<const ChannelPipe> Peer::pipe_to(std::uint32_t cq) {
   std::shared_ptr<const ChannelPipe> pipe;
   std::ignore = without_exceptions([&]() -> Status {
     if (const auto known = pipes_.find(channel.name); known != pipes_.end()) pipe = known->second.lock();
-    os::SpareDescriptor spare = pipe ? os::SpareDescriptor{} : os::SpareDescriptor::take();
+    Permit spare = pipe ? Permit{} : os::take_spare_descriptor();
     if (!spare) return {};
     VERBENA_TRY_LET(fd, self_.session().open_shared_file(presence_.id, channel.name));
     pipe = std::make_shared<const ChannelPipe>(ChannelPipe{std::move(fd), std::move(spare)});
@@ -100,7 +98,7 @@ Result<std::shared_ptr<Peer>> Peers::find_or_open(std::uint32_t slot) {
     VERBENA_TRY(file);
     VERBENA_TRY_SET(view, shm::ProcessView::open(std::move(*file), self_.notifier_client()));
   }
-  VERBENA_TRY_LET(peer, Peer::open(self_, memory_files_, std::move(view)));
+  VERBENA_TRY_LET(peer, Peer::open(commons_, std::move(view)));
   return by_slot_[slot] = std::move(peer);
 }
 

@@ -8,7 +8,6 @@
 #include "device/own_process.hpp"
 #include "device/transport.hpp"
 #include "local/free_slot_cache.hpp"
-#include "local/offer_client.hpp"
 #include "local/private_memory.hpp"
 #include "local/relay_client.hpp"
 #include "local/ring_writer.hpp"
@@ -18,12 +17,18 @@ namespace verbena::local {
 using device::Fault, device::MaybeFault, device::Operation, device::SendRequest, device::Verdict;
 namespace faults = device::faults;
 
+// What the peers of a process draw on together.
+struct PeerCommons {
+  const device::OwnProcess& self;
+  os::MemoryFiles& memory_files;
+  Permit::Count stagers{0};
+};
+
 class Peer {
  public:
-  static Result<std::shared_ptr<Peer>> open(const device::OwnProcess& self, os::MemoryFiles& memory_files,
-                                            std::shared_ptr<shm::ProcessView> view);
-  Peer(const device::OwnProcess& self, os::MemoryFiles& memory_files, std::shared_ptr<shm::ProcessView> view,
-       shm::LocalTables& local_tables, os::Mapping extent_views);
+  static Result<std::shared_ptr<Peer>> open(PeerCommons& commons, std::shared_ptr<shm::ProcessView> view);
+  Peer(PeerCommons& commons, std::shared_ptr<shm::ProcessView> view, shm::LocalTables& local_tables,
+       os::Mapping extent_views);
 
   const std::shared_ptr<shm::ProcessView>& shared_view() const { return view_; }
   shm::ProcessView& view() const { return *view_; }
@@ -33,7 +38,6 @@ class Peer {
   bool is_self() const { return is_self_; }
 
   PrivateMemory& private_memory() { return private_memory_; }
-  OfferClient& offers() { return offers_; }
   RelayClient& relay() { return relay_; }
   // Call the rest only under a hazard guard.
   Result<std::shared_ptr<RingWriter>> ring_to(std::uint32_t cq);
@@ -89,7 +93,6 @@ class Peer {
   const device::OwnProcess& self_;
   std::shared_ptr<shm::ProcessView> view_;
   PrivateMemory private_memory_;
-  OfferClient offers_;
   RelayClient relay_;
 
   Mutex<LockRank::peer> mutex_;
@@ -102,7 +105,7 @@ class Peer {
 class Peers {
  public:
   Peers(const device::OwnProcess& self, os::MemoryFiles& memory_files)
-      : self_(self), memory_files_(memory_files), free_slots_(self.session().settings().fabric_key(), self.slot()) {}
+      : self_(self), commons_{self, memory_files}, free_slots_(self.session().settings().fabric_key(), self.slot()) {}
 
   const device::OwnProcess& self() const { return self_; }
 
@@ -115,7 +118,7 @@ class Peers {
   Result<std::shared_ptr<Peer>> find_or_open(std::uint32_t slot);
 
   const device::OwnProcess& self_;
-  os::MemoryFiles& memory_files_;
+  PeerCommons commons_;
   Mutex<LockRank::peers> mutex_;
   std::map<std::uint32_t, std::shared_ptr<Peer>> by_slot_;
   FreeSlotCache free_slots_;

@@ -56,7 +56,7 @@ os::MemoryFile* PrivateMemory::fetch_memory_file() {
   os::Instant due = next_fetch_.load();
   if (os::coarse_now() < due || !next_fetch_.compare_exchange_strong(due, os::Instant::max())) return nullptr;
   std::ignore = without_exceptions([this]() -> Status {
-    os::SpareDescriptor spare = os::SpareDescriptor::take();
+    Permit spare = os::take_spare_descriptor();
     if (!spare || !files_.may_hold_files()) return {};
     VERBENA_TRY_LET(file, self_.session().open_shared_file(peer_.id, shm::kMemoryFileNumber));
     file_owner_ = files_.adopt(std::move(file), std::move(spare));

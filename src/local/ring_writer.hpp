@@ -14,7 +14,7 @@ namespace verbena::local {
 // The other end of a peer's completion channel that is a pipe.
 struct ChannelPipe {
   os::Fd fd;
-  os::SpareDescriptor spare;
+  Permit spare;
 };
 
 class RingWriter {

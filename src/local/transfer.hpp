@@ -1,21 +1,14 @@
 // Moves one message between this process's buffers and a peer's, in order, each part by the best method that it allows:
-// a mapping, an offer, a system call or the relay. It works in steps, so that no hazard guard is held for long, or
-// while waiting for the owner.
+// a mapping, an offer to a polling owner, a system call, or else the relay for certain. It works in steps, so that no
+// hazard guard is held for long, or while waiting for the owner.
 #pragma once
 
 #include "base/immovable.hpp"
 #include "device/fault.hpp"
-#include "local/offer_server.hpp"
 #include "local/peer.hpp"
-#include "local/relay_server.hpp"
+#include "local/relay_watch.hpp"
 
 namespace verbena::local {
-
-// This process's own ends. A thread serves them while it waits for a peer, which may be waiting for this process.
-struct OwnServers {
-  OfferServer offers;
-  RelayServer relays;
-};
 
 class Transfer : Immovable {
  public:
@@ -28,19 +21,18 @@ class Transfer : Immovable {
     const device::Buffers& local;
   };
 
-  Transfer(OwnServers& servers, const device::SendContext& context) : servers_(servers), context_(context) {}
+  Transfer(RelayWatch& own_relays, const device::SendContext& context, shm::ProcessId self)
+      : own_relays_(own_relays), context_(context), self_(self) {}
   ~Transfer() { reset(); }
 
   // Call it under a guard, with `remote` checked under the same guard.
   Step advance(Peer& peer, const shm::QueueRef& via, const Message& message, const device::Buffers& remote);
 
-  // While this is true, call await_owner() before each advance().
-  bool waits_for_owner() const { return relay_ != nullptr || offers_ != nullptr; }
+  // While this is true, call await_relay() before each advance().
+  bool is_relaying() const { return relay_ != nullptr; }
   // Call it without a guard. Waits briefly for the owner; `unfinished` means that advance() has to be called again.
-  Step await_owner(const Peer& peer, const Message& message) {
-    return offers_ != nullptr ? await_offer(message) : await_relay(peer, message);
-  }
-  bool has_offer() const { return offers_ != nullptr; }
+  Step await_relay(const Message& message);
+  bool is_sharing_copy() const { return is_relaying() && choice_ && choice_->form == Form::shared_copy; }
 
   // After `failed`. `at_responder` is what a fault in the peer's memory counts as.
   Fault explain_failure(const device::ErrorClass& at_responder) const;
@@ -49,10 +41,10 @@ class Transfer : Immovable {
 
   void reset() {
     issued_ = done_ = 0;
-    may_offer_ = true;
-    needs_relay_ = false;
-    if (waits_for_owner() || failure_) [[unlikely]]
-      give_up();
+    fallback_ = Fallback::none;
+    choice_.reset();
+    if (relay_ != nullptr || failure_) [[unlikely]]
+      clear_relay_and_failure();
   }
 
   void note_method(shm::CopyMethod method) const {
@@ -61,10 +53,24 @@ class Transfer : Immovable {
   }
 
  private:
-  // The most that one guard covers, since a revoking owner waits that long. A system call needs more to pay off.
+  using Form = shm::RelayChunk::Form;
+
+  // The most that one guard covers, since a revoking owner waits that long. The slower methods need more to pay off.
   static constexpr std::uint32_t kMappedStep = 256 << 10;
-  static constexpr std::uint32_t kSystemCallStep = 1 << 20;
+  static constexpr std::uint32_t kPrivateStep = 1 << 20;
   static constexpr std::uint32_t kLeastSharedCopy = 64 << 10;
+
+  // What the rest of the message has to use, since something quicker has failed.
+  enum class Fallback : std::uint8_t { none, system_call, relay };
+
+  // The next part of the message, at both ends.
+  struct Part {
+    Peer& peer;
+    const shm::QueueRef& via;
+    const Message& message;
+    device::Buffer here;
+    device::Buffer there;
+  };
 
   struct Failure {
     device::Buffer buffer;
@@ -74,31 +80,34 @@ class Transfer : Immovable {
     std::optional<Error> resource_error;  // Set if this process has run out of a resource.
   };
 
-  Step reach_private_memory(Peer& peer, const shm::QueueRef& via, const Message& message, device::Buffer here,
-                            device::Buffer there);
-  void offer_whole(const shm::QueueRef& via, const Message& message, const device::Buffer& there);
-  Step share_copy(Peer& peer, const shm::QueueRef& via, const Message& message, const device::Buffer& here,
-                  device::Buffer there);
-  Step await_offer(const Message& message);
-  bool note_copy(PrivateMemory::Outcome outcome) const;
-  Step copy_by_system_call(Peer& peer, const Message& message, const device::Buffer& here, const device::Buffer& there);
-  Step ask_relay(Peer& peer, const shm::QueueRef& via, const Message& message, const device::Buffer& here,
-                 const device::Buffer& there);
-  Step await_relay(const Peer& peer, const Message& message);
-  bool collect_answers(const Message& message);
-  void release_relay();
-  void give_up();
+  // In these, `finished` means that advance() may go on.
+  Step reach_private_memory(const Part& part);
+  Step offer(const Part& part);
+  Step insist(const Part& part);
+  Step relay_part(const Part& part, Form form);
+  Step share_copy(const Part& part);
+  Step copy_by_system_call(const Part& part);
 
-  std::uint32_t issued_ = 0;  // Ahead of `done_` by the bytes that are left to the owner.
+  void begin_relaying(RelayClient& relay);
+  void collect_chunks(const Message& message);
+  void note_refusal(const Message& message);
+  void end_offer(const Message& message, bool was_taken);
+  bool note_copy(PrivateMemory::Outcome outcome) const;
+  void release_relay();
+  void clear_relay_and_failure();
+
+  std::uint32_t issued_ = 0;  // Ahead of `done_` by the bytes that are in the relay.
   std::uint32_t done_ = 0;
-  bool may_offer_ = true;
-  bool needs_relay_ = false;
-  OfferClient* offers_ = nullptr;
+  Fallback fallback_ = Fallback::none;
+  std::optional<FormChooser::Choice> choice_;
   RelayClient* relay_ = nullptr;
+  std::uint64_t collected_ = 0;  // The number of the first chunk whose bytes `done_` does not count.
   std::unique_ptr<Failure> failure_;
   os::Instant last_progress_;
-  OwnServers& servers_;
+  os::Instant trial_start_;
+  RelayWatch& own_relays_;
   const device::SendContext& context_;
+  shm::ProcessId self_;
 };
 
 }  // namespace verbena::local

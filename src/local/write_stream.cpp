@@ -6,6 +6,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr auto kStreamPatience = 10us;
+constexpr auto kPatienceWithFollower = 1us;  // The owner may be letting a batch gather.
 
 // WRITEs that have lain this long were left by both programs, until the backlog's timer came. That must stay rare.
 constexpr auto kStall = 500us;
@@ -13,43 +14,45 @@ constexpr auto kBarAfterStall = 1s;
 
 }  // namespace
 
-bool WriteStream::open(OfferClient& offers) {
+bool WriteStream::open(RelayClient& relay) {
   last_progress_ = os::Clock::now();
-  if (last_progress_ < barred_until_ || !offers.acquire()) return false;
-  offers_ = &offers;
-  oldest_ = performed_ = offers.offered();
+  if (last_progress_ < barred_until_ || !relay.acquire_to_offer()) return false;
+  relay_ = &relay;
+  oldest_ = relay.published();
   return true;
 }
 
 void WriteStream::ask_owner() {
-  const std::uint64_t performed = offers_->read_performed();
+  const bool has_progress = relay_->look_for_progress();
   const os::Instant now = os::Clock::now();
-  if (performed > performed_) {
-    performed_ = performed;
+  if (has_progress) {
     last_progress_ = now;
-    offers_->note_outcome(true);
-  } else if (now - last_progress_ > kStreamPatience) {
-    note_settled(offers_->withdraw());
-    if (is_ending_ && performed_ != offers_->offered() && now - last_progress_ > kStall)
+    relay_->note_outcome(true);
+  } else if (now - last_progress_ > kStreamPatience && relay_->withdraw()) {
+    note_settled();
+    if (relay_->performed() != relay_->published() && now - last_progress_ > kStall)
       barred_until_ = now + kBarAfterStall;
   }
 }
 
-void WriteStream::settle(OfferServer& own_server) {
+void WriteStream::settle(RelayWatch& own_relays) {
+  using Wait = RelayClient::Wait;
   if (is_ending_) return;
-  // One wait is enough for an owner that has stopped in the middle of an offer.
-  note_settled(std::exchange(has_waited_, true) ? offers_->withdraw() : offers_->settle(os::Clock::now(), own_server));
+  // One wait is enough for an owner that has stopped in the middle of a chunk.
+  if (std::exchange(has_waited_, true)) return relay_->withdraw() ? note_settled() : void();
+  Wait wait = Wait::progress;
+  while (wait == Wait::progress && relay_->performed() != relay_->published())
+    wait = relay_->await(os::Clock::now(), kPatienceWithFollower, own_relays);
+  if (wait != Wait::timed_out) note_settled();
 }
 
-void WriteStream::note_settled(std::optional<std::uint64_t> performed) {
-  if (!performed) return;
-  performed_ = *performed;
+void WriteStream::note_settled() {
   is_ending_ = true;
-  offers_->note_outcome(performed_ == offers_->offered());
+  relay_->note_outcome(relay_->performed() == relay_->published());
 }
 
 void WriteStream::end() {
-  if (is_open()) std::exchange(offers_, nullptr)->release();
+  if (is_open()) std::exchange(relay_, nullptr)->release();
   is_ending_ = has_waited_ = false;
 }
 

@@ -1,10 +1,9 @@
 // Ownership of what the system hands out for a file, a socket or an event: a descriptor, or a handle on Windows.
 #pragma once
 
-#include <atomic>
-#include <memory>
 #include <utility>
 
+#include "base/permit.hpp"
 #include "base/result.hpp"
 
 namespace verbena::os {
@@ -41,19 +40,7 @@ void close_descriptors_in_child();
 std::uint64_t descriptor_limit();
 
 // The right to keep a descriptor that only buys speed. Together those take a small share of the program's limit.
-class SpareDescriptor {
- public:
-  static SpareDescriptor take();  // False if none is left.
-  SpareDescriptor() = default;
-
-  explicit operator bool() const { return count_ != nullptr; }
-
- private:
-  struct GiveBack {
-    void operator()(std::atomic<std::uint64_t>* count) const { --*count; }
-  };
-  std::unique_ptr<std::atomic<std::uint64_t>, GiveBack> count_;
-};
+Permit take_spare_descriptor();
 
 Result<Fd> duplicate(int fd);
 // A descriptor with nothing behind it, which a program can duplicate or set flags on.

@@ -30,12 +30,12 @@ class MemoryFile {
 
  private:
   friend MemoryFiles;
-  MemoryFile(MemoryFiles& files, Fd file, SpareDescriptor spare)
+  MemoryFile(MemoryFiles& files, Fd file, Permit spare)
       : files_(files), file_(std::move(file)), spare_(std::move(spare)) {}
 
   MemoryFiles& files_;
   Fd file_;
-  SpareDescriptor spare_;
+  Permit spare_;
   std::atomic<bool> is_open_{true};
   IntrusiveList<MemoryFile>::Hook hook_{*this};
 };
@@ -56,7 +56,7 @@ class MemoryFiles : Immovable {
 
   bool may_hold_files() const;
   // Null unless may_hold_files().
-  std::unique_ptr<MemoryFile> adopt(Fd file, SpareDescriptor spare);
+  std::unique_ptr<MemoryFile> adopt(Fd file, Permit spare);
 
  private:
   friend MemoryFile;

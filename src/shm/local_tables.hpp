@@ -30,8 +30,8 @@ struct LocalTables {
   std::atomic<std::uint64_t> guard_address;  // See os::CrossMemory.
   std::atomic<std::uint32_t> ring_limit;     // No ring at or above this index was ever claimed.
   std::atomic<bool> shares_memory_file;
-  alignas(kCacheLine) AtomicSet<kSlotCount> relays_in_use;
-  AtomicSet<kSlotCount> offer_rings_to_watch;
+  alignas(kCacheLine) AtomicSet<kSlotCount> relays_in_use;  // Their requesters insist.
+  AtomicSet<kSlotCount> relays_to_watch;
   AtomicSet<kMaxRings> rings_in_use;  // A hint for finding a free ring: `sender` decides.
   alignas(kCacheLine) std::array<ExtentRecord, kMaxExtents> extents;
   std::array<RingUse, kMaxRings> rings;

@@ -45,7 +45,7 @@ enum ServiceRequest : std::uint32_t {
 
 struct Tables {
   alignas(kCacheLine) std::atomic<std::uint32_t> service_requests;  // Every poll reads these two.
-  std::atomic<bool> has_offer_rings;                                // Some are watched, or wait to be.
+  std::atomic<bool> watches_relays;                                 // Some relays are watched, or wait to be.
   alignas(kCacheLine) std::atomic<bool> service_is_awake;
   os::NotifierAddress service_notifier;
   std::atomic<std::uint32_t> lost_notifications;  // Counts completion events that did not fit their channel's notifier.

@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "local/ways.hpp"
+#include "stress/processes.hpp"
 #include "support/variables.hpp"
 
 namespace verbena::test {
@@ -265,6 +266,21 @@ TEST_F(Offers, AreNotCopiedIntoABufferThatHasBeenFlushed) {
     finish();
     ASSERT_TRUE(kAfterwards.is_in({a.node().region(), kLarge}));
   }
+}
+
+TEST_F(Offers, LeaveNoMemoryBehindWhenTheRequesterEnds) {
+  const std::int64_t before = bytes_in_process_files({getpid()});
+  for (int count = 0; count < 8; ++count) {
+    Child requester;
+    const Pair visit = connect_newcomer(requester, a);
+    const auto writing =
+        visit.a.start([qp = visit.a.qp, write = visit.a.request(IBV_WR_RDMA_WRITE, kLarge)](Node& node) {
+          for (int message = 0; message < 20; ++message) ASSERT_EQ(node.perform(qp, write), IBV_WC_SUCCESS);
+        });
+    while (!writing.ready()) poll_for(a.node(), 1ms);
+    writing.get();
+  }
+  EXPECT_TRUE(eventually([&] { return bytes_in_process_files({getpid()}) < before + std::int64_t{kMiB}; }));
 }
 
 TEST_F(Offers, FailOnceTheResponderIsKilled) {

@@ -19,7 +19,7 @@ constinit AtomicSet<kMostNumbers> owned{};
 constinit std::atomic<int> highest_owned{-1};
 
 constexpr std::uint64_t kLimitOverSpares = 8;
-constinit std::atomic<std::uint64_t> spares_taken{0};
+constinit Permit::Count spares_taken{0};
 
 bool is_countable(int fd) { return fd >= 0 && fd < kMostNumbers; }
 
@@ -67,11 +67,7 @@ void close_descriptors_in_child() {
 
 std::uint64_t descriptor_limit() { return sysconf(_SC_OPEN_MAX); }
 
-SpareDescriptor SpareDescriptor::take() {
-  SpareDescriptor spare;
-  spare.count_.reset(&spares_taken);
-  return ++spares_taken <= descriptor_limit() / kLimitOverSpares ? std::move(spare) : SpareDescriptor{};
-}
+Permit take_spare_descriptor() { return Permit::take(spares_taken, descriptor_limit() / kLimitOverSpares); }
 
 Result<Fd> duplicate(int fd) { return make_fd("fcntl", fcntl, fd, F_DUPFD_CLOEXEC, 0); }
 

@@ -82,7 +82,7 @@ Fd MemoryFiles::open_own() {
 
 bool MemoryFiles::may_hold_files() const { return is_started_ && credentials() == credentials_; }
 
-std::unique_ptr<MemoryFile> MemoryFiles::adopt(Fd file, SpareDescriptor spare) {
+std::unique_ptr<MemoryFile> MemoryFiles::adopt(Fd file, Permit spare) {
   std::unique_ptr<MemoryFile> adopted{new MemoryFile{*this, std::move(file), std::move(spare)}};
   const Lock lock{*this};
   if (!may_hold_files()) return nullptr;
