@@ -38,9 +38,11 @@ class AtomicSet {
 
   // Removes each member and calls `visit` with it.
   void take_each(auto&& visit) {
-    for (std::uint32_t word = 0; word < words_.size(); ++word) {
-      if (words_[word].load() != 0) visit_bits(word, words_[word].exchange(0), visit);
-    }
+    for (std::uint32_t word = 0; word < words_.size(); ++word) take_each_of_word(word, visit);
+  }
+  // The same for the 64 numbers from `64 * word` on.
+  void take_each_of_word(std::uint32_t word, auto&& visit) {
+    if (words_[word].load() != 0) visit_bits(word, words_[word].exchange(0), visit);
   }
 
  private:

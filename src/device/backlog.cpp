@@ -25,6 +25,7 @@ Status Backlog::start(os::EventLoop& loop, std::function<void()> on_tick, Retry 
 
 void Backlog::add(std::uint32_t qp, bool newly_waiting) {
   qps_.insert(qp);
+  words_in_use_.insert(qp / 64);
   has_members_.store(true);
   if (!newly_waiting) return;
   has_newcomer_.store(true);
@@ -42,9 +43,10 @@ void Backlog::retry(std::size_t most_parked) {
 
 void Backlog::retry_members() {
   std::size_t retried = 0;
-  qps_.take_each([&](std::uint32_t qp) {
+  const auto retry = [&](std::uint32_t qp) {
     if (const auto wait = retry_(qp, ++retried > kFewWaiting || !parked_.empty())) park(qp, *wait);
-  });
+  };
+  words_in_use_.take_each([&](std::uint32_t word) { qps_.take_each_of_word(word, retry); });
 }
 
 // QPs often wait for the same thing, so as long as retries succeed, the next QP is retried ahead of its time.

@@ -55,6 +55,7 @@ class Backlog {
   Retry retry_;
   std::set<std::pair<os::Instant, std::uint32_t>> schedule_;
   std::unordered_map<std::uint32_t, os::Instant> parked_;
+  AtomicSet<shm::kMaxQp / 64> words_in_use_{};  // Of `qps_`, so that a poll need not read them all.
   AtomicSet<shm::kMaxQp> qps_{};
 };
 

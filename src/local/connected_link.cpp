@@ -115,7 +115,7 @@ inline bool ConnectedLink::fast_send(const ibv_send_wr& wr, const std::byte* dat
 
 // WRITEs that are left in flight for the owner. Like the fast path, this can only succeed or decline.
 
-inline bool ConnectedLink::offer_write(const SendRequest& request, const device::Buffers& buffers) {
+[[gnu::flatten]] bool ConnectedLink::offer_write(const SendRequest& request, const device::Buffers& buffers) {
   if (request.operation->kind != Operation::Kind::write || request.length == 0 || !allows_fast_path_ || !is_reliable_ ||
       is_admitted_ || context_.watcher != nullptr || arrival_.is_open()) {
     return false;

@@ -90,11 +90,11 @@ bool RelayClient::look_for_progress() {
   return true;
 }
 
-RelayClient::Wait RelayClient::await(os::Instant since, os::Duration patience, RelayWatch& own_relays) {
+RelayClient::Wait RelayClient::await(os::RoughInstant since, os::Duration patience, RelayWatch& own_relays) {
   for (bool has_woken = false; !look_for_progress();) {
     own_relays.serve_while_waiting();
-    if (look_for_progress()) break;
-    const os::Duration late = os::Clock::now() - since - kPollerTimeout - (is_offering_ ? patience : os::Duration{});
+    const os::Duration late =
+        std::chrono::abs(os::RoughClock::now() - since) - kPollerTimeout - (is_offering_ ? patience : os::Duration{});
     if (late <= os::Duration{}) continue;
     const bool is_over = is_offering_ || !owner_.presence().is_alive() || (relay_->next.load() & Relay::kRefused) != 0;
     if (is_over && withdraw()) return Wait::ended;

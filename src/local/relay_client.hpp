@@ -73,7 +73,7 @@ class RelayClient {
   bool look_for_progress();
   // Call it without a guard. Offers are withdrawn once nothing has happened from `since` for `patience`, beyond the
   // time that a polling owner needs to see them.
-  Wait await(os::Instant since, os::Duration patience, RelayWatch& own_relays);
+  Wait await(os::RoughInstant since, os::Duration patience, RelayWatch& own_relays);
   // False if the owner is at work on a chunk.
   bool withdraw();
   // After the chunks were withdrawn: why the owner refused chunk number performed(), if it did.

@@ -61,14 +61,15 @@ void RelayServer::forget(shm::ProcessId requester) {
   relay.next.store(next);
 }
 
-std::uint64_t RelayServer::serve_from(shm::Relay& relay, std::uint64_t first, device::PageCheck& pages,
-                                      bool shares_copies) {
+[[gnu::flatten]] bool RelayServer::serve_from(shm::Relay& relay, std::uint64_t first, device::PageCheck& pages,
+                                              bool shares_copies) {
   using shm::Relay;
   std::uint64_t next = first << Relay::kNumberShift;
-  if (!relay.next.compare_exchange_strong(next, next | Relay::kTaken)) return 0;
+  if (!relay.next.compare_exchange_strong(next, next | Relay::kTaken)) return false;
   const shm::RelayChunk& chunk = relay.chunk(first);
-  const Form form = chunk.form;
-  if (form == Form::shared_copy && !shares_copies) return relay.next.store(next, std::memory_order_release), 0;
+  const bool is_stream = chunk.form == Form::in_chunk && chunk.is_counted;
+  if (chunk.form == Form::shared_copy && !shares_copies)
+    return relay.next.store(next, std::memory_order_release), false;
   if (!chunk.is_offer) pages.forget();  // Its pages may be on demand.
 
   const std::uint64_t end = std::max(first + 1, chunk.is_counted ? relay.counted.load() : 0);
@@ -79,7 +80,7 @@ std::uint64_t RelayServer::serve_from(shm::Relay& relay, std::uint64_t first, de
   if (number != first) relay.performed.store(number, std::memory_order_release);
   if (number != end) relay.refusal = refusal;
   relay.next.store(number << Relay::kNumberShift | (number == end ? 0 : Relay::kRefused), std::memory_order_release);
-  return form == Form::in_chunk ? number - first : 0;
+  return is_stream;
 }
 
 // Performs the chunks that one guard covers, and advances `number` past them.

@@ -26,8 +26,8 @@ class RelayServer {
     return next == number << shm::Relay::kNumberShift && relay.has_chunk(number) ? std::optional{number} : std::nullopt;
   }
   // Performs that chunk and those that are there behind it, unless another thread or the requester is quicker. Returns
-  // how many of them had their bytes in the chunk.
-  std::uint64_t serve_from(shm::Relay& relay, std::uint64_t first, device::PageCheck& pages, bool shares_copies);
+  // whether they are part of a stream of small WRITEs.
+  bool serve_from(shm::Relay& relay, std::uint64_t first, device::PageCheck& pages, bool shares_copies);
 
  private:
   using Refusal = shm::Relay::Refusal;

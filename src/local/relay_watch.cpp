@@ -16,6 +16,9 @@ constexpr auto kGathering = 1000ns;
 // A page check is a system call, so a busy requester gets one only this often.
 constexpr auto kTrustInPages = 50us;
 
+// A negative time means that the rough clock has jumped.
+bool is_within(os::Duration time, os::Duration limit) { return time >= os::Duration{} && time <= limit; }
+
 // Like try_to_lock, on a flag.
 class Turn : Immovable {
  public:
@@ -50,8 +53,9 @@ bool RelayWatch::serve_watched(bool shares_copies) {
     Watch& watch = watches_[std::countr_zero(left)];
     shm::Relay* relay = watch.relay.load(std::memory_order_acquire);
     if (relay == nullptr) continue;
-    if (const os::Instant until = watch.gathering_until.load(std::memory_order_relaxed); until != os::Instant{}) {
-      if (os::Clock::now() < until) continue;
+    if (const os::RoughInstant until = watch.gathering_until.load(std::memory_order_relaxed);
+        until != os::RoughInstant{}) {
+      if (is_within(until - os::RoughClock::now(), kGathering)) continue;
       watch.gathering_until.store({}, std::memory_order_relaxed);
     }
     if (const auto first = RelayServer::find_chunk(*relay)) {
@@ -65,12 +69,12 @@ bool RelayWatch::serve_watched(bool shares_copies) {
 void RelayWatch::serve(Watch& watch, shm::Relay& relay, std::uint64_t first, bool shares_copies) {
   const Turn turn{watch.is_busy};
   if (!turn || watch.relay.load() != &relay) return;
-  const os::Instant now = watch.last_served = os::Clock::now();
-  if (now - watch.pages_checked > kTrustInPages) {
+  const os::RoughInstant now = watch.last_served = os::RoughClock::now();
+  if (!is_within(now - watch.pages_checked, kTrustInPages)) {
     watch.pages->forget();
     watch.pages_checked = now;
   }
-  if (server_.serve_from(relay, first, *watch.pages, shares_copies) > 1)
+  if (server_.serve_from(relay, first, *watch.pages, shares_copies))
     watch.gathering_until.store(now + kGathering, std::memory_order_relaxed);
 }
 
@@ -83,11 +87,12 @@ void RelayWatch::review() {
 }
 
 void RelayWatch::drop_idle_relays() {
-  const os::Instant now = os::coarse_now();
-  if (std::exchange(last_search_for_idle_, now) == now) return;
+  const os::RoughInstant now = os::RoughClock::now();
+  if (is_within(now - last_search_for_idle_, kIdle)) return;
+  last_search_for_idle_ = now;
   for (std::uint32_t left = watched_.load(); left != 0; left &= left - 1) {
     Watch& watch = watches_[std::countr_zero(left)];
-    if (const Turn turn{watch.is_busy}; turn && now - watch.last_served > kIdle) {
+    if (const Turn turn{watch.is_busy}; turn && !is_within(now - watch.last_served, kIdle)) {
       watch.relay.exchange(nullptr)->is_watched.store(false);
       watched_.fetch_and(~(left & -left));
     }
@@ -104,7 +109,7 @@ void RelayWatch::add(std::uint32_t slot) {
   if (!turn) return;
   const auto relay = without_exceptions([&] { return process_.view().map<shm::Relay>(shm::relay_offset(slot)); });
   if (relay && !(*relay)->is_watched.exchange(true)) {
-    watch.last_served = os::Clock::now();
+    watch.last_served = os::RoughClock::now();
     watch.relay.store(*relay);
     watched_.fetch_or(1U << place);
   }

@@ -26,10 +26,10 @@ class RelayWatch {
   // A thread has to set `is_busy` before it changes anything else.
   struct Watch {
     std::atomic<shm::Relay*> relay{nullptr};
-    std::atomic<os::Instant> gathering_until{};  // Not zero while the relay is left alone, for a batch to gather.
+    std::atomic<os::RoughInstant> gathering_until{};  // Not zero while the relay is left alone, for a batch to gather.
     std::atomic<bool> is_busy{false};
-    os::Instant last_served;
-    os::Instant pages_checked;
+    os::RoughInstant last_served;
+    os::RoughInstant pages_checked;
     std::optional<device::PageCheck> pages;
   };
 
@@ -42,7 +42,7 @@ class RelayWatch {
   std::atomic<std::uint32_t> watched_{0};  // A bit for each of `watches_` that has a relay.
   std::array<Watch, kMostWatched> watches_;
   std::atomic<bool> is_reviewing_{false};
-  os::Instant last_search_for_idle_;
+  os::RoughInstant last_search_for_idle_;
   RelayServer& server_;
   const device::OwnProcess& process_;
   shm::LocalTables& tables_;

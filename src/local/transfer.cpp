@@ -52,7 +52,7 @@ Transfer::Step Transfer::offer(const Part& part) {
   if (!choice_) {
     choice_ =
         relay_->may_stage_offers() ? relay_->form_chooser().choose(length) : FormChooser::Choice{Form::shared_copy};
-    if (choice_->is_trial) trial_start_ = os::Clock::now();
+    if (choice_->is_trial) trial_start_ = os::RoughClock::now();
   }
   if (choice_->form != Form::shared_copy) return relay_part(part, choice_->form);
   if (part.there.length >= kLeastSharedCopy && part.here.record->needs_no_page_check()) return share_copy(part);
@@ -97,7 +97,7 @@ Transfer::Step Transfer::relay_part(const Part& part, Form form) {
   const bool is_first = relay_->published() == collected_;
   relay_->publish(/*is_counted=*/there.length != part.message.length);
   issued_ += there.length;
-  if (is_first || issued_ == part.message.length) last_progress_ = os::Clock::now();
+  if (is_first || issued_ == part.message.length) last_progress_ = os::RoughClock::now();
   return Step::finished;
 }
 
@@ -125,7 +125,7 @@ Transfer::Step Transfer::share_copy(const Part& part) {
     }
     done_ += piece.size();
   }
-  last_progress_ = os::Clock::now();
+  last_progress_ = os::RoughClock::now();
   if (done_ != issued_) return Step::unfinished;
   end_offer(part.message, false);
   return Step::finished;
@@ -161,7 +161,7 @@ Transfer::Step Transfer::await_relay(const Message& message) {
     if (wait == Wait::timed_out) return Step::waiting;
     collect_chunks(message);
     if (wait == Wait::ended || collected_ == relay_->published()) break;
-    last_progress_ = os::Clock::now();
+    last_progress_ = os::RoughClock::now();
     if (issued_ != message.length) return Step::unfinished;
   }
   const bool is_all_performed = collected_ == relay_->published();
@@ -210,7 +210,7 @@ void Transfer::note_refusal(const Message& message) {
 void Transfer::end_offer(const Message& message, bool was_taken) {
   if (!was_taken) fallback_ = std::max(fallback_, Fallback::system_call);
   if (choice_ && choice_->is_trial && done_ == message.length && was_taken)
-    relay_->form_chooser().note_time(choice_->form, message.length, os::Clock::now() - trial_start_);
+    relay_->form_chooser().note_time(choice_->form, message.length, os::RoughClock::now() - trial_start_);
   relay_->note_outcome(was_taken);
   release_relay();
 }

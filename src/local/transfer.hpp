@@ -103,8 +103,8 @@ class Transfer : Immovable {
   RelayClient* relay_ = nullptr;
   std::uint64_t collected_ = 0;  // The number of the first chunk whose bytes `done_` does not count.
   std::unique_ptr<Failure> failure_;
-  os::Instant last_progress_;
-  os::Instant trial_start_;
+  os::RoughInstant last_progress_;
+  os::RoughInstant trial_start_;
   RelayWatch& own_relays_;
   const device::SendContext& context_;
   shm::ProcessId self_;

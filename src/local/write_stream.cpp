@@ -42,7 +42,7 @@ void WriteStream::settle(RelayWatch& own_relays) {
   if (std::exchange(has_waited_, true)) return relay_->withdraw() ? note_settled() : void();
   Wait wait = Wait::progress;
   while (wait == Wait::progress && relay_->performed() != relay_->published())
-    wait = relay_->await(os::Clock::now(), kPatienceWithFollower, own_relays);
+    wait = relay_->await(os::RoughClock::now(), kPatienceWithFollower, own_relays);
   if (wait != Wait::timed_out) note_settled();
 }
 
