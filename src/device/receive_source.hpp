@@ -40,6 +40,7 @@ class ReceiveSource {
   void consume(bool is_only_sender) {
     if (srq_index_ != shm::QpRecord::kNoSrq) [[unlikely]] {
       if (is_only_sender && qp_ != nullptr) qp_->unfinished_srq_request.store(0, std::memory_order_relaxed);
+      srq_.prefetch_next();
       return claim_.reset();
     }
     std::uint32_t taken = 0;

@@ -34,6 +34,19 @@ inline MaybeFault check_form(const SendRequest& request, ibv_qp_type type, const
   return std::nullopt;
 }
 
+// A header and a payload, as UCX sends them. Empty unless they are inline and fit.
+constexpr std::size_t kMostGathered = 256;
+inline std::span<const std::byte> gather_inline(const ibv_send_wr& wr, std::span<std::byte, kMostGathered> room) {
+  if ((wr.send_flags & IBV_SEND_INLINE) == 0) return {};
+  std::size_t size = 0;
+  for (const ibv_sge& sge : std::span(wr.sg_list, wr.num_sge)) {
+    if (sge.length > room.size() - size) return {};
+    if (sge.length != 0) copy_bytes(&room[size], reinterpret_cast<const std::byte*>(sge.addr), sge.length);
+    size += sge.length;
+  }
+  return room.first(size);
+}
+
 }  // namespace
 
 Status SendEngine::open(ProtectionDomain& pd, CompletionQueue& cq, ibv_qp_type type, const ibv_qp_cap& cap,
@@ -58,30 +71,39 @@ Status SendEngine::open(ProtectionDomain& pd, CompletionQueue& cq, ibv_qp_type t
   return watcher() == nullptr ? enqueue(wr, posting) : enqueue_watched(wr, posting);
 }
 
-// Most requests are small, have one buffer and find nothing in their way. Going through a slot would double their cost.
+// Most requests are small, have one buffer or are inline, and find nothing in their way. Going through a slot would
+// double their cost.
 inline bool SendEngine::try_fast_path(const ibv_send_wr& wr) {
   const std::uint32_t opcode = number_in(wr.opcode);
   const bool is_send_or_write = opcode == IBV_WR_SEND || opcode == IBV_WR_SEND_WITH_IMM ||
                                 opcode == IBV_WR_RDMA_WRITE || opcode == IBV_WR_RDMA_WRITE_WITH_IMM;
-  if (!is_send_or_write || wr.num_sge != 1 || wr.sg_list == nullptr ||
+  if (!is_send_or_write || wr.sg_list == nullptr ||
       (wr.send_flags & ~unsigned{IBV_SEND_SIGNALED | IBV_SEND_SOLICITED | IBV_SEND_INLINE}) != 0 ||
       state() != IBV_QPS_RTS || !send_queue_.can_take_fast_path(wr)) {
     return false;
   }
+  std::array<std::byte, kMostGathered> gathered;
+  const std::span bytes = wr.num_sge == 1 ? only_buffer_of(wr) : gather_inline(wr, gathered);
+  const auto length = static_cast<std::uint32_t>(bytes.size());
+  if (length == 0 || length >= kLongTransfer || !send_queue_.allows_length(wr, length)) return false;
+  if (!link_->try_fast_path(wr, bytes.data(), length)) return false;
+  count_success(length);
+  const std::uint32_t mark = send_queue_.count_fast_path();
+  if (send_queue_.is_signalled(wr.send_flags))
+    push_completion(mark, wr.wr_id, kOperations[opcode], length, IBV_WC_SUCCESS);
+  return true;
+}
+
+// Empty unless it can be used at once.
+inline std::span<const std::byte> SendEngine::only_buffer_of(const ibv_send_wr& wr) const {
   const ibv_sge& sge = *wr.sg_list;
-  if (sge.length == 0 || sge.length >= kLongTransfer) return false;
   std::uint64_t address = sge.addr;
   if ((wr.send_flags & IBV_SEND_INLINE) == 0) {
     const shm::KeyRecord* record = find_lkey(context_.scope, sge, 0);
-    if (record == nullptr || !record->needs_no_page_check()) return false;
+    if (record == nullptr || !record->needs_no_page_check()) return {};
     address = record->address_of(address);
   }
-  if (!link_->try_fast_path(wr, reinterpret_cast<const std::byte*>(address), sge.length)) return false;
-  count_success(sge.length);
-  const std::uint32_t mark = send_queue_.count_fast_path();
-  if (send_queue_.is_signalled(wr.send_flags))
-    push_completion(mark, wr.wr_id, kOperations[opcode], sge.length, IBV_WC_SUCCESS);
-  return true;
+  return {reinterpret_cast<const std::byte*>(address), sge.length};
 }
 
 Status SendEngine::enqueue(ibv_send_wr*& wr, Posting posting) {

@@ -90,6 +90,7 @@ class SendEngine {
   bool is_waiting() const { return wait_.reason != Wait::Reason::none; }
 
   bool try_fast_path(const ibv_send_wr& wr);
+  std::span<const std::byte> only_buffer_of(const ibv_send_wr& wr) const;
   [[gnu::noinline]] Status enqueue(ibv_send_wr*& wr, Posting posting);
   [[gnu::noinline]] Status enqueue_watched(ibv_send_wr*& wr, Posting posting);
   Status append(ibv_send_wr*& wr, Posting posting);

@@ -35,7 +35,7 @@ Status copy_bind(const ibv_send_wr& wr, Posting posting, SendRequest& request) {
 Status SendQueue::open(ProtectionDomain& pd, ibv_qp_type type, const ibv_qp_cap& cap, bool signal_all) {
   max_wr_ = cap.max_send_wr;
   max_sge_ = cap.max_send_sge;
-  fast_path_room_ = max_sge_ != 0 ? max_wr_ : 0;
+  fast_path_room_ = max_wr_;
   max_read_sge_ = pd.device().limits().max_sge_rd;
   pd_ = pd.number();
   max_inline_ = cap.max_inline_data;

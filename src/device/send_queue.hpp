@@ -23,9 +23,12 @@ class SendQueue final : public WorkQueue {
   // The fast path finishes a request within its post, so it counts against max_send_wr but is not copied into a slot.
   bool can_take_fast_path(const ibv_send_wr& wr) const {
     return is_empty() && posted_ - retired_.load(std::memory_order_relaxed) < fast_path_room_ &&
-           ((wr.send_flags & IBV_SEND_INLINE) == 0 || wr.sg_list->length <= max_inline_) &&
+           static_cast<std::uint32_t>(wr.num_sge) <= max_sge_ &&
            (type_ != IBV_QPT_UD ||
             (wr.wr.ud.ah != nullptr && static_cast<const AddressHandle*>(wr.wr.ud.ah)->pd_number() == pd_));
+  }
+  bool allows_length(const ibv_send_wr& wr, std::uint32_t length) const {
+    return (wr.send_flags & IBV_SEND_INLINE) == 0 || length <= max_inline_;
   }
   void forbid_fast_path() { fast_path_room_ = 0; }
   std::uint32_t count_fast_path() { return completed_ = ++posted_; }

@@ -40,8 +40,11 @@ Status SharedReceiveQueue::open(ibv_srq_init_attr_ex& attr) {
   max_sge_ = attr.attr.max_sge = std::max(attr.attr.max_sge, 1U);
   free_.reserve(max_wr_);
   const std::uint32_t stride = shm::ReceiveRequest::stride(max_sge_);
+  const std::uint32_t copy_size = shm::ReceiveRequest::size(max_sge_);
   VERBENA_TRY_LET(block, device().heap().allocate(shm::SrqRing::size(stride)));
   block_.emplace(std::move(block));
+  VERBENA_TRY_SET(copies_memory_, os::Mapping::anonymous(shm::kMaxSrqWr * copy_size));
+  copies_ = {copies_memory_.data(), {.slots = shm::kMaxSrqWr, .stride = copy_size}};
   srq_context = attr.srq_context;
   pd = domain_.get();
   handle = serial();
@@ -92,6 +95,8 @@ inline Status SharedReceiveQueue::append(ibv_recv_wr*& wr) {
     const std::uint32_t request = free_.empty() ? pool_size : free_.back();
     const ibv_recv_wr& posted = watcher() == nullptr ? *wr : watcher()->on_receive_posted(*this, *wr, request);
     free_.empty() ? pool_size_.store(pool_size + 1, std::memory_order_relaxed) : free_.pop_back();
+    copies_.at(request).fill(posted);
+    copies_.at(request).stamp.store(kOutstanding, std::memory_order_release);
     ring_.at(request).fill(posted);
     publish(request);
   }
@@ -132,10 +137,9 @@ ibv_srq_attr SharedReceiveQueue::query() {
 }
 
 const shm::ReceiveRequest* SharedReceiveQueue::take(std::uint32_t request) {
-  shm::ReceiveRequest& taken = ring_.at(request);
-  const std::uint32_t stamp = taken.stamp.load(std::memory_order_acquire);
-  if (!shm::SrqRing::is_claimed(stamp)) return nullptr;
-  taken.stamp.store(shm::SrqRing::kFree, std::memory_order_relaxed);
+  shm::ReceiveRequest& taken = copies_.at(request);
+  if (taken.stamp.load(std::memory_order_acquire) != kOutstanding) return nullptr;
+  taken.stamp.store(kCompleted, std::memory_order_relaxed);
   return &taken;
 }
 
@@ -145,13 +149,21 @@ void SharedReceiveQueue::retire(std::uint32_t request) {
 }
 
 void SharedReceiveQueue::flush_claim(CompletionQueue& cq, std::uint32_t request, std::uint32_t qp_number) {
-  if (ring_.header().claimed_for[request].load() != qp_number) return;
-  if (const shm::ReceiveRequest* taken = take(request)) push_flushed_receive(cq, *this, request, *taken, qp_number);
+  std::unique_lock locked{lock_};  // Or the request could be posted again between the two checks.
+  const shm::ReceiveRequest* taken = ring_.header().claimed_for[request].load() == qp_number ? take(request) : nullptr;
+  locked.unlock();
+  if (taken != nullptr) push_flushed_receive(cq, *this, request, *taken, qp_number);
+}
+
+// A completed request keeps its claim until it is posted again, which changes both stamps under the lock.
+bool SharedReceiveQueue::is_held_by(std::uint32_t request, std::uint32_t stamp) {
+  const std::scoped_lock locked{lock_};
+  return ring_.at(request).stamp.load() == stamp && copies_.at(request).stamp.load() == kOutstanding;
 }
 
 void SharedReceiveQueue::reclaim(std::uint32_t stamp) {
   for (std::uint32_t request = 0; request < pool_size_.load(); ++request) {
-    if (ring_.at(request).stamp.load() != stamp) continue;
+    if (!is_held_by(request, stamp)) continue;
     const std::uint32_t qp_number = ring_.header().claimed_for[request].load();
     QueuePair* qp =
         qp_number != 0 && !is_xrc() ? device().queues().qps().find(shm::index_of_number(qp_number)) : nullptr;
@@ -163,7 +175,7 @@ void SharedReceiveQueue::reclaim(std::uint32_t stamp) {
     }
     const std::scoped_lock locked{cq->lock()};
     cq->drain();
-    if (ring_.at(request).stamp.load() == stamp) flush_claim(*cq, request, qp_number);
+    if (is_held_by(request, stamp)) flush_claim(*cq, request, qp_number);
   }
 }
 

@@ -33,12 +33,16 @@ class SharedReceiveQueue final : public ibv_srq, public Object, public WorkQueue
   void flush_claims_of(shm::ProcessId process) { reclaim(shm::SrqRing::claimed_stamp(process)); }
 
  private:
+  static constexpr std::uint32_t kCompleted = 0, kOutstanding = 1;  // The stamps of `copies_`.
+
   Status append(ibv_recv_wr*& wr);
   void publish(std::uint32_t request);
+  bool is_held_by(std::uint32_t request, std::uint32_t stamp);
   void reclaim(std::uint32_t stamp);
 
   Mutex<LockRank::shared_receive_queue, os::BiasedLock> lock_;
   shm::SrqRing ring_;
+  shm::ReceiveRing copies_;  // Completions are made from these, since a claim takes the request's cache line.
   std::uint32_t max_wr_ = 0;
   std::uint32_t max_sge_ = 0;
   std::uint32_t posted_ = 0;
@@ -47,6 +51,7 @@ class SharedReceiveQueue final : public ibv_srq, public Object, public WorkQueue
   std::uint32_t index_ = 0;
   shm::SrqRecord* record_ = nullptr;
   std::optional<QueueHeap::Block> block_;
+  os::Mapping copies_memory_;
   Use<ProtectionDomain> domain_;
   Use<XrcDomain> xrc_domain_;
   Use<CompletionQueue> xrc_cq_;

@@ -47,8 +47,8 @@ class Link {
   // Executes the request, whose own memory is `buffers`. After "waiting", or a fault that is retried, it is called
   // again with the same request, and resumes it. A READ or atomic without buffers has its response discarded.
   virtual Verdict execute(const SendRequest& request, const Buffers& buffers) = 0;
-  // The fast path, for a SEND or RDMA WRITE of one small buffer when nothing is waiting. It either does the whole
-  // request or returns false having sent nothing, and then execute() gets it: every refusal comes from there.
+  // The fast path, for a SEND or RDMA WRITE of a few bytes in one piece when nothing is waiting. It either does the
+  // whole request or returns false having sent nothing, and then execute() gets it: every refusal comes from there.
   virtual bool try_fast_path(const ibv_send_wr& wr, const std::byte* data, std::uint32_t length) = 0;
   // A link may answer execute() with "in flight". While any request is, it answers "waiting" for one that cannot be.
   // They stay in their slots until they have an outcome, and launch() follows each run of them.

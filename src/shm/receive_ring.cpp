@@ -19,6 +19,14 @@ std::optional<std::uint32_t> SrqRing::claim(ProcessId claimant, std::uint32_t qp
   }
 }
 
+void SrqRing::prefetch_next() const {
+  const std::uint32_t number = record_->claimed.load(std::memory_order_relaxed);
+  const Cell cell = header().cells[number % kMaxSrqWr].load(std::memory_order_relaxed);
+  if (cell.number != number + 1) return;
+  prefetch_to_write(&at(cell.index));
+  prefetch_to_write(&header().claimed_for[cell.index]);
+}
+
 void SrqRing::cancel(std::uint32_t index, ProcessId claimant) const {
   std::uint32_t stamp = claimed_stamp(claimant);
   if (!at(index).stamp.compare_exchange_strong(stamp, kCancelled)) return;

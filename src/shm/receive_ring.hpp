@@ -57,13 +57,11 @@ class ReceiveRing {
 // it held. There is room for the largest SRQ from the start, since pages that are never touched cost nothing.
 class SrqRing {
  public:
-  static constexpr std::uint32_t kFree = 0;
   static constexpr std::uint32_t kCancelled = 2;
   static constexpr std::uint32_t posted_stamp(std::uint32_t number) { return number << 1 | 1; }
   static constexpr std::uint32_t claimed_stamp(ProcessId claimant) {
     return static_cast<std::uint32_t>(claimant.value % (1U << 30) + 2) << 1;
   }
-  static constexpr bool is_claimed(std::uint32_t stamp) { return stamp != kFree && stamp % 2 == 0; }
 
   struct alignas(8) Cell {
     std::uint32_t number;  // The request's number plus one.
@@ -86,6 +84,8 @@ class SrqRing {
 
   // The index of the oldest request, now held by `claimant`. Empty if none is posted.
   [[gnu::noinline]] std::optional<std::uint32_t> claim(ProcessId claimant, std::uint32_t qp_number) const;
+  // Fetches what the next claim will change, so that it does not have to wait for the owner's core.
+  void prefetch_next() const;
   // Hands a claimed request back to the owner, who flushes it.
   void cancel(std::uint32_t index, ProcessId claimant) const;
 
