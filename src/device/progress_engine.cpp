@@ -8,6 +8,9 @@ namespace {
 
 // The service thread lingers after relay work: more usually follows, and a wake-up costs the peer tens of microseconds.
 constexpr auto kServiceLinger = std::chrono::microseconds{60};
+// But on a core where the program spins, yielding costs a whole time slice, and only a wake-up can end that sooner.
+constexpr auto kLostCore = std::chrono::microseconds{500};
+constexpr auto kPauseInLingering = std::chrono::milliseconds{100};
 
 constexpr std::size_t kMostParkedRetriesOfACall = 8;  // The service thread does the rest.
 
@@ -76,9 +79,11 @@ void ProgressEngine::on_notified() {
     const std::uint32_t asked = tables_.service_requests.load();
     if (asked != 0) on_service_thread([this] { resume_waiting_work(); });
     const auto now = os::Clock::now();
-    if ((asked & shm::kServeRelays) != 0) until = std::min(now + kServiceLinger, latest);
+    if ((asked & shm::kServeRelays) != 0 && now >= no_lingering_until_) until = std::min(now + kServiceLinger, latest);
     if (now >= until) break;
-    if (asked == 0) os::yield_cpu();
+    if (asked != 0) continue;
+    os::yield_cpu();
+    if (const auto back = os::Clock::now(); back - now > kLostCore) no_lingering_until_ = back + kPauseInLingering;
   }
   tables_.service_is_awake.store(false);
   if (tables_.service_requests.load() != 0) process_.view().wake_service_thread();

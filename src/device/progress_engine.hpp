@@ -66,6 +66,7 @@ class ProgressEngine {
   const OwnProcess& process_;
   QueueRegistry& queues_;
   LocalTransport* local_ = nullptr;
+  os::Instant no_lingering_until_;
   AtomicSet<shm::kMaxCq> cqs_with_missed_event_{};
   std::unique_ptr<os::Timer> missed_event_timer_;
   std::atomic<bool> is_missed_event_timer_set_{false};

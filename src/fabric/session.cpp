@@ -79,6 +79,7 @@ Status Session::start(Observer& observer) {
 void Session::run_service_thread() {
   liveness_.hold(presence().life);
   is_running_.count_down();
+  os::ask_for_short_time_slices();
   while (!is_stopped_) {
     const Status status = without_exceptions([&] {
       loop_->run_once();

@@ -26,6 +26,9 @@ class Thread {
   std::span<std::byte> stack_;
 };
 
+// Asks that this thread, when it wakes, may preempt a thread that spins on its core. It gets no larger share for that.
+void ask_for_short_time_slices();
+
 // A full memory barrier in every running thread of the process. It has to be enabled first, which is quick while there
 // is only one thread. Both return false where the system refuses.
 bool enable_process_barrier();

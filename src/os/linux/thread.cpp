@@ -137,6 +137,23 @@ void Thread::join() const {
   for (Backoff backoff; has_clock && clock_gettime(clock, &time) == 0 && Clock::now() < deadline;) backoff.pause();
 }
 
+// Linux heeds this from 6.12 on. A seccomp filter may answer the call by killing the process, as systemd's does for a
+// service that is denied @resources.
+void ask_for_short_time_slices() {
+  struct {  // The first version of sched_attr, which older headers lack.
+    std::uint32_t size, policy;
+    std::uint64_t flags;
+    std::int32_t nice;
+    std::uint32_t priority;
+    std::uint64_t runtime_ns, deadline_ns, period_ns;
+  } attributes{};
+  if (prctl(PR_GET_SECCOMP) != 0 || syscall(SYS_sched_getattr, 0, &attributes, sizeof attributes, 0) != 0 ||
+      attributes.policy != SCHED_OTHER)
+    return;
+  attributes.runtime_ns = 100'000;  // The shortest.
+  syscall(SYS_sched_setattr, 0, &attributes, 0);
+}
+
 void cancellation_point() { pthread_testcancel(); }
 
 NoCancellation::NoCancellation() { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &before_); }

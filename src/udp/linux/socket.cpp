@@ -12,12 +12,15 @@
 
 #include "os/cancellation.hpp"
 #include "os/linux/descriptors.hpp"
+#include "wire/roce_flow.hpp"
 
 namespace verbena::udp {
 namespace {
 
 // The kernel grants as much of it as net.core.rmem_max and wmem_max allow.
 constexpr int kWantedBuffer = 4 << 20;
+// That of a connected QP's packets, which then need no control message for it.
+constexpr std::uint8_t kUsualTrafficClass = wire::ecn_capable(0);
 // The control message that holds an IPv6 packet's traffic class and flow label. libc's headers lack it.
 constexpr int kIpv6FlowInfo = 11;
 
@@ -41,6 +44,8 @@ Status prepare_to_send(const os::Fd& fd, const IpEndpoint& endpoint) {
   // IP_PMTUDISC_PROBE forbids fragmentation, and ignores the path MTU that ICMP reports, which anyone can forge.
   const int level = is_ipv4 ? IPPROTO_IP : IPPROTO_IPV6;
   if (!set_option(fd, level, is_ipv4 ? IP_MTU_DISCOVER : IPV6_MTU_DISCOVER, IP_PMTUDISC_PROBE))
+    return Error::from_errno("setsockopt");
+  if (!set_option<int>(fd, level, is_ipv4 ? IP_TOS : IPV6_TCLASS, kUsualTrafficClass))
     return Error::from_errno("setsockopt");
   // The other options may fail without harm.
   set_option<int>(fd, level, is_ipv4 ? IP_TTL : IPV6_UNICAST_HOPS, os::kUsualHopLimit);
@@ -87,10 +92,10 @@ class Outgoing {
     // Restating the default would cost the kernel an allocation for the control messages.
     const bool names_hop_limit = envelope.hop_limit != 0 && envelope.hop_limit != default_hop_limit(envelope);
     if (envelope.destination.is_ipv4()) {
-      if (envelope.traffic_class != 0) add<int>(IPPROTO_IP, IP_TOS, envelope.traffic_class);
+      if (envelope.traffic_class != kUsualTrafficClass) add<int>(IPPROTO_IP, IP_TOS, envelope.traffic_class);
       if (names_hop_limit) add<int>(IPPROTO_IP, IP_TTL, envelope.hop_limit);
     } else {
-      if (envelope.traffic_class != 0) add<int>(IPPROTO_IPV6, IPV6_TCLASS, envelope.traffic_class);
+      if (envelope.traffic_class != kUsualTrafficClass) add<int>(IPPROTO_IPV6, IPV6_TCLASS, envelope.traffic_class);
       if (names_hop_limit) add<int>(IPPROTO_IPV6, IPV6_HOPLIMIT, envelope.hop_limit);
       if (envelope.flow_label != 0 && with_label) add(IPPROTO_IPV6, kIpv6FlowInfo, big_endian32(envelope.flow_label));
     }
@@ -135,6 +140,11 @@ long receive_messages(int fd, std::span<mmsghdr> messages) {
   return size < 0 ? -1 : 1;
 }
 
+long send_messages(int fd, std::span<mmsghdr> messages) {
+  if (messages.size() > 1) return syscall(SYS_sendmmsg, fd, messages.data(), messages.size(), MSG_DONTWAIT);
+  return syscall(SYS_sendmsg, fd, &messages[0].msg_hdr, MSG_DONTWAIT) < 0 ? -1 : 1;
+}
+
 // Returns the size of the datagram's segments, or 0 if it is one packet.
 std::size_t read_control(msghdr& message, wire::Envelope& envelope) {
   std::size_t segment_size = 0;
@@ -166,7 +176,7 @@ std::size_t send_batch(SendBatch batch, bool with_flow_labels) {
   for (std::size_t i = 0; i < batch.size(); ++i) messages[i].msg_hdr = outgoing[i].prepare(*batch[i], with_flow_labels);
   std::size_t sent = 0;
   while (sent < batch.size()) {
-    const long count = syscall(SYS_sendmmsg, fd, &messages[sent], batch.size() - sent, MSG_DONTWAIT);
+    const long count = send_messages(fd, std::span{messages}.subspan(sent, batch.size() - sent));
     if (count < 0 && (errno != EAGAIN || !wait_for_room(fd))) break;
     sent += std::max(count, 0L);
   }
