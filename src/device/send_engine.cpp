@@ -106,7 +106,7 @@ inline std::span<const std::byte> SendEngine::only_buffer_of(const ibv_send_wr& 
   return {reinterpret_cast<const std::byte*>(address), sge.length};
 }
 
-Status SendEngine::enqueue(ibv_send_wr*& wr, Posting posting) {
+[[gnu::flatten]] Status SendEngine::enqueue(ibv_send_wr*& wr, Posting posting) {
   const Status appended = append(wr, posting);
   context_.is_posting = true;
   advance();

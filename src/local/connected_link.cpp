@@ -179,7 +179,8 @@ Verdict ConnectedLink::take_back(std::uint32_t first_psn) {
 
 // The path of every other request.
 
-Verdict ConnectedLink::execute(const SendRequest& request, const device::Buffers& buffers) {
+// Flattened, because after a system call the processor mispredicts every return.
+[[gnu::flatten]] Verdict ConnectedLink::execute(const SendRequest& request, const device::Buffers& buffers) {
   if (offer_write(request, buffers)) return Verdict::in_flight();
   if (stream_.is_open() || arrival_.is_open()) [[unlikely]]
     return Verdict::waiting("earlier WRITEs are in flight");

@@ -39,11 +39,12 @@ class ConnectedLink final : public device::Link {
 
   Verdict run(const SendRequest& request, const device::Buffers& buffers);
   Verdict step(const SendRequest& request, const Transfer::Message& message, bool& finished);
-  Verdict step_through_srq(const SendRequest& request, const Transfer::Message& message, bool& finished);
+  [[gnu::noinline]] Verdict step_through_srq(const SendRequest& request, const Transfer::Message& message,
+                                             bool& finished);
   Verdict check_responder(const SendRequest& request);
   Verdict respond(const SendRequest& request, const Transfer::Message& message, bool& finished);
   MaybeFault find_receive(const shm::ReceiveRequest*& receive);
-  void let_receives_gather();
+  [[gnu::noinline]] void let_receives_gather();
   bool travels_in_ring(std::uint32_t length, const device::Buffers& remote);
   Verdict publish_arrival(const SendRequest& request, const device::Buffers& payload,
                           const device::Buffers* payload_target);
@@ -57,20 +58,20 @@ class ConnectedLink final : public device::Link {
   bool fast_write(const ibv_send_wr& wr, const std::byte* data, std::uint32_t length);
   bool fast_send(const ibv_send_wr& wr, const std::byte* data, std::uint32_t length);
 
-  bool offer_write(const SendRequest& request, const device::Buffers& buffers);
+  [[gnu::noinline]] bool offer_write(const SendRequest& request, const device::Buffers& buffers);
   Verdict keep_in_flight();
   Verdict take_back(std::uint32_t first_psn);
 
-  MaybeFault find_peer();
-  Verdict revalidate(shm::StateWord status, shm::StateWord own_status);
+  [[gnu::noinline]] MaybeFault find_peer();
+  [[gnu::noinline]] Verdict revalidate(shm::StateWord status, shm::StateWord own_status);
   MaybeFault select_srq(std::uint32_t srq_number);
   MaybeFault revalidate_srq();
   [[gnu::noinline]] Verdict await_rkey_check(const SendRequest& request, const device::Buffers& remote);
-  MaybeFault attach_receiver();
+  [[gnu::noinline]] MaybeFault attach_receiver();
   Verdict wait_for_room() const;
   Verdict wait_for_delivery(const Operation& operation) const;
-  Verdict apply_at_responder(const SendRequest& request, const Verdict& verdict);
-  Verdict apply_at_requester(const SendRequest& request, Verdict verdict);
+  [[gnu::noinline]] Verdict apply_at_responder(const SendRequest& request, const Verdict& verdict);
+  [[gnu::noinline]] Verdict apply_at_requester(const SendRequest& request, Verdict verdict);
   std::uint32_t peer_index() const { return shm::index_of_number(peer_number_); }
 
   device::SendContext& context_;

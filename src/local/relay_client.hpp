@@ -75,7 +75,7 @@ class RelayClient {
   // time that a polling owner needs to see them.
   Wait await(os::RoughInstant since, os::Duration patience, RelayWatch& own_relays);
   // False if the owner is at work on a chunk.
-  bool withdraw();
+  [[gnu::noinline]] bool withdraw();
   // After the chunks were withdrawn: why the owner refused chunk number performed(), if it did.
   shm::Relay::Refusal refusal() const { return refusal_; }
 

@@ -15,7 +15,7 @@ class RelayServer {
       : process_(peers.self()), peers_(peers), memory_(memory), tables_(tables), pages_(memory) {}
 
   // Serves the relays whose requesters insist.
-  void serve();
+  [[gnu::noinline]] void serve();
   void serve_if_asked();
   // Frees the memory of a dead requester's relay.
   void forget(shm::ProcessId requester);
@@ -27,7 +27,8 @@ class RelayServer {
   }
   // Performs that chunk and those that are there behind it, unless another thread or the requester is quicker. Returns
   // whether they are part of a stream of small WRITEs.
-  bool serve_from(shm::Relay& relay, std::uint64_t first, device::PageCheck& pages, bool shares_copies);
+  [[gnu::noinline]] bool serve_from(shm::Relay& relay, std::uint64_t first, device::PageCheck& pages,
+                                    bool shares_copies);
 
  private:
   using Refusal = shm::Relay::Refusal;

@@ -40,7 +40,7 @@ RelayWatch::RelayWatch(RelayServer& server, const device::OwnProcess& process, d
   for (Watch& watch : watches_) watch.pages.emplace(memory);
 }
 
-bool RelayWatch::serve() {
+[[gnu::flatten]] bool RelayWatch::serve() {
   [[gnu::tls_model("initial-exec")]] static thread_local constinit std::uint32_t polls = 0;
   if (++polls % kPollsBetweenReviews == 0) [[unlikely]]
     review();

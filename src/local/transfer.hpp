@@ -35,7 +35,7 @@ class Transfer : Immovable {
   bool is_sharing_copy() const { return is_relaying() && choice_ && choice_->form == Form::shared_copy; }
 
   // After `failed`. `at_responder` is what a fault in the peer's memory counts as.
-  Fault explain_failure(const device::ErrorClass& at_responder) const;
+  [[gnu::noinline]] Fault explain_failure(const device::ErrorClass& at_responder) const;
 
   bool has_begun() const { return issued_ != 0 || failure_; }
 
@@ -83,18 +83,18 @@ class Transfer : Immovable {
   // In these, `finished` means that advance() may go on.
   Step reach_private_memory(const Part& part);
   Step offer(const Part& part);
-  Step insist(const Part& part);
+  [[gnu::noinline]] Step insist(const Part& part);
   Step relay_part(const Part& part, Form form);
-  Step share_copy(const Part& part);
+  [[gnu::noinline]] Step share_copy(const Part& part);
   Step copy_by_system_call(const Part& part);
 
   void begin_relaying(RelayClient& relay);
   void collect_chunks(const Message& message);
-  void note_refusal(const Message& message);
+  [[gnu::noinline]] void note_refusal(const Message& message);
   void end_offer(const Message& message, bool was_taken);
   bool note_copy(PrivateMemory::Outcome outcome) const;
   void release_relay();
-  void clear_relay_and_failure();
+  [[gnu::noinline]] void clear_relay_and_failure();
 
   std::uint32_t issued_ = 0;  // Ahead of `done_` by the bytes that are in the relay.
   std::uint32_t done_ = 0;

@@ -21,7 +21,7 @@ int poll(CompletionQueue& cq, int most, ibv_wc* completions, std::uint64_t* time
   return failure != 0 ? -failure : taken;
 }
 
-int poll_cq(ibv_cq* cq, int most, ibv_wc* completions) {
+[[gnu::flatten]] int poll_cq(ibv_cq* cq, int most, ibv_wc* completions) {
   return poll(*CompletionQueue::of(cq), most, completions, nullptr);
 }
 

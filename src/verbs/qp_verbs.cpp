@@ -31,7 +31,7 @@ ibv_qp* open_qp(ibv_context* context, ibv_qp_open_attr* attr) {
   });
 }
 
-int post_send(ibv_qp* handle, ibv_send_wr* wr, ibv_send_wr** bad_wr) {
+[[gnu::flatten]] int post_send(ibv_qp* handle, ibv_send_wr* wr, ibv_send_wr** bad_wr) {
   QueuePair& qp = *QueuePair::of(handle);
   return post_list("ibv_post_send", qp, wr, bad_wr, [&] { return qp.post_send(wr, device::Posting::chain); });
 }

@@ -37,7 +37,8 @@ MemoryFile::~MemoryFile() {
   files_.open_files_.remove(hook_);
 }
 
-bool MemoryFile::copy(bool reads, std::uint64_t remote, std::byte* local, std::uint32_t size, bool ends_message) {
+[[gnu::flatten]] bool MemoryFile::copy(bool reads, std::uint64_t remote, std::byte* local, std::uint32_t size,
+                                       bool ends_message) {
   const auto call = [&](long number, const void* argument, std::size_t count, std::uint32_t expected) {
     const long copied = syscall(number, file_.get(), argument, count, remote, 0);
     // EIO and EFAULT are about these pages. Any other error is about the file.
