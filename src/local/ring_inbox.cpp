@@ -98,7 +98,7 @@ void RingInbox::drain(device::CompletionQueue& cq) {
 }
 
 // For latency: reads entries by their stamps, one at a time.
-void RingInbox::follow(Reader& reader, device::CompletionQueue& cq) {
+[[gnu::flatten]] void RingInbox::follow(Reader& reader, device::CompletionQueue& cq) {
   shm::CompletionRing& ring = *reader.ring;
   const std::uint32_t first = reader.consumed;
   do {
@@ -109,7 +109,7 @@ void RingInbox::follow(Reader& reader, device::CompletionQueue& cq) {
 }
 
 // For throughput: reads the count, and so can prefetch entries together, but none that the sender has yet to write.
-bool RingInbox::catch_up(Reader& reader, device::CompletionQueue& cq) {
+[[gnu::flatten]] bool RingInbox::catch_up(Reader& reader, device::CompletionQueue& cq) {
   shm::CompletionRing& ring = *reader.ring;
   const std::uint32_t end = ring.entries_produced.load();
   if (static_cast<std::int32_t>(end - reader.consumed) <= 0) return false;  // The count lags the stamps.
