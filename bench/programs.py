@@ -121,11 +121,13 @@ def perftest_time(program: str, size: int, count: int, flags: Command, launchers
     return figure / 1e6 if is_latency else 1 / (figure * 1e6)
 
 
-def perftest(program: str, size: int, *flags: str, options: Command = (), launcher: Command = ()) -> Measure:
+def perftest(program: str, size: int, *flags: str, options: Command = (), launcher: Command = (),
+             count: Optional[int] = None) -> Measure:
     """Within one fabric."""
     def measure() -> float:
         both = [*verbena(options), *launcher]
-        return perftest_time(program, size, iterations_for(size, program.endswith("_lat")), flags, (both, both))
+        return perftest_time(program, size, count or iterations_for(size, program.endswith("_lat")), flags,
+                             (both, both))
     return measure
 
 

@@ -7,6 +7,7 @@ from row import (CACHE_LINE, COUNT, GIB, KIB, KIBIBYTES, MEBIBYTES, MESSAGES, MI
 
 ALWAYS = ["--map", "always"]
 DENIED = [BUILD / "tests" / "support" / "deny_cross_memory"]
+ONLY_RELAY = [*DENIED, "--and-descriptors"]
 
 
 def beside_ucx(test: str, size: int, target: Optional[float] = None) -> Reference:
@@ -57,6 +58,10 @@ BY_DEFAULT = [
     *(Row(f"denied-{verb}-bw", f"cross-memory calls denied: `ib_{verb}_bw`, 1 MiB", bandwidth(MIB),
           perftest(f"ib_{verb}_bw", MIB, launcher=DENIED), floor=beside_memory_file(verb, MIB, 0.9))
       for verb in ("write", "read")),
+    Row("relay-write-lat", "only the relay: `ib_write_lat`, 8 B", MICROSECONDS,
+        perftest("ib_write_lat", 8, launcher=ONLY_RELAY, count=5000)),
+    Row("relay-write-bw", "only the relay: `ib_write_bw`, 1 MiB", bandwidth(MIB),
+        perftest("ib_write_bw", MIB, launcher=ONLY_RELAY), beside_ucx("tag_bw", MIB, 1), beside_memcpy(MIB)),
     *(Row(f"stream-{slug(size)}", f"threaded, skewed stream, every byte read, {SIZE_NAMES[size]}", bandwidth(size),
           workload("stream", size), beside_ucx("tag_bw", size), beside_cross_memory(size)) for size in (64 * KIB, MIB)),
     *(Row(f"churn-{slug(size)}", f"register, send once, deregister, {SIZE_NAMES[size]}", MICROSECONDS,

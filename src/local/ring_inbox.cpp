@@ -4,6 +4,7 @@
 
 #include "device/completion_queue.hpp"
 #include "device/hazard_guard.hpp"
+#include "os/backoff.hpp"
 #include "report/report.hpp"
 
 namespace verbena::local {
@@ -14,6 +15,7 @@ constexpr std::uint32_t kCountedPolls = 8;
 constexpr std::uint32_t kReadAhead = 24;
 constexpr std::uint32_t kFewRings = 4;
 constexpr std::uint32_t kDrainsBetweenReviews = 4096;
+constexpr auto kWaitForReplacement = std::chrono::milliseconds{2};
 
 // Only for a ring that its sender will not use again.
 void release_ring(const shm::ProcessView& view, shm::LocalTables& tables, std::uint32_t index) {
@@ -114,7 +116,8 @@ void RingInbox::drain(device::CompletionQueue& cq) {
   const std::uint32_t end = ring.entries_produced.load();
   if (static_cast<std::int32_t>(end - reader.consumed) <= 0) return false;  // The count lags the stamps.
   if (reader.counted_polls == 0 || end - reader.consumed > 1) reader.counted_polls = kCountedPolls;
-  for (std::uint32_t fetched = reader.consumed; reader.consumed != end; consume(reader, cq)) {
+  for (std::uint32_t fetched = reader.consumed; static_cast<std::int32_t>(end - reader.consumed) > 0;
+       consume(reader, cq)) {
     for (; fetched != end && fetched - reader.consumed < kReadAhead; ++fetched) prefetch_to_read(&ring.entry(fetched));
   }
   ring.entries_consumed.store(reader.consumed, std::memory_order_release);
@@ -133,7 +136,8 @@ inline void RingInbox::consume(Reader& reader, device::CompletionQueue& cq) {
     reader.data_consumed = position + bytes;
   }
   const bool is_offer = (header.flags & shm::RingEntry::kOfferedWrite) != 0;
-  if (!is_offer || take_offer(entry, payload, cq))
+  const bool is_withdrawn = is_offer && !take_offer(entry, payload, cq);
+  if (!is_withdrawn) [[likely]] {
     cq.deliver({.operation = &device::kOperations[header.opcode],
                 .payload = (header.flags & shm::RingEntry::kHasPayload) != 0 && !is_offer ? payload : nullptr,
                 .route = (header.flags & shm::RingEntry::kDatagram) != 0 ? &reader.route : nullptr,
@@ -146,7 +150,21 @@ inline void RingInbox::consume(Reader& reader, device::CompletionQueue& cq) {
                 .srq = header.srq - 1U,
                 .srq_request = header.srq_request,
                 .solicited = (header.flags & shm::RingEntry::kSolicited) != 0});
+  }
   if (header.data_bytes() != 0) ring.data_consumed.store(reader.data_consumed, std::memory_order_release);
+  if (is_withdrawn) [[unlikely]]
+    consume_replacement(reader, cq);
+}
+
+// The withdrawn entry may have raised the event that the program has woken for, and the program may count on finding
+// a completion. The sender is executing the request again at this moment.
+void RingInbox::consume_replacement(Reader& reader, device::CompletionQueue& cq) {
+  const std::atomic<std::uint32_t>& stamp = reader.ring->entry(reader.consumed).stamp;
+  const os::Instant deadline = os::Clock::now() + kWaitForReplacement;
+  for (os::Backoff backoff; stamp.load(std::memory_order_acquire) != reader.consumed + 1; backoff.pause()) {
+    if (os::Clock::now() > deadline) return;
+  }
+  consume(reader, cq);
 }
 
 void RingInbox::forget(shm::ProcessId sender) {

@@ -39,6 +39,7 @@ class RingInbox final : public device::Inbox {
   static bool catch_up(Reader& reader, device::CompletionQueue& cq);
   static void follow(Reader& reader, device::CompletionQueue& cq);
   static void consume(Reader& reader, device::CompletionQueue& cq);
+  [[gnu::noinline]] static void consume_replacement(Reader& reader, device::CompletionQueue& cq);
 
   std::atomic<std::uint32_t>& new_rings_;
   std::atomic<std::uint64_t>& active_rings_;

@@ -10,6 +10,7 @@
 
 #include "cli/platform.hpp"
 #include "os/linux/proc_file.hpp"
+#include "os/memory_file.hpp"
 #include "os/memory_map.hpp"
 #include "os/notifier.hpp"
 #include "shm/process_file.hpp"
@@ -48,6 +49,11 @@ Diagnosis probe_memory_map() {
                      "/proc/self/maps cannot be read, so peers cannot map shared buffers; mount /proc");
 }
 
+Diagnosis probe_memory_file() {
+  return slow_unless(static_cast<bool>(os::MemoryFiles::open_own()),
+                     "/proc/self/mem cannot be used, so small WRITEs and READs are slower; mount /proc");
+}
+
 // A child writes to its parent, since Yama would let a parent write to its child even where peers cannot.
 Diagnosis probe_cross_memory() {
   static char word = 0;
@@ -61,7 +67,7 @@ Diagnosis probe_cross_memory() {
   const std::uint64_t scope = os::number_in_file("/proc/sys/kernel/yama/ptrace_scope").value_or(0);
   return slow_unless(
       status == 0,
-      fmt::format("{}. Until then the owner copies every buffer that is not in a shared file",
+      fmt::format("{}. Until then large transfers to a program that is not polling run at half their speed",
                   scope != 0
                       ? fmt::format("Yama's ptrace_scope is {}; `sysctl kernel.yama.ptrace_scope=0` lifts that", scope)
                       : "a seccomp filter refuses the call; in Docker, add --cap-add SYS_PTRACE"));
@@ -107,6 +113,7 @@ bool run_doctor() {
       {"the libraries and the VERBENA_* variables", probe_installation},
       {"shared memory and abstract sockets", probe_shared_memory},
       {"mapping a peer's shared buffers", probe_memory_map},
+      {"handing peers the memory file", probe_memory_file},
       {"process_vm_writev between programs", probe_cross_memory},
       {"queue locks without atomic instructions", probe_biased_locks},
       {"quick questions about the address space", probe_page_queries},

@@ -5,7 +5,7 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
-#include <vector>
+#include <memory>
 
 #include "base/copy.hpp"
 #include "os/random.hpp"
@@ -35,8 +35,9 @@ CrossMemory::Outcome CrossMemory::copy(bool reads, std::uint64_t remote, std::by
 CrossMemory::Outcome CrossMemory::copy_by_way_of_buffer(bool reads, std::uint64_t remote, std::byte* local,
                                                         std::uint32_t size, bool ends_message) {
   constexpr std::uint32_t kPart = 256 << 10, kSlack = 4096;
-  static thread_local std::vector<std::byte> buffer(kPart + kSlack);
-  std::byte* staged = buffer.data() + (remote - reinterpret_cast<std::uint64_t>(buffer.data())) % kSlack;
+  static thread_local const std::unique_ptr<std::byte[]> buffer{new (std::nothrow) std::byte[kPart + kSlack]};
+  if (!buffer) return copy_directly(reads, remote, local, size, ends_message);
+  std::byte* staged = buffer.get() + (remote - reinterpret_cast<std::uint64_t>(buffer.get())) % kSlack;
   for (std::uint32_t done = 0; done < size;) {
     const std::uint32_t left = size - done;
     const std::uint32_t part = left <= kPart           ? left
