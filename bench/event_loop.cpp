@@ -127,8 +127,9 @@ double request_time(std::size_t count) {
     }
   };
 
+  std::size_t open = count;
   if (!pair.is_first()) {
-    for (std::size_t open = count; open != 0;) {
+    while (open != 0) {
       wait([&](std::size_t index, const Message& request) {
         request == Message{} ? void(--open) : connections[index].send(request);
       });
@@ -139,7 +140,7 @@ double request_time(std::size_t count) {
   std::uint64_t requests = 0;
   const auto start = Clock::now();
   for (std::size_t index = 0; index < count; ++index) connections[index].send(numbered(awaited[index] = ++requests));
-  for (std::size_t open = count; open != 0;) {
+  while (open != 0) {
     const bool goes_on = seconds_since(start) < kRunSeconds;
     wait([&](std::size_t index, const Message& reply) {
       require(reply == numbered(awaited[index]), "checking the data");

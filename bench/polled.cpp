@@ -125,14 +125,13 @@ double small_stream_time(std::size_t) {
   const End end{kPlaces * kWord};
   std::uint64_t posted = 0, completed = 0;
   if (end.is_first()) {
-    const auto poll = [&] { completed += kSignalledEvery * end.poll(); };
     const double time = mean_time([&] {
-      while (posted - completed == kWindow) poll();
+      while (posted - completed == kWindow) completed += kSignalledEvery * end.poll();
       end.word(end.outgoing(), posted % kPlaces).store(posted, std::memory_order_relaxed);
       end.post(Opcode, posted % kPlaces * kWord, kWord, (posted + 1) % kSignalledEvery == 0);
       ++posted;
     });
-    while (completed != posted) poll();
+    while (completed != posted) completed += kSignalledEvery * end.poll();
     end.finish();
     return time;
   }
@@ -145,7 +144,8 @@ double small_stream_time(std::size_t) {
     return 0;
   }
   for (; posted != kPlaces; ++posted) end.receive(posted * kWord, kWord);
-  for (bool is_finished = false; !is_finished;) {
+  bool is_finished = false;
+  while (!is_finished) {
     end.poll([&](const ibv_wc& done) {
       is_finished = done.byte_len == 0;
       require(is_finished || end.word(end.incoming(), completed % kPlaces).load() == completed, "checking the data");

@@ -11,8 +11,8 @@ def polled(name: str, size: int = 0) -> Measure:
 
 
 def event_loop(transport: str) -> Measure:
-    launcher = verbena if transport == "rdma" else tuple
-    return lambda: last_figure(output_of([*launcher(), BUILD / "bench" / "event_loop", transport, CONNECTIONS]))
+    command = [BUILD / "bench" / "event_loop", transport, CONNECTIONS]
+    return lambda: last_figure(output_of([*verbena(), *command] if transport == "rdma" else command))
 
 
 BESIDE_A_SEND = Reference("SEND", workload("ping-pong", 1), 2)

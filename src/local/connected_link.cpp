@@ -583,6 +583,10 @@ void ConnectedLink::cancel() {
   if (stream_.is_open()) stream_.settle(own_relays_);
   stream_.end();
   arrival_.end();
+  give_up_request();
+}
+
+void ConnectedLink::give_up_request() {
   forget_request();
   if (!destination_.receiver || !destination_.receiver->has_claim()) return;
   const device::HazardGuard guard{destination_.peer->accessor(), destination_.via.queue, device::kNoKey};

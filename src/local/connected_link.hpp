@@ -14,7 +14,7 @@ namespace verbena::local {
 class ConnectedLink final : public device::Link {
  public:
   ConnectedLink(const device::AddressSpace& memory, Peers& peers, RelayWatch& own_relays, device::SendContext& context);
-  ~ConnectedLink() override { cancel(); }
+  ~ConnectedLink() override { give_up_request(); }
 
   void connect() override;
   Verdict execute(const SendRequest& request, const device::Buffers& buffers) override;
@@ -52,6 +52,7 @@ class ConnectedLink final : public device::Link {
     return (context_.next_psn + device::packet_count(length, own_.attr.path_mtu)) & kMask24;
   }
   void forget_request();
+  void give_up_request();
 
   bool is_connection_unchanged() const;
   const shm::KeyRecord* find_write_target(std::uint32_t rkey, std::uint64_t address, std::uint32_t length) const;

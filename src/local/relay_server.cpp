@@ -2,7 +2,7 @@
 
 #include "device/hazard_guard.hpp"
 #include "os/backoff.hpp"
-#include "report/report.hpp"
+#include "report/c_boundary.hpp"
 
 namespace verbena::local {
 namespace {
@@ -26,7 +26,7 @@ void RelayServer::serve_if_asked() {
 void RelayServer::serve() {
   const std::scoped_lock locked{lock_};
   tables_.relays_in_use.take_each([this](std::uint32_t slot) {
-    const auto relay = process_.view().map<shm::Relay>(shm::relay_offset(slot));
+    const auto relay = without_exceptions([&] { return process_.view().map<shm::Relay>(shm::relay_offset(slot)); });
     if (!relay) {
       tables_.relays_in_use.insert(slot);
       return report(Error{0, "a peer's request has to wait"}, relay.error());
