@@ -53,6 +53,7 @@ void ProgressEngine::serve_queues(std::size_t most_parked) {
       if (auto* queue = registry.find(index)) queue->serve_requests();
     };
   };
+  if ((asked & shm::kUnshareMemoryFile) != 0) local_->unshare_memory_file();
   if ((asked & shm::kServeChannels) != 0) {
     tables_.cqs_owed_notifications.take_each([this](std::uint32_t index) {
       if (CompletionQueue* cq = queues_.cqs().find(index)) cq->send_owed_notifications();

@@ -196,6 +196,12 @@ bool SendEngine::must_finish_request(ibv_qp_state now) const {
   return now == IBV_QPS_SQD || (now == IBV_QPS_ERR && send_queue_.front().operation->is_local());
 }
 
+// A local operation, like a failure, waits for the requests in flight: completions keep their order. So does a READ or
+// atomic behind offers, since an attempt that had to wait would count twice against max_dest_rd_atomic.
+inline bool SendEngine::follows_flight(const Operation& operation) const {
+  return operation.is_local() || (operation.returns_data() && link_->outcomes() != Link::Outcomes::announced);
+}
+
 // False if work is left that has to be retried later.
 inline bool SendEngine::run_send_queue() {
   if (in_flight_ != 0) take_outcomes();
@@ -207,8 +213,7 @@ inline bool SendEngine::run_send_queue() {
     }
     if (send_queue_.size() == in_flight_) break;
     SendRequest& request = send_queue_.queued(in_flight_);
-    // A local operation, like a failure below, waits for the requests in flight: completions keep their order.
-    if (in_flight_ != 0 && request.operation->is_local()) [[unlikely]] {
+    if (in_flight_ != 0 && follows_flight(*request.operation)) [[unlikely]] {
       if (await_outcomes()) continue;
       break;
     }

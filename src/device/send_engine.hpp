@@ -99,6 +99,7 @@ class SendEngine {
   bool run_send_queue();
   [[gnu::noinline]] void take_outcomes();
   [[gnu::noinline]] bool await_outcomes();
+  bool follows_flight(const Operation& operation) const;
   bool needs_retry_for_outcomes();
   bool must_finish_request(ibv_qp_state now) const;
   Verdict execute(SendRequest& request, bool& is_held);

@@ -140,6 +140,7 @@ class LocalTransport : public ProcessFinder {
   virtual std::unique_ptr<Inbox> make_inbox(std::uint32_t cq) = 0;
   // Lets peers use this process's memory file, and this process theirs. After that it must never be destroyed.
   virtual void share_memory_file() = 0;
+  virtual void unshare_memory_file() = 0;  // For kUnshareMemoryFile.
   // Does what peers have asked for with kServeRelays.
   virtual void serve() = 0;
   // Called by polls while Tables::watches_relays is set. No lock is held. Returns whether it has taken any.

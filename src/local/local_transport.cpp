@@ -46,14 +46,12 @@ class LocalTransport final : public device::LocalTransport {
     os::Fd file = os::MemoryFiles::open_own();
     agent_has_memory_file_ =
         file && process_.session().share_file(shm::kMemoryFileNumber, std::move(file), /*is_spare=*/true);
-    if (!agent_has_memory_file_ || !tables_.shares_memory_file.load()) withhold_memory_file();
+    if (!agent_has_memory_file_.load() || !tables_.shares_memory_file.load()) withhold_memory_file();
   }
 
-  void serve() override {
-    if (!tables_.shares_memory_file.load() && agent_has_memory_file_.load() && agent_has_memory_file_.exchange(false))
-      process_.session().unshare_file(shm::kMemoryFileNumber);
-    relay_server_.serve();
-  }
+  void unshare_memory_file() override { process_.session().unshare_file(shm::kMemoryFileNumber); }
+
+  void serve() override { relay_server_.serve(); }
 
   bool serve_offers() override { return relay_watch_.serve(); }
 
@@ -64,11 +62,11 @@ class LocalTransport final : public device::LocalTransport {
   }
 
  private:
-  // Peers stop using it at once. A signal handler cannot ask the agent to drop it, so serve() does.
+  // Peers stop using it at once. A signal handler cannot ask the agent to drop it, so the service thread does.
   void withhold_memory_file() {
     tables_.shares_memory_file.store(false);
-    if (!agent_has_memory_file_.load()) return;
-    view_.tables().service_requests.fetch_or(shm::kServeRelays);
+    if (!agent_has_memory_file_.exchange(false)) return;
+    view_.tables().service_requests.fetch_or(shm::kUnshareMemoryFile);
     view_.wake_service_thread();
   }
 

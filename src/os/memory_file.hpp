@@ -43,10 +43,10 @@ class MemoryFile {
 // The memory files that this process holds. It closes them when its user or group ids change. Thread-safe.
 class MemoryFiles : Immovable {
  public:
-  // `stand_in` is a socket that outlives this. `on_closing_itself` is called once the process has changed its ids or
+  // `stand_in` is a socket that outlives this. `on_withholding` is called once the process has changed its ids or
   // has stopped being dumpable, perhaps in a signal handler.
-  MemoryFiles(int stand_in, std::function<void()> on_closing_itself)
-      : stand_in_(stand_in), on_closing_itself_(std::move(on_closing_itself)) {}
+  MemoryFiles(int stand_in, std::function<void()> on_withholding)
+      : stand_in_(stand_in), on_withholding_(std::move(on_withholding)) {}
 
   // False if such changes cannot be seen. Otherwise this must never be destroyed.
   bool start();
@@ -65,7 +65,7 @@ class MemoryFiles : Immovable {
   void on_credentials_call();
 
   int stand_in_;
-  std::function<void()> on_closing_itself_;
+  std::function<void()> on_withholding_;
   Pid pid_ = 0;
   std::optional<Credentials> credentials_;
   std::atomic<bool> is_started_{false};

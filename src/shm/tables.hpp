@@ -41,6 +41,7 @@ enum ServiceRequest : std::uint32_t {
   kServeSrqs = 1U << 2,
   kServeRelays = 1U << 3,
   kServeChannels = 1U << 4,
+  kUnshareMemoryFile = 1U << 5,
 };
 
 struct Tables {

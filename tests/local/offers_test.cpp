@@ -187,6 +187,21 @@ TEST_F(Offers, KeepOrderAndHappenOnceWhileTheResponderComesAndGoes) {
   EXPECT_EQ(b.query().rq_psn, a.query().sq_psn);
 }
 
+TEST_F(Offers, LeaveTheReadBehindThemCountedOnce) {
+  Pair narrow{a.sibling(), b.sibling()};
+  introduce(narrow.a, narrow.b);
+  narrow.b.path.max_dest_rd_atomic = 1;
+  bring_up(narrow.a, narrow.b);
+  std::vector<Request> chain = burst_of(narrow.a.request(IBV_WR_RDMA_WRITE), 8);
+  chain.back() = narrow.a.request(IBV_WR_RDMA_READ);
+  keep_polling();
+  until_taken(narrow.a, [&] {
+    must(post_chain(narrow.a.qp, chain).error);
+    must(narrow.a.sent().status);
+  });
+  finish();
+}
+
 TEST_F(Offers, LandThoughNeitherProgramCallsAgain) {
   constexpr Pattern kFresh{77};
   keep_polling();

@@ -97,7 +97,7 @@ void MemoryFiles::on_credentials_call() {
   const TsanIgnoreScope tsan_ignores;
   if (process_id() != pid_) return;
   const bool has_new_ids = credentials() != credentials_;
-  if (has_new_ids || !is_dumpable()) on_closing_itself_();
+  if (has_new_ids || !is_dumpable()) on_withholding_();
   if (!has_new_ids) return;
   const Lock lock{*this};
   is_started_ = false;
