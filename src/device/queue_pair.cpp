@@ -147,7 +147,7 @@ void QueuePair::shut_down() {
   owner().events().discard(events_);
 }
 
-[[gnu::flatten]] Status QueuePair::post_receive(ibv_recv_wr*& wr) {
+Status QueuePair::post_receive(ibv_recv_wr*& wr) {
   if (!receive_queue_) [[unlikely]] {
     return Error{EINVAL, "QP {x} has no receive queue of its own; post to the SRQ", number()};
   }

@@ -36,7 +36,7 @@ ibv_qp* open_qp(ibv_context* context, ibv_qp_open_attr* attr) {
   return post_list("ibv_post_send", qp, wr, bad_wr, [&] { return qp.post_send(wr, device::Posting::chain); });
 }
 
-[[gnu::flatten]] int post_recv(ibv_qp* handle, ibv_recv_wr* wr, ibv_recv_wr** bad_wr) {
+int post_recv(ibv_qp* handle, ibv_recv_wr* wr, ibv_recv_wr** bad_wr) {
   QueuePair& qp = *QueuePair::of(handle);
   return post_list("ibv_post_recv", qp, wr, bad_wr, [&] { return qp.post_receive(wr); });
 }
