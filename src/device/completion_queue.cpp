@@ -298,6 +298,7 @@ void CompletionQueue::arm(bool solicited_only) {
   note_leftovers(false);
   note_missed_event(count_ != 0 && (has_solicited_ || !solicited_only));
   record_->notify.fetch_or(solicited_only ? shm::CqRecord::kArmedForSolicited : shm::CqRecord::kArmedForAny);
+  inbox_->drain(*this);  // One that came between those two steps has raised no event yet.
 }
 
 Status CompletionQueue::resize(int entries_wanted) {

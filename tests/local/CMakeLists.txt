@@ -9,7 +9,7 @@ verbena_test_program(local_tests USES test_verbs verbena_fabric uring SOURCES
   stale_keys_test.cpp ways.cpp ways_test.cpp ../stress/processes.cpp)
 verbena_compile_as_one(local_tests)
 
-verbena_test_program(bystander_tests USES test_verbs SOURCES bystanders_test.cpp instructions.cpp)
+verbena_test_program(bystander_tests USES test_verbs SOURCES arming_test.cpp bystanders_test.cpp instructions.cpp)
 verbena_compile_as_one(bystander_tests)
 verbena_test(local.bystanders COMMAND bystander_tests --gtest_brief=1)
 

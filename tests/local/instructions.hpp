@@ -15,4 +15,9 @@ inline constexpr bool kCountsInstructions = false;
 // Each takes a trap, so counting ends at `most`.
 std::uint64_t instructions_of(const std::function<void()>& work, std::uint64_t most = 200'000);
 
+// Runs `work`, and calls `interruption` from a signal handler after that many of its instructions. False if it had
+// fewer.
+bool interrupt_after(std::uint64_t instructions, const std::function<void()>& work,
+                     const std::function<void()>& interruption);
+
 }  // namespace verbena::test

@@ -18,7 +18,7 @@ namespace {
 
 std::atomic<MemoryFiles*> listening{nullptr};
 
-bool is_dumpable() { return prctl(PR_GET_DUMPABLE) == 1; }
+bool is_dumpable() { return prctl(PR_GET_DUMPABLE, 0, 0, 0, 0) == 1; }
 
 }  // namespace
 

@@ -147,7 +147,7 @@ void ask_for_short_time_slices() {
     std::uint32_t priority;
     std::uint64_t runtime_ns, deadline_ns, period_ns;
   } attributes{};
-  if (prctl(PR_GET_SECCOMP) != 0 || syscall(SYS_sched_getattr, 0, &attributes, sizeof attributes, 0) != 0 ||
+  if (prctl(PR_GET_SECCOMP, 0, 0, 0, 0) != 0 || syscall(SYS_sched_getattr, 0, &attributes, sizeof attributes, 0) != 0 ||
       attributes.policy != SCHED_OTHER)
     return;
   attributes.runtime_ns = 100'000;  // The shortest.
