@@ -105,10 +105,12 @@ void Connection::restart_count() {
   traffic_until_try_ = 0;
 }
 
+bool Connection::is_on_stdio() const { return std::ranges::min(descriptors) <= STDERR_FILENO; }
+
 std::optional<Reason> Connection::obstacle() const {
   if (const auto why = why_none_may_move()) return why;
   if (sharing.is_passive) return Reason::shared;
-  if (std::ranges::min(descriptors) <= STDERR_FILENO) return Reason::stdio;
+  if (is_on_stdio()) return Reason::stdio;
   if (sharing.is_shared() && !sharing.is_only_user()) return Reason::shared;
   if ((fcntl(fd, F_GETFL) & O_ASYNC) != 0 || tcp::option(fd, SOL_SOCKET, SO_RCVLOWAT) != 1) return Reason::option;
   const std::size_t links = Engine::link_count();
@@ -138,8 +140,10 @@ void Connection::try_to_move() {
   const std::optional<bool> is_active_side = tcp::is_active_side(fd);
   const std::optional<tcp::Endpoints> endpoints = tcp::endpoints(fd);
   if (!is_active_side || !endpoints) {
-    // Not yet connected, or shut down. After a move, the reason why that one ended says more.
-    if (endpoints) note_refusal(state_.moves == 0 ? Reason::half_closed : state_.reason, true);
+    // Not yet connected, or shut down. The reason why an earlier move ended says more, and so does one that would have
+    // held however early this try had come.
+    const Reason why = state_.moves != 0 ? state_.reason : is_on_stdio() ? Reason::stdio : Reason::half_closed;
+    if (endpoints) note_refusal(why, true);
     return;
   }
   if (const auto why = obstacle()) return note_refusal(*why, false);

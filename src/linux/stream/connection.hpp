@@ -111,6 +111,7 @@ class Connection final : public Entry {
   void log(const char* event);
   void try_to_move();
   std::optional<Reason> obstacle() const;
+  bool is_on_stdio() const;
   void restart_count();
   void withdraw_offer();
   void finish_leaving(Reason why, bool is_closing);
