@@ -40,9 +40,8 @@ void RelayServer::serve() {
 void RelayServer::forget(shm::ProcessId requester) {
   using shm::Relay;
   shm::ProcessView& own = process_.view();
-  const std::uint64_t offset = shm::relay_offset(requester.slot()), end = offset + shm::kRelaySpacing;
-  const std::uint64_t after_header = offset + offsetof(Relay, chunks);
-  if (os::next_data(own.file(), after_header).value_or(end) >= end) return;
+  const std::uint64_t offset = shm::relay_offset(requester.slot()), end = offset + offsetof(Relay, is_watched);
+  if (os::next_data(own.file(), offset).value_or(end) >= end) return;
   const auto mapped = own.map<Relay>(offset);
   if (!mapped) return;
   Relay& relay = **mapped;
@@ -54,7 +53,7 @@ void RelayServer::forget(shm::ProcessId requester) {
     if (std::uint64_t seen = next; relay.next.compare_exchange_strong(seen, next | Relay::kTaken)) break;
   }
   if (is_vacant()) {
-    own.discard(after_header, end - after_header);
+    own.discard(offset, end - offset);
     relay.counted.store(0);
     next |= Relay::kRefused;
   }

@@ -5,6 +5,7 @@
 // offer, which the requester withdraws if it is not taken soon. Where there is no other way, the requester insists.
 #pragma once
 
+#include "os/mapping.hpp"
 #include "shm/access.hpp"
 #include "shm/local_tables.hpp"
 
@@ -89,7 +90,7 @@ class UnclaimedBytes {
   std::atomic<Range> range_;
 };
 
-// Each field has a pair of cache lines to itself, since processors fetch them in pairs.
+// Each of the small fields has a pair of cache lines to itself, since processors fetch them in pairs.
 struct Relay {
   static constexpr std::uint32_t kChunks = 256;
   static constexpr std::uint32_t kStagedChunks = 32;
@@ -112,6 +113,9 @@ struct Relay {
   }
   std::byte* staging_of(std::uint64_t number) { return staging[number % kStagedChunks].data(); }
 
+  std::array<RelayChunk, kChunks> chunks;
+  std::array<std::array<std::byte, kStagedBytes>, kStagedChunks> staging;
+
   alignas(2 * kCacheLine) std::atomic<bool> is_watched;  // The owner's polls look at this relay unasked.
   // The number of the oldest chunk that is neither performed nor withdrawn. Both ends change it by compare-and-swap,
   // but the requester only to withdraw, so it stays in the owner's cache.
@@ -122,10 +126,8 @@ struct Relay {
   alignas(2 * kCacheLine) UnclaimedBytes unclaimed;
   alignas(2 * kCacheLine) std::atomic<std::uint64_t> performed;  // The number of the last chunk performed, plus one.
   std::array<std::byte, RelayChunk::kInlineBytes> answer;        // What that chunk has read.
-  alignas(os::kLargestPageSize) std::array<RelayChunk, kChunks> chunks;
-  std::array<std::array<std::byte, kStagedBytes>, kStagedChunks> staging;
 };
-static_assert(sizeof(Relay) <= kRelaySpacing);
+static_assert(sizeof(Relay) <= kRelaySpacing && offsetof(Relay, is_watched) % os::kLargestPageSize == 0);
 
 constexpr std::uint64_t relay_offset(std::uint32_t slot) { return kRelaysOffset + slot * kRelaySpacing; }
 
