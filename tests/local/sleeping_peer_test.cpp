@@ -54,6 +54,10 @@ class OfferedArrivals : public testing::Test {
   static constexpr std::size_t kLength = 100;
   static constexpr Options kDeep{.cap = {kDepth, kDepth, 1, 1}, .cq_entries = kDepth};
 
+  void SetUp() override {
+    if (kSanitized) GTEST_SKIP() << "under a sanitizer, requests come too slowly to be offered";
+  }
+
   static void fill_receive_queue(const End& end) {
     end.run([qp = end.qp](Node&) { must(post_receives(qp, nullptr, std::vector<Receive>(kDepth)).error); });
   }
