@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 
 #include <filesystem>
+#include <mutex>
 
 #include "support/child.hpp"
 #include "support/variables.hpp"
@@ -47,7 +48,8 @@ Node::Node(const Options& chosen, Pattern contents) : options(chosen) {
   if (size > 16 * kMiB) madvise(memory->data(), size, MADV_HUGEPAGE);  // Page faults would take most of the time.
   contents.fill(memory->span());
 
-  if (number_in("TEST_POLLS", 0) != 0) poll_when_idle();
+  static std::once_flag once;
+  if (number_in("TEST_POLLS", 0) != 0) std::call_once(once, poll_when_idle);
   context = open_device();
   pd = own(ibv_alloc_pd(context.get()));
   channel = own(ibv_create_comp_channel(context.get()));
