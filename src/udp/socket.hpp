@@ -56,7 +56,6 @@ class Socket {
 
   // Whether the system splits a segmented send from that address. Finds out by trying one.
   static bool can_segment_from(const IpEndpoint& endpoint);
-  static std::size_t limit();  // On the sockets and other files that the process may have open.
 
   int fd() const { return fd_.get(); }
   const IpEndpoint& endpoint() const { return endpoint_; }

@@ -10,7 +10,7 @@ namespace {
 constexpr std::size_t kMaxSockets = 16, kShareOfLimit = 16;
 
 std::size_t ports_for_each_of(std::size_t addresses) {
-  const std::size_t sockets = std::min(kMaxSockets, Socket::limit() / kShareOfLimit);
+  const std::size_t sockets = std::min<std::size_t>(kMaxSockets, os::descriptor_limit() / kShareOfLimit);
   return std::bit_floor(std::min(SourcePorts::kMaxPorts, sockets / addresses));
 }
 

@@ -4,7 +4,6 @@
 #include <linux/sock_diag.h>
 #include <netinet/udp.h>
 #include <poll.h>
-#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -233,12 +232,6 @@ Result<Socket> Socket::join(const IpEndpoint& group, const config::WireOptions& 
                                            ipv6_mreq{std::bit_cast<in6_addr>(group.address), group.interface_index});
   if (!has_joined) return Error::from_errno("joining the IP multicast group");
   return Socket{std::move(fd), group};
-}
-
-std::size_t Socket::limit() {
-  rlimit files{};
-  getrlimit(RLIMIT_NOFILE, &files);
-  return files.rlim_cur;
 }
 
 // A kernel may accept the option and still send one large datagram.
