@@ -2,6 +2,7 @@
 // the READ responses that they ask of that socket. Sizes are bytes. It does no I/O and reads no clock.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "base/intrusive_list.hpp"
@@ -37,8 +38,10 @@ class CongestionWindow {
   bool has_room() const { return in_flight_ < window_; }
   // A datagram costs the kernel much the same however few packets it holds, and each ACK would release one as small as
   // the one that it answers. So a member fills a whole one before it looks for room again, unless sockets overflow.
-  static constexpr std::uint64_t kBurst = 60 << 10;
-  bool takes_bursts() const { return window_ >= 3 * kBurst && until_bursts_ == 0; }
+  static constexpr std::uint64_t kFullDatagram = 60 << 10;
+  bool takes_bursts() const { return datagrams_of_burst() != 0 && until_bursts_ == 0; }
+  // Each burst asks for one ACK, which costs both ends a system call. So bursts grow, up to a third of the window.
+  std::uint64_t datagrams_of_burst() const { return std::min(window_ / (3 * kFullDatagram), kMostDatagramsOfABurst); }
   // A member's share of what is in flight has changed.
   void recharge(std::uint64_t before, std::uint64_t after) { in_flight_ += after - before; }
 
@@ -75,6 +78,7 @@ class CongestionWindow {
   // Half of what Linux's default receive buffer holds when packets arrive one to a datagram.
   static constexpr std::uint64_t kFirstWindow = 56 << 10;
   static constexpr std::uint64_t kMaxWindow = 8 << 20;
+  static constexpr std::uint64_t kMostDatagramsOfABurst = 4;
   // The pace of probes that get no answer, after a first burst.
   static constexpr std::chrono::microseconds kBetweenProbes{100};
   static constexpr int kProbesOfABurst = 32;

@@ -12,7 +12,7 @@ constexpr std::size_t kMessagesOfAStream = 3;
 constexpr std::size_t kMessagesOfABatch = 32;
 constexpr std::uint64_t kBytesOfABatch = 48 << 10;
 constexpr std::uint64_t kMostBetweenAckReqs = 64 << 10;
-constexpr std::uint64_t kMostPacketsOfABurst = 64;
+constexpr std::uint64_t kMostPacketsOfADatagram = 64;
 
 }  // namespace
 
@@ -147,10 +147,10 @@ std::uint64_t Requester::end_of_awaited(const Wqe& wqe) {
 inline bool Requester::wants_acknowledgement(const wire::Packet& packet, std::uint32_t size) {
   const std::uint64_t charge = size + kPacketOverhead;
   bytes_without_ack_req_ += charge;
-  const std::uint64_t burst =
-      std::min(CongestionWindow::kBurst / mtu(), kMostPacketsOfABurst) * (mtu() + kPacketOverhead);
+  const std::uint64_t datagram =
+      std::min(CongestionWindow::kFullDatagram / mtu(), kMostPacketsOfADatagram) * (mtu() + kPacketOverhead);
   const bool ends_burst = congestion_.takes_bursts()
-                              ? bytes_without_ack_req_ >= burst
+                              ? bytes_without_ack_req_ >= congestion_.datagrams_of_burst() * datagram
                               : bytes_without_ack_req_ >= std::min(congestion_.window() / 4, kMostBetweenAckReqs) ||
                                     congestion_.in_flight() + charge >= congestion_.window();
   const bool wants = packet.is_last || is_probing_ || ends_burst;

@@ -26,16 +26,26 @@ VERBENA_FOLDS inline __m256i load(const std::byte* from, std::size_t vector) {
   return _mm256_loadu_si256(reinterpret_cast<const __m256i*>(from + vector * kVector));
 }
 
-// Moves each half of `sum` on by `Bytes`, modulo the polynomial, and adds what is there.
+// What moves the two halves of 16 bytes on by `Bytes`, modulo the polynomial.
+template <unsigned Bytes>
+constexpr __m128i kFactors{x_to_the(8 * Bytes + 31), x_to_the(8 * Bytes - 33)};
+
+// Moves each 16 bytes of `sum` on by `Bytes`, and adds what is there.
 template <unsigned Bytes>
 VERBENA_FOLDS inline __m256i fold(__m256i sum, __m256i there) {
-  constexpr std::int64_t kForEarlier = x_to_the(8 * Bytes + 31), kForLater = x_to_the(8 * Bytes - 33);
-  const __m256i factors = _mm256_set_epi64x(kForLater, kForEarlier, kForLater, kForEarlier);
+  const __m256i factors = _mm256_broadcastsi128_si256(kFactors<Bytes>);
   return there ^ _mm256_clmulepi64_epi128(sum, factors, 0x00) ^ _mm256_clmulepi64_epi128(sum, factors, 0x11);
 }
 
-// The size must be a multiple of kStride.
-VERBENA_FOLDS std::uint32_t crc32_by_folding(std::uint32_t so_far, std::span<const std::byte> bytes) {
+// The CRC of the four vectors of a stride.
+VERBENA_FOLDS inline std::uint32_t finish(__m256i a, __m256i b, __m256i c, __m256i d) {
+  d = fold<kVector>(fold<2 * kVector>(a, c), fold<2 * kVector>(b, d));
+  const __m128i folded = _mm256_castsi256_si128(fold<kVector / 2>(d, _mm256_permute2x128_si256(d, d, 1)));
+  return libdeflate_crc32(~0U, &folded, sizeof folded);
+}
+
+// In these two, the size must be a multiple of kStride.
+VERBENA_FOLDS std::uint32_t fold_with_avx2(std::uint32_t so_far, std::span<const std::byte> bytes) {
   const std::byte* next = bytes.data();
   __m256i a = load(next, 0) ^ _mm256_set_epi64x(0, 0, 0, ~so_far);
   __m256i b = load(next, 1), c = load(next, 2), d = load(next, 3);
@@ -45,9 +55,22 @@ VERBENA_FOLDS std::uint32_t crc32_by_folding(std::uint32_t so_far, std::span<con
     c = fold<kStride>(c, load(next, 2));
     d = fold<kStride>(d, load(next, 3));
   }
-  d = fold<kVector>(fold<2 * kVector>(a, c), fold<2 * kVector>(b, d));
-  const __m128i folded = _mm256_castsi256_si128(fold<kVector / 2>(d, _mm256_permute2x128_si256(d, d, 1)));
-  return libdeflate_crc32(~0U, &folded, sizeof folded);
+  return finish(a, b, c, d);
+}
+
+__attribute__((target("avx512f,pclmul,vpclmulqdq"))) std::uint32_t fold_with_avx512(std::uint32_t so_far,
+                                                                                    std::span<const std::byte> bytes) {
+  const __m512i factors = _mm512_maskz_broadcast_i32x4(0xffff, kFactors<kStride>);
+  const std::byte* next = bytes.data();
+  __m512i a = _mm512_loadu_si512(next) ^ __m512i { ~so_far }, b = _mm512_loadu_si512(next + sizeof a);
+  while ((next += kStride) != bytes.data() + bytes.size()) {
+    a = _mm512_loadu_si512(next) ^ _mm512_clmulepi64_epi128(a, factors, 0x00) ^
+        _mm512_clmulepi64_epi128(a, factors, 0x11);
+    b = _mm512_loadu_si512(next + sizeof a) ^ _mm512_clmulepi64_epi128(b, factors, 0x00) ^
+        _mm512_clmulepi64_epi128(b, factors, 0x11);
+  }
+  return finish(__m256i{a[0], a[1], a[2], a[3]}, __m256i{a[4], a[5], a[6], a[7]}, __m256i{b[0], b[1], b[2], b[3]},
+                __m256i{b[4], b[5], b[6], b[7]});
 }
 #endif
 
@@ -57,7 +80,7 @@ std::uint32_t crc32(std::uint32_t so_far, std::span<const std::byte> bytes) {
 #ifdef VERBENA_FOLDS
   if (bytes.size() >= 2 * kStride && __builtin_cpu_supports("vpclmulqdq") && __builtin_cpu_supports("avx2")) {
     const std::size_t bulk = bytes.size() - bytes.size() % kStride;
-    so_far = crc32_by_folding(so_far, bytes.first(bulk));
+    so_far = (__builtin_cpu_supports("avx512f") ? fold_with_avx512 : fold_with_avx2)(so_far, bytes.first(bulk));
     bytes = bytes.subspan(bulk);
   }
 #endif
