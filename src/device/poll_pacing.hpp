@@ -37,8 +37,9 @@ class PollPacing {
     if (taken != 0) {
       if (arrived != 0) {
         one_way_batches_ = empty_polls_ < kEmptyPollsOfAPause ? std::min(one_way_batches_ + 1, kBatchesOfAStream) : 0;
+        is_behind_ = arrived >= kLargeBatch;
       }
-      wants_larger_batch_ = !has_more;
+      wants_larger_batch_ = !has_more && !is_behind_;
       empty_polls_ = 0;
       return;
     }
@@ -48,6 +49,7 @@ class PollPacing {
 
  private:
   static constexpr std::uint32_t kBatchesOfAStream = 16;
+  static constexpr std::uint32_t kLargeBatch = 192;
   static constexpr std::uint32_t kEmptyPollsOfAPause = 64;
   static constexpr auto kGathering = std::chrono::nanoseconds{2000};
   static constexpr std::uint32_t kEmptyPollsBeforeYield = 2048;
@@ -56,6 +58,7 @@ class PollPacing {
   std::uint32_t empty_polls_ = 0;
   std::uint32_t one_way_batches_ = 0;
   bool wants_larger_batch_ = false;
+  bool is_behind_ = false;  // The next batch gathers while this one is handled.
 };
 
 }  // namespace verbena::device
