@@ -6,8 +6,8 @@
 #include <immintrin.h>
 #endif
 
-// libdeflate multiplies 256 bits at a time only from version 1.20, and that is more than twice as fast. So the bulk of
-// a packet is folded here into 16 bytes that have the same CRC, and the library does the rest.
+// libdeflate multiplies 256 or 512 bits at a time only from version 1.20, and that is more than twice as fast. So the
+// bulk of a packet is folded here into 16 bytes that have the same CRC, and the library does the rest.
 namespace verbena::wire {
 namespace {
 
@@ -62,7 +62,8 @@ __attribute__((target("avx512f,pclmul,vpclmulqdq"))) std::uint32_t fold_with_avx
                                                                                     std::span<const std::byte> bytes) {
   const __m512i factors = _mm512_maskz_broadcast_i32x4(0xffff, kFactors<kStride>);
   const std::byte* next = bytes.data();
-  __m512i a = _mm512_loadu_si512(next) ^ __m512i { ~so_far }, b = _mm512_loadu_si512(next + sizeof a);
+  __m512i a = _mm512_loadu_si512(next), b = _mm512_loadu_si512(next + sizeof a);
+  a[0] ^= ~so_far;
   while ((next += kStride) != bytes.data() + bytes.size()) {
     a = _mm512_loadu_si512(next) ^ _mm512_clmulepi64_epi128(a, factors, 0x00) ^
         _mm512_clmulepi64_epi128(a, factors, 0x11);

@@ -84,6 +84,21 @@ TEST_F(Requester, AsksForAnAckWhenTheWindowStopsIt) {
   EXPECT_TRUE(sent.packets.back().ack_req);
 }
 
+TEST_F(Requester, AsksForFewerAcksAsItsWindowGrowsAndNeverStallsForOne) {
+  std::int32_t acknowledged = -1, longest_burst = 0;
+  post(IBV_WR_RDMA_WRITE, 8 << 20);
+  for (std::size_t next = 0; next < sent.packets.size(); ++next) {
+    ASSERT_TRUE(sent.packets.back().ack_req);
+    ASSERT_LE(congestion.in_flight(), congestion.window() * 3 / 2);
+    if (!sent.packets[next].ack_req) continue;
+    const auto number = static_cast<std::int32_t>(next);
+    longest_burst = std::max(longest_burst, number - std::exchange(acknowledged, number));
+    answer(number);
+  }
+  EXPECT_EQ(results.size(), 1);
+  EXPECT_EQ(longest_burst, 4 * 64);
+}
+
 TEST_F(Requester, GoesBackToThePsnOfASequenceNak) {
   post(IBV_WR_SEND);
   post(IBV_WR_RDMA_WRITE, 3 * kMtu);
