@@ -109,15 +109,14 @@ class OfferedArrivals : public testing::Test {
 
   // Density is counted over the whole process. Each of these QPs has a CQ of its own, so all are still armed.
   void make_requests_dense() {
-    std::vector<Pair> others;
+    others_.clear();  // This takes long, so it must not follow the posts.
     for (int count = 0; count < 24; ++count) {
-      const Pair& other = others.emplace_back(connected({}, &shared_child()));
+      const Pair& other = others_.emplace_back(connected({}, &shared_child()));
       EXPECT_TRUE(delivers(other.a, other.b));
       other.b.receive();
       arm(other.b);
     }
-    for (const Pair& other : others) other.a.post(unsignalled_write(other.a, 0));
-    others_ = std::move(others);
+    for (const Pair& other : others_) other.a.post(unsignalled_write(other.a, 0));
   }
 
   std::vector<Pair> others_;
