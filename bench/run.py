@@ -18,14 +18,15 @@ import rows_mpi
 import rows_nd
 import rows_polled
 import rows_roce
+import rows_share
 import rows_sockets
 from pages import update_pages
 from programs import Failure, under
 from row import CACHE_LINE, Reference, Row, Unit
 from sampling import Medians, interleave, interleave_in_one_state
 
-ROWS = [*rows_local.ROWS, *rows_polled.ROWS, *rows_roce.ROWS, *rows_bystanders.ROWS, *rows_nd.ROWS,
-        *rows_sockets.ROWS, *rows_mpi.ROWS, *rows_inside.ROWS]
+ROWS = [*rows_local.ROWS, *rows_polled.ROWS, *rows_share.ROWS, *rows_roce.ROWS, *rows_bystanders.ROWS,
+        *rows_nd.ROWS, *rows_sockets.ROWS, *rows_mpi.ROWS, *rows_inside.ROWS]
 TOLERANCE = 0.03  # Of a row beside another build.
 COLUMNS = ["row", "work", "Verbena", "peer", "floor", "ratio", "target", "met", "runs"]
 
@@ -66,7 +67,7 @@ def cells_of(row: Row, medians: Medians) -> dict[str, str]:
         cells[role] = f"{reference.label}: {show(cost, row.unit)}"
         ratios.append(f"{ratio:.2f} × {role}")
         if reference.target is not None:
-            targets.append(f"{'≥' if row.unit.is_rate else '≤'} {reference.target:g} × {role}")
+            targets.append(f"{'≥' if row.unit.is_rate else '≤'} {reference.target:.3g} × {role}")
             verdicts.append(ratio >= reference.target if row.unit.is_rate else ratio <= reference.target)
     if row.limit is not None:
         targets.append(f"≤ {row.limit:g} {row.unit.name}".strip())

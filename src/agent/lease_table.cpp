@@ -20,7 +20,7 @@ bool takes_address(const Bind& bind, const IpAddress& address) {
 }
 
 int clash(const Bind& a, const Bind& b) {
-  if (a.reuse_address != 0 && b.reuse_address != 0) return 0;
+  if (a.network_namespace != b.network_namespace || (a.reuse_address != 0 && b.reuse_address != 0)) return 0;
   if (keeps_to_its_family(a) && keeps_to_its_family(b) && a.address.is_ipv4() != b.address.is_ipv4()) return 0;
   if (a.address.is_unspecified() || b.address.is_unspecified()) return EADDRNOTAVAIL;
   return a.address == b.address ? EADDRINUSE : 0;
@@ -85,6 +85,7 @@ LeaseTable::Outcome LeaseTable::check_listener(const Listener& wanted, const Bin
   }
   for (auto [each, end] = listeners_.equal_range(wanted.listen.service_id); each != end; ++each) {
     const Listener& other = each->second;
+    if (other.listen.network_namespace != wanted.listen.network_namespace) continue;
     const bool addresses_meet = !wanted.bound || !other.bound || clash(*wanted.bound, *other.bound) != 0;
     if (addresses_meet && comparisons_agree(wanted.listen, other.listen)) {
       return {.error = EADDRINUSE, .holder_slot = other.slot};
@@ -123,20 +124,22 @@ void LeaseTable::release_all(std::uint32_t slot) {
   }
 }
 
-std::optional<std::uint32_t> LeaseTable::listener_for(std::uint64_t service_id,
+std::optional<std::uint32_t> LeaseTable::listener_for(std::uint64_t network, std::uint64_t service_id,
                                                       std::span<const std::uint8_t> private_data) const {
   const auto header = wire::decode_rdma_cm_header(private_data);
   for (auto [each, end] = listeners_.equal_range(service_id); each != end; ++each) {
     const auto& [slot, listen, bound] = each->second;
     const bool address_fits = !bound || (header && takes_address(*bound, header->destination));
-    if (address_fits && comparison_holds(listen, private_data)) return slot;
+    if (listen.network_namespace == network && address_fits && comparison_holds(listen, private_data)) return slot;
   }
   return std::nullopt;
 }
 
-bool LeaseTable::has_bound_listener(std::uint64_t service_id) const {
+bool LeaseTable::has_bound_listener(std::uint64_t network, std::uint64_t service_id) const {
   const auto [first, last] = listeners_.equal_range(service_id);
-  return std::any_of(first, last, [](const auto& entry) { return entry.second.bound.has_value(); });
+  return std::any_of(first, last, [network](const auto& entry) {
+    return entry.second.bound && entry.second.listen.network_namespace == network;
+  });
 }
 
 std::pair<std::uint32_t, protocol::ListenerInfo> LeaseTable::listener_at(std::uint32_t position) const {

@@ -30,8 +30,10 @@ class LeaseTable {
   void release(std::uint32_t slot, std::uint64_t handle);
   void release_all(std::uint32_t slot);
 
-  std::optional<std::uint32_t> listener_for(std::uint64_t service_id, std::span<const std::uint8_t> private_data) const;
-  bool has_bound_listener(std::uint64_t service_id) const;  // One of the RDMA CM, on whatever address.
+  std::optional<std::uint32_t> listener_for(std::uint64_t network, std::uint64_t service_id,
+                                            std::span<const std::uint8_t> private_data) const;
+  // One of the RDMA CM, on whatever address.
+  bool has_bound_listener(std::uint64_t network, std::uint64_t service_id) const;
   std::set<std::uint32_t> listening_slots() const;
   std::pair<std::uint32_t, protocol::ListenerInfo> listener_at(std::uint32_t position) const;  // And its slot.
 

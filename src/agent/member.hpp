@@ -29,6 +29,7 @@ class Member : Immovable {
 
   shm::ProcessId id() const { return id_; }
   shm::Presence& presence() const { return *presence_.as<shm::Presence>(); }
+  std::uint64_t network() const { return presence().network_namespace; }
   int process_file() const { return process_file_.get(); }
   const fabric::Channel& events() const { return events_; }
   // True by the time that its parent can reap it, even if the event loop has yet to report that.
@@ -36,6 +37,7 @@ class Member : Immovable {
 
   // Starts to watch the event channel, and to send on it.
   Status activate(os::EventLoop::Handler on_ready);
+  bool is_active() const { return is_active_; }
 
   // Never waits: what the channel has no room for is queued, so a stopped process holds up nobody.
   void notify(const protocol::Message& notice);

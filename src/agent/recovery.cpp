@@ -9,11 +9,11 @@ constexpr std::size_t kMaxKeptNotices = 16384;
 
 }  // namespace
 
-Recovery::Recovery(const MemberTable& members, fabric::SlotProbe probe,
+Recovery::Recovery(const MemberTable& members, const fabric::Rendezvous& rendezvous,
                    std::function<void(std::uint32_t)> on_slot_freed)
-    : members_(members), probe_(std::move(probe)), on_slot_freed_(std::move(on_slot_freed)) {
+    : members_(members), rendezvous_(rendezvous), on_slot_freed_(std::move(on_slot_freed)) {
   for (std::uint32_t slot = 0; slot < shm::kSlotCount; ++slot) {
-    if (probe_.is_held(slot)) inherited_slots_.insert(slot);
+    if (rendezvous_.is_held(slot)) inherited_slots_.insert(slot);
   }
 }
 
@@ -30,7 +30,7 @@ bool Recovery::is_alive(shm::ProcessId process) const {
 
 void Recovery::poll_slots() {
   for (const std::uint32_t slot : std::set{inherited_slots_}) {
-    if (members_.holder_of(slot) != nullptr || probe_.is_held(slot)) continue;
+    if (members_.holder_of(slot) != nullptr || rendezvous_.is_held(slot)) continue;
     inherited_slots_.erase(slot);
     kept_notices_.erase(slot);
     on_slot_freed_(slot);

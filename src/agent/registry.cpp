@@ -15,18 +15,18 @@ LeaseTable::Claim claim_of(const Member& member) {
 
 }  // namespace
 
-Registry::Registry(os::EventLoop& loop, config::Settings settings, fabric::SlotProbe probe,
+Registry::Registry(os::EventLoop& loop, config::Settings settings, const fabric::Rendezvous& rendezvous,
                    std::function<void()> on_departure)
     : loop_(loop),
       settings_(std::move(settings)),
       on_departure_(std::move(on_departure)),
-      recovery_(members_, std::move(probe), [this](std::uint32_t slot) { on_slot_freed(slot); }),
+      recovery_(members_, rendezvous, [this](std::uint32_t slot) { on_slot_freed(slot); }),
       leases_(os::random_bits()) {}
 
 Result<std::unique_ptr<Registry>> Registry::create(os::EventLoop& loop, const config::Settings& settings,
+                                                   const fabric::Rendezvous& rendezvous,
                                                    std::function<void()> on_departure) {
-  VERBENA_TRY_LET(probe, fabric::SlotProbe::create(settings.fabric_key()));
-  std::unique_ptr<Registry> registry{new Registry{loop, settings, std::move(probe), std::move(on_departure)}};
+  std::unique_ptr<Registry> registry{new Registry{loop, settings, rendezvous, std::move(on_departure)}};
   VERBENA_TRY(registry->open());
   return registry;
 }
@@ -70,7 +70,7 @@ Result<os::Fd> Registry::join(shm::ProcessId id, os::Fd process_file) {
 
 void Registry::activate(Member& member) {
   recovery_.stop_awaiting(member.id().slot());
-  member.notify(addresses());
+  addresses_.tell(member);
   ++member.presence().multicast_epoch;  // Members of its groups may have died while no agent ran.
   for (const shm::ProcessId other : std::exchange(member.watched_peers, {})) {
     if (!recovery_.is_alive(other)) member.notify(protocol::Death{other});
@@ -112,6 +112,7 @@ std::unique_ptr<Member> Registry::remove(Member& member) {
   const std::uint32_t slot = member.id().slot();
   auto removed = std::move(members_.by_slot.extract(slot).mapped());
   leases_.release_all(slot);
+  addresses_.forget_unused();
   if (groups_.leave_all(slot)) advance_multicast_epoch();
   on_departure_();
   return removed;
@@ -164,6 +165,7 @@ void Registry::on_arrival(const ManagementDatagram& datagram) {
 
 std::optional<Response> Registry::serve_admin(const protocol::Message& request) {
   if (std::holds_alternative<protocol::NextProcess>(request)) reap_dead_members(nullptr);
+  if (const auto* wanted = std::get_if<protocol::OpenSharedFile>(&request)) return open_shared_file(*wanted);
   return admin_.serve(request);
 }
 
@@ -208,7 +210,7 @@ Response Registry::serve(Member& member, const protocol::UnshareFile& request) {
   return {};
 }
 
-Response Registry::serve(Member&, const protocol::OpenSharedFile& request) {
+Response Registry::open_shared_file(const protocol::OpenSharedFile& request) const {
   if (const Member* owner = find(request.owner); owner != nullptr && owner->shared_files.contains(request.number)) {
     return {.file = owner->shared_files.at(request.number).get()};
   }
@@ -262,8 +264,13 @@ Response Registry::serve(Member& member, const protocol::WatchPeer& replayed) {
   return {};
 }
 
-Response Registry::serve(Member&, const fabric::GidTable& replayed) {
-  addresses_.inherit(replayed);
+Response Registry::serve(Member& member, const fabric::GidTable& replayed) {
+  addresses_.inherit(member, replayed);
+  return {};
+}
+
+Response Registry::serve(Member& member, const protocol::ReportAddresses& request) {
+  addresses_.follow(member, request.assigned);
   return {};
 }
 

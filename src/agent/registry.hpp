@@ -2,7 +2,7 @@
 // up after their deaths.
 #pragma once
 
-#include "agent/address_watch.hpp"
+#include "agent/address_tables.hpp"
 #include "agent/admin.hpp"
 #include "agent/group_table.hpp"
 #include "agent/outboxes.hpp"
@@ -14,9 +14,10 @@ class Registry final : private Router::Destinations {
  public:
   // `on_departure` is called whenever a member is removed.
   static Result<std::unique_ptr<Registry>> create(os::EventLoop& loop, const config::Settings& settings,
+                                                  const fabric::Rendezvous& rendezvous,
                                                   std::function<void()> on_departure);
 
-  const fabric::GidTable& addresses() const { return addresses_.table(); }
+  const fabric::GidTable& addresses(std::uint64_t network = 0) const { return addresses_.of(network); }
   bool is_empty() const { return members_.by_slot.empty(); }
   bool is_sending() const { return gateway_ && gateway_->is_sending(); }
   Member* find(shm::ProcessId id) const { return members_.find(id); }
@@ -38,12 +39,13 @@ class Registry final : private Router::Destinations {
   std::optional<Response> serve_admin(const protocol::Message& request);  // Empty unless it is an admin request.
 
  private:
-  Registry(os::EventLoop& loop, config::Settings settings, fabric::SlotProbe probe, std::function<void()> on_departure);
+  Registry(os::EventLoop& loop, config::Settings settings, const fabric::Rendezvous& rendezvous,
+           std::function<void()> on_departure);
   Status open();
 
   Response serve(Member& member, const protocol::OpenProcessFile& request);
   Response serve(Member& member, const protocol::UnshareFile& request);
-  Response serve(Member& member, const protocol::OpenSharedFile& request);
+  Response serve(Member& /*member*/, const protocol::OpenSharedFile& request) { return open_shared_file(request); }
   Response serve(Member& member, const protocol::EnterGroup& request);
   Response serve(Member& member, const protocol::LeaveGroup& request);
   Response serve(Member& member, const protocol::ListGroup& request);
@@ -53,6 +55,8 @@ class Registry final : private Router::Destinations {
   Response serve(Member& member, const protocol::WatchPeer& replayed);
   Response serve(Member& member, const fabric::GidTable& replayed);
   Response serve(Member& member, const protocol::OpenUdpSocket& request);
+  Response serve(Member& member, const protocol::ReportAddresses& request);
+  Response open_shared_file(const protocol::OpenSharedFile& request) const;
   Response respond(const LeaseTable::Outcome& outcome) const;
 
   void on_events_ready(Member& member);
@@ -65,7 +69,10 @@ class Registry final : private Router::Destinations {
   void reap_dead_members(const Member* except);
   void advance_multicast_epoch();
 
-  bool owns(const IpAddress& address) const override { return addresses().index_of(address).has_value(); }
+  bool owns(const IpAddress& address) const override { return settings_.is_shared() || addresses().index_of(address); }
+  std::optional<std::uint64_t> network_with(const IpAddress& address, std::uint32_t sender_slot) const override {
+    return addresses_.network_with(address, members_.holder_of(sender_slot));
+  }
   bool deliver(std::uint32_t slot, const ManagementDatagram& datagram) override;
   bool is_over_wire(const IpAddress& peer) const override { return gateway_ && (settings_.forces_roce || !owns(peer)); }
   void transmit(const ManagementDatagram& datagram) override { gateway_->send(datagram); }
@@ -74,7 +81,7 @@ class Registry final : private Router::Destinations {
   const config::Settings settings_;
   const std::function<void()> on_departure_;
   MemberTable members_;
-  AddressWatch addresses_{loop_, settings_, [this] { members_.broadcast(addresses()); }};
+  AddressTables addresses_{loop_, settings_, members_};
   Recovery recovery_;
   Outboxes outboxes_{recovery_, [this](const ManagementDatagram& datagram) { route({datagram}); }};
   GroupTable groups_;

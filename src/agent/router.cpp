@@ -74,12 +74,14 @@ bool Router::try_to_finish(const WaitingRequest& waiting, bool is_due) {
   if (entry->second.transaction_id != packet.transaction_id || entry->second.service_id != request.service_id) {
     return true;
   }
-  if (const auto slot = leases_.listener_for(request.service_id, request.private_data)) {
+  const auto network = destinations_.network_with(datagram.destination, slot_of(entry->first.second));
+  if (const auto slot =
+          network ? leases_.listener_for(*network, request.service_id, request.private_data) : std::nullopt) {
     entry->second.slot = *slot;
     destinations_.deliver(*slot, datagram);
     return true;
   }
-  const bool is_offered = leases_.has_bound_listener(request.service_id);
+  const bool is_offered = network && leases_.has_bound_listener(*network, request.service_id);
   if (!is_offered && !is_due) return false;
   close_request(entry->first);
   answer(datagram,

@@ -14,6 +14,9 @@ class Router {
   class Destinations {
    public:
     virtual bool owns(const IpAddress& address) const = 0;
+    // The network namespace whose listeners take that sender's requests for `address`. Zero unless the fabric is
+    // shared.
+    virtual std::optional<std::uint64_t> network_with(const IpAddress& address, std::uint32_t sender_slot) const = 0;
     // Returns whether a process holds the slot.
     virtual bool deliver(std::uint32_t slot, const ManagementDatagram& datagram) = 0;
     virtual bool is_over_wire(const IpAddress& peer) const = 0;

@@ -12,11 +12,13 @@ constexpr auto kLinger = 100ms;  // Spares a script the start of an agent for ea
 
 }  // namespace
 
-Result<std::unique_ptr<Server>> Server::create(const config::Settings& settings, os::Fd listening_socket) {
-  std::unique_ptr<Server> server{new Server{std::move(listening_socket)}};
+Result<std::unique_ptr<Server>> Server::create(const config::Settings& settings) {
+  VERBENA_TRY_LET(rendezvous, fabric::Rendezvous::open(settings));
+  VERBENA_TRY_LET(listening_socket, rendezvous->claim_agent());
+  std::unique_ptr<Server> server{new Server{std::move(rendezvous), std::move(listening_socket)}};
   Server* self = server.get();
   VERBENA_TRY_LET(loop, os::EventLoop::create());
-  VERBENA_TRY_LET(registry, Registry::create(*loop, settings, [self] { self->linger(); }));
+  VERBENA_TRY_LET(registry, Registry::create(*loop, settings, *self->rendezvous_, [self] { self->linger(); }));
   VERBENA_TRY_LET(recovery_timer, os::Timer::create(*loop, [self] { self->end_recovery(); }));
   VERBENA_TRY_LET(idle_timer, os::Timer::create(*loop, [self] { self->leave_if_idle(); }));
   VERBENA_TRY(loop->watch(self->listener_.fd(), [self] { self->accept_connection(); }));
@@ -45,10 +47,11 @@ void Server::leave_if_idle() {
 }
 
 void Server::accept_connection() {
-  os::Fd socket = listener_.accept();
-  if (!socket) return;
-  const int number = socket.get();
-  connections_[number].channel = fabric::Channel{std::move(socket)};
+  fabric::Channel stranger{listener_.accept()};
+  const auto challenge = stranger ? rendezvous_->challenge_for(stranger) : std::nullopt;
+  if (!challenge) return;
+  const int number = stranger.fd();
+  connections_[number] = {.channel = std::move(stranger), .challenge = *challenge};
   watch(number);
 }
 
@@ -64,7 +67,9 @@ void Server::on_readable(int socket) {
 }
 
 void Server::close(int socket) {
-  Member* member = registry_->find(connections_.at(socket).process);
+  const Connection& connection = connections_.at(socket);
+  if (connection.challenge != 0) rendezvous_->withdraw(connection.challenge);
+  Member* member = registry_->find(connection.process);
   if (member != nullptr && !member->is_ready) registry_->remove(*member);
   loop_->unwatch(socket);
   connections_.erase(socket);
@@ -74,14 +79,15 @@ void Server::close(int socket) {
 // A process waits for each answer, so there is always room to send it.
 Status Server::handle(Connection& connection, fabric::ReceivedMessage& received) {
   if (!connection.is_greeted) return greet(connection, received);
+  if (connection.challenge != 0) return admit(connection, received);
   const bool is_admin = connection.process == shm::ProcessId{};
   if (is_admin && !awaited_slots_.empty() && !std::holds_alternative<protocol::Join>(received.message)) {
     connection.request = std::move(received);
     hold_back(connection);
     return {};
   }
-  if (std::holds_alternative<protocol::QueryAddresses>(received.message)) {
-    return connection.channel.send(registry_->addresses(), Wait::no);
+  if (const auto* query = std::get_if<protocol::QueryAddresses>(&received.message)) {
+    return connection.channel.send(registry_->addresses(query->network_namespace), Wait::no);
   }
   if (is_admin) {
     const auto response = registry_->serve_admin(received.message);
@@ -102,6 +108,13 @@ Status Server::greet(Connection& connection, const fabric::ReceivedMessage& rece
   if (hello.version != shm::layout_version())
     return Error{EPROTO, "the process has protocol version {}", hello.version};
   connection.is_greeted = true;
+  return connection.channel.send(protocol::Challenge{connection.challenge}, Wait::no);
+}
+
+Status Server::admit(Connection& connection, const fabric::ReceivedMessage& received) {
+  VERBENA_TRY(fabric::Channel::expect<protocol::Challenge>(received));
+  if (!rendezvous_->withdraw(connection.challenge)) return Error{EACCES, "the process has not met its challenge"};
+  connection.challenge = 0;
   return {};
 }
 

@@ -10,7 +10,7 @@ namespace verbena::agent {
 
 class Server {
  public:
-  static Result<std::unique_ptr<Server>> create(const config::Settings& settings, os::Fd listening_socket);
+  static Result<std::unique_ptr<Server>> create(const config::Settings& settings);  // EADDRINUSE if the fabric has one.
 
   void run();  // Returns soon after the last process has gone.
 
@@ -18,18 +18,21 @@ class Server {
   struct Connection {
     fabric::Channel channel;
     bool is_greeted = false;
+    fabric::Rendezvous::Challenge challenge = 0;     // While it has yet to be met.
     shm::ProcessId process;                          // Once it has joined.
     bool is_held_back = false;                       // Not listened to until recovery ends.
     std::optional<fabric::ReceivedMessage> request;  // Of one that is held back and has not joined.
   };
 
-  explicit Server(os::Fd listening_socket) : listener_(std::move(listening_socket)) {}
+  Server(std::unique_ptr<fabric::Rendezvous> rendezvous, os::Fd listening_socket)
+      : rendezvous_(std::move(rendezvous)), listener_(std::move(listening_socket)) {}
 
   void accept_connection();
   void watch(int socket);
   void on_readable(int socket);
   Status handle(Connection& connection, fabric::ReceivedMessage& received);
   Status greet(Connection& connection, const fabric::ReceivedMessage& received);
+  Status admit(Connection& connection, const fabric::ReceivedMessage& received);
   Status join(Connection& connection, fabric::ReceivedMessage& received);
   Status make_ready(Connection& connection, Member& member);
   void hold_back(Connection& connection);
@@ -39,6 +42,7 @@ class Server {
   void linger();
   void leave_if_idle();
 
+  std::unique_ptr<fabric::Rendezvous> rendezvous_;
   std::unique_ptr<os::EventLoop> loop_;
   os::ControlListener listener_;
   std::unique_ptr<os::Timer> recovery_timer_;

@@ -5,11 +5,7 @@
 
 namespace verbena {
 
-Error Error::from_errno(const char* call) {
-  Error error{errno, "{} failed: {}", call};
-  error.next(Kind::errno_name).number = static_cast<std::uint64_t>(error.code_);
-  return error;
-}
+Error Error::from_errno(const char* call) { return Error{errno, "{} failed: {}", call, ErrnoText{errno}}; }
 
 void Error::add(std::string_view text) {
   next(Kind::copied);

@@ -20,6 +20,11 @@
 
 namespace verbena {
 
+// As a value of an Error, the words for an errno value.
+struct ErrnoText {
+  int code;
+};
+
 class Error {
  public:
   static constexpr std::size_t kMaxValues = 6;
@@ -65,6 +70,7 @@ class Error {
   }
   void add(const char* literal) { next(Kind::literal).literal = literal; }
   void add(const IpAddress& address) { next(Kind::address).address = address.bytes; }
+  void add(ErrnoText error) { next(Kind::errno_name).number = static_cast<std::uint64_t>(error.code); }
   void add(std::string_view text);
   Value& next(Kind kind) {
     values_[count_].kind = kind;

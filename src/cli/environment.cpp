@@ -5,6 +5,7 @@
 #include "cli/platform.hpp"
 #include "device/unmatched_features.hpp"
 #include "fabric/interfaces.hpp"
+#include "fabric/rendezvous.hpp"
 #include "os/process.hpp"
 #include "udp/pcap_writer.hpp"
 
@@ -48,6 +49,7 @@ Result<Parts> check_environment() {
   }
   VERBENA_TRY_LET(settings, config::Settings::from_environment());
   if (settings.is_networked()) VERBENA_TRY(fabric::initial_gid_table(settings));
+  VERBENA_TRY(fabric::Rendezvous::create(settings));
   VERBENA_TRY(udp::PcapWriter::open(settings.wire_options.capture));
   const Parts parts{.device = os::environment(config::variable_of("--no-device")) != "1",
                     .sockets = !os::environment(config::variable_of("--sockets")).empty(),

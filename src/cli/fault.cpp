@@ -51,6 +51,7 @@ Result<std::uint32_t> parse_qp_number(std::string_view text) {
 struct FoundQp {
   shm::Inspector process;
   std::unique_ptr<shm::QpRecord> record;
+  os::NotifierClient notifier_client;
 };
 
 Result<std::vector<FoundQp>> find_qps(const Selection& selection, std::uint32_t number) {
@@ -60,7 +61,10 @@ Result<std::vector<FoundQp>> find_qps(const Selection& selection, std::uint32_t 
     VERBENA_TRY_LET(files, fabric.process_files());
     for (os::Fd& file : files) {
       shm::Inspector process{std::move(file)};
-      if (auto record = process.find_qp(number)) found.push_back({std::move(process), std::move(record)});
+      auto record = process.find_qp(number);
+      if (!record) continue;
+      VERBENA_TRY_LET(client, fabric.notifier_client_for(process.presence()->id));
+      found.push_back({std::move(process), std::move(record), std::move(client)});
     }
   }
   return found;
@@ -90,13 +94,13 @@ Status inflict(const Selection& selection, QpFault fault, const std::string& qp_
   if (found.empty()) return Error{ENOENT, "there is no QP {x}; `verbena stat` lists them", number};
   if (found.size() > 1)
     return Error{EINVAL, "{} fabrics have a QP {x}; choose one with --fabric or --address", found.size(), number};
-  const auto& [process, qp] = found.front();
+  const auto& [process, qp, client] = found.front();
   const shm::StateWord status = qp->status.load();
   if (fault == QpFault::path_cut ? !status.receives() : status.state == IBV_QPS_RESET) {
     return Error{EINVAL, "QP {x} is in {}, so there is nothing to break", number,
                  name_of(static_cast<ibv_qp_state>(status.state))};
   }
-  return fault == QpFault::path_cut ? process.cut_path(number) : process.fail_qp(number, *qp);
+  return fault == QpFault::path_cut ? process.cut_path(number, client) : process.fail_qp(number, *qp, client);
 }
 
 }  // namespace verbena::cli

@@ -102,6 +102,10 @@ void add_selection(CLI::App& command, Selection& selection) {
       ->type_name("NAME");
   command.add_option("--address", selection.address, "Only the fabric that speaks RoCEv2 on this address.")
       ->type_name("IP");
+  selection.directory = os::environment(config::variable_of("--share"));
+  command
+      .add_option("--share", selection.directory, "The fabric that shares DIR (default: VERBENA_SHARE, if it is set).")
+      ->type_name("DIR");
 }
 
 // These subcommands run during parsing, and leave their exit status in `status`.

@@ -25,7 +25,8 @@ class Rates {
     before_ = std::exchange(totals_, {});
     for (Json& fabric : fabrics) {
       for (Json& process : fabric["processes"]) {
-        const std::string owner = fabric["addresses"].dump() + fabric["name"].dump() + process["pid"].dump();
+        const std::string owner =
+            fabric["addresses"].dump() + fabric["name"].dump() + process["slot"].dump() + ' ' + process["pid"].dump();
         add_to(process, owner);
         for (Json& qp : process["qps"]) add_to(qp, owner + '/' + qp["number"].dump());
       }
@@ -93,7 +94,10 @@ std::string qp_row(const Json& qp) {
 }
 
 void print_process(const Json& process) {
-  fmt::print("  pid {} {}\n", number_of(process["pid"]), text_of(process["command"]));
+  const std::string command = text_of(process["command"]);
+  const Json addresses = process.value("addresses", Json::array());
+  fmt::print("  pid {}{}{}\n", number_of(process["pid"]), command.empty() ? "" : ' ' + command,
+             addresses.empty() ? "" : " at " + joined(addresses));
   print_rows(process["qps"],
              "QP        type     state peer                      transport                        sends    receives   "
              "requests          bytes",
@@ -115,7 +119,9 @@ void print_process(const Json& process) {
 
 void print_fabric(const Json& fabric) {
   fmt::print("fabric {}: {}\n", text_of(fabric["name"]),
-             fabric["is_networked"] == true ? "RoCEv2 on " + joined(fabric["addresses"]) : "host-only");
+             fabric["is_networked"] == true ? "RoCEv2 on " + joined(fabric["addresses"])
+             : fabric["is_shared"] == true  ? "shared"
+                                            : "host-only");
   if (!fabric["ports_down"].empty()) fmt::print("  port down: {}\n", joined(fabric["ports_down"]));
   if (!fabric["devices_removed"].empty()) fmt::print("  removed: {}\n", joined(fabric["devices_removed"]));
   for (const Json& process : fabric["processes"]) print_process(process);

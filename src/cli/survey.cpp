@@ -82,6 +82,14 @@ Json list_switched_sockets(os::Pid pid) {
   return sockets;
 }
 
+Json addresses_of(const shm::Presence& presence) {
+  Json addresses = Json::array();
+  for (const IpAddress& gid : presence.gids) {
+    if (!gid.is_unspecified() && !gid.is_loopback()) addresses.push_back(gid.text());
+  }
+  return addresses;
+}
+
 Json describe_process(const shm::Inspector& inspector, const shm::Presence& presence) {
   // The process's pid is meaningful here only if it is in the same pid namespace.
   const bool is_visible = presence.pid_namespace == os::pid_namespace();
@@ -95,6 +103,7 @@ Json describe_process(const shm::Inspector& inspector, const shm::Presence& pres
   inspector.for_each_region([&](const shm::KeyRecord& region) { regions.push_back(describe_region(region)); });
   for (const auto& [name, value] : inspector.wire_counters()) count(name, value);
   Json process{{"pid", presence.pid},
+               {"slot", presence.id.slot()},
                {"command", is_visible ? os::command_of(presence.pid) : ""},
                {"qps", qps},
                {"mrs", regions}};
@@ -137,13 +146,16 @@ Result<Json> survey(const RunningFabric& fabric) {
   for (os::Fd& file : files) {
     const shm::Inspector inspector{std::move(file)};
     const auto presence = inspector.presence();
-    if (presence->is_alive()) processes.push_back(describe_process(inspector, *presence));
+    if (!presence->is_alive()) continue;
+    processes.push_back(describe_process(inspector, *presence));
+    if (fabric.is_shared) processes.back()["addresses"] = addresses_of(*presence);
   }
   std::ranges::sort(processes.get_ref<Json::array_t&>(), {},
                     [](const Json& process) { return process["pid"].get<int>(); });
   for (const auto& [name, value] : shm::Counters::named(condition.counters)) add_to(agent_counters, name, value);
   return Json{{"name", fabric.name},
               {"is_networked", fabric.is_networked},
+              {"is_shared", fabric.is_shared},
               {"addresses", addresses},
               {"ports_down", devices_in(condition.outages.ports_down)},
               {"devices_removed", devices_in(condition.outages.removed)},

@@ -122,7 +122,8 @@ bool Connection::is_peer(const IpAddress& address) const {
 
 // On the passive side the peer has chosen the time-outs, which go up to hours. Another host's are capped.
 os::Duration Connection::timeout_for(std::uint8_t code) const {
-  const bool is_chosen_outside = !is_active_ && !adapter_.addresses->owns(address_of(parameters_.primary.remote));
+  const bool is_chosen_outside =
+      !is_active_ && !adapter_.addresses->is_within_fabric(address_of(parameters_.primary.remote));
   return duration_of(is_chosen_outside ? std::min(code, kMaxRemoteTimeout) : code);
 }
 

@@ -8,7 +8,7 @@ namespace verbena::cm {
 void Connection::take_request(const Datagram& request, Handle listener) {
   const wire::CmMessage& message = request.packet.message;
   remote_id_ = wire::sender_id(message);
-  is_peer_unverified_ = !adapter_.addresses->owns(request.source);
+  is_peer_unverified_ = !adapter_.addresses->is_within_fabric(request.source);
   transaction_id_ = request.packet.transaction_id;
   if (const auto* wire = std::get_if<wire::Req>(&message)) {
     const ib_cm::Req req = from_wire(*wire);

@@ -210,7 +210,7 @@ Machine::RequestKey Machine::key_of(const Datagram& request) {
 }
 
 Machine::QpKey Machine::qp_key(const IpAddress& address, std::uint64_t guid, std::uint32_t qp_number) const {
-  return {adapter_.addresses->owns(address) ? IpAddress{} : address, guid, qp_number};
+  return {adapter_.addresses->is_within_fabric(address) ? IpAddress{} : address, guid, qp_number};
 }
 
 Machine::Record* Machine::find_receiver(const Datagram& datagram) {

@@ -27,10 +27,11 @@ inline std::uint64_t hash_of(std::string_view text) {
   return (hash ^ hash >> 32) * 0x9e37'79b9'7f4a'7c15;
 }
 
-// In host byte order. The same in every process of a fabric, and different from host to host.
+// In host byte order. The same in every process of a fabric and a network namespace, and different from host to host.
 inline std::uint64_t node_guid(const Settings& settings, std::uint32_t device = 0) {
   constexpr unsigned kSerialBits = 40;
-  const std::uint64_t hash = hash_of(settings.fabric_key() + '/' + os::host_identity());
+  const std::string fabric = settings.is_shared() ? "" : settings.fabric_key() + '/' + std::to_string(os::user_id());
+  const std::uint64_t hash = hash_of(fabric + '/' + os::host_identity());
   return std::uint64_t{kVendorId} << kSerialBits | (hash >> (64 - kSerialBits) ^ device);
 }
 

@@ -72,6 +72,11 @@ Result<Settings> Settings::from_environment() {
   if (settings.like && settings.like->is_infiniband && !settings.is_networked() &&
       os::environment(variable_of("--link-layer")).empty())
     settings.link_layer = LinkLayer::infiniband;
+  if (settings.is_networked() && settings.is_shared()) {
+    return Error{EINVAL,
+                 "--share works only through memory: leave it out and give each program its own --address, or leave "
+                 "out --address, --transport roce, --capture and faults of packets"};
+  }
   if (settings.is_networked() && settings.link_layer == LinkLayer::infiniband) {
     return Error{EINVAL,
                  "--link-layer infiniband works only within one host, because RoCEv2 packets carry no LIDs: "

@@ -46,6 +46,18 @@ inline constexpr Option kOptions[] = {
      .values = "NAME",
      .help = "Programs share memory only with those of the same fabric.",
      .store = store_fabric},
+    {.name = "--share",
+     .variable = "VERBENA_SHARE",
+     .form = Option::Form::path,
+     .values = "DIR",
+     .help = "All programs that name DIR are one fabric, whatever their user or container.\n"
+             "Whoever can write to DIR can join, and can take over every member, root too.\n"
+             "For parties that do not trust each other, use --address instead.",
+     .store =
+         [](OptionValue value, Settings& settings) {
+           settings.shared_directory = value.text;
+           return value.require(!value.text.empty(), "a directory");
+         }},
     {.name = "--map",
      .variable = "VERBENA_MAP",
      .values = "auto|always|never",

@@ -25,6 +25,7 @@ struct FailedRequest {
 
 struct Settings {
   std::string fabric = "default";
+  std::string shared_directory;  // That of --share. It takes the place of `fabric`.
   MapPolicy map = MapPolicy::never;
   LinkLayer link_layer = LinkLayer::ethernet;
   std::vector<std::string> addresses;  // IP addresses and names of interfaces.
@@ -40,7 +41,8 @@ struct Settings {
   static Result<Settings> from_environment();
 
   bool is_networked() const { return !addresses.empty(); }
-  // Processes share a fabric only if this is equal: its name, and for a networked one a hash of the network's settings.
+  bool is_shared() const { return !shared_directory.empty(); }
+  // What names a fabric that is not shared: its name, and for a networked one a hash of the network's settings.
   std::string fabric_key() const;
 };
 

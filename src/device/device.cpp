@@ -17,8 +17,7 @@ Result<std::unique_ptr<Device>> Device::create(const config::Settings& settings)
 Device::Device(OwnProcess process, os::Mapping registry_pointers)
     : process_(std::move(process)),
       limits_(limits_in_force(process_.settings().limits)),
-      keys_(process_.view(),
-            process_.settings().is_networked() ? IndexPool::Order::random : IndexPool::Order::from_zero),
+      keys_(process_, process_.settings().is_networked() ? IndexPool::Order::random : IndexPool::Order::from_zero),
       queues_(process_, std::move(registry_pointers)) {}
 
 Status Device::start(Backends backends) {
@@ -26,8 +25,7 @@ Status Device::start(Backends backends) {
   fabric::Session& session = process_.session();
   multicast_groups_.emplace(session, limits_, wire());
   VERBENA_TRY(progress_.start(local()));
-  VERBENA_TRY(
-      dying_peers_.start(session, process_.tables(), [this](shm::ProcessId process) { clean_up_after(process); }));
+  VERBENA_TRY(dying_peers_.start(process_, [this](shm::ProcessId process) { clean_up_after(process); }));
   VERBENA_TRY(session.start(*this));
   if (PageWatch* watch = memory_->watch()) watch->start();
   return {};

@@ -14,12 +14,10 @@ constexpr auto kFirstCheck = std::chrono::microseconds{200};
 
 }  // namespace
 
-Status DyingPeers::start(fabric::Session& session, const shm::Tables& tables,
-                         std::function<void(shm::ProcessId)> on_gone) {
-  tables_ = &tables;
-  self_ = &session.presence();
+Status DyingPeers::start(const OwnProcess& self, std::function<void(shm::ProcessId)> on_gone) {
+  self_ = &self;
   on_gone_ = std::move(on_gone);
-  VERBENA_TRY_LET(timer, os::Timer::create(session.loop(), [this] { check_pending(); }));
+  VERBENA_TRY_LET(timer, os::Timer::create(self.session().loop(), [this] { check_pending(); }));
   timer_ = std::move(timer);
   return {};
 }
@@ -32,11 +30,12 @@ void DyingPeers::add(shm::ProcessId process) {
 }
 
 bool DyingPeers::is_gone(const DyingPeer& peer, os::Instant now) const {
-  const shm::AccessorRecord& accessor = tables_->accessors[peer.process.slot()];
-  if (accessor.process.load() != peer.process.value || is_dead(accessor)) return true;
-  // is_dead() may never become true: a child made without fork()'s handlers keeps the descriptor that it tests.
+  const shm::AccessorRecord& accessor = self_->tables().accessors[peer.process.slot()];
+  if (accessor.process.load() != peer.process.value || self_->is_gone(accessor)) return true;
+  // That may never become true: a child made without fork()'s handlers keeps the descriptor that it tests.
   if (now - peer.announced < kTimeToDie) return false;
-  const bool knows_pid = self_->pid_namespace != 0 && self_->pid_namespace == accessor.pid_namespace.load();
+  const std::uint64_t pid_namespace = self_->view().presence().pid_namespace;
+  const bool knows_pid = pid_namespace != 0 && pid_namespace == accessor.pid_namespace.load();
   return !holds_any_guard(accessor) || (knows_pid && os::has_exited(accessor.pid.load()));
 }
 

@@ -6,14 +6,13 @@
 #include <functional>
 #include <vector>
 
-#include "fabric/session.hpp"
-#include "shm/tables.hpp"
+#include "device/own_process.hpp"
 
 namespace verbena::device {
 
 class DyingPeers {
  public:
-  Status start(fabric::Session& session, const shm::Tables& tables, std::function<void(shm::ProcessId)> on_gone);
+  Status start(const OwnProcess& self, std::function<void(shm::ProcessId)> on_gone);
 
   // Calls `on_gone` once the process can touch nothing any more, which is usually at once.
   void add(shm::ProcessId process);
@@ -27,8 +26,7 @@ class DyingPeers {
   bool is_gone(const DyingPeer& peer, os::Instant now) const;
   void check_pending();
 
-  const shm::Tables* tables_ = nullptr;
-  const shm::Presence* self_ = nullptr;
+  const OwnProcess* self_ = nullptr;
   std::function<void(shm::ProcessId)> on_gone_;
   std::unique_ptr<os::Timer> timer_;
   std::vector<DyingPeer> pending_;  // Oldest first.

@@ -41,10 +41,6 @@ shm::AccessorRecord& register_accessor(shm::Tables& host, std::uint32_t slot, co
   return accessor;
 }
 
-bool is_dead(const shm::AccessorRecord& accessor) {
-  return os::NotifierClient::is_gone({.name = accessor.notifier.load()});
-}
-
 bool holds_any_guard(const shm::AccessorRecord& accessor) {
   return std::ranges::any_of(accessor.hazards,
                              [](const auto& word) { return (word.value.load() & HazardGuard::kInUse) != 0; });
@@ -76,22 +72,23 @@ bool HazardFilter::matches(std::uint64_t hazard) const {
   return true;
 }
 
-bool has_hazard(shm::Tables& tables, HazardFilter filter) {
+bool has_hazard(const OwnProcess& self, HazardFilter filter) {
   bool is_guarded = false;
-  for_each_hazard(tables, filter, [&](const shm::AccessorRecord& accessor, const auto& word, std::uint64_t seen) {
-    // Most guards are released within a microsecond.
-    for (int spin = 0; spin < 100 && word.load() == seen; ++spin) os::relax_cpu();
-    is_guarded = is_guarded || (word.load() == seen && !is_dead(accessor));
-  });
+  for_each_hazard(self.tables(), filter,
+                  [&](const shm::AccessorRecord& accessor, const auto& word, std::uint64_t seen) {
+                    // Most guards are released within a microsecond.
+                    for (int spin = 0; spin < 100 && word.load() == seen; ++spin) os::relax_cpu();
+                    is_guarded = is_guarded || (word.load() == seen && !self.is_gone(accessor));
+                  });
   return is_guarded;
 }
 
-void wait_for_hazards(shm::Tables& tables, HazardFilter filter) {
-  for_each_hazard(tables, filter, [](const shm::AccessorRecord& accessor, const auto& word, std::uint64_t seen) {
+void wait_for_hazards(const OwnProcess& self, shm::Tables& tables, HazardFilter filter) {
+  for_each_hazard(tables, filter, [&self](const shm::AccessorRecord& accessor, const auto& word, std::uint64_t seen) {
     auto report_at = os::Clock::now() + std::chrono::seconds{1};
     for (os::Backoff backoff; word.load() == seen && accessor.process.load() != 0; backoff.pause()) {
       if (!backoff.is_sleeping()) continue;
-      if (is_dead(accessor)) return;
+      if (self.is_gone(accessor)) return;
       if (os::Clock::now() < report_at) continue;
       report(Topic::wait, Error{0, "waiting for process {}", accessor.pid.load()},
              Error{0, "it stopped while using memory or a queue that this process is taking back"});

@@ -4,8 +4,8 @@
 #pragma once
 
 #include "base/immovable.hpp"
+#include "device/own_process.hpp"
 #include "os/biased_lock.hpp"
-#include "shm/tables.hpp"
 
 namespace verbena::device {
 
@@ -16,8 +16,6 @@ inline constexpr std::uint32_t kAnyLkey = shm::kMaxKeys + 1;
 // Registers this process as an accessor of the process that `host` belongs to.
 shm::AccessorRecord& register_accessor(shm::Tables& host, std::uint32_t slot, const shm::Presence& self,
                                        const os::NotifierAddress& service_notifier);
-// Stronger than Presence::is_alive, which turns false while other threads of the process may still be running.
-bool is_dead(const shm::AccessorRecord& accessor);
 bool holds_any_guard(const shm::AccessorRecord& accessor);
 // Forgets an accessor that can touch nothing any more, and so ends the waits for it.
 void unregister_accessor(shm::Tables& host, shm::ProcessId accessor);
@@ -70,9 +68,12 @@ class HazardFilter {
 };
 
 // Whether a live process holds such a guard. Never blocks.
-bool has_hazard(shm::Tables& tables, HazardFilter filter);
+bool has_hazard(const OwnProcess& self, HazardFilter filter);
 
 // Waits for the guards that are held now. There is no time-out, for that would let a stopped peer corrupt memory later.
-void wait_for_hazards(shm::Tables& tables, HazardFilter filter);
+void wait_for_hazards(const OwnProcess& self, shm::Tables& tables, HazardFilter filter);
+inline void wait_for_hazards(const OwnProcess& self, HazardFilter filter) {
+  wait_for_hazards(self, self.tables(), filter);
+}
 
 }  // namespace verbena::device

@@ -15,8 +15,8 @@ constexpr std::uint32_t identity_of(std::uint32_t rkey) { return rkey >> 8; }
 
 }  // namespace
 
-KeyTable::KeyTable(const shm::ProcessView& view, IndexPool::Order order)
-    : tables_(view.tables()), records_(view.keys()), indexes_(shm::kMaxKeys, 256, order, kRandomSpan) {}
+KeyTable::KeyTable(const OwnProcess& process, IndexPool::Order order)
+    : process_(process), records_(process.view().keys()), indexes_(shm::kMaxKeys, 256, order, kRandomSpan) {}
 
 Result<std::uint32_t> KeyTable::reserve() {
   const std::scoped_lock lock{mutex_};
@@ -57,7 +57,7 @@ void KeyTable::revoke_region(std::uint32_t lkey) {
   }
   // A window that has just been invalidated may still be in use under its own key.
   const bool had_windows = (region.access & IBV_ACCESS_MW_BIND) != 0;
-  wait_for_hazards(tables_, had_windows ? HazardFilter::all() : HazardFilter::to_region(shm::key_index(lkey)));
+  wait_for_hazards(process_, had_windows ? HazardFilter::all() : HazardFilter::to_region(shm::key_index(lkey)));
 }
 
 void KeyTable::add_window(std::uint32_t rkey, shm::KeyRecord::Kind kind, std::uint32_t pd) {
@@ -75,7 +75,7 @@ void KeyTable::revoke_window(std::uint32_t rkey) {
     bindings_.erase({windows_.at(index).region, index});
     windows_.erase(index);
   }
-  wait_for_hazards(tables_, HazardFilter::to_window(index));
+  wait_for_hazards(process_, HazardFilter::to_window(index));
 }
 
 MaybeFault KeyTable::check_bind(const KeyScope& scope, const SendRequest::Bind& bind) const {
@@ -112,7 +112,7 @@ MaybeFault KeyTable::check_bind(const KeyScope& scope, const SendRequest::Bind& 
 
 Verdict KeyTable::retire_key(std::uint32_t index) {
   records_[index].rkey.store(0);
-  if (!has_hazard(tables_, HazardFilter::to_window(index))) return Verdict::done();
+  if (!has_hazard(process_, HazardFilter::to_window(index))) return Verdict::done();
   return Verdict::waiting("a peer is still using the window's old key");
 }
 

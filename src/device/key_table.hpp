@@ -9,13 +9,13 @@
 #include "base/lock_rank.hpp"
 #include "device/index_pool.hpp"
 #include "device/key_rules.hpp"
-#include "shm/process_view.hpp"
+#include "device/own_process.hpp"
 
 namespace verbena::device {
 
 class KeyTable {
  public:
-  KeyTable(const shm::ProcessView& view, IndexPool::Order order);
+  KeyTable(const OwnProcess& process, IndexPool::Order order);
 
   // An lkey that is not valid yet. The object limits leave one for every region and window.
   Result<std::uint32_t> reserve();
@@ -41,7 +41,7 @@ class KeyTable {
   MaybeFault check_bind(const KeyScope& scope, const SendRequest::Bind& bind) const;
   Verdict retire_key(std::uint32_t index);
 
-  shm::Tables& tables_;
+  const OwnProcess& process_;
   const shm::KeyRecords& records_;
   Mutex<LockRank::key_table> mutex_;
   IndexPool indexes_;

@@ -26,6 +26,9 @@ class OwnProcess {
   shm::AccessorRecord& requester_accessor() const { return tables_->accessors.front(); }
   shm::AccessorRecord& responder_accessor() const { return tables_->accessors.back(); }
 
+  Result<std::shared_ptr<shm::ProcessView>> open_view(os::Fd process_file) const;  // Of a peer.
+  bool is_gone(const shm::AccessorRecord& peer) const { return session_->rendezvous().is_gone(peer); }
+
   const os::Notifier& service_notifier() const { return service_notifier_; }
   const os::NotifierClient& notifier_client() const { return *notifier_client_; }
 

@@ -170,7 +170,7 @@ Status QueuePair::post_receive(ibv_recv_wr*& wr) {
 }
 
 bool QueuePair::is_used_by_peer() const {
-  return has_hazard(device().process().tables(), HazardFilter::to_queue(shm::QueueId::of_qp(index())));
+  return has_hazard(device().process(), HazardFilter::to_queue(shm::QueueId::of_qp(index())));
 }
 
 // False while a peer that began before the QP failed may still complete a receive.
@@ -390,7 +390,7 @@ void QueuePair::choose_transport(const shm::Route& route, std::uint32_t dest_qp)
 RxLock QueuePair::flush_wire() { return record_->uses_wire.load() ? device().wire()->flush() : RxLock{}; }
 
 void QueuePair::wait_for_peers() {
-  wait_for_hazards(home_->tables(), HazardFilter::to_queue(shm::QueueId::of_qp(index())));
+  wait_for_hazards(device().process(), home_->tables(), HazardFilter::to_queue(shm::QueueId::of_qp(index())));
 }
 
 void QueuePair::reset(bool exists) {

@@ -56,7 +56,7 @@ void QueueRegistry::drain_arrivals() {
 
   AtomicSet<shm::kMaxCq> taken{};
   listed.take_each([&](std::uint32_t index) { taken.insert(index); });
-  const bool may_miss_an_arrival = has_hazard(process_.tables(), HazardFilter::all());
+  const bool may_miss_an_arrival = has_hazard(process_, HazardFilter::all());
   taken.for_each([&](std::uint32_t index) {
     if (may_miss_an_arrival) listed.insert(index);
     lock_and_drain(index);

@@ -65,7 +65,7 @@ bool is_routed_by_ip(const fabric::Session& session, const shm::Route& route) {
 }
 
 bool stays_on_host(const fabric::Session& session, const shm::Route& route) {
-  return route.destination.is_loopback() || session.addresses().owns(route.destination);
+  return route.destination.is_loopback() || session.addresses().is_within_fabric(route.destination);
 }
 
 // A host-only fabric sends nothing, so it ignores the source address here: the first request explains the failure.
@@ -101,12 +101,12 @@ Status check_arrives_here(const fabric::Session& session, const shm::Route& rout
     return Error{EHOSTUNREACH, "no port has LID {}; this one's is {}", route.dlid, config::kPortLid};
   }
   if (!route.is_global) return {};
-  if (!multicast && !session.addresses().owns(route.destination)) {
+  if (!multicast && !session.addresses().is_within_fabric(route.destination)) {
     return Error{EHOSTUNREACH,
                  session.settings().is_networked()
                      ? "{} is not an address of this fabric, and the QP was connected within it"
                      : "{} is not an address of this host, and the fabric is host-only; to reach other hosts, run both "
-                       "ends with --address",
+                       "ends with --address; containers of one host can --share a directory",
                  route.destination};
   }
   if (!session.addresses().owns(route.source)) {

@@ -70,7 +70,7 @@ Status SharedReceiveQueue::open(ibv_srq_init_attr_ex& attr) {
 
 void SharedReceiveQueue::shut_down() {
   update_status(record_->status, [](shm::StateWord& status) { status = {.epoch = status.epoch + 1}; });
-  wait_for_hazards(device().process().tables(), HazardFilter::to_queue(shm::QueueId::of_srq(index_)));
+  wait_for_hazards(device().process(), HazardFilter::to_queue(shm::QueueId::of_srq(index_)));
   const std::scoped_lock registries{device().queues().mutex()};
   if (xrc_cq_) xrc_cq_->purge([this](const Completion& entry) { return entry.queue == this; });
   device().queues().srqs().erase(index_);

@@ -38,7 +38,7 @@ void XrcTargets::collect(std::size_t most) {
 
 void XrcTargets::release_if_ended(std::uint32_t index) {
   if (process_.view().qps()[index].status.load().exists() ||
-      has_hazard(process_.tables(), HazardFilter::to_queue(shm::QueueId::of_qp(index)))) {
+      has_hazard(process_, HazardFilter::to_queue(shm::QueueId::of_qp(index)))) {
     return;
   }
   if (unheld_.erase(index) != 0) queues_.release_qp(index);

@@ -1,10 +1,8 @@
 #include "fabric/agent_launcher.hpp"
 
-#include <system_error>
-
 #include "config/identity.hpp"
 #include "config/options.hpp"
-#include "fabric/rendezvous.hpp"
+#include "fabric/named_rendezvous.hpp"
 #include "os/cancellation.hpp"
 #include "os/process.hpp"
 
@@ -19,8 +17,10 @@ Status await_agent(const std::string& path, const os::Fd& source) {
   const auto status = os::await_start_status(source, kStartTimeout);
   if (!status) return Error{ETIMEDOUT, "the agent {} did not come up", std::string_view{path}};
   if (*status == 0 || *status == EADDRINUSE) return {};
-  const std::string detail = std::generic_category().message(*status) + ": " + path;
-  return Error{*status, "the agent cannot start: {}", std::string_view{detail}};
+  if (*status == ENOLCK) {
+    return Error{*status, "the directory of --share is locked, but no agent listens there; was its socket removed?"};
+  }
+  return Error{*status, "the agent cannot start: {}: {}", ErrnoText{*status}, std::string_view{path}};
 }
 
 }  // namespace
@@ -34,6 +34,7 @@ std::vector<std::string> agent_command(const config::Settings& settings, const s
       command.push_back(variable + ('=' + std::string{os::environment(variable)}));
     }
   }
+  if (settings.is_shared()) command.push_back(config::variable_of("--share") + ('=' + settings.shared_directory));
   command.push_back(settings.fabric);
   return command;
 }

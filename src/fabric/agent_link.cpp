@@ -1,7 +1,6 @@
 #include "fabric/agent_link.hpp"
 
 #include "fabric/agent_launcher.hpp"
-#include "fabric/rendezvous.hpp"
 #include "os/backoff.hpp"
 #include "os/cancellation.hpp"
 #include "os/random.hpp"
@@ -60,7 +59,7 @@ Status AgentLink::connect() {
   for (int attempt = 0; attempt < kAttempts; ++attempt) {
     // Agents that start together may all give way to each other. A random pause breaks the tie.
     if (attempt > 1) os::sleep_for(std::chrono::microseconds{os::random_bits() % (200 * attempt)});
-    auto agent = connect_to_agent(config_.fabric_key);
+    auto agent = config_.rendezvous.connect_to_agent();
     const Status status = agent ? register_with(std::move(*agent)) : agent.error();
     if (status) return {};
     if (status.error().code() == ESRCH) {
@@ -158,7 +157,7 @@ bool AgentLink::send(const protocol::Forwarded& forwarded, std::span<const std::
 
 Status AgentLink::refresh_addresses() {
   const std::scoped_lock lock{control_mutex_};
-  VERBENA_TRY_LET(received, exchange(protocol::QueryAddresses{}, -1));
+  VERBENA_TRY_LET(received, exchange(protocol::QueryAddresses{config_.network_namespace}, -1));
   VERBENA_TRY_LET(table, Channel::expect<GidTable>(received));
   addresses_.set(table);
   return {};
@@ -206,7 +205,7 @@ void AgentLink::dispatch(const ReceivedMessage& received) {
 // Another thread may have replaced the agent already. A request reconnects only if that is still needed.
 void AgentLink::restore_connection() {
   const std::scoped_lock lock{control_mutex_};
-  if (const auto answer = exchange(protocol::QueryAddresses{}, -1); !answer) {
+  if (const auto answer = exchange(protocol::QueryAddresses{config_.network_namespace}, -1); !answer) {
     report(Error{0, "the fabric's agent cannot be replaced"}, answer.error());
   }
 }

@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "base/lock_rank.hpp"
+#include "fabric/rendezvous.hpp"
 #include "fabric/replay_state.hpp"
 #include "os/event_loop.hpp"
 #include "os/mapping.hpp"
@@ -15,11 +16,12 @@ namespace verbena::fabric {
 // The process's copy of the agent's GID table.
 class MirroredAddresses final : public AddressTable {
  public:
-  explicit MirroredAddresses(std::uint32_t max_mtu) : max_mtu_(max_mtu) {}
+  MirroredAddresses(std::uint32_t max_mtu, bool is_shared) : max_mtu_(max_mtu), is_shared_(is_shared) {}
 
   std::optional<GidEntry> entry(std::uint32_t index) const override { return get().entry(index); }
   std::optional<std::uint32_t> index_of(const IpAddress& address) const override { return get().index_of(address); }
   bool owns(const IpAddress& address) const override { return index_of(address).has_value(); }
+  bool is_within_fabric(const IpAddress& address) const override { return is_shared_ || owns(address); }
   std::uint32_t port_mtu() const override { return port_mtu_.load(std::memory_order_relaxed); }
 
   GidTable get() const {
@@ -37,6 +39,7 @@ class MirroredAddresses final : public AddressTable {
   mutable Mutex<LockRank::addresses> mutex_;
   GidTable table_;
   std::uint32_t max_mtu_;
+  bool is_shared_;
   std::atomic<std::uint32_t> port_mtu_ = kMaxPortMtu;
 };
 
@@ -46,11 +49,14 @@ class AgentLink {
   using OnNotice = std::function<void(const ReceivedMessage&)>;
 
   struct Config {
-    std::string fabric_key;
+    const Rendezvous& rendezvous;
     std::vector<std::string> agent_command;
     shm::ProcessId process;
     int process_file = -1;
     std::uint32_t max_mtu = kMaxPortMtu;
+    // These two only in a shared fabric.
+    std::uint64_t network_namespace = 0;
+    std::optional<GidTable> assigned_addresses;
   };
 
   struct Reply : protocol::Answer {
@@ -95,12 +101,12 @@ class AgentLink {
   const Config config_;
   os::EventLoop& loop_;
   const OnNotice on_notice_;
-  MirroredAddresses addresses_{config_.max_mtu};
+  MirroredAddresses addresses_{config_.max_mtu, config_.assigned_addresses.has_value()};
   std::unique_ptr<os::Timer> retry_timer_;
 
   Mutex<LockRank::agent_control> control_mutex_;  // Taken before events_mutex_, and held while waiting for the agent.
   Channel control_;
-  ReplayState replay_;
+  ReplayState replay_{config_.assigned_addresses};
 
   Mutex<LockRank::agent_events> events_mutex_;
   Channel events_;

@@ -30,7 +30,7 @@ void AgentPort::send(const ManagementDatagram& datagram) {
     return report(Error{0, "a CM message to {} is lost", datagram.destination}, Error{0, "--fault asked for this"});
   }
   // No warning if the host has lost the source address as well: the path was right when it was chosen.
-  if (!is_networked_ && !addresses().owns(datagram.destination) && addresses().owns(datagram.source)) {
+  if (!is_networked_ && !addresses().is_within_fabric(datagram.destination) && addresses().owns(datagram.source)) {
     report(Error{0, "a CM message goes nowhere"}, beyond_a_host_only_fabric(datagram.destination));
   }
   link_.send(datagram);
@@ -52,6 +52,7 @@ Result<ManagementPort::Lease> AgentPort::bind(const PortBinding& binding) {
     return Error{EACCES, "port {} is below {}, which takes CAP_NET_BIND_SERVICE", binding.port, kFirstUnprivilegedPort};
   }
   const protocol::Bind request{.handle = ++last_handle_,
+                               .network_namespace = presence_.network_namespace,
                                .address = binding.address,
                                .port_space = binding.port_space,
                                .port = binding.port,
@@ -69,6 +70,7 @@ Result<ManagementPort::Lease> AgentPort::listen(const Listener& listener) {
                  listener.compare.size(), listener.compare_offset, protocol::Listen::kMaxPrivateData};
   }
   protocol::Listen request{.handle = ++last_handle_,
+                           .network_namespace = presence_.network_namespace,
                            .service_id = listener.service_id,
                            .binding = listener.binding.value_or(0),
                            .compare_offset = listener.compare_offset,

@@ -1,8 +1,8 @@
 // What a process and its agent say to each other, over two channels.
 //
-// The control channel carries requests, each answered before the next: Hello, Join, the replay, Ready, and then any
-// request. In the replay a process tells a new agent what it held under the last one, in messages that get no answer
-// and are never refused.
+// The control channel carries requests, each answered before the next: Hello, the Challenge, Join, the replay,
+// Ready, and then any request. In the replay a process tells a new agent what it held under the last one, in messages
+// that get no answer and are never refused.
 //
 // The event channel comes with the answer to Join. It carries datagrams both ways, and the agent's notices. When it
 // closes, the agent takes the process for dead.
@@ -43,6 +43,11 @@ struct Hello {
   std::uint32_t version = shm::layout_version();
 };
 
+// It follows the agent's Hello. Unless it is zero, the process meets it and sends it back: see Rendezvous.
+struct Challenge {
+  std::uint64_t number = 0;
+};
+
 // The answer to a request that has none of its own.
 struct Answer {
   std::int32_t error = 0;   // An errno value.
@@ -54,8 +59,14 @@ struct Join {  // With the process file.
 };
 struct Ready : Empty {};
 
-struct QueryAddresses : Empty {
-};  // Allowed before Join. Answered with the GidTable, which is also a notice and is replayed.
+// Allowed before Join. Answered with the GidTable, which is also a notice and is replayed.
+struct QueryAddresses {
+  std::uint64_t network_namespace = 0;  // In a shared fabric each has its own table.
+};
+// In a shared fabric, the addresses that the process's network namespace has now. It is replayed too.
+struct ReportAddresses {
+  GidTable assigned;
+};
 
 // Answered with the fabric's outbox file, in which the process then has an outbox. Replayed with that file.
 struct OpenOutbox : Empty {};
@@ -69,7 +80,7 @@ struct ShareFile {  // With the file.
 struct UnshareFile {
   std::uint64_t number = 0;
 };
-struct OpenSharedFile {
+struct OpenSharedFile {  // Also an admin request.
   shm::ProcessId owner;
   std::uint64_t number = 0;
 };
@@ -98,6 +109,7 @@ struct Members {
 
 struct Bind {
   std::uint64_t handle = 0;
+  std::uint64_t network_namespace = 0;  // Zero unless the fabric is shared, where each has its own ports.
   IpAddress address;
   std::uint16_t port_space = 0;
   std::uint16_t port = 0;
@@ -108,6 +120,7 @@ struct Listen {
   static constexpr std::uint32_t kMaxPrivateData = 216;  // Of a SIDR_REQ.
 
   std::uint64_t handle = 0;
+  std::uint64_t network_namespace = 0;  // As in Bind.
   std::uint64_t service_id = 0;
   std::uint64_t binding = 0;  // A handle, or zero.
   std::uint32_t compare_offset = 0;
@@ -186,6 +199,6 @@ using Message =
     std::variant<Hello, Answer, Join, Ready, QueryAddresses, GidTable, OpenProcessFile, ShareFile, UnshareFile,
                  OpenSharedFile, EnterGroup, LeaveGroup, ListGroup, Members, Bind, Listen, Release, Death, WatchPeer,
                  ManagementDatagram, ShareUdpPort, OpenUdpSocket, Forwarded, DropReport, NextProcess, NextListener,
-                 ChangeOutages, ListenerInfo, FabricStatus, OutagesChanged, OpenOutbox>;
+                 ChangeOutages, ListenerInfo, FabricStatus, OutagesChanged, OpenOutbox, Challenge, ReportAddresses>;
 
 }  // namespace verbena::fabric::protocol

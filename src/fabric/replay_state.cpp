@@ -23,11 +23,14 @@ void ReplayState::withdraw(const protocol::Message& request) {
     memberships_.erase({leave->group, leave->member});
   } else if (const auto* release = std::get_if<protocol::Release>(&request)) {
     leases_.erase(release->handle);
+  } else if (const auto* report = std::get_if<protocol::ReportAddresses>(&request)) {
+    assigned_addresses_ = report->assigned;
   }
 }
 
 Status ReplayState::replay_to(const Channel& agent) const {
   const auto replay = [&](const auto& message) { return agent.send(message, Channel::Wait::yes); };
+  if (assigned_addresses_) VERBENA_TRY(replay(protocol::ReportAddresses{*assigned_addresses_}));
   if (udp_port_) VERBENA_TRY(agent.send(protocol::ShareUdpPort{}, Channel::Wait::yes, udp_port_.get()));
   if (outboxes_) VERBENA_TRY(agent.send(protocol::OpenOutbox{}, Channel::Wait::yes, outboxes_.get()));
   for (const auto& [number, file] : files_)

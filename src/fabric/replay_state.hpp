@@ -10,9 +10,11 @@ namespace verbena::fabric {
 
 class ReplayState {
  public:
+  explicit ReplayState(const std::optional<GidTable>& assigned_addresses) : assigned_addresses_(assigned_addresses) {}
+
   // Notes a request that the agent has granted, and the file that went with it.
   void record(const protocol::Message& request, const protocol::Answer& answer, os::Fd file);
-  // Notes a request that gives something up. That counts even if no agent receives it.
+  // Notes a request that gives something up, or reports addresses. That counts even if no agent receives it.
   void withdraw(const protocol::Message& request);
 
   void keep_udp_port(os::Fd handle) { udp_port_ = std::move(handle); }
@@ -23,6 +25,7 @@ class ReplayState {
   Status replay_to(const Channel& agent) const;
 
  private:
+  std::optional<GidTable> assigned_addresses_;
   std::map<std::uint64_t, os::Fd> files_;
   os::Fd udp_port_;
   os::Fd outboxes_;

@@ -2,10 +2,8 @@
 
 #include "fabric/agent_launcher.hpp"
 #include "fabric/interfaces.hpp"
-#include "fabric/rendezvous.hpp"
 #include "os/descriptor_keeper.hpp"
 #include "os/process.hpp"
-#include "os/random.hpp"
 #include "report/c_boundary.hpp"
 
 namespace verbena::fabric {
@@ -28,6 +26,12 @@ Status Session::open() {
   // The agent would find a bad --address too, but has no way to explain it.
   if (settings_.is_networked()) VERBENA_TRY(initial_gid_table(settings_));
   VERBENA_TRY_SET(loop_, os::EventLoop::create());
+  VERBENA_TRY_SET(rendezvous_, Rendezvous::create(settings_));
+  if (settings_.is_shared()) {
+    own_addresses_.emplace(*loop_, settings_, [this] {
+      std::ignore = link_->request(protocol::ReportAddresses{own_addresses_->table()});
+    });
+  }
   VERBENA_TRY(join_in_a_free_slot());
   VERBENA_TRY(port_.emplace(presence(), settings_, *link_).open(*loop_));
   return settings_.is_networked() ? udp_port_.emplace(*link_).open(settings_) : Status{};
@@ -39,7 +43,8 @@ Status Session::join_in_a_free_slot() {
   for (int tried = 0; tried < kSlotsTried; ++tried, refused_slots.push_back(std::move(slot_))) {
     VERBENA_TRY(take_slot());
     auto link = AgentLink::open(
-        {settings_.fabric_key(), agent_command(settings_), presence().id, file_.get(), settings_.limits.active_mtu},
+        {*rendezvous_, agent_command(settings_), presence().id, file_.get(), settings_.limits.active_mtu,
+         presence().network_namespace, own_addresses_ ? std::optional{own_addresses_->table()} : std::nullopt},
         *loop_, [this](const ReceivedMessage& notice) { on_notice(notice); });
     if (!link && link.error().code() == EBUSY) continue;
     VERBENA_TRY(link);
@@ -53,11 +58,12 @@ Status Session::join_in_a_free_slot() {
 Status Session::take_slot() {
   VERBENA_TRY_LET(file, shm::create_process_file());
   VERBENA_TRY_LET(mapping, os::Mapping::shared(file.get(), shm::kPresenceOffset, sizeof(shm::Presence)));
-  VERBENA_TRY_LET(claim, claim_slot(settings_.fabric_key()));
+  VERBENA_TRY_LET(claim, rendezvous_->claim_slot());
   file_ = std::move(file);
   presence_ = std::move(mapping);
-  slot_ = std::move(claim.socket);
-  presence().id = {os::random_bits() << shm::kSlotBits | claim.slot};
+  slot_ = std::move(claim.holder);
+  presence().id = claim.process;
+  if (settings_.is_shared()) presence().network_namespace = os::network_namespace();
   presence().pid_namespace = os::pid_namespace();
   presence().pid = os::process_id();
   return {};

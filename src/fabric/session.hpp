@@ -3,6 +3,7 @@
 
 #include <latch>
 
+#include "fabric/address_watch.hpp"
 #include "fabric/agent_port.hpp"
 #include "fabric/udp_port.hpp"
 #include "os/liveness.hpp"
@@ -33,6 +34,7 @@ class Session {
   void stop();  // Returns once that thread has ended.
 
   const config::Settings& settings() const { return settings_; }
+  const Rendezvous& rendezvous() const { return *rendezvous_; }
   shm::Presence& presence() { return *presence_.as<shm::Presence>(); }
   int process_file() const { return file_.get(); }
   os::EventLoop& loop() { return *loop_; }
@@ -64,10 +66,12 @@ class Session {
   void on_notice(const ReceivedMessage& notice);
 
   const config::Settings settings_;
+  std::unique_ptr<Rendezvous> rendezvous_;
   os::Fd slot_;
   os::Fd file_;
   os::Mapping presence_;
   std::unique_ptr<os::EventLoop> loop_;
+  std::optional<AddressWatch> own_addresses_;  // In a shared fabric, whose agent may be in another network namespace.
   std::unique_ptr<AgentLink> link_;
   std::optional<AgentPort> port_;
   std::optional<UdpPort> udp_port_;

@@ -1,7 +1,5 @@
 #include "fabric/udp_port.hpp"
 
-#include <system_error>
-
 #include "os/backoff.hpp"
 
 namespace verbena::fabric {
@@ -32,9 +30,7 @@ Error explain_refusal(int error, const IpAddress& address, std::uint16_t port) {
       return Error{EUSERS, "a fabric with an address has room for {} processes", protocol::ShareUdpPort::kMaxProcesses};
     case ETOOMANYREFS:
       return Error{EMFILE, "the user's fabrics hold as many sockets as the limit on open files: see ulimit -Hn"};
-    default:
-      return Error{error, "UDP port {} of {} cannot be opened: {}", port, address,
-                   std::string_view{std::generic_category().message(error)}};
+    default: return Error{error, "UDP port {} of {} cannot be opened: {}", port, address, ErrnoText{error}};
   }
 }
 

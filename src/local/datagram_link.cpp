@@ -138,6 +138,14 @@ inline Verdict DatagramLink::deliver(Destination& destination, const Datagram& d
     if (!receiver) return Fault{faults::kOutOfResources, receiver.error()};
     destination.receiver = std::move(*receiver);
     destination.validated = status;
+    destination.gid = {};
+  }
+  if (const IpAddress& gid = datagram.route.destination; is_shared_ && gid != destination.gid) [[unlikely]] {
+    if (datagram.route.is_global && !gid.is_multicast() && !destination.peer->presence().has_gid(gid)) {
+      return explain_drop(counters().dropped_no_qp, destination, datagram,
+                          Error{0, "{} is no address of that QP's process{pid}; check dgid and remote_qpn", gid});
+    }
+    destination.gid = gid;
   }
   if (const std::uint32_t qkey = device::qkey_to_send(datagram.qkey, *context_.record); qkey != responder.attr.qkey)
       [[unlikely]]

@@ -12,7 +12,11 @@ namespace verbena::local {
 class DatagramLink final : public device::Link {
  public:
   DatagramLink(const device::Port& port, Peers& peers, device::SendContext& context)
-      : context_(context), self_(peers.self().id()), port_(port), peers_(peers) {}
+      : context_(context),
+        self_(peers.self().id()),
+        is_shared_(peers.self().settings().is_shared()),
+        port_(port),
+        peers_(peers) {}
 
   void connect() override {}
   Verdict execute(const SendRequest& request, const device::Buffers& buffers) override;
@@ -25,6 +29,7 @@ class DatagramLink final : public device::Link {
     std::shared_ptr<Peer> peer;
     std::optional<shm::StateWord> validated;
     std::optional<Receiver> receiver;
+    IpAddress gid;  // In a shared fabric, the last one that was found to be its port's.
   };
 
   struct Datagram {
@@ -54,6 +59,7 @@ class DatagramLink final : public device::Link {
   // The last route that was found to lead here, and this QP's state word then, which changes when addresses do.
   std::optional<std::pair<shm::Route, shm::StateWord>> good_route_;
   shm::ProcessId self_;
+  bool is_shared_;
   std::unordered_map<std::uint32_t, Destination> destinations_;
   std::size_t kept_at_last_sweep_ = 0;
 

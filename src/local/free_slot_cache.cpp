@@ -10,21 +10,17 @@ constexpr auto kCacheLifetime = std::chrono::milliseconds{100};
 
 }  // namespace
 
-FreeSlotCache::FreeSlotCache(const std::string& fabric, std::uint32_t own_slot) : own_slot_(own_slot) {
-  if (auto probe = fabric::SlotProbe::create(fabric)) probe_ = std::move(*probe);
-}
-
 void FreeSlotCache::note(std::uint32_t slot) {
   const os::NoCancellation no_cancellation;
   // A probe that cannot see this process, as after a change of user, would not see a newcomer either.
-  if (probe_ && probe_->is_held(own_slot_)) trusted_until_[slot] = os::coarse_now() + kCacheLifetime;
+  if (rendezvous_.is_held(own_slot_)) trusted_until_[slot] = os::coarse_now() + kCacheLifetime;
 }
 
 bool FreeSlotCache::is_still_free(std::uint32_t slot) {
   const auto found = trusted_until_.find(slot);
   if (found == trusted_until_.end()) return false;
   const os::NoCancellation no_cancellation;
-  if (os::coarse_now() < found->second && !probe_->is_held(slot)) return true;
+  if (os::coarse_now() < found->second && !rendezvous_.is_held(slot)) return true;
   trusted_until_.erase(found);
   return false;
 }

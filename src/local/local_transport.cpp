@@ -32,7 +32,7 @@ class LocalTransport final : public device::LocalTransport {
   }
 
   std::unique_ptr<device::Inbox> make_inbox(std::uint32_t cq) override {
-    return std::make_unique<RingInbox>(view_, tables_, cq);
+    return std::make_unique<RingInbox>(process_, tables_, cq);
   }
 
   Result<std::shared_ptr<shm::ProcessView>> view_of(std::uint32_t slot) override {

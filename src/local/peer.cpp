@@ -96,7 +96,7 @@ Result<std::shared_ptr<Peer>> Peers::find_or_open(std::uint32_t slot) {
     auto file = self_.session().open_process_file(slot);
     if (!file && file.error().code() == ESRCH) free_slots_.note(slot);
     VERBENA_TRY(file);
-    VERBENA_TRY_SET(view, shm::ProcessView::open(std::move(*file), self_.notifier_client()));
+    VERBENA_TRY_SET(view, self_.open_view(std::move(*file)));
   }
   VERBENA_TRY_LET(peer, Peer::open(commons_, std::move(view)));
   return by_slot_[slot] = std::move(peer);

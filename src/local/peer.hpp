@@ -105,7 +105,7 @@ class Peer {
 class Peers {
  public:
   Peers(const device::OwnProcess& self, os::MemoryFiles& memory_files)
-      : self_(self), commons_{self, memory_files}, free_slots_(self.session().settings().fabric_key(), self.slot()) {}
+      : self_(self), commons_{self, memory_files}, free_slots_(self.session().rendezvous(), self.slot()) {}
 
   const device::OwnProcess& self() const { return self_; }
 

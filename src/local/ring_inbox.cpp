@@ -77,7 +77,7 @@ void RingInbox::retire_idle_rings() {
   idle &= ~busy;
   if (idle == 0) return;
   active_rings_.fetch_and(~idle);
-  if (has_hazard(view_.tables(), device::HazardFilter::all())) active_rings_.fetch_or(idle);
+  if (has_hazard(self_, device::HazardFilter::all())) active_rings_.fetch_or(idle);
   // A sender that has come since this drain began may share a bit with an idle one.
   if (new_rings_.load() != 0 || unadopted_ != 0) active_rings_.fetch_or(idle);
 }

@@ -4,6 +4,7 @@
 
 #include <vector>
 
+#include "device/own_process.hpp"
 #include "device/transport.hpp"
 #include "shm/completion_ring.hpp"
 
@@ -14,8 +15,12 @@ void release_unpublished_rings(const shm::ProcessView& view, shm::LocalTables& t
 
 class RingInbox final : public device::Inbox {
  public:
-  RingInbox(shm::ProcessView& view, shm::LocalTables& tables, std::uint32_t cq)
-      : new_rings_(view.cqs()[cq].inbox), active_rings_(view.cqs()[cq].active_rings), view_(view), tables_(tables) {}
+  RingInbox(const device::OwnProcess& self, shm::LocalTables& tables, std::uint32_t cq)
+      : new_rings_(self.view().cqs()[cq].inbox),
+        active_rings_(self.view().cqs()[cq].active_rings),
+        self_(self),
+        view_(self.view()),
+        tables_(tables) {}
   ~RingInbox() override;
 
   void drain(device::CompletionQueue& cq) override;
@@ -48,6 +53,7 @@ class RingInbox final : public device::Inbox {
   std::uint32_t drains_since_review_ = 0;
   std::uint32_t unadopted_ = 0;  // The rest of a stack of new rings, if there was no memory to adopt them all.
   std::vector<Reader> readers_;
+  const device::OwnProcess& self_;
   shm::ProcessView& view_;
   shm::LocalTables& tables_;
 };

@@ -51,12 +51,12 @@ Result<Fd> listen_at(const std::string& name);
 Result<Fd> connect_to(const std::string& name, bool* is_free = nullptr);
 bool is_own_user(int connection);  // Of the process at the other end.
 
-// Accepts connections from this user, and copes with having no descriptor free.
+// Accepts connections, and copes with having no descriptor free.
 class ControlListener {
  public:
   explicit ControlListener(Fd listening) : listening_(std::move(listening)) { reserve_descriptors(); }
   int fd() const { return listening_.get(); }
-  Fd accept();  // Empty if none waits, or it was turned away.
+  Fd accept();  // Empty if none waits, or there was no room for it.
 
  private:
   void reserve_descriptors();

@@ -52,10 +52,13 @@ class Notifier {
   std::shared_ptr<const Notifier> sink_;  // Holds an unread datagram of ours, so that we never poll as writable.
 };
 
-// The sending end, for any number of notifiers. Thread-safe, never blocks, and is no cancellation point.
+// The sending end, for any number of notifiers in the network namespace where it was created, even if its descriptor
+// has been passed to another. Thread-safe, never blocks, and is no cancellation point.
 class NotifierClient {
  public:
   static Result<NotifierClient> create();
+  explicit NotifierClient(Fd socket) : socket_(std::move(socket)) {}
+  Fd release() && { return std::move(socket_); }
 
   // False if the notifier is gone, or has as many notifications waiting as the system allows.
   bool notify(const NotifierAddress& notifier, std::uint32_t number = 0, int other_end = -1) const;
@@ -63,8 +66,6 @@ class NotifierClient {
   static bool is_gone(const NotifierAddress& notifier);
 
  private:
-  explicit NotifierClient(Fd socket) : socket_(std::move(socket)) {}
-
   Fd socket_;
 };
 

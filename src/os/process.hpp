@@ -15,12 +15,14 @@ using Pid = std::int32_t;
 Pid process_id();
 // Pids mean the same to two processes if this is equal. 0 if it is unknown.
 std::uint64_t pid_namespace();
+// Addresses, and the names of control channels and notifiers, mean the same if this is equal. 0 if it is unknown.
+std::uint64_t network_namespace();
 // The user that the process acts as.
 std::uint32_t user_id();
 // The real, effective and saved ids of the user and of the group. Empty if the system has none.
 using Credentials = std::array<std::uint32_t, 6>;
 std::optional<Credentials> credentials();
-// Names the user, the network and the running system. Processes can meet in a fabric only if this is equal.
+// Names the network namespace and the running system.
 std::string host_identity();
 
 // The value of an environment variable, followed by a null character. Empty if it is not set, or if the process has

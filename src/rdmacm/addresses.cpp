@@ -106,6 +106,19 @@ Result<IpAddress> source_for_remote(const IpAddress& peer, const IpAddress& boun
                route.preferred_source};
 }
 
+// For a peer in another network namespace of a shared fabric. Memory needs no route, but one tells the best source.
+Result<IpAddress> source_for_neighbour(const IpAddress& peer, const IpAddress& bound,
+                                       const fabric::AddressTable& table) {
+  if (!bound.is_unspecified()) return source_for(peer, bound, table);
+  if (const auto route = os::route_to(peer); route && table.owns(route->preferred_source))
+    return route->preferred_source;
+  for (std::uint32_t index = 0; index < config::kGidTableLength; ++index) {
+    const auto entry = table.entry(index);
+    if (entry && entry->address.is_ipv4() == peer.is_ipv4() && !entry->address.is_loopback()) return entry->address;
+  }
+  return loopback_like(peer);
+}
+
 }  // namespace
 
 void Addresses::store(rdma_addr& address) const {
@@ -151,6 +164,9 @@ Result<Resolution> resolve_addresses(Runtime& runtime, rdma_port_space space, co
   } else if (peer.is_multicast() || table.owns(peer)) {
     VERBENA_TRY(local = source_for(peer, bound.source.address, table));
     resolved.hop_limit = os::hop_limit_within_host(peer);
+  } else if (table.is_within_fabric(peer)) {
+    VERBENA_TRY(local = source_for_neighbour(peer, bound.source.address, table));
+    resolved.hop_limit = os::hop_limit_within_host(peer);
   } else {
     VERBENA_TRY_LET(route, os::route_to(peer));
     local = source_for_remote(peer, bound.source.address, route, runtime);
@@ -185,7 +201,7 @@ Result<Addresses> addresses_of_request(Runtime& runtime, rdma_port_space space, 
   }
   // Another host must not be able to show the program a false address, nor aim the QP at a third host.
   const bool matches_packet = destination.address == sender && source.address == receiver;
-  if (!runtime.addresses().owns(sender) && (!matches_packet || (req != nullptr && req->alternate))) {
+  if (!runtime.addresses().is_within_fabric(sender) && (!matches_packet || (req != nullptr && req->alternate))) {
     return Error{EINVAL, "addresses that are not the packet's"};
   }
   VERBENA_TRY_LET(device, choose_device(runtime, space, listener.device));

@@ -57,21 +57,20 @@ std::unique_ptr<QpCounters> Inspector::counters_of_destroyed_qps() const {
 
 CounterValues Inspector::wire_counters() const { return read<Counters>(kCountersOffset)->values(); }
 
-Status Inspector::change(auto through_view) const {
-  VERBENA_TRY_LET(notifier_client, os::NotifierClient::create());
+Status Inspector::change(const os::NotifierClient& client, auto through_view) const {
   VERBENA_TRY_LET(file, os::duplicate(file_.get()));
-  VERBENA_TRY_LET(view, ProcessView::open(std::move(file), notifier_client));
+  VERBENA_TRY_LET(view, ProcessView::open(std::move(file), client));
   through_view(*view);
   return {};
 }
 
-Status Inspector::fail_qp(std::uint32_t number, const QpRecord& qp) const {
+Status Inspector::fail_qp(std::uint32_t number, const QpRecord& qp, const os::NotifierClient& client) const {
   return change(
-      [&](ProcessView& view) { view.fail_qp(index_of_number(number), qp.status.load().epoch, kNoticeFatal); });
+      client, [&](ProcessView& view) { view.fail_qp(index_of_number(number), qp.status.load().epoch, kNoticeFatal); });
 }
 
-Status Inspector::cut_path(std::uint32_t number) const {
-  return change([&](ProcessView& view) { view.cut_path(index_of_number(number)); });
+Status Inspector::cut_path(std::uint32_t number, const os::NotifierClient& client) const {
+  return change(client, [&](ProcessView& view) { view.cut_path(index_of_number(number)); });
 }
 
 }  // namespace verbena::shm

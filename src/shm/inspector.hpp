@@ -24,9 +24,9 @@ class Inspector {
   std::unique_ptr<QpCounters> counters_of_destroyed_qps() const;
   CounterValues wire_counters() const;
 
-  // `qp` is the result of find_qp(). The QP's owner is notified.
-  Status fail_qp(std::uint32_t number, const QpRecord& qp) const;
-  Status cut_path(std::uint32_t number) const;
+  // `qp` is the result of find_qp(). The QP's owner is notified through `client`.
+  Status fail_qp(std::uint32_t number, const QpRecord& qp, const os::NotifierClient& client) const;
+  Status cut_path(std::uint32_t number, const os::NotifierClient& client) const;
 
  private:
   template <class T>
@@ -37,7 +37,7 @@ class Inspector {
   }
   template <class T>
   void for_each_touched(std::uint64_t table, std::uint32_t count, auto visit) const;
-  Status change(auto through_view) const;
+  Status change(const os::NotifierClient& client, auto through_view) const;
 
   os::Fd file_;
 };

@@ -2,10 +2,13 @@
 // peers. A new file is all zeros, and zeros are a valid state of everything in it.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <compare>
 #include <cstdint>
 
+#include "base/ip_address.hpp"
+#include "config/identity.hpp"
 #include "os/shared_file.hpp"
 
 namespace verbena::shm {
@@ -56,11 +59,18 @@ struct Presence {
   std::atomic<Outages> outages;
   std::atomic<Outages> applied_outages;  // Those that the process has acted on.
 
+  // These two are set only in a shared fabric. The agent keeps the GIDs up to date.
+  std::uint64_t network_namespace;
+  std::array<IpAddress, config::kGidTableLength> gids;
+
+  bool has_gid(const IpAddress& gid) const { return gid.is_loopback() || std::ranges::count(gids, gid) != 0; }
   bool is_alive() const { return (life.load(std::memory_order_acquire) & kDied) == 0; }
 };
 
 // The number under which a process shares its memory file. Exported files are numbered from 1, and pipes at random.
 inline constexpr std::uint64_t kMemoryFileNumber = 0;
+// That of the notifier client which a member of a shared fabric lends to those in other network namespaces.
+inline constexpr std::uint64_t kNotifierClientNumber = UINT64_MAX - 1;
 
 inline constexpr std::uint64_t kPresenceOffset = 0;
 inline constexpr std::uint64_t kDeviceOffset = std::uint64_t{1} << 30;      // Laid out in shm/tables.hpp.

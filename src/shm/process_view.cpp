@@ -43,7 +43,8 @@ void ProcessView::request_service(ServiceRequest what) const {
 }
 
 void ProcessView::wake_service_thread() const {
-  if (!tables().service_is_awake.load()) notifier_client_.notify(tables().service_notifier);
+  if (tables().service_is_awake.load()) return;
+  (borrowed_client_ ? *borrowed_client_ : notifier_client_).notify(tables().service_notifier);
 }
 
 void ProcessView::fail_qp(std::uint32_t index, std::uint32_t epoch, std::uint32_t notices) const {
@@ -72,7 +73,7 @@ void ProcessView::cut_path(std::uint32_t index) const {
 
 void ProcessView::notify_channel(std::uint32_t cq, int pipe) const {
   const os::NotifierAddress& channel = cqs()[cq].channel;
-  if (channel.is_pipe && pipe < 0) {
+  if (channel.is_pipe ? pipe < 0 : borrowed_client_.has_value()) {
     cqs()[cq].notifications_owed.fetch_add(1);
     tables().cqs_owed_notifications.insert(cq);
     return request_service(kServeChannels);

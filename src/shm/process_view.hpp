@@ -13,6 +13,9 @@ class ProcessView {
   static Result<std::shared_ptr<ProcessView>> open(os::Fd file, const os::NotifierClient& notifier_client);
   ProcessView(os::Fd file, const os::NotifierClient& notifier_client, os::Mapping presence, os::Mapping tables);
 
+  // For a process in another network namespace, before the view is used. See kNotifierClientNumber.
+  void borrow_notifier_client(os::Fd client) { borrowed_client_.emplace(std::move(client)); }
+
   int file() const { return file_.get(); }
   os::FileId file_id() const { return file_id_; }
   const Presence& presence() const { return *presence_.as<Presence>(); }
@@ -79,6 +82,8 @@ class ProcessView {
   os::Fd file_;
   os::FileId file_id_;
   const os::NotifierClient& notifier_client_;
+  // Only for the service notifier. Unread notifications to others could fill the client, and a wake-up would be lost.
+  std::optional<os::NotifierClient> borrowed_client_;
   KeyRecords keys_{file_, kKeysOffset};
   QpRecords qps_{file_, kQpsOffset};
   SrqRecords srqs_{file_, kSrqsOffset};

@@ -13,9 +13,6 @@ verbena_test(agent.udp_port COMMAND fabric_test --gtest_filter=SharedUdpPort.* W
 
 if(NOT VERBENA_SANITIZE)
   verbena_test(agent.programs COMMAND /usr/bin/python3 -m pytest ${CMAKE_CURRENT_SOURCE_DIR} PLAIN)
-  # Not through the launcher, which gives up root.
-  add_test(NAME agent.other_user COMMAND /usr/bin/python3 ${CMAKE_CURRENT_SOURCE_DIR}/other_user.py ${PROJECT_BINARY_DIR})
-  set_tests_properties(agent.other_user PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 120)
 endif()
 
 verbena_fuzzer(agent_fuzzer SOURCES agent_fuzz_target.cpp

@@ -86,7 +86,10 @@ class FuzzedAgent {
   }
 
   std::unique_ptr<os::EventLoop> loop_ = or_abort(os::EventLoop::create());
-  std::unique_ptr<agent::Registry> registry_ = or_abort(agent::Registry::create(*loop_, {.fabric = "fuzzed"}, [] {}));
+  const config::Settings settings_{.fabric = "fuzzed"};
+  std::unique_ptr<fabric::Rendezvous> rendezvous_ = or_abort(fabric::Rendezvous::open(settings_));
+  std::unique_ptr<agent::Registry> registry_ =
+      or_abort(agent::Registry::create(*loop_, settings_, *rendezvous_, [] {}));
   std::pair<os::Fd, os::Fd> control_ = or_abort(Channel::create_pair());
   Channel agents_end_{std::move(control_.second)};
   std::array<Process, 3> processes_;

@@ -135,8 +135,8 @@ TEST(AgentLife, ServesAFabricWhoseSlotNamesOthersHoldOrHeld) {
   if (files.rlim_max < 2 * shm::kSlotCount || setrlimit(RLIMIT_NOFILE, &files) != 0) GTEST_SKIP() << "too few files";
   std::map<std::uint32_t, os::Fd> taken;
   for (std::uint32_t count = 2; count < shm::kSlotCount; ++count) {
-    fabric::SlotClaim claim = must(fabric::claim_slot(fabric_of_this_test()));
-    taken[claim.slot] = std::move(claim.socket);
+    fabric::SlotClaim claim = must(rendezvous_of(fabric_of_this_test())->claim_slot());
+    taken[claim.process.slot()] = std::move(claim.holder);
   }
   Member first;
   first.run([] { EXPECT_TRUE(Node::self().bind(5000)); });
@@ -165,7 +165,7 @@ TEST(AgentLife, LeavesNothingBehindWhateverItIsTold) {
 }
 
 TEST(AgentLife, AnAgentOfAnotherVersionIsNamed) {
-  const os::Fd listening = must(fabric::claim_agent_name(fabric_of_this_test()));
+  const os::Fd listening = must(rendezvous_of(fabric_of_this_test())->claim_agent());
   Child child{{"VERBENA_FABRIC=" + fabric_of_this_test()}};
   const auto joined =
       child.start([] { return error_of(fabric::Session::join(*config::Settings::from_environment())); });
@@ -183,7 +183,7 @@ TEST(AgentLife, SurvivesNonsense) {
   const pid_t agent = agent_of(fabric_of_this_test());
   std::mt19937 random{1};
   for (int round = 0; round < 2000; ++round) {
-    const fabric::Channel channel = must(fabric::connect_to_agent(fabric_of_this_test()));
+    const fabric::Channel channel = must(rendezvous_of(fabric_of_this_test())->connect_to_agent());
     std::array<std::uint32_t, 8> packet{};
     std::ranges::generate(packet, std::ref(random));
     packet[0] %= std::variant_size_v<protocol::Message> + 1;

@@ -76,9 +76,9 @@ TEST(LeaseTable, ListenersShareAServiceIfNoRequestFitsBoth) {
   EXPECT_EQ(table.listen(2, comparing(215, 2, 3), kFresh).error, EINVAL);
   ASSERT_EQ(table.listen(2, comparing(1, 7, 3), kFresh).error, 0);
   using Data = std::vector<std::uint8_t>;
-  EXPECT_EQ(table.listener_for(9, Data{1, 2, 3}), 1);
-  EXPECT_EQ(table.listener_for(9, Data{1, 7, 3}), 2);
-  EXPECT_EQ(table.listener_for(9, Data{1, 7}), std::nullopt);
+  EXPECT_EQ(table.listener_for(0, 9, Data{1, 2, 3}), 1);
+  EXPECT_EQ(table.listener_for(0, 9, Data{1, 7, 3}), 2);
+  EXPECT_EQ(table.listener_for(0, 9, Data{1, 7}), std::nullopt);
 }
 
 }  // namespace

@@ -66,8 +66,12 @@ std::string fabric_of_this_test() {
   return (std::to_string(getpid()) + "-" + name).substr(0, config::kMaxFabricNameLength - 8);
 }
 
+std::unique_ptr<fabric::Rendezvous> rendezvous_of(const std::string& fabric) {
+  return must(fabric::Rendezvous::open({.fabric = fabric}));
+}
+
 pid_t agent_of(const std::string& fabric) {
-  const auto agent = fabric::connect_to_agent(fabric);
+  const auto agent = rendezvous_of(fabric)->connect_to_agent();
   ucred peer{};
   socklen_t length = sizeof peer;
   if (agent) must(getsockopt(agent->fd(), SOL_SOCKET, SO_PEERCRED, &peer, &length));

@@ -54,6 +54,7 @@ class Node final : fabric::Session::Observer, fabric::ManagementPort::Client, fa
 
 // The name of a fabric that only the running test uses.
 std::string fabric_of_this_test();
+std::unique_ptr<fabric::Rendezvous> rendezvous_of(const std::string& fabric);
 pid_t agent_of(const std::string& fabric);                           // 0 if none runs.
 void kill_agent(const std::string& fabric = fabric_of_this_test());  // Returns once it has closed its files.
 

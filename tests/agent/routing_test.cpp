@@ -113,6 +113,7 @@ TEST(Routing, ARepeatAndAWithdrawalFollowTheirRequest) {
 
 struct RecordedDestinations final : agent::Router::Destinations {
   bool owns(const IpAddress& address) const override { return address == kLoopback; }
+  std::optional<std::uint64_t> network_with(const IpAddress&, std::uint32_t) const override { return 0; }
   bool deliver(std::uint32_t slot, const ManagementDatagram&) override {
     if (slot != 0) slots.push_back(slot);
     return slot != 0;

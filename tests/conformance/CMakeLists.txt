@@ -26,3 +26,8 @@ verbena_test(conformance.infiniband ENVIRONMENT VERBENA_LINK_LAYER=infiniband CO
   --gtest_filter=LinkLayer.*:Device.Shows*:Datagram.*:AddressHandle.*:Multicast.*:Message.*:Values.*:Query.*:Path*:Unanswered.*)
 verbena_test(conformance.wire WIRE COMMAND conformance --gtest_brief=1 --gtest_filter=-Threaded*:Counts.*)
 verbena_test(conformance.threaded.wire WIRE COMMAND conformance --gtest_brief=1 --gtest_filter=Threaded* LABELS threaded)
+if(NOT VERBENA_SANITIZE)  # Sanitizers start threads and look at /proc in ways that a PID namespace breaks.
+  set(of_one_port Datagram.CarriesItsHeaderFromEveryGidOfThePort:Device.DescribesItselfAlikeByEveryCall)
+  verbena_test(conformance.shared COMMAND ${PROJECT_SOURCE_DIR}/tests/support/in_containers $<TARGET_FILE:conformance>
+    --gtest_brief=1 --gtest_filter=-Counts.*:${of_one_port})
+endif()

@@ -21,6 +21,8 @@ verbena_checked_program(echo_over_tcp)
 
 set(pytest /usr/bin/python3 -m pytest)
 verbena_test(containers COMMAND ${pytest} ${CMAKE_CURRENT_SOURCE_DIR}/test_restrictions.py PLAIN)
+verbena_test(containers.share COMMAND ${pytest} ${CMAKE_CURRENT_SOURCE_DIR}/test_share.py PLAIN)
+verbena_test(containers.users COMMAND ${pytest} ${CMAKE_CURRENT_SOURCE_DIR}/test_users.py PLAIN ROOT)
 verbena_test(containers.sanitizers COMMAND ${pytest} ${CMAKE_CURRENT_SOURCE_DIR}/test_sanitizers.py PLAIN)
 verbena_test(containers.gvisor COMMAND ${pytest} ${CMAKE_CURRENT_SOURCE_DIR}/test_gvisor.py PLAIN LABELS long)
 verbena_test(containers.debuggers COMMAND ${pytest} ${CMAKE_CURRENT_SOURCE_DIR}/test_debuggers.py

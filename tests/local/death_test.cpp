@@ -139,11 +139,11 @@ std::vector<os::Fd> take_all_free_slots() {
   files.rlim_cur = files.rlim_max;
   must(setrlimit(RLIMIT_NOFILE, &files));
   std::vector<os::Fd> names;
-  for (;;) {
-    auto claim = fabric::claim_slot(must(std::getenv("VERBENA_FABRIC")));
+  for (const auto rendezvous = fabric::Rendezvous::open({.fabric = must(std::getenv("VERBENA_FABRIC"))});;) {
+    auto claim = rendezvous ? (*rendezvous)->claim_slot() : rendezvous.error();
     if (!claim) give_up(claim.error().text());
-    if (!claim->socket) return names;
-    names.push_back(std::move(claim->socket));
+    if (!claim->holder) return names;
+    names.push_back(std::move(claim->holder));
   }
 }
 

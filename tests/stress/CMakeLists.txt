@@ -11,5 +11,7 @@ verbena_compile_as_one(stress_tests)
 add_dependencies(stress_tests verbena)
 
 verbena_test(stress.soak WIRE COMMAND stress_tests --gtest_filter=Soak.*)
+verbena_test(stress.soak.shared
+  COMMAND ${PROJECT_SOURCE_DIR}/tests/support/in_containers $<TARGET_FILE:stress_tests> --gtest_filter=Soak.*)
 verbena_test(stress.memory SPINS COMMAND stress_tests --gtest_filter=-Soak.*)
 verbena_test(stress.wire WIRE SPINS COMMAND stress_tests --gtest_filter=-Soak.*:DyingPeer.*)

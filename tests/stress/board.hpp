@@ -6,6 +6,7 @@
 #include <atomic>
 #include <chrono>
 #include <cstdint>
+#include <cstdlib>
 
 // What the processes of a soak share, behind Verbena's back.
 namespace verbena::test::soak {
@@ -20,10 +21,13 @@ inline constexpr unsigned kHosts = 2;
 // Whoever makes no progress for this long is blocked.
 inline constexpr std::chrono::seconds kBlocked{40};
 
-// Each host is a fabric, so seats of one host meet through memory and the others by RoCEv2.
+// Each host is a fabric, so seats of one host meet through memory and the others by RoCEv2. Or else all share one
+// fabric, and each host is a network namespace of support/in_containers.
+inline bool shares_fabric() { return std::getenv("VERBENA_SHARE") != nullptr; }
 constexpr unsigned host_of(unsigned seat) { return seat % kHosts; }
 inline sockaddr_in address_of_seat(unsigned seat, in_port_t port) {
-  return {.sin_family = AF_INET, .sin_port = port, .sin_addr = {htonl(INADDR_LOOPBACK + 1 + host_of(seat))}};
+  const in_addr_t first = shares_fabric() ? 0x0a4d'0002 : INADDR_LOOPBACK + 1;
+  return {.sin_family = AF_INET, .sin_port = port, .sin_addr = {htonl(first + host_of(seat))}};
 }
 
 enum class Medium : std::uint8_t { queue_pair, socket };
@@ -50,7 +54,7 @@ class Board {
   std::atomic<bool> has_victims;
   std::atomic<bool> is_over;
   std::atomic<std::uint32_t> calls;
-  std::array<std::array<std::atomic<std::uint64_t>, 2>, 2> bytes_checked;  // By Medium, and whether over the wire.
+  std::array<std::array<std::atomic<std::uint64_t>, 2>, 2> bytes_checked;  // By Medium, and whether between hosts.
 
  private:
   static constexpr unsigned kCountBits = 44;

@@ -19,7 +19,7 @@ struct Call {
   bool caller_writes = false;  // A socket carries data one way, because TCP may drop it on a reset.
 
   bool is_lasting() const { return from < kSurvivors && to < kSurvivors; }
-  bool is_by_wire() const { return host_of(from) != host_of(to); }
+  bool is_between_hosts() const { return host_of(from) != host_of(to); }
 };
 
 // One end of a connection. Every byte that it receives is compared with what the other end must have sent.
@@ -63,7 +63,7 @@ class Link {
     if (const auto offset = expected.first_difference(bytes)) {
       fail("byte " + std::to_string(*offset) + " of " + std::to_string(bytes.size()) + " is wrong");
     }
-    board_.bytes_checked.at(static_cast<int>(call_.medium)).at(call_.is_by_wire()) += bytes.size();
+    board_.bytes_checked.at(static_cast<int>(call_.medium)).at(call_.is_between_hosts()) += bytes.size();
     count_message();
   }
   void count_message() {

@@ -1,5 +1,6 @@
 // Eight survivors keep connections to each other and to four victims, which are killed and restarted. All of them are
-// stopped at times, and the agents are killed. TEST_SECONDS and TEST_SEED choose the run.
+// stopped at times, and the agents are killed. TEST_SECONDS and TEST_SEED choose the run. In a shared fabric each
+// process is a container, so a victim also takes with it an agent that it has started.
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -68,10 +69,19 @@ class Soak : public testing::Test {
   void start(unsigned seat) {
     const std::string libraries = must(std::getenv("TEST_BUILD_DIR")) + std::string{"/lib/verbena/"};
     Process& process = processes_.at(seat);
-    process.child.emplace(std::vector<std::string>{
-        "VERBENA_TRANSPORT=auto", "VERBENA_ADDRESS=127.0.0." + std::to_string(2 + host_of(seat)), "VERBENA_QUIET=1",
-        std::string{"VERBENA_MAP="} + (seat / kHosts % 2 == 0 ? "always" : "never"), "VERBENA_SOCKETS=all",
-        "VERBENA_SOCKETS_AFTER=1", "VERBENA_SOCKETS_LOG=" + log_, "LD_PRELOAD=" + libraries + "libverbena-sockets.so"});
+    std::vector<std::string> variables{"VERBENA_TRANSPORT=auto",
+                                       "VERBENA_QUIET=1",
+                                       std::string{"VERBENA_MAP="} + (seat / kHosts % 2 == 0 ? "always" : "never"),
+                                       std::string{"VERBENA_SOCKETS="} + (shares_fabric() ? "fabric" : "all"),
+                                       "VERBENA_SOCKETS_AFTER=1",
+                                       "VERBENA_SOCKETS_LOG=" + log_,
+                                       "LD_PRELOAD=" + libraries + "libverbena-sockets.so"};
+    if (!shares_fabric()) {
+      variables.push_back("VERBENA_ADDRESS=127.0.0." + std::to_string(2 + host_of(seat)));
+    } else if (host_of(seat) == 0) {
+      variables.emplace_back("TEST_CONTAINER_NETWORK=/proc/self/ns/net");
+    }
+    process.child.emplace(variables);
     process.life = process.child->start([seat, seed = random_(), parent = getpid(), fd = file_.get()] {
       const std::string path = "/proc/" + std::to_string(parent) + "/fd/" + std::to_string(fd);
       if (seat >= kSurvivors) choose_way(seed);
@@ -199,7 +209,7 @@ class Soak : public testing::Test {
     for (const Medium medium : {Medium::queue_pair, Medium::socket}) {
       const auto& bytes = board_.bytes_checked.at(static_cast<int>(medium));
       std::cout << "checked on " << (medium == Medium::socket ? "sockets: " : "queue pairs: ") << bytes[0] / kKiB
-                << " KiB within a fabric, " << bytes[1] / kKiB << " KiB between fabrics\n";
+                << " KiB within a host, " << bytes[1] / kKiB << " KiB between hosts\n";
     }
   }
 

@@ -28,7 +28,7 @@ in_port_t port_of(const os::Fd& socket) {
 SocketLink::SocketLink(Board& board, const Call& call)
     : Link(board, call.from, call, true), socket_(bound_socket(call.from)) {
   const sockaddr_in peer = address_of_seat(call.to, board.seats.at(call.to).ports[static_cast<int>(Medium::socket)]);
-  if (!call.is_by_wire() && peer.sin_port == port_of(socket_)) {
+  if (!call.is_between_hosts() && peer.sin_port == port_of(socket_)) {
     end("a call to itself, on the port of a dead listener");
   } else if (connect(socket_.get(), reinterpret_cast<const sockaddr*>(&peer), sizeof peer) != 0) {
     has_moved_bytes(-1);
@@ -81,7 +81,7 @@ void SocketLink::read_some() {
     position_ += size;
   }
   // Over a network a write may return before it is acknowledged.
-  if (!has_ended() || call_.is_by_wire()) return;
+  if (!has_ended() || call_.is_between_hosts()) return;
   if (const std::uint64_t written = board_.acknowledged(peer_stream()); position_ < written) {
     fail(std::to_string(written) + " bytes were written, but " + std::to_string(position_) + " came");
   }

@@ -36,9 +36,10 @@ add_dependencies(threaded_tests ibverbs rdmacm verbena_cm)
 #   TIMEOUT      In seconds; 300 if not given. It ends a hang, and leaves room for a slow machine.
 #   SPINS        It keeps two cores busy, so ctest gives it three jobs. `./dev` allows two for each core.
 #   PLAIN        Verbena's libraries are not put on LD_LIBRARY_PATH and LD_PRELOAD.
+#   ROOT         It stays root, so that it can be several users. It skips if it is not started by root.
 #   WIRE         It runs with VERBENA_TRANSPORT=roce, in a network namespace of its own or else on a UDP port of its own.
 function(verbena_test name)
-  cmake_parse_arguments(PARSE_ARGV 1 ARG "SPINS;PLAIN;WIRE" "TIMEOUT" "COMMAND;ENVIRONMENT;LABELS")
+  cmake_parse_arguments(PARSE_ARGV 1 ARG "SPINS;PLAIN;WIRE;ROOT" "TIMEOUT" "COMMAND;ENVIRONMENT;LABELS")
   list(POP_FRONT ARG_COMMAND target)
   set(program ${target})
   if(TARGET ${target})
@@ -49,7 +50,7 @@ function(verbena_test name)
   endif()
   add_test(NAME ${name} COMMAND
     ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/launch ${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR} ${ARG_TIMEOUT}
-    $<IF:$<BOOL:${ARG_PLAIN}>,plain,libraries> $<IF:$<BOOL:${ARG_WIRE}>,wire,memory>
+    $<IF:$<BOOL:${ARG_PLAIN}>,plain,libraries> $<IF:$<BOOL:${ARG_WIRE}>,wire,memory> $<IF:$<BOOL:${ARG_ROOT}>,root,user>
     ${ARG_ENVIRONMENT} ${program} ${ARG_COMMAND})
   set_tests_properties(${name} PROPERTIES LABELS "${ARG_LABELS}" SKIP_RETURN_CODE 77)
   if(threaded IN_LIST ARG_LABELS AND TARGET ${target})

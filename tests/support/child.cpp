@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <poll.h>
+#include <sched.h>
 #include <spawn.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
@@ -63,6 +64,29 @@ std::vector<char*> environment_with(const std::vector<std::string>& settings) {
   environment.push_back(nullptr);
   return environment;
 }
+
+// While it exists, this thread's children get a PID namespace of their own, and the network namespace that their
+// TEST_CONTAINER_NETWORK names. It does nothing if they have no such variable: see support/in_containers.
+class NewContainer {
+ public:
+  explicit NewContainer(const std::vector<char*>& environment) {
+    constexpr std::string_view kName = "TEST_CONTAINER_NETWORK=";
+    for (const char* variable : std::span{environment}.first(environment.size() - 1)) {
+      if (!std::string_view{variable}.starts_with(kName)) continue;
+      own_ = {open_namespace("/proc/thread-self/ns/net"), open_namespace("/proc/thread-self/ns/pid")};
+      must(setns(open_namespace(variable + kName.size()).get(), CLONE_NEWNET));
+      must(unshare(CLONE_NEWPID));
+    }
+  }
+  ~NewContainer() {
+    for (const os::Fd& own : own_) EXPECT_TRUE(!own || setns(own.get(), 0) == 0);
+  }
+
+ private:
+  static os::Fd open_namespace(const char* path) { return os::Fd{open(path, O_RDONLY | O_CLOEXEC)}; }
+
+  std::array<os::Fd, 2> own_;
+};
 
 int wait_for(pid_t pid, int options) {
   int status = 0;
@@ -128,8 +152,9 @@ Child::Child(const std::vector<std::string>& environment) {
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_adddup2(&actions, theirs.get(), kChildSocket);
-  const int outcome =
-      posix_spawn(&pid_, program.c_str(), &actions, nullptr, arguments.data(), environment_with(environment).data());
+  const std::vector<char*> variables = environment_with(environment);
+  const NewContainer container{variables};
+  const int outcome = posix_spawn(&pid_, program.c_str(), &actions, nullptr, arguments.data(), variables.data());
   posix_spawn_file_actions_destroy(&actions);
   must(outcome);
 }

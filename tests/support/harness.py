@@ -19,6 +19,12 @@ from pathlib import Path
 import pytest
 
 TIMEOUT = 60  # Seconds. Only a failing test waits that long.
+IS_ROOT = os.geteuid() == 0  # Only in a ctest entry with the flag ROOT.
+
+
+def as_user(user, *groups):
+    """What goes before a program, for root to run it as that user, who has a group of the same number."""
+    return ["setpriv", f"--reuid={user}", f"--regid={user}", f"--groups={','.join(map(str, [user, *groups]))}"]
 
 
 def wait_until(condition, describe):
@@ -148,7 +154,8 @@ class Host:
         self.fabric = f"test-{secrets.token_hex(6)}"
         self.programs = []
         # This shell keeps the namespace alive and is its administrator. The programs under test have no privilege.
-        self._shell = subprocess.Popen(["unshare", "--map-current-user", "--net", "--keep-caps", "sh"], text=True,
+        own_users = [] if IS_ROOT else ["--map-current-user", "--keep-caps"]
+        self._shell = subprocess.Popen(["unshare", *own_users, "--net", "sh"], text=True,
                                        bufsize=1, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         self._network_pid, self._enter_network = self._shell.pid, ""
         self.has_namespace = self._administer("ip link set lo up") == "0"
@@ -196,6 +203,13 @@ class Host:
             wait_until(lambda: end._administer("ip link show eth0 | grep -q 'state UP'") == "0", lambda: "the link")
         return other
 
+    def two_containers(self):
+        """This host and another, with the addresses 10.77.0.1 and 10.77.0.2."""
+        both = self, self.cable_to_new_host()
+        for number, end in enumerate(both, 1):
+            end.ip(f"address add 10.77.0.{number}/24 dev eth0")
+        return both
+
     def free_port(self):
         with socket.create_server(("127.0.0.1", 0)) as taken:
             return taken.getsockname()[1]
@@ -208,7 +222,8 @@ class Host:
 
     def start_plain(self, *command, env=None):
         """Starts a command in the namespace and the fabric, but not under `verbena run`."""
-        enter = ["nsenter", f"--target={self._network_pid}", "--user", "--net", "--preserve-credentials"]
+        enter = ["nsenter", f"--target={self._network_pid}", "--net", "--preserve-credentials",
+                 *([] if IS_ROOT else ["--user"])]
         words = [*(enter if self.has_namespace else []), *map(str, command)]
         environment = {**os.environ, "VERBENA_FABRIC": self.fabric, "VERBENA_UDP_PORT": str(self.udp_port),
                        "LC_ALL": "C", **(env or {})}

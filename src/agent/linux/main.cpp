@@ -13,7 +13,6 @@
 
 #include "agent/server.hpp"
 #include "config/options.hpp"
-#include "fabric/rendezvous.hpp"
 #include "os/detached_process.hpp"
 
 namespace verbena::agent {
@@ -54,7 +53,8 @@ Result<config::Settings> read_settings(std::span<char*> arguments) {
   setenv(config::variable_of("--fabric"), arguments.back(), 1);
   VERBENA_TRY_LET(settings, config::Settings::from_environment());
   std::array<char, PATH_MAX> folder{};
-  for (std::string* path : {&settings.wire_options.capture, &settings.wire_options.counters}) {
+  for (std::string* path :
+       {&settings.shared_directory, &settings.wire_options.capture, &settings.wire_options.counters}) {
     if (path->empty() || path->starts_with('/') || getcwd(folder.data(), folder.size()) == nullptr) continue;
     *path = folder.data() + ('/' + *path);
   }
@@ -64,8 +64,7 @@ Result<config::Settings> read_settings(std::span<char*> arguments) {
 Result<std::unique_ptr<Server>> start(std::span<char*> arguments) {
   VERBENA_TRY_LET(settings, read_settings(arguments));
   std::ignore = chdir("/");
-  VERBENA_TRY_LET(socket, fabric::claim_agent_name(settings.fabric_key()));
-  return Server::create(settings, std::move(socket));
+  return Server::create(settings);
 }
 
 int run(std::span<char*> arguments) {

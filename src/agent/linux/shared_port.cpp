@@ -10,7 +10,7 @@
 #include <algorithm>
 
 #include "agent/linux/fd_store.hpp"
-#include "fabric/rendezvous.hpp"
+#include "fabric/named_rendezvous.hpp"
 #include "os/linux/descriptors.hpp"
 #include "os/mapping.hpp"
 

@@ -16,7 +16,7 @@
 
 #include "cli/platform.hpp"
 #include "fabric/agent_launcher.hpp"
-#include "fabric/rendezvous.hpp"
+#include "fabric/named_rendezvous.hpp"
 #include "os/linux/proc_file.hpp"
 #include "os/process.hpp"
 #include "os/random.hpp"
@@ -114,9 +114,10 @@ void detach_from_program(int listening, std::span<char*> arguments) {
 }
 
 // The agent resolves these against the folder that it is started in.
-bool has_relative_path(const config::WireOptions& wire_options) {
+bool has_relative_path(const config::Settings& settings) {
   const auto is_relative = [](const std::string& path) { return !path.empty() && !path.starts_with('/'); };
-  return is_relative(wire_options.capture) || is_relative(wire_options.counters);
+  return is_relative(settings.shared_directory) || is_relative(settings.wire_options.capture) ||
+         is_relative(settings.wire_options.counters);
 }
 
 bool adopts_orphans() {
@@ -153,7 +154,7 @@ void spawn_starter(std::span<char*> arguments) {
   if (child == 0) {
     if (!stays_a_child && fork() != 0) _exit(EXIT_SUCCESS);
     detach_from_program(listening->get(), arguments);
-    if (!has_relative_path(settings->wire_options)) std::ignore = chdir("/");
+    if (!has_relative_path(*settings)) std::ignore = chdir("/");
     serve_program(command, program, fmt::format("{}={}", fabric::kStarterVariable, token));
     _exit(EXIT_SUCCESS);
   }

@@ -31,7 +31,7 @@ struct Need {
 };
 constexpr Need kAddressSpace{320 * kMiB, 17 * kMiB}, kPrivateMemory{16 * kMiB, kMiB}, kMemory{4 * kMiB, kMiB * 6 / 10};
 constexpr Need kTasks{3, 0};
-constexpr int kDescriptorsOfTheDevice = 36, kDescriptorsOfAddresses = 20;
+constexpr int kDescriptorsOfTheDevice = 36, kDescriptorsOfAddresses = 20, kDescriptorsOfSharing = 4;
 
 std::uint64_t soft_limit(int resource) {
   rlimit limit{};
@@ -162,8 +162,9 @@ VERBENA_ALIAS(prlimit64, prlimit);
 }  // namespace verbena::sockets
 
 bool verbena::stream::embedder::is_near_limit(int fd, std::size_t links) {
-  const int of_device =
-      sockets::kDescriptorsOfTheDevice + (fabric_has_addresses() ? sockets::kDescriptorsOfAddresses : 0);
+  const int of_device = sockets::kDescriptorsOfTheDevice +
+                        (fabric_has_addresses() ? sockets::kDescriptorsOfAddresses : 0) +
+                        (is_fabric_shared() ? sockets::kDescriptorsOfSharing : 0);
   const int descriptors = Engine::current() != nullptr ? 2 : of_device;
   return !sockets::own_descriptors::have_room(fd, descriptors) || !sockets::fits_limits(links + 1);
 }

@@ -47,8 +47,10 @@ bool fabric_owns(ibv_context* context, const IpAddress& address) {
 
 bool fabric_has_addresses() { return !os::environment(config::variable_of("--address")).empty(); }
 
+bool is_fabric_shared() { return !os::environment(config::variable_of("--share")).empty(); }
+
 bool may_be_reachable(const IpAddress& peer, const IpAddress& local) {
-  return embedder::policy().crosses_fabrics || is_on_this_host(peer, local);
+  return embedder::policy().crosses_fabrics || is_fabric_shared() || is_on_this_host(peer, local);
 }
 
 bool is_slow_path(int fd, const tcp::Endpoints& endpoints) {
@@ -63,7 +65,7 @@ std::optional<Reason> why_unreachable(const tcp::Endpoints& endpoints) {
   // Any user can ask a real adapter for a connection, so there is no fabric to stay within.
   if (!is_verbena(device))
     return embedder::policy().crosses_fabrics ? std::nullopt : std::optional{Reason::outside_fabric};
-  const bool reaches_others = embedder::policy().crosses_fabrics && fabric_has_addresses();
+  const bool reaches_others = is_fabric_shared() || (embedder::policy().crosses_fabrics && fabric_has_addresses());
   if (fabric_owns(device, endpoints.local.address) && (reaches_others || fabric_owns(device, endpoints.peer.address))) {
     return std::nullopt;
   }

@@ -8,6 +8,7 @@ namespace verbena::stream {
 
 // Without addresses of its own a fabric owns all of the host's, and reaches no other.
 bool fabric_has_addresses();
+bool is_fabric_shared();
 
 // A first test, which opens no device. A program that talks only to other hosts should get no device and no thread.
 bool may_be_reachable(const IpAddress& peer, const IpAddress& local);

@@ -56,17 +56,23 @@ Line processor_mask(const Settings&) {
   return mask;
 }
 
+Result<fabric::Channel> connect_to_agent(const Settings& settings) {
+  VERBENA_TRY_LET(rendezvous, fabric::Rendezvous::open(settings));
+  return rendezvous->connect_to_agent();
+}
+
 // The agent's table; or, with no agent, the one that the next would begin with.
 std::optional<fabric::GidEntry> gid_entry(const Settings& settings, std::uint32_t index) {
-  if (const auto agent = fabric::connect_to_agent(settings.fabric_key())) {
-    if (const auto table = agent->ask<fabric::GidTable>(fabric::protocol::QueryAddresses{})) return table->entry(index);
+  if (const auto agent = connect_to_agent(settings)) {
+    const auto table = agent->ask<fabric::GidTable>(fabric::protocol::QueryAddresses{os::network_namespace()});
+    if (table && table->entry(0)) return table->entry(index);
   }
   const auto table = fabric::initial_gid_table(settings);
   return table ? table->entry(index) : std::nullopt;
 }
 
 bool is_down(const Settings& settings, std::uint32_t device) {
-  const auto agent = fabric::connect_to_agent(settings.fabric_key());
+  const auto agent = connect_to_agent(settings);
   if (!agent) return false;
   const auto condition = agent->ask<fabric::protocol::FabricStatus>(fabric::protocol::ChangeOutages{});
   return condition && condition->outages.is_down(device);

@@ -4,14 +4,13 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/socket.h>
-#include <sys/un.h>
 #include <unistd.h>
 
 #include <cstring>
 
 #include "os/cancellation.hpp"
-#include "os/linux/descriptors.hpp"
 #include "os/linux/proc_file.hpp"
+#include "os/linux/unix_socket.hpp"
 
 namespace verbena::os {
 namespace {
@@ -29,18 +28,6 @@ int attached_file(msghdr& header) {
 }
 
 int flags_for(ControlChannel::Wait wait) { return wait == ControlChannel::Wait::yes ? 0 : MSG_DONTWAIT; }
-
-// Non-blocking, so that a stranger who never accepts cannot hold up a connect.
-Result<Fd> open_unix_socket(int type) {
-  return make_fd("socket", socket, AF_UNIX, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-}
-
-// `call` is bind or connect.
-bool call_with_name(int (*call)(int, const sockaddr*, socklen_t), const Fd& socket, const std::string& name) {
-  sockaddr_un address{.sun_family = AF_UNIX};
-  const std::size_t length = name.copy(&address.sun_path[1], sizeof address.sun_path - 1);
-  return call(socket.get(), reinterpret_cast<sockaddr*>(&address), offsetof(sockaddr_un, sun_path) + 1 + length) == 0;
-}
 
 }  // namespace
 
@@ -104,21 +91,17 @@ void ControlChannel::enlarge_buffer() const {
   setsockopt(fd(), SOL_SOCKET, SO_SNDBUF, &kBytes, sizeof kBytes);
 }
 
-Result<Fd> listen_at(const std::string& name) {
-  VERBENA_TRY_LET(socket, open_unix_socket(SOCK_SEQPACKET));
-  if (!call_with_name(bind, socket, name)) return Error::from_errno("bind");
-  if (listen(socket.get(), SOMAXCONN) != 0) return Error::from_errno("listen");
-  return std::move(socket);
-}
+Result<Fd> listen_at(const std::string& name) { return listen_at_address(UnixAddress::abstract(name)); }
 
 Result<Fd> connect_to(const std::string& name, bool* is_free) {
   VERBENA_TRY_LET(socket, open_unix_socket(SOCK_SEQPACKET));
-  const bool is_connected = call_with_name(connect, socket, name);
+  const bool is_connected = UnixAddress::abstract(name).pass_to(connect, socket);
   if (is_connected && is_own_user(socket.get())) {
     if (fcntl(socket.get(), F_SETFL, 0) != 0) return Error::from_errno("fcntl");
     return std::move(socket);
   }
-  if (is_free != nullptr) *is_free = !is_connected && (call_with_name(bind, socket, name) || errno != EADDRINUSE);
+  if (is_free != nullptr)
+    *is_free = !is_connected && (UnixAddress::abstract(name).pass_to(bind, socket) || errno != EADDRINUSE);
   return Error{ESRCH, "no process of this user listens at {}", std::string_view{name}};
 }
 
@@ -149,13 +132,13 @@ Fd ControlListener::accept() {
     take().reset();
     reserve_descriptors();
   }
-  return socket && is_own_user(socket.get()) ? std::move(socket) : Fd{};
+  return socket;
 }
 
 Result<Fd> claim_name(const std::string& name) {
   VERBENA_TRY_LET(socket, open_unix_socket(SOCK_DGRAM));
   shutdown(socket.get(), SHUT_RD);
-  if (!call_with_name(bind, socket, name)) return Error::from_errno("bind");
+  if (!UnixAddress::abstract(name).pass_to(bind, socket)) return Error::from_errno("bind");
   return std::move(socket);
 }
 
@@ -172,6 +155,8 @@ Result<std::vector<std::string>> names_after(const std::string& prefix) {
 }
 
 Result<Fd> open_name_probe() { return open_unix_socket(SOCK_DGRAM); }
-bool is_claimed(const Fd& probe, const std::string& name) { return call_with_name(connect, probe, name); }
+bool is_claimed(const Fd& probe, const std::string& name) {
+  return UnixAddress::abstract(name).pass_to(connect, probe);
+}
 
 }  // namespace verbena::os

@@ -18,6 +18,7 @@ namespace verbena::os {
 
 Pid process_id() { return getpid(); }
 std::uint64_t pid_namespace() { return namespace_inode("/proc/thread-self/ns/pid"); }
+std::uint64_t network_namespace() { return namespace_inode("/proc/thread-self/ns/net"); }
 std::uint32_t user_id() { return geteuid(); }
 
 std::optional<Credentials> credentials() {
@@ -32,8 +33,7 @@ std::string host_identity() {
   std::array<char, 256> boot{};
   const Fd file = open_fd("/proc/sys/kernel/random/boot_id", O_RDONLY);
   if (!file || read(file.get(), boot.data(), boot.size() - 1) <= 0) gethostname(boot.data(), boot.size() - 1);
-  return std::to_string(user_id()) + '/' + std::to_string(namespace_inode("/proc/thread-self/ns/net")) + '/' +
-         boot.data();
+  return std::to_string(network_namespace()) + '/' + boot.data();
 }
 
 std::string_view environment(const char* variable) {
