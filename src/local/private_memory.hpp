@@ -24,6 +24,7 @@ class PrivateMemory {
 
   // Copies between `there`, in the peer, and `here`. Unless it succeeds, the end of the message has not been copied.
   Outcome copy(bool reads, const device::Buffer& there, std::byte* here, bool ends_message);
+  bool allows_cross_memory() const { return cross_memory_.is_allowed(); }
 
  private:
   os::MemoryFile* memory_file();

@@ -16,9 +16,9 @@ constexpr auto kSpinning = 50us;
 
 }  // namespace
 
-bool RelayClient::acquire_to_offer() {
+bool RelayClient::acquire_to_offer(bool may_wake) {
   if (is_held_.exchange(true, std::memory_order_acquire)) return false;
-  if (is_owner_likely_to_take()) return begin_use(true);
+  if (is_owner_likely_to_take(may_wake)) return begin_use(true);
   is_held_.store(false, std::memory_order_release);
   return false;
 }
@@ -28,6 +28,7 @@ Result<bool> RelayClient::acquire_to_insist() {
   is_awaited_.store(is_taken, std::memory_order_relaxed);
   if (is_taken) return false;
   const Status mapped = relay_ == nullptr ? map_relay() : Status{};
+  needs_service_thread_ = true;
   if (mapped) return begin_use(false);
   is_held_.store(false, std::memory_order_release);
   return mapped.error();
@@ -50,17 +51,18 @@ void RelayClient::release() {
 }
 
 // Only a poll starts to watch a relay, so an owner that never polls costs no wait at all.
-bool RelayClient::is_owner_likely_to_take() {
+bool RelayClient::is_owner_likely_to_take(bool may_wake) {
   if (is_awaited() && is_awaited_.exchange(false)) pause_.note_outcome(false);
   if (!pause_.is_over()) return false;
   if (relay_ == nullptr && !map_relay()) [[unlikely]]
     return pause_.note_outcome(false), false;
-  if (relay_->is_watched.load(std::memory_order_relaxed)) return true;
+  needs_service_thread_ = !relay_->is_watched.load(std::memory_order_relaxed);
+  if (!needs_service_thread_) return true;
   if (!tables_.relays_to_watch.contains(slot_)) {
     tables_.relays_to_watch.insert(slot_);
     owner_.tables().watches_relays.store(true);
   }
-  return false;
+  return may_wake && may_stage_offers();
 }
 
 Status RelayClient::map_relay() {

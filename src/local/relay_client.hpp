@@ -30,11 +30,13 @@ class RelayClient {
       : owner_(owner), tables_(tables), slot_(own_slot), stagers_(stagers) {}
 
   // Both return false while another QP holds it. The first also does if the owner is unlikely to take an offer.
-  bool acquire_to_offer();
+  // With `may_wake`, an owner that is not polling is offered the work on its service thread.
+  bool acquire_to_offer(bool may_wake = false);
   Result<bool> acquire_to_insist();
   // Withdraws what it can. A chunk that the owner has taken is still performed, like a packet on a wire.
   void release();
   bool is_offering() const { return is_offering_; }
+  bool needs_service_thread() const { return needs_service_thread_; }
   bool is_awaited() const { return is_awaited_.load(std::memory_order_relaxed); }  // By a QP that has no other way.
 
   shm::Relay& relay() const { return *relay_; }
@@ -66,7 +68,7 @@ class RelayClient {
     is_settled_ = false;
     if (is_counted) relay_->counted.store(published_, std::memory_order_release);
     prefetch_to_write(&relay_->chunk(published_ + kWriteAhead));
-    if (!is_offering_) request_service();
+    if (needs_service_thread_) request_service();
   }
 
   // Whether performed() has grown.
@@ -85,7 +87,7 @@ class RelayClient {
  private:
   static constexpr std::uint32_t kWriteAhead = 12;
 
-  bool is_owner_likely_to_take();
+  bool is_owner_likely_to_take(bool may_wake);
   bool begin_use(bool is_offering);
   [[gnu::noinline]] Status map_relay();
   void request_service() const;
@@ -97,6 +99,7 @@ class RelayClient {
   std::atomic<bool> is_held_{false};
   std::atomic<bool> is_awaited_{false};
   bool is_offering_ = false;
+  bool needs_service_thread_ = false;
   bool is_settled_ = false;  // Every chunk is known to be performed or withdrawn.
   shm::Relay* relay_ = nullptr;
   std::uint64_t published_ = 0;

@@ -35,7 +35,11 @@ Transfer::Step Transfer::advance(Peer& peer, const shm::QueueRef& via, const Mes
 
 Transfer::Step Transfer::reach_private_memory(const Part& part) {
   if (fallback_ == Fallback::none && part.there.record->needs_no_page_check()) {
-    if (!is_relaying() && part.peer.relay().acquire_to_offer()) begin_relaying(part.peer.relay());
+    const bool may_wake = part.there.length >= kLeastForWaking && !part.peer.private_memory().allows_cross_memory();
+    if (!is_relaying() && part.peer.relay().acquire_to_offer(may_wake)) {
+      begin_relaying(part.peer.relay());
+      if (relay_->needs_service_thread()) part.peer.view().wake_service_thread();
+    }
     if (is_relaying()) return offer(part);
   }
   if (is_relaying() && relay_->is_offering()) return Step::unfinished;
@@ -49,6 +53,7 @@ Transfer::Step Transfer::reach_private_memory(const Part& part) {
 Transfer::Step Transfer::offer(const Part& part) {
   const std::uint32_t length = part.message.length;
   if (length <= shm::RelayChunk::kInlineBytes && part.there.length == length) return relay_part(part, Form::in_chunk);
+  if (relay_->needs_service_thread()) return relay_part(part, Form::staged_past_cache);
   if (!choice_) {
     choice_ =
         relay_->may_stage_offers() ? relay_->form_chooser().choose(length) : FormChooser::Choice{Form::shared_copy};

@@ -59,6 +59,8 @@ class Transfer : Immovable {
   static constexpr std::uint32_t kMappedStep = 256 << 10;
   static constexpr std::uint32_t kPrivateStep = 1 << 20;
   static constexpr std::uint32_t kLeastSharedCopy = 64 << 10;
+  // The memory file copies each byte twice on one core. From this size, a second core is worth waking.
+  static constexpr std::uint32_t kLeastForWaking = 512 << 10;
 
   // What the rest of the message has to use, since something quicker has failed.
   enum class Fallback : std::uint8_t { none, system_call, relay };
