@@ -106,10 +106,10 @@ class Checker final : public device::Watcher {
     leaks_.warn(findings_, nullptr);
   }
 
-  void warn(const Error& subject, const Error& reason) override {
+  void warn(MessageName name, const Error& subject, const Error& reason) override {
     const os::CallStack stack = os::CallStack::capture();
     const std::scoped_lock lock{mutex_};
-    findings_.warn(subject, reason, stack);
+    findings_.add(name, subject, reason, stack);
   }
 
   void on_registered(const device::MemoryRegion& region) override {
@@ -131,7 +131,7 @@ class Checker final : public device::Watcher {
       if (request->queue->is_live() && !may_be_known_complete(*request)) {
         check_buffers(*request);
         add_finding(
-            *request, "had its memory deregistered while it was outstanding",
+            "deregistered-in-use", *request, "had its memory deregistered while it was outstanding",
             Error{0, "lkey {x} is gone; first poll the completion, or destroy the QP or move it to ERR", region->lkey});
       }
       guards_.disarm(*request);
@@ -150,7 +150,7 @@ class Checker final : public device::Watcher {
     }
     if (!region->is_unmapped(memory)) return true;
     findings_.add(
-        Error{0, "a peer used rkey {x} after its memory was unmapped", rkey},
+        "stale-key", Error{0, "a peer used rkey {x} after its memory was unmapped", rkey},
         Error{0,
               "an adapter would reach the old pages of the {} bytes at {x}; deregister before unmapping. They "
               "were registered here:",
@@ -164,7 +164,7 @@ class Checker final : public device::Watcher {
     Queue& queue = queues_.send_queue_of(qp_number);
     if (Request* request = queue.find(queue.finished + 1)) {
       add_finding(
-          *request, "uses a key after its memory was unmapped",
+          "stale-key", *request, "uses a key after its memory was unmapped",
           Error{0, "the target has unmapped the memory of rkey {x}; it must deregister first, and hand out a new key",
                 rkey});
     }
@@ -195,8 +195,9 @@ class Checker final : public device::Watcher {
       datagrams_.emplace(request.address_handle, &request);
     }
     if (posted.operation->kind == device::Operation::Kind::bind && posted.bind.length > kLongestWindow) {
-      findings_.warn(Error{0, "binding a window to {} bytes will fail with an adapter", posted.bind.length},
-                     Error{0, "a ConnectX gives EOPNOTSUPP beyond 2 GiB"}, stack);
+      findings_.add(MessageName{"not-portable"}.with("large-window"),
+                    Error{0, "binding a window to {} bytes will fail with an adapter", posted.bind.length},
+                    Error{0, "a ConnectX gives EOPNOTSUPP beyond 2 GiB"}, stack);
     }
     track(request);
     request.due = os::Clock::now() + draw_delay(queue.random);
@@ -285,10 +286,11 @@ class Checker final : public device::Watcher {
   }
 
  private:
-  void add_finding(Request& request, const char* what, const Error& reason) {
-    if (std::exchange(request.has_finding, true)) return;
+  void add_finding(MessageName name, Request& request, const char* what, const Error& reason) {
+    if (name.is_muted() || std::exchange(request.has_finding, true)) return;
     const Queue& queue = *request.queue;
-    findings_.add(Error{0, "{} (wr_id {}, {} {x}) {}", request.name, request.wr_id, queue.is_srq() ? "SRQ" : "QP",
+    findings_.add(name,
+                  Error{0, "{} (wr_id {}, {} {x}) {}", request.name, request.wr_id, queue.is_srq() ? "SRQ" : "QP",
                         queue.number, what},
                   reason, request.stack);
   }
@@ -302,17 +304,17 @@ class Checker final : public device::Watcher {
   void check_buffers(Request& request) {
     if (request.has_finding || may_be_known_complete(request)) return;
     if (const Segment* unmapped = BufferGuards::first_unmapped(request)) {
-      add_finding(request, "had its memory unmapped while it was outstanding",
+      add_finding("unmapped-in-use", request, "had its memory unmapped while it was outstanding",
                   Error{0, "its {} bytes at {x} are gone; keep them until the completion has been polled",
                         unmapped->range.size(), unmapped->range.begin});
     } else if (const auto changed = BufferGuards::find_change(request);
                changed && request.kind == Request::Kind::send) {
-      add_finding(request, "had its buffer changed before its completion",
+      add_finding("send-buffer-changed", request, "had its buffer changed before its completion",
                   Error{0, "the device may read its {} bytes at {x} until then; poll first, or use IBV_SEND_INLINE",
                         request.length(), *changed});
     } else if (changed) {
       add_finding(
-          request, "had its buffer written to before its completion",
+          "receive-buffer-changed", request, "had its buffer written to before its completion",
           Error{0, "the memory at {x} is the device's until then; poll first, or post it afterwards", *changed});
     }
   }
@@ -320,7 +322,7 @@ class Checker final : public device::Watcher {
   void track(Request& request) {
     if (const Segment* unmapped = BufferGuards::first_unmapped(request)) {
       add_finding(
-          request, "uses a key after its memory was unmapped",
+          "stale-key", request, "uses a key after its memory was unmapped",
           Error{0,
                 "an adapter would reach the old pages of lkey {x}, not what is at {x} now; deregister before unmapping",
                 unmapped->region->lkey, unmapped->range.begin});
@@ -351,7 +353,7 @@ class Checker final : public device::Watcher {
          ++user) {
       Request& request = *user->second;
       if (!request.queue->is_live() || may_be_known_complete(request)) continue;
-      add_finding(request, "had its address handle destroyed while it was outstanding",
+      add_finding("ah-destroyed-in-use", request, "had its address handle destroyed while it was outstanding",
                   Error{0, "some adapters read the handle only when they send; first poll the completion"});
     }
   }

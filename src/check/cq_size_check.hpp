@@ -55,8 +55,8 @@ class CqSizeCheck {
   void check_against_cqe(std::uint64_t demand, const char* rule) {
     const std::uint32_t capacity = cq_.record().capacity.load();
     if (demand <= capacity || std::exchange(has_warned_, true)) return;
-    findings_.warn(Error{0, "CQ {} is too small for its queues", cq_.index()}, Error{0, rule, demand, capacity},
-                   stack_);
+    findings_.add("small-cq", Error{0, "CQ {} is too small for its queues", cq_.index()},
+                  Error{0, rule, demand, capacity}, stack_);
   }
 
   const device::CompletionQueue& cq_;

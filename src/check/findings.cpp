@@ -29,13 +29,10 @@ std::uint64_t hash_of(const os::CallStack& stack) {
 
 }  // namespace
 
-void Findings::add(const Error& subject, const Error& reason, const os::CallStack& stack) {
-  fail_exit_status();
-  report(Topic::finding, subject, reason, lines_of(stack), hash_of(stack));
-}
-
-void Findings::warn(const Error& subject, const Error& reason, const os::CallStack& stack) {
-  report(Topic::warning, subject, reason, lines_of(stack), hash_of(stack));
+void Findings::add(MessageName name, const Error& subject, const Error& reason, const os::CallStack& stack) {
+  if (name.is_muted()) return;
+  if (name.topic() == Topic::finding) fail_exit_status();
+  report(name, subject, reason, lines_of(stack), hash_of(stack));
 }
 
 std::vector<std::string> Findings::lines_of(const os::CallStack& stack) {

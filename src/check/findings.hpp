@@ -6,15 +6,14 @@
 #include "base/error.hpp"
 #include "check/symbolizer.hpp"
 #include "os/call_stack.hpp"
+#include "report/message_name.hpp"
 
 namespace verbena::check {
 
 class Findings {
  public:
-  // A bug. The process will not exit with status 0.
-  void add(const Error& subject, const Error& reason, const os::CallStack& stack);
-  // What may be a bug, or works only here. It leaves the exit status alone.
-  void warn(const Error& subject, const Error& reason, const os::CallStack& stack);
+  // A finding is a bug, so the process will not exit with status 0. A warning may be one, or works only here.
+  void add(MessageName name, const Error& subject, const Error& reason, const os::CallStack& stack);
 
  private:
   std::vector<std::string> lines_of(const os::CallStack& stack);

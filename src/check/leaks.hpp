@@ -25,9 +25,10 @@ class Leaks {
       if (closing == nullptr || origin.context == closing) by_kind[key.first].push_back(&origin.stack);
     }
     for (const auto& [kind, stacks] : by_kind) {
-      findings.warn(Error{0, "{} {}(s) leaked at {}", stacks.size(), name_of(kind),
-                          closing != nullptr ? "ibv_close_device" : "exit"},
-                    Error{0, "the oldest {} that was not destroyed was made here:", name_of(kind)}, *stacks.front());
+      findings.add("leak",
+                   Error{0, "{} {}(s) leaked at {}", stacks.size(), name_of(kind),
+                         closing != nullptr ? "ibv_close_device" : "exit"},
+                   Error{0, "the oldest {} that was not destroyed was made here:", name_of(kind)}, *stacks.front());
     }
   }
 

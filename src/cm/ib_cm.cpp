@@ -229,7 +229,7 @@ void IdRef::destroy() const noexcept {
       core->destroy();
       return {};
     });
-    if (!destroyed) report_refusal("destroying a CM id", destroyed.error());
+    if (!destroyed) report_refusal("ib_cm::Id::destroy", destroyed.error());
   }
 }
 

@@ -36,7 +36,7 @@ bool run_catching(Work&& work) noexcept {
     work();
     return {};
   });
-  if (!done) report(Error{0, "the connection manager lost a message"}, done.error());
+  if (!done) report("out-of-resources", Error{0, "the connection manager lost a message"}, done.error());
   return static_cast<bool>(done);
 }
 
@@ -81,7 +81,7 @@ void Manager::on_deadline() {
   port_deadline_.reset();
   run_catching([&] { machine_.on_deadline(os::Clock::now()); });
   for (const IpAddress& peer : std::exchange(machine_.outputs().dreq_timeouts, {})) {
-    report(Topic::wait, Error{0, "the disconnection from {} is waiting", peer},
+    report("disconnect-waiting", Error{0, "the disconnection from {} is waiting", peer},
            Error{0,
                  "the peer has not answered the DREQ; it must answer too, with rdma_disconnect on "
                  "RDMA_CM_EVENT_DISCONNECTED"});

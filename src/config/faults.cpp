@@ -57,8 +57,8 @@ bool parse_failed_request(std::string_view text, std::optional<FailedRequest>& r
   std::string_view name = text.substr(colon + 1);
   static constexpr std::string_view kPrefix = "IBV_WC_";
   if (is_word(name.substr(0, kPrefix.size()), kPrefix)) name.remove_prefix(kPrefix.size());
-  const auto* found = std::ranges::find_if(
-      kSendErrors, [name](auto status) { return is_word(name, name_of(status) + kPrefix.size()); });
+  const auto* found =
+      std::ranges::find_if(kSendErrors, [name](auto status) { return is_word(name, short_name_of(status)); });
   if (found == std::end(kSendErrors)) return false;
   request = {number, *found};
   return true;

@@ -59,6 +59,20 @@ Status check_path(OptionValue value) {
   return Error{EINVAL, "{} is empty, but must name a file", value.source};
 }
 
+// The calls after which refusals are named are too many to list, so those are known by their form.
+Status check_message_names(OptionValue value) {
+  for (const std::string_view item : value.items()) {
+    const std::string_view typed = bare_name(item), name = typed.substr(0, typed.find(':'));
+    const std::string_view nearest = nearest_word(name, kMessageNames, &NamedTopic::name);
+    const bool is_refusal = name.starts_with("ibv_") || name.starts_with("rdma_") || typed.find(":E") != typed.npos ||
+                            typed.find(":ND_") != typed.npos;
+    if (name == nearest || (is_refusal && typed.find(' ') == typed.npos)) continue;
+    return Error{EINVAL, "{} has '{}', but no message shows that name in its brackets; did you mean {}?", value.source,
+                 typed, nearest.data()};
+  }
+  return {};
+}
+
 Status check_zero_or_one(OptionValue value) { return value.require(value.is_one_of({"0", "1"}), "0 or 1"); }
 
 Result<Settings> Settings::from_environment() {
@@ -120,7 +134,7 @@ void warn_of_unknown_variables() {
   for (const std::string& name : os::environment_names(kVariablePrefix)) {
     const char* nearest = nearest_word(name, kOptions, &Option::variable);
     if (name == nearest) continue;
-    report(Error{0, "the variable {} has no effect", std::string_view{name}},
+    report("unknown-variable", Error{0, "the variable {} has no effect", std::string_view{name}},
            Error{0, "did you mean {}? `verbena run --help` lists them all", nearest});
   }
 }

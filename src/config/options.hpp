@@ -37,6 +37,7 @@ Status store_faults(OptionValue value, Settings& settings);
 Status store_adapter(OptionValue value, Settings& settings);
 Status store_testing(OptionValue value, Settings& settings);
 Status check_path(OptionValue value);
+Status check_message_names(OptionValue value);
 Status check_zero_or_one(OptionValue value);
 
 // In the order of the help, which is also the order of parsing: --limits overrides --like.
@@ -135,6 +136,13 @@ inline constexpr Option kOptions[] = {
      .values = "1",
      .help = "Do not explain refused calls and failed requests on standard error.",
      .check = check_zero_or_one},
+    {.name = "--mute",
+     .variable = kMuteVariable,
+     .form = Option::Form::list,
+     .values = "NAME",
+     .help = "Leave out the message that shows [NAME]. Repeatable.\n"
+             "If it is one of --check's, that rule is off, and leaves the exit status alone.",
+     .check = check_message_names},
     {.name = "--log",
      .variable = kLogVariable,
      .form = Option::Form::path,

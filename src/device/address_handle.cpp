@@ -8,7 +8,7 @@ AddressHandle::AddressHandle(Context& owner) : ibv_ah{owner.handle()}, Object(ow
 
 Status AddressHandle::open(ProtectionDomain& domain, const ibv_ah_attr& attr) {
   VERBENA_TRY_SET(route_, resolve_route(device().process().session(), attr));
-  domain_ = Use{&domain};
+  domain_.reset(&domain);
   pd_number_ = domain.number();
   pd = &domain;
   handle = serial();

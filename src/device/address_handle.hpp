@@ -15,7 +15,7 @@ class AddressHandle final : public ibv_ah, public Object {
   std::uint32_t pd_number() const { return pd_number_; }
 
  private:
-  Use<ProtectionDomain> domain_;
+  Use<ProtectionDomain> domain_{*this};
   std::uint32_t pd_number_ = 0;
   shm::Route route_;
 };

@@ -10,6 +10,8 @@
 namespace verbena::device {
 namespace {
 
+constexpr MessageName kMissedEvent{"missed-event"};
+
 constexpr std::uint64_t kTimestampFlags =
     IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK;
 
@@ -33,7 +35,8 @@ Status check_attributes(const ibv_cq_init_attr_ex& attr, std::uint32_t flags, co
 }
 
 [[gnu::cold]] void report_failure(const ibv_wc& wc, const Error& why) {
-  report(Error{0, "receive (wr_id {}, QP {x}) failed with {}", wc.wr_id, wc.qp_num, name_of(wc.status)}, why);
+  report(MessageName{"receive-failed"}.with(short_name_of(wc.status)),
+         Error{0, "receive (wr_id {}, QP {x}) failed with {}", wc.wr_id, wc.qp_num, name_of(wc.status)}, why);
 }
 
 }  // namespace
@@ -50,7 +53,7 @@ Status CompletionQueue::open(const ibv_cq_init_attr_ex& attr) {
     VERBENA_TRY(live_objects::check(channel, "the channel"));
     // Linux knows a channel by its descriptor, hence EBADF.
     if (&channel->owner() != &owner()) return Error{EBADF, "the channel belongs to another context"};
-    channel_ = Use{channel};
+    channel_.reset(channel);
   }
   if ((attr.comp_mask & IBV_CQ_INIT_ATTR_MASK_PD) != 0) {
     VERBENA_TRY(take(parent_domain_, owner(), static_cast<ProtectionDomain*>(attr.parent_domain), "parent_domain"));
@@ -262,7 +265,8 @@ bool CompletionQueue::check_for_missed_event() {
   checks_without_poll_ = std::exchange(polls_at_check_, now) == now ? checks_without_poll_ + 1 : 0;
   if (checks_without_poll_ == 0) return true;
   if (!channel_->notifier().is_nonblocking()) return false;
-  if (watcher() != nullptr) {  // --check is for finding what relies on one make of adapter, so it gets no late event.
+  // --check is for finding what relies on one make of adapter, so it gets no late event.
+  if (watcher() != nullptr && !kMissedEvent.is_muted()) {
     if (checks_without_poll_ * ProgressEngine::kMissedEventCheckInterval < kLongWait) return true;
     explain_missed_event();
     return false;
@@ -277,7 +281,7 @@ void CompletionQueue::explain_missed_event() {
   const std::scoped_lock locked{lock_};
   if (has_missed_event_ && count_ != 0) {
     report(
-        Topic::wait, Error{0, "the program waits for an event although CQ {} is not empty", index_},
+        kMissedEvent, Error{0, "the program waits for an event although CQ {} is not empty", index_},
         Error{0, "its {} completion(s) came before ibv_req_notify_cq, and raise no event; poll once more after arming",
               count_});
   }
@@ -343,7 +347,7 @@ void CompletionQueue::serve_requests() {
     const std::scoped_lock locked{lock_};
     drain();
     if (!has_overrun_ || std::exchange(overrun_is_reported_, true)) return;
-    report(Error{0, "CQ {} failed with IBV_EVENT_CQ_ERR", index_},
+    report("cq-overflow", Error{0, "CQ {} failed with IBV_EVENT_CQ_ERR", index_},
            Error{0,
                  "more completions were waiting to be polled than its cqe of {}; make it as large as all its queues "
                  "together",

@@ -114,11 +114,11 @@ class CompletionQueue final : public CqHandle, public Object {
   std::atomic<bool> has_missed_event_{false};
   bool has_overrun_ = false;
   bool overrun_is_reported_ = false;
-  Use<ProtectionDomain> parent_domain_;
+  Use<ProtectionDomain> parent_domain_{*this};
   ProtectionDomain::QueueMemory memory_;
   std::uint32_t index_ = 0;
   shm::CqRecord* record_ = nullptr;
-  Use<CompletionChannel> channel_;
+  Use<CompletionChannel> channel_{*this};
   CompletionChannel::Hooks channel_hooks_{*this};
   std::uint32_t polls_at_check_ = ~0U;  // Only the service thread uses these two.
   std::uint32_t checks_without_poll_ = 0;

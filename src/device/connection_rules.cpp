@@ -50,11 +50,11 @@ MaybeFault check_connected_back(std::uint32_t requester_number, const shm::QpRec
 }
 
 void report_drop(const Operation& operation, std::uint32_t from_qp, std::uint32_t to_qp, const Error& why) {
-  report(Topic::drop, Error{0, "{} from QP {x} to QP {x} was dropped", operation.name, from_qp, to_qp}, why);
+  report("message-dropped", Error{0, "{} from QP {x} to QP {x} was dropped", operation.name, from_qp, to_qp}, why);
 }
 
 void report_long_wait(const SendRequest& request, std::uint32_t qp_number, const Error& why) {
-  report(Topic::wait,
+  report("request-waiting",
          Error{0, "{} (wr_id {}, QP {x}) has been waiting for {} s", request.operation->name, request.wr_id, qp_number,
                kLongWait.count()},
          why);
@@ -64,7 +64,7 @@ void warn_of_rnr_timer(const SendRequest& request, std::uint32_t qp_number, std:
   const auto milliseconds = rnr_delay(timer) / std::chrono::milliseconds{1};
   if (milliseconds < 100) return;
   report(
-      Topic::warning,
+      "rnr-delay",
       Error{0, "{} (wr_id {}, QP {x}) is put off for {} ms", request.operation->name, request.wr_id, qp_number,
             milliseconds},
       Error{0,

@@ -33,7 +33,7 @@ Status ParentDomain::open(const ibv_parent_domain_init_attr& attr) {
   if ((attr.comp_mask & ~kKnown) != 0) return Error{EINVAL, "comp_mask {x} has unknown bits", attr.comp_mask};
   VERBENA_TRY(take(protection_, owner(), static_cast<ProtectionDomain*>(attr.pd), "pd"));
   if (protection_->kind() == ObjectKind::parent_domain)
-    protection_ = Use{static_cast<ParentDomain&>(*protection_).protection_.get()};
+    protection_.reset(static_cast<ParentDomain&>(*protection_).protection_.get());
   if (attr.td != nullptr) VERBENA_TRY(take(thread_, owner(), static_cast<ThreadDomain*>(attr.td), "td"));
   if ((attr.comp_mask & IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS) != 0 && attr.alloc != nullptr && attr.free != nullptr) {
     allocator_.alloc = attr.alloc;

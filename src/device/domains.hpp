@@ -45,8 +45,8 @@ class ParentDomain final : public ProtectionDomain {
   Result<QueueMemory> allocate(std::size_t size, ObjectKind user) override;
 
  private:
-  Use<ProtectionDomain> protection_;
-  Use<ThreadDomain> thread_;
+  Use<ProtectionDomain> protection_{*this};
+  Use<ThreadDomain> thread_{*this};
   ibv_parent_domain_init_attr allocator_{};
 };
 

@@ -90,7 +90,7 @@ void wait_for_hazards(const OwnProcess& self, shm::Tables& tables, HazardFilter 
       if (!backoff.is_sleeping()) continue;
       if (self.is_gone(accessor)) return;
       if (os::Clock::now() < report_at) continue;
-      report(Topic::wait, Error{0, "waiting for process {}", accessor.pid.load()},
+      report("peer-stopped", Error{0, "waiting for process {}", accessor.pid.load()},
              Error{0, "it stopped while using memory or a queue that this process is taking back"});
       report_at = os::Instant::max();
     }

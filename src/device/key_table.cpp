@@ -37,15 +37,15 @@ void KeyTable::unreserve(std::uint32_t key) {
   indexes_.give_back(shm::key_index(key));
 }
 
-bool KeyTable::has_bound_window(std::uint32_t lkey) {
+std::uint32_t KeyTable::bound_window(std::uint32_t lkey) {
   const std::scoped_lock lock{mutex_};
   const std::uint32_t region = shm::key_index(lkey);
   // A peer's SEND with invalidate unbinds a window by clearing its key, and tells nobody.
   for (auto binding = bindings_.lower_bound({region, 0}); binding != bindings_.end() && binding->first == region;) {
-    if (records_[binding->second].rkey.load() != 0) return true;
+    if (const std::uint32_t rkey = records_[binding->second].rkey.load()) return rkey;
     binding = bindings_.erase(binding);
   }
-  return false;
+  return 0;
 }
 
 void KeyTable::revoke_region(std::uint32_t lkey) {

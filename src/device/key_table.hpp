@@ -22,7 +22,7 @@ class KeyTable {
   void unreserve(std::uint32_t key);
   shm::KeyRecord& record(std::uint32_t key) const { return records_[shm::key_index(key)]; }
 
-  bool has_bound_window(std::uint32_t lkey);
+  std::uint32_t bound_window(std::uint32_t lkey);  // The rkey of one that is bound to the region, or 0.
   // Each returns once no peer is using the key.
   void revoke_region(std::uint32_t lkey);
   void revoke_window(std::uint32_t rkey);

@@ -4,8 +4,6 @@
 #include <atomic>
 #include <unordered_set>
 
-#include "base/lock_rank.hpp"
-
 namespace verbena::device::live_objects {
 namespace {
 
@@ -45,7 +43,6 @@ Status check(const void* object, const char* role) {
                role};
 }
 
-void lock() { listing.lock(); }
-void unlock() { listing.unlock(); }
+Mutex<LockRank::live_objects>& mutex() { return listing; }
 
 }  // namespace verbena::device::live_objects

@@ -2,6 +2,7 @@
 // heap; here the control path looks it up first. Those inherited through fork stay listed. Thread-safe.
 #pragma once
 
+#include "base/lock_rank.hpp"
 #include "base/result.hpp"
 
 namespace verbena::device::live_objects {
@@ -11,8 +12,7 @@ void remove(const void* object);
 // EINVAL unless `object` is listed. `role` is its name among the call's arguments.
 Status check(const void* object, const char* role);
 
-// Around fork. No other lock is taken under this one.
-void lock();
-void unlock();
+// Also guards which objects use which, and is held around fork. No other lock is taken under it.
+Mutex<LockRank::live_objects>& mutex();
 
 }  // namespace verbena::device::live_objects

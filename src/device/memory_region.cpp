@@ -79,14 +79,14 @@ Status MemoryRegion::count_locked_memory(const Registration& registration) {
 
 void MemoryRegion::warn_of_what_adapters_refuse(const Registration& registration) const {
   if ((registration.access & IBV_ACCESS_ZERO_BASED) != 0 && registration.iova != 0) {
-    warn_of_adapters("using a zero-based region",
+    warn_of_adapters("zero-based", "using a zero-based region",
                      Error{0, "a ConnectX ignores IBV_ACCESS_ZERO_BASED; use ibv_reg_mr_iova with an iova of 0"});
   }
   if ((registration.access & kWriting) == 0 || (registration.access & IBV_ACCESS_ON_DEMAND) != 0) return;
   const auto areas = device().memory().map().areas({registration.address, registration.address + registration.length});
   for (const os::MappedArea& area : areas.value_or(std::vector<os::MappedArea>{})) {
     if (!area.shared || !os::is_written_back(area.file)) continue;
-    return warn_of_adapters("registering a shared mapping of a file on disk",
+    return warn_of_adapters("file-mapping", "registering a shared mapping of a file on disk",
                             Error{0,
                                   "Linux gives EFAULT rather than pin pages of {} for writing; use a memfd or "
                                   "tmpfs, or IBV_ACCESS_ON_DEMAND",
@@ -101,6 +101,7 @@ Status MemoryRegion::open(const Registration& registration) {
   VERBENA_TRY_SET(key_, device().keys().reserve());
   handle = serial();
   lkey = key_;
+  set_known_as(lkey);
   rkey = key_ | shm::kRemoteKeyBit;
   publish(registration, std::move(pages));
   return {};
@@ -138,7 +139,7 @@ void MemoryRegion::publish(const Registration& registration, Pages pages) {
   registration_ = registration;
   release_pages();
   pages_ = std::move(pages);
-  domain_ = Use{registration.pd};
+  domain_.reset(registration.pd);
   pd = registration.pd;
   addr = reinterpret_cast<void*>(registration.address);
   length = registration.length;
@@ -163,8 +164,10 @@ void MemoryRegion::publish(const Registration& registration, Pages pages) {
 }
 
 Status MemoryRegion::check_unused() const {
-  if (device().keys().has_bound_window(key_)) return Error{EBUSY, "a memory window is still bound to the region"};
-  return {};
+  const std::uint32_t window = device().keys().bound_window(key_);
+  if (window == 0) return {};
+  return Error{EBUSY, "the window with rkey {x} is still bound to the region; invalidate or deallocate it first",
+               window};
 }
 
 void MemoryRegion::revoke() {
@@ -210,9 +213,10 @@ Status MemoryWindow::open(ProtectionDomain& domain, std::uint32_t type_number) {
   const auto kind =
       type_number == IBV_MW_TYPE_1 ? shm::KeyRecord::Kind::window_type_1 : shm::KeyRecord::Kind::window_type_2;
   device().keys().add_window(key_, kind, domain.number());
-  domain_ = Use{&domain};
+  domain_.reset(&domain);
   pd = &domain;
   rkey = key_;
+  set_known_as(key_);
   handle = serial();
   type = static_cast<ibv_mw_type>(type_number);
   return {};

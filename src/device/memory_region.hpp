@@ -44,7 +44,7 @@ class MemoryRegion final : public ibv_mr, public Object {
   Registration registration_{};
   std::uint32_t key_ = 0;
   std::uint64_t locked_ = 0;  // The bytes that an adapter would have pinned.
-  Use<ProtectionDomain> domain_;
+  Use<ProtectionDomain> domain_{*this};
   Pages pages_;
 };
 
@@ -58,7 +58,7 @@ class MemoryWindow final : public ibv_mw, public Object {
 
  private:
   std::uint32_t key_ = 0;
-  Use<ProtectionDomain> domain_;
+  Use<ProtectionDomain> domain_{*this};
 };
 
 // ibv_advise_mr: brings in pages of on-demand regions.

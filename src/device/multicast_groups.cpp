@@ -50,9 +50,10 @@ void MulticastGroups::detach_from_all(std::uint32_t qp_number) {
   while (const IpAddress* gid = first_group_of(qp_number)) leave(groups_.find(*gid), qp_number);
 }
 
-bool MulticastGroups::is_attached(std::uint32_t qp_number) {
+std::optional<IpAddress> MulticastGroups::group_of(std::uint32_t qp_number) {
   const std::scoped_lock lock{mutex_};
-  return first_group_of(qp_number) != nullptr;
+  const IpAddress* group = first_group_of(qp_number);
+  return group != nullptr ? std::optional{*group} : std::nullopt;
 }
 
 const IpAddress* MulticastGroups::first_group_of(std::uint32_t qp_number) const {

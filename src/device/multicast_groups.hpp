@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <set>
 
 #include "base/lock_rank.hpp"
@@ -23,7 +24,7 @@ class MulticastGroups {
   Status attach(const IpAddress& gid, std::uint16_t lid, const SendContext& member);
   Status detach(const IpAddress& gid, std::uint16_t lid, std::uint32_t qp_number);
   void detach_from_all(std::uint32_t qp_number);
-  bool is_attached(std::uint32_t qp_number);
+  std::optional<IpAddress> group_of(std::uint32_t qp_number);  // One of them, if there are several.
 
  private:
   using Groups = std::map<IpAddress, std::set<std::uint32_t>>;

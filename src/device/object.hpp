@@ -47,6 +47,8 @@ class EventCounter {
   std::int64_t outstanding_ = 0;
 };
 
+class UseBase;
+
 class Object : Immovable {
  public:
   virtual ~Object();
@@ -57,8 +59,9 @@ class Object : Immovable {
   ObjectKind kind() const { return kind_; }
   std::uint32_t serial() const { return serial_; }  // Never 0.
 
-  // Under --check, warns that the current call works here, but not with a ConnectX or without privileges.
-  void warn_of_adapters(const char* what, const Error& why) const;
+  // Under --check, warns that the current call works here, but not with a ConnectX or without privileges. `use`
+  // is the qualifier of the message's name.
+  void warn_of_adapters(const char* use, const char* what, const Error& why) const;
 
   // EBUSY if the program has to undo something first.
   virtual Status check_unused() const;
@@ -69,35 +72,47 @@ class Object : Immovable {
 
  protected:
   Object(Context& owner, ObjectKind kind);
+  // The number by which the program knows it, if it has one: a QP's number, a region's lkey or a window's rkey.
+  void set_known_as(std::uint32_t number) { known_as_.store(number); }
 
  private:
-  template <class T>
-  friend class Use;
+  friend class UseBase;
+
+  std::string description() const;
 
   Context& owner_;
   Device& device_;
   Watcher* watcher_;  // A copy of the device's pointer, for the data path.
   ObjectKind kind_;
   std::uint32_t serial_;
-  std::atomic<std::uint32_t> users_{0};
+  std::atomic<std::uint32_t> known_as_{0};
+  UseBase* newest_use_ = nullptr;  // Under the lock of live_objects.
 };
 
-// Keeps an object from being destroyed. May be empty.
-template <class T>
-class Use {
+// Keeps an object from being destroyed, on behalf of another. May be empty.
+class UseBase : Immovable {
  public:
-  Use() = default;
-  explicit Use(T* object) : object_(object) {
-    if (object_ != nullptr) ++static_cast<Object*>(object_)->users_;
-  }
-  Use(Use&& other) noexcept : object_(std::exchange(other.object_, nullptr)) {}
-  Use& operator=(Use&& other) noexcept {
-    std::swap(object_, other.object_);
-    return *this;
-  }
-  ~Use() {
-    if (object_ != nullptr) --static_cast<Object*>(object_)->users_;
-  }
+  explicit UseBase(const Object& user) : user_(user) {}
+  ~UseBase() { move_to(nullptr); }
+
+ protected:
+  void move_to(Object* used);
+
+ private:
+  friend class Object;
+
+  const Object& user_;
+  Object* used_ = nullptr;
+  UseBase* older_ = nullptr;
+  UseBase* newer_ = nullptr;
+};
+
+template <class T>
+class Use : UseBase {
+ public:
+  using UseBase::UseBase;
+
+  void reset(T* object) { move_to(object_ = object); }
 
   T* get() const { return object_; }
   T* operator->() const { return object_; }
@@ -118,7 +133,7 @@ Status check_belongs(const Context& context, const Object* object, const char* r
 template <class T>
 Status take(Use<T>& use, const Context& context, T* object, const char* role) {
   VERBENA_TRY(check_belongs(context, object, role));
-  use = Use{object};
+  use.reset(object);
   return {};
 }
 

@@ -16,7 +16,7 @@ void on_service_thread(auto work) {
     work();
     return Status{};
   });
-  if (!done) report(Error{0, "the service thread left work undone"}, done.error());
+  if (!done) report("out-of-resources", Error{0, "the service thread left work undone"}, done.error());
 }
 
 class ProgressEngine {

@@ -33,6 +33,7 @@ Status QueuePair::open(ibv_qp_init_attr_ex& attr) {
   VERBENA_TRY(reserved);
   home_ = device().process().shared_view();
   sender_.context().number = qp_base.qp_num = device().process().number_of(*reserved);
+  set_known_as(number());
   record_ = &device().process().view().qps()[index()];
   sender_.set_record(*record_);
   fill_record();
@@ -112,6 +113,7 @@ Status QueuePair::open(const ibv_qp_open_attr& attr) {
   if (!home) return home.error().code() == ESRCH ? not_found : home.error();
   home_ = std::move(*home);
   sender_.context().number = qp_base.qp_num = attr.qp_num & kMask24;
+  set_known_as(number());
   VERBENA_TRY_SET(record_, home_->qps().map(index()));
   sender_.set_record(*record_);
   qp_base.qp_type = IBV_QPT_XRC_RECV;
@@ -125,8 +127,8 @@ Status QueuePair::open(const ibv_qp_open_attr& attr) {
 }
 
 Status QueuePair::check_unused() const {
-  if (type() == IBV_QPT_UD && device().multicast_groups().is_attached(number())) {
-    return Error{EBUSY, "QP {x} is still attached to a multicast group", number()};
+  if (const auto group = type() == IBV_QPT_UD ? device().multicast_groups().group_of(number()) : std::nullopt) {
+    return Error{EBUSY, "QP {x} is still attached to multicast group {}; detach it first", number(), *group};
   }
   return {};
 }
@@ -223,7 +225,8 @@ void QueuePair::announce_notices() {
   if ((notices & (shm::kNoticeAccessError | shm::kNoticeRequestError)) == 0) return;
   const bool is_access = (notices & shm::kNoticeAccessError) != 0;
   if (!record_->uses_wire.load()) {  // Over RoCEv2 the responder has already reported why.
-    report(Error{0, "QP {x} failed with {}", number(), is_access ? "IBV_EVENT_QP_ACCESS_ERR" : "IBV_EVENT_QP_REQ_ERR"},
+    report("request-refused",
+           Error{0, "QP {x} failed with {}", number(), is_access ? "IBV_EVENT_QP_ACCESS_ERR" : "IBV_EVENT_QP_REQ_ERR"},
            Error{0, "it refused a request from QP {x}, whose process has printed why", record_->attr.dest_qp_num});
   }
   raise(is_access ? IBV_EVENT_QP_ACCESS_ERR : IBV_EVENT_QP_REQ_ERR);
@@ -272,7 +275,7 @@ bool QueuePair::on_halt() {
   std::uint32_t flushed = sender_.flush();
   const bool is_finished = now == IBV_QPS_SQE || flush_receives(flushed);
   if (flushed != 0 && reports_flushes_.exchange(false)) {
-    report(Error{0, "QP {x} flushed {} request(s) with IBV_WC_WR_FLUSH_ERR", number(), flushed},
+    report("flushed", Error{0, "QP {x} flushed {} request(s) with IBV_WC_WR_FLUSH_ERR", number(), flushed},
            Error{0, "an earlier error has put it in {}, where all that is posted is flushed; mend that error",
                  name_of(now)});
   }
@@ -308,14 +311,14 @@ Status QueuePair::modify(const ibv_qp_attr& attr, std::uint32_t mask) {
 
 void QueuePair::warn_of_what_adapters_refuse(ibv_qp_state to, const ibv_qp_attr& attr, std::uint32_t mask) const {
   if ((mask & IBV_QP_ALT_PATH) != 0 && device().port().link_layer() == config::LinkLayer::ethernet)
-    warn_of_adapters("loading an alternate path",
+    warn_of_adapters("alternate-path", "loading an alternate path",
                      Error{0, "Linux allows one only on InfiniBand, and gives EINVAL on RoCE"});
   if ((mask & IBV_QP_QKEY) != 0 && is_controlled_qkey(attr.qkey)) {
     warn_of_adapters(
-        "setting a controlled Q_Key",
+        "controlled-qkey", "setting a controlled Q_Key",
         Error{0, "Q_Key {x} has its top bit set, for which Linux gives EPERM without CAP_NET_RAW", attr.qkey});
   }
-  if (to == IBV_QPS_SQD) warn_of_adapters("moving a QP to SQD", Error{0, "a ConnectX gives EINVAL"});
+  if (to == IBV_QPS_SQD) warn_of_adapters("sqd", "moving a QP to SQD", Error{0, "a ConnectX gives EINVAL"});
 }
 
 Status QueuePair::change(ibv_qp_state from, ibv_qp_state to, const ibv_qp_attr& attr, std::uint32_t mask) {

@@ -77,8 +77,8 @@ class QueuePair final : public ibv_qp_ex, public Object, SendEngine::Owner {
   bool flush_receives(std::uint32_t& flushed);
   void flush_unfinished_srq_request();
 
-  Use<CompletionQueue> send_cq_;
-  Use<ProtectionDomain> pd_;  // Declared before `sender_`, whose memory may come from its allocator.
+  Use<CompletionQueue> send_cq_{*this};
+  Use<ProtectionDomain> pd_{*this};  // Declared before `sender_`, whose memory may come from its allocator.
   SendEngine sender_;
   bool is_draining_ = false;  // These three need the send lock.
   bool has_flushed_srq_ = false;
@@ -90,9 +90,9 @@ class QueuePair final : public ibv_qp_ex, public Object, SendEngine::Owner {
   Mutex<LockRank::receive_queue, os::BiasedLock> receive_lock_;
   std::unique_ptr<ReceiveQueue> receive_queue_;
   bool has_refused_datagram_ = false;
-  Use<CompletionQueue> recv_cq_;
-  Use<SharedReceiveQueue> srq_;
-  Use<XrcDomain> xrc_domain_;
+  Use<CompletionQueue> recv_cq_{*this};
+  Use<SharedReceiveQueue> srq_{*this};
+  Use<XrcDomain> xrc_domain_{*this};
 
   std::shared_ptr<shm::ProcessView> home_;  // The process with the record: another for an XRC target made there.
   Mutex<LockRank::qp_modify> modify_mutex_;

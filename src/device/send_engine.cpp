@@ -367,7 +367,8 @@ bool SendEngine::may_wait(const Verdict& verdict) {
 
 void SendEngine::fail(const SendRequest& request, const Fault& fault) {
   const ibv_wc_status status = fault.error_class.requester;
-  report(Error{0, "{} (wr_id {}, QP {x}) failed with {}", request.operation->name, request.wr_id, number(),
+  report(MessageName{"request-failed"}.with(short_name_of(status)),
+         Error{0, "{} (wr_id {}, QP {x}) failed with {}", request.operation->name, request.wr_id, number(),
                name_of(status)},
          fault.why);
   stop_waiting();

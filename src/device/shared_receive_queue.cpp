@@ -115,7 +115,7 @@ Status SharedReceiveQueue::modify(const ibv_srq_attr& attr, std::uint32_t mask) 
   if ((mask & IBV_SRQ_MAX_WR) != 0) {
     if (!device().limits().has(IBV_DEVICE_SRQ_RESIZE))
       return Error{EINVAL, "the device's device_cap_flags lack IBV_DEVICE_SRQ_RESIZE"};
-    warn_of_adapters("resizing an SRQ", Error{0, "a ConnectX gives EINVAL; create it at its full size"});
+    warn_of_adapters("srq-resize", "resizing an SRQ", Error{0, "a ConnectX gives EINVAL; create it at its full size"});
   }
   const std::scoped_lock locked{lock_};
   const std::uint32_t max_wr = (mask & IBV_SRQ_MAX_WR) != 0 ? attr.max_wr : max_wr_;

@@ -52,9 +52,9 @@ class SharedReceiveQueue final : public ibv_srq, public Object, public WorkQueue
   shm::SrqRecord* record_ = nullptr;
   std::optional<QueueHeap::Block> block_;
   os::Mapping copies_memory_;
-  Use<ProtectionDomain> domain_;
-  Use<XrcDomain> xrc_domain_;
-  Use<CompletionQueue> xrc_cq_;
+  Use<ProtectionDomain> domain_{*this};
+  Use<XrcDomain> xrc_domain_{*this};
+  Use<CompletionQueue> xrc_cq_{*this};
   EventCounter events_;
 };
 

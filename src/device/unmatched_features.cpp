@@ -62,7 +62,7 @@ void report_unmatched_features(const config::Settings& settings) {
   if (listing.is_infiniband && settings.is_networked())
     lines.emplace_back("its link layer is InfiniBand, but RoCEv2 needs Ethernet");
   describe_shortfalls(settings.limits, lines);
-  report(Topic::warning, Error{0, "the device cannot imitate all of {}", std::string_view{listing.name}},
+  report("unlike-adapter", Error{0, "the device cannot imitate all of {}", std::string_view{listing.name}},
          Error{0, "it keeps its own name, vendor, speed and GID table, and has no vendor extensions. Besides:"}, lines);
 }
 

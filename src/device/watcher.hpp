@@ -6,6 +6,7 @@
 #include "device/send_request.hpp"
 #include "device/work_queue.hpp"
 #include "os/address_range.hpp"
+#include "report/message_name.hpp"
 
 namespace verbena::device {
 
@@ -22,7 +23,8 @@ class Watcher {
   virtual void on_destroyed(const Object& object) = 0;  // Also after a creation that has failed.
   virtual void on_closing(const Context& context) = 0;
   virtual void before_exit() = 0;
-  virtual void warn(const Error& subject, const Error& reason) = 0;  // About the program's current call.
+  // About the program's current call.
+  virtual void warn(MessageName name, const Error& subject, const Error& reason) = 0;
 
   virtual void on_registered(const MemoryRegion& region) = 0;
   virtual void on_revoked(const MemoryRegion& region) = 0;  // The caller holds no lock, and this may wait for peers.

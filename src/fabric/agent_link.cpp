@@ -206,7 +206,7 @@ void AgentLink::dispatch(const ReceivedMessage& received) {
 void AgentLink::restore_connection() {
   const std::scoped_lock lock{control_mutex_};
   if (const auto answer = exchange(protocol::QueryAddresses{config_.network_namespace}, -1); !answer) {
-    report(Error{0, "the fabric's agent cannot be replaced"}, answer.error());
+    report("agent-lost", Error{0, "the fabric's agent cannot be replaced"}, answer.error());
   }
 }
 

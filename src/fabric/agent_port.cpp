@@ -27,11 +27,12 @@ void AgentPort::send(const ManagementDatagram& datagram) {
   wire::MadHeader header;
   std::memcpy(&header, datagram.mad.data(), sizeof header);
   if (std::uint16_t kind = header.attribute_id.get(); message_to_lose_.compare_exchange_strong(kind, 0)) {
-    return report(Error{0, "a CM message to {} is lost", datagram.destination}, Error{0, "--fault asked for this"});
+    return report("injected-loss", Error{0, "a CM message to {} is lost", datagram.destination},
+                  Error{0, "--fault asked for this"});
   }
   // No warning if the host has lost the source address as well: the path was right when it was chosen.
   if (!is_networked_ && !addresses().is_within_fabric(datagram.destination) && addresses().owns(datagram.source)) {
-    report(Error{0, "a CM message goes nowhere"}, beyond_a_host_only_fabric(datagram.destination));
+    report("host-only", Error{0, "a CM message goes nowhere"}, beyond_a_host_only_fabric(datagram.destination));
   }
   link_.send(datagram);
 }

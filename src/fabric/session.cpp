@@ -91,7 +91,7 @@ void Session::run_service_thread() {
       loop_->run_once();
       return Status{};
     });
-    if (!status) report(Error{0, "the service thread dropped an event"}, status.error());
+    if (!status) report("out-of-resources", Error{0, "the service thread dropped an event"}, status.error());
   }
 }
 
@@ -118,7 +118,7 @@ void Session::on_notice(const ReceivedMessage& notice) {
   } else if (std::holds_alternative<protocol::DropReport>(notice.message)) {
     const std::string_view text{reinterpret_cast<const char*>(notice.tail.data()), notice.tail.size()};
     drop_report_[text.copy(drop_report_.data(), drop_report_.size() - 1)] = '\0';
-    report(Error{0, "the fabric's agent dropped a packet"}, Error{0, drop_report_.data()});
+    report("packet-dropped", Error{0, "the fabric's agent dropped a packet"}, Error{0, drop_report_.data()});
   }
 }
 

@@ -163,7 +163,7 @@ Verdict ConnectedLink::keep_in_flight() {
   if (in_flight_since_ == os::Instant{}) in_flight_since_ = now;
   if (now - kLongWait > in_flight_since_) [[unlikely]] {
     in_flight_since_ = os::Instant::max();
-    report(Topic::wait, Error{0, "QP {x} is waiting for process {}", context_.number, peer_->presence().pid},
+    report("peer-stopped", Error{0, "QP {x} is waiting for process {}", context_.number, peer_->presence().pid},
            Error{0, "it stopped while it was placing this QP's RDMA WRITE"});
   }
   return Verdict::in_flight();

@@ -29,7 +29,7 @@ void RelayServer::serve() {
     const auto relay = without_exceptions([&] { return process_.view().map<shm::Relay>(shm::relay_offset(slot)); });
     if (!relay) {
       tables_.relays_in_use.insert(slot);
-      return report(Error{0, "a peer's request has to wait"}, relay.error());
+      return report("out-of-resources", Error{0, "a peer's request has to wait"}, relay.error());
     }
     pages_.forget();
     if (const auto first = find_chunk(**relay)) serve_from(**relay, *first, pages_, false);

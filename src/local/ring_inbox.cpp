@@ -53,7 +53,7 @@ void RingInbox::adopt_new_rings() {
   while (unadopted_ != 0 || (unadopted_ = new_rings_.exchange(0)) != 0) {
     const std::uint32_t index = unadopted_ - 1;
     const auto ring = view_.map<shm::CompletionRing>(shm::ring_offset(index));
-    if (!ring) return report(Error{0, "completions from a peer have to wait"}, ring.error());
+    if (!ring) return report("out-of-resources", Error{0, "completions from a peer have to wait"}, ring.error());
     readers_.push_back({.ring = *ring, .index = index});
     unadopted_ = tables_.rings[index].next;
   }

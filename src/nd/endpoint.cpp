@@ -135,7 +135,7 @@ void Endpoint::disconnect() noexcept {
   destroy_qp();
   is_connected_ = is_flushed_ = false;
   if (const Status created = create_qp(); !created)
-    report(Error{0, "an endpoint cannot be connected again"}, created.error());
+    report("out-of-resources", Error{0, "an endpoint cannot be connected again"}, created.error());
 }
 
 HRESULT Endpoint::Flush() {

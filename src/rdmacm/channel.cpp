@@ -37,7 +37,7 @@ Status Channel::check_usable() const {
 void Channel::warn_of_new_credentials() const {
   if (!credentials_ || !is_checking() || os::credentials().value_or(*credentials_) == *credentials_) return;
   warn_under_check(
-      "an event channel is used after the process has changed its credentials",
+      "credentials", "an event channel is used after the process has changed its credentials",
       Error{0, "on Linux every call on it and on its ids fails with EACCES; make it after setuid and setgid"});
 }
 

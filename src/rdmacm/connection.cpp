@@ -224,7 +224,8 @@ void report_failed_connection(const rdma_cm_event& event, const CmAddress& peer)
   } else if (event.status == -ETIMEDOUT) {
     rule = "port {} of {} has not answered; check --address and --udp-port at both ends, and that the peer runs";
   }
-  report(Topic::probe, Error{0, "the connection ended in {} with status {}", rdma_event_str(event.event), event.status},
+  report(MessageName{"connection-failed"}.under(Topic::probe),
+         Error{0, "the connection ended in {} with status {}", rdma_event_str(event.event), event.status},
          Error{0, rule, peer.port, peer.address});
 }
 

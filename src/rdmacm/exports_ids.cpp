@@ -187,7 +187,7 @@ VERBENA_EXPORT int rdma_disconnect(rdma_cm_id* id) {
     VERBENA_TRY_LET(event_follows, self.disconnect());
     waits = synchronous && event_follows;
     if (synchronous && !event_follows) {
-      report(Error{0, "rdma_disconnect would never return on Linux"},
+      report(MessageName{"would-hang"}.with("rdma_disconnect"), Error{0, "rdma_disconnect would never return on Linux"},
              Error{0, "on a synchronous id it waits for an event, and an id with no connection gets none"});
     }
     return {};

@@ -12,7 +12,7 @@ Status check_port_space(rdma_port_space space) {
   if (space == RDMA_PS_TCP || space == RDMA_PS_IB || is_datagram_port_space(space)) return {};
   const bool of_an_ip_protocol = (space & ~0xff) == (RDMA_PS_TCP & ~0xff);  // The low byte is the protocol's number.
   if (!of_an_ip_protocol) return Error{EINVAL, "{x} is no port space", space};
-  warn_under_check("an id is in a port space that Linux lacks",
+  warn_under_check("port-space", "an id is in a port space that Linux lacks",
                    Error{0, "there rdma_create_id fails with EINVAL for {x}; use RDMA_PS_TCP or RDMA_PS_IB", space});
   return {};
 }
@@ -57,7 +57,8 @@ Status Id::destroy() {
   const std::unique_ptr<Id> self{this};  // Gives its reservations and its device back once the lock is free.
   cm::LockedManager locked{runtime_.manager()};
   if (const Status usable = events_.channel().check_usable(); !usable) {
-    report(Error{0, "a CM id is destroyed after its channel"}, usable.error());
+    report(MessageName{"would-crash"}.with("rdma_destroy_id"), Error{0, "a CM id is destroyed after its channel"},
+           usable.error());
   }
   events_.channel().forget(*this);
   connection_.close(locked);
@@ -182,7 +183,7 @@ bool Id::process_event(Event& fetched) {
     default: break;
   }
   if (!done) {
-    report(Error{0, "rdma_get_cm_event gives {}", rdma_event_str(fetched.event)}, done.error());
+    report("connection-failed", Error{0, "rdma_get_cm_event gives {}", rdma_event_str(fetched.event)}, done.error());
     fetched.status = -1;  // Where the library fails, and not the kernel, rdma-core leaves the reason in errno.
     errno = done.error().code();
   }
@@ -216,7 +217,7 @@ Status Id::take_address(const CmAddress& address) {
   VERBENA_TRY(take_port(addresses));
   if (address.family == AF_IB && runtime_.is_on_ethernet()) {
     warn_under_check(
-        "an id has an AF_IB address on an Ethernet port",
+        "af-ib", "an id has an AF_IB address on an Ethernet port",
         Error{0, "on Linux a bind to a GID and rdma_resolve_route fail there with ENODEV; use IP addresses"});
   }
   VERBENA_TRY_LET(locked, lock());
@@ -251,7 +252,7 @@ Status Id::resolve_address(const std::optional<CmAddress>& source, const CmAddre
   }
   VERBENA_TRY_LET(resolution, resolve_addresses(runtime_, ps, addresses_, destination));
   const Result<Addresses>& resolved = resolution.outcome;
-  if (!resolved) report(Error{0, "rdma_resolve_addr ends in ADDR_ERROR"}, resolved.error());
+  if (!resolved) report("address-error", Error{0, "rdma_resolve_addr ends in ADDR_ERROR"}, resolved.error());
   VERBENA_TRY_LET(locked, lock());
   destination.store(route.addr.dst_storage);
   if (!resolved) {

@@ -57,7 +57,7 @@ class IdEvents {
   void await(cm::LockedManager& locked, const char* subject, FunctionRef<std::uint64_t()> unacknowledged) {
     for (auto report_at = os::Clock::now() + kLongWait; unacknowledged() != 0; locked.wait(acknowledged_, report_at)) {
       if (os::Clock::now() < report_at) continue;
-      report(Topic::wait, Error{0, subject},
+      report("unacknowledged-events", Error{0, subject},
              Error{0, "{} of its events are not acknowledged; call rdma_ack_cm_event for each event first",
                    unacknowledged()});
       report_at += std::chrono::days{1};

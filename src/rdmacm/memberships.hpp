@@ -46,7 +46,8 @@ class Memberships {
     }
     const std::uint64_t serial = latest->serial;
     if (last_event != nullptr && last_event->join == serial) {
-      report(Error{0, "rdma_leave_multicast would never return on Linux"},
+      report(MessageName{"would-hang"}.with("rdma_leave_multicast"),
+             Error{0, "rdma_leave_multicast would never return on Linux"},
              Error{0, "it waits for the join's event, which is in id->event; acknowledge that and clear the field"});
     } else if (!events.remove_join(serial)) {
       events.await(locked, "leaving a multicast group is waiting",

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <bit>
+#include <string_view>
 
 namespace verbena {
 
@@ -38,8 +39,10 @@ const char* name_of(ibv_wc_status status) {
       "IBV_WC_RETRY_EXC_ERR",    "IBV_WC_RNR_RETRY_EXC_ERR", "IBV_WC_LOC_RDD_VIOL_ERR",  "IBV_WC_REM_INV_RD_REQ_ERR",
       "IBV_WC_REM_ABORT_ERR",    "IBV_WC_INV_EECN_ERR",      "IBV_WC_INV_EEC_STATE_ERR", "IBV_WC_FATAL_ERR",
       "IBV_WC_RESP_TIMEOUT_ERR", "IBV_WC_GENERAL_ERR"};
-  return static_cast<unsigned>(status) < kNames.size() ? kNames[status] : "an unknown status";
+  return static_cast<unsigned>(status) < kNames.size() ? kNames[status] : "IBV_WC_UNKNOWN";
 }
+
+const char* short_name_of(ibv_wc_status status) { return name_of(status) + std::string_view{"IBV_WC_"}.size(); }
 
 const char* name_of_qp_attribute(std::uint32_t mask) {
   constexpr std::array kNames{"IBV_QP_STATE",

@@ -19,7 +19,7 @@ constexpr std::uint64_t kRepeatsWithStackWalk = 100;
 // were doing.
 struct Tally {
   struct Sample {
-    Topic topic;
+    MessageName name;
     Error subject;
     Error reason;
   };
@@ -48,7 +48,7 @@ void sum_up_at_exit() {
     const Tally::Sample* sample = tally.sample.load();
     const std::uint64_t count = tally.count.load();
     if (sample == nullptr || count <= tally.count_reported.load()) continue;
-    write_report({sample->topic, sample->subject, sample->reason, {}, 0, count, true});
+    write_report({sample->name, sample->subject, sample->reason, {}, 0, count, true});
   }
 }
 
@@ -91,11 +91,12 @@ Topic topic_of_probe(const char* source, const Report& message) {
 
 void report_unless_repeated(const char* source, Report message) {
   const SavedErrno saved_errno;
-  if (message.topic == Topic::probe) message.topic = topic_of_probe(source, message);
-  Tally& tally = tally_of(source, message.topic, message);
+  if (message.name.is_muted()) return;
+  if (message.name.topic() == Topic::probe) message.name = message.name.under(topic_of_probe(source, message));
+  Tally& tally = tally_of(source, message.name.topic(), message);
   const std::uint64_t count = ++tally.count, in_full = message.details.empty() ? kReportsInFull : 1;
   if (count > in_full && !is_power_of_ten(count)) {
-    if (tally.sample.load() == nullptr) keep_sample(tally, {message.topic, message.subject, message.reason});
+    if (tally.sample.load() == nullptr) keep_sample(tally, {message.name, message.subject, message.reason});
     return;
   }
   tally.count_reported.store(count);
@@ -105,15 +106,16 @@ void report_unless_repeated(const char* source, Report message) {
 
 }  // namespace
 
-void report(Topic topic, const Error& subject, const Error& reason, std::span<const std::string> details,
+void report(MessageName name, const Error& subject, const Error& reason, std::span<const std::string> details,
             std::uint64_t origin) noexcept {
-  report_unless_repeated(subject.rule(), {topic, subject, reason, details, origin});
+  report_unless_repeated(subject.rule(), {name, subject, reason, details, origin});
 }
 
 void report_refusal(const char* call, const Error& error) noexcept {
-  const char* name = name_of_errno(error.code());
-  const Error subject{0, "{} failed with {}", call, name != nullptr ? name : "an error"};
-  report_unless_repeated(call, {error.is_answer() ? Topic::probe : Topic::refusal, subject, error});
+  const char* code = name_of_errno(error.code());
+  const Error subject{0, "{} failed with {}", call, code != nullptr ? code : "an error"};
+  const auto name = MessageName::of_refusal(call, code);
+  report_unless_repeated(call, {error.is_answer() ? name.under(Topic::probe) : name, subject, error});
 }
 
 }  // namespace verbena

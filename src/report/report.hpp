@@ -1,6 +1,6 @@
 // Explanations, on standard error or where --quiet and --log send them:
 //
-//   verbena: ibv_create_cq failed with EINVAL
+//   verbena: ibv_create_cq failed with EINVAL [ibv_create_cq:EINVAL]
 //     cqe 0 is not between 1 and max_cqe, 4194303
 //
 // Reporting keeps errno and raises no SIGPIPE. Programs use some refusals as flow control, and any remote host can
@@ -12,18 +12,9 @@
 #include <span>
 
 #include "base/error.hpp"
+#include "report/message_name.hpp"
 
 namespace verbena {
-
-enum class Topic : std::uint8_t {
-  refusal,
-  failure,
-  drop,     // A packet or message that an adapter would discard silently.
-  wait,     // Something has been waiting for kLongWait.
-  probe,    // A refusal that a library provokes to learn what the device can do. It goes only to the log.
-  warning,  // From --check or --like.
-  finding,  // A bug that --check has found. --quiet does not silence it.
-};
 
 inline constexpr std::chrono::seconds kLongWait{2};
 
@@ -37,11 +28,10 @@ inline constexpr const char* kFindingsVariable = "_VERBENA_FINDINGS";
 
 // `subject` says what was asked and how it ended, and `reason` why. `details` are further lines. A report is a repeat
 // of another only if these are the same, and also `origin`, which can tell apart what the lines do not.
-void report(Topic topic, const Error& subject, const Error& reason, std::span<const std::string> details = {},
+void report(MessageName name, const Error& subject, const Error& reason, std::span<const std::string> details = {},
             std::uint64_t origin = 0) noexcept;
 
-inline void report(const Error& subject, const Error& reason) noexcept { report(Topic::failure, subject, reason); }
-
+// `call` is a literal with no space in it, since it is part of the name.
 void report_refusal(const char* call, const Error& error) noexcept;
 
 }  // namespace verbena

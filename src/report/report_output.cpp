@@ -11,13 +11,13 @@ namespace {
 
 std::string as_text(const Report& report, const std::string& prefix) {
   std::string text = prefix + ": ";
-  if (report.topic == Topic::warning) text += "warning: ";
-  if (report.topic == Topic::finding) text += "finding: ";
+  if (report.name.topic() == Topic::warning) text += "warning: ";
+  if (report.name.topic() == Topic::finding) text += "finding: ";
   text += report.subject.text();
   if (report.count != 0) {
     text += " (" + std::to_string(report.count) + (report.is_final ? " like this in all)" : " like this so far)");
   }
-  text += "\n  " + report.reason.text() + '\n';
+  text += " [" + report.name.text() + "]\n  " + report.reason.text() + '\n';
   for (const std::string& line : report.details) text += "    " + line + '\n';
   return text;
 }
@@ -27,7 +27,8 @@ std::string as_json(const Report& report) {
   const auto now = std::chrono::system_clock::now().time_since_epoch();
   JsonLine line;
   line.add("time_us", now / std::chrono::microseconds{1}).add("pid", os::process_id());
-  line.add("kind", kTopics[static_cast<std::size_t>(report.topic)]);
+  line.add("kind", kTopics[static_cast<std::size_t>(report.name.topic())]);
+  line.add("name", report.name.text());
   line.add("what", report.subject.text()).add("why", report.reason.text());
   if (report.count != 0) line.add("count", report.count);
   if (!report.details.empty()) line.add("stack", report.details);
@@ -44,9 +45,9 @@ bool write_to_log(const Report& report) {
   if (append_to_file(log.data(), text)) return true;
   static std::atomic_flag has_complained;
   const Error why = Error::from_errno("open");
-  if (!has_complained.test_and_set()) {
+  if (!has_complained.test_and_set() && !MessageName{"log-failed"}.is_muted()) {
     write_to_standard_error(
-        as_text({Topic::failure, Error{0, "{}, {}, is not used", kLogVariable, log}, why}, "verbena"));
+        as_text({"log-failed", Error{0, "{}, {}, is not used", kLogVariable, log}, why}, "verbena"));
   }
   return false;
 }
@@ -55,8 +56,8 @@ bool write_to_log(const Report& report) {
 
 void write_report(const Report& report) noexcept {
   try {
-    if (write_to_log(report) || report.topic == Topic::probe) return;
-    if (os::environment(kQuietVariable) == "1" && report.topic != Topic::finding) return;
+    if (write_to_log(report) || report.name.topic() == Topic::probe) return;
+    if (os::environment(kQuietVariable) == "1" && report.name.topic() != Topic::finding) return;
     write_to_standard_error(as_text(report, "verbena"));
   } catch (const std::bad_alloc&) {
     // The caller still gets its errno or status.

@@ -6,7 +6,7 @@
 namespace verbena {
 
 struct Report {
-  Topic topic;
+  MessageName name;
   const Error& subject;
   const Error& reason;
   std::span<const std::string> details = {};

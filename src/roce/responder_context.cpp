@@ -10,7 +10,7 @@
 namespace verbena::roce {
 
 void report_dropped_packet(const udp::Received& received, const Error& why) {
-  report(Topic::drop,
+  report("packet-dropped",
          Error{0, "a packet from {} to QP {x} was dropped", received.envelope->source, received.packet.dest_qp}, why);
 }
 
@@ -209,7 +209,8 @@ void ResponderContext::refuse(const SendRequest& request, const Fault& fault) {
   // Fail the QP first, so that whoever polls the error finds it in ERR.
   qp_.home->fail_qp(shm::index_of_number(qp_.number), qp_.status.epoch, completes_receive ? 0 : error_class.notice);
   if (completes_receive) return deliver(request, error_class.receive, &fault.why);
-  report(Error{0, "{} from QP {x} of {} was refused, and QP {x} has failed", request.operation->name,
+  report("request-refused",
+         Error{0, "{} from QP {x} of {} was refused, and QP {x} has failed", request.operation->name,
                qp_.record.attr.dest_qp_num, received_.envelope->source, qp_.number},
          fault.why);
 }

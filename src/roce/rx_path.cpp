@@ -56,7 +56,8 @@ void RxPath::unwatch() {
 void RxPath::resume_watching() {
   policy_.on_need_for_service();
   if (is_watching_.load()) return;
-  if (const Status watched = watch(); !watched) report(Error{0, "packets will be served late"}, watched.error());
+  if (const Status watched = watch(); !watched)
+    report("out-of-resources", Error{0, "packets will be served late"}, watched.error());
 }
 
 RxPath::Batch RxPath::receive(udp::Socket& socket, Dispatcher::Origin origin) {
@@ -95,7 +96,8 @@ void RxPath::end_batch() {
     wire_.acknowledgements().end_batch(os::Clock::now());
   }
   wire_.resume_waiting_work();
-  if (const auto complaint = receiver_.take_icrc_error()) report(Error{0, "dropping packets"}, *complaint);
+  if (const auto complaint = receiver_.take_icrc_error())
+    report("wrong-icrc", Error{0, "dropping packets"}, *complaint);
 }
 
 void RxPath::receive_multicast(udp::Socket& socket,

@@ -47,7 +47,9 @@ class RecordTable {
   [[gnu::noinline, gnu::cold]] Record& map_or_report(std::uint32_t index) const {
     static Record absent{};
     const Result<Record*> record = map_piece_of(index);
-    if (!record) report(Error{0, "a key or queue counts as absent, since its record cannot be mapped"}, record.error());
+    if (!record)
+      report("out-of-resources", Error{0, "a key or queue counts as absent, since its record cannot be mapped"},
+             record.error());
     return record ? **record : absent;
   }
 

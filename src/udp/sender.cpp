@@ -165,7 +165,8 @@ void Sender::recover(const Datagram& datagram, int error) {
   counters_->add(shm::Counter::dropped_send_error, lost);
   if (lost == 0 || error == EAGAIN || error == ENOBUFS) return;
   errno = error;
-  report(Error{0, "a packet from {} to {} was not sent", datagram.envelope.source, datagram.envelope.destination},
+  report("packet-not-sent",
+         Error{0, "a packet from {} to {} was not sent", datagram.envelope.source, datagram.envelope.destination},
          error == EMSGSIZE ? Error{0,
                                    "its {} bytes exceed the interface's MTU; use a path MTU of at most the port's "
                                    "active_mtu",

@@ -32,7 +32,8 @@ inline Status check_given(const void* pointer, const char* name) {
 
 // Reports a mistake that does no harm here, but would with an adapter.
 inline void report_crash(const char* call, const Error& mistake) {
-  report(Error{0, "{} would crash or corrupt memory with an adapter", call}, mistake);
+  report(MessageName{"would-crash"}.with(call), Error{0, "{} would crash or corrupt memory with an adapter", call},
+         mistake);
 }
 
 // Reports a handle that is null or stale, for a call that has no way to fail.

@@ -45,26 +45,27 @@ void forget_device_in_child() {
   opening.unlock();
 }
 
-constexpr std::array kForkHandlers{os::ForkHandler{.rank = LockRank::device_opening,
-                                                   .before = [] { opening.lock(); },
-                                                   .in_parent = [] { opening.unlock(); },
-                                                   .in_child = forget_device_in_child},
-                                   os::ForkHandler{.rank = LockRank::memory_sharing,
-                                                   .before =
-                                                       [] {
-                                                         if (sharing() != nullptr) sharing()->before_fork();
-                                                       },
-                                                   .in_parent =
-                                                       [] {
-                                                         if (sharing() != nullptr) sharing()->after_fork();
-                                                       },
-                                                   .in_child =
-                                                       [] {
-                                                         memory::restore_in_child();
-                                                         if (sharing() != nullptr) sharing()->after_fork();
-                                                       }},
-                                   os::ForkHandler{LockRank::live_objects, device::live_objects::lock,
-                                                   device::live_objects::unlock, device::live_objects::unlock}};
+constexpr std::array kForkHandlers{
+    os::ForkHandler{.rank = LockRank::device_opening,
+                    .before = [] { opening.lock(); },
+                    .in_parent = [] { opening.unlock(); },
+                    .in_child = forget_device_in_child},
+    os::ForkHandler{.rank = LockRank::memory_sharing,
+                    .before =
+                        [] {
+                          if (sharing() != nullptr) sharing()->before_fork();
+                        },
+                    .in_parent =
+                        [] {
+                          if (sharing() != nullptr) sharing()->after_fork();
+                        },
+                    .in_child =
+                        [] {
+                          memory::restore_in_child();
+                          if (sharing() != nullptr) sharing()->after_fork();
+                        }},
+    os::ForkHandler{LockRank::live_objects, [] { device::live_objects::mutex().lock(); },
+                    [] { device::live_objects::mutex().unlock(); }, [] { device::live_objects::mutex().unlock(); }}};
 
 // As the library loads, so that handlers registered later, which may use any memory, run after the child's here.
 [[gnu::constructor]] void watch_forks() {

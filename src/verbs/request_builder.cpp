@@ -27,7 +27,8 @@ class RequestBuilder final : public QueuePair::Extension {
 
   void start() {
     if (lock_.is_mine()) [[unlikely]] {
-      report(Error{0, "ibv_wr_start would never return with an adapter"},
+      report(MessageName{"would-hang"}.with("ibv_wr_start"),
+             Error{0, "ibv_wr_start would never return with an adapter"},
              Error{0, "the last batch was neither completed nor aborted, and is dropped"});
     } else {
       lock_.lock();
@@ -230,7 +231,8 @@ void install_request_builder(QueuePair& qp, std::uint64_t send_ops_flags) {
   qp.wr_complete = [](ibv_qp_ex* handle) { return builder(handle).complete(); };
   qp.wr_abort = [](ibv_qp_ex* handle) { builder(handle).abort(); };
   if ((send_ops_flags & IBV_QP_EX_WITH_ATOMIC_WRITE) != 0)
-    qp.warn_of_adapters("asking for atomic writes", Error{0, "a ConnectX has none, and gives EOPNOTSUPP"});
+    qp.warn_of_adapters("atomic-write", "asking for atomic writes",
+                        Error{0, "a ConnectX has none, and gives EOPNOTSUPP"});
   install_operations(qp);
   install_setters(qp);
 }

@@ -44,10 +44,10 @@ def test_version_and_help():
     assert re.search(r"(?s)\n  run .*\n  env ", verbena("--help").stdout)
     for command in ["run", "env"]:
         assert re.findall(r"VERBENA_\w+", verbena(command, "--help").stdout) == [
-            "VERBENA_FABRIC", "VERBENA_MAP", "VERBENA_LINK_LAYER", "VERBENA_ADDRESS", "VERBENA_TRANSPORT",
-            "VERBENA_UDP_PORT", "VERBENA_SOCKETS", "VERBENA_SOCKETS_AFTER", "VERBENA_SOCKETS_LOG", "VERBENA_NO_DEVICE",
-            "VERBENA_QUIET", "VERBENA_LOG", "VERBENA_CHECK", "VERBENA_CAPTURE", "VERBENA_FAULT", "VERBENA_LIKE",
-            "VERBENA_LIMITS", "VERBENA_DEVICES"]
+            "VERBENA_FABRIC", "VERBENA_SHARE", "VERBENA_MAP", "VERBENA_LINK_LAYER", "VERBENA_ADDRESS",
+            "VERBENA_TRANSPORT", "VERBENA_UDP_PORT", "VERBENA_SOCKETS", "VERBENA_SOCKETS_AFTER", "VERBENA_SOCKETS_LOG",
+            "VERBENA_NO_DEVICE", "VERBENA_QUIET", "VERBENA_MUTE", "VERBENA_LOG", "VERBENA_CHECK", "VERBENA_CAPTURE",
+            "VERBENA_FAULT", "VERBENA_LIKE", "VERBENA_LIMITS", "VERBENA_DEVICES"]
 
 
 @pytest.mark.parametrize("separator", [["--"], [], ["--map", "never"], ["--map=never", "--"]])

@@ -159,12 +159,13 @@ def test_a_fault_reaches_a_sleeping_program_in_another_container(pair):
 
 def test_a_datagram_needs_an_address_of_its_receiver(pair, with_agent):
     assert "is no address of that QP's process" in pair[1].run("/usr/bin/python3", "-c", f"""if True:
-        from pyverbs import addr, cq, device, enums, pd, qp, wr
+        from pyverbs import addr, cq, device, enums, mr, pd, qp, wr
         context = device.Context(name="verbena0")
         domain, completions = pd.PD(context), cq.CQ(context, 4)
         own = qp.QP(domain, qp.QPInitAttr(enums.IBV_QPT_UD, scq=completions, rcq=completions), qp.QPAttr())
         elsewhere = addr.GlobalRoute(addr.GID("0000:0000:0000:0000:0000:ffff:0a4d:0001"), sgid_index=1)
-        request = wr.SendWR()
+        region = mr.MR(domain, 8, 0)
+        request = wr.SendWR(num_sge=1, sg=[wr.SGE(region.buf, 8, region.lkey)])
         request.set_wr_ud(addr.AH(domain, attr=addr.AHAttr(gr=elsewhere, is_global=1)), own.qp_num, 0)
         own.post_send(request)""")
 

@@ -8,13 +8,14 @@ from running import CHECK, FINDINGS, run
 def test_names_both_sides_and_sums_up_the_flushes():
     output = run("write_past_the_end")
     pid = re.search(r"the target was pid (\d+)", output)[1]
-    assert re.search(r"(?m)^verbena: RDMA WRITE \(wr_id 7, QP 0x\w+\) failed with IBV_WC_REM_ACCESS_ERR\n"
+    assert re.search(r"(?m)^verbena: RDMA WRITE \(wr_id 7, QP 0x\w+\) failed with IBV_WC_REM_ACCESS_ERR "
+                     r"\[request-failed:REM_ACCESS_ERR\]\n"
                      rf"  it writes 4096 bytes at 0x\w+, but rkey 0x\w+ \(pid {pid}\) ends 96 bytes earlier$", output)
     assert re.findall(r"flushed (\d+) request", output) == ["5"]
 
 
 def test_sums_up_repeats():
-    assert re.findall("verbena: ibv_post_send failed with ENOMEM(.*)", run("never_signals")) == [
+    assert re.findall("verbena: ibv_post_send failed with ENOMEM(.*) .ibv_post_send:ENOMEM.", run("never_signals")) == [
         "", "", "", " (10 like this so far)", " (25 like this in all)"]
 
 
@@ -40,7 +41,7 @@ def test_a_json_log_has_an_object_for_each_report(tmp_path):
     log = tmp_path / "log.json"
     assert run("changes_send_buffer", {"VERBENA_LOG": str(log), **CHECK}, FINDINGS) == ""
     finding = json.loads(log.read_text())
-    assert list(finding) == ["time_us", "pid", "kind", "what", "why", "stack"]
+    assert list(finding) == ["time_us", "pid", "kind", "name", "what", "why", "stack"]
     assert finding["kind"] == "finding" and finding["stack"][-1].startswith("main at ")
 
 

@@ -66,7 +66,8 @@ TEST(NdAdapter, ControlHasNoCodesAndSaysSo) {
   EXPECT_EQ(stderr_of([&] {
               EXPECT_EQ(party.adapter->Control(7, nullptr, 0, nullptr, 0, &returned, &party.step), ND_NOT_SUPPORTED);
             }),
-            "verbena: Control failed with ND_NOT_SUPPORTED\n  the provider has no control codes, so not 0x7\n");
+            "verbena: Control failed with ND_NOT_SUPPORTED [Control:ND_NOT_SUPPORTED]\n"
+            "  the provider has no control codes, so not 0x7\n");
   EXPECT_EQ(returned, 0U);
   EXPECT_EQ(party.peek(party.step), ND_NOT_SUPPORTED);
 }

@@ -84,16 +84,16 @@ TEST(Report, SumsUpARuleThatIsBrokenOften) {
   const std::string text = Child{}.run([] {
     return stderr_of([] {
       for (int i = 0; i < 100; ++i) report_refusal("call", Error{EINVAL, "again {}", i});
-      report(Error{0, "subject"}, Error{0, "another rule"});
+      report("flushed", Error{0, "subject"}, Error{0, "another rule"});
     });
   });
   EXPECT_EQ(text,
-            "verbena: call failed with EINVAL\n  again 0\n"
-            "verbena: call failed with EINVAL\n  again 1\n"
-            "verbena: call failed with EINVAL\n  again 2\n"
-            "verbena: call failed with EINVAL (10 like this so far)\n  again 9\n"
-            "verbena: call failed with EINVAL (100 like this so far)\n  again 99\n"
-            "verbena: subject\n  another rule\n");
+            "verbena: call failed with EINVAL [call:EINVAL]\n  again 0\n"
+            "verbena: call failed with EINVAL [call:EINVAL]\n  again 1\n"
+            "verbena: call failed with EINVAL [call:EINVAL]\n  again 2\n"
+            "verbena: call failed with EINVAL (10 like this so far) [call:EINVAL]\n  again 9\n"
+            "verbena: call failed with EINVAL (100 like this so far) [call:EINVAL]\n  again 99\n"
+            "verbena: subject [flushed]\n  another rule\n");
 }
 
 TEST(Report, KeepsErrnoAndRaisesNoSigpipe) {

@@ -38,7 +38,7 @@ constexpr os::ForkHandler kOnFork{.rank = LockRank::switch_suspension, .in_child
     os::scan_descriptors([](int fd) { return stream::follow_inherited(fd, true), false; });
     return Status{};
   });
-  if (!started) report(Error{0, "sockets may stay on TCP"}, started.error());
+  if (!started) report("stays-on-tcp", Error{0, "sockets may stay on TCP"}, started.error());
 }
 
 [[gnu::destructor]] static void stop_switch() {

@@ -56,7 +56,7 @@ Status parse_settings() {
   const auto [variable, log] = value_at_load(config::variable_of("--sockets-log"));
   const stream::GlobalLock lock;
   const Status opened = log.empty() ? Status{} : stream::connection_log::open(log.data());
-  if (!opened) report(Error{0, "{} is '{}', which cannot be written", variable, log}, opened.error());
+  if (!opened) report("log-failed", Error{0, "{} is '{}', which cannot be written", variable, log}, opened.error());
   return {};
 }
 
@@ -68,7 +68,8 @@ void read_settings() {
   for (char** each = environ; *each != nullptr; ++each) {
     if (std::string_view{*each}.starts_with(config::kVariablePrefix)) variables_at_load->emplace_back(*each);
   }
-  if (const Status parsed = parse_settings(); !parsed) report(Error{0, "sockets stay on TCP"}, parsed.error());
+  if (const Status parsed = parse_settings(); !parsed)
+    report("stays-on-tcp", Error{0, "sockets stay on TCP"}, parsed.error());
 }
 
 bool is_on() { return switch_is_on.load(std::memory_order_relaxed); }

@@ -70,7 +70,7 @@ bool verbena::stream::embedder::load_verbs() {
   if (is_loaded) return true;
   const Opening opening;
   const auto refuse_library = [] {
-    report(Error{0, "sockets stay on TCP"}, Error{ENOENT, "{}", std::string_view{dlerror()}});
+    report("stays-on-tcp", Error{0, "sockets stay on TCP"}, Error{ENOENT, "{}", std::string_view{dlerror()}});
     return false;
   };
   const bool program_has_verbs = dlopen("libibverbs.so.1", RTLD_LAZY | RTLD_NOLOAD) != nullptr;

@@ -55,7 +55,7 @@ void give_up_descriptor() { const os::Fd old{std::exchange(file, -1)}; }
 
 void write(const Record& record) {
   const Status written = without_exceptions([&] { return write_line(record); });
-  if (!written) report(Error{0, "a line is missing from the log of sockets"}, written.error());
+  if (!written) report("log-failed", Error{0, "a line is missing from the log of sockets"}, written.error());
 }
 
 }  // namespace verbena::stream::connection_log

@@ -225,7 +225,7 @@ void reset(int fd) {
 }
 
 void reset(int fd, const Error& why) {
-  report(Error{0, "a TCP connection is reset"}, why);
+  report("socket-reset", Error{0, "a TCP connection is reset"}, why);
   reset(fd);
 }
 

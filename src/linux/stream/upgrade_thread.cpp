@@ -96,7 +96,7 @@ void UpgradeThread::run() {
     const int count = epoll_wait(epoll_.get(), events.data(), events.size(),
                                  next_reap_ ? static_cast<int>(std::max<std::int64_t>(left.count(), 0)) : -1);
     if (count < 0 && errno != EINTR) {
-      report(Error{0, "no more connections will move"}, Error::from_errno("epoll_wait"));
+      report("stays-on-tcp", Error{0, "no more connections will move"}, Error::from_errno("epoll_wait"));
       return;
     }
     bool has_work = count <= 0;
@@ -109,7 +109,7 @@ void UpgradeThread::run() {
     if (!has_work) continue;
     const std::scoped_lock working{work_mutex};
     const Status done = without_exceptions([&] { return work(); });
-    if (!done) report(Error{0, "a connection may stay on TCP"}, done.error());
+    if (!done) report("stays-on-tcp", Error{0, "a connection may stay on TCP"}, done.error());
   }
 }
 
@@ -163,7 +163,7 @@ void UpgradeThread::open_device() {
     return Status{};
   });
   is_opening_ = false;
-  if (!opened) report(Error{0, "sockets stay on TCP"}, opened.error());
+  if (!opened) report("stays-on-tcp", Error{0, "sockets stay on TCP"}, opened.error());
 }
 
 }  // namespace verbena::stream

@@ -42,7 +42,7 @@ class PageMover::MovedPages final : public BackingFile {
       mover_.release(offset_);
       return Status{};
     });
-    if (!back) report(Error{0, "pages stay shared after deregistration"}, back.error());
+    if (!back) report("out-of-resources", Error{0, "pages stay shared after deregistration"}, back.error());
   }
 
   std::uint64_t file_number() const override { return 0; }

@@ -134,7 +134,8 @@ void copy_pages_before_fork(std::span<const MovedArea> areas) {
     fork_copies[i] = {areas[i].range, map(0, areas[i].range.size(), kAnonymous), areas[i].protection};
     is_complete = fork_copies[i].copy != 0 && read_area(areas[i], fork_copies[i].copy) && is_complete;
   }
-  if (!is_complete) report(Error{0, "fork"}, Error{0, "there is no memory to give the child all registered pages"});
+  if (!is_complete)
+    report("out-of-resources", Error{0, "fork"}, Error{0, "there is no memory to give the child all registered pages"});
 }
 
 void drop_copies() {

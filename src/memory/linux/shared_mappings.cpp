@@ -149,7 +149,8 @@ void SharedMappings::before_fork() {
     mover_.before_fork();
     return Status{};
   });
-  if (!copied) report(Error{0, "the child of this fork will lack registered pages"}, copied.error());
+  if (!copied)
+    report("out-of-resources", Error{0, "the child of this fork will lack registered pages"}, copied.error());
 }
 
 void SharedMappings::after_fork() {

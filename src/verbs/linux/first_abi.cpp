@@ -8,7 +8,7 @@
       "\n.symver first_abi_\\name, \\name@IBVERBS_" #version "\n.endr");
 
 VERBENA_EXPORT int refuse_first_abi() {
-  return verbena::refuse("a verb",
+  return verbena::refuse("IBVERBS_1.0",
                          verbena::Error{ENOSYS, "the program was linked against libibverbs 1.0; link it again"});
 }
 VERBENA_FIRST_ABI(refuse_first_abi, 1.1, "ibv_register_driver")

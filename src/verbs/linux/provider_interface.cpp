@@ -63,8 +63,7 @@ VERBENA_PRIVATE_ALIASES(
     "verbs_register_driver_65, __verbs_log ")
 
 VERBENA_EXPORT int provider_command() {
-  return verbena::refuse("a provider's call",
-                         verbena::Error{EOPNOTSUPP, "there is no kernel driver behind this library"});
+  return verbena::refuse("ibv_cmd", verbena::Error{EOPNOTSUPP, "there is no kernel driver behind this library"});
 }
 VERBENA_PRIVATE_ALIASES(
     provider_command,
