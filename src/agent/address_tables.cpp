@@ -4,9 +4,14 @@
 
 namespace verbena::agent {
 
-AddressTables::AddressTables(os::EventLoop& loop, const config::Settings& settings, const MemberTable& members)
+AddressTables::AddressTables(os::EventLoop& loop, const config::Settings& settings, const MemberTable& members,
+                             std::function<void()> on_change)
     : members_(members) {
-  if (!settings.is_shared()) own_.emplace(loop, settings, [this] { tell_all_in(0); });
+  if (settings.is_shared()) return;
+  own_.emplace(loop, settings, [this, on_change = std::move(on_change)] {
+    tell_all_in(0);
+    on_change();
+  });
 }
 
 const fabric::GidTable& AddressTables::of(std::uint64_t network) const {

@@ -9,7 +9,9 @@ namespace verbena::agent {
 
 class AddressTables {
  public:
-  AddressTables(os::EventLoop& loop, const config::Settings& settings, const MemberTable& members);
+  // `on_change` is not called in a shared fabric.
+  AddressTables(os::EventLoop& loop, const config::Settings& settings, const MemberTable& members,
+                std::function<void()> on_change);
 
   // `network` is a network namespace, or zero if the fabric is not shared. Empty if no member is in it.
   const fabric::GidTable& of(std::uint64_t network) const;

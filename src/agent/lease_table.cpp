@@ -105,12 +105,16 @@ LeaseTable::Outcome LeaseTable::listen(std::uint32_t slot, const Listen& request
   }
   if (binding != nullptr) binding->bound.reuse_address = 0;
   leases_[{slot, request.handle}] = listeners_.emplace(request.service_id, listener);
+  ++listener_changes_;
   return {};
 }
 
 LeaseTable::Leases::iterator LeaseTable::erase(Leases::iterator lease) {
   if (const auto* binding = std::get_if<Bindings::iterator>(&lease->second)) bindings_.erase(*binding);
-  if (const auto* listener = std::get_if<Listeners::iterator>(&lease->second)) listeners_.erase(*listener);
+  if (const auto* listener = std::get_if<Listeners::iterator>(&lease->second)) {
+    listeners_.erase(*listener);
+    ++listener_changes_;
+  }
   return leases_.erase(lease);
 }
 
@@ -150,6 +154,16 @@ std::pair<std::uint32_t, protocol::ListenerInfo> LeaseTable::listener_at(std::ui
            .address = listener.bound ? listener.bound->address : IpAddress{},
            .exists = 1,
            .is_bound = listener.bound.has_value()}};
+}
+
+std::vector<fabric::Announcement::Listener> LeaseTable::first_listeners(std::size_t count,
+                                                                        std::uint64_t network) const {
+  std::vector<fabric::Announcement::Listener> found;
+  for (auto each = listeners_.begin(); each != listeners_.end() && count-- > 0; ++each) {
+    const auto& [slot, listen, bound] = each->second;
+    if (listen.network_namespace == network) found.push_back({listen.service_id, bound ? bound->address : IpAddress{}});
+  }
+  return found;
 }
 
 std::set<std::uint32_t> LeaseTable::listening_slots() const {

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "agent/protocol.hpp"
+#include "fabric/announcement.hpp"
 
 namespace verbena::agent {
 
@@ -36,6 +37,9 @@ class LeaseTable {
   bool has_bound_listener(std::uint64_t network, std::uint64_t service_id) const;
   std::set<std::uint32_t> listening_slots() const;
   std::pair<std::uint32_t, protocol::ListenerInfo> listener_at(std::uint32_t position) const;  // And its slot.
+  // Those of the first `count` that are in `network`.
+  std::vector<fabric::Announcement::Listener> first_listeners(std::size_t count, std::uint64_t network) const;
+  std::uint64_t listener_changes() const { return listener_changes_; }
 
  private:
   struct Binding {
@@ -62,6 +66,7 @@ class LeaseTable {
   Listeners listeners_;
   Leases leases_;  // By slot and handle.
   std::uint32_t rover_;
+  std::uint64_t listener_changes_ = 0;
 };
 
 }  // namespace verbena::agent

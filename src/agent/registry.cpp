@@ -40,6 +40,7 @@ Status Registry::open() {
   VERBENA_TRY(recovery_.open(loop_));
   VERBENA_TRY(outboxes_.open(loop_));
   if (!settings_.is_networked()) return {};
+  announcer_.follow(addresses());
   Gateway::Handlers handlers{[this] { reap_dead_members(nullptr); }, std::bind_front(&Registry::on_arrival, this)};
   return gateway_.emplace(settings_, loop_, members_, recovery_, std::move(handlers)).open();
 }
@@ -112,6 +113,7 @@ std::unique_ptr<Member> Registry::remove(Member& member) {
   const std::uint32_t slot = member.id().slot();
   auto removed = std::move(members_.by_slot.extract(slot).mapped());
   leases_.release_all(slot);
+  announcer_.follow(leases_);
   addresses_.forget_unused();
   if (groups_.leave_all(slot)) advance_multicast_epoch();
   on_departure_();
@@ -251,11 +253,13 @@ Response Registry::serve(Member& member, const protocol::Bind& request) {
 Response Registry::serve(Member& member, const protocol::Listen& request) {
   const auto outcome = leases_.listen(member.id().slot(), request, claim_of(member));
   router_.on_new_listener();
+  announcer_.follow(leases_);
   return respond(outcome);
 }
 
 Response Registry::serve(Member& member, const protocol::Release& request) {
   leases_.release(member.id().slot(), request.handle);
+  announcer_.follow(leases_);
   return {};
 }
 

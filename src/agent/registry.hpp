@@ -4,6 +4,7 @@
 
 #include "agent/address_tables.hpp"
 #include "agent/admin.hpp"
+#include "agent/announcer.hpp"
 #include "agent/group_table.hpp"
 #include "agent/outboxes.hpp"
 #include "agent/router.hpp"
@@ -81,7 +82,8 @@ class Registry final : private Router::Destinations {
   const config::Settings settings_;
   const std::function<void()> on_departure_;
   MemberTable members_;
-  AddressTables addresses_{loop_, settings_, members_};
+  Announcer announcer_{settings_};
+  AddressTables addresses_{loop_, settings_, members_, [this] { announcer_.follow(addresses()); }};
   Recovery recovery_;
   Outboxes outboxes_{recovery_, [this](const ManagementDatagram& datagram) { route({datagram}); }};
   GroupTable groups_;

@@ -51,6 +51,13 @@ class Error {
     return marked;
   }
   bool is_answer() const { return is_answer_ || code_ == EOPNOTSUPP || code_ == ENOSYS; }
+  // Marks a refusal that its maker reports later, if it turns out to matter.
+  Error as_postponed() const {
+    Error marked = *this;
+    marked.is_postponed_ = true;
+    return marked;
+  }
+  bool is_postponed() const { return is_postponed_; }
 
  private:
   enum class Kind : std::uint8_t { signed_number, unsigned_number, literal, copied, address, errno_name };
@@ -81,6 +88,7 @@ class Error {
   int code_;
   std::uint16_t count_ = 0;
   bool is_answer_ = false;
+  bool is_postponed_ = false;
   std::int32_t pid_ = 0;
   const char* rule_;
   std::array<Value, kMaxValues> values_;

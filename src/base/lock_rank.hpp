@@ -64,6 +64,8 @@ enum class LockRank : std::uint8_t {
   agent_control,
   agent_events,
   addresses,
+  delayed_advice,
+  neighbours,
   loop_handlers,
   live_objects,
   reports,

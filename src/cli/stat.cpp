@@ -6,7 +6,9 @@
 
 #include "cli/platform.hpp"
 #include "cli/survey.hpp"
+#include "fabric/announcement.hpp"
 #include "os/clock.hpp"
+#include "os/process.hpp"
 
 namespace verbena::cli {
 namespace {
@@ -147,6 +149,17 @@ Result<Json> survey_all(const Selection& selection) {
   return fabrics;
 }
 
+void print_absence(const Selection& selection) {
+  fmt::print("No program is using a fabric{}.\n", selection.name.empty() ? "" : " named " + selection.name);
+  for (const fabric::Announcement& other : fabric::Announcement::read_all()) {
+    if (other.is_shared() && other.directory != selection.directory) {
+      fmt::print("One is shared: try --share {}.\n", other.directory);
+    } else if (!other.is_shared() && other.user != os::user_id()) {
+      fmt::print("User {} has fabric {}, which only that user can see.\n", other.user, other.fabric_name());
+    }
+  }
+}
+
 }  // namespace
 
 Status run_stat(const StatOptions& options) {
@@ -159,9 +172,7 @@ Status run_stat(const StatOptions& options) {
                  Json{{"fabrics", fabrics}}.dump(options.watches ? -1 : 2, ' ', false, Json::error_handler_t::replace));
     } else {
       if (options.watches) fmt::print("{}", prints_to_terminal() ? "\033[H\033[2J" : "\n");
-      if (fabrics.empty())
-        fmt::print("No program is using a fabric{}.\n",
-                   options.fabrics.name.empty() ? "" : " named " + options.fabrics.name);
+      if (fabrics.empty()) print_absence(options.fabrics);
       for (const Json& fabric : fabrics) print_fabric(fabric);
     }
     if (std::fflush(stdout) != 0) return Error::from_errno("write");

@@ -99,6 +99,7 @@ void Device::after_fork_in_child() {
 }
 
 void Device::before_exit() {
+  process_.session().before_exit();
   if (watcher() != nullptr) watcher()->before_exit();
   if (wire() != nullptr) wire()->before_exit();
 

@@ -1,1 +1,1 @@
-verbena_layer(verbena_fabric USES verbena_udp verbena_os)
+verbena_layer(verbena_fabric USES verbena_udp verbena_wire verbena_os)

@@ -80,6 +80,11 @@ class ManagementPort {
   virtual Result<Lease> listen(const Listener& listener) = 0;  // EADDRINUSE if another could take the same request.
   virtual void release(std::uint64_t handle) = 0;
 
+  // Whether anyone may answer for a loopback address that the fabric does not have.
+  virtual bool may_be_answered(const IpAddress& loopback) const = 0;
+  // What else on the host explains a request's failure, if anything does. `was_refused` means by a consumer's REJ.
+  virtual std::optional<Error> explain_failure(const IpAddress& host, std::uint64_t service_id, bool was_refused) = 0;
+
  protected:
   ~ManagementPort() = default;
 };

@@ -1,5 +1,7 @@
 #include "fabric/named_rendezvous.hpp"
 
+#include <cstdio>
+
 #include "os/process.hpp"
 #include "os/random.hpp"
 
@@ -101,6 +103,20 @@ Result<std::set<std::string>> keys_of_running_fabrics() {
     if (const std::size_t slash = name.find('/'); slash != name.npos) keys.insert(name.substr(slash + 1));
   }
   return keys;
+}
+
+std::vector<HeldSlot> held_slots() {
+  std::vector<HeldSlot> slots;
+  const auto names = os::names_after("verbena/");
+  if (!names) return slots;
+  for (const std::string& name : *names) {
+    HeldSlot held;
+    int key_start = 0;
+    if (std::sscanf(name.c_str(), "%u/slot%u/%n", &held.user, &held.slot, &key_start) != 2 || key_start == 0) continue;
+    held.key = name.substr(static_cast<std::size_t>(key_start));
+    slots.push_back(std::move(held));
+  }
+  return slots;
 }
 
 std::string starter_name(const std::string& key) { return name_of("starter", shm::layout_version(), key); }

@@ -33,7 +33,7 @@ Status Session::open() {
     });
   }
   VERBENA_TRY(join_in_a_free_slot());
-  VERBENA_TRY(port_.emplace(presence(), settings_, *link_).open(*loop_));
+  VERBENA_TRY(port_.emplace(presence(), settings_, *link_, *loop_, neighbours_).open(*loop_));
   return settings_.is_networked() ? udp_port_.emplace(*link_).open(settings_) : Status{};
 }
 
@@ -102,10 +102,11 @@ void Session::stop() {
 
 void Session::on_notice(const ReceivedMessage& notice) {
   if (const auto* datagram = std::get_if<ManagementDatagram>(&notice.message)) {
-    if (auto* client = port_->client()) client->on_datagram(*datagram);
+    port_->on_datagram(*datagram);
   } else if (const auto* forwarded = std::get_if<protocol::Forwarded>(&notice.message)) {
     if (auto* client = udp_port_->client()) client->on_forwarded(forwarded->envelope(), notice.tail);
   } else if (const auto* death = std::get_if<protocol::Death>(&notice.message)) {
+    neighbours_.note_death(death->process.slot());
     observer_->on_process_death(death->process);
   } else if (std::holds_alternative<GidTable>(notice.message)) {
     observer_->on_addresses_changed();

@@ -32,6 +32,7 @@ class Session {
   // Starts the service thread, which blocks all signals and runs loop(). Returns once it holds Presence::life.
   Status start(Observer& observer);
   void stop();  // Returns once that thread has ended.
+  void before_exit() { port_->before_exit(); }
 
   const config::Settings& settings() const { return settings_; }
   const Rendezvous& rendezvous() const { return *rendezvous_; }
@@ -40,6 +41,7 @@ class Session {
   os::EventLoop& loop() { return *loop_; }
   const AddressTable& addresses() const { return link_->addresses(); }
   ManagementPort& management_port() { return *port_; }
+  Neighbours& neighbours() { return neighbours_; }
   UdpPort* udp_port() { return udp_port_ ? &*udp_port_ : nullptr; }  // Null in a host-only fabric.
 
   // The process file of whoever holds `slot`, also if it is stopped. ESRCH if nobody does. EAGAIN if its holder
@@ -66,6 +68,7 @@ class Session {
   void on_notice(const ReceivedMessage& notice);
 
   const config::Settings settings_;
+  Neighbours neighbours_{settings_};
   std::unique_ptr<Rendezvous> rendezvous_;
   os::Fd slot_;
   os::Fd file_;

@@ -380,12 +380,13 @@ inline Verdict ConnectedLink::publish_arrival(const SendRequest& request, const 
 
 MaybeFault ConnectedLink::find_peer() {
   const auto nobody = [this] {
-    const Status arrives = device::check_arrives_here(peers_.self().session(), own_.path().route);
-    return Fault{faults::kNoAnswer, arrives ? Error{0,
-                                                    "no process of this fabric has QP {x}; check dest_qp_num, and that "
-                                                    "both ends have the same --fabric",
-                                                    peer_number_}
-                                            : arrives.error()};
+    fabric::Session& session = peers_.self().session();
+    const Status arrives = device::check_arrives_here(session, own_.path().route);
+    if (!arrives) return Fault{faults::kNoAnswer, arrives.error()};
+    const Error unexplained{0, "no process of this fabric has QP {x}; check dest_qp_num, and that the peer still runs",
+                            peer_number_};
+    return Fault{faults::kNoAnswer,
+                 session.neighbours().explain_empty_slot(shm::slot_of_number(peer_number_)).value_or(unexplained)};
   };
   if (os::Clock::now() < next_search_) return nobody();
   auto found = peers_.find(shm::slot_of_number(peer_number_));

@@ -90,8 +90,9 @@ inline Verdict DatagramLink::send_to(std::uint32_t qp_number, const SendRequest&
     const auto found = find(qp_number);
     if (!found) return Fault{faults::kOutOfResources, found.error()};
     if (*found == nullptr) {
+      const auto cause = peers_.self().session().neighbours().explain_empty_slot(shm::slot_of_number(qp_number));
       device::report_drop(*request.operation, context_.number, qp_number,
-                          Error{0, "no process of this fabric has that QP; check remote_qpn"});
+                          cause.value_or(Error{0, "no process of this fabric has that QP; check remote_qpn"}));
       return drop(counters().dropped_no_qp);
     }
   }

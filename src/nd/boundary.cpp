@@ -37,6 +37,7 @@ HRESULT status_for(const Error& error) {
 HRESULT report_failure(const char* method, const Error& error) noexcept {
   const os::NoCancellation no_cancellation;
   const HRESULT status = status_for(error);
+  if (error.code() == EADDRINUSE) return status;  // The device explains it, unless the program finds a free port.
   report(MessageName::of_refusal(method, name_of(status)).under(Topic::failure),
          Error{0, "{} failed with {}", method, name_of(status)}, error);
   return status;

@@ -49,6 +49,9 @@ std::uint8_t hop_limit_on(const HostRoute& route, const IpAddress& destination);
 // The hop limit towards one of the host's own addresses. Only the first call for each IP version asks the system.
 std::uint8_t hop_limit_within_host(const IpAddress& destination);
 
+// Whether some socket takes the datagrams for that port of one of the host's addresses. True if the system does not
+// say.
+bool is_udp_port_bound(const IpAddress& address, std::uint16_t port);
 // Whether this process may bind ports below 1024.
 bool may_bind_privileged_ports();
 // Whether a new socket that is bound to the IPv6 wildcard refuses IPv4 peers.

@@ -156,7 +156,11 @@ Result<Resolution> resolve_addresses(Runtime& runtime, rdma_port_space space, co
   }
   const fabric::AddressTable& table = runtime.addresses();
   const IpAddress& asked = destination.address;
-  VERBENA_TRY_LET(peer, asked.is_unspecified() ? own_address_like(asked, table) : asked);
+  // Under --address, "localhost" means this fabric too, unless another has that address.
+  const bool means_this_host =
+      asked.is_unspecified() || (asked == loopback_like(asked) && runtime.is_networked() && !table.owns(asked) &&
+                                 !runtime.manager().port().may_be_answered(asked));
+  VERBENA_TRY_LET(peer, means_this_host ? own_address_like(asked, table) : asked);
   Addresses resolved{bound.source, destination};
   Result<IpAddress> local = bound.source.address;
   if (is_loopback_outside_fabric(bound.source.address, runtime)) {

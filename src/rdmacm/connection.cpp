@@ -1,7 +1,5 @@
 #include "rdmacm/connection.hpp"
 
-#include "report/report.hpp"
-
 namespace verbena::rdmacm {
 namespace {
 
@@ -208,25 +206,6 @@ Status Connection::check_ece_vendor() const {
 void override_depths(ib_cm::QpAttributes& attributes, std::uint8_t responder_resources, std::uint8_t initiator_depth) {
   if ((attributes.mask & IBV_QP_MAX_DEST_RD_ATOMIC) != 0) attributes.values.max_dest_rd_atomic = responder_resources;
   if ((attributes.mask & IBV_QP_MAX_QP_RD_ATOMIC) != 0) attributes.values.max_rd_atomic = initiator_depth;
-}
-
-// It goes under Topic::probe, because libraries connect in order to learn whether anyone listens.
-void report_failed_connection(const rdma_cm_event& event, const CmAddress& peer) {
-  const auto is_rejected_for = [&](ib_cm::RejectReason reason) {
-    return event.event == RDMA_CM_EVENT_REJECTED && event.status == static_cast<int>(reason);
-  };
-  const char* rule =
-      "the CM at port {} of {} has refused; the status is its reason code in the InfiniBand specification";
-  if (is_rejected_for(ib_cm::RejectReason::invalid_service_id)) {
-    rule = "nobody listens on port {} of {}; start the server first, and with the same --fabric";
-  } else if (is_rejected_for(ib_cm::RejectReason::consumer)) {
-    rule = "the program at port {} of {} has called rdma_reject, or has destroyed its id or ended";
-  } else if (event.status == -ETIMEDOUT) {
-    rule = "port {} of {} has not answered; check --address and --udp-port at both ends, and that the peer runs";
-  }
-  report(MessageName{"connection-failed"}.under(Topic::probe),
-         Error{0, "the connection ended in {} with status {}", rdma_event_str(event.event), event.status},
-         Error{0, rule, peer.port, peer.address});
 }
 
 }  // namespace verbena::rdmacm

@@ -77,9 +77,6 @@ inline Error no_qp_named() { return Error{EINVAL, "an id without a QP needs conn
 
 void override_depths(ib_cm::QpAttributes& attributes, std::uint8_t responder_resources, std::uint8_t initiator_depth);
 
-// Explains a REJECTED or UNREACHABLE event.
-void report_failed_connection(const rdma_cm_event& event, const CmAddress& peer);
-
 inline ib_cm::Bytes bytes_at(const void* data, std::size_t size) {
   return {static_cast<const std::uint8_t*>(data), data != nullptr ? size : 0};
 }

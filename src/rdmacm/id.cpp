@@ -1,5 +1,6 @@
 #include "rdmacm/id.hpp"
 
+#include "rdmacm/failed_connection.hpp"
 #include "rdmacm/queues.hpp"
 
 namespace verbena::rdmacm {
@@ -158,7 +159,9 @@ void Id::drop_events(cm::LockedManager& locked) {
 
 bool Id::process_event(Event& fetched) {
   const bool is_refused = fetched.event == RDMA_CM_EVENT_REJECTED || fetched.event == RDMA_CM_EVENT_UNREACHABLE;
-  if (is_refused && !failed_to_connect_) report_failed_connection(fetched, addresses_.destination);
+  if (is_refused && !failed_to_connect_) {
+    report_failed_connection(fetched, {addresses_.destination, ps, route_.mtu()}, runtime_.manager().port());
+  }
   Status done;
   switch (fetched.event) {
     case RDMA_CM_EVENT_ADDR_RESOLVED:

@@ -112,6 +112,7 @@ void report(MessageName name, const Error& subject, const Error& reason, std::sp
 }
 
 void report_refusal(const char* call, const Error& error) noexcept {
+  if (error.is_postponed()) return;
   const char* code = name_of_errno(error.code());
   const Error subject{0, "{} failed with {}", call, code != nullptr ? code : "an error"};
   const auto name = MessageName::of_refusal(call, code);

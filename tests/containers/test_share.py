@@ -146,15 +146,21 @@ def test_nothing_that_is_left_blocks_the_next_run(host, pair, directory):
 
 
 def test_a_fault_reaches_a_sleeping_program_in_another_container(pair):
-    command = ["ibv_rc_pingpong", "-g", 0, "-e", "-n", 1 << 30]
-    server = pair[0].start(*command)
-    server.wait_for_tcp_port(18515)
-    client = pair[1].start(*command, SERVER)
-    (number,) = wait_until(lambda: [qp["number"] for process in pair[1].listed("processes") for qp in process["qps"]
-                                    if SERVER in process["addresses"] and qp["counters"]["requests"]], lambda: "pings")
-    os.killpg(client.pid, signal.SIGSTOP)
-    pair[1].verbena("fault", "qp-error", number)
-    assert "Work Request Flushed" in server.finish(1)
+    sleeper = pair[0].start("/usr/bin/python3", "-u", "-c", """if True:
+        from pyverbs import cq, device, enums, pd, qp, wr
+        context = device.Context(name="verbena0")
+        channel = cq.CompChannel(context)
+        domain, completions = pd.PD(context), cq.CQ(context, 4, None, channel)
+        wanted = qp.QPInitAttr(enums.IBV_QPT_UD, scq=completions, rcq=completions, cap=qp.QPCap())
+        own = qp.QP(domain, wanted, qp.QPAttr())
+        own.post_recv(wr.RecvWR())
+        completions.req_notify()
+        print("QP", own.qp_num, "sleeps")
+        channel.get_cq_event(completions)
+        completions.ack_events(1)
+        assert completions.poll()[1][0].status == enums.IBV_WC_WR_FLUSH_ERR""")
+    pair[1].verbena("fault", "qp-error", sleeper.wait_for_output(r"QP (\d+) sleeps")[1])
+    sleeper.finish()
 
 
 def test_a_datagram_needs_an_address_of_its_receiver(pair, with_agent):
@@ -162,7 +168,8 @@ def test_a_datagram_needs_an_address_of_its_receiver(pair, with_agent):
         from pyverbs import addr, cq, device, enums, mr, pd, qp, wr
         context = device.Context(name="verbena0")
         domain, completions = pd.PD(context), cq.CQ(context, 4)
-        own = qp.QP(domain, qp.QPInitAttr(enums.IBV_QPT_UD, scq=completions, rcq=completions), qp.QPAttr())
+        wanted = qp.QPInitAttr(enums.IBV_QPT_UD, scq=completions, rcq=completions, cap=qp.QPCap())
+        own = qp.QP(domain, wanted, qp.QPAttr())
         elsewhere = addr.GlobalRoute(addr.GID("0000:0000:0000:0000:0000:ffff:0a4d:0001"), sgid_index=1)
         region = mr.MR(domain, 8, 0)
         request = wr.SendWR(num_sge=1, sg=[wr.SGE(region.buf, 8, region.lkey)])

@@ -17,6 +17,7 @@ set(files ${CMAKE_CURRENT_SOURCE_DIR}/test_mistakes.py ${CMAKE_CURRENT_SOURCE_DI
 verbena_test(diagnostics COMMAND ${pytest} ${files} ${CMAKE_CURRENT_SOURCE_DIR}/test_reports.py)
 verbena_test(diagnostics.wire COMMAND ${pytest} ${files} WIRE)
 if(NOT VERBENA_SANITIZE)
+  verbena_test(diagnostics.advice COMMAND ${pytest} ${CMAKE_CURRENT_SOURCE_DIR}/test_advice.py ROOT)
   set(clients ${CMAKE_CURRENT_SOURCE_DIR}/test_correct_programs.py)
   verbena_test(diagnostics.correct COMMAND ${pytest} ${clients} SPINS)
   verbena_test(diagnostics.correct.wire COMMAND ${pytest} ${clients} SPINS WIRE)

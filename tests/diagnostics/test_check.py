@@ -85,8 +85,7 @@ def test_warns_without_changing_the_status(program, warning):
 def test_warns_of_what_works_only_here(program, use):
     assert run(program) == ""
     output = run(program, CHECK)
-    assert re.search(rf"verbena: warning: {use} will fail with an adapter \[not-portable:[a-z-]+\]\n.*\n"
-                     rf"(    .*\n)*    .*::{program}\(", output)
+    assert re.search(rf"verbena: warning: {use} will fail with an adapter\n.*\n(    .*\n)*    .*::{program}\(", output)
     assert output.count("warning:") == 1
 
 

@@ -1,21 +1,24 @@
 """The form of explanations, and where they go."""
 import json
+import os
 import re
+import subprocess
+from pathlib import Path
 
-from running import CHECK, FINDINGS, run
+import pytest
+from running import CHECK, FINDINGS, run, run_with_names
 
 
 def test_names_both_sides_and_sums_up_the_flushes():
     output = run("write_past_the_end")
     pid = re.search(r"the target was pid (\d+)", output)[1]
-    assert re.search(r"(?m)^verbena: RDMA WRITE \(wr_id 7, QP 0x\w+\) failed with IBV_WC_REM_ACCESS_ERR "
-                     r"\[request-failed:REM_ACCESS_ERR\]\n"
+    assert re.search(r"(?m)^verbena: RDMA WRITE \(wr_id 7, QP 0x\w+\) failed with IBV_WC_REM_ACCESS_ERR\n"
                      rf"  it writes 4096 bytes at 0x\w+, but rkey 0x\w+ \(pid {pid}\) ends 96 bytes earlier$", output)
     assert re.findall(r"flushed (\d+) request", output) == ["5"]
 
 
 def test_sums_up_repeats():
-    assert re.findall("verbena: ibv_post_send failed with ENOMEM(.*) .ibv_post_send:ENOMEM.", run("never_signals")) == [
+    assert re.findall("verbena: ibv_post_send failed with ENOMEM(.*)", run("never_signals")) == [
         "", "", "", " (10 like this so far)", " (25 like this in all)"]
 
 
@@ -52,3 +55,40 @@ def test_a_log_that_cannot_be_opened_loses_nothing(tmp_path):
 
 def test_a_seed_that_is_no_number_is_refused():
     assert "VERBENA_CHECK is 'yes', but must be a number" in run("leaks", {"VERBENA_CHECK": "yes"}, 1)
+
+
+def names_in(output):
+    return set(re.findall(r"(?m)^verbena: .* \[(.*)\]$", output))
+
+
+@pytest.mark.parametrize("muted, left", [
+    ("", {"request-failed:REM_ACCESS_ERR", "flushed"}),
+    ("flushed", {"request-failed:REM_ACCESS_ERR"}),
+    ("request-failed", {"flushed"}),
+    ("request-failed:LOC_PROT_ERR", {"request-failed:REM_ACCESS_ERR", "flushed"}),
+    ("[request-failed:REM_ACCESS_ERR], flushed", set())])
+def test_a_message_is_muted_by_the_name_that_it_shows(muted, left):
+    assert names_in(run_with_names("write_past_the_end", {"VERBENA_MUTE": muted})) - {"request-refused"} == left
+
+
+def test_a_refusal_is_muted_by_its_call():
+    assert names_in(run_with_names("never_signals")) == {"ibv_post_send:ENOMEM"}
+    assert run("never_signals", {"VERBENA_MUTE": "ibv_post_send"}) == ""
+
+
+def test_a_muted_rule_finds_nothing_and_the_others_go_on():
+    assert "send-buffer-changed" in names_in(run_with_names("changes_send_buffer", CHECK, FINDINGS))
+    assert run("changes_send_buffer", {**CHECK, "VERBENA_MUTE": "send-buffer-changed"}) == ""
+    assert "finding:" in run("changes_send_buffer", {**CHECK, "VERBENA_MUTE": "stale-key"}, FINDINGS)
+
+
+def test_a_mistyped_name_is_refused():
+    done = subprocess.run(["verbena", "run", "--mute", "flushd", "true"], text=True, capture_output=True)
+    assert done.returncode == 125 and "flushed" in done.stderr
+
+
+def test_the_manual_lists_every_name():
+    source = Path(os.environ["TEST_SOURCE_DIR"])
+    names = re.findall(r'\{"([a-z-]+)", Topic::', (source / "src/report/message_name.hpp").read_text())
+    page = (source / "docs/debugging.md").read_text()
+    assert len(names) > 30 and [name for name in names if not re.search(f"`{name}[`:]", page)] == []

@@ -220,6 +220,12 @@ class Host:
         return [int(pid) for pid in os.listdir("/proc")
                 if pid.isdigit() and command.search(read_or_empty(f"/proc/{pid}/cmdline"))]
 
+    def wait_for_listener(self):
+        """Until an RDMA CM program listens in this namespace, whatever its user and fabric."""
+        self.need_namespace()
+        wait_until(lambda: re.search(r"@verbena/about/\d+/l", read_or_empty(f"/proc/{self._network_pid}/net/unix")),
+                   lambda: "a listener")
+
     def start_plain(self, *command, env=None):
         """Starts a command in the namespace and the fabric, but not under `verbena run`."""
         enter = ["nsenter", f"--target={self._network_pid}", "--net", "--preserve-credentials",

@@ -104,7 +104,7 @@ def test_refuses_what_is_no_listing(host):
 
 def test_says_which_device_it_took_and_takes_another_on_request(like):
     two = device() + device("nic1", max_qp="77")
-    assert re.search(r"all of nic0\n(.*\n)*.*FILE:DEVICE .*: nic1\n", like(two))
+    assert re.search(r"all of nic0 .*\n(.*\n)*.*FILE:DEVICE .*: nic1\n", like(two))
     assert fields_of(like(two, suffix=":nic1"))["max_qp"] == "77"
     assert "has 'hca_id: nic2'" in like(two, suffix=":nic2", status=125)
 

@@ -28,7 +28,7 @@ def test_a_mistyped_word(host, words, advice):
 
 
 def test_a_mistyped_variable(host):
-    warning = r"VERBENA_FABIRC has no effect\W+did you mean VERBENA_FABRIC"
+    warning = r"VERBENA_FABIRC has no effect .*\W+did you mean VERBENA_FABRIC"
     assert re.search(warning, host.run("true", env={"VERBENA_FABIRC": "x"}))
     assert re.search(warning, host.run("env", "VERBENA_FABIRC=x", "ibv_devinfo"))
 

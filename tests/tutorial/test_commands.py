@@ -24,7 +24,7 @@ VARYING = [
     (r"pid \d+", "pid"),
     (r"/\S*/verbena/", ""),
     # The server's process prints this at its own pace, unless it has ended first.
-    (r"verbena: QP 0x failed with IBV_EVENT_QP_ACCESS_ERR\n.*\n", ""),
+    (r"verbena: QP 0x failed with IBV_EVENT_QP_ACCESS_ERR .*\n.*\n", ""),
     # If the client is descheduled just after its post, the WRITE leaves before the buffer is cleared.
     (r"(verbena: finding:.*\n(?: .*\n)*server: got) 2 3 5 7", r"\1 0 0 0 0")]
 

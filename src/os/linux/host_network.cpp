@@ -186,6 +186,22 @@ std::uint8_t hop_limit_within_host(const IpAddress& destination) {
   return known.load();
 }
 
+bool is_udp_port_bound(const IpAddress& address, std::uint16_t port) {
+  const auto is_listed = [port](const IpAddress& bound) {
+    const auto words = std::bit_cast<std::array<std::uint32_t, 4>>(bound.bytes);
+    std::array<char, 48> text{};
+    if (bound.is_ipv4()) {
+      std::snprintf(text.data(), text.size(), ": %08X:%04X ", words[3], port);
+    } else {
+      std::snprintf(text.data(), text.size(), ": %08X%08X%08X%08X:%04X ", words[0], words[1], words[2], words[3], port);
+    }
+    return scan_lines(bound.is_ipv4() ? "/proc/thread-self/net/udp" : "/proc/thread-self/net/udp6",
+                      [&](std::string_view line) { return line.find(text.data()) != line.npos; });
+  };
+  return is_listed(address).value_or(true) || is_listed(IpAddress{}).value_or(false) ||
+         (address.is_ipv4() && is_listed(IpAddress::ipv4(0, 0, 0, 0)).value_or(false));
+}
+
 bool may_bind_privileged_ports() {
   __user_cap_header_struct header{.version = _LINUX_CAPABILITY_VERSION_3};
   std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> sets{};
