@@ -18,7 +18,7 @@ set(CMAKE_UNITY_BUILD ON)
 set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 # From the bottom up: a folder depends only on those before it.
 foreach(layer base os wire report config shm udp fabric device memory local roce check verbs linux/memory_hooks cm
-              linux/stream linux/rsockets rdmacm nd linux/sockets linux/forward linux/sysfs agent cli)
+              linux/stream linux/rsockets rdmacm nd linux/sockets linux/forward sysfs linux/sysfs agent cli)
   add_subdirectory(src/${layer})
 endforeach()
 set(CMAKE_UNITY_BUILD OFF)

@@ -1,6 +1,7 @@
 # What is installed besides the shared libraries, which verbena_shared_library() installs.
 install(TARGETS verbena EXPORT VerbenaTargets RUNTIME DESTINATION bin)
 install(TARGETS verbena-agent RUNTIME DESTINATION ${VERBENA_INSTALL_LIB_DIR})
+install(FILES ${VERBENA_LIB_DIR}/bin/rdma DESTINATION ${VERBENA_INSTALL_LIB_DIR}/bin)
 add_dependencies(installed verbena verbena-agent)
 # These two work only with the libraries of the same build. The others take whichever libibverbs the program gets.
 set_target_properties(verbena_cm rdmacm PROPERTIES INSTALL_RPATH $ORIGIN)

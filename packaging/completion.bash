@@ -23,7 +23,7 @@ _verbena_value_name() { # HELP OPTION
 
 _verbena_complete_value() { # CURRENT VALUE_NAME
   case $2 in
-  FILE*) compopt -o default 2>/dev/null ;;
+  FILE* | DIR*) compopt -o default 2>/dev/null ;;
   *INTERFACE*) _verbena_offer "$1" "$(ls /sys/class/net 2>/dev/null)" ;;
   [a-z]*) _verbena_offer "$1" "${2//|/ }" ;;
   esac

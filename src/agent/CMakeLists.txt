@@ -1,6 +1,7 @@
 verbena_layer(verbena_agent_core
   SOURCES address_tables.cpp admin.cpp announcer.cpp gateway.cpp group_table.cpp lease_table.cpp member.cpp outboxes.cpp
-          recovery.cpp registry.cpp router.cpp server.cpp teardown_retries.cpp linux/fd_store.cpp linux/shared_port.cpp
+          recovery.cpp registry.cpp router.cpp server.cpp teardown_retries.cpp traffic_meter.cpp
+          linux/fd_store.cpp linux/shared_port.cpp
   USES verbena_fabric verbena_wire)
 
 add_executable(verbena-agent linux/main.cpp)

@@ -13,6 +13,9 @@ std::optional<Response> Admin::serve(const protocol::Message& request) {
     if (const Member* holder = members_.holder_of(slot)) listening.pid = holder->presence().pid;
     return Response{listening};
   }
+  if (const auto* query = std::get_if<protocol::QueryCounters>(&request)) {
+    return query->device < link_downs_.size() ? Response{counters_of(query->device)} : Response::of(ENODEV);
+  }
   const auto* change = std::get_if<protocol::ChangeOutages>(&request);
   if (change == nullptr) return std::nullopt;
   if (change->begin != shm::Outages{} || change->end != shm::Outages{}) {
@@ -24,6 +27,12 @@ std::optional<Response> Admin::serve(const protocol::Message& request) {
   return Response{condition};
 }
 
+protocol::PortCounters Admin::counters_of(std::uint32_t device) {
+  protocol::PortCounters counters{meter_.total(), link_downs_[device]};
+  if (gateway_) counters.traffic.add(gateway_->counters());
+  return counters;
+}
+
 // Outages outlive an agent in the process files. A new agent takes them from there, unless it has been told of newer
 // ones.
 void Admin::share_outages_with(Member& newcomer) {
@@ -32,6 +41,9 @@ void Admin::share_outages_with(Member& newcomer) {
 }
 
 void Admin::set_outages(shm::Outages outages) {
+  for (std::uint32_t device = 0; device < link_downs_.size(); ++device) {
+    if (outages.is_down(device) && !outages_.is_down(device)) ++link_downs_[device];
+  }
   outages_ = outages;
   for (const auto& [slot, member] : members_.by_slot) {
     if (member->presence().outages.exchange(outages) != outages) member->notify(protocol::OutagesChanged{});

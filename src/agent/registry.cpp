@@ -128,6 +128,7 @@ void Registry::on_death(Member& member) {
   on_slot_freed(dead->id().slot(), dead->id());
   router_.forget(dead->id().slot());
   recovery_.announce_death(dead->id());
+  admin_.on_death(*dead);
 }
 
 void Registry::on_slot_freed(std::uint32_t slot, shm::ProcessId announced) {

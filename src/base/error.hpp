@@ -32,6 +32,7 @@ class Error {
   template <class... Values>
     requires(sizeof...(Values) <= kMaxValues)
   Error(int code, const char* rule, const Values&... values) : code_(code), rule_(rule) {
+    static_assert((0 + ... + kIsCopied<Values>) <= 1, "there is room for one std::string_view");
     (add(values), ...);
   }
 
@@ -60,6 +61,10 @@ class Error {
   bool is_postponed() const { return is_postponed_; }
 
  private:
+  template <class T>
+  static constexpr bool kIsCopied =
+      std::is_convertible_v<T, std::string_view> && !std::is_convertible_v<T, const char*>;
+
   enum class Kind : std::uint8_t { signed_number, unsigned_number, literal, copied, address, errno_name };
   struct Value {
     Kind kind;

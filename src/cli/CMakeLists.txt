@@ -4,7 +4,8 @@ find_package(nlohmann_json REQUIRED)
 
 verbena_default_sources()
 add_executable(verbena ${ARG_SOURCES})
-target_link_libraries(verbena PRIVATE verbena_device CLI11::CLI11 fmt::fmt-header-only nlohmann_json::nlohmann_json)
+target_link_libraries(verbena PRIVATE verbena_device verbena_sysfs CLI11::CLI11 fmt::fmt-header-only
+                                      nlohmann_json::nlohmann_json)
 set_target_properties(verbena PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${VERBENA_BIN_DIR})
 # CLI11 and nlohmann take long to optimise or instrument, and the command runs only for a moment.
 target_compile_options(verbena PRIVATE -O0 -fno-sanitize=all)
@@ -14,3 +15,7 @@ if(NOT VERBENA_SANITIZE)
 endif()
 target_compile_definitions(verbena PRIVATE VERSION="${PROJECT_VERSION}")
 add_dependencies(verbena ibverbs rdmacm verbena-agent preloaded)
+
+# See rdma_tool.hpp.
+file(MAKE_DIRECTORY ${VERBENA_LIB_DIR}/bin)
+file(CREATE_LINK ../../../bin/verbena ${VERBENA_LIB_DIR}/bin/rdma SYMBOLIC)

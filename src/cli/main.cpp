@@ -1,6 +1,7 @@
 // The `verbena` command. `run` sets variables and becomes the program: arguments, signals and the exit status
 // need no passing on, except under --check.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <CLI/CLI.hpp>
 #include <cstring>
@@ -10,7 +11,9 @@
 #include "cli/environment.hpp"
 #include "cli/fault.hpp"
 #include "cli/platform.hpp"
+#include "cli/rdma_tool.hpp"
 #include "cli/stat.hpp"
+#include "cli/sysfs_folder.hpp"
 #include "os/process.hpp"
 
 namespace verbena::cli {
@@ -118,6 +121,23 @@ void add_stat(CLI::App& app, std::optional<int>& status) {
   stat.callback([chosen, &status] { status = status_of(run_stat(*chosen)); });
 }
 
+void add_sysfs(CLI::App& app, std::optional<int>& status) {
+  CLI::App& sysfs = *app.add_subcommand("sysfs", "Write the device's files of /sys into a real folder");
+  add_options(sysfs);
+  for (CLI::Option* option : sysfs.get_options()) {
+    if (option != sysfs.get_help_ptr()) option->group("");  // Hides it.
+  }
+  const CLI::Option* folder =
+      sysfs.add_option("DIR", "The folder that takes the place of /sys.")->required()->type_name("");
+  const CLI::Option* watch = sysfs.add_flag("--watch")->description("Keep the files up to date, every second.");
+  sysfs.footer("It also takes the options of `run`: give it those of the programs that it is to count.");
+  sysfs.callback([&sysfs, &status, folder, watch] {
+    const auto applied = apply(sysfs);
+    status =
+        applied ? status_of(write_sysfs(folder->as<std::string>(), watch->count() > 0)) : fail(applied.error().text());
+  });
+}
+
 void add_fault(CLI::App& app, std::optional<int>& status) {
   struct Target {
     Selection fabrics;
@@ -166,6 +186,7 @@ std::string explain_unknown_word(const CLI::App& app) {
 }
 
 int run_command(int argc, char** argv) {
+  if (const std::optional<int> status = run_as_rdma_tool({argv, argv + argc})) return *status;
   CLI::App app{"RDMA for unmodified programs, with no hardware, no kernel module and no root.", "verbena"};
   app.set_version_flag("--version", "verbena " VERSION);
   app.require_subcommand(0, 1);
@@ -182,6 +203,7 @@ int run_command(int argc, char** argv) {
   app.add_subcommand("doctor", "Say which fast paths this machine allows, and how to get the others")
       ->callback([&status] { status = run_doctor() ? 0 : EXIT_FAILURE; });
   add_fault(app, status);
+  add_sysfs(app, status);
 
   const Split split = split_arguments(run, argc, argv);
   try {

@@ -1,6 +1,8 @@
 // The names and numbers by which the device identifies itself, in the verbs and in sysfs alike.
 #pragma once
 
+#include <infiniband/verbs.h>
+
 #include <cstdint>
 
 #include "config/settings.hpp"
@@ -19,6 +21,11 @@ inline constexpr std::uint32_t kGidTableLength = 32;
 
 inline std::string device_name(std::uint32_t device) { return "verbena" + std::to_string(device); }
 inline std::string uverbs_name(std::uint32_t device) { return "uverbs" + std::to_string(device); }
+
+inline std::uint32_t port_capabilities(const Settings& settings) {
+  return IBV_PORT_CM_SUP | (settings.limits.has(IBV_DEVICE_AUTO_PATH_MIG) ? std::uint32_t{IBV_PORT_AUTO_MIGR_SUP} : 0) |
+         (settings.link_layer == LinkLayer::ethernet ? std::uint32_t{IBV_PORT_IP_BASED_GIDS} : 0);
+}
 
 // FNV-1a, and a last round that carries the last byte into the top bits. Unlike std::hash, the same in every build.
 inline std::uint64_t hash_of(std::string_view text) {

@@ -123,9 +123,7 @@ Result<ibv_port_attr> port_attributes(const fabric::Session& session, bool is_do
       .max_mtu = mtu_code(limits.max_mtu),
       .active_mtu = mtu_code(session.addresses().port_mtu()),
       .gid_tbl_len = config::kGidTableLength,
-      .port_cap_flags = IBV_PORT_CM_SUP |
-                        (limits.has(IBV_DEVICE_AUTO_PATH_MIG) ? std::uint32_t{IBV_PORT_AUTO_MIGR_SUP} : 0) |
-                        (is_roce ? std::uint32_t{IBV_PORT_IP_BASED_GIDS} : 0),
+      .port_cap_flags = config::port_capabilities(session.settings()),
       .max_msg_sz = static_cast<std::uint32_t>(limits.max_msg_sz),
       .pkey_tbl_len = 1,
       .lid = lid,

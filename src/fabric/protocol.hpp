@@ -12,8 +12,8 @@
 
 #include "fabric/gid_table.hpp"
 #include "fabric/management_port.hpp"
+#include "shm/traffic.hpp"
 #include "shm/version.hpp"
-#include "shm/wire_counters.hpp"
 #include "wire/icrc.hpp"
 
 namespace verbena::fabric {
@@ -162,7 +162,7 @@ struct Forwarded {  // Both ways on the event channel, followed by a packet that
 };
 struct DropReport : Empty {};  // A notice, followed by text for the user, since the agent has no stderr.
 
-// The next three are admin requests, such as those of `verbena stat`. They come before or instead of Join.
+// The next four are admin requests, such as those of `verbena stat`. They come before or instead of Join.
 struct NextProcess {  // Answered with the first slot from this one that is held, and its process file.
   std::uint32_t slot = 0;
 };
@@ -172,6 +172,13 @@ struct NextListener {  // Answered with ListenerInfo.
 struct ChangeOutages {  // Answered with the FabricStatus, also if it changes nothing.
   shm::Outages begin;
   shm::Outages end;
+};
+struct QueryCounters {  // Answered with PortCounters.
+  std::uint32_t device = 0;
+};
+struct PortCounters {
+  shm::Traffic traffic;  // Of the whole fabric, since its agent started.
+  std::uint64_t link_downs = 0;
 };
 struct ListenerInfo {
   std::uint64_t service_id = 0;
@@ -195,10 +202,10 @@ struct WatchPeer {  // Only replayed: asks for the Death of a process that may h
   shm::ProcessId process;
 };
 
-using Message =
-    std::variant<Hello, Answer, Join, Ready, QueryAddresses, GidTable, OpenProcessFile, ShareFile, UnshareFile,
-                 OpenSharedFile, EnterGroup, LeaveGroup, ListGroup, Members, Bind, Listen, Release, Death, WatchPeer,
-                 ManagementDatagram, ShareUdpPort, OpenUdpSocket, Forwarded, DropReport, NextProcess, NextListener,
-                 ChangeOutages, ListenerInfo, FabricStatus, OutagesChanged, OpenOutbox, Challenge, ReportAddresses>;
+using Message = std::variant<Hello, Answer, Join, Ready, QueryAddresses, GidTable, OpenProcessFile, ShareFile,
+                             UnshareFile, OpenSharedFile, EnterGroup, LeaveGroup, ListGroup, Members, Bind, Listen,
+                             Release, Death, WatchPeer, ManagementDatagram, ShareUdpPort, OpenUdpSocket, Forwarded,
+                             DropReport, NextProcess, NextListener, ChangeOutages, ListenerInfo, FabricStatus,
+                             OutagesChanged, OpenOutbox, Challenge, ReportAddresses, QueryCounters, PortCounters>;
 
 }  // namespace verbena::fabric::protocol

@@ -57,6 +57,13 @@ std::unique_ptr<QpCounters> Inspector::counters_of_destroyed_qps() const {
 
 CounterValues Inspector::wire_counters() const { return read<Counters>(kCountersOffset)->values(); }
 
+void Inspector::add_counters_to(Traffic& total) const {
+  // In this order, a QP that is destroyed meanwhile can be missed, but is not counted twice.
+  total.add(*counters_of_destroyed_qps());
+  for_each_qp([&total](std::uint32_t /*number*/, const QpRecord& qp) { total.add(qp.counters); });
+  total.add(read<Counters>(kCountersOffset)->copy());
+}
+
 Status Inspector::change(const os::NotifierClient& client, auto through_view) const {
   VERBENA_TRY_LET(file, os::duplicate(file_.get()));
   VERBENA_TRY_LET(view, ProcessView::open(std::move(file), client));

@@ -6,7 +6,7 @@
 
 #include "base/function_ref.hpp"
 #include "shm/records.hpp"
-#include "shm/wire_counters.hpp"
+#include "shm/traffic.hpp"
 
 namespace verbena::shm {
 
@@ -23,6 +23,7 @@ class Inspector {
   std::uint32_t receives_posted(const QpRecord& qp) const;
   std::unique_ptr<QpCounters> counters_of_destroyed_qps() const;
   CounterValues wire_counters() const;
+  void add_counters_to(Traffic& total) const;
 
   // `qp` is the result of find_qp(). The QP's owner is notified through `client`.
   Status fail_qp(std::uint32_t number, const QpRecord& qp, const os::NotifierClient& client) const;

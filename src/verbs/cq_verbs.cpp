@@ -72,7 +72,7 @@ int start_poll(ibv_cq_ex* handle, ibv_poll_cq_attr* attr) {
 const CompletionQueue::Batch& batch_with(ibv_cq_ex* handle, std::uint64_t flag, const char* field) {
   const CompletionQueue::Batch& batch = queue_of(handle).batch();
   if ((batch.fields & flag) == 0) [[unlikely]]
-    report_crash("reading a completion", Error{0, "the CQ's wc_flags lack IBV_WC_EX_WITH_{}", field});
+    report_crash("ibv_wc_read", Error{0, "the CQ's wc_flags lack IBV_WC_EX_WITH_{}", field});
   return batch;
 }
 

@@ -55,7 +55,7 @@ class RequestBuilder final : public QueuePair::Extension {
   }
 
   ibv_send_wr& begin(ibv_wr_opcode opcode) {
-    if (!check_started("an ibv_wr_* call")) return nowhere_;
+    if (!check_started("ibv_wr")) return nowhere_;
     check_last_has_data();
     lacks_data_ = !device::kOperations[opcode].is_local();
     if ((operations_ & flag_of(opcode)) == 0) {
@@ -113,7 +113,7 @@ class RequestBuilder final : public QueuePair::Extension {
 
   void check_last_has_data() const {
     if (lacks_data_) [[unlikely]]
-      report_crash("an ibv_wr_* call", Error{0, "an operation has no data; for none, call ibv_wr_set_sge_list with 0"});
+      report_crash("ibv_wr", Error{0, "an operation has no data; for none, call ibv_wr_set_sge_list with 0"});
   }
 
   void note(const Error& mistake) {

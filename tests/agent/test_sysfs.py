@@ -1,4 +1,4 @@
-"""The device's files under /sys/class and /dev."""
+"""The device's files under /sys and /dev."""
 import ipaddress
 import os
 import re
@@ -45,6 +45,7 @@ def test_agrees_with_the_verbs(host, link_layer):
     for name in ["node_guid", "sys_image_guid", "fw_ver", "board_id"]:
         assert read(f"{DEVICE}/{name}") == info[name]
     assert read(f"{PORT}/link_layer") == info["link_layer"]
+    assert read(f"{PORT}/cap_mask") == info["port_cap_flags"]
     assert int(read(f"{PORT}/lid"), 16) == int(info["port_lid"])
     assert int(read(f"{PORT}/sm_lid"), 16) == int(info["sm_lid"])
     assert (read(f"{PORT}/state"), info["state"]) == ("4: ACTIVE", "PORT_ACTIVE (4)")
@@ -104,12 +105,35 @@ def test_a_new_agent_tells_no_gids_before_it_has_learned_the_old_indexes(host):
 def test_ordinary_tools_in_child_processes(host):
     script = """ls /sys/class/infiniband/*/device/net
                 find /sys/class/infiniband_verbs -type f -name ibdev -exec cat {} +
-                realpath /sys/class/infiniband/verbena0/device/../ports//1/.
-                stat -c '%F %a' /dev/infiniband/uverbs0
+                realpath /sys/class/infiniband/verbena0/ports/../ports//1/. /sys/class/infiniband/verbena0/device/net/..
+                stat -c '%F %a' /dev/infiniband/uverbs0 /dev/infiniband/rdma_cm /sys/class/infiniband/verbena0/device
                 test -r /dev/infiniband/uverbs0 -a -w /dev/infiniband/uverbs0
                 test -d /sys/class/infiniband/../net
                 ls -lRa /sys/class/infiniband >/dev/null"""
-    assert host.run("sh", "-ec", script) == f"lo\nverbena0\n{PORT}\ncharacter special file 666\n"
+    assert host.run("sh", "-ec", script).splitlines() == [
+        "lo", "verbena0", PORT, "/sys/devices/verbena/verbena0", *["character special file 666"] * 2,
+        "symbolic link 777"]
+
+
+@pytest.mark.parametrize("shell", ["sh", "bash"])
+def test_a_shell_and_its_children_can_work_in_a_folder(host, shell):
+    script = f"""cd {PORT}
+                 /bin/pwd -P; cat state ../../board_id; echo gid_attrs/*; ls pkeys
+                 cd -P ../../device; pwd; head -c 5 ../../../../etc/passwd; echo
+                 ! touch new 2>/dev/null
+                 cd -P ../..; /bin/pwd -P; test -d system; ls verbena ../class/infiniband/ | grep -c 0"""
+    assert host.run(shell, "-ec", script).splitlines() == [
+        PORT, "4: ACTIVE", "verbena", "gid_attrs/ndevs gid_attrs/types", "0", "/sys/devices/verbena/verbena0", "root:",
+        "/sys/devices", "2"]
+
+
+def test_entering_a_folder_leaves_nothing_behind(host):
+    assert python(host, f"""
+import glob, os
+os.fchdir(os.open("{PORT}", os.O_RDONLY))
+stand_in = os.readlink("/proc/self/cwd")
+print(os.getcwd(), glob.glob("l?d"), os.path.exists(stand_in[:stand_in.index("/d/")]))
+""") == f"{PORT} ['lid'] False\n"
 
 
 @pytest.mark.parametrize("call, error", [
@@ -121,6 +145,10 @@ def test_ordinary_tools_in_child_processes(host):
     (f"open('{PORT}/state', 'w')", "EACCES"),
     (f"open('{PORT}')", "EISDIR"),
     (f"os.readlink('{PORT}')", "EINVAL"),
+    (f"os.readlink('{DEVICE}/device/')", "EINVAL"),
+    (f"os.open('{DEVICE}/device', os.O_NOFOLLOW)", "ELOOP"),
+    (f"os.chdir('{PORT}/state')", "ENOTDIR"),
+    (f"os.chdir('{PORT}'); open('passwd')", "ENOENT"),
     ("os.stat('x', dir_fd=os.open('/etc/passwd', os.O_RDONLY))", "ENOTDIR"),
     ("os.listdir(os.open('/etc/passwd', os.O_RDONLY))", "ENOTDIR")])
 def test_errors(host, call, error):

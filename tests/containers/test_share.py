@@ -147,13 +147,14 @@ def test_nothing_that_is_left_blocks_the_next_run(host, pair, directory):
 
 def test_a_fault_reaches_a_sleeping_program_in_another_container(pair):
     sleeper = pair[0].start("/usr/bin/python3", "-u", "-c", """if True:
-        from pyverbs import cq, device, enums, pd, qp, wr
+        from pyverbs import cq, device, enums, mr, pd, qp, wr
         context = device.Context(name="verbena0")
         channel = cq.CompChannel(context)
         domain, completions = pd.PD(context), cq.CQ(context, 4, None, channel)
         wanted = qp.QPInitAttr(enums.IBV_QPT_UD, scq=completions, rcq=completions, cap=qp.QPCap())
         own = qp.QP(domain, wanted, qp.QPAttr())
-        own.post_recv(wr.RecvWR())
+        region = mr.MR(domain, 64, enums.IBV_ACCESS_LOCAL_WRITE)
+        own.post_recv(wr.RecvWR(num_sge=1, sg=[wr.SGE(region.buf, 64, region.lkey)]))
         completions.req_notify()
         print("QP", own.qp_num, "sleeps")
         channel.get_cq_event(completions)

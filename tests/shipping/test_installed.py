@@ -24,7 +24,7 @@ def files_in(prefix):
 
 
 def binaries_in(prefix):
-    return [prefix / "bin" / "verbena", *(prefix / "lib" / "verbena").iterdir()]
+    return [prefix / "bin" / "verbena", *filter(Path.is_file, (prefix / "lib" / "verbena").iterdir())]
 
 
 @pytest.mark.parametrize("origin", ["git", "deb", "tarball"])

@@ -10,8 +10,8 @@
 #include <cstdlib>
 #include <cstring>
 #include <set>
-#include <sstream>
 
+#include "cli/linux/search_path.hpp"
 #include "cli/linux/starter.hpp"
 #include "cli/linux/supervisor.hpp"
 #include "cli/platform.hpp"
@@ -27,20 +27,6 @@ struct ProgramTraits {
   bool gains_privileges = false;  // Setuid, setgid or file capabilities: the loader then ignores the environment.
   bool is_go = false;
 };
-
-std::string find_in_path(const std::string& name) {
-  if (name.find('/') != std::string::npos) return name;
-  const char* path = std::getenv("PATH");
-  std::istringstream folders{std::string{path != nullptr ? path : "/bin:/usr/bin"} + ':'};
-  for (std::string folder; std::getline(folders, folder, ':');) {
-    std::string candidate = (folder.empty() ? "." : folder) + '/' + name;
-    struct stat status {};
-    if (stat(candidate.c_str(), &status) == 0 && S_ISREG(status.st_mode) && access(candidate.c_str(), X_OK) == 0) {
-      return candidate;
-    }
-  }
-  return {};
-}
 
 bool gains_privileges(const std::string& path, const struct stat& status) {
   return ((status.st_mode & S_ISUID) != 0 && status.st_uid != getuid()) ||
@@ -95,7 +81,9 @@ void inspect_linking(const os::Fd& file, ProgramTraits& traits) {
 
 // Of the file that execvp would run. All false for a script, and for what cannot be found or read.
 ProgramTraits inspect_program(const std::string& name) {
-  const std::string path = find_in_path(name);
+  const std::vector<std::string> found = find_in_path(name);
+  if (found.empty()) return {};
+  const std::string& path = found.front();
   struct stat status {};
   if (stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) return {};
   ProgramTraits traits{.gains_privileges = gains_privileges(path, status)};

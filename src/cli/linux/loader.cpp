@@ -2,6 +2,7 @@
 #include <cstdlib>
 #include <filesystem>
 
+#include "cli/linux/search_path.hpp"
 #include "cli/platform.hpp"
 #include "os/linux/proc_file.hpp"
 
@@ -16,6 +17,7 @@ constexpr const char* kForwardingLibrary = "libverbena-forward.so";
 constexpr const char* kDeviceLibraries[] = {kSysfsLibrary, kMemoryLibrary, kForwardingLibrary, "libibverbs.so.1",
                                             "librdmacm.so.1"};
 constexpr const char* kSocketsLibrary = "libverbena-sockets.so";
+constexpr const char* kToolsFolder = "bin";  // See rdma_tool.hpp.
 
 // Without this check a program would quietly load the system's libraries.
 Status check_present(const fs::path& folder, const char* library) {
@@ -52,6 +54,8 @@ void preload(Variables& variables, const fs::path& library) {
 Status add_device(Variables& variables, const fs::path& folder) {
   for (const char* library : kDeviceLibraries) VERBENA_TRY(check_present(folder, library));
   put_first(variables, "LD_LIBRARY_PATH", folder);
+  if (std::getenv("PATH") == nullptr) variables["PATH"] = kDefaultPath;
+  put_first(variables, "PATH", folder / kToolsFolder);
   // Last, because a library that the user has preloaded may wrap the verbs.
   const std::string forwarding = name_for_preloading(folder / kForwardingLibrary);
   std::string& preloaded = take_out(variables, "LD_PRELOAD", forwarding);
@@ -68,6 +72,7 @@ Status remove_device(Variables& variables, const fs::path& folder) {
                  std::string_view{folder.native()}};
   }
   take_out(variables, "LD_LIBRARY_PATH", folder);
+  if (std::getenv("PATH") != nullptr) take_out(variables, "PATH", folder / kToolsFolder);
   for (const char* library : kDeviceLibraries) take_out(variables, "LD_PRELOAD", folder / library);
   return {};
 }

@@ -1,6 +1,6 @@
 verbena_shared_library(verbena-sysfs
   EXPORTS exports.map
-  USES verbena_fabric)
+  USES verbena_sysfs)
 # A thread may be cancelled inside a wrapped call, and the wrappers' frames must need nothing to be unwound.
 set_source_files_properties(calls.cpp PROPERTIES COMPILE_OPTIONS "-fno-exceptions;-U_FORTIFY_SOURCE")
 if(NOT VERBENA_SANITIZE)

@@ -1,4 +1,4 @@
-// The calls of the C library that open, examine or list files. Paths in the view are served from it.
+// The calls of the C library that open, examine, list or enter files and folders. Paths in the view are served from it.
 #include <glob.h>
 #include <sys/sysmacros.h>
 #include <unistd.h>
@@ -6,6 +6,7 @@
 #include <cerrno>
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
 
 #include "linux/sysfs/view.hpp"
 #include "os/fd.hpp"
@@ -38,15 +39,31 @@ template <class Real, class InView>
   return place.node == kNoNode ? real(place.path.data()) : in_view(place);
 }
 
+// For a path that the kernel has not found, and that may enter the view on its way, as "infiniband" does in /sys/class.
+template <class Real, class InView>
+[[gnu::noinline, gnu::cold]] auto dispatch_into_view(int descriptor, const char* path, Real real, InView in_view) {
+  ResolvedPath place;
+  resolve_from_outside(descriptor, path, place);
+  return place.node == kNoNode ? fail_with<decltype(real(path))>(ENOENT) : in_view(place);
+}
+
+// The node that a path starts from, if that is the working directory and lies in the view.
+int start_of(const char* path) {
+  return path != nullptr && path[0] != '/' && path[0] != '\0' ? working_node() : kNoNode;
+}
+
 // Calls `in_view` with the place that the path names, or else `real` with the path. A folder of the view is no folder
 // to the kernel, so only a call that has failed with ENOTDIR needs a second look.
 template <class Real, class InView>
 auto dispatch(int descriptor, const char* path, Real real, InView in_view) {
-  if (is_in_view(path)) [[unlikely]]
+  if (is_in_tree(path)) [[unlikely]]
     return dispatch_in_view(kNoNode, path, real, in_view);
+  if (const int start = descriptor == AT_FDCWD ? start_of(path) : kNoNode; start != kNoNode) [[unlikely]]
+    return dispatch_in_view(start, path, real, in_view);
   const auto outcome = real(path);
-  if (outcome != failure<decltype(real(path))>() || descriptor == AT_FDCWD || errno != ENOTDIR) return outcome;
-  const int folder = path == nullptr || path[0] == '/' ? kNoNode : node_of(descriptor);
+  if (outcome != failure<decltype(real(path))>() || path == nullptr) return outcome;
+  if (errno == ENOENT && may_name_root(path)) return dispatch_into_view(descriptor, path, real, in_view);
+  const int folder = errno != ENOTDIR || descriptor == AT_FDCWD || path[0] == '/' ? kNoNode : node_of(descriptor);
   return folder == kNoNode ? outcome : dispatch_in_view(folder, path, real, in_view);
 }
 
@@ -62,10 +79,14 @@ auto opening_stream(const char* mode) {
   return [mode](const ResolvedPath& place) { return open_stream(place.node, mode); };
 }
 auto opening(int flags) {
-  return [flags](const ResolvedPath& place) { return open_node(place.node, flags); };
+  return [flags](const ResolvedPath& place) { return open_node(place.node_or_link((flags & O_NOFOLLOW) == 0), flags); };
 }
-auto examining(struct stat* status) {
-  return [status](const ResolvedPath& place) { return stat_node(place.node, *status); };
+int examined(const ResolvedPath& place, int flags) { return place.node_or_link((flags & AT_SYMLINK_NOFOLLOW) == 0); }
+auto examining(struct stat* status, int flags) {
+  return [=](const ResolvedPath& place) { return stat_node(examined(place, flags), *status); };
+}
+auto reading_link(char* target, size_t size) {
+  return [=](const ResolvedPath& place) { return read_link(place.link, target, size); };
 }
 auto accessing(int wanted) {
   return [wanted](const ResolvedPath& place) { return access_node(place.node, wanted); };
@@ -152,14 +173,15 @@ VERBENA_WRAP_PATH(int, __open_2, (const char* path, int flags), AT_FDCWD, (at, f
 VERBENA_WRAP_PATH(int, __openat_2, (int folder, const char* path, int flags), folder, (folder, at, flags),
                   opening(flags))
 VERBENA_WRAP_PATH(FILE*, fopen, (const char* path, const char* mode), AT_FDCWD, (at, mode), opening_stream(mode))
-VERBENA_WRAP_PATH(int, stat, (const char* path, struct stat* status), AT_FDCWD, (at, status), examining(status))
-VERBENA_WRAP_PATH(int, lstat, (const char* path, struct stat* status), AT_FDCWD, (at, status), examining(status))
+VERBENA_WRAP_PATH(int, stat, (const char* path, struct stat* status), AT_FDCWD, (at, status), examining(status, 0))
+VERBENA_WRAP_PATH(int, lstat, (const char* path, struct stat* status), AT_FDCWD, (at, status),
+                  examining(status, AT_SYMLINK_NOFOLLOW))
 
 VERBENA_WRAP(int, fstat, (int file, struct stat* status)) { return correct(VERBENA_NEXT(fstat)(file, status), status); }
 
 VERBENA_WRAP(int, fstatat, (int folder, const char* path, struct stat* status, int flags)) {
   const auto real = [=](auto at) { return correct(VERBENA_NEXT(fstatat)(folder, at, status, flags), status); };
-  return dispatch(folder, path, real, examining(status));
+  return dispatch(folder, path, real, examining(status, flags));
 }
 
 VERBENA_WRAP(int, statx, (int folder, const char* path, int flags, unsigned mask, struct statx* status)) {
@@ -169,7 +191,8 @@ VERBENA_WRAP(int, statx, (int folder, const char* path, int flags, unsigned mask
     const int node = may_be_node ? node_of(folder) : kNoNode;
     return node == kNoNode ? outcome : statx_node(node, status);
   };
-  return dispatch(folder, path, real, [=](const ResolvedPath& place) { return statx_node(place.node, status); });
+  return dispatch(folder, path, real,
+                  [=](const ResolvedPath& place) { return statx_node(examined(place, flags), status); });
 }
 
 // What programs built against glibc before 2.33 call.
@@ -185,9 +208,9 @@ VERBENA_WRAP_PATH(int, euidaccess, (const char* path, int wanted), AT_FDCWD, (at
 VERBENA_WRAP_PATH(int, faccessat, (int folder, const char* path, int wanted, int flags), folder,
                   (folder, at, wanted, flags), accessing(wanted))
 VERBENA_WRAP_PATH(ssize_t, readlink, (const char* path, char* target, size_t size), AT_FDCWD, (at, target, size),
-                  refusing(EINVAL))
+                  reading_link(target, size))
 VERBENA_WRAP_PATH(ssize_t, readlinkat, (int folder, const char* path, char* target, size_t size), folder,
-                  (folder, at, target, size), refusing(EINVAL))
+                  (folder, at, target, size), reading_link(target, size))
 
 VERBENA_WRAP(char*, realpath, (const char* path, char* resolved)) {
   // Before glibc 2.36 dlsym finds the oldest realpath, which refuses a null buffer.
@@ -210,6 +233,40 @@ VERBENA_WRAP_PATH(ssize_t, getxattr, (const char* path, const char* name, void* 
                   (at, name, value, size), refusing(ENODATA))
 VERBENA_WRAP_PATH(ssize_t, lgetxattr, (const char* path, const char* name, void* value, size_t size), AT_FDCWD,
                   (at, name, value, size), refusing(ENODATA))
+
+VERBENA_WRAP_PATH(int, chdir, (const char* path), AT_FDCWD, (at),
+                  [](const ResolvedPath& place) { return enter_node(place.node); })
+
+VERBENA_WRAP(int, fchdir, (int folder)) {
+  const int outcome = VERBENA_NEXT(fchdir)(folder);
+  const int node = outcome != 0 && errno == ENOTDIR ? node_of(folder) : kNoNode;
+  return node == kNoNode ? outcome : enter_node(node);
+}
+
+[[gnu::noinline, gnu::cold]] static char* copy_path_of(int node, char* buffer, size_t size) {
+  ResolvedPath place;
+  resolve_path(node, ".", place);
+  if (place.error != 0) return fail_with<char*>(place.error);
+  const size_t needed = std::strlen(place.path.data()) + 1;
+  if (buffer == nullptr && size == 0) size = needed;
+  if (size < needed) return fail_with<char*>(size == 0 ? EINVAL : ERANGE);
+  if (buffer == nullptr) buffer = static_cast<char*>(std::malloc(size));
+  return buffer == nullptr ? nullptr : static_cast<char*>(std::memcpy(buffer, place.path.data(), needed));
+}
+
+VERBENA_WRAP(char*, getcwd, (char* buffer, size_t size)) {
+  const int node = working_node();
+  return node == kNoNode ? VERBENA_NEXT(getcwd)(buffer, size) : copy_path_of(node, buffer, size);
+}
+
+VERBENA_WRAP(char*, __getcwd_chk, (char* buffer, size_t size, size_t room)) {
+  return size <= room ? wrapped_getcwd(buffer, size) : VERBENA_NEXT(__getcwd_chk)(buffer, size, room);
+}
+
+VERBENA_WRAP(char*, get_current_dir_name, ()) {
+  const int node = working_node();
+  return node == kNoNode ? VERBENA_NEXT(get_current_dir_name)() : copy_path_of(node, nullptr, 0);
+}
 
 // A DIR over a folder of the view is libc's own, so closedir, dirfd and rewinddir need no wrapper.
 VERBENA_WRAP(DIR*, fdopendir, (int folder)) {
@@ -248,7 +305,7 @@ VERBENA_WRAP_PATH(int, scandir, (const char* path, dirent*** result, Filter filt
                   [=](const ResolvedPath& place) { return scan(place.node, result, filter, order); })
 
 VERBENA_WRAP(int, glob, (const char* pattern, int flags, int (*on_error)(const char*, int), glob_t* found)) {
-  if (is_in_view(pattern) && (flags & GLOB_ALTDIRFUNC) == 0) {
+  if ((is_in_tree(pattern) || start_of(pattern) != kNoNode) && (flags & GLOB_ALTDIRFUNC) == 0) {
     flags |= GLOB_ALTDIRFUNC;
     found->gl_opendir = [](const char* path) -> void* { return wrapped_opendir(path); };
     found->gl_readdir = [](void* stream) { return wrapped_readdir(static_cast<DIR*>(stream)); };

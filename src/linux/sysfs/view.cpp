@@ -10,16 +10,25 @@
 #include <memory>
 
 #include "base/saved_errno.hpp"
-#include "linux/sysfs/tree.hpp"
+#include "linux/sysfs/deleted_folder.hpp"
 #include "os/linux/descriptors.hpp"
 #include "report/c_boundary.hpp"
 
 namespace verbena::sysfs {
 namespace {
 
-// A memfd of the view has no link, and its mtime is this second of 1970. The nanoseconds are the index of its node.
+// What stands for a node has no name, and its mtime is this second of 1970. The nanoseconds are the node's index.
 constexpr time_t kStampSeconds = 0x56'4252;
 constexpr off_t kSysfsFileSize = 4096;
+
+// A process can inherit its working directory. The flag is never cleared, since a child of vfork shares it.
+std::atomic<bool> may_work_in_view = node_of(AT_FDCWD) != kNoNode;
+
+Status stamp(const os::Fd& file, int node) {
+  const std::array<timespec, 2> times{{{kStampSeconds, 0}, {kStampSeconds, node}}};
+  if (futimens(file.get(), times.data()) != 0) return Error::from_errno("futimens");
+  return {};
+}
 
 ino_t inode_of(std::size_t node) { return node + 1; }
 
@@ -30,7 +39,7 @@ dirent entry_of(std::string_view name, std::size_t node, mode_t mode) {
 }
 
 struct Tree {
-  Tree() : nodes(describe_devices()), listings(nodes.size()) {
+  Tree() : nodes(describe_devices(count_devices())), listings(nodes.size()) {
     for (std::size_t node = 0; node < nodes.size(); ++node) {
       const std::string_view path = nodes[node].path;
       const std::size_t slash = path.rfind('/');
@@ -69,7 +78,14 @@ int value_or_minus_one(Body&& body) {
   return outcome ? *outcome : -1;
 }
 
-Result<std::string> walk(std::string reached, std::string_view rest) {
+std::string follow(const Node& link) {
+  std::string reached = link.path.substr(0, link.path.rfind('/'));
+  std::string_view target = link.target;
+  for (; target.starts_with("../"); target.remove_prefix(3)) reached.erase(reached.rfind('/'));
+  return reached.append("/").append(target);
+}
+
+Result<std::string> walk(std::string reached, std::string_view rest, int& last_link) {
   for (bool is_last = false; !is_last;) {
     const std::string_view name = rest.substr(0, rest.find('/'));
     is_last = name.size() == rest.size();
@@ -79,10 +95,15 @@ Result<std::string> walk(std::string reached, std::string_view rest) {
     } else if (!name.empty() && name != ".") {
       reached.append("/").append(name);
     }
-    if (!is_in_view(reached.c_str())) continue;
+    if (!is_in_tree(reached.c_str())) continue;
     const int node = tree().find(reached);
     if (node == kNoNode) return Error{ENOENT, "the device has no such file"};
-    if (!is_last && !S_ISDIR(tree().nodes[node].mode)) return Error{ENOTDIR, "a file is named as a folder"};
+    if (S_ISLNK(tree().nodes[node].mode)) {
+      reached = follow(tree().nodes[node]);
+      if (is_last) last_link = node;
+    } else if (!is_last && !S_ISDIR(tree().nodes[node].mode)) {
+      return Error{ENOTDIR, "a file is named as a folder"};
+    }
   }
   return reached.empty() ? "/" : reached;
 }
@@ -91,6 +112,7 @@ Status check_open(const Node& node, int flags) {
   const bool writes = (flags & O_ACCMODE) != O_RDONLY;
   if ((flags & O_CREAT) != 0 && (flags & O_EXCL) != 0) return Error{EEXIST, "the file exists"};
   if ((flags & O_DIRECTORY) != 0 && !S_ISDIR(node.mode)) return Error{ENOTDIR, "it is not a folder"};
+  if (S_ISLNK(node.mode) && (flags & O_PATH) == 0) return Error{ELOOP, "it is a link"};
   if (writes && !S_ISCHR(node.mode)) return Error{S_ISDIR(node.mode) ? EISDIR : EACCES, "it cannot be written"};
   return {};
 }
@@ -105,8 +127,7 @@ Result<int> make_file(int number, int flags) {
     line += '\n';
     if (pwrite(file.get(), line.data(), line.size(), 0) < 0) return Error::from_errno("pwrite");
   }
-  const std::array<timespec, 2> times{{{kStampSeconds, 0}, {kStampSeconds, number}}};
-  if (futimens(file.get(), times.data()) != 0) return Error::from_errno("futimens");
+  VERBENA_TRY(stamp(file, number));
   fcntl(file.get(), F_ADD_SEALS, F_SEAL_WRITE | F_SEAL_GROW | F_SEAL_SHRINK | F_SEAL_SEAL);
   return file.release();
 }
@@ -115,13 +136,28 @@ Result<int> make_file(int number, int flags) {
 
 void resolve_path(int folder, const char* path, ResolvedPath& place) {
   const int outcome = value_or_minus_one([&]() -> Result<int> {
-    VERBENA_TRY_LET(reached, walk(path[0] == '/' ? "" : tree().nodes.at(folder).path, path));
+    VERBENA_TRY_LET(reached, walk(path[0] == '/' ? "" : tree().nodes.at(folder).path, path, place.link));
     if (reached.size() >= place.path.size()) return Error{ENAMETOOLONG, "the path is too long"};
     place.path[reached.copy(place.path.data(), reached.size())] = '\0';
     place.node = tree().find(reached);
     return 0;
   });
   place.error = outcome == 0 ? 0 : errno;
+}
+
+void resolve_from_outside(int descriptor, const char* path, ResolvedPath& place) {
+  value_or_minus_one([&]() -> Result<int> {
+    std::string whole;
+    if (path[0] != '/') {
+      const std::string link =
+          "/proc/thread-self/" + (descriptor == AT_FDCWD ? "cwd" : "fd/" + std::to_string(descriptor));
+      const auto length = syscall(SYS_readlinkat, AT_FDCWD, link.c_str(), place.path.data(), place.path.size());
+      if (length <= 0) return Error::from_errno("readlink");
+      whole.assign(place.path.data(), length).append("/");
+    }
+    if (whole.append(path).starts_with('/')) resolve_path(kNoNode, whole.c_str(), place);
+    return 0;
+  });
 }
 
 int node_of(const struct stat& status) {
@@ -132,9 +168,24 @@ int node_of(const struct stat& status) {
 int node_of(int descriptor) {
   const SavedErrno saved_errno;
   struct stat status {};
-  const bool is_open = syscall(SYS_fstat, descriptor, &status) == 0;  // libc's fstat is wrapped.
+  const bool is_open = syscall(SYS_newfstatat, descriptor, "", &status, AT_EMPTY_PATH) == 0;  // libc's is wrapped.
   return is_open ? node_of(status) : kNoNode;
 }
+
+int enter_node(int node) {
+  return value_or_minus_one([&]() -> Result<int> {
+    const Node& folder = tree().nodes.at(node);
+    VERBENA_TRY(check_open(folder, O_DIRECTORY));
+    // As deep as the node, so that ".." leads to no real folder in a call that is not wrapped.
+    VERBENA_TRY_LET(stand_in, make_deleted_folder(std::ranges::count(folder.path, '/')));
+    VERBENA_TRY(stamp(stand_in, node));
+    may_work_in_view = true;
+    if (syscall(SYS_fchdir, stand_in.get()) != 0) return Error::from_errno("fchdir");
+    return 0;
+  });
+}
+
+int working_node() { return may_work_in_view.load(std::memory_order_relaxed) ? node_of(AT_FDCWD) : kNoNode; }
 
 int open_node(int node, int flags) {
   return value_or_minus_one([&] { return make_file(node, flags); });
@@ -148,7 +199,7 @@ int stat_node(int node, struct stat& status) {
     status.st_nlink = 1;
     status.st_mode = described.mode;
     status.st_rdev = described.device;
-    status.st_size = S_ISREG(described.mode) ? kSysfsFileSize : 0;
+    status.st_size = S_ISREG(described.mode) ? kSysfsFileSize : static_cast<off_t>(described.target.size());
     status.st_blksize = kSysfsFileSize;
     return 0;
   });
@@ -158,6 +209,13 @@ int access_node(int node, int wanted) {
   return value_or_minus_one([&]() -> Result<int> {
     if ((wanted & ~tree().nodes.at(node).mode & S_IRWXO) != 0) return Error{EACCES, "the file's mode forbids it"};
     return 0;
+  });
+}
+
+ssize_t read_link(int link, char* target, std::size_t size) {
+  return value_or_minus_one([&]() -> Result<int> {
+    if (link == kNoNode || size == 0) return Error{EINVAL, "it is not a link, or there is no room"};
+    return static_cast<int>(tree().nodes.at(link).target.copy(target, size));
   });
 }
 

@@ -1,4 +1,4 @@
-#include "linux/sysfs/tree.hpp"
+#include "sysfs/linux/tree.hpp"
 
 #include <net/if.h>
 #include <sys/stat.h>
@@ -11,7 +11,7 @@
 #include "config/identity.hpp"
 #include "fabric/interfaces.hpp"
 #include "fabric/rendezvous.hpp"
-#include "linux/sysfs/view.hpp"
+#include "sysfs/port_counters.hpp"
 
 namespace verbena::sysfs {
 namespace {
@@ -21,6 +21,8 @@ using Line = Result<std::string>;
 
 constexpr unsigned kUverbsMajor = 231;
 constexpr unsigned kUverbsMinor = 192;
+constexpr unsigned kMiscMajor = 10;
+constexpr unsigned kRdmaCmMinor = 58;
 
 std::string hexadecimal(unsigned value, int digits) {
   std::array<char, 16> text{};
@@ -43,6 +45,8 @@ Line guid(const Settings& settings, std::uint32_t device) {
 bool is_infiniband(const Settings& settings) { return settings.link_layer == config::LinkLayer::infiniband; }
 Line link_layer(const Settings& settings) { return is_infiniband(settings) ? "InfiniBand" : "Ethernet"; }
 Line lid(const Settings& settings) { return "0x" + hexadecimal(is_infiniband(settings) ? config::kPortLid : 0, 1); }
+
+Line capabilities(const Settings& settings) { return "0x" + hexadecimal(config::port_capabilities(settings), 8); }
 
 // The device is as near to one processor as to any other.
 Line processor_list(const Settings&) {
@@ -84,6 +88,15 @@ Line physical_state(const Settings& settings, std::uint32_t device) {
   return is_down(settings, device) ? "2: Polling" : "5: LinkUp";
 }
 
+Line counter(const Settings& settings, std::uint32_t device, std::size_t index) {
+  fabric::protocol::PortCounters counted;  // With no agent, no program is running.
+  if (const auto agent = connect_to_agent(settings)) {
+    const auto answer = agent->ask<fabric::protocol::PortCounters>(fabric::protocol::QueryCounters{device});
+    if (answer) counted = *answer;
+  }
+  return std::to_string(list_port_counters(counted, settings.is_networked()).at(index).value);
+}
+
 Line gid(const Settings& settings, std::uint32_t index) {
   return in_groups(gid_entry(settings, index).value_or(fabric::GidEntry{}).address.bytes);
 }
@@ -114,9 +127,12 @@ Line first_interface() {
 class Builder {
  public:
   void folder(const std::string& path) {
-    if (is_in_view(path.c_str()) && std::ranges::count(nodes_, path, &Node::path) == 0) add({path, S_IFDIR | 0755});
+    if (is_in_tree(path.c_str()) && std::ranges::count(nodes_, path, &Node::path) == 0) add({path, S_IFDIR | 0755});
   }
   void device(const std::string& path, dev_t number) { add({path, S_IFCHR | 0666, number}); }
+  void link(const std::string& path, const std::string& target) {
+    add({.path = path, .mode = S_IFLNK | 0777, .target = target});
+  }
   void file(const std::string& path, const std::string& line) {
     add({path, S_IFREG | 0444, 0, [line]() -> Line { return line; }});
   }
@@ -145,6 +161,7 @@ void describe_port(Builder& tree, const std::string& port, std::uint32_t device)
   tree.file(port + "/phys_state", physical_state, device);
   tree.file(port + "/rate", "100 Gb/sec (4X EDR)");
   tree.file(port + "/link_layer", link_layer);
+  tree.file(port + "/cap_mask", capabilities);
   tree.file(port + "/lid", lid);
   tree.file(port + "/lid_mask_count", "0");
   tree.file(port + "/sm_lid", lid);
@@ -155,6 +172,24 @@ void describe_port(Builder& tree, const std::string& port, std::uint32_t device)
     tree.file(port + "/gid_attrs/types/" + std::to_string(index), gid_type, index);
     tree.file(port + "/gid_attrs/ndevs/" + std::to_string(index), gid_interface, index);
   }
+  const std::vector<PortCounter> counters = list_port_counters({}, false);
+  for (std::size_t index = 0; index < counters.size(); ++index)
+    tree.file(port + '/' + counters[index].path, counter, device, index);
+}
+
+// hwloc leaves out a device whose `device` is no link.
+void link_to_parent(Builder& tree, const std::string& folder, std::uint32_t index) {
+  tree.link(folder + "/device", "../../../devices/verbena/" + config::device_name(index));
+}
+
+void describe_parent(Builder& tree, std::uint32_t index) {
+  const std::string parent = std::string{kParentsFolder} + '/' + config::device_name(index);
+  tree.file(parent + "/numa_node", "-1");
+  tree.file(parent + "/local_cpulist", processor_list);
+  tree.file(parent + "/local_cpus", processor_mask);
+  tree.folder(parent + "/infiniband_verbs/" + config::uverbs_name(index));
+  const Line interface = first_interface();
+  tree.folder(parent + "/net/" + (interface ? *interface : "lo"));
 }
 
 void describe_uverbs(Builder& tree, std::uint32_t index) {
@@ -162,6 +197,7 @@ void describe_uverbs(Builder& tree, std::uint32_t index) {
   tree.file(folder + "/ibdev", config::device_name(index));
   tree.file(folder + "/abi_version", "1");
   tree.file(folder + "/dev", std::to_string(kUverbsMajor) + ':' + std::to_string(kUverbsMinor + index));
+  link_to_parent(tree, folder, index);
   tree.device(std::string{kDeviceFolder} + '/' + config::uverbs_name(index),
               makedev(kUverbsMajor, kUverbsMinor + index));
 }
@@ -174,23 +210,26 @@ void describe_device(Builder& tree, std::uint32_t index) {
   tree.file(device + "/sys_image_guid", guid, index);
   tree.file(device + "/fw_ver", config::kFirmwareVersion);
   tree.file(device + "/board_id", "verbena");
-  tree.file(device + "/device/numa_node", "-1");
-  tree.file(device + "/device/local_cpulist", processor_list);
-  tree.file(device + "/device/local_cpus", processor_mask);
-  tree.folder(device + "/device/infiniband_verbs/" + config::uverbs_name(index));
+  tree.file(device + "/hca_type", "verbena");
+  tree.file(device + "/hw_rev", "0x0");
+  link_to_parent(tree, device, index);
   describe_port(tree, device + "/ports/" + std::to_string(config::kPortNumber), index);
   describe_uverbs(tree, index);
-  const Line interface = first_interface();
-  tree.folder(device + "/device/net/" + (interface ? *interface : "lo"));
+  describe_parent(tree, index);
 }
 
 }  // namespace
 
-std::vector<Node> describe_devices() {
+std::uint32_t count_devices() {
+  const Result<Settings> settings = Settings::from_environment();
+  return settings ? settings->devices : 1;
+}
+
+std::vector<Node> describe_devices(std::uint32_t count) {
   Builder tree;
   tree.file(std::string{kVerbsClassFolder} + "/abi_version", "6");
-  const Result<Settings> settings = Settings::from_environment();
-  for (std::uint32_t index = 0; index < (settings ? settings->devices : 1); ++index) describe_device(tree, index);
+  tree.device(std::string{kDeviceFolder} + "/rdma_cm", makedev(kMiscMajor, kRdmaCmMinor));
+  for (std::uint32_t index = 0; index < count; ++index) describe_device(tree, index);
   return tree.finish();
 }
 

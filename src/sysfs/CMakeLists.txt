@@ -1,0 +1,1 @@
+verbena_layer(verbena_sysfs USES verbena_fabric)
