@@ -8,6 +8,7 @@ option(VERBENA_TESTS "Build the tests and examples" OFF)
 option(VERBENA_BENCH "Build the benchmarks" OFF)
 option(VERBENA_WERROR "Treat compiler warnings as errors" OFF)
 option(VERBENA_CHECK_LOCKS "Abort when locks are taken out of order" OFF)
+option(VERBENA_PRIVATE_LIBSTDCXX "Give each library a hidden copy of libstdc++, so that it needs only glibc and libgcc" OFF)
 set(VERBENA_SANITIZE "" CACHE STRING "Value for -fsanitize=, such as address,undefined or thread")
 
 include(cmake/Toolchain.cmake)

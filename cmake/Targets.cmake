@@ -35,6 +35,10 @@ function(verbena_shared_library name)
   target_link_libraries(${name} PRIVATE ${ARG_USES})
   get_filename_component(exports ${ARG_EXPORTS} ABSOLUTE)
   target_link_options(${name} PRIVATE LINKER:--version-script=${exports} LINKER:-z,nodelete LINKER:--as-needed)
+  if(VERBENA_PRIVATE_LIBSTDCXX)
+    target_link_options(${name} PRIVATE -static-libstdc++ LINKER:--exclude-libs,libstdc++.a LINKER:--gc-sections
+                                        LINKER:-z,defs)
+  endif()
   set_target_properties(${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${VERBENA_LIB_DIR} LINK_DEPENDS ${exports})
   # CMake would otherwise keep room for changing the RUNPATH with an empty entry, which means the working directory.
   set_target_properties(${name} PROPERTIES BUILD_WITH_INSTALL_RPATH ON)

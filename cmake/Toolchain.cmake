@@ -8,9 +8,7 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 
-find_package(Threads REQUIRED)
-find_path(RDMA_CORE_INCLUDE_DIR rdma/rdma_cma.h REQUIRED)
-include_directories(SYSTEM ${RDMA_CORE_INCLUDE_DIR})
+include(${CMAKE_CURRENT_LIST_DIR}/Requirements.cmake)
 
 # The verbs' structures are meant to be initialised by naming a few fields.
 add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)

@@ -1,7 +1,3 @@
-find_package(CLI11 REQUIRED)
-find_package(fmt REQUIRED)
-find_package(nlohmann_json REQUIRED)
-
 verbena_default_sources()
 add_executable(verbena ${ARG_SOURCES})
 target_link_libraries(verbena PRIVATE verbena_device verbena_sysfs CLI11::CLI11 fmt::fmt-header-only

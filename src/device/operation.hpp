@@ -6,6 +6,8 @@
 #include <array>
 #include <cstdint>
 
+#include "device/atomic_write.hpp"
+
 namespace verbena::device {
 
 struct Operation {

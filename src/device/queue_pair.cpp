@@ -9,7 +9,7 @@
 namespace verbena::device {
 
 QueuePair::QueuePair(Context& owner)
-    : ibv_qp_ex{}, Object(owner, ObjectKind::queue_pair), sender_(device().send_engines(), *this, watcher()) {
+    : ExtendedQp{}, Object(owner, ObjectKind::queue_pair), sender_(device().send_engines(), *this, watcher()) {
   qp_base.context = owner.handle();
   qp_base.handle = serial();
 }

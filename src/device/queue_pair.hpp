@@ -2,13 +2,14 @@
 #pragma once
 
 #include "base/lock_rank.hpp"
+#include "device/atomic_write.hpp"
 #include "device/receive_queue.hpp"
 #include "device/send_engine.hpp"
 #include "device/shared_receive_queue.hpp"
 
 namespace verbena::device {
 
-class QueuePair final : public ibv_qp_ex, public Object, SendEngine::Owner {
+class QueuePair final : public ExtendedQp, public Object, SendEngine::Owner {
  public:
   // State that the C boundary keeps with the QP.
   class Extension {

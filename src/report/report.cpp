@@ -7,6 +7,7 @@
 #include "base/saved_errno.hpp"
 #include "os/call_stack.hpp"
 #include "os/fork.hpp"
+#include "report/errno_names.hpp"
 #include "report/report_output.hpp"
 
 namespace verbena {

@@ -27,7 +27,4 @@ bool append_to_file(const char* path, std::string_view text);
 int write_without_signal(long descriptor, std::string_view text);
 void write_to_standard_error(std::string_view text);
 
-// Such as "EINVAL". Null for an unknown value.
-const char* name_of_errno(int code);
-
 }  // namespace verbena

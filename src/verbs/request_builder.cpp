@@ -165,7 +165,7 @@ class RequestBuilder final : public QueuePair::Extension {
 
 RequestBuilder& builder(ibv_qp_ex* qp) { return RequestBuilder::of(qp); }
 
-void install_operations(ibv_qp_ex& table) {
+void install_operations(device::ExtendedQp& table) {
   using u32 = std::uint32_t;
   using u64 = std::uint64_t;
   table.wr_send = [](ibv_qp_ex* qp) { builder(qp).begin(IBV_WR_SEND); };

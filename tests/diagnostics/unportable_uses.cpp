@@ -5,6 +5,7 @@
 
 #include <string>
 
+#include "device/atomic_write.hpp"
 #include "diagnostics/endpoint.hpp"
 
 namespace verbena::mistakes {

@@ -7,6 +7,7 @@
 #include <filesystem>
 #include <mutex>
 
+#include "device/atomic_write.hpp"
 #include "support/child.hpp"
 #include "support/variables.hpp"
 

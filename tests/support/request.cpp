@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "device/atomic_write.hpp"
 #include "support/checks.hpp"
 
 namespace verbena::test {

@@ -5,6 +5,7 @@
 #include <tuple>
 #include <vector>
 
+#include "device/atomic_write.hpp"
 #include "support/end.hpp"
 
 // The axes of the tables that tests are driven by.

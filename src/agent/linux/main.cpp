@@ -14,6 +14,7 @@
 #include "agent/server.hpp"
 #include "config/options.hpp"
 #include "os/detached_process.hpp"
+#include "os/linux/proc_file.hpp"
 
 namespace verbena::agent {
 namespace {
@@ -22,7 +23,7 @@ using os::kStartStatusFd;
 
 // Inherited descriptors would keep the program's pipes from ending and its file systems from being unmounted.
 void drop_inherited_files() {
-  closefrom(kStartStatusFd + 1);
+  os::close_from(kStartStatusFd + 1);
   for (const int standard : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
     close(standard);
     if (open("/dev/null", O_RDWR) < 0) open("/", O_PATH);

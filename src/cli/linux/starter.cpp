@@ -17,6 +17,7 @@
 #include "cli/platform.hpp"
 #include "fabric/agent_launcher.hpp"
 #include "fabric/named_rendezvous.hpp"
+#include "os/linux/newer_headers.hpp"
 #include "os/linux/proc_file.hpp"
 #include "os/process.hpp"
 #include "os/random.hpp"
@@ -101,7 +102,7 @@ void serve_program(const std::vector<std::string>& command, pid_t program, const
 void detach_from_program(int listening, std::span<char*> arguments) {
   setsid();
   dup2(listening, kListeningFd);
-  closefrom(kListeningFd + 1);
+  os::close_from(kListeningFd + 1);
   for (const int standard : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
     close(standard);
     if (open("/dev/null", O_RDWR) < 0) open("/", O_PATH);

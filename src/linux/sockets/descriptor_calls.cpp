@@ -16,6 +16,7 @@
 #include "os/cancellation.hpp"
 #include "os/descriptor_keeper.hpp"
 #include "os/linux/interposing.hpp"
+#include "os/linux/newer_headers.hpp"
 #include "os/linux/proc_file.hpp"
 #include "report/c_boundary.hpp"
 

@@ -100,7 +100,7 @@ VERBENA_WRAP(pid_t, forkpty, (int* master, char* name, const termios* modes, con
 
 // Without the fork handlers, the child would not be counted among the holders of its sockets.
 VERBENA_WRAP(pid_t, _Fork, ()) {
-  if (sockets::is_programs_call()) return wrapped_fork();
+  if (sockets::is_programs_call() || VERBENA_NEXT(_Fork) == nullptr) return wrapped_fork();
   sockets::note_uncounted_holder();
   return VERBENA_NEXT(_Fork)();
 }

@@ -13,6 +13,7 @@
 #include "linux/sockets/settings.hpp"
 #include "linux/stream/wait.hpp"
 #include "os/linux/interposing.hpp"
+#include "os/linux/newer_headers.hpp"
 
 using namespace verbena;
 
@@ -48,7 +49,7 @@ void postpone(int signal, siginfo_t* info, ucontext_t& interrupted) {
     action.sa_flags |= SA_SIGINFO;
     VERBENA_NEXT(sigaction)(signal, &action, nullptr);
   }
-  syscall(SYS_rt_tgsigqueueinfo, getpid(), gettid(), signal, info);
+  syscall(SYS_rt_tgsigqueueinfo, getpid(), os::thread_id(), signal, info);
 }
 
 void handle_signal(int signal, siginfo_t* info, void* context) {
@@ -96,7 +97,7 @@ void handle_fault(int signal, siginfo_t* info, void* context) {
   if (action.sa_handler == SIG_DFL || action.sa_handler == SIG_IGN) {
     // The instruction faults again, and the core dump shows that.
     VERBENA_NEXT(sigaction)(signal, &by_default, nullptr);
-    if (is_sent) syscall(SYS_rt_tgsigqueueinfo, getpid(), gettid(), signal, info);
+    if (is_sent) syscall(SYS_rt_tgsigqueueinfo, getpid(), os::thread_id(), signal, info);
     return;
   }
   if ((action.sa_flags & SA_RESETHAND) != 0) programs_action(signal).set(by_default);

@@ -1,7 +1,6 @@
 // syscall(), through which a program can make any of the calls that the switch follows.
 #include "linux/sockets/system_call.hpp"
 
-#include <linux/sched.h>
 #include <poll.h>
 #include <sys/epoll.h>
 #include <sys/syscall.h>
@@ -12,6 +11,7 @@
 #include "linux/sockets/suspension.hpp"
 #include "os/cancellation.hpp"
 #include "os/linux/interposing.hpp"
+#include "os/linux/newer_headers.hpp"
 
 using namespace verbena;
 
@@ -35,8 +35,8 @@ void before_system_call(long number, const Arguments& all) {
     case SYS_unshare: return sockets::before_unshare(all[0]);
     case SYS_setns: return sockets::before_unshare(0);
     case SYS_clone: return sockets::before_clone(all[0]);
-    case SYS_clone3:  // Without arguments it is a probe.
-      return all[0] != 0 ? sockets::before_clone(reinterpret_cast<const clone_args*>(all[0])->flags) : void();
+    case SYS_clone3:  // Its arguments begin with the flags. Without them it is a probe.
+      return all[0] != 0 ? sockets::before_clone(*reinterpret_cast<const std::uint64_t*>(all[0])) : void();
     case SYS_exit_group: return sockets::before_process_ends();
 #if defined(SYS_fork)
     case SYS_fork:

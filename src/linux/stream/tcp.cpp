@@ -11,6 +11,7 @@
 
 #include "base/immovable.hpp"
 #include "linux/stream/protocol.hpp"
+#include "os/linux/newer_headers.hpp"
 #include "report/report.hpp"
 
 namespace verbena::stream::tcp {

@@ -10,6 +10,10 @@
 #include "linux/stream/engine.hpp"
 #include "os/backoff.hpp"
 
+// It came with glibc 2.30.
+// NOLINTNEXTLINE(readability-redundant-declaration,readability-inconsistent-declaration-parameter-name)
+extern "C" [[gnu::weak]] int sem_clockwait(sem_t* semaphore, clockid_t clock, const timespec* until);
+
 namespace verbena::stream {
 namespace {
 
@@ -185,7 +189,7 @@ Wait::Outcome Wait::sleep(std::span<pollfd> others) {
   for (Engine& engine = *Engine::current();;) {
     const bool is_leader = engine.prepare_to_sleep(waiter);
     if (const auto outcome = outcome_at(os::Clock::now())) return *outcome;
-    const bool polls = is_leader || others.size() > kSpareEntries || mask_ != nullptr;
+    const bool polls = is_leader || others.size() > kSpareEntries || mask_ != nullptr || &sem_clockwait == nullptr;
     if (!(polls ? sleep_in_poll(others, time_left(), is_leader) : sleep_on_semaphore(time_left()))) {
       return Outcome::interrupted;
     }

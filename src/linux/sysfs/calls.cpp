@@ -101,6 +101,20 @@ int correct(int outcome, struct stat* status) {
   return node == kNoNode ? outcome : stat_node(node, *status);
 }
 
+// Before glibc 2.33 there is only `__xstat`, which takes a version first. Since then dlsym finds only `stat`.
+template <os::SymbolName Name, os::SymbolName OldName, class... Arguments>
+int next_stat(Arguments... arguments) {
+#if defined(__x86_64__)
+  constexpr int kVersion = 1;
+#else
+  constexpr int kVersion = 0;
+#endif
+  void* next = os::found_at_load<Name>;
+  if (next == nullptr && os::found_at_load<OldName> == nullptr) next = os::next_definition<Name>();
+  if (next != nullptr) return reinterpret_cast<int (*)(Arguments...)>(next)(arguments...);
+  return reinterpret_cast<int (*)(int, Arguments...)>(os::next_definition<OldName>())(kVersion, arguments...);
+}
+
 int statx_node(int node, struct statx* extended) {
   struct stat status {};
   if (stat_node(node, status) != 0) return -1;
@@ -173,14 +187,24 @@ VERBENA_WRAP_PATH(int, __open_2, (const char* path, int flags), AT_FDCWD, (at, f
 VERBENA_WRAP_PATH(int, __openat_2, (int folder, const char* path, int flags), folder, (folder, at, flags),
                   opening(flags))
 VERBENA_WRAP_PATH(FILE*, fopen, (const char* path, const char* mode), AT_FDCWD, (at, mode), opening_stream(mode))
-VERBENA_WRAP_PATH(int, stat, (const char* path, struct stat* status), AT_FDCWD, (at, status), examining(status, 0))
-VERBENA_WRAP_PATH(int, lstat, (const char* path, struct stat* status), AT_FDCWD, (at, status),
-                  examining(status, AT_SYMLINK_NOFOLLOW))
+VERBENA_WRAP(int, stat, (const char* path, struct stat* status)) {
+  const auto real = [=](auto at) { return next_stat<"stat", "__xstat">(at, status); };
+  return dispatch(AT_FDCWD, path, real, examining(status, 0));
+}
 
-VERBENA_WRAP(int, fstat, (int file, struct stat* status)) { return correct(VERBENA_NEXT(fstat)(file, status), status); }
+VERBENA_WRAP(int, lstat, (const char* path, struct stat* status)) {
+  const auto real = [=](auto at) { return next_stat<"lstat", "__lxstat">(at, status); };
+  return dispatch(AT_FDCWD, path, real, examining(status, AT_SYMLINK_NOFOLLOW));
+}
+
+VERBENA_WRAP(int, fstat, (int file, struct stat* status)) {
+  return correct(next_stat<"fstat", "__fxstat">(file, status), status);
+}
 
 VERBENA_WRAP(int, fstatat, (int folder, const char* path, struct stat* status, int flags)) {
-  const auto real = [=](auto at) { return correct(VERBENA_NEXT(fstatat)(folder, at, status, flags), status); };
+  const auto real = [=](auto at) {
+    return correct(next_stat<"fstatat", "__fxstatat">(folder, at, status, flags), status);
+  };
   return dispatch(folder, path, real, examining(status, flags));
 }
 
@@ -213,10 +237,7 @@ VERBENA_WRAP_PATH(ssize_t, readlinkat, (int folder, const char* path, char* targ
                   (folder, at, target, size), reading_link(target, size))
 
 VERBENA_WRAP(char*, realpath, (const char* path, char* resolved)) {
-  // Before glibc 2.36 dlsym finds the oldest realpath, which refuses a null buffer.
-  const auto real = [=](auto at) {
-    return resolved != nullptr ? VERBENA_NEXT(realpath)(at, resolved) : canonicalize_file_name(at);
-  };
+  const auto real = [=](auto at) { return VERBENA_NEXT(realpath)(at, resolved); };
   const auto in_view = [=](const ResolvedPath& place) {
     const char* found = place.path.data();
     return resolved != nullptr ? static_cast<char*>(std::memcpy(resolved, found, std::strlen(found) + 1))
@@ -273,7 +294,7 @@ VERBENA_WRAP(DIR*, fdopendir, (int folder)) {
   DIR* stream = VERBENA_NEXT(fdopendir)(folder);
   if (stream != nullptr || errno != ENOTDIR) return stream;
   struct stat status {};
-  if (fstat(folder, &status) != 0 || !S_ISDIR(status.st_mode)) return fail_with<DIR*>(ENOTDIR);
+  if (wrapped_fstat(folder, &status) != 0 || !S_ISDIR(status.st_mode)) return fail_with<DIR*>(ENOTDIR);
   // libc wants to see a real folder, so one takes the descriptor's number for a moment.
   const os::Fd kept{fcntl(folder, F_DUPFD_CLOEXEC, 0)};
   const os::Fd root{open("/", O_RDONLY | O_DIRECTORY | O_CLOEXEC)};
@@ -310,8 +331,8 @@ VERBENA_WRAP(int, glob, (const char* pattern, int flags, int (*on_error)(const c
     found->gl_opendir = [](const char* path) -> void* { return wrapped_opendir(path); };
     found->gl_readdir = [](void* stream) { return wrapped_readdir(static_cast<DIR*>(stream)); };
     found->gl_closedir = [](void* stream) { closedir(static_cast<DIR*>(stream)); };
-    found->gl_stat = stat;
-    found->gl_lstat = lstat;
+    found->gl_stat = wrapped_stat;
+    found->gl_lstat = wrapped_lstat;
   }
   return VERBENA_NEXT(glob)(pattern, flags, on_error, found);
 }

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cstdarg>
 #include <cstddef>
+#include <string_view>
 
 static_assert(sizeof(void*) == 8, "each call and its 64-bit twin are taken to be one");
 
@@ -37,14 +38,37 @@ struct SymbolName {
   char text[N];
 };
 
+// Of the wrapped functions whose versions behave differently, the one that programs are built against.
+constexpr const char* current_version_of(std::string_view name) {
+  if (name == "glob") return "GLIBC_2.27";
+  if (name == "quick_exit") return "GLIBC_2.24";
+  if (name == "posix_spawn" || name == "posix_spawnp") return "GLIBC_2.15";
+  if (name == "lio_listio") return "GLIBC_2.4";
+  return name == "realpath" ? "GLIBC_2.3" : nullptr;
+}
+
+template <SymbolName Name>
+void* find_next() {
+  void* found = dlsym(RTLD_NEXT, Name.text);
+  if constexpr (constexpr const char* version = current_version_of(Name.text); version != nullptr) {
+    // Before glibc 2.36 dlsym finds the oldest version. Another library's wrapper still comes first.
+    void* current = dlvsym(RTLD_NEXT, Name.text, version);
+    Dl_info one{}, other{};
+    const bool is_older = current != nullptr && current != found && dladdr(found, &one) != 0 &&
+                          dladdr(current, &other) != 0 && one.dli_fbase == other.dli_fbase;
+    if (is_older) return current;
+  }
+  return found;
+}
+
 // Looked up at load, because these functions may be called where dlsym is not safe.
 template <SymbolName Name>
-inline void* const found_at_load = dlsym(RTLD_NEXT, Name.text);
+inline void* const found_at_load = find_next<Name>();
 
 template <SymbolName Name>
 void* next_definition() {
   return found_at_load<Name> != nullptr ? found_at_load<Name>
-                                        : dlsym(RTLD_NEXT, Name.text);  // If called from an earlier constructor.
+                                        : find_next<Name>();  // If called from an earlier constructor.
 }
 
 }  // namespace verbena::os

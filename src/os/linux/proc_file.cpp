@@ -13,6 +13,7 @@
 
 #include "os/fd.hpp"
 #include "os/linux/descriptors.hpp"
+#include "os/linux/newer_headers.hpp"
 
 namespace verbena::os {
 
@@ -65,6 +66,14 @@ std::optional<bool> scan_descriptors(FunctionRef<bool(int)> test) {
     }
   }
   return false;
+}
+
+void close_from(int first) {
+  if (syscall(SYS_close_range, first, ~0U, 0) == 0) return;
+  scan_descriptors([first](int fd) {
+    if (fd >= first) close(fd);
+    return false;
+  });
 }
 
 std::uint64_t namespace_inode(const char* path) {

@@ -21,6 +21,7 @@ std::optional<std::uint64_t> number_in_file(const char* path, std::string_view l
 
 // Calls `test` with each open descriptor, from the lowest, until it returns true. Empty if they cannot be listed.
 std::optional<bool> scan_descriptors(FunctionRef<bool(int)> test);
+void close_from(int first);  // As closefrom, which came with glibc 2.34.
 
 // The number of the namespace that a link under /proc names, or 0 if it cannot be read.
 std::uint64_t namespace_inode(const char* path);

@@ -12,6 +12,7 @@
 #include "os/cancellation.hpp"
 #include "os/fd.hpp"
 #include "os/linux/descriptors.hpp"
+#include "os/linux/newer_headers.hpp"
 #include "os/linux/proc_file.hpp"
 
 namespace verbena::os {

@@ -1,6 +1,5 @@
 #include "os/thread.hpp"
 
-#include <dlfcn.h>
 #include <link.h>
 #include <linux/membarrier.h>
 #include <pthread.h>
@@ -19,6 +18,7 @@
 #include "os/checkers.hpp"
 #include "os/descriptor_keeper.hpp"
 #include "os/linux/signals.hpp"
+#include "os/linux/thread_count.hpp"
 #include "os/mapping.hpp"
 
 namespace verbena::os {
@@ -28,14 +28,13 @@ constexpr std::size_t kOwnStackSize = std::size_t{1} << 20;
 constexpr std::size_t kGuardSize = std::size_t{64} << 10;  // A multiple of every page size.
 
 // glibc counts its threads, and the one that takes the count to zero calls exit(0). Leaving Verbena's out of it makes
-// the program's own last thread do that, with no polling. glibc exports the count for debuggers. It is looked up at
-// load, because a thread may be started under a lock that must not wait for the loader's.
-unsigned* const exported_thread_count =
-    static_cast<unsigned*>(dlvsym(RTLD_DEFAULT, "__nptl_nthreads", "GLIBC_PRIVATE"));
+// the program's own last thread do that, with no polling. The count is looked up at load,
+// because a thread may be started under a lock that must not wait for the loader's.
+unsigned* const glibc_thread_count = find_thread_count();
 
 std::atomic_ref<unsigned> thread_count() {
   static unsigned stand_in = 1;
-  return std::atomic_ref{exported_thread_count != nullptr ? *exported_thread_count : stand_in};
+  return std::atomic_ref{glibc_thread_count != nullptr ? *glibc_thread_count : stand_in};
 }
 
 // glibc counts a new thread for a moment, so the program's last one could end unnoticed while one of Verbena's starts
@@ -49,7 +48,7 @@ class ExitDeferred : Immovable {
     is_exiting_ = count == 0;
   }
   ~ExitDeferred() {
-    if (is_exiting_ || --thread_count() != 0 || exported_thread_count == nullptr) return;
+    if (is_exiting_ || --thread_count() != 0 || glibc_thread_count == nullptr) return;
     // The exit handlers run on a thread that ends at once, for this one may hold locks that they need.
     pthread_t last{};
     const auto end = [](void*) -> void* { return nullptr; };

@@ -6,7 +6,6 @@
 #include <unistd.h>
 
 #include <csignal>
-#include <cstring>
 
 #include "os/descriptor_keeper.hpp"
 
@@ -41,7 +40,5 @@ bool append_to_file(const char* path, std::string_view text) {
 }
 
 void write_to_standard_error(std::string_view text) { write_without_signal(STDERR_FILENO, text); }
-
-const char* name_of_errno(int code) { return strerrorname_np(code); }
 
 }  // namespace verbena

@@ -11,6 +11,7 @@
 
 #include "os/cancellation.hpp"
 #include "os/linux/descriptors.hpp"
+#include "os/linux/newer_headers.hpp"
 #include "wire/roce_flow.hpp"
 
 namespace verbena::udp {
