@@ -40,6 +40,18 @@ TEST_F(MemoryFile, IsNotUsedForOnDemandMemory) {
   EXPECT_TRUE(b.is_untouched());
 }
 
+TEST_F(MemoryFile, GivesWayToTheOwnersServiceThreadForLargeCopies) {
+  for (const ibv_wr_opcode opcode : {IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ}) {
+    const auto [a, b] = connected({.size = kMiB}, &responder, &requester);
+    // The offer is withdrawn if the thread is slow to wake.
+    EXPECT_TRUE(eventually([&a = a, opcode] {
+      EXPECT_EQ(a.perform(a.request(opcode, kMiB)), IBV_WC_SUCCESS);
+      return (methods_used(a) & shm::kByOffer) != 0;
+    }));
+    EXPECT_TRUE(a.bytes(0, kMiB) == b.bytes(0, kMiB));
+  }
+}
+
 TEST_F(MemoryFile, IsNotSharedByAProcessThatIsNotDumpable) {
   responder.run([] { must(prctl(PR_SET_DUMPABLE, 0)); });
   const Pair pair = connect();

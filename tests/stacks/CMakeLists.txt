@@ -2,7 +2,7 @@ if(VERBENA_SANITIZE)
   return()
 endif()
 
-foreach(stack libfabric ucx open_mpi gloo fio)
+foreach(stack libfabric ucx open_mpi gloo fio newest)
   verbena_test(stacks.${stack} COMMAND /usr/bin/python3 -m pytest ${CMAKE_CURRENT_SOURCE_DIR}/test_${stack}.py
     PLAIN SPINS LABELS long TIMEOUT 900)
 endforeach()

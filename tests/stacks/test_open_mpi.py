@@ -33,16 +33,22 @@ def start_on_two_hosts(cluster, arguments, ranks, program):
     return mpirun
 
 
-@pytest.mark.parametrize("ranks", [2, 8])
-@pytest.mark.parametrize("route", ROUTES)
-def test_checked_program(cluster, program, route, ranks):
-    arguments = ["-np", ranks, *SHARING_CORES.split(), "--mca", "btl", "self", *ROUTES[route].split()]
+def check_output(cluster, output, ranks):
+    assert re.findall(rf"(?m)^(.+): right on {ranks} ranks$", output) == ["point-to-point", "collectives", "one-sided"]
+    to_neighbour = int(re.search(r"each rank sent its neighbour (\d+) bytes", output)[1])
+    cluster.assert_carried(ranks * to_neighbour, senders=ranks, between_sides=2 * to_neighbour)
+
+
+def check_run(cluster, program, route, ranks):
+    arguments = ["-np", ranks, *SHARING_CORES.split(), *route.split()]
     if cluster.has_two_fabrics:
         mpirun = start_on_two_hosts(cluster, arguments, ranks, program)
     else:
         mpirun = cluster.start(SERVER, "mpirun", *arguments, program)
-    output = mpirun.finish(timeout=200)
+    check_output(cluster, mpirun.finish(timeout=200), ranks)
 
-    assert re.findall(rf"(?m)^(.+): right on {ranks} ranks$", output) == ["point-to-point", "collectives", "one-sided"]
-    to_neighbour = int(re.search(r"each rank sent its neighbour (\d+) bytes", output)[1])
-    cluster.assert_carried(ranks * to_neighbour, senders=ranks, between_sides=2 * to_neighbour)
+
+@pytest.mark.parametrize("ranks", [2, 8])
+@pytest.mark.parametrize("route", ROUTES)
+def test_checked_program(cluster, program, route, ranks):
+    check_run(cluster, program, f"--mca btl self {ROUTES[route]}", ranks)

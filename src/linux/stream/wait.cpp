@@ -189,7 +189,7 @@ Wait::Outcome Wait::sleep(std::span<pollfd> others) {
   for (Engine& engine = *Engine::current();;) {
     const bool is_leader = engine.prepare_to_sleep(waiter);
     if (const auto outcome = outcome_at(os::Clock::now())) return *outcome;
-    const bool polls = is_leader || others.size() > kSpareEntries || mask_ != nullptr || &sem_clockwait == nullptr;
+    const bool polls = is_leader || others.size() > kSpareEntries || mask_ != nullptr;
     if (!(polls ? sleep_in_poll(others, time_left(), is_leader) : sleep_on_semaphore(time_left()))) {
       return Outcome::interrupted;
     }
@@ -212,7 +212,12 @@ int Wait::sleep_unlocked(FunctionRef<int()> sleep) {
 
 // Always with a time limit, because only such a wait is ended by every signal that has a handler.
 bool Wait::sleep_on_semaphore(Timeout left) {
-  const timespec until = to_timespec(os::Clock::now().time_since_epoch() + left.value_or(std::chrono::hours{24}));
+  const os::Duration time = left.value_or(std::chrono::hours{24});
+  if (&sem_clockwait == nullptr) {
+    const timespec until = to_timespec(std::chrono::system_clock::now().time_since_epoch() + time);
+    return sleep_unlocked([&] { return sem_timedwait(&waiter_->semaphore, &until); }) != -EINTR;
+  }
+  const timespec until = to_timespec(os::Clock::now().time_since_epoch() + time);
   return sleep_unlocked([&] { return sem_clockwait(&waiter_->semaphore, CLOCK_MONOTONIC, &until); }) != -EINTR;
 }
 

@@ -255,6 +255,11 @@ VERBENA_WRAP_PATH(ssize_t, getxattr, (const char* path, const char* name, void* 
 VERBENA_WRAP_PATH(ssize_t, lgetxattr, (const char* path, const char* name, void* value, size_t size), AT_FDCWD,
                   (at, name, value, size), refusing(ENODATA))
 
+VERBENA_WRAP_PATH(ssize_t, listxattr, (const char* path, char* names, size_t size), AT_FDCWD, (at, names, size),
+                  [](const ResolvedPath&) { return ssize_t{0}; })
+VERBENA_WRAP_PATH(ssize_t, llistxattr, (const char* path, char* names, size_t size), AT_FDCWD, (at, names, size),
+                  [](const ResolvedPath&) { return ssize_t{0}; })
+
 VERBENA_WRAP_PATH(int, chdir, (const char* path), AT_FDCWD, (at),
                   [](const ResolvedPath& place) { return enter_node(place.node); })
 
