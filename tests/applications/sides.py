@@ -10,9 +10,9 @@ SERVER_ADDRESS = "10.77.0.1"
 SEARCH_PATH = f"{os.environ['PATH']}:/usr/sbin"
 
 
-def need(*programs):
-    """Some distributions lack some of the packages. CI has them all."""
-    missing = [program for program in programs if shutil.which(program, path=SEARCH_PATH) is None]
+def need(*names):
+    """Each is a program or a file. Some distributions lack some of them, but CI must have all."""
+    missing = [name for name in names if shutil.which(name, os.R_OK, SEARCH_PATH) is None]
     if missing:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"not installed: {', '.join(missing)}")
 

@@ -4,7 +4,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from sides import SERVER_ADDRESS
+from sides import SERVER_ADDRESS, need
 
 PORT, SIZE = 7204, 3 << 20
 
@@ -12,6 +12,7 @@ PORT, SIZE = 7204, 3 << 20
 @pytest.fixture(scope="module")
 def program(tmp_path_factory):
     """The ordinary build does not have it, so that it does not need librpma."""
+    need("/usr/include/librpma.h")
     path = tmp_path_factory.mktemp("programs") / "remote_file"
     source = Path(__file__).with_name("remote_file.cpp")
     subprocess.run(["c++", "-std=c++20", "-Wall", "-Werror", source, "-o", path, "-lrpma"], check=True)

@@ -5,14 +5,17 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import building
+import conda
 
-HAS_MICROMAMBA = shutil.which("micromamba") is not None
+CLANG = shutil.which("clang++-16") or "clang++"
 MAKERS = {
     "gcc": lambda folder, url: building.ship(folder, url, "-DCMAKE_CXX_COMPILER=g++"),
-    "clang": lambda folder, url: building.ship(folder, url, "-DCMAKE_CXX_COMPILER=clang++-16", building.UNOPTIMISED),
+    "clang": lambda folder, url: building.ship(folder, url, f"-DCMAKE_CXX_COMPILER={CLANG}", building.UNOPTIMISED),
     "arm64": building.ship_for_arm64,
-    "newest_rdma_core": lambda folder, url: HAS_MICROMAMBA and building.fetch_from_conda_forge(folder, "rdma-core"),
-    "newest_glibc": lambda folder, url: HAS_MICROMAMBA and building.fetch_newest_glibc(folder)}
+    "portable": building.ship_for_every_system,
+    "oldest_tools": lambda folder, url: building.build_with_oldest_tools(folder),
+    "newest_rdma_core": lambda folder, url: conda.fetch(folder, "rdma-core"),
+    "newest_glibc": lambda folder, url: building.fetch_newest_glibc(folder)}
 
 
 @pytest.fixture(scope="session")
@@ -39,10 +42,20 @@ def arm64(under_way):
 
 
 @pytest.fixture(scope="session")
+def portable(under_way):
+    return under_way["portable"].result()
+
+
+@pytest.fixture(scope="session")
+def oldest_tools(under_way):
+    return under_way["oldest_tools"].result()
+
+
+@pytest.fixture(scope="session")
 def newest_rdma_core(under_way):
-    return under_way["newest_rdma_core"].result() or pytest.skip("micromamba, which fetches it, is not installed")
+    return under_way["newest_rdma_core"].result()
 
 
 @pytest.fixture(scope="session")
 def newest_glibc(under_way):
-    return under_way["newest_glibc"].result() or pytest.skip("micromamba, which fetches it, is not installed")
+    return under_way["newest_glibc"].result()

@@ -8,6 +8,10 @@ def run_on(prefix, *options):
     return [prefix / "bin" / "verbena", "run", *options, "--"]
 
 
+def binaries_in(prefix):
+    return [prefix / "bin" / "verbena", *filter(Path.is_file, (prefix / "lib" / "verbena").iterdir())]
+
+
 def check_rping(host, prefix, *options, rping="rping"):
     command = [*run_on(prefix, *options), rping, "-a", "127.0.0.1", "-C", 5, "-S", 20_000, "-V", "-v"]
     server = host.start_plain(*command, "-s")

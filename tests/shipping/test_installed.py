@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from building import SOURCE, build_outside_project, output_of
-from running import check_ib_cm, check_nd, check_rping, run_on
+from running import binaries_in, check_ib_cm, check_nd, check_rping, run_on
 
 
 @pytest.fixture(scope="module")
@@ -21,10 +21,6 @@ def prefixes(gcc, tmp_path_factory):
 
 def files_in(prefix):
     return {path.relative_to(prefix) for path in prefix.rglob("*") if not path.is_dir()}
-
-
-def binaries_in(prefix):
-    return [prefix / "bin" / "verbena", *filter(Path.is_file, (prefix / "lib" / "verbena").iterdir())]
 
 
 @pytest.mark.parametrize("origin", ["git", "deb", "tarball"])

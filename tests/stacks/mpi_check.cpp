@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <cstdio>
+#include <string_view>
 #include <vector>
 
 namespace {
@@ -14,6 +15,7 @@ constexpr int kSizes[] = {0, 1, 60, 1000, 4097, 20'000, 300'001, (2 << 20) + 3};
 
 int rank = 0, ranks = 0;
 long sent_to_neighbour = 0;
+bool names_sources = false;
 
 int next() { return (rank + 1) % ranks; }
 int previous() { return (rank + ranks - 1) % ranks; }
@@ -65,7 +67,8 @@ void flood_one_rank() {
   for (int left = kMessages * (ranks - 1); left > 0; --left) {
     Bytes in(kSize);
     MPI_Status status;
-    MPI_Recv(in.data(), kSize, MPI_BYTE, MPI_ANY_SOURCE, MPI_ANY_TAG, MPI_COMM_WORLD, &status);
+    const int source = names_sources ? 1 + left % (ranks - 1) : MPI_ANY_SOURCE;
+    MPI_Recv(in.data(), kSize, MPI_BYTE, source, MPI_ANY_TAG, MPI_COMM_WORLD, &status);
     const int tag = received[status.MPI_SOURCE]++;
     expect(status.MPI_TAG == tag && in == pattern(status.MPI_SOURCE, tag, kSize), "MPI_Recv", tag);
   }
@@ -173,6 +176,7 @@ void run(const char* name, void (*part)()) {
 
 int main(int argc, char** argv) {
   MPI_Init(&argc, &argv);
+  names_sources = argc > 1 && std::string_view{argv[1]} == "--no-any-source";
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
   MPI_Comm_size(MPI_COMM_WORLD, &ranks);
   run("point-to-point", point_to_point);

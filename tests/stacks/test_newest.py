@@ -1,4 +1,4 @@
-"""conda-forge's Open MPI, MPICH, UCX and libfabric. No route is given shared memory or TCP to fall back on."""
+"""conda-forge's Open MPI, MPICH, UCX and libfabric. No route has shared memory or TCP to fall back on."""
 import os
 import re
 
@@ -12,8 +12,9 @@ from cluster import ADDRESSES, SERVER
 UCX = "-x UCX_TLS=rc_verbs,ud_verbs,self -x UCX_FENCE_MODE=weak"
 OPEN_MPI_ROUTES = {
     "ucx": f"--mca btl self --mca pml ucx --mca osc ucx --mca pml_ucx_tls any --mca pml_ucx_devices any {UCX}",
-    "libfabric": "--mca btl self,ofi --mca pml cm --mca mtl ofi --mca osc rdma -x FI_PROVIDER=verbs;ofi_rxm "
-                 "--mca opal_common_ofi_provider_include verbs;ofi_rxm -x UCX_MEM_EVENTS=no",
+    # Only the one-sided calls use `sm` and `tcp`: the `ofi` btl does not take this provider.
+    "libfabric": "--mca btl self,sm,tcp --mca pml cm --mca mtl ofi --mca osc rdma -x FI_PROVIDER=verbs;ofi_rxm "
+                 "-x UCX_MEM_EVENTS=no",
 }
 MPICH_ROUTES = {
     "ucx": {"MPIR_CVAR_CH4_NETMOD": "ucx", "UCX_TLS": "rc_verbs,ud_verbs,self", "UCX_FENCE_MODE": "weak"},
@@ -53,7 +54,9 @@ def test_mpich(cluster, mpich, route):
     prefix, program = mpich
     # Its launcher starts both ranks here. With two fabrics, each then takes an address of its own.
     cluster.hosts[SERVER].ip("address add 10.5.0.3/24 dev eth0")
-    ranks = [["-np", 1, "verbena", "run", *(["--address", address] if cluster.has_two_fabrics else []), "--", program]
+    # Over UCX, MPICH 5.0 hangs in a receive from MPI_ANY_SOURCE, on TCP too.
+    command = [program, "--no-any-source"] if route == "ucx" else [program]
+    ranks = [["-np", 1, "verbena", "run", *(["--address", address] if cluster.has_two_fabrics else []), "--", *command]
              for address in (ADDRESSES[SERVER], "10.5.0.3")]
     settings = {**cluster.environment, **MPICH_ROUTES[route], "MPIR_CVAR_NOLOCAL": "1"}
     output = cluster.hosts[SERVER].start_plain(prefix / "bin" / "mpiexec", "-launcher", "fork", "-hosts", "127.0.0.1",
@@ -71,10 +74,12 @@ def test_mpich(cluster, mpich, route):
     pytest.param(test_ucx.UD, "tag_bw", 100_000, [], id="ud-tag_bw"),
 ])
 def test_ucx_perftest(cluster, newest_on_path, transports, test, size, flags):
-    test_ucx.run_perftest(cluster, test, size, *flags, env=transports)
+    test_ucx.run_perftest(cluster, test, size, *flags, env={**transports, "UCX_FENCE_MODE": "weak"})
 
 
 @pytest.mark.parametrize("provider, endpoint", test_libfabric.ENDPOINTS[:3])
-def test_fi_pingpong(cluster, newest_on_path, provider, endpoint):
-    assert re.search(r"libfabric: 2\.", cluster.start(SERVER, "fi_info", "--version").finish())
+def test_fi_pingpong(cluster, open_mpi, provider, endpoint):
+    """conda-forge packs only the library, so the programs are Debian's."""
+    cluster.environment["LD_LIBRARY_PATH"] = f"{open_mpi[0]}/lib"
+    assert re.search(r"libfabric: [2-9]\.", cluster.start(SERVER, "fi_info", "--version").finish())
     test_libfabric.test_fi_pingpong(cluster, provider, endpoint)

@@ -10,6 +10,7 @@ ROUTES = {
            "-x UCX_TLS=rc_verbs,ud_verbs,self",
     "libfabric": "--mca pml cm --mca mtl ofi --mca osc pt2pt --mca mtl_ofi_provider_include verbs;ofi_rxm",
 }
+RENAME = 'import socket; socket.sethostname("other")'  # Open MPI 5 tells hosts apart by their names.
 SHARING_CORES = "--oversubscribe --bind-to none --mca mpi_yield_when_idle 1"
 
 
@@ -29,7 +30,9 @@ def start_on_two_hosts(cluster, arguments, ranks, program):
         "--host", ",".join(f"{address}:{ranks // 2}" for address in ADDRESSES), *arguments,
         "verbena", "run", *cluster.options, "--", program, env=cluster.environment)
     command = wait_until(lambda: read_or_empty(request), lambda: "mpirun to call the other host")
-    cluster.hosts[CLIENT].start_plain("sh", "-c", command, env={**cluster.environment, "TMPDIR": str(scratch)})
+    cluster.hosts[CLIENT].start_plain("unshare", "--map-current-user", "--keep-caps", "--uts",
+                                      "sh", "-c", f"/usr/bin/python3 -c '{RENAME}' && {command}",
+                                      env={**cluster.environment, "TMPDIR": str(scratch)})
     return mpirun
 
 

@@ -32,7 +32,7 @@ add_dependencies(threaded_tests ibverbs rdmacm verbena_cm)
 #                and build trees: name their files here, or through $TEST_SOURCE_DIR and $TEST_BUILD_DIR, and compile
 #                in no path. `verbena` and `deny_cross_memory` are on the PATH.
 #   ENVIRONMENT  NAME=value ...
-#   LABELS       `threaded` makes it run under ThreadSanitizer too; `long` leaves it to `./dev test long`.
+#   LABELS       `threaded` makes it run under ThreadSanitizer too; `long` and `conda` leave it to those presets.
 #   TIMEOUT      In seconds; 300 if not given. It ends a hang, and leaves room for a slow machine.
 #   SPINS        It keeps two cores busy, so ctest gives it three jobs. `./dev` allows two for each core.
 #   PLAIN        Verbena's libraries are not put on LD_LIBRARY_PATH and LD_PRELOAD.
