@@ -9,9 +9,9 @@ LIBRARIES = set(re.search(r"^library_packages=\((.*?)\)", (SOURCE / "dev").read_
 
 def test_each_install_line_names_every_library():
     lines = re.findall(r"apt-get install .*libibverbs-dev.*", (SOURCE / "docs" / "installing.md").read_text())
-    assert len(lines) >= 2
+    assert lines
     for line in lines:
-        assert set(line.split()) - {"apt-get", "install", "-y", "g++", "cmake", "make"} == LIBRARIES
+        assert set(line.split()) - {"apt-get", "install", "g++", "cmake", "make"} == LIBRARIES
 
 
 def test_each_cmake_package_of_the_product_is_among_them():

@@ -39,6 +39,14 @@ def test_the_tarball_here(host, portable, tmp_path):
     check_nd(host, run_on(portable.prefix), build_outside_project(tmp_path / "outside", portable.prefix))
 
 
+def test_the_tarball_without_the_system_calls_that_came_after_linux_4_18(host, portable):
+    newer = "clone3,close_range,pidfd_open,pidfd_getfd,pidfd_send_signal,epoll_pwait2,faccessat2,openat2,futex_waitv"
+    host.start_plain("strace", "--follow-forks", "--seccomp-bpf", "--output=calls", f"--trace={newer}",
+                     f"--inject={newer}:error=ENOSYS", "/usr/bin/python3", TRY_SYSTEM,
+                     portable.prefix / "bin" / "verbena").finish()
+    assert re.search(r"close_range.*INJECTED", (host.folder / "calls").read_text())
+
+
 def test_the_tarball_keeps_libstdcxx_to_itself(portable):
     for binary in binaries_in(portable.prefix):
         headers = output_of("objdump", "--private-headers", binary)

@@ -7,7 +7,7 @@ from harness import read_or_empty, wait_until
 
 ROUTES = {
     "ucx": "--mca pml ucx --mca osc ucx --mca pml_ucx_tls any --mca pml_ucx_devices any "
-           "-x UCX_TLS=rc_verbs,ud_verbs,self",
+           "-x UCX_TLS=rc_verbs,ud_verbs,self -x UCX_FENCE_MODE=weak",
     "libfabric": "--mca pml cm --mca mtl ofi --mca osc pt2pt --mca mtl_ofi_provider_include verbs;ofi_rxm",
 }
 RENAME = 'import socket; socket.sethostname("other")'  # Open MPI 5 tells hosts apart by their names.

@@ -67,7 +67,7 @@ Diagnosis probe_cross_memory() {
   const std::uint64_t scope = os::number_in_file("/proc/sys/kernel/yama/ptrace_scope").value_or(0);
   return slow_unless(
       status == 0,
-      fmt::format("{}. Until then large transfers to a program that is not polling run at half their speed",
+      fmt::format("{}. Until then transfers of 4 to 512 KiB to a program that is not polling are slower",
                   scope != 0
                       ? fmt::format("Yama's ptrace_scope is {}; `sysctl kernel.yama.ptrace_scope=0` lifts that", scope)
                       : "a seccomp filter refuses the call; in Docker, add --cap-add SYS_PTRACE"));
