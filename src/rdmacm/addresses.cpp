@@ -159,7 +159,7 @@ Result<Resolution> resolve_addresses(Runtime& runtime, rdma_port_space space, co
   // Under --address, "localhost" means this fabric too, unless another has that address.
   const bool means_this_host =
       asked.is_unspecified() || (asked == loopback_like(asked) && runtime.is_networked() && !table.owns(asked) &&
-                                 !runtime.manager().port().may_be_answered(asked));
+                                 own_address_like(asked, table) && !runtime.manager().port().may_be_answered(asked));
   VERBENA_TRY_LET(peer, means_this_host ? own_address_like(asked, table) : asked);
   Addresses resolved{bound.source, destination};
   Result<IpAddress> local = bound.source.address;

@@ -72,7 +72,7 @@ Error usual_cause(RejectReason reason, const ConnectionAttempt& attempt) {
   if (reason == RejectReason::invalid_mtu) {
     return Error{0,
                  "the path's MTU of {} bytes is more than the peer's port takes; give both interfaces the same MTU, or "
-                 "lower this end's with --limits active_mtu=1024",
+                 "lower this end's with --limits mtu=1024",
                  128U << attempt.mtu};
   }
   return Error{0, "the peer {}", words_for(reason)};

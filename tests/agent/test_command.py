@@ -122,7 +122,7 @@ def test_a_copy_finds_its_own_libraries_wherever_it_is(tmp_path):
     (tmp_path / "link").symlink_to(prefix / "bin" / "verbena")
     output = shell('''eval "$("$1" env --fabric "$VERBENA_FABRIC's")"; exec 2>&1
                       ls /dev/infiniband; ibv_devinfo | grep -c PORT_ACTIVE; ldd /usr/bin/rping''', tmp_path / "link")
-    assert output.startswith("uverbs0\n1\n")
+    assert output.startswith("rdma_cm\nuverbs0\n1\n")
     assert f"{prefix}/lib/verbena/librdmacm.so.1" in output
 
     (prefix / "lib" / "verbena" / "libibverbs.so.1").unlink()

@@ -8,7 +8,7 @@ add_executable(mistakes
   silent_mistakes.cpp unportable_uses.cpp)
 target_link_libraries(mistakes PRIVATE probing_library ${SYSTEM_IBVERBS} ${SYSTEM_RDMACM} Threads::Threads ${CMAKE_DL_LIBS})
 add_dependencies(mistakes plugin)
-target_include_directories(mistakes PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+target_include_directories(mistakes PRIVATE ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/tests)
 verbena_test_options(mistakes)
 verbena_compile_as_one(mistakes)
 

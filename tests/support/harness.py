@@ -123,6 +123,9 @@ class Program:
     def kill(self):
         if self.process.returncode is None:
             os.killpg(self.pid, signal.SIGKILL)
+            for pid in processes_of_session(self.pid):  # MPI's ranks have process groups of their own, and spin.
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
         self.process.wait()
 
 

@@ -46,21 +46,21 @@ def run(*arguments):
     return subprocess.check_output([VERBENA, *arguments], text=True, stderr=subprocess.STDOUT, timeout=30)
 
 
-def check_rping(*options):
-    command = ["run", *options, "--", "rping", "-a", "127.0.0.1", "-C", "5", "-S", "20000", "-V", "-v"]
-    server = subprocess.Popen([VERBENA, *command, "-s"], stdout=subprocess.DEVNULL)
-    while not any(fabric["listeners"] for fabric in json.loads(run("stat", "--json"))["fabrics"]):
+def check_rping(*options, where=()):
+    command = ["run", *options, *where, "--", "rping", "-a", "127.0.0.1", "-C", "5", "-S", "20000", "-V", "-v"]
+    server = subprocess.Popen([VERBENA, *command, "-s"], text=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+    while not any(fabric["listeners"] for fabric in json.loads(run("stat", "--json", *where))["fabrics"]):
         assert server.poll() is None
         time.sleep(0.01)
-    output = run(*command, "-c")
-    assert output.count("ping data") == 5 and "verbena:" not in output, output
-    assert server.wait(30) == 0
+    for output in run(*command, "-c"), server.communicate(timeout=30)[0]:
+        assert output.count("ping data") == 5 and "verbena:" not in output, output
+    assert server.returncode == 0
 
 
-for choice in [], ["--map", "always"], ["--transport", "roce"], ["--share", os.path.abspath("shared")]:
-    os.environ.update({"VERBENA_SHARE": choice[1]} if "--share" in choice else {})
-    check_rping(*choice)
-del os.environ["VERBENA_SHARE"]
+check_rping()
+check_rping("--map", "always")
+check_rping("--transport", "roce")
+check_rping(where=["--share", "shared"])
 
 listing = run("run", "--", "bash", "-ec", "cd /sys/class/infiniband/verbena0; cat board_id; ls -l; rdma link")
 assert listing.startswith("verbena\n") and "-r--r--r-- 1" in listing and "state ACTIVE" in listing, listing
