@@ -16,7 +16,8 @@ def test_each_install_line_names_every_library():
 
 def test_each_cmake_package_of_the_product_is_among_them():
     files = [SOURCE / "CMakeLists.txt", *SOURCE.glob("cmake/*.cmake"), *SOURCE.glob("src/**/CMakeLists.txt")]
-    packages = {name for file in files for name in re.findall(r"(?:find|require)_package\((\w+)", file.read_text())} - {"Threads"}
+    text = "".join(file.read_text() for file in files)
+    packages = set(re.findall(r"(?:find|require)_package\((\w+)", text)) - {"Threads"}
     assert packages
     for package in packages:
         assert any(package.lower().replace("_", "-") in library for library in LIBRARIES), package

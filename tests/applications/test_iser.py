@@ -12,7 +12,8 @@ BLOCK, BLOCKS = 128 << 10, 48  # libiscsi refuses more than 256 KiB in one iSER 
 def serve(side, disk):
     control = {"TGT_IPC_SOCKET": str(disk.parent / "control")}
     side.start("tgtd", "-f", "--iscsi", "portal=127.0.0.1:3260", "--iser", f"port={PORT},pool_sz_mb=64", env=control)
-    wait_until(lambda: side.start("tgtadm", "--op", "show", "--mode", "system", env=control).wait() == 0, lambda: "tgtd")
+    wait_until(lambda: side.start("tgtadm", "--op", "show", "--mode", "system", env=control).wait() == 0,
+               lambda: "tgtd")
     for operation, mode, *rest in [("new", "target", "--targetname", TARGET),
                                    ("new", "logicalunit", "--lun", 1, "--backing-store", disk),
                                    ("bind", "target", "--initiator-address", "ALL"),
@@ -30,7 +31,8 @@ def test_blocks_are_read_and_written(sides):
 
     reads = [f"read -P {number} {number * BLOCK} {BLOCK}" for number in range(BLOCKS)]
     writes = [f"write -s block {number * BLOCK} {BLOCK}" for number in range(BLOCKS)]
-    image = f"driver=iscsi,transport=iser,portal={SERVER_ADDRESS}:{PORT},target={TARGET},lun=1,initiator-name={INITIATOR}"
+    image = (f"driver=iscsi,transport=iser,portal={SERVER_ADDRESS}:{PORT},target={TARGET},lun=1,"
+             f"initiator-name={INITIATOR}")
     output = sides.client.run("qemu-io", "--image-opts", image, *(f"-c{command}" for command in [*reads, *writes]))
     assert output.count(f"read {BLOCK}/{BLOCK} bytes") == BLOCKS and "verification failed" not in output
     assert disk.read_bytes() == block * BLOCKS

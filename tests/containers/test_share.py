@@ -2,7 +2,6 @@
 import json
 import os
 import re
-import signal
 import stat
 
 import pytest
@@ -165,7 +164,7 @@ def test_a_fault_reaches_a_sleeping_program_in_another_container(pair):
 
 
 def test_a_datagram_needs_an_address_of_its_receiver(pair, with_agent):
-    assert "is no address of that QP's process" in pair[1].run("/usr/bin/python3", "-c", f"""if True:
+    assert "is no address of that QP's process" in pair[1].run("/usr/bin/python3", "-c", """if True:
         from pyverbs import addr, cq, device, enums, mr, pd, qp, wr
         context = device.Context(name="verbena0")
         domain, completions = pd.PD(context), cq.CQ(context, 4)

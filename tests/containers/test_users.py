@@ -63,7 +63,8 @@ def test_without_the_option_another_user_gets_nothing(host):
 @pytest.mark.parametrize("server, client", [(OWNER, 0), (0, OWNER), (OWNER, COLLEAGUE)])
 def test_users_exchange_checked_data(host, share, server, client, options):
     started(host, OWNER, "true", options=share).finish()
-    commands = [[*as_user(user, OWNER), "verbena", "run", *share, *options, "--", EXCHANGE] for user in (server, client)]
+    commands = [[*as_user(user, OWNER), "verbena", "run", *share, *options, "--", EXCHANGE]
+                for user in (server, client)]
     assert exchange(host, *commands) == QUIET_SUCCESS
 
 

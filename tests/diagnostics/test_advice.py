@@ -24,13 +24,15 @@ def dial(host, address="127.0.0.1", options=()):
     (["--fault", "loss=0.01"], [], "runs with --fault, and this one without"),
     (["--transport", "roce"], [], "runs with --transport roce, and this one without"),
     (["--address", "127.0.0.1"], [], "runs with --address, and this one without"),
-    (["--address", "127.0.0.1", "--udp-port", "5000"], ["--address", "127.0.0.1"], "has --udp-port 5000, and this one 4791"),
+    (["--address", "127.0.0.1", "--udp-port", "5000"], ["--address", "127.0.0.1"],
+     "has --udp-port 5000, and this one 4791"),
     (["--share", "shared"], [], "runs with --share .*/shared, and this one without"),
     (["--share", "shared"], ["--share", "another"], "runs with --share .*/shared, and this one with another"),
     ([], ["--share", "shared"], "runs without --share")])
 def test_names_the_option_that_differs(host, server, client, advice):
     listen(host, options=server)
-    assert re.search(f"status 8 .*\n  the program that listens on that port {advice}", dial(host, options=client).finish(255))
+    output = dial(host, options=client).finish(255)
+    assert re.search(f"status 8 .*\n  the program that listens on that port {advice}", output)
 
 
 @pytest.mark.skipif(not IS_ROOT, reason="only root can run a program as another user")

@@ -39,8 +39,8 @@ def debian(folder, release, *packages):
     root = folder / "root"
     merge_usr(root)
     for package in (folder / "archives").glob("*.deb"):
-        output_of("bash", "-o", "pipefail", "-c", 'dpkg-deb --fsys-tarfile "$0" | tar -x --keep-directory-symlink -C "$1"',
-                  package, root)
+        output_of("bash", "-o", "pipefail", "-c",
+                  'dpkg-deb --fsys-tarfile "$0" | tar -x --keep-directory-symlink -C "$1"', package, root)
     (root / "usr" / "bin" / "awk").symlink_to("gawk")
     return Root(root)
 

@@ -8,3 +8,5 @@ foreach(stack libfabric ucx open_mpi gloo fio)
 endforeach()
 verbena_test(stacks.newest COMMAND /usr/bin/python3 -m pytest ${CMAKE_CURRENT_SOURCE_DIR}/test_newest.py
   PLAIN SPINS LABELS conda TIMEOUT 900)
+verbena_linted_program(mpi_check mpi.h)
+verbena_linted_program(gloo_allreduce gloo/config.h)

@@ -23,6 +23,15 @@ function(verbena_test_program name)
   verbena_test_options(${name})
 endfunction()
 
+# For a program that its test compiles. If its library's header is installed, clang-tidy then sees it too.
+function(verbena_linted_program name header)
+  find_path(${name}_INCLUDE_DIR ${header} PATH_SUFFIXES mpi)
+  if(${name}_INCLUDE_DIR)
+    add_library(${name} OBJECT EXCLUDE_FROM_ALL ${name}.cpp)
+    target_include_directories(${name} SYSTEM PRIVATE ${${name}_INCLUDE_DIR})
+  endif()
+endfunction()
+
 # All that the entries labelled `threaded` need.
 add_custom_target(threaded_tests)
 add_dependencies(threaded_tests ibverbs rdmacm verbena_cm)

@@ -13,6 +13,7 @@
 #include <filesystem>
 #include <mutex>
 #include <optional>
+#include <span>
 
 #include "support/checks.hpp"
 

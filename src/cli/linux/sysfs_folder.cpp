@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <fstream>
+#include <ranges>
 #include <thread>
 
 #include "config/identity.hpp"
@@ -25,8 +26,8 @@ class SysfsFolder {
   // An earlier run may have had more devices. Files that are not Verbena's stay.
   void remove_absent_devices() const {
     std::error_code ignored;
-    for (auto node = absent_.rbegin(); node != absent_.rend(); ++node) {
-      if (is_in_sys(*node)) fs::remove(place_of(*node), ignored);
+    for (const sysfs::Node& node : std::views::reverse(absent_)) {
+      if (is_in_sys(node)) fs::remove(place_of(node), ignored);
     }
   }
 

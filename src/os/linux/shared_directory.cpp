@@ -94,9 +94,9 @@ std::string SharedDirectory::path_of(const std::string& name) const {
 
 Result<Fd> SharedDirectory::listen_at(const std::string& name) const {
   const mode_t before = umask(0);
-  Result<Fd> listening = listen_at_address(UnixAddress::of_path(path_of(name)));
+  Result<Fd> listener = listen_at_address(UnixAddress::of_path(path_of(name)));
   umask(before);
-  return listening;
+  return listener;
 }
 
 Result<Fd> SharedDirectory::connect_to(const std::string& name) const {
