@@ -253,7 +253,9 @@ TEST_F(MemoryCalls, AreFoundInLibcByThoseWhoLookThemUp) {
   };
   ASSERT_THAT(library_of(dlsym(RTLD_DEFAULT, "verbena_set_memory_listener")), testing::HasSubstr("libverbena-memory"));
   for (const char* name : {"mmap", "munmap", "mremap", "madvise", "shmat", "shmdt", "brk", "sbrk", "free", "realloc"}) {
-    EXPECT_THAT(library_of(dlsym(RTLD_NEXT, name)), testing::HasSubstr("libc.so")) << name;
+    // Before glibc 2.36, RTLD_NEXT finds a hidden version too. A library that looks comes after the hooks.
+    void* const from = __GLIBC_PREREQ(2, 36) ? RTLD_NEXT : RTLD_DEFAULT;
+    EXPECT_THAT(library_of(dlsym(from, name)), testing::HasSubstr("libc.so")) << name;
   }
 }
 
