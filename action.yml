@@ -6,6 +6,6 @@ runs:
     - shell: bash
       run: |
         cd "$GITHUB_ACTION_PATH"
-        ./dev build
+        CI='' ./dev build  # With CI set, a newer compiler's warning would be an error.
         cmake --install build/release --prefix "$RUNNER_TEMP/verbena" >/dev/null
         echo "$RUNNER_TEMP/verbena/bin" >>"$GITHUB_PATH"

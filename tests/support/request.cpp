@@ -33,7 +33,7 @@ ibv_send_wr to_send_wr(const Request& request, ibv_qp_type type) {
 bool begin_operation(ibv_qp_ex* qp, const Request& request) {
   const std::uint32_t rkey = request.rkey;
   const std::uint64_t address = request.remote_address;
-  switch (request.opcode) {
+  switch (static_cast<int>(request.opcode)) {
     case IBV_WR_SEND: ibv_wr_send(qp); return true;
     case IBV_WR_SEND_WITH_IMM: ibv_wr_send_imm(qp, request.immediate); return true;
     case IBV_WR_SEND_WITH_INV: ibv_wr_send_inv(qp, rkey); return true;
