@@ -40,15 +40,24 @@ TEST_F(MemoryFile, IsNotUsedForOnDemandMemory) {
   EXPECT_TRUE(b.is_untouched());
 }
 
-TEST_F(MemoryFile, GivesWayToTheOwnersServiceThreadForLargeCopies) {
+// Whether the thread wakes in time to take the offer is up to the scheduler.
+TEST_F(MemoryFile, ALargeCopyIsFirstOfferedToTheOwnersServiceThread) {
   for (const ibv_wr_opcode opcode : {IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ}) {
-    const auto [a, b] = connected({.size = kMiB}, &responder, &requester);
-    // The offer is withdrawn if the thread is slow to wake.
-    EXPECT_TRUE(eventually([&a = a, opcode] {
-      EXPECT_EQ(a.perform(a.request(opcode, kMiB)), IBV_WC_SUCCESS);
-      return (methods_used(a) & shm::kByOffer) != 0;
-    }));
-    EXPECT_TRUE(a.bytes(0, kMiB) == b.bytes(0, kMiB));
+    Process owner{kMemoryFile};
+    const auto wake_ups = [&] {
+      std::uint64_t total = 0;
+      for (const auto& thread : threads_of(owner.pid())) {
+        if (thread.path().filename() != std::to_string(owner.pid()))
+          total += status_field(thread, "voluntary_ctxt_switches");
+      }
+      return total;
+    };
+    const Pair pair = connected({.size = kMiB}, &owner, &requester);
+    EXPECT_EQ(pair.a.perform(pair.a.request(opcode, 256 * kKiB)), IBV_WC_SUCCESS);
+    const std::uint64_t before = wake_ups();
+    EXPECT_EQ(pair.a.perform(pair.a.request(opcode, kMiB)), IBV_WC_SUCCESS);
+    EXPECT_TRUE(eventually([&] { return wake_ups() > before; }));
+    EXPECT_TRUE(pair.a.bytes(0, kMiB) == pair.b.bytes(0, kMiB));
   }
 }
 
