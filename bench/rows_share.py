@@ -36,6 +36,7 @@ ROWS = [
     shared("event-lat", MICROSECONDS, "ib_send_lat", 8, "-e", count=10_000),
     shared("send-rate", MESSAGES, "ib_send_bw", 8),
     shared("send-bw", bandwidth(MIB), "ib_send_bw", MIB),
+    shared("write-bw-64kib", bandwidth(64 << 10), "ib_write_bw", 64 << 10),
     shared("write-bw", bandwidth(MIB), "ib_write_bw", MIB),
     shared("always-write-bw", bandwidth(MIB), "ib_write_bw", MIB, options=["--map", "always"]),
 ]
