@@ -7,6 +7,7 @@ import os
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 VERBENA = sys.argv[1]
 
@@ -48,13 +49,15 @@ def run(*arguments):
 
 def check_rping(*options, where=()):
     command = ["run", *options, *where, "--", "rping", "-a", "127.0.0.1", "-C", "5", "-S", "20000", "-V", "-v"]
-    server = subprocess.Popen([VERBENA, *command, "-s"], text=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+    with open("server.log", "w") as log:
+        server = subprocess.Popen([VERBENA, *command, "-s"], stdout=log, stderr=log)
     while not any(fabric["listeners"] for fabric in json.loads(run("stat", "--json", *where))["fabrics"]):
         assert server.poll() is None
         time.sleep(0.01)
-    for output in run(*command, "-c"), server.communicate(timeout=30)[0]:
+    client_output = run(*command, "-c")
+    assert server.wait(30) == 0
+    for output in client_output, Path("server.log").read_text():
         assert output.count("ping data") == 5 and "verbena:" not in output, output
-    assert server.returncode == 0
 
 
 check_rping()
