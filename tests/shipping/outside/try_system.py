@@ -12,7 +12,7 @@ from pathlib import Path
 VERBENA = sys.argv[1]
 
 ECHO = """
-import os, socket, subprocess, sys
+import os, pathlib, socket
 listener = socket.create_server(("127.0.0.1", 0))
 if os.fork() == 0:
     peer, _ = listener.accept()
@@ -20,10 +20,13 @@ if os.fork() == 0:
         peer.sendall(data)
     os._exit(0)
 own = socket.create_connection(listener.getsockname())
-for number in range(3000):
-    own.sendall(message := str(number).encode() * 50)
-    assert own.recv(len(message), socket.MSG_WAITALL) == message
-print(subprocess.check_output([sys.argv[1], "stat", "--json"], text=True))
+words = pathlib.Path("/sys/class/infiniband/verbena0/ports/1/counters/port_xmit_data")
+before = int(words.read_text())
+while int(words.read_text()) < before + 100_000:
+    for number in range(1000):
+        own.sendall(message := str(number).encode() * 50)
+        assert own.recv(len(message), socket.MSG_WAITALL) == message
+print("moved")
 """
 LAST_THREAD_ENDS = """
 import ctypes
@@ -70,6 +73,5 @@ assert listing.startswith("verbena\n") and "-r--r--r-- 1" in listing and "state 
 assert "verbena0" in run("run", "--check", "--", "ibv_devinfo")
 assert run("run", "--", sys.executable, "-c", LAST_THREAD_ENDS) == ""
 assert run("run", "--sockets", "--", sys.executable, "-c", SPAWN) == "ENOEXEC\n"
-[fabric] = json.loads(run("run", "--sockets", "--", sys.executable, "-c", ECHO, VERBENA))["fabrics"]
-assert sum(process["counters"]["request_bytes"] for process in fabric["processes"]) > 100_000
+assert run("run", "--sockets", "--", sys.executable, "-c", ECHO) == "moved\n"
 print(os.confstr("CS_GNU_LIBC_VERSION"))
