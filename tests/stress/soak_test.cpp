@@ -178,7 +178,7 @@ class Soak : public testing::Test {
       sum.heap_kib += board_.seats.at(seat).heap_bytes / kKiB;
       pids.push_back(pid);
     }
-    sum.shared_kib = bytes_in_process_files(pids) / kKiB;
+    sum.shared_kib = (bytes_in_process_files(pids) - bytes_due_to_relays(pids)) / kKiB;
     return sum;
   }
 
