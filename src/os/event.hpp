@@ -36,6 +36,7 @@ class ChannelEvent {
 
   void set() const;  // An edge-triggered waiter wakes each time.
   void clear() const;
+  bool is_nonblocking() const;  // Whether the program has set O_NONBLOCK.
 
   // Waits as reading a file does: a signal or O_NONBLOCK makes it fail with errno set, and it is a cancellation point.
   // It may clear the event. One that is closed is never set. Static, as the owner's lock is not held during the wait.

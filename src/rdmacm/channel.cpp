@@ -54,6 +54,11 @@ std::unique_ptr<Event> Channel::remove(Queue::iterator event) {
   return removed;
 }
 
+// A thread that polls first never has to wait in rdma_get_cm_event.
+bool Channel::is_polled_by_another_thread() const {
+  return reader_ && *reader_ != std::this_thread::get_id() && !has_had_waiter_ && !has_events_.is_nonblocking();
+}
+
 Channel::Waiter::~Waiter() {
   if (!channel_) return;
   const SavedErrno saved_errno;
@@ -65,6 +70,7 @@ void Channel::Waiter::enter(Channel& channel) {
   channel_ = channel.shared_from_this();
   fd_ = channel.has_events_.fd();
   ++channel.waiters_;
+  channel.has_had_waiter_ = true;
 }
 
 void Channel::Waiter::leave() {

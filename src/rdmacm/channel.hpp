@@ -4,6 +4,7 @@
 #pragma once
 
 #include <list>
+#include <thread>
 #include <unordered_set>
 
 #include "base/immovable.hpp"
@@ -35,6 +36,12 @@ class Channel : public rdma_event_channel, public std::enable_shared_from_this<C
   Event* front() const { return queue_.empty() ? nullptr : queue_.front().get(); }
   Queue::iterator push(std::unique_ptr<Event> event);
   std::unique_ptr<Event> remove(Queue::iterator event);
+  std::size_t size() const { return queue_.size(); }
+
+  // Whether another thread polls the descriptor and then fetches with a call that can block.
+  bool is_polled_by_another_thread() const;
+  void on_fetch() { reader_ = std::this_thread::get_id(); }
+  void forget_reader() { reader_.reset(); }
 
   // A thread that waits for an event. From enter() until leave() it keeps the channel and its descriptor alive.
   class Waiter : Immovable {
@@ -58,6 +65,8 @@ class Channel : public rdma_event_channel, public std::enable_shared_from_this<C
   std::unordered_set<Id*> ids_;
   Queue queue_;
   int waiters_ = 0;
+  bool has_had_waiter_ = false;
+  std::optional<std::thread::id> reader_;  // The thread that fetched last.
   bool closed_ = false;
   std::shared_ptr<Channel> self_;
 };

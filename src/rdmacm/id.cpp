@@ -57,6 +57,7 @@ Status Id::destroy() {
   acknowledge_last_event();
   const std::unique_ptr<Id> self{this};  // Gives its reservations and its device back once the lock is free.
   cm::LockedManager locked{runtime_.manager()};
+  events_.await_polling_reader(locked);
   if (const Status usable = events_.channel().check_usable(); !usable) {
     report(MessageName{"would-crash"}.with("rdma_destroy_id"), Error{0, "a CM id is destroyed after its channel"},
            usable.error());

@@ -36,12 +36,24 @@ class IdEvents {
   // Hands the oldest event over to the program, which must acknowledge it.
   Event* fetch() {
     ++fetched_count_;
+    channel_->on_fetch();
     return remove_oldest().release();
   }
   // Both give null if there is no such event.
   std::unique_ptr<Event> remove_oldest() { return remove(queued_.begin()); }
   std::unique_ptr<Event> remove_join(std::uint64_t serial) {
     return remove(std::ranges::find(queued_, serial, [](Channel::Queue::iterator event) { return (*event)->join; }));
+  }
+
+  // For an id that is about to drop its events. If that emptied the channel, a thread that has just polled it would
+  // block in rdma_get_cm_event. Linux has the same race, but an adapter's teardown is slow enough to hide it.
+  void await_polling_reader(cm::LockedManager& locked) {
+    const auto give_up_at = os::Clock::now() + kWaitForReader;
+    while (!is_synchronous_ && !is_empty() && queued_.size() == channel_->size() &&
+           channel_->is_polled_by_another_thread()) {
+      if (os::Clock::now() >= give_up_at) return channel_->forget_reader();
+      locked.wait(acknowledged_, give_up_at);
+    }
   }
 
   void on_acknowledged() {
@@ -65,6 +77,8 @@ class IdEvents {
   }
 
  private:
+  static constexpr std::chrono::milliseconds kWaitForReader{100};
+
   using Positions = std::list<Channel::Queue::iterator>;
 
   std::unique_ptr<Event> remove(Positions::iterator position) {

@@ -117,6 +117,31 @@ TEST_F(Channels, MakeDestroyWaitForAnUnacknowledgedEvent) {
   expect_to_wait_for(must(fetch()), [id] { return rdma_destroy_id(id); });
 }
 
+// The event thread of rdma-core's rping. It would block for ever if the event that it has polled were dropped.
+TEST_F(Channels, KeepAnEventForAThreadThatHasPolledItWhileItsIdIsDestroyed) {
+  CmId id = id_with_an_event();
+  std::promise<void> polled;
+  std::future<void> reader = std::async(std::launch::async, [&] {
+    side.expect(RDMA_CM_EVENT_ADDR_RESOLVED);
+    must(rdma_resolve_route(id.get(), 1));
+    EXPECT_TRUE(side.has_event());
+    polled.set_value();
+    std::this_thread::sleep_for(1ms);
+    side.expect(RDMA_CM_EVENT_ROUTE_RESOLVED);
+  });
+  polled.get_future().wait();
+  id.reset();
+  reader.get();
+}
+
+TEST_F(Channels, DropAnEventThatTheirReaderDoesNotComeFor) {
+  CmId id = id_with_an_event();
+  std::thread{[&] { side.expect(RDMA_CM_EVENT_ADDR_RESOLVED); }}.join();
+  must(rdma_resolve_route(id.get(), 1));
+  id.reset();
+  EXPECT_FALSE(side.has_event());
+}
+
 TEST_F(Channels, CountARequestAgainstItsListener) {
   Side client;
   client.connect({"127.0.0.1", side.listen()});

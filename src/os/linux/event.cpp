@@ -1,5 +1,6 @@
 #include "os/event.hpp"
 
+#include <fcntl.h>
 #include <sys/eventfd.h>
 #include <sys/ioctl.h>
 #include <sys/syscall.h>
@@ -45,6 +46,8 @@ void ChannelEvent::clear() const {
   constexpr itimerspec kNever{};
   timerfd_settime(fd(), 0, &kNever, nullptr);
 }
+
+bool ChannelEvent::is_nonblocking() const { return (fcntl(fd(), F_GETFL) & O_NONBLOCK) != 0; }
 
 bool ChannelEvent::wait(int fd) {
   if (fd < 0) return pause() == 0;
