@@ -20,6 +20,16 @@ class StoredOutbox {
   bool set_owner(shm::ProcessId process) const { return write(offsetof(Outbox, owner), process); }
   void erase() const { os::release_range(file_, start(), shm::kOutboxSpacing); }
 
+  // The first call stores `now`, so that later agents know how long ago the owner died.
+  os::Instant found_dead_at(os::Instant now) const {
+    std::int64_t ticks = 0;
+    if (!read(offsetof(Outbox, found_dead_at), ticks) || ticks == 0) {
+      ticks = now.time_since_epoch().count();
+      write(offsetof(Outbox, found_dead_at), ticks);
+    }
+    return os::Instant{os::Instant::duration{ticks}};
+  }
+
   Datagrams take_queue() const {
     Outbox::Extent queued{};
     if (!read(offsetof(Outbox, queued), queued) || queued.count == 0) return {};
@@ -69,8 +79,13 @@ Status Outboxes::open(os::EventLoop& loop) {
   return {};
 }
 
-Result<int> Outboxes::grant(shm::ProcessId process) {
+Result<int> Outboxes::grant(shm::ProcessId process, std::size_t members) {
   flush(process.slot());
+  // The new owner would erase messages that the next agent may have to repeat. Half of all slots stay usable, so that
+  // a process soon finds another: beyond that, those who died first lose their outboxes.
+  if (const auto later = retries_.deaths_since(process.slot()); later && *later + members < shm::kSlotCount / 2) {
+    return Error{EBUSY, "the teardown messages of slot {} are still being repeated", process.slot()};
+  }
   if (files_.empty()) {
     VERBENA_TRY_LET(file, os::create_shared_file("verbena-outboxes", shm::kOutboxFileSize));
     files_.push_back(std::move(file));
@@ -97,15 +112,15 @@ void Outboxes::flush_adopted() {
 
 // All files are read first, since one process may have an outbox in two, and finishing with it erases both.
 void Outboxes::flush(std::uint32_t slot, shm::ProcessId announced) {
-  std::vector<std::tuple<shm::ProcessId, Datagrams, Datagrams>> left;
+  std::vector<std::tuple<shm::ProcessId, os::Instant, Datagrams, Datagrams>> left;
   for (const os::Fd& file : files_) {
     const StoredOutbox outbox{file, slot};
     const shm::ProcessId owner = outbox.owner();
     if (owner == shm::ProcessId{} || recovery_.is_alive(owner) || retries_.contains(owner)) continue;
-    left.emplace_back(owner, outbox.take_queue(), outbox.teardown_messages());
+    left.emplace_back(owner, outbox.found_dead_at(os::Clock::now()), outbox.take_queue(), outbox.teardown_messages());
   }
-  for (const auto& [owner, queue, teardown_messages] : left) {
-    retries_.open(owner, teardown_messages, os::Clock::now());
+  for (const auto& [owner, died, queue, teardown_messages] : left) {
+    retries_.open(owner, died, teardown_messages, os::Clock::now());
     for (const ManagementDatagram& datagram : queue) send_(datagram);
     for (const ManagementDatagram& datagram : teardown_messages) send_(datagram);
     if (owner != announced) recovery_.announce_death(owner);

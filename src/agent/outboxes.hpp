@@ -15,9 +15,10 @@ class Outboxes {
   Outboxes(Recovery& recovery, Send send) : recovery_(recovery), send_(std::move(send)) {}
   Status open(os::EventLoop& loop);
 
-  Result<int> grant(shm::ProcessId process);  // Returns the file in which it now has the outbox of its slot.
-  void adopt(os::Fd file);                    // One that a process has replayed.
-  void flush_adopted();                       // Flushes every slot, if a file has been adopted since the last call.
+  // Returns the file in which the process now has the outbox of its slot. EBUSY if it should take another slot.
+  Result<int> grant(shm::ProcessId process, std::size_t members);
+  void adopt(os::Fd file);  // One that a process has replayed.
+  void flush_adopted();     // Flushes every slot, if a file has been adopted since the last call.
 
   // Sends what the slot's dead holders have left, and announces their deaths, except that of `announced`.
   void flush(std::uint32_t slot, shm::ProcessId announced = {});

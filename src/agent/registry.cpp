@@ -187,7 +187,7 @@ Response Registry::serve(Member& member, fabric::ReceivedMessage& request) {
   }
   if (std::holds_alternative<protocol::OpenOutbox>(request.message)) {
     if (member.is_ready) {
-      const auto file = outboxes_.grant(member.id());
+      const auto file = outboxes_.grant(member.id(), members_.by_slot.size());
       return file ? Response{.file = *file} : Response::of(file.error().code());
     }
     outboxes_.adopt(std::move(request.file));

@@ -20,9 +20,16 @@ bool TeardownRetries::contains(shm::ProcessId process) const {
   return std::any_of(first, last, [process](const auto& entry) { return entry.second.process == process; });
 }
 
-void TeardownRetries::open(shm::ProcessId process, std::span<const ManagementDatagram> teardown_messages,
-                           os::Instant now) {
-  Entry& dead = retries_.emplace(process.slot(), Entry{process, now})->second;
+std::optional<std::size_t> TeardownRetries::deaths_since(std::uint32_t slot) const {
+  const auto [first, last] = retries_.equal_range(slot);
+  if (first == last) return std::nullopt;
+  const os::Instant died = std::prev(last)->second.died;
+  return std::ranges::count_if(retries_, [died](const auto& entry) { return entry.second.died >= died; });
+}
+
+void TeardownRetries::open(shm::ProcessId process, os::Instant died,
+                           std::span<const ManagementDatagram> teardown_messages, os::Instant now) {
+  Entry& dead = retries_.emplace(process.slot(), Entry{process, died, now})->second;
   for (const ManagementDatagram& teardown : teardown_messages) {
     const auto packet = wire::decode(teardown.mad);
     if (packet && needs_repeating(packet->message)) dead.unanswered[wire::sender_id(packet->message)] = teardown;

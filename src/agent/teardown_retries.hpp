@@ -15,7 +15,10 @@ class TeardownRetries {
   static constexpr unsigned kRepeats = 7;  // About a minute, as long as the RDMA CM repeats a message.
 
   bool contains(shm::ProcessId process) const;
-  void open(shm::ProcessId process, std::span<const ManagementDatagram> teardown_messages, os::Instant now);
+  // Of the processes here, how many died no earlier than the last holder of `slot`. Empty if that one is not here.
+  std::optional<std::size_t> deaths_since(std::uint32_t slot) const;
+  void open(shm::ProcessId process, os::Instant died, std::span<const ManagementDatagram> teardown_messages,
+            os::Instant now);
   void on_datagram(std::uint32_t slot, const ManagementDatagram& datagram);  // One that is for that slot.
 
   struct Due {
@@ -28,6 +31,7 @@ class TeardownRetries {
  private:
   struct Entry {
     shm::ProcessId process;
+    os::Instant died;
     os::Instant deadline;
     unsigned repeats = 0;
     std::map<std::uint32_t, ManagementDatagram> unanswered;  // By the dead process's communication id.

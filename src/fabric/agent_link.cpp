@@ -47,6 +47,10 @@ Result<std::unique_ptr<AgentLink>> AgentLink::open(Config config, os::EventLoop&
 
 Status AgentLink::open_outbox() {
   VERBENA_TRY_LET(reply, request(protocol::OpenOutbox{}));
+  if (reply.error == EBUSY) {
+    loop_.unwatch(events_.fd());  // The loop outlives this link, and serves the one for the next slot.
+    return Error{EBUSY, "the outbox of slot {} is still in use", config_.process.slot()};
+  }
   if (reply.error != 0) return Error{reply.error, "the agent cannot make a file for CM messages"};
   const std::uint64_t offset = config_.process.slot() * shm::kOutboxSpacing;
   VERBENA_TRY_SET(outbox_, os::Mapping::shared(reply.file.get(), offset, sizeof(shm::Outbox)));

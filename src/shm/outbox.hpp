@@ -42,7 +42,8 @@ struct Outbox {
     teardown_messages.at(index).current.store(0, std::memory_order_release);
   }
 
-  ProcessId owner;  // Zero once an agent has finished with a dead owner's messages.
+  ProcessId owner;             // Zero once an agent has finished with a dead owner's messages.
+  std::int64_t found_dead_at;  // When an agent first found the owner dead, in ticks of os::Clock. Zero until then.
   std::atomic<Extent> queued;
   std::atomic<std::uint32_t> teardown_limit;  // No index at or above it was ever set.
   std::uint32_t reserved;

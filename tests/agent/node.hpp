@@ -6,18 +6,12 @@
 #include <vector>
 
 #include "fabric/session.hpp"
-#include "support/checks.hpp"
 #include "support/child.hpp"
+#include "support/results.hpp"
 
 namespace verbena::test {
 
 inline constexpr std::uint16_t kTcpPortSpace = 0x0106;
-
-template <class T>
-T must(Result<T> result, std::source_location where = std::source_location::current()) {
-  if (!result) give_up(result.error().text(), where);
-  return std::move(*result);
-}
 
 template <class Outcome>
 int error_of(const Outcome& outcome) {

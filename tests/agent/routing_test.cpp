@@ -221,7 +221,7 @@ TEST(Routing, ATeardownMessageIsRepeatedForAMinuteOrUntilItsDrep) {
   rej.ids.local.set(rejected);
   rej.answered.set(wire::kAnswersRep);
   agent::TeardownRetries retries;
-  retries.open(kDead,
+  retries.open(kDead, {},
                std::array{between<wire::Dreq>(answered, 9), between<wire::Dreq>(silent, 9), datagram_of(rej),
                           between<wire::Drep>(id_in(kDead, 4), 9)},
                {});
@@ -238,6 +238,17 @@ TEST(Routing, ATeardownMessageIsRepeatedForAMinuteOrUntilItsDrep) {
   }
   EXPECT_THAT(repeats, testing::ElementsAre(testing::Pair(silent, 7), testing::Pair(rejected, 7)));
   EXPECT_EQ(now - os::Instant{}, std::chrono::milliseconds{63'500});
+}
+
+TEST(Routing, DeathsAreRankedByTheirTimeAndNotByWhenANewAgentFindsThem) {
+  agent::TeardownRetries retries;
+  for (const std::uint32_t slot : {2U, 3U, 1U}) {
+    const ProcessId dead{slot};
+    retries.open(dead, os::Instant{std::chrono::seconds{slot}}, std::array{between<wire::Dreq>(id_in(dead), 9)}, {});
+  }
+  EXPECT_EQ(retries.deaths_since(1), 3);
+  EXPECT_EQ(retries.deaths_since(3), 1);
+  EXPECT_EQ(retries.deaths_since(4), std::nullopt);
 }
 
 TEST(Routing, ABurstToOneselfArrivesInOrder) {

@@ -6,7 +6,7 @@ endif()
 verbena_test_program(stress_tests
   SOURCES agent_death_test.cpp crowding_test.cpp dying_peer_test.cpp exhaustion_test.cpp processes.cpp
           queue_pair_link.cpp shortage.cpp soak_test.cpp socket_link.cpp worker.cpp
-  USES test_verbs ${SYSTEM_RDMACM})
+  USES test_verbs verbena_fabric ${SYSTEM_RDMACM})
 verbena_compile_as_one(stress_tests)
 add_dependencies(stress_tests verbena)
 
