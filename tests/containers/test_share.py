@@ -125,12 +125,13 @@ def test_the_fabric_outlives_the_container_with_its_agent(pair, with_agent):
     assert "verbena:" not in server.output
 
 
-def test_the_death_of_a_container_and_its_agent_disconnects_the_peer(pair):
+def test_the_death_of_a_container_and_its_agent_is_noticed_by_the_peer(pair):
     server = pair[0].listen(*RPING, "-s", "-a", SERVER)
     client = pair[1].start(*RPING, "-c", "-a", SERVER, "-v")
     client.wait_for_output("ping data")
     server.kill()
-    client.wait_for_output("DISCONNECT EVENT")
+    # If a SEND fails first, rping ends without reading the CM's event.
+    client.wait_for_output("DISCONNECT EVENT|the peer's process, pid 1, has ended")
 
 
 def test_nothing_that_is_left_blocks_the_next_run(host, pair, directory):
