@@ -45,12 +45,14 @@ Result<std::unique_ptr<AgentLink>> AgentLink::open(Config config, os::EventLoop&
   return link;
 }
 
+// If a slot is refused, the loop goes on to serve the link for the next one.
+AgentLink::~AgentLink() {
+  if (events_) loop_.unwatch(events_.fd());
+}
+
 Status AgentLink::open_outbox() {
   VERBENA_TRY_LET(reply, request(protocol::OpenOutbox{}));
-  if (reply.error == EBUSY) {
-    loop_.unwatch(events_.fd());  // The loop outlives this link, and serves the one for the next slot.
-    return Error{EBUSY, "the outbox of slot {} is still in use", config_.process.slot()};
-  }
+  if (reply.error == EBUSY) return Error{EBUSY, "the outbox of slot {} is still in use", config_.process.slot()};
   if (reply.error != 0) return Error{reply.error, "the agent cannot make a file for CM messages"};
   const std::uint64_t offset = config_.process.slot() * shm::kOutboxSpacing;
   VERBENA_TRY_SET(outbox_, os::Mapping::shared(reply.file.get(), offset, sizeof(shm::Outbox)));

@@ -64,6 +64,7 @@ class AgentLink {
   };
 
   static Result<std::unique_ptr<AgentLink>> open(Config config, os::EventLoop& loop, OnNotice on_notice);
+  ~AgentLink();
 
   // Fails only if no agent answers: a refusal is in the Reply.
   Result<Reply> request(const protocol::Message& request, os::Fd file = {});
