@@ -1,11 +1,10 @@
 // A process may be killed at any instruction. The survivor gets an error, and never hangs.
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include <set>
 
-#include "fabric/rendezvous.hpp"
 #include "local/ways.hpp"
+#include "support/slots.hpp"
 
 namespace verbena::test {
 namespace {
@@ -131,21 +130,6 @@ TEST_P(Killed, IsWhatAResponderCountsAsAfterExec) {
 }
 
 INSTANTIATE_TEST_SUITE_P(, Killed, testing::ValuesIn(kWays), RowName{});
-
-// Until they are dropped, a new process can only have the slot of one that ends.
-std::vector<os::Fd> take_all_free_slots() {
-  rlimit files{};
-  must(getrlimit(RLIMIT_NOFILE, &files));
-  files.rlim_cur = files.rlim_max;
-  must(setrlimit(RLIMIT_NOFILE, &files));
-  std::vector<os::Fd> names;
-  for (const auto rendezvous = fabric::Rendezvous::open({.fabric = must(std::getenv("VERBENA_FABRIC"))});;) {
-    auto claim = rendezvous ? (*rendezvous)->claim_slot() : rendezvous.error();
-    if (!claim) give_up(claim.error().text());
-    if (!claim->holder) return names;
-    names.push_back(std::move(claim->holder));
-  }
-}
 
 TEST(KilledSender, HasItsReceiveOfAnSrqFlushedThoughItsSuccessorVisitsFirst) {
   Process owner{kOwnerCopies}, victim{kOwnerCopies}, successor{kOwnerCopies};

@@ -1,15 +1,11 @@
 // What programs see when their agent is killed.
-#include <sys/resource.h>
-
 #include <csignal>
-#include <map>
 
 #include "connections/rdma_cm_side.hpp"
-#include "fabric/rendezvous.hpp"
 #include "stress/processes.hpp"
 #include "stress/shortage.hpp"
 #include "support/end.hpp"
-#include "support/results.hpp"
+#include "support/slots.hpp"
 
 namespace verbena::test {
 namespace {
@@ -18,36 +14,6 @@ pid_t current_agent() { return the_agent_of(must(std::getenv("VERBENA_FABRIC")))
 
 // It returns once an agent has answered.
 constexpr auto ask_the_agent = [](Side& side) { must(rdma_bind_addr(side.new_id().get(), Address{"127.0.0.1"})); };
-
-// Holds all the slots that are free, so that a test can decide which one a new process tries first.
-class HeldSlots {
- public:
-  HeldSlots() {
-    rlimit limit{};
-    must(getrlimit(RLIMIT_NOFILE, &limit));
-    limit.rlim_cur = limit.rlim_max;
-    must(setrlimit(RLIMIT_NOFILE, &limit));
-    while (hold_one() != 0) {
-    }
-  }
-  // Returns 0 if none is free.
-  std::uint32_t hold_one() {
-    fabric::SlotClaim claim = must(rendezvous_->claim_slot());
-    if (!claim.holder) return 0;
-    return holders_.emplace(claim.process.slot(), std::move(claim.holder)).first->first;
-  }
-  // The search for a slot goes upwards from a random start, so it almost always finds `slot` before the other.
-  void free_with_next(std::uint32_t slot) {
-    ASSERT_TRUE(holders_.contains(slot));
-    const auto next = holders_.erase(holders_.find(slot));
-    holders_.erase(next == holders_.end() ? holders_.begin() : next);
-  }
-
- private:
-  std::unique_ptr<fabric::Rendezvous> rendezvous_ =
-      must(fabric::Rendezvous::open(must(config::Settings::from_environment())));
-  std::map<std::uint32_t, os::Fd> holders_;
-};
 
 class AgentDeath : public testing::Test {
  protected:
@@ -118,10 +84,15 @@ TEST_F(AgentDeath, APeerIsDisconnectedThoughANewProcessWantsTheDeadOnesSlot) {
   kill_and_await(current_agent());
   client_(ask_the_agent);
   {
-    HeldSlots slots;
+    auto held = take_all_free_slots();
     victim_.kill();
     bystander(ask_the_agent);
-    slots.free_with_next(slots.hold_one());
+    auto victims = take_all_free_slots();
+    ASSERT_FALSE(victims.empty());
+    // The search for a slot goes upwards from a random start, so it almost always finds the victim's before the next.
+    const auto next = held.upper_bound(victims.begin()->first);
+    held.erase(next == held.end() ? held.begin() : next);
+    victims.clear();
     Remote<Side>{&newcomer}(ask_the_agent);
   }
   kill_and_await(current_agent());
